@@ -1,0 +1,131 @@
+"""Plain loops that can be checked by eye: the oracle for the faster kernel sets.
+
+Every set has these functions, with these meanings. Images are channels-last, (N, *spatial, C);
+weights are (*taps, C / groups, O); masks are bool, (N, *out). Arguments have been checked and share
+one dtype. They may be strided or read-only, and are never written; results are new arrays.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from minigrad.kernels.window import Ints, Window
+
+Array = NDArray[Any]
+
+
+def _outputs(window: Window, mask: Array | None) -> Iterator[tuple[Any, Ints]]:
+    """Yield each output position, with the examples that want it."""
+    for position in np.ndindex(window.out_shape):
+        yield (slice(None) if mask is None else mask[(slice(None), *position)]), position
+
+
+def _split(array: Array, groups: int) -> Array:
+    """(..., C) -> (..., groups, C / groups)"""
+    return array.reshape(*array.shape[:-1], groups, array.shape[-1] // groups)
+
+
+def conv(
+    x: Array,
+    weight: Array,
+    bias: Array | None,
+    window: Window,
+    groups: int,
+    mask: Array | None,
+    limits: tuple[float, float] | None,
+) -> Array:
+    """Correlate, add the bias, clamp to `limits`. Where the mask is false the result is zero."""
+    out = np.zeros((len(x), *window.out_shape, weight.shape[-1]), x.dtype)
+    x, weight = _split(x, groups), _split(weight, groups)
+    for n, position in _outputs(window, mask):
+        total = _split(out[(n, *position)], groups)
+        for tap, cell in window.taps(position):
+            total += np.einsum("ngc,cgo->ngo", x[(n, *cell)], weight[tap])
+        total = total.reshape(len(total), out.shape[-1])
+        if bias is not None:
+            total += bias
+        out[(n, *position)] = total if limits is None else np.clip(total, *limits)
+    return out
+
+
+def conv_grad_input(
+    grad: Array, weight: Array, window: Window, groups: int, mask: Array | None
+) -> Array:
+    """Send each output's gradient back to the cells that it read."""
+    grad_x = np.zeros((len(grad), *window.in_shape, groups, weight.shape[-2]), grad.dtype)
+    grad, weight = _split(grad, groups), _split(weight, groups)
+    for n, position in _outputs(window, mask):
+        for tap, cell in window.taps(position):
+            grad_x[(n, *cell)] += np.einsum("ngo,cgo->ngc", grad[(n, *position)], weight[tap])
+    return grad_x.reshape(*grad_x.shape[:-2], groups * grad_x.shape[-1])
+
+
+def conv_grad_weight(
+    grad: Array, x: Array, window: Window, groups: int, mask: Array | None
+) -> Array:
+    """Give each tap the products of the cells that it read and their outputs' gradients."""
+    grad_weight = np.zeros((*window.size, x.shape[-1] // groups, grad.shape[-1]), x.dtype)
+    grad, x, by_group = _split(grad, groups), _split(x, groups), _split(grad_weight, groups)
+    for n, position in _outputs(window, mask):
+        for tap, cell in window.taps(position):
+            by_group[tap] += np.einsum("ngc,ngo->cgo", x[(n, *cell)], grad[(n, *position)])
+    return grad_weight
+
+
+def max_pool(x: Array, window: Window) -> tuple[Array, Array]:
+    """Each window's first maximum or first NaN, and the row-major number of the tap that won."""
+    out = np.empty((len(x), *window.out_shape, x.shape[-1]), x.dtype)
+    winners = np.empty(out.shape, window.tap_dtype)
+    for n, position in _outputs(window, None):
+        taps, cells = zip(*window.taps(position))
+        values = np.stack([x[(n, *cell)] for cell in cells])  # (taps, N, C)
+        numbers = np.array([np.ravel_multi_index(tap, window.size) for tap in taps])
+        out[(n, *position)] = values.max(axis=0)
+        winners[(n, *position)] = numbers[values.argmax(axis=0)]
+    return out, winners
+
+
+def max_pool_grad(grad: Array, winners: Array, window: Window) -> Array:
+    """Send each output's gradient to the cell that won."""
+    grad_x = np.zeros((len(grad), *window.in_shape, grad.shape[-1]), grad.dtype)
+    for n, position in _outputs(window, None):
+        for tap, cell in window.taps(position):
+            won = winners[(n, *position)] == np.ravel_multi_index(tap, window.size)
+            grad_x[(n, *cell)] += np.where(won, grad[(n, *position)], 0)
+    return grad_x
+
+
+def max_pool_pick(x: Array, winners: Array, window: Window) -> Array:
+    """Read `x` at the cells that won: the transpose of `max_pool_grad`, for second derivatives."""
+    out = np.zeros(winners.shape, x.dtype)
+    for n, position in _outputs(window, None):
+        for tap, cell in window.taps(position):
+            won = winners[(n, *position)] == np.ravel_multi_index(tap, window.size)
+            out[(n, *position)] += np.where(won, x[(n, *cell)], 0)
+    return out
+
+
+def avg_pool(x: Array, window: Window, divisor: Array) -> Array:
+    """Each window's sum over its entry of `divisor`, which has the shape `window.out_shape`."""
+    out = np.zeros((len(x), *window.out_shape, x.shape[-1]), x.dtype)
+    for n, position in _outputs(window, None):
+        for _, cell in window.taps(position):
+            out[(n, *position)] += x[(n, *cell)]
+    return out / divisor[..., None]
+
+
+def avg_pool_grad(grad: Array, window: Window, divisor: Array) -> Array:
+    """Share each output's gradient among the cells of its window."""
+    grad_x = np.zeros((len(grad), *window.in_shape, grad.shape[-1]), grad.dtype)
+    for n, position in _outputs(window, None):
+        for _, cell in window.taps(position):
+            grad_x[(n, *cell)] += grad[(n, *position)] / divisor[position]
+    return grad_x
+
+
+def argwhere(condition: Array) -> Array:
+    """The int64 coordinates of the true cells of a bool array: (count, rank), row by row."""
+    cells = [cell for cell in np.ndindex(condition.shape) if condition[cell]]
+    return np.array(cells, np.int64).reshape(len(cells), condition.ndim)

@@ -1,0 +1,182 @@
+"""Where a sliding window stands: the geometry that convolution and pooling share.
+
+Sizes meet only `+`, `-`, `*`, `//` and `abs`, so the same lines serve ints and SymPy symbols.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints = tuple[int, ...]
+Pairs = tuple[tuple[int, int], ...]
+IntOrInts = int | Sequence[int]
+Padding = str | int | Sequence[int | Sequence[int]]
+
+
+class Window(NamedTuple):
+    """A window's walk over an input, with one entry per spatial axis in every field.
+
+    On each axis, tap `k` of output `o` reads cell `o * stride - before + k * dilation`.
+    A tap that falls outside `range(in_shape)` is padding.
+    """
+
+    in_shape: Ints
+    out_shape: Ints
+    size: Ints
+    stride: Ints
+    dilation: Ints
+    padding: Pairs  # (before, after)
+
+    @property
+    def tap_dtype(self) -> type[np.integer[Any]]:
+        """The type in which max pooling remembers which tap won."""
+        return np.uint8 if math.prod(self.size) <= 256 else np.int32
+
+    def taps(self, position: Ints) -> Iterator[tuple[Ints, Ints]]:
+        """Yield (tap, input cell) for each tap of one output that is not padding, row by row."""
+        per_axis = []
+        for o, n, size, stride, dilation, (before, _) in zip(position, self.in_shape, *self[2:]):
+            cells = [(k, o * stride - before + k * dilation) for k in range(size)]
+            per_axis.append([(k, cell) for k, cell in cells if 0 <= cell < n])
+        for pairs in product(*per_axis):
+            tap, cell = zip(*pairs)
+            yield tap, cell
+
+    def tap_counts(self, include_padding: bool) -> list[NDArray[np.intp]]:
+        """For each axis, how many taps of each output land on the input, or on it or its padding.
+
+        Taps that `ceil_mode` pushes beyond the padding never count.
+        """
+        counts = []
+        for n, outputs, size, stride, dilation, (before, after) in zip(*self):
+            cells = np.arange(outputs)[:, None] * stride - before + np.arange(size) * dilation
+            low, high = (-before, n + after) if include_padding else (0, n)
+            counts.append(((low <= cells) & (cells < high)).sum(axis=1))
+        return counts
+
+
+def slide(
+    name: str,
+    in_shape: Sequence[Any],
+    size: Sequence[Any],
+    stride: IntOrInts,
+    padding: Padding,
+    dilation: IntOrInts = 1,
+    ceil_mode: bool = False,
+) -> Window:
+    """Check the arguments of the op `name` and work out its window.
+
+    >>> slide("conv1d", (4,), (3,), stride=2, padding="SAME")
+    Window(in_shape=(4,), out_shape=(2,), size=(3,), stride=(2,), dilation=(1,), padding=((0, 1),))
+    """
+    strides = per_axis(name, "stride", stride, len(in_shape))
+    dilations = per_axis(name, "dilation", dilation, len(in_shape))
+    spans = [(k - 1) * d + 1 for k, d in zip(size, dilations)]
+    if is_same(padding):
+        out_shape = tuple(_ceil_divide(n, s) for n, s in zip(in_shape, strides))
+        reach = [(o - 1) * s + span for o, s, span in zip(out_shape, strides, spans)]
+        totals = [cells - _smaller(cells, n) for cells, n in zip(reach, in_shape)]
+        pairs = tuple((total // 2, total - total // 2) for total in totals)
+    else:
+        pairs = _padding_pairs(name, padding, len(in_shape))
+        axes = zip(in_shape, spans, strides, pairs)
+        out_shape = tuple(_count_outputs(*axis, ceil_mode) for axis in axes)
+    if any(isinstance(n, int) and n < 1 for n in (*in_shape, *size)):
+        raise ValueError(
+            f"{name}: the input's size {tuple(in_shape)} and the kernel's {tuple(size)} "
+            "must be at least 1 on every spatial axis."
+        )
+    if any(isinstance(n, int) and n < 1 for n in out_shape):
+        raise ValueError(
+            f"{name}: the kernel spans {tuple(spans)} cells, more than the input of size "
+            f"{tuple(in_shape)} with padding {pairs}. Use a smaller kernel, or padding='SAME'."
+        )
+    return Window(tuple(in_shape), out_shape, tuple(size), strides, dilations, pairs)
+
+
+def slide_transposed(
+    name: str,
+    out_shape: Sequence[Any],
+    size: Sequence[Any],
+    stride: IntOrInts,
+    padding: Padding,
+    output_padding: IntOrInts,
+    dilation: IntOrInts,
+) -> Window:
+    """The window of the convolution that gives `out_shape`: a transposed one runs it backwards."""
+    rank = len(out_shape)
+    strides = per_axis(name, "stride", stride, rank)
+    dilations = per_axis(name, "dilation", dilation, rank)
+    extras = per_axis(name, "output_padding", output_padding, rank, least=0)
+    if is_same(padding):
+        if any(extras):
+            raise ValueError(f"{name}: padding='SAME' fixes the size, so output_padding must be 0.")
+        return slide(
+            name, [n * s for n, s in zip(out_shape, strides)], size, stride, "SAME", dilation
+        )
+    if any(extra >= max(s, d) for extra, s, d in zip(extras, strides, dilations)):
+        raise ValueError(
+            f"{name}: output_padding {extras} must be smaller than the stride {strides} "
+            f"or the dilation {dilations}."
+        )
+    pairs = _padding_pairs(name, padding, rank)
+    in_shape = tuple(
+        (n - 1) * s + (k - 1) * d + 1 - sum(pair) + extra
+        for n, k, s, d, pair, extra in zip(out_shape, size, strides, dilations, pairs, extras)
+    )
+    if any(isinstance(n, int) and n < 1 for n in (*in_shape, *out_shape, *size)):
+        raise ValueError(
+            f"{name}: an input of size {tuple(out_shape)}, a kernel of {tuple(size)} and padding "
+            f"{pairs} give an output of size {in_shape}; all must be at least 1 on every axis."
+        )
+    return Window(in_shape, tuple(out_shape), tuple(size), strides, dilations, pairs)
+
+
+def per_axis(name: str, argument: str, value: Any, rank: int, least: int = 1) -> Ints:
+    """Turn one int, or one per axis, into a tuple of `rank` ints that are at least `least`."""
+    values = tuple(value) if isinstance(value, (tuple, list, np.ndarray)) else (value,) * rank
+    if any(isinstance(v, bool) or not isinstance(v, (int, np.integer)) for v in values):
+        raise TypeError(f"{name}: {argument} must be an int or {rank} ints, got {value!r}.")
+    if len(values) != rank:
+        raise ValueError(f"{name}: {argument} must be an int or {rank} ints, got {value!r}.")
+    if min(values) < least:
+        raise ValueError(f"{name}: {argument} must be at least {least}, got {value!r}.")
+    return tuple(map(int, values))
+
+
+def is_same(padding: Padding) -> bool:
+    return isinstance(padding, str) and padding.upper() == "SAME"
+
+
+def _padding_pairs(name: str, padding: Padding, rank: int) -> Pairs:
+    if isinstance(padding, str) and padding.upper() == "VALID":
+        return ((0, 0),) * rank
+    axes = padding if isinstance(padding, (tuple, list, np.ndarray)) else (padding,) * rank
+    if isinstance(padding, str) or len(axes) != rank:
+        raise ValueError(
+            f"{name}: padding must be 'SAME', 'VALID', an int, or an int or a (before, after) "
+            f"pair for each of the {rank} spatial axes; got {padding!r}."
+        )
+    pairs = [per_axis(name, "padding", axis, 2, least=0) for axis in axes]
+    return tuple((before, after) for before, after in pairs)
+
+
+def _count_outputs(n: Any, span: Any, stride: int, pair: tuple[int, int], ceil_mode: bool) -> Any:
+    slack = n + sum(pair) - span
+    if not ceil_mode:
+        return slack // stride + 1
+    # The last window may hang over the end, but it has to start before the input does end.
+    return _smaller(_ceil_divide(slack, stride) + 1, _ceil_divide(n + pair[0], stride))
+
+
+def _ceil_divide(a: Any, b: int) -> Any:
+    return (a + b - 1) // b
+
+
+def _smaller(a: Any, b: Any) -> Any:
+    """`min`, without the comparison that a symbol cannot answer."""
+    return (a + b - abs(a - b)) // 2
