@@ -1,21 +1,97 @@
 """Which set of kernels runs."""
 
+import importlib
+import threading
+import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from functools import cache
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from minigrad.kernels import reference
+from minigrad.kernels import reference, vectorised
+
+NAMES = ("auto", "numba", "numpy", "reference")
+
+# The dtypes that have compiled kernels, with the least work for which "auto" uses them. Gradient
+# checks run in float64, and should not wait for a compiler, so its bar is higher.
+LARGE = {np.dtype(np.float32): 1 << 16, np.dtype(np.float64): 1 << 22, np.dtype(bool): 1 << 16}
+
+
+class _Choice(threading.local):
+    name = "auto"
+
+
+_choice = _Choice()
+
+
+def use_kernels(name: str) -> AbstractContextManager[None]:
+    """Run this thread's block on the "auto", "numba", "numpy" or "reference" kernels.
+
+    >>> with mg.use_kernels("reference"):
+    ...     mg.max_pool1d(mg.Tensor([[[1.0, 3.0, 2.0, 0.0]]]), 2).numpy()
+    array([[[3., 2.]]])
+    """
+    if name not in NAMES:
+        raise ValueError(f"use_kernels: expected one of {NAMES}, got {name!r}.")
+    if name == "numba" and (error := _numba_error()):
+        raise ImportError(
+            f"use_kernels('numba') needs Numba, which could not be imported: {error}. "
+            "Run `pip install --upgrade numba`, or choose 'numpy'."
+        ) from error
+    return _using(name)
 
 
 @contextmanager
-def use_kernels(name: str) -> Iterator[None]:
-    """Run the block on the kernel set `name`."""
-    yield
+def _using(name: str) -> Iterator[None]:
+    previous, _choice.name = _choice.name, name
+    try:
+        yield
+    finally:
+        _choice.name = previous
 
 
 def choose(work: int, dtype: np.dtype[Any]) -> ModuleType:
     """The kernel set for a job of about `work` multiply-adds or cell visits."""
-    return reference
+    name = _choice.name
+    if name == "reference":
+        return reference
+    if name == "numpy" or dtype not in LARGE:
+        return vectorised
+    if name == "numba" or (work >= LARGE[dtype] and compiled_available()):
+        return _compiled()
+    return vectorised
+
+
+@cache
+def compiled_available() -> bool:
+    """Whether Numba imports. If it is installed and does not, the first call warns.
+
+    >>> compiled_available() in (True, False)
+    True
+    """
+    error = _numba_error()
+    is_absent = isinstance(error, ModuleNotFoundError) and error.name == "numba"
+    if error and not is_absent:
+        warnings.warn(
+            f"minigrad is using its slower NumPy kernels, as Numba failed to import: {error}",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+    return error is None
+
+
+@cache
+def _numba_error() -> Exception | None:
+    try:
+        importlib.import_module("numba")
+    except (ImportError, OSError) as error:  # OSError: LLVM's shared library did not load.
+        return error
+    return None
+
+
+@cache
+def _compiled() -> ModuleType:
+    return vectorised

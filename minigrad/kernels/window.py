@@ -36,6 +36,12 @@ class Window(NamedTuple):
         """The type in which max pooling remembers which tap won."""
         return np.uint8 if math.prod(self.size) <= 256 else np.int32
 
+    @property
+    def overlaps(self) -> bool:
+        """Whether neighbouring windows reach into each other."""
+        axes = zip(self.out_shape, self.size, self.stride, self.dilation)
+        return any(n > 1 and (size - 1) * dilation >= stride for n, size, stride, dilation in axes)
+
     def taps(self, position: Ints) -> Iterator[tuple[Ints, Ints]]:
         """Yield (tap, input cell) for each tap of one output that is not padding, row by row."""
         per_axis = []

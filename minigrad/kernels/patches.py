@@ -1,0 +1,91 @@
+"""The cells that a window reads, as arrays: what the NumPy kernels are made of.
+
+Once an image is padded and flattened, tap `k` of any output reads the cell `corner + offsets[k]`,
+where `corner` is the cell under that output's first tap. This holds for any rank and stride.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from minigrad.kernels.window import Ints, Window
+
+Array = NDArray[Any]
+
+BLOCK = 1 << 18  # Values gathered at a time: they stay in the cache, whatever the batch size.
+
+
+class Padded(NamedTuple):
+    """A window's walk over one padded image."""
+
+    shape: Ints
+    inside: tuple[slice, ...]  # where the image itself lies
+    corners: Array  # (outputs,)
+    offsets: Array  # (taps,)
+
+
+def grid(counts: Sequence[int], steps: Sequence[int], shape: Sequence[int]) -> Array:
+    """Row-major numbers of the cells `i * steps` of an array of `shape`, for `i` below `counts`."""
+    cells = np.zeros(1, np.int64)
+    for count, step, n in zip(counts, steps, shape):
+        cells = (cells[:, None] * n + np.arange(count) * step).ravel()
+    return cells
+
+
+@lru_cache(maxsize=64)
+def padded_walk(window: Window) -> Padded:
+    """Pad just enough for every window, those that `ceil_mode` lets hang over included."""
+    shape, inside = [], []
+    for n, outputs, size, stride, dilation, (before, _) in zip(*window):
+        shape.append(max(before + n, (outputs - 1) * stride + (size - 1) * dilation + 1))
+        inside.append(slice(before, before + n))
+    corners = grid(window.out_shape, window.stride, shape)
+    offsets = grid(window.size, window.dilation, shape)
+    return Padded(tuple(shape), (slice(None), *inside), corners, offsets)
+
+
+def pad(x: Array, window: Window, fill: Any = 0) -> Array:
+    """`x` with its padding, C-contiguous."""
+    walk = padded_walk(window)
+    if walk.shape == window.in_shape:
+        return np.ascontiguousarray(x)
+    padded = np.full((len(x), *walk.shape, x.shape[-1]), fill, x.dtype)
+    padded[walk.inside] = x
+    return padded
+
+
+def corners(window: Window, batch: int, mask: Array | None = None) -> Array:
+    """The first cell of each wanted output, counted through the whole padded batch."""
+    walk = padded_walk(window)
+    cells = (np.arange(batch)[:, None] * math.prod(walk.shape) + walk.corners).ravel()
+    return cells if mask is None else cells[mask.ravel()]
+
+
+def gather(
+    padded: Array, window: Window, starts: Array, taps_first: bool = False
+) -> Iterator[tuple[slice, Array]]:
+    """Yield blocks of outputs with their patches: (outputs, taps, C), or (taps, outputs, C)."""
+    offsets = padded_walk(window).offsets
+    cells = padded.reshape(math.prod(padded.shape[:-1]), padded.shape[-1])
+    step = max(16, BLOCK // max(1, len(offsets) * cells.shape[1]))
+    for start in range(0, len(starts), step):
+        block = slice(start, start + step)
+        index = offsets[:, None] + starts[block] if taps_first else starts[block, None] + offsets
+        yield block, cells.take(index, axis=0, mode="clip")  # "clip" skips the bounds check
+
+
+def tap_views(padded: Array, window: Window) -> Array:
+    """A view (*taps, N, *out, C) of a padded batch. The cells of one tap never overlap."""
+    example, *axes, channel = padded.strides
+    strides = (
+        *(axis * dilation for axis, dilation in zip(axes, window.dilation)),
+        example,
+        *(axis * stride for axis, stride in zip(axes, window.stride)),
+        channel,
+    )
+    shape = (*window.size, len(padded), *window.out_shape, padded.shape[-1])
+    return np.ndarray(shape, padded.dtype, padded if padded.size else None, strides=strides)

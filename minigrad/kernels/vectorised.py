@@ -1,0 +1,195 @@
+"""The kernels in whole-array NumPy. `reference.py` says what each one means.
+
+A convolution gathers each output's patch into a row of a matrix ("im2col") and multiplies that by
+the weights. Only the rows that a mask wants are gathered.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from minigrad.kernels.patches import Array, corners, gather, pad, padded_walk, tap_views
+from minigrad.kernels.window import Window
+
+
+def _rows(images: Array, mask: Array | None = None) -> Array:
+    """(N, *spatial, C) -> (wanted positions, C)"""
+    if mask is not None:
+        return np.asarray(images[mask])
+    return np.ascontiguousarray(images).reshape(math.prod(images.shape[:-1]), images.shape[-1])
+
+
+def _by_group(array: Array, groups: int) -> Array:
+    """(rows, *rest, C) -> (groups, rows, rest * C / groups), which `@` takes as a stack."""
+    rows, rest, channels = len(array), math.prod(array.shape[1:-1]), array.shape[-1] // groups
+    split = array.reshape(rows, rest, groups, channels).transpose(2, 0, 1, 3)
+    return split.reshape(groups, rows, rest * channels)
+
+
+def _from_groups(stack: Array) -> Array:
+    """(groups, rows, C / groups) -> (rows, C)"""
+    groups, rows, channels = stack.shape
+    return stack.transpose(1, 0, 2).reshape(rows, groups * channels)
+
+
+def _weight_matrices(weight: Array, groups: int) -> Array:
+    """(*taps, C / groups, O) -> (groups, taps * C / groups, O / groups)"""
+    return _by_group(_rows(weight), groups)
+
+
+def _blank(like: Array, window: Window, channels: int) -> Array:
+    """Zeros for the gradient of a padded batch."""
+    return np.zeros((len(like), *padded_walk(window).shape, channels), like.dtype)
+
+
+def conv(
+    x: Array,
+    weight: Array,
+    bias: Array | None,
+    window: Window,
+    groups: int,
+    mask: Array | None,
+    limits: tuple[float, float] | None,
+) -> Array:
+    starts, filters = corners(window, len(x), mask), weight.shape[-1]
+    rows = np.empty((len(starts), filters), x.dtype)
+    matrices = _weight_matrices(weight, groups)
+    for block, patches in gather(pad(x, window), window, starts):
+        if groups == 1:
+            np.matmul(patches.reshape(len(patches), -1), matrices[0], out=rows[block])
+        elif groups == filters == x.shape[-1]:  # Each channel has one filter: nothing for BLAS.
+            np.einsum("rtc,tc->rc", patches, matrices[..., 0].T, out=rows[block])
+        else:
+            rows[block] = _from_groups(_by_group(patches, groups) @ matrices)
+        if bias is not None:
+            rows[block] += bias
+        if limits is not None:
+            np.clip(rows[block], *limits, out=rows[block], casting="unsafe")
+    shape = (len(x), *window.out_shape, filters)
+    if mask is None:
+        return rows.reshape(shape)
+    out = np.zeros(shape, x.dtype)
+    out[mask] = rows
+    return out
+
+
+def conv_grad_input(
+    grad: Array, weight: Array, window: Window, groups: int, mask: Array | None
+) -> Array:
+    channels = groups * weight.shape[-2]
+    grad_x, rows, weight = _blank(grad, window, channels), _rows(grad, mask), weight.copy()
+    views = tap_views(grad_x, window)
+    for tap in np.ndindex(window.size):
+        if groups == 1:
+            share = rows @ weight[tap].T
+        elif groups == channels == grad.shape[-1]:
+            share = rows * weight[tap]
+        else:
+            matrices = _by_group(weight[tap], groups).transpose(0, 2, 1)
+            share = _from_groups(_by_group(rows, groups) @ matrices)
+        if mask is None:
+            views[tap] += share.reshape(views[tap].shape)
+        else:
+            views[tap][mask] += share
+    return np.ascontiguousarray(grad_x[padded_walk(window).inside])
+
+
+def conv_grad_weight(
+    grad: Array, x: Array, window: Window, groups: int, mask: Array | None
+) -> Array:
+    rows, channels, filters = _rows(grad, mask), x.shape[-1] // groups, grad.shape[-1]
+    shape = (groups, math.prod(window.size) * channels, filters // groups)
+    total = np.zeros(shape, np.float64 if x.dtype == np.float32 else x.dtype)  # a long sum
+    for block, patches in gather(pad(x, window), window, corners(window, len(x), mask)):
+        if groups == filters == x.shape[-1]:
+            total[..., 0] += np.einsum("rtc,rc->tc", patches, rows[block]).T
+        else:
+            total += _by_group(patches, groups).transpose(0, 2, 1) @ _by_group(rows[block], groups)
+    return _from_groups(total).astype(x.dtype).reshape(*window.size, channels, filters)
+
+
+def _lowest(dtype: np.dtype[Any]) -> float:
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).min
+    return False if dtype.kind == "b" else -math.inf
+
+
+def max_pool(x: Array, window: Window) -> tuple[Array, Array]:
+    starts, walk = corners(window, len(x)), padded_walk(window)
+    out = np.empty((len(starts), x.shape[-1]), x.dtype)
+    winners = np.empty(out.shape, window.tap_dtype)
+    has_padding = walk.shape != window.in_shape
+    if has_padding:  # It may tie with a real cell, and must not win even then.
+        is_padding = pad(np.zeros((*x.shape[:-1], 1), bool), window, True).reshape(-1, 1)
+    for block, patches in gather(pad(x, window, _lowest(x.dtype)), window, starts, taps_first=True):
+        lost = patches != patches.max(axis=0, out=out[block])  # (taps, outputs, C)
+        lost &= patches == patches  # A NaN never loses.
+        if has_padding:
+            lost |= is_padding[walk.offsets[:, None] + starts[block]]
+        winners[block] = _first_false(lost)
+    shape = (len(x), *window.out_shape, x.shape[-1])
+    return out.reshape(shape), winners.reshape(shape)
+
+
+def _first_false(flags: Array) -> Array:
+    """`flags.argmin(axis=0)`, which NumPy is slow at when that axis is short."""
+    if len(flags) > 32:
+        return np.asarray(flags.argmin(axis=0))
+    count, all_true = np.zeros(flags.shape[1:], np.uint8), flags[0]
+    for following in flags[1:]:
+        count += all_true.view(np.uint8)
+        all_true = all_true & following
+    return count
+
+
+def _winning_cells(winners: Array, window: Window) -> Array:
+    """Where each winner lies in the flattened, padded batch."""
+    channels = winners.shape[-1]
+    cells = (padded_walk(window).offsets * channels).take(_rows(winners), mode="clip")
+    cells += corners(window, len(winners))[:, None] * channels
+    cells += np.arange(channels)
+    return np.asarray(cells.ravel())
+
+
+def max_pool_grad(grad: Array, winners: Array, window: Window) -> Array:
+    grad_x = _blank(grad, window, grad.shape[-1])
+    np.add.at(grad_x.ravel(), _winning_cells(winners, window), grad.ravel())
+    return np.ascontiguousarray(grad_x[padded_walk(window).inside])
+
+
+def max_pool_pick(x: Array, winners: Array, window: Window) -> Array:
+    return pad(x, window).take(_winning_cells(winners, window)).reshape(winners.shape)
+
+
+def avg_pool(x: Array, window: Window, divisor: Array) -> Array:
+    starts = corners(window, len(x))
+    sums = np.empty((len(starts), x.shape[-1]), np.promote_types(x.dtype, np.float32))
+    for block, patches in gather(pad(x, window), window, starts, taps_first=True):
+        patches.sum(axis=0, dtype=sums.dtype, out=sums[block])
+    out = sums.reshape(len(x), *window.out_shape, x.shape[-1])
+    out /= divisor[..., None]
+    return out.astype(np.result_type(x, divisor, 1.0), copy=False)
+
+
+def avg_pool_grad(grad: Array, window: Window, divisor: Array) -> Array:
+    grad_x, share = _blank(grad, window, grad.shape[-1]), grad / divisor[..., None]
+    views = tap_views(grad_x, window)
+    if window.overlaps:
+        for tap in np.ndindex(window.size):
+            views[tap] += share
+    else:
+        views[...] = share
+    return np.ascontiguousarray(grad_x[padded_walk(window).inside])
+
+
+def argwhere(condition: Array) -> Array:
+    cells = condition.ravel().nonzero()[0]  # Far quicker on one axis than on several.
+    out = np.empty((len(cells), condition.ndim), np.int64)
+    for axis in range(condition.ndim - 1, 0, -1):
+        quotient = cells // condition.shape[axis]
+        np.subtract(cells, quotient * condition.shape[axis], out=out[:, axis])
+        cells = quotient
+    if condition.ndim:
+        out[:, 0] = cells
+    return out

@@ -1,0 +1,200 @@
+"""Seeded random comparisons of the fast kernels with the reference.
+
+`python -m tests.kernels.fuzz depthwise 100000` runs a long one; the test suite runs short ones.
+"""
+
+import argparse
+import math
+import time
+from typing import NamedTuple
+
+import numpy as np
+
+from minigrad import kernels
+from minigrad.kernels import reference
+from minigrad.kernels.window import slide
+
+TOLERANCE = {np.dtype(np.float32): 1e-5, np.dtype(np.float64): 1e-13}
+ACTIVATIONS = [None, (0.0, math.inf), (-1.0, 1.0), (0.0, 6.0)]  # none, relu, relu1, relu6
+
+
+class Call(NamedTuple):
+    kernel: str
+    arguments: tuple
+
+
+def size(rng, typical, largest):
+    """Exponentially distributed: small sizes dominate, and nine in ten are at most `typical`..."""
+    while True:
+        n = math.ceil(rng.exponential(typical / math.log(10)))
+        if 1 <= n <= largest:
+            return n
+
+
+def pick(rng, options):
+    return options[rng.integers(len(options))]
+
+
+def values(rng, shape, dtype):
+    """Random numbers in one of the layouts in which ops hand them to kernels."""
+    layout = pick(rng, ["contiguous", "contiguous", "channels first", "strided"])
+    if layout == "channels first" and len(shape) > 2:
+        array = np.moveaxis(rng.random((shape[0], shape[-1], *shape[1:-1]), dtype), 1, -1)
+    elif layout == "strided":
+        array = rng.random((*shape[:-1], 2 * shape[-1]), dtype)[..., ::-2]
+    else:
+        array = rng.random(shape, dtype)
+    array *= 4
+    array -= 2
+    array.flags.writeable = False
+    return array
+
+
+def some_window(draw):
+    """Draw until the kernel fits the input."""
+    while True:
+        try:
+            return draw()
+        except ValueError:
+            continue
+
+
+def conv_calls(rng, dtype, window, batch, groups, channels, filters, mask=None):
+    """A convolution with `channels` and `filters` per group, and both of its gradients."""
+    x = values(rng, (batch, *window.in_shape, groups * channels), dtype)
+    weight = values(rng, (*window.size, channels, groups * filters), dtype)
+    grad = values(rng, (batch, *window.out_shape, groups * filters), dtype)
+    bias = values(rng, (groups * filters,), dtype)
+    return [
+        Call("conv", (x, weight, bias, window, groups, mask, pick(rng, ACTIVATIONS))),
+        Call("conv_grad_input", (grad, weight, window, groups, mask)),
+        Call("conv_grad_weight", (grad, x, window, groups, mask)),
+    ]
+
+
+def depthwise(rng, dtype):
+    def draw():
+        image = [size(rng, 20, 200) for _ in range(2)]
+        taps = [size(rng, 4, 10) for _ in range(2)]
+        stride = [size(rng, 3, 8) for _ in range(2)]
+        dilation = [pick(rng, [1, 2, 4]) for _ in range(2)]
+        return slide("depthwise", image, taps, stride, pick(rng, ["SAME", "VALID"]), dilation)
+
+    channels = size(rng, 6, 50)
+    multiplier = size(rng, 6, min(50, 1024 // channels))
+    return conv_calls(rng, dtype, some_window(draw), size(rng, 3, 20), channels, 1, multiplier)
+
+
+def any_window(rng, rank, ceil_mode=False):
+    def draw():
+        image = [size(rng, [40, 16, 7, 5, 4][rank - 1], 100) for _ in range(rank)]
+        taps = [size(rng, 4 if rank < 3 else 3, 7) for _ in range(rank)]
+        stride = [size(rng, 2, 5) for _ in range(rank)]
+        dilation = [pick(rng, [1, 1, 1, 2, 3]) for _ in range(rank)]
+        pairs = rng.integers(0, 4 if rank < 3 else 2, (rank, 2)).tolist()
+        padding = pick(rng, ["SAME", "VALID", pairs])
+        return slide("window", image, taps, stride, padding, dilation, ceil_mode)
+
+    return some_window(draw)
+
+
+def conv(rng, dtype, masked=False):
+    window, batch = any_window(rng, pick(rng, [1, 2, 2, 3])), size(rng, 4, 20)
+    groups, channels, filters = pick(rng, [1, 1, 1, 2, 5]), size(rng, 16, 70), size(rng, 30, 70)
+    if rng.random() < 0.25:
+        groups, channels, filters = size(rng, 30, 70), 1, pick(rng, [1, 1, 2])
+    share = pick(rng, [0.0, 0.1, 0.25, 0.5, 0.9, 1.0])
+    mask = rng.random((batch, *window.out_shape)) < share if masked else None
+    return conv_calls(rng, dtype, window, batch, groups, channels, filters, mask)
+
+
+def masked(rng, dtype):
+    return conv(rng, dtype, masked=True)
+
+
+def pool(rng, dtype):
+    while True:
+        window = any_window(rng, pick(rng, [1, 2, 2, 2, 3, 4, 5]), ceil_mode=rng.random() < 0.3)
+        if all(counts.all() for counts in window.tap_counts(include_padding=False)):
+            break
+    batch, channels = size(rng, 3, 20), pick(rng, [1, size(rng, 30, 70)])
+    x = values(rng, (batch, *window.in_shape, channels), dtype)
+    grad = values(rng, (batch, *window.out_shape, channels), dtype)
+    divisor = rng.integers(1, 9, window.out_shape).astype(dtype)
+    with_ties = rng.choice(
+        [-np.inf, -1, 0, 1, np.inf, np.nan], x.shape, p=[0.4, 0.2, 0.2, 0.1, 0.05, 0.05]
+    )
+    winners = reference.max_pool(x, window)[1]
+    return [
+        Call("max_pool", (pick(rng, [x, with_ties.astype(dtype)]), window)),
+        Call("max_pool_grad", (grad, winners, window)),
+        Call("max_pool_pick", (x, winners, window)),
+        Call("avg_pool", (x, window, divisor)),
+        Call("avg_pool_grad", (grad, window, divisor)),
+    ]
+
+
+KINDS = {"depthwise": depthwise, "conv": conv, "masked": masked, "pool": pool}
+
+
+def kernel_set(name):
+    with kernels.use_kernels(name):
+        return kernels.choose(1, np.dtype(np.float32))
+
+
+def error(got, expected):
+    """The mean absolute difference over the largest reference value."""
+    assert (got.shape, got.dtype) == (expected.shape, expected.dtype)
+    difference, largest = np.abs(got - expected), np.abs(expected).max(initial=0)
+    if largest == 0:
+        return math.inf if difference.any() else 0.0
+    # A mean could hide a few wrong cells, so no cell may be far out either.
+    assert difference.max() <= 100 * TOLERANCE[got.dtype] * largest
+    return float(difference.mean() / largest)
+
+
+def compare(calls, sets):
+    """Check each call on each set, and return the largest error."""
+    worst = 0.0
+    for kernel, arguments in calls:
+        expected = getattr(reference, kernel)(*arguments)
+        for fast in sets:
+            got = getattr(fast, kernel)(*arguments)
+            if kernel == "max_pool":
+                for part, expected_part in zip(got, expected):
+                    np.testing.assert_array_equal(part, expected_part, strict=True)
+                continue
+            found = error(got, expected)
+            assert found < TOLERANCE[got.dtype], f"{fast.__name__}.{kernel} is off by {found:.1e}"
+            worst = max(worst, found)
+    return worst
+
+
+def check(kind, seed, sets):
+    """Run case number `seed`. One in four is float64."""
+    dtype = np.float64 if seed % 4 == 3 else np.float32
+    try:
+        return compare(KINDS[kind](np.random.default_rng(seed), dtype), sets)
+    except AssertionError as failure:
+        raise AssertionError(f"{kind} case {seed} failed: {failure}") from failure
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("kind", choices=KINDS)
+    parser.add_argument("cases", type=int)
+    parser.add_argument("--first", type=int, default=0, help="the seed of the first case")
+    options = parser.parse_args()
+    names = ["numpy", "numba"] if kernels.compiled_available() else ["numpy"]
+    sets, worst, start = [kernel_set(name) for name in names], 0.0, time.monotonic()
+    for done in range(1, options.cases + 1):
+        worst = max(worst, check(options.kind, options.first + done - 1, sets))
+        if done % 5000 == 0 or done == options.cases:
+            seconds = time.monotonic() - start
+            print(
+                f"{done} passed on {names}; largest error {worst:.1e}; {seconds:.0f} s", flush=True
+            )
+
+
+if __name__ == "__main__":
+    main()
