@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.kernels import reference, vectorised
+from minigrad.kernels import memory, reference, vectorised
 
 NAMES = ("auto", "numba", "numpy", "reference")
 
@@ -58,9 +58,12 @@ def choose(work: int, dtype: np.dtype[Any]) -> ModuleType:
     name = _choice.name
     if name == "reference":
         return reference
-    if name == "numpy" or dtype not in LARGE:
+    if dtype not in LARGE:
         return vectorised
-    if name == "numba" or (work >= LARGE[dtype] and compiled_available()):
+    is_large = work >= LARGE[dtype]
+    if is_large:
+        memory.keep_freed_memory()
+    if name == "numba" or (name == "auto" and is_large and compiled_available()):
         return _compiled()
     return vectorised
 
@@ -86,12 +89,12 @@ def compiled_available() -> bool:
 @cache
 def _numba_error() -> Exception | None:
     try:
-        importlib.import_module("numba")
+        numba = importlib.import_module("numba")
     except (ImportError, OSError) as error:  # OSError: LLVM's shared library did not load.
         return error
-    return None
+    return ImportError("NUMBA_DISABLE_JIT is set") if numba.config.DISABLE_JIT else None
 
 
 @cache
 def _compiled() -> ModuleType:
-    return vectorised
+    return importlib.import_module("minigrad.kernels.compiled")

@@ -28,11 +28,11 @@ class Padded(NamedTuple):
     offsets: Array  # (taps,)
 
 
-def grid(counts: Sequence[int], steps: Sequence[int], shape: Sequence[int]) -> Array:
-    """Row-major numbers of the cells `i * steps` of an array of `shape`, for `i` below `counts`."""
-    cells = np.zeros(1, np.int64)
-    for count, step, n in zip(counts, steps, shape):
-        cells = (cells[:, None] * n + np.arange(count) * step).ravel()
+def grid(indices: Sequence[Array], shape: Sequence[int]) -> Array:
+    """Row-major cell numbers in an array of `shape`, for every choice of one index per axis."""
+    cells = indices[0]
+    for index, n in zip(indices[1:], shape[1:]):
+        cells = (cells[:, None] * n + index).ravel()
     return cells
 
 
@@ -43,8 +43,8 @@ def padded_walk(window: Window) -> Padded:
     for n, outputs, size, stride, dilation, (before, _) in zip(*window):
         shape.append(max(before + n, (outputs - 1) * stride + (size - 1) * dilation + 1))
         inside.append(slice(before, before + n))
-    corners = grid(window.out_shape, window.stride, shape)
-    offsets = grid(window.size, window.dilation, shape)
+    corners = grid([np.arange(n) * s for n, s in zip(window.out_shape, window.stride)], shape)
+    offsets = grid([np.arange(k) * d for k, d in zip(window.size, window.dilation)], shape)
     return Padded(tuple(shape), (slice(None), *inside), corners, offsets)
 
 
@@ -53,8 +53,11 @@ def pad(x: Array, window: Window, fill: Any = 0) -> Array:
     walk = padded_walk(window)
     if walk.shape == window.in_shape:
         return np.ascontiguousarray(x)
-    padded = np.full((len(x), *walk.shape, x.shape[-1]), fill, x.dtype)
+    padded = np.empty((len(x), *walk.shape, x.shape[-1]), x.dtype)
     padded[walk.inside] = x
+    for axis, inside in enumerate(walk.inside[1:], 1):
+        padded[(*walk.inside[:axis], slice(inside.start))] = fill
+        padded[(*walk.inside[:axis], slice(inside.stop, None))] = fill
     return padded
 
 

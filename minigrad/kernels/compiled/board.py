@@ -1,0 +1,107 @@
+"""The board on which one thread posts a job for the others, and the machine code that uses it.
+
+A board is an int64 array that threads share. Python has no words for atomic operations or for
+calling an address, so these few are written in LLVM's.
+"""
+
+# mypy: allow-untyped-decorators
+
+import ctypes
+import sys
+from typing import Any
+
+from llvmlite import binding, ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+UNCLAIMED, UNFINISHED, FRONT, BACK, FAILED, ENTRY, JOB, THREADS = FIELDS = range(8)
+
+INT = ir.IntType(64)
+ENTRY_TYPE = ir.FunctionType(INT, [INT, INT])  # failed = entry(job, task)
+
+if sys.platform == "win32":
+    _yield = ctypes.windll.kernel32.SwitchToThread
+else:
+    _yield = ctypes.CDLL(None).sched_yield
+binding.add_symbol("minigrad_yield", ctypes.cast(_yield, ctypes.c_void_p).value)
+give_way = types.ExternalFunction("minigrad_yield", types.int32())  # to any thread that has work
+
+
+def _field(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    board = context.make_array(signature.args[0])(context, builder, arguments[0])
+    return builder.gep(board.data, [arguments[1]])
+
+
+@intrinsic
+def read(_: Any, board: Any, field: Any) -> Any:
+    """`board[field]`, as other threads have left it."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load_atomic(_field(context, builder, signature, arguments), "acquire", 8)
+
+    return types.int64(board, types.int64), generate
+
+
+@intrinsic
+def add(_: Any, board: Any, field: Any, amount: Any) -> Any:
+    """Add to a field in one indivisible step, and return what it held before."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pointer = _field(context, builder, signature, arguments)
+        return builder.atomic_rmw("add", pointer, arguments[2], "acq_rel")
+
+    return types.int64(board, types.int64, types.int64), generate
+
+
+@intrinsic
+def replace(_: Any, board: Any, field: Any, old: Any, new: Any) -> Any:
+    """Set a field to `new` if it still holds `old`, and return whether it did."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pointer = _field(context, builder, signature, arguments)
+        outcome = builder.cmpxchg(pointer, *arguments[2:], "acq_rel", "acquire")
+        return builder.extract_value(outcome, 1)
+
+    return types.boolean(board, types.int64, types.int64, types.int64), generate
+
+
+@intrinsic
+def call(_: Any, entry: Any, job: Any, task: Any) -> Any:
+    """Run one task of a job that `package` made, and return 1 if it raised, else 0."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.call(builder.inttoptr(arguments[0], ENTRY_TYPE.as_pointer()), arguments[1:])
+
+    return types.int64(types.int64, types.int64, types.int64), generate
+
+
+@intrinsic
+def package(_: Any, address: Any, arguments: Any) -> Any:
+    """Put a kernel's address and arguments on the stack, as a job. Return (entry, job).
+
+    Both are addresses, so that a worker can run any kernel without knowing its signature.
+    """
+    kernel_types = (types.int64, *arguments)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        job = cgutils.alloca_once_value(builder, cgutils.make_anonymous_struct(builder, values))
+        entry = ir.Function(builder.module, ENTRY_TYPE, builder.module.get_unique_name("entry"))
+        entry.linkage = "internal"
+        inner = ir.IRBuilder(entry.append_basic_block())
+        address, packed = cgutils.unpack_tuple(
+            inner, inner.load(inner.inttoptr(entry.args[0], job.type)), 2
+        )
+        kernel_type = context.call_conv.get_function_type(types.none, kernel_types)
+        status, _ = context.call_conv.call_function(
+            inner,
+            inner.inttoptr(address, kernel_type.as_pointer()),
+            types.none,
+            kernel_types,
+            [entry.args[1], *cgutils.unpack_tuple(inner, packed, len(arguments))],
+        )
+        inner.ret(inner.zext(status.is_error, INT))
+        addresses = [builder.ptrtoint(pointer, INT) for pointer in (entry, job)]
+        return context.make_tuple(builder, signature.return_type, addresses)
+
+    return types.UniTuple(types.int64, 2)(types.int64, arguments), generate

@@ -1,0 +1,80 @@
+"""Compiling a function with Numba, through a disk cache that is never stale and never fatal."""
+
+import hashlib
+import os
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from types import FunctionType
+from typing import Any
+
+import numba
+from numba.core import event
+
+OPTIONS = {
+    "nogil": True,
+    "fastmath": {"reassoc", "contract"},  # The other flags let LLVM assume that there is no NaN.
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,
+    "_nrt": False,  # Kernels allocate nothing, so they need not count references either.
+}
+
+# A fork in the middle of a compile would leave Numba locked in the child, so a fork waits.
+_compiling = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_compiling.acquire,
+        after_in_parent=_compiling.release,
+        after_in_child=_compiling._at_fork_reinit,  # type: ignore[attr-defined]
+    )
+
+
+@cache
+def _announce() -> None:
+    print("minigrad: compiling kernels. This takes some seconds, and is cached.", file=sys.stderr)
+
+
+class _Announcer(event.Listener):  # type: ignore[misc]
+    """Hears of real compiles only, not of loads from the cache."""
+
+    def on_start(self, _: object) -> None:
+        _announce()
+
+    def on_end(self, _: object) -> None:
+        pass
+
+
+def _read_sources() -> bytes:
+    return b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+
+
+_SOURCES = hashlib.sha256(_read_sources()).hexdigest()
+
+
+def _renamed(function: Callable[..., Any], signature: tuple[Any, ...]) -> FunctionType:
+    """A copy of `function` whose name, and so its cache file, tells all that its code depends on.
+
+    Numba itself watches only the function's own file, and ignores NUMBA_BOUNDSCHECK. A file for
+    each signature also keeps processes that compile at the same time out of each other's way.
+    """
+    facts = f"{_SOURCES} {signature} {numba.config.BOUNDSCHECK}"
+    copy = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
+    copy.__qualname__ = f"{function.__name__}_{hashlib.sha256(facts.encode()).hexdigest()[:16]}"
+    return copy
+
+
+def build(function: Callable[..., Any], signature: tuple[Any, ...], **options: bool) -> Any:
+    """Compile `function` for these argument types and no others, or load it from the cache."""
+    function, options = _renamed(function, signature), OPTIONS | options  # type: ignore[assignment]
+    with _compiling, event.install_listener("numba:compile", _Announcer()):
+        try:
+            return numba.njit([signature], cache=True, **options)(function)
+        except numba.core.errors.NumbaError:
+            raise
+        except Exception:  # The cache is read-only, full or damaged, which can raise anything.
+            with suppress(Exception):
+                numba.njit(cache=True)(function).recompile()  # Empties it, for the next run.
+            return numba.njit([signature], **options)(function)

@@ -1,0 +1,144 @@
+"""Dense and grouped convolution: the tables that turn it into `product.multiply`."""
+
+import math
+from functools import lru_cache
+from itertools import product
+
+import numpy as np
+
+from minigrad.kernels import memory
+from minigrad.kernels.compiled.layout import contiguous
+from minigrad.kernels.compiled.product import Groups, Tables, multiply, multiply_deep
+from minigrad.kernels.patches import Array, corners, grid, pad, padded_walk
+from minigrad.kernels.window import Window
+
+
+def _sums(outer: Array, inner: Array) -> Array:
+    return np.add.outer(outer, inner).ravel()
+
+
+def _padded(images: Array, window: Window) -> Array:
+    return pad(contiguous(images), window)
+
+
+@lru_cache(maxsize=32)
+def _forward_tables(window: Window, batch: int, channels: int, filters: int, groups: int) -> Tables:
+    """Rows are output positions; the depth runs over taps, and within them over channels."""
+    taps, inputs = math.prod(window.size), np.arange(channels // groups)
+    return Tables(
+        a_rows=corners(window, batch) * channels,
+        a_depth=_sums(padded_walk(window).offsets * channels, inputs),
+        b_depth=_sums(np.arange(taps), inputs * taps) * filters,  # in (C / groups, *taps, O)
+        out_rows=np.arange(batch * math.prod(window.out_shape)) * filters,
+    )
+
+
+def _wanted(tables: Tables, mask: Array | None) -> Tables:
+    if mask is None:
+        return tables
+    rows = np.flatnonzero(mask)
+    return tables._replace(a_rows=tables.a_rows.take(rows), out_rows=tables.out_rows.take(rows))
+
+
+def conv(
+    x: Array,
+    weight: Array,
+    bias: Array | None,
+    window: Window,
+    groups: int,
+    mask: Array | None,
+    limits: tuple[float, float] | None,
+) -> Array:
+    channels, filters = weight.shape[-2:]
+    tables = _wanted(_forward_tables(window, len(x), x.shape[-1], filters, groups), mask)
+    out = memory.empty((len(x), *window.out_shape, filters), x.dtype)
+    if mask is not None:
+        out.fill(0)
+    # This order is a plain transpose of PyTorch's, in which layers keep their weights.
+    weight = contiguous(weight.reshape(-1, channels, filters).transpose(1, 0, 2))
+    by_group = Groups(groups, filters // groups, a_step=channels, b_step=filters // groups)
+    multiply(_padded(x, window), weight, out, tables, by_group, bias, limits)
+    return out
+
+
+def conv_grad_weight(
+    grad: Array, x: Array, window: Window, groups: int, mask: Array | None
+) -> Array:
+    channels, filters = x.shape[-1] // groups, grad.shape[-1]
+    forward = _wanted(_forward_tables(window, len(x), x.shape[-1], filters, groups), mask)
+    out_rows = np.arange(len(forward.a_depth)) * filters
+    tables = Tables(forward.a_depth, forward.a_rows, forward.out_rows, out_rows)
+    by_group = Groups(groups, filters // groups, a_step=channels, b_step=filters // groups)
+    total = multiply_deep(_padded(x, window), contiguous(grad), tables, by_group)
+    return total.reshape(*window.size, channels, filters)
+
+
+def conv_grad_input(
+    grad: Array, weight: Array, window: Window, groups: int, mask: Array | None
+) -> Array:
+    channels, filters = weight.shape[-2:]
+    weight = contiguous(weight.reshape(-1, channels, filters).transpose(2, 0, 1))  # (O, taps, C)
+    by_group = Groups(groups, channels, a_step=filters // groups, b_step=weight.size // groups)
+    if mask is not None:
+        return _scatter(contiguous(grad), weight, window, by_group, mask)
+    padding, phases = _backward_tables(window, len(grad), groups * channels, filters, groups)
+    grad_x = memory.empty((len(grad), *window.in_shape, groups * channels), grad.dtype)
+    grad = _padded(grad, padding)
+    for tables in phases:
+        multiply(grad, weight, grad_x, tables, by_group)
+    return grad_x
+
+
+def _scatter(grad: Array, weight: Array, window: Window, groups: Groups, mask: Array) -> Array:
+    """The input's gradient from the wanted outputs alone, added up tap by tap."""
+    (filters, taps, _), walk = weight.shape, padded_walk(window)
+    channels = groups.number * groups.columns
+    forward = _wanted(_forward_tables(window, len(grad), channels, filters, groups.number), mask)
+    grad_x = np.zeros((len(grad), *walk.shape, channels), grad.dtype)
+    outputs = np.arange(filters // groups.number)
+    for tap, offset in enumerate(walk.offsets):
+        b_depth = (outputs * taps + tap) * groups.columns
+        tables = Tables(forward.out_rows, outputs, b_depth, forward.a_rows + offset * channels)
+        multiply(grad, weight, grad_x, tables, groups, accumulate=True)
+    return np.ascontiguousarray(grad_x[walk.inside])
+
+
+@lru_cache(maxsize=32)
+def _backward_tables(
+    window: Window, batch: int, channels: int, filters: int, groups: int
+) -> tuple[Window, list[Tables]]:
+    """The input's gradient as convolutions of the padded output gradient, one for each phase.
+
+    With a stride of 2, even cells are read by one set of taps and odd cells by another. A phase is
+    such a class of cells. Cell `i` of it hears, through its tap `k`, from the output
+    `(i + before) // stride - k * dilation // stride`.
+    """
+    pairs, axes = [], []
+    for n, outputs, size, stride, dilation, (before, _) in zip(*window):
+        cells, taps = np.arange(n), np.arange(size)
+        nearest, back = (cells + before) // stride, taps * dilation // stride
+        lead = max(0, int(back[-1] - nearest[0]))
+        pairs.append((lead, max(0, int(nearest[-1]) + 1 - outputs)))
+        phases = []
+        for first in range(min(stride, n)):
+            reads = taps * dilation % stride == (first + before) % stride
+            sources = nearest[first::stride] + lead
+            phases.append((cells[first::stride], sources, taps[reads], -back[reads]))
+        axes.append(phases)
+    shape = tuple(n + sum(pair) for n, pair in zip(window.out_shape, pairs))
+    ones = (1,) * len(shape)
+    padding = Window(window.out_shape, shape, ones, ones, ones, tuple(pairs))
+
+    examples, outputs = np.arange(batch), np.arange(filters // groups)
+    products = []
+    for phase in product(*axes):
+        targets, origins, used, offsets = zip(*phase)
+        weights = _sums(grid(used, window.size), outputs * math.prod(window.size))
+        tables = Tables(
+            a_rows=grid((examples, *origins), (batch, *shape)) * filters,
+            a_depth=_sums(grid(offsets, shape) * filters, outputs),
+            b_depth=weights * (channels // groups),
+            out_rows=grid((examples, *targets), (batch, *window.in_shape)) * channels,
+        )
+        products.append(tables)
+    return padding, products

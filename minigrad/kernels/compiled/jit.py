@@ -1,0 +1,71 @@
+"""The two decorators that compiled code is written with: `kernel` and `inline`.
+
+A kernel is the body of a parallel loop. It does task number `task`, and the caller says how many
+tasks there are:
+
+    @kernel
+    def double(task: int, x: Input, out: Output) -> None:
+        for i in range(1000 * task, min(1000 * task + 1000, len(x))):
+            out[i] = 2 * x[i]
+
+    double(ceil_divide(len(x), 1000), x, out)
+
+Tasks write to separate cells, and are cut by the data's shape alone. So it never matters to the
+result which thread runs which, or how many threads there are.
+"""
+
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any, Concatenate, ParamSpec, TypeVar, cast
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+from minigrad.kernels.compiled import workers
+from minigrad.kernels.compiled.caching import OPTIONS, build
+
+# A kernel's annotations fix its arrays' layout and writability, which would each compile anew.
+Input = Annotated[NDArray[Any], "C-contiguous, only read"]
+Output = Annotated[NDArray[Any], "C-contiguous, written"]
+Strided = Annotated[NDArray[Any], "any layout, only read"]
+
+Arguments = ParamSpec("Arguments")
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def ceil_divide(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def inline(function: Function) -> Function:
+    """Make `function` callable from kernels, which take in its code."""
+    return cast(
+        Function, numba.njit(forceinline=True, no_cpython_wrapper=True, **OPTIONS)(function)
+    )
+
+
+def kernel(
+    body: Callable[Concatenate[int, Arguments], None],
+) -> Callable[Concatenate[int, Arguments], None]:
+    """Turn `body(task, ...)` into `run(tasks, ...)`, compiled at the first call with each dtype."""
+    annotations = [p.annotation for p in inspect.signature(body).parameters.values()][1:]
+    launchers: dict[tuple[Any, ...], workers.Launcher] = {}
+
+    def run(tasks: int, /, *arguments: Any) -> None:
+        key = tuple([(a.dtype, a.ndim) if type(a) is np.ndarray else type(a) for a in arguments])
+        if key not in launchers:
+            types = tuple(map(_numba_type, arguments, annotations))
+            compiled = build(body, (numba.int64, *types), no_cpython_wrapper=True)
+            launchers[key] = workers.Launcher(compiled, types)
+        workers.run(launchers[key], tasks, arguments)
+
+    return cast(Callable[Concatenate[int, Arguments], None], run)
+
+
+def _numba_type(value: object, annotation: object) -> Any:
+    if not isinstance(value, np.ndarray):
+        return numba.typeof(value)
+    layout = "A" if annotation == Strided else "C"
+    dtype = numba.from_dtype(value.dtype)
+    return numba.types.Array(dtype, value.ndim, layout, readonly=annotation != Output)

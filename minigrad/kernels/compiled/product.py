@@ -1,0 +1,199 @@
+"""One matrix product, which serves every dense or grouped convolution and both its gradients.
+
+The matrices are never built. Each is an array with tables that say where its cells lie:
+
+    out[out_rows[i] + j] = bias[j] + sum(a[a_rows[i] + a_depth[k]] * b[b_depth[k] + j] for each k)
+
+With `a_rows` the corners of the windows and `a_depth` the offsets of their taps and channels, this
+is a convolution. Swap the two and it is the weights' gradient. Leave rows out and it is masked.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from minigrad.kernels import memory
+from minigrad.kernels.compiled import simd
+from minigrad.kernels.compiled.jit import Input, Output, ceil_divide, inline, kernel
+from minigrad.kernels.compiled.layout import contiguous
+from minigrad.kernels.patches import Array
+
+TILE = 6  # rows of two registers each: twelve sums, two of `b` and one of `a` fit in sixteen
+DEPTH = 256  # rows in a panel of `b`, which then takes half of the first-level cache
+PANEL = DEPTH * 16
+TASKS = 16  # enough to share out evenly
+NO_LIMITS = (-math.inf, math.inf)
+
+
+class Tables(NamedTuple):
+    a_rows: Array
+    a_depth: Array
+    b_depth: Array
+    out_rows: Array
+
+
+class Groups(NamedTuple):
+    """Independent products of `columns` columns each, and how far apart their matrices lie."""
+
+    number: int
+    columns: int
+    a_step: int = 0
+    b_step: int = 0
+
+
+class Cut(NamedTuple):
+    """The size of one task."""
+
+    rows: int
+    columns: int
+    depth: int
+
+
+def multiply(
+    a: Array,
+    b: Array,
+    out: Array,
+    tables: Tables,
+    groups: Groups,
+    bias: Array | None = None,
+    limits: tuple[float, float] | None = None,
+    accumulate: bool = False,
+) -> None:
+    """Write the product, plus the bias and clamped, to the rows of `out`; or add it to them."""
+    cut = _cut(len(tables.a_rows), groups, max(1, len(tables.a_depth)))
+    bias = np.zeros(groups.number * groups.columns, a.dtype) if bias is None else contiguous(bias)
+    _run(a, b, out.reshape(1, -1), tables, groups, cut, bias, limits or NO_LIMITS, accumulate)
+
+
+def multiply_deep(a: Array, b: Array, tables: Tables, groups: Groups) -> Array:
+    """Return a small product with a long sum. Tasks each take a stretch of the sum.
+
+    Their parts are added in float64, so the error hardly grows with the batch.
+    """
+    rows, depth, columns = len(tables.a_rows), len(tables.a_depth), groups.number * groups.columns
+    cut = Cut(_even(rows, 96 * TILE, TILE), _even(groups.columns, 64, 16), depth)
+    blocks = groups.number * ceil_divide(rows, cut.rows) * ceil_divide(groups.columns, cut.columns)
+    stretch = min(max(ceil_divide(depth * blocks, TASKS), 2 * DEPTH), 256 * DEPTH)
+    parts = memory.empty((max(1, ceil_divide(depth, stretch)), rows * columns), a.dtype)
+    cut = cut._replace(depth=max(1, ceil_divide(depth, len(parts))))
+    _run(a, b, parts, tables, groups, cut, np.zeros(columns, a.dtype), NO_LIMITS, False)
+    total = parts[0] if len(parts) == 1 else parts.sum(axis=0, dtype=np.float64).astype(a.dtype)
+    return np.asarray(total.reshape(rows, columns))
+
+
+def matmul(a: Array, b: Array, bias: Array | None = None) -> Array:
+    """`a @ b + bias` for two matrices, without waking BLAS, whose idle threads slow ours down."""
+    (rows, depth), columns = a.shape, b.shape[1]
+    a, row_step, depth_step = (a.T, 1, rows) if a.flags.f_contiguous else (a, depth, 1)
+    i, k = np.arange(rows), np.arange(depth)
+    tables = Tables(i * row_step, k * depth_step, k * columns, i * columns)
+    out = memory.empty((rows, columns), a.dtype)
+    multiply(contiguous(a), contiguous(b), out, tables, Groups(1, columns), bias)
+    return out
+
+
+def _even(n: int, most: int, multiple: int) -> int:
+    """The size, a multiple of `multiple`, that cuts `n` into equal pieces of about `most`."""
+    pieces = max(1, ceil_divide(n, most))
+    return multiple * max(1, ceil_divide(n, pieces * multiple))
+
+
+def _cut(rows: int, groups: Groups, depth: int) -> Cut:
+    """Tall tasks, which use each panel many times, and narrow ones if that leaves too few."""
+    height = _even(rows, TILE * (32 if depth * groups.columns > 4096 else 96), TILE)
+    blocks = max(1, groups.number * ceil_divide(rows, height))
+    width = _even(groups.columns, max(16, groups.columns * blocks // TASKS), 16)
+    return Cut(height, width, depth)
+
+
+def _run(
+    a: Array,
+    b: Array,
+    parts: Array,
+    tables: Tables,
+    groups: Groups,
+    cut: Cut,
+    bias: Array,
+    limits: tuple[float, float],
+    accumulate: bool,
+) -> None:
+    blocks = ceil_divide(len(tables.a_rows), cut.rows) * ceil_divide(groups.columns, cut.columns)
+    low, high = map(float, limits)
+    tasks = len(parts) * groups.number * blocks
+    _product(tasks, a.ravel(), b.ravel(), parts, *tables, groups, cut, bias, low, high, accumulate)
+
+
+@kernel
+def _product(
+    task: int,
+    a: Input,
+    b: Input,
+    parts: Output,
+    a_rows: Input,
+    a_depth: Input,
+    b_depth: Input,
+    out_rows: Input,
+    groups: Groups,
+    cut: Cut,
+    bias: Input,
+    low: float,
+    high: float,
+    accumulate: bool,
+) -> None:
+    task, column_block = divmod(task, (groups.columns + cut.columns - 1) // cut.columns)
+    task, group = divmod(task, groups.number)
+    part, row_block = divmod(task, (len(a_rows) + cut.rows - 1) // cut.rows)
+    top, left, front = row_block * cut.rows, column_block * cut.columns, part * cut.depth
+    bottom = min(top + cut.rows, len(a_rows))
+    right = min(left + cut.columns, groups.columns)
+    back = min(front + cut.depth, len(a_depth))
+
+    width, panel = simd.lanes(a, 2), simd.scratch(a, PANEL)
+    panels = max(1, (back - front + DEPTH - 1) // DEPTH)
+    for p in range(panels):
+        start, stop = (
+            front + (back - front) * p // panels,
+            front + (back - front) * (p + 1) // panels,
+        )
+        is_first = p == 0 and not accumulate
+        clamps = p == panels - 1 and (low > -math.inf or high < math.inf)
+        for j in range(left, right, width):
+            count, column = right - j, group * groups.columns + j
+            for k in range(start, stop):  # Copied side by side, the rows of `b` stay in the cache.
+                values = simd.load(
+                    b, simd.item(b_depth, k) + group * groups.b_step + j, width, count
+                )
+                simd.store(panel, (k - start) * width, values, width)
+            initial = simd.load(bias, column, width, count)
+            for i in range(top, bottom, TILE):
+                shift = group * groups.a_step
+                sums = _tile(a, shift, a_rows[i:bottom], a_depth[start:stop], panel)
+                for row in range(min(TILE, bottom - i)):
+                    at = part * parts.shape[1] + simd.item(out_rows, i + row) + column
+                    total = sums[row] + (
+                        initial if is_first else simd.load(parts, at, width, count)
+                    )
+                    simd.store(parts, at, simd.clamp(total, low, high) if clamps else total, count)
+
+
+@inline
+def _tile(a: Input, shift: int, rows: Input, depth: Input, panel: Input) -> tuple[Any, ...]:
+    """Six rows of `a` times a panel of `b`. Nearly all of the time goes here."""
+    last, width = len(rows) - 1, simd.lanes(a, 2)  # Missing rows repeat the last one.
+    a0 = simd.tail(a, shift + simd.item(rows, 0))
+    a1 = simd.tail(a, shift + simd.item(rows, min(1, last)))
+    a2 = simd.tail(a, shift + simd.item(rows, min(2, last)))
+    a3 = simd.tail(a, shift + simd.item(rows, min(3, last)))
+    a4 = simd.tail(a, shift + simd.item(rows, min(4, last)))
+    a5 = simd.tail(a, shift + simd.item(rows, min(5, last)))
+    sum0 = sum1 = sum2 = sum3 = sum4 = sum5 = simd.full(a, 0, width)
+    for k in range(len(depth)):
+        at, b = simd.item(depth, k), simd.load(panel, k * width, width, width)
+        sum0 += simd.item(a0, at) * b
+        sum1 += simd.item(a1, at) * b
+        sum2 += simd.item(a2, at) * b
+        sum3 += simd.item(a3, at) * b
+        sum4 += simd.item(a4, at) * b
+        sum5 += simd.item(a5, at) * b
+    return sum0, sum1, sum2, sum3, sum4, sum5

@@ -1,0 +1,239 @@
+"""Moving vectors between arrays and registers, for use inside kernels.
+
+An array is read as one flat row of cells, whatever its shape. A `width` is a constant, or comes
+from `lanes`. A `count` is the number of cells left: only so many lanes are touched, if it is under
+the width. All of these check their bounds under NUMBA_BOUNDSCHECK=1.
+
+Each is a Numba intrinsic: it gets its arguments' types, and returns its signature along with a
+function that emits its LLVM instructions.
+"""
+
+# mypy: allow-untyped-decorators
+
+from typing import Any
+
+from llvmlite import ir
+from numba import config, types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from minigrad.kernels.compiled.vector import INT32, Vector, as_vector, common_vector, shuffle
+
+REGISTER_BYTES = 32  # AVX2's. On NEON, which has twice as many of half the size, LLVM pairs them.
+INDEX = types.int64
+INT64 = ir.IntType(64)
+
+with_constants = intrinsic(prefer_literal=True)
+
+
+def _pointer(context: Any, builder: Any, array_type: Any, array: Any, at: Any, count: Any) -> Any:
+    """The address of `count` cells from `at` on."""
+    array = context.make_array(array_type)(context, builder, array)
+    if config.BOUNDSCHECK:
+        is_beyond = builder.icmp_signed(">", builder.add(at, count), array.nitems)
+        is_outside = builder.or_(builder.icmp_signed("<", at, INT64(0)), is_beyond)
+        with builder.if_then(builder.and_(is_outside, builder.icmp_signed(">", count, INT64(0)))):
+            context.call_conv.return_user_exc(builder, IndexError, ("out of bounds",))
+    return builder.gep(array.data, [at])
+
+
+def _masked(builder: Any, name: str, result: Any, arguments: list[Any]) -> Any:
+    """Call one of LLVM's masked loads and stores."""
+    function_type = ir.FunctionType(result, [argument.type for argument in arguments])
+    function = cgutils.get_or_insert_function(builder.module, function_type, name)
+    return builder.call(function, arguments)
+
+
+def _first_lanes(context: Any, builder: Any, count: Any, width: int) -> Any:
+    counts = as_vector(context, builder, count, INDEX, Vector(types.int32, width))
+    return builder.icmp_signed("<", counts.type(list(range(width))), counts)
+
+
+def _llvm_name(vector: Vector) -> str:
+    kind = "f" if isinstance(vector.dtype, types.Float) else "i"
+    return f"v{vector.width}{kind}{vector.dtype.bitwidth}.p0"
+
+
+@with_constants
+def lanes(_: Any, array: Any, registers: Any) -> Any:
+    """How many cells of `array` fill so many registers: a constant."""
+    width = registers.literal_value * REGISTER_BYTES * 8 // array.dtype.bitwidth
+    return types.literal(width)(array, registers), lambda *_: INT64(width)
+
+
+@with_constants
+def full(_: Any, array: Any, value: Any, width: Any) -> Any:
+    """A vector of the dtype of `array`, with `value` in every lane."""
+    vector = Vector(array.dtype, width.literal_value)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return as_vector(context, builder, arguments[1], value, vector)
+
+    return vector(array, value, width), generate
+
+
+@intrinsic
+def item(_: Any, array: Any, at: Any) -> Any:
+    """`array.flat[at]`, without the test for a negative index."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(_pointer(context, builder, array, arguments[0], arguments[1], INT64(1)))
+
+    return array.dtype(array, INDEX), generate
+
+
+@with_constants
+def load(_: Any, array: Any, at: Any, width: Any, count: Any) -> Any:
+    """The cells from `at` on. Lanes beyond `count` are zero."""
+    vector = Vector(array.dtype, width.literal_value)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        source, at, width, count = arguments
+        llvm_type = context.get_value_type(vector)
+        result = cgutils.alloca_once(builder, llvm_type)
+        with builder.if_else(builder.icmp_signed(">=", count, width), likely=True) as (whole, part):
+            with whole:
+                pointer = _pointer(context, builder, array, source, at, width)
+                pointer = builder.bitcast(pointer, llvm_type.as_pointer())
+                builder.store(builder.load(pointer, align=1), result)
+            with part:
+                pointer = _pointer(context, builder, array, source, at, count)
+                pointer = builder.bitcast(pointer, llvm_type.as_pointer())
+                mask = _first_lanes(context, builder, count, vector.width)
+                name = f"llvm.masked.load.{_llvm_name(vector)}"
+                operands = [pointer, INT32(1), mask, llvm_type(None)]
+                builder.store(_masked(builder, name, llvm_type, operands), result)
+        return builder.load(result)
+
+    return vector(array, INDEX, width, INDEX), generate
+
+
+@intrinsic
+def store(_: Any, array: Any, at: Any, vector: Any, count: Any) -> Any:
+    """Write a vector to the cells from `at` on."""
+    if not array.mutable or vector.dtype != array.dtype:
+        return None
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        target, at, value, count = arguments
+        width = INT64(vector.width)
+        with builder.if_else(builder.icmp_signed(">=", count, width), likely=True) as (whole, part):
+            with whole:
+                pointer = _pointer(context, builder, array, target, at, width)
+                builder.store(value, builder.bitcast(pointer, value.type.as_pointer()), align=1)
+            with part:
+                pointer = _pointer(context, builder, array, target, at, count)
+                pointer = builder.bitcast(pointer, value.type.as_pointer())
+                mask = _first_lanes(context, builder, count, vector.width)
+                name = f"llvm.masked.store.{_llvm_name(vector)}"
+                _masked(builder, name, ir.VoidType(), [value, pointer, INT32(1), mask])
+
+    return types.none(array, INDEX, vector, INDEX), generate
+
+
+@intrinsic
+def where(_: Any, condition: Any, a: Any, b: Any) -> Any:
+    """`np.where`, lane by lane. One of `a` and `b` may be a scalar."""
+    vector = common_vector(a, b)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        choices = [
+            as_vector(context, builder, *pair, vector) for pair in zip(arguments[1:], (a, b))
+        ]
+        return builder.select(arguments[0], *choices)
+
+    return vector(condition, a, b), generate
+
+
+@intrinsic
+def clamp(_: Any, vector: Any, low: Any, high: Any) -> Any:
+    """`np.clip`. NaN fails both comparisons, and so passes through."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        value = arguments[0]
+        for beyond, limit, limit_type in zip("<>", arguments[1:], (low, high)):
+            limit = as_vector(context, builder, limit, limit_type, vector)
+            value = builder.select(builder.fcmp_ordered(beyond, value, limit), limit, value)
+        return value
+
+    return vector(vector, low, high), generate
+
+
+@intrinsic
+def bits(_: Any, condition: Any) -> Any:
+    """Up to 64 truth values as the bits of an integer, the first lane lowest."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.zext(builder.bitcast(arguments[0], ir.IntType(condition.width)), INT64)
+
+    return types.int64(condition), generate
+
+
+@intrinsic
+def count(_: Any, condition: Any) -> Any:
+    """How many lanes are true, of up to 64."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        word = builder.bitcast(arguments[0], ir.IntType(condition.width))
+        return builder.zext(builder.ctpop(word), INT64)
+
+    return types.int64(condition), generate
+
+
+@with_constants
+def load_transposed(_: Any, array: Any, at: Any, step: Any, side: Any) -> Any:
+    """The columns of the square block at `at`, whose rows are `step` cells apart."""
+    n = side.literal_value
+    vector = Vector(array.dtype, n)
+    zipped = [lane + which * n for lane in range(n) for which in (0, 1)]
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        source, at, step, side = arguments
+        rows = []
+        for _ in range(n):
+            pointer = _pointer(context, builder, array, source, at, side)
+            pointer = builder.bitcast(pointer, context.get_value_type(vector).as_pointer())
+            rows.append(builder.load(pointer, align=1))
+            at = builder.add(at, step)
+        for _ in range(n.bit_length() - 1):  # log2(n) perfect shuffles make a transpose.
+            pairs = zip(rows[: n // 2], rows[n // 2 :])
+            halves = zipped[:n], zipped[n:]
+            rows = [shuffle(builder, a, b, half) for a, b in pairs for half in halves]
+        return context.make_tuple(builder, signature.return_type, rows)
+
+    return types.UniTuple(vector, n)(array, INDEX, INDEX, side), generate
+
+
+def _flat_array(context: Any, builder: Any, array_type: Any, data: Any, length: Any) -> Any:
+    array = context.make_array(array_type)(context, builder)
+    itemsize = INT64(array_type.dtype.bitwidth // 8)
+    context.populate_array(
+        array, data=data, shape=[length], strides=[itemsize], itemsize=itemsize, meminfo=None
+    )
+    return array._getvalue()
+
+
+@intrinsic
+def tail(_: Any, array: Any, at: Any) -> Any:
+    """`array.ravel()[at:]`: a loop that reads through it need not add `at` each time round."""
+    flat = array.copy(ndim=1)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        length = context.make_array(array)(context, builder, arguments[0]).nitems
+        data = _pointer(context, builder, array, arguments[0], arguments[1], INT64(0))
+        return _flat_array(context, builder, flat, data, builder.sub(length, arguments[1]))
+
+    return flat(array, INDEX), generate
+
+
+@with_constants
+def scratch(_: Any, array: Any, length: Any) -> Any:
+    """An uninitialised array of the dtype of `array` on the stack. Its length is a constant."""
+    flat = types.Array(array.dtype, 1, "C")
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data = cgutils.alloca_once(builder, context.get_data_type(flat.dtype), length.literal_value)
+        data.align = 64
+        return _flat_array(context, builder, flat, data, INT64(length.literal_value))
+
+    return flat(array, length), generate

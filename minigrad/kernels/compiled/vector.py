@@ -1,0 +1,90 @@
+"""A Numba type for a short vector of numbers that lives in registers, and its operators.
+
+`+ - * /`, comparisons and `& |` work lane by lane, and a scalar operand stands for a vector full of
+it. The vectors are LLVM's generic ones, which it maps to whatever the processor has.
+"""
+
+import operator
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import lower_builtin, models, register_model, type_callable
+
+INT32 = ir.IntType(32)
+
+
+class Vector(types.Type):  # type: ignore[misc]
+    def __init__(self, dtype: Any, width: int) -> None:
+        self.dtype, self.width = dtype, width
+        super().__init__(f"Vector({dtype}, {width})")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        lane = manager.lookup(vector.dtype).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(lane, vector.width))
+
+
+def shuffle(builder: Any, first: Any, second: Any, lanes: list[int]) -> Any:
+    """Pick `lanes` from two LLVM vectors laid end to end."""
+    return builder.shuffle_vector(first, second, ir.VectorType(INT32, len(lanes))(lanes))
+
+
+def as_vector(context: Any, builder: Any, value: Any, given: Any, wanted: Vector) -> Any:
+    """`value` itself if it is a vector, and otherwise copied into every lane."""
+    if isinstance(given, Vector):
+        return value
+    blank = context.get_value_type(wanted)(ir.Undefined)
+    lane = context.cast(builder, value, given, wanted.dtype)
+    return shuffle(
+        builder, builder.insert_element(blank, lane, INT32(0)), blank, [0] * wanted.width
+    )
+
+
+def common_vector(*operands: Any) -> Any:
+    """The one vector type among the operands, or None."""
+    vectors = {operand for operand in operands if isinstance(operand, Vector)}
+    return vectors.pop() if len(vectors) == 1 else None
+
+
+def _define(functions: list[Any], instruction: str) -> None:
+    """Teach Numba that each of the Python operators `functions` is this LLVM instruction."""
+    is_comparison = not instruction[0].isalpha()
+
+    def result_type(a: Any, b: Any) -> Any:
+        vector = common_vector(a, b)
+        return Vector(types.boolean, vector.width) if vector and is_comparison else vector
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector = common_vector(*signature.args)
+        a, b = (
+            as_vector(context, builder, *pair, vector) for pair in zip(arguments, signature.args)
+        )
+        if not is_comparison:
+            return getattr(builder, instruction)(a, b)
+        if isinstance(vector.dtype, types.Float):  # NaN differs from everything, itself included.
+            compare = builder.fcmp_unordered if instruction == "!=" else builder.fcmp_ordered
+        else:
+            compare = builder.icmp_signed if vector.dtype.signed else builder.icmp_unsigned
+        return compare(instruction, a, b)
+
+    for function in functions:
+        type_callable(function)(lambda _: result_type)
+        for operands in [(Vector, Vector), (Vector, types.Number), (types.Number, Vector)]:
+            lower_builtin(function, *operands)(generate)
+
+
+_define([operator.add, operator.iadd], "fadd")
+_define([operator.sub, operator.isub], "fsub")
+_define([operator.mul, operator.imul], "fmul")
+_define([operator.truediv, operator.itruediv], "fdiv")
+_define([operator.and_], "and_")
+_define([operator.or_], "or_")
+_define([operator.eq], "==")
+_define([operator.ne], "!=")
+_define([operator.lt], "<")
+_define([operator.le], "<=")
+_define([operator.gt], ">")
+_define([operator.ge], ">=")
