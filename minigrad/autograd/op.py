@@ -1,0 +1,309 @@
+"""Op: a function on arrays with its backward, shape and cost rules, and what a call to it does."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, overload
+
+import numpy as np
+
+from minigrad.autograd.modes import modes
+from minigrad.autograd.registry import OPS, F
+from minigrad.autograd.signature import Signature
+from minigrad.autograd.spec import Spec, broadcast, check_dtype, spec_of
+from minigrad.autograd.tape import Price, Record
+from minigrad.autograd.tensor import Tensor, wrap
+
+Array = Any  # what rules compute on: usually a NumPy array, a Tensor when their work is recorded
+Rule = Callable[..., Any]
+
+NUMBERS = (float, int, bool)  # these reach NumPy as they are, so that they never widen float32
+_ERRORS = (np.linalg.LinAlgError, np.exceptions.AxisError, IndexError, TypeError, ValueError)
+
+
+class Op:
+    """A differentiable function. Make one with `mg.op`, then attach its rules."""
+
+    def __init__(
+        self,
+        forward: Rule,
+        elementwise: bool,
+        flops: int | None,
+        saves: bool,
+        keeps: Sequence[str] | None,
+        moves: bool,
+    ) -> None:
+        functools.update_wrapper(self, forward)
+        self.name: str = getattr(forward, "__name__", "op")
+        self.builtin = str(getattr(forward, "__module__", "")).startswith("minigrad.ops.")
+        if self.builtin:  # the op `_sum` stands behind the public function `sum`
+            self.name = self.name.lstrip("_")
+        self.forward = forward
+        self.signature = Signature(self.name, forward, keeps)
+        self.elementwise, self.saves, self.moves = elementwise, saves, moves
+        self.flops = 0 if moves else flops
+        self.backward_rules: dict[str, Rule] = {}
+        self.shape_rule: Rule | None = None
+        self.cost_rule: Rule | None = None
+        self.prepare: Rule | None = None  # work on the gradient that all backward rules share
+        # For `selection.py`: whether it leaves cells unselected, and which cells feed which.
+        self.selects = False
+        self.reach: Rule | None = None
+        OPS.add(self)
+
+    def backward(self, name: str) -> Callable[[F], F]:
+        """Attach the rule `(grad, out, *inputs, **settings)` for the gradient of one input."""
+        if name not in self.signature.inputs:
+            raise ValueError(
+                f"{self.name}.backward: expected the name of an input, "
+                f"one of {self.signature.inputs}, got {name!r}."
+            )
+
+        def attach(rule: F) -> F:
+            self.backward_rules[name] = rule
+            return rule
+
+        return attach
+
+    def shape(self, rule: F) -> F:
+        """Attach the rule `(*specs, **settings)` that gives the output's shape, or its Spec."""
+        self.shape_rule = rule
+        return rule
+
+    def cost(self, rule: F) -> F:
+        """Attach the rule `(out, *specs, **settings)` that gives FLOPs, or (flops, macs)."""
+        self.cost_rule = rule
+        return rule
+
+    def renamed(self, name: str) -> Op:
+        """The same op, with the rules that it has by now, under another label."""
+        twin = object.__new__(Op)
+        vars(twin).update(vars(self), name=name)
+        OPS.add(twin)
+        return twin
+
+    def rule_for(self, index: int) -> Rule:
+        """The backward rule of the input at `index`."""
+        inputs = self.signature.inputs
+        in_rest = self.signature.variadic and index >= len(inputs) - 1
+        name = inputs[-1 if in_rest else index]
+        rule = self.backward_rules.get(name)
+        if rule is None:
+            raise NotImplementedError(
+                f"{self.name} has no backward rule for {name!r}. Attach one with "
+                f'@{self.name}.backward("{name}"), or .detach() that input.'
+            )
+        return functools.partial(rule, index=index - len(inputs) + 1) if in_rest else rule
+
+    def rule_settings(self, record: Record, saved: Any) -> dict[str, Any]:
+        return {**record.settings, "saved": saved} if self.saves else record.settings
+
+    def __call__(self, *args: Any, **settings: Any) -> Tensor:
+        if settings or len(args) != self.signature.plain_arity:
+            args, settings = self.signature.bind(args, settings)
+
+        values, needs, borrowed = list(args), [], []
+        for index, arg in enumerate(args):
+            if isinstance(arg, Tensor):
+                values[index] = arg._data
+                if arg._requires_grad and modes.grad_enabled:
+                    needs.append(index)
+            elif arg is not None and type(arg) not in NUMBERS:
+                values[index] = self._read(arg)
+                borrowed.append(index)
+
+        try:
+            if modes.shapes_only:
+                values = [spec_of(value) if hasattr(value, "dtype") else value for value in values]
+                out, saved = self.infer(values, settings)
+            else:
+                out, saved = self._run(values, settings, borrowed, bool(needs))
+        except _ERRORS as error:
+            raise self._explain(error, values, settings) from error
+
+        result = wrap(out)
+        if needs or modes.observers:
+            if out.dtype.kind != "f":
+                needs = []
+            result._record = self._record(args, values, settings, needs, out, saved)
+            result._requires_grad = bool(needs)
+        else:
+            result._off_tape, result._missed = True, self._missed(args, values, settings, out)
+        return result
+
+    def _read(self, operand: Any) -> Any:
+        if hasattr(operand, "free_symbols"):  # an open size used as a number: only its kind matters
+            return 1 if operand.is_integer else 1.0
+        array = np.asarray(operand)
+        check_dtype(self.name, array.dtype)
+        return array
+
+    def _run(
+        self, values: list[Any], settings: dict[str, Any], borrowed: list[int], keeping: bool
+    ) -> tuple[Any, Any]:
+        """Run forward. The caller may change `borrowed` arrays later, so none is held on to."""
+        if keeping:
+            for index in borrowed:
+                if self.saves or self.signature.keeps(index):
+                    values[index] = np.copy(values[index])
+        out, saved = self.forward(*values, **settings), None
+        if self.saves:
+            if not isinstance(out, tuple):
+                raise TypeError("with saves=True, forward must return (out, saved).")
+            out, saved = out
+        if type(out) is not np.ndarray:
+            if isinstance(out, tuple):
+                raise TypeError("forward must return one array. For (out, saved), pass saves=True.")
+            out = out._data if isinstance(out, Tensor) else np.asarray(out)
+        if out.dtype.kind not in "fbiu":
+            raise TypeError(f"forward must return bools, ints or floats, got {out.dtype}.")
+        for index in borrowed:
+            if np.may_share_memory(out, values[index]):
+                out = out.copy()
+        return out, saved
+
+    def _record(
+        self,
+        args: Sequence[Any],
+        values: list[Any],
+        settings: dict[str, Any],
+        needs: list[int],
+        out: Any,
+        saved: Any,
+    ) -> Record:
+        record = Record(spec_of(out))
+        parents: list[Record | None] = []
+        specs = []
+        for arg, value in zip(args, values):
+            parent = (arg._record or arg._place()) if isinstance(arg, Tensor) else None
+            parents.append(parent)
+            specs.append(parent.spec if parent else _describe(value))
+        record.op, record.settings = self, settings
+        record.parents, record.specs, record.needs = parents, specs, needs
+        record.module, record.phase = modes.module, modes.phase
+        record.show(out)
+        if saved is not None:
+            record.saved_spec = _describe(saved)
+        if needs:  # what backward does not read is replaced by its Spec, and so let go at once
+            kept = self.signature.keep(values, specs)
+            record.kept = (out if self.signature.keeps_out else record.spec, kept, saved)
+        for observer in modes.observers:
+            observer.on_op(record, values, out)
+        return record
+
+    def _missed(self, args: Any, values: list[Any], settings: Any, out: Any) -> str | None:
+        """The contraction, if any, that has run off the tape on the way to `out`."""
+        for arg in args:
+            if isinstance(arg, Tensor) and arg._missed:
+                return arg._missed
+        if self.cost_rule and self.price(spec_of(out), list(map(_describe, values)), settings).macs:
+            return self.name
+        return None
+
+    def infer(self, values: Sequence[Any], settings: dict[str, Any]) -> tuple[Spec, Any]:
+        """The Specs of the output and of what is saved, from the inputs' Specs alone."""
+        specs = _as_specs(values)
+        if self.shape_rule is not None:
+            out = self.shape_rule(*specs, **settings)
+            if isinstance(out, tuple) and out and isinstance(out[0], Spec):
+                return out  # an op that saves may describe both
+            if not isinstance(out, Spec):
+                kinds = [getattr(value, "dtype", value) for value in values if value is not None]
+                out = Spec(out, np.result_type(*kinds))
+        elif self.elementwise:  # run on no elements, forward tells the dtype at no cost
+            shape = broadcast(*(spec.shape for spec in specs if spec is not None))
+            empty = [np.zeros(0, v.dtype) if isinstance(v, Spec) else v for v in values]
+            out = Spec(shape, self._run(empty, settings, [], False)[0].dtype)
+        else:
+            raise NotImplementedError(
+                f"{self.name} has no shape rule, so it cannot be estimated. Attach one with "
+                f"@{self.name}.shape, or run it on real data inside `with mg.Tape():`."
+            )
+        return out, (out if self.saves and self.elementwise else None)
+
+    def price(self, out: Spec, specs: Sequence[Any], settings: dict[str, Any]) -> Price:
+        if self.cost_rule is not None:
+            price = self.cost_rule(out, *_as_specs(specs), **settings)
+            return Price(*price) if isinstance(price, (tuple, list)) else Price(price)
+        if self.flops is None:
+            return Price(0, doubt=f"{self.name} has no cost rule")
+        return Price(self.flops * out.size)
+
+    def _explain(self, error: Exception, values: list[Any], settings: dict[str, Any]) -> Exception:
+        """Name the op and what it was given. A shape rule words a mismatch better than NumPy."""
+        described = list(map(_describe, values))
+        try:
+            self.infer(described, settings)
+        except Exception as better:
+            error = better if isinstance(better, type(error)) else error
+        given = [f"{v.dtype} {v.shape}" if isinstance(v, Spec) else repr(v) for v in described]
+        kind = next(kind for kind in _ERRORS if isinstance(error, kind))
+        return kind(f"{self.name}: {str(error).strip().rstrip('.')}. Got {', '.join(given)}.")
+
+    def __reduce__(self) -> str:
+        return (
+            self.forward.__qualname__
+        )  # like a function, an op is copied and pickled by reference
+
+    def __repr__(self) -> str:
+        return f"<op {self.name}{inspect.signature(self.forward)}>"
+
+
+def _describe(value: Any) -> Any:
+    """`value` with each array replaced by its Spec."""
+    if value is None or type(value) in NUMBERS:
+        return value
+    if isinstance(value, (tuple, list)):
+        return tuple(map(_describe, value))
+    return spec_of(value) if hasattr(value, "dtype") else None
+
+
+def _as_specs(values: Sequence[Any]) -> list[Any]:
+    return [Spec((), type(value)) if type(value) in NUMBERS else value for value in values]
+
+
+@overload
+def op(forward: Rule, /) -> Op: ...
+@overload
+def op(
+    *,
+    elementwise: bool = False,
+    flops: int | None = None,
+    saves: bool = False,
+    keeps: Sequence[str] | None = None,
+    moves: bool = False,
+) -> Callable[[Rule], Op]: ...
+def op(
+    forward: Rule | None = None,
+    /,
+    *,
+    elementwise: bool = False,
+    flops: int | None = None,
+    saves: bool = False,
+    keeps: Sequence[str] | None = None,
+    moves: bool = False,
+) -> Op | Callable[[Rule], Op]:
+    """Turn a function on arrays into an op. Arrays are positional, settings keyword-only.
+
+    - `elementwise`: the engine undoes broadcasting, and needs no shape rule.
+    - `flops`: the price of each output element, in place of a cost rule.
+    - `saves`: forward returns `(out, saved)`, and backward rules receive `saved=`.
+    - `keeps`: which of the inputs and "out" backward reads; it gets Specs for the rest.
+    - `moves`: it only rearranges values, so it is free and passes on what `where` selected.
+
+    >>> @mg.op(elementwise=True, flops=2)
+    ... def cube(x):
+    ...     return x * x * x
+    >>> @cube.backward("x")
+    ... def cube_backward(grad, out, x):
+    ...     return 3 * x * x * grad
+    >>> mg.grad(cube)(2.0)
+    Tensor(12.)
+    """
+
+    def make(forward: Rule) -> Op:
+        return Op(forward, elementwise, flops, saves, keeps, moves)
+
+    return make if forward is None else make(forward)

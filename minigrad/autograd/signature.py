@@ -1,0 +1,64 @@
+"""An op's parameters: which are inputs, which are settings, and which backward reads."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from minigrad.autograd.tensor import Tensor
+
+
+class Signature:
+    def __init__(self, name: str, forward: Callable[..., Any], keeps: Sequence[str] | None) -> None:
+        self.name = name
+        self._full = inspect.signature(forward)
+        parameters = self._full.parameters.values()
+        self.inputs = tuple(p.name for p in parameters if p.kind < p.KEYWORD_ONLY)
+        self.variadic = any(p.kind == p.VAR_POSITIONAL for p in parameters)
+        settings = [p for p in parameters if p.kind == p.KEYWORD_ONLY]
+        self._settings = {p.name for p in settings}
+        self._defaults = {p.name: p.default for p in settings if p.default is not p.empty}
+        # A call with this many arguments and no keywords has nothing to bind.
+        self.plain_arity = None if settings or self.variadic else len(self.inputs)
+
+        names = ("out", *self.inputs)
+        keeps = names if keeps is None else (keeps,) if isinstance(keeps, str) else keeps
+        if not set(keeps) <= set(names):
+            raise ValueError(f"{name}: keeps must name some of {names}, got {keeps!r}.")
+        self.keeps_out = "out" in keeps
+        self._keeps = [name in keeps for name in self.inputs]
+
+    def input_name(self, index: int) -> str:
+        return self.inputs[min(index, len(self.inputs) - 1)]  # `*xs` takes all that are left
+
+    def keeps(self, index: int) -> bool:
+        return self._keeps[min(index, len(self.inputs) - 1)]
+
+    def keep(self, values: list[Any], specs: list[Any]) -> list[Any]:
+        """The values that backward reads, and Specs in place of the others."""
+        if False not in self._keeps:
+            return values
+        if True not in self._keeps:
+            return specs
+        return [values[i] if self.keeps(i) else specs[i] for i in range(len(values))]
+
+    def bind(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+        """Sort a call into inputs and settings, with the defaults filled in."""
+        settings = {**self._defaults, **keywords}
+        if len(args) != len(self.inputs) or settings.keys() != self._settings:  # else, all is well
+            try:
+                bound = self._full.bind(*args, **keywords)
+            except TypeError as error:
+                names = ", ".join(self._full.parameters)
+                raise TypeError(f"{self.name}: {error}. It takes ({names}).") from None
+            bound.apply_defaults()
+            args, settings = bound.args, bound.kwargs
+        for key, value in settings.items():
+            if isinstance(value, Tensor):
+                value._may_leave(f"{self.name}: the setting {key}=", "Make it a positional input.")
+            if isinstance(value, (Tensor, np.ndarray, list)):  # backward must see today's value
+                settings[key] = list(value) if isinstance(value, list) else np.array(value)
+        return args, settings

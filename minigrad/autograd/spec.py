@@ -1,0 +1,136 @@
+"""What is known of an array without its values, and how shape rules reason about open sizes."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from minigrad.autograd.modes import modes
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
+
+Size = Any  # an int or, while estimating, a SymPy expression
+Shape = tuple[Size, ...]
+
+
+class Spec:
+    """A shape and a dtype. A size is an int, a name, or unknown (None or -1).
+
+    `shape=None` is an unknown rank.
+
+    >>> mg.Spec(("N", 3, -1))
+    Spec(('N', 3, None), 'float32')
+    """
+
+    __slots__ = ("dtype", "requires_grad", "shape")
+    shape: Any
+
+    def __init__(
+        self,
+        shape: Iterable[Size] | None,
+        dtype: DTypeLike = "float32",
+        requires_grad: bool = False,
+    ) -> None:
+        if shape is not None:
+            is_sequence = isinstance(shape, Iterable) and not isinstance(shape, str)
+            shape = tuple(map(_read_size, shape if is_sequence else (shape,)))
+        self.shape, self.dtype, self.requires_grad = shape, np.dtype(dtype), requires_grad
+        check_dtype("Spec", self.dtype, requires_grad)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> Size:
+        """The number of elements, or None if a size is a name or unknown."""
+        if self.shape is None or any(n is None or isinstance(n, str) for n in self.shape):
+            return None
+        return math.prod(self.shape)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Spec) and repr(self) == repr(other)
+
+    def __hash__(self) -> int:
+        return hash(repr(self))
+
+    def __repr__(self) -> str:
+        flag = ", requires_grad=True" if self.requires_grad else ""
+        return f"Spec({self.shape}, '{self.dtype}'{flag})"
+
+
+def _read_size(n: Size) -> Size:
+    if n is None or isinstance(n, str) or is_open(n):
+        return n
+    if not hasattr(n, "__index__"):
+        raise TypeError(f"Spec: a size is an int, a name or None, got {n!r}.")
+    if n < -1:
+        raise ValueError(f"Spec: a size is at least 0, or -1 for unknown, got {n}.")
+    return None if n == -1 else operator.index(n)
+
+
+def spec_of(array: Any) -> Spec:
+    """The Spec of anything with a shape and a dtype. Every recorded op comes here: no checks."""
+    spec = object.__new__(Spec)
+    spec.shape, spec.dtype, spec.requires_grad = array.shape, array.dtype, False
+    return spec
+
+
+def check_dtype(name: str, dtype: np.dtype[Any], requires_grad: bool = False) -> None:
+    if dtype.kind not in "biuf":
+        raise TypeError(f"{name}: expected bools, ints or floats, got dtype {dtype}.")
+    if requires_grad and dtype.kind != "f":
+        raise TypeError(
+            f"{name}: only floats can require a gradient, got {dtype}. Write 1.0 for 1, "
+            "or pass a float dtype."
+        )
+
+
+def is_open(n: Size) -> bool:
+    """Whether `n` is a SymPy expression with a size still to be filled in."""
+    return bool(getattr(n, "free_symbols", None))
+
+
+def unknown_size() -> Size:
+    """A size that depends on the data, and may be zero."""
+    import sympy
+
+    return sympy.Dummy("count", integer=True, nonnegative=True)
+
+
+def same(a: Size, b: Size) -> bool:
+    """Whether two sizes agree. An open size is taken to, and the estimate is told."""
+    return bool(a == b) or _assume(a, "==", b)
+
+
+def at_least(a: Size, b: Size) -> bool:
+    """Whether `a >= b`. An open size is taken to be, and the estimate is told."""
+    return _assume(a, ">=", b) or bool(a >= b)
+
+
+def _assume(a: Size, relation: str, b: Size) -> bool:
+    if not is_open(a - b):
+        return False
+    if modes.assumptions is not None:
+        modes.assumptions.append((a, relation, b))
+    return True
+
+
+def broadcast(*shapes: Shape) -> Shape:
+    """`np.broadcast_shapes`, for open sizes too."""
+    result = [1] * max(map(len, shapes))
+    for shape in shapes:
+        for axis, n in enumerate(shape, len(result) - len(shape)):
+            if n != 1 and result[axis] != 1 and not same(n, result[axis]):
+                raise ValueError(
+                    f"shapes {' and '.join(map(str, shapes))} do not broadcast: "
+                    "counting from the right, sizes must be equal or 1."
+                )
+            if result[axis] == 1 or (n != 1 and not is_open(n)):
+                result[axis] = n
+    return tuple(result)
