@@ -85,10 +85,10 @@ def slide(
     if is_same(padding):
         out_shape = tuple(_ceil_divide(n, s) for n, s in zip(in_shape, strides))
         reach = [(o - 1) * s + span for o, s, span in zip(out_shape, strides, spans)]
-        totals = [cells - _smaller(cells, n) for cells, n in zip(reach, in_shape)]
+        totals = [cells - smaller(cells, n) for cells, n in zip(reach, in_shape)]
         pairs = tuple((total // 2, total - total // 2) for total in totals)
     else:
-        pairs = _padding_pairs(name, padding, len(in_shape))
+        pairs = padding_pairs(name, padding, len(in_shape))
         axes = zip(in_shape, spans, strides, pairs)
         out_shape = tuple(_count_outputs(*axis, ceil_mode) for axis in axes)
     if any(isinstance(n, int) and n < 1 for n in (*in_shape, *size)):
@@ -129,7 +129,7 @@ def slide_transposed(
             f"{name}: output_padding {extras} must be smaller than the stride {strides} "
             f"or the dilation {dilations}."
         )
-    pairs = _padding_pairs(name, padding, rank)
+    pairs = padding_pairs(name, padding, rank)
     in_shape = tuple(
         (n - 1) * s + (k - 1) * d + 1 - sum(pair) + extra
         for n, k, s, d, pair, extra in zip(out_shape, size, strides, dilations, pairs, extras)
@@ -158,7 +158,7 @@ def is_same(padding: Padding) -> bool:
     return isinstance(padding, str) and padding.upper() == "SAME"
 
 
-def _padding_pairs(name: str, padding: Padding, rank: int) -> Pairs:
+def padding_pairs(name: str, padding: Padding, rank: int) -> Pairs:
     if isinstance(padding, str) and padding.upper() == "VALID":
         return ((0, 0),) * rank
     axes = padding if isinstance(padding, (tuple, list, np.ndarray)) else (padding,) * rank
@@ -176,13 +176,13 @@ def _count_outputs(n: Any, span: Any, stride: int, pair: tuple[int, int], ceil_m
     if not ceil_mode:
         return slack // stride + 1
     # The last window may hang over the end, but it has to start before the input does end.
-    return _smaller(_ceil_divide(slack, stride) + 1, _ceil_divide(n + pair[0], stride))
+    return smaller(_ceil_divide(slack, stride) + 1, _ceil_divide(n + pair[0], stride))
 
 
 def _ceil_divide(a: Any, b: int) -> Any:
     return (a + b - 1) // b
 
 
-def _smaller(a: Any, b: Any) -> Any:
+def smaller(a: Any, b: Any) -> Any:
     """`min`, without the comparison that a symbol cannot answer."""
     return (a + b - abs(a - b)) // 2

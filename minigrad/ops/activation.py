@@ -1,0 +1,138 @@
+"""Smooth and leaky activations, each finite wherever its true value is."""
+
+import functools
+import math
+
+import numpy as np
+
+from minigrad.autograd.op import Array, op
+from minigrad.autograd.tensor import Tensor, as_tensor
+
+
+def floats(x: Array) -> Array:
+    """The array `x`, as float64 if it holds ints or bools."""
+    x = np.asarray(x)
+    return x if x.dtype.kind == "f" else x.astype(np.float64)
+
+
+@op(elementwise=True, flops=4, keeps=("out",))
+def sigmoid(x: Array) -> Array:
+    """`1 / (1 + exp(-x))`
+
+    >>> mg.sigmoid([-800.0, 0.0, 800.0])
+    Tensor([0. , 0.5, 1. ])
+    """
+    with np.errstate(over="ignore"):  # 1 / inf is the right answer
+        return 1 / (1 + np.exp(-floats(x)))
+
+
+@sigmoid.backward("x")
+def sigmoid_backward(grad: Array, out: Array, x: Array) -> Array:
+    return grad * out * (1 - out)
+
+
+def silu(x: Array) -> Tensor:
+    """`x * sigmoid(x)`"""
+    return sigmoid(x) * x
+
+
+@op(elementwise=True, flops=6, keeps=("x",))
+def _softplus(x: Array) -> Array:
+    x = floats(x)
+    return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
+
+
+@_softplus.backward("x")
+def softplus_backward(grad: Array, out: Array, x: Array) -> Array:
+    return grad * sigmoid(x)
+
+
+def softplus(x: Array, beta: float = 1.0) -> Tensor:
+    """`log(1 + exp(beta * x)) / beta`, without overflow."""
+    return _softplus(x) if beta == 1 else _softplus(as_tensor(x) * float(beta)) / float(beta)
+
+
+@op(elementwise=True, flops=2, keeps=("x",))
+def _leaky_relu(x: Array, *, slope: float) -> Array:
+    return np.where(x > 0, x, slope * x)
+
+
+@_leaky_relu.backward("x")
+def leaky_relu_backward(grad: Array, out: Array, x: Array, *, slope: float) -> Array:
+    return np.where(x > 0, grad, slope * grad)
+
+
+def leaky_relu(x: Array, negative_slope: float = 0.01) -> Tensor:
+    """`x` above 0, and `negative_slope * x` up to it."""
+    return _leaky_relu(x, slope=float(negative_slope))
+
+
+@op(elementwise=True, flops=3, keeps=("x",))
+def _elu(x: Array, *, alpha: float) -> Array:
+    x = floats(x)
+    return np.where(x > 0, x, alpha * np.expm1(np.minimum(x, 0)))
+
+
+@_elu.backward("x")
+def elu_backward(grad: Array, out: Array, x: Array, *, alpha: float) -> Array:
+    return np.where(x > 0, grad, alpha * np.exp(x) * grad)
+
+
+def elu(x: Array, alpha: float = 1.0) -> Tensor:
+    """`x` above 0, and `alpha * (exp(x) - 1)` up to it."""
+    return _elu(x, alpha=float(alpha))
+
+
+def gelu(x: Array, approximate: str = "none") -> Tensor:
+    """`x` times the chance that a standard normal draw is below it; or the "tanh" approximation.
+
+    >>> mg.gelu([-1.0, 1.0])
+    Tensor([-0.15865525,  0.84134475])
+    """
+    x = as_tensor(x)
+    if approximate == "none":
+        return x * normal_cdf(x)
+    if approximate != "tanh":
+        raise ValueError(f"gelu: approximate must be 'none' or 'tanh', got {approximate!r}.")
+    near = x.clip(-30.0, 30.0)  # the gate is 0 or 1 by then, and the cube cannot overflow
+    return x * sigmoid(math.sqrt(8 / math.pi) * near * (1 + 0.044715 * near * near))
+
+
+_LAST = 40.0  # beyond this many standard deviations, the tail is 0 even in float64
+
+
+@op(elementwise=True, flops=4, keeps=("x",))
+def normal_cdf(x: Array) -> Array:
+    """NumPy has no erf, so the tail is taken as `exp(-x**2 / 2) * t * p(t)`, t = 3 / (3 + |x|)."""
+    x = floats(x)
+    distance = np.minimum(np.abs(x), _LAST)
+    t = 3 / (3 + distance)
+    u, tail = 2 * t - 1, np.zeros_like(t)
+    for coefficient in _tail_polynomial(26 if x.itemsize > 4 else 10):
+        tail *= u
+        tail += coefficient
+    tail *= t * np.exp(-0.5 * distance * distance)
+    return np.where(x < 0, tail, 1 - tail)
+
+
+@normal_cdf.backward("x")
+def normal_cdf_backward(grad: Array, out: Array, x: Array) -> Array:
+    return grad * np.exp(-0.5 * x * x) / math.sqrt(2 * math.pi)
+
+
+@functools.cache
+def _tail_polynomial(degree: int) -> list[float]:
+    """The coefficients of p in `2 * t - 1`, highest first, fitted at Chebyshev points."""
+
+    def exact(u: float) -> float:
+        t = (u + 1) / 2
+        x = 3 / t - 3
+        if x < 3:
+            return math.erfc(x / math.sqrt(2)) / 2 * math.exp(x * x / 2) / t
+        fraction = x  # Laplace's continued fraction, where erfc would underflow
+        for k in range(200, 0, -1):
+            fraction = x + k / fraction
+        return 1 / (fraction * math.sqrt(2 * math.pi) * t)
+
+    series = np.polynomial.chebyshev.chebinterpolate(np.vectorize(exact), degree)
+    return [float(c) for c in np.polynomial.chebyshev.cheb2poly(series)[::-1]]

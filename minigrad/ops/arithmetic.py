@@ -1,0 +1,251 @@
+"""Arithmetic, element by element. The engine undoes broadcasting, so no rule has to."""
+
+import numpy as np
+
+from minigrad.autograd.op import NUMBERS, Array, op
+from minigrad.autograd.registry import implements
+from minigrad.autograd.tensor import Tensor, as_tensor
+
+
+@implements(np.add)
+@op(elementwise=True, flops=1, keeps=())
+def add(x: Array, y: Array) -> Array:
+    """`x + y`"""
+    return np.add(x, y)
+
+
+@add.backward("x")
+def add_backward_x(grad: Array, out: Array, x: Array, y: Array) -> Array:
+    return grad
+
+
+@add.backward("y")
+def add_backward_y(grad: Array, out: Array, x: Array, y: Array) -> Array:
+    return grad
+
+
+@implements(np.subtract)
+@op(elementwise=True, flops=1, keeps=())
+def subtract(x: Array, y: Array) -> Array:
+    """`x - y`"""
+    return np.subtract(x, y)
+
+
+@subtract.backward("x")
+def subtract_backward_x(grad: Array, out: Array, x: Array, y: Array) -> Array:
+    return grad
+
+
+@subtract.backward("y")
+def subtract_backward_y(grad: Array, out: Array, x: Array, y: Array) -> Array:
+    return -grad
+
+
+@implements(np.multiply)
+@op(elementwise=True, flops=1, keeps=("x", "y"))
+def multiply(x: Array, y: Array) -> Array:
+    """`x * y`"""
+    return np.multiply(x, y)
+
+
+@multiply.backward("x")
+def multiply_backward_x(grad: Array, out: Array, x: Array, y: Array) -> Array:
+    return grad * y
+
+
+@multiply.backward("y")
+def multiply_backward_y(grad: Array, out: Array, x: Array, y: Array) -> Array:
+    return grad * x
+
+
+@implements(np.divide)
+@op(elementwise=True, flops=1, keeps=("out", "y"))
+def divide(x: Array, y: Array) -> Array:
+    """`x / y`"""
+    return np.divide(x, y)
+
+
+@divide.backward("x")
+def divide_backward_x(grad: Array, out: Array, x: Array, y: Array) -> Array:
+    return grad / y
+
+
+@divide.backward("y")
+def divide_backward_y(grad: Array, out: Array, x: Array, y: Array) -> Array:
+    return -grad * (out / y)  # x / y**2 would overflow sooner
+
+
+@implements(np.remainder)
+@op(elementwise=True, flops=1, keeps=("x", "y"))
+def remainder(x: Array, y: Array) -> Array:
+    """`x % y`"""
+    return np.remainder(x, y)
+
+
+@remainder.backward("x")
+def remainder_backward_x(grad: Array, out: Array, x: Array, y: Array) -> Array:
+    return grad
+
+
+@remainder.backward("y")
+def remainder_backward_y(grad: Array, out: Array, x: Array, y: Array) -> Array:
+    return -grad * (x // y)
+
+
+@implements(np.power)
+@op(elementwise=True, flops=1)
+def power(x: Array, y: Array) -> Array:
+    """`x ** y`"""
+    return (
+        x**y if type(x) is np.ndarray and x.dtype.kind == "f" else np.power(x, y)
+    )  # ** is quicker
+
+
+@power.backward("x")
+def power_backward_x(grad: Array, out: Array, x: Array, y: Array) -> Array:
+    if type(y) in NUMBERS:
+        return grad * y * x ** (y - 1) if y != 0 else np.zeros_like(grad)
+    # x ** 0 is flat at 0 too, where the formula would say 0 * inf.
+    return grad * y * x ** np.where((x == 0) & (y == 0), 0.0, y - 1.0)
+
+
+@power.backward("y")
+def power_backward_y(grad: Array, out: Array, x: Array, y: Array) -> Array:
+    return grad * out * np.log(np.where(x == 0, 1.0, x))  # 0 ** y is flat in y
+
+
+@implements(np.negative)
+@op(elementwise=True, flops=1, keeps=())
+def negative(x: Array) -> Array:
+    """`-x`"""
+    return np.negative(x)
+
+
+@negative.backward("x")
+def negative_backward(grad: Array, out: Array, x: Array) -> Array:
+    return -grad
+
+
+@implements(np.square)
+@op(elementwise=True, flops=1, keeps=("x",))
+def square(x: Array) -> Array:
+    """`x * x`"""
+    return np.square(x)
+
+
+@square.backward("x")
+def square_backward(grad: Array, out: Array, x: Array) -> Array:
+    return 2 * grad * x
+
+
+@implements(np.sqrt)
+@op(elementwise=True, flops=1, keeps=("out",))
+def sqrt(x: Array) -> Array:
+    """The square root."""
+    return np.sqrt(x)
+
+
+@sqrt.backward("x")
+def sqrt_backward(grad: Array, out: Array, x: Array) -> Array:
+    return grad / (2 * out)
+
+
+@implements(np.reciprocal)
+@op(elementwise=True, flops=1, keeps=("out",))
+def reciprocal(x: Array) -> Array:
+    """`1 / x`"""
+    return np.reciprocal(x)
+
+
+@reciprocal.backward("x")
+def reciprocal_backward(grad: Array, out: Array, x: Array) -> Array:
+    return -grad * out * out
+
+
+@implements(np.abs)
+@op(elementwise=True, flops=1, keeps=("x",))
+def abs(x: Array) -> Array:
+    """The absolute value. Its gradient at 0 is 0."""
+    return np.abs(x)
+
+
+@abs.backward("x")
+def abs_backward(grad: Array, out: Array, x: Array) -> Array:
+    return grad * np.sign(x)
+
+
+@implements(np.maximum)
+@op(elementwise=True, flops=1, keeps=("x", "y"))
+def maximum(x: Array, y: Array) -> Array:
+    """The larger of `x` and `y`. A tie shares the gradient evenly."""
+    return np.maximum(x, y)
+
+
+@maximum.backward("x")
+def maximum_backward_x(grad: Array, out: Array, x: Array, y: Array) -> Array:
+    return _unless(x < y, x == y, grad)
+
+
+@maximum.backward("y")
+def maximum_backward_y(grad: Array, out: Array, x: Array, y: Array) -> Array:
+    return _unless(y < x, x == y, grad)
+
+
+@implements(np.minimum)
+@op(elementwise=True, flops=1, keeps=("x", "y"))
+def minimum(x: Array, y: Array) -> Array:
+    """The smaller of `x` and `y`. A tie shares the gradient evenly."""
+    return np.minimum(x, y)
+
+
+@minimum.backward("x")
+def minimum_backward_x(grad: Array, out: Array, x: Array, y: Array) -> Array:
+    return _unless(x > y, x == y, grad)
+
+
+@minimum.backward("y")
+def minimum_backward_y(grad: Array, out: Array, x: Array, y: Array) -> Array:
+    return _unless(y > x, x == y, grad)
+
+
+def _unless(lost: Array, tied: Array, grad: Array) -> Array:
+    return np.where(lost, 0, np.where(tied, grad / 2, grad))
+
+
+@op(elementwise=True, flops=2, keeps=("x", "low", "high"))
+def _clip(x: Array, low: Array, high: Array) -> Array:
+    return np.clip(x, low, high)
+
+
+@_clip.backward("x")
+def clip_backward_x(grad: Array, out: Array, x: Array, low: Array, high: Array) -> Array:
+    return np.where((x < low) | (x > high), 0, grad)
+
+
+@_clip.backward("low")
+def clip_backward_low(grad: Array, out: Array, x: Array, low: Array, high: Array) -> Array:
+    return np.where((x < low) & (low <= high), grad, 0)
+
+
+@_clip.backward("high")
+def clip_backward_high(grad: Array, out: Array, x: Array, low: Array, high: Array) -> Array:
+    return np.where((x > high) | (low > high), grad, 0)
+
+
+@implements(np.clip)
+def clip(
+    a: Array, a_min: Array = None, a_max: Array = None, *, min: Array = None, max: Array = None
+) -> Tensor:
+    """`a`, held between two bounds, either of which may be None. On a bound, `a` gets the gradient.
+
+    >>> mg.clip([-2.0, 0.5, 2.0], 0, 1)
+    Tensor([0. , 0.5, 1. ])
+    """
+    if (a_min is not None and min is not None) or (a_max is not None and max is not None):
+        raise ValueError("clip: give each bound once, as a_min or min, and as a_max or max.")
+    a, low, high = as_tensor(a), min if a_min is None else a_min, max if a_max is None else a_max
+    if low is None and high is None:
+        return a.copy()
+    if a.dtype.kind != "f" and (low is None or high is None):
+        return minimum(a, high) if low is None else maximum(a, low)
+    return _clip(a, -np.inf if low is None else low, np.inf if high is None else high)

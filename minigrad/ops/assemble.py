@@ -1,0 +1,246 @@
+"""Joining, cutting, padding and repeating: new arrays made from the pieces of others."""
+
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from minigrad.autograd.op import Array, op
+from minigrad.autograd.registry import implements
+from minigrad.autograd.spec import Shape, Spec, same
+from minigrad.autograd.tensor import Tensor, as_tensor
+from minigrad.kernels.window import Pairs
+from minigrad.ops.creation import create, read_shape
+from minigrad.ops.index import take
+from minigrad.ops.shape import (
+    Axes,
+    AxisArgument,
+    _broadcast_to,
+    _reshape,
+    expand_dims,
+    ravel,
+    read_axes,
+    read_axis,
+)
+
+
+def _along(axis: int, part: slice) -> tuple[slice, ...]:
+    return (*(slice(None),) * axis, part)
+
+
+def _with_size(shape: Shape, axis: int, *sizes: Any) -> Shape:
+    return (*shape[:axis], *sizes, *shape[axis + 1 :])
+
+
+@op(moves=True, keeps=())
+def _concatenate(*xs: Array, axis: int, edges: Shape) -> Array:
+    return np.concatenate(xs, axis)
+
+
+@_concatenate.backward("xs")
+def concatenate_backward(
+    grad: Array, out: Array, *xs: Array, index: int, axis: int, edges: Shape
+) -> Array:
+    return grad[_along(axis, slice(edges[index], edges[index + 1]))].reshape(xs[index].shape)
+
+
+@_concatenate.shape
+def concatenate_shape(*xs: Spec, axis: int, edges: Shape) -> Shape:
+    return _with_size(xs[0].shape, axis, edges[-1])
+
+
+def _tensors(name: str, arrays: Iterable[Array]) -> list[Tensor]:
+    tensors = [as_tensor(a) for a in arrays]
+    if not tensors:
+        raise ValueError(f"{name}: expected at least one array, got none.")
+    return tensors
+
+
+def _check_alike(name: str, tensors: list[Tensor], but: int | None = None) -> None:
+    first = tensors[0].shape
+    for x in tensors:
+        sizes = (pair for i, pair in enumerate(zip(first, x.shape)) if i != but)
+        if x.ndim != len(first) or not all(same(*pair) for pair in sizes):
+            rule = "equal shapes" if but is None else f"shapes that differ only on axis {but}"
+            raise ValueError(f"{name}: expected {rule}, got {first} and {x.shape}.")
+
+
+@implements(np.concatenate)
+def concatenate(arrays: Iterable[Array], axis: int | None = 0) -> Tensor:
+    """Join arrays along an axis that they have; with None, flattened.
+
+    >>> mg.concatenate([[1, 2], [3]])
+    Tensor([1, 2, 3])
+    """
+    xs = _tensors("concatenate", arrays if axis is not None else map(ravel, arrays))
+    axis = read_axis("concatenate", axis or 0, xs[0].ndim)
+    _check_alike("concatenate", xs, but=axis)
+    edges = [0]
+    for x in xs:
+        edges.append(edges[-1] + x.shape[axis])
+    return _concatenate(*xs, axis=axis, edges=tuple(edges))
+
+
+@implements(np.stack)
+def stack(arrays: Iterable[Array], axis: int = 0) -> Tensor:
+    """Join arrays of one shape along a new axis."""
+    xs = _tensors("stack", arrays)
+    _check_alike("stack", xs)
+    axis = read_axis("stack", axis, xs[0].ndim + 1)
+    return concatenate([expand_dims(x, axis) for x in xs], axis)
+
+
+def _with_rank(a: Array, ndim: int) -> Tensor:
+    a = as_tensor(a)
+    return a.reshape((1,) * (ndim - a.ndim) + a.shape) if a.ndim < ndim else a
+
+
+@implements(np.vstack)
+def vstack(tup: Iterable[Array]) -> Tensor:
+    return concatenate([_with_rank(a, 2) for a in tup], 0)
+
+
+@implements(np.hstack)
+def hstack(tup: Iterable[Array]) -> Tensor:
+    xs = _tensors("hstack", (_with_rank(a, 1) for a in tup))
+    return concatenate(xs, min(1, xs[0].ndim - 1))
+
+
+@implements(np.split)
+def split(ary: Array, indices_or_sections: int | Sequence[int], axis: int = 0) -> list[Tensor]:
+    """Cut into so many equal parts, or before each of the given positions.
+
+    >>> mg.split(mg.arange(4), [1])
+    [Tensor([0]), Tensor([1, 2, 3])]
+    """
+    ary = as_tensor(ary)
+    axis = read_axis("split", axis, ary.ndim)
+    cuts: Any = indices_or_sections
+    if not isinstance(cuts, (tuple, list)) and np.ndim(cuts) == 0:
+        n, (parts,) = ary.shape[axis], read_shape("split", cuts, least=1)
+        if not same(n // parts * parts, n):
+            raise ValueError(f"split: an axis of size {n} does not fall into {parts} equal parts.")
+        cuts = [n // parts * k for k in range(1, parts)]
+    return [ary[_along(axis, slice(*ends))] for ends in pairwise([None, *cuts, None])]
+
+
+@implements(np.flip)
+def flip(m: Array, axis: AxisArgument = None) -> Tensor:
+    """Reverse the given axes, or all."""
+    m = as_tensor(m)
+    axes = read_axes("flip", axis, m.ndim)
+    return m[tuple(slice(None, None, -1 if i in axes else 1) for i in range(m.ndim))]
+
+
+@op(moves=True, keeps=())
+def _roll(x: Array, *, shifts: Shape, axes: Axes | None) -> Array:
+    return np.roll(x, shifts, axes)
+
+
+@_roll.backward("x")
+def roll_backward(grad: Array, out: Array, x: Array, *, shifts: Shape, axes: Axes | None) -> Array:
+    return np.roll(grad, [-shift for shift in shifts], axes)
+
+
+@_roll.shape
+def roll_shape(x: Spec, *, shifts: Shape, axes: Axes | None) -> Shape:
+    return tuple(x.shape)
+
+
+@implements(np.roll)
+def roll(a: Array, shift: int | Sequence[int], axis: AxisArgument = None) -> Tensor:
+    """Shift along the given axes, or the flattened array; what falls off comes round again."""
+    a = as_tensor(a)
+    axes = None if axis is None else tuple(read_axis("roll", i, a.ndim) for i in np.ravel(axis))
+    return _roll(a, shifts=read_shape("roll", shift, least=-(2**63)), axes=axes)
+
+
+def _inside(shape: Shape, widths: Pairs) -> tuple[slice, ...]:
+    return tuple(slice(before, before + n) for n, (before, _) in zip(shape, widths))
+
+
+@op(moves=True, keeps=())
+def _pad(x: Array, *, widths: Pairs, value: float) -> Array:
+    out = np.full_like(x, value, shape=pad_shape(x, widths=widths, value=value))  # in x's layout
+    out[_inside(x.shape, widths)] = x
+    return out
+
+
+@_pad.backward("x")
+def pad_backward(grad: Array, out: Array, x: Array, *, widths: Pairs, value: float) -> Array:
+    return grad[_inside(x.shape, widths)].reshape(x.shape)
+
+
+@_pad.shape
+def pad_shape(x: Spec, *, widths: Pairs, value: float) -> Shape:
+    return tuple(n + before + after for n, (before, after) in zip(x.shape, widths))
+
+
+def _pairs(argument: str, value: Any, ndim: int) -> Any:
+    try:
+        return np.broadcast_to(np.array(value, object), (ndim, 2)).tolist()
+    except ValueError:
+        raise ValueError(
+            f"pad: {argument} must be one number, one (before, after) pair, or a pair for each "
+            f"of the {ndim} axes; got {value!r}."
+        ) from None
+
+
+@implements(np.pad)
+def pad(
+    array: Array, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0
+) -> Tensor:
+    """Add cells around an array, in NumPy's modes constant, edge, reflect, symmetric and wrap.
+
+    >>> mg.pad([1, 2, 3], (1, 2), mode="reflect")
+    Tensor([2, 1, 2, 3, 2, 1])
+    """
+    x = as_tensor(array)
+    widths = [read_shape("pad", pair) for pair in _pairs("pad_width", pad_width, x.ndim)]
+    if mode == "constant" and np.ndim(constant_values) == 0:
+        return _pad(x, widths=tuple(widths), value=np.asarray(constant_values).item())
+    if mode not in ("constant", "edge", "reflect", "symmetric", "wrap"):
+        raise NotImplementedError(
+            f"pad: mode must be constant, edge, reflect, symmetric or wrap, got {mode!r}."
+        )
+    values = _pairs("constant_values", constant_values, x.ndim)
+    for axis, (before, after) in enumerate(widths):
+        if mode == "constant":
+            for side, value in zip([(before, 0), (0, after)], values[axis]):
+                x = _pad(x, widths=_with_size(((0, 0),) * x.ndim, axis, side), value=value)
+        elif before or after:
+            x = take(x, _padded_positions(x.shape[axis], before, after, mode), axis)
+    return x.copy() if x is array else x
+
+
+def _padded_positions(n: int, before: int, after: int, mode: Any) -> Tensor:
+    size = n + before + after
+    return create("pad", size, np.intp, lambda *_: np.pad(np.arange(n), (before, after), mode))
+
+
+@implements(np.tile)
+def tile(A: Array, reps: int | Sequence[int]) -> Tensor:
+    """Lay whole copies of an array side by side, so many along each axis."""
+    counts = read_shape("tile", reps)
+    x = _with_rank(A, len(counts))
+    axes = list(zip((1,) * (x.ndim - len(counts)) + counts, x.shape))
+    spaced = _reshape(x, shape=tuple(size for _, n in axes for size in (1, n)))
+    copies = _broadcast_to(spaced, shape=tuple(size for pair in axes for size in pair))
+    return _reshape(copies.copy(), shape=tuple(k * n for k, n in axes))
+
+
+@implements(np.repeat)
+def repeat(a: Array, repeats: Any, axis: int | None = None) -> Tensor:
+    """Repeat each entry along an axis, or of the flattened array; one count, or one for each."""
+    x = ravel(a) if axis is None else as_tensor(a)
+    axis = read_axis("repeat", axis or 0, x.ndim)
+    n, counts = x.shape[axis], read_shape("repeat", repeats)
+    if len(counts) == 1:
+        copies = _broadcast_to(
+            expand_dims(x, axis + 1), shape=_with_size(x.shape, axis, n, *counts)
+        )
+        return _reshape(copies.copy(), shape=_with_size(x.shape, axis, n * counts[0]))
+    if not same(len(counts), n):
+        raise ValueError(f"repeat: expected one count, or {n}, got {len(counts)}.")
+    return take(x, np.repeat(np.arange(len(counts)), np.array(counts, np.intp)), axis)

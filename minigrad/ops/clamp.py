@@ -1,0 +1,66 @@
+"""relu and relu6: clamps whose gradient is zero on their limits as well as beyond them."""
+
+import numpy as np
+
+from minigrad.autograd.op import Array, op
+from minigrad.autograd.spec import Size, Spec
+
+Limits = tuple[float, float]
+LIMITS: dict[str, Limits] = {"relu": (0, np.inf), "relu6": (0, 6), "relu1": (-1, 1)}
+
+
+def comparisons(limits: Limits) -> int:
+    """The FLOPs that one element takes, forward or backward."""
+    return 1 if limits[1] == np.inf else 2
+
+
+@op(elementwise=True, flops=1, keeps=("out",))
+def relu(x: Array) -> Array:
+    """`max(x, 0)`. Its gradient at 0 is 0.
+
+    >>> mg.relu([-1.0, 2.0])
+    Tensor([0., 2.])
+    """
+    return np.maximum(x, 0)
+
+
+@relu.backward("x")
+def relu_backward(grad: Array, out: Array, x: Array) -> Array:
+    return clamp_grad(grad, out, limits=LIMITS["relu"])
+
+
+@op(elementwise=True, flops=2, keeps=("out",))
+def relu6(x: Array) -> Array:
+    """`x` held between 0 and 6. Its gradient at both is 0."""
+    return np.clip(x, 0, 6)
+
+
+@relu6.backward("x")
+def relu6_backward(grad: Array, out: Array, x: Array) -> Array:
+    return clamp_grad(grad, out, limits=LIMITS["relu6"])
+
+
+@op(elementwise=True, keeps=("clamped",))
+def clamp_grad(x: Array, clamped: Array, *, limits: Limits) -> Array:
+    """`x` where `clamped` lies strictly between the limits, and zero where it sits on one."""
+    stopped = clamped <= limits[0]
+    return np.where(stopped if limits[1] == np.inf else stopped | (clamped >= limits[1]), 0, x)
+
+
+@clamp_grad.backward("x")
+def clamp_grad_backward_x(
+    grad: Array, out: Array, x: Array, clamped: Array, *, limits: Limits
+) -> Array:
+    return clamp_grad(grad, clamped, limits=limits)
+
+
+@clamp_grad.backward("clamped")
+def clamp_grad_backward_clamped(
+    grad: Array, out: Array, x: Array, clamped: Array, *, limits: Limits
+) -> Array:
+    return np.zeros_like(grad)
+
+
+@clamp_grad.cost
+def clamp_grad_cost(out: Spec, x: Spec, clamped: Spec, *, limits: Limits) -> Size:
+    return comparisons(limits) * out.size

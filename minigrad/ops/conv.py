@@ -1,0 +1,282 @@
+"""Convolution as users call it: arguments are checked here, and `conv_rules` does the rest."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from minigrad import kernels
+from minigrad.autograd.modes import modes
+from minigrad.autograd.op import Array
+from minigrad.autograd.spec import Shape, Size, Spec, at_least, is_open, same
+from minigrad.autograd.tensor import Tensor, as_tensor
+from minigrad.kernels import reference
+from minigrad.kernels.window import IntOrInts, Padding, Window, per_axis, slide, slide_transposed
+from minigrad.ops.clamp import LIMITS
+from minigrad.ops.conv_rules import Plan, conv, conv_grad_input
+from minigrad.ops.layout import format_name, is_channels_first, join_shape, split_shape
+
+_OPS = {name: conv.renamed(name) for name in ("conv1d", "conv2d", "conv3d", "depthwise_conv2d")}
+_conv_transpose2d = conv_grad_input.renamed("conv_transpose2d")
+
+
+def conv1d(
+    x: Array,
+    weight: Array,
+    bias: Array = None,
+    stride: IntOrInts = 1,
+    padding: Padding = 0,
+    dilation: IntOrInts = 1,
+    groups: int = 1,
+    *,
+    data_format: str = "NCW",
+    output_mask: Array = None,
+    activation: str | None = None,
+) -> Tensor:
+    """`conv2d` along one axis, as "NCW" or "NWC"."""
+    geometry = stride, padding, dilation
+    return _convolve(
+        "conv1d", 1, x, weight, bias, geometry, groups, data_format, output_mask, activation
+    )
+
+
+def conv2d(
+    x: Array,
+    weight: Array,
+    bias: Array = None,
+    stride: IntOrInts = 1,
+    padding: Padding = 0,
+    dilation: IntOrInts = 1,
+    groups: int = 1,
+    *,
+    data_format: str = "NCHW",
+    output_mask: Array = None,
+    activation: str | None = None,
+) -> Tensor:
+    """Slide filters over a batch of images.
+
+    The weight is (out, in / groups, kh, kw) for "NCHW" and (kh, kw, in / groups, out) for "NHWC".
+    `padding` is "SAME", "VALID", an int, or an int or a (before, after) pair per axis. Where
+    `output_mask`, of shape (N, out_h, out_w), is false, the output is zero and is not computed.
+    `activation` is "relu", "relu6" or "relu1", applied after the bias.
+
+    >>> mg.conv2d(mg.ones((1, 1, 2, 3)), mg.ones((1, 1, 2, 2)), padding="SAME")
+    Tensor([[[[4., 4., 2.],
+              [2., 2., 1.]]]])
+    """
+    geometry = stride, padding, dilation
+    return _convolve(
+        "conv2d", 2, x, weight, bias, geometry, groups, data_format, output_mask, activation
+    )
+
+
+def conv3d(
+    x: Array,
+    weight: Array,
+    bias: Array = None,
+    stride: IntOrInts = 1,
+    padding: Padding = 0,
+    dilation: IntOrInts = 1,
+    groups: int = 1,
+    *,
+    data_format: str = "NCDHW",
+    output_mask: Array = None,
+    activation: str | None = None,
+) -> Tensor:
+    """`conv2d` along three axes, as "NCDHW" or "NDHWC"."""
+    geometry = stride, padding, dilation
+    return _convolve(
+        "conv3d", 3, x, weight, bias, geometry, groups, data_format, output_mask, activation
+    )
+
+
+def depthwise_conv2d(
+    x: Array,
+    weight: Array,
+    bias: Array = None,
+    stride: IntOrInts = 1,
+    padding: Padding = 0,
+    dilation: IntOrInts = 1,
+    *,
+    data_format: str = "NCHW",
+    output_mask: Array = None,
+    activation: str | None = None,
+) -> Tensor:
+    """`conv2d` with `m` filters for each channel alone: output `c * m + j` reads input `c`.
+
+    The weight is (in * m, 1, kh, kw) for "NCHW" and (kh, kw, in, m) for "NHWC".
+
+    >>> mg.depthwise_conv2d(mg.ones((1, 3, 8, 8)), mg.ones((6, 1, 3, 3))).shape
+    (1, 6, 6, 6)
+    """
+    name, x, weight = "depthwise_conv2d", as_tensor(x), as_tensor(weight)
+    first = is_channels_first(name, data_format, x, 2)
+    channels = split_shape(x.shape, first)[2]
+    if first:
+        fits = weight.ndim == 4 and same(weight.shape[1], 1) and _divides(channels, weight.shape[0])
+    else:
+        fits = weight.ndim == 4 and same(weight.shape[2], channels)
+    if not fits:
+        layout = f"({channels} * m, 1, kh, kw)" if first else f"(kh, kw, {channels}, m)"
+        raise ValueError(
+            f"{name}: the input has {channels} channels (shape {x.shape} as {data_format}), "
+            f"so the weight must be {layout}; got {weight.shape}."
+        )
+    if not first:
+        weight = weight.reshape(*weight.shape[:2], 1, math.prod(weight.shape[2:]))
+    geometry = stride, padding, dilation
+    return _convolve(
+        name, 2, x, weight, bias, geometry, channels, data_format, output_mask, activation
+    )
+
+
+def conv_transpose2d(
+    x: Array,
+    weight: Array,
+    bias: Array = None,
+    stride: IntOrInts = 1,
+    padding: Padding = 0,
+    output_padding: IntOrInts = 0,
+    groups: int = 1,
+    dilation: IntOrInts = 1,
+    *,
+    data_format: str = "NCHW",
+) -> Tensor:
+    """Run a convolution backwards: each input cell stamps the filter onto a larger output.
+
+    The weight is (in, out / groups, kh, kw) for "NCHW" and (kh, kw, out / groups, in) for "NHWC".
+    With "SAME" the output is `stride` times the size of the input.
+
+    >>> mg.conv_transpose2d(mg.ones((1, 4, 5, 5)), mg.ones((4, 2, 2, 2)), stride=2).shape
+    (1, 2, 10, 10)
+    """
+    name, x, weight = "conv_transpose2d", as_tensor(x), as_tensor(weight)
+    first = is_channels_first(name, data_format, x, 2)
+    batch, spatial, _ = split_shape(x.shape, first)
+    size, fan_in, filters, groups = _read_weight(name, weight, 2, first, groups)
+    _check_channels(name, x, filters, first)
+    window = slide_transposed(name, spatial, size, stride, padding, output_padding, dilation)
+    bias = _read_bias(name, bias, fan_in * groups)
+    plan = _plan(window, groups, first, (x, weight, bias), batch, fan_in, filters)
+    out = _conv_transpose2d(x, weight, None, plan=plan)
+    return out if bias is None else out + bias.reshape(join_shape(1, (1, 1), bias.size, first))
+
+
+def _convolve(
+    name: str,
+    rank: int,
+    x: Array,
+    weight: Array,
+    bias: Array,
+    geometry: tuple[IntOrInts, Padding, IntOrInts],
+    groups: Size,
+    data_format: str,
+    mask: Array,
+    activation: str | None,
+) -> Tensor:
+    x, weight = as_tensor(x), as_tensor(weight)
+    first = is_channels_first(name, data_format, x, rank)
+    batch, spatial, _ = split_shape(x.shape, first)
+    size, fan_in, filters, groups = _read_weight(name, weight, rank, first, groups)
+    _check_channels(name, x, fan_in * groups, first)
+    if activation not in (None, *LIMITS):
+        raise ValueError(
+            f"{name}: activation must be None or one of {[*LIMITS]}, got {activation!r}."
+        )
+    window = slide(name, spatial, size, *geometry)
+    bias = _read_bias(name, bias, filters)
+    plan = _plan(window, groups, first, (x, weight, bias), batch, fan_in, filters)
+    if mask is not None:
+        mask, active = _read_mask(name, mask, (batch, *window.out_shape))
+        plan = plan._replace(active=active)
+    return _OPS[name](x, weight, bias, mask, plan=plan, limits=LIMITS.get(activation or ""))
+
+
+def _plan(
+    window: Window,
+    groups: Size,
+    first: bool,
+    inputs: tuple[Any, ...],
+    batch: Size,
+    fan_in: Size,
+    filters: Size,
+) -> Plan:
+    dtype = np.result_type(*(x.dtype for x in inputs if x is not None), 0.0)
+    if modes.shapes_only:
+        for n in window.in_shape + window.out_shape:
+            at_least(n, 1)
+        chosen = reference  # never run
+    else:
+        work = batch * math.prod(window.out_shape + window.size) * fan_in * filters
+        chosen = kernels.choose(work, dtype)
+    return Plan(window, groups, first, chosen, dtype, batch, fan_in, filters)
+
+
+def _divides(a: Size, b: Size) -> bool:
+    return a != 0 and same(b // a * a, b)
+
+
+def _read_weight(
+    name: str, weight: Tensor, rank: int, first: bool, groups: Size
+) -> tuple[Shape, Size, Size, Size]:
+    """The kernel's size, its input channels per group, its output channels, and the groups."""
+    if weight.ndim != rank + 2:
+        raise ValueError(
+            f"{name}: expected a weight with {rank + 2} axes, got shape {weight.shape}."
+        )
+    if not is_open(groups):
+        (groups,) = per_axis(name, "groups", groups, 1)
+    if first:
+        filters, fan_in, *size = weight.shape
+    else:
+        *size, fan_in, filters = weight.shape
+    if not _divides(groups, filters):
+        raise ValueError(
+            f"{name}: groups={groups} does not divide the {filters} channels of the weight "
+            f"(shape {weight.shape} for {format_name(rank, first)})."
+        )
+    return tuple(size), fan_in, filters, groups
+
+
+def _check_channels(name: str, x: Tensor, expected: Size, first: bool) -> None:
+    channels, rank = split_shape(x.shape, first)[2], x.ndim - 2
+    if same(channels, expected):
+        return
+    hint = ""
+    if split_shape(x.shape, not first)[2] == expected:
+        kind, other = "last" if first else "first", format_name(rank, not first)
+        hint = f' For channels-{kind} images pass data_format="{other}".'
+    raise ValueError(
+        f"{name}: the input has {channels} channels (shape {x.shape} as "
+        f"{format_name(rank, first)}) but the weight expects {expected}.{hint}"
+    )
+
+
+def _read_bias(name: str, bias: Array, channels: Size) -> Tensor | None:
+    if bias is None:
+        return None
+    tensor = as_tensor(bias)
+    if tensor.ndim != 1 or not same(tensor.shape[0], channels):
+        raise ValueError(f"{name}: expected a bias of shape ({channels},), got {tensor.shape}.")
+    return tensor
+
+
+def _read_mask(name: str, mask: Array, shape: Shape) -> tuple[Tensor, tuple[int, ...] | None]:
+    """The mask as bools and, unless it is a stand-in, each example's count of true cells."""
+    mask = as_tensor(mask)
+    if mask.ndim != len(shape) or not all(map(same, mask.shape, shape)):
+        raise ValueError(
+            f"{name}: expected an output_mask of shape {shape}, the output's without its "
+            f"channels, got {mask.shape}."
+        )
+    if mask.requires_grad:
+        raise ValueError(
+            f"{name}: no gradient can reach an output_mask. Pass a comparison, such as score > 0.5."
+        )
+    active = None
+    if not isinstance(mask._data, Spec):
+        values = mask.data
+        if values.dtype != bool and not ((values == 0) | (values == 1)).all():
+            raise ValueError(f"{name}: an output_mask holds bools, or only 0 and 1; got others.")
+        active = tuple(np.count_nonzero(values, axis=tuple(range(1, mask.ndim))).tolist())
+    return (mask if mask.dtype == bool else mask.astype(bool)), active

@@ -1,0 +1,140 @@
+"""einsum, taken apart into diagonals, sums and matrix products, which bring their own rules."""
+
+import re
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from minigrad.autograd.op import Array
+from minigrad.autograd.registry import implements
+from minigrad.autograd.spec import Size, same
+from minigrad.autograd.tensor import Tensor, as_tensor
+from minigrad.ops.matmul import contract, matmul
+from minigrad.ops.shape import _transpose
+
+_product = matmul.renamed("einsum")
+_TERM = r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*"
+
+
+class Term(NamedTuple):
+    x: Tensor
+    labels: str  # one per axis
+
+    def arranged(self, labels: str) -> Tensor:
+        return _transpose(self.x, axes=tuple(map(self.labels.index, labels)))
+
+
+@implements(np.einsum)
+def einsum(subscripts: str, *operands: Array, optimize: Any = False) -> Tensor:
+    """Einstein summation, as in NumPy. It always contracts pair by pair, whatever `optimize` says.
+
+    >>> mg.einsum("ij,j->i", [[1, 2], [3, 4]], [10, 1])
+    Tensor([12, 34])
+    """
+    if not isinstance(subscripts, str):
+        raise NotImplementedError("einsum: give the subscripts as a string, such as 'ij,jk->ik'.")
+    tensors = [as_tensor(x) for x in operands]
+    inputs, output = _parse(subscripts, tensors)
+    dtype = np.result_type(*(x.dtype for x in tensors))
+    tensors = [x if x.dtype == dtype else x.astype(dtype) for x in tensors]
+    terms = [_take_diagonals(Term(*pair)) for pair in zip(tensors, inputs)]
+    terms = _drop_broadcast_axes(subscripts, terms)
+
+    def wanted_without(*skipped: int) -> set[str]:
+        return set(output).union(*(t.labels for k, t in enumerate(terms) if k not in skipped))
+
+    def rank_of_product(pair: tuple[int, ...]) -> int:
+        return len(wanted_without(*pair) & set("".join(terms[k].labels for k in pair)))
+
+    terms = [_sum_out(term, wanted_without(k)) for k, term in enumerate(terms)]
+    while len(terms) > 1:  # the order looks at labels only, so it is the same at every size
+        i, j = min(combinations(range(len(terms)), 2), key=rank_of_product)
+        terms[i] = _multiply(terms[i], terms[j], wanted_without(i, j))
+        del terms[j]
+    return terms[0].arranged(output)
+
+
+def _parse(subscripts: str, tensors: list[Tensor]) -> tuple[list[str], str]:
+    """Each operand's labels and the output's, with `...` spelled out in Greek letters."""
+    text = subscripts.replace(" ", "")
+    left, arrow, output = text.partition("->")
+    inputs = left.split(",")
+    if not re.fullmatch(f"{_TERM}(,{_TERM})*(->{_TERM})?", text) or len(inputs) != len(tensors):
+        raise ValueError(
+            f"einsum: expected subscripts like 'ij,jk->ik' for {len(tensors)} operands, "
+            f"got {subscripts!r}."
+        )
+    hidden = [x.ndim - len(labels.replace("...", "")) for labels, x in zip(inputs, tensors)]
+    for labels, x, n in zip(inputs, tensors, hidden):
+        if n < 0 or (n > 0 and "..." not in labels):
+            raise ValueError(f"einsum: {labels!r} does not label the axes of shape {x.shape}.")
+    greek = "".join(chr(0x3B1 + i) for i in range(max(hidden)))
+    if not arrow:
+        output = "..." + "".join(sorted(c for c in left if c.isalpha() and left.count(c) == 1))
+    named = output.replace("...", "")
+    if len(set(named)) < len(named) or not set(named) <= set(left) or (greek and named == output):
+        raise ValueError(
+            f"einsum: the output of {subscripts!r} must use labels of the inputs, each once, "
+            "and keep their '...'."
+        )
+    inputs = [labels.replace("...", greek[len(greek) - n :]) for labels, n in zip(inputs, hidden)]
+    return inputs, output.replace("...", greek)
+
+
+def _take_diagonals(term: Term) -> Term:
+    x, labels = term
+    for label in sorted(set(labels)):
+        while labels.count(label) > 1:
+            i, j = labels.index(label), labels.rindex(label)
+            if not same(x.shape[i], x.shape[j]):
+                raise ValueError(f"einsum: the axes labelled {label!r} differ in shape {x.shape}.")
+            x, labels = (
+                x.diagonal(0, i, j),
+                labels[:i] + labels[i + 1 : j] + labels[j + 1 :] + label,
+            )
+    return Term(x, labels)
+
+
+def _drop_broadcast_axes(subscripts: str, terms: list[Term]) -> list[Term]:
+    """An axis of size 1 whose label is longer elsewhere is the same as no axis."""
+    sizes: dict[str, Size] = {}
+    for x, labels in terms:
+        for label, n in zip(labels, x.shape):
+            if n != 1 and not same(sizes.setdefault(label, n), n):
+                shapes = ", ".join(str(term.x.shape) for term in terms)
+                raise ValueError(
+                    f"einsum: in {subscripts!r} one label has sizes {sizes[label]} and {n}. "
+                    f"Got shapes {shapes}."
+                )
+    dropped = []
+    for x, labels in terms:
+        axes = [i for i, label in enumerate(labels) if x.shape[i] == 1 and label in sizes]
+        kept = "".join(label for i, label in enumerate(labels) if i not in axes)
+        dropped.append(Term(x.squeeze(axes) if axes else x, kept))
+    return dropped
+
+
+def _sum_out(term: Term, wanted: set[str]) -> Term:
+    axes = [i for i, label in enumerate(term.labels) if label not in wanted]
+    kept = "".join(label for label in term.labels if label in wanted)
+    return Term(term.x.sum(axes, term.x.dtype), kept) if axes else term
+
+
+def _multiply(a: Term, b: Term, wanted: set[str]) -> Term:
+    """The product of two terms, summed over the shared labels that nothing else wants."""
+    stacked = "".join(c for c in a.labels if c in b.labels and c in wanted)
+    summed = "".join(c for c in a.labels if c in b.labels and c not in wanted)
+    only_a = "".join(c for c in a.labels if c not in b.labels)
+    only_b = "".join(c for c in b.labels if c not in a.labels)
+    left, right = a.arranged(stacked + summed + only_a), b.arranged(stacked + summed + only_b)
+    start = len(stacked)
+    if summed:
+        inner = range(start, start + len(summed))
+        product = contract(_product, left, right, (inner, inner), start)
+    else:
+        left = left.reshape(left.shape + (1,) * len(only_b))
+        product = left * right.reshape(
+            right.shape[:start] + (1,) * len(only_a) + right.shape[start:]
+        )
+    return Term(product, stacked + only_a + only_b)

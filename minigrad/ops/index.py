@@ -1,0 +1,308 @@
+"""Indexing, read and written, in every form that NumPy has.
+
+An index is taken apart: its arrays become inputs of the op, and the rest is a `pattern` in which
+a `Slot` marks the place of each array.
+"""
+
+import math
+import operator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from minigrad.autograd.modes import modes
+from minigrad.autograd.op import Array, op
+from minigrad.autograd.registry import implements
+from minigrad.autograd.spec import (
+    Shape,
+    Size,
+    Spec,
+    at_least,
+    broadcast,
+    is_open,
+    same,
+    unknown_size,
+)
+from minigrad.autograd.sweep import sum_to
+from minigrad.autograd.tensor import Tensor, as_tensor
+from minigrad.kernels.window import smaller
+from minigrad.ops.creation import arange
+from minigrad.ops.shape import ravel, read_axis
+
+Pattern = tuple[Any, ...]
+
+
+class Slot(NamedTuple):
+    trues: Size = None  # for a bool mask, how many cells it selects
+
+
+class Coordinates(Tensor):
+    """What `where(condition)` returns: one row per true cell, which is not how an index reads."""
+
+
+def _take_apart(index: Any) -> tuple[Pattern, list[Array]]:
+    pattern, arrays = [], []
+    for entry in index if isinstance(index, tuple) else (index,):
+        if isinstance(entry, Coordinates):
+            raise TypeError(
+                "x[mg.where(m)] would gather whole rows of x. Write x[m] to select the true cells."
+            )
+        if isinstance(entry, slice):
+            entry = slice(*map(_bound, (entry.start, entry.stop, entry.step)))
+        elif isinstance(entry, np.integer):
+            entry = int(entry)
+        elif not (entry is None or entry is ... or type(entry) is int or is_open(entry)):
+            arrays.append(_index_array(entry))
+            entry = _slot(arrays[-1])
+        pattern.append(entry)
+    return tuple(pattern), arrays
+
+
+def _bound(n: Any) -> Size:
+    return n if n is None or is_open(n) else operator.index(n)
+
+
+def _index_array(entry: Any) -> Array:
+    array = entry if isinstance(entry, Tensor) else np.asarray(entry)
+    if isinstance(entry, (list, tuple)) and array.size == 0:
+        return array.astype(np.intp)
+    if array.dtype.kind not in "biu":
+        raise IndexError(f"index: expected ints, bools, slices, None or ..., got {array.dtype}.")
+    return array
+
+
+def _slot(array: Array) -> Slot:
+    if array.dtype != bool:
+        return Slot()
+    values = array._data if isinstance(array, Tensor) else array
+    return Slot(unknown_size() if isinstance(values, Spec) else int(np.count_nonzero(values)))
+
+
+def _put_together(pattern: Pattern, arrays: tuple[Array, ...]) -> tuple[Any, ...]:
+    # In C order, so that among repeated writes it is always the last that wins.
+    remaining = (np.asarray(array, order="C") for array in arrays)
+    return tuple(next(remaining) if type(entry) is Slot else entry for entry in pattern)
+
+
+def _may_repeat(pattern: Pattern) -> bool:
+    return Slot() in pattern
+
+
+def _selected_shape(shape: Shape, arrays: tuple[Spec, ...], pattern: Pattern) -> Shape:
+    """The shape of `x[index]`."""
+    masks = [array for array in arrays if array.dtype == bool]
+    used = sum(e is not None and e is not ... for e in pattern) + sum(m.ndim - 1 for m in masks)
+    if used > len(shape) or pattern.count(...) > 1:
+        raise IndexError(f"expected at most {len(shape)} indices and one ellipsis, got {used}.")
+    sizes, specs = iter(shape), iter(arrays)
+    kept: list[Size] = []
+    picks: list[tuple[int, int, Shape]] = []  # of ints and arrays: place in pattern and in result
+    for place, entry in enumerate(pattern):
+        if entry is None:
+            kept.append(1)
+        elif entry is ...:
+            kept += [next(sizes) for _ in range(len(shape) - used)]
+        elif isinstance(entry, slice):
+            kept.append(_slice_length(entry, next(sizes)))
+        elif type(entry) is not Slot:
+            n = next(sizes)
+            if not at_least(n, -entry if _is_negative(entry) else entry + 1):
+                raise IndexError(f"index {entry} is out of bounds for an axis of size {n}.")
+            picks.append((place, len(kept), ()))
+        else:
+            array, is_mask = next(specs), entry.trues is not None
+            covered = tuple(next(sizes) for _ in range(array.ndim if is_mask else 1))
+            if is_mask and not all(map(same, array.shape, covered)):
+                raise IndexError(f"a mask of shape {array.shape} does not fit axes of {covered}.")
+            picks.append((place, len(kept), (entry.trues,) if is_mask else array.shape))
+    kept += sizes
+    if not picks:
+        return tuple(kept)
+    # The picked axes stay in place if they stand side by side, and otherwise go first.
+    start = picks[0][1] if picks[-1][0] - picks[0][0] == len(picks) - 1 else 0
+    return (*kept[:start], *broadcast(*(pick[2] for pick in picks)), *kept[start:])
+
+
+def _is_negative(n: Size) -> bool:
+    return bool((n.subs(dict.fromkeys(n.free_symbols, 2**20)) if is_open(n) else n) < 0)
+
+
+def _slice_length(part: slice, n: Size) -> Size:
+    if not any(map(is_open, (n, part.start, part.stop))):
+        return len(range(*part.indices(n)))
+    step = 1 if part.step is None else part.step
+    first, last = (0, n) if step > 0 else (-1, n - 1)
+
+    def place(bound: Size, default: Size) -> Size:
+        if bound is None:
+            return default
+        return -smaller(-first, -bound - n) if _is_negative(bound) else smaller(bound, last)
+
+    if step > 0:
+        span = place(part.stop, last) - place(part.start, first)
+    else:
+        span = place(part.start, last) - place(part.stop, first)
+    return (span - smaller(span, 0) + abs(step) - 1) // abs(step)
+
+
+@op(moves=True, keeps=("arrays",))
+def getitem(x: Array, *arrays: Array, pattern: Pattern) -> Array:
+    return x[_put_together(pattern, arrays) if arrays else pattern]
+
+
+getitem.selects = True
+
+
+@getitem.backward("x")
+def getitem_backward(grad: Array, out: Array, x: Array, *arrays: Array, pattern: Pattern) -> Array:
+    return scatter_add(grad, *arrays, pattern=pattern, shape=x.shape)
+
+
+@getitem.shape
+def getitem_shape(x: Spec, *arrays: Spec, pattern: Pattern) -> Spec:
+    return Spec(_selected_shape(x.shape, arrays, pattern), x.dtype)
+
+
+@implements("Tensor.__getitem__")
+def read(x: Tensor, index: Any) -> Tensor:
+    pattern, arrays = _take_apart(index)
+    return getitem(x, *arrays, pattern=pattern)._taken_from(x)
+
+
+def gather(x: Tensor, index: Any) -> Tensor:
+    """`x[index]`, for functions whose results are new arrays in NumPy and so may be written."""
+    pattern, arrays = _take_apart(index)
+    return getitem(x, *arrays, pattern=pattern)
+
+
+@op(moves=True, keeps=("arrays",))
+def scatter_add(x: Array, *arrays: Array, pattern: Pattern, shape: Shape) -> Array:
+    """Zeros of `shape`, with `x` added at the index: the transpose of `getitem`."""
+    out, index = np.zeros(shape, x.dtype), _put_together(pattern, arrays)
+    if _may_repeat(pattern):  # `add.at` is quick only in one dimension
+        cells = np.arange(out.size).reshape(shape)[index]
+        np.add.at(out.reshape(-1), cells.reshape(-1), x.reshape(-1))
+    else:
+        out[index] = x
+    return out
+
+
+@scatter_add.backward("x")
+def scatter_add_backward(
+    grad: Array, out: Array, x: Array, *arrays: Array, pattern: Pattern, shape: Shape
+) -> Array:
+    return getitem(grad, *arrays, pattern=pattern)
+
+
+@scatter_add.shape
+def scatter_add_shape(x: Spec, *arrays: Spec, pattern: Pattern, shape: Shape) -> Spec:
+    return Spec(shape, x.dtype)
+
+
+@scatter_add.cost
+def scatter_add_cost(out: Spec, x: Spec, *arrays: Spec, pattern: Pattern, shape: Shape) -> Size:
+    return x.size if _may_repeat(pattern) else 0
+
+
+@op(moves=True, keeps=("arrays",))
+def setitem(x: Array, value: Array, *arrays: Array, pattern: Pattern) -> Array:
+    out = x.copy("K")
+    out[_put_together(pattern, arrays)] = np.asarray(value, x.dtype, order="C")
+    return out
+
+
+setitem.selects = True
+
+
+@setitem.backward("x")
+def setitem_backward_x(
+    grad: Array, out: Array, x: Array, value: Array, *arrays: Array, pattern: Pattern
+) -> Array:
+    return setitem(grad, 0, *arrays, pattern=pattern)
+
+
+@setitem.backward("value")
+def setitem_backward_value(
+    grad: Array, out: Array, x: Array, value: Array, *arrays: Array, pattern: Pattern
+) -> Array:
+    share: Array = getitem(grad, *arrays, pattern=pattern)
+    if _may_repeat(pattern):
+        share = np.where(last_writes(*arrays, pattern=pattern, shape=x.shape), share, 0)
+    leading_ones = (1,) * (value.ndim - share.ndim)  # NumPy lets a value have these
+    return sum_to(share.reshape(leading_ones + share.shape), value.shape)
+
+
+@setitem.shape
+def setitem_shape(x: Spec, value: Spec, *arrays: Spec, pattern: Pattern) -> Spec:
+    target = _selected_shape(x.shape, arrays, pattern)
+    pairs = zip(reversed(value.shape), (*reversed(target), *(1,) * value.ndim))
+    if not all(n == 1 or same(n, m) for n, m in pairs):
+        raise ValueError(f"a value of shape {value.shape} does not fit the selected {target}.")
+    return Spec(x.shape, x.dtype)
+
+
+@op(flops=0)
+def last_writes(*arrays: Array, pattern: Pattern, shape: Shape) -> Array:
+    """Which of the writes through an index are not overwritten by a later one."""
+    board, index = np.zeros(shape, np.intp), _put_together(pattern, arrays)
+    selected = board[index].shape
+    board[index] = numbers = np.arange(math.prod(selected)).reshape(selected)
+    return board[index] == numbers
+
+
+@last_writes.shape
+def last_writes_shape(*arrays: Spec, pattern: Pattern, shape: Shape) -> Spec:
+    return Spec(_selected_shape(shape, arrays, pattern), bool)
+
+
+@implements("Tensor.__setitem__")
+def write(x: Tensor, index: Any, value: Array) -> Tensor:
+    """A copy of `x` with `value` at `index`."""
+    if x.dtype.kind != "f" and getattr(value, "requires_grad", False) and modes.grad_enabled:
+        raise TypeError(
+            f"setitem: a tensor of {x.dtype} would drop the value's gradient. "
+            "Make it a float, or .detach() the value."
+        )
+    if value is None:
+        raise TypeError("setitem: expected numbers to write, got None.")
+    pattern, arrays = _take_apart(index)
+    return setitem(x, value, *arrays, pattern=pattern)
+
+
+def _positions(name: str, indices: Array) -> Array:
+    indices = _index_array(indices)
+    if indices.dtype == bool:
+        raise TypeError(f"{name}: expected integer indices, got bools. For a mask write x[mask].")
+    return indices
+
+
+@implements(np.take)
+def take(a: Array, indices: Array, axis: int | None = None) -> Tensor:
+    """The entries at `indices` along one axis, or of the flattened array."""
+    a = ravel(a) if axis is None else as_tensor(a)
+    before = (slice(None),) * read_axis("take", axis or 0, a.ndim)
+    return gather(a, (*before, _positions("take", indices)))
+
+
+@implements(np.take_along_axis)
+def take_along_axis(arr: Array, indices: Array, axis: int | None = -1) -> Tensor:
+    """For each line along `axis`, the entries that the same line of `indices` names.
+
+    >>> mg.take_along_axis([[1, 2], [3, 4]], [[1], [0]], axis=1)
+    Tensor([[2],
+            [3]])
+    """
+    arr = ravel(arr) if axis is None else as_tensor(arr)
+    indices, axis = (
+        _positions("take_along_axis", indices),
+        read_axis("take_along_axis", axis or 0, arr.ndim),
+    )
+    if indices.ndim != arr.ndim:
+        raise ValueError(
+            f"take_along_axis: expected indices with {arr.ndim} axes, got shape {indices.shape}."
+        )
+    index = [
+        indices if i == axis else arange(n).reshape((n,) + (1,) * (arr.ndim - 1 - i))
+        for i, n in enumerate(arr.shape)
+    ]
+    return gather(arr, tuple(index))

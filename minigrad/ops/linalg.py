@@ -1,0 +1,204 @@
+"""Norms, linear systems and factorisations. Matrices may come in stacks."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from minigrad.autograd.op import Array, op
+from minigrad.autograd.registry import implements
+from minigrad.autograd.spec import Shape, Size, Spec, broadcast, same
+from minigrad.autograd.sweep import sum_to
+from minigrad.autograd.tensor import Tensor, as_tensor
+from minigrad.ops.deviation import length
+from minigrad.ops.shape import AxisArgument, _transpose, read_axes
+from minigrad.ops.where import where
+
+
+def _square(a: Spec) -> Size:
+    if a.ndim < 2 or not same(a.shape[-2], a.shape[-1]):
+        raise np.linalg.LinAlgError("expected a square matrix, or a stack of them.")
+    return a.shape[-1]
+
+
+def _floating(shape: Shape, *inputs: Spec) -> Spec:
+    single = all(x.dtype == np.float32 for x in inputs)
+    return Spec(shape, np.float32 if single else np.float64)
+
+
+def _lu_flops(a: Spec) -> Size:
+    return math.prod(a.shape[:-2]) * (2 * a.shape[-1] ** 3 // 3)
+
+
+@op(keeps=("out", "a"))
+def _solve(a: Array, b: Array) -> Array:
+    return np.linalg.solve(a, b)
+
+
+@_solve.backward("a")
+def solve_backward_a(grad: Array, out: Array, a: Array, b: Array) -> Array:
+    return sum_to(-np.linalg.solve(a.mT, grad) @ out.mT, a.shape)
+
+
+@_solve.backward("b")
+def solve_backward_b(grad: Array, out: Array, a: Array, b: Array) -> Array:
+    return sum_to(np.linalg.solve(a.mT, grad), b.shape)
+
+
+@_solve.shape
+def solve_shape(a: Spec, b: Spec) -> Spec:
+    n = _square(a)
+    if b.ndim < 2 or not same(n, b.shape[-2]):
+        raise ValueError(f"expected a right-hand side with {n} rows.")
+    return _floating((*broadcast(a.shape[:-2], b.shape[:-2]), *b.shape[-2:]), a, b)
+
+
+@_solve.cost
+def solve_cost(out: Spec, a: Spec, b: Spec) -> Size:
+    return _lu_flops(a) + 2 * a.shape[-1] * out.size
+
+
+@implements(np.linalg.solve)
+def solve(a: Array, b: Array) -> Tensor:
+    """The `x` for which `a @ x == b`.
+
+    >>> mg.linalg.solve([[2.0, 0.0], [0.0, 4.0]], [2.0, 2.0])
+    Tensor([1. , 0.5])
+    """
+    b = as_tensor(b)
+    return _solve(a, b[:, None])[..., 0] if b.ndim == 1 else _solve(a, b)
+
+
+@implements(np.linalg.inv)
+@op(keeps=("out",))
+def inv(a: Array) -> Array:
+    """The inverse of a matrix."""
+    return np.linalg.inv(a)
+
+
+@inv.backward("a")
+def inv_backward(grad: Array, out: Array, a: Array) -> Array:
+    return -out.mT @ grad @ out.mT
+
+
+@inv.cost
+def inv_cost(out: Spec, a: Spec) -> Size:
+    return 2 * a.shape[-1] * a.size
+
+
+@op(keeps=("a",))
+def _slogdet(a: Array) -> Array:
+    return np.stack(np.linalg.slogdet(a), -1)  # (..., 2): the sign, then the logarithm
+
+
+@_slogdet.backward("a")
+def slogdet_backward(grad: Array, out: Array, a: Array) -> Array:
+    return grad[..., 1, None, None] * inv(a).mT
+
+
+@_slogdet.shape
+def slogdet_shape(a: Spec) -> Spec:
+    _square(a)
+    return _floating((*a.shape[:-2], 2), a)
+
+
+@_slogdet.cost
+def slogdet_cost(out: Spec, a: Spec) -> Size:
+    return _lu_flops(a)
+
+
+class SlogdetResult(NamedTuple):
+    sign: Tensor
+    logabsdet: Tensor
+
+
+@implements(np.linalg.slogdet)
+def slogdet(a: Array) -> SlogdetResult:
+    """The sign of the determinant, and the logarithm of its size."""
+    both = _slogdet(a)
+    return SlogdetResult(both[..., 0].detach(), both[..., 1])
+
+
+@op(keeps=("out",))
+def _cholesky(a: Array) -> Array:
+    return np.linalg.cholesky(a)
+
+
+@_cholesky.backward("a")
+def cholesky_backward(grad: Array, out: Array, a: Array) -> Array:
+    def lower_half(m: Array) -> Array:
+        return (np.tril(m) + np.tril(m, -1)) / 2
+
+    inverse = inv(out)
+    s = inverse.mT @ lower_half(out.mT @ np.tril(grad)) @ inverse
+    return lower_half(s + s.mT)
+
+
+@inv.shape
+@_cholesky.shape
+def square_shape(a: Spec) -> Spec:
+    _square(a)
+    return _floating(a.shape, a)
+
+
+@_cholesky.cost
+def cholesky_cost(out: Spec, a: Spec) -> Size:
+    return math.prod(a.shape[:-2]) * (a.shape[-1] ** 3 // 3)
+
+
+@implements(np.linalg.cholesky)
+def cholesky(a: Array, *, upper: bool = False) -> Tensor:
+    """The triangular `L` with `L @ L.T == a`. Only one triangle is read and gets a gradient."""
+    if not upper:
+        return _cholesky(a)
+    factor = _cholesky(as_tensor(a).mT)
+    return _transpose(factor, axes=(*range(factor.ndim - 2), factor.ndim - 1, factor.ndim - 2))
+
+
+@implements(np.linalg.norm)
+def norm(x: Array, ord: Any = None, axis: AxisArgument = None, keepdims: bool = False) -> Tensor:
+    """A vector or matrix norm, as in NumPy, but for those that need singular values.
+
+    >>> mg.linalg.norm([3.0, 4.0])
+    Tensor(5.)
+    """
+    x = as_tensor(x)
+    x = x if x.dtype.kind == "f" else x.astype(np.float64)
+    axes = read_axes("norm", axis, x.ndim)
+    if len(axes) not in (1, 2) and (ord, axis) != (None, None):
+        raise ValueError(f"norm: expected one or two axes, got {axes} of shape {x.shape}.")
+    if ord is None or (ord, len(axes)) in ((2, 1), ("fro", 2)):
+        return length(x, axes, keepdims)
+    if len(axes) == 2:
+        return _matrix_norm(x, ord, axes, keepdims)
+    if isinstance(ord, str):
+        raise ValueError(f"norm: the order of a vector norm is a number, got {ord!r}.")
+    return _vector_norm(abs(x), float(ord), axes[0], keepdims)
+
+
+def _vector_norm(sizes: Tensor, p: float, axis: int, keepdims: bool) -> Tensor:
+    if p == 0:
+        return (sizes != 0).sum(axis, sizes.dtype, keepdims=keepdims)  # type: ignore[no-any-return]
+    if p == 1 or (p > 0 and sizes.shape[axis] == 0):
+        return sizes.sum(axis, keepdims=keepdims)
+    extreme = (sizes.max if p > 0 else sizes.min)(axis, keepdims=keepdims)
+    if math.isinf(p):
+        return extreme
+    # A norm scales with its argument, so dividing by any constant first is exact, and keeps the
+    # powers in range.
+    scale = extreme.detach()
+    scale = where((scale == 0) | np.isinf(scale), 1, scale)
+    ratios = sizes / (scale if keepdims else np.expand_dims(scale, axis))
+    total = (ratios**p).sum(axis, keepdims=keepdims)
+    return scale * where(extreme == 0, 0, total ** (1 / p))
+
+
+def _matrix_norm(x: Tensor, ord: Any, axes: tuple[int, ...], keepdims: bool) -> Tensor:
+    if ord in (2, -2, "nuc"):
+        raise NotImplementedError(f"norm: ord={ord!r} of a matrix needs an SVD, which has no rule.")
+    if ord not in (1, -1, np.inf, -np.inf):
+        raise ValueError(f"norm: the order of a matrix norm is 'fro', ±1 or ±inf, got {ord!r}.")
+    sums = abs(x).sum(axes[0] if abs(ord) == 1 else axes[1], keepdims=True)
+    return (sums.max if ord > 0 and sums.size != 0 else sums.min if ord < 0 else sums.sum)(
+        axes, keepdims=keepdims
+    )

@@ -1,0 +1,71 @@
+"""Comparisons, logic and rounding: elementwise ops that are flat wherever they have a slope."""
+
+from typing import Any
+
+import numpy as np
+
+from minigrad.autograd.op import Array, Op, op
+from minigrad.autograd.registry import implements
+from minigrad.autograd.tensor import Tensor
+
+
+def _flat(ufunc: np.ufunc) -> Op:
+    """A NumPy ufunc as an op whose gradient is zero. Bools and ints never ask for one."""
+
+    def unary(x: Array) -> Array:
+        return ufunc(x)
+
+    def binary(x: Array, y: Array) -> Array:
+        return ufunc(x, y)
+
+    forward = unary if ufunc.nin == 1 else binary
+    forward.__name__ = forward.__qualname__ = ufunc.__name__
+    forward.__doc__ = f"As `np.{ufunc.__name__}`."
+    flat = op(elementwise=True, flops=1, keeps=())(forward)
+    for name in flat.signature.inputs:
+        flat.backward(name)(_zero)
+    return implements(ufunc)(flat)
+
+
+def _zero(grad: Array, out: Array, *inputs: Array, **settings: Any) -> Array:
+    return np.zeros_like(grad)
+
+
+equal = _flat(np.equal)
+not_equal = _flat(np.not_equal)
+less = _flat(np.less)
+less_equal = _flat(np.less_equal)
+greater = _flat(np.greater)
+greater_equal = _flat(np.greater_equal)
+isnan = _flat(np.isnan)
+isinf = _flat(np.isinf)
+isfinite = _flat(np.isfinite)
+
+logical_and = _flat(np.logical_and)
+logical_or = _flat(np.logical_or)
+logical_xor = _flat(np.logical_xor)
+logical_not = _flat(np.logical_not)
+bitwise_and = _flat(np.bitwise_and)
+bitwise_or = _flat(np.bitwise_or)
+bitwise_xor = _flat(np.bitwise_xor)
+invert = _flat(np.invert)
+
+sign = _flat(np.sign)
+floor = _flat(np.floor)
+ceil = _flat(np.ceil)
+trunc = _flat(np.trunc)
+floor_divide = _flat(np.floor_divide)
+
+
+@op(elementwise=True, flops=1, keeps=())
+def _round(x: Array, *, decimals: int) -> Array:
+    return np.round(x, decimals)
+
+
+_round.backward("x")(_zero)
+
+
+@implements(np.round, np.around)
+def round(a: Array, decimals: int = 0) -> Tensor:
+    """The nearest number with so many decimals; halves go to the even neighbour."""
+    return _round(a, decimals=decimals)

@@ -1,0 +1,130 @@
+"""The matrix product, and the contractions that are made of it."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from minigrad.autograd.op import Array, Op, op
+from minigrad.autograd.registry import implements
+from minigrad.autograd.spec import Shape, Size, Spec, broadcast, is_open, same
+from minigrad.autograd.sweep import sum_to
+from minigrad.autograd.tensor import Tensor, as_tensor
+from minigrad.ops.shape import _reshape, ravel, read_axes
+
+
+def _rows(x: Array) -> Array:
+    """(..., n) -> (rows, n)"""
+    return x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
+
+
+@implements(np.matmul)
+@op(keeps=("a", "b"))
+def matmul(a: Array, b: Array) -> Array:
+    """`a @ b`: a product of matrices or vectors, or of stacks of matrices.
+
+    >>> mg.matmul([[1, 2], [3, 4]], [10, 1])
+    Tensor([12, 34])
+    """
+    if np.ndim(b) == 2 and np.ndim(a) > 2:  # one large product is quicker than a stack of them
+        return (_rows(a) @ b).reshape(*a.shape[:-1], b.shape[1])
+    return np.matmul(a, b)
+
+
+def _as_matrices(grad: Array, a: Array, b: Array) -> tuple[Array, Array, Array]:
+    """A vector on the left is a row, and on the right a column."""
+    if b.ndim == 1:
+        grad, b = grad[..., None], b[:, None]
+    if a.ndim == 1:
+        grad, a = grad[..., None, :], a[None, :]
+    return grad, a, b
+
+
+@matmul.backward("a")
+def matmul_backward_a(grad: Array, out: Array, a: Array, b: Array) -> Array:
+    grad, left, right = _as_matrices(grad, a, b)
+    share = sum_to(matmul(grad, right.mT) if grad.ndim > 2 else grad @ right.mT, left.shape)
+    return share if a.ndim > 1 else share[0]
+
+
+@matmul.backward("b")
+def matmul_backward_b(grad: Array, out: Array, a: Array, b: Array) -> Array:
+    grad, left, right = _as_matrices(grad, a, b)
+    if right.ndim == 2 and left.ndim > 2:  # the product then sums over the stack by itself
+        grad, left = _rows(grad), _rows(left)
+    share = sum_to(left.mT @ grad, right.shape)
+    return share if b.ndim > 1 else share[:, 0]
+
+
+@matmul.shape
+def matmul_shape(a: Spec, b: Spec) -> Shape:
+    if a.ndim == 0 or b.ndim == 0:
+        raise ValueError("expected vectors or matrices. To scale by a number use *.")
+    inner, columns = (b.shape[-2], b.shape[-1:]) if b.ndim > 1 else (b.shape[0], ())
+    if not same(a.shape[-1], inner):
+        raise ValueError(
+            f"the left operand has {a.shape[-1]} columns but the right has {inner} rows. "
+            "They must be equal; is a .T missing?"
+        )
+    return (*broadcast(a.shape[:-2], b.shape[:-2]), *a.shape[-2:-1], *columns)
+
+
+@matmul.cost
+def matmul_cost(out: Spec, a: Spec, b: Spec) -> tuple[Size, Size]:
+    inner = b.shape[-2:][0] if is_open(a.shape[-1]) else a.shape[-1]
+    return 2 * out.size * inner, out.size * inner
+
+
+def contract(
+    product: Op, a: Tensor, b: Tensor, inner: Sequence[Sequence[int]], stacked: int = 0
+) -> Tensor:
+    """Sum products over the `inner` axes of each, as one matrix product.
+
+    The first `stacked` axes are shared. The result has those, the rest of `a`'s, the rest of `b`'s.
+    """
+    stack = range(stacked)
+    free_a, free_b = (
+        [i for i in range(stacked, x.ndim) if i not in axes] for x, axes in zip((a, b), inner)
+    )
+
+    def as_matrices(x: Tensor, rows: Sequence[int], columns: Sequence[int]) -> Tensor:
+        sizes = (math.prod(x.shape[i] for i in axes) for axes in (rows, columns))
+        return x.transpose([*stack, *rows, *columns]).reshape((*x.shape[:stacked], *sizes))
+
+    out = product(as_matrices(a, free_a, inner[0]), as_matrices(b, inner[1], free_b))
+    free = (*(a.shape[i] for i in free_a), *(b.shape[i] for i in free_b))
+    return _reshape(out, shape=(*out.shape[:stacked], *free))
+
+
+@implements(np.tensordot)
+def tensordot(a: Array, b: Array, axes: Any = 2) -> Tensor:
+    """Sum products over the last `axes` of `a` and the first of `b`, or over two lists of axes."""
+    a, b = as_tensor(a), as_tensor(b)
+    axes_a, axes_b = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
+    inner = read_axes("tensordot", axes_a, a.ndim), read_axes("tensordot", axes_b, b.ndim)
+    sizes_a, sizes_b = (tuple(x.shape[i] for i in summed) for x, summed in zip((a, b), inner))
+    if len(sizes_a) != len(sizes_b) or not all(map(same, sizes_a, sizes_b)):
+        raise ValueError(
+            f"tensordot: the summed axes must have equal sizes, got {sizes_a} of shape {a.shape} "
+            f"and {sizes_b} of shape {b.shape}."
+        )
+    return contract(matmul, a, b, inner)
+
+
+@implements(np.dot)
+def dot(a: Array, b: Array) -> Tensor:
+    """Sum products over the last axis of `a` and the last but one, or the only one, of `b`."""
+    a, b = as_tensor(a), as_tensor(b)
+    if a.ndim == 0 or b.ndim == 0:
+        return a * b
+    return _dot(a, b) if b.ndim <= 2 else tensordot(a, b, (-1, -2))
+
+
+_dot = matmul.renamed("dot")
+
+
+@implements(np.outer)
+def outer(a: Array, b: Array) -> Tensor:
+    """The product of each element of `a` with each element of `b`, as a matrix."""
+    return ravel(a)[:, None] * ravel(b)

@@ -1,0 +1,230 @@
+"""Pooling as users call it: arguments are checked here, and `pool_rules` does the rest."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from minigrad import kernels
+from minigrad.autograd.modes import modes
+from minigrad.autograd.op import Array
+from minigrad.autograd.spec import at_least, is_open
+from minigrad.autograd.tensor import Tensor, as_tensor
+from minigrad.kernels import reference
+from minigrad.kernels.window import (
+    IntOrInts,
+    Ints,
+    Padding,
+    Window,
+    is_same,
+    padding_pairs,
+    per_axis,
+    slide,
+)
+from minigrad.ops.layout import is_channels_first, split_shape
+from minigrad.ops.pool_rules import Plan, avg_pool, max_pool
+from minigrad.ops.shape import _reshape
+
+_OPS = {
+    f"{pool.name}{rank}d": pool.renamed(f"{pool.name}{rank}d")
+    for pool in (max_pool, avg_pool)
+    for rank in (1, 2, 3)
+}
+
+
+def max_pool1d(
+    x: Array,
+    kernel_size: IntOrInts,
+    stride: IntOrInts | None = None,
+    padding: Padding = 0,
+    dilation: IntOrInts = 1,
+    ceil_mode: bool = False,
+    *,
+    data_format: str = "NCW",
+) -> Tensor:
+    """`max_pool2d` along one axis, as "NCW" or "NWC"."""
+    return _pool("max_pool1d", 1, x, kernel_size, stride, padding, dilation, ceil_mode, data_format)
+
+
+def max_pool2d(
+    x: Array,
+    kernel_size: IntOrInts,
+    stride: IntOrInts | None = None,
+    padding: Padding = 0,
+    dilation: IntOrInts = 1,
+    ceil_mode: bool = False,
+    *,
+    data_format: str = "NCHW",
+) -> Tensor:
+    """The largest value in each window: never padding, and NaN if there is one.
+
+    The first maximum gets the gradient. `stride` defaults to `kernel_size`; either may list all
+    four axes of `x`, which pools across channels.
+
+    >>> mg.max_pool2d(mg.arange(8.0).reshape(1, 1, 2, 4), 2)
+    Tensor([[[[5., 7.]]]])
+    """
+    return _pool("max_pool2d", 2, x, kernel_size, stride, padding, dilation, ceil_mode, data_format)
+
+
+def max_pool3d(
+    x: Array,
+    kernel_size: IntOrInts,
+    stride: IntOrInts | None = None,
+    padding: Padding = 0,
+    dilation: IntOrInts = 1,
+    ceil_mode: bool = False,
+    *,
+    data_format: str = "NCDHW",
+) -> Tensor:
+    """`max_pool2d` along three axes, as "NCDHW" or "NDHWC"."""
+    return _pool("max_pool3d", 3, x, kernel_size, stride, padding, dilation, ceil_mode, data_format)
+
+
+def avg_pool1d(
+    x: Array,
+    kernel_size: IntOrInts,
+    stride: IntOrInts | None = None,
+    padding: Padding = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool | None = None,
+    *,
+    data_format: str = "NCW",
+) -> Tensor:
+    """`avg_pool2d` along one axis, as "NCW" or "NWC"."""
+    counted = _counts_padding(padding, count_include_pad)
+    return _pool(
+        "avg_pool1d",
+        1,
+        x,
+        kernel_size,
+        stride,
+        padding,
+        1,
+        ceil_mode,
+        data_format,
+        include_padding=counted,
+    )
+
+
+def avg_pool2d(
+    x: Array,
+    kernel_size: IntOrInts,
+    stride: IntOrInts | None = None,
+    padding: Padding = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool | None = None,
+    *,
+    data_format: str = "NCHW",
+) -> Tensor:
+    """The average of each window, which is laid out as for `max_pool2d`.
+
+    Numeric padding counts as zeros and "SAME" padding does not, unless `count_include_pad` says.
+
+    >>> mg.avg_pool2d([[[[3.0, 6.0, 9.0]]]], (1, 3), stride=1, padding="SAME")
+    Tensor([[[[4.5, 6. , 7.5]]]])
+    """
+    counted = _counts_padding(padding, count_include_pad)
+    return _pool(
+        "avg_pool2d",
+        2,
+        x,
+        kernel_size,
+        stride,
+        padding,
+        1,
+        ceil_mode,
+        data_format,
+        include_padding=counted,
+    )
+
+
+def avg_pool3d(
+    x: Array,
+    kernel_size: IntOrInts,
+    stride: IntOrInts | None = None,
+    padding: Padding = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool | None = None,
+    *,
+    data_format: str = "NCDHW",
+) -> Tensor:
+    """`avg_pool2d` along three axes, as "NCDHW" or "NDHWC"."""
+    counted = _counts_padding(padding, count_include_pad)
+    return _pool(
+        "avg_pool3d",
+        3,
+        x,
+        kernel_size,
+        stride,
+        padding,
+        1,
+        ceil_mode,
+        data_format,
+        include_padding=counted,
+    )
+
+
+def _counts_padding(padding: Padding, count_include_pad: bool | None) -> bool:
+    return not is_same(padding) if count_include_pad is None else bool(count_include_pad)
+
+
+def _pool(
+    name: str,
+    rank: int,
+    x: Array,
+    kernel_size: IntOrInts,
+    stride: IntOrInts | None,
+    padding: Padding,
+    dilation: IntOrInts,
+    ceil_mode: bool,
+    data_format: str,
+    **settings: Any,
+) -> Tensor:
+    x = as_tensor(x)
+    first = is_channels_first(name, data_format, x, rank)
+
+    def on_all_axes(spatial: tuple[Any, ...], others: Any) -> tuple[Any, ...]:
+        return (others, others, *spatial) if first else (others, *spatial, others)
+
+    def read(argument: str, value: IntOrInts) -> Ints:
+        if isinstance(value, (tuple, list, np.ndarray)) and len(value) == rank + 2:
+            return per_axis(name, argument, value, rank + 2)
+        return on_all_axes(per_axis(name, argument, value, rank), 1)
+
+    size = read("kernel_size", kernel_size)
+    strides = size if stride is None else read("stride", stride)
+    channel = 1 if first else -1
+    if size[0] == strides[0] == size[channel] == strides[channel] == 1:
+        spatial, size, strides = (split_shape(axes, first)[1] for axes in (x.shape, size, strides))
+        window = slide(name, spatial, size, strides, padding, dilation, ceil_mode)
+        return _run(name, x, window, first, settings)
+
+    # The window crosses channels, or even examples: such axes are pooled as spatial ones, of a
+    # channels-last array that has one channel.
+    start = 1 if size[0] == strides[0] == 1 else 0
+    dilation = on_all_axes(per_axis(name, "dilation", dilation, rank), 1)[start:]
+    if not is_same(padding):
+        padding = on_all_axes(padding_pairs(name, padding, rank), (0, 0))[start:]
+    window = slide(
+        name, x.shape[start:], size[start:], strides[start:], padding, dilation, ceil_mode
+    )
+    out = _run(name, x.reshape((1,) * (1 - start) + x.shape + (1,)), window, False, settings)
+    return _reshape(out, shape=out.shape[1 - start : -1])
+
+
+def _run(name: str, x: Tensor, window: Window, first: bool, settings: dict[str, Any]) -> Tensor:
+    for n in window.in_shape + window.out_shape:
+        at_least(n, 1)
+    padded = any(map(any, window.padding)) and not any(map(is_open, window.in_shape))
+    if padded and not all(counts.all() for counts in window.tap_counts(include_padding=False)):
+        raise ValueError(
+            f"{name}: with padding {window.padding}, some windows of size {window.size} hold "
+            f"nothing of the input of size {window.in_shape}. Use less padding."
+        )
+    chosen = reference  # never run on stand-ins
+    if not modes.shapes_only:
+        batch, _, channels = split_shape(x.shape, first)
+        work = batch * channels * math.prod(window.out_shape + window.size)
+        chosen = kernels.choose(work, x.dtype)
+    return _OPS[name](x, plan=Plan(window, first, chosen), **settings)

@@ -1,0 +1,232 @@
+"""Reductions: many values in, one out, along the given axes."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from minigrad.autograd.op import Array, Op, op
+from minigrad.autograd.registry import implements
+from minigrad.autograd.spec import Shape, Size, Spec
+from minigrad.autograd.tensor import Tensor, as_tensor
+from minigrad.ops.shape import Axes, AxisArgument, read_axes, read_axis
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
+
+
+def kept_shape(shape: Shape, axes: Axes) -> Shape:
+    """The shape of a reduction's result with `keepdims`."""
+    return tuple(1 if i in axes else n for i, n in enumerate(shape))
+
+
+def count(x: Array, axes: Axes) -> Size:
+    """How many elements go into each result."""
+    return math.prod(x.shape[i] for i in axes)
+
+
+def spread(grad: Array, out: Array, x: Array, *, axes: Axes, **settings: Any) -> Array:
+    """Hand each result's gradient to every element that went into it."""
+    return np.broadcast_to(grad.reshape(kept_shape(x.shape, axes)), x.shape)
+
+
+def reduction(reducer: Op) -> Op:
+    """Give an op with the settings `axes` and `keepdims` the rules that all reductions share."""
+
+    @reducer.shape
+    def shape(x: Spec, *, axes: Axes, keepdims: bool, **settings: Any) -> Spec:
+        # Forward on a single element, or none if there are none, tells the dtype and any error.
+        tiny = np.ones([int(n != 0) for n in x.shape], x.dtype)
+        with np.errstate(all="ignore"):
+            dtype = reducer.forward(tiny, axes=axes, keepdims=keepdims, **settings).dtype
+        dropped = tuple(n for i, n in enumerate(x.shape) if i not in axes)
+        return Spec(kept_shape(x.shape, axes) if keepdims else dropped, dtype)
+
+    reducer.reach = spread
+    return reducer
+
+
+def reduce(reducer: Op, a: Array, axis: AxisArgument, keepdims: bool, **settings: Any) -> Tensor:
+    a = as_tensor(a)
+    axes = read_axes(reducer.name, axis, a.ndim)
+    return reducer(a, axes=axes, keepdims=bool(keepdims), **settings)
+
+
+def _pairwise_cost(out: Spec, x: Spec, **settings: Any) -> Size:
+    """Combining n values takes n - 1 steps."""
+    return x.size - out.size if x.size != 0 else 0
+
+
+@reduction
+@op(keeps=())
+def _sum(x: Array, *, axes: Axes, keepdims: bool, dtype: DTypeLike | None) -> Array:
+    return np.add.reduce(x, axes, dtype, keepdims=keepdims)
+
+
+_sum.backward("x")(spread)
+_sum.cost(_pairwise_cost)
+
+
+@implements(np.sum)
+def sum(
+    a: Array, axis: AxisArgument = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
+) -> Tensor:
+    """The sum over the given axes, or over all.
+
+    >>> mg.sum([[1, 2], [3, 4]], axis=0)
+    Tensor([4, 6])
+    """
+    return reduce(_sum, a, axis, keepdims, dtype=dtype)
+
+
+@reduction
+@op(keeps=())
+def _mean(x: Array, *, axes: Axes, keepdims: bool, dtype: DTypeLike | None) -> Array:
+    return x.mean(axes, dtype, keepdims=keepdims)
+
+
+@_mean.backward("x")
+def mean_backward(grad: Array, out: Array, x: Array, *, axes: Axes, **settings: Any) -> Array:
+    share = grad.astype(np.float32) if grad.dtype == np.float16 else grad  # counts pass 65,504
+    return spread(share / count(x, axes), out, x, axes=axes)
+
+
+@_mean.cost
+def mean_cost(out: Spec, x: Spec, **settings: Any) -> Size:
+    return x.size
+
+
+@implements(np.mean)
+def mean(
+    a: Array, axis: AxisArgument = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
+) -> Tensor:
+    """The average over the given axes, or over all."""
+    return reduce(_mean, a, axis, keepdims, dtype=dtype)
+
+
+@reduction
+@op(keeps=("x",))
+def _prod(x: Array, *, axes: Axes, keepdims: bool, dtype: DTypeLike | None) -> Array:
+    return x.prod(axes, dtype, keepdims=keepdims)
+
+
+_prod.cost(_pairwise_cost)
+
+
+@_prod.backward("x")
+def prod_backward(grad: Array, out: Array, x: Array, *, axes: Axes, **settings: Any) -> Array:
+    front = tuple(range(len(axes)))
+    moved = np.moveaxis(x, axes, front)
+    others = _product_of_others(moved.reshape(count(x, axes), *moved.shape[len(axes) :]))
+    return spread(grad, out, x, axes=axes) * np.moveaxis(others.reshape(moved.shape), front, axes)
+
+
+def _product_of_others(x: Array) -> Array:
+    """For each row, the product of all other rows. Unlike `out / x`, it is right at zeros."""
+    if len(x) <= 1:
+        return np.ones_like(x)
+    even = np.concatenate([x, np.ones_like(x[:1])]) if len(x) % 2 else x
+    top, bottom = np.split(even, 2)
+    other_pairs = _product_of_others(top * bottom)
+    return np.concatenate([other_pairs * bottom, other_pairs * top])[: len(x)]
+
+
+@implements(np.prod)
+def prod(
+    a: Array, axis: AxisArgument = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
+) -> Tensor:
+    """The product over the given axes, or over all."""
+    return reduce(_prod, a, axis, keepdims, dtype=dtype)
+
+
+@reduction
+@op
+def _max(x: Array, *, axes: Axes, keepdims: bool) -> Array:
+    return x.max(axes, keepdims=keepdims)
+
+
+@reduction
+@op
+def _min(x: Array, *, axes: Axes, keepdims: bool) -> Array:
+    return x.min(axes, keepdims=keepdims)
+
+
+@_max.backward("x")
+@_min.backward("x")
+def extreme_backward(grad: Array, out: Array, x: Array, *, axes: Axes, keepdims: bool) -> Array:
+    shape = kept_shape(x.shape, axes)
+    won = (x == out.reshape(shape)) | np.isnan(x)
+    return np.where(won, grad.reshape(shape) / won.sum(axes, grad.dtype, keepdims=True), 0)
+
+
+@implements(np.max, np.amax)
+def max(a: Array, axis: AxisArgument = None, *, keepdims: bool = False) -> Tensor:
+    """The largest value over the given axes, or over all. Ties share the gradient evenly."""
+    return reduce(_max, a, axis, keepdims)
+
+
+@implements(np.min, np.amin)
+def min(a: Array, axis: AxisArgument = None, *, keepdims: bool = False) -> Tensor:
+    """The smallest value over the given axes, or over all. Ties share the gradient evenly."""
+    return reduce(_min, a, axis, keepdims)
+
+
+@reduction
+@op
+def _argmax(x: Array, *, axes: Axes, keepdims: bool) -> Array:
+    return x.argmax(axes[0] if len(axes) == 1 else None, keepdims=keepdims)
+
+
+@reduction
+@op
+def _argmin(x: Array, *, axes: Axes, keepdims: bool) -> Array:
+    return x.argmin(axes[0] if len(axes) == 1 else None, keepdims=keepdims)
+
+
+def _position(reducer: Op, a: Array, axis: int | None, keepdims: bool) -> Tensor:
+    a = as_tensor(a)
+    return reduce(
+        reducer, a, axis if axis is None else read_axis(reducer.name, axis, a.ndim), keepdims
+    )
+
+
+@implements(np.argmax)
+def argmax(a: Array, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
+    """The position of the first largest value along an axis, or in the flattened array."""
+    return _position(_argmax, a, axis, keepdims)
+
+
+@implements(np.argmin)
+def argmin(a: Array, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
+    """The position of the first smallest value along an axis, or in the flattened array."""
+    return _position(_argmin, a, axis, keepdims)
+
+
+@reduction
+@op
+def _any(x: Array, *, axes: Axes, keepdims: bool) -> Array:
+    return x.any(axes, keepdims=keepdims)
+
+
+@reduction
+@op
+def _all(x: Array, *, axes: Axes, keepdims: bool) -> Array:
+    return x.all(axes, keepdims=keepdims)
+
+
+for _comparing in (_max, _min, _argmax, _argmin, _any, _all):
+    _comparing.cost(_pairwise_cost)
+
+
+@implements(np.any)
+def any(a: Array, axis: AxisArgument = None, *, keepdims: bool = False) -> Tensor:
+    """Whether any value is true, over the given axes or over all."""
+    return reduce(_any, a, axis, keepdims)
+
+
+@implements(np.all)
+def all(a: Array, axis: AxisArgument = None, *, keepdims: bool = False) -> Tensor:
+    """Whether every value is true, over the given axes or over all."""
+    return reduce(_all, a, axis, keepdims)

@@ -1,0 +1,89 @@
+"""Ops that run along one axis and keep its length: running sums and sorting."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from minigrad.autograd.op import Array, op
+from minigrad.autograd.registry import implements
+from minigrad.autograd.spec import Size, Spec, is_open
+from minigrad.autograd.tensor import Tensor, as_tensor
+from minigrad.ops.index import take_along_axis
+from minigrad.ops.shape import ravel, read_axis
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
+
+
+def _line(name: str, a: Array, axis: int | None) -> tuple[Tensor, int]:
+    """The array and the axis to run along. No axis means the flattened array."""
+    a = ravel(a) if axis is None else as_tensor(a)
+    return a, read_axis(name, 0 if axis is None else axis, a.ndim)
+
+
+@op(flops=1, keeps=())
+def _cumsum(x: Array, *, axis: int, dtype: DTypeLike | None) -> Array:
+    return x.cumsum(axis, dtype)
+
+
+@_cumsum.backward("x")
+def cumsum_backward(
+    grad: Array, out: Array, x: Array, *, axis: int, dtype: DTypeLike | None
+) -> Array:
+    return np.flip(np.flip(grad, axis).cumsum(axis), axis)
+
+
+_cumsum.reach = cumsum_backward
+
+
+@_cumsum.shape
+def cumsum_shape(x: Spec, *, axis: int, dtype: DTypeLike | None) -> Spec:
+    return Spec(x.shape, np.zeros(0, x.dtype).cumsum(0, dtype).dtype)
+
+
+@implements(np.cumsum)
+def cumsum(a: Array, axis: int | None = None, dtype: DTypeLike | None = None) -> Tensor:
+    """The running sum along an axis, or of the flattened array."""
+    a, axis = _line("cumsum", a, axis)
+    return _cumsum(a, axis=axis, dtype=dtype)
+
+
+@op
+def _argsort(x: Array, *, axis: int) -> Array:
+    return x.argsort(axis, kind="stable")
+
+
+@_argsort.shape
+def argsort_shape(x: Spec, *, axis: int) -> Spec:
+    return Spec(x.shape, np.intp)
+
+
+@_argsort.cost
+def argsort_cost(out: Spec, x: Spec, *, axis: int) -> Size:
+    """A merge sort's ceil(log2(n)) comparisons per element."""
+    n = x.shape[axis]
+    if not is_open(n):
+        return x.size * (n - 1).bit_length()
+    import sympy
+
+    return x.size * sympy.ceiling(sympy.log(sympy.Max(n, 1), 2))
+
+
+@implements(np.argsort)
+def argsort(
+    a: Array, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None
+) -> Tensor:
+    """The positions that would sort `a`. The sort is always stable, which suits every `kind`."""
+    a, axis = _line("argsort", a, axis)
+    return _argsort(a, axis=axis)
+
+
+@implements(np.sort)
+def sort(
+    a: Array, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None
+) -> Tensor:
+    """The values in rising order, NaN last. Equal values keep their order."""
+    a, axis = _line("sort", a, axis)
+    return take_along_axis(a, _argsort(a, axis=axis), axis)

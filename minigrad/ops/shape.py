@@ -1,0 +1,208 @@
+"""Ops that give the same values another shape, order of axes or dtype."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from minigrad.autograd.op import Array, op
+from minigrad.autograd.registry import implements
+from minigrad.autograd.spec import Shape, Spec, check_dtype, same
+from minigrad.autograd.sweep import sum_to
+from minigrad.autograd.tensor import Tensor, as_tensor
+from minigrad.ops.creation import read_shape
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
+
+Axes = tuple[int, ...]
+AxisArgument = int | Sequence[int] | None
+
+
+def read_axis(name: str, axis: Any, ndim: int) -> int:
+    """One axis, counted from the front."""
+    if isinstance(axis, bool) or not hasattr(axis, "__index__"):
+        raise TypeError(f"{name}: an axis is an int, got {axis!r}.")
+    return normalize_axis_index(axis, ndim, name)
+
+
+def read_axes(name: str, axis: AxisArgument, ndim: int) -> Axes:
+    """Any number of axes, counted from the front. None means all."""
+    if axis is None:
+        return tuple(range(ndim))
+    listed = axis if isinstance(axis, (tuple, list, range)) or np.ndim(axis) else (axis,)
+    axes = tuple(read_axis(name, a, ndim) for a in listed)  # type: ignore[union-attr]
+    if len(set(axes)) != len(axes):
+        raise ValueError(f"{name}: each axis may be given once, got {axis}.")
+    return axes
+
+
+@op(elementwise=True, flops=0, keeps=())
+def _astype(x: Array, *, dtype: np.dtype[Any]) -> Array:
+    return np.array(x, dtype)
+
+
+@_astype.backward("x")
+def astype_backward(grad: Array, out: Array, x: Array, *, dtype: np.dtype[Any]) -> Array:
+    return grad  # the engine casts it
+
+
+@implements(np.astype)
+def astype(x: Array, dtype: DTypeLike, *, copy: bool = True) -> Tensor:
+    """A copy of `x` in another dtype. Gradients flow between floats."""
+    check_dtype("astype", np.dtype(dtype))
+    return _astype(x, dtype=np.dtype(dtype))
+
+
+@implements(np.copy, np.positive)
+def copy(a: Array) -> Tensor:
+    """A tensor with the same values, that gradients flow through and that may be written."""
+    a = as_tensor(a)
+    return _astype(a, dtype=a.dtype)
+
+
+@op(moves=True, keeps=())
+def _reshape(x: Array, *, shape: Shape) -> Array:
+    return x.reshape(shape)
+
+
+@_reshape.backward("x")
+def reshape_backward(grad: Array, out: Array, x: Array, *, shape: Shape) -> Array:
+    return grad.reshape(x.shape)
+
+
+@_reshape.shape
+def reshape_shape(x: Spec, *, shape: Shape) -> Shape:
+    return shape
+
+
+@implements(np.reshape)
+def reshape(a: Array, shape: Any) -> Tensor:
+    """The same values, row by row, in another shape. One size may be -1.
+
+    >>> mg.reshape(mg.arange(4), (2, -1))
+    Tensor([[0, 1],
+            [2, 3]])
+    """
+    a, wanted = as_tensor(a), read_shape("reshape", shape, least=-1)
+    rest = math.prod(n for n in wanted if n != -1)
+    shape = wanted
+    if wanted.count(-1) == 1 and rest != 0:
+        shape = read_shape("reshape", [a.size // rest if n == -1 else n for n in wanted])
+    if -1 in shape or not same(math.prod(shape), a.size):
+        raise ValueError(
+            f"reshape: the {a.size} elements of shape {a.shape} cannot fill shape {wanted}."
+        )
+    return _reshape(a, shape=shape)._taken_from(a)
+
+
+@implements(np.ravel)
+def ravel(a: Array) -> Tensor:
+    """The values in one row."""
+    a = as_tensor(a)
+    return reshape(a, (a.size,))
+
+
+@implements(np.squeeze)
+def squeeze(a: Array, axis: AxisArgument = None) -> Tensor:
+    """Drop the given axes of size 1, or all of them."""
+    a = as_tensor(a)
+    ones = [i for i, n in enumerate(a.shape) if n == 1]
+    axes = read_axes("squeeze", ones if axis is None else axis, a.ndim)
+    if not all(same(a.shape[i], 1) for i in axes):
+        raise ValueError(f"squeeze: expected size 1 on axis {axis}, got shape {a.shape}.")
+    return reshape(a, [n for i, n in enumerate(a.shape) if i not in axes])
+
+
+@implements(np.expand_dims)
+def expand_dims(a: Array, axis: int | Sequence[int]) -> Tensor:
+    """Insert axes of size 1 at the given places of the result."""
+    a = as_tensor(a)
+    ndim = a.ndim + np.size(axis)
+    axes, sizes = normalize_axis_tuple(axis, ndim, "expand_dims"), iter(a.shape)
+    return reshape(a, [1 if i in axes else next(sizes) for i in range(ndim)])
+
+
+@op(moves=True, keeps=())
+def _transpose(x: Array, *, axes: Axes) -> Array:
+    return x.transpose(axes)
+
+
+@_transpose.backward("x")
+def transpose_backward(grad: Array, out: Array, x: Array, *, axes: Axes) -> Array:
+    return grad.transpose([axes.index(i) for i in range(len(axes))])
+
+
+@_transpose.shape
+def transpose_shape(x: Spec, *, axes: Axes) -> Shape:
+    return tuple(x.shape[i] for i in axes)
+
+
+@implements(np.transpose)
+def transpose(a: Array, axes: Sequence[int] | None = None) -> Tensor:
+    """The axes in the given order, or reversed."""
+    a = as_tensor(a)
+    order = tuple(range(a.ndim))[::-1] if axes is None else read_axes("transpose", axes, a.ndim)
+    if len(order) != a.ndim:
+        raise ValueError(
+            f"transpose: expected an order for all {a.ndim} axes of shape {a.shape}, got {axes}. "
+            "To exchange two axes use swapaxes."
+        )
+    return _transpose(a, axes=order)._taken_from(a)
+
+
+@implements(np.swapaxes)
+def swapaxes(a: Array, axis1: int, axis2: int) -> Tensor:
+    """Exchange two axes."""
+    a = as_tensor(a)
+    order = list(range(a.ndim))
+    i, j = read_axis("swapaxes", axis1, a.ndim), read_axis("swapaxes", axis2, a.ndim)
+    order[i], order[j] = j, i
+    return transpose(a, order)
+
+
+@implements(np.matrix_transpose)
+def matrix_transpose(x: Array) -> Tensor:
+    return swapaxes(x, -1, -2)
+
+
+@implements(np.moveaxis)
+def moveaxis(a: Array, source: int | Sequence[int], destination: int | Sequence[int]) -> Tensor:
+    """Move axes to new places; the others keep their order."""
+    a = as_tensor(a)
+    moved, places = (read_axes("moveaxis", axis, a.ndim) for axis in (source, destination))
+    if len(moved) != len(places):
+        raise ValueError(f"moveaxis: axes {source} need as many destinations, got {destination}.")
+    order = [i for i in range(a.ndim) if i not in moved]
+    for place, axis in sorted(zip(places, moved)):
+        order.insert(place, axis)
+    return transpose(a, order)
+
+
+@op(moves=True, keeps=())
+def _broadcast_to(x: Array, *, shape: Shape) -> Array:
+    return np.broadcast_to(x, shape)
+
+
+@_broadcast_to.backward("x")
+def broadcast_to_backward(grad: Array, out: Array, x: Array, *, shape: Shape) -> Array:
+    return sum_to(grad, x.shape)
+
+
+@_broadcast_to.shape
+def broadcast_to_shape(x: Spec, *, shape: Shape) -> Shape:
+    pairs = zip(reversed(x.shape), reversed(shape))
+    if x.ndim > len(shape) or not all(n == 1 or same(n, m) for n, m in pairs):
+        raise ValueError(f"cannot reach shape {shape}: only axes of size 1 can be stretched.")
+    return shape
+
+
+@implements(np.broadcast_to)
+def broadcast_to(array: Array, shape: Any) -> Tensor:
+    """Repeat `array` along new axes and axes of size 1, without copying it."""
+    array = as_tensor(array)
+    return _broadcast_to(array, shape=read_shape("broadcast_to", shape))._taken_from(array)

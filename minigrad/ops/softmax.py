@@ -1,0 +1,100 @@
+"""softmax and its relatives. Each subtracts the maximum first, so that `exp` cannot overflow."""
+
+from typing import Any
+
+import numpy as np
+
+from minigrad.autograd.op import Array, op
+from minigrad.autograd.spec import Size, Spec
+from minigrad.autograd.tensor import Tensor, as_tensor
+from minigrad.ops.activation import floats
+from minigrad.ops.reduce import kept_shape, reduce, reduction
+from minigrad.ops.shape import Axes, AxisArgument, read_axes
+
+
+def _peak(x: Array, axes: Axes) -> Array:
+    return x.max(axes, keepdims=True, initial=-np.inf)
+
+
+@op(flops=5, keeps=("out",))
+def _softmax(x: Array, *, axes: Axes) -> Array:
+    x = floats(x)
+    weights = np.exp(x - _peak(x, axes))
+    weights /= weights.sum(axes, keepdims=True)
+    return weights
+
+
+@_softmax.backward("x")
+def softmax_backward(grad: Array, out: Array, x: Array, *, axes: Axes) -> Array:
+    return out * (grad - (grad * out).sum(axes, keepdims=True))
+
+
+@op(flops=5, keeps=("out",))
+def _log_softmax(x: Array, *, axes: Axes) -> Array:
+    x = floats(x)
+    shifted = x - _peak(x, axes)
+    return shifted - np.log(np.exp(shifted).sum(axes, keepdims=True)) if x.size else shifted
+
+
+@_log_softmax.backward("x")
+def log_softmax_backward(grad: Array, out: Array, x: Array, *, axes: Axes) -> Array:
+    return grad - np.exp(out) * grad.sum(axes, keepdims=True)
+
+
+@_softmax.shape
+@_log_softmax.shape
+def softmax_shape(x: Spec, *, axes: Axes) -> Spec:
+    return Spec(x.shape, np.result_type(x.dtype, 0.0))
+
+
+def _whole_lines(live: Array, out: Array, x: Array, *, axes: Axes) -> Array:
+    return np.broadcast_to(live.any(axes, keepdims=True), x.shape)
+
+
+_softmax.reach = _log_softmax.reach = _whole_lines
+
+
+def softmax(x: Array, axis: AxisArgument = -1) -> Tensor:
+    """`exp(x)`, scaled to sum to 1 along `axis`.
+
+    >>> mg.softmax([800.0, 800.0, -np.inf])
+    Tensor([0.5, 0.5, 0. ])
+    """
+    x = as_tensor(x)
+    return _softmax(x, axes=read_axes("softmax", axis, x.ndim))
+
+
+def log_softmax(x: Array, axis: AxisArgument = -1) -> Tensor:
+    """`log(softmax(x))`, finite even where the softmax rounds to 0."""
+    x = as_tensor(x)
+    return _log_softmax(x, axes=read_axes("log_softmax", axis, x.ndim))
+
+
+@reduction
+@op
+def _logsumexp(x: Array, *, axes: Axes, keepdims: bool) -> Array:
+    x = floats(x)
+    peak = _peak(x, axes)
+    peak = np.where(np.isinf(peak), 0, peak)  # inf - inf would be NaN
+    with np.errstate(divide="ignore", over="ignore"):  # an infinite answer is then the right one
+        out = np.log(np.exp(x - peak).sum(axes, keepdims=keepdims))
+    return out + peak.reshape(out.shape)
+
+
+@_logsumexp.backward("x")
+def logsumexp_backward(grad: Array, out: Array, x: Array, *, axes: Axes, keepdims: bool) -> Array:
+    shape = kept_shape(x.shape, axes)
+    out = out.reshape(shape)
+    # Where the result is infinite, the entries that equal it tie, and the others have no say.
+    ties = np.where(x == out, np.zeros_like(out), -np.inf)
+    return grad.reshape(shape) * _softmax(np.where(np.isinf(out), ties, x), axes=axes)
+
+
+@_logsumexp.cost
+def logsumexp_cost(out: Spec, x: Spec, **settings: Any) -> Size:
+    return 4 * x.size
+
+
+def logsumexp(x: Array, axis: AxisArgument = None, *, keepdims: bool = False) -> Tensor:
+    """`log(sum(exp(x)))` over the given axes, or over all, without overflow."""
+    return reduce(_logsumexp, x, axis, keepdims)

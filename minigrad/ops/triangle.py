@@ -1,0 +1,74 @@
+"""Diagonals and triangles of matrices, made of indexing and `where`."""
+
+import numpy as np
+
+from minigrad.autograd.op import Array
+from minigrad.autograd.registry import implements
+from minigrad.autograd.spec import Size
+from minigrad.autograd.tensor import Tensor, as_tensor
+from minigrad.kernels.window import smaller
+from minigrad.ops.creation import arange, create, zeros
+from minigrad.ops.index import write
+from minigrad.ops.shape import moveaxis, read_axes
+from minigrad.ops.where import where
+
+
+def _on_or_below(name: str, m: Tensor, k: int) -> Tensor:
+    if m.ndim == 0:
+        raise ValueError(f"{name}: expected a matrix, got shape ().")
+    shape = (m.shape * 2)[-2:]  # a vector stands for a square of copies
+    return create(name, shape, bool, lambda s, d: np.tri(s[0], s[1], k, d))
+
+
+@implements(np.tril)
+def tril(m: Array, k: int = 0) -> Tensor:
+    """Zero what lies above diagonal `k`."""
+    m = as_tensor(m)
+    return where(_on_or_below("tril", m, k), m, np.zeros((), m.dtype))
+
+
+@implements(np.triu)
+def triu(m: Array, k: int = 0) -> Tensor:
+    """Zero what lies below diagonal `k`."""
+    m = as_tensor(m)
+    return where(_on_or_below("triu", m, k - 1), np.zeros((), m.dtype), m)
+
+
+def _diagonal_cells(rows: Size, columns: Size, k: int) -> tuple[Tensor, Tensor]:
+    row, column = max(-k, 0), max(k, 0)
+    length = smaller(rows - row, columns - column)
+    length -= smaller(length, 0)
+    return arange(row, row + length), arange(column, column + length)
+
+
+@implements(np.diagonal)
+def diagonal(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
+    """The diagonal of two axes, as a new last axis."""
+    a = as_tensor(a)
+    if a.ndim < 2:
+        raise ValueError(f"diagonal: expected at least two axes, got shape {a.shape}.")
+    a = moveaxis(a, read_axes("diagonal", (axis1, axis2), a.ndim), (-2, -1))
+    return a[(..., *_diagonal_cells(a.shape[-2], a.shape[-1], offset))]
+
+
+@implements(np.diag)
+def diag(v: Array, k: int = 0) -> Tensor:
+    """Diagonal `k` of a matrix, or the matrix that has the vector `v` there.
+
+    >>> mg.diag([1, 2])
+    Tensor([[1, 0],
+            [0, 2]])
+    """
+    v = as_tensor(v)
+    if v.ndim == 2:
+        return diagonal(v, k)
+    if v.ndim != 1:
+        raise ValueError(f"diag: expected a vector or a matrix, got shape {v.shape}.")
+    n = v.shape[0] + abs(k)
+    return write(zeros((n, n), v.dtype), _diagonal_cells(n, n, k), v)
+
+
+@implements(np.trace)
+def trace(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
+    """The sum along a diagonal."""
+    return diagonal(a, offset, axis1, axis2).sum(-1)

@@ -1,0 +1,82 @@
+"""`where` in its two forms: choosing between two arrays, and finding the true cells."""
+
+from typing import Any
+
+import numpy as np
+
+from minigrad import kernels
+from minigrad.autograd.op import Array, op
+from minigrad.autograd.registry import implements
+from minigrad.autograd.spec import Spec, unknown_size
+from minigrad.autograd.tensor import Tensor
+from minigrad.ops.index import Coordinates
+
+
+@op(elementwise=True, moves=True, keeps=("condition",))
+def _where(condition: Array, x: Array, y: Array) -> Array:
+    return np.where(condition, x, y)
+
+
+_where.selects = True
+
+
+@_where.backward("x")
+def where_backward_x(grad: Array, out: Array, condition: Array, x: Array, y: Array) -> Array:
+    return np.where(condition, grad, 0)
+
+
+@_where.backward("y")
+def where_backward_y(grad: Array, out: Array, condition: Array, x: Array, y: Array) -> Array:
+    return np.where(condition, 0, grad)
+
+
+@op(flops=0)
+def argwhere(condition: Array) -> Array:
+    condition = np.asarray(condition, bool)
+    return kernels.choose(condition.size, condition.dtype).argwhere(condition)
+
+
+@argwhere.shape
+def argwhere_shape(condition: Spec) -> Spec:
+    return Spec((unknown_size(), condition.ndim), np.int64)
+
+
+def where(condition: Array, x: Array = None, y: Array = None) -> Tensor:
+    """`x` where the condition holds and `y` elsewhere; with neither, the true cells' coordinates.
+
+    What is not selected gets a gradient of exactly zero, even if it is NaN.
+
+    >>> x = mg.Tensor([-1.0, 0.0, 4.0], requires_grad=True)
+    >>> with np.errstate(invalid="ignore"):
+    ...     mg.where(x > 0, mg.sqrt(x), 0).sum().backward()
+    >>> x.grad
+    Tensor([0.  , 0.  , 0.25])
+    >>> mg.where([[True, False], [True, False]]).tolist()
+    [[0, 0], [1, 0]]
+    """
+    if condition is None:
+        raise TypeError("where: expected an array as the condition, got None.")
+    if x is None and y is None:
+        coordinates = argwhere(condition)
+        coordinates.__class__ = Coordinates
+        return coordinates
+    if x is None or y is None:
+        missing = "x" if x is None else "y"
+        raise ValueError(f"where: give both x and y, or neither; {missing} is missing.")
+    if isinstance(condition, Tensor) and condition.requires_grad:
+        condition = condition.astype(bool)
+    return _where(condition, x, y)
+
+
+@implements(np.where)
+def numpy_where(condition: Array, *choices: Array) -> Any:
+    """NumPy's meaning: a lone condition gives one index array per axis."""
+    if choices:
+        return where(condition, *choices)
+    return tuple(
+        column.copy()
+        for column in argwhere(condition.ravel() if condition.ndim == 0 else condition).T
+    )
+
+
+implements(np.argwhere)(argwhere)
