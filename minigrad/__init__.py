@@ -1,6 +1,6 @@
 """minigrad: a small autodiff framework on NumPy, with FLOP counts and gradient checks."""
 
-from minigrad import autograd, linalg
+from minigrad import autograd, linalg, viz
 from minigrad.autograd.functional import grad, hessian, jacobian, jvp, value_and_grad, vjp
 from minigrad.autograd.modes import manual_seed, no_grad
 from minigrad.autograd.op import op
@@ -254,6 +254,7 @@ __all__ = [
     "use_kernels",
     "value_and_grad",
     "var",
+    "viz",
     "vjp",
     "where",
     "zeros",
