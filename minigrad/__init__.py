@@ -1,6 +1,6 @@
 """minigrad: a small autodiff framework on NumPy, with FLOP counts and gradient checks."""
 
-from minigrad import autograd, linalg, viz
+from minigrad import autograd, data, linalg
 from minigrad.autograd.functional import grad, hessian, jacobian, jvp, value_and_grad, vjp
 from minigrad.autograd.modes import manual_seed, no_grad
 from minigrad.autograd.op import op
@@ -106,6 +106,7 @@ from minigrad.ops.shape import (
 from minigrad.ops.softmax import log_softmax, logsumexp, softmax
 from minigrad.ops.triangle import diag, diagonal, trace, tril, triu
 from minigrad.ops.where import where
+from minigrad.viz import backward_steps, draw
 
 __version__ = "0.1.0"
 
@@ -132,6 +133,7 @@ __all__ = [
     "avg_pool1d",
     "avg_pool2d",
     "avg_pool3d",
+    "backward_steps",
     "broadcast_to",
     "ceil",
     "clip",
@@ -143,11 +145,13 @@ __all__ = [
     "cos",
     "cosh",
     "cumsum",
+    "data",
     "depthwise_conv2d",
     "diag",
     "diagonal",
     "divide",
     "dot",
+    "draw",
     "einsum",
     "elu",
     "equal",
@@ -254,7 +258,6 @@ __all__ = [
     "use_kernels",
     "value_and_grad",
     "var",
-    "viz",
     "vjp",
     "where",
     "zeros",

@@ -1,3 +1,7 @@
 """Pictures of the tape: tables, graph drawings, the backward sweep step by step, and plots."""
 
-from minigrad.viz import tables as tables
+from minigrad.viz import grid, tables  # noqa: F401  (they tell Tensor and Tape how to show)
+from minigrad.viz.drawing import draw
+from minigrad.viz.steps import backward_steps
+
+__all__ = ["backward_steps", "draw"]

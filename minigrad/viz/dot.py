@@ -1,0 +1,178 @@
+"""Boxes as DOT, the text that Graphviz lays out.
+
+Each box is an opaque card, joined by mid-grey arrows on no background, so that one picture reads
+on a light page and on a dark one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from html import escape
+from typing import Any
+
+from minigrad.autograd.spec import Size, is_open
+from minigrad.autograd.tape import Record
+from minigrad.viz import labels
+from minigrad.viz.graph import Box, is_parameter, live_tensor
+
+INK, FAINT, LINE, GRADIENT = "#1f2328", "#57606a", "#8b949e", "#8250df"
+PLAIN, LEAF, CONSTANT = "#ffffff", "#ddf0ff", "#eceff2"
+WARM, HOT, COSTLY = "#fff3d6", "#ffc98a", "#d9730d"
+MAX_COLUMNS = 7  # a longer chain runs down the page, not across it
+
+
+@dataclass
+class Moment:
+    """A moment of a backward sweep: the gradients so far, and who is sending to whom."""
+
+    names: Mapping[Record, str]
+    grads: Mapping[Record, str]
+    sender: Record
+    receivers: Collection[Record] = field(default_factory=set)
+
+
+def write(boxes: list[Box], direction: str | None, moment: Moment | None = None) -> str:
+    arrows = _arrows(boxes, moment)
+    if direction is None:
+        direction = "LR" if _longest_chain(boxes, arrows) <= MAX_COLUMNS else "TB"
+    prices = {box: [record.price() for record in box.records] for box in boxes}
+    flops = {box: sum(price.flops for price in prices[box]) for box in boxes}
+    shares = _costly(flops)
+    needed = {p for box in boxes for record in box.records for p in record.needed_parents()}
+    ids = {box: f"n{i}" for i, box in enumerate(boxes)}
+
+    lines = [
+        "digraph tape {",
+        f'  graph [rankdir={direction}, bgcolor="transparent", nodesep=0.2, ranksep=0.3, pad=0.1]',
+        '  node [shape=box, style="rounded,filled", margin="0.09,0.05", width=0, height=0,',
+        f'        fontname="Helvetica", fontsize=10, fontcolor="{INK}", color="{LINE}"]',
+        f'  edge [color="{LINE}", arrowsize=0.6, penwidth=1.2]',
+    ]
+    for box in boxes:
+        cost = labels.count(flops[box], "FLOP")
+        if any(price.doubt for price in prices[box]):
+            cost = f"{cost} (inaccurate)" if flops[box] else "FLOPs unknown"
+        if box in shares:
+            cost += f" · {shares[box]:.0%}"
+        style = _style(box, shares, box.result in needed, moment)
+        card = _card(box, cost, box in shares, moment)
+        lines.append(f"  {ids[box]} [{style}, label=<{card}>]")
+    lines += [f"  {ids[a]} -> {ids[b]}{style}" for a, b, style in arrows]
+    return "\n".join([*lines, "}\n"])
+
+
+def _arrows(boxes: list[Box], moment: Moment | None) -> list[tuple[Box, Box, str]]:
+    """One arrow per use of a value: dashed if no gradient can come back along it."""
+    box_of = {leaf: box for box in boxes for leaf in box.leaves}
+    box_of.update({record: box for box in boxes for record in box.records})
+    arrows = []
+    for box in boxes:
+        uses, own = [], {*box.records, *box.leaves}
+        for record in box.records:
+            for index, parent in enumerate(record.parents):
+                if parent is None or parent in own:
+                    continue
+                if moment and record is moment.sender and parent in moment.receivers:
+                    style = f' [color="{GRADIENT}", penwidth=2.4, dir=back]'
+                else:
+                    style = "" if index in record.needs else " [style=dashed]"
+                uses.append((box_of[parent], box, style))
+        # `x * x` has two arrows, as x gets two gradients. More than that would be a blot.
+        arrows += uses if box.fold is None and len(uses) <= 4 else dict.fromkeys(uses)
+    return arrows
+
+
+def _longest_chain(boxes: list[Box], arrows: list[tuple[Box, Box, str]]) -> int:
+    length = dict.fromkeys(boxes, 1)
+    for source, target, _ in arrows:
+        length[target] = max(length[target], length[source] + 1)
+    return max(length.values())
+
+
+def _costly(flops: dict[Box, Size]) -> dict[Box, float]:
+    """The boxes that do at least twice the average work, each with its share of the whole."""
+    work = {box: n for box, n in flops.items() if box.result.op}
+    if any(map(is_open, work.values())) or not (total := sum(work.values())):
+        return {}
+    return {box: float(n / total) for box, n in work.items() if n * len(work) >= 2 * total}
+
+
+def _style(box: Box, shares: dict[Box, float], needed: bool, moment: Moment | None) -> str:
+    fill, outline = PLAIN, ""
+    if box.result.op is None:
+        tensor = live_tensor(box.result)
+        fill = LEAF if needed or (tensor is not None and tensor.requires_grad) else CONSTANT
+    if box in shares:
+        fill = HOT if 2 * shares[box] >= max(shares.values()) else WARM
+        outline = f', color="{COSTLY}", penwidth=1.6'
+    if moment and moment.sender in box.records:
+        outline = f', color="{GRADIENT}", penwidth=2.8'
+    return f'fillcolor="{fill}"{outline}'
+
+
+def _card(box: Box, cost: str, costly: bool, moment: Moment | None) -> str:
+    record = box.result
+    name = moment.names[record] if moment else labels.name_of(record)
+    rows = [_text(line, FAINT, size=9) for line in _details(box)]
+    if box.fold is not None:
+        rows.insert(0, _heading(labels.printable(box.fold), _ops(box)))
+    else:
+        rows.insert(0, _heading(name, _op(record)))
+
+    value, grad = _previews(record)
+    if value is not None:
+        rows.append(_text(labels.numbers(value), INK))
+    if moment and record in moment.grads:
+        rows.append(_text(f"grad {moment.grads[record]}", GRADIENT))
+    elif not moment and grad is not None:
+        rows.append(_text(f"grad {labels.numbers(grad)}", GRADIENT))
+    if record.op:
+        rows.append(_text(cost, INK if costly else FAINT, size=9, bold=costly))
+    cells = "".join(f"<tr><td>{row}</td></tr>" for row in rows)
+    return f'<table border="0" cellspacing="0" cellpadding="1">{cells}</table>'
+
+
+def _previews(record: Record) -> tuple[Any, Any]:
+    """The value and the gradient, if they are small. A leaf's record outlives its updates."""
+    tensor = live_tensor(record)
+    if tensor is None:
+        return record.value, record.grad
+    return labels.preview(tensor), labels.preview(tensor.grad)
+
+
+def _op(record: Record) -> str:
+    """The op's name, with its inputs if some of them are constants, which have no box."""
+    if record.op is None:
+        return "" if labels.name_of(record) else "parameter" if is_parameter(record) else "leaf"
+    constants = (p is None and spec is not None for p, spec in zip(record.parents, record.specs))
+    return labels.call(record, lambda _: "·") if any(constants) else labels.op_name(record)
+
+
+def _ops(box: Box) -> str:
+    names = [labels.op_name(record) for record in box.records if record.op]
+    if not names:
+        return labels.count(len(box.records), "input")
+    return ", ".join(names) if len(names) <= 2 else labels.count(len(names), "op")
+
+
+def _details(box: Box) -> list[str]:
+    record = box.result
+    details = [f"{record.spec.dtype} {record.spec.shape}"]
+    if box.fold is None and record.module:
+        details.insert(0, f"in {labels.printable(record.module)}")
+    if weights := sum(leaf.spec.size for leaf in box.leaves if is_parameter(leaf)):
+        details.append(labels.count(weights, "parameter"))
+    return details
+
+
+def _heading(name: str, op: str) -> str:
+    if name and op:
+        return _text(name, INK, size=12, bold=True) + _text(f" = {op}", INK, size=12)
+    return _text(name or op or "?", INK, size=12, bold=bool(name))
+
+
+def _text(text: str, colour: str, size: int = 10, bold: bool = False) -> str:
+    safe = escape(text).replace("\\", "\\\\")  # Graphviz would expand \N to the node's id
+    safe = f"<b>{safe}</b>" if bold else safe
+    return f'<font color="{colour}" point-size="{size}">{safe}</font>'

@@ -1,0 +1,113 @@
+"""`draw`: the graph behind a tensor, as a picture."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from minigrad.autograd.tape import Record, Tape
+from minigrad.autograd.tensor import Tensor
+from minigrad.viz import dot
+from minigrad.viz.graph import arrange, behind
+
+MAX_BOXES = 60
+NO_GRAPHVIZ = (
+    "Laying out a drawing needs pygraphviz: pip install 'pygraphviz>=2'. "
+    'Without it, .dot and .save("graph.dot") give text that any Graphviz viewer can show.'
+)
+
+
+class Drawing:
+    """A picture of a graph. It shows in a notebook, and `dot` is its source for Graphviz."""
+
+    def __init__(self, dot: str) -> None:
+        self.dot = dot
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write an .svg, .png, .pdf or .dot file."""
+        path = Path(path)
+        kind = path.suffix.lower()[1:]
+        if kind not in ("svg", "png", "pdf", "dot"):
+            raise ValueError(
+                f"save: expected a name ending in .svg, .png, .pdf or .dot, got {path.name!r}."
+            )
+        path.write_bytes(self.dot.encode() if kind == "dot" else self._render(kind))
+
+    def _render(self, kind: str) -> bytes:
+        try:
+            import pygraphviz
+        except ImportError as error:
+            raise ImportError(NO_GRAPHVIZ) from error
+        graph = pygraphviz.AGraph(string=self.dot)
+        if kind == "png":
+            graph.graph_attr["dpi"] = "144"
+        return bytes(graph.draw(format=kind, prog="dot"))
+
+    def _repr_svg_(self) -> str | None:
+        try:
+            return self._render("svg").decode()
+        except ImportError:
+            return None  # the notebook falls back on `repr`, which says what is missing
+
+    def __repr__(self) -> str:
+        try:
+            import pygraphviz  # noqa: F401
+        except ImportError:
+            return f"<Drawing. {NO_GRAPHVIZ}>"
+        return '<Drawing: show it in a notebook, or .save("graph.svg")>'
+
+
+def draw(
+    y: Tensor | Sequence[Tensor] | Tape,
+    *,
+    depth: int | None = None,
+    direction: str | None = None,
+    max_boxes: int = MAX_BOXES,
+) -> Drawing:
+    """The graph behind `y`, with shapes, FLOPs, and small values and gradients as they are now.
+
+    - `depth`: fold each module this many levels down into one box. By default, modules are folded
+      only as far as `max_boxes` demands. If that is not enough, the earliest ops share a box.
+    - `direction`: "LR" or "TB". By default short graphs run across the page and long ones down.
+
+    A graph of more than 20,000 records is refused.
+
+    >>> x = mg.Tensor(3.0, requires_grad=True, name="x")
+    >>> y = x * x
+    >>> y.backward()
+    >>> "grad 6" in mg.draw(y).dot
+    True
+    """
+    if depth is not None and (not isinstance(depth, int) or depth < 1):
+        raise ValueError(f"draw: expected depth to be None or an int from 1 up, got {depth!r}.")
+    if direction not in (None, "LR", "TB"):
+        raise ValueError(f'draw: expected direction "LR" or "TB", got {direction!r}.')
+    if not isinstance(max_boxes, int) or max_boxes < 2:
+        raise ValueError(f"draw: expected max_boxes to be an int from 2 up, got {max_boxes!r}.")
+    records = behind("draw", _roots(y))
+    return Drawing(dot.write(arrange(records, depth, max_boxes), direction))
+
+
+def _roots(y: Tensor | Sequence[Tensor] | Tape) -> list[Record]:
+    if isinstance(y, Tape):
+        roots = [record for record in y if record.phase == "forward"]
+    else:
+        roots = [_record_of(tensor) for tensor in (y if isinstance(y, (tuple, list)) else [y])]
+    if not roots:
+        raise ValueError(f"draw: this {type(y).__name__} is empty, so there is nothing to draw.")
+    return roots
+
+
+def _record_of(y: object) -> Record:
+    if not isinstance(y, Tensor):
+        raise TypeError(
+            f"draw: expected a Tensor, a list of them or a Tape, got {type(y).__name__}. "
+            "To draw a model, call it and draw its output."
+        )
+    if y._off_tape:
+        raise RuntimeError(
+            "draw: this tensor was computed off the tape, so it has no graph. Give an input "
+            "requires_grad=True outside mg.no_grad(), or compute it inside `with mg.Tape():`."
+        )
+    return y._place()

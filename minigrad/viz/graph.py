@@ -1,0 +1,128 @@
+"""From records to the boxes of a drawing: what to show, and what to fold away."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import count, groupby
+
+from minigrad.autograd.tape import Record, history
+from minigrad.autograd.tensor import Tensor
+
+MAX_RECORDS = 20_000
+
+
+@dataclass(eq=False)
+class Box:
+    """One record or, if it has a `fold` to its name, a run of them with their own leaves."""
+
+    records: list[Record]
+    fold: str | None = None
+    leaves: list[Record] = field(default_factory=list)
+
+    @property
+    def result(self) -> Record:
+        return self.records[-1]
+
+
+def behind(asker: str, roots: Iterable[Record]) -> list[Record]:
+    """The history of `roots`. The walk gives up early on one that is too long to show."""
+    visited = count(1)
+
+    def follow(record: Record) -> Sequence[Record | None]:
+        if next(visited) > MAX_RECORDS:
+            raise ValueError(
+                f"{asker}: expected a graph of at most {MAX_RECORDS:,} records, got more. "
+                "Show a part of it: .detach() a tensor to cut off what came before."
+            )
+        return record.parents
+
+    return history(roots, follow)
+
+
+def live_tensor(leaf: Record) -> Tensor | None:
+    """The Tensor that a leaf stands for, unless it has gone or become something else."""
+    tensor = leaf.owner() if leaf.op is None and leaf.owner else None
+    return tensor if tensor is not None and tensor._record is leaf else None
+
+
+def is_parameter(leaf: Record) -> bool:
+    return type(live_tensor(leaf)).__name__ == "Parameter"
+
+
+def arrange(records: list[Record], depth: int | None, max_boxes: int) -> list[Box]:
+    """At most `max_boxes` boxes, as little folded as that allows, in the order of the tape."""
+    if depth is None:
+        levels = max(len(_path(record)) for record in records)
+        choices = [None, *range(levels, 0, -1)]
+    else:
+        choices = [depth]
+    for choice in choices:
+        boxes = _fold_modules(records, choice)
+        if len(boxes) <= max_boxes:
+            return boxes
+    return _fold_earliest(boxes, max_boxes)
+
+
+def _path(record: Record) -> list[str]:
+    return record.module.split(".") if record.module else []
+
+
+def _fold_modules(records: list[Record], depth: int | None) -> list[Box]:
+    """One box for each call of a module that lies `depth` levels down.
+
+    Only neighbours on the tape are folded together, so a module that is called twice gets two
+    boxes and no arrow ever points backwards.
+    """
+
+    def module(record: Record) -> str | None:
+        path = _path(record)
+        return ".".join(path[:depth]) if depth and path else None
+
+    boxes = []
+    for name, run in groupby((record for record in records if record.op), module):
+        boxes += [Box([record]) for record in run] if name is None else [Box(list(run), name)]
+
+    users: defaultdict[Record | None, dict[Box, None]] = defaultdict(dict)
+    for box in boxes:
+        for record in box.records:
+            for parent in record.parents:
+                users[parent][box] = None
+    for leaf in (record for record in records if record.op is None):
+        if users[leaf] and all(_belongs(leaf, box) for box in users[leaf]):
+            for box in users[leaf]:
+                box.leaves.append(leaf)
+        else:
+            boxes.append(Box([leaf]))
+    return _leaves_by_their_users(boxes, users)
+
+
+def _belongs(leaf: Record, box: Box) -> bool:
+    """Whether a leaf is a folded module's own, such as a weight, and not what it was called on."""
+    if box.fold is None:
+        return False
+    given = (p for p in box.records[0].parents if p is not None and not is_parameter(p))
+    return is_parameter(leaf) or (leaf.name is None and leaf is not next(given, None))
+
+
+def _leaves_by_their_users(
+    boxes: list[Box], users: dict[Record | None, dict[Box, None]]
+) -> list[Box]:
+    """In tape order, but with each leaf just before its last use, so that it stays in sight."""
+
+    def place(box: Box) -> tuple[int, int]:
+        if box.result.op is None and users[box.result]:
+            return max(user.result.order for user in users[box.result]), box.result.order
+        return box.result.order, box.result.order
+
+    return sorted(boxes, key=place)
+
+
+def _fold_earliest(boxes: list[Box], max_boxes: int) -> list[Box]:
+    cut = len(boxes) - max_boxes + 1
+    records = [record for box in boxes[:cut] for record in box.records]
+    leaves = {leaf: None for box in boxes[:cut] for leaf in box.leaves}
+    leaves.update({record: None for record in records if record.op is None})
+    ops = [record for record in records if record.op]
+    return [Box(ops or records, "…", list(leaves)), *boxes[cut:]]

@@ -1,0 +1,90 @@
+"""A Tensor in a notebook: its values in a grid, tinted by sign and size.
+
+Text keeps the page's colour and tints are translucent, so that any theme will do.
+"""
+
+import math
+from html import escape
+from itertools import islice
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from minigrad.autograd.registry import implements
+from minigrad.autograd.spec import Spec
+from minigrad.autograd.tensor import Tensor
+from minigrad.viz import labels
+
+MAX_SIDE = 12  # a longer axis shows its two ends
+MAX_CELLS = 300  # a stack of matrices shows only its first few
+MAX_MATRICES = 6
+POSITIVE, NEGATIVE, NOT_FINITE = "56,139,253", "240,136,62", "248,81,73"
+CELL = "padding:2px 7px;text-align:right;border:0;white-space:nowrap"
+FAINT = "opacity:.7;font-size:90%"
+
+
+@implements("Tensor.html")
+def tensor_html(tensor: Tensor) -> str:
+    if isinstance(tensor._data, Spec) or tensor.ndim == 0 or tensor.size == 0:
+        return f"<pre>{escape(repr(tensor))}</pre>"
+    values = np.atleast_2d(tensor.data)
+    *stack, height, width = values.shape
+    rows, columns = _ends(height), _ends(width)
+    room = max(1, min(MAX_MATRICES, MAX_CELLS // (len(rows) * len(columns))))
+    matrices = {index: values[index] for index in islice(np.ndindex(*stack), room)}
+    scale = max(_largest(matrix, rows, columns) for matrix in matrices.values())
+
+    parts = []
+    for index, matrix in matrices.items():
+        label = f'<div style="{FAINT}">{list(index)}</div>' if math.prod(stack) > 1 else ""
+        parts.append(f"<div>{label}{_grid(matrix, rows, columns, scale)}</div>")
+    if hidden := math.prod(stack) - len(matrices):
+        parts.append(f'<div style="{FAINT}">… and {hidden:,} more</div>')
+    return (
+        '<div class="tex2jax_ignore mathjax_ignore" style="font-family:monospace">'
+        f'<div style="margin-bottom:3px">{_caption(tensor)}</div>'
+        '<div style="display:flex;flex-wrap:wrap;gap:4px 14px;align-items:flex-end">'
+        f"{''.join(parts)}</div></div>"
+    )
+
+
+def _caption(tensor: Tensor) -> str:
+    facts = [f"{tensor.dtype} {tensor.shape}"]
+    if tensor._record is not None and tensor._record.op:
+        facts.append(f"from {labels.op_name(tensor._record)}")
+    if tensor.requires_grad:
+        facts.append("requires grad")
+    name = labels.printable(type(tensor).__name__ if tensor.name is None else tensor.name)
+    return f'<b>{escape(name)}</b> <span style="{FAINT}">{escape(" · ".join(facts))}</span>'
+
+
+def _ends(n: int) -> list[int | None]:
+    """The positions to show along an axis, with None for the gap."""
+    return list(range(n)) if n <= MAX_SIDE else [*range(4), None, *range(n - 4, n)]
+
+
+def _largest(matrix: NDArray[Any], rows: list[int | None], columns: list[int | None]) -> float:
+    shown = (float(matrix[i, j]) for i in rows if i is not None for j in columns if j is not None)
+    return max((abs(value) for value in shown if math.isfinite(value)), default=0.0)
+
+
+def _grid(
+    matrix: NDArray[Any], rows: list[int | None], columns: list[int | None], scale: float
+) -> str:
+    gap = f'<td style="{CELL}">…</td>'
+    lines = []
+    for i in rows:
+        cells = (gap if i is None or j is None else _cell(matrix[i, j], scale) for j in columns)
+        lines.append(f'<tr style="background:none">{"".join(cells)}</tr>')
+    return f'<table style="border-collapse:collapse;margin:0">{"".join(lines)}</table>'
+
+
+def _cell(value: np.generic, scale: float) -> str:
+    number: Any = value.item()
+    if math.isfinite(number):
+        tint = NEGATIVE if number < 0 else POSITIVE
+        look = f"rgba({tint},{0.04 + 0.46 * (abs(number) / (scale or 1)):.2f})"
+    else:
+        look = f"rgba({NOT_FINITE},.6);font-weight:bold"
+    return f'<td style="{CELL};background:{look}">{labels.numbers(number)}</td>'

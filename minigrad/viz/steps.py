@@ -1,0 +1,149 @@
+"""The backward sweep, one record at a time."""
+
+from __future__ import annotations
+
+import base64
+from collections.abc import Sequence
+from itertools import groupby
+from typing import Any, NamedTuple, overload
+
+import numpy as np
+
+from minigrad.autograd.modes import switch
+from minigrad.autograd.sweep import gradients
+from minigrad.autograd.tape import PREVIEW_SIZE, Observer, Record
+from minigrad.autograd.tensor import Tensor
+from minigrad.viz import dot, labels
+from minigrad.viz.drawing import MAX_BOXES, Drawing
+from minigrad.viz.graph import arrange, behind
+from minigrad.viz.tables import Table, abridge
+
+HEADER = ("step", "record", "its gradient", "sends", "to", "which now has")
+
+
+class Arrival(NamedTuple):
+    """A rule of `sender`, given `grad`, sent `share` to `receiver`, which then had `total`."""
+
+    sender: Record
+    grad: Any
+    receiver: Record
+    share: Any
+    total: Any
+
+
+class _Witness(Observer):
+    def __init__(self) -> None:
+        self.arrivals: list[Arrival] = []
+        self.totals: dict[Record, Any] = {}
+
+    def on_rule(self, record: Record, index: int, grad: Any, share: Any) -> None:
+        parent: Any = record.parents[index]
+        total = np.asarray(self.totals[parent] + share) if parent in self.totals else share
+        self.totals[parent] = total
+        self.arrivals.append(Arrival(record, grad, parent, share, total))
+
+
+class Step:
+    """One record's turn: its gradient is complete, and its rules pass it on to its inputs."""
+
+    def __init__(
+        self, number: int, arrivals: list[Arrival], names: dict[Record, str], before: Step | None
+    ) -> None:
+        self.number, self.arrivals = number, arrivals
+        self.record, self.grad = arrivals[0].sender, arrivals[0].grad
+        self._names = names
+        self._sweep: list[list[Arrival]] = before._sweep if before else []  # shared by all steps
+        self._sweep.append(arrivals)
+
+    def draw(self) -> Drawing:
+        """The graph just after this step, with every gradient that has arrived so far."""
+        first = self._sweep[0][0]
+        grads = {first.sender: first.grad}
+        for arrivals in self._sweep[: self.number + 1]:
+            grads.update({arrival.receiver: arrival.total for arrival in arrivals})
+        words = {record: _describe(grad) for record, grad in grads.items()}
+        receivers = {arrival.receiver for arrival in self.arrivals}
+        moment = dot.Moment(self._names, words, self.record, receivers)
+        return Drawing(dot.write(arrange(list(self._names), None, MAX_BOXES), None, moment))
+
+    def _rows(self) -> list[list[str]]:
+        names = self._names
+        call = f"{names[self.record]} = {labels.call(self.record, names.__getitem__)}"
+        lead = [str(self.number), call, _describe(self.grad)]
+        rows = []
+        for arrival in self.arrivals:
+            sent = [_describe(arrival.share), names[arrival.receiver], _describe(arrival.total)]
+            rows.append([*(["", "", ""] if rows else lead), *sent])
+        return rows
+
+    def __repr__(self) -> str:
+        return _table([self]).text()
+
+    def _repr_html_(self) -> str:
+        table, svg = _table([self]).html(), self.draw()._repr_svg_()
+        if svg is None:
+            return table
+        source = f"data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()}"
+        return f'{table}<img src="{source}" alt="The graph at this step" style="max-width:100%">'
+
+
+class Steps(Sequence[Step]):
+    """The steps of one sweep, in the order they ran. Shows as a table."""
+
+    def __init__(self, steps: list[Step]) -> None:
+        self._steps = steps
+
+    @overload
+    def __getitem__(self, index: int) -> Step: ...
+    @overload
+    def __getitem__(self, index: slice) -> Steps: ...
+    def __getitem__(self, index: int | slice) -> Step | Steps:
+        return Steps(self._steps[index]) if isinstance(index, slice) else self._steps[index]
+
+    def __len__(self) -> int:
+        return len(self._steps)
+
+    def __repr__(self) -> str:
+        return _table(self._steps).text()
+
+    def _repr_html_(self) -> str:
+        return _table(self._steps).html()
+
+
+def _table(steps: list[Step]) -> Table:
+    return Table(HEADER, abridge(steps, Step._rows, len(HEADER)), left=(1, 4))
+
+
+def _describe(grad: Any) -> str:
+    if grad.size <= PREVIEW_SIZE:
+        return labels.numbers(grad.tolist())
+    return f"{grad.shape}, up to {labels.numbers(float(np.abs(grad).max()))}"
+
+
+def backward_steps(y: Tensor, grad: Any = None) -> Steps:
+    """What `y.backward(grad)` would do, one record at a time. Nothing is changed or freed.
+
+    The result is a sequence, and shows as a table. One step shows as its rows and a picture.
+
+    >>> x = mg.Tensor(3.0, requires_grad=True, name="x")
+    >>> steps = mg.backward_steps(x * x + x)
+    >>> [arrival.total.item() for arrival in steps[1].arrivals]
+    [4.0, 7.0]
+    """
+    if not isinstance(y, Tensor):
+        raise TypeError(f"backward_steps: expected a Tensor, got {type(y).__name__}.")
+    records = behind("backward_steps", [y._record] if y._record else [])
+    previews = [record.grad for record in records]
+    witness = _Witness()
+    try:
+        with switch(observers=(witness,)):  # an open tape must not count this sweep
+            gradients([y], [grad], None, retain_graph=True, create_graph=False)
+    finally:
+        for record, preview in zip(records, previews):
+            record.grad = preview
+
+    names = labels.numbered(records)
+    steps: list[Step] = []
+    for _, arrivals in groupby(witness.arrivals, lambda arrival: arrival.sender):
+        steps.append(Step(len(steps), list(arrivals), names, steps[-1] if steps else None))
+    return Steps(steps)
