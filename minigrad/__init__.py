@@ -7,6 +7,7 @@ from minigrad.autograd.op import op
 from minigrad.autograd.spec import Spec
 from minigrad.autograd.tape import Tape
 from minigrad.autograd.tensor import Tensor
+from minigrad.costs import Cost, Hardware, cost, estimate, infer, summary
 from minigrad.kernels import get_num_threads, set_num_threads, use_kernels
 from minigrad.ops.activation import elu, gelu, leaky_relu, sigmoid, silu, softplus
 from minigrad.ops.arithmetic import (
@@ -111,6 +112,8 @@ from minigrad.viz import backward_steps, draw
 __version__ = "0.1.0"
 
 __all__ = [
+    "Cost",
+    "Hardware",
     "Spec",
     "Tape",
     "Tensor",
@@ -144,6 +147,7 @@ __all__ = [
     "conv_transpose2d",
     "cos",
     "cosh",
+    "cost",
     "cumsum",
     "data",
     "depthwise_conv2d",
@@ -155,6 +159,7 @@ __all__ = [
     "einsum",
     "elu",
     "equal",
+    "estimate",
     "exp",
     "expand_dims",
     "expm1",
@@ -171,6 +176,7 @@ __all__ = [
     "greater_equal",
     "hessian",
     "hypot",
+    "infer",
     "isfinite",
     "isinf",
     "isnan",
@@ -244,6 +250,7 @@ __all__ = [
     "std",
     "subtract",
     "sum",
+    "summary",
     "swapaxes",
     "take",
     "take_along_axis",

@@ -1,0 +1,114 @@
+"""A model's summary: one row for each layer."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+from minigrad.autograd.spec import Shape
+from minigrad.autograd.tensor import Tensor
+from minigrad.costs.standins import Run, runs
+from minigrad.costs.static import cheapest
+from minigrad.costs.table import Table
+from minigrad.costs.totals import Cost, enclosing
+
+
+class Layer(NamedTuple):
+    """One module. Its figures include those of the modules inside it, and all of its calls."""
+
+    name: str
+    kind: str
+    output: str
+    parameters: int
+    macs: int
+    flops: int
+
+
+class Summary:
+    """What `mg.summary` returns: a table, with its `layers`, `parameters` and `cost`."""
+
+    def __init__(self, layers: list[Layer], total: Layer, trainable: int, cost: Cost) -> None:
+        self.layers, self.parameters, self.cost = layers, total.parameters, cost
+        self._table = Table(
+            ["layer", "type", "output shape", "parameters", "MACs", "FLOPs"],
+            [_cells(layer) for layer in layers],
+            labels=3,
+            total=_cells(total),
+            notes=[f"Trainable parameters: {trainable:,}.", *cost._remarks()],
+        )
+
+    def __repr__(self) -> str:
+        return self._table.text()
+
+    def _repr_html_(self) -> str:
+        return self._table.html()
+
+
+def summary(model: Callable[..., Any], *specs: object) -> Summary:
+    """A table of each layer's output shape, parameters, MACs and FLOPs, from shapes alone.
+
+    >>> from minigrad import nn
+    >>> mg.summary(nn.Sequential(nn.Linear(3, 4), nn.ReLU()), mg.Spec((2, 3)))
+    layer  type        output shape  parameters  MACs  FLOPs
+    -----  ----------  ------------  ----------  ----  -----
+    0      Linear      (2, 4)                16    24     56
+    1      ReLU        (2, 4)                 0     0      8
+    -----  ----------  ------------  ----------  ----  -----
+    total  Sequential  (2, 4)                16    24     64
+    Trainable parameters: 16.
+    FLOPs: floating-point operations. MACs: multiply-adds, of 2 FLOPs each.
+    """
+    if not hasattr(model, "named_modules"):
+        raise TypeError(
+            f"summary: expected a Module, got {type(model).__name__}. "
+            "For a function use mg.estimate."
+        )
+    run = cheapest(runs("summary", model, specs, "forward"))
+    modules = dict(model.named_modules())
+
+    def layer(name: str, label: str, cost: Cost | None) -> Layer:
+        module = modules.get(name)
+        kind = "" if module is None else type(module).__name__
+        macs, flops = (cost.macs, cost.flops) if cost else (0, 0)
+        return Layer(label, kind, _output(run, name), _count(_parameters(module)), macs, flops)
+
+    with_parameters = [name for name, module in modules.items() if _parameters(module)]
+    names = _as_tree([*run.outputs, *with_parameters])
+    layers = [layer(name, name, run.cost.by_module.get(name)) for name in names]
+    own = run.cost.by_module.get("")
+    if layers and own and own.flops:
+        layers.append(Layer("(other ops)", "", "", 0, own.macs, own.flops))
+    trainable = _count(p for p in _parameters(model) if p.requires_grad)
+    return Summary(layers, layer("", "total", run.cost), trainable, run.cost)
+
+
+def _parameters(module: Any) -> list[Tensor]:
+    return [] if module is None else list(module.parameters())
+
+
+def _count(parameters: Iterable[Tensor]) -> int:
+    return sum(parameter.size for parameter in parameters)
+
+
+def _as_tree(names: list[str]) -> list[str]:
+    """Each module before those inside it, and siblings in the order in which they first came."""
+    paths = dict.fromkeys(path for name in names if name for path in enclosing(name))
+    place = {path: index for index, path in enumerate(paths)}
+    return sorted(paths, key=lambda path: [place[outer] for outer in enclosing(path)])
+
+
+def _output(run: Run, name: str) -> str:
+    def words(shape: Shape) -> str:
+        sizes = map(run.sizes.public, shape) if run.sizes else shape
+        listed = ", ".join("?" if n is None else str(n) for n in sizes)
+        return f"({listed},)" if len(shape) == 1 else f"({listed})"
+
+    calls = run.outputs.get(name, [])
+    shapes = ", ".join(map(words, calls[-1])) if calls else ""
+    return f"{shapes}, {len(calls)} calls" if len(calls) > 1 else shapes
+
+
+def _cells(layer: Layer) -> list[str]:
+    indent = "  " * layer.name.count(".")
+    counts = (layer.parameters, layer.macs, layer.flops)
+    return [indent + layer.name, layer.kind, layer.output, *(f"{count:,}" for count in counts)]

@@ -1,0 +1,58 @@
+"""Costs and shapes without data: the user's own function runs, unchanged, on stand-ins."""
+
+from collections.abc import Callable
+from typing import Any
+
+from minigrad.autograd.spec import Spec
+from minigrad.costs.recorded import check_phase
+from minigrad.costs.standins import Run, map_nest, runs
+from minigrad.costs.totals import Cost
+
+
+def estimate(fn: Callable[..., Any], *specs: object, phase: str = "forward") -> Cost:
+    """The Cost of `fn(*specs)` from shapes alone. The model and the random state do not change.
+
+    "forward" is all that `fn` runs, "backward" a backward pass from its results, "both" the sum.
+
+    >>> x, w = mg.Spec((1_000_000, 3)), mg.Spec((3, 4), requires_grad=True)
+    >>> mg.estimate(mg.matmul, x, w, phase="both").flops
+    48000000
+    """
+    check_phase("estimate", phase)
+    return cheapest(runs("estimate", fn, specs, phase)).cost
+
+
+def cheapest(choices: list[Run]) -> Run:
+    return choices[0] if len(choices) == 1 else min(choices, key=lambda run: run.cost.flops)
+
+
+def infer(fn: Callable[..., Any], *specs: object) -> Any:
+    """The Spec of `fn(*specs)`, or a tuple, list or dict of them, from shapes alone.
+
+    A size is an int, a name, a SymPy expression in names, or None if it cannot be known.
+
+    >>> mg.infer(mg.matmul, mg.Spec(("N", 3)), mg.Spec((3, 4)))
+    Spec(('N', 4), 'float32')
+    >>> mg.infer(mg.where, mg.Spec((5, 6), "bool"))
+    Spec((None, 2), 'int64')
+    """
+    return map_nest(_common, *map(_result, runs("infer", fn, specs, "forward")))
+
+
+def _result(run: Run) -> Any:
+    def publish(spec: Any) -> Any:
+        if run.sizes is None or not isinstance(spec, Spec):
+            return spec
+        return Spec(map(run.sizes.public, spec.shape), spec.dtype, spec.requires_grad)
+
+    return map_nest(publish, run.result)
+
+
+def _common(first: Any, *others: Any) -> Any:
+    """What holds of a result at every rank that was tried."""
+    if not isinstance(first, Spec):
+        return first
+    shapes = [spec.shape for spec in (first, *others)]
+    shape = [sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*shapes)]
+    same_rank = len(set(map(len, shapes))) == 1
+    return Spec(shape if same_rank else None, first.dtype, first.requires_grad)

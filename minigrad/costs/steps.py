@@ -1,0 +1,85 @@
+"""From records to steps: the FLOPs, MACs and bytes of each op call, with no arrays attached."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate
+from typing import NamedTuple
+
+from minigrad.autograd.spec import Size, Spec, is_open
+from minigrad.autograd.tape import Record
+from minigrad.ops.index import getitem
+from minigrad.ops.shape import _broadcast_to, _reshape, _transpose
+
+FIGURES = ("flops", "macs", "bytes", "calls")
+
+
+class Step(NamedTuple):
+    """Some identical calls of one op in one module. The figures are those of all together."""
+
+    op: str
+    module: str
+    flops: Size
+    macs: Size
+    bytes: Size
+    calls: int
+    doubt: str | None = None
+    shares: tuple[int, ...] | None = None  # under a mask: each example's true cells
+
+
+def steps_of(records: Iterable[Record]) -> list[Step]:
+    """Price each record. Identical calls become one step, so a long loop stays small."""
+    counts = Counter(
+        (record.op.name, record.module, record.price(), _bytes_moved(record))
+        for record in records
+        if record.op
+    )
+    steps = []
+    for (name, module, price, moved), calls in counts.items():
+        flops, macs, moved = (calls * _whole(n) for n in (price.flops, price.macs, moved))
+        steps.append(Step(name, module, flops, macs, moved, calls, price.doubt, price.shares))
+    return steps
+
+
+def _whole(n: Size) -> Size:
+    """A cost rule may answer with a NumPy integer, which would overflow, or with a float."""
+    return n if is_open(n) else int(round(n))  # noqa: RUF046 (SymPy rounds to its own Integer)
+
+
+def _bytes_moved(record: Record) -> Size:
+    """An op reads each input once and writes its output once, but for views and gathers."""
+    if record.op in (_reshape, _transpose, _broadcast_to):
+        return 0
+    if record.op is getitem:
+        indices = record.specs[1:]
+        return _bytes_of([*indices, record.spec, record.spec]) if indices else 0
+    return _bytes_of([*record.specs, record.spec])
+
+
+def _bytes_of(specs: Iterable[object]) -> Size:
+    return sum(spec.size * spec.dtype.itemsize for spec in specs if isinstance(spec, Spec))
+
+
+class Split:
+    """Steps, dealt out among `n` examples so that the whole numbers still add up."""
+
+    def __init__(self, steps: Sequence[Step], n: int) -> None:
+        self.steps, self.n = steps, n
+        self.edges = [step.shares and (0, *accumulate(step.shares)) for step in steps]
+
+    def portion(self, index: int) -> Iterator[Step]:
+        # Shared work goes round like cards, each step starting where the last one stopped.
+        dealt = dict.fromkeys(FIGURES, self.n - 1 - index)
+        for step, edges in zip(self.steps, self.edges):
+            figures = []
+            for figure in FIGURES:
+                whole, before = getattr(step, figure), dealt[figure]
+                if edges and edges[-1] and figure in ("flops", "macs"):
+                    start, stop = (whole * edge // edges[-1] for edge in edges[index : index + 2])
+                else:
+                    dealt[figure] += whole
+                    start, stop = before // self.n, dealt[figure] // self.n
+                figures.append(stop - start)
+            flops, macs, moved, calls = figures
+            yield Step(step.op, step.module, flops, macs, moved, calls, step.doubt)

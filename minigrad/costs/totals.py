@@ -1,0 +1,253 @@
+"""Cost: steps, added up and taken apart in the ways that people ask for."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+from minigrad.autograd.spec import Size, is_open
+from minigrad.costs.hardware import Hardware
+from minigrad.costs.steps import Split, Step
+from minigrad.costs.table import Table
+
+if TYPE_CHECKING:
+    from minigrad.costs.sizes import OpenSizes, Point
+
+UNITS = "FLOPs: floating-point operations. MACs: multiply-adds, of 2 FLOPs each."
+
+
+class Cost:
+    """The work of a computation, from `mg.cost`, `tape.cost()` or `mg.estimate`.
+
+    >>> cost = mg.estimate(lambda x, w: mg.relu(x @ w), mg.Spec((2, 3)), mg.Spec((3, 4)))
+    >>> cost.flops, cost.macs, cost.by_op["relu"]
+    (56, 24, Cost(flops=8, macs=0, bytes=64))
+    >>> print(cost)
+    op      calls  MACs  FLOPs  share  bytes moved
+    ------  -----  ----  -----  -----  -----------
+    matmul      1    24     48  85.7%          104
+    relu        1     0      8  14.3%           64
+    ------  -----  ----  -----  -----  -----------
+    total       2    24     56                 168
+    FLOPs: floating-point operations. MACs: multiply-adds, of 2 FLOPs each.
+    """
+
+    def __init__(
+        self,
+        steps: Iterable[Step] | Callable[[], Iterable[Step]],
+        doubts: Sequence[str] = (),
+        batch_sizes: Sequence[Size | None] = (),
+        sizes: OpenSizes | None = None,
+        whole: Cost | None = None,
+    ) -> None:
+        # There may be millions of examples, so the steps of each are made only when they are read.
+        self._steps = steps if callable(steps) else tuple(steps).__iter__
+        self._doubts = doubts  # those that belong to no single step
+        self._batch_sizes = batch_sizes  # the leading axis of each result; None for a number
+        self._sizes, self._whole = sizes, whole
+
+    @cached_property
+    def flops(self) -> int:
+        """Floating-point operations: two for each MAC, and all other arithmetic."""
+        return sum(self._figures("flops"))
+
+    @cached_property
+    def macs(self) -> int:
+        """The multiply-adds of contractions: convolutions, matrix products and einsums."""
+        return sum(self._figures("macs"))
+
+    @cached_property
+    def bytes(self) -> int:
+        """The memory traffic, if each op reads its inputs and writes its output once."""
+        return sum(self._figures("bytes"))
+
+    @property
+    def notes(self) -> list[str]:
+        """The reasons why the figures may be wrong."""
+        own = [step.doubt for step in self._steps() if step.doubt]
+        open_sizes = self._sizes.notes() if self._sizes else []
+        return list(dict.fromkeys([*self._doubts, *open_sizes, *own]))
+
+    @property
+    def inaccurate(self) -> bool:
+        """Whether there is any reason to doubt the figures."""
+        return bool(self.notes)
+
+    @cached_property
+    def by_op(self) -> dict[str, Cost]:
+        """The cost of each kind of op. These sum to the whole."""
+        return self._grouped(lambda step: [step.op])
+
+    @cached_property
+    def by_module(self) -> dict[str, Cost]:
+        """The cost of each submodule, by its dotted name, with that of the modules inside it.
+
+        Work outside every submodule is under "". The names without a dot sum to the whole.
+        """
+        return self._grouped(lambda step: enclosing(step.module))
+
+    def per_example(self, batch_size: int | None = None) -> list[Cost]:
+        """A Cost for each example. Masked work goes to its example; the rest is shared evenly.
+
+        `batch_size` defaults to the leading axis of the masks or, if there are none, the result.
+        """
+        split = Split(list(self._steps()), self._batch_size(batch_size))
+        return [self._part(partial(split.portion, index), [1]) for index in range(split.n)]
+
+    @cached_property
+    def formula(self) -> Any:
+        """The FLOPs as a SymPy expression in the open sizes.
+
+        >>> mg.estimate(mg.matmul, mg.Spec(("B", 3)), mg.Spec((3, 4))).formula
+        24*B
+        """
+        import sympy
+
+        terms = [step.flops for step in self._steps()]
+        return self._sizes.formula(terms) if self._sizes else sympy.Integer(self.flops)
+
+    def at(self, /, **sizes: int) -> Cost:
+        """The Cost with these open sizes filled in. Sizes that the ops would refuse raise.
+
+        >>> mg.estimate(mg.matmul, mg.Spec(("B", 3)), mg.Spec((3, 4))).at(B=10).flops
+        240
+        """
+        if self._sizes is None:
+            if sizes:
+                raise ValueError(f"at: this Cost has no open sizes, got {', '.join(sizes)}.")
+            return self
+        point = self._sizes.read(sizes)
+        steps = [
+            step._replace(
+                flops=fill(step.flops, point),
+                macs=fill(step.macs, point),
+                bytes=fill(step.bytes, point),
+            )
+            for step in self._steps()
+        ]
+        batch_sizes = [fill(n, point) for n in self._batch_sizes]
+        return Cost(steps, self._doubts, batch_sizes, self._sizes.given(point))
+
+    def seconds(self, hardware: Hardware | None = None) -> float:
+        """The time by the roofline model, op by op, on `hardware` or else on this machine."""
+        hardware = Hardware.measure() if hardware is None else hardware
+        if not isinstance(hardware, Hardware):
+            raise TypeError(f"seconds: expected an mg.Hardware or None, got {hardware!r}.")
+        busy = sum(
+            max(flops / hardware.flops_per_second, moved / hardware.bytes_per_second)
+            for flops, moved in zip(self._figures("flops"), self._figures("bytes"))
+        )
+        return float(busy + sum(self._figures("calls")) * hardware.seconds_per_op)
+
+    def plot(self, hardware: Hardware | None = None) -> Any:
+        """Draw each kind of op under the roofline of `hardware`. It needs matplotlib."""
+        from minigrad.viz.plots import plot_roofline
+
+        return plot_roofline(self, Hardware.measure() if hardware is None else hardware)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Cost):
+            return NotImplemented
+        same = operator.attrgetter("flops", "macs", "bytes", "inaccurate")
+        return same(self) == same(other) and (not self._sizes or self.formula == other.formula)
+
+    def __hash__(self) -> int:
+        return hash(self.flops)
+
+    def __str__(self) -> str:
+        return self._table().text()
+
+    def __repr__(self) -> str:
+        if self._whole is None:
+            return str(self)
+        # Parts come in lists and dicts, where a table for each would be unreadable.
+        flag = ", inaccurate=True" if self.inaccurate else ""
+        return f"Cost(flops={self.flops}, macs={self.macs}, bytes={self.bytes}{flag})"
+
+    def _repr_html_(self) -> str:
+        return self._table().html()
+
+    def _figures(self, figure: str) -> list[int]:
+        """One figure of every step, with open sizes at their smallest."""
+        values = [getattr(step, figure) for step in self._steps()]
+        if self._sizes is None or figure == "calls":
+            return values
+        # A part takes the sizes of its whole, so that parts add up.
+        whole = self._whole or self
+        point = self._sizes.smallest(tuple(getattr(step, figure) for step in whole._steps()))
+        return [fill(value, point) for value in values]
+
+    def _part(
+        self, steps: Iterable[Step] | Callable[[], Iterable[Step]], batch_sizes: Sequence[Size]
+    ) -> Cost:
+        return Cost(steps, self._doubts, batch_sizes, self._sizes, self._whole or self)
+
+    def _grouped(self, names_of: Callable[[Step], list[str]]) -> dict[str, Cost]:
+        groups: dict[str, list[Step]] = {}
+        for step in self._steps():
+            for name in names_of(step):
+                groups.setdefault(name, []).append(step)
+        batch_sizes = self._mask_sizes() or self._batch_sizes
+        return {name: self._part(steps, batch_sizes) for name, steps in groups.items()}
+
+    def _mask_sizes(self) -> list[int]:
+        return sorted({len(step.shares) for step in self._steps() if step.shares is not None})
+
+    def _batch_size(self, given: int | None) -> int:
+        masks = self._mask_sizes()
+        if len(masks) > 1:
+            raise ValueError(f"per_example: the masks disagree on the batch size: {masks}.")
+        if given is not None:
+            if isinstance(given, bool) or not hasattr(given, "__index__"):
+                raise TypeError(f"per_example: batch_size must be an int, got {given!r}.")
+            if given < 1 or masks not in ([], [given]):
+                expected = f"{masks[0]}, the leading axis of the masks" if masks else "at least 1"
+                raise ValueError(f"per_example: batch_size must be {expected}, got {given}.")
+            return operator.index(given)
+        found = list(dict.fromkeys(masks or self._batch_sizes))
+        if len(found) != 1 or not found[0]:
+            axes = ", ".join("none" if n is None else str(n) for n in found) or "none"
+            raise ValueError(
+                "per_example: expected results with one leading axis to take as the batch, "
+                f"got {axes}. Pass batch_size."
+            )
+        if is_open(found[0]):
+            raise ValueError(
+                f"per_example: the batch size, {found[0]}, is open. Fill it in with .at() first."
+            )
+        return int(found[0])
+
+    def _remarks(self) -> list[str]:
+        """What stands under a table of this Cost."""
+        formula = [f"FLOPs = {self.formula}"] if self._sizes else []
+        return [UNITS, *formula, *(f"Inaccurate: {note}." for note in self.notes)]
+
+    def _table(self) -> Table:
+        def row(name: str, part: Cost) -> list[str]:
+            share = f"{part.flops / self.flops:.1%}" if self.flops and part is not self else ""
+            counts = (sum(part._figures("calls")), part.macs, part.flops, part.bytes)
+            calls, macs, flops, moved = (f"{count:,}" for count in counts)
+            return [name, calls, macs, flops, share, moved]
+
+        parts = sorted(self.by_op.items(), key=lambda item: -item[1].flops)
+        return Table(
+            ["op", "calls", "MACs", "FLOPs", "share", "bytes moved"],
+            [row(name, part) for name, part in parts],
+            total=row("at least" if self._sizes else "total", self),
+            notes=self._remarks(),
+        )
+
+
+def enclosing(path: str) -> list[str]:
+    """A module's dotted name, after those of the modules around it: "a.b" gives "a" and "a.b"."""
+    names = path.split(".")
+    return [".".join(names[: depth + 1]) for depth in range(len(names))]
+
+
+def fill(n: Size, point: Point) -> Size:
+    """`n` with sizes filled in. Summing no elements, `count - 1` steps, is no work, not less."""
+    if is_open(n):
+        n = n.xreplace(point)
+    return n if n is None or is_open(n) else max(int(n), 0)
