@@ -173,13 +173,13 @@ class Op:
         out: Any,
         saved: Any,
     ) -> Record:
-        record = Record(spec_of(out))
         parents: list[Record | None] = []
         specs = []
         for arg, value in zip(args, values):
             parent = (arg._record or arg._place()) if isinstance(arg, Tensor) else None
             parents.append(parent)
             specs.append(parent.spec if parent else _describe(value))
+        record = Record(spec_of(out))  # only now: it must come after the leaves just placed
         record.op, record.settings = self, settings
         record.parents, record.specs, record.needs = parents, specs, needs
         record.module, record.phase = modes.module, modes.phase
