@@ -1,0 +1,66 @@
+"""History: what `fit` measured, epoch by epoch."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass
+class History:
+    """Lists with one entry per epoch. A list stays empty if its figure was never measured.
+
+    - `loss`, `accuracy`: means over the training batches, each as the model stood when it came.
+    - `val_loss`, `val_accuracy`: on the validation data, after the epoch.
+    - `lr`: the learning rate of the optimiser's first group.
+    - `flops`, `seconds`: spent on the epoch's training steps; validation is in neither.
+
+    `notes` is not per epoch. It gives the reasons, if any, why `flops` may be wrong.
+    """
+
+    loss: list[float] = field(default_factory=list)
+    accuracy: list[float] = field(default_factory=list)
+    val_loss: list[float] = field(default_factory=list)
+    val_accuracy: list[float] = field(default_factory=list)
+    lr: list[float] = field(default_factory=list)
+    flops: list[int] = field(default_factory=list)
+    seconds: list[float] = field(default_factory=list, compare=False)
+    notes: list[str] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return len(self.loss)
+
+    def _add_epoch(self, **figures: float | None) -> None:
+        """A figure that only some epochs have is NaN in the others, so the lists stay in step."""
+        done = len(self)
+        for name, figure in figures.items():
+            column = getattr(self, name)
+            if column or figure is not None:
+                column += [math.nan] * (done - len(column))
+                column.append(math.nan if figure is None else figure)
+
+    def _describe_epoch(self) -> str:
+        """The latest epoch's figures, in a line."""
+        parts = [f"loss {self.loss[-1]:#.4g}"]
+        if self.accuracy:
+            parts.append(f"acc {self.accuracy[-1]:.1%}")
+        if self.val_loss:
+            parts.append(f"val loss {self.val_loss[-1]:#.4g}")
+        if self.val_accuracy:
+            parts.append(f"val acc {self.val_accuracy[-1]:.1%}")
+        return "  ".join(parts)
+
+    def plot(self) -> Any:
+        """The curves of loss and accuracy. Needs matplotlib."""
+        from minigrad.viz.plots import plot_history
+
+        return plot_history(self)
+
+    def __repr__(self) -> str:
+        if not self.loss:
+            return "<History of 0 epochs>"
+        return (
+            f"<History of {len(self)} epoch{'s' * (len(self) > 1)}: {self._describe_epoch()}  "
+            f"{sum(self.flops) / 1e9:,.3g} GFLOP in {sum(self.seconds):.1f} s>"
+        )
