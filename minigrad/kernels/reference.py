@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from minigrad.kernels.reference_layers import *  # noqa: F403
 from minigrad.kernels.window import Ints, Window
 
 Array = NDArray[Any]

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.kernels.patches import Array, corners, gather, pad, padded_walk, tap_views
+from minigrad.kernels.vectorised_layers import *  # noqa: F403
 from minigrad.kernels.window import Window
 
 

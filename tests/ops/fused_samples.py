@@ -1,1 +1,44 @@
-SAMPLES = {}
+"""Calls of the fused ops, for the tests that walk the registry."""
+
+import numpy as np
+
+from minigrad.ops.batch_norm import batch_norm
+from minigrad.ops.cross_entropy import cross_entropy, nll_loss
+from minigrad.ops.linear import linear
+from tests.ops.sample import Sample
+
+LABELS = np.array([2, 0, -100, 1])
+PIXELS = np.array([[2, 0], [1, 1], [0, -100], [1, 2]])
+MEAN, VARIANCE = np.float32([0.5, -1, 0]), np.float32([2, 0.5, 1])
+
+SAMPLES = {
+    "linear": Sample(linear, (4, 3), (2, 3), (2,)),
+    "linear on a stack": Sample(linear, (2, 4, 3), (5, 3), (5,)),
+    "linear on a vector": Sample(linear, (3,), (2, 3)),
+    "cross_entropy": Sample(cross_entropy, (4, 3), LABELS),
+    "cross_entropy summed": Sample(
+        lambda x, y: cross_entropy(x, y, reduction="sum"), (4, 3), LABELS
+    ),
+    "cross_entropy per pixel": Sample(
+        lambda x, y: cross_entropy(x, y, reduction="none"), (4, 3, 2), PIXELS
+    ),
+    "cross_entropy weighted and smoothed": Sample(
+        lambda *inputs: cross_entropy(*inputs, label_smoothing=0.2),
+        (4, 3),
+        LABELS,
+        (3,),
+        domain=(0.2, 2),
+    ),
+    "cross_entropy of probabilities": Sample(cross_entropy, (4, 3), (4, 3), (3,), domain=(0.1, 1)),
+    "nll_loss": Sample(nll_loss, (4, 3), LABELS),
+    "nll_loss per row": Sample(lambda x, y: nll_loss(x, y, reduction="none"), (4, 3), LABELS),
+    "batch_norm": Sample(
+        lambda x, w, b: batch_norm(x, None, None, w, b, training=True), (2, 3, 2, 2), (3,), (3,)
+    ),
+    "batch_norm channels-last, plain": Sample(
+        lambda x: batch_norm(x, None, None, training=True, axis=-1), (2, 2, 3)
+    ),
+    "batch_norm_eval": Sample(
+        lambda x, w, b: batch_norm(x, MEAN, VARIANCE, w, b), (2, 3, 2), (3,), (3,)
+    ),
+}

@@ -1,0 +1,192 @@
+"""The classification losses as users call them: the checks, class weights and smoothing."""
+
+import math
+
+import numpy as np
+
+from minigrad.autograd.modes import modes
+from minigrad.autograd.op import Array, Op
+from minigrad.autograd.spec import Shape, same
+from minigrad.autograd.tensor import Tensor, as_tensor
+from minigrad.ops.cross_entropy_rules import _cross_entropy, _nll_loss
+from minigrad.ops.shape import moveaxis
+from minigrad.ops.softmax import log_softmax
+from minigrad.ops.where import where
+
+REDUCTIONS = ("mean", "sum", "none")
+
+
+def cross_entropy(
+    input: Array,
+    target: Array,
+    weight: Array = None,
+    *,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+) -> Tensor:
+    """The cross-entropy of logits, shaped (C,) or (N, C, ...), against labels or probabilities.
+
+    A class with a probability of zero adds nothing, even if its logit is -inf.
+
+    >>> cross_entropy([[0.0, 0.0, -np.inf]], [1])
+    Tensor(0.69314718)
+    >>> cross_entropy([[0.0, 0.0, -np.inf]], [[0.25, 0.75, 0.0]])
+    Tensor(0.69314718)
+    """
+    name, target, smoothing = "cross_entropy", as_tensor(target), float(label_smoothing)
+    if not 0 <= smoothing <= 1:
+        raise ValueError(f"{name}: label_smoothing must be in [0, 1], got {label_smoothing}.")
+    x, weight, shape = _read_input(name, input, weight, reduction)
+    if target.dtype.kind == "f" and target.ndim == x.ndim:
+        if not _agree(target.shape, x.shape):
+            raise ValueError(
+                f"{name}: probabilities must have the input's shape {x.shape}, got "
+                f"{target.shape}. Labels would be ints of shape {shape}."
+            )
+        if ignore_index >= 0:
+            raise ValueError(f"{name}: ignore_index works with labels, not with probabilities.")
+        losses = _against_probabilities(_rows(x), _rows(target), weight, smoothing)
+        return _reduce(losses, losses.shape[0], reduction, shape)
+
+    labels, x = _read_labels(name, target, x, shape, ignore_index), _rows(x)
+    if weight is None and not smoothing:
+        return _unweighted(_cross_entropy, x, labels, ignore_index, reduction, shape)
+    x = where((labels != ignore_index)[:, None], x, 0)  # An ignored row may hold anything.
+    return _weighted(log_softmax(x), labels, weight, smoothing, ignore_index, reduction, shape)
+
+
+def nll_loss(
+    input: Array,
+    target: Array,
+    weight: Array = None,
+    *,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+) -> Tensor:
+    """Minus the log-probability that `input`, shaped (C,) or (N, C, ...), gives to each label.
+
+    >>> nll_loss([[-1.0, -2.0], [-3.0, -4.0]], [1, 0])
+    Tensor(2.5)
+    """
+    x, weight, shape = _read_input("nll_loss", input, weight, reduction)
+    labels = _read_labels("nll_loss", as_tensor(target), x, shape, ignore_index)
+    if weight is None:
+        return _unweighted(_nll_loss, _rows(x), labels, ignore_index, reduction, shape)
+    return _weighted(_rows(x), labels, weight, 0.0, ignore_index, reduction, shape)
+
+
+def _unweighted(
+    loss: Op, x: Tensor, labels: Tensor, ignore_index: int, reduction: str, shape: Shape
+) -> Tensor:
+    out = loss(x, labels, ignore_index=ignore_index, reduction=reduction)
+    return out.reshape(shape) if reduction == "none" and len(shape) != 1 else out
+
+
+def _weighted(
+    log_p: Tensor,
+    labels: Tensor,
+    weight: Tensor | None,
+    smoothing: float,
+    ignore_index: int,
+    reduction: str,
+    shape: Shape,
+) -> Tensor:
+    counts = labels != ignore_index
+    if weight is None:
+        row_weight = counts.astype(log_p.dtype)
+    else:
+        row_weight = where(counts, weight[where(counts, labels, 0)], 0)
+    losses = _nll_loss(log_p, labels, ignore_index=ignore_index, reduction="none")
+    losses = _times(row_weight * (1 - smoothing) if smoothing else row_weight, losses)
+    if smoothing:
+        uniform = (log_p if weight is None else _times(weight, log_p)).mean(axis=1)
+        losses = losses - where(counts, smoothing * uniform, 0)
+    return _reduce(losses, row_weight, reduction, shape)
+
+
+def _against_probabilities(
+    x: Tensor, target: Tensor, weight: Tensor | None, smoothing: float
+) -> Tensor:
+    target = target if target.dtype == x.dtype else target.astype(x.dtype)
+    if smoothing:
+        target = (1 - smoothing) * target + smoothing / x.shape[1]
+    return -_times(target if weight is None else target * weight, log_softmax(x)).sum(axis=1)
+
+
+def _times(share: Tensor, log: Tensor) -> Tensor:
+    """`share * log`, where 0 * log(0) is 0, as it is in the limit."""
+    return share * where((share == 0) & np.isinf(log), 0, log)
+
+
+def _reduce(losses: Tensor, divisor: Array, reduction: str, shape: Shape) -> Tensor:
+    """A mean is over `divisor`: a count, or the weights of the rows."""
+    if reduction != "mean":
+        return losses.sum() if reduction == "sum" else losses.reshape(shape)
+    wide = np.promote_types(losses.dtype, np.float32)
+    divisor = divisor.sum(dtype=wide) if isinstance(divisor, Tensor) else divisor
+    with np.errstate(invalid="ignore"):  # The mean of no rows is NaN.
+        mean: Tensor = losses.sum(dtype=wide) / divisor
+    return mean if wide == losses.dtype else mean.astype(losses.dtype)
+
+
+def _rows(x: Tensor) -> Tensor:
+    """(C,) or (N, C, ...) -> (rows, C)"""
+    if x.ndim == 2:
+        return x
+    x = moveaxis(x, 1, -1) if x.ndim > 2 else x
+    return x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
+
+
+def _agree(a: Shape, b: Shape) -> bool:
+    return a == b or (len(a) == len(b) and all(map(same, a, b)))
+
+
+def _read_input(
+    name: str, input: Array, weight: Array, reduction: str
+) -> tuple[Tensor, Tensor | None, Shape]:
+    """The input and the weight as Tensors of one float dtype, and the shape that labels have."""
+    if reduction not in REDUCTIONS:
+        raise ValueError(f"{name}: reduction must be one of {REDUCTIONS}, got {reduction!r}.")
+    x = as_tensor(input)
+    shape = x.shape
+    if not shape:
+        raise ValueError(f"{name}: expected an input of shape (C,) or (N, C, ...), got a number.")
+    if x.dtype.kind != "f":
+        raise TypeError(
+            f"{name}: expected an input of floats, got {x.dtype}. The scores come first, "
+            "and the labels second."
+        )
+    if weight is not None:
+        weight = as_tensor(weight)
+        if not _agree(weight.shape, shape[:2][-1:]):
+            raise ValueError(
+                f"{name}: expected one weight per class, shape {shape[:2][-1:]}, "
+                f"got {weight.shape}."
+            )
+        weight = weight if weight.dtype == x.dtype else weight.astype(x.dtype)
+    return x, weight, (shape[0], *shape[2:]) if len(shape) > 1 else ()
+
+
+def _read_labels(name: str, target: Tensor, x: Tensor, shape: Shape, ignore_index: int) -> Tensor:
+    """The labels, checked and in one row."""
+    if not isinstance(ignore_index, (int, np.integer)):
+        raise TypeError(f"{name}: ignore_index must be an int, got {ignore_index!r}.")
+    if not _agree(target.shape, shape):
+        raise ValueError(
+            f"{name}: an input of shape {x.shape}, with its classes on axis {min(x.ndim - 1, 1)}, "
+            f"needs labels of shape {shape}, got {target.dtype} {target.shape}."
+            + (" One-hot targets must be floats." if target.shape == x.shape else "")
+        )
+    if target.dtype.kind not in "iu":
+        raise TypeError(f"{name}: labels must be ints, got {target.dtype}. Use .astype(int).")
+    if not modes.shapes_only:
+        labels, classes = target.data, x.shape[:2][-1]
+        if np.count_nonzero(labels.astype(np.uint64) >= classes):  # Negative ones wrap round.
+            wrong = labels[((labels < 0) | (labels >= classes)) & (labels != ignore_index)]
+            if wrong.size:
+                raise ValueError(
+                    f"{name}: the label {wrong[0]} is out of range for {classes} classes: expected "
+                    f"0 to {classes - 1}, or ignore_index ({ignore_index})."
+                )
+    return target if len(shape) == 1 else target.ravel()

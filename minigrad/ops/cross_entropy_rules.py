@@ -1,0 +1,160 @@
+"""The ops behind the classification losses. `x` is (rows, classes), and `labels` is (rows,)."""
+
+from typing import Any
+
+import numpy as np
+
+from minigrad.autograd.op import Array, op
+from minigrad.autograd.spec import Size, Spec
+from minigrad.ops.softmax import softmax, softmax_backward
+
+
+def _labelled(labels: Array, ignore_index: int) -> tuple[Array, Array]:
+    """The rows that count, and their labels."""
+    (rows,) = (labels != ignore_index).nonzero()
+    return rows, labels if len(rows) == len(labels) else labels[rows]
+
+
+def _reduce(losses: Array, rows: Array, x: Array, reduction: str) -> Array:
+    """From the `losses` of the rows that count to the result."""
+    if reduction == "none":
+        out = np.zeros(len(x), x.dtype)
+        out[rows] = losses
+        return out
+    total = float(np.add.reduce(losses, dtype=np.float64))
+    if reduction == "mean":
+        total = total / len(rows) if len(rows) else np.nan
+    return np.array(total, x.dtype)
+
+
+def _loss_shape(x: Spec, labels: Spec, *, ignore_index: int, reduction: str) -> Spec:
+    return Spec(labels.shape if reduction == "none" else (), x.dtype)
+
+
+@op(keeps=("labels",))
+def _nll_loss(x: Array, labels: Array, *, ignore_index: int, reduction: str) -> Array:
+    rows, columns = _labelled(labels, ignore_index)
+    return _reduce(-x[rows, columns], rows, x, reduction)
+
+
+_nll_loss.shape(_loss_shape)
+
+
+@_nll_loss.backward("x")
+def nll_loss_backward(grad: Array, out: Array, x: Array, labels: Array, **settings: Any) -> Array:
+    return nll_loss_grad(grad, labels, classes=x.shape[1], **settings)
+
+
+@_nll_loss.cost
+def nll_loss_cost(out: Spec, x: Spec, labels: Spec, *, ignore_index: int, reduction: str) -> Size:
+    return labels.size + int(reduction == "mean")
+
+
+@op(keeps=("labels",))
+def nll_loss_grad(
+    y: Array, labels: Array, *, classes: Size, ignore_index: int, reduction: str
+) -> Array:
+    rows, columns = _labelled(labels, ignore_index)
+    out = np.zeros((len(labels), classes), y.dtype)
+    if reduction == "mean":
+        y = y / np.float64(max(len(rows), 1))
+    out[rows, columns] = -(y[rows] if reduction == "none" else y)
+    return out
+
+
+@nll_loss_grad.backward("y")
+def nll_loss_grad_backward(
+    grad: Array, out: Array, y: Array, labels: Array, *, classes: Size, **settings: Any
+) -> Array:
+    return _nll_loss(grad, labels, **settings)
+
+
+@nll_loss_grad.shape
+def nll_loss_grad_shape(y: Spec, labels: Spec, *, classes: Size, **settings: Any) -> Spec:
+    return Spec((*labels.shape, classes), y.dtype)
+
+
+@nll_loss_grad.cost
+def nll_loss_grad_cost(out: Spec, y: Spec, labels: Spec, **settings: Any) -> Size:
+    return labels.size
+
+
+@op(saves=True)
+def _cross_entropy(
+    x: Array, labels: Array, *, ignore_index: int, reduction: str
+) -> tuple[Array, Array]:
+    """`nll_loss(log_softmax(x))`. It saves its slope: the probabilities, less 1 at each label."""
+    rows, columns = _labelled(labels, ignore_index)
+    counted = x if len(rows) == len(x) else x[rows]
+    # NumPy is slow along a short axis, so few classes are laid out one after the other.
+    order: Any = "F" if x.shape[1] < min(len(x), 64) else "C"
+    slope = np.array(counted, np.promote_types(x.dtype, np.float32), order=order)
+    at_label = np.arange(len(rows)), columns
+
+    slope -= np.maximum.reduce(slope, axis=1, keepdims=True, initial=-np.inf)
+    picked = slope[at_label]
+    totals = np.add.reduce(np.exp(slope, slope), axis=1)
+    loss = _reduce(np.log(totals) - picked, rows, x, reduction)
+
+    slope /= totals[:, None]
+    slope[at_label] -= 1
+    if reduction == "mean":
+        slope /= max(len(rows), 1)
+    if counted is x:
+        return loss, slope.astype(x.dtype, copy=False)
+    padded = np.zeros(x.shape, x.dtype)
+    padded[rows] = slope
+    return loss, padded
+
+
+@_cross_entropy.backward("x")
+def cross_entropy_backward(
+    grad: Array, out: Array, x: Array, labels: Array, *, saved: Array, **settings: Any
+) -> Array:
+    # To a higher derivative the saved slope would be a constant, so there it is made by an op.
+    slope = saved if type(x) is np.ndarray else cross_entropy_slope(x, labels, **settings)
+    return (grad[:, None] if grad.ndim else grad) * slope
+
+
+@_cross_entropy.shape
+def cross_entropy_shape(x: Spec, labels: Spec, **settings: Any) -> tuple[Spec, Spec]:
+    return _loss_shape(x, labels, **settings), x
+
+
+@_cross_entropy.cost
+def cross_entropy_cost(out: Spec, x: Spec, labels: Spec, **settings: Any) -> Size:
+    return 5 * x.size + nll_loss_cost(out, x, labels, **settings)
+
+
+def _whole_rows(live: Array, out: Array, x: Array, labels: Array, **settings: Any) -> Array:
+    return np.broadcast_to(live[..., None], x.shape)
+
+
+_cross_entropy.reach = _whole_rows
+
+
+@op
+def cross_entropy_slope(x: Array, labels: Array, *, ignore_index: int, reduction: str) -> Array:
+    return _cross_entropy.forward(x, labels, ignore_index=ignore_index, reduction=reduction)[1]
+
+
+@cross_entropy_slope.backward("x")
+def cross_entropy_slope_backward(
+    grad: Array, out: Array, x: Array, labels: Array, *, ignore_index: int, reduction: str
+) -> Array:
+    counts = (labels != ignore_index)[:, None]
+    if reduction == "mean":
+        grad = grad / np.maximum(counts.sum(), 1).astype(grad.dtype)
+    probabilities = softmax(np.where(counts, x, 0))  # An ignored row may hold anything.
+    return softmax_backward(np.where(counts, grad, 0), probabilities, x, axes=(1,))
+
+
+@cross_entropy_slope.shape
+def cross_entropy_slope_shape(x: Spec, labels: Spec, **settings: Any) -> Spec:
+    return x
+
+
+@cross_entropy_slope.cost
+def cross_entropy_slope_cost(out: Spec, x: Spec, labels: Spec, **settings: Any) -> Size:
+    """Scaling the probabilities that forward found, and subtracting at the labels."""
+    return x.size + labels.size

@@ -1,0 +1,212 @@
+"""What all optimisers share: groups of parameters, their state, and the loop of a step."""
+
+import copy
+import numbers
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from minigrad.autograd.modes import modes, switch
+from minigrad.autograd.tensor import Tensor, wrap
+from minigrad.optim.bucket import Array, Bucket, Group, State, sort_into_buckets
+
+Params = Iterable[Tensor] | Iterable[Group]
+
+_LABELS = {"params", "name", "param_names", "initial_lr"}  # keys of a group that are not options
+_SWITCHES = {"foreach", "fused", "capturable", "differentiable"}  # in PyTorch's files; no maths
+
+
+class Optimizer:
+    """The base of the optimisers. `params` are Tensors, or groups: dicts with their own options.
+
+    >>> w, b = mg.ones(2, requires_grad=True), mg.ones(1, requires_grad=True)
+    >>> optimizer = mg.optim.SGD([{"params": [w]}, {"params": [b], "lr": 0.5}], lr=0.25)
+    >>> (w.sum() + b.sum()).backward()
+    >>> optimizer.step()
+    >>> w.tolist(), b.tolist()
+    ([0.75, 0.75], [0.5])
+    """
+
+    _state_names: tuple[frozenset[str], ...] | None = None  # what a parameter's state may hold
+
+    def __init__(self, params: Params, defaults: Mapping[str, Any]) -> None:
+        self._name = type(self).__name__
+        if isinstance(params, (Tensor, set, Mapping)) or hasattr(params, "parameters"):
+            raise TypeError(
+                f"{self._name}: expected Tensors or groups in a fixed order, got a "
+                f"{type(params).__name__}. Pass model.parameters(), or a list."
+            )
+        self.defaults = dict(defaults)
+        self._check(self.defaults)
+        self.param_groups: list[Group] = []
+        self.state: defaultdict[Tensor, State] = defaultdict(dict)
+        self._buckets: dict[int, tuple[list[int], list[Bucket]]] = {}  # by group, with members' ids
+        listed: list[Any] = list(params)
+        if not listed:
+            raise ValueError(f"{self._name}: got no parameters. Was the iterator used up already?")
+        for group in listed if isinstance(listed[0], dict) else [{"params": listed}]:
+            self.add_param_group(group)
+
+    def add_param_group(self, param_group: Group) -> None:
+        """Take on more parameters. Options that the group leaves out are the optimiser's."""
+        if not isinstance(param_group, dict) or "params" not in param_group:
+            raise TypeError(f"{self._name}: a group is a dict with 'params', got {param_group!r}.")
+        params = param_group["params"]
+        if isinstance(params, set):
+            raise TypeError(f"{self._name}: a set of parameters has no fixed order. Pass a list.")
+        params = [params] if isinstance(params, Tensor) else list(params)
+        for p in params:
+            if not isinstance(p, Tensor) or p.dtype.kind != "f":
+                given = p.dtype if isinstance(p, Tensor) else type(p).__name__
+                raise TypeError(f"{self._name}: a parameter is a Tensor of floats, got {given}.")
+            if not p.is_leaf:
+                raise ValueError(
+                    f"{self._name}: a parameter must be a leaf, but one of shape {p.shape} was "
+                    "computed from other Tensors. Wrap its values in nn.Parameter."
+                )
+        everyone = [*self._params(), *params]
+        if len(set(everyone)) != len(everyone):
+            raise ValueError(f"{self._name}: a parameter is listed twice. Give each one once.")
+        group = {**self.defaults, **param_group, "params": params}
+        self._check(group)
+        self.param_groups.append(group)
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Forget the gradients, which `backward` would otherwise add to."""
+        for group in self.param_groups:
+            for p in group["params"]:
+                if p._grad is not None:
+                    p._set(_grad=None if set_to_none else wrap(np.zeros(p.shape, p.dtype)))
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Give each parameter that has a gradient a new array. Returns `closure()`, run first."""
+        loss = None
+        if closure is not None:
+            with switch(grad_enabled=True):
+                loss = closure()
+        if modes.shapes_only:
+            return loss
+        if modes.undo is not None:  # Work on a copy, since the state is changed in place.
+            state, self.state = self.state, defaultdict(dict)
+            self.state.update((p, copy.deepcopy(entries)) for p, entries in state.items())
+            modes.undo.append(lambda: setattr(self, "state", state))
+        for index, group in enumerate(self.param_groups):
+            for bucket in self._buckets_of(index, group):
+                bucket.step(self._update, group)
+        return loss
+
+    def state_dict(self) -> dict[str, Any]:
+        """A snapshot of the state and the options. Parameters are known by their position."""
+        position = {p: index for index, p in enumerate(self._params())}
+        state = {index: self.state[p] for p, index in position.items() if self.state.get(p)}
+        groups = [{**g, "params": [position[p] for p in g["params"]]} for g in self.param_groups]
+        return copy.deepcopy({"state": state, "param_groups": groups})
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Take on a snapshot of this kind of optimiser: all of it, or nothing."""
+        if not isinstance(state_dict, Mapping) or {*state_dict} != {"state", "param_groups"}:
+            raise ValueError(f"{self._name}: expected a dict of 'state' and 'param_groups'.")
+        saved_groups = state_dict["param_groups"]
+        theirs, ours = ([len(g["params"]) for g in gs] for gs in (saved_groups, self.param_groups))
+        if theirs != ours:
+            raise ValueError(
+                f"{self._name}: the saved groups have {theirs} parameters, but these have {ours}."
+            )
+        options = [self._read_options(saved) for saved in saved_groups]
+        keys = (str(key) for saved in saved_groups for key in saved["params"])
+        params = dict(zip(keys, self._params()))
+        state: defaultdict[Tensor, State] = defaultdict(dict)
+        for key, entries in state_dict["state"].items():
+            if str(key) not in params:
+                raise ValueError(f"{self._name}: there is state for {key!r}, which no group lists.")
+            state[params[str(key)]] = self._read_state(key, entries, params[str(key)])
+        self.state = state
+        for group, saved in zip(self.param_groups, options):
+            group.update(saved)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_buckets": {}}  # A copy of a view is no longer a view.
+
+    def __repr__(self) -> str:
+        lines = []
+        for group in self.param_groups:
+            options = ", ".join(f"{k}={v!r}" for k, v in group.items() if k != "params")
+            lines.append(f"  {len(group['params'])} parameters: {options}\n")
+        return f"{self._name}(\n{''.join(lines)})"
+
+    def _update(self, weight: Array, grad: Array, state: State, group: Group) -> Array:
+        """The new weight. Arrays are 1-D; only those in `state` may be written."""
+        raise NotImplementedError(f"{self._name} must define step().")
+
+    def _params(self) -> list[Tensor]:
+        return [p for group in self.param_groups for p in group["params"]]
+
+    def _buckets_of(self, index: int, group: Group) -> list[Bucket]:
+        params = [p for p in group["params"] if p._grad is not None]
+        ids = list(map(id, params))
+        last_ids, buckets = self._buckets.get(index, ([], []))
+        if ids != last_ids or not all(bucket.is_current(self.state) for bucket in buckets):
+            buckets = sort_into_buckets(params, self.state)
+            self._buckets[index] = ids, buckets
+        return buckets
+
+    def _check(self, group: Group) -> None:
+        """Raise if the group has an option that is unknown or out of range."""
+        if unknown := sorted(group.keys() - self.defaults.keys() - _LABELS):
+            raise ValueError(
+                f"{self._name}: a group has the unknown options {unknown}. "
+                f"Expected some of {list(self.defaults)}."
+            )
+        for name in ("lr", "eps", "momentum", "dampening", "alpha", "weight_decay"):
+            value = group.get(name, 0)
+            if not isinstance(value, numbers.Real):
+                raise TypeError(f"{self._name}: {name} must be a number, got {value!r}.")
+            if not 0 <= float(value) < np.inf:
+                raise ValueError(f"{self._name}: {name} must be finite and >= 0, got {value}.")
+
+    def _read_options(self, saved: Group) -> Group:
+        options = {k: copy.deepcopy(v) for k, v in saved.items() if k not in {"params", *_SWITCHES}}
+        if missing := sorted(self.defaults.keys() - options.keys()):
+            raise ValueError(
+                f"{self._name}: the saved groups lack {missing}. Are they another optimiser's?"
+            )
+        options.update(
+            {k: tuple(options[k]) for k, v in self.defaults.items() if isinstance(v, tuple)}
+        )
+        self._check(options)
+        return options
+
+    def _read_state(self, key: object, entries: State, p: Tensor) -> State:
+        state = {name: value for name, value in entries.items() if value is not None}
+        if self._state_names is None:
+            return copy.deepcopy(state)
+        if state and frozenset(state) not in self._state_names:
+            raise ValueError(
+                f"{self._name}: parameter {key} has the state {sorted(state)}, "
+                f"expected {sorted(self._state_names[0])}."
+            )
+        for name, value in state.items():
+            state[name] = int(value) if name == "step" else np.asarray(value).astype(p.dtype)
+            if name != "step" and state[name].shape != p.shape:
+                raise ValueError(
+                    f"{self._name}: the saved {name} of parameter {key} has shape "
+                    f"{state[name].shape}, but the parameter has {p.shape}."
+                )
+        return state
+
+
+def descent(weight: Array, grad: Array, group: Group, decays: bool = True) -> Array:
+    """The gradient to descend along: turned round to maximise, and with the weight decay added."""
+    grad = -grad if group["maximize"] else grad
+    decay = float(group["weight_decay"])
+    return grad + decay * weight if decay and decays else grad
+
+
+def buffer(state: State, name: str, weight: Array) -> Array:
+    """An array of the state, which starts as zeros."""
+    if name not in state:
+        state[name] = np.zeros_like(weight)
+    array: Array = state[name]
+    return array
