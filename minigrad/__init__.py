@@ -1,6 +1,6 @@
 """minigrad: a small autodiff framework on NumPy, with FLOP counts and gradient checks."""
 
-from minigrad import autograd, data, linalg, optim
+from minigrad import autograd, data, linalg, nn, optim
 from minigrad.autograd.functional import grad, hessian, jacobian, jvp, value_and_grad, vjp
 from minigrad.autograd.modes import manual_seed, no_grad
 from minigrad.autograd.op import op
@@ -211,6 +211,7 @@ __all__ = [
     "moveaxis",
     "multiply",
     "negative",
+    "nn",
     "no_grad",
     "not_equal",
     "ones",

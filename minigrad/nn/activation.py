@@ -1,0 +1,182 @@
+"""Activations with PyTorch's arguments, as functions and as layers."""
+
+from minigrad.autograd.op import Array
+from minigrad.autograd.tensor import Tensor, as_tensor
+from minigrad.nn.layer import DType, Layer
+from minigrad.ops import activation, clamp, elementary
+from minigrad.ops import softmax as normalised
+from minigrad.ops.where import where
+
+
+def written_to(input: Array, result: Tensor) -> Tensor:
+    """What `inplace=True` means: the input Tensor becomes the result, as it does in `x += y`."""
+    if not isinstance(input, Tensor):
+        return result
+    input._overwrite(result)
+    return input
+
+
+def relu(input: Array, inplace: bool = False) -> Tensor:
+    """`mg.relu`"""
+    out = clamp.relu(input)
+    return written_to(input, out) if inplace else out
+
+
+def relu6(input: Array, inplace: bool = False) -> Tensor:
+    """`mg.relu6`"""
+    out = clamp.relu6(input)
+    return written_to(input, out) if inplace else out
+
+
+def leaky_relu(input: Array, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
+    """`mg.leaky_relu`"""
+    out = activation.leaky_relu(input, negative_slope)
+    return written_to(input, out) if inplace else out
+
+
+def elu(input: Array, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    """`mg.elu`"""
+    out = activation.elu(input, alpha)
+    return written_to(input, out) if inplace else out
+
+
+def silu(input: Array, inplace: bool = False) -> Tensor:
+    """`mg.silu`"""
+    out = activation.silu(input)
+    return written_to(input, out) if inplace else out
+
+
+def softplus(input: Array, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
+    """`mg.softplus`, and the input itself where `beta * input` is above `threshold`."""
+    x = as_tensor(input)
+    return where(x * float(beta) > threshold, x, activation.softplus(x, beta))
+
+
+def softmax(input: Array, dim: int | None = None, *, dtype: DType = None) -> Tensor:
+    """`mg.softmax` along `dim`, which only a vector or a matrix may leave out.
+
+    >>> mg.nn.functional.softmax([[0.0, 0.0]], dim=1)
+    Tensor([[0.5, 0.5]])
+    """
+    return normalised.softmax(*_along("softmax", input, dim, dtype))
+
+
+def log_softmax(input: Array, dim: int | None = None, *, dtype: DType = None) -> Tensor:
+    """`mg.log_softmax` along `dim`, which only a vector or a matrix may leave out."""
+    return normalised.log_softmax(*_along("log_softmax", input, dim, dtype))
+
+
+def _along(name: str, input: Array, dim: int | None, dtype: DType) -> tuple[Tensor, int]:
+    x = as_tensor(input) if dtype is None else as_tensor(input).astype(dtype)
+    if dim is None and x.ndim > 2:
+        raise ValueError(f"{name}: say which axis of shape {x.shape} is meant, as in dim=-1.")
+    return x, -1 if dim is None else dim
+
+
+class _InPlace(Layer):
+    def __init__(self, inplace: bool = False) -> None:
+        super().__init__()
+        self.inplace = inplace
+
+
+class ReLU(_InPlace):
+    """`mg.relu` as a layer.
+
+    >>> mg.nn.ReLU()([-1.0, 2.0])
+    Tensor([0., 2.])
+    """
+
+    def forward(self, input: Array) -> Tensor:
+        return relu(input, self.inplace)
+
+
+class ReLU6(_InPlace):
+    """`mg.relu6` as a layer."""
+
+    def forward(self, input: Array) -> Tensor:
+        return relu6(input, self.inplace)
+
+
+class SiLU(_InPlace):
+    """`mg.silu` as a layer."""
+
+    def forward(self, input: Array) -> Tensor:
+        return silu(input, self.inplace)
+
+
+class LeakyReLU(_InPlace):
+    """`mg.leaky_relu` as a layer."""
+
+    def __init__(self, negative_slope: float = 0.01, inplace: bool = False) -> None:
+        super().__init__(inplace)
+        self.negative_slope = negative_slope
+
+    def forward(self, input: Array) -> Tensor:
+        return leaky_relu(input, self.negative_slope, self.inplace)
+
+
+class ELU(_InPlace):
+    """`mg.elu` as a layer."""
+
+    def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
+        super().__init__(inplace)
+        self.alpha = alpha
+
+    def forward(self, input: Array) -> Tensor:
+        return elu(input, self.alpha, self.inplace)
+
+
+class GELU(Layer):
+    """`mg.gelu` as a layer."""
+
+    def __init__(self, approximate: str = "none") -> None:
+        super().__init__()
+        self.approximate = approximate
+
+    def forward(self, input: Array) -> Tensor:
+        return activation.gelu(input, self.approximate)
+
+
+class Softplus(Layer):
+    """`softplus` as a layer."""
+
+    def __init__(self, beta: float = 1.0, threshold: float = 20.0) -> None:
+        super().__init__()
+        self.beta, self.threshold = beta, threshold
+
+    def forward(self, input: Array) -> Tensor:
+        return softplus(input, self.beta, self.threshold)
+
+
+class Sigmoid(Layer):
+    """`mg.sigmoid` as a layer."""
+
+    def forward(self, input: Array) -> Tensor:
+        return activation.sigmoid(input)
+
+
+class Tanh(Layer):
+    """`mg.tanh` as a layer."""
+
+    def forward(self, input: Array) -> Tensor:
+        return elementary.tanh(input)
+
+
+class _AlongAxis(Layer):
+    def __init__(self, dim: int | None = None) -> None:
+        super().__init__()
+        self.dim = dim
+
+
+class Softmax(_AlongAxis):
+    """`softmax` as a layer."""
+
+    def forward(self, input: Array) -> Tensor:
+        return softmax(input, self.dim)
+
+
+class LogSoftmax(_AlongAxis):
+    """`log_softmax` as a layer."""
+
+    def forward(self, input: Array) -> Tensor:
+        return log_softmax(input, self.dim)

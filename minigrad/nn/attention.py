@@ -1,0 +1,235 @@
+"""Attention. In the shapes, L counts the queries, S the keys, H the heads and E the features."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from minigrad.autograd.op import Array
+from minigrad.autograd.spec import Shape, same
+from minigrad.autograd.tensor import Tensor, as_tensor
+from minigrad.nn import init
+from minigrad.nn.dropout import dropout, read_probability
+from minigrad.nn.layer import DType, Layer, only_default
+from minigrad.nn.linear import Linear
+from minigrad.nn.loss import cast_like
+from minigrad.ops.assemble import split
+from minigrad.ops.creation import create
+from minigrad.ops.linear import linear
+from minigrad.ops.softmax import softmax
+from minigrad.ops.where import where
+
+
+def scaled_dot_product_attention(
+    query: Array,
+    key: Array,
+    value: Array,
+    attn_mask: Array = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    """`softmax(query @ key.mT * scale) @ value`, where `scale` is `1 / sqrt(E)` by default.
+
+    A bool mask is True where a query may look; a float mask is added to the scores. A query that
+    may look nowhere gives zeros.
+
+    >>> q = mg.zeros((2, 1))
+    >>> mg.nn.functional.scaled_dot_product_attention(q, q, [[2.0], [4.0]], is_causal=True).tolist()
+    [[2.0], [3.0]]
+    """
+    name = "scaled_dot_product_attention"
+    only_default(name, "enable_gqa", enable_gqa, False)
+    q, k, v = as_tensor(query), as_tensor(key), as_tensor(value)
+    if min(q.ndim, k.ndim, v.ndim) < 2 or not (
+        same(q.shape[-1], k.shape[-1]) and same(k.shape[-2], v.shape[-2])
+    ):
+        raise ValueError(
+            f"{name}: expected query (..., L, E), key (..., S, E) and value (..., S, Ev), got "
+            f"{q.shape}, {k.shape} and {v.shape}."
+        )
+    masks = [] if attn_mask is None else [as_tensor(attn_mask)]
+    return dropout(_attention_weights(q, k, masks, is_causal, scale), dropout_p) @ v
+
+
+def _attention_weights(
+    q: Tensor, k: Tensor, masks: Sequence[Tensor], is_causal: bool, scale: float | None = None
+) -> Tensor:
+    factor = q.shape[-1] ** -0.5 if scale is None else float(scale)
+    scores = (q * factor) @ k.mT  # (..., L, S)
+    biases = [_as_bias(mask, scores) for mask in masks]
+    if is_causal:
+        biases.append(create("attention", scores.shape[-2:], scores.dtype, _causal_bias))
+    if not biases:
+        return softmax(scores)
+    bias = sum(biases[1:], biases[0])
+    if not masks:
+        return softmax(scores + bias)
+    # The softmax of a row that is all -inf is NaN. Such a row is left unmasked, and then zeroed.
+    sighted = (bias != -math.inf).any(-1, keepdims=True)
+    return softmax(scores + where(sighted, bias, 0)) * sighted
+
+
+def _causal_bias(shape: Shape, dtype: DType) -> Array:
+    return np.triu(np.full(shape, -np.inf, dtype), 1)
+
+
+def _as_bias(mask: Tensor, scores: Tensor) -> Tensor:
+    """What to add to the scores: -inf where a bool mask is False."""
+    pairs = zip(reversed(mask.shape), reversed(scores.shape))
+    if not 0 < mask.ndim <= scores.ndim or not all(n == 1 or same(n, m) for n, m in pairs):
+        raise ValueError(
+            f"attention: a mask of shape {mask.shape} does not broadcast to the scores, "
+            f"of shape {scores.shape}."
+        )
+    if mask.dtype.kind == "f":
+        return cast_like(scores, mask)
+    if mask.dtype != bool:
+        raise TypeError(
+            f"attention: a mask holds bools that select, or floats that are added; {mask.dtype} "
+            "could mean either. Use .astype(bool)."
+        )
+    return where(mask, 0, scores.dtype.type(-np.inf))
+
+
+class MultiheadAttention(Layer):
+    """Projects queries, keys and values, attends with each head, and mixes the heads' results.
+
+    Inputs are (L, N, E), or (N, L, E) if `batch_first`, or (L, E). Unlike in
+    `scaled_dot_product_attention`, a bool mask is True where a query may *not* look.
+
+    >>> x = mg.ones((2, 5, 8), "float32")
+    >>> out, weights = mg.nn.MultiheadAttention(8, 2, batch_first=True)(x, x, x, is_causal=True)
+    >>> out.shape, weights.shape
+    ((2, 5, 8), (2, 5, 5))
+    """
+
+    def __init__(
+        self,
+        embed_dim: int,
+        num_heads: int,
+        dropout: float = 0.0,
+        bias: bool = True,
+        add_bias_kv: bool = False,
+        add_zero_attn: bool = False,
+        kdim: int | None = None,
+        vdim: int | None = None,
+        batch_first: bool = False,
+        device: object = None,
+        dtype: DType = None,
+    ) -> None:
+        super().__init__()
+        name = "MultiheadAttention"
+        only_default(name, "add_bias_kv", add_bias_kv, False)
+        only_default(name, "add_zero_attn", add_zero_attn, False)
+        self.embed_dim = self._read_size("embed_dim", embed_dim)
+        self.num_heads = self._read_size("num_heads", num_heads)
+        if embed_dim % num_heads:
+            raise ValueError(f"{name}: num_heads={num_heads} must divide embed_dim={embed_dim}.")
+        self.head_dim = embed_dim // num_heads
+        self.kdim = embed_dim if kdim is None else self._read_size("kdim", kdim)
+        self.vdim = embed_dim if vdim is None else self._read_size("vdim", vdim)
+        self.dropout, self.batch_first = read_probability(name, dropout), batch_first
+
+        def projection(rows: int, columns: int) -> Tensor:
+            return init.xavier_uniform_(self._new_parameter((rows, columns), device, dtype))
+
+        stacked = self.kdim == self.vdim == embed_dim
+        self.in_proj_weight = projection(3 * embed_dim, embed_dim) if stacked else None
+        if not stacked:
+            self.q_proj_weight = projection(embed_dim, embed_dim)
+            self.k_proj_weight = projection(embed_dim, self.kdim)
+            self.v_proj_weight = projection(embed_dim, self.vdim)
+        self.in_proj_bias = self._new_parameter((3 * embed_dim,), device, dtype) if bias else None
+        self.out_proj = Linear(embed_dim, embed_dim, bias, device, dtype)
+        if self.out_proj.bias is not None:
+            init.zeros_(self.out_proj.bias)
+
+    def forward(
+        self,
+        query: Array,
+        key: Array,
+        value: Array,
+        key_padding_mask: Array = None,
+        need_weights: bool = True,
+        attn_mask: Array = None,
+        average_attn_weights: bool = True,
+        is_causal: bool = False,
+    ) -> tuple[Tensor, Tensor | None]:
+        """The output and, if `need_weights`, how much each query looked at each key.
+
+        `key_padding_mask` is (N, S); `attn_mask` is (L, S) or (N * H, L, S).
+        """
+        inputs = [as_tensor(x) for x in (query, key, value)]
+        self._check_inputs(*inputs)
+        q, k, v = map(self._split_heads, self._project(inputs))
+        masks = self._read_masks((*q.shape[:-1], k.shape[-2]), attn_mask, key_padding_mask)
+        weights = dropout(_attention_weights(q, k, masks, is_causal), self.dropout, self.training)
+        out = self.out_proj(self._join_heads(weights @ v))
+        if not need_weights:
+            return out, None
+        return out, weights.mean(-3) if average_attn_weights else weights
+
+    def _check_inputs(self, q: Tensor, k: Tensor, v: Tensor) -> None:
+        batch = 0 if self.batch_first else 1
+        if not (
+            q.ndim == k.ndim == v.ndim in (2, 3)
+            and same(q.shape[-1], self.embed_dim)
+            and same(k.shape[-1], self.kdim)
+            and all(map(same, v.shape, (*k.shape[:-1], self.vdim)))
+            and (q.ndim == 2 or same(q.shape[batch], k.shape[batch]))
+        ):
+            queries, keys = ("N, L", "N, S") if self.batch_first else ("L, N", "S, N")
+            raise ValueError(
+                f"MultiheadAttention: with batch_first={self.batch_first}, expected query "
+                f"({queries}, {self.embed_dim}), key ({keys}, {self.kdim}) and value "
+                f"({keys}, {self.vdim}); got {q.shape}, {k.shape} and {v.shape}."
+            )
+
+    def _project(self, inputs: list[Tensor]) -> list[Tensor]:
+        stacked, bias = self.in_proj_weight, self.in_proj_bias
+        if stacked is None:
+            weights = [self.q_proj_weight, self.k_proj_weight, self.v_proj_weight]
+        else:
+            weights = split(stacked, 3)
+        biases = [None] * 3 if bias is None else split(bias, 3)
+        return list(map(linear, inputs, weights, biases))
+
+    def _split_heads(self, x: Tensor) -> Tensor:
+        """From the caller's layout to (N, H, L, E / H)."""
+        if x.ndim == 3 and not self.batch_first:
+            x = x.swapaxes(0, 1)
+        return x.reshape(*x.shape[:-1], self.num_heads, self.head_dim).swapaxes(-3, -2)
+
+    def _join_heads(self, x: Tensor) -> Tensor:
+        x = x.swapaxes(-3, -2).flatten(-2)
+        return x.swapaxes(0, 1) if x.ndim == 3 and not self.batch_first else x
+
+    def _read_masks(self, scores: Shape, attn_mask: Array, key_padding_mask: Array) -> list[Tensor]:
+        """The masks as `scaled_dot_product_attention` reads them, for scores (N, H, L, S)."""
+        *batch, heads, queries, keys = scores
+        masks = []
+        if attn_mask is not None:
+            each_head = (math.prod(batch) * heads, queries, keys)
+            mask = _read_mask("attn_mask", attn_mask, [(queries, keys), each_head])
+            masks.append(mask if mask.ndim == 2 else mask.reshape(scores))
+        if key_padding_mask is not None:
+            mask = _read_mask("key_padding_mask", key_padding_mask, [(*batch, keys)])
+            masks.append(mask[..., None, None, :])
+        return masks
+
+    def extra_repr(self) -> str:
+        sizes = f"embed_dim={self.embed_dim}, num_heads={self.num_heads}"
+        return f"{sizes}, dropout={self.dropout}, batch_first={self.batch_first}"
+
+
+def _read_mask(argument: str, value: Array, shapes: list[Shape]) -> Tensor:
+    mask = as_tensor(value)
+    if not any(mask.ndim == len(shape) and all(map(same, mask.shape, shape)) for shape in shapes):
+        raise ValueError(
+            f"MultiheadAttention: expected {argument} of shape {' or '.join(map(str, shapes))}, "
+            f"got {mask.shape}."
+        )
+    return ~mask if mask.dtype == bool else mask

@@ -1,0 +1,216 @@
+"""Convolution layers. Whatever their `data_format`, they store PyTorch's weight layout."""
+
+from collections.abc import Sequence
+from typing import ClassVar, Literal
+
+from minigrad.autograd.op import Array
+from minigrad.autograd.tensor import Tensor, as_tensor
+from minigrad.kernels.window import (
+    IntOrInts,
+    Padding,
+    is_same,
+    padding_pairs,
+    per_axis,
+    slide,
+    slide_transposed,
+)
+from minigrad.nn import init
+from minigrad.nn.images import batch_optional, read_format
+from minigrad.nn.layer import DType, Layer, only_default
+from minigrad.ops import conv
+from minigrad.ops.assemble import pad
+
+conv1d = batch_optional(conv.conv1d, 1)
+conv2d = batch_optional(conv.conv2d, 2)
+conv3d = batch_optional(conv.conv3d, 3)
+conv_transpose2d = batch_optional(conv.conv_transpose2d, 2)
+
+_CONVS = {1: conv1d, 2: conv2d, 3: conv3d}
+_NUMPY_MODES = {"zeros": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
+
+
+class _Conv(Layer):
+    _rank: ClassVar[Literal[1, 2, 3]]
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: IntOrInts,
+        stride: IntOrInts = 1,
+        padding: Padding = 0,
+        dilation: IntOrInts = 1,
+        groups: int = 1,
+        bias: bool = True,
+        padding_mode: str = "zeros",
+        device: object = None,
+        dtype: DType = None,
+        *,
+        data_format: str | None = None,
+    ) -> None:
+        super().__init__()
+        name, rank = type(self).__name__, self._rank
+        self.in_channels = self._read_size("in_channels", in_channels)
+        self.out_channels = self._read_size("out_channels", out_channels)
+        self.kernel_size = per_axis(name, "kernel_size", kernel_size, rank)
+        self.stride = per_axis(name, "stride", stride, rank)
+        self.padding = _read_padding(name, padding, rank)
+        self.dilation = per_axis(name, "dilation", dilation, rank)
+        self.groups = self._read_size("groups", groups)
+        if in_channels % groups or out_channels % groups:
+            raise ValueError(
+                f"{name}: groups={groups} must divide in_channels={in_channels} and "
+                f"out_channels={out_channels}."
+            )
+        if padding_mode not in _NUMPY_MODES:
+            raise ValueError(
+                f"{name}: padding_mode must be one of {[*_NUMPY_MODES]}, got {padding_mode!r}."
+            )
+        self.padding_mode = padding_mode
+        self.data_format = read_format(name, data_format, rank)
+        self.weight = self._new_parameter(self._weight_shape(), device, dtype)
+        self.bias = self._new_parameter((out_channels,), device, dtype) if bias else None
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        init.reset_affine(self.weight, self.bias)
+
+    def _weight_shape(self) -> tuple[int, ...]:
+        return (self.out_channels, self.in_channels // self.groups, *self.kernel_size)
+
+    def _laid_out_weight(self) -> Tensor:
+        """The weight as the op for this `data_format` expects it."""
+        if self.data_format[1] == "C":
+            return self.weight
+        return self.weight.transpose(*range(2, self._rank + 2), 1, 0)
+
+    def _spatial_axes(self, x: Tensor) -> slice:
+        if x.ndim not in (self._rank + 1, self._rank + 2):
+            raise ValueError(
+                f"{type(self).__name__}: expected an input with the axes {self.data_format}, "
+                f"got shape {x.shape}."
+            )
+        end = x.ndim if self.data_format[1] == "C" else x.ndim - 1
+        return slice(end - self._rank, end)
+
+
+class _ForwardConv(_Conv):
+    def forward(self, input: Array, output_mask: Array = None) -> Tensor:
+        padding = self.padding
+        if self.padding_mode != "zeros":
+            input, padding = self._padded(as_tensor(input)), 0
+        return _CONVS[self._rank](
+            input,
+            self._laid_out_weight(),
+            self.bias,
+            self.stride,
+            padding,
+            self.dilation,
+            self.groups,
+            data_format=self.data_format,
+            output_mask=output_mask,
+        )
+
+    def _padded(self, x: Tensor) -> Tensor:
+        axes, widths = self._spatial_axes(x), [(0, 0)] * x.ndim
+        geometry = self.kernel_size, self.stride, self.padding, self.dilation
+        widths[axes] = slide(type(self).__name__, x.shape[axes], *geometry).padding
+        return pad(x, widths, _NUMPY_MODES[self.padding_mode])
+
+
+class Conv1d(_ForwardConv):
+    """`Conv2d` along one axis, as "NCW" or "NWC"."""
+
+    _rank = 1
+
+
+class Conv2d(_ForwardConv):
+    """`mg.conv2d` with filters to train, on "NCHW" or "NHWC". Call it as `layer(x, output_mask)`.
+
+    >>> layer = mg.nn.Conv2d(3, 8, 5, padding="same", data_format="NHWC")
+    >>> layer(mg.ones((1, 9, 9, 3), "float32")).shape, layer.weight.shape
+    ((1, 9, 9, 8), (8, 3, 5, 5))
+    """
+
+    _rank = 2
+
+
+class Conv3d(_ForwardConv):
+    """`Conv2d` along three axes, as "NCDHW" or "NDHWC"."""
+
+    _rank = 3
+
+
+class ConvTranspose2d(_Conv):
+    """`mg.conv_transpose2d` with filters to train.
+
+    >>> mg.nn.ConvTranspose2d(4, 2, 2, stride=2)(mg.ones((1, 4, 5, 5), "float32")).shape
+    (1, 2, 10, 10)
+    """
+
+    _rank = 2
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: IntOrInts,
+        stride: IntOrInts = 1,
+        padding: Padding = 0,
+        output_padding: IntOrInts = 0,
+        groups: int = 1,
+        bias: bool = True,
+        dilation: IntOrInts = 1,
+        padding_mode: str = "zeros",
+        device: object = None,
+        dtype: DType = None,
+        *,
+        data_format: str | None = None,
+    ) -> None:
+        only_default("ConvTranspose2d", "padding_mode", padding_mode, "zeros")
+        super().__init__(
+            *(in_channels, out_channels, kernel_size, stride, padding, dilation, groups, bias),
+            device=device,
+            dtype=dtype,
+            data_format=data_format,
+        )
+        self.output_padding = per_axis("ConvTranspose2d", "output_padding", output_padding, 2, 0)
+
+    def _weight_shape(self) -> tuple[int, ...]:
+        return (self.in_channels, self.out_channels // self.groups, *self.kernel_size)
+
+    def forward(self, input: Array, output_size: Sequence[int] | None = None) -> Tensor:
+        """A strided conv maps several sizes to one; `output_size` says which to go back to."""
+        x = as_tensor(input)
+        return conv_transpose2d(
+            x,
+            self._laid_out_weight(),
+            self.bias,
+            self.stride,
+            self.padding,
+            self.output_padding if output_size is None else self._padding_for(x, output_size),
+            self.groups,
+            self.dilation,
+            data_format=self.data_format,
+        )
+
+    def _padding_for(self, x: Tensor, output_size: Sequence[int]) -> list[int]:
+        name, axes = "ConvTranspose2d", self._spatial_axes(x)
+        wanted = tuple(output_size[axes] if len(output_size) == x.ndim else output_size)
+        geometry = self.kernel_size, self.stride, self.padding, 0, self.dilation
+        least = slide_transposed(name, x.shape[axes], *geometry).in_shape
+        extra = [n - m for n, m in zip(wanted, least)]
+        if len(wanted) != 2 or not all(0 <= e < s for e, s in zip(extra, self.stride)):
+            raise ValueError(
+                f"{name}: output_size must be {least}, or more by less than the stride "
+                f"{self.stride}; got {tuple(output_size)}."
+            )
+        return extra
+
+
+def _read_padding(name: str, padding: Padding, rank: int) -> Padding:
+    """A word as it is; numbers as one int per axis, or a pair where the two sides differ."""
+    if is_same(padding):
+        return padding
+    pairs = padding_pairs(name, padding, rank)
+    return padding if isinstance(padding, str) else tuple(a if a == b else (a, b) for a, b in pairs)

@@ -1,0 +1,52 @@
+"""Dropout: zeroing values at random while training."""
+
+from typing import Any
+
+import numpy as np
+
+from minigrad.autograd.modes import generator
+from minigrad.autograd.op import Array
+from minigrad.autograd.spec import Shape
+from minigrad.autograd.tensor import Tensor, as_tensor
+from minigrad.nn.activation import written_to
+from minigrad.nn.layer import Layer
+from minigrad.ops.creation import create
+
+
+def read_probability(name: str, p: float) -> float:
+    if not 0 <= p <= 1:
+        raise ValueError(f"{name}: the probability of dropping must be in [0, 1], got {p!r}.")
+    return float(p)
+
+
+def dropout(input: Array, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    """Zero each value with probability `p`, and scale up the others to keep the mean.
+
+    >>> sorted(set(mg.nn.functional.dropout(mg.ones(100), 0.75).tolist()))
+    [0.0, 4.0]
+    """
+    x, p = as_tensor(input), read_probability("dropout", p)
+    if not training or p == 0:
+        return x
+
+    def draw(shape: Shape, dtype: np.dtype[Any]) -> Array:
+        # Drawn in one dtype for all, so that a check in float64 sees the mask of a float32 run.
+        kept = generator().random(shape, np.float32) >= p
+        return kept * dtype.type(1 / (1 - p) if p < 1 else 0)
+
+    out = x * create("dropout", x.shape, np.result_type(x.dtype, 0.0), draw)
+    return written_to(x, out) if inplace else out
+
+
+class Dropout(Layer):
+    """`dropout` in training mode, and nothing in evaluation mode."""
+
+    def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
+        super().__init__()
+        self.p, self.inplace = read_probability("Dropout", p), inplace
+
+    def forward(self, input: Array) -> Tensor:
+        return dropout(input, self.p, self.training, self.inplace)
+
+    def extra_repr(self) -> str:
+        return f"p={self.p}" + (", inplace=True" if self.inplace else "")

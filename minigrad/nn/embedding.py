@@ -1,0 +1,107 @@
+"""From integers to vectors: looking up rows of a table, and one-hot codes."""
+
+from __future__ import annotations
+
+from minigrad.autograd.modes import modes, no_grad
+from minigrad.autograd.op import Array
+from minigrad.autograd.spec import Size
+from minigrad.autograd.tensor import Tensor, as_tensor
+from minigrad.nn import init
+from minigrad.nn.layer import DType, Layer, only_default
+from minigrad.ops.creation import arange, read_shape
+from minigrad.ops.index import take
+from minigrad.ops.logic import equal
+from minigrad.ops.where import where
+
+
+def _read_indices(name: str, indices: Array, count: Size | None) -> Tensor:
+    """Integers in `range(count)`. NumPy would read -1 as the last row, and hide a fault."""
+    tensor = as_tensor(indices)
+    if tensor.dtype.kind not in "iu":
+        raise TypeError(f"{name}: expected integers, got {tensor.dtype}. Use .astype(int).")
+    if count is not None and not modes.shapes_only:
+        outside = tensor.data[(tensor.data < 0) | (tensor.data >= count)]
+        if outside.size:
+            error = ValueError if name == "one_hot" else IndexError
+            raise error(f"{name}: expected values from 0 to {count - 1}, got {outside[0]}.")
+    return tensor
+
+
+def one_hot(tensor: Array, num_classes: int = -1) -> Tensor:
+    """For each label an int64 row with 1 in its place; by default as long as the largest needs.
+
+    >>> mg.nn.functional.one_hot([0, 2])
+    Tensor([[1, 0, 0],
+            [0, 0, 1]])
+    """
+    if num_classes == -1:
+        labels = _read_indices("one_hot", tensor, None).data
+        if labels.size == 0:
+            raise ValueError("one_hot: there are no labels to tell num_classes from. Pass it.")
+        num_classes = max(int(labels.max()), 0) + 1
+    column = _read_indices("one_hot", tensor, num_classes)[..., None]
+    return equal(column, arange(read_shape("one_hot", num_classes, least=1)[0])).astype("int64")
+
+
+def _read_padding_idx(name: str, padding_idx: int | None, rows: int) -> int | None:
+    if padding_idx is not None and not -rows <= padding_idx < rows:
+        raise ValueError(f"{name}: padding_idx={padding_idx} is not among the {rows} rows.")
+    return None if padding_idx is None else padding_idx % rows
+
+
+def embedding(input: Array, weight: Array, padding_idx: int | None = None) -> Tensor:
+    """The rows of `weight` that `input` names. Row `padding_idx` gets no gradient.
+
+    >>> mg.nn.functional.embedding([1, 1], [[1.0, 2.0], [3.0, 4.0]]).tolist()
+    [[3.0, 4.0], [3.0, 4.0]]
+    """
+    table = as_tensor(weight)
+    if table.ndim != 2:
+        raise ValueError(f"embedding: expected a weight of shape (rows, size), got {table.shape}.")
+    indices = _read_indices("embedding", input, table.shape[0])
+    padding_idx = _read_padding_idx("embedding", padding_idx, table.shape[0])
+    rows = take(table, indices, axis=0)
+    if padding_idx is None:
+        return rows
+    return where(equal(indices, padding_idx)[..., None], rows.detach(), rows)
+
+
+class Embedding(Layer):
+    """A table of vectors to train, one for each integer below `num_embeddings`.
+
+    >>> mg.nn.Embedding(10, 4)([[1, 2, 3]]).shape
+    (1, 3, 4)
+    """
+
+    def __init__(
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        padding_idx: int | None = None,
+        max_norm: float | None = None,
+        norm_type: float = 2.0,
+        scale_grad_by_freq: bool = False,
+        sparse: bool = False,
+        *,
+        device: object = None,
+        dtype: DType = None,
+    ) -> None:
+        super().__init__()
+        only_default("Embedding", "max_norm", max_norm, None)
+        only_default("Embedding", "norm_type", norm_type, 2.0)
+        only_default("Embedding", "scale_grad_by_freq", scale_grad_by_freq, False)
+        only_default("Embedding", "sparse", sparse, False)
+        self.num_embeddings = self._read_size("num_embeddings", num_embeddings)
+        self.embedding_dim = self._read_size("embedding_dim", embedding_dim)
+        self.padding_idx = _read_padding_idx("Embedding", padding_idx, num_embeddings)
+        self.weight = self._new_parameter((num_embeddings, embedding_dim), device, dtype)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        init.normal_(self.weight)
+        if self.padding_idx is not None:
+            with no_grad():
+                self.weight[self.padding_idx] = 0
+
+    def forward(self, input: Array) -> Tensor:
+        return embedding(input, self.weight, self.padding_idx)

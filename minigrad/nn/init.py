@@ -1,0 +1,133 @@
+"""Initialisers. Each fills a tensor in place, off the tape, and returns it.
+
+>>> layer = mg.nn.Linear(2, 1)
+>>> mg.nn.init.constant_(layer.weight, 0.5)
+Parameter([[0.5, 0.5]], dtype=float32, requires_grad=True)
+"""
+
+import math
+
+from minigrad.autograd.modes import switch
+from minigrad.autograd.op import Array
+from minigrad.autograd.tensor import Tensor
+from minigrad.ops.creation import rand, randn
+
+__all__ = [
+    "calculate_gain",
+    "constant_",
+    "kaiming_normal_",
+    "kaiming_uniform_",
+    "normal_",
+    "ones_",
+    "uniform_",
+    "xavier_normal_",
+    "xavier_uniform_",
+    "zeros_",
+]
+
+_LINEAR = ["linear", *(f"{kind}{n}d" for kind in ("conv", "conv_transpose") for n in (1, 2, 3))]
+_GAINS = {
+    **dict.fromkeys(_LINEAR, 1.0),
+    **{"sigmoid": 1.0, "tanh": 5 / 3, "relu": math.sqrt(2), "selu": 3 / 4},
+}
+
+
+@switch(grad_enabled=False, observers=())
+def constant_(tensor: Tensor, val: Array) -> Tensor:
+    """Fill with `val`."""
+    tensor[...] = val
+    return tensor
+
+
+def zeros_(tensor: Tensor) -> Tensor:
+    """Fill with 0."""
+    return constant_(tensor, 0)
+
+
+def ones_(tensor: Tensor) -> Tensor:
+    """Fill with 1."""
+    return constant_(tensor, 1)
+
+
+@switch(observers=())
+def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0) -> Tensor:
+    """Fill with uniform draws between `a` and `b`."""
+    if a > b:
+        raise ValueError(f"uniform_: expected a <= b, got a={a} and b={b}.")
+    return constant_(tensor, a + (b - a) * rand(tensor.shape, tensor.dtype))
+
+
+@switch(observers=())
+def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0) -> Tensor:
+    """Fill with normal draws."""
+    if std < 0:
+        raise ValueError(f"normal_: std must be at least 0, got {std}.")
+    return constant_(tensor, mean + std * randn(tensor.shape, tensor.dtype))
+
+
+def xavier_uniform_(tensor: Tensor, gain: float = 1.0) -> Tensor:
+    """Uniform draws with variance `gain**2 * 2 / (fan_in + fan_out)` (Glorot and Bengio, 2010)."""
+    return _uniform_with(tensor, _xavier_std(tensor, gain))
+
+
+def xavier_normal_(tensor: Tensor, gain: float = 1.0) -> Tensor:
+    """Normal draws with the variance of `xavier_uniform_`."""
+    return normal_(tensor, 0.0, _xavier_std(tensor, gain))
+
+
+def kaiming_uniform_(
+    tensor: Tensor, a: float = 0, mode: str = "fan_in", nonlinearity: str = "leaky_relu"
+) -> Tensor:
+    """Uniform draws with variance `gain**2 / fan` (He et al., 2015); `a` is the leaky slope."""
+    return _uniform_with(tensor, _kaiming_std(tensor, a, mode, nonlinearity))
+
+
+def kaiming_normal_(
+    tensor: Tensor, a: float = 0, mode: str = "fan_in", nonlinearity: str = "leaky_relu"
+) -> Tensor:
+    """Normal draws with the variance of `kaiming_uniform_`."""
+    return normal_(tensor, 0.0, _kaiming_std(tensor, a, mode, nonlinearity))
+
+
+def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
+    """The factor on a weight's spread that makes up for what the nonlinearity takes away."""
+    if nonlinearity == "leaky_relu":
+        return math.sqrt(2 / (1 + (0.01 if param is None else param) ** 2))
+    if nonlinearity not in _GAINS:
+        raise ValueError(
+            f"calculate_gain: expected one of {[*_GAINS, 'leaky_relu']}, got {nonlinearity!r}."
+        )
+    return _GAINS[nonlinearity]
+
+
+def reset_affine(weight: Tensor, bias: Tensor | None) -> None:
+    """The default of linear and conv layers: everything uniform within `1 / sqrt(fan_in)`."""
+    bound = 1 / math.sqrt(_fans(weight)["fan_in"])
+    uniform_(weight, -bound, bound)
+    if bias is not None:
+        uniform_(bias, -bound, bound)
+
+
+def _fans(weight: Tensor) -> dict[str, int]:
+    """How many inputs feed one output, and how many outputs one input feeds."""
+    if weight.ndim < 2 or 0 in weight.shape:
+        raise ValueError(
+            f"Xavier and Kaiming initialisers need a weight of shape (out, in, ...), got "
+            f"{weight.shape}. For a bias use zeros_ or uniform_."
+        )
+    taps = math.prod(weight.shape[2:])
+    return {"fan_in": weight.shape[1] * taps, "fan_out": weight.shape[0] * taps}
+
+
+def _xavier_std(weight: Tensor, gain: float) -> float:
+    return gain * math.sqrt(2 / sum(_fans(weight).values()))
+
+
+def _kaiming_std(weight: Tensor, a: float, mode: str, nonlinearity: str) -> float:
+    if mode not in ("fan_in", "fan_out"):
+        raise ValueError(f"Kaiming initialisers take mode 'fan_in' or 'fan_out', got {mode!r}.")
+    return calculate_gain(nonlinearity, a) / math.sqrt(_fans(weight)[mode])
+
+
+def _uniform_with(tensor: Tensor, std: float) -> Tensor:
+    return uniform_(tensor, -math.sqrt(3) * std, math.sqrt(3) * std)

@@ -1,0 +1,60 @@
+"""What the built-in layers share: their repr, and how they read PyTorch's arguments."""
+
+from __future__ import annotations
+
+import inspect
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from minigrad.autograd.spec import Shape
+from minigrad.autograd.tensor import Tensor
+from minigrad.nn.module import Module
+from minigrad.nn.parameter import Parameter
+from minigrad.ops.creation import zeros
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
+
+DType = Any  # whatever `np.dtype` reads, or None for float32
+
+
+class Layer(Module):
+    """A Module whose repr shows the arguments that it was made with, but for the defaults."""
+
+    def extra_repr(self) -> str:
+        shown = []
+        for name, argument in inspect.signature(type(self)).parameters.items():
+            value = getattr(self, name, argument.default)
+            if name == "bias":
+                value = isinstance(value, Tensor) or value is True
+            if not isinstance(value, (Tensor, Module)) and not _is_default(value, argument.default):
+                shown.append(f"{name}={value!r}")
+        return ", ".join(shown)
+
+    def _new_parameter(self, shape: Shape, device: object, dtype: DTypeLike | None) -> Parameter:
+        """Zeros, for `reset_parameters` to fill."""
+        if device is not None and str(device) != "cpu":
+            raise ValueError(f"{type(self).__name__}: the only device is 'cpu', got {device!r}.")
+        return Parameter(zeros(shape, "float32"), dtype=dtype)
+
+    def _read_size(self, argument: str, value: Any) -> int:
+        message = f"{type(self).__name__}: {argument} must be a positive int, got {value!r}."
+        if isinstance(value, bool) or not hasattr(value, "__index__"):
+            raise TypeError(message)
+        if value < 1:
+            raise ValueError(message)
+        return int(value)
+
+
+def _is_default(value: Any, default: Any) -> bool:
+    per_axis = value if isinstance(value, tuple) else (value,)
+    return all(np.array_equal(part, default) for part in per_axis)
+
+
+def only_default(name: str, argument: str, value: object, default: object) -> None:
+    """Refuse an option of PyTorch's that is not built here, unless it asks for nothing."""
+    if value != default:
+        raise NotImplementedError(
+            f"{name}: {argument}={value!r} is not supported; only {default!r} is."
+        )

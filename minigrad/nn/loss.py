@@ -1,0 +1,183 @@
+"""Losses. Targets and weights take the dtype of the input, and never broadcast against it."""
+
+from minigrad.autograd.op import Array
+from minigrad.autograd.spec import same
+from minigrad.autograd.tensor import Tensor, as_tensor
+from minigrad.nn.layer import Layer
+from minigrad.ops.activation import softplus
+from minigrad.ops.arithmetic import square
+from minigrad.ops.cross_entropy import cross_entropy, nll_loss
+from minigrad.ops.logic import isinf
+from minigrad.ops.where import where
+
+
+def cast_like(x: Tensor, value: Array) -> Tensor:
+    """`value` in the dtype of the floats `x`, so that it cannot widen them."""
+    tensor = as_tensor(value)
+    return tensor if tensor.dtype == x.dtype else tensor.astype(x.dtype)
+
+
+def _read_pair(name: str, input: Array, target: Array) -> tuple[Tensor, Tensor]:
+    x, y = as_tensor(input), as_tensor(target)
+    if x.ndim != y.ndim or not all(map(same, x.shape, y.shape)):
+        raise ValueError(
+            f"{name}: the input has shape {x.shape} but the target has shape {y.shape}. "
+            "They must be equal: reshape one of them."
+        )
+    if x.dtype.kind != "f":
+        x = x.astype(y.dtype if y.dtype.kind == "f" else float)
+    return x, cast_like(x, y)
+
+
+def _read_weight(name: str, argument: str, x: Tensor, value: Array) -> Tensor:
+    weight = cast_like(x, value)
+    pairs = zip(reversed(weight.shape), reversed(x.shape))
+    if weight.ndim > x.ndim or not all(n == 1 or same(n, m) for n, m in pairs):
+        raise ValueError(
+            f"{name}: a {argument} of shape {weight.shape} does not broadcast to the input's "
+            f"shape {x.shape}."
+        )
+    return weight
+
+
+def _check_reduction(name: str, reduction: str) -> str:
+    if reduction not in ("mean", "sum", "none"):
+        raise ValueError(f"{name}: reduction must be 'mean', 'sum' or 'none', got {reduction!r}.")
+    return reduction
+
+
+def _reduce(name: str, losses: Tensor, reduction: str) -> Tensor:
+    if _check_reduction(name, reduction) == "none":
+        return losses
+    return losses.mean() if reduction == "mean" else losses.sum()
+
+
+def mse_loss(input: Array, target: Array, *, reduction: str = "mean") -> Tensor:
+    """The squared error.
+
+    >>> mg.nn.functional.mse_loss([1.0, 2.0], [1.0, 4.0])
+    Tensor(2.)
+    """
+    x, y = _read_pair("mse_loss", input, target)
+    return _reduce("mse_loss", square(x - y), reduction)
+
+
+def l1_loss(input: Array, target: Array, *, reduction: str = "mean") -> Tensor:
+    """The absolute error."""
+    x, y = _read_pair("l1_loss", input, target)
+    return _reduce("l1_loss", abs(x - y), reduction)
+
+
+def binary_cross_entropy_with_logits(
+    input: Array,
+    target: Array,
+    weight: Array = None,
+    *,
+    reduction: str = "mean",
+    pos_weight: Array = None,
+) -> Tensor:
+    """The cross-entropy of `sigmoid(input)` against the probabilities `target`, without overflow.
+
+    >>> mg.nn.functional.binary_cross_entropy_with_logits([800.0, -800.0], [1, 1], reduction="none")
+    Tensor([  0., 800.])
+    """
+    name = "binary_cross_entropy_with_logits"
+    x, y = _read_pair(name, input, target)
+    positive = y if pos_weight is None else y * _read_weight(name, "pos_weight", x, pos_weight)
+    losses = _expected(positive, softplus(-x)) + _expected(1 - y, softplus(x))
+    if weight is not None:
+        losses = losses * _read_weight(name, "weight", x, weight)
+    return _reduce(name, losses, reduction)
+
+
+def _expected(probability: Tensor, surprise: Tensor) -> Tensor:
+    """Their product, where what never happens costs nothing even if it was ruled out."""
+    return probability * where((probability == 0) & isinf(surprise), 0, surprise)
+
+
+class _Loss(Layer):
+    def __init__(self, *, reduction: str = "mean") -> None:
+        super().__init__()
+        self.reduction = _check_reduction(type(self).__name__, reduction)
+
+
+class MSELoss(_Loss):
+    """`mse_loss` as a layer."""
+
+    def forward(self, input: Array, target: Array) -> Tensor:
+        return mse_loss(input, target, reduction=self.reduction)
+
+
+class L1Loss(_Loss):
+    """`l1_loss` as a layer."""
+
+    def forward(self, input: Array, target: Array) -> Tensor:
+        return l1_loss(input, target, reduction=self.reduction)
+
+
+class BCEWithLogitsLoss(_Loss):
+    """`binary_cross_entropy_with_logits` as a layer."""
+
+    weight: Tensor | None
+    pos_weight: Tensor | None
+
+    def __init__(
+        self, weight: Array = None, *, reduction: str = "mean", pos_weight: Array = None
+    ) -> None:
+        super().__init__(reduction=reduction)
+        self.register_buffer("weight", weight)
+        self.register_buffer("pos_weight", pos_weight)
+
+    def forward(self, input: Array, target: Array) -> Tensor:
+        return binary_cross_entropy_with_logits(
+            input, target, self.weight, reduction=self.reduction, pos_weight=self.pos_weight
+        )
+
+
+class _ClassLoss(_Loss):
+    weight: Tensor | None
+
+    def __init__(
+        self, weight: Array = None, *, ignore_index: int = -100, reduction: str = "mean"
+    ) -> None:
+        super().__init__(reduction=reduction)
+        self.register_buffer("weight", weight)
+        self.ignore_index = ignore_index
+
+
+class NLLLoss(_ClassLoss):
+    """`nll_loss` as a layer: the loss of log-probabilities against labels."""
+
+    def forward(self, input: Array, target: Array) -> Tensor:
+        return nll_loss(
+            input, target, self.weight, ignore_index=self.ignore_index, reduction=self.reduction
+        )
+
+
+class CrossEntropyLoss(_ClassLoss):
+    """The loss of logits, with the classes on axis 1, against labels or probabilities.
+
+    >>> mg.nn.CrossEntropyLoss()([[0.0, 0.0]], [1])
+    Tensor(0.69314718)
+    """
+
+    def __init__(
+        self,
+        weight: Array = None,
+        *,
+        ignore_index: int = -100,
+        reduction: str = "mean",
+        label_smoothing: float = 0.0,
+    ) -> None:
+        super().__init__(weight, ignore_index=ignore_index, reduction=reduction)
+        self.label_smoothing = label_smoothing
+
+    def forward(self, input: Array, target: Array) -> Tensor:
+        return cross_entropy(
+            input,
+            target,
+            self.weight,
+            ignore_index=self.ignore_index,
+            reduction=self.reduction,
+            label_smoothing=self.label_smoothing,
+        )

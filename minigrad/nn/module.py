@@ -1,0 +1,305 @@
+"""Module: a function with parameters, which may be made of other Modules.
+
+Parameters, buffers and children are ordinary attributes, so reading one costs nothing extra.
+They are found by looking through `vars(module)`.
+"""
+
+from __future__ import annotations
+
+import textwrap
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from minigrad.autograd.modes import modes
+from minigrad.autograd.op import Array
+from minigrad.autograd.tensor import Tensor, as_tensor
+from minigrad.nn import state, strays
+from minigrad.nn.parameter import Parameter
+from minigrad.ops.creation import zeros_like
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+Self = TypeVar("Self", bound="Module")
+Member = TypeVar("Member")
+
+
+class _Running(threading.local):
+    paths: dict[int, str] | None = None  # id -> dotted path, within the outermost running Module
+
+
+_running = _Running()
+_wiring = object()  # replaced whenever any Module gains or loses a child, which dates all paths
+
+
+class Module:
+    """Subclass it, assign layers and Parameters in `__init__`, and write `forward`.
+
+    >>> class Residual(mg.nn.Module):
+    ...     def __init__(self):
+    ...         super().__init__()
+    ...         self.linear = mg.nn.Linear(3, 3)
+    ...     def forward(self, x):
+    ...         return x + self.linear(x)
+    >>> list(Residual().state_dict())
+    ['linear.weight', 'linear.bias']
+    """
+
+    training = True
+    _buffers: Mapping[str, bool] = {}  # name -> whether it belongs in the state dict
+    _paths: tuple[object, dict[int, str]] = (None, {})  # and the wiring for which they hold
+
+    def __init__(self) -> None:
+        self._buffers = {}
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} has no forward method to call.")
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Run `forward`, with this Module's path on the record of every op."""
+        outer, caller = _running.paths, modes.module
+        try:
+            paths = outer
+            if paths is None:
+                paths = _running.paths = self._current_paths()
+            modes.module = path = paths.get(id(self), caller)
+            out = self.forward(*args, **kwargs)
+        finally:
+            modes.module = caller
+            if outer is None:
+                _running.paths = None
+        for observer in modes.observers:
+            if id(self) in paths:  # a Module from elsewhere counts as part of its caller
+                observer.on_module(path, self, out)
+        return out
+
+    def _current_paths(self) -> dict[int, str]:
+        if self._paths[0] is not _wiring:
+            vars(self)["_paths"] = _wiring, {id(m): path for path, m in self.named_modules()}
+        return self._paths[1]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_paths"}
+
+    # What a Module holds
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if isinstance(value, (Module, Parameter)):
+            self._check_initialised()
+        elif value is not None and name in self._buffers:
+            value = as_tensor(value)
+        elif value is not None and isinstance(vars(self).get(name), (Module, Parameter)):
+            raise TypeError(
+                f"{type(self).__name__}.{name} is trained, so a {type(value).__name__} cannot "
+                "take its place. Assign an nn.Parameter, a Module or None, or assign to its .data."
+            )
+        elif isinstance(value, strays.CONTAINERS):
+            self._check_container(name, value)
+        self._before_change(name, value)
+        object.__setattr__(self, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        self._before_change(name, None)
+        object.__delattr__(self, name)
+        if name in self._buffers:
+            self._buffers = {key: kept for key, kept in self._buffers.items() if key != name}
+
+    def _before_change(self, name: str, value: Any) -> None:
+        if isinstance(value, Module) or isinstance(vars(self).get(name), Module):
+            _rewire()
+        if modes.undo is not None:
+            before = dict(vars(self))
+            modes.undo.append(lambda: object.__setattr__(self, "__dict__", before))
+            modes.undo.append(_rewire)
+
+    def _check_initialised(self) -> None:
+        if "_buffers" not in vars(self):
+            raise AttributeError(
+                f"{type(self).__name__}.__init__ must call super().__init__() before it assigns "
+                "layers, parameters or buffers."
+            )
+
+    def _check_container(self, name: str, container: Any) -> None:
+        """A plain container may only repeat what this Module holds in the proper way."""
+        found = list(strays.find(container, (Module, Parameter)))
+        if not found:
+            return
+        modules = [module for _, module in self._walk("", set())]
+        held = {id(value) for module in modules for value in vars(module).values()}
+        for stray in found:
+            if id(stray) not in held:
+                raise TypeError(
+                    f"{type(self).__name__}.{name} keeps a {type(stray).__name__} in a plain "
+                    f"{type(container).__name__}, where it would not be trained or saved. Use "
+                    "nn.ModuleList or nn.ModuleDict for layers, nn.ParameterList for parameters."
+                )
+
+    def _register(self, name: str, value: Any, kind: type) -> None:
+        if not isinstance(name, str) or not name or "." in name:
+            raise KeyError(f"Expected a name that is a non-empty string with no '.', got {name!r}.")
+        if hasattr(self, name) and not isinstance(vars(self).get(name, ...), (kind, type(None))):
+            raise KeyError(f"{type(self).__name__} already has an attribute {name!r}.")
+        if value is not None and not isinstance(value, kind):
+            raise TypeError(
+                f"{type(self).__name__}: expected a {kind.__name__} as {name!r}, got {value!r}."
+            )
+        self._check_initialised()
+        setattr(self, name, value)
+
+    def add_module(self, name: str, module: Module | None) -> None:
+        self._register(name, module, Module)
+
+    def register_parameter(self, name: str, param: Parameter | None) -> None:
+        self._register(name, param, Parameter)
+
+    def register_buffer(self, name: str, tensor: Array, persistent: bool = True) -> None:
+        """Hold a tensor that is not trained, and that is in the state dict if `persistent`."""
+        self._register(name, None if tensor is None else as_tensor(tensor), Tensor)
+        self._buffers = {**self._buffers, name: persistent}
+
+    # Walking the tree
+
+    def _own(self, kind: type[Member]) -> dict[str, Member]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, kind)}
+
+    def _own_parameters(self) -> dict[str, Parameter]:
+        return {name: p for name, p in self._own(Parameter).items() if name not in self._buffers}
+
+    def _own_buffers(self) -> dict[str, Tensor]:
+        return {name: b for name, b in self._own(Tensor).items() if name in self._buffers}
+
+    def _walk(self, path: str, seen: set[int] | None) -> Iterator[tuple[str, Module]]:
+        if seen is not None:
+            if id(self) in seen:
+                return
+            seen.add(id(self))
+        yield path, self
+        for name, child in self._own(Module).items():
+            yield from child._walk(_join(path, name), seen)
+
+    def named_modules(
+        self, *, prefix: str = "", remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Module]]:
+        """This Module and all below it, with their dotted paths. A shared one comes once."""
+        for path, module in self._walk(prefix, set() if remove_duplicate else None):
+            for name, value in vars(module).items():
+                if isinstance(value, strays.CONTAINERS):  # it may have grown since it was assigned
+                    module._check_container(name, value)
+            yield path, module
+
+    def named_children(self) -> Iterator[tuple[str, Module]]:
+        return _once(iter(self._own(Module).items()))
+
+    def named_parameters(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Parameter]]:
+        """Every Parameter with its dotted name. A tied one comes once."""
+        return self._named(Module._own_parameters, prefix, recurse, remove_duplicate)
+
+    def named_buffers(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Tensor]]:
+        return self._named(Module._own_buffers, prefix, recurse, remove_duplicate)
+
+    def _named(
+        self, own: Callable[[Module], dict[str, Member]], prefix: str, recurse: bool, once: bool
+    ) -> Iterator[tuple[str, Member]]:
+        below = self.named_modules(prefix=prefix, remove_duplicate=once)
+        modules = list(below) if recurse else [(prefix, self)]
+        pairs = ((_join(path, name), t) for path, m in modules for name, t in own(m).items())
+        return _once(pairs) if once else pairs
+
+    def modules(self) -> Iterator[Module]:
+        return (module for _, module in self.named_modules())
+
+    def children(self) -> Iterator[Module]:
+        return (child for _, child in self.named_children())
+
+    def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
+        return (parameter for _, parameter in self.named_parameters(recurse=recurse))
+
+    def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
+        return (buffer for _, buffer in self.named_buffers(recurse=recurse))
+
+    # Acting on the whole tree
+
+    def apply(self: Self, fn: Callable[[Module], object]) -> Self:
+        """Call `fn` on every Module below this one, and then on this one."""
+        for child in self.children():
+            child.apply(fn)
+        fn(self)
+        return self
+
+    def train(self: Self, mode: bool = True) -> Self:
+        """Have dropout and batch norm behave as in training or, with False, as in evaluation."""
+        if not isinstance(mode, bool):
+            raise ValueError(f"train: expected True or False, got {mode!r}. To train, use mg.fit.")
+        self.training = mode
+        for child in self.children():
+            child.train(mode)
+        return self
+
+    def eval(self: Self) -> Self:
+        return self.train(False)
+
+    def requires_grad_(self: Self, requires_grad: bool = True) -> Self:
+        """Thaw or, with False, freeze every parameter."""
+        for parameter in self.parameters():
+            parameter.requires_grad = requires_grad
+        return self
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        for parameter in self.parameters():
+            if parameter.grad is not None:
+                parameter.grad = None if set_to_none else zeros_like(parameter)
+
+    def _state(self) -> dict[str, Tensor]:
+        return {
+            _join(path, name): tensor
+            for path, module in self.named_modules(remove_duplicate=False)
+            for name, tensor in {**module._own_parameters(), **module._own_buffers()}.items()
+            if module._buffers.get(name, True)
+        }
+
+    def state_dict(self) -> dict[str, NDArray[Any]]:
+        """Read-only copies of the parameters and buffers, under PyTorch's keys."""
+        return state.snapshot(self._state())
+
+    def load_state_dict(
+        self, state_dict: Mapping[str, Any], strict: bool = True
+    ) -> state.IncompatibleKeys:
+        """Take all of `state_dict`, or raise and change nothing.
+
+        Unless `strict`, keys may be missing or unexpected; the result lists them.
+        """
+        return state.restore(type(self).__name__, self._state(), state_dict, strict)
+
+    def extra_repr(self) -> str:
+        """The settings to show in `repr`."""
+        return ""
+
+    def __repr__(self) -> str:
+        lines = self.extra_repr().splitlines()
+        children = [f"({name}): {child!r}" for name, child in self._own(Module).items()]
+        if not children and len(lines) <= 1:
+            return f"{type(self).__name__}({''.join(lines)})"
+        body = textwrap.indent("\n".join(lines + children), "  ")
+        return f"{type(self).__name__}(\n{body}\n)"
+
+
+def _rewire() -> None:
+    global _wiring
+    _wiring = object()
+
+
+def _join(path: str, name: str) -> str:
+    return f"{path}.{name}" if path else name
+
+
+def _once(pairs: Iterator[tuple[str, Member]]) -> Iterator[tuple[str, Member]]:
+    seen = set()
+    for name, member in pairs:
+        if id(member) not in seen:
+            seen.add(id(member))
+            yield name, member

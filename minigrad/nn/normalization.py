@@ -1,0 +1,173 @@
+"""Batch norm, which standardises each channel, and layer norm, which standardises each example."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+import numpy as np
+
+from minigrad.autograd.modes import modes
+from minigrad.autograd.op import Array
+from minigrad.autograd.spec import Shape, same
+from minigrad.autograd.tensor import Tensor, as_tensor
+from minigrad.nn import init
+from minigrad.nn.images import read_format
+from minigrad.nn.layer import DType, Layer
+from minigrad.nn.parameter import Parameter
+from minigrad.ops.arithmetic import sqrt, square
+from minigrad.ops.batch_norm import batch_norm
+from minigrad.ops.creation import ones, read_shape, zeros
+
+
+class _Norm(Layer):
+    """After standardising, a norm layer may scale by `weight` and shift by `bias`."""
+
+    weight: Parameter | None
+    bias: Parameter | None
+
+    def __init__(
+        self, shape: Shape, scale: bool, shift: bool, device: object, dtype: DType
+    ) -> None:
+        super().__init__()
+        weight, bias = (self._new_parameter(shape, device, dtype) for _ in range(2))
+        self.weight = weight if scale else None
+        self.bias = bias if scale and shift else None
+
+    def reset_parameters(self) -> None:
+        if self.weight is not None:
+            init.ones_(self.weight)
+        if self.bias is not None:
+            init.zeros_(self.bias)
+
+
+class _BatchNorm(_Norm):
+    _rank: ClassVar[int]
+    _input_ranks: ClassVar[tuple[int, ...]]
+    running_mean: Tensor | None
+    running_var: Tensor | None
+    num_batches_tracked: Tensor | None
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+        device: object = None,
+        dtype: DType = None,
+        *,
+        bias: bool = True,
+        data_format: str | None = None,
+    ) -> None:
+        self.num_features = self._read_size("num_features", num_features)
+        super().__init__((num_features,), affine, bias, device, dtype)
+        self.eps, self.momentum = eps, momentum
+        self.affine, self.track_running_stats = affine, track_running_stats
+        self.data_format = read_format(type(self).__name__, data_format, self._rank)
+        statistics = {
+            "running_mean": zeros(num_features, dtype or "float32"),
+            "running_var": ones(num_features, dtype or "float32"),
+            "num_batches_tracked": zeros((), "int64"),
+        }
+        for name, tensor in statistics.items():
+            self.register_buffer(name, tensor if track_running_stats else None)
+        super().reset_parameters()
+
+    def reset_running_stats(self) -> None:
+        for name, buffer in self.named_buffers(recurse=False):
+            init.constant_(buffer, 1 if name == "running_var" else 0)
+
+    def reset_parameters(self) -> None:
+        self.reset_running_stats()
+        super().reset_parameters()
+
+    def forward(self, input: Array) -> Tensor:
+        x, axis = as_tensor(input), 1 if self.data_format[1] == "C" else -1
+        if x.ndim not in self._input_ranks or not same(x.shape[axis], self.num_features):
+            raise ValueError(
+                f"{type(self).__name__}: expected {self.data_format} with {self.num_features} "
+                f"channels and {' or '.join(map(str, self._input_ranks))} axes, got shape "
+                f"{x.shape}. For another order of axes pass data_format."
+            )
+        mean, var, count = self.running_mean, self.running_var, self.num_batches_tracked
+        if self.training and not self.track_running_stats:
+            mean = var = count = None
+        if not self.training or modes.shapes_only:
+            count = None
+        seen = 1 if count is None else count.item() + 1
+        momentum = 1 / seen if self.momentum is None else self.momentum  # None: a plain average
+        from_batch = self.training or mean is None
+        out = batch_norm(
+            x, mean, var, self.weight, self.bias, from_batch, momentum, self.eps, axis=axis
+        )
+        if count is not None:
+            count._set(_data=np.array(seen, count.dtype))
+        return out
+
+
+class BatchNorm1d(_BatchNorm):
+    """`BatchNorm2d` for (N, C), and for sequences as "NCW" or "NWC"."""
+
+    _rank, _input_ranks = 1, (2, 3)
+
+
+class BatchNorm2d(_BatchNorm):
+    """Standardises each channel: by the batch in training, by running averages in evaluation.
+
+    >>> layer = mg.nn.BatchNorm2d(1)
+    >>> layer(np.float32([[[[0, 20]]]])).round(3).tolist(), layer.running_mean.tolist()
+    ([[[[-1.0, 1.0]]]], [1.0])
+    """
+
+    _rank, _input_ranks = 2, (4,)
+
+
+def layer_norm(
+    input: Array,
+    normalized_shape: int | Sequence[int],
+    weight: Array = None,
+    bias: Array = None,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Standardise over the last axes, whose sizes are `normalized_shape`; then scale and shift.
+
+    >>> mg.nn.functional.layer_norm([[1.0, 3.0], [7.0, 7.0]], 2).round(3).tolist()
+    [[-1.0, 1.0], [0.0, 0.0]]
+    """
+    x, shape = as_tensor(input), read_shape("layer_norm", normalized_shape)
+    if not 0 < len(shape) <= x.ndim or not all(map(same, x.shape[-len(shape) :], shape)):
+        raise ValueError(f"layer_norm: expected a shape that ends in {shape}, got {x.shape}.")
+    for name, given in (("weight", weight), ("bias", bias)):
+        if given is not None and np.shape(given) != shape:
+            raise ValueError(
+                f"layer_norm: expected a {name} of shape {shape}, got {np.shape(given)}."
+            )
+    axes = tuple(range(-len(shape), 0))
+    # A shift changes nothing, but without it the rounding of a large mean would pass for spread.
+    x = x - x[(..., *[slice(1)] * len(shape))].detach()
+    centred = x - x.mean(axes, keepdims=True)
+    out = centred * (1 / sqrt(square(centred).mean(axes, keepdims=True) + float(eps)))
+    if weight is not None:
+        out = out * weight
+    return out if bias is None else out + bias
+
+
+class LayerNorm(_Norm):
+    """`layer_norm` with a scale and a shift to train."""
+
+    def __init__(
+        self,
+        normalized_shape: int | Sequence[int],
+        eps: float = 1e-5,
+        elementwise_affine: bool = True,
+        bias: bool = True,
+        device: object = None,
+        dtype: DType = None,
+    ) -> None:
+        self.normalized_shape = read_shape("LayerNorm", normalized_shape, least=1)
+        super().__init__(self.normalized_shape, elementwise_affine, bias, device, dtype)
+        self.eps, self.elementwise_affine = eps, elementwise_affine
+        self.reset_parameters()
+
+    def forward(self, input: Array) -> Tensor:
+        return layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)

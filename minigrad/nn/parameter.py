@@ -1,0 +1,38 @@
+"""Parameter: a Tensor that a Module trains."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from minigrad.autograd.modes import switch
+from minigrad.autograd.op import Array
+from minigrad.autograd.spec import check_dtype
+from minigrad.autograd.tensor import Tensor
+from minigrad.ops.shape import astype
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
+
+
+class Parameter(Tensor):
+    """A float32 copy of `data`. Assigned to a Module, it is among that Module's `parameters()`.
+
+    >>> mg.nn.Parameter(mg.zeros(2))
+    Parameter([0., 0.], dtype=float32, requires_grad=True)
+    """
+
+    def __init__(
+        self,
+        data: Array,
+        requires_grad: bool = True,
+        dtype: DTypeLike | None = None,
+        name: str | None = None,
+    ) -> None:
+        with switch(grad_enabled=False, observers=()):
+            self._data = astype(data, "float32" if dtype is None else dtype)._data
+        check_dtype("Parameter", self.dtype, requires_grad)
+        self._requires_grad, self._name = bool(requires_grad), name
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        kind, arguments, state = super().__reduce__()
+        return kind, (*arguments, self.dtype), state

@@ -1,0 +1,96 @@
+"""State dicts: taking a snapshot of named tensors, and putting one back whole or not at all."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from minigrad.autograd.tensor import Tensor
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+MOST_LISTED = 8  # of one kind of fault, in an error message
+
+
+class StateDictError(RuntimeError, ValueError):
+    """A bad value, which scripts written for PyTorch catch as a RuntimeError."""
+
+
+class IncompatibleKeys(NamedTuple):
+    missing_keys: list[str]
+    unexpected_keys: list[str]
+
+
+def snapshot(tensors: Mapping[str, Tensor]) -> dict[str, NDArray[Any]]:
+    arrays = {key: np.array(tensor.data, order="C") for key, tensor in tensors.items()}
+    for array in arrays.values():
+        array.setflags(write=False)
+    return arrays
+
+
+def restore(
+    model: str, tensors: Mapping[str, Tensor], state: Mapping[str, Any], strict: bool
+) -> IncompatibleKeys:
+    if not isinstance(state, Mapping):
+        raise TypeError(
+            f"load_state_dict: expected a mapping of names to arrays, got {type(state).__name__}. "
+            "Pass model.state_dict(), or mg.load(path)."
+        )
+    keys = IncompatibleKeys(
+        [key for key in tensors if key not in state], [key for key in state if key not in tensors]
+    )
+    arrays, misfits = _read_all(tensors, state)
+    faults = {"does not fit": misfits}
+    if strict:
+        faults = {"missing": keys.missing_keys, "unexpected": keys.unexpected_keys, **faults}
+    if any(faults.values()):
+        raise StateDictError(_report(model, getattr(state, "path", "the state dict"), faults))
+    for tensor, array in arrays.items():
+        tensor._set(_data=array)
+    return keys
+
+
+def _read_all(
+    tensors: Mapping[str, Tensor], state: Mapping[str, Any]
+) -> tuple[dict[Tensor, NDArray[Any]], list[str]]:
+    """The new array of each tensor, and what is wrong with those that cannot be taken."""
+    arrays: dict[Tensor, NDArray[Any]] = {}
+    first_keys: dict[Tensor, str] = {}
+    misfits = []
+    for key, tensor in tensors.items():
+        if key not in state:
+            continue
+        try:
+            array = _read(state[key], tensor)
+        except (TypeError, ValueError, FloatingPointError) as error:
+            misfits.append(f"{key} ({error})")
+            continue
+        if tensor in arrays and not np.array_equal(arrays[tensor], array, equal_nan=True):
+            misfits.append(f"{key} (tied to {first_keys[tensor]}, but given other values)")
+        arrays[tensor] = array
+        first_keys.setdefault(tensor, key)
+    return arrays, misfits
+
+
+def _read(value: Any, tensor: Tensor) -> NDArray[Any]:
+    array = np.asarray(value.detach() if hasattr(value, "detach") else value)
+    if not np.can_cast(array.dtype, tensor.dtype, "same_kind"):
+        raise TypeError(f"expected {tensor.dtype}, got {array.dtype}")
+    if array.shape != tensor.shape:
+        raise ValueError(f"expected shape {tensor.shape}, got {array.shape}")
+    with np.errstate(over="raise"):
+        return np.array(array, tensor.dtype, order="C")
+
+
+def _report(model: str, source: object, faults: Mapping[str, list[str]]) -> str:
+    lines = [f"load_state_dict: {source} is not for this {model}, so nothing was loaded."]
+    for kind, found in faults.items():
+        if found:
+            more = f" and {len(found) - MOST_LISTED} more" if len(found) > MOST_LISTED else ""
+            lines.append(f"  {kind}: {', '.join(map(str, found[:MOST_LISTED]))}{more}")
+    if not faults["does not fit"]:
+        lines.append("To load only the keys that match, pass strict=False.")
+    return "\n".join(lines)
