@@ -1,0 +1,187 @@
+import numpy as np
+import pytest
+
+import minigrad as mg
+from tests.helpers import variable
+
+
+def with_rule(rule, **options):
+    @mg.op(**options)
+    def double(x):
+        return 2 * x
+
+    double.backward("x")(rule)
+    return double
+
+
+@mg.op
+def scaled_dot(a, b, bias=None, *, scale=1.0):
+    return scale * (a * b).sum(axis=-1) + (0 if bias is None else bias)
+
+
+@scaled_dot.backward("a")
+def scaled_dot_backward_a(grad, out, a, b, bias, *, scale):
+    return scale * grad[..., None] * b
+
+
+@scaled_dot.shape
+def scaled_dot_shape(a, b, bias, *, scale):
+    return a.shape[:-1]
+
+
+@scaled_dot.cost
+def scaled_dot_cost(out, a, b, bias, *, scale):
+    return 2 * a.size + out.size, a.size
+
+
+def test_defaults_are_filled_in_and_only_needed_rules_run():
+    a = variable([1.0, 2.0])
+    y = scaled_dot(a, [3.0, 4.0]) + scaled_dot(a, b=np.ones(2), scale=10)
+    y.backward()
+    assert (y.item(), y.flops, a.grad.tolist()) == (41, 11, [13, 14])
+
+
+def test_a_missing_rule_raises_when_it_is_needed():
+    a, b = variable([1.0]), variable([2.0])
+    y = scaled_dot(a, b)
+    assert mg.autograd.grad(y, a, retain_graph=True)[0].item() == 2
+    with pytest.raises(NotImplementedError, match="scaled_dot has no backward rule for 'b'"):
+        y.backward()
+
+
+def test_a_users_contraction_off_the_tape_is_noticed():
+    with pytest.raises(RuntimeError, match="scaled_dot"):
+        _ = (scaled_dot([1.0], [2.0]) * variable(1.0)).flops
+
+
+def test_a_missing_cost_rule_is_not_silent():
+    with pytest.warns(UserWarning, match="double has no cost rule"):
+        assert with_rule(None)(variable(1.0)).flops == 0
+
+
+def test_the_engine_undoes_broadcasting_and_casts():
+    @mg.op(elementwise=True, flops=1)
+    def product(x, y):
+        return x * y
+
+    product.backward("x")(lambda grad, out, x, y: grad * y)
+    x = variable([[1.0], [2.0]], np.float32)
+    y = product(x, np.ones((4, 1, 3)))
+    y.sum().backward()
+    assert (x.grad.tolist(), x.grad.dtype, y.flops) == ([[12], [12]], np.float32, 24)
+
+
+def test_rules_get_arrays_then_tensors():
+    seen = []
+
+    def rule(grad, out, x):
+        seen.append({type(grad), type(out), type(x)})
+        return 2 * grad
+
+    for create_graph in (False, True):
+        with_rule(rule)(variable(1.0)).backward(create_graph=create_graph)
+    assert seen == [{np.ndarray}, {mg.Tensor}]
+
+
+def test_the_gradient_is_read_only():
+    def rule(grad, out, x):
+        grad *= 2
+        return grad
+
+    with pytest.raises(ValueError, match="read-only"):
+        (with_rule(rule)(variable(1.0)) * 3).backward()
+
+
+def test_saves_and_keeps():
+    @mg.op(saves=True, keeps=(), elementwise=True, flops=1)
+    def ramp(x):
+        return np.maximum(x, 0), x > 0
+
+    @ramp.backward("x")
+    def ramp_backward(grad, out, x, *, saved):
+        assert x.shape == out.shape == (2,)
+        return grad * saved
+
+    x = np.array([-1.0, 3.0])
+    assert mg.hessian(lambda x: (ramp(x) ** 2).sum())(x).tolist() == [[0, 0], [0, 2]]
+    assert mg.estimate(ramp, mg.Spec(2, requires_grad=True), phase="backward").flops == 2
+
+
+def test_reading_what_was_not_kept_is_explained():
+    y = with_rule(lambda grad, out, x: grad * x, keeps=("out",))(variable(1.0))
+    with pytest.raises(TypeError, match="keeps"):
+        y.backward()
+
+
+def test_a_rule_for_many_inputs_gets_an_index():
+    @mg.op(elementwise=True)
+    def weighted(first, *xs):
+        return first + sum(k * x for k, x in enumerate(xs, 1) if x is not None)
+
+    weighted.backward("xs")(lambda grad, out, first, *xs, index: (index + 1) * grad)
+    a, b = variable(1.0), variable(1.0)
+    weighted(0.0, a, None, b).backward()
+    assert (a.grad.item(), b.grad.item()) == (1, 3)
+
+
+def test_a_name_is_only_a_label():
+    @mg.op
+    def matmul(a, b):
+        return a + b
+
+    assert matmul(2.0, 3.0).item() == 5
+    assert (mg.Tensor([2.0]) @ [3.0]).item() == 6
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        lambda grad, out, x: 2 * np.asarray(grad),
+        lambda grad, out, x: 2 * np.cbrt(grad**3),
+        lambda grad, out, x: 2 * grad.flat[0],
+    ],
+)
+def test_a_rule_outside_the_registered_functions_works_to_first_order(rule):
+    double, x = with_rule(rule, flops=1), variable(3.0)
+    with mg.Tape() as tape:
+        (double(x) ** 2).backward()
+    assert x.grad.item() == pytest.approx(24)
+    assert "double" in tape.unpriced[0]
+    with pytest.raises(RuntimeError, match=r"double: .*create_graph"):
+        (double(x) ** 2).backward(create_graph=True)
+
+
+@pytest.mark.parametrize("elementwise", [False, True])
+@pytest.mark.parametrize(
+    ("rule", "message"),
+    [
+        (
+            lambda grad, out, x: grad.T,
+            r"returned shape \(3, 2\), but that input has shape \(2, 3\)",
+        ),
+        (lambda grad, out, x: grad[0], r"returned shape \(3,\)"),
+        (lambda grad, out, x: None, "must return one array"),
+    ],
+)
+def test_a_malformed_gradient_names_the_op(rule, message, elementwise):
+    y = with_rule(rule, elementwise=elementwise)(variable(np.ones((2, 3))))
+    with pytest.raises((ValueError, TypeError), match=f"double: .*'x' {message}"):
+        y.sum().backward()
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: scaled_dot.backward("scale"), "expected the name of an input"),
+        (lambda: mg.op(keeps=("y",))(lambda x: x), "keeps must name"),
+        (lambda: scaled_dot(1.0), "scaled_dot: missing .* 'b'"),
+        (lambda: scaled_dot(1.0, 1.0, size=2), "scaled_dot: .*'size'"),
+        (lambda: scaled_dot([1.0], [1.0], scale=variable(2.0)), "positional input"),
+        (lambda: mg.op(lambda x: (x, x))(1.0), "saves=True"),
+        (lambda: mg.op(saves=True)(lambda x: x)(1.0), r"\(out, saved\)"),
+        (lambda: mg.op(lambda x: None)(1.0), "forward must return"),
+    ],
+)
+def test_mistakes_in_writing_an_op(call, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        call()
