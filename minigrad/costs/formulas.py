@@ -1,5 +1,6 @@
 """Rewriting the expressions that shape rules build into those that a person would write."""
 
+from collections import Counter
 from collections.abc import Iterable
 
 import sympy
@@ -8,22 +9,21 @@ from minigrad.autograd.spec import Size
 
 
 def tidy(size: Size) -> Size:
-    """The same value, with `Min` for `abs`, one rounding for nested ones, and factors in front.
+    """The same value, with `Min` in place of `abs`, and one rounding in place of nested ones.
 
     >>> n = sympy.Symbol("n", integer=True, positive=True)
     >>> tidy((((n - 1) // 2 + 1) - 1) // 2 + 1)
     ceiling(n/4)
     """
     size = size.replace(sympy.floor, _as_minimum).replace(sympy.floor, _merged)
-    size = size.replace(sympy.floor, _rounded_up)
-    return sympy.Mul(*map(_primitive, sympy.Mul.make_args(size)))
+    return size.replace(sympy.floor, _rounded_up).replace(sympy.Add, _into_minimum)
 
 
 def tidy_sum(terms: Iterable[Size]) -> Size:
     """The shortest of a few ways to write a sum."""
-    total = sympy.Add(*(tidy(part) for term in terms for part in sympy.Add.make_args(term)))
+    total = sympy.Add(*(times * _factored(tidy(term)) for term, times in Counter(terms).items()))
     forms = [total, total.expand()]
-    return min([*forms, *map(_common_sizes_first, forms)], key=lambda form: len(str(form)))
+    return _shortest([*forms, *map(_common_sizes_first, forms)])
 
 
 def _as_minimum(x: Size) -> Size:
@@ -35,6 +35,20 @@ def _as_minimum(x: Size) -> Size:
             if a.is_integer and b.is_integer:
                 return sympy.Min(a, b) if weight < 0 else sympy.Max(a, b)
     return sympy.floor(x)
+
+
+def _into_minimum(*terms: Size) -> Size:
+    """n + min(0, 2 - n) is min(n, 2)."""
+    total = sympy.Add(*terms)
+    forms = [total]
+    for term in terms:
+        if isinstance(term, sympy.Min):
+            forms.append(sympy.Min(*(total - term + choice for choice in term.args)))
+    return _shortest(forms)
+
+
+def _shortest(forms: list[Size]) -> Size:
+    return forms[0] if len(forms) == 1 else min(forms, key=lambda form: len(str(form)))
 
 
 def _merged(x: Size) -> Size:
@@ -55,9 +69,10 @@ def _rounded_up(x: Size) -> Size:
     return sympy.floor(x)
 
 
-def _primitive(factor: Size) -> Size:
-    """SymPy turns 8 * (H - 2) into 8 * H - 16, which hides that two products are alike."""
-    return sympy.Mul(*factor.primitive(), evaluate=False) if factor.is_Add else factor
+def _factored(product: Size) -> Size:
+    """SymPy writes 8 * (H - 2) * W as (8 * H - 16) * W, which hides that two products are alike."""
+    numbers, rests = zip(*(factor.primitive() for factor in sympy.Mul.make_args(product)))
+    return sympy.Mul(*numbers, *rests)
 
 
 def _common_sizes_first(total: Size) -> Size:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -123,8 +123,8 @@ def _run(name: str, fn: Callable[..., Any], specs: Any, ranks: Sequence[int], ph
         with _ModuleTape() as tape:
             result = _call(name, fn, arguments, sizes is not None)
         results = tensors_in(result)
-        tapes = [] if phase == "backward" else [tape]
-        priced = [*tapes, backward_tape(results)] if phase != "forward" else tapes
+        priced: list[Tape] = [] if phase == "backward" else [tape]
+        priced += [] if phase == "forward" else [backward_tape(results)]
         steps = steps_of(itertools.chain(*priced))
         batch_sizes = leading_axes(x.shape for x in results)
         result = map_nest(as_spec, result)  # before the sandbox takes back what `fn` wrote
@@ -132,7 +132,7 @@ def _run(name: str, fn: Callable[..., Any], specs: Any, ranks: Sequence[int], ph
     doubts = [reason for each in priced for reason in each.unpriced]
     if ranks:
         doubts.append(f"a rank is unknown, and was taken as {', '.join(map(str, ranks))}")
-    counts = _open_sizes_in(tape)
+    counts = _open_sizes_in(itertools.chain(tape, *priced))
     if sizes or counts:
         from minigrad.costs.sizes import OpenSizes
 
@@ -174,6 +174,6 @@ def _call(name: str, fn: Callable[..., Any], arguments: Sequence[Any], has_open:
         ) from error
 
 
-def _open_sizes_in(records: Tape | Sequence[Record]) -> list[Size]:
+def _open_sizes_in(records: Iterable[Record]) -> list[Size]:
     open_sizes = dict.fromkeys(n for record in records for n in record.spec.shape if is_open(n))
     return list(dict.fromkeys(s for n in open_sizes for s in sorted(n.free_symbols, key=str)))
