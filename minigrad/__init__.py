@@ -107,6 +107,7 @@ from minigrad.ops.shape import (
 from minigrad.ops.softmax import log_softmax, logsumexp, softmax
 from minigrad.ops.triangle import diag, diagonal, trace, tril, triu
 from minigrad.ops.where import where
+from minigrad.training import fit, load, save
 from minigrad.viz import backward_steps, draw
 
 __version__ = "0.1.0"
@@ -164,6 +165,7 @@ __all__ = [
     "expand_dims",
     "expm1",
     "eye",
+    "fit",
     "flip",
     "floor",
     "floor_divide",
@@ -187,6 +189,7 @@ __all__ = [
     "less_equal",
     "linalg",
     "linspace",
+    "load",
     "log",
     "log1p",
     "log2",
@@ -235,6 +238,7 @@ __all__ = [
     "reshape",
     "roll",
     "round",
+    "save",
     "set_num_threads",
     "sigmoid",
     "sign",

@@ -1,1 +1,7 @@
 """The training loop, and the files that keep its results."""
+
+from minigrad.training.history import History
+from minigrad.training.loop import fit
+from minigrad.training.storage import load, save
+
+__all__ = ["History", "fit", "load", "save"]

@@ -1,0 +1,145 @@
+"""The checkpoint of `fit`: all that the next epoch depends on, in one file."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, Protocol
+
+from minigrad.autograd.modes import generator
+from minigrad.nn import Module
+from minigrad.optim import Optimizer
+from minigrad.training.atomic import prepare_to_write
+from minigrad.training.history import History
+from minigrad.training.storage import read_state, write_state
+
+
+class Scheduler(Protocol):
+    def step(self) -> None: ...
+    def state_dict(self) -> dict[str, Any]: ...
+    def load_state_dict(self, state_dict: dict[str, Any], /) -> None: ...
+
+
+class Checkpoint:
+    """A run, and the file that it is kept in. docs/training.md describes the format."""
+
+    def __init__(
+        self, path: Path, model: Module, optimizer: Optimizer, scheduler: Scheduler | None
+    ) -> None:
+        self.path, self.model, self.optimizer, self.scheduler = path, model, optimizer, scheduler
+        self.setup = {
+            "optimizer": type(optimizer).__name__,
+            "scheduler": None if scheduler is None else type(scheduler).__name__,
+            "parameters": _names_by_group(model, optimizer),
+        }
+        self.first_settings = _settings(self._state())
+
+    def begin(self, resume: bool, epochs: int) -> History:
+        """The history so far, with the run restored to its end. Raises if saving would fail."""
+        if self.path.is_file() and not resume:
+            raise FileExistsError(
+                f"fit: the checkpoint {self.path} exists. Pass resume=True to continue that run, "
+                "or remove the file or choose another path to start a new one."
+            )
+        if not self.path.is_file():
+            prepare_to_write(self.path)
+            return History()
+        weights, training = read_state(self.path)
+        history = self._check(training)
+        if len(history) < epochs:
+            prepare_to_write(self.path)
+        self._restore(weights, training)
+        return history
+
+    def save(self, history: History) -> None:
+        training = {
+            "epoch": len(history),
+            "setup": self.setup,
+            "first_settings": self.first_settings,
+            "history": asdict(history),
+            **self._state(),
+        }
+        write_state(self.path, self.model.state_dict(), training)
+
+    def _state(self) -> dict[str, Any]:
+        return {
+            "optimizer": self.optimizer.state_dict(),
+            "scheduler": None if self.scheduler is None else self.scheduler.state_dict(),
+            "random": generator().bit_generator.state,
+        }
+
+    def _set_state(self, weights: dict[str, Any], state: dict[str, Any]) -> None:
+        self.model.load_state_dict(weights)
+        self.optimizer.load_state_dict(state["optimizer"])
+        if self.scheduler is not None:
+            self.scheduler.load_state_dict(state["scheduler"])
+        generator().bit_generator.state = state["random"]
+
+    def _check(self, training: Any) -> History:
+        """The saved history, if `training` is whole and comes from the same kind of run."""
+        if training is None:
+            raise self._refusal(
+                "it holds no training state, so fit did not write it. To start from its weights, "
+                "call model.load_state_dict(mg.load(path)) and give fit another checkpoint path"
+            )
+        try:
+            history, setup = History(**training["history"]), training["setup"]
+            for role in ("optimizer", "scheduler"):
+                if setup[role] != self.setup[role]:
+                    raise self._refusal(
+                        f"its {role} is {setup[role]}, but fit was given {self.setup[role]}"
+                    )
+        except (KeyError, TypeError) as error:
+            raise self._refusal(f"its training state is damaged ({error!r})") from None
+        return history
+
+    def _restore(self, weights: dict[str, Any], training: Any) -> None:
+        """Take all of a saved run, or change nothing."""
+        old_weights, old_state = self.model.state_dict(), self._state()
+        try:
+            self.model.load_state_dict(weights)  # first, for it words a wrong model best
+            self._check_parameters(training["setup"]["parameters"])
+            self._set_state(weights, training)
+            first_settings = training["first_settings"]
+        except (KeyError, TypeError, ValueError, RuntimeError) as error:
+            self._set_state(old_weights, old_state)
+            cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
+            raise self._refusal(cause.rstrip(".")) from None
+        if self.first_settings not in (first_settings, _settings(training)):
+            warnings.warn(
+                f"fit: the run in {self.path} goes on with its own optimiser and scheduler "
+                f"settings, which began as {first_settings}, and not with {self.first_settings}. "
+                "To change them, start a new run from model.load_state_dict(mg.load(path)).",
+                stacklevel=4,
+            )
+        self.first_settings = first_settings
+
+    def _check_parameters(self, saved: list[list[str]]) -> None:
+        if saved != self.setup["parameters"]:
+            raise ValueError(
+                f"its optimiser trained the parameter groups {saved}, "
+                f"but this one has {self.setup['parameters']}"
+            )
+
+    def _refusal(self, cause: str) -> ValueError:
+        return ValueError(f"fit: cannot resume from {self.path}: {cause}.")
+
+
+def _names_by_group(model: Module, optimizer: Optimizer) -> list[list[str]]:
+    names = {id(parameter): name for name, parameter in model.named_parameters()}
+    groups = [group["params"] for group in optimizer.param_groups]
+    if any(id(parameter) not in names for group in groups for parameter in group):
+        raise ValueError(
+            "fit: the optimiser trains a tensor that is not among the model's parameters, so the "
+            "checkpoint would lack it. Make it an nn.Parameter attribute of the model."
+        )
+    return [[names[id(parameter)] for parameter in group] for group in groups]
+
+
+def _settings(state: dict[str, Any]) -> list[dict[str, Any]]:
+    """The plain values, such as `lr`, of each parameter group and of the scheduler."""
+    return [
+        {name: value for name, value in part.items() if isinstance(value, (int, float, tuple))}
+        for part in (*state["optimizer"]["param_groups"], state["scheduler"] or {})
+    ]

@@ -1,0 +1,191 @@
+import json
+import os
+import pickle
+import zipfile
+
+import numpy as np
+import pytest
+import safetensors.numpy
+from safetensors import safe_open
+
+import minigrad as mg
+
+GRID = np.arange(24, dtype=np.float32).reshape(4, 6)
+STATE = {"weight": GRID}
+posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX files")
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "state.safetensors"
+
+
+def by_hand(header, body=b""):
+    text = json.dumps(header).encode()
+    return len(text).to_bytes(8, "little") + text + body
+
+
+def entry(dtype, count, size):
+    return {"dtype": dtype, "shape": [count], "data_offsets": [0, size]}
+
+
+ARRAYS = {
+    "transposed": GRID.T,
+    "sliced": GRID[::2, ::-1],
+    "broadcast": np.broadcast_to(GRID[0], (3, 6)),
+    "0-d": np.array(7),
+    "scalar": np.float32(1.5),
+    "empty": np.zeros((0, 3)),
+    "big-endian": GRID.astype(">f4"),
+    "not finite": np.array([np.nan, -np.inf]),
+    "Tensor/ü": mg.Tensor(GRID).T,
+    **{code: GRID.astype(code) for code in "?bhiqBHIQed"},
+}
+
+
+@pytest.mark.parametrize("read", [mg.load, safetensors.numpy.load_file])
+def test_any_array_comes_back_as_it_was(path, read):
+    mg.save(ARRAYS, str(path))
+    loaded = read(path)
+    assert loaded.keys() == ARRAYS.keys()
+    for name, array in ARRAYS.items():
+        native = np.asarray(array, array.dtype.newbyteorder("="))
+        np.testing.assert_array_equal(loaded[name], native, strict=True, err_msg=name)
+
+
+def test_order_path_and_version_are_kept(path):
+    mg.save(ARRAYS, path)
+    loaded = mg.load(path)
+    assert (list(loaded), loaded.path) == (list(ARRAYS), path)
+    assert loaded["sliced"].flags.writeable
+    with safe_open(path, "np") as file:
+        assert file.metadata()["minigrad.format_version"] == "1"
+
+
+@pytest.mark.parametrize(
+    "state",
+    [
+        {},
+        {"z": 1, "a": {0: {"m": GRID, "step": 2**100}, "1": None}, "array": {"array": "x"}},
+        {"betas": (0.9, 0.1 + 0.2), "all": [True, "é", [np.float32(3)], float("inf"), (), {}]},
+    ],
+)
+def test_nested_state_keeps_its_types(path, state):
+    mg.save(state, path)
+    assert repr(mg.load(path)) == repr(state)
+
+
+def test_foreign_files_load_and_bfloat16_widens(path):
+    safetensors.numpy.save_file(STATE, path, {"format": "pt"})
+    assert np.array_equal(mg.load(path)["weight"], GRID)
+    path.write_bytes(by_hand({"w": entry("BF16", 3, 6)}, bytes.fromhex("803f 20c0 807f")))
+    np.testing.assert_array_equal(mg.load(path)["w"], np.float32([1, -2.5, np.inf]), strict=True)
+
+
+@pytest.mark.parametrize("header_length", [0x80, 0x3C, 0x4B50, 0x8B1F])
+def test_a_header_length_is_not_taken_for_another_format(path, header_length):
+    path.write_bytes(header_length.to_bytes(8, "little") + b"{}".ljust(header_length))
+    assert mg.load(path) == {}
+
+
+def test_arrays_edited_by_another_program_load_as_they_are(path):
+    mg.save({"a": GRID, "b": GRID}, path)
+    with safe_open(path, "np") as file:
+        metadata = file.metadata()
+    safetensors.numpy.save_file({"b": GRID, "c": GRID}, path, metadata)
+    assert list(mg.load(path)) == ["b", "c"]
+
+
+def write_torch_zip(file):
+    with zipfile.ZipFile(file, "w") as archive:
+        archive.writestr("model/data.pkl", pickle.dumps(STATE))
+
+
+BAD_FILES = {
+    "is empty": b"",
+    "a pickle": pickle.dumps(STATE),
+    "torch.save": write_torch_zip,
+    ".npz archive": lambda file: np.savez(file, **STATE),
+    ".npy file": lambda file: np.save(file, GRID),
+    "Git LFS": b"version https://git-lfs.github.com/spec/v1",
+    "web page": b"<html>Not found</html>",
+    "not a safetensors file": b"\xff" * 100,
+    "header cannot be read": (4).to_bytes(8, "little") + b"{{{{",
+    "is damaged": by_hand({"w": entry("F32", 3, 4)}, bytes(4)),
+    "is truncated": by_hand({"w": entry("F32", 2**40, 2**42)}),
+    "F8_E4M3": by_hand({"w": entry("F8_E4M3", 1, 1)}, b"\0"),
+    "version 2.*newer minigrad": by_hand({"__metadata__": {"minigrad.format_version": "2"}}),
+    "does not describe": by_hand({"__metadata__": {"minigrad.state": '{"array": "gone"}'}}),
+}
+
+
+@pytest.mark.parametrize("cause", BAD_FILES)
+def test_a_bad_file_is_named_with_its_fault(path, cause):
+    content = BAD_FILES[cause]
+    with path.open("wb") as file:
+        content(file) if callable(content) else file.write(content)
+    with pytest.raises(ValueError, match=f"state.safetensors .*{cause}"):
+        mg.load(path)
+
+
+def test_a_file_cut_anywhere_is_called_truncated(path):
+    mg.save(STATE, path)
+    content = path.read_bytes()
+    for length in range(1, len(content)):
+        path.write_bytes(content[:length])
+        with pytest.raises(ValueError, match=r"state.safetensors is truncated"):
+            mg.load(path)
+
+
+@pytest.mark.parametrize(
+    ("state", "error", "words"),
+    [
+        (GRID, TypeError, "state_dict"),
+        ({"a": {"b": {1, 2}}}, TypeError, "'a/b' is of type set"),
+        ({"a": np.array(["x"])}, TypeError, "'a' is <U1"),
+        ({("a",): GRID}, TypeError, "keys"),
+        ({"a/b": GRID, "a": {"b": GRID}}, ValueError, "'a/b' is taken"),
+        ({"__metadata__": GRID}, ValueError, "is taken"),
+    ],
+)
+def test_what_cannot_be_saved_leaves_the_old_file(path, state, error, words):
+    mg.save(STATE, path)
+    with pytest.raises(error, match=words):
+        mg.save(state, path)
+    assert list(mg.load(path)) == ["weight"]
+
+
+@pytest.mark.parametrize("step", ["fsync", "replace"])
+def test_a_failed_write_leaves_the_old_file_and_no_other(path, monkeypatch, step):
+    def full(*_):
+        raise OSError(28, "No space left on device")
+
+    mg.save(STATE, path)
+    monkeypatch.setattr(os, step, full)
+    with pytest.raises(OSError, match=r"No space.*state\.safetensors"):
+        mg.save({}, path)
+    assert (list(mg.load(path)), os.listdir(path.parent)) == (["weight"], [path.name])
+
+
+@posix_only
+def test_links_the_umask_and_permissions_are_respected(path):
+    link = path.with_name("latest")
+    link.symlink_to(path)
+    umask = os.umask(0o027)
+    try:
+        mg.save({}, link)
+    finally:
+        os.umask(umask)
+    assert path.stat().st_mode & 0o777 == 0o640
+    path.chmod(0o600)
+    mg.save(STATE, link)
+    assert link.is_symlink() and path.stat().st_mode & 0o777 == 0o600
+    assert list(mg.load(path)) == ["weight"]
+
+
+@posix_only
+def test_only_regular_files_are_replaced(path):
+    os.mkfifo(path)
+    with pytest.raises(OSError, match="not a regular file"):
+        mg.save(STATE, path)
+    assert path.is_fifo()
