@@ -7,7 +7,7 @@ on a light page and on a dark one.
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from html import escape
 from typing import Any
 
@@ -16,9 +16,9 @@ from minigrad.autograd.tape import Record
 from minigrad.viz import labels
 from minigrad.viz.graph import Box, is_parameter, live_tensor
 
-INK, FAINT, LINE, GRADIENT = "#1f2328", "#57606a", "#8b949e", "#8250df"
+INK, FAINT, LINE, GRADIENT = "#1f2328", "#57606a", "#8b949e", "#7038d1"
 PLAIN, LEAF, CONSTANT = "#ffffff", "#ddf0ff", "#eceff2"
-WARM, HOT, COSTLY = "#fff3d6", "#ffc98a", "#d9730d"
+WARM, HOT, COSTLY, ACTIVE = "#fff3d6", "#ffd29d", "#d9730d", "#9660f0"
 MAX_COLUMNS = 7  # a longer chain runs down the page, not across it
 
 
@@ -29,7 +29,7 @@ class Moment:
     names: Mapping[Record, str]
     grads: Mapping[Record, str]
     sender: Record
-    receivers: Collection[Record] = field(default_factory=set)
+    receivers: Collection[Record]
 
 
 def write(boxes: list[Box], direction: str | None, moment: Moment | None = None) -> str:
@@ -66,7 +66,7 @@ def _arrows(boxes: list[Box], moment: Moment | None) -> list[tuple[Box, Box, str
     """One arrow per use of a value: dashed if no gradient can come back along it."""
     box_of = {leaf: box for box in boxes for leaf in box.leaves}
     box_of.update({record: box for box in boxes for record in box.records})
-    arrows = []
+    arrows: list[tuple[Box, Box, str]] = []
     for box in boxes:
         uses, own = [], {*box.records, *box.leaves}
         for record in box.records:
@@ -74,7 +74,7 @@ def _arrows(boxes: list[Box], moment: Moment | None) -> list[tuple[Box, Box, str
                 if parent is None or parent in own:
                     continue
                 if moment and record is moment.sender and parent in moment.receivers:
-                    style = f' [color="{GRADIENT}", penwidth=2.4, dir=back]'
+                    style = f' [color="{ACTIVE}", penwidth=2.4, dir=back]'
                 else:
                     style = "" if index in record.needs else " [style=dashed]"
                 uses.append((box_of[parent], box, style))
@@ -107,7 +107,7 @@ def _style(box: Box, shares: dict[Box, float], needed: bool, moment: Moment | No
         fill = HOT if 2 * shares[box] >= max(shares.values()) else WARM
         outline = f', color="{COSTLY}", penwidth=1.6'
     if moment and moment.sender in box.records:
-        outline = f', color="{GRADIENT}", penwidth=2.8'
+        outline = f', color="{ACTIVE}", penwidth=2.8'
     return f'fillcolor="{fill}"{outline}'
 
 
@@ -117,8 +117,10 @@ def _card(box: Box, cost: str, costly: bool, moment: Moment | None) -> str:
     rows = [_text(line, FAINT, size=9) for line in _details(box)]
     if box.fold is not None:
         rows.insert(0, _heading(labels.printable(box.fold), _ops(box)))
-    else:
+    elif record.op:
         rows.insert(0, _heading(name, _op(record)))
+    else:
+        rows.insert(0, _heading(name or ("parameter" if is_parameter(record) else "leaf"), ""))
 
     value, grad = _previews(record)
     if value is not None:
@@ -143,8 +145,6 @@ def _previews(record: Record) -> tuple[Any, Any]:
 
 def _op(record: Record) -> str:
     """The op's name, with its inputs if some of them are constants, which have no box."""
-    if record.op is None:
-        return "" if labels.name_of(record) else "parameter" if is_parameter(record) else "leaf"
     constants = (p is None and spec is not None for p, spec in zip(record.parents, record.specs))
     return labels.call(record, lambda _: "·") if any(constants) else labels.op_name(record)
 
@@ -158,7 +158,7 @@ def _ops(box: Box) -> str:
 
 def _details(box: Box) -> list[str]:
     record = box.result
-    details = [f"{record.spec.dtype} {record.spec.shape}"]
+    details = [labels.spec(record)]
     if box.fold is None and record.module:
         details.insert(0, f"in {labels.printable(record.module)}")
     if weights := sum(leaf.spec.size for leaf in box.leaves if is_parameter(leaf)):
@@ -167,9 +167,7 @@ def _details(box: Box) -> list[str]:
 
 
 def _heading(name: str, op: str) -> str:
-    if name and op:
-        return _text(name, INK, size=12, bold=True) + _text(f" = {op}", INK, size=12)
-    return _text(name or op or "?", INK, size=12, bold=bool(name))
+    return _text(" = ".join(filter(None, (name, op))), INK, size=11, bold=True)
 
 
 def _text(text: str, colour: str, size: int = 10, bold: bool = False) -> str:

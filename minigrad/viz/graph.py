@@ -82,7 +82,8 @@ def _fold_modules(records: list[Record], depth: int | None) -> list[Box]:
 
     boxes = []
     for name, run in groupby((record for record in records if record.op), module):
-        boxes += [Box([record]) for record in run] if name is None else [Box(list(run), name)]
+        ops = list(run)
+        boxes += [Box([record]) for record in ops] if name is None else [Box(ops, name)]
 
     users: defaultdict[Record | None, dict[Box, None]] = defaultdict(dict)
     for box in boxes:

@@ -77,7 +77,9 @@ def _grid(
     for i in rows:
         cells = (gap if i is None or j is None else _cell(matrix[i, j], scale) for j in columns)
         lines.append(f'<tr style="background:none">{"".join(cells)}</tr>')
-    return f'<table style="border-collapse:collapse;margin:0">{"".join(lines)}</table>'
+    return (
+        f'<table style="border-collapse:collapse;color:inherit;margin:0">{"".join(lines)}</table>'
+    )
 
 
 def _cell(value: np.generic, scale: float) -> str:

@@ -1,6 +1,6 @@
 """The words and numbers that tables and drawings show of a record."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from minigrad.autograd.spec import Size, Spec, is_open
@@ -21,19 +21,21 @@ def name_of(record: Record) -> str:
     return "" if record.name is None else printable(record.name)
 
 
-def numbered(records: Iterable[Record]) -> dict[Record, str]:
-    """Something to call each record by: its name, or else its position."""
-    return {record: name_of(record) or f"#{i}" for i, record in enumerate(records)}
+def numbered(records: Sequence[Record]) -> dict[Record, str]:
+    """Something to call each record by: its name, or else its position among ops or leaves."""
+    places = {record: f"#{i}" for i, record in enumerate(r for r in records if r.op)}
+    places |= {record: f"leaf {i}" for i, record in enumerate(r for r in records if not r.op)}
+    return {record: name_of(record) or places[record] for record in records}
 
 
 def call(record: Record, operand: Callable[[Record], str]) -> str:
     """The op with its inputs, such as `multiply(x, 2)`."""
     words = []
-    for parent, spec in zip(record.parents, record.specs):
+    for parent, given in zip(record.parents, record.specs):
         if parent is not None:
             words.append(operand(parent))
-        elif spec is not None:
-            words.append("array" if isinstance(spec, Spec) else numbers(spec))
+        elif given is not None:
+            words.append("array" if isinstance(given, Spec) else numbers(given))
     if len(words) > 4:
         words[2:-1] = ["…"]
     return f"{op_name(record)}({', '.join(words)})"
@@ -41,6 +43,10 @@ def call(record: Record, operand: Callable[[Record], str]) -> str:
 
 def op_name(record: Record) -> str:
     return printable(record.op.name) if record.op else "leaf"
+
+
+def spec(record: Record) -> str:
+    return f"{record.spec.dtype} {record.spec.shape}"
 
 
 def numbers(values: Any) -> str:

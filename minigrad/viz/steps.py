@@ -13,10 +13,11 @@ from minigrad.autograd.modes import switch
 from minigrad.autograd.sweep import gradients
 from minigrad.autograd.tape import PREVIEW_SIZE, Observer, Record
 from minigrad.autograd.tensor import Tensor
+from minigrad.costs.table import Table
 from minigrad.viz import dot, labels
 from minigrad.viz.drawing import MAX_BOXES, Drawing
 from minigrad.viz.graph import arrange, behind
-from minigrad.viz.tables import Table, abridge
+from minigrad.viz.tables import abridge
 
 HEADER = ("step", "record", "its gradient", "sends", "to", "which now has")
 
@@ -46,14 +47,10 @@ class _Witness(Observer):
 class Step:
     """One record's turn: its gradient is complete, and its rules pass it on to its inputs."""
 
-    def __init__(
-        self, number: int, arrivals: list[Arrival], names: dict[Record, str], before: Step | None
-    ) -> None:
-        self.number, self.arrivals = number, arrivals
-        self.record, self.grad = arrivals[0].sender, arrivals[0].grad
-        self._names = names
-        self._sweep: list[list[Arrival]] = before._sweep if before else []  # shared by all steps
-        self._sweep.append(arrivals)
+    def __init__(self, number: int, sweep: list[list[Arrival]], names: dict[Record, str]) -> None:
+        self.number, self.arrivals = number, sweep[number]
+        self.record, self.grad = self.arrivals[0].sender, self.arrivals[0].grad
+        self._sweep, self._names = sweep, names
 
     def draw(self) -> Drawing:
         """The graph just after this step, with every gradient that has arrived so far."""
@@ -70,7 +67,7 @@ class Step:
         names = self._names
         call = f"{names[self.record]} = {labels.call(self.record, names.__getitem__)}"
         lead = [str(self.number), call, _describe(self.grad)]
-        rows = []
+        rows: list[list[str]] = []
         for arrival in self.arrivals:
             sent = [_describe(arrival.share), names[arrival.receiver], _describe(arrival.total)]
             rows.append([*(["", "", ""] if rows else lead), *sent])
@@ -111,7 +108,7 @@ class Steps(Sequence[Step]):
 
 
 def _table(steps: list[Step]) -> Table:
-    return Table(HEADER, abridge(steps, Step._rows, len(HEADER)), left=(1, 4))
+    return Table(HEADER, abridge(steps, Step._rows, len(HEADER)), labels=len(HEADER))
 
 
 def _describe(grad: Any) -> str:
@@ -143,7 +140,5 @@ def backward_steps(y: Tensor, grad: Any = None) -> Steps:
             record.grad = preview
 
     names = labels.numbered(records)
-    steps: list[Step] = []
-    for _, arrivals in groupby(witness.arrivals, lambda arrival: arrival.sender):
-        steps.append(Step(len(steps), list(arrivals), names, steps[-1] if steps else None))
-    return Steps(steps)
+    sweep = [list(run) for _, run in groupby(witness.arrivals, lambda arrival: arrival.sender)]
+    return Steps([Step(number, sweep, names) for number in range(len(sweep))])

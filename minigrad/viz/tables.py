@@ -1,26 +1,15 @@
 """A tape as a table, one row per record."""
 
 from collections.abc import Callable, Sequence
-from html import escape
 from typing import TypeVar
 
 from minigrad.autograd.registry import implements
 from minigrad.autograd.tape import Record, Tape
+from minigrad.costs.table import Table
 from minigrad.viz import labels
 
 MAX_ROWS = 60  # a longer table shows its two ends
 Item = TypeVar("Item")
-
-
-class Table:
-    def __init__(self, header, rows, left):
-        self.header, self.rows, self.left = header, rows, left
-
-    def text(self):
-        return "\n".join("  ".join(row) for row in [self.header, *self.rows])
-
-    def html(self):
-        return f"<pre>{escape(self.text())}</pre>"
 
 
 def abridge(
@@ -36,33 +25,43 @@ def abridge(
 
 def _table(tape: Tape) -> Table:
     positions = {record: i for i, record in enumerate(tape)}
+    wanted = {
+        "#": True,
+        "op": True,
+        "module": any(record.module for record in tape),
+        "phase": any(record.phase != "forward" for record in tape),
+        "result": True,
+        "value": any(record.value is not None for record in tape),
+        "FLOPs": True,
+    }
+    header = [column for column in wanted if wanted[column]]
 
     def operand(record: Record) -> str:
         return labels.name_of(record) or (f"#{positions[record]}" if record in positions else "·")
 
     def row(record: Record) -> list[list[str]]:
-        name, call = labels.name_of(record), labels.call(record, operand)
-        price = record.price()
+        name, call, price = labels.name_of(record), labels.call(record, operand), record.price()
         cells = {
             "#": str(positions[record]),
             "op": f"{name} = {call}" if name else call,
             "module": labels.printable(record.module),
             "phase": record.phase,
-            "shape": f"{record.spec.dtype} {record.spec.shape}",
+            "result": labels.spec(record),
             "value": "" if record.value is None else labels.numbers(record.value),
-            "FLOPs": labels.count(price.flops) + ("?" if price.doubt else ""),
+            "FLOPs": "?" if price.doubt and not price.flops else labels.count(price.flops),
         }
         return [[cells[column] for column in header]]
 
-    unused = {
-        "module": not any(record.module for record in tape),
-        "phase": all(record.phase == "forward" for record in tape),
-        "value": all(record.value is None for record in tape),
-    }
-    header = [
-        c for c in ("#", "op", "module", "phase", "shape", "value", "FLOPs") if not unused.get(c)
-    ]
-    return Table(header, abridge(list(tape), row, len(header)), left=(1,))
+    prices = [record.price() for record in tape]
+    flops = labels.count(sum(price.flops for price in prices))
+    doubts = dict.fromkeys([*tape.unpriced, *(price.doubt for price in prices if price.doubt)])
+    return Table(
+        header,
+        abridge(list(tape), row, len(header)),
+        labels=len(header) - 1,
+        total=["", labels.count(len(tape), "op"), *[""] * (len(header) - 3), flops],
+        notes=[f"Inaccurate: {doubt}." for doubt in doubts],
+    )
 
 
 @implements("Tape.text")
