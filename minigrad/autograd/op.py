@@ -8,18 +8,20 @@ from collections.abc import Callable, Sequence
 from typing import Any, overload
 
 import numpy as np
+from numpy import ndarray
 
 from minigrad.autograd.modes import modes
 from minigrad.autograd.registry import OPS, F
 from minigrad.autograd.signature import Signature
 from minigrad.autograd.spec import Spec, broadcast, check_dtype, spec_of
 from minigrad.autograd.tape import Price, Record
-from minigrad.autograd.tensor import Tensor, wrap
+from minigrad.autograd.tensor import Tensor
 
 Array = Any  # what rules compute on: usually a NumPy array, a Tensor when their work is recorded
 Rule = Callable[..., Any]
 
-NUMBERS = (float, int, bool)  # these reach NumPy as they are, so that they never widen float32
+NUMBERS = {float, int, bool}  # these reach NumPy as they are, so that they never widen float32
+_new = object.__new__
 _ERRORS = (np.linalg.LinAlgError, np.exceptions.AxisError, IndexError, TypeError, ValueError)
 
 
@@ -86,51 +88,72 @@ class Op:
 
     def rule_for(self, index: int) -> Rule:
         """The backward rule of the input at `index`."""
-        inputs = self.signature.inputs
-        in_rest = self.signature.variadic and index >= len(inputs) - 1
-        name = inputs[-1 if in_rest else index]
-        rule = self.backward_rules.get(name)
-        if rule is None:
+        in_rest = index >= self.signature.fixed
+        name = self.signature.inputs[-1 if in_rest else index]
+        if name not in self.backward_rules:
             raise NotImplementedError(
                 f"{self.name} has no backward rule for {name!r}. Attach one with "
                 f'@{self.name}.backward("{name}"), or .detach() that input.'
             )
-        return functools.partial(rule, index=index - len(inputs) + 1) if in_rest else rule
-
-    def rule_settings(self, record: Record, saved: Any) -> dict[str, Any]:
-        return {**record.settings, "saved": saved} if self.saves else record.settings
+        rule = self.backward_rules[name]
+        return functools.partial(rule, index=index - self.signature.fixed) if in_rest else rule
 
     def __call__(self, *args: Any, **settings: Any) -> Tensor:
         if settings or len(args) != self.signature.plain_arity:
             args, settings = self.signature.bind(args, settings)
 
-        values, needs, borrowed = list(args), [], []
-        for index, arg in enumerate(args):
-            if isinstance(arg, Tensor):
-                values[index] = arg._data
+        values, sources = [], []  # per input: what forward gets, and where on the tape it came from
+        needs: tuple[int, ...] = ()  # the inputs that require a gradient
+        unplaced: tuple[int, ...] = ()  # those that have no record yet
+        for arg in args:
+            if type(arg) in NUMBERS or arg is None:
+                value = source = arg
+            elif isinstance(arg, Tensor):
+                value, source = arg._data, arg._record
+                if source is None:
+                    unplaced += (len(values),)
                 if arg._requires_grad and modes.grad_enabled:
-                    needs.append(index)
-            elif arg is not None and type(arg) not in NUMBERS:
-                values[index] = self._read(arg)
-                borrowed.append(index)
+                    needs += (len(values),)
+            else:
+                value, source = self._read(arg), None
+                unplaced += (len(values),)
+            values.append(value)
+            sources.append(source)
 
         try:
             if modes.shapes_only:
-                values = [spec_of(value) if hasattr(value, "dtype") else value for value in values]
+                values = list(map(_describe, values))
                 out, saved = self.infer(values, settings)
+            elif unplaced or self.saves:
+                out, saved = self._run_with_care(args, values, settings, unplaced, bool(needs))
             else:
-                out, saved = self._run(values, settings, borrowed, bool(needs))
+                out, saved = self.forward(*values, **settings), None
+                if type(out) is not ndarray:
+                    out, saved = self._unpack(out)
         except _ERRORS as error:
             raise self._explain(error, values, settings) from error
 
-        result = wrap(out)
-        if needs or modes.observers:
-            if out.dtype.kind != "f":
-                needs = []
-            result._record = self._record(args, values, settings, needs, out, saved)
-            result._requires_grad = bool(needs)
-        else:
+        result = _new(Tensor)
+        result._data = out
+        observers = modes.observers
+        if not needs and not observers:
             result._off_tape, result._missed = True, self._missed(args, values, settings, out)
+            return result
+
+        for index in unplaced:
+            arg = args[index]
+            sources[index] = arg._place() if isinstance(arg, Tensor) else _describe(values[index])
+        if out.dtype.kind != "f":
+            needs = ()
+        result._record = record = Record(out, self, sources, needs, settings)
+        if saved is not None:
+            record.saved_spec = _describe(saved)
+        if needs:
+            result._requires_grad = True
+            record.kept = self.signature.keep(out, values, sources, saved)
+        for observer in observers:
+            record.phase = modes.phase
+            observer.on_op(record, values, out)
         return result
 
     def _read(self, operand: Any) -> Any:
@@ -140,65 +163,38 @@ class Op:
         check_dtype(self.name, array.dtype)
         return array
 
-    def _run(
-        self, values: list[Any], settings: dict[str, Any], borrowed: list[int], keeping: bool
+    def _run_with_care(
+        self, args: Any, values: list[Any], settings: Any, unplaced: Sequence[int], keeping: bool
     ) -> tuple[Any, Any]:
-        """Run forward. The caller may change `borrowed` arrays later, so none is held on to."""
-        if keeping:
-            for index in borrowed:
-                if self.saves or self.signature.keeps(index):
-                    values[index] = np.copy(values[index])
-        out, saved = self.forward(*values, **settings), None
-        if self.saves:
-            if not isinstance(out, tuple):
-                raise TypeError("with saves=True, forward must return (out, saved).")
-            out, saved = out
-        if type(out) is not np.ndarray:
-            if isinstance(out, tuple):
-                raise TypeError("forward must return one array. For (out, saved), pass saves=True.")
-            out = out._data if isinstance(out, Tensor) else np.asarray(out)
-        if out.dtype.kind not in "fbiu":
-            raise TypeError(f"forward must return bools, ints or floats, got {out.dtype}.")
+        """Run forward. The caller may change its own arrays later, so none is held on to."""
+        borrowed = [index for index in unplaced if not isinstance(args[index], Tensor)]
+        for index in borrowed:
+            if keeping and (self.saves or self.signature.keeps(index)):
+                values[index] = np.copy(values[index])
+        out, saved = self._unpack(self.forward(*values, **settings))
         for index in borrowed:
             if np.may_share_memory(out, values[index]):
                 out = out.copy()
         return out, saved
 
-    def _record(
-        self,
-        args: Sequence[Any],
-        values: list[Any],
-        settings: dict[str, Any],
-        needs: list[int],
-        out: Any,
-        saved: Any,
-    ) -> Record:
-        parents: list[Record | None] = []
-        specs = []
-        for arg, value in zip(args, values):
-            parent = (arg._record or arg._place()) if isinstance(arg, Tensor) else None
-            parents.append(parent)
-            specs.append(parent.spec if parent else _describe(value))
-        record = Record(spec_of(out))  # only now: it must come after the leaves just placed
-        record.op, record.settings = self, settings
-        record.parents, record.specs, record.needs = parents, specs, needs
-        record.module, record.phase = modes.module, modes.phase
-        record.show(out)
-        if saved is not None:
-            record.saved_spec = _describe(saved)
-        if needs:  # what backward does not read is replaced by its Spec, and so let go at once
-            kept = self.signature.keep(values, specs)
-            record.kept = (out if self.signature.keeps_out else record.spec, kept, saved)
-        for observer in modes.observers:
-            observer.on_op(record, values, out)
-        return record
+    def _unpack(self, returned: Any) -> tuple[Any, Any]:
+        """What forward returned, as an array and what it saved."""
+        if isinstance(returned, tuple) != self.saves:
+            raise TypeError("forward must return one array or, with saves=True, (out, saved).")
+        out, saved = returned if self.saves else (returned, None)
+        out = out._data if isinstance(out, Tensor) else np.asarray(out)
+        if out.dtype.kind not in "fbiu":
+            raise TypeError(f"forward must return bools, ints or floats, got {out.dtype}.")
+        return out, saved
 
     def _missed(self, args: Any, values: list[Any], settings: Any, out: Any) -> str | None:
         """The contraction, if any, that has run off the tape on the way to `out`."""
+        if modes.phase == "backward":  # a rule at work: the sweep takes the bare array
+            return None
         for arg in args:
             if isinstance(arg, Tensor) and arg._missed:
                 return arg._missed
-        if self.cost_rule and self.price(spec_of(out), list(map(_describe, values)), settings).macs:
+        if self.cost_rule and self.price(out, values, settings).macs:
             return self.name
         return None
 
@@ -215,7 +211,7 @@ class Op:
         elif self.elementwise:  # run on no elements, forward tells the dtype at no cost
             shape = broadcast(*(spec.shape for spec in specs if spec is not None))
             empty = [np.zeros(0, v.dtype) if isinstance(v, Spec) else v for v in values]
-            out = Spec(shape, self._run(empty, settings, [], False)[0].dtype)
+            out = Spec(shape, self._unpack(self.forward(*empty, **settings))[0].dtype)
         else:
             raise NotImplementedError(
                 f"{self.name} has no shape rule, so it cannot be estimated. Attach one with "
@@ -223,9 +219,10 @@ class Op:
             )
         return out, (out if self.saves and self.elementwise else None)
 
-    def price(self, out: Spec, specs: Sequence[Any], settings: dict[str, Any]) -> Price:
+    def price(self, out: Any, inputs: Sequence[Any], settings: dict[str, Any]) -> Price:
+        """What a call costs. Only the shapes and dtypes of `out` and `inputs` are read."""
         if self.cost_rule is not None:
-            price = self.cost_rule(out, *_as_specs(specs), **settings)
+            price = self.cost_rule(spec_of(out), *_as_specs(inputs), **settings)
             return Price(*price) if isinstance(price, (tuple, list)) else Price(price)
         if self.flops is None:
             return Price(0, doubt=f"{self.name} has no cost rule")
@@ -261,7 +258,7 @@ def _describe(value: Any) -> Any:
 
 
 def _as_specs(values: Sequence[Any]) -> list[Any]:
-    return [Spec((), type(value)) if type(value) in NUMBERS else value for value in values]
+    return [Spec((), type(v)) if type(v) in NUMBERS else _describe(v) for v in values]
 
 
 @overload

@@ -161,7 +161,7 @@ class ArrayProtocols:
         """Raise if the values are about to go where a needed gradient cannot follow."""
         if self._requires_grad and modes.grad_enabled:
             raise TypeError(f"{action} would drop the gradient of this tensor. {mend}")
-        if modes.phase == "backward":  # a rule that is being counted has slipped out of sight
+        if modes.phase == "backward" and not modes.shapes_only:  # out of sight of a counting tape
             for observer in modes.observers:
                 observer.on_unpriced("a backward rule computes outside the registered functions")
 

@@ -19,7 +19,9 @@ from minigrad.autograd.tape import Record
 
 def carries(op: Op | None) -> bool:
     """Whether it is known which cells of this op's inputs feed which cells of its output."""
-    return op is not None and (op.elementwise or op.moves or op.reach is not None)
+    return op is not None and (
+        op.elementwise or op.reach is not None or (op.moves and not op.saves)
+    )
 
 
 def trace_back(record: Record, op: Op, index: int, live: Any) -> Any:
@@ -29,10 +31,9 @@ def trace_back(record: Record, op: Op, index: int, live: Any) -> Any:
     if op.elementwise and not op.selects:
         return live
     if live is None:
-        live = np.ones(record.spec.shape, bool)
+        live = np.ones(record.shape, bool)
     # An op that only moves values moves their marks too, with its own backward rule.
     rule = op.reach or op.rule_for(index)
-    out, inputs, saved = record.kept
     with switch(observers=()):
-        marks = np.asarray(rule(live, out, *inputs, **op.rule_settings(record, saved)), bool)
+        marks = np.asarray(rule(live, record, *record.kept[1], **record.settings), bool)
     return None if marks.all() else marks

@@ -17,33 +17,37 @@ class Signature:
         self._full = inspect.signature(forward)
         parameters = self._full.parameters.values()
         self.inputs = tuple(p.name for p in parameters if p.kind < p.KEYWORD_ONLY)
-        self.variadic = any(p.kind == p.VAR_POSITIONAL for p in parameters)
+        self.fixed = sum(p.kind < p.VAR_POSITIONAL for p in parameters)  # the inputs before `*xs`
         settings = [p for p in parameters if p.kind == p.KEYWORD_ONLY]
         self._settings = {p.name for p in settings}
         self._defaults = {p.name: p.default for p in settings if p.default is not p.empty}
         # A call with this many arguments and no keywords has nothing to bind.
-        self.plain_arity = None if settings or self.variadic else len(self.inputs)
+        self.plain_arity = None if settings or self.fixed < len(self.inputs) else self.fixed
 
         names = ("out", *self.inputs)
         keeps = names if keeps is None else (keeps,) if isinstance(keeps, str) else keeps
         if not set(keeps) <= set(names):
             raise ValueError(f"{name}: keeps must name some of {names}, got {keeps!r}.")
-        self.keeps_out = "out" in keeps
+        self._keeps_out = "out" in keeps
         self._keeps = [name in keeps for name in self.inputs]
+        self._keeps_all, self._keeps_none = all(self._keeps), not any(self._keeps)
 
     def input_name(self, index: int) -> str:
-        return self.inputs[min(index, len(self.inputs) - 1)]  # `*xs` takes all that are left
+        return self.inputs[min(index, self.fixed)]  # `*xs` takes all that are left
 
     def keeps(self, index: int) -> bool:
-        return self._keeps[min(index, len(self.inputs) - 1)]
+        return self._keeps[min(index, self.fixed)]
 
-    def keep(self, values: list[Any], specs: list[Any]) -> list[Any]:
-        """The values that backward reads, and Specs in place of the others."""
-        if False not in self._keeps:
-            return values
-        if True not in self._keeps:
-            return specs
-        return [values[i] if self.keeps(i) else specs[i] for i in range(len(values))]
+    def keep(self, out: Any, values: list[Any], sources: list[Any], saved: Any) -> Any:
+        """What backward reads. Any other input is let go: its source still tells its shape."""
+        if self._keeps_none:
+            values = sources
+        elif not self._keeps_all:
+            values = self._choose(values, sources)
+        return (out if self._keeps_out else None), values, saved
+
+    def _choose(self, values: list[Any], sources: list[Any]) -> list[Any]:
+        return [values[i] if self.keeps(i) else sources[i] for i in range(len(values))]
 
     def bind(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
         """Sort a call into inputs and settings, with the defaults filled in."""

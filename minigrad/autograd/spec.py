@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
@@ -18,7 +18,26 @@ Size = Any  # an int or, while estimating, a SymPy expression
 Shape = tuple[Size, ...]
 
 
-class Spec:
+class Shaped:
+    """Has a shape and a dtype, but no values. A backward rule gets these for what was not kept."""
+
+    __slots__ = ("dtype", "shape")
+    dtype: np.dtype[Any]
+    shape: Any
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> Size:
+        return math.prod(self.shape)
+
+    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TypeError(f"{self!r} has a shape but no values")
+
+
+class Spec(Shaped):
     """A shape and a dtype. A size is an int, a name, or unknown (None or -1).
 
     `shape=None` is an unknown rank.
@@ -27,8 +46,7 @@ class Spec:
     Spec(('N', 3, None), 'float32')
     """
 
-    __slots__ = ("dtype", "requires_grad", "shape")
-    shape: Any
+    __slots__ = ("requires_grad",)
 
     def __init__(
         self,
@@ -41,10 +59,6 @@ class Spec:
             shape = tuple(map(_read_size, shape if is_sequence else (shape,)))
         self.shape, self.dtype, self.requires_grad = shape, np.dtype(dtype), requires_grad
         check_dtype("Spec", self.dtype, requires_grad)
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
 
     @property
     def size(self) -> Size:
@@ -75,7 +89,7 @@ def _read_size(n: Size) -> Size:
 
 
 def spec_of(array: Any) -> Spec:
-    """The Spec of anything with a shape and a dtype. Every recorded op comes here: no checks."""
+    """The Spec of anything with a shape and a dtype. It skips the checks, for speed."""
     spec = object.__new__(Spec)
     spec.shape, spec.dtype, spec.requires_grad = array.shape, array.dtype, False
     return spec

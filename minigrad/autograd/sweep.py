@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from heapq import heappop, heappush
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
+from numpy import ndarray
 
 from minigrad.autograd.modes import modes, switch
 from minigrad.autograd.op import Array, Op
 from minigrad.autograd.protocols import read_only
 from minigrad.autograd.registry import implements
 from minigrad.autograd.selection import carries, trace_back
-from minigrad.autograd.spec import Shape, Spec, same, spec_of
-from minigrad.autograd.tape import PREVIEW_SIZE, Record, Tape, history
+from minigrad.autograd.spec import Shape, Shaped, Spec, same, spec_of
+from minigrad.autograd.tape import Record, Tape, history
 from minigrad.autograd.tensor import Tensor, as_tensor, wrap
 
 Seeds = Sequence[tuple[Record, Array]]
@@ -32,13 +33,14 @@ class Sweep:
         self.targets, self.retain_graph, self.create_graph = targets, retain_graph, create_graph
         self.on_tensors = create_graph or modes.shapes_only
         self.observers = () if modes.shapes_only else modes.observers
-        self.queue: list[tuple[int, Record]] = []
-        self.arrived: dict[Record, tuple[Array, Any]] = {}  # the gradient so far, its live cells
+        self.queue: list[int] = []  # a heap of minus the order, so that the latest comes first
+        self.arrived: dict[
+            int, tuple[Record, Array, Any]
+        ] = {}  # the gradient so far, its live cells
 
     def run(self, seeds: Seeds) -> dict[Record, Array]:
-        roots = [record for record, _ in seeds]
-        wanted = None if self.targets is None else _leading_to(self.targets, roots)
-        found = {}
+        roots, targets, found = [record for record, _ in seeds], self.targets, {}
+        wanted = None if targets is None else _leading_to(targets, roots)
         with (
             switch(
                 grad_enabled=self.create_graph,
@@ -52,49 +54,50 @@ class Sweep:
                 self.send(record, grad, None)
             # Latest first: all that used a record came after it, so its gradient is complete.
             while self.queue:
-                record = heappop(self.queue)[1]
-                grad, live = self.arrived.pop(record)
-                if record.owner if self.targets is None else record in self.targets:
+                record, grad, live = self.arrived.pop(heappop(self.queue))
+                if record.owner if targets is None else record in targets:
                     found[record] = grad
-                if not modes.shapes_only and grad.size <= PREVIEW_SIZE:
+                if record.value is not None and not modes.shapes_only:
                     record.grad = grad.tolist()
-                needs = record.needs
-                if wanted is not None:
-                    needs = [index for index in needs if record.parents[index] in wanted]
-                if needs and record.op:
-                    self.step(record, record.op, needs, grad, live)
+                needs = record.needs if wanted is None else _leading(record, wanted)
+                if needs:
+                    self.step(record, needs, grad, live)
         for observer in self.observers:
             observer.on_sweep(roots, found)
         return found
 
-    def step(self, record: Record, op: Op, needs: Sequence[int], grad: Array, live: Any) -> None:
+    def step(self, record: Record, needs: Sequence[int], grad: Array, live: Any) -> None:
         """Run one record's rules, and send each result to the parent that it belongs to."""
+        op: Any = record.op
         if self.on_tensors:
             modes.module = record.module
             out, inputs, saved = self.tensors_for(record)
         else:
-            out, inputs, saved = _kept(record)
-            grad = read_only(grad)  # several rules, and several records, may share it
-        settings = op.rule_settings(record, saved)
-        prepared = grad
+            out, inputs, saved = record.kept or _freed(record)
+            grad.setflags(False)  # read-only: several rules, and several records, may share it
+        args = [grad, record if out is None else out, *inputs]
+        settings = {**record.settings, "saved": saved} if op.saves else record.settings
         if op.prepare is not None:
-            prepared = op.prepare(grad, out, *inputs, **settings)
-            if not self.on_tensors:
-                prepared = read_only(_as_array(prepared, op, 0))
+            args[0] = op.prepare(*args, **settings)
+            if not self.on_tensors and not isinstance(args[0], tuple):
+                args[0] = _as_array(args[0], op, 0)
         for index in needs:
-            parent: Any = record.parents[index]
+            parent = record.sources[index]
             if self.on_tensors:
-                share = self.run_recorded(record, op, index, (prepared, out, *inputs), settings)
+                share = self.run_recorded(record, op, index, args, settings)
             else:
-                share = op.rule_for(index)(prepared, out, *inputs, **settings)
-                if type(share) is not np.ndarray:
+                try:
+                    share = op.rule_for(index)(*args, **settings)
+                except (TypeError, AttributeError) as error:
+                    raise _failed(error, op, args) from error
+                if type(share) is not ndarray:
                     share = _as_array(share, op, index)
             cells = None
             if live is not None or (op.selects and carries(parent.op)):
                 cells = trace_back(record, op, index, live)
                 if cells is not None and not op.moves and cells.shape == share.shape:
                     share = np.where(cells, share, 0)
-            if share.shape != parent.spec.shape or share.dtype != parent.spec.dtype:
+            if share.shape != parent.shape or share.dtype is not parent.dtype:
                 share = _fit(share, record, op, index)
             if cells is not None and cells.shape != share.shape:
                 cells = sum_to(cells, share.shape) > 0
@@ -105,23 +108,25 @@ class Sweep:
             record.kept = None
 
     def send(self, record: Record, grad: Array, live: Any) -> None:
-        if record in self.arrived:
-            earlier, earlier_live = self.arrived[record]
+        key = -record.order
+        if key in self.arrived:
+            _, earlier, earlier_live = self.arrived[key]
             grad = earlier + grad if self.on_tensors else np.asarray(earlier + grad)
             live = None if live is None or earlier_live is None else live | earlier_live
         else:
-            heappush(self.queue, (-record.order, record))
-        self.arrived[record] = grad, live
+            heappush(self.queue, key)
+        self.arrived[key] = record, grad, live
 
     def tensors_for(self, record: Record) -> tuple[Any, list[Any], Any]:
         """A rule's arguments as Tensors: stand-ins to be counted, or back in their places."""
         if not self.create_graph:
-            return wrap(record.spec), list(map(_lift, record.specs)), _lift(record.saved_spec)
-        out, values, saved = _kept(record)
+            return _lift(record), list(map(_lift, record.sources)), _lift(record.saved_spec)
+        out, values, saved = record.kept or _freed(record)
         inputs = list(map(_lift, values))
         for index in record.needs:
-            inputs[index] = wrap(values[index], record.parents[index])
-        return wrap(out, record), inputs, _lift(saved) if modes.shapes_only else saved
+            inputs[index] = wrap(inputs[index]._data, record.sources[index])
+        out = wrap(record.spec if out is None else out, record)
+        return out, inputs, _lift(saved) if modes.shapes_only else saved
 
     def run_recorded(self, record: Record, op: Op, index: int, args: Any, settings: Any) -> Tensor:
         try:
@@ -131,30 +136,37 @@ class Sweep:
             if not self.create_graph:  # only counting: say so, and go on
                 for observer in modes.observers:
                     observer.on_unpriced(f"the backward rule of {op.name} could not be counted")
-                return wrap(record.specs[index])
+                return wrap(record.sources[index].spec)
             raise RuntimeError(
                 f"{op.name}: the backward rule for {op.signature.input_name(index)!r} cannot be "
                 f"differentiated again, as create_graph=True needs: {error}"
             ) from error
 
 
-def _kept(record: Record) -> tuple[Any, list[Any], Any]:
-    if record.kept is None:
-        raise RuntimeError(
-            f"backward: an earlier sweep freed the saved arrays of {record}. Run the forward "
-            "pass again, or pass retain_graph=True to the earlier call."
-        )
-    return record.kept
+def _freed(record: Record) -> NoReturn:
+    raise RuntimeError(
+        f"backward: an earlier sweep freed the saved arrays of {record}. Run the forward pass "
+        "again, or pass retain_graph=True to the earlier call."
+    )
+
+
+def _failed(error: Exception, op: Op, args: list[Any]) -> Exception:
+    dropped = any(isinstance(arg, Shaped) for arg in args)
+    hint = " Does it read an array that `keeps` leaves out?" if dropped else ""
+    return TypeError(f"{op.name}: its backward rule failed: {error}.{hint}")
 
 
 def _lift(value: Any) -> Any:
+    """An array as a Tensor; what has only a shape, as a stand-in."""
     if isinstance(value, tuple):
         return tuple(map(_lift, value))
+    if isinstance(value, Record):
+        return wrap(value.spec)
     return wrap(value) if isinstance(value, (np.ndarray, Spec)) else value
 
 
 def _as_array(share: Any, op: Op, index: int) -> Any:
-    if share is None or isinstance(share, (tuple, Spec)):
+    if share is None or isinstance(share, (tuple, Shaped)):
         raise TypeError(
             f"{op.name}: the backward rule for {op.signature.input_name(index)!r} must return "
             f"one array, got {share!r}."
@@ -164,8 +176,8 @@ def _as_array(share: Any, op: Op, index: int) -> Any:
 
 def _fit(share: Array, record: Record, op: Op, index: int) -> Array:
     """Give a rule's result the shape and dtype of its input."""
-    spec = record.specs[index]
-    if op.elementwise and _agree(share.shape, record.spec.shape):
+    spec = record.sources[index]
+    if op.elementwise and _agree(share.shape, record.shape):
         share = sum_to(share, spec.shape)
     elif not _agree(share.shape, spec.shape):
         raise ValueError(
@@ -192,9 +204,13 @@ def _leading_to(targets: Collection[Record], roots: list[Record]) -> set[Record]
     first = min((target.order for target in targets), default=0)
     wanted = set(targets)
     for record in history(roots, lambda r: r.needed_parents() if r.order > first else ()):
-        if not wanted.isdisjoint(record.needed_parents()):
+        if _leading(record, wanted):
             wanted.add(record)
     return wanted
+
+
+def _leading(record: Record, wanted: set[Record]) -> list[int]:
+    return [index for index in record.needs if record.sources[index] in wanted]
 
 
 def rehearse(roots: Sequence[Record], targets: Collection[Record] | None = None) -> None:
@@ -224,9 +240,8 @@ def gradients(
         with switch(grad_enabled=create_graph, phase="backward"):
             return {record: grad.copy() if create_graph else grad for record, grad in found.items()}
     for record, array in found.items():
-        # An array that a leaf's rule has just made is nobody else's. Any other may be shared.
-        fresh = record.op is None and array.base is None and array.flags.writeable
-        found[record] = grad = wrap(array if fresh else array.copy())
+        # An array that is still writable has come straight from a rule, and is nobody else's.
+        found[record] = grad = wrap(array if array.flags.writeable else array.copy("K"))
         grad._off_tape = True
     return found
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from minigrad.autograd.modes import modes
 from minigrad.autograd.registry import FUNCTIONS
-from minigrad.autograd.spec import Size, Spec
+from minigrad.autograd.spec import Shaped, Size, Spec, spec_of
 
 if TYPE_CHECKING:
     from minigrad.autograd.op import Op
@@ -28,44 +28,62 @@ class Price(NamedTuple):
     shares: tuple[int, ...] | None = None  # under a mask: how the work splits between examples
 
 
-class Record:
+class Record(Shaped):
     """One op call or, with no op, a leaf: a Tensor that was given, not computed.
 
     A record points only at its parents, and at Tensors weakly. So there are no cycles, and a graph
     goes as soon as its last Tensor does.
     """
 
-    op: Op | None = None
-    settings: dict[str, Any]
-    parents: Sequence[Record | None] = ()  # per input; None where it was not a Tensor
-    needs: Sequence[int] = ()  # the inputs that require a gradient
-    specs: Sequence[Any] = ()  # per input; None and Python numbers stand for themselves
-    saved_spec: Any = None
-    kept: tuple[Any, list[Any], Any] | None = None  # (out, inputs, saved), until the sweep frees it
-    owner: weakref.ref[Tensor] | None = None  # whose `.grad` this record's gradient goes to
-    missed: str | None = None  # a contraction behind this leaf that ran off the tape
-    name: str | None = None
-    module = ""
-    phase = "forward"
-    value: Any = None  # previews, as nested lists
-    grad: Any = None
+    __slots__ = (
+        *("op", "settings", "sources", "needs", "module", "phase", "order"),
+        *("kept", "saved_spec", "owner", "missed", "name", "value", "grad", "__weakref__"),
+    )
 
-    def __init__(self, spec: Spec) -> None:
-        self.spec = spec
+    def __init__(
+        self,
+        out: Any,
+        op: Op | None = None,
+        sources: Sequence[Any] = (),
+        needs: Sequence[int] = (),
+        settings: Any = None,
+    ) -> None:
+        self.shape, self.dtype = out.shape, out.dtype
+        self.op, self.settings = op, settings
+        self.sources = sources  # per input: a Tensor's record, an array's Spec, a number or None
+        self.needs = needs  # which of them require a gradient
+        self.module = modes.module
         self.order = next(_clock)  # its place on the tape: always after its parents
+        self.phase = "forward"
+        self.kept: tuple[Any, Sequence[Any], Any] | None = None  # (out, inputs, saved), until swept
+        self.saved_spec: Any = None
+        self.owner: weakref.ref[Tensor] | None = None  # whose `.grad` its gradient goes to
+        self.missed: str | None = None  # a contraction behind this leaf that ran off the tape
+        self.name: str | None = None
+        small = type(out) is not Spec and out.size <= PREVIEW_SIZE
+        self.value: Any = out.tolist() if small else None
+        self.grad: Any = None
 
-    def show(self, array: Any) -> None:
-        if type(array) is not Spec and array.size <= PREVIEW_SIZE:
-            self.value = array.tolist()
+    @property
+    def spec(self) -> Spec:
+        return spec_of(self)
+
+    @property
+    def specs(self) -> list[Any]:
+        return [source.spec if type(source) is Record else source for source in self.sources]
+
+    @property
+    def parents(self) -> list[Record | None]:
+        return [source if type(source) is Record else None for source in self.sources]
+
+    def needed_parents(self) -> list[Record]:
+        return [self.sources[index] for index in self.needs]
 
     def price(self) -> Price:
-        return self.op.price(self.spec, self.specs, self.settings) if self.op else Price(0)
-
-    def needed_parents(self) -> list[Record | None]:
-        return [self.parents[index] for index in self.needs]
+        return self.op.price(self, self.sources, self.settings) if self.op else Price(0)
 
     def __repr__(self) -> str:
-        return f"<{self.op.name if self.op else 'leaf'} {self.spec.dtype} {self.spec.shape}>"
+        return f"<{self.op.name if self.op else 'leaf'} {self.dtype} {self.shape}>"
 
 
 def history(

@@ -202,9 +202,8 @@ class Tensor(ArrayProtocols):
     def _place(self) -> Record:
         """This tensor's record. A leaf gets one when it is first used on the tape."""
         if self._record is None:
-            leaf = Record(spec_of(self._data))
+            leaf = Record(self._data)
             leaf.owner, leaf.name, leaf.missed = weakref.ref(self), self._name, self._missed
-            leaf.show(self._data)
             self._set(_record=leaf)
             return leaf
         return self._record

@@ -162,7 +162,7 @@ def test_no_grad_decorates_and_survives_errors():
     x = variable(1.0)
     assert not double(x).requires_grad and not double(x).requires_grad
     with pytest.raises(TypeError):
-        double("text")
+        double(None)
     assert (2 * x).requires_grad
 
 
