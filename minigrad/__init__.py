@@ -7,6 +7,7 @@ from minigrad.autograd.op import op
 from minigrad.autograd.spec import Spec
 from minigrad.autograd.tape import Tape
 from minigrad.autograd.tensor import Tensor
+from minigrad.checks import GradcheckError, detect_anomaly, gradcheck
 from minigrad.costs import Cost, Hardware, cost, estimate, infer, summary
 from minigrad.kernels import get_num_threads, set_num_threads, use_kernels
 from minigrad.ops.activation import elu, gelu, leaky_relu, sigmoid, silu, softplus
@@ -114,6 +115,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Cost",
+    "GradcheckError",
     "Hardware",
     "Spec",
     "Tape",
@@ -152,6 +154,7 @@ __all__ = [
     "cumsum",
     "data",
     "depthwise_conv2d",
+    "detect_anomaly",
     "diag",
     "diagonal",
     "divide",
@@ -174,6 +177,7 @@ __all__ = [
     "gelu",
     "get_num_threads",
     "grad",
+    "gradcheck",
     "greater",
     "greater_equal",
     "hessian",

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.autograd.modes import modes, switch
-from minigrad.autograd.spec import Spec, check_dtype, same
+from minigrad.autograd.spec import Spec, check_dtype, same, spec_of
 from minigrad.autograd.sweep import gradients
 from minigrad.autograd.tape import Record, history
 from minigrad.autograd.tensor import Tensor, as_tensor, wrap
@@ -23,28 +23,35 @@ Argnums = int | Sequence[int]
 Tree = Any  # a Tensor, array or number, or tuples, lists and dicts of trees
 
 
-def _map(function: Function, tree: Tree) -> Tree:
+def map_leaves(function: Function, tree: Tree) -> Tree:
+    """`tree` with `function` applied to each leaf. None stays None."""
     if isinstance(tree, dict):
-        return {key: _map(function, tree[key]) for key in tree}
+        return {key: map_leaves(function, tree[key]) for key in tree}
     if isinstance(tree, (tuple, list)):
-        return getattr(type(tree), "_make", type(tree))(_map(function, item) for item in tree)
+        items = [map_leaves(function, item) for item in tree]
+        return getattr(type(tree), "_make", type(tree))(items)  # `_make` builds a named tuple
     return None if tree is None else function(tree)
 
 
-def _leaves(tree: Tree, like: Tree = ...) -> list[Any]:
+def leaves(tree: Tree, like: Tree = ...) -> list[Any]:
     """The leaves of `tree`, in the order of `like`, which must be nested in the same way."""
     like = tree if like is ... else like
     if not isinstance(like, (dict, tuple, list)):
         return [] if like is None else [tree]
-    keys = like.keys() if isinstance(like, dict) else range(len(like))
-    if not isinstance(tree, (dict, tuple, list)) or len(tree) != len(keys):
-        raise ValueError(f"Expected a {type(like).__name__} of {len(keys)} entries, got {tree!r}.")
-    return [leaf for key in keys for leaf in _leaves(tree[key], like[key])]
+    if _keys(tree) is None or set(_keys(tree)) != set(_keys(like)):
+        raise ValueError(f"Expected a {type(like).__name__} like {like!r}, got {tree!r}.")
+    return [leaf for key in _keys(like) for leaf in leaves(tree[key], like[key])]
 
 
-def _fill(tree: Tree, leaves: Sequence[Any]) -> Tree:
-    remaining = iter(leaves)
-    return _map(lambda _: next(remaining), tree)
+def _keys(tree: Tree) -> Any:
+    if isinstance(tree, (tuple, list)):
+        return range(len(tree))
+    return tree.keys() if isinstance(tree, dict) else None
+
+
+def _fill(tree: Tree, values: Sequence[Any]) -> Tree:
+    remaining = iter(values)
+    return map_leaves(lambda _: next(remaining), tree)
 
 
 class _Trace:
@@ -56,46 +63,36 @@ class _Trace:
     def __init__(
         self, name: str, fn: Function, args: Any, kwargs: Any, argnums: Argnums, has_aux: bool
     ) -> None:
-        self.name, self.own = name, set[Record]()
-        self.start = Record(Spec(())).order
-        numbers = [argnums] if isinstance(argnums, int) else list(argnums)
+        self.name, self.start = name, Record(Spec(())).order
+        numbers = argnums if isinstance(argnums, Sequence) else [argnums]
         if not all(-len(args) <= n < len(args) for n in numbers):
-            raise ValueError(
-                f"{name}: argnums={argnums}, but {len(args)} positional arguments came."
-            )
+            raise ValueError(f"{name}: argnums={argnums}, but fn got {len(args)} by position.")
         args = list(args)
-        for n in {n % len(args) for n in numbers}:
-            args[n] = _map(self.variable, args[n])
-        self.inputs = args[argnums] if isinstance(argnums, int) else tuple(args[n] for n in numbers)
-        self.variables = _leaves(_map(self.hold, self.inputs))
+        for n in sorted({n % len(args) for n in numbers}):
+            args[n] = map_leaves(self.variable, args[n])
+        chosen = tuple(args[n] for n in numbers)
+        # Second handles, which keep their places should `fn` write to its arguments.
+        self.inputs = map_leaves(_hold, chosen if numbers is argnums else chosen[0])
         with switch(grad_enabled=True):
             out = fn(*args, **kwargs)
         if has_aux and not (isinstance(out, (tuple, list)) and len(out) == 2):
             raise TypeError(f"{name}: with has_aux=True, fn must return (result, aux).")
-        self.out = _map(as_tensor, out[0] if has_aux else out)
-        self.aux = _map(self.release, out[1]) if has_aux else None
+        self.out = map_leaves(as_tensor, out[0] if has_aux else out)
+        self.aux = map_leaves(self.release, out[1]) if has_aux else None
 
     def variable(self, value: Any) -> Tensor:
         x = as_tensor(value)
         check_dtype(self.name, x.dtype, requires_grad=True)
-        if x.requires_grad and modes.grad_enabled:
+        if not (x.requires_grad and modes.grad_enabled):
+            x = wrap(x._data, Record(spec_of(x)))  # a leaf with no owner, so no `.grad` to fill
+        with switch(grad_enabled=True):
             return x.copy()
-        leaf = wrap(x._data)
-        leaf.requires_grad = True
-        self.own.add(leaf._place())
-        return leaf
 
-    @staticmethod
-    def hold(x: Tensor) -> Tensor:
-        """A second handle on `x` that keeps its place, should `fn` write to its argument."""
-        return wrap(x._data, x._place())
-
-    def reaches_outside(self, values: Sequence[Any]) -> bool:
+    def reaches_outside(self, values: Sequence[Tensor]) -> bool:
         """Whether the caller could differentiate any of `values` by something not made here."""
-        roots = [x._place() for x in values if isinstance(x, Tensor) and x.requires_grad]
+        roots = [x._place() for x in values if x.requires_grad and modes.grad_enabled]
         records = history(roots, lambda r: r.needed_parents() if r.order > self.start else ())
-        outside = (r.order < self.start or not (r.op or r in self.own) for r in records)
-        return modes.grad_enabled and any(outside)
+        return any(r.order < self.start or (r.owner and not r.op) for r in records)
 
     def release(self, value: Any) -> Any:
         """`value` for the caller: without its history, if that leads only to our variables."""
@@ -104,24 +101,26 @@ class _Trace:
             value._off_tape = True
         return value
 
-    def pull(
-        self, outputs: list[Tensor], seeds: list[Any], inputs: list[Tensor], graph: bool = False
-    ) -> list[Tensor]:
-        """The gradient of each of `inputs`: zero where the outputs do not depend on it."""
-        for output, seed in zip(outputs, seeds):
-            if seed is not None and np.shape(seed) != output.shape:
-                raise ValueError(
-                    f"{self.name}: expected shape {output.shape}, got {np.shape(seed)}."
-                )
-        graph = graph or self.reaches_outside(outputs + seeds)
-        pairs = [(output, seed) for output, seed in zip(outputs, seeds) if output.requires_grad]
-        targets = {x._place() for x in inputs}
-        found = gradients([y for y, _ in pairs], [seed for _, seed in pairs], targets, True, graph)
-        return [found[x._place()] if x._place() in found else _zeros(x) for x in inputs]
+    def pull(self, outputs: Tree, seeds: Tree, inputs: Tree) -> Tree:
+        """The gradients of `inputs`, given those of `outputs`: zero where nothing connects them."""
+        seeds, outputs = list(map(as_tensor, leaves(seeds, outputs))), leaves(outputs)
+        for y, seed in zip(outputs, seeds):
+            if seed.shape != y.shape:
+                raise ValueError(f"{self.name}: expected shape {y.shape}, got {seed.shape}.")
+        graph = modes.grad_enabled and any(seed.requires_grad for seed in seeds)
+        graph = graph or self.reaches_outside(outputs)
+        seeds = [seed for y, seed in zip(outputs, seeds) if y.requires_grad]
+        outputs = [y for y in outputs if y.requires_grad]
+        found = gradients(outputs, seeds, {x._place() for x in leaves(inputs)}, True, graph)
+        return map_leaves(lambda x: found[x._place()] if x._place() in found else _zeros(x), inputs)
+
+
+def _hold(x: Tensor) -> Tensor:
+    return wrap(x._data, x._place())
 
 
 def _zeros(like: Tensor) -> Tensor:
-    return as_tensor(np.zeros_like(like))
+    return as_tensor(np.zeros_like(like, np.result_type(like.dtype, 0.0)))
 
 
 def value_and_grad(fn: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
@@ -138,7 +137,7 @@ def value_and_grad(fn: Function, argnums: Argnums = 0, has_aux: bool = False) ->
         if not isinstance(out, Tensor) or not same(out.size, 1) or out.dtype.kind != "f":
             came = f"{out.dtype} {out.shape}" if isinstance(out, Tensor) else type(out).__name__
             raise TypeError(f"grad: fn must return one float, got {came}. See mg.jacobian.")
-        grads = _fill(trace.inputs, trace.pull([out], [None], trace.variables))
+        grads = trace.pull(out, np.ones_like(out), trace.inputs)
         value = trace.release(out)
         return ((value, trace.aux) if has_aux else value), grads
 
@@ -175,15 +174,14 @@ def jacobian(fn: Function, argnums: Argnums = 0, has_aux: bool = False) -> Funct
         def block(out: Tensor) -> Tree:
             with switch(grad_enabled=True):
                 entries = list(out.ravel())  # indexing selects: one inf cannot spoil other rows
-            rows = [trace.pull([entry], [None], trace.variables) for entry in entries]
-            blocks = [
-                np.stack([row[k] for row in rows]) if rows else Tensor([], dtype=x.dtype)
-                for k, x in enumerate(trace.variables)
-            ]
-            shapes = [out.shape + x.shape for x in trace.variables]
-            return _fill(trace.inputs, [b.reshape(shape) for b, shape in zip(blocks, shapes)])
+            rows = [leaves(trace.pull(entry, 1.0, trace.inputs)) for entry in entries]
+            blocks = []
+            for k, x in enumerate(leaves(trace.inputs)):
+                stacked = np.stack([row[k] for row in rows]) if rows else Tensor([], dtype=x.dtype)
+                blocks.append(stacked.reshape(out.shape + x.shape))
+            return _fill(trace.inputs, blocks)
 
-        result = _map(block, trace.out)
+        result = map_leaves(block, trace.out)
         return (result, trace.aux) if has_aux else result
 
     return evaluate
@@ -207,12 +205,8 @@ def vjp(fn: Function, *x: Tree, has_aux: bool = False) -> tuple[Any, ...]:
     (Tensor(2.),)
     """
     trace = _Trace("vjp", fn, x, {}, range(len(x)), has_aux)
-
-    def pullback(cotangent: Tree) -> Tree:
-        seeds = _leaves(cotangent, trace.out)
-        return _fill(trace.inputs, trace.pull(_leaves(trace.out), seeds, trace.variables))
-
-    out = _map(trace.release, trace.out)
+    out = map_leaves(trace.release, trace.out)
+    pullback = functools.partial(trace.pull, trace.out, inputs=trace.inputs)
     return (out, pullback, trace.aux) if has_aux else (out, pullback)
 
 
@@ -227,10 +221,9 @@ def jvp(
     if not isinstance(primals, (tuple, list)) or not isinstance(tangents, (tuple, list)):
         raise TypeError("jvp: primals and tangents must be tuples, with one entry per argument.")
     trace = _Trace("jvp", fn, primals, {}, range(len(primals)), has_aux)
-    outputs = _leaves(trace.out)
     # The pullback u -> u J is linear in u, so its own pullback is v -> J v.
-    u = [trace.variable(_zeros(y).astype(np.result_type(y.dtype, 0.0))) for y in outputs]
-    pulled = trace.pull(outputs, u, trace.variables, graph=True)
-    pushed = trace.pull(pulled, _leaves(tangents, trace.inputs), u)
-    result = _map(trace.release, trace.out), _fill(trace.out, pushed)
+    with switch(grad_enabled=True):
+        u = map_leaves(lambda y: trace.variable(_zeros(y)), trace.out)
+        pulled = trace.pull(trace.out, u, trace.inputs)
+    result = map_leaves(trace.release, trace.out), trace.pull(pulled, tangents, u)
     return (*result, trace.aux) if has_aux else result

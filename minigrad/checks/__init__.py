@@ -1,0 +1,7 @@
+"""Checks on derivatives. Read in this order: trace, slopes, compare, replay, slips, check."""
+
+from minigrad.checks.anomaly import detect_anomaly
+from minigrad.checks.check import gradcheck
+from minigrad.checks.report import GradcheckError
+
+__all__ = ["GradcheckError", "detect_anomaly", "gradcheck"]

@@ -1,0 +1,145 @@
+"""Tracing a NaN back to the op that made it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from minigrad.autograd.op import Array, Op
+from minigrad.autograd.spec import Spec
+from minigrad.autograd.tape import Observer, Record
+from minigrad.autograd.tensor import Tensor
+from minigrad.checks.source import Line, user_line
+
+
+@contextmanager
+def detect_anomaly() -> Iterator[None]:
+    """A block in which `backward` raises if a NaN reaches the loss or a gradient, naming its maker.
+
+    >>> x = mg.Tensor(0.0, requires_grad=True)
+    >>> with mg.detect_anomaly():
+    ...     (mg.sqrt(x) ** 2).backward()
+    Traceback (most recent call last):
+    FloatingPointError: backward: a NaN reached a gradient. It was made by the backward rule of sqrt...
+    """
+    with Watcher():
+        yield
+
+
+class Watcher(Observer):
+    """Follows every NaN, because most are harmless: only one that gets somewhere is reported."""
+
+    def __init__(self) -> None:
+        self.lines: WeakKeyDictionary[Record, Line] = WeakKeyDictionary()
+        self.stories: dict[str, int] = {}  # how a NaN was made -> its number, from 1
+        # For a result with NaN in it: the story of each cell, 0 where the cell is sound.
+        self.marks: WeakKeyDictionary[Record, Array] = WeakKeyDictionary()
+        self.in_gradient: WeakKeyDictionary[Record, int] = WeakKeyDictionary()
+
+    def number(self, story: str) -> int:
+        return self.stories.setdefault(story, len(self.stories) + 1)
+
+    def at(self, record: Record) -> str:
+        module = f" in the module {record.module}" if record.module else ""
+        return f"{module}, called at {self.lines.get(record, 'a line outside this block')}"
+
+    def on_op(self, record: Record, inputs: Sequence[Any], out: Any) -> None:
+        self.lines[record] = user_line()
+        if record.op is None or not _has_nan(out):
+            return
+        marks = {k: self.marks_of(record, k, x) for k, x in enumerate(inputs) if _has_nan(x)}
+        carried = np.where(np.isnan(out), _carry(record, record.op, inputs, marks), 0)
+        made = np.isnan(out) & (carried == 0)
+        if made.any():
+            given = _values_at(made, inputs) if record.op.elementwise else ""
+            story = f"It was made by {record.op.name}{given}{self.at(record)}"
+            carried = np.where(made, self.number(story), carried)
+        self.marks[record] = carried
+
+    def marks_of(self, record: Record, index: int, value: Array) -> Array:
+        """The stories of one input. A NaN without one was in the data from the start."""
+        parent = record.parents[index]
+        if parent is not None and parent in self.marks:
+            return self.marks[parent]
+        assert record.op is not None
+        name = (parent and parent.name) or record.op.signature.input_name(index)
+        story = f"It was already in the input {name!r} of {record.op.name}{self.at(record)}"
+        return np.isnan(value) * self.number(story)
+
+    def on_rule(self, record: Record, index: int, grad: Any, share: Any) -> None:
+        grad, share = (x._data if isinstance(x, Tensor) else x for x in (grad, share))
+        parent = record.parents[index]
+        if parent is not None and record.op and _has_nan(share):
+            self.in_gradient.setdefault(parent, self.blame_rule(record, record.op, grad, share))
+
+    def blame_rule(self, record: Record, op: Op, grad: Array, share: Array) -> int:
+        cellwise = op.elementwise and share.shape == grad.shape
+        cells = np.isnan(share) if cellwise else np.ones(grad.shape, bool)
+        if _has_nan(grad[cells]):
+            story = f"Infinite gradients cancelled at the result of {op.name}{self.at(record)}"
+            return self.in_gradient.get(record) or self.number(story)
+        # The rule may have read a NaN that the forward pass made and then left behind.
+        for source in (record, *record.parents):
+            if source is not None and source in self.marks:
+                marks = self.marks[source]
+                marks = marks[cells] if cellwise and marks.shape == cells.shape else marks
+                if marks.any():
+                    return int(marks[marks > 0].min())
+        return self.number(f"It was made by the backward rule of {op.name}{self.at(record)}")
+
+    def on_sweep(self, roots: Sequence[Record], found: dict[Record, Any]) -> None:
+        in_gradient, self.in_gradient = self.in_gradient, WeakKeyDictionary()
+        stories = ["", *self.stories]
+        for root in roots:
+            if root in self.marks:
+                marks = self.marks[root]
+                raise _anomaly("the loss", stories[int(marks[marks > 0].min())])
+            if root.value is not None and np.isnan(root.value).any():
+                raise _anomaly("the loss", "Run the forward pass inside the block to trace it.")
+        for record, grad in found.items():
+            if _has_nan(grad._data if isinstance(grad, Tensor) else grad):
+                story = stories[in_gradient.get(record, 0)] or self.cancelled(record)
+                raise _anomaly(
+                    f"the gradient of {record.name!r}" if record.name else "a gradient", story
+                )
+
+    @staticmethod
+    def cancelled(record: Record) -> str:
+        return f"Infinite gradients of opposite sign were added up for {record}."
+
+
+def _anomaly(where: str, story: str) -> FloatingPointError:
+    return FloatingPointError(f"backward: a NaN reached {where}. {story}")
+
+
+def _has_nan(value: Any) -> bool:
+    if value is None or isinstance(value, Spec):
+        return False
+    return bool(np.isnan(value).any())
+
+
+def _carry(record: Record, op: Op, inputs: Sequence[Any], marks: dict[int, Array]) -> Array:
+    """For each cell of the output, the story of a NaN that fed it, or 0."""
+    if not marks:
+        return 0
+    if op.moves:  # it moves the marks just as it moved the values
+        with suppress(Exception), np.errstate(all="ignore"):
+            marked = [marks[k] * 1.0 if k in marks else x for k, x in enumerate(inputs)]
+            moved = op.forward(*marked, **record.settings)
+            return np.nan_to_num(moved[0] if op.saves else moved)
+    if op.elementwise:
+        with suppress(ValueError):
+            return np.max([np.broadcast_to(m, record.spec.shape) for m in marks.values()], axis=0)
+    return min(m[m > 0].min() for m in marks.values() if m.any())
+
+
+def _values_at(cells: Array, inputs: Sequence[Any]) -> str:
+    """The inputs at the first of `cells`, as in "(0, inf)"."""
+    with suppress(ValueError):
+        values = [np.broadcast_to(x, cells.shape)[cells][0] for x in inputs if x is not None]
+        return f"({', '.join(f'{value:.6g}' for value in values)})"
+    return ""

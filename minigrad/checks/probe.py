@@ -1,0 +1,191 @@
+"""The engine's gradient against the function's slope, along one direction."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+import numpy as np
+
+from minigrad.autograd.op import Array
+from minigrad.checks.jacobian import Jacobian, typical
+from minigrad.checks.slopes import RATIO, SHARP, Ladder, Slope
+from minigrad.checks.trace import EPSILON, Point, Trace, signed
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+FIRST_STEP = -9  # in rungs from the entries' own size: 4e-6 of it, near the cube root of epsilon
+
+
+class Verdict(NamedTuple):
+    kind: Literal["right", "kink", "unresolved", "wrong"]
+    error: float = 0.0
+    # Of a wrong gradient: its row of the Jacobian, and the slopes measured on each side.
+    row: int = 0
+    left: float = math.nan
+    right: float = math.nan
+
+
+def rung(size: float) -> int:
+    return min(max(round(math.log(size, RATIO)), -480), 500)
+
+
+class Probe:
+    """Moves some entries of one variable: one alone, or many along a random direction."""
+
+    def __init__(self, jacobian: Jacobian, variable: int, entries: Array) -> None:
+        self.jacobian, self.variable, self.entries = jacobian, variable, entries
+        self.start = jacobian.trace.point[variable].ravel()[entries]
+        alone = len(entries) == 1
+        self.direction = np.ones(1) if alone else signed(jacobian.rng, len(entries))
+        self.gradient = jacobian.blocks[variable][:, entries] @ self.direction
+        # However many entries move, the tolerance is that of one: else it could hide among them.
+        self.tolerance = jacobian.tolerances[variable][:, entries].sum(axis=1) / len(entries)
+        self.size = jacobian.sizes[variable]
+        usual = jacobian.scales[variable]
+        own = (abs(self.start[0]) if alone else typical(self.start)) if self.start.any() else usual
+        self.own, self.scale = rung(own), rung(max(own, usual))
+        self.changes: dict[int, tuple[Array, Array]] = {}
+
+    def moved(self, distance: float) -> Point:
+        point = list(self.jacobian.trace.point)
+        x = point[self.variable] = point[self.variable].copy()
+        x.flat[self.entries] = self.start + distance * self.direction
+        return point
+
+    def change(self, rung: int) -> tuple[Array, Array]:
+        """How much each row rises over one step ahead, and over the step behind."""
+        if rung not in self.changes:
+            change, step = self.jacobian.change, RATIO**rung
+            self.changes[rung] = change(self.moved(step)), -change(self.moved(-step))
+        return self.changes[rung]
+
+    def difference(self, rung: int) -> tuple[Array, Array]:
+        """How far the gradient is from the central difference, and the sides from each other."""
+        ahead, behind = self.change(rung)
+        step = RATIO**rung
+        return abs((ahead + behind) / (2 * step) - self.gradient), abs(ahead - behind) / step
+
+    def glance(self) -> Verdict | None:
+        """Try a few likely steps. Close agreement is no accident, so it needs no error estimate."""
+        first, error = self.scale + FIRST_STEP, 0.0
+        if self.size == 0:  # a wide step too, or a slope below the rounding would pass for none
+            wide = max(self.scale, 0) - 3
+            fine = self.jacobian.noise / RATIO**wide <= 1e-9 * self.jacobian.lengths
+            flat = fine.all() and not np.any(self.change(first)) and not np.any(self.change(wide))
+            return Verdict("right") if flat else None
+        unsettled = np.ones(len(self.gradient), bool)
+        for step in (first, self.own + FIRST_STEP, first - 3, max(first + 3, FIRST_STEP)):
+            miss, bend = self.difference(step)
+            noise = np.minimum(self.jacobian.noise * (2 / RATIO**step), 1e-6 * self.size)
+            size = self.size * math.sqrt(len(self.entries))
+            agrees = (miss <= self.tolerance + noise) & (bend < 1e-3 * size)
+            # A function too coarse to respond to this step has shown nothing.
+            agrees &= (miss > 0) | (self.gradient != 0) | (noise < 1e-6 * self.size)
+            error = max(error, miss.max(initial=0, where=agrees & unsettled))
+            unsettled &= ~agrees
+            if not unsettled.any():
+                return Verdict("right", error / size)
+        return None
+
+    def ladder(self) -> Ladder:
+        """Steps from the last bits of the entries up to their whole size, or to 1."""
+        bottom = self.own - (24 if self.start.any() else 32)
+        top = min(max(self.scale, 0) + 1, bottom + 80)
+        rungs = range(bottom, top + 1)
+        ahead, behind = map(np.array, zip(*map(self.change, rungs)))
+        return Ladder(RATIO ** np.array(rungs)[:, None], ahead, behind)
+
+    def measure(self, ladder: Ladder) -> Slope:
+        """The slopes, allowing for noise that the tape cannot see because it arose inside an op."""
+        jacobian, gradient = self.jacobian, self.gradient
+        slope = ladder.slope(jacobian.noise)
+        if not (slope.miss(gradient) > self.tolerance).any():
+            return slope
+        # An op may add a tiny number to 1, or work in float32. Anything larger is not noise.
+        slight = 64 * (EPSILON * jacobian.lengths + jacobian.noise)
+        limit = np.maximum(slight, 1e-6 * jacobian.noise / jacobian.trace.epsilon)
+        stepped = np.minimum(ladder.first_response(), limit)
+        for noise in (stepped, ladder.roughness(slight)):
+            retry = ladder.slope(np.maximum(slope.noise, noise))
+            wrong = slope.miss(gradient) > self.tolerance
+            slope = slope.replace(wrong & (slope.kink | ~retry.kink), retry)
+        retry = ladder.slope(np.maximum(slope.noise, ladder.roughness(limit)))
+        confirms = (retry.miss(gradient) <= self.tolerance) & retry.resolves(abs(gradient))
+        return slope.replace((slope.miss(gradient) > self.tolerance) & confirms, retry)
+
+    def examine(self) -> Verdict:
+        """Climb the whole ladder. Call the gradient wrong only when nothing else explains it."""
+        ladder = self.ladder()
+        slope, gradient = self.measure(ladder), self.gradient
+        miss = slope.miss(gradient)
+        kink, blurred = bool(slope.kink.any()), False
+        for row in self.suspects(miss):
+            if self.varies_within_step(row, miss[row], slope, ladder):
+                blurred = True
+            elif self.is_tie(row, miss[row]):
+                kink = True
+            else:
+                left, right = float(slope.left[row]), float(slope.right[row])
+                nearest = min(left, right, key=lambda side: abs(side - gradient[row]))
+                error = abs(nearest - gradient[row]) / max(abs(nearest), abs(gradient[row]))
+                return Verdict("wrong", float(error), row, left, right)
+        if kink:
+            return Verdict("kink")
+        size = max(self.size, abs(gradient).max())
+        width = (slope.high - slope.low) * ladder.steps[-1]
+        flat = (gradient == 0) & (width <= 1e-6 * self.jacobian.lengths)
+        sharp = slope.resolves(size) & (gradient != 0)
+        if blurred or not (sharp.any() or (flat | slope.resolves(size)).all()):
+            return Verdict("unresolved")
+        error = abs(slope.right - gradient).max(initial=0, where=sharp)
+        return Verdict("right", float(error / size) if size else 0.0)
+
+    def suspects(self, miss: Array) -> Iterator[int]:
+        """The rows that miss, worst first. Single outputs come before mixtures: they say more."""
+        rows = np.flatnonzero(miss > self.tolerance)
+        return iter(sorted(map(int, rows), key=lambda r: (r >= self.jacobian.single, -miss[r])))
+
+    def gradient_at(self, point: Point, row: int) -> float:
+        # A new scale each time makes the sweep round differently, so that its noise shows.
+        scale = self.jacobian.rng.uniform(1, 2)
+        try:
+            trace = Trace(self.jacobian.trace.subject, point)
+            grads, _ = trace.pull(scale * self.jacobian.weights(row))
+        except Exception:  # outside the domain
+            return math.nan
+        return float(grads[self.variable][self.entries] @ self.direction / scale)
+
+    def varies_within_step(self, row: int, miss: float, slope: Slope, ladder: Ladder) -> bool:
+        """Whether the gradient itself changes by the miss, over the step needed to see that miss.
+
+        A difference measures the mean slope over its step, and cannot judge anything finer.
+        """
+        shortest, longest = ladder.steps[0, 0], ladder.steps[-1, 0]
+        reach = min(max(256 * slope.noise[row] / miss, 64 * shortest), longest)
+        distances = [*np.geomspace(shortest, reach, 5), *reach * self.jacobian.rng.random(3)]
+        sides = np.array(
+            [[self.gradient_at(self.moved(d), row) for d in (t, -t)] for t in distances]
+        )
+        if slope.resolves(abs(slope.right))[row] and np.isfinite(sides).all():
+            sides = sides.mean(axis=1, keepdims=True)  # a central difference ignores the odd part
+        spread = np.fmax.reduce(sides) - np.fmin.reduce(sides)
+        return bool((4 * spread >= miss).any())
+
+    def is_tie(self, row: int, miss: float) -> bool:
+        """Whether the gradient lies among differing ones close by, in other directions.
+
+        The median of three equal numbers stays put when any one of them moves, yet it has a kink.
+        """
+        gradient, seen = self.gradient[row], list[float]()
+        for attempt in range(200):
+            seen.append(self.gradient_at(self.jacobian.nearby(2.0**-40), row))
+            low, high = np.fmin.reduce(seen), np.fmax.reduce(seen)
+            slack = SHARP * miss
+            if high - low >= miss / 2 and low - slack <= gradient <= high + slack:
+                return True
+            steady = not abs(np.array(seen) - gradient).max() > slack
+            if steady and attempt >= 7:
+                break
+        return False

@@ -1,0 +1,68 @@
+"""What a gradient check found, as text and as HTML."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from minigrad.checks.compare import Tally
+
+_COLUMNS = ("checked", "shape", "error", "result")
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    """The result of `mg.gradcheck`. It is truthy on a pass."""
+
+    ok: bool
+    max_error: float  # the largest relative difference from finite differences
+    kinks: int
+    culprit: str | None  # the op whose rule is wrong
+    _headline: str
+    _details: Sequence[str] = ()
+    _tallies: Sequence[Tally] = ()
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    @property
+    def _title(self) -> str:
+        return f"gradcheck {'passed' if self.ok else 'failed'}: {self._headline}."
+
+    def __repr__(self) -> str:
+        return "\n".join([self._title, *self._details])
+
+    def _repr_html_(self) -> str:
+        from html import escape
+
+        # Text and background are the page's own; these two colours stand out on white and on black.
+        colour = "#2a9d55" if self.ok else "#e5484d"
+        parts = [f"<strong>{escape(self._title)}</strong>"]
+        if self._details:
+            style = "white-space:pre-wrap;color:inherit;background:none;margin:.4em 0"
+            details = escape("\n".join(self._details))
+            parts.append(f'<pre style="{style}">{details}</pre>')
+        if self._tallies:
+            rows = [("th", _COLUMNS), *(("td", _cells(tally)) for tally in self._tallies)]
+            style = "text-align:left;padding:.1em 1.2em .1em 0"
+            lines = (
+                "".join(f'<{tag} style="{style}">{escape(cell)}</{tag}>' for cell in cells)
+                for tag, cells in rows
+            )
+            parts.append(f"<table>{''.join(f'<tr>{line}</tr>' for line in lines)}</table>")
+        style = f"border-left:4px solid {colour};padding:.3em .8em"
+        return f'<div style="{style}">{"".join(parts)}</div>'
+
+
+def _cells(tally: Tally) -> tuple[str, ...]:
+    counts = {"agree": tally.right, "on a kink": tally.kinks, "unresolved": tally.unresolved}
+    result = ", ".join(f"{count} {what}" for what, count in counts.items() if count)
+    return tally.name, str(tally.shape), f"{tally.error:.1e}", "wrong" if tally.wrong else result
+
+
+class GradcheckError(AssertionError):
+    """A failed gradient check. `.report` is what `raise_exception=False` would have returned."""
+
+    def __init__(self, report: Report) -> None:
+        super().__init__(report)
+        self.report = report

@@ -1,0 +1,28 @@
+"""Which line of the user's code is running."""
+
+from __future__ import annotations
+
+import linecache
+import sys
+from types import FrameType
+from typing import NamedTuple
+
+_LIBRARIES = ("minigrad", "numpy", "contextlib")
+
+
+class Line(NamedTuple):
+    file: str
+    number: int
+
+    def __str__(self) -> str:
+        place = f"{self.file}:{self.number}"
+        code = linecache.getline(self.file, self.number).strip()
+        return f"{place}: {code}" if code else place
+
+
+def user_line() -> Line:
+    """The innermost call on the stack that is neither minigrad's nor NumPy's."""
+    frame: FrameType = sys._getframe()
+    while frame.f_back and str(frame.f_globals.get("__name__")).partition(".")[0] in _LIBRARIES:
+        frame = frame.f_back
+    return Line(frame.f_code.co_filename, frame.f_lineno)

@@ -1,0 +1,179 @@
+"""The function under check, and what the engine says of it at one point."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from minigrad.autograd.functional import leaves
+from minigrad.autograd.modes import modes, switch
+from minigrad.autograd.op import Array, Op
+from minigrad.autograd.sweep import gradients
+from minigrad.autograd.tape import Observer, Record, history
+from minigrad.autograd.tensor import Tensor, as_tensor, wrap
+from minigrad.checks.source import Line, user_line
+
+if TYPE_CHECKING:
+    from numpy.random import Generator
+
+Point = list[Array]  # one float64 array per variable
+EPSILON = float(np.finfo(np.float64).eps)
+
+
+class Subject:
+    """A function of some Tensors, which are given their values in place.
+
+    So it makes no difference whether `call` takes them as arguments or closes over them.
+    """
+
+    def __init__(self, call: Callable[[], Any], variables: dict[str, Tensor]) -> None:
+        self.call, self.names, self.variables = call, list(variables), list(variables.values())
+
+    def place(self, point: Point) -> None:
+        for variable, array in zip(self.variables, point):
+            variable._set(_data=array.copy(), _record=None, _requires_grad=True, _grad=None)
+
+    def outputs(self) -> list[Tensor]:
+        """The float results, as new handles: the Tensors themselves may yet be rolled back."""
+        results = [as_tensor(result) for result in leaves(self.call())]
+        floats = [y for y in results if y.dtype.kind == "f"]
+        return [wrap(y._data, y._place() if y.requires_grad else None) for y in floats]
+
+    def values(self, point: Point) -> Array:
+        with rolled_back():
+            self.place(point)
+            return flatten(self.outputs())
+
+
+@contextmanager
+def rolled_back() -> Iterator[None]:
+    """Take back the block's writes to Tensors. Unlike a sandbox, let random draws go on."""
+    outer = modes.undo
+    modes.undo = undo = []
+    try:
+        yield
+    finally:
+        modes.undo = outer
+        for step in reversed(undo):
+            step()
+
+
+def flatten(tensors: Sequence[Tensor]) -> Array:
+    return np.concatenate([np.zeros(0), *(y._data.ravel() for y in tensors)], dtype=np.float64)
+
+
+def signed(rng: Generator, shape: Any) -> Array:
+    """Random weights of either sign, none so near zero that it would hide an entry."""
+    return np.asarray(rng.integers(256, 768, shape) / 512 * rng.choice((-1, 1), shape))
+
+
+def norm(x: Array) -> float:
+    """The length of the finite part of `x`, safe from overflow and underflow."""
+    x = np.asarray(x, np.float64)
+    square = float(np.vdot(x, x))
+    if 1e-280 < square < math.inf or not x.any():
+        return math.sqrt(square)
+    x = np.abs(x[np.isfinite(x)])
+    largest = float(x.max(initial=0))
+    return largest and largest * float(np.linalg.norm(x / largest))
+
+
+class Call(NamedTuple):
+    """One op call that the gradient passes through."""
+
+    op: Op
+    record: Record
+    inputs: list[Any]
+    out: Array
+    needs: list[int]  # the inputs that depend on a variable
+    line: Line
+
+
+class Trace(Observer):
+    """One recorded run of a subject, which can be swept any number of times."""
+
+    def __init__(self, subject: Subject, point: Point) -> None:
+        self.subject, self.point = subject, point
+        self.calls: dict[Record, Call] = {}
+        self.rounding: list[float] = []
+        with rolled_back():
+            subject.place(point)
+            self.places = [variable._place() for variable in subject.variables]
+            self.targets = set(self.places)
+            with self:
+                self.outputs = subject.outputs()
+        self.values = flatten(self.outputs)
+        self.ends = np.cumsum([0, *(y.size for y in self.outputs)]).tolist()
+        used = history(y._place() for y in self.outputs if y.requires_grad)
+        self.calls = {record: self.calls[record] for record in used if record in self.calls}
+        dtypes = {np.dtype(np.float64), *(call.out.dtype for call in self.calls.values())}
+        dtypes.update(y.dtype for y in self.outputs)
+        self.epsilon = max(float(np.finfo(dtype).eps) for dtype in dtypes)
+
+    def on_op(self, record: Record, inputs: Sequence[Any], out: Any) -> None:
+        parents = zip(record.needs, record.needed_parents())
+        needs = [i for i, parent in parents if parent in self.calls or parent in self.targets]
+        if needs and record.op:
+            self.calls[record] = Call(record.op, record, list(inputs), out, needs, user_line())
+
+    def on_rule(self, record: Record, index: int, grad: Any, share: Any) -> None:
+        if record in self.calls and isinstance(share, np.ndarray):
+            self.note_rounding(share, self.calls[record].inputs[index])
+
+    def note_rounding(self, grad: Array, value: Array) -> None:
+        """Rounding `value` moves the result by about epsilon * value * its gradient."""
+        self.rounding.append(float(np.finfo(value.dtype).eps) * norm(grad * value))
+
+    def pull(self, weights: Array) -> tuple[list[Array], float]:
+        """The flat gradients of `weights @ values`, and the rounding noise in that sum."""
+        outputs, seeds, self.rounding = [], [], []
+        for y, start, end in zip(self.outputs, self.ends, self.ends[1:]):
+            seed = weights[start:end].reshape(y.shape)
+            if seed.any():
+                self.note_rounding(seed, y._data)
+                if y.requires_grad:
+                    outputs.append(y)
+                    seeds.append(seed)
+        with self:
+            found = gradients(outputs, seeds, self.targets, True, False)
+        grads = [
+            found[place]._data.ravel() if place in found else np.zeros(x.size)
+            for place, x in zip(self.places, self.point)
+        ]
+        return grads, math.hypot(*self.rounding)
+
+    def output_name(self, row: int) -> str:
+        k = int(np.searchsorted(self.ends, row, "right")) - 1
+        name = "out" if len(self.outputs) == 1 else f"out{k}"
+        return entry_name(name, self.outputs[k].shape, row - self.ends[k])
+
+
+def entry_name(name: str, shape: tuple[int, ...], entry: int) -> str:
+    return f"{name}{[int(i) for i in np.unravel_index(entry, shape)]}" if shape else name
+
+
+def differentiated(trace: Trace, rng: Generator) -> Trace:
+    """The backward pass as a function in its own right, of the variables and the upstream gradient.
+
+    Checking its first derivative checks the subject's second.
+    """
+    subject = trace.subject
+    upstream = [Tensor(signed(rng, y.shape)) for y in trace.outputs]
+
+    def backward() -> list[Tensor]:
+        places = [variable._place() for variable in subject.variables]
+        pairs = [(y, seed) for y, seed in zip(subject.outputs(), upstream) if y.requires_grad]
+        found = gradients([y for y, _ in pairs], [u for _, u in pairs], set(places), True, True)
+        return [found.get(place, wrap(np.zeros(place.spec.shape))) for place in places]
+
+    variables = dict(zip(subject.names, subject.variables))
+    for seed in upstream:
+        name = "grad"
+        while name in variables:
+            name += "'"
+        variables[name] = seed
+    return Trace(Subject(backward, variables), [*trace.point, *(seed._data for seed in upstream)])
