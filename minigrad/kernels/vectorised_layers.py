@@ -1,5 +1,8 @@
 """The kernels of the fused layers in NumPy. `reference_layers.py` says what each one means."""
 
+import functools
+from collections.abc import Callable
+
 import numpy as np
 
 from minigrad.kernels.reference_layers import AdamStep, Array, Limits
@@ -16,6 +19,8 @@ __all__ = [
     "normalise_sums",
 ]
 
+RUN = 128  # rows that may be summed in their own precision
+
 
 def matmul(a: Array, b: Array, bias: Array | None = None) -> Array:
     out = a @ b
@@ -24,8 +29,32 @@ def matmul(a: Array, b: Array, bias: Array | None = None) -> Array:
     return out
 
 
+def _sums(x: Array) -> Array:
+    """The column sums in float64. Short runs of rows, which BLAS adds far sooner, come first."""
+    if len(x) < RUN or x.dtype.char not in "fd" or not x.flags.c_contiguous:
+        return np.add.reduce(x, axis=0, dtype=np.float64)
+    runs, channels = len(x) // RUN, x.shape[1]
+    parts = _ones(RUN, x.dtype) @ x[: runs * RUN].reshape(RUN, runs * channels)
+    rest = np.concatenate([parts.reshape(runs, channels), x[runs * RUN :]])
+    return np.add.reduce(rest, axis=0, dtype=np.float64)
+
+
+@functools.lru_cache
+def _ones(n: int, dtype: Array) -> Array:
+    return np.ones(n, dtype)
+
+
 def column_sums(x: Array) -> Array:
-    return x.sum(axis=0, dtype=np.float64).astype(x.dtype)
+    if len(x) <= RUN and x.dtype.char in "fd":
+        return _ones(len(x), x.dtype).dot(x)
+    return _sums(x).astype(x.dtype)
+
+
+def memory_order(x: Array) -> tuple[list[int], list[int]]:
+    """The transposition that lists the axes of `x` as they lie in memory, and its inverse."""
+    steps = [-abs(stride) for stride in x.strides]
+    order = sorted(range(x.ndim), key=steps.__getitem__)
+    return order, sorted(range(x.ndim), key=order.__getitem__)
 
 
 def clamp(x: Array, limits: Limits) -> Array:
@@ -36,7 +65,13 @@ def clamp(x: Array, limits: Limits) -> Array:
 def clamp_grad(grad: Array, clamped: Array, limits: Limits) -> Array:
     low, high = limits
     stopped = clamped <= low
-    return np.where(stopped if high == np.inf else stopped | (clamped >= high), 0, grad)
+    if high < np.inf:
+        stopped |= clamped >= high
+    if grad.itemsize > 8:
+        return np.where(stopped, 0, grad)
+    # `np.where` would guess wrong at every other cell. Times 0 or 1, the bits are as good: even NaN
+    # is stopped.
+    return np.multiply(grad.view(f"i{grad.itemsize}"), ~stopped).view(grad.dtype)
 
 
 def split_mean(mean: Array, dtype: Array) -> tuple[Array, Array]:
@@ -45,10 +80,28 @@ def split_mean(mean: Array, dtype: Array) -> tuple[Array, Array]:
     return centre, mean - centre
 
 
+def moments_from(x: Array, sums_about: Callable[[Array], Array]) -> tuple[Array, Array]:
+    """The moments, from the sums of `x - centre` and of its square, usually in one pass.
+
+    That is accurate if the centre is near the mean. A few rows give a guess, which is then checked.
+    """
+    sample = x[:: len(x) // 16 + 1 | 1]
+    mean = np.add.reduce(sample, axis=0, dtype=np.float64) / len(sample)
+    for _ in range(2):
+        centre = mean.astype(x.dtype)
+        offset, square = sums_about(centre) / len(x)
+        mean, variance = centre + offset, square - offset * offset
+        if not np.count_nonzero(offset * offset > 4 * variance):
+            break
+    return mean, np.maximum(variance, 0)
+
+
 def moments(x: Array) -> tuple[Array, Array]:
-    mean = x.mean(axis=0, dtype=np.float64)
-    centre, rest = split_mean(mean, x.dtype)
-    return mean, np.maximum(np.square(x - centre).mean(axis=0, dtype=np.float64) - rest * rest, 0)
+    def sums_about(centre: Array) -> Array:
+        centred = x - centre
+        return np.array([_sums(centred), _sums(np.square(centred, centred))])
+
+    return moments_from(x, sums_about)
 
 
 def normalise(x: Array, mean: Array, scale: Array, shift: Array) -> Array:
@@ -61,8 +114,8 @@ def normalise(x: Array, mean: Array, scale: Array, shift: Array) -> Array:
 
 def normalise_sums(grad: Array, x: Array, mean: Array) -> tuple[Array, Array]:
     centre, rest = split_mean(mean, x.dtype)
-    total = grad.sum(axis=0, dtype=np.float64)
-    return total, (grad * (x - centre)).sum(axis=0, dtype=np.float64) - rest * total
+    total = _sums(grad)
+    return total, _sums(grad * (x - centre)) - rest * total
 
 
 def normalise_grad(

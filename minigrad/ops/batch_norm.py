@@ -1,7 +1,7 @@
 """Batch normalisation, with the batch's own moments or with running ones."""
 
 import math
-from collections.abc import Callable
+from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -46,14 +46,20 @@ class Plan(NamedTuple):
         return (2 + (weight is not None) + (bias is not None)) * x.size + 2 * x.shape[self.axis]
 
 
+@dataclass
+class Report:
+    """Where forward leaves the batch's moments. It has no bearing on the op, so all are equal."""
+
+    moments: Any = field(default=None, compare=False)
+
+
 @op(saves=True, keeps=("x", "weight"))
 def _batch_norm(
-    x: Array, weight: Array, bias: Array, *, plan: Plan, report: Callable[[Any], None]
+    x: Array, weight: Array, bias: Array, *, plan: Plan, report: Report
 ) -> tuple[Array, tuple[Array, Array]]:
     rows = plan.rows(x)
-    mean, variance = moments = plan.kernels.moments(rows)
-    report(moments)
-    return plan.shaped_like(x, plan.normalise(rows, mean, variance, weight, bias)), moments
+    mean, variance = report.moments = plan.kernels.moments(rows)
+    return plan.shaped_like(x, plan.normalise(rows, mean, variance, weight, bias)), report.moments
 
 
 class Sums(NamedTuple):
@@ -206,10 +212,10 @@ def batch_norm(
             "Call model.eval() to predict, or drop a last batch of one with drop_last=True."
         )
 
-    reports: list[tuple[Array, Array]] = []
-    out = _batch_norm(x, weight, bias, plan=plan, report=reports.append)
+    report = Report()
+    out = _batch_norm(x, weight, bias, plan=plan, report=report)
     if running and not modes.shapes_only:
-        mean, variance = reports[0]
+        mean, variance = report.moments
         for old, new in zip(running, (mean, variance * (count / (count - 1)))):
             old._set(_data=(old.data + momentum * (new - old.data)).astype(old.dtype))
     return out

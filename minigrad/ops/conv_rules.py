@@ -204,7 +204,7 @@ def conv_grad_cost(out: Spec, y: Spec, other: Spec, mask: Spec, *, plan: Plan) -
 def conv_grad_bias(y: Array, mask: Array, *, plan: Plan) -> Array:
     y = plan.image(y)
     rows = y.reshape(math.prod(y.shape[:-1]), plan.filters) if mask is None else y[mask]
-    return rows.sum(axis=0, dtype=np.float64).astype(plan.dtype)
+    return plan.kernels.column_sums(rows)
 
 
 @conv_grad_bias.backward("y")

@@ -237,3 +237,26 @@ def scratch(_: Any, array: Any, length: Any) -> Any:
         return _flat_array(context, builder, flat, data, INT64(length.literal_value))
 
     return flat(array, length), generate
+
+
+@intrinsic
+def sqrt(_: Any, vector: Any) -> Any:
+    """`np.sqrt`, lane by lane."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        name = f"llvm.sqrt.v{vector.width}f{vector.dtype.bitwidth}"
+        function_type = ir.FunctionType(arguments[0].type, [arguments[0].type])
+        function = cgutils.get_or_insert_function(builder.module, function_type, name)
+        return builder.call(function, arguments)
+
+    return vector(vector), generate
+
+
+@intrinsic
+def subtract(_: Any, a: Any, b: Any) -> Any:
+    """`a - b`, which LLVM may not regroup with its neighbours: it is there to cancel first."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.fsub(*arguments, flags=["contract"])  # Numba adds no flags to a flagged op.
+
+    return a(a, b), generate

@@ -1,0 +1,1 @@
+"""minigrad beside PyTorch, JAX and HIPS autograd. Run `python -m benchmarks --help`."""

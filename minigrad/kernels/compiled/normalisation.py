@@ -1,0 +1,115 @@
+"""Sums and affine maps per channel: batch norm, and the gradient of a bias."""
+
+import numpy as np
+
+from minigrad.kernels import memory, vectorised_layers
+from minigrad.kernels.compiled import simd
+from minigrad.kernels.compiled.jit import Input, Output, ceil_divide, kernel
+from minigrad.kernels.compiled.layout import contiguous
+from minigrad.kernels.reference_layers import Array
+from minigrad.kernels.vectorised_layers import moments_from, split_mean
+
+TASK = 1 << 15  # cells
+RUN = 16  # rows that are summed in registers
+
+
+def _share(x: Array) -> tuple[int, int]:
+    """The number of tasks, and the rows in each."""
+    step = max(RUN, TASK // max(1, x.shape[1]))
+    return ceil_divide(len(x), step), step
+
+
+def _sums_about(a: Array, a_centre: Array, b: Array, b_centre: Array) -> Array:
+    tasks, step = _share(a)
+    parts = np.zeros((tasks, 2, a.shape[1]), a.dtype)
+    _sums(tasks, step, contiguous(a), a_centre, contiguous(b), b_centre, parts)
+    return np.add.reduce(parts, axis=0, dtype=np.float64)
+
+
+def column_sums(x: Array) -> Array:
+    if x.size < TASK:
+        return vectorised_layers.column_sums(x)
+    x, zeros = contiguous(x), np.zeros(x.shape[1], x.dtype)
+    return _sums_about(x, zeros, x, zeros)[0].astype(x.dtype)
+
+
+def moments(x: Array) -> tuple[Array, Array]:
+    x = contiguous(x)
+    return moments_from(x, lambda centre: _sums_about(x, centre, x, centre))
+
+
+def normalise(x: Array, mean: Array, scale: Array, shift: Array) -> Array:
+    centre, rest = split_mean(mean, x.dtype)
+    out = memory.empty(x.shape, x.dtype)
+    _affine(
+        *_share(x), contiguous(x), np.array([centre, scale, shift - rest * scale], x.dtype), out
+    )
+    return out
+
+
+def normalise_sums(grad: Array, x: Array, mean: Array) -> tuple[Array, Array]:
+    centre, rest = split_mean(mean, x.dtype)
+    total, product = _sums_about(grad, np.zeros(len(centre), x.dtype), x, centre)
+    return total, product - rest * total
+
+
+def normalise_grad(
+    grad: Array, x: Array, mean: Array, scale: Array, slope: Array, shift: Array
+) -> Array:
+    centre, rest = split_mean(mean, x.dtype)
+    terms = np.array([centre, slope, shift - rest * slope, scale], x.dtype)
+    out = memory.empty(x.shape, x.dtype)
+    _blend(*_share(x), contiguous(grad), contiguous(x), terms, out)
+    return out
+
+
+@kernel
+def _sums(
+    task: int, step: int, a: Input, a_centre: Input, b: Input, b_centre: Input, parts: Output
+) -> None:
+    """Per column, the sums of `a` and of `a * b`, each less its centre."""
+    (rows, channels), width = a.shape, simd.lanes(a, 2)
+    last = min(task * step + step, rows)
+    for first in range(task * step, last, RUN):
+        for c in range(0, channels, width):
+            count = channels - c
+            a_0, b_0 = simd.load(a_centre, c, width, count), simd.load(b_centre, c, width, count)
+            total = product = simd.full(a, 0, width)
+            for row in range(first, min(first + RUN, last)):
+                value = simd.subtract(simd.load(a, row * channels + c, width, count), a_0)
+                total += value
+                product += value * simd.subtract(
+                    simd.load(b, row * channels + c, width, count), b_0
+                )
+            at = 2 * task * channels + c
+            simd.store(parts, at, simd.load(parts, at, width, count) + total, count)
+            at += channels
+            simd.store(parts, at, simd.load(parts, at, width, count) + product, count)
+
+
+@kernel
+def _affine(task: int, step: int, x: Input, terms: Input, out: Output) -> None:
+    (rows, channels), width = x.shape, simd.lanes(x, 2)
+    for row in range(task * step, min(task * step + step, rows)):
+        for c in range(0, channels, width):
+            at, count = row * channels + c, channels - c
+            centred = simd.subtract(
+                simd.load(x, at, width, count), simd.load(terms, c, width, count)
+            )
+            scaled = centred * simd.load(terms, channels + c, width, count)
+            simd.store(out, at, scaled + simd.load(terms, 2 * channels + c, width, count), count)
+
+
+@kernel
+def _blend(task: int, step: int, grad: Input, x: Input, terms: Input, out: Output) -> None:
+    (rows, channels), width = x.shape, simd.lanes(x, 2)
+    for row in range(task * step, min(task * step + step, rows)):
+        for c in range(0, channels, width):
+            at, count = row * channels + c, channels - c
+            centred = simd.subtract(
+                simd.load(x, at, width, count), simd.load(terms, c, width, count)
+            )
+            total = centred * simd.load(terms, channels + c, width, count)
+            total += simd.load(terms, 2 * channels + c, width, count)
+            scale = simd.load(terms, 3 * channels + c, width, count)
+            simd.store(out, at, total + scale * simd.load(grad, at, width, count), count)
