@@ -24,7 +24,7 @@ def detect_anomaly() -> Iterator[None]:
     >>> with mg.detect_anomaly():
     ...     (mg.sqrt(x) ** 2).backward()
     Traceback (most recent call last):
-    FloatingPointError: backward: a NaN reached a gradient. It was made by the backward rule of sqrt...
+    FloatingPointError: backward: a NaN ... made by the backward rule of sqrt, ...
     """
     with Watcher():
         yield

@@ -176,7 +176,7 @@ class Check:
     def repeats(self, times: int) -> bool:
         """Whether `fn` gives the same result on every call."""
         with sandbox():
-            state, results = generator().bit_generator.state, []
+            state, results = generator().bit_generator.state, list[Any]()
             while len(results) < times:
                 self.subject.place(self.point)
                 results.append(flatten(self.subject.outputs()))

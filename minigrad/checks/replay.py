@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from minigrad.autograd.op import Array
 from minigrad.autograd.tensor import Tensor, wrap
 from minigrad.checks.compare import Mismatch, compare, not_finite
 from minigrad.checks.jacobian import Options, typical
@@ -96,8 +97,8 @@ def isolate(call: Call, indices: list[int]) -> Trace | None:
     inputs = [_widen(value) for value in call.inputs]
     signature, variables = call.op.signature, dict[str, Tensor]()
     for index in indices:
-        name, rest = signature.input_name(index), index - len(signature.inputs) + 1
-        variables[f"{name}[{rest}]" if signature.variadic and rest >= 0 else name] = inputs[index]
+        name, rest = signature.input_name(index), index - signature.fixed
+        variables[f"{name}[{rest}]" if rest >= 0 else name] = inputs[index]
     subject = Subject(lambda: call.op(*inputs, **call.record.settings), variables)
     point = [x._data for x in variables.values()]
     trace = Trace(subject, point)
@@ -105,7 +106,7 @@ def isolate(call: Call, indices: list[int]) -> Trace | None:
     return trace if repeats and trace.values.size else None
 
 
-def _widen(value: object) -> object:
+def _widen(value: Array) -> Array:
     if not isinstance(value, np.ndarray):
         return value
     return wrap(value.astype(np.float64) if value.dtype.kind == "f" else value)

@@ -78,16 +78,16 @@ def _transposes(mismatch: Mismatch, call: Call, index: int) -> Iterator[tuple[st
         yield "its result", got.T
         yield "its result", got.reshape(x.shape[::-1]).T
     (record,) = jacobian.trace.calls
-    if record.kept is None:
-        return
-    out, inputs, saved = record.kept
+    out, inputs, settings = call.out, call.inputs, dict(record.settings)
+    if op.saves and record.kept:
+        settings["saved"] = record.kept[2]
     arguments = [jacobian.mixtures[0].reshape(call.out.shape), out, *inputs]
     names = ["grad", "out", *map(op.signature.input_name, range(len(inputs)))]
     for k, (name, value) in enumerate(zip(names, arguments)):
         if isinstance(value, np.ndarray) and value.ndim >= 2:
             changed = [*arguments[:k], value.mT, *arguments[k + 1 :]]
             try:
-                answer = op.rule_for(index)(*changed, **op.rule_settings(record, saved))
+                answer = op.rule_for(index)(*changed, **settings)
             except Exception:  # the shapes no longer fit, so this is not it
                 continue
             yield f"`{name}`", np.asarray(answer)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from minigrad.autograd.functional import leaves
-from minigrad.autograd.modes import modes, switch
+from minigrad.autograd.modes import modes
 from minigrad.autograd.op import Array, Op
 from minigrad.autograd.sweep import gradients
 from minigrad.autograd.tape import Observer, Record, history
@@ -52,8 +52,8 @@ class Subject:
 @contextmanager
 def rolled_back() -> Iterator[None]:
     """Take back the block's writes to Tensors. Unlike a sandbox, let random draws go on."""
-    outer = modes.undo
-    modes.undo = undo = []
+    undo: list[Callable[[], object]] = []
+    outer, modes.undo = modes.undo, undo
     try:
         yield
     finally:
