@@ -102,7 +102,8 @@ class Op:
         if settings or len(args) != self.signature.plain_arity:
             args, settings = self.signature.bind(args, settings)
 
-        values, sources = [], []  # per input: what forward gets, and where on the tape it came from
+        values: list[Any] = []  # per input: what forward gets...
+        sources: list[Any] = []  # ...and where on the tape it came from
         needs: tuple[int, ...] = ()  # the inputs that require a gradient
         unplaced: tuple[int, ...] = ()  # those that have no record yet
         for arg in args:

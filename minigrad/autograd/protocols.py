@@ -168,7 +168,7 @@ class ArrayProtocols:
 
 def read_only(array: NDArray[Any]) -> NDArray[Any]:
     view = array.view()
-    view.setflags(False)
+    view.setflags(write=False)
     return view
 
 

@@ -84,7 +84,7 @@ class Sweep:
         for index in needs:
             parent = record.sources[index]
             if self.on_tensors:
-                share = self.run_recorded(record, op, index, args, settings)
+                share: Array = self.run_recorded(record, op, index, args, settings)
             else:
                 try:
                     share = op.rule_for(index)(*args, **settings)
@@ -117,7 +117,7 @@ class Sweep:
             heappush(self.queue, key)
         self.arrived[key] = record, grad, live
 
-    def tensors_for(self, record: Record) -> tuple[Any, list[Any], Any]:
+    def tensors_for(self, record: Record) -> tuple[Any, Sequence[Any], Any]:
         """A rule's arguments as Tensors: stand-ins to be counted, or back in their places."""
         if not self.create_graph:
             return _lift(record), list(map(_lift, record.sources)), _lift(record.saved_spec)
@@ -227,7 +227,7 @@ def gradients(
     create_graph: bool,
 ) -> dict[Record, Tensor]:
     """Sweep from `outputs`, and give each gradient found as a Tensor that owns its array."""
-    seeds = [_seed(output, grad, create_graph) for output, grad in zip(outputs, grads)]
+    seeds: Seeds = [_seed(output, grad, create_graph) for output, grad in zip(outputs, grads)]
     sweep = Sweep(targets, create_graph if retain_graph is None else retain_graph, create_graph)
     if not sweep.on_tensors:
         tapes = tuple(observer for observer in modes.observers if isinstance(observer, Tape))
@@ -273,7 +273,7 @@ def _seed(output: Tensor, grad: Any, create_graph: bool) -> tuple[Record, Tensor
 def backward(output: Tensor, grad: Any, retain_graph: bool | None, create_graph: bool) -> None:
     # Nothing is added until the sweep is through, so a failed one leaves every `.grad` as it was.
     for record, new in gradients([output], [grad], None, retain_graph, create_graph).items():
-        owner = record.owner and record.owner()
+        owner = record.owner() if record.owner else None
         if owner is None or not owner._requires_grad:  # gone, or frozen since
             continue
         if owner._record is not record and spec_of(owner) != record.spec:

@@ -7,6 +7,7 @@ import numpy as np
 
 from minigrad.autograd.op import Array, op
 from minigrad.autograd.tensor import Tensor, as_tensor
+from minigrad.ops.arithmetic import multiply
 
 
 def floats(x: Array) -> Array:
@@ -33,7 +34,7 @@ def sigmoid_backward(grad: Array, out: Array, x: Array) -> Array:
 
 def silu(x: Array) -> Tensor:
     """`x * sigmoid(x)`"""
-    return sigmoid(x) * x
+    return multiply(x, sigmoid(x))
 
 
 @op(elementwise=True, flops=6, keeps=("x",))
@@ -91,11 +92,11 @@ def gelu(x: Array, approximate: str = "none") -> Tensor:
     """
     x = as_tensor(x)
     if approximate == "none":
-        return x * normal_cdf(x)
+        return multiply(x, normal_cdf(x))
     if approximate != "tanh":
         raise ValueError(f"gelu: approximate must be 'none' or 'tanh', got {approximate!r}.")
     near = x.clip(-30.0, 30.0)  # the gate is 0 or 1 by then, and the cube cannot overflow
-    return x * sigmoid(math.sqrt(8 / math.pi) * near * (1 + 0.044715 * near * near))
+    return multiply(x, sigmoid(math.sqrt(8 / math.pi) * near * (1 + 0.044715 * near * near)))
 
 
 _LAST = 40.0  # beyond this many standard deviations, the tail is 0 even in float64

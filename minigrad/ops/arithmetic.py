@@ -243,9 +243,9 @@ def clip(
     """
     if (a_min is not None and min is not None) or (a_max is not None and max is not None):
         raise ValueError("clip: give each bound once, as a_min or min, and as a_max or max.")
-    a, low, high = as_tensor(a), min if a_min is None else a_min, max if a_max is None else a_max
+    x, low, high = as_tensor(a), min if a_min is None else a_min, max if a_max is None else a_max
     if low is None and high is None:
-        return a.copy()
-    if a.dtype.kind != "f" and (low is None or high is None):
-        return minimum(a, high) if low is None else maximum(a, low)
-    return _clip(a, -np.inf if low is None else low, np.inf if high is None else high)
+        return x.copy()
+    if x.dtype.kind != "f" and (low is None or high is None):
+        return minimum(x, high) if low is None else maximum(x, low)
+    return _clip(x, -np.inf if low is None else low, np.inf if high is None else high)

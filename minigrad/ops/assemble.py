@@ -92,8 +92,8 @@ def stack(arrays: Iterable[Array], axis: int = 0) -> Tensor:
 
 
 def _with_rank(a: Array, ndim: int) -> Tensor:
-    a = as_tensor(a)
-    return a.reshape((1,) * (ndim - a.ndim) + a.shape) if a.ndim < ndim else a
+    x = as_tensor(a)
+    return x.reshape((1,) * (ndim - x.ndim) + x.shape) if x.ndim < ndim else x
 
 
 @implements(np.vstack)
@@ -128,9 +128,9 @@ def split(ary: Array, indices_or_sections: int | Sequence[int], axis: int = 0) -
 @implements(np.flip)
 def flip(m: Array, axis: AxisArgument = None) -> Tensor:
     """Reverse the given axes, or all."""
-    m = as_tensor(m)
-    axes = read_axes("flip", axis, m.ndim)
-    return m[tuple(slice(None, None, -1 if i in axes else 1) for i in range(m.ndim))]
+    x = as_tensor(m)
+    axes = read_axes("flip", axis, x.ndim)
+    return x[tuple(slice(None, None, -1 if i in axes else 1) for i in range(x.ndim))]
 
 
 @op(moves=True, keeps=())

@@ -100,7 +100,7 @@ def arange(
     if step == 0:
         raise ValueError("arange: the step must not be 0.")
     if not modes.shapes_only:
-        return Tensor(np.arange(start, stop, step, dtype), requires_grad)
+        return Tensor(np.arange(start, stop, step, dtype=dtype), requires_grad)
     span = stop - start
     length = -(-span // step) if is_open(span) else max(math.ceil(span / step), 0)
     if dtype is None:

@@ -11,6 +11,7 @@ from minigrad.autograd.registry import implements
 from minigrad.autograd.spec import Size, Spec, is_open
 from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.ops.activation import floats
+from minigrad.ops.arithmetic import divide, square
 from minigrad.ops.elementary import divisor
 from minigrad.ops.reduce import count, kept_shape, reduce, reduction
 from minigrad.ops.shape import Axes, AxisArgument, read_axes
@@ -66,7 +67,7 @@ def var(
 ) -> Tensor:
     """The variance. As in NumPy it divides by `n - ddof`, with `ddof=0` unless told otherwise."""
     deviations, freedom = _deviations("var", a, axis, dtype, ddof)
-    return (deviations * deviations).sum(axis, keepdims=keepdims) / freedom  # type: ignore[no-any-return]
+    return divide(square(deviations).sum(axis, keepdims=keepdims), freedom)
 
 
 @implements(np.std)
@@ -80,4 +81,4 @@ def std(
 ) -> Tensor:
     """The square root of `var`. Where all values are equal its gradient is 0."""
     deviations, freedom = _deviations("std", a, axis, dtype, ddof)
-    return length(deviations, axis, keepdims) / freedom**0.5
+    return divide(length(deviations, axis, keepdims), freedom**0.5)

@@ -11,6 +11,7 @@ from minigrad.autograd.registry import implements
 from minigrad.autograd.spec import Shape, Size, Spec, broadcast, is_open, same
 from minigrad.autograd.sweep import sum_to
 from minigrad.autograd.tensor import Tensor, as_tensor
+from minigrad.ops.arithmetic import multiply
 from minigrad.ops.shape import _reshape, ravel, read_axes
 
 
@@ -117,7 +118,7 @@ def dot(a: Array, b: Array) -> Tensor:
     """Sum products over the last axis of `a` and the last but one, or the only one, of `b`."""
     a, b = as_tensor(a), as_tensor(b)
     if a.ndim == 0 or b.ndim == 0:
-        return a * b
+        return multiply(a, b)
     return _dot(a, b) if b.ndim <= 2 else tensordot(a, b, (-1, -2))
 
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from minigrad.autograd.functional import vjp
 from minigrad.autograd.op import Array, Op, op
 from minigrad.autograd.registry import implements
 from minigrad.autograd.spec import Shape, Size, Spec
@@ -62,7 +63,7 @@ def _pairwise_cost(out: Spec, x: Spec, **settings: Any) -> Size:
 @reduction
 @op(keeps=())
 def _sum(x: Array, *, axes: Axes, keepdims: bool, dtype: DTypeLike | None) -> Array:
-    return np.add.reduce(x, axes, dtype, keepdims=keepdims)
+    return x.sum(axes, dtype, keepdims=keepdims)
 
 
 _sum.backward("x")(spread)
@@ -119,17 +120,33 @@ _prod.cost(_pairwise_cost)
 def prod_backward(grad: Array, out: Array, x: Array, *, axes: Axes, **settings: Any) -> Array:
     front = tuple(range(len(axes)))
     moved = np.moveaxis(x, axes, front)
-    others = _product_of_others(moved.reshape(count(x, axes), *moved.shape[len(axes) :]))
+    others: Array = product_of_others(moved.reshape(count(x, axes), *moved.shape[len(axes) :]))
     return spread(grad, out, x, axes=axes) * np.moveaxis(others.reshape(moved.shape), front, axes)
 
 
-def _product_of_others(x: Array) -> Array:
+@op(flops=3, keeps=("x",))
+def product_of_others(x: Array) -> Array:
     """For each row, the product of all other rows. Unlike `out / x`, it is right at zeros."""
+    return _by_halves(x)
+
+
+@product_of_others.backward("x")
+def product_of_others_backward(grad: Array, out: Array, x: Array) -> Array:
+    _, pullback = vjp(_by_halves, x)
+    return pullback(grad)[0]
+
+
+@product_of_others.shape
+def product_of_others_shape(x: Spec) -> Spec:
+    return x
+
+
+def _by_halves(x: Array) -> Array:
     if len(x) <= 1:
         return np.ones_like(x)
     even = np.concatenate([x, np.ones_like(x[:1])]) if len(x) % 2 else x
     top, bottom = np.split(even, 2)
-    other_pairs = _product_of_others(top * bottom)
+    other_pairs = _by_halves(top * bottom)
     return np.concatenate([other_pairs * bottom, other_pairs * top])[: len(x)]
 
 

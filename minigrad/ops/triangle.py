@@ -47,8 +47,8 @@ def diagonal(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tenso
     a = as_tensor(a)
     if a.ndim < 2:
         raise ValueError(f"diagonal: expected at least two axes, got shape {a.shape}.")
-    a = moveaxis(a, read_axes("diagonal", (axis1, axis2), a.ndim), (-2, -1))
-    return a[(..., *_diagonal_cells(a.shape[-2], a.shape[-1], offset))]
+    x = moveaxis(a, read_axes("diagonal", (axis1, axis2), a.ndim), (-2, -1))
+    return x[(..., *_diagonal_cells(x.shape[-2], x.shape[-1], offset))]
 
 
 @implements(np.diag)
