@@ -13,6 +13,8 @@ import numpy as np
 
 from minigrad.autograd.modes import switch
 from minigrad.autograd.tensor import Tensor
+from minigrad.kernels import use_kernels
+from minigrad.ops.linear import linear
 
 
 @dataclass(frozen=True)
@@ -40,18 +42,19 @@ class Hardware:
     @staticmethod
     @functools.cache
     def measure() -> Hardware:
-        """This machine, timed in float32 on the first call, which takes about 0.2 seconds."""
-        square, long, tiny = (Tensor(np.ones(n, np.float32)) for n in ((512, 512), 1 << 20, (4, 4)))
-        with switch(observers=(), shapes_only=False):
+        """This machine, timed on the float32 kernels that layers use. Later calls reuse it."""
+        square, long, tiny = (Tensor(np.ones(n, np.float32)) for n in ((384, 384), 1 << 21, (4, 4)))
+        with switch(observers=(), shapes_only=False), use_kernels("auto"):
             return Hardware(
+                flops_per_second=2 * 384**3 / _quickest(lambda: linear(square, square)),
                 bytes_per_second=3 * long.data.nbytes / _quickest(lambda: long + long),
-                seconds_per_op=_quickest(lambda: tiny @ tiny),
-                flops_per_second=2 * 512**3 / _quickest(lambda: square @ square),
+                seconds_per_op=_quickest(lambda: linear(tiny, tiny)),
             )
 
 
 def _quickest(run: Callable[[], object], patience: float = 0.06) -> float:
     """The shortest of many runs: other programs can only ever slow one down."""
+    run()  # It may have to load a kernel.
     times: list[float] = []
     deadline = time.perf_counter() + patience
     while len(times) < 3 or time.perf_counter() < deadline:

@@ -119,8 +119,8 @@ class OpenSizes:
             others = [other for other in needed if other is not condition]
             if not self._can_meet([other.at(point) for other in others]):
                 needed = others
-        sides = [(self._plain(tidy(c.left)), c.how, self._plain(tidy(c.right))) for c in needed]
-        return " and ".join(f"{left} {how} {right}" for left, how, right in sides)
+        sides = [[self._plain(tidy_sum([side])) for side in (c.left, c.right)] for c in needed]
+        return " and ".join(f"{left} {c.how} {right}" for c, (left, right) in zip(needed, sides))
 
 
 def name_sizes(shapes: Sequence[Shape]) -> tuple[list[Shape], OpenSizes]:

@@ -3,7 +3,6 @@
 import collections
 import itertools
 import math
-import re
 import subprocess
 import sys
 
@@ -275,6 +274,6 @@ def test_every_function_on_open_sizes_agrees_with_a_real_run(sample):
         filled = bound.at(**sizes)
         assert bound.flops <= filled.flops <= real.flops
         if filled.inaccurate:
-            assert all(re.search("depends on the data|rule of prod", n) for n in filled.notes)
+            assert all("depends on the data" in note for note in filled.notes)
         else:
             assert filled == real and bound.formula.subs(sizes) == real.flops
