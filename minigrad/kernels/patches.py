@@ -17,6 +17,7 @@ from minigrad.kernels.window import Ints, Window
 Array = NDArray[Any]
 
 BLOCK = 1 << 18  # Values gathered at a time: they stay in the cache, whatever the batch size.
+MOST_OUTPUTS = 4096  # in a block, so that a float32 sum over one stays accurate
 
 
 class Padded(NamedTuple):
@@ -74,7 +75,7 @@ def gather(
     """Yield blocks of outputs with their patches: (outputs, taps, C), or (taps, outputs, C)."""
     offsets = padded_walk(window).offsets
     cells = padded.reshape(math.prod(padded.shape[:-1]), padded.shape[-1])
-    step = max(16, BLOCK // max(1, len(offsets) * cells.shape[1]))
+    step = min(max(16, BLOCK // max(1, len(offsets) * cells.shape[1])), MOST_OUTPUTS)
     for start in range(0, len(starts), step):
         block = slice(start, start + step)
         index = offsets[:, None] + starts[block] if taps_first else starts[block, None] + offsets

@@ -28,6 +28,11 @@ def _split(array: Array, groups: int) -> Array:
     return array.reshape(*array.shape[:-1], groups, array.shape[-1] // groups)
 
 
+def contiguous(array: Array) -> Array:
+    """`array` as this set reads it fastest: worth doing once if several kernels will read it."""
+    return array
+
+
 def conv(
     x: Array,
     weight: Array,
@@ -73,6 +78,15 @@ def conv_grad_weight(
         for tap, cell in window.taps(position):
             by_group[tap] += np.einsum("ngc,ngo->cgo", x[(n, *cell)], grad[(n, *position)])
     return grad_weight
+
+
+def conv_grad_bias(grad: Array, mask: Array | None) -> Array:
+    """Give each filter the sum of its outputs' gradients."""
+    total = np.zeros(grad.shape[-1], np.promote_types(grad.dtype, np.float64))
+    for output in np.ndindex(grad.shape[:-1]):
+        if mask is None or mask[output]:
+            total += grad[output]
+    return total.astype(grad.dtype)
 
 
 def max_pool(x: Array, window: Window) -> tuple[Array, Array]:

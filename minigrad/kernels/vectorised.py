@@ -44,6 +44,10 @@ def _blank(like: Array, window: Window, channels: int) -> Array:
     return np.zeros((len(like), *padded_walk(window).shape, channels), like.dtype)
 
 
+def contiguous(array: Array) -> Array:
+    return np.ascontiguousarray(array)
+
+
 def conv(
     x: Array,
     weight: Array,
@@ -108,6 +112,15 @@ def conv_grad_weight(
         else:
             total += _by_group(patches, groups).transpose(0, 2, 1) @ _by_group(rows[block], groups)
     return _from_groups(total).astype(x.dtype).reshape(*window.size, channels, filters)
+
+
+def conv_grad_bias(grad: Array, mask: Array | None) -> Array:
+    rows = _rows(grad, mask)
+    # NumPy is slow on short rows, so first add up whole blocks of them.
+    blocks, rest = divmod(len(rows), 256)
+    sums = rows[rest:].reshape(256, blocks, rows.shape[1]).sum(axis=0)
+    total = np.concatenate([sums, rows[:rest]]).sum(axis=0, dtype=np.result_type(rows, np.float64))
+    return np.asarray(total, grad.dtype)
 
 
 def _lowest(dtype: np.dtype[Any]) -> float:

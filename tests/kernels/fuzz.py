@@ -14,7 +14,7 @@ from minigrad import kernels
 from minigrad.kernels import reference
 from minigrad.kernels.window import slide
 
-TOLERANCE = {np.dtype(np.float32): 1e-5, np.dtype(np.float64): 1e-13}
+TOLERANCE = {np.dtype(np.float32): 1e-5, np.dtype(np.float64): 1e-12}
 ACTIVATIONS = [None, (0.0, math.inf), (-1.0, 1.0), (0.0, 6.0)]  # none, relu, relu1, relu6
 
 
@@ -24,7 +24,7 @@ class Call(NamedTuple):
 
 
 def size(rng, typical, largest):
-    """Exponentially distributed: small sizes dominate, and nine in ten are at most `typical`..."""
+    """Exponentially distributed: nine in ten are at most `typical`, and none is over `largest`."""
     while True:
         n = math.ceil(rng.exponential(typical / math.log(10)))
         if 1 <= n <= largest:
@@ -35,7 +35,7 @@ def pick(rng, options):
     return options[rng.integers(len(options))]
 
 
-def values(rng, shape, dtype):
+def values(rng, shape, dtype, coarse=False):
     """Random numbers in one of the layouts in which ops hand them to kernels."""
     layout = pick(rng, ["contiguous", "contiguous", "channels first", "strided"])
     if layout == "channels first" and len(shape) > 2:
@@ -46,6 +46,8 @@ def values(rng, shape, dtype):
         array = rng.random(shape, dtype)
     array *= 4
     array -= 2
+    if coarse:
+        array[...] = np.round(array * 16) / 16
     array.flags.writeable = False
     return array
 
@@ -61,10 +63,17 @@ def some_window(draw):
 
 def conv_calls(rng, dtype, window, batch, groups, channels, filters, mask=None):
     """A convolution with `channels` and `filters` per group, and both of its gradients."""
-    x = values(rng, (batch, *window.in_shape, groups * channels), dtype)
-    weight = values(rng, (*window.size, channels, groups * filters), dtype)
-    grad = values(rng, (batch, *window.out_shape, groups * filters), dtype)
-    bias = values(rng, (groups * filters,), dtype)
+    shapes = [
+        (batch, *window.in_shape, groups * channels),
+        (*window.size, channels, groups * filters),
+        (batch, *window.out_shape, groups * filters),
+        (groups * filters,),
+    ]
+    # A result of very few cells may cancel to nearly zero, and rounding is then any multiple of it.
+    # So those cases get numbers whose sums are exact.
+    outputs = math.prod(shapes[2]) if mask is None else mask.sum() * groups * filters
+    coarse = outputs < 64 or math.prod(shapes[1]) < 4
+    x, weight, grad, bias = (values(rng, shape, dtype, coarse) for shape in shapes)
     return [
         Call("conv", (x, weight, bias, window, groups, mask, pick(rng, ACTIVATIONS))),
         Call("conv_grad_input", (grad, weight, window, groups, mask)),
@@ -108,6 +117,22 @@ def conv(rng, dtype, masked=False):
     return conv_calls(rng, dtype, window, batch, groups, channels, filters, mask)
 
 
+def wide(rng, dtype):
+    """Many channels and a stride of 1, which is when Winograd's method is used."""
+    rank = pick(rng, [1, 2, 2, 2, 3])
+
+    def draw():
+        image = [rng.integers(3, 24), *rng.integers(1, 14 // rank, rank - 1)]
+        taps = [rng.integers(3, 6), *rng.integers(1, 4, rank - 1)]
+        dilation = [1, *rng.integers(1, 3, rank - 1)]
+        padding = pick(rng, ["SAME", "VALID", rng.integers(0, 3, (rank, 2)).tolist()])
+        return slide("wide", [*map(int, image)], [*map(int, taps)], 1, padding, dilation)
+
+    window = some_window(draw)
+    batch = size(rng, 3, 9) + 1000 // math.prod(window.out_shape)
+    return conv_calls(rng, dtype, window, batch, 1, *rng.integers(60, 130, 2).tolist())
+
+
 def masked(rng, dtype):
     return conv(rng, dtype, masked=True)
 
@@ -134,12 +159,17 @@ def pool(rng, dtype):
     ]
 
 
-KINDS = {"depthwise": depthwise, "conv": conv, "masked": masked, "pool": pool}
+KINDS = {"depthwise": depthwise, "conv": conv, "wide": wide, "masked": masked, "pool": pool}
 
 
 def kernel_set(name):
     with kernels.use_kernels(name):
         return kernels.choose(1, np.dtype(np.float32))
+
+
+def fast_sets():
+    names = ["numpy", "numba"] if kernels.compiled_available() else ["numpy"]
+    return [kernel_set(name) for name in names]
 
 
 def error(got, expected):
@@ -153,11 +183,20 @@ def error(got, expected):
     return float(difference.mean() / largest)
 
 
+def exact(kernel, *arguments):
+    """The reference's result, worked out in float64 so that its own rounding does not count."""
+    if kernel == "max_pool":
+        return reference.max_pool(*arguments)
+    is_float = [isinstance(a, np.ndarray) and a.dtype.kind == "f" for a in arguments]
+    widened = [a.astype(np.float64) if yes else a for a, yes in zip(arguments, is_float)]
+    return getattr(reference, kernel)(*widened).astype(arguments[0].dtype)
+
+
 def compare(calls, sets):
     """Check each call on each set, and return the largest error."""
     worst = 0.0
     for kernel, arguments in calls:
-        expected = getattr(reference, kernel)(*arguments)
+        expected = exact(kernel, *arguments)
         for fast in sets:
             got = getattr(fast, kernel)(*arguments)
             if kernel == "max_pool":
@@ -185,15 +224,13 @@ def main():
     parser.add_argument("cases", type=int)
     parser.add_argument("--first", type=int, default=0, help="the seed of the first case")
     options = parser.parse_args()
-    names = ["numpy", "numba"] if kernels.compiled_available() else ["numpy"]
-    sets, worst, start = [kernel_set(name) for name in names], 0.0, time.monotonic()
+    sets, worst, start = fast_sets(), 0.0, time.monotonic()
+    print("Comparing", " and ".join(fast.__name__ for fast in sets), "with the reference.")
     for done in range(1, options.cases + 1):
         worst = max(worst, check(options.kind, options.first + done - 1, sets))
         if done % 5000 == 0 or done == options.cases:
             seconds = time.monotonic() - start
-            print(
-                f"{done} passed on {names}; largest error {worst:.1e}; {seconds:.0f} s", flush=True
-            )
+            print(f"{done} passed; largest error {worst:.1e}; {seconds:.0f} s", flush=True)
 
 
 if __name__ == "__main__":

@@ -70,11 +70,11 @@ def build(function: Callable[..., Any], signature: tuple[Any, ...], **options: b
     """Compile `function` for these argument types and no others, or load it from the cache."""
     function, options = _renamed(function, signature), OPTIONS | options  # type: ignore[assignment]
     with _compiling, event.install_listener("numba:compile", _Announcer()):
-        try:
+        # A cache that is read-only, full or damaged can raise anything. A fault in the function
+        # itself comes out of the last line.
+        with suppress(Exception):
             return numba.njit([signature], cache=True, **options)(function)
-        except numba.core.errors.NumbaError:
-            raise
-        except Exception:  # The cache is read-only, full or damaged, which can raise anything.
-            with suppress(Exception):
-                numba.njit(cache=True)(function).recompile()  # Empties it, for the next run.
-            return numba.njit([signature], **options)(function)
+        with suppress(Exception):
+            numba.njit(cache=True)(function).recompile()  # Empties this function's cache.
+            return numba.njit([signature], cache=True, **options)(function)
+        return numba.njit([signature], **options)(function)

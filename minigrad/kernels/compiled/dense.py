@@ -7,18 +7,14 @@ from itertools import product
 import numpy as np
 
 from minigrad.kernels import memory
-from minigrad.kernels.compiled.layout import contiguous
+from minigrad.kernels.compiled.layout import contiguous, pad, zeros
 from minigrad.kernels.compiled.product import Groups, Tables, multiply, multiply_deep
-from minigrad.kernels.patches import Array, corners, grid, pad, padded_walk
+from minigrad.kernels.patches import Array, corners, grid, padded_walk
 from minigrad.kernels.window import Window
 
 
 def _sums(outer: Array, inner: Array) -> Array:
     return np.add.outer(outer, inner).ravel()
-
-
-def _padded(images: Array, window: Window) -> Array:
-    return pad(contiguous(images), window)
 
 
 @lru_cache(maxsize=32)
@@ -51,13 +47,18 @@ def conv(
 ) -> Array:
     channels, filters = weight.shape[-2:]
     tables = _wanted(_forward_tables(window, len(x), x.shape[-1], filters, groups), mask)
-    out = memory.empty((len(x), *window.out_shape, filters), x.dtype)
-    if mask is not None:
-        out.fill(0)
+    allocate = memory.empty if mask is None else zeros
+    out = allocate((len(x), *window.out_shape, filters), x.dtype)
     # This order is a plain transpose of PyTorch's, in which layers keep their weights.
     weight = contiguous(weight.reshape(-1, channels, filters).transpose(1, 0, 2))
-    by_group = Groups(groups, filters // groups, a_step=channels, b_step=filters // groups)
-    multiply(_padded(x, window), weight, out, tables, by_group, bias, limits)
+    by_group = Groups(
+        groups,
+        filters // groups,
+        a_step=channels,
+        b_step=filters // groups,
+        out_step=filters // groups,
+    )
+    multiply(pad(x, window), weight, out, tables, by_group, bias, limits)
     return out
 
 
@@ -68,9 +69,26 @@ def conv_grad_weight(
     forward = _wanted(_forward_tables(window, len(x), x.shape[-1], filters, groups), mask)
     out_rows = np.arange(len(forward.a_depth)) * filters
     tables = Tables(forward.a_depth, forward.a_rows, forward.out_rows, out_rows)
-    by_group = Groups(groups, filters // groups, a_step=channels, b_step=filters // groups)
-    total = multiply_deep(_padded(x, window), contiguous(grad), tables, by_group)
+    by_group = Groups(
+        groups,
+        filters // groups,
+        a_step=channels,
+        b_step=filters // groups,
+        out_step=filters // groups,
+    )
+    total = multiply_deep(pad(x, window), contiguous(grad), tables, by_group)
     return total.reshape(*window.size, channels, filters)
+
+
+def conv_grad_bias(grad: Array, mask: Array | None) -> Array:
+    """A row of ones times the gradient."""
+    if grad.size == 0:
+        return np.zeros(grad.shape[-1], grad.dtype)
+    filters, zero = grad.shape[-1], np.zeros(1, np.int64)
+    rows = np.arange(0, grad.size, filters) if mask is None else np.flatnonzero(mask) * filters
+    tables = Tables(zero, np.zeros_like(rows), rows, zero)
+    ones = np.ones(1, grad.dtype)
+    return multiply_deep(ones, contiguous(grad), tables, Groups(1, filters, 0, 0, 0)).ravel()
 
 
 def conv_grad_input(
@@ -78,12 +96,14 @@ def conv_grad_input(
 ) -> Array:
     channels, filters = weight.shape[-2:]
     weight = contiguous(weight.reshape(-1, channels, filters).transpose(2, 0, 1))  # (O, taps, C)
-    by_group = Groups(groups, channels, a_step=filters // groups, b_step=weight.size // groups)
+    by_group = Groups(
+        groups, channels, a_step=filters // groups, b_step=weight.size // groups, out_step=channels
+    )
     if mask is not None:
         return _scatter(contiguous(grad), weight, window, by_group, mask)
     padding, phases = _backward_tables(window, len(grad), groups * channels, filters, groups)
     grad_x = memory.empty((len(grad), *window.in_shape, groups * channels), grad.dtype)
-    grad = _padded(grad, padding)
+    grad = pad(grad, padding)
     for tables in phases:
         multiply(grad, weight, grad_x, tables, by_group)
     return grad_x
@@ -94,7 +114,7 @@ def _scatter(grad: Array, weight: Array, window: Window, groups: Groups, mask: A
     (filters, taps, _), walk = weight.shape, padded_walk(window)
     channels = groups.number * groups.columns
     forward = _wanted(_forward_tables(window, len(grad), channels, filters, groups.number), mask)
-    grad_x = np.zeros((len(grad), *walk.shape, channels), grad.dtype)
+    grad_x = zeros((len(grad), *walk.shape, channels), grad.dtype)
     outputs = np.arange(filters // groups.number)
     for tap, offset in enumerate(walk.offsets):
         b_depth = (outputs * taps + tap) * groups.columns
@@ -122,8 +142,8 @@ def _backward_tables(
         phases = []
         for first in range(min(stride, n)):
             reads = taps * dilation % stride == (first + before) % stride
-            sources = nearest[first::stride] + lead
-            phases.append((cells[first::stride], sources, taps[reads], -back[reads]))
+            sources = nearest[first::stride] + lead - back[-1]
+            phases.append((cells[first::stride], sources, taps[reads], back[-1] - back[reads]))
         axes.append(phases)
     shape = tuple(n + sum(pair) for n, pair in zip(window.out_shape, pairs))
     ones = (1,) * len(shape)

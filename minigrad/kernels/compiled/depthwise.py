@@ -1,22 +1,50 @@
-"""Depthwise convolution with one filter per channel, vectorised along the channels."""
+"""Depthwise convolution, vectorised along the channels.
+
+The kernels know one filter per channel. For a multiplier above 1, each channel is first repeated.
+Under a mask a tile is a single position, so that each can be skipped by itself.
+"""
 
 import math
-from typing import Any
 
 import numpy as np
 
 from minigrad.kernels import memory
-from minigrad.kernels.compiled import simd
-from minigrad.kernels.compiled.jit import Input, Output, inline, kernel
-from minigrad.kernels.compiled.layout import contiguous
-from minigrad.kernels.compiled.links import Links, links, share
+from minigrad.kernels.compiled import rows, simd
+from minigrad.kernels.compiled.jit import Input, Output, ceil_divide, kernel
+from minigrad.kernels.compiled.layout import clear, contiguous
+from minigrad.kernels.compiled.links import (
+    Links,
+    Share,
+    as_rows,
+    loadable,
+    portion,
+    share_out,
+    single_links,
+    sliding_links,
+    tile,
+)
 from minigrad.kernels.compiled.product import NO_LIMITS
 from minigrad.kernels.patches import Array
 from minigrad.kernels.window import Window
 
 
+def _links(window: Window, mask: Array | None, backward: bool = False) -> list[Links]:
+    return sliding_links(window, backward) if mask is None else [single_links(window, backward)]
+
+
 def _flat(mask: Array | None) -> Array | None:
     return None if mask is None else mask.ravel()
+
+
+def _repeated(x: Array, filters: int) -> Array:
+    """The rows of `x`, with a copy of each channel for each of its filters."""
+    multiplier = filters // x.shape[-1]
+    if multiplier == 1:
+        return loadable(x)
+    x, copies = contiguous(x), memory.empty((*x.shape[:-1], filters), x.dtype)
+    for j in range(multiplier):  # Several times faster than np.repeat.
+        copies[..., j::multiplier] = x
+    return loadable(copies)
 
 
 def conv(
@@ -28,144 +56,113 @@ def conv(
     mask: Array | None,
     limits: tuple[float, float] | None,
 ) -> Array:
-    out = memory.empty((len(x), *window.out_shape, groups), x.dtype)
-    bias = np.zeros(groups, x.dtype) if bias is None else contiguous(bias)
+    filters = weight.shape[-1]
+    out = memory.empty((len(x), *window.out_shape, filters), x.dtype)
+    bias = loadable(np.zeros(filters, x.dtype) if bias is None else bias)
+    operands = _repeated(x, filters), loadable(weight), bias, as_rows(out)
     low, high = map(float, limits or NO_LIMITS)
-    tasks, step = share(out)
-    x, weight = contiguous(x).ravel(), contiguous(weight).ravel()
-    _correlate(
-        tasks, step, x, weight, bias, out.ravel(), links(window), None, _flat(mask), low, high
-    )
+    for links in _links(window, mask):
+        _correlate(*share_out(links, out), links, *operands, None, _flat(mask), low, high)
     return out
 
 
 def conv_grad_input(
     grad: Array, weight: Array, window: Window, groups: int, mask: Array | None
 ) -> Array:
-    out = memory.empty((len(grad), *window.in_shape, groups), grad.dtype)
-    bias, back = np.zeros(groups, grad.dtype), links(window, backward=True)
-    tasks, step = share(out)
-    grad, weight = contiguous(grad).ravel(), contiguous(weight).ravel()
-    _correlate(tasks, step, grad, weight, bias, out.ravel(), back, _flat(mask), None, *NO_LIMITS)
-    return out
+    filters = weight.shape[-1]
+    out = memory.empty((len(grad), *window.in_shape, filters), grad.dtype)
+    bias = loadable(np.zeros(filters, grad.dtype))
+    operands = loadable(grad), loadable(weight), bias, as_rows(out)
+    for links in _links(window, mask, backward=True):
+        _correlate(*share_out(links, out), links, *operands, _flat(mask), None, *NO_LIMITS)
+    copies = [out[..., j :: filters // groups] for j in range(filters // groups)]
+    return sum(copies[1:], start=copies[0])
 
 
 def conv_grad_weight(
     grad: Array, x: Array, window: Window, groups: int, mask: Array | None
 ) -> Array:
-    tasks, step = share(grad)
-    parts = memory.empty((tasks, math.prod(window.size), -(-groups // 16) * 16), x.dtype)
-    grad, x = contiguous(grad).reshape(-1, groups), contiguous(x).ravel()
-    _weigh(tasks, step, grad, x, parts, links(window), _flat(mask))
-    total = parts.sum(axis=0, dtype=np.float64)[:, :groups]
-    return np.asarray(total.astype(x.dtype).reshape(*window.size, 1, groups))
+    filters, width = grad.shape[-1], 2 * simd.REGISTER_BYTES // x.itemsize
+    operands = loadable(grad), _repeated(x, filters)
+    sums = np.zeros((math.prod(window.size), width * ceil_divide(filters, width)))
+    for links in _links(window, mask):
+        tasks, share = share_out(links, grad)
+        parts = memory.empty((tasks, *sums.shape), x.dtype)
+        # A position that fills two or four slots of its tile counts a half or a quarter in each.
+        fractions = 1 / np.bincount(links.targets.ravel()).clip(1).astype(x.dtype)
+        _weigh(tasks, share, links, *operands, fractions, parts, _flat(mask))
+        sums += parts.sum(axis=0, dtype=np.float64)
+    total = sums.astype(x.dtype)
+    last = max(0, filters - width)  # where `rows.load` began the last stretch of columns
+    total = np.concatenate([total[:, :last], total[:, -width:]], axis=1)[:, :filters]
+    return np.ascontiguousarray(total).reshape(*window.size, 1, filters)
 
 
 @kernel
 def _correlate(
     task: int,
-    step: int,
+    share: Share,
+    links: Links,
     x: Input,
     weight: Input,
     bias: Input,
     out: Output,
-    links: Links,
     x_mask: Input | None,
     out_mask: Input | None,
     low: float,
     high: float,
 ) -> None:
-    channels, positions = len(bias), len(links.anchors)
-    wide, narrow = simd.lanes(x, 4), simd.lanes(x, 1)
-    example, p = divmod(task * step, positions)
-    for row in range(task * step, min(task * step + step, len(out) // channels)):
-        anchor = example * links.sources + simd.item(links.anchors, p)
-        start, stop = simd.item(links.starts, p), simd.item(links.stops, p)
-        if out_mask is not None and not out_mask[row]:
-            out[row * channels : (row + 1) * channels] = 0
-        else:
-            c = 0
-            while c + wide <= channels:
-                total = _dot(x, weight, bias, links, x_mask, anchor, start, stop, c, wide, wide)
-                simd.store(out, row * channels + c, simd.clamp(total, low, high), wide)
-                c += wide
-            while c < channels:
-                count = channels - c
-                total = _dot(x, weight, bias, links, x_mask, anchor, start, stop, c, narrow, count)
-                simd.store(out, row * channels + c, simd.clamp(total, low, high), count)
-                c += narrow
-        example, p = (example, p + 1) if p + 1 < positions else (example + 1, 0)
-
-
-@inline
-def _dot(
-    x: Input,
-    weight: Input,
-    bias: Input,
-    links: Links,
-    x_mask: Input | None,
-    anchor: int,
-    start: int,
-    stop: int,
-    c: int,
-    width: int,
-    count: int,
-) -> Any:
-    channels = len(bias)
-    total = simd.load(bias, c, width, count)
-    for i in range(start, stop):
-        cell, tap = anchor + simd.item(links.offsets, i), simd.item(links.taps, i)
-        if x_mask is None or x_mask[cell]:
-            values = simd.load(x, cell * channels + c, width, count)
-            total += values * simd.load(weight, tap * channels + c, width, count)
-    return total
+    width, (examples, tiles) = simd.lanes(x, 2), portion(task, share, links)
+    clamps = low > -math.inf or high < math.inf
+    for n in examples:
+        for t in tiles:
+            targets, anchors, start, stop = tile(links, t)
+            is_wanted = out_mask is None or out_mask[n * links.positions + targets[0]]
+            for column in range(0, x.shape[1], width):
+                c = rows.fit(column, width, x)
+                total = rows.full(x, targets, 0, width)
+                if is_wanted:
+                    total += rows.load(bias, (0,), 0, c, width)
+                    for i in range(start, stop):
+                        shift = n * links.sources + simd.item(links.offsets, i)
+                        if x_mask is None or x_mask[anchors[0] + shift]:
+                            factors = rows.load(
+                                weight, links.reach, simd.item(links.taps, i), c, width
+                            )
+                            values = rows.load(x, anchors, shift, c, width)
+                            total = rows.correlate(total, values, factors, width)
+                    if clamps:
+                        total = simd.clamp(total, low, high)
+                rows.store(out, targets, n * links.positions, c, total)
 
 
 @kernel
 def _weigh(
-    task: int, step: int, grad: Input, x: Input, parts: Output, links: Links, mask: Input | None
-) -> None:
-    (rows, channels), positions = grad.shape, len(links.anchors)
-    wide, narrow = simd.lanes(x, 4), simd.lanes(x, 1)
-    part = parts[task]
-    part[:] = 0
-    example, p = divmod(task * step, positions)
-    for row in range(task * step, min(task * step + step, rows)):
-        anchor = example * links.sources + simd.item(links.anchors, p)
-        start, stop = simd.item(links.starts, p), simd.item(links.stops, p)
-        if mask is None or mask[row]:
-            c = 0
-            while c + wide <= channels:
-                _add(grad, x, part, links, row, anchor, start, stop, c, wide, wide)
-                c += wide
-            while c < channels:
-                _add(grad, x, part, links, row, anchor, start, stop, c, narrow, channels - c)
-                c += narrow
-        example, p = (example, p + 1) if p + 1 < positions else (example + 1, 0)
-
-
-@inline
-def _add(
+    task: int,
+    share: Share,
+    links: Links,
     grad: Input,
     x: Input,
-    part: Output,
-    links: Links,
-    row: int,
-    anchor: int,
-    start: int,
-    stop: int,
-    c: int,
-    width: int,
-    count: int,
+    fractions: Input,
+    parts: Output,
+    mask: Input | None,
 ) -> None:
-    channels = grad.shape[1]
-    g = simd.load(grad, row * channels + c, width, count)
-    for i in range(start, stop):
-        cell, at = (
-            anchor + simd.item(links.offsets, i),
-            simd.item(links.taps, i) * part.shape[1] + c,
-        )
-        total = simd.load(part, at, width, width) + g * simd.load(
-            x, cell * channels + c, width, count
-        )
-        simd.store(part, at, total, width)
+    """Sum this task's part of the weights' gradient."""
+    width, (examples, tiles) = simd.lanes(x, 2), portion(task, share, links)
+    part = parts[task]
+    clear(part, 0, part.size)
+    for n in examples:
+        for t in tiles:
+            targets, anchors, start, stop = tile(links, t)
+            if mask is not None and not mask[n * links.positions + targets[0]]:
+                continue
+            for column in range(0, x.shape[1], width):
+                c = rows.fit(column, width, x)
+                factors = rows.load(grad, targets, n * links.positions, c, width)
+                factors *= rows.spread(fractions, targets, 0, width)
+                for i in range(start, stop):
+                    shift = n * links.sources + simd.item(links.offsets, i)
+                    values, tap = rows.load(x, anchors, shift, c, width), simd.item(links.taps, i)
+                    total = rows.load(part, links.reach, tap, column, width)
+                    total = rows.correlate(total, values, factors, width)
+                    rows.store(part, links.reach, tap, column, total)

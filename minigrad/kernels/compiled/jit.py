@@ -53,7 +53,7 @@ def kernel(
     launchers: dict[tuple[Any, ...], workers.Launcher] = {}
 
     def run(tasks: int, /, *arguments: Any) -> None:
-        key = tuple([(a.dtype, a.ndim) if type(a) is np.ndarray else type(a) for a in arguments])
+        key = tuple(map(_kind, arguments))
         if key not in launchers:
             types = tuple(map(_numba_type, arguments, annotations))
             compiled = build(body, (numba.int64, *types), no_cpython_wrapper=True)
@@ -61,6 +61,15 @@ def kernel(
         workers.run(launchers[key], tasks, arguments)
 
     return cast(Callable[Concatenate[int, Arguments], None], run)
+
+
+def _kind(value: object) -> object:
+    """A quick stand-in for the Numba type, which takes many microseconds to work out."""
+    if isinstance(value, np.ndarray):
+        return value.dtype, value.ndim
+    if isinstance(value, tuple):
+        return len(value), *[len(field) for field in value if isinstance(field, tuple)]
+    return type(value)
 
 
 def _numba_type(value: object, annotation: object) -> Any:

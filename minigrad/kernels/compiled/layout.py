@@ -1,11 +1,16 @@
-"""Making an array C-contiguous, which is all that the other kernels read."""
+"""Copies that make an array C-contiguous, which is all that the other kernels read, or pad it."""
 
 import math
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
 
 from minigrad.kernels import memory
 from minigrad.kernels.compiled import simd
-from minigrad.kernels.compiled.jit import Input, Output, ceil_divide, kernel
-from minigrad.kernels.patches import Array
+from minigrad.kernels.compiled.jit import Input, Output, ceil_divide, inline, kernel
+from minigrad.kernels.patches import Array, padded_walk
+from minigrad.kernels.window import Window
 
 SMALL = 1 << 15  # cells: below this, NumPy's copy is not worth replacing
 TASK = 1 << 14  # cells
@@ -75,3 +80,62 @@ def _transpose(task: int, source: Input, out: Output, band: int) -> None:
             for i, line in enumerate(block):
                 if top + i >= row:
                     simd.store(out, base + (top + i) * columns + left, line, SIDE)
+
+
+def pad(images: Array, window: Window) -> Array:
+    """`patches.pad` with zeros."""
+    images, walk = contiguous(images), padded_walk(window)
+    if walk.shape == window.in_shape:
+        return images
+    channels = images.shape[-1]
+    out = memory.empty((len(images), *walk.shape, channels), images.dtype)
+    lines = out.reshape(-1, walk.shape[-1] * channels)
+    source = images.reshape(len(images), -1, window.in_shape[-1] * channels)
+    step, lead = ceil_divide(TASK, lines.shape[1]), window.padding[-1][0] * channels
+    _pad_lines(ceil_divide(len(lines), step), step, source, _line_numbers(window), lead, lines)
+    return out
+
+
+@lru_cache(maxsize=64)
+def _line_numbers(window: Window) -> Array:
+    """For each line along the last axis of a padded image, the image's line in it, or -1."""
+    walk, shape = padded_walk(window), window.in_shape[:-1]
+    numbers = np.full(walk.shape[:-1], -1)
+    numbers[walk.inside[1:-1]] = np.arange(math.prod(shape)).reshape(shape)
+    return numbers.ravel()
+
+
+@kernel
+def _pad_lines(task: int, step: int, source: Input, numbers: Input, lead: int, out: Output) -> None:
+    _, height, length = source.shape
+    width = simd.lanes(source, 2)
+    for line in range(task * step, min(task * step + step, len(out))):
+        example, place = divmod(line, len(numbers))
+        start, stop = line * out.shape[1], (line + 1) * out.shape[1]
+        if numbers[place] >= 0:
+            clear(out, start, start + lead)
+            first = (example * height + numbers[place]) * length
+            for c in range(0, length, width):
+                values = simd.load(source, first + c, width, length - c)
+                simd.store(out, start + lead + c, values, length - c)
+            start += lead + length
+        clear(out, start, stop)
+
+
+def zeros(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    """`np.zeros`, on all threads."""
+    out = memory.empty(shape, dtype)
+    _zero(ceil_divide(out.size, TASK), out.ravel())
+    return out
+
+
+@kernel
+def _zero(task: int, out: Output) -> None:
+    clear(out, task * TASK, min(task * TASK + TASK, len(out)))
+
+
+@inline
+def clear(out: Output, start: int, stop: int) -> None:
+    width = simd.lanes(out, 2)
+    for at in range(start, stop, width):
+        simd.store(out, at, simd.full(out, 0, width), stop - at)

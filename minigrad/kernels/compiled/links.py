@@ -1,32 +1,47 @@
 """Which cells of one image feed each cell of another, for kernels that never mix channels.
 
 Padding is simply left out, so nothing is copied. Positions are of a few kinds (the interior, each
-edge, each corner), and those of one kind share their list of taps.
+edge, each corner), and those of one kind share their list of taps. A kernel works on a tile of
+several such positions at once, and so looks up each tap and weight once for all of them.
 """
 
 import math
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from minigrad.kernels.compiled.jit import ceil_divide
+from minigrad.kernels.compiled import rows, simd
+from minigrad.kernels.compiled.jit import ceil_divide, inline
+from minigrad.kernels.compiled.layout import contiguous
 from minigrad.kernels.patches import Array, grid
-from minigrad.kernels.window import Window
+from minigrad.kernels.window import Ints, Window
 
-TASK = 1 << 15  # cells written
+TASK = 1 << 18  # cells read
+RUN = 4  # positions in a sliding tile
+WIDEST = 16  # lanes in a kernel's vector for one row: two registers of float32
 
 
 class Links(NamedTuple):
-    """Position `p` is fed by cell `anchors[p] + offsets[i]` through the tap number `taps[i]`,
-    for each `i` in `range(starts[p], stops[p])`."""
+    """In tile `t`, the positions `targets[t]` are fed by the cells `anchors[t] + offsets[i]`,
+    through the tap number `taps[i]`, for each `i` in `range(starts[t], stops[t])`.
 
+    A sliding tile is a run of neighbours, which share cells. It has more anchors than targets, and
+    a link stands for a row of taps: anchor `a + j` feeds target `a` through `taps[i] + reach[j]`.
+    """
+
+    targets: Array
     anchors: Array
     starts: Array
     stops: Array
     offsets: Array
     taps: Array
+    reach: Ints
+    target_slots: Ints  # These two are there for their lengths, which Numba compiles for.
+    anchor_slots: Ints
     sources: int  # positions in the image that feeds
+    positions: int  # in the image that is fed
+    most_taps: int
 
 
 class _Axis(NamedTuple):
@@ -57,8 +72,11 @@ def _axis(
 
 
 @lru_cache(maxsize=64)
-def links(window: Window, backward: bool = False) -> Links:
-    """The links from the input to each output, or backward from the outputs to each input cell."""
+def single_links(window: Window, backward: bool = False) -> Links:
+    """The links from the input to each output, or backward from the outputs to each input cell.
+
+    Each tile is one position.
+    """
     axes = [_axis(*axis, before, backward) for *axis, (before, _) in zip(*window)]
     shape = window.out_shape if backward else window.in_shape
     counts = [int(axis.kinds.max()) + 1 for axis in axes]
@@ -68,13 +86,122 @@ def links(window: Window, backward: bool = False) -> Links:
     lengths = np.bincount(link_kinds, minlength=math.prod(counts))
     kinds = grid([axis.kinds for axis in axes], counts)
     stops = lengths.cumsum()[kinds]
-    offsets = grid([axis.offsets for axis in axes], shape)[taps]
-    anchors = grid([axis.anchors for axis in axes], shape)
-    return Links(anchors, stops - lengths[kinds], stops, offsets, taps, math.prod(shape))
+    return Links(
+        targets=np.arange(len(kinds)).reshape(-1, 1),
+        anchors=grid([axis.anchors for axis in axes], shape).reshape(-1, 1),
+        starts=stops - lengths[kinds],
+        stops=stops,
+        offsets=grid([axis.offsets for axis in axes], shape)[taps],
+        taps=taps,
+        reach=(0,),
+        target_slots=(0,),
+        anchor_slots=(0,),
+        sources=math.prod(shape),
+        positions=len(kinds),
+        most_taps=int(lengths.max()),
+    )
 
 
-def share(images: Array) -> tuple[int, int]:
-    """Cut a batch's positions into tasks: (how many tasks, positions in each)."""
-    positions = math.prod(images.shape[:-1])
-    step = max(16, TASK // images.shape[-1])
-    return ceil_divide(positions, step), step
+def _tiled(singles: Links, positions: Array, size: int) -> Links:
+    """Group positions by kind, `size` to a tile. A short tile names some twice or four times."""
+    marks = (singles.starts + singles.stops)[positions]  # the same within a kind only
+    counts = np.unique(marks, return_counts=True)[1]
+    tiles = -(-counts // size)
+    number = np.arange(tiles.sum()) - np.repeat(tiles.cumsum() - tiles, tiles)  # within its kind
+    first = np.repeat(counts.cumsum() - counts, tiles) + number * size
+    filled = np.minimum(np.repeat(counts, tiles) - number * size, size)
+    slots = first[:, None] + np.arange(size) * filled[:, None] // size
+    targets = positions[np.argsort(marks, kind="stable")][slots]
+    targets = targets[np.argsort(targets[:, 0])]  # One sweep through memory.
+    return singles._replace(
+        targets=targets,
+        anchors=singles.anchors[targets, 0],
+        starts=singles.starts[targets[:, 0]],
+        stops=singles.stops[targets[:, 0]],
+        target_slots=(0,) * size,
+        anchor_slots=(0,) * size,
+    )
+
+
+@lru_cache(maxsize=64)
+def tiled_links(window: Window, size: int, backward: bool = False) -> Links:
+    """`single_links`, with `size` positions to a tile."""
+    singles = single_links(window, backward)
+    return _tiled(singles, singles.targets[:, 0], size)
+
+
+@lru_cache(maxsize=64)
+def sliding_links(window: Window, backward: bool = False) -> list[Links]:
+    """Sliding tiles of four along the first axis, where it is clear of padding, and the rest."""
+    shape, feeding = window[:2] if backward else window[1::-1]
+    n, outputs, size, stride, dilation, (before, _) = next(zip(*window))
+    first = max(0, size - 1 - before) if backward else before
+    last = min(n, outputs - before) if backward else min(outputs, n + before - size + 1)
+    if stride > 1 or dilation > 1 or size not in (3, 5, 7) or last - first < RUN:
+        return [tiled_links(window, 4, backward)]
+    singles = single_links(window, backward)
+    pitch, step, tap_step = (math.prod(s[1:]) for s in (shape, feeding, window.size))
+    index = [np.arange(n) for n in shape]
+    index[0] = np.arange(first, last - RUN + 1, RUN)
+    heads = grid(index, shape)
+    reach = np.arange(size)[:: -1 if backward else 1]
+    leads = singles.taps // tap_step == reach[0]
+    numbers = np.concatenate([[0], leads.cumsum()])
+    sliding = singles._replace(
+        targets=heads[:, None] + np.arange(RUN) * pitch,
+        anchors=singles.anchors[heads] + np.arange(RUN + size - 1) * step,
+        starts=numbers[singles.starts[heads]],
+        stops=numbers[singles.stops[heads]],
+        offsets=singles.offsets[leads],
+        taps=singles.taps[leads],
+        reach=tuple(((reach - reach[0]) * tap_step).tolist()),
+        target_slots=(0,) * RUN,
+        anchor_slots=(0,) * (RUN + size - 1),
+    )
+    rest = np.setdiff1d(singles.targets, sliding.targets)
+    return [sliding, _tiled(singles, rest, 4)] if len(rest) else [sliding]
+
+
+class Share(NamedTuple):
+    """One task takes so many examples of the batch, and so many of each one's tiles."""
+
+    examples: int
+    tiles: int
+    batch: int
+
+
+def share_out(links: Links, images: Array) -> tuple[int, Share]:
+    """The number of tasks for a batch, and the share of each."""
+    per_tile = len(links.target_slots) * max(4, links.most_taps) * max(WIDEST, images.shape[-1])
+    tiles, most = len(links.targets), max(16, TASK // per_tile)
+    share = Share(max(1, most // tiles), ceil_divide(tiles, ceil_divide(tiles, most)), len(images))
+    return ceil_divide(share.batch, share.examples) * ceil_divide(tiles, share.tiles), share
+
+
+@inline
+def portion(task: int, share: Share, links: Links) -> tuple[range, range]:
+    """The examples and the tiles of one task."""
+    block, band = divmod(task, (len(links.targets) + share.tiles - 1) // share.tiles)
+    examples = range(block * share.examples, min((block + 1) * share.examples, share.batch))
+    return examples, range(band * share.tiles, min((band + 1) * share.tiles, len(links.targets)))
+
+
+def as_rows(images: Array) -> Array:
+    """(..., C) -> (positions, C), C-contiguous"""
+    return contiguous(images).reshape(-1, images.shape[-1])
+
+
+def loadable(images: Array) -> Array:
+    """`as_rows`, with spare rows for `rows.load` to run on into if the rows are short."""
+    matrix = as_rows(images)
+    if matrix.shape[1] >= WIDEST:
+        return matrix
+    return np.concatenate([matrix, np.zeros((WIDEST, matrix.shape[1]), matrix.dtype)])
+
+
+@inline
+def tile(links: Links, t: int) -> tuple[Any, Any, int, int]:
+    """A tile's targets and anchors, as tuples, and the range of its links."""
+    targets = rows.take(links.targets, t, links.target_slots)
+    anchors = rows.take(links.anchors, t, links.anchor_slots)
+    return targets, anchors, simd.item(links.starts, t), simd.item(links.stops, t)

@@ -38,8 +38,9 @@ class Groups(NamedTuple):
 
     number: int
     columns: int
-    a_step: int = 0
-    b_step: int = 0
+    a_step: int
+    b_step: int
+    out_step: int
 
 
 class Cut(NamedTuple):
@@ -89,7 +90,7 @@ def matmul(a: Array, b: Array, bias: Array | None = None) -> Array:
     i, k = np.arange(rows), np.arange(depth)
     tables = Tables(i * row_step, k * depth_step, k * columns, i * columns)
     out = memory.empty((rows, columns), a.dtype)
-    multiply(contiguous(a), contiguous(b), out, tables, Groups(1, columns), bias)
+    multiply(contiguous(a), contiguous(b), out, tables, Groups(1, columns, 0, 0, 0), bias)
     return out
 
 
@@ -170,7 +171,12 @@ def _product(
                 shift = group * groups.a_step
                 sums = _tile(a, shift, a_rows[i:bottom], a_depth[start:stop], panel)
                 for row in range(min(TILE, bottom - i)):
-                    at = part * parts.shape[1] + simd.item(out_rows, i + row) + column
+                    at = (
+                        part * parts.shape[1]
+                        + simd.item(out_rows, i + row)
+                        + group * groups.out_step
+                        + j
+                    )
                     total = sums[row] + (
                         initial if is_first else simd.load(parts, at, width, count)
                     )

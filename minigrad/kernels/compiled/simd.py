@@ -13,45 +13,17 @@ function that emits its LLVM instructions.
 from typing import Any
 
 from llvmlite import ir
-from numba import config, types
+from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from minigrad.kernels.compiled.vector import INT32, Vector, as_vector, common_vector, shuffle
+from minigrad.kernels.compiled import access
+from minigrad.kernels.compiled.vector import INT64, Vector, as_vector, common_vector, shuffle
 
 REGISTER_BYTES = 32  # AVX2's. On NEON, which has twice as many of half the size, LLVM pairs them.
 INDEX = types.int64
-INT64 = ir.IntType(64)
 
 with_constants = intrinsic(prefer_literal=True)
-
-
-def _pointer(context: Any, builder: Any, array_type: Any, array: Any, at: Any, count: Any) -> Any:
-    """The address of `count` cells from `at` on."""
-    array = context.make_array(array_type)(context, builder, array)
-    if config.BOUNDSCHECK:
-        is_beyond = builder.icmp_signed(">", builder.add(at, count), array.nitems)
-        is_outside = builder.or_(builder.icmp_signed("<", at, INT64(0)), is_beyond)
-        with builder.if_then(builder.and_(is_outside, builder.icmp_signed(">", count, INT64(0)))):
-            context.call_conv.return_user_exc(builder, IndexError, ("out of bounds",))
-    return builder.gep(array.data, [at])
-
-
-def _masked(builder: Any, name: str, result: Any, arguments: list[Any]) -> Any:
-    """Call one of LLVM's masked loads and stores."""
-    function_type = ir.FunctionType(result, [argument.type for argument in arguments])
-    function = cgutils.get_or_insert_function(builder.module, function_type, name)
-    return builder.call(function, arguments)
-
-
-def _first_lanes(context: Any, builder: Any, count: Any, width: int) -> Any:
-    counts = as_vector(context, builder, count, INDEX, Vector(types.int32, width))
-    return builder.icmp_signed("<", counts.type(list(range(width))), counts)
-
-
-def _llvm_name(vector: Vector) -> str:
-    kind = "f" if isinstance(vector.dtype, types.Float) else "i"
-    return f"v{vector.width}{kind}{vector.dtype.bitwidth}.p0"
 
 
 @with_constants
@@ -77,7 +49,8 @@ def item(_: Any, array: Any, at: Any) -> Any:
     """`array.flat[at]`, without the test for a negative index."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(_pointer(context, builder, array, arguments[0], arguments[1], INT64(1)))
+        source = context.make_array(array)(context, builder, arguments[0])
+        return builder.load(access.pointer(context, builder, source, [arguments[1]], INT64(1)))
 
     return array.dtype(array, INDEX), generate
 
@@ -88,22 +61,8 @@ def load(_: Any, array: Any, at: Any, width: Any, count: Any) -> Any:
     vector = Vector(array.dtype, width.literal_value)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        source, at, width, count = arguments
-        llvm_type = context.get_value_type(vector)
-        result = cgutils.alloca_once(builder, llvm_type)
-        with builder.if_else(builder.icmp_signed(">=", count, width), likely=True) as (whole, part):
-            with whole:
-                pointer = _pointer(context, builder, array, source, at, width)
-                pointer = builder.bitcast(pointer, llvm_type.as_pointer())
-                builder.store(builder.load(pointer, align=1), result)
-            with part:
-                pointer = _pointer(context, builder, array, source, at, count)
-                pointer = builder.bitcast(pointer, llvm_type.as_pointer())
-                mask = _first_lanes(context, builder, count, vector.width)
-                name = f"llvm.masked.load.{_llvm_name(vector)}"
-                operands = [pointer, INT32(1), mask, llvm_type(None)]
-                builder.store(_masked(builder, name, llvm_type, operands), result)
-        return builder.load(result)
+        source = context.make_array(array)(context, builder, arguments[0])
+        return access.load(context, builder, source, [[arguments[1]]], vector, arguments[3])[0]
 
     return vector(array, INDEX, width, INDEX), generate
 
@@ -115,18 +74,8 @@ def store(_: Any, array: Any, at: Any, vector: Any, count: Any) -> Any:
         return None
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        target, at, value, count = arguments
-        width = INT64(vector.width)
-        with builder.if_else(builder.icmp_signed(">=", count, width), likely=True) as (whole, part):
-            with whole:
-                pointer = _pointer(context, builder, array, target, at, width)
-                builder.store(value, builder.bitcast(pointer, value.type.as_pointer()), align=1)
-            with part:
-                pointer = _pointer(context, builder, array, target, at, count)
-                pointer = builder.bitcast(pointer, value.type.as_pointer())
-                mask = _first_lanes(context, builder, count, vector.width)
-                name = f"llvm.masked.store.{_llvm_name(vector)}"
-                _masked(builder, name, ir.VoidType(), [value, pointer, INT32(1), mask])
+        target = context.make_array(array)(context, builder, arguments[0])
+        access.store(context, builder, target, [[arguments[1]]], [arguments[2]], arguments[3])
 
     return types.none(array, INDEX, vector, INDEX), generate
 
@@ -189,12 +138,9 @@ def load_transposed(_: Any, array: Any, at: Any, step: Any, side: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         source, at, step, side = arguments
-        rows = []
-        for _ in range(n):
-            pointer = _pointer(context, builder, array, source, at, side)
-            pointer = builder.bitcast(pointer, context.get_value_type(vector).as_pointer())
-            rows.append(builder.load(pointer, align=1))
-            at = builder.add(at, step)
+        source = context.make_array(array)(context, builder, source)
+        places = [[at, builder.mul(step, INT64(i))] for i in range(n)]
+        rows = access.load(context, builder, source, places, vector, side)
         for _ in range(n.bit_length() - 1):  # log2(n) perfect shuffles make a transpose.
             pairs = zip(rows[: n // 2], rows[n // 2 :])
             halves = zipped[:n], zipped[n:]
@@ -219,9 +165,9 @@ def tail(_: Any, array: Any, at: Any) -> Any:
     flat = array.copy(ndim=1)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        length = context.make_array(array)(context, builder, arguments[0]).nitems
-        data = _pointer(context, builder, array, arguments[0], arguments[1], INT64(0))
-        return _flat_array(context, builder, flat, data, builder.sub(length, arguments[1]))
+        source = context.make_array(array)(context, builder, arguments[0])
+        data = access.pointer(context, builder, source, [arguments[1]], INT64(0))
+        return _flat_array(context, builder, flat, data, builder.sub(source.nitems, arguments[1]))
 
     return flat(array, INDEX), generate
 

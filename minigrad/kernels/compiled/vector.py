@@ -5,13 +5,14 @@ it. The vectors are LLVM's generic ones, which it maps to whatever the processor
 """
 
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 from llvmlite import ir
 from numba import types
 from numba.extending import lower_builtin, models, register_model, type_callable
 
-INT32 = ir.IntType(32)
+INT32, INT64 = ir.IntType(32), ir.IntType(64)
 
 
 class Vector(types.Type):  # type: ignore[misc]
@@ -27,15 +28,15 @@ class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
         super().__init__(manager, vector, ir.VectorType(lane, vector.width))
 
 
-def shuffle(builder: Any, first: Any, second: Any, lanes: list[int]) -> Any:
+def shuffle(builder: Any, first: Any, second: Any, lanes: Sequence[int]) -> Any:
     """Pick `lanes` from two LLVM vectors laid end to end."""
-    return builder.shuffle_vector(first, second, ir.VectorType(INT32, len(lanes))(lanes))
+    return builder.shuffle_vector(first, second, ir.VectorType(INT32, len(lanes))(list(lanes)))
 
 
 def as_vector(context: Any, builder: Any, value: Any, given: Any, wanted: Vector) -> Any:
-    """`value` itself if it is a vector, and otherwise copied into every lane."""
+    """A scalar or a vector, repeated until it fills the vector type `wanted`."""
     if isinstance(given, Vector):
-        return value
+        return shuffle(builder, value, value, [i % given.width for i in range(wanted.width)])
     blank = context.get_value_type(wanted)(ir.Undefined)
     lane = context.cast(builder, value, given, wanted.dtype)
     return shuffle(
@@ -44,9 +45,11 @@ def as_vector(context: Any, builder: Any, value: Any, given: Any, wanted: Vector
 
 
 def common_vector(*operands: Any) -> Any:
-    """The one vector type among the operands, or None."""
-    vectors = {operand for operand in operands if isinstance(operand, Vector)}
-    return vectors.pop() if len(vectors) == 1 else None
+    """The longest vector type among the operands, if there is any and their dtypes agree."""
+    vectors = [operand for operand in operands if isinstance(operand, Vector)]
+    if len({vector.dtype for vector in vectors}) != 1:
+        return None
+    return max(vectors, key=lambda vector: vector.width)
 
 
 def _define(functions: list[Any], instruction: str) -> None:

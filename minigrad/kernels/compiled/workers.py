@@ -30,6 +30,7 @@ from minigrad.kernels.threads import get_num_threads
 Board = NDArray[np.int64]
 BOARD_TYPE = numba.int64[::1]
 PATIENCE = 2000  # Looks at an empty board before a worker sleeps: about a millisecond.
+HASTE = 500_000  # Quick looks at the last tasks before the caller gives way: a fifth of that.
 
 
 @numba.njit(no_cpython_wrapper=True, **OPTIONS)  # type: ignore[untyped-decorator]
@@ -55,8 +56,11 @@ def _launch(board: Board, address: int, tasks: int, arguments: tuple[Any, ...]) 
     board[FRONT], board[BACK], board[UNFINISHED], board[FAILED] = 0, tasks - 1, tasks, 0
     atomic.add(board, UNCLAIMED, tasks)  # From here on the workers see the job.
     _work(board, False)
+    looks = 0
     while atomic.read(board, UNFINISHED) > 0:
-        atomic.give_way()
+        looks += 1
+        if looks > HASTE:  # A worker may be waiting for this very CPU.
+            atomic.give_way()
     return int(board[FAILED])
 
 

@@ -1,0 +1,91 @@
+"""The compile cache and bounds checks. Each run is a new process, on a copy of the kernels."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+pytest.importorskip("numba")
+
+ROOT = Path(__file__).parents[2]
+PROBE = """
+import numpy as np
+from minigrad.kernels.compiled import simd
+from minigrad.kernels.compiled.jit import Output, kernel
+from minigrad.kernels.compiled.other import number
+
+@kernel
+def write(task: int, out: Output):
+    simd.store(out, 4, simd.full(out, number(), 8), 8)
+
+out = np.zeros(12)
+write(1, out[:LENGTH])
+print(out[4])
+"""
+HELPER = "from minigrad.kernels.compiled.jit import inline\nnumber = inline(lambda: {})"
+
+
+@pytest.fixture
+def folder(tmp_path):
+    compiled = tmp_path / "minigrad/kernels/compiled"
+    shutil.copytree(ROOT / "minigrad/kernels", compiled.parent, ignore=lambda *_: ["__pycache__"])
+    (compiled / "other.py").write_text(HELPER.format(1))
+    (compiled / "probe.py").write_text("import sys\nLENGTH = int(sys.argv[1])" + PROBE)
+    return compiled
+
+
+def python(*arguments, cwd, **variables):
+    inherited = {name: value for name, value in os.environ.items() if "NUMBA" not in name}
+    inherited.pop("PYTHONPATH", None)
+    command = [sys.executable, *arguments]
+    return subprocess.run(
+        command, cwd=cwd, env=inherited | variables, capture_output=True, text=True
+    )
+
+
+def probe(folder, length="12", **variables):
+    """What the probe printed, and whether it had to compile."""
+    (folder.parents[1] / "__init__.py").touch()
+    run = python(
+        "-m", "minigrad.kernels.compiled.probe", length, cwd=folder.parents[2], **variables
+    )
+    return run.stdout.strip() or run.stderr.splitlines()[-1], run.stderr.count("compiling kernels")
+
+
+def test_cache_is_used_but_never_stale_and_mends_itself(folder):
+    assert probe(folder) == ("1.0", 1)
+    assert probe(folder) == ("1.0", 0)
+    assert probe(folder, "11", NUMBA_BOUNDSCHECK="1")[0].startswith("IndexError")
+
+    (folder / "other.py").write_text(HELPER.format(22))
+    assert probe(folder) == ("22.0", 1)
+
+    for file in folder.glob("__pycache__/*.nb?"):
+        file.write_bytes(file.read_bytes()[:50])
+    assert probe(folder) == ("22.0", 1)
+    assert probe(folder) == ("22.0", 0)
+
+
+def test_nowhere_to_cache(folder):
+    blocked = folder / "__pycache__"
+    blocked.touch()  # Not even root can write inside a file.
+    homes = dict.fromkeys(["HOME", "XDG_CACHE_HOME"], str(blocked))
+    assert probe(folder, **homes) == ("1.0", 1)
+
+
+CHECKED = """
+from tests.kernels import fuzz
+sets = [fuzz.kernel_set("numba")]
+for kind, cases in dict(depthwise=60, conv=40, masked=40, pool=40, wide=2).items():
+    for seed in range(cases):
+        fuzz.check(kind, 4 * seed, sets)  # float32 only, for half the compiling
+sets[0].argwhere(fuzz.np.ones((3, 5, 7), bool))
+"""
+
+
+def test_kernels_stay_inside_their_arrays():
+    run = python("-c", CHECKED, cwd=ROOT, NUMBA_BOUNDSCHECK="1", NUMBA_OPT="1")
+    assert run.returncode == 0, run.stderr
