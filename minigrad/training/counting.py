@@ -40,16 +40,18 @@ class StepCounter:
 
 def _outline(tape: Tape, root: Record) -> list[Any]:
     """All that the price of a step depends on: its ops, their wiring, shapes and settings."""
-    numbers: dict[Record, int] = {}
+    places: dict[Record, int] = {}  # by first appearance
     outline: list[Any] = [tape.unpriced]
     for record in tape:
-        outline += (record.op, record.settings, record.needs, record.spec.shape)
-        for parent, spec in zip(record.parents, record.specs):
-            if parent is not None:
-                outline.append(numbers.setdefault(parent, len(numbers)))
-            outline.append(getattr(spec, "shape", spec))  # a Python number stands for itself
-        numbers[record] = len(numbers)
-    return [*outline, numbers.get(root)]
+        outline += (record.op, record.settings, record.needs, record.shape, record.dtype)
+        for source in record.sources:
+            if type(source) is Record:
+                outline += (places.setdefault(source, len(places)), source.shape)
+            else:  # the Spec of a plain array, a Python number or None
+                outline.append(getattr(source, "shape", source))
+        places[record] = len(places)
+    outline.append(places.get(root))
+    return outline
 
 
 def _alike(outline: list[Any], other: list[Any]) -> bool:

@@ -6,6 +6,8 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
+from minigrad.autograd.registry import FUNCTIONS
+
 
 @dataclass
 class History:
@@ -53,14 +55,12 @@ class History:
 
     def plot(self) -> Any:
         """The curves of loss and accuracy. Needs matplotlib."""
-        from minigrad.viz.plots import plot_history
-
-        return plot_history(self)
+        return FUNCTIONS["History.plot"](self)
 
     def __repr__(self) -> str:
         if not self.loss:
             return "<History of 0 epochs>"
         return (
             f"<History of {len(self)} epoch{'s' * (len(self) > 1)}: {self._describe_epoch()}  "
-            f"{sum(self.flops) / 1e9:,.3g} GFLOP in {sum(self.seconds):.1f} s>"
+            f"{sum(self.flops):.3g} FLOPs in {sum(self.seconds):.1f} s>"
         )

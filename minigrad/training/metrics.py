@@ -12,22 +12,29 @@ from minigrad.autograd.tensor import Tensor
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+_BINARY = nn.functional.binary_cross_entropy_with_logits
+_CLASS_LOSSES = (nn.CrossEntropyLoss, nn.NLLLoss)
+_CLASS_FUNCTIONS = (nn.functional.cross_entropy, nn.functional.nll_loss)
+
 
 class Tally:
     """Sums in which each example counts once, however the batches were cut."""
 
     def __init__(self, loss_fn: object) -> None:
-        self.loss_fn = loss_fn
+        self.is_binary = isinstance(loss_fn, nn.BCEWithLogitsLoss) or loss_fn is _BINARY
+        self.has_classes = isinstance(loss_fn, _CLASS_LOSSES) or loss_fn in _CLASS_FUNCTIONS
+        self.ignore_index = getattr(loss_fn, "ignore_index", -100)
         self.loss_is_sum = getattr(loss_fn, "reduction", None) == "sum"
         self.total_loss = 0.0
         self.examples = self.correct = self.answers = 0
 
     def add(self, loss: float, output: object, target: Any) -> None:
+        target = target.data if isinstance(target, Tensor) else target
         examples = len(target) if getattr(target, "ndim", 0) else 1
         self.examples += examples
         self.total_loss += loss if self.loss_is_sum else loss * examples
-        if isinstance(output, Tensor) and isinstance(target, (Tensor, np.ndarray)):
-            hits = self._hits(output.data, target.data if isinstance(target, Tensor) else target)
+        if isinstance(output, Tensor) and isinstance(target, np.ndarray):
+            hits = self._hits(output.data, target)
             if hits is not None:
                 self.correct += int(np.count_nonzero(hits))
                 self.answers += hits.size
@@ -42,9 +49,9 @@ class Tally:
 
     def _hits(self, scores: NDArray[Any], target: NDArray[Any]) -> Any:
         """Which answers are right, or None if the task is not classification."""
-        if isinstance(self.loss_fn, nn.BCEWithLogitsLoss) or self.loss_fn is _BINARY:
+        if self.is_binary:
             return (scores > 0) == (target > 0.5)
-        if isinstance(self.loss_fn, (nn.CrossEntropyLoss, nn.NLLLoss)) or self.loss_fn in _CLASSES:
+        if self.has_classes:
             axis = min(1, scores.ndim - 1)
             if target.shape == scores.shape:  # probabilities
                 target = target.argmax(axis)
@@ -52,12 +59,7 @@ class Tally:
             (axis,) = axes
         else:
             return None
-        counted = target != getattr(self.loss_fn, "ignore_index", -100)
-        return (scores.argmax(axis) == target)[counted]
-
-
-_BINARY = nn.functional.binary_cross_entropy_with_logits
-_CLASSES = (nn.functional.cross_entropy, nn.functional.nll_loss)
+        return (scores.argmax(axis) == target)[target != self.ignore_index]
 
 
 def _class_axes(scores: NDArray[Any], target: NDArray[Any]) -> list[int]:

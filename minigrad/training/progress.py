@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import time
 from collections.abc import Iterable, Iterator, Sized
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NoReturn, TextIO
@@ -29,6 +30,7 @@ class Progress:
         self.stream = sys.stdout if in_notebook else sys.stderr
         self.epochs, self.enabled = epochs, enabled and self.stream is not None
         self.redraws = in_notebook or (self.enabled and self.stream.isatty())
+        self.interval = REDRAW_INTERVAL if self.redraws else LOG_INTERVAL
 
     def say(self, line: str) -> None:
         if self.enabled:
@@ -46,29 +48,30 @@ class Progress:
             return
         from tqdm import tqdm
 
-        interval = REDRAW_INTERVAL if self.redraws else LOG_INTERVAL
         with tqdm(
             total=len(loader) if isinstance(loader, Sized) else None,
             desc=self._title(epoch),
             unit="batch",
             file=self.stream if self.redraws else _Lines(self.stream),
             leave=False,
-            delay=interval,  # a quick epoch shows no bar at all
-            mininterval=interval,
+            delay=self.interval,  # a quick epoch shows no bar at all
+            mininterval=0,
             miniters=1,
             dynamic_ncols=self.stream.isatty(),
         ) as bar:
-            yield _advancing(bar, loader, tally)
+            yield self._advancing(bar, loader, tally)
+
+    def _advancing(self, bar: tqdm[NoReturn], loader: Iterable[Any], tally: Tally) -> Iterator[Any]:
+        drawn = time.monotonic()
+        for done, batch in enumerate(loader, 1):
+            yield batch
+            if time.monotonic() - drawn >= self.interval:  # small steps should not pay for the bar
+                bar.set_postfix_str(f"loss {tally.loss:#.4g}", refresh=False)
+                bar.update(done - bar.n)
+                drawn = time.monotonic()
 
     def _title(self, epoch: int) -> str:
         return f"epoch {epoch:{len(str(self.epochs))}}/{self.epochs}"
-
-
-def _advancing(bar: tqdm[NoReturn], loader: Iterable[Any], tally: Tally) -> Iterator[Any]:
-    for batch in loader:
-        yield batch
-        bar.set_postfix_str(f"loss {tally.loss:#.4g}", refresh=False)
-        bar.update()
 
 
 class _Lines:

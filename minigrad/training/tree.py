@@ -33,6 +33,8 @@ def encode(value: Any, arrays: Arrays, place: tuple[str | int, ...] = ()) -> Any
         pairs = [(_key(key), item) for key, item in value.items()]
         return {"dict": [[key, encode(item, arrays, (*place, key))] for key, item in pairs]}
     mend = " Save its .state_dict()." if hasattr(value, "state_dict") else ""
+    if hasattr(value, "__array__"):
+        mend = " That is another library's array: convert it with np.asarray."
     raise TypeError(
         f"save: expected arrays, numbers, strings, lists and dicts, but {_name(place)!r} is of "
         f"type {type(value).__name__}.{mend}"

@@ -19,7 +19,7 @@ EPOCHS, BATCHES = 4, 3
 
 def make_model(width=4):
     return nn.Sequential(
-        nn.Conv2d(1, width, 3),
+        nn.Conv2d(1, width, 3, bias=False),
         nn.BatchNorm2d(width),
         nn.ReLU(),
         nn.MaxPool2d(2),

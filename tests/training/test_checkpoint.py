@@ -157,7 +157,7 @@ def test_settings_that_a_resumed_run_overrules_are_pointed_out(path):
     [
         (1, lambda loss: loss * np.nan, "the loss is nan.*batch 1"),
         (2, lambda loss: loss + np.inf, "the loss is inf.*batch 2"),
-        (BATCHES, lambda loss: loss + mg.sqrt(0 * loss), r"0\.bias is no longer finite"),
+        (BATCHES, lambda loss: loss + mg.sqrt(0 * loss), r"0\.weight is no longer finite"),
         (BATCHES + 1, lambda loss: loss * np.nan, "the validation loss is nan"),
     ],
 )

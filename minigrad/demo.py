@@ -1,0 +1,119 @@
+"""Check a small CNN's gradients, count its FLOPs, and train it on handwritten digits.
+
+Run it as `python -m minigrad.demo`. With `--data FOLDER` it trains on MNIST or Fashion-MNIST.
+"""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from typing import TYPE_CHECKING
+
+import minigrad as mg
+from minigrad import data, nn, optim
+from minigrad.kernels import compiled_available
+
+if TYPE_CHECKING:
+    from minigrad.data.digits import Split
+    from minigrad.training import History
+
+BATCH_SIZE = 64
+
+
+def build_model(height: int, width: int, classes: int) -> nn.Module:
+    if min(height, width) < 4:
+        raise ValueError(f"expected images of at least 4x4 pixels, got {height}x{width}.")
+    return nn.Sequential(
+        nn.Conv2d(1, 16, 3, padding=1, bias=False),
+        nn.BatchNorm2d(16),
+        nn.ReLU(),
+        nn.Conv2d(16, 16, 3, padding=1, groups=16),  # depthwise: each channel has its own filter
+        nn.MaxPool2d(2),
+        nn.Conv2d(16, 64, 3, padding=1, bias=False),
+        nn.BatchNorm2d(64),
+        nn.ReLU(),
+        nn.AvgPool2d(2),
+        nn.Flatten(),
+        nn.Linear(64 * (height // 4) * (width // 4), classes),
+    )
+
+
+def check_gradients(model: nn.Module, train: Split) -> None:
+    """Compare backpropagation with finite differences. A mismatch raises GradcheckError."""
+    images, labels = train[0][:2], train[1][:2]
+    report = mg.gradcheck(
+        lambda x: nn.functional.cross_entropy(model(x), labels), images, params=model.parameters()
+    )
+    print(f"They agree with finite differences: the largest error is {report.max_error:.0e}.")
+
+
+def choose_kernels() -> str:
+    if compiled_available():
+        print(f"On compiled kernels (Numba), with {mg.get_num_threads()} threads.", flush=True)
+        return "numba"
+    print("On NumPy, as Numba is not available. For speed: pip install numba", flush=True)
+    return "numpy"
+
+
+def train_model(model: nn.Module, train: Split, test: Split, epochs: int) -> History:
+    loader = data.DataLoader(train, batch_size=BATCH_SIZE, shuffle=True)
+    loss_fn = nn.CrossEntropyLoss()
+    optimizer = optim.Adam(model.parameters(), lr=0.01)
+    scheduler = optim.lr_scheduler.CosineAnnealingLR(optimizer, T_max=epochs)
+    with mg.use_kernels(choose_kernels()):
+        # One pass beforehand compiles the kernels, or loads them, outside the timed epochs.
+        images, labels = next(iter(loader))
+        loss_fn(model(images), labels).backward()
+        return mg.fit(model, loader, loss_fn, optimizer, epochs, test, scheduler=scheduler)
+
+
+def heading(text: str) -> None:
+    print(f"\n{text}\n{'-' * len(text)}", flush=True)
+
+
+def run(folder: str | None, epochs: int, seed: int) -> None:
+    train, test = data.load_digits() if folder is None else data.load_idx(folder)
+    count, _, height, width = train[0].shape
+    source = "handwritten digits (Alpaydin and Kaynak, 1998)" if folder is None else folder
+    mg.manual_seed(seed)
+    model = build_model(height, width, classes=int(max(train[1].max(), test[1].max())) + 1)
+    print(f"minigrad {mg.__version__}: a small CNN on {source}")
+    print(f"{count:,} images of {height}x{width} pixels to train on, and {len(test[0]):,} held out")
+
+    heading("Gradients")
+    check_gradients(model, train)
+
+    heading("FLOPs by layer, for one image")
+    print(mg.summary(model, mg.Spec((1, 1, height, width))))
+
+    heading("Training")
+    history = train_model(model, train, test, epochs)
+
+    heading("Result")
+    accuracy, seconds, work = history.val_accuracy[-1], sum(history.seconds), sum(history.flops)
+    right = round(accuracy * len(test[0]))
+    print(f"held-out accuracy  {accuracy:.1%} ({right:,} of {len(test[0]):,})")
+    print(f"training time      {seconds:.1f} s")
+    print(f"speed              {work / seconds / 1e9:.1f} GFLOP/s ({work / 1e9:,.1f} GFLOP in all)")
+
+
+def main(argv: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser("python -m minigrad.demo", description=__doc__)
+    parser.add_argument("--data", metavar="FOLDER", help="where the four IDX files are")
+    parser.add_argument("--epochs", type=int, help="default: 10, or 2 with --data")
+    parser.add_argument("--seed", type=int, default=0, help="default: 0")
+    args = parser.parse_args(argv)
+    if args.epochs is None:
+        args.epochs = 10 if args.data is None else 2
+    if args.epochs < 1:
+        parser.error(f"--epochs must be at least 1, got {args.epochs}")
+    try:
+        run(args.data, args.epochs, args.seed)
+    except (OSError, ValueError, FloatingPointError, MemoryError) as error:
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)  # what a shell reports for Ctrl-C
+
+
+if __name__ == "__main__":
+    main()
