@@ -1,4 +1,4 @@
-"""The code in the README and the docs runs, their links lead somewhere, the reference is current."""
+"""The code in the README and the docs runs, links lead somewhere, the reference is current."""
 
 import re
 import runpy

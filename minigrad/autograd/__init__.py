@@ -1,5 +1,5 @@
-"""The engine. Read it in this order: modes, spec, tape, tensor, op, sweep, functional."""
+"""The engine. Its core is `tape`, `tensor`, `op`, `call` and `sweep`, best read in that order."""
 
-from minigrad.autograd.sweep import grad
+from minigrad.autograd.backward import grad
 
 __all__ = ["grad"]

@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from minigrad.autograd.backward import gradients
 from minigrad.autograd.modes import modes, switch
 from minigrad.autograd.spec import Spec, check_dtype, same, spec_of
-from minigrad.autograd.sweep import gradients
 from minigrad.autograd.tape import Record, history
 from minigrad.autograd.tensor import Tensor, as_tensor, wrap
 

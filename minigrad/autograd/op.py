@@ -1,4 +1,4 @@
-"""Op: a function on arrays with its backward, shape and cost rules, and what a call to it does."""
+"""Op: a function on arrays with its backward, shape and cost rules."""
 
 from __future__ import annotations
 
@@ -8,21 +8,15 @@ from collections.abc import Callable, Sequence
 from typing import Any, overload
 
 import numpy as np
-from numpy import ndarray
 
-from minigrad.autograd.modes import modes
+from minigrad.autograd.call import call, unpack
 from minigrad.autograd.registry import OPS, F
 from minigrad.autograd.signature import Signature
-from minigrad.autograd.spec import Spec, broadcast, check_dtype, spec_of
-from minigrad.autograd.tape import Price, Record
-from minigrad.autograd.tensor import Tensor
+from minigrad.autograd.spec import NUMBERS, Spec, broadcast, describe, spec_of
+from minigrad.autograd.tape import Price
 
 Array = Any  # what rules compute on: usually a NumPy array, a Tensor when their work is recorded
 Rule = Callable[..., Any]
-
-NUMBERS = {float, int, bool}  # these reach NumPy as they are, so that they never widen float32
-_new = object.__new__
-_ERRORS = (np.linalg.LinAlgError, np.exceptions.AxisError, IndexError, TypeError, ValueError)
 
 
 class Op:
@@ -98,106 +92,7 @@ class Op:
         rule = self.backward_rules[name]
         return functools.partial(rule, index=index - self.signature.fixed) if in_rest else rule
 
-    def __call__(self, *args: Any, **settings: Any) -> Tensor:
-        if settings or len(args) != self.signature.plain_arity:
-            args, settings = self.signature.bind(args, settings)
-
-        values: list[Any] = []  # per input: what forward gets...
-        sources: list[Any] = []  # ...and where on the tape it came from
-        needs: tuple[int, ...] = ()  # the inputs that require a gradient
-        unplaced: tuple[int, ...] = ()  # those that have no record yet
-        for arg in args:
-            if type(arg) in NUMBERS or arg is None:
-                value = source = arg
-            elif isinstance(arg, Tensor):
-                value, source = arg._data, arg._record
-                if source is None:
-                    unplaced += (len(values),)
-                if arg._requires_grad and modes.grad_enabled:
-                    needs += (len(values),)
-            else:
-                value, source = self._read(arg), None
-                unplaced += (len(values),)
-            values.append(value)
-            sources.append(source)
-
-        try:
-            if modes.shapes_only:
-                values = list(map(_describe, values))
-                out, saved = self.infer(values, settings)
-            elif unplaced or self.saves:
-                out, saved = self._run_with_care(args, values, settings, unplaced, bool(needs))
-            else:
-                out, saved = self.forward(*values, **settings), None
-                if type(out) is not ndarray:
-                    out, saved = self._unpack(out)
-        except _ERRORS as error:
-            raise self._explain(error, values, settings) from error
-
-        result = _new(Tensor)
-        result._data = out
-        observers = modes.observers
-        if not needs and not observers:
-            result._off_tape, result._missed = True, self._missed(args, values, settings, out)
-            return result
-
-        for index in unplaced:
-            arg = args[index]
-            sources[index] = arg._place() if isinstance(arg, Tensor) else _describe(values[index])
-        if out.dtype.kind != "f":
-            needs = ()
-        result._record = record = Record(out, self, sources, needs, settings)
-        if saved is not None:
-            record.saved_spec = _describe(saved)
-        if needs:
-            result._requires_grad = True
-            record.kept = self.signature.keep(out, values, sources, saved)
-        for observer in observers:
-            record.phase = modes.phase
-            observer.on_op(record, values, out)
-        return result
-
-    def _read(self, operand: Any) -> Any:
-        if hasattr(operand, "free_symbols"):  # an open size used as a number: only its kind matters
-            return 1 if operand.is_integer else 1.0
-        array = np.asarray(operand)
-        check_dtype(self.name, array.dtype)
-        return array
-
-    def _run_with_care(
-        self, args: Any, values: list[Any], settings: Any, unplaced: Sequence[int], keeping: bool
-    ) -> tuple[Any, Any]:
-        """Run forward. The caller may change its own arrays later, so none is held on to."""
-        borrowed = [index for index in unplaced if not isinstance(args[index], Tensor)]
-        for index in borrowed:
-            if keeping and (self.saves or self.signature.keeps(index)):
-                values[index] = np.copy(values[index])
-        out, saved = self._unpack(self.forward(*values, **settings))
-        for index in borrowed:
-            if np.may_share_memory(out, values[index]):
-                out = out.copy()
-        return out, saved
-
-    def _unpack(self, returned: Any) -> tuple[Any, Any]:
-        """What forward returned, as an array and what it saved."""
-        if isinstance(returned, tuple) != self.saves:
-            raise TypeError("forward must return one array or, with saves=True, (out, saved).")
-        out, saved = returned if self.saves else (returned, None)
-        out = out._data if isinstance(out, Tensor) else np.asarray(out)
-        if out.dtype.kind not in "fbiu":
-            raise TypeError(f"forward must return bools, ints or floats, got {out.dtype}.")
-        return out, saved
-
-    def _missed(self, args: Any, values: list[Any], settings: Any, out: Any) -> str | None:
-        """The contraction, if any, that has run off the tape on the way to `out`."""
-        if modes.phase == "backward":  # a rule at work: the sweep takes the bare array
-            return None
-        for arg in args:
-            if isinstance(arg, Tensor) and arg._missed:
-                return arg._missed
-        if self.cost_rule and self.price(out, values, settings).macs:
-            return self.name
-        return None
+    __call__ = call
 
     def infer(self, values: Sequence[Any], settings: dict[str, Any]) -> tuple[Spec, Any]:
         """The Specs of the output and of what is saved, from the inputs' Specs alone."""
@@ -212,7 +107,7 @@ class Op:
         elif self.elementwise:  # run on no elements, forward tells the dtype at no cost
             shape = broadcast(*(spec.shape for spec in specs if spec is not None))
             empty = [np.zeros(0, v.dtype) if isinstance(v, Spec) else v for v in values]
-            out = Spec(shape, self._unpack(self.forward(*empty, **settings))[0].dtype)
+            out = Spec(shape, unpack(self, self.forward(*empty, **settings))[0].dtype)
         else:
             raise NotImplementedError(
                 f"{self.name} has no shape rule, so it cannot be estimated. Attach one with "
@@ -229,17 +124,6 @@ class Op:
             return Price(0, doubt=f"{self.name} has no cost rule")
         return Price(self.flops * out.size)
 
-    def _explain(self, error: Exception, values: list[Any], settings: dict[str, Any]) -> Exception:
-        """Name the op and what it was given. A shape rule words a mismatch better than NumPy."""
-        described = list(map(_describe, values))
-        try:
-            self.infer(described, settings)
-        except Exception as better:
-            error = better if isinstance(better, type(error)) else error
-        given = [f"{v.dtype} {v.shape}" if isinstance(v, Spec) else repr(v) for v in described]
-        kind = next(kind for kind in _ERRORS if isinstance(error, kind))
-        return kind(f"{self.name}: {str(error).strip().rstrip('.')}. Got {', '.join(given)}.")
-
     def __reduce__(self) -> str:
         return (
             self.forward.__qualname__
@@ -249,17 +133,8 @@ class Op:
         return f"<op {self.name}{inspect.signature(self.forward)}>"
 
 
-def _describe(value: Any) -> Any:
-    """`value` with each array replaced by its Spec."""
-    if value is None or type(value) in NUMBERS:
-        return value
-    if isinstance(value, (tuple, list)):
-        return tuple(map(_describe, value))
-    return spec_of(value) if hasattr(value, "dtype") else None
-
-
 def _as_specs(values: Sequence[Any]) -> list[Any]:
-    return [Spec((), type(v)) if type(v) in NUMBERS else _describe(v) for v in values]
+    return [Spec((), type(v)) if type(v) in NUMBERS else describe(v) for v in values]
 
 
 @overload

@@ -15,7 +15,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 OPS: WeakSet[Op] = WeakSet()
 
 # A NumPy function, or the name of a method such as "Tensor.astype" -> what it does on Tensors.
-FUNCTIONS: dict[Any, Callable[..., Any]] = {}
+FUNCTIONS: dict[Any, Any] = {}
 
 
 def implements(*keys: Any) -> Callable[[F], F]:

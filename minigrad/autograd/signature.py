@@ -28,9 +28,9 @@ class Signature:
         keeps = names if keeps is None else (keeps,) if isinstance(keeps, str) else keeps
         if not set(keeps) <= set(names):
             raise ValueError(f"{name}: keeps must name some of {names}, got {keeps!r}.")
-        self._keeps_out = "out" in keeps
+        self.keeps_out = "out" in keeps
         self._keeps = [name in keeps for name in self.inputs]
-        self._keeps_all, self._keeps_none = all(self._keeps), not any(self._keeps)
+        self.keeps_all, self.keeps_none = all(self._keeps), not any(self._keeps)
 
     def input_name(self, index: int) -> str:
         return self.inputs[min(index, self.fixed)]  # `*xs` takes all that are left
@@ -38,15 +38,8 @@ class Signature:
     def keeps(self, index: int) -> bool:
         return self._keeps[min(index, self.fixed)]
 
-    def keep(self, out: Any, values: list[Any], sources: list[Any], saved: Any) -> Any:
-        """What backward reads. Any other input is let go: its source still tells its shape."""
-        if self._keeps_none:
-            values = sources
-        elif not self._keeps_all:
-            values = self._choose(values, sources)
-        return (out if self._keeps_out else None), values, saved
-
-    def _choose(self, values: list[Any], sources: list[Any]) -> list[Any]:
+    def choose(self, values: list[Any], sources: list[Any]) -> list[Any]:
+        """The values that backward reads. For any other, its source still tells the shape."""
         return [values[i] if self.keeps(i) else sources[i] for i in range(len(values))]
 
     def bind(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, dict[str, Any]]:

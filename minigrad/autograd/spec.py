@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 Size = Any  # an int or, while estimating, a SymPy expression
 Shape = tuple[Size, ...]
+NUMBERS = {float, int, bool}  # these reach NumPy as they are, so that they never widen float32
 
 
 class Shaped:
@@ -95,6 +96,15 @@ def spec_of(array: Any) -> Spec:
     return spec
 
 
+def describe(value: Any) -> Any:
+    """`value` with each array replaced by its Spec."""
+    if value is None or type(value) in NUMBERS:
+        return value
+    if isinstance(value, (tuple, list)):
+        return tuple(map(describe, value))
+    return spec_of(value) if hasattr(value, "dtype") else None
+
+
 def check_dtype(name: str, dtype: np.dtype[Any], requires_grad: bool = False) -> None:
     if dtype.kind not in "biuf":
         raise TypeError(f"{name}: expected bools, ints or floats, got dtype {dtype}.")
@@ -120,6 +130,10 @@ def unknown_size() -> Size:
 def same(a: Size, b: Size) -> bool:
     """Whether two sizes agree. An open size is taken to, and the estimate is told."""
     return bool(a == b) or _assume(a, "==", b)
+
+
+def same_shape(a: Shape, b: Shape) -> bool:
+    return a == b or (len(a) == len(b) and all(map(same, a, b)))
 
 
 def at_least(a: Size, b: Size) -> bool:

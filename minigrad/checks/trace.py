@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from minigrad.autograd.backward import gradients
 from minigrad.autograd.functional import leaves
 from minigrad.autograd.modes import modes
 from minigrad.autograd.op import Array, Op
-from minigrad.autograd.sweep import gradients
 from minigrad.autograd.tape import Observer, Record, history
 from minigrad.autograd.tensor import Tensor, as_tensor, wrap
 from minigrad.checks.source import Line, user_line

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
+from minigrad.autograd.backward import rehearse
 from minigrad.autograd.modes import switch
 from minigrad.autograd.registry import implements
 from minigrad.autograd.spec import Shape, Size
-from minigrad.autograd.sweep import rehearse
 from minigrad.autograd.tape import Record, Tape
 from minigrad.autograd.tensor import Tensor
 from minigrad.costs.steps import steps_of

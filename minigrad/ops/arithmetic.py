@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from minigrad.autograd.op import NUMBERS, Array, op
+from minigrad.autograd.op import Array, op
 from minigrad.autograd.registry import implements
+from minigrad.autograd.spec import NUMBERS
 from minigrad.autograd.tensor import Tensor, as_tensor
 
 

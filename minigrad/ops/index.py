@@ -13,6 +13,7 @@ import numpy as np
 from minigrad.autograd.modes import modes
 from minigrad.autograd.op import Array, op
 from minigrad.autograd.registry import implements
+from minigrad.autograd.rules import sum_to
 from minigrad.autograd.spec import (
     Shape,
     Size,
@@ -23,7 +24,6 @@ from minigrad.autograd.spec import (
     same,
     unknown_size,
 )
-from minigrad.autograd.sweep import sum_to
 from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.kernels.window import smaller
 from minigrad.ops.creation import arange

@@ -7,8 +7,8 @@ import numpy as np
 
 from minigrad.autograd.op import Array, op
 from minigrad.autograd.registry import implements
+from minigrad.autograd.rules import sum_to
 from minigrad.autograd.spec import Shape, Size, Spec, broadcast, same
-from minigrad.autograd.sweep import sum_to
 from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.ops.deviation import length
 from minigrad.ops.shape import AxisArgument, _transpose, read_axes

@@ -8,8 +8,8 @@ import numpy as np
 
 from minigrad.autograd.op import Array, Op, op
 from minigrad.autograd.registry import implements
+from minigrad.autograd.rules import sum_to
 from minigrad.autograd.spec import Shape, Size, Spec, broadcast, is_open, same
-from minigrad.autograd.sweep import sum_to
 from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.ops.arithmetic import multiply
 from minigrad.ops.shape import _reshape, ravel, read_axes

@@ -11,8 +11,8 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from minigrad.autograd.op import Array, op
 from minigrad.autograd.registry import implements
+from minigrad.autograd.rules import sum_to
 from minigrad.autograd.spec import Shape, Spec, check_dtype, same
-from minigrad.autograd.sweep import sum_to
 from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.ops.creation import read_shape
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import deque
 from typing import Any
 
-from minigrad.autograd.sweep import rehearse
+from minigrad.autograd.backward import rehearse
 from minigrad.autograd.tape import Record, Tape
 from minigrad.autograd.tensor import Tensor
 

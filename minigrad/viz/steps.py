@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, overload
 
 import numpy as np
 
+from minigrad.autograd.backward import gradients
 from minigrad.autograd.modes import switch
-from minigrad.autograd.sweep import gradients
 from minigrad.autograd.tape import PREVIEW_SIZE, Observer, Record
 from minigrad.autograd.tensor import Tensor
 from minigrad.costs.table import Table

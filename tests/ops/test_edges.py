@@ -151,7 +151,8 @@ def test_no_overflow_inside_a_float32_rule(fn, at, expected):
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize(
-    "name", "sigmoid softplus tanh log_softmax softmax logsumexp silu gelu elu".split()
+    "name",
+    ["sigmoid", "softplus", "tanh", "log_softmax", "softmax", "logsumexp", "silu", "gelu", "elu"],
 )
 def test_saturation_is_finite_and_quiet(name, dtype):
     x = variable([-800, 800], dtype)
@@ -161,7 +162,8 @@ def test_saturation_is_finite_and_quiet(name, dtype):
 
 
 @pytest.mark.parametrize(
-    "name", "relu relu6 leaky_relu elu gelu silu sigmoid softplus max min".split()
+    "name",
+    ["relu", "relu6", "leaky_relu", "elu", "gelu", "silu", "sigmoid", "softplus", "max", "min"],
 )
 def test_nan_is_passed_on(name):
     assert np.isnan(getattr(mg, name)([nan]).item())

@@ -128,7 +128,9 @@ def test_where_and_clip(operands, dropped):
     agree_by_name("clip", *(None if i == dropped else x for i, x in enumerate(operands)))
 
 
-@pytest.mark.parametrize("name", "sum mean prod max min any all var std argmax argmin".split())
+@pytest.mark.parametrize(
+    "name", ["sum", "mean", "prod", "max", "min", "any", "all", "var", "std", "argmax", "argmin"]
+)
 @quick
 @given(data=st.data(), a=arrays(), keepdims=st.booleans())
 def test_reductions(name, data, a, keepdims):

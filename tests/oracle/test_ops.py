@@ -25,12 +25,19 @@ def compare(ours, theirs, arrays, tolerance=1e-10):
             assert_allclose(x.grad.numpy(), t.grad.numpy(), tolerance, tolerance, strict=True)
 
 
-SAME_NAME = """negative square reciprocal abs exp expm1 sin cos tan arcsin arccos arctan sinh cosh tanh
-    arcsinh arccosh arctanh sqrt log log2 log10 log1p sign floor ceil round trunc sigmoid sum mean
-    prod max min argmax argmin ravel tril triu diag diagonal trace power outer matmul"""
+SAME_NAME = """negative square reciprocal abs exp expm1 sin cos tan arcsin arccos arctan sinh cosh
+    tanh arcsinh arccosh arctanh sqrt log log2 log10 log1p sign floor ceil round
+    trunc sigmoid sum mean prod max min argmax argmin ravel tril triu diag diagonal
+    trace power outer matmul"""
 TWINS = {
-    **{name: getattr(torch, name, torch.pow) for name in (SAME_NAME + " " + BINARY).split()},
-    **{name: getattr(F, name) for name in "relu relu6 leaky_relu elu gelu silu softplus".split()},
+    **{
+        name: getattr(torch, name.replace("power", "pow"))
+        for name in f"{SAME_NAME} {BINARY}".split()
+    },
+    **{
+        name: getattr(F, name)
+        for name in ["relu", "relu6", "leaky_relu", "elu", "gelu", "silu", "softplus"]
+    },
     **{name: torch.matmul for name in SAMPLES if name.startswith("matmul of")},
     **{
         name: SAMPLES[name].fn
@@ -79,7 +86,7 @@ def test_array_function(name, dtype, tolerance):
 
 
 def geometries(count):
-    """Seeded draws of a generator, a rank, and per axis: size, kernel, stride, padding, dilation."""
+    """A seeded generator, a rank, and per axis: size, kernel, stride, padding, dilation."""
     for seed in range(count):
         rng = np.random.default_rng(seed)
         rank = 1 + seed % 3
