@@ -6,8 +6,9 @@ PYTHON ?= python3
 demo: .venv/demo/ready
 	.venv/demo/bin/python -m minigrad.demo
 
+# Two test processes, each with one BLAS thread: more would only spin against each other.
 test: .venv/test/ready
-	.venv/test/bin/python -m pytest -n 2 --dist loadfile --ignore tests/oracle
+	OPENBLAS_NUM_THREADS=1 .venv/test/bin/python -m pytest -n 2 --dist loadfile --ignore tests/oracle
 
 lint: .venv/test/ready
 	.venv/test/bin/ruff check .
