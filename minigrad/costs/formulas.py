@@ -16,7 +16,7 @@ def tidy(size: Size) -> Size:
     ceiling(n/4)
     """
     size = size.replace(sympy.floor, _as_minimum).replace(sympy.floor, _merged)
-    return size.replace(sympy.floor, _rounded_up).replace(sympy.Add, _into_minimum)
+    return size.replace(sympy.floor, _rounded_up).replace(sympy.Add, _into_extreme)
 
 
 def tidy_sum(terms: Iterable[Size]) -> Size:
@@ -37,13 +37,15 @@ def _as_minimum(x: Size) -> Size:
     return sympy.floor(x)
 
 
-def _into_minimum(*terms: Size) -> Size:
-    """n + min(0, 2 - n) is min(n, 2)."""
+def _into_extreme(*terms: Size) -> Size:
+    """n + min(0, 2 - n) is min(n, 2), and n - min(n, 2) is max(0, n - 2)."""
     total = sympy.Add(*terms)
     forms = [total]
     for term in terms:
-        if isinstance(term, sympy.Min):
-            forms.append(sympy.Min(*(total - term + choice for choice in term.args)))
+        weight, factor = term.as_coeff_Mul()
+        if isinstance(factor, (sympy.Min, sympy.Max)):
+            extreme = sympy.Min if isinstance(factor, sympy.Min) == (weight > 0) else sympy.Max
+            forms.append(extreme(*(total - term + weight * choice for choice in factor.args)))
     return _shortest(forms)
 
 

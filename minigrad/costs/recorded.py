@@ -49,7 +49,7 @@ def cost(y: object, phase: str = "forward") -> Cost:
 def tape_cost(tape: Tape) -> Cost:
     forward = [record for record in tape if record.phase == "forward"]
     used = {parent for record in forward for parent in record.parents}
-    results = [record.spec.shape for record in forward if record not in used]
+    results = [record.shape for record in forward if record not in used]
     return Cost(steps_of(tape), list(tape.unpriced), leading_axes(results))
 
 

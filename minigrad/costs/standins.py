@@ -175,5 +175,5 @@ def _call(name: str, fn: Callable[..., Any], arguments: Sequence[Any], has_open:
 
 
 def _open_sizes_in(records: Iterable[Record]) -> list[Size]:
-    open_sizes = dict.fromkeys(n for record in records for n in record.spec.shape if is_open(n))
+    open_sizes = dict.fromkeys(n for record in records for n in record.shape if is_open(n))
     return list(dict.fromkeys(s for n in open_sizes for s in sorted(n.free_symbols, key=str)))

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
-from minigrad.autograd.spec import Size, Spec, is_open
+from minigrad.autograd.spec import Shaped, Size, is_open
 from minigrad.autograd.tape import Record
 from minigrad.ops.index import getitem
 from minigrad.ops.shape import _broadcast_to, _reshape, _transpose
@@ -52,13 +53,13 @@ def _bytes_moved(record: Record) -> Size:
     if record.op in (_reshape, _transpose, _broadcast_to):
         return 0
     if record.op is getitem:
-        indices = record.specs[1:]
-        return _bytes_of([*indices, record.spec, record.spec]) if indices else 0
-    return _bytes_of([*record.specs, record.spec])
+        indices = record.sources[1:]
+        return _bytes_of([*indices, record, record]) if indices else 0
+    return _bytes_of([*record.sources, record])
 
 
-def _bytes_of(specs: Iterable[object]) -> Size:
-    return sum(spec.size * spec.dtype.itemsize for spec in specs if isinstance(spec, Spec))
+def _bytes_of(operands: Iterable[object]) -> Size:
+    return sum(math.prod(x.shape) * x.dtype.itemsize for x in operands if isinstance(x, Shaped))
 
 
 class Split:

@@ -80,6 +80,7 @@ def halve(x):
         (lambda x: -x[..., :5], "Min(5, n)"),
         (lambda x: -x[..., -2:], "Min(2, n)"),
         (lambda x: -x[..., 1:], "n - 1"),
+        (lambda x: -x[..., 2:], "Max(0, n - 2)"),
         (lambda x: -x @ mg.ones(7), "21"),
     ],
 )
@@ -277,3 +278,13 @@ def test_every_function_on_open_sizes_agrees_with_a_real_run(sample):
             assert all("depends on the data" in note for note in filled.notes)
         else:
             assert filled == real and bound.formula.subs(sizes) == real.flops
+
+
+@pytest.mark.parametrize("step", [1, -3])
+def test_a_tidy_formula_keeps_its_value(step):
+    for start, stop in (None, 3), (2, None), (-3, None), (1, -2), (-2, 4):
+        part = slice(start, stop, step)
+        formula = mg.estimate(lambda x, part: -x[part], Spec(("n",)), part).formula
+        assert [formula.subs("n", n) for n in (1, 2, 3, 5, 8)] == [
+            len(range(n)[part]) for n in (1, 2, 3, 5, 8)
+        ]
