@@ -1,6 +1,6 @@
 """Pictures of the tape: tables, graph drawings, the backward sweep step by step, and plots."""
 
-from minigrad.viz import grid, tables  # noqa: F401  (they tell Tensor and Tape how to show)
+from minigrad.viz import grid, plots, tables  # noqa: F401  (they fill in the registry)
 from minigrad.viz.drawing import draw
 from minigrad.viz.steps import backward_steps
 

@@ -9,17 +9,20 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from html import escape
+from textwrap import wrap
 from typing import Any
 
 from minigrad.autograd.spec import Size, is_open
 from minigrad.autograd.tape import Record
 from minigrad.viz import labels
-from minigrad.viz.graph import Box, is_parameter, live_tensor
+from minigrad.viz.graph import EARLIER, Box, is_parameter, live_tensor
 
 INK, FAINT, LINE, GRADIENT = "#1f2328", "#57606a", "#8b949e", "#7038d1"
 PLAIN, LEAF, CONSTANT = "#ffffff", "#ddf0ff", "#eceff2"
 WARM, HOT, COSTLY, ACTIVE = "#fff3d6", "#ffd29d", "#d9730d", "#9660f0"
 MAX_COLUMNS = 7  # a longer chain runs down the page, not across it
+MAX_LINE = 32  # characters of a value
+PAGE_WIDTH = 8.6  # inches, to which a chain across the page is shrunk
 
 
 @dataclass
@@ -34,8 +37,9 @@ class Moment:
 
 def write(boxes: list[Box], direction: str | None, moment: Moment | None = None) -> str:
     arrows = _arrows(boxes, moment)
-    if direction is None:
-        direction = "LR" if _longest_chain(boxes, arrows) <= MAX_COLUMNS else "TB"
+    layout = f"rankdir={direction or 'TB'}"
+    if direction is None and _longest_chain(boxes, arrows) <= MAX_COLUMNS:
+        layout = f'rankdir=LR, size="{PAGE_WIDTH},1000"'
     prices = {box: [record.price() for record in box.records] for box in boxes}
     flops = {box: sum(price.flops for price in prices[box]) for box in boxes}
     shares = _costly(flops)
@@ -44,8 +48,8 @@ def write(boxes: list[Box], direction: str | None, moment: Moment | None = None)
 
     lines = [
         "digraph tape {",
-        f'  graph [rankdir={direction}, bgcolor="transparent", nodesep=0.2, ranksep=0.3, pad=0.1]',
-        '  node [shape=box, style="rounded,filled", margin="0.09,0.05", width=0, height=0,',
+        f'  graph [{layout}, bgcolor="transparent", nodesep=0.2, ranksep=0.3, pad=0.1]',
+        '  node [shape=box, style="rounded,filled", margin="0.1,0.06", width=0, height=0,',
         f'        fontname="Helvetica", fontsize=10, fontcolor="{INK}", color="{LINE}"]',
         f'  edge [color="{LINE}", arrowsize=0.6, penwidth=1.2]',
     ]
@@ -91,11 +95,13 @@ def _longest_chain(boxes: list[Box], arrows: list[tuple[Box, Box, str]]) -> int:
 
 
 def _costly(flops: dict[Box, Size]) -> dict[Box, float]:
-    """The boxes that do at least twice the average work, each with its share of the whole."""
+    """The boxes that do twice the average work, or most of it, with their shares of the whole."""
     work = {box: n for box, n in flops.items() if box.result.op}
-    if any(map(is_open, work.values())) or not (total := sum(work.values())):
+    total = sum(work.values())
+    if len(work) < 2 or is_open(total) or not total:
         return {}
-    return {box: float(n / total) for box, n in work.items() if n * len(work) >= 2 * total}
+    shares = {box: float(n / total) for box, n in work.items()}
+    return {box: share for box, share in shares.items() if share >= min(2 / len(work), 2 / 3)}
 
 
 def _style(box: Box, shares: dict[Box, float], needed: bool, moment: Moment | None) -> str:
@@ -114,24 +120,19 @@ def _style(box: Box, shares: dict[Box, float], needed: bool, moment: Moment | No
 def _card(box: Box, cost: str, costly: bool, moment: Moment | None) -> str:
     record = box.result
     name = moment.names[record] if moment else labels.name_of(record)
-    rows = [_text(line, FAINT, size=9) for line in _details(box)]
-    if box.fold is not None:
-        rows.insert(0, _heading(labels.printable(box.fold), _ops(box)))
-    elif record.op:
-        rows.insert(0, _heading(name, _op(record)))
-    else:
-        rows.insert(0, _heading(name or ("parameter" if is_parameter(record) else "leaf"), ""))
+    rows = [_text(_heading(box, name), INK, size=11, bold=True)]
+    rows += [_text(line, FAINT, size=9) for line in _details(box)]
 
     value, grad = _previews(record)
     if value is not None:
-        rows.append(_text(labels.numbers(value), INK))
+        rows += _wrapped(labels.numbers(value), INK)
     if moment and record in moment.grads:
-        rows.append(_text(f"grad {moment.grads[record]}", GRADIENT))
+        rows += _wrapped(f"grad {moment.grads[record]}", GRADIENT)
     elif not moment and grad is not None:
-        rows.append(_text(f"grad {labels.numbers(grad)}", GRADIENT))
+        rows += _wrapped(f"grad {labels.numbers(grad)}", GRADIENT)
     if record.op:
         rows.append(_text(cost, INK if costly else FAINT, size=9, bold=costly))
-    cells = "".join(f"<tr><td>{row}</td></tr>" for row in rows)
+    cells = "".join(f'<tr><td align="left">{row}</td></tr>' for row in rows)
     return f'<table border="0" cellspacing="0" cellpadding="1">{cells}</table>'
 
 
@@ -143,31 +144,35 @@ def _previews(record: Record) -> tuple[Any, Any]:
     return labels.preview(tensor), labels.preview(tensor.grad)
 
 
-def _op(record: Record) -> str:
-    """The op's name, with its inputs if some of them are constants, which have no box."""
+def _heading(box: Box, name: str) -> str:
+    record = box.result
+    if box.fold == EARLIER:
+        return labels.count(len({*box.records, *box.leaves}), "earlier record")
+    if box.fold is not None:
+        return labels.printable(f"layer {box.fold}" if box.fold[0].isdigit() else box.fold)
+    if record.op is None:
+        return name or ("parameter" if is_parameter(record) else "leaf")
+    # An input that is not a Tensor has no box of its own, so it is shown in the call.
     constants = (p is None and spec is not None for p, spec in zip(record.parents, record.specs))
-    return labels.call(record, lambda _: "·") if any(constants) else labels.op_name(record)
-
-
-def _ops(box: Box) -> str:
-    names = [labels.op_name(record) for record in box.records if record.op]
-    if not names:
-        return labels.count(len(box.records), "input")
-    return ", ".join(names) if len(names) <= 2 else labels.count(len(names), "op")
+    op = labels.call(record, lambda _: "·") if any(constants) else labels.op_name(record)
+    return f"{name} = {op}" if name else op
 
 
 def _details(box: Box) -> list[str]:
-    record = box.result
-    details = [labels.spec(record)]
-    if box.fold is None and record.module:
-        details.insert(0, f"in {labels.printable(record.module)}")
+    details = []
+    if box.fold:
+        ops = list(map(labels.op_name, box.records))
+        details.append(", ".join(ops) if len(ops) <= 3 else labels.count(len(ops), "op"))
+    elif box.fold is None and box.result.module and (box.result.op or is_parameter(box.result)):
+        details.append(f"in {labels.printable(box.result.module)}")
+    details.append(labels.spec(box.result))
     if weights := sum(leaf.spec.size for leaf in box.leaves if is_parameter(leaf)):
         details.append(labels.count(weights, "parameter"))
     return details
 
 
-def _heading(name: str, op: str) -> str:
-    return _text(" = ".join(filter(None, (name, op))), INK, size=11, bold=True)
+def _wrapped(text: str, colour: str) -> list[str]:
+    return [_text(line, colour) for line in wrap(text, MAX_LINE, break_on_hyphens=False)]
 
 
 def _text(text: str, colour: str, size: int = 10, bold: bool = False) -> str:

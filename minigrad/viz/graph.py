@@ -9,8 +9,10 @@ from itertools import count, groupby
 
 from minigrad.autograd.tape import Record, history
 from minigrad.autograd.tensor import Tensor
+from minigrad.nn.parameter import Parameter
 
 MAX_RECORDS = 20_000
+EARLIER = ""  # the fold of all that did not fit; no module has this name
 
 
 @dataclass(eq=False)
@@ -48,7 +50,7 @@ def live_tensor(leaf: Record) -> Tensor | None:
 
 
 def is_parameter(leaf: Record) -> bool:
-    return type(live_tensor(leaf)).__name__ == "Parameter"
+    return isinstance(live_tensor(leaf), Parameter)
 
 
 def arrange(records: list[Record], depth: int | None, max_boxes: int) -> list[Box]:
@@ -103,7 +105,7 @@ def _belongs(leaf: Record, box: Box) -> bool:
     """Whether a leaf is a folded module's own, such as a weight, and not what it was called on."""
     if box.fold is None:
         return False
-    given = (p for p in box.records[0].parents if p is not None and not is_parameter(p))
+    given = (p for p in box.records[0].sources if isinstance(p, Record) and not is_parameter(p))
     return is_parameter(leaf) or (leaf.name is None and leaf is not next(given, None))
 
 
@@ -126,4 +128,4 @@ def _fold_earliest(boxes: list[Box], max_boxes: int) -> list[Box]:
     leaves = {leaf: None for box in boxes[:cut] for leaf in box.leaves}
     leaves.update({record: None for record in records if record.op is None})
     ops = [record for record in records if record.op]
-    return [Box(ops or records, "…", list(leaves)), *boxes[cut:]]
+    return [Box(ops or records, EARLIER, list(leaves)), *boxes[cut:]]

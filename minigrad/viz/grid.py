@@ -27,7 +27,7 @@ FAINT = "opacity:.7;font-size:90%"
 @implements("Tensor.html")
 def tensor_html(tensor: Tensor) -> str:
     if isinstance(tensor._data, Spec) or tensor.ndim == 0 or tensor.size == 0:
-        return f"<pre>{escape(repr(tensor))}</pre>"
+        return f'<pre style="font-family:monospace">{escape(repr(tensor))}</pre>'
     values = np.atleast_2d(tensor.data)
     *stack, height, width = values.shape
     rows, columns = _ends(height), _ends(width)

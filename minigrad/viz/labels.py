@@ -46,7 +46,7 @@ def op_name(record: Record) -> str:
 
 
 def spec(record: Record) -> str:
-    return f"{record.spec.dtype} {record.spec.shape}"
+    return f"{record.dtype} {record.shape}"
 
 
 def numbers(values: Any) -> str:

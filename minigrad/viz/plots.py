@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from minigrad.autograd.registry import implements
 from minigrad.viz import labels
 
 if TYPE_CHECKING:
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 MARKERS = "os^Dv<>p"  # one for each kind of op that the roofline names
 
 
+@implements("History.plot")
 def plot_history(history: History) -> Figure:
     """Loss and, if it was measured, accuracy against the epoch."""
     if not len(history):
@@ -27,7 +29,7 @@ def plot_history(history: History) -> Figure:
     if history.accuracy or history.val_accuracy:
         panels["accuracy"] = (history.accuracy, history.val_accuracy)
     figure, axes = _subplots(len(panels), (4.2 * len(panels), 3))
-    from matplotlib.ticker import MaxNLocator, PercentFormatter
+    from matplotlib.ticker import MaxNLocator
 
     for ax, (title, curves) in zip(axes, panels.items()):
         for label, colour, values in zip(("training", "validation"), ("C0", "C1"), curves):
@@ -40,10 +42,11 @@ def plot_history(history: History) -> Figure:
     if losses and 0 < 20 * min(losses) < max(losses):
         axes[0].set_yscale("log")
     if "accuracy" in panels:
-        axes[1].yaxis.set_major_formatter(PercentFormatter(1))
+        axes[1].yaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
     return figure
 
 
+@implements("Cost.plot")
 def plot_roofline(cost: Cost, hardware: Hardware) -> Figure:
     """Each kind of op at its FLOPs per byte, and at the speed that the model predicts for it.
 
