@@ -1,6 +1,7 @@
 """Batch normalisation, with the batch's own moments or with running ones."""
 
 import math
+import numbers
 from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -24,13 +25,14 @@ class Plan(NamedTuple):
 
     def rows(self, x: Array) -> Array:
         """A matrix with a column per channel: a view, if `x` is channels-last in memory."""
-        last = x.transpose(*range(self.axis), *range(self.axis + 1, x.ndim), self.axis)
+        order = (*range(self.axis), *range(self.axis + 1, x.ndim), self.axis)
+        last = x if self.axis == x.ndim - 1 else x.transpose(order)
         return last.reshape(math.prod(last.shape[:-1]), last.shape[-1])
 
     def shaped_like(self, x: Array, rows: Array) -> Array:
         axis, last = self.axis, x.ndim - 1
         moved = rows.reshape(*x.shape[:axis], *x.shape[axis + 1 :], x.shape[axis])
-        return moved.transpose(*range(axis), last, *range(axis, last))
+        return moved if axis == last else moved.transpose(*range(axis), last, *range(axis, last))
 
     def scale(self, variance: Array, weight: Array) -> Array:
         return (1 if weight is None else weight) / np.sqrt(variance + self.eps)
@@ -74,8 +76,8 @@ class Sums(NamedTuple):
     product: Array  # of grad * (x - mean)
 
 
-def _sums(
-    grad: Array, out: Array, x: Array, *_: Array, plan: Plan, saved: Array, **settings: Any
+def batch_norm_prepare(
+    grad: Array, out: Array, x: Array, *inputs: Array, plan: Plan, report: Report, saved: Array
 ) -> Sums:
     kernels, grad, x = plan.kernels, plan.rows(grad), plan.rows(x)
     if isinstance(x, Tensor):  # Saved moments would be constants to a higher derivative.
@@ -83,11 +85,13 @@ def _sums(
     return Sums(kernels, grad, x, *saved, *kernels.normalise_sums(grad, x, saved[0]))
 
 
+_batch_norm.prepare = batch_norm_prepare
+
+
 @_batch_norm.backward("x")
 def batch_norm_backward_x(
-    grad: Array, out: Array, x: Array, weight: Array, bias: Array, *, plan: Plan, **_: Any
+    sums: Sums, out: Array, x: Array, weight: Array, bias: Array, *, plan: Plan, **_: Any
 ) -> Array:
-    sums = _sums(grad, out, x, plan=plan, **_)
     scale = plan.scale(sums.variance, weight)
     share = scale / -sums.x.shape[0]  # Each value has this small a say in the two moments.
     slope, shift = share * sums.product / (sums.variance + plan.eps), share * sums.total
@@ -96,18 +100,13 @@ def batch_norm_backward_x(
 
 
 @_batch_norm.backward("weight")
-def batch_norm_backward_weight(
-    grad: Array, out: Array, x: Array, weight: Array, bias: Array, *, plan: Plan, **_: Any
-) -> Array:
-    sums = _sums(grad, out, x, plan=plan, **_)
+def batch_norm_backward_weight(sums: Sums, *inputs: Array, plan: Plan, **_: Any) -> Array:
     return plan.scale(sums.variance, sums.product)
 
 
 @_batch_norm.backward("bias")
-def batch_norm_backward_bias(
-    grad: Array, out: Array, x: Array, weight: Array, bias: Array, *, plan: Plan, **_: Any
-) -> Array:
-    return _sums(grad, out, x, plan=plan, **_).total
+def batch_norm_backward_bias(sums: Sums, *inputs: Array, **_: Any) -> Array:
+    return sums.total
 
 
 @_batch_norm.shape
@@ -192,6 +191,8 @@ def batch_norm(
         raise TypeError(f"batch_norm: expected floats, got {x.dtype}. Use .astype('float32').")
     if not eps >= 0:
         raise ValueError(f"batch_norm: eps must be at least 0, got {eps}.")
+    if training and running_mean is not None and not isinstance(momentum, numbers.Real):
+        raise TypeError(f"batch_norm: momentum must be a number, got {momentum!r}.")
     if x.dtype == np.float16:  # Its squares overflow at 256.
         arguments = running_mean, running_var, weight, bias, training, momentum, eps
         return batch_norm(x.astype(np.float32), *arguments, axis=axis).astype(x.dtype)

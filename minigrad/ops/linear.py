@@ -88,7 +88,8 @@ def linear(x: Array, weight: Array, bias: Array = None) -> Tensor:
             raise ValueError(
                 f"linear: expected a bias of shape ({weight_shape[0]},), got {bias.shape}."
             )
-    if modes.shapes_only or x.dtype != dtype or dtype.kind != "f":
+    mixed = x.dtype != dtype or (bias is not None and bias.dtype != dtype)
+    if modes.shapes_only or mixed or dtype.kind != "f":
         return _linear(x, weight, bias, kernels=vectorised)
     # A product does many multiply-adds in the time that other kernels take to visit one cell.
     return _linear(x, weight, bias, kernels=choose(x.size * weight_shape[0] // 4, dtype))

@@ -111,11 +111,9 @@ class CosineAnnealingLR(LRScheduler):
 
     def get_lr(self) -> list[float]:
         rates, low = [g["lr"] for g in self.optimizer.param_groups], self.eta_min
-        if self.last_epoch == 0:
+        if self._step_count == 1:  # It has just been made.
             return rates
         now, before = self._height(self.last_epoch), self._height(self.last_epoch - 1)
-        if self._step_count == 1:  # resuming
-            return [low + (base - low) * now for base in self.base_lrs]
         if (self.last_epoch - 1) % (2 * self.T_max) == self.T_max:  # No factor lifts it off zero.
             return [lr + (base - low) * now for lr, base in zip(rates, self.base_lrs)]
         return [low + (lr - low) * now / before for lr in rates]

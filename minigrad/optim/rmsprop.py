@@ -44,6 +44,11 @@ class RMSprop(Optimizer):
         }
         super().__init__(params, defaults)
 
+    def _check(self, group: Group) -> None:
+        super()._check(group)
+        if group["alpha"] > 1:
+            raise ValueError(f"RMSprop: alpha must be in [0, 1], got {group['alpha']}.")
+
     def _update(self, weight: Array, grad: Array, state: State, group: Group) -> Array:
         grad, alpha = descent(weight, grad, group), float(group["alpha"])
         state["step"] = state.get("step", 0) + 1

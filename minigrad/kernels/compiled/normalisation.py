@@ -15,7 +15,7 @@ RUN = 16  # rows that are summed in registers
 
 def _share(x: Array) -> tuple[int, int]:
     """The number of tasks, and the rows in each."""
-    step = max(RUN, TASK // max(1, x.shape[1]))
+    step = max(RUN, TASK // max(16, x.shape[1]))  # Never so many rows that their sum drifts.
     return ceil_divide(len(x), step), step
 
 

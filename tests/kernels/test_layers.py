@@ -1,0 +1,82 @@
+"""The kernels of the fused layers against their formulas, in float64."""
+
+import numpy as np
+import pytest
+
+import minigrad as mg
+from minigrad.kernels import choose, reference
+from minigrad.kernels.reference_layers import AdamStep
+from tests.helpers import KERNEL_SETS
+
+SHAPES = [(1, 1), (5, 3), (131, 16), (2100, 37), (17, 2051)]
+LAYOUTS = {
+    "rows": lambda a: a,
+    "columns": np.asfortranarray,
+    "reversed": lambda a: a[::-1],
+    "broadcast": lambda a: np.broadcast_to(a[0], a.shape),
+}
+CALLS = {
+    "column_sums": lambda x, y, v: (x,),
+    "clamp": lambda x, y, v: (x, (-1, 1)),
+    "clamp_grad": lambda x, y, v: (np.array(y, order="C"), x, (0, np.inf)),
+    "moments": lambda x, y, v: (x,),
+    "normalise": lambda x, y, v: (x, *v[:3]),
+    "normalise_sums": lambda x, y, v: (y, x, v[0]),
+    "normalise_grad": lambda x, y, v: (y, x, *v),
+    "matmul": lambda x, y, v: (x[:40], y[:23].T, v[0, :1].repeat(len(y[:23])).astype(x.dtype)),
+}
+
+
+@pytest.fixture(params=KERNEL_SETS[1:])
+def kernels(request):
+    with mg.use_kernels(request.param):
+        return choose(0, np.dtype(np.float32))
+
+
+def widened(arguments):
+    return [a.astype(np.float64) if isinstance(a, np.ndarray) else a for a in arguments]
+
+
+def assert_close(actual, expected):
+    assert np.shape(actual) == np.shape(expected)
+    scale = max(1, np.abs(expected).max(initial=0, where=np.isfinite(expected)))
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=2e-6 * scale)
+
+
+@pytest.mark.parametrize("name", CALLS)
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("poison", [0.0, np.nan])
+def test_kernel(kernels, name, layout, poison):
+    rng = np.random.default_rng(0)
+    for shape in SHAPES:
+        x, y = rng.standard_normal((2, *shape), np.float32)
+        x[-1, -1] = y[0, 0] = poison
+        x, y = LAYOUTS[layout](x), LAYOUTS[layout](y)
+        x.flags.writeable = y.flags.writeable = False
+        arguments = CALLS[name](x, y, rng.normal(size=(4, shape[1])))
+        result = getattr(kernels, name)(*arguments)
+        assert_close(result, getattr(reference, name)(*widened(arguments)))
+        assert isinstance(result, tuple) or result.dtype == np.float32
+
+
+def test_moments_when_the_sampled_rows_mislead(kernels):
+    x = np.zeros((1 << 18, 2), np.float32)
+    x[0] = 1e4 / 3
+    np.testing.assert_allclose(kernels.moments(x), reference.moments(x), rtol=2e-5)
+
+
+def test_a_long_sum_does_not_drift(kernels):
+    x = np.full((1 << 20, 2), 0.1, np.float32)
+    np.testing.assert_allclose(kernels.column_sums(x), reference.column_sums(x), rtol=1e-5)
+
+
+@pytest.mark.parametrize("size", [0, 1, 37, 40_001])
+@pytest.mark.parametrize("shrink", [1.0, 0.9])
+def test_adam_update(kernels, size, shrink):
+    arrays = list(np.random.default_rng(0).random((4, size), np.float32))
+    arrays[1][size // 2 :][:1] = np.nan
+    wide, step = widened(arrays), AdamStep(0.9, 0.999, 0.1, 1e-3, shrink)
+    results = [kernels.adam_update(*arrays, step), *arrays]
+    for result, expected in zip(results, [reference.adam_update(*wide, step), *wide]):
+        assert result.dtype == np.float32
+        assert_close(result, expected)

@@ -1,0 +1,211 @@
+import copy
+import pickle
+from functools import partial
+
+import numpy as np
+import pytest
+
+import minigrad as mg
+from minigrad import optim
+from minigrad.autograd.modes import sandbox
+from minigrad.optim.bucket import SMALL
+from tests.helpers import variable
+
+MAKERS = {
+    "SGD": partial(optim.SGD, lr=0.1, momentum=0.9, weight_decay=0.1),
+    "Adam": partial(optim.Adam, lr=0.1, amsgrad=True),
+    "AdamW": partial(optim.AdamW, lr=0.1),
+    "RMSprop": partial(optim.RMSprop, momentum=0.5, centered=True),
+}
+each_optimizer = pytest.mark.parametrize("make", MAKERS.values(), ids=MAKERS)
+
+
+@pytest.fixture(autouse=True)
+def no_compiler():
+    with mg.use_kernels("numpy"):
+        yield
+
+
+def parameters():
+    rng = np.random.default_rng(0)
+    shapes = [(2, 3), (), (0,), (SMALL + 1,)]
+    odd = [variable(rng.normal(size=(3, 2)).T), variable(rng.normal(size=2))]
+    return [variable(rng.normal(size=shape), np.float32) for shape in shapes] + odd
+
+
+def train(optimizer, steps, skip=()):
+    params = [p for group in optimizer.param_groups for p in group["params"]]
+    for _ in range(steps):
+        optimizer.zero_grad()
+        sum(mg.sin(p).sum() for i, p in enumerate(params) if i not in skip).backward()
+        optimizer.step()
+    return [p.numpy() for p in params]
+
+
+@pytest.mark.parametrize(
+    ("make", "expected"),
+    [
+        (partial(optim.SGD, lr=0.5), [0.5, -0.5]),
+        (partial(optim.SGD, lr=0.5, maximize=True), [1.5, 2.5]),
+        (partial(optim.SGD, lr=0.5, weight_decay=1), [0, -1]),
+        (partial(optim.SGD, lr=1, momentum=0.5), [0, -2.5]),
+        (partial(optim.SGD, lr=1, momentum=0.5, dampening=0.75), [0, -1]),
+        (partial(optim.SGD, lr=1, momentum=0.5, nesterov=True), [-0.5, -3.75]),
+        (partial(optim.Adam, lr=1, betas=(0.5, 0.5), eps=0), [0, -5 / 3 / 3**0.5]),
+        (partial(optim.Adam, lr=1, betas=(0, 0), eps=1), [0.5, 0.5 - 2 / 3]),
+        (partial(optim.AdamW, lr=0.5, betas=(0, 0), eps=0, weight_decay=0.5), [0.25, -0.3125]),
+        (partial(optim.RMSprop, lr=1, alpha=0.75, eps=0), [-1, -1 - 2 / 1.1875**0.5]),
+    ],
+)
+def test_two_steps_worked_out(make, expected):
+    w = variable(1)
+    optimizer = make([w])
+    for grad, value in zip([1, 2], expected):
+        w.grad = grad
+        optimizer.step()
+        assert w.item() == pytest.approx(value)
+
+
+@each_optimizer
+def test_parameters_move_together_as_they_would_alone(make):
+    together, alone = make(parameters()), make([{"params": p} for p in parameters()])
+    for skip in (0,), (), (1, 4), (0, 1), ():
+        np.testing.assert_equal(train(together, 2, skip), train(alone, 2, skip))
+
+
+@each_optimizer
+def test_a_step_writes_no_old_array_and_keeps_the_dtype(make):
+    params = parameters()
+    optimizer = make(params, lr=np.float64(0.1))
+    train(optimizer, 2)
+    held = [array for p in params for array in (p.data, p.grad.data)]
+    copies = copy.deepcopy(held)
+    optimizer.step()
+    np.testing.assert_equal(held, copies)
+    assert [(p.shape, p.dtype) for p in params] == [(p.shape, p.dtype) for p in parameters()]
+    assert all(p.is_leaf and p.requires_grad for p in params)
+
+
+@each_optimizer
+def test_a_parameter_without_a_gradient_is_left_alone(make):
+    params = parameters()
+    optimizer, before = make(params), params[0].data
+    train(optimizer, 2, skip=[0])
+    assert params[0].data is before
+    assert 0 not in optimizer.state_dict()["state"]
+
+
+@each_optimizer
+def test_a_snapshot_resumes_bit_for_bit(make, tmp_path):
+    first = make(parameters())
+    values = train(first, 3, skip=[1])
+    snapshot = first.state_dict()
+    expected = train(first, 3)
+    mg.save(snapshot, tmp_path / "state.safetensors")
+    for saved in snapshot, snapshot, mg.load(tmp_path / "state.safetensors"):
+        second = make([mg.Tensor(a, requires_grad=True) for a in values], lr=5.0)
+        second.load_state_dict(saved)
+        np.testing.assert_equal(train(second, 3), expected)
+
+
+@each_optimizer
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda o: pickle.loads(pickle.dumps(o))])
+def test_a_copy_goes_its_own_equal_way(make, clone):
+    first = make(parameters())
+    train(first, 2)
+    second = clone(first)
+    np.testing.assert_equal(train(first, 2), train(second, 2))
+    np.testing.assert_equal(first.state_dict(), second.state_dict())
+
+
+@each_optimizer
+def test_a_sandbox_takes_steps_back(make):
+    first, second = make(parameters()), make(parameters())
+    train(first, 1)
+    with sandbox():
+        train(first, 2)
+    np.testing.assert_equal(train(first, 2), train(second, 3))
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda state, w: state.clear(),
+        lambda state, w: state[w].clear(),
+        lambda state, w: state[w].update(momentum_buffer=np.zeros(1)),
+        lambda state, w: state[w]["momentum_buffer"].fill(0),
+    ],
+)
+def test_edits_to_the_state_take_effect(edit):
+    w, other = variable([0]), variable([0])
+    optimizer = optim.SGD([w, other], lr=1, momentum=0.5)
+    w.grad = other.grad = [1]
+    optimizer.step()
+    edit(optimizer.state, w)
+    optimizer.step()
+    assert w.item() == -2
+
+
+def test_closure_and_zero_grad():
+    w = variable(3)
+    optimizer = optim.SGD([w], lr=0.5)
+    with mg.no_grad():
+        assert optimizer.step(lambda: (w * w).backward() or "loss") == "loss"
+    assert w.item() == 0
+    optimizer.zero_grad(set_to_none=False)
+    assert w.grad.item() == 0
+    optimizer.zero_grad()
+    assert w.grad is None
+
+
+W = variable([1, 2])
+
+
+@pytest.mark.parametrize(
+    ("make", "error", "message"),
+    [
+        (lambda: optim.SGD([]), ValueError, "no parameters"),
+        (lambda: optim.SGD(W), TypeError, "got a Tensor"),
+        (lambda: optim.SGD({W}), TypeError, "got a set"),
+        (lambda: optim.SGD(mg.nn.Linear(1, 1)), TypeError, r"model.parameters\(\)"),
+        (lambda: optim.SGD([np.ones(2)]), TypeError, "got ndarray"),
+        (lambda: optim.SGD([mg.Tensor([1])]), TypeError, "got int64"),
+        (lambda: optim.SGD([2 * W]), ValueError, "must be a leaf"),
+        (lambda: optim.SGD([{"params": W}, {"params": W}]), ValueError, "twice"),
+        (lambda: optim.SGD([{"params": W, "rate": 1}]), ValueError, r"unknown options \['rate'\]"),
+        (lambda: optim.SGD([{"params": W, "lr": -1}]), ValueError, "lr must be"),
+        (lambda: optim.SGD([W], lr=np.nan), ValueError, "lr must be"),
+        (lambda: optim.SGD([W], lr="1e-3"), TypeError, "lr must be a number"),
+        (lambda: optim.SGD([W], nesterov=True), ValueError, "needs a momentum"),
+        (lambda: optim.Adam([W], betas=(0.9, 1)), ValueError, "betas"),
+        (lambda: optim.Adam([W], foreach=True), TypeError, "foreach"),
+        (lambda: optim.RMSprop([W], alpha=2), ValueError, "alpha"),
+    ],
+)
+def test_bad_arguments(make, error, message):
+    with pytest.raises(error, match=message):
+        make()
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda saved: saved.pop("state"), "'state' and 'param_groups'"),
+        (lambda saved: saved["param_groups"][0]["params"].pop(), r"\[5\] parameters"),
+        (lambda saved: saved["param_groups"][0].pop("betas"), "another optimiser"),
+        (lambda saved: saved["state"][5].pop("exp_avg"), "has the state"),
+        (lambda saved: saved["state"][5].update(exp_avg=np.ones(9)), r"shape \(9,\)"),
+        (lambda saved: saved["state"].update({9: {}}), "no group lists"),
+    ],
+)
+def test_a_wrong_snapshot_changes_nothing(spoil, message):
+    optimizer = optim.Adam(parameters())
+    train(optimizer, 1)
+    saved = optimizer.state_dict()
+    optimizer.param_groups[0]["lr"] = 0.5
+    train(optimizer, 1)
+    before = optimizer.state_dict()
+    spoil(saved)
+    with pytest.raises(ValueError, match=message):
+        optimizer.load_state_dict(saved)
+    np.testing.assert_equal(optimizer.state_dict(), before)
