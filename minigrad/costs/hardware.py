@@ -43,11 +43,12 @@ class Hardware:
     @functools.cache
     def measure() -> Hardware:
         """This machine, timed on the float32 kernels that layers use. Later calls reuse it."""
-        square, long, tiny = (Tensor(np.ones(n, np.float32)) for n in ((384, 384), 1 << 21, (4, 4)))
+        square, tiny = (Tensor(np.ones((n, n), np.float32)) for n in (384, 4))
+        a, b = (Tensor(np.ones(1 << 22, np.float32)) for _ in range(2))  # beyond most caches
         with switch(observers=(), shapes_only=False), use_kernels("auto"):
             return Hardware(
                 flops_per_second=2 * 384**3 / _quickest(lambda: linear(square, square)),
-                bytes_per_second=3 * long.data.nbytes / _quickest(lambda: long + long),
+                bytes_per_second=3 * a.data.nbytes / _quickest(lambda: a + b),
                 seconds_per_op=_quickest(lambda: linear(tiny, tiny)),
             )
 
