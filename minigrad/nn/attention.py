@@ -13,6 +13,7 @@ from minigrad.nn.dropout import dropout, read_probability
 from minigrad.nn.layer import DType, Layer, only_default
 from minigrad.nn.linear import Linear
 from minigrad.nn.loss import cast_like
+from minigrad.ops.arithmetic import multiply
 from minigrad.ops.assemble import split
 from minigrad.ops.creation import create
 from minigrad.ops.linear import linear
@@ -69,7 +70,7 @@ def _attention_weights(
         return softmax(scores + bias)
     # The softmax of a row that is all -inf is NaN. Such a row is left unmasked, and then zeroed.
     sighted = (bias != -math.inf).any(-1, keepdims=True)
-    return softmax(scores + where(sighted, bias, 0)) * sighted
+    return multiply(softmax(scores + where(sighted, bias, 0)), sighted)
 
 
 def _causal_bias(shape: Shape, dtype: DType) -> Array:

@@ -14,7 +14,9 @@ from minigrad.ops.logic import equal
 from minigrad.ops.where import where
 
 
-def _read_indices(name: str, indices: Array, count: Size | None) -> Tensor:
+def _read_indices(
+    name: str, indices: Array, count: Size | None, error: type[Exception] = ValueError
+) -> Tensor:
     """Integers in `range(count)`. NumPy would read -1 as the last row, and hide a fault."""
     tensor = as_tensor(indices)
     if tensor.dtype.kind not in "iu":
@@ -22,7 +24,6 @@ def _read_indices(name: str, indices: Array, count: Size | None) -> Tensor:
     if count is not None and not modes.shapes_only:
         outside = tensor.data[(tensor.data < 0) | (tensor.data >= count)]
         if outside.size:
-            error = ValueError if name == "one_hot" else IndexError
             raise error(f"{name}: expected values from 0 to {count - 1}, got {outside[0]}.")
     return tensor
 
@@ -49,16 +50,34 @@ def _read_padding_idx(name: str, padding_idx: int | None, rows: int) -> int | No
     return None if padding_idx is None else padding_idx % rows
 
 
-def embedding(input: Array, weight: Array, padding_idx: int | None = None) -> Tensor:
+def _refuse_options(
+    name: str, max_norm: float | None, norm_type: float, scale_grad_by_freq: bool, sparse: bool
+) -> None:
+    only_default(name, "max_norm", max_norm, None)
+    only_default(name, "norm_type", norm_type, 2.0)
+    only_default(name, "scale_grad_by_freq", scale_grad_by_freq, False)
+    only_default(name, "sparse", sparse, False)
+
+
+def embedding(
+    input: Array,
+    weight: Array,
+    padding_idx: int | None = None,
+    max_norm: float | None = None,
+    norm_type: float = 2.0,
+    scale_grad_by_freq: bool = False,
+    sparse: bool = False,
+) -> Tensor:
     """The rows of `weight` that `input` names. Row `padding_idx` gets no gradient.
 
     >>> mg.nn.functional.embedding([1, 1], [[1.0, 2.0], [3.0, 4.0]]).tolist()
     [[3.0, 4.0], [3.0, 4.0]]
     """
+    _refuse_options("embedding", max_norm, norm_type, scale_grad_by_freq, sparse)
     table = as_tensor(weight)
     if table.ndim != 2:
         raise ValueError(f"embedding: expected a weight of shape (rows, size), got {table.shape}.")
-    indices = _read_indices("embedding", input, table.shape[0])
+    indices = _read_indices("embedding", input, table.shape[0], IndexError)
     padding_idx = _read_padding_idx("embedding", padding_idx, table.shape[0])
     rows = take(table, indices, axis=0)
     if padding_idx is None:
@@ -87,10 +106,7 @@ class Embedding(Layer):
         dtype: DType = None,
     ) -> None:
         super().__init__()
-        only_default("Embedding", "max_norm", max_norm, None)
-        only_default("Embedding", "norm_type", norm_type, 2.0)
-        only_default("Embedding", "scale_grad_by_freq", scale_grad_by_freq, False)
-        only_default("Embedding", "sparse", sparse, False)
+        _refuse_options("Embedding", max_norm, norm_type, scale_grad_by_freq, sparse)
         self.num_embeddings = self._read_size("num_embeddings", num_embeddings)
         self.embedding_dim = self._read_size("embedding_dim", embedding_dim)
         self.padding_idx = _read_padding_idx("Embedding", padding_idx, num_embeddings)

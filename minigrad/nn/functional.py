@@ -15,7 +15,13 @@ from minigrad.nn.attention import scaled_dot_product_attention
 from minigrad.nn.conv import conv1d, conv2d, conv3d, conv_transpose2d
 from minigrad.nn.dropout import dropout
 from minigrad.nn.embedding import embedding, one_hot
-from minigrad.nn.loss import binary_cross_entropy_with_logits, l1_loss, mse_loss
+from minigrad.nn.loss import (
+    binary_cross_entropy_with_logits,
+    cross_entropy,
+    l1_loss,
+    mse_loss,
+    nll_loss,
+)
 from minigrad.nn.normalization import layer_norm
 from minigrad.nn.pooling import (
     avg_pool1d,
@@ -27,7 +33,6 @@ from minigrad.nn.pooling import (
 )
 from minigrad.ops.activation import gelu, sigmoid
 from minigrad.ops.batch_norm import batch_norm
-from minigrad.ops.cross_entropy import cross_entropy, nll_loss
 from minigrad.ops.elementary import tanh
 from minigrad.ops.linear import linear
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from minigrad.autograd.op import Array
 from minigrad.autograd.tensor import Tensor, as_tensor
+from minigrad.nn.layer import only_default
 from minigrad.ops.layout import format_name
 
 
@@ -17,11 +18,18 @@ def read_format(name: str, data_format: str | None, rank: int) -> str:
     return data_format or known[0]
 
 
-def batch_optional(function: Callable[..., Tensor], rank: int) -> Callable[..., Tensor]:
-    """`function` of a batch with `rank` spatial axes, made to take a lone example too."""
+def batch_optional(
+    function: Callable[..., Tensor], rank: int, **lacking: object
+) -> Callable[..., Tensor]:
+    """`function` of a batch with `rank` spatial axes, made to take a lone example too.
+
+    `lacking` has the defaults of those options of PyTorch's that `function` does not have.
+    """
 
     @functools.wraps(function, assigned=("__name__", "__qualname__"))
     def run(input: Array, *args: Any, **kwargs: Any) -> Tensor:
+        for option in lacking.keys() & kwargs:
+            only_default(function.__name__, option, kwargs.pop(option), lacking[option])
         x = as_tensor(input)
         if x.ndim != rank + 1:
             return function(x, *args, **kwargs)

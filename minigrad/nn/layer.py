@@ -28,6 +28,8 @@ class Layer(Module):
             value = getattr(self, name, argument.default)
             if name == "bias":
                 value = isinstance(value, Tensor) or value is True
+            elif name == "data_format" and str(value).startswith("NC"):
+                continue
             if not isinstance(value, (Tensor, Module)) and not _is_default(value, argument.default):
                 shown.append(f"{name}={value!r}")
         return ", ".join(shown)

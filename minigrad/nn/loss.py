@@ -1,12 +1,15 @@
-"""Losses. Targets and weights take the dtype of the input, and never broadcast against it."""
+"""Losses. Targets and weights take the dtype of the input, and never broadcast against it.
+
+`size_average` and `reduce`, deprecated in PyTorch, only hold their places among the arguments.
+"""
 
 from minigrad.autograd.op import Array
 from minigrad.autograd.spec import same
 from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.nn.layer import Layer
+from minigrad.ops import cross_entropy as classes
 from minigrad.ops.activation import softplus
 from minigrad.ops.arithmetic import square
-from minigrad.ops.cross_entropy import cross_entropy, nll_loss
 from minigrad.ops.logic import isinf
 from minigrad.ops.where import where
 
@@ -40,39 +43,54 @@ def _read_weight(name: str, argument: str, x: Tensor, value: Array) -> Tensor:
     return weight
 
 
-def _check_reduction(name: str, reduction: str) -> str:
+def _read_reduction(name: str, size_average: object, reduce: object, reduction: str) -> str:
+    if size_average is not None or reduce is not None:
+        raise NotImplementedError(f"{name}: in place of size_average and reduce, pass reduction=.")
     if reduction not in ("mean", "sum", "none"):
         raise ValueError(f"{name}: reduction must be 'mean', 'sum' or 'none', got {reduction!r}.")
     return reduction
 
 
-def _reduce(name: str, losses: Tensor, reduction: str) -> Tensor:
-    if _check_reduction(name, reduction) == "none":
+def _reduced(losses: Tensor, reduction: str) -> Tensor:
+    if reduction == "none":
         return losses
     return losses.mean() if reduction == "mean" else losses.sum()
 
 
-def mse_loss(input: Array, target: Array, *, reduction: str = "mean") -> Tensor:
+def mse_loss(
+    input: Array,
+    target: Array,
+    size_average: None = None,
+    reduce: None = None,
+    reduction: str = "mean",
+) -> Tensor:
     """The squared error.
 
     >>> mg.nn.functional.mse_loss([1.0, 2.0], [1.0, 4.0])
     Tensor(2.)
     """
     x, y = _read_pair("mse_loss", input, target)
-    return _reduce("mse_loss", square(x - y), reduction)
+    return _reduced(square(x - y), _read_reduction("mse_loss", size_average, reduce, reduction))
 
 
-def l1_loss(input: Array, target: Array, *, reduction: str = "mean") -> Tensor:
+def l1_loss(
+    input: Array,
+    target: Array,
+    size_average: None = None,
+    reduce: None = None,
+    reduction: str = "mean",
+) -> Tensor:
     """The absolute error."""
     x, y = _read_pair("l1_loss", input, target)
-    return _reduce("l1_loss", abs(x - y), reduction)
+    return _reduced(abs(x - y), _read_reduction("l1_loss", size_average, reduce, reduction))
 
 
 def binary_cross_entropy_with_logits(
     input: Array,
     target: Array,
     weight: Array = None,
-    *,
+    size_average: None = None,
+    reduce: None = None,
     reduction: str = "mean",
     pos_weight: Array = None,
 ) -> Tensor:
@@ -87,7 +105,7 @@ def binary_cross_entropy_with_logits(
     losses = _expected(positive, softplus(-x)) + _expected(1 - y, softplus(x))
     if weight is not None:
         losses = losses * _read_weight(name, "weight", x, weight)
-    return _reduce(name, losses, reduction)
+    return _reduced(losses, _read_reduction(name, size_average, reduce, reduction))
 
 
 def _expected(probability: Tensor, surprise: Tensor) -> Tensor:
@@ -95,10 +113,52 @@ def _expected(probability: Tensor, surprise: Tensor) -> Tensor:
     return probability * where((probability == 0) & isinf(surprise), 0, surprise)
 
 
+def cross_entropy(
+    input: Array,
+    target: Array,
+    weight: Array = None,
+    size_average: None = None,
+    ignore_index: int = -100,
+    reduce: None = None,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+) -> Tensor:
+    """The loss of logits, with the classes on axis 1, against labels or probabilities.
+
+    >>> mg.nn.functional.cross_entropy([[0.0, 0.0]], [1])
+    Tensor(0.69314718)
+    """
+    reduction = _read_reduction("cross_entropy", size_average, reduce, reduction)
+    return classes.cross_entropy(
+        input,
+        target,
+        weight,
+        ignore_index=ignore_index,
+        reduction=reduction,
+        label_smoothing=label_smoothing,
+    )
+
+
+def nll_loss(
+    input: Array,
+    target: Array,
+    weight: Array = None,
+    size_average: None = None,
+    ignore_index: int = -100,
+    reduce: None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """The loss of log-probabilities against labels."""
+    reduction = _read_reduction("nll_loss", size_average, reduce, reduction)
+    return classes.nll_loss(input, target, weight, ignore_index=ignore_index, reduction=reduction)
+
+
 class _Loss(Layer):
-    def __init__(self, *, reduction: str = "mean") -> None:
+    def __init__(
+        self, size_average: None = None, reduce: None = None, reduction: str = "mean"
+    ) -> None:
         super().__init__()
-        self.reduction = _check_reduction(type(self).__name__, reduction)
+        self.reduction = _read_reduction(type(self).__name__, size_average, reduce, reduction)
 
 
 class MSELoss(_Loss):
@@ -122,9 +182,14 @@ class BCEWithLogitsLoss(_Loss):
     pos_weight: Tensor | None
 
     def __init__(
-        self, weight: Array = None, *, reduction: str = "mean", pos_weight: Array = None
+        self,
+        weight: Array = None,
+        size_average: None = None,
+        reduce: None = None,
+        reduction: str = "mean",
+        pos_weight: Array = None,
     ) -> None:
-        super().__init__(reduction=reduction)
+        super().__init__(size_average, reduce, reduction)
         self.register_buffer("weight", weight)
         self.register_buffer("pos_weight", pos_weight)
 
@@ -138,15 +203,20 @@ class _ClassLoss(_Loss):
     weight: Tensor | None
 
     def __init__(
-        self, weight: Array = None, *, ignore_index: int = -100, reduction: str = "mean"
+        self,
+        weight: Array = None,
+        size_average: None = None,
+        ignore_index: int = -100,
+        reduce: None = None,
+        reduction: str = "mean",
     ) -> None:
-        super().__init__(reduction=reduction)
+        super().__init__(size_average, reduce, reduction)
         self.register_buffer("weight", weight)
         self.ignore_index = ignore_index
 
 
 class NLLLoss(_ClassLoss):
-    """`nll_loss` as a layer: the loss of log-probabilities against labels."""
+    """`nll_loss` as a layer."""
 
     def forward(self, input: Array, target: Array) -> Tensor:
         return nll_loss(
@@ -155,25 +225,22 @@ class NLLLoss(_ClassLoss):
 
 
 class CrossEntropyLoss(_ClassLoss):
-    """The loss of logits, with the classes on axis 1, against labels or probabilities.
-
-    >>> mg.nn.CrossEntropyLoss()([[0.0, 0.0]], [1])
-    Tensor(0.69314718)
-    """
+    """`cross_entropy` as a layer."""
 
     def __init__(
         self,
         weight: Array = None,
-        *,
+        size_average: None = None,
         ignore_index: int = -100,
+        reduce: None = None,
         reduction: str = "mean",
         label_smoothing: float = 0.0,
     ) -> None:
-        super().__init__(weight, ignore_index=ignore_index, reduction=reduction)
+        super().__init__(weight, size_average, ignore_index, reduce, reduction)
         self.label_smoothing = label_smoothing
 
     def forward(self, input: Array, target: Array) -> Tensor:
-        return cross_entropy(
+        return classes.cross_entropy(
             input,
             target,
             self.weight,

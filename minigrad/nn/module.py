@@ -87,6 +87,7 @@ class Module:
     def __setattr__(self, name: str, value: Any) -> None:
         if isinstance(value, (Module, Parameter)):
             self._check_initialised()
+            self._forget_buffer(name)
         elif value is not None and name in self._buffers:
             value = as_tensor(value)
         elif value is not None and isinstance(vars(self).get(name), (Module, Parameter)):
@@ -102,6 +103,9 @@ class Module:
     def __delattr__(self, name: str) -> None:
         self._before_change(name, None)
         object.__delattr__(self, name)
+        self._forget_buffer(name)
+
+    def _forget_buffer(self, name: str) -> None:
         if name in self._buffers:
             self._buffers = {key: kept for key, kept in self._buffers.items() if key != name}
 

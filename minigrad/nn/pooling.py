@@ -9,12 +9,12 @@ from minigrad.nn.images import batch_optional, read_format
 from minigrad.nn.layer import Layer, only_default
 from minigrad.ops import pool
 
-max_pool1d = batch_optional(pool.max_pool1d, 1)
-max_pool2d = batch_optional(pool.max_pool2d, 2)
-max_pool3d = batch_optional(pool.max_pool3d, 3)
-avg_pool1d = batch_optional(pool.avg_pool1d, 1)
-avg_pool2d = batch_optional(pool.avg_pool2d, 2)
-avg_pool3d = batch_optional(pool.avg_pool3d, 3)
+max_pool1d = batch_optional(pool.max_pool1d, 1, return_indices=False)
+max_pool2d = batch_optional(pool.max_pool2d, 2, return_indices=False)
+max_pool3d = batch_optional(pool.max_pool3d, 3, return_indices=False)
+avg_pool1d = batch_optional(pool.avg_pool1d, 1, divisor_override=None)
+avg_pool2d = batch_optional(pool.avg_pool2d, 2, divisor_override=None)
+avg_pool3d = batch_optional(pool.avg_pool3d, 3, divisor_override=None)
 
 _MAX_POOLS = {1: max_pool1d, 2: max_pool2d, 3: max_pool3d}
 _AVG_POOLS = {1: avg_pool1d, 2: avg_pool2d, 3: avg_pool3d}
