@@ -7,15 +7,13 @@ on a light page and on a dark one.
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
-from html import escape
 from textwrap import wrap
-from typing import Any
+from typing import Any, NamedTuple
 
 from minigrad.autograd.spec import Size, is_open
 from minigrad.autograd.tape import Record
 from minigrad.viz import labels
-from minigrad.viz.graph import EARLIER, Box, is_parameter, live_tensor
+from minigrad.viz.graph import EARLIER, Box, is_parameter, live_tensor, owners
 
 INK, FAINT, LINE, GRADIENT = "#1f2328", "#57606a", "#8b949e", "#7038d1"
 PLAIN, LEAF, CONSTANT = "#ffffff", "#ddf0ff", "#eceff2"
@@ -25,8 +23,7 @@ MAX_LINE = 32  # characters of a value
 PAGE_WIDTH = 8.6  # inches, to which a chain across the page is shrunk
 
 
-@dataclass
-class Moment:
+class Moment(NamedTuple):
     """A moment of a backward sweep: the gradients so far, and who is sending to whom."""
 
     names: Mapping[Record, str]
@@ -49,6 +46,7 @@ def write(boxes: list[Box], direction: str | None, moment: Moment | None = None)
     lines = [
         "digraph tape {",
         f'  graph [{layout}, bgcolor="transparent", nodesep=0.2, ranksep=0.3, pad=0.1]',
+        "  graph [nslimit=5]",  # or Graphviz may polish a tangled layout for minutes
         '  node [shape=box, style="rounded,filled", margin="0.1,0.06", width=0, height=0,',
         f'        fontname="Helvetica", fontsize=10, fontcolor="{INK}", color="{LINE}"]',
         f'  edge [color="{LINE}", arrowsize=0.6, penwidth=1.2]',
@@ -68,8 +66,7 @@ def write(boxes: list[Box], direction: str | None, moment: Moment | None = None)
 
 def _arrows(boxes: list[Box], moment: Moment | None) -> list[tuple[Box, Box, str]]:
     """One arrow per use of a value: dashed if no gradient can come back along it."""
-    box_of = {leaf: box for box in boxes for leaf in box.leaves}
-    box_of.update({record: box for box in boxes for record in box.records})
+    box_of = owners(boxes)
     arrows: list[tuple[Box, Box, str]] = []
     for box in boxes:
         uses, own = [], {*box.records, *box.leaves}
@@ -176,6 +173,6 @@ def _wrapped(text: str, colour: str) -> list[str]:
 
 
 def _text(text: str, colour: str, size: int = 10, bold: bool = False) -> str:
-    safe = escape(text).replace("\\", "\\\\")  # Graphviz would expand \N to the node's id
+    safe = labels.escape(text).replace("\\", "\\\\")  # Graphviz would expand \N to the node's id
     safe = f"<b>{safe}</b>" if bold else safe
     return f'<font color="{colour}" point-size="{size}">{safe}</font>'

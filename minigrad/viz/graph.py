@@ -12,6 +12,7 @@ from minigrad.autograd.tensor import Tensor
 from minigrad.nn.parameter import Parameter
 
 MAX_RECORDS = 20_000
+ARROWS_PER_BOX = 3  # a denser graph cannot be read, and takes minutes to lay out
 EARLIER = ""  # the fold of all that did not fit; no module has this name
 
 
@@ -62,9 +63,26 @@ def arrange(records: list[Record], depth: int | None, max_boxes: int) -> list[Bo
         choices = [depth]
     for choice in choices:
         boxes = _fold_modules(records, choice)
-        if len(boxes) <= max_boxes:
+        if _fits(boxes, max_boxes):
             return boxes
-    return _fold_earliest(boxes, max_boxes)
+    n = min(max_boxes, len(boxes))
+    while not _fits(fewer := _fold_earliest(boxes, n), max_boxes):
+        n = n * 3 // 4
+    return fewer
+
+
+def owners(boxes: list[Box]) -> dict[Record, Box]:
+    """The box that each record is in."""
+    return {record: box for box in boxes for record in (*box.leaves, *box.records)}
+
+
+def _fits(boxes: list[Box], max_boxes: int) -> bool:
+    if len(boxes) > max_boxes:
+        return False
+    box_of = owners(boxes)
+    uses = ((parent, box) for box in boxes for record in box.records for parent in record.parents)
+    links = {(box_of[parent], box) for parent, box in uses if parent is not None}
+    return sum(source is not target for source, target in links) <= ARROWS_PER_BOX * max_boxes
 
 
 def _path(record: Record) -> list[str]:

@@ -4,7 +4,6 @@ Text keeps the page's colour and tints are translucent, so that any theme will d
 """
 
 import math
-from html import escape
 from itertools import islice
 from typing import Any
 
@@ -15,6 +14,7 @@ from minigrad.autograd.registry import implements
 from minigrad.autograd.spec import Spec
 from minigrad.autograd.tensor import Tensor
 from minigrad.viz import labels
+from minigrad.viz.labels import escape
 
 MAX_SIDE = 12  # a longer axis shows its two ends
 MAX_CELLS = 300  # a stack of matrices shows only its first few

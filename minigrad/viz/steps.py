@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 from collections.abc import Sequence
 from itertools import groupby
 from typing import Any, NamedTuple, overload
@@ -77,6 +76,8 @@ class Step:
         return _table([self]).text()
 
     def _repr_html_(self) -> str:
+        import base64
+
         table, svg = _table([self]).html(), self.draw()._repr_svg_()
         if svg is None:
             return table

@@ -165,6 +165,15 @@ def test_a_long_chain_folds_and_a_longer_one_is_refused():
             show(y + 1)
 
 
+def test_a_dense_graph_folds():
+    xs = [mg.ones(1, requires_grad=True)]
+    for _ in range(29):
+        xs.append(mg.concatenate(xs)[:1])
+    drawing = mg.draw(xs[-1])
+    assert "earlier records" in headings(drawing)[0]
+    assert 60 < len(arrows(drawing)) <= 180
+
+
 def test_a_wide_graph_folds():
     drawing = mg.draw(mg.concatenate([mg.ones(1, requires_grad=True) for _ in range(500)]))
     assert len(headings(drawing)) == 60
