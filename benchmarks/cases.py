@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -147,7 +148,7 @@ def mobilenet(batch):
 
 
 def mlp(batch, *widths):
-    layers = [layer for pair in zip(widths, widths[1:]) for layer in (_linear(*pair), RELU)]
+    layers = [layer for pair in pairwise(widths) for layer in (_linear(*pair), RELU)]
     return Training(tuple(layers[:-1]), (batch, widths[0]))
 
 

@@ -19,11 +19,12 @@ __all__ = [
     "normalise_sums",
 ]
 
+SMALL = 1 << 12  # cells
 RUN = 128  # rows that may be summed in their own precision
 
 
 def matmul(a: Array, b: Array, bias: Array | None = None) -> Array:
-    out = a @ b
+    out = a.dot(b) if a.size < SMALL else a @ b  # `dot` starts sooner, but first zeroes `out`.
     if bias is not None:
         out += bias
     return out

@@ -14,7 +14,7 @@ from minigrad.autograd.op import Array, op
 from minigrad.autograd.spec import Shape, Size, Spec
 from minigrad.autograd.tape import Price
 from minigrad.kernels.window import Window
-from minigrad.ops.clamp import Limits, clamp_grad, comparisons
+from minigrad.ops.clamp import Limits, comparisons
 from minigrad.ops.layout import from_last, join_shape, split_shape, to_last
 
 
@@ -34,6 +34,10 @@ class Plan(NamedTuple):
     def image(self, x: Array) -> Array:
         """An input or output as the kernels take it."""
         return to_last(x, self.channels_first).astype(self.dtype, copy=False)
+
+    def laid_out(self, x: Array) -> Array:
+        """The same values, copied if the kernels would otherwise each make that copy."""
+        return from_last(self.kernels.contiguous(self.image(x)), self.channels_first)
 
     def taps_first(self, weight: Array) -> Array:
         """(O, C / groups, *taps) -> (*taps, C / groups, O)"""
@@ -58,22 +62,20 @@ class Plan(NamedTuple):
 @op(saves=True, keeps=("x", "weight", "mask"))
 def conv(
     x: Array, weight: Array, bias: Array, mask: Array, *, plan: Plan, limits: Limits | None = None
-) -> tuple[Array, Array]:
-    bias = None if bias is None else bias.astype(plan.dtype, copy=False)
+) -> tuple[Array, tuple[Array, Array]]:
+    x, bias = plan.laid_out(x), None if bias is None else bias.astype(plan.dtype, copy=False)
     arrays = plan.image(x), plan.taps_first(weight), bias
     out = plan.kernels.conv(*arrays, plan.window, plan.groups, mask, limits)
     out = from_last(out, plan.channels_first)
-    return out, None if limits is None else out  # backward reads the output only under a clamp
+    return out, (x, out if limits else None)  # backward reads the output only under a clamp
 
 
 def conv_prepare(
     grad: Array, out: Array, *inputs: Array, plan: Plan, limits: Limits | None, saved: Array
 ) -> Array:
-    return (
-        grad
-        if limits is None
-        else conv_grad_clamp(grad, saved, inputs[3], plan=plan, limits=limits)
-    )
+    if limits is not None:
+        return conv_grad_clamp(grad, saved[1], inputs[3], plan=plan, limits=limits)
+    return plan.laid_out(grad) if type(grad) is np.ndarray else grad
 
 
 conv.prepare = conv_prepare
@@ -104,9 +106,10 @@ def conv_backward_weight(
     mask: Array,
     *,
     plan: Plan,
+    saved: Array,
     **_: Any,
 ) -> Array:
-    return conv_grad_weight(grad, x, mask, plan=plan)
+    return conv_grad_weight(grad, saved[0] if type(x) is np.ndarray else x, mask, plan=plan)
 
 
 @conv.backward("bias")
@@ -125,9 +128,9 @@ def conv_backward_bias(
 
 
 @conv.shape
-def conv_shape(*inputs: Spec, plan: Plan, limits: Limits | None) -> tuple[Spec, Spec | None]:
+def conv_shape(x: Spec, *inputs: Spec, plan: Plan, limits: Limits | None) -> tuple[Spec, Any]:
     out = plan.spec(plan.window.out_shape, plan.filters)
-    return out, None if limits is None else out
+    return out, (Spec(x.shape, plan.dtype), out if limits else None)
 
 
 @conv.cost
@@ -228,7 +231,7 @@ def conv_grad_bias_cost(out: Spec, y: Spec, mask: Spec, *, plan: Plan) -> Price:
 @op(keeps=("clamped", "mask"))
 def conv_grad_clamp(y: Array, clamped: Array, mask: Array, *, plan: Plan, limits: Limits) -> Array:
     """`clamp_grad`, priced only where the mask is true."""
-    return clamp_grad.forward(y, clamped, limits=limits)
+    return plan.kernels.clamp_grad(y.astype(plan.dtype, copy=False), clamped, limits)
 
 
 @conv_grad_clamp.backward("y")

@@ -4,9 +4,8 @@ import math
 
 import numpy as np
 
-from minigrad.autograd.modes import modes
 from minigrad.autograd.op import Array, Op
-from minigrad.autograd.spec import Shape, same
+from minigrad.autograd.spec import Shape, is_open, same_shape
 from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.ops.cross_entropy_rules import _cross_entropy, _nll_loss
 from minigrad.ops.shape import moveaxis
@@ -38,8 +37,8 @@ def cross_entropy(
     if not 0 <= smoothing <= 1:
         raise ValueError(f"{name}: label_smoothing must be in [0, 1], got {label_smoothing}.")
     x, weight, shape = _read_input(name, input, weight, reduction)
-    if target.dtype.kind == "f" and target.ndim == x.ndim:
-        if not _agree(target.shape, x.shape):
+    if target._data.dtype.kind == "f" and target.ndim == x.ndim:
+        if not same_shape(target.shape, x.shape):
             raise ValueError(
                 f"{name}: probabilities must have the input's shape {x.shape}, got "
                 f"{target.shape}. Labels would be ints of shape {shape}."
@@ -132,14 +131,10 @@ def _reduce(losses: Tensor, divisor: Array, reduction: str, shape: Shape) -> Ten
 
 def _rows(x: Tensor) -> Tensor:
     """(C,) or (N, C, ...) -> (rows, C)"""
-    if x.ndim == 2:
+    if len(x._data.shape) == 2:
         return x
     x = moveaxis(x, 1, -1) if x.ndim > 2 else x
     return x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
-
-
-def _agree(a: Shape, b: Shape) -> bool:
-    return a == b or (len(a) == len(b) and all(map(same, a, b)))
 
 
 def _read_input(
@@ -149,17 +144,17 @@ def _read_input(
     if reduction not in REDUCTIONS:
         raise ValueError(f"{name}: reduction must be one of {REDUCTIONS}, got {reduction!r}.")
     x = as_tensor(input)
-    shape = x.shape
+    shape, dtype = x._data.shape, x._data.dtype
     if not shape:
         raise ValueError(f"{name}: expected an input of shape (C,) or (N, C, ...), got a number.")
-    if x.dtype.kind != "f":
+    if dtype.kind != "f":
         raise TypeError(
             f"{name}: expected an input of floats, got {x.dtype}. The scores come first, "
             "and the labels second."
         )
     if weight is not None:
         weight = as_tensor(weight)
-        if not _agree(weight.shape, shape[:2][-1:]):
+        if not same_shape(weight.shape, shape[:2][-1:]):
             raise ValueError(
                 f"{name}: expected one weight per class, shape {shape[:2][-1:]}, "
                 f"got {weight.shape}."
@@ -172,21 +167,20 @@ def _read_labels(name: str, target: Tensor, x: Tensor, shape: Shape, ignore_inde
     """The labels, checked and in one row."""
     if not isinstance(ignore_index, (int, np.integer)):
         raise TypeError(f"{name}: ignore_index must be an int, got {ignore_index!r}.")
-    if not _agree(target.shape, shape):
+    labels, classes = target._data, x._data.shape[:2][-1]
+    if not same_shape(labels.shape, shape):
         raise ValueError(
             f"{name}: an input of shape {x.shape}, with its classes on axis {min(x.ndim - 1, 1)}, "
             f"needs labels of shape {shape}, got {target.dtype} {target.shape}."
             + (" One-hot targets must be floats." if target.shape == x.shape else "")
         )
-    if target.dtype.kind not in "iu":
+    if labels.dtype.kind not in "iu":
         raise TypeError(f"{name}: labels must be ints, got {target.dtype}. Use .astype(int).")
-    if not modes.shapes_only:
-        labels, classes = target.data, x.shape[:2][-1]
-        if np.count_nonzero(labels.astype(np.uint64) >= classes):  # Negative ones wrap round.
-            wrong = labels[((labels < 0) | (labels >= classes)) & (labels != ignore_index)]
-            if wrong.size:
-                raise ValueError(
-                    f"{name}: the label {wrong[0]} is out of range for {classes} classes: expected "
-                    f"0 to {classes - 1}, or ignore_index ({ignore_index})."
-                )
+    if type(labels) is np.ndarray and not is_open(classes):
+        wrong = labels[labels.astype(np.uint64) >= int(classes)]  # Negative ones wrap round.
+        if wrong.size and (wrong := wrong[wrong != ignore_index]).size:
+            raise ValueError(
+                f"{name}: the label {wrong[0]} is out of range for {classes} classes: expected "
+                f"0 to {classes - 1}, or ignore_index ({ignore_index})."
+            )
     return target if len(shape) == 1 else target.ravel()

@@ -85,25 +85,27 @@ def _cross_entropy(
 ) -> tuple[Array, Array]:
     """`nll_loss(log_softmax(x))`. It saves its slope: the probabilities, less 1 at each label."""
     rows, columns = _labelled(labels, ignore_index)
-    counted = x if len(rows) == len(x) else x[rows]
+    count = len(rows)
+    counted = x if count == len(x) else x[rows]
     # NumPy is slow along a short axis, so few classes are laid out one after the other.
-    order: Any = "F" if x.shape[1] < min(len(x), 64) else "C"
-    slope = np.array(counted, np.promote_types(x.dtype, np.float32), order=order)
-    at_label = np.arange(len(rows)), columns
+    by_class = x.shape[1] < min(count, 64)
+    slope = counted.T.astype(np.promote_types(x.dtype, "f"), "C" if by_class else "F")  # (C, count)
+    cells, place, columns = slope.ravel("K"), np.arange(count), columns.astype(np.intp, copy=False)
+    at_label = columns * count + place if by_class else place * x.shape[1] + columns
 
-    slope -= np.maximum.reduce(slope, axis=1, keepdims=True, initial=-np.inf)
-    picked = slope[at_label]
-    totals = np.add.reduce(np.exp(slope, slope), axis=1)
+    slope -= np.maximum.reduce(slope, initial=-np.inf)
+    picked = cells[at_label]
+    totals = np.add.reduce(np.exp(slope, slope))
     loss = _reduce(np.log(totals) - picked, rows, x, reduction)
 
-    slope /= totals[:, None]
-    slope[at_label] -= 1
+    slope /= totals
+    cells[at_label] -= 1
     if reduction == "mean":
-        slope /= max(len(rows), 1)
+        cells /= count
     if counted is x:
-        return loss, slope.astype(x.dtype, copy=False)
+        return loss, slope.T.astype(x.dtype, copy=False)
     padded = np.zeros(x.shape, x.dtype)
-    padded[rows] = slope
+    padded[rows] = slope.T
     return loss, padded
 
 

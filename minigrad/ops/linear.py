@@ -2,12 +2,13 @@
 
 import math
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 
 from minigrad.autograd.modes import modes
 from minigrad.autograd.op import Array, op
-from minigrad.autograd.spec import Shape, Size, Spec, is_open, same
+from minigrad.autograd.spec import Shape, Size, Spec, is_open, same, same_shape
 from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.kernels import choose, vectorised
 
@@ -17,33 +18,32 @@ def _rows(x: Array) -> Array:
     return x if x.ndim == 2 else x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
 
 
-@op(keeps=("x", "weight"))
+@op(keeps=("x", "weight", "bias"))
 def _linear(x: Array, weight: Array, bias: Array, *, kernels: ModuleType) -> Array:
-    if x.dtype != weight.dtype or (bias is not None and bias.dtype != x.dtype):
-        dtype = np.result_type(x, weight, x if bias is None else bias)
-        x, weight, bias = (a if a is None else a.astype(dtype) for a in (x, weight, bias))
-    out = kernels.matmul(_rows(x), weight.T, bias)
-    return out if x.ndim == 2 else out.reshape(*x.shape[:-1], len(weight))
+    return _product(x, weight.T, bias, kernels)
 
 
-def _product(a: Array, b: Array, kernels: ModuleType) -> Array:
-    """`a @ b`, on the tape if they are Tensors."""
-    run = _linear.forward if type(a) is np.ndarray else _linear
-    return run(a, b.T, None, kernels=kernels)
+def _product(a: Array, b: Array, bias: Array, kernels: ModuleType) -> Array:
+    """`a @ b + bias`, on the tape if they are Tensors."""
+    if type(a) is not np.ndarray:
+        return _linear(a, b.T, bias, kernels=kernels)
+    if a.ndim == 2:
+        return kernels.matmul(a, b, bias)
+    return kernels.matmul(_rows(a), b, bias).reshape(*a.shape[:-1], b.shape[1])
 
 
 @_linear.backward("x")
 def linear_backward_x(
     grad: Array, out: Array, x: Array, weight: Array, bias: Array, *, kernels: ModuleType
 ) -> Array:
-    return _product(grad, weight, kernels)
+    return _product(grad, weight, None, kernels)
 
 
 @_linear.backward("weight")
 def linear_backward_weight(
     grad: Array, out: Array, x: Array, weight: Array, bias: Array, *, kernels: ModuleType
 ) -> Array:
-    return _product(_rows(grad).T, _rows(x), kernels)
+    return _product(_rows(grad).T, _rows(x), None, kernels)
 
 
 @_linear.backward("bias")
@@ -72,24 +72,36 @@ def linear(x: Array, weight: Array, bias: Array = None) -> Tensor:
     >>> linear([[1.0, 2.0]], [[10.0, 1.0], [0.0, 1.0]], [0.5, 0.5])
     Tensor([[12.5,  2.5]])
     """
-    x, weight = as_tensor(x), as_tensor(weight)
-    shape, weight_shape, dtype = x.shape, weight.shape, weight.dtype
-    if len(weight_shape) != 2:
-        raise ValueError(f"linear: expected a weight of shape (out, in), got {weight_shape}.")
-    if not shape or not same(shape[-1], weight_shape[1]):
-        raise ValueError(
-            f"linear: the weight, of shape {weight_shape}, expects {weight_shape[1]} features on "
-            f"the last axis, but the input has shape {shape}. Is a Flatten missing, or is "
-            "in_features wrong?"
-        )
-    if bias is not None:
-        bias = as_tensor(bias)
-        if bias.ndim != 1 or not same(bias.shape[0], weight_shape[0]):
-            raise ValueError(
-                f"linear: expected a bias of shape ({weight_shape[0]},), got {bias.shape}."
-            )
-    mixed = x.dtype != dtype or (bias is not None and bias.dtype != dtype)
-    if modes.shapes_only or mixed or dtype.kind != "f":
+    x, weight, bias = as_tensor(x), as_tensor(weight), None if bias is None else as_tensor(bias)
+    a, w, b = x._data, weight._data, None if bias is None else bias._data
+    is_usual = (
+        len(w.shape) == 2
+        and a.shape[-1:] == w.shape[1:]
+        and a.dtype == w.dtype
+        and (b is None or (b.shape == w.shape[:1] and b.dtype == w.dtype))
+    )
+    if not is_usual:
+        _check_shapes(x, weight, bias)
+        dtype = np.result_type(*(t.dtype for t in (x, weight, bias) if t is not None))
+        x, weight, bias = (_cast(t, dtype) for t in (x, weight, bias))
+    if modes.shapes_only or not is_usual or w.dtype.kind != "f":
         return _linear(x, weight, bias, kernels=vectorised)
-    # A product does many multiply-adds in the time that other kernels take to visit one cell.
-    return _linear(x, weight, bias, kernels=choose(x.size * weight_shape[0] // 4, dtype))
+    # A product does several multiply-adds in the time that other kernels take to visit one cell.
+    return _linear(x, weight, bias, kernels=choose(a.size * len(w) // 4, w.dtype))
+
+
+def _cast(x: Tensor | None, dtype: np.dtype[Any]) -> Tensor | None:
+    return x if x is None or x.dtype == dtype else x.astype(dtype)
+
+
+def _check_shapes(x: Tensor, weight: Tensor, bias: Tensor | None) -> None:
+    if weight.ndim != 2:
+        raise ValueError(f"linear: expected a weight of shape (out, in), got {weight.shape}.")
+    outputs, inputs = weight.shape
+    if x.ndim == 0 or not same(x.shape[-1], inputs):
+        raise ValueError(
+            f"linear: the weight, of shape {weight.shape}, expects {inputs} features on the last "
+            f"axis, but the input has shape {x.shape}. Is a Flatten missing, or in_features wrong?"
+        )
+    if bias is not None and not same_shape(bias.shape, (outputs,)):
+        raise ValueError(f"linear: expected a bias of shape ({outputs},), got {bias.shape}.")

@@ -1,6 +1,8 @@
 """Updating small parameters together, since a call to NumPy costs more than their arithmetic."""
 
 from collections.abc import Callable, Mapping
+from itertools import chain, repeat
+from operator import is_
 from typing import Any
 
 import numpy as np
@@ -19,12 +21,12 @@ SMALL = 1 << 14  # A parameter with more values than this is not worth copying i
 class Bucket:
     """Parameters that have come equally far, laid end to end as if they were one.
 
-    The arrays in each parameter's own state are views of the long ones here.
+    After a step, each parameter's array and those in its state are views of the long ones here.
     """
 
     def __init__(self, params: list[Tensor], states: list[State]) -> None:
         self.params, self.states = params, states
-        self.dtype, self.shapes = params[0].dtype, [p.shape for p in params]
+        self.weight, self.shapes = _join([p.data for p in params]), [p.shape for p in params]
         ends = np.cumsum([p.size for p in params]).tolist()
         self.places = [slice(end - p.size, end) for p, end in zip(params, ends)]
         self.state = dict(states[0])
@@ -36,36 +38,37 @@ class Bucket:
                         "step: a parameter has changed its shape since the last step. "
                         "Make a new optimiser."
                     )
-                self.state[name] = np.concatenate(parts, axis=None, dtype=self.dtype)
+                self.state[name] = np.concatenate(parts, axis=None, dtype=self.weight.dtype)
         self._share({})
 
     def step(self, update: Update, group: Group) -> None:
-        weight = _join([p._data for p in self.params])
-        grad = _join([p._grad._data for p in self.params if p._grad is not None])
         before = self.state.copy()
-        weight = update(weight, grad, self.state, group)
+        grad = _join([p._grad._data for p in self.params if p._grad is not None])
+        self.weight = update(self.weight, grad, self.state, group)
+        for p, array in zip(self.params, self._split(self.weight)):
+            p._set(_data=array)
         self._share(before)
-        for p, place, shape in zip(self.params, self.places, self.shapes):
-            p._set(_data=weight[place].reshape(shape))
 
     def is_current(self, states: Mapping[Tensor, State]) -> bool:
-        """Whether the parameters and their states are still as the last step left them."""
-        for p, shape, own, shared in zip(self.params, self.shapes, self.states, self.shared):
-            if states.get(p) is not own or p._data.shape != shape or p._data.dtype != self.dtype:
-                return False
-            if [*map(id, own.values())] != [*map(id, shared.values())]:
-                return False
-        return True
+        """Whether the parameters and their states still hold what the last step left there."""
+        held = self._held([*map(states.get, self.params, repeat({}))])
+        return len(held) == len(self.left) and all(map(is_, held, self.left))
+
+    def _held(self, states: list[State]) -> list[object]:
+        arrays = [p._data for p in self.params]
+        return [*arrays, *states, *chain.from_iterable(map(dict.values, states))]
+
+    def _split(self, row: Array) -> list[Array]:
+        return [row[place].reshape(shape) for place, shape in zip(self.places, self.shapes)]
 
     def _share(self, before: State) -> None:
         """Hand each parameter its part of what is new in the state."""
         for name, value in self.state.items():
-            if value is before.get(name):
-                continue
-            is_array = isinstance(value, np.ndarray)
-            for state, place, shape in zip(self.states, self.places, self.shapes):
-                state[name] = value[place].reshape(shape) if is_array else value
-        self.shared = [state.copy() for state in self.states]
+            if value is not before.get(name):
+                parts = self._split(value) if isinstance(value, np.ndarray) else repeat(value)
+                for state, part in zip(self.states, parts):
+                    state[name] = part
+        self.left = self._held(self.states)
 
 
 def _join(arrays: list[Array]) -> Array:

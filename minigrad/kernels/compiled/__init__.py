@@ -6,7 +6,6 @@ from minigrad.kernels.compiled.dense import conv_grad_bias
 from minigrad.kernels.compiled.layers import *  # noqa: F403
 from minigrad.kernels.compiled.layout import contiguous
 from minigrad.kernels.compiled.pool import avg_pool, avg_pool_grad, max_pool, max_pool_grad
-from minigrad.kernels.compiled.product import matmul
 from minigrad.kernels.vectorised import max_pool_pick  # Only second derivatives need it.
 
 __all__ = [
@@ -18,7 +17,6 @@ __all__ = [
     "conv_grad_bias",
     "conv_grad_input",
     "conv_grad_weight",
-    "matmul",
     "max_pool",
     "max_pool_grad",
     "max_pool_pick",

@@ -4,6 +4,7 @@ import numpy as np
 
 from minigrad.kernels import memory
 from minigrad.kernels.compiled import simd
+from minigrad.kernels.compiled.dense_layer import matmul
 from minigrad.kernels.compiled.jit import Input, Output, ceil_divide, kernel
 from minigrad.kernels.compiled.layout import contiguous
 from minigrad.kernels.compiled.normalisation import (
@@ -21,6 +22,7 @@ __all__ = [
     "clamp",
     "clamp_grad",
     "column_sums",
+    "matmul",
     "moments",
     "normalise",
     "normalise_grad",
@@ -33,7 +35,7 @@ TASK = 1 << 14  # cells
 def clamp(x: Array, limits: Limits) -> Array:
     order, back = memory_order(x)
     x, out = contiguous(x.transpose(order)), memory.empty([x.shape[i] for i in order], x.dtype)
-    _clamp(ceil_divide(x.size, TASK), x.ravel(), *map(float, limits), out.ravel())
+    _clamp(ceil_divide(x.size, TASK), x.ravel(), float(limits[0]), float(limits[1]), out.ravel())
     return out.transpose(back)
 
 

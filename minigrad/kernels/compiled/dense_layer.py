@@ -1,0 +1,111 @@
+"""The product of two plain matrices, without waking BLAS, whose idle threads slow ours down.
+
+It is cut up as the convolutions' product is. But it needs no tables and reads either matrix
+transposed, so a layer's weight is never copied whole.
+"""
+
+from typing import Any
+
+from minigrad.kernels import memory, vectorised_layers
+from minigrad.kernels.compiled import simd
+from minigrad.kernels.compiled.jit import Input, Output, ceil_divide, inline, kernel
+from minigrad.kernels.compiled.layout import contiguous
+from minigrad.kernels.reference_layers import Array
+
+TILE = 6  # rows of two registers each
+DEPTH = 256  # rows in a panel of `b`
+PANEL = DEPTH * 16
+HEIGHT = 44 * TILE  # the most rows in a task
+TASKS = 16
+
+
+def matmul(a: Array, b: Array, bias: Array | None = None) -> Array:
+    if not (a.size and b.size):
+        return vectorised_layers.matmul(a, b, bias)
+    rows, columns = len(a), b.shape[1]
+    # Read across its rows, a large `a` falls out of the cache before its next use.
+    a_flipped = a.flags.f_contiguous and (a.size <= 1 << 16 or columns <= 64)
+    b_flipped = b.flags.f_contiguous
+    a, b = contiguous(a.T if a_flipped else a), contiguous(b.T if b_flipped else b)
+    bias = a[0, :0] if bias is None else contiguous(bias)
+
+    strips = ceil_divide(columns, 16)
+    bands = max(ceil_divide(rows, HEIGHT), min(ceil_divide(4, strips), ceil_divide(rows, 32)))
+    height, breadth = TILE * ceil_divide(rows, TILE * bands), ceil_divide(strips * bands, TASKS)
+    breadth = 16 * min(breadth, 8)
+    out = memory.empty((rows, columns), a.dtype)
+    tasks = ceil_divide(rows, height) * ceil_divide(columns, breadth)
+    _matmul(tasks, a, b, bias, out, a_flipped, b_flipped, height, breadth)
+    return out
+
+
+@kernel
+def _matmul(
+    task: int,
+    a: Input,
+    b: Input,
+    bias: Input,
+    out: Output,
+    a_flipped: bool,
+    b_flipped: bool,
+    height: int,
+    breadth: int,
+) -> None:
+    (rows, columns), width, panel = out.shape, simd.lanes(a, 2), simd.scratch(a, PANEL)
+    depth = a.size // rows
+    down, along = (1, rows) if a_flipped else (depth, 1)
+    band, strip = divmod(task, (columns + breadth - 1) // breadth)
+    bottom, right = min(band * height + height, rows), min(strip * breadth + breadth, columns)
+    length = (depth - 1) // ((depth - 1) // DEPTH + 1) // 8 * 8 + 8  # Panels of about one size.
+    for front in range(0, depth, length):
+        steps = min(length, depth - front)
+        for j in range(strip * breadth, right, width):
+            count = right - j
+            if b_flipped:
+                _pack_columns(b, j * depth + front, min(count, width), steps, panel)
+            else:
+                for k in range(steps):
+                    values = simd.load(b, (front + k) * columns + j, width, count)
+                    simd.store(panel, k * width, values, width)
+            initial = simd.load(bias, j, width, min(count, len(bias)))
+            for i in range(band * height, bottom, TILE):
+                sums = _tile(a, i * down + front * along, down, along, bottom - i, steps, panel)
+                for row in range(min(TILE, bottom - i)):
+                    at = (i + row) * columns + j
+                    before = simd.load(out, at, width, count) if front else initial
+                    simd.store(out, at, before + sums[row], count)
+
+
+@inline
+def _pack_columns(b: Input, at: int, count: int, steps: int, panel: Output) -> None:
+    """Make `count` rows of `b`, from `at` on, the columns of the panel."""
+    depth, side, width = b.shape[1], simd.lanes(b, 1), simd.lanes(b, 2)
+    for left in range(0, width, side):
+        done = steps // side * side if left + side <= count else 0
+        for k in range(0, done, side):
+            for i, line in enumerate(simd.load_transposed(b, at + left * depth + k, depth, side)):
+                simd.store(panel, (k + i) * width + left, line, side)
+        for k in range(done, steps):
+            simd.store(panel, k * width + left, simd.full(b, 0, side), side)
+            for j in range(left, min(left + side, count)):
+                panel[k * width + j] = simd.item(b, at + j * depth + k)
+
+
+@inline
+def _tile(
+    a: Input, at: int, down: int, along: int, rows: int, steps: int, panel: Input
+) -> tuple[Any, ...]:
+    """Six rows of `a` times the panel. Those beyond `rows` repeat the last one."""
+    last, width = (rows - 1) * down, simd.lanes(a, 2)
+    r1, r2, r3 = min(down, last), min(2 * down, last), min(3 * down, last)
+    r4, r5 = min(4 * down, last), min(5 * down, last)
+    sum0 = sum1 = sum2 = sum3 = sum4 = sum5 = simd.full(a, 0, width)
+    for k in range(steps):
+        column, b = simd.tail(a, at + k * along), simd.load(panel, k * width, width, width)
+        sum0 += simd.item(column, 0) * b
+        sum1 += simd.item(column, r1) * b
+        sum2 += simd.item(column, r2) * b
+        sum3 += simd.item(column, r3) * b
+        sum4 += simd.item(column, r4) * b
+        sum5 += simd.item(column, r5) * b
+    return sum0, sum1, sum2, sum3, sum4, sum5
