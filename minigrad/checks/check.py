@@ -240,7 +240,7 @@ class Check:
         error = max(tally.error for tally in self.tallies)
         method = "entry by entry" if comparison.jacobian.small else "by random projections"
         headline = f"checked {method}" + f" to order {order}" * (order > 1)
-        headline += f", largest relative error {error:.1e}"
+        headline += f", to within {error:.1e} of the gradient's size"
         headline += f", {self.kinks} kink{'s' * (self.kinks > 1)}" * (self.kinks > 0)
         unseen = [tally.name for tally in self.tallies if tally.unseen]
         details = []

@@ -98,12 +98,12 @@ def _compare_at(trace: Trace, options: Options) -> Comparison:
     for variable, tally in enumerate(tallies):
         for entries in _groups(jacobian, variable):
             probe = Probe(jacobian, variable, entries)
-            if verdict := probe.glance():
+            if verdict := probe.glance(tries=1):
                 tally.add(verdict)
             else:
                 doubtful.append(probe)
     for probe in sorted(doubtful, key=_suspicion, reverse=True):
-        verdict = probe.examine()
+        verdict = probe.glance() or probe.examine()
         if len(probe.entries) > 1 and verdict.kind in ("wrong", "kink"):
             probe, crossed = _narrow(probe), verdict.kind == "kink"
             verdict = probe.glance() or probe.examine()
@@ -138,7 +138,7 @@ def _narrow(probe: Probe) -> Probe:
     jacobian = probe.jacobian
 
     def miss(part: Probe, rung: int) -> float:
-        beyond = part.difference(rung)[0] - part.tolerance + 0.0
+        beyond = part.difference(rung)[0] - part.tolerance
         return float(np.nan_to_num(beyond, nan=math.inf).max())
 
     def doubt(rung: int) -> float:

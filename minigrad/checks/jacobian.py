@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -77,15 +78,17 @@ class Jacobian:
         weights[row] = self.finite[row]
         return weights
 
-    def change(self, point: Point) -> Array:
-        """How much each row's value differs at `point`: NaN outside the function's domain."""
-        try:
+    def values(self, point: Point) -> Array:
+        """The function's values at `point`: NaN outside its domain."""
+        with suppress(Exception):  # such as a matrix that is no longer positive definite
             values = self.trace.subject.values(point)
-        except Exception:  # such as a matrix that is no longer positive definite
-            values = None
-        if values is None or values.shape != self.finite.shape:
-            return np.full(len(self.noise), np.nan)
-        change = np.where(self.finite, values - self.trace.values, 0)
+            if values.shape == self.finite.shape:
+                return values
+        return np.full(self.finite.shape, np.nan)
+
+    def change(self, point: Point) -> Array:
+        """How much each row's value differs at `point`."""
+        change = np.where(self.finite, self.values(point) - self.trace.values, 0)
         return np.concatenate([change[: self.single], self.mixtures @ change])
 
     def nearby(self, distance: float, upwards: bool = False) -> Point:

@@ -39,7 +39,8 @@ class Probe:
         self.start = jacobian.trace.point[variable].ravel()[entries]
         alone = len(entries) == 1
         self.direction = np.ones(1) if alone else signed(jacobian.rng, len(entries))
-        self.gradient = jacobian.blocks[variable][:, entries] @ self.direction
+        columns = jacobian.blocks[variable][:, entries]
+        self.gradient, self.strength = columns @ self.direction, abs(columns).max(axis=1)
         # However many entries move, the tolerance is that of one: else it could hide among them.
         self.tolerance = jacobian.tolerances[variable][:, entries].sum(axis=1) / len(entries)
         self.size = jacobian.sizes[variable]
@@ -67,33 +68,33 @@ class Probe:
         step = RATIO**rung
         return abs((ahead + behind) / (2 * step) - self.gradient), abs(ahead - behind) / step
 
-    def glance(self) -> Verdict | None:
+    def glance(self, tries: int = 4) -> Verdict | None:
         """Try a few likely steps. Close agreement is no accident, so it needs no error estimate."""
-        first, error = self.scale + FIRST_STEP, 0.0
-        if self.size == 0:  # a wide step too, or a slope below the rounding would pass for none
+        jacobian, first = self.jacobian, self.scale + FIRST_STEP
+        if not self.strength.any():  # try a wide step too, or a faint slope would pass for none
             wide = max(self.scale, 0) - 3
-            fine = self.jacobian.noise / RATIO**wide <= 1e-9 * self.jacobian.lengths
-            flat = fine.all() and not np.any(self.change(first)) and not np.any(self.change(wide))
-            return Verdict("right") if flat else None
-        unsettled = np.ones(len(self.gradient), bool)
-        for step in (first, self.own + FIRST_STEP, first - 3, max(first + 3, FIRST_STEP)):
+            if not np.any(self.change(first)) and not np.any(self.change(wide)):
+                sure = jacobian.noise / RATIO**wide <= 1e-6 * np.fmax(jacobian.lengths, self.size)
+                return Verdict("right" if sure.all() else "unresolved")
+        unsettled, error = np.ones(len(self.gradient), bool), 0.0
+        for step in (first, self.own + FIRST_STEP, first - 3, max(first + 3, FIRST_STEP))[:tries]:
             miss, bend = self.difference(step)
-            noise = np.minimum(self.jacobian.noise * (2 / RATIO**step), 1e-6 * self.size)
-            size = self.size * math.sqrt(len(self.entries))
-            agrees = (miss <= self.tolerance + noise) & (bend < 1e-3 * size)
+            noise = jacobian.noise * (2 / RATIO**step)
+            agrees = miss <= self.tolerance + np.minimum(noise, 1e-6 * self.size)
+            agrees &= bend <= self.strength / 10 + 2 * noise  # else there may be a kink
             # A function too coarse to respond to this step has shown nothing.
-            agrees &= (miss > 0) | (self.gradient != 0) | (noise < 1e-6 * self.size)
+            agrees &= (self.strength > 0) | (noise < 1e-6 * self.size)
             error = max(error, miss.max(initial=0, where=agrees & unsettled))
             unsettled &= ~agrees
             if not unsettled.any():
-                return Verdict("right", error / size)
+                return Verdict("right", error / self.size / math.sqrt(len(self.entries)))
         return None
 
-    def ladder(self) -> Ladder:
-        """Steps from the last bits of the entries up to their whole size, or to 1."""
+    def ladder(self, rungs: range | None = None) -> Ladder:
+        """By default, steps from the last bits of the entries up to their whole size, or to 1."""
         bottom = self.own - (24 if self.start.any() else 32)
         top = min(max(self.scale, 0) + 1, bottom + 80)
-        rungs = range(bottom, top + 1)
+        rungs = rungs or range(bottom, top + 1)
         ahead, behind = map(np.array, zip(*map(self.change, rungs)))
         return Ladder(RATIO ** np.array(rungs)[:, None], ahead, behind)
 
@@ -111,6 +112,8 @@ class Probe:
             retry = ladder.slope(np.maximum(slope.noise, noise))
             wrong = slope.miss(gradient) > self.tolerance
             slope = slope.replace(wrong & (slope.kink | ~retry.kink), retry)
+        if all(call.op.builtin for call in jacobian.trace.calls.values()):
+            return slope
         retry = ladder.slope(np.maximum(slope.noise, ladder.roughness(limit)))
         confirms = (retry.miss(gradient) <= self.tolerance) & retry.resolves(abs(gradient))
         return slope.replace((slope.miss(gradient) > self.tolerance) & confirms, retry)
@@ -122,7 +125,7 @@ class Probe:
         miss = slope.miss(gradient)
         kink, blurred = bool(slope.kink.any()), False
         for row in self.suspects(miss):
-            if self.varies_within_step(row, miss[row], slope, ladder):
+            if self.is_too_fine(row, miss[row]) or self.varies(row, miss[row], slope, ladder):
                 blurred = True
             elif self.is_tie(row, miss[row]):
                 kink = True
@@ -148,8 +151,8 @@ class Probe:
         return iter(sorted(map(int, rows), key=lambda r: (r >= self.jacobian.single, -miss[r])))
 
     def gradient_at(self, point: Point, row: int) -> float:
-        # A new scale each time makes the sweep round differently, so that its noise shows.
-        scale = self.jacobian.rng.uniform(1, 2)
+        # A slightly new scale each time makes the sweep round differently, so that its noise shows.
+        scale = 1 + 64 * self.jacobian.trace.epsilon * self.jacobian.rng.random()
         try:
             trace = Trace(self.jacobian.trace.subject, point)
             grads, _ = trace.pull(scale * self.jacobian.weights(row))
@@ -157,7 +160,13 @@ class Probe:
             return math.nan
         return float(grads[self.variable][self.entries] @ self.direction / scale)
 
-    def varies_within_step(self, row: int, miss: float, slope: Slope, ladder: Ladder) -> bool:
+    def is_too_fine(self, row: int, miss: float) -> bool:
+        """Whether floats cannot hold the difference, in the forward pass or in the sweep."""
+        trace = self.jacobian.trace
+        rounding = trace.sweep_noise(self.jacobian.weights(row), self.jacobian.rng)
+        return trace.has_ramp or bool(miss <= 16 * abs(rounding[self.variable][self.entries]).max())
+
+    def varies(self, row: int, miss: float, slope: Slope, ladder: Ladder) -> bool:
         """Whether the gradient itself changes by the miss, over the step needed to see that miss.
 
         A difference measures the mean slope over its step, and cannot judge anything finer.

@@ -39,7 +39,7 @@ class Report:
         colour = "#2a9d55" if self.ok else "#e5484d"
         parts = [f"<strong>{escape(self._title)}</strong>"]
         if self._details:
-            style = "white-space:pre-wrap;color:inherit;background:none;margin:.4em 0"
+            style = "font-family:monospace;white-space:pre-wrap;color:inherit;background:none"
             details = escape("\n".join(self._details))
             parts.append(f'<pre style="{style}">{details}</pre>')
         if self._tallies:

@@ -8,10 +8,10 @@ import numpy as np
 
 from minigrad.autograd.op import Array
 from minigrad.checks.compare import Mismatch
-from minigrad.checks.probe import Probe
+from minigrad.checks.probe import FIRST_STEP, Probe
 from minigrad.checks.trace import Call
 
-SAMPLE = 24  # entries measured to tell one slip from another
+SAMPLE = 12  # entries measured to tell one slip from another
 
 
 def recognise(mismatch: Mismatch, call: Call, index: int) -> str:
@@ -42,6 +42,8 @@ def recognise(mismatch: Mismatch, call: Call, index: int) -> str:
     for what, attempt in _transposes(mismatch, call, index):
         if attempt.size == got.size and _close(attempt.ravel()[entries], wanted):
             return f"A transpose is missing or misplaced: the rule is right with {what} transposed."
+    if weights.size == got.size and _close(_pushed_forward(mismatch, weights), got):
+        return "A transpose is missing: the rule applies the Jacobian, and not its transpose."
     if mismatch.gradient == 0:
         return "The rule gives zero where the gradient is not: it drops this entry."
     return ""
@@ -59,13 +61,28 @@ def _measure(mismatch: Mismatch) -> tuple[Array, Array]:
     x = jacobian.trace.point[0].ravel()
     others = jacobian.rng.permutation(np.flatnonzero(np.isfinite(x)))[:SAMPLE]
     entries = np.union1d(others, [mismatch.entry])
-    slopes = [
-        Probe(jacobian, 0, entry).ladder().slope(jacobian.noise) for entry in entries[:, None]
-    ]
-    wanted = np.array([slope.right[jacobian.single] for slope in slopes])
-    widths = np.array([(slope.high - slope.low)[jacobian.single] for slope in slopes])
+    wanted, widths = np.array([_slope(Probe(jacobian, 0, entry)) for entry in entries[:, None]]).T
     sharp = widths <= 1e-6 * np.fmax.reduce(abs(wanted))
     return entries[sharp], wanted[sharp]
+
+
+def _slope(probe: Probe) -> tuple[float, float]:
+    """The slope and its uncertainty: from a few likely steps if they will do, or else from all."""
+    row, first = probe.jacobian.single, probe.scale + FIRST_STEP
+    for rungs in (range(first, first + 3), None):
+        slope = probe.ladder(rungs).slope(probe.jacobian.noise)
+        width = slope.high[row] - slope.low[row]
+        if width <= 1e-6 * max(abs(slope.right[row]), probe.size):
+            break
+    return slope.right[row], width
+
+
+def _pushed_forward(mismatch: Mismatch, direction: Array) -> Array:
+    """The Jacobian times `direction`, where backward should give `direction` times the Jacobian."""
+    jacobian = mismatch.jacobian
+    (x,), step = jacobian.trace.point, 1e-6 * jacobian.scales[0]
+    ahead, behind = (jacobian.values([x + t * direction.reshape(x.shape)]) for t in (step, -step))
+    return (ahead - behind) / (2 * step)
 
 
 def _transposes(mismatch: Mismatch, call: Call, index: int) -> Iterator[tuple[str, Array]]:

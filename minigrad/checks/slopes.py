@@ -101,5 +101,6 @@ class Ladder(NamedTuple):
         for change in (self.ahead, self.behind):
             scatter = abs(np.diff(self.richardson(change, 1), axis=0)) * self.steps[:-2]
             level = (scatter[1:] <= 2 * scatter[:-1]) & (scatter[:-1] <= limit)
+            level &= scatter[:-1] > 64 * EPSILON * abs(change[2:-1])  # that much is allowed for
             found = np.maximum(found, np.where(level, scatter[:-1], 0).max(axis=0))
         return found

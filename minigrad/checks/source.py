@@ -16,6 +16,10 @@ class Line(NamedTuple):
 
     def __str__(self) -> str:
         place = f"{self.file}:{self.number}"
+        # In a notebook, the file is a temporary one that stands for a cell.
+        shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+        if shell and (cell := shell.compile.format_code_name(self.file)):
+            place = f"{' '.join(cell)}, line {self.number}"
         code = linecache.getline(self.file, self.number).strip()
         return f"{place}: {code}" if code else place
 

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 Point = list[Array]  # one float64 array per variable
 EPSILON = float(np.finfo(np.float64).eps)
+_STAIRS = ("floor", "ceil", "round", "trunc", "floor_divide")
 
 
 class Subject:
@@ -30,7 +31,10 @@ class Subject:
     So it makes no difference whether `call` takes them as arguments or closes over them.
     """
 
-    def __init__(self, call: Callable[[], Any], variables: dict[str, Tensor]) -> None:
+    def __init__(
+        self, call: Callable[[], Any], variables: dict[str, Tensor], labels: Sequence[str] = ()
+    ) -> None:
+        self.labels = labels  # of the outputs, if they have better ones than "out"
         self.call, self.names, self.variables = call, list(variables), list(variables.values())
 
     def place(self, point: Point) -> None:
@@ -99,7 +103,8 @@ class Trace(Observer):
     def __init__(self, subject: Subject, point: Point) -> None:
         self.subject, self.point = subject, point
         self.calls: dict[Record, Call] = {}
-        self.rounding: list[float] = []
+        self.rounding: list[float] = []  # of the latest sweep, as are...
+        self.summed: list[tuple[Record, Array]] = []  # ...the gradients that rules added up
         with rolled_back():
             subject.place(point)
             self.places = [variable._place() for variable in subject.variables]
@@ -122,7 +127,10 @@ class Trace(Observer):
 
     def on_rule(self, record: Record, index: int, grad: Any, share: Any) -> None:
         if record in self.calls and isinstance(share, np.ndarray):
-            self.note_rounding(share, self.calls[record].inputs[index])
+            call = self.calls[record]
+            self.note_rounding(share, call.inputs[index])
+            if not (call.op.elementwise or call.op.moves) and len(self.calls) > 1:
+                self.summed.append((record.sources[index], grad))
 
     def note_rounding(self, grad: Array, value: Array) -> None:
         """Rounding `value` moves the result by about epsilon * value * its gradient."""
@@ -130,7 +138,7 @@ class Trace(Observer):
 
     def pull(self, weights: Array) -> tuple[list[Array], float]:
         """The flat gradients of `weights @ values`, and the rounding noise in that sum."""
-        outputs, seeds, self.rounding = [], [], []
+        outputs, seeds, self.rounding, self.summed = [], [], [], []
         for y, start, end in zip(self.outputs, self.ends, self.ends[1:]):
             seed = weights[start:end].reshape(y.shape)
             if seed.any():
@@ -139,16 +147,33 @@ class Trace(Observer):
                     outputs.append(y)
                     seeds.append(seed)
         with self:
-            found = gradients(outputs, seeds, self.targets, True, False)
-        grads = [
+            return self.sweep(outputs, seeds), math.hypot(*self.rounding)
+
+    def sweep_noise(self, weights: Array, rng: Generator) -> list[Array]:
+        """How much of those gradients may be lost where a rule adds small terms to large ones."""
+        self.pull(weights)
+        starts = [wrap(np.zeros(place.shape, place.dtype), place) for place, _ in self.summed]
+        sizes = [np.finfo(grad.dtype).eps * norm(grad) for _, grad in self.summed]
+        return self.sweep(starts, [size * signed(rng, x.shape) for x, size in zip(starts, sizes)])
+
+    def sweep(self, outputs: list[Tensor], seeds: list[Array]) -> list[Array]:
+        found = gradients(outputs, seeds, self.targets, True, False)
+        return [
             found[place]._data.ravel() if place in found else np.zeros(x.size)
             for place, x in zip(self.places, self.point)
         ]
-        return grads, math.hypot(*self.rounding)
+
+    @property
+    def has_ramp(self) -> bool:
+        """Whether it rounds numbers so large that floats cannot tell the stairs from a ramp."""
+        calls = self.calls.values()
+        rounded = (call.out for call in calls if call.op.builtin and call.op.name in _STAIRS)
+        return any((abs(np.spacing(out)) > 1e-5).any() for out in rounded)
 
     def output_name(self, row: int) -> str:
         k = int(np.searchsorted(self.ends, row, "right")) - 1
         name = "out" if len(self.outputs) == 1 else f"out{k}"
+        name = self.subject.labels[k] if self.subject.labels else name
         return entry_name(name, self.outputs[k].shape, row - self.ends[k])
 
 
@@ -176,4 +201,5 @@ def differentiated(trace: Trace, rng: Generator) -> Trace:
         while name in variables:
             name += "'"
         variables[name] = seed
-    return Trace(Subject(backward, variables), [*trace.point, *(seed._data for seed in upstream)])
+    derived = Subject(backward, variables, [f"{name}.grad" for name in subject.names])
+    return Trace(derived, [*trace.point, *(seed._data for seed in upstream)])
