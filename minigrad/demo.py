@@ -38,13 +38,17 @@ def build_model(height: int, width: int, classes: int) -> nn.Module:
     )
 
 
-def check_gradients(model: nn.Module, train: Split) -> None:
+def check_gradients(model: nn.Module, height: int, width: int) -> None:
     """Compare backpropagation with finite differences. A mismatch raises GradcheckError."""
-    images, labels = train[0][:2], train[1][:2]
+    # Noise, because a real image's flat background gives max pooling ties, which have no slope.
+    images, labels = mg.rand((2, 1, height, width)), [0, 0]
     report = mg.gradcheck(
-        lambda x: nn.functional.cross_entropy(model(x), labels), images, params=model.parameters()
+        lambda: nn.functional.cross_entropy(model(images), labels), (), params=model.parameters()
     )
-    print(f"They agree with finite differences: the largest error is {report.max_error:.0e}.")
+    print(
+        "The gradients of all parameters agree with finite differences "
+        f"(relative error {report.max_error:.0e})."
+    )
 
 
 def choose_kernels() -> str:
@@ -81,7 +85,7 @@ def run(folder: str | None, epochs: int, seed: int) -> None:
     print(f"{count:,} images of {height}x{width} pixels to train on, and {len(test[0]):,} held out")
 
     heading("Gradients")
-    check_gradients(model, train)
+    check_gradients(model, height, width)
 
     heading("FLOPs by layer, for one image")
     print(mg.summary(model, mg.Spec((1, 1, height, width))))
