@@ -49,6 +49,12 @@ def padded_walk(window: Window) -> Padded:
     return Padded(tuple(shape), (slice(None), *inside), corners, offsets)
 
 
+def first_slice(window: Window, slices: int = 1) -> Window:
+    """The walk over the other axes, within the first of so many slices along the first axis."""
+    _, *other_axes = zip(*window)
+    return Window(*zip((slices, 1, 1, 1, 1, (0, 0)), *other_axes))
+
+
 def pad(x: Array, window: Window, fill: Any = 0) -> Array:
     """`x` with its padding, C-contiguous."""
     walk = padded_walk(window)
@@ -78,8 +84,11 @@ def gather(
     step = min(max(16, BLOCK // max(1, len(offsets) * cells.shape[1])), MOST_OUTPUTS)
     for start in range(0, len(starts), step):
         block = slice(start, start + step)
-        index = offsets[:, None] + starts[block] if taps_first else starts[block, None] + offsets
-        yield block, cells.take(index, axis=0, mode="clip")  # "clip" skips the bounds check
+        if taps_first or cells.shape[1] == 1:  # With one channel this order is much the quicker.
+            patches = cells.take(offsets[:, None] + starts[block], axis=0, mode="clip")
+            yield block, patches if taps_first else patches.swapaxes(0, 1)
+        else:  # "clip" skips the bounds check.
+            yield block, cells.take(starts[block, None] + offsets, axis=0, mode="clip")
 
 
 def tap_views(padded: Array, window: Window) -> Array:

@@ -5,6 +5,7 @@ the weights. Only the rows that a mask wants are gathered.
 """
 
 import math
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -198,6 +199,17 @@ def avg_pool_grad(grad: Array, window: Window, divisor: Array) -> Array:
 
 
 def argwhere(condition: Array) -> Array:
+    if condition.size <= 1 << 14:  # One call to NumPy, where each takes longer than its work.
+        return _all_coordinates(condition.shape).compress(condition.ravel(), axis=0)
+    return _coordinates(condition)
+
+
+@lru_cache(maxsize=16)
+def _all_coordinates(shape: tuple[int, ...]) -> Array:
+    return _coordinates(np.ones(shape, bool))
+
+
+def _coordinates(condition: Array) -> Array:
     cells = condition.ravel().nonzero()[0]  # Far quicker on one axis than on several.
     out = np.empty((len(cells), condition.ndim), np.int64)
     for axis in range(condition.ndim - 1, 0, -1):

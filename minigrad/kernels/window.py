@@ -144,6 +144,8 @@ def slide_transposed(
 
 def per_axis(name: str, argument: str, value: Any, rank: int, least: int = 1) -> Ints:
     """Turn one int, or one per axis, into a tuple of `rank` ints that are at least `least`."""
+    if type(value) is int and value >= least:  # The usual case, on every layer's every call.
+        return (value,) * rank
     values = tuple(value) if isinstance(value, (tuple, list, np.ndarray)) else (value,) * rank
     if any(isinstance(v, bool) or not isinstance(v, (int, np.integer)) for v in values):
         raise TypeError(f"{name}: {argument} must be an int or {rank} ints, got {value!r}.")

@@ -29,6 +29,8 @@ def test_the_comparison_catches_one_wrong_cell():
     "window, batch, groups, channels, filters",
     [
         (slide("depthwise", (29, 23), (3, 3), 1, 1), 5, 61, 1, 1),
+        (slide("tall", (9, 4), (7, 2), 1, ((7, 2), (1, 0))), 2, 3, 1, 1),
+        (slide("volume", (6, 3, 4), (3, 2, 3), (1, 2, 1), 1), 2, 18, 1, 1),
         (slide("long lines", (9000,), (3,), 2, 1), 1, 3, 1, 1),
         (slide("deep", (9, 9), (3, 3), 2, 1), 40, 1, 70, 37),
         (slide("winograd in chunks", (9, 8), (3, 3), 1, 1), 171, 1, 48, 50),

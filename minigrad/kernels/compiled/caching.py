@@ -60,7 +60,7 @@ def _renamed(function: Callable[..., Any], signature: tuple[Any, ...]) -> Functi
     Numba itself watches only the function's own file, and ignores NUMBA_BOUNDSCHECK. A file for
     each signature also keeps processes that compile at the same time out of each other's way.
     """
-    facts = f"{_SOURCES} {signature} {numba.config.BOUNDSCHECK}"
+    facts = f"{_SOURCES} {signature} {numba.config.BOUNDSCHECK} {int(numba.config.OPT)}"
     copy = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
     copy.__qualname__ = f"{function.__name__}_{hashlib.sha256(facts.encode()).hexdigest()[:16]}"
     return copy

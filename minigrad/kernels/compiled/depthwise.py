@@ -13,23 +13,36 @@ from minigrad.kernels.compiled import rows, simd
 from minigrad.kernels.compiled.jit import Input, Output, ceil_divide, kernel
 from minigrad.kernels.compiled.layout import clear, contiguous
 from minigrad.kernels.compiled.links import (
+    WIDEST,
     Links,
     Share,
     as_rows,
+    can_slide,
     loadable,
     portion,
     share_out,
     single_links,
     sliding_links,
     tile,
+    tiled_links,
 )
 from minigrad.kernels.compiled.product import NO_LIMITS
 from minigrad.kernels.patches import Array
 from minigrad.kernels.window import Window
 
 
-def _links(window: Window, mask: Array | None, backward: bool = False) -> list[Links]:
-    return sliding_links(window, backward) if mask is None else [single_links(window, backward)]
+def _links(window: Window, mask: Array | None, backward: bool = False) -> Links:
+    if mask is not None:
+        return single_links(window, backward)
+    return (
+        sliding_links(window, backward) if can_slide(window) else tiled_links(window, 4, backward)
+    )
+
+
+def _padding(links: Links, like: Array) -> Array:
+    """The zeros that a sliding tile reads beyond the ends of the first axis."""
+    length = int(links.offsets.max(initial=0)) + WIDEST + 1 if len(links.reach) > 1 else 0
+    return np.zeros((length, like.shape[-1]), like.dtype)
 
 
 def _flat(mask: Array | None) -> Array | None:
@@ -56,25 +69,23 @@ def conv(
     mask: Array | None,
     limits: tuple[float, float] | None,
 ) -> Array:
-    filters = weight.shape[-1]
+    filters, links = weight.shape[-1], _links(window, mask)
     out = memory.empty((len(x), *window.out_shape, filters), x.dtype)
-    bias = loadable(np.zeros(filters, x.dtype) if bias is None else bias)
-    operands = _repeated(x, filters), loadable(weight), bias, as_rows(out)
+    bias = np.zeros(filters, x.dtype) if bias is None else bias
+    inputs = _repeated(x, filters), _padding(links, out), loadable(weight), loadable(bias)
     low, high = map(float, limits or NO_LIMITS)
-    for links in _links(window, mask):
-        _correlate(*share_out(links, out), links, *operands, None, _flat(mask), low, high)
+    _correlate(*share_out(links, out), links, *inputs, as_rows(out), None, _flat(mask), low, high)
     return out
 
 
 def conv_grad_input(
     grad: Array, weight: Array, window: Window, groups: int, mask: Array | None
 ) -> Array:
-    filters = weight.shape[-1]
+    filters, links = weight.shape[-1], _links(window, mask, backward=True)
     out = memory.empty((len(grad), *window.in_shape, filters), grad.dtype)
-    bias = loadable(np.zeros(filters, grad.dtype))
-    operands = loadable(grad), loadable(weight), bias, as_rows(out)
-    for links in _links(window, mask, backward=True):
-        _correlate(*share_out(links, out), links, *operands, _flat(mask), None, *NO_LIMITS)
+    bias = np.zeros(filters, grad.dtype)
+    inputs = loadable(grad), _padding(links, out), loadable(weight), loadable(bias)
+    _correlate(*share_out(links, out), links, *inputs, as_rows(out), _flat(mask), None, *NO_LIMITS)
     copies = [out[..., j :: filters // groups] for j in range(filters // groups)]
     return sum(copies[1:], start=copies[0])
 
@@ -82,20 +93,17 @@ def conv_grad_input(
 def conv_grad_weight(
     grad: Array, x: Array, window: Window, groups: int, mask: Array | None
 ) -> Array:
-    filters, width = grad.shape[-1], 2 * simd.REGISTER_BYTES // x.itemsize
-    operands = loadable(grad), _repeated(x, filters)
-    sums = np.zeros((math.prod(window.size), width * ceil_divide(filters, width)))
-    for links in _links(window, mask):
-        tasks, share = share_out(links, grad)
-        parts = memory.empty((tasks, *sums.shape), x.dtype)
-        # A position that fills two or four slots of its tile counts a half or a quarter in each.
-        fractions = 1 / np.bincount(links.targets.ravel()).clip(1).astype(x.dtype)
-        _weigh(tasks, share, links, *operands, fractions, parts, _flat(mask))
-        sums += parts.sum(axis=0, dtype=np.float64)
-    total = sums.astype(x.dtype)
-    last = max(0, filters - width)  # where `rows.load` began the last stretch of columns
-    total = np.concatenate([total[:, :last], total[:, -width:]], axis=1)[:, :filters]
-    return np.ascontiguousarray(total).reshape(*window.size, 1, filters)
+    filters, links = grad.shape[-1], _links(window, mask)
+    (tasks, share), width = share_out(links, grad), 2 * simd.REGISTER_BYTES // x.itemsize
+    shape = (tasks, math.prod(window.size), width * ceil_divide(filters, width))
+    parts = memory.empty(shape, x.dtype)
+    inputs = loadable(grad), _repeated(x, filters), _padding(links, grad)
+    _weigh(tasks, share, links, *inputs, parts, _flat(mask))
+    total = parts.sum(axis=0, dtype=np.float64)
+    if filters % width:  # `rows.fit` moved the last stretch of columns back.
+        last = max(0, filters - width)
+        total = np.concatenate([total[:, :last], total[:, -width:]], axis=1)[:, :filters]
+    return np.array(total, x.dtype).reshape(*window.size, 1, filters)
 
 
 @kernel
@@ -104,6 +112,7 @@ def _correlate(
     share: Share,
     links: Links,
     x: Input,
+    padding: Input,
     weight: Input,
     bias: Input,
     out: Output,
@@ -115,6 +124,7 @@ def _correlate(
     width, (examples, tiles) = simd.lanes(x, 2), portion(task, share, links)
     clamps = low > -math.inf or high < math.inf
     for n in examples:
+        first = n * links.sources
         for t in tiles:
             targets, anchors, start, stop = tile(links, t)
             is_wanted = out_mask is None or out_mask[n * links.positions + targets[0]]
@@ -124,12 +134,12 @@ def _correlate(
                 if is_wanted:
                     total += rows.load(bias, (0,), 0, c, width)
                     for i in range(start, stop):
-                        shift = n * links.sources + simd.item(links.offsets, i)
-                        if x_mask is None or x_mask[anchors[0] + shift]:
+                        shift = simd.item(links.offsets, i)
+                        if x_mask is None or x_mask[first + anchors[0] + shift]:
                             factors = rows.load(
                                 weight, links.reach, simd.item(links.taps, i), c, width
                             )
-                            values = rows.load(x, anchors, shift, c, width)
+                            values = rows.load_or(padding, x, anchors, first, shift, c, width)
                             total = rows.correlate(total, values, factors, width)
                     if clamps:
                         total = simd.clamp(total, low, high)
@@ -143,7 +153,7 @@ def _weigh(
     links: Links,
     grad: Input,
     x: Input,
-    fractions: Input,
+    padding: Input,
     parts: Output,
     mask: Input | None,
 ) -> None:
@@ -152,6 +162,7 @@ def _weigh(
     part = parts[task]
     clear(part, 0, part.size)
     for n in examples:
+        first = n * links.sources
         for t in tiles:
             targets, anchors, start, stop = tile(links, t)
             if mask is not None and not mask[n * links.positions + targets[0]]:
@@ -159,10 +170,13 @@ def _weigh(
             for column in range(0, x.shape[1], width):
                 c = rows.fit(column, width, x)
                 factors = rows.load(grad, targets, n * links.positions, c, width)
-                factors *= rows.spread(fractions, targets, 0, width)
+                factors *= rows.spread(grad, links.fractions, targets, 0, width)
                 for i in range(start, stop):
-                    shift = n * links.sources + simd.item(links.offsets, i)
-                    values, tap = rows.load(x, anchors, shift, c, width), simd.item(links.taps, i)
+                    shift = simd.item(links.offsets, i)
+                    values, tap = (
+                        rows.load_or(padding, x, anchors, first, shift, c, width),
+                        simd.item(links.taps, i),
+                    )
                     total = rows.load(part, links.reach, tap, column, width)
                     total = rows.correlate(total, values, factors, width)
                     rows.store(part, links.reach, tap, column, total)

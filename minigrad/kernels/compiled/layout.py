@@ -21,9 +21,10 @@ def contiguous(array: Array) -> Array:
     """`np.ascontiguousarray`, but several times faster on transposed and broadcast floats."""
     if array.flags.c_contiguous and array.flags.aligned:
         return array
+    if array.size < SMALL or not array.flags.aligned or array.dtype.char not in "fd":
+        return array.copy()
     out = memory.empty(array.shape, array.dtype)
-    suits_kernel = array.size >= SMALL and array.flags.aligned and array.dtype.char in "fd"
-    if not (suits_kernel and (_copy_broadcast(array, out) or _copy_transposed(array, out))):
+    if not (_copy_broadcast(array, out) or _copy_transposed(array, out)):
         out[...] = array
     return out
 

@@ -1,6 +1,6 @@
 """Which cells of one image feed each cell of another, for kernels that never mix channels.
 
-Padding is simply left out, so nothing is copied. Positions are of a few kinds (the interior, each
+Padding is left out, so nothing is copied. Positions are of a few kinds (the interior, each
 edge, each corner), and those of one kind share their list of taps. A kernel works on a tile of
 several such positions at once, and so looks up each tap and weight once for all of them.
 """
@@ -14,10 +14,10 @@ import numpy as np
 from minigrad.kernels.compiled import rows, simd
 from minigrad.kernels.compiled.jit import ceil_divide, inline
 from minigrad.kernels.compiled.layout import contiguous
-from minigrad.kernels.patches import Array, grid
+from minigrad.kernels.patches import Array, first_slice, grid
 from minigrad.kernels.window import Ints, Window
 
-TASK = 1 << 18  # cells read
+TASKS, LEAST, MOST = 32, 1 << 15, 1 << 20  # tasks to aim for, and the cells that one may read
 RUN = 4  # positions in a sliding tile
 WIDEST = 16  # lanes in a kernel's vector for one row: two registers of float32
 
@@ -28,6 +28,7 @@ class Links(NamedTuple):
 
     A sliding tile is a run of neighbours, which share cells. It has more anchors than targets, and
     a link stands for a row of taps: anchor `a + j` feeds target `a` through `taps[i] + reach[j]`.
+    An anchor in the padding is `rows.BLANK`.
     """
 
     targets: Array
@@ -36,6 +37,7 @@ class Links(NamedTuple):
     stops: Array
     offsets: Array
     taps: Array
+    fractions: Array  # 1 / the number of times that each position is a target
     reach: Ints
     target_slots: Ints  # These two are there for their lengths, which Numba compiles for.
     anchor_slots: Ints
@@ -93,6 +95,7 @@ def single_links(window: Window, backward: bool = False) -> Links:
         stops=stops,
         offsets=grid([axis.offsets for axis in axes], shape)[taps],
         taps=taps,
+        fractions=np.ones(len(kinds), np.float32),
         reach=(0,),
         target_slots=(0,),
         anchor_slots=(0,),
@@ -102,64 +105,69 @@ def single_links(window: Window, backward: bool = False) -> Links:
     )
 
 
-def _tiled(singles: Links, positions: Array, size: int) -> Links:
-    """Group positions by kind, `size` to a tile. A short tile names some twice or four times."""
-    marks = (singles.starts + singles.stops)[positions]  # the same within a kind only
+def _fractions(targets: Array) -> Array:
+    """Exact, as a position is named once, twice or four times."""
+    return np.asarray(1 / np.bincount(targets.ravel()), np.float32)
+
+
+@lru_cache(maxsize=64)
+def tiled_links(window: Window, size: int, backward: bool = False) -> Links:
+    """Positions grouped by kind, `size` to a tile. A short tile names some twice or four times."""
+    singles = single_links(window, backward)
+    marks = singles.starts + singles.stops  # the same within a kind only
     counts = np.unique(marks, return_counts=True)[1]
     tiles = -(-counts // size)
     number = np.arange(tiles.sum()) - np.repeat(tiles.cumsum() - tiles, tiles)  # within its kind
     first = np.repeat(counts.cumsum() - counts, tiles) + number * size
     filled = np.minimum(np.repeat(counts, tiles) - number * size, size)
     slots = first[:, None] + np.arange(size) * filled[:, None] // size
-    targets = positions[np.argsort(marks, kind="stable")][slots]
+    targets = np.argsort(marks, kind="stable")[slots]
     targets = targets[np.argsort(targets[:, 0])]  # One sweep through memory.
     return singles._replace(
         targets=targets,
         anchors=singles.anchors[targets, 0],
         starts=singles.starts[targets[:, 0]],
         stops=singles.stops[targets[:, 0]],
+        fractions=_fractions(targets),
         target_slots=(0,) * size,
         anchor_slots=(0,) * size,
     )
 
 
-@lru_cache(maxsize=64)
-def tiled_links(window: Window, size: int, backward: bool = False) -> Links:
-    """`single_links`, with `size` positions to a tile."""
-    singles = single_links(window, backward)
-    return _tiled(singles, singles.targets[:, 0], size)
+def can_slide(window: Window) -> bool:
+    """Each kernel size compiles anew, so only the usual ones slide."""
+    n, outputs, size, stride, dilation, _ = next(zip(*window))
+    return bool(stride == dilation == 1 and size in (3, 5, 7) and min(n, outputs) >= RUN)
 
 
 @lru_cache(maxsize=64)
-def sliding_links(window: Window, backward: bool = False) -> list[Links]:
-    """Sliding tiles of four along the first axis, where it is clear of padding, and the rest."""
-    shape, feeding = window[:2] if backward else window[1::-1]
-    n, outputs, size, stride, dilation, (before, _) = next(zip(*window))
-    first = max(0, size - 1 - before) if backward else before
-    last = min(n, outputs - before) if backward else min(outputs, n + before - size + 1)
-    if stride > 1 or dilation > 1 or size not in (3, 5, 7) or last - first < RUN:
-        return [tiled_links(window, 4, backward)]
-    singles = single_links(window, backward)
-    pitch, step, tap_step = (math.prod(s[1:]) for s in (shape, feeding, window.size))
-    index = [np.arange(n) for n in shape]
-    index[0] = np.arange(first, last - RUN + 1, RUN)
-    heads = grid(index, shape)
-    reach = np.arange(size)[:: -1 if backward else 1]
-    leads = singles.taps // tap_step == reach[0]
-    numbers = np.concatenate([[0], leads.cumsum()])
-    sliding = singles._replace(
-        targets=heads[:, None] + np.arange(RUN) * pitch,
-        anchors=singles.anchors[heads] + np.arange(RUN + size - 1) * step,
-        starts=numbers[singles.starts[heads]],
-        stops=numbers[singles.stops[heads]],
-        offsets=singles.offsets[leads],
-        taps=singles.taps[leads],
-        reach=tuple(((reach - reach[0]) * tap_step).tolist()),
+def sliding_links(window: Window, backward: bool = False) -> Links:
+    """Tiles that run along the first axis. The last is moved back, so as not to stick out."""
+    n, outputs, size, _, _, (before, _) = next(zip(*window))
+    fed, feeding, lead = (n, outputs, size - 1 - before) if backward else (outputs, n, before)
+    within = single_links(first_slice(window), backward)
+    heads = np.minimum(np.arange(0, fed, RUN), fed - RUN).reshape(-1, 1, 1)
+    targets = (heads + np.arange(RUN)) * within.positions + within.targets
+    slices = heads - lead + np.arange(RUN + size - 1)  # (heads, 1, anchors)
+    least = within.offsets.min(initial=0)
+    anchors = slices * within.sources + within.anchors + least
+    anchors = np.where((slices >= 0) & (slices < feeding), anchors, rows.BLANK)
+    reach = range(0, math.prod(window.size), math.prod(window.size[1:]))
+    return Links(
+        targets=targets.reshape(-1, RUN),
+        anchors=anchors.reshape(-1, RUN + size - 1),
+        starts=np.tile(within.starts, len(heads)),
+        stops=np.tile(within.stops, len(heads)),
+        offsets=within.offsets - least,
+        taps=within.taps,
+        fractions=_fractions(targets),
+        reach=tuple(reach[::-1] if backward else reach),
         target_slots=(0,) * RUN,
         anchor_slots=(0,) * (RUN + size - 1),
+        sources=feeding * within.sources,
+        positions=fed * within.positions,
+        most_taps=size * within.most_taps,
     )
-    rest = np.setdiff1d(singles.targets, sliding.targets)
-    return [sliding, _tiled(singles, rest, 4)] if len(rest) else [sliding]
 
 
 class Share(NamedTuple):
@@ -173,7 +181,9 @@ class Share(NamedTuple):
 def share_out(links: Links, images: Array) -> tuple[int, Share]:
     """The number of tasks for a batch, and the share of each."""
     per_tile = len(links.target_slots) * max(4, links.most_taps) * max(WIDEST, images.shape[-1])
-    tiles, most = len(links.targets), max(16, TASK // per_tile)
+    tiles = len(links.targets)
+    cells = min(max(len(images) * tiles * per_tile // TASKS, LEAST), MOST)
+    most = min(max(cells // per_tile, 8), 1024)  # A task's float32 sums must not grow long.
     share = Share(max(1, most // tiles), ceil_divide(tiles, ceil_divide(tiles, most)), len(images))
     return ceil_divide(share.batch, share.examples) * ceil_divide(tiles, share.tiles), share
 

@@ -1,10 +1,18 @@
-"""Max and average pooling, vectorised along the channels."""
+"""Max and average pooling, vectorised along the channels.
+
+Backward, each input cell collects from the windows that cover it, so no two tasks write to one
+cell. If the windows do not overlap, it is as safe, and quicker, for each to deal out to its cells.
+"""
+
+import math
+from functools import lru_cache
 
 import numpy as np
 
 from minigrad.kernels import memory, vectorised
 from minigrad.kernels.compiled import rows, simd
 from minigrad.kernels.compiled.jit import Input, Output, kernel
+from minigrad.kernels.compiled.layout import zeros
 from minigrad.kernels.compiled.links import (
     Links,
     Share,
@@ -33,12 +41,24 @@ def max_pool(x: Array, window: Window) -> tuple[Array, Array]:
     return out, winners
 
 
+def _blank(grad: Array, window: Window) -> Array:
+    """Room for the input's gradient, zeroed if windows that do not overlap leave cells unread."""
+    is_covered = window.overlaps or _count_reads(window) == math.prod(window.in_shape)
+    allocate = memory.empty if is_covered else zeros
+    return allocate((len(grad), *window.in_shape, grad.shape[-1]), grad.dtype)
+
+
+@lru_cache(maxsize=64)
+def _count_reads(window: Window) -> int:
+    return math.prod(int(counts.sum()) for counts in window.tap_counts(include_padding=False))
+
+
 def max_pool_grad(grad: Array, winners: Array, window: Window) -> Array:
     if not _suits(grad):
         return vectorised.max_pool_grad(grad, winners, window)
-    out = memory.empty((len(grad), *window.in_shape, grad.shape[-1]), grad.dtype)
-    links = tiled_links(window, 4, backward=True)
-    _route(*share_out(links, out), links, loadable(grad), loadable(winners), as_rows(out))
+    out, links = _blank(grad, window), tiled_links(window, 4, backward=window.overlaps)
+    method = _collect_won if window.overlaps else _deal_won
+    method(*share_out(links, out), links, loadable(grad), loadable(winners), as_rows(out))
     return out
 
 
@@ -46,7 +66,7 @@ def avg_pool(x: Array, window: Window, divisor: Array) -> Array:
     if not _suits(x):
         return vectorised.avg_pool(x, window, divisor)
     out = memory.empty((len(x), *window.out_shape, x.shape[-1]), x.dtype)
-    links, divisor = tiled_links(window, 4), divisor.astype(x.dtype).ravel()
+    links, divisor = tiled_links(window, 4), divisor.astype(x.dtype, copy=False).ravel()
     _average(*share_out(links, out), links, loadable(x), divisor, as_rows(out))
     return out
 
@@ -54,10 +74,10 @@ def avg_pool(x: Array, window: Window, divisor: Array) -> Array:
 def avg_pool_grad(grad: Array, window: Window, divisor: Array) -> Array:
     if not _suits(grad):
         return vectorised.avg_pool_grad(grad, window, divisor)
-    out = memory.empty((len(grad), *window.in_shape, grad.shape[-1]), grad.dtype)
-    scale = (1 / divisor).astype(grad.dtype).ravel()
-    links = tiled_links(window, 4, backward=True)
-    _spread(*share_out(links, out), links, loadable(grad), scale, as_rows(out))
+    out, links = _blank(grad, window), tiled_links(window, 4, backward=window.overlaps)
+    scale = np.reciprocal(divisor, dtype=grad.dtype).ravel()
+    method = _collect_shares if window.overlaps else _deal_shares
+    method(*share_out(links, out), links, loadable(grad), scale, as_rows(out))
     return out
 
 
@@ -82,7 +102,9 @@ def _maximum(task: int, share: Share, links: Links, x: Input, out: Output, winne
 
 
 @kernel
-def _route(task: int, share: Share, links: Links, grad: Input, winners: Input, out: Output) -> None:
+def _collect_won(
+    task: int, share: Share, links: Links, grad: Input, winners: Input, out: Output
+) -> None:
     width, (examples, tiles) = simd.lanes(grad, 2), portion(task, share, links)
     for n in examples:
         for t in tiles:
@@ -109,12 +131,14 @@ def _average(task: int, share: Share, links: Links, x: Input, divisor: Input, ou
                 for i in range(start, stop):
                     shift = n * links.sources + simd.item(links.offsets, i)
                     total += rows.load(x, anchors, shift, c, width)
-                mean = total / rows.spread(divisor, targets, 0, width)
+                mean = total / rows.spread(out, divisor, targets, 0, width)
                 rows.store(out, targets, n * links.positions, c, mean)
 
 
 @kernel
-def _spread(task: int, share: Share, links: Links, grad: Input, scale: Input, out: Output) -> None:
+def _collect_shares(
+    task: int, share: Share, links: Links, grad: Input, scale: Input, out: Output
+) -> None:
     width, (examples, tiles) = simd.lanes(grad, 2), portion(task, share, links)
     for n in examples:
         for t in tiles:
@@ -125,5 +149,41 @@ def _spread(task: int, share: Share, links: Links, grad: Input, scale: Input, ou
                 for i in range(start, stop):
                     offset = simd.item(links.offsets, i)
                     values = rows.load(grad, anchors, n * links.sources + offset, c, width)
-                    total += values * rows.spread(scale, anchors, offset, width)
+                    total += values * rows.spread(out, scale, anchors, offset, width)
                 rows.store(out, targets, n * links.positions, c, total)
+
+
+@kernel
+def _deal_won(
+    task: int, share: Share, links: Links, grad: Input, winners: Input, out: Output
+) -> None:
+    width, (examples, tiles) = simd.lanes(grad, 2), portion(task, share, links)
+    for n in examples:
+        for t in tiles:
+            targets, anchors, start, stop = tile(links, t)
+            for column in range(0, out.shape[1], width):
+                c = rows.fit(column, width, out)
+                values = rows.load(grad, targets, n * links.positions, c, width)
+                winner = rows.load(winners, targets, n * links.positions, c, width)
+                for i in range(start, stop):
+                    shift = n * links.sources + simd.item(links.offsets, i)
+                    won = winner == simd.item(links.taps, i)
+                    rows.store(out, anchors, shift, c, simd.where(won, values, 0))
+
+
+@kernel
+def _deal_shares(
+    task: int, share: Share, links: Links, grad: Input, scale: Input, out: Output
+) -> None:
+    width, (examples, tiles) = simd.lanes(grad, 2), portion(task, share, links)
+    for n in examples:
+        for t in tiles:
+            targets, anchors, start, stop = tile(links, t)
+            for column in range(0, out.shape[1], width):
+                c = rows.fit(column, width, out)
+                values = rows.load(grad, targets, n * links.positions, c, width)
+                values *= rows.spread(out, scale, targets, 0, width)
+                for i in range(start, stop):
+                    rows.store(
+                        out, anchors, n * links.sources + simd.item(links.offsets, i), c, values
+                    )

@@ -142,6 +142,7 @@ def _product(
     high: float,
     accumulate: bool,
 ) -> None:
+    """One block of the product, for one group, over one part of the depth."""
     task, column_block = divmod(task, (groups.columns + cut.columns - 1) // cut.columns)
     task, group = divmod(task, groups.number)
     part, row_block = divmod(task, (len(a_rows) + cut.rows - 1) // cut.rows)
@@ -149,37 +150,27 @@ def _product(
     bottom = min(top + cut.rows, len(a_rows))
     right = min(left + cut.columns, groups.columns)
     back = min(front + cut.depth, len(a_depth))
+    a_shift, b_shift = group * groups.a_step, group * groups.b_step
+    out_shift = part * parts.shape[1] + group * groups.out_step
 
     width, panel = simd.lanes(a, 2), simd.scratch(a, PANEL)
     panels = max(1, (back - front + DEPTH - 1) // DEPTH)
     for p in range(panels):
-        start, stop = (
-            front + (back - front) * p // panels,
-            front + (back - front) * (p + 1) // panels,
-        )
-        is_first = p == 0 and not accumulate
+        start = front + (back - front) * p // panels
+        stop = front + (back - front) * (p + 1) // panels
+        adds = p > 0 or accumulate
         clamps = p == panels - 1 and (low > -math.inf or high < math.inf)
         for j in range(left, right, width):
-            count, column = right - j, group * groups.columns + j
+            count = right - j
             for k in range(start, stop):  # Copied side by side, the rows of `b` stay in the cache.
-                values = simd.load(
-                    b, simd.item(b_depth, k) + group * groups.b_step + j, width, count
-                )
+                values = simd.load(b, b_shift + simd.item(b_depth, k) + j, width, count)
                 simd.store(panel, (k - start) * width, values, width)
-            initial = simd.load(bias, column, width, count)
+            biases = simd.load(bias, group * groups.columns + j, width, count)
             for i in range(top, bottom, TILE):
-                shift = group * groups.a_step
-                sums = _tile(a, shift, a_rows[i:bottom], a_depth[start:stop], panel)
+                sums = _tile(a, a_shift, a_rows[i:bottom], a_depth[start:stop], panel)
                 for row in range(min(TILE, bottom - i)):
-                    at = (
-                        part * parts.shape[1]
-                        + simd.item(out_rows, i + row)
-                        + group * groups.out_step
-                        + j
-                    )
-                    total = sums[row] + (
-                        initial if is_first else simd.load(parts, at, width, count)
-                    )
+                    at = out_shift + simd.item(out_rows, i + row) + j
+                    total = sums[row] + (simd.load(parts, at, width, count) if adds else biases)
                     simd.store(parts, at, simd.clamp(total, low, high) if clamps else total, count)
 
 

@@ -1,7 +1,7 @@
 """Several rows of a matrix at once, as one long vector, for use inside kernels.
 
 `rows` is a tuple of row numbers. Its length is part of its type, so the same kernel can be compiled
-to work on one row or on four. A short vector that meets a long one is repeated for each row.
+to work on one row or on four.
 
 Loads are always of whole vectors, as a branch for the last columns would slow every inner loop. If
 the rows are shorter than a vector, a load runs on into later rows, and the store drops those lanes.
@@ -19,6 +19,8 @@ from minigrad.kernels.compiled import access
 from minigrad.kernels.compiled.jit import Input, inline
 from minigrad.kernels.compiled.simd import INDEX, with_constants
 from minigrad.kernels.compiled.vector import INT64, Vector, as_vector, shuffle
+
+BLANK = -(1 << 62)  # in place of a row number: a row of zeros
 
 
 def _join(builder: Any, parts: list[Any]) -> Any:
@@ -89,20 +91,42 @@ def load(_: Any, matrix: Any, rows: Any, shift: Any, column: Any, width: Any) ->
 
 
 @with_constants
-def spread(_: Any, values: Any, rows: Any, shift: Any, width: Any) -> Any:
-    """`np.repeat(values[rows + shift], width)`: one number for each row."""
-    row = Vector(values.dtype, width.literal_value)
+def load_or(
+    _: Any, zeros: Any, matrix: Any, rows: Any, first: Any, shift: Any, column: Any, width: Any
+) -> Any:
+    """`load(matrix, first + rows, ...)`, except that a row number `BLANK` leads to `zeros`."""
+    row = Vector(matrix.dtype, width.literal_value)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        array, parts = context.make_array(values)(context, builder, arguments[0]), []
-        for at in cgutils.unpack_tuple(builder, arguments[1]):
-            value = builder.load(
-                access.pointer(context, builder, array, [at, arguments[2]], INT64(1))
-            )
-            parts.append(as_vector(context, builder, value, row.dtype, row))
+        blank, source, numbers, first, shift, column, _ = arguments
+        array = context.make_array(matrix)
+        columns = builder.extract_value(array(context, builder, source).shape, 1)
+        shared, parts = builder.add(builder.mul(shift, columns), column), []
+        for number in cgutils.unpack_tuple(builder, numbers):
+            is_blank = builder.icmp_signed("==", number, INT64(BLANK))
+            chosen = array(context, builder, builder.select(is_blank, blank, source))
+            number = builder.select(is_blank, INT64(0), builder.add(first, number))
+            place = [builder.mul(number, columns), shared]
+            parts += access.load(context, builder, chosen, [place], row, INT64(row.width))
         return _join(builder, parts)
 
-    return Vector(row.dtype, len(rows) * row.width)(values, rows, INDEX, width), generate
+    vector = Vector(row.dtype, len(rows) * row.width)
+    return vector(matrix, matrix, rows, INDEX, INDEX, INDEX, width), generate
+
+
+@with_constants
+def spread(_: Any, like: Any, values: Any, rows: Any, shift: Any, width: Any) -> Any:
+    """`np.repeat(values[rows + shift], width)`: one number a row, in the dtype of `like`."""
+    row = Vector(like.dtype, width.literal_value)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        array, parts = context.make_array(values)(context, builder, arguments[1]), []
+        for at in cgutils.unpack_tuple(builder, arguments[2]):
+            address = access.pointer(context, builder, array, [at, arguments[3]], INT64(1))
+            parts.append(as_vector(context, builder, builder.load(address), values.dtype, row))
+        return _join(builder, parts)
+
+    return Vector(row.dtype, len(rows) * row.width)(like, values, rows, INDEX, width), generate
 
 
 @intrinsic
@@ -122,7 +146,10 @@ def store(_: Any, matrix: Any, rows: Any, shift: Any, column: Any, vector: Any) 
 
 @with_constants
 def correlate(_: Any, total: Any, long: Any, short: Any, width: Any) -> Any:
-    """Row `i` of `total`, plus the sum of `long[i + j] * short[j]` over the rows `j` of `short`."""
+    """Row `i` of `total`, plus the sum of `long[i + j] * short[j]` over the rows `j` of `short`.
+
+    The sums may not be reordered, so a position that two tiles share gets the same bits from both.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         sums, values, factors = (_split(builder, v, width.literal_value) for v in arguments[:3])

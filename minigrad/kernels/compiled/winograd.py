@@ -24,7 +24,7 @@ from minigrad.kernels.compiled import dense, simd
 from minigrad.kernels.compiled.jit import Input, Output, ceil_divide, kernel
 from minigrad.kernels.compiled.layout import contiguous, pad
 from minigrad.kernels.compiled.product import NO_LIMITS, Groups, Tables, multiply, multiply_deep
-from minigrad.kernels.patches import Array, grid, padded_walk
+from minigrad.kernels.patches import Array, first_slice, grid, padded_walk
 from minigrad.kernels.window import Window
 
 OUTPUTS = 4  # slices of the output in a tile
@@ -86,8 +86,7 @@ class Plan(NamedTuple):
 @lru_cache(maxsize=32)
 def _plan(window: Window, batch: int, channels: int, filters: int) -> Plan:
     points, tiles = OUTPUTS + window.size[0] - 1, ceil_divide(window.out_shape[0], OUTPUTS)
-    _, *other_axes = zip(*window)
-    rest = Window(*zip((window.in_shape[0], 1, 1, 1, 1, (0, 0)), *other_axes))
+    rest = first_slice(window, window.in_shape[0])
     walk, taps = padded_walk(rest), len(padded_walk(rest).offsets)
     cells, outputs = math.prod(walk.shape[1:]), len(walk.corners)
     starts, inputs = np.arange(batch * tiles) * points, np.arange(channels)

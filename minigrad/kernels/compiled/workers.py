@@ -5,6 +5,7 @@ do so in compiled code, without the GIL, and watch the board for a moment before
 since waking a thread takes as long as a small kernel.
 """
 
+import atexit
 import os
 import threading
 from typing import Any
@@ -116,6 +117,7 @@ class Team:
 
 
 _team = Team()
+atexit.register(_team.wake, 0)
 if hasattr(os, "register_at_fork"):  # A child has none of its parent's threads.
     os.register_at_fork(after_in_child=lambda: Team.__init__(_team))
 
