@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from minigrad.kernels import reference_layers
 from minigrad.kernels.reference_layers import AdamStep, Array, Limits
 
 __all__ = [
@@ -94,6 +95,8 @@ def moments_from(x: Array, sums_about: Callable[[Array], Array]) -> tuple[Array,
         mean, variance = centre + offset, square - offset * offset
         if not np.count_nonzero(offset * offset > 4 * variance):
             break
+    if not np.isfinite(variance).all():  # The squares may have overflowed float32.
+        return reference_layers.moments(x)
     return mean, np.maximum(variance, 0)
 
 
@@ -102,7 +105,8 @@ def moments(x: Array) -> tuple[Array, Array]:
         centred = x - centre
         return np.array([_sums(centred), _sums(np.square(centred, centred))])
 
-    return moments_from(x, sums_about)
+    with np.errstate(over="ignore", invalid="ignore"):
+        return moments_from(x, sums_about)
 
 
 def normalise(x: Array, mean: Array, scale: Array, shift: Array) -> Array:

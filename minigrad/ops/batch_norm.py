@@ -199,6 +199,8 @@ def batch_norm(
 
     axis = read_axis("batch_norm", axis, x.ndim)
     weight, bias = _per_channel("weight", weight, x, axis), _per_channel("bias", bias, x, axis)
+    dtype = np.result_type(*(t.dtype for t in (x, weight, bias) if t is not None))
+    x = x if x.dtype == dtype else x.astype(dtype)
     running = _read_running(running_mean, running_var, x, axis, training)
     plan = Plan(axis, float(eps), vectorised if modes.shapes_only else choose(x.size, x.dtype))
     count = math.prod(x.shape[:axis] + x.shape[axis + 1 :])

@@ -98,3 +98,8 @@ class AdamW(Adam):
     ) -> None:
         options = lr, betas, eps, weight_decay, amsgrad
         super().__init__(params, *options, maximize=maximize, decoupled_weight_decay=True)
+
+    def _check(self, group: Group) -> None:
+        super()._check(group)
+        if not group["decoupled_weight_decay"]:
+            raise ValueError("AdamW: a group has decoupled_weight_decay=False. Is it Adam's?")

@@ -84,6 +84,18 @@ def test_empty_batch(kernels, training):
     assert (weight.grad.tolist(), mean.tolist(), variance.tolist()) == ([0, 0], [0, 0], [1, 1])
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("kernels", KERNEL_SETS)
+def test_squares_beyond_float32(kernels):
+    with mg.use_kernels(kernels):
+        out = batch_norm(np.float32([[-1e25], [1e25]]), None, None, training=True)
+    np.testing.assert_allclose(out.numpy(), [[-1], [1]], rtol=1e-6)
+
+
+def test_a_float64_weight_widens_the_result():
+    assert batch_norm(np.float32([[1], [2]]), None, None, [1.0], training=True).dtype == np.float64
+
+
 def test_float16_does_not_overflow():
     out = batch_norm(np.float16([[-3000], [3000]]), None, None, training=True)
     np.testing.assert_array_equal(out.numpy(), np.float16([[-1], [1]]), strict=True)

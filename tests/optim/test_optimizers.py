@@ -179,6 +179,11 @@ W = variable([1, 2])
         (lambda: optim.SGD([W], nesterov=True), ValueError, "needs a momentum"),
         (lambda: optim.Adam([W], betas=(0.9, 1)), ValueError, "betas"),
         (lambda: optim.Adam([W], foreach=True), TypeError, "foreach"),
+        (
+            lambda: optim.AdamW([W]).load_state_dict(optim.Adam([W]).state_dict()),
+            ValueError,
+            "Adam's",
+        ),
         (lambda: optim.RMSprop([W], alpha=2), ValueError, "alpha"),
     ],
 )

@@ -35,7 +35,8 @@ def column_sums(x: Array) -> Array:
 
 def moments(x: Array) -> tuple[Array, Array]:
     x = contiguous(x)
-    return moments_from(x, lambda centre: _sums_about(x, centre, x, centre))
+    with np.errstate(invalid="ignore"):
+        return moments_from(x, lambda centre: _sums_about(x, centre, x, centre))
 
 
 def normalise(x: Array, mean: Array, scale: Array, shift: Array) -> Array:
