@@ -238,7 +238,7 @@ class Check:
 
     def passed(self, comparison: Comparison, order: int) -> Report:
         error = max(tally.error for tally in self.tallies)
-        method = "entry by entry" if comparison.jacobian.small else "by random projections"
+        method = "the whole Jacobian" if comparison.jacobian.single else "by random projections"
         headline = f"checked {method}" + f" to order {order}" * (order > 1)
         headline += f", to within {error:.1e} of the gradient's size"
         headline += f", {self.kinks} kink{'s' * (self.kinks > 1)}" * (self.kinks > 0)

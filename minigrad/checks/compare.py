@@ -14,6 +14,8 @@ from minigrad.checks.jacobian import Jacobian, Options
 from minigrad.checks.probe import FIRST_STEP, Probe, Verdict
 from minigrad.checks.trace import Trace, entry_name
 
+BATCH = 32  # in a small problem, this many entries are tried together before each is tried alone
+
 
 class Mismatch(NamedTuple):
     """One entry of the Jacobian that finite differences contradict."""
@@ -51,15 +53,15 @@ class Tally:
     name: str
     shape: tuple[int, ...]
     error: float = 0.0
-    right: int = 0  # these count probes: entries, or else directions
+    right: int = 0  # these count entries
     kinks: int = 0
     unresolved: int = 0
     wrong: int = 0
 
-    def add(self, verdict: Verdict) -> None:
+    def add(self, verdict: Verdict, entries: int = 1) -> None:
         self.error = max(self.error, float(verdict.error))
         counter = "kinks" if verdict.kind == "kink" else verdict.kind
-        setattr(self, counter, getattr(self, counter) + 1)
+        setattr(self, counter, getattr(self, counter) + entries)
 
     @property
     def unseen(self) -> bool:
@@ -97,11 +99,14 @@ def _compare_at(trace: Trace, options: Options) -> Comparison:
     doubtful = []
     for variable, tally in enumerate(tallies):
         for entries in _groups(jacobian, variable):
-            probe = Probe(jacobian, variable, entries)
-            if verdict := probe.glance(tries=1):
-                tally.add(verdict)
-            else:
-                doubtful.append(probe)
+            probes = [Probe(jacobian, variable, entries)]
+            if jacobian.small and len(entries) > 1 and not probes[0].glance(tries=1):
+                probes = [Probe(jacobian, variable, entry) for entry in entries[:, None]]
+            for probe in probes:
+                if verdict := probe.glance(tries=1):
+                    tally.add(verdict, len(probe.entries))
+                else:
+                    doubtful.append(probe)
     for probe in sorted(doubtful, key=_suspicion, reverse=True):
         verdict = probe.glance() or probe.examine()
         if len(probe.entries) > 1 and verdict.kind in ("wrong", "kink"):
@@ -111,21 +116,19 @@ def _compare_at(trace: Trace, options: Options) -> Comparison:
         if verdict.kind == "wrong":
             mismatch = Mismatch(jacobian, probe.variable, int(probe.entries[0]), verdict)
             return Comparison(jacobian, tallies, mismatch)
-        tallies[probe.variable].add(verdict)
+        tallies[probe.variable].add(verdict, len(probe.entries))
     return Comparison(jacobian, tallies)
 
 
 def _groups(jacobian: Jacobian, variable: int) -> Iterator[Array]:
-    """The entries to move together: in a large problem, all of a like size, which share a step."""
+    """The entries to move together: those of a like size, which can share a step."""
     x = jacobian.trace.point[variable].ravel()
     entries = np.flatnonzero(np.isfinite(x) & np.isfinite(jacobian.blocks[variable]).all(axis=0))
-    if jacobian.small:
-        yield from entries[:, None]
-    elif entries.size:
-        sizes = abs(x[entries])
-        classes = np.where(sizes > 0, (np.log2(sizes.max()) - np.log2(sizes)) // 14, -1)
-        for size_class in np.unique(classes):
-            yield entries[classes == size_class]
+    sizes = abs(x[entries])
+    classes = np.where(sizes > 0, (np.log2(sizes.max(initial=0)) - np.log2(sizes)) // 14, -1)
+    for size_class in np.unique(classes):
+        alike = entries[classes == size_class]
+        yield from np.array_split(alike, math.ceil(alike.size / BATCH) if jacobian.small else 1)
 
 
 def _suspicion(probe: Probe) -> float:

@@ -14,13 +14,14 @@ if TYPE_CHECKING:
     from numpy.random import Generator
 
 RTOL = 1e-6
+MOST_ROWS = 256
 
 
 class Options(NamedTuple):
     rng: Generator
     rtol: float | None = None
     atol: float | None = None
-    whole: int = 1000  # up to this many inputs are moved one by one, and outputs swept one by one
+    whole: int = 1000  # a problem with up to this many input entries is small
 
 
 def typical(x: Array) -> float:
@@ -39,7 +40,7 @@ class Jacobian:
         self.trace, self.rng = trace, options.rng
         self.finite = np.isfinite(trace.values)
         self.small = sum(x.size for x in trace.point) <= options.whole
-        self.single = trace.values.size if self.small and trace.values.size <= options.whole else 0
+        self.single = trace.values.size if self.small and trace.values.size <= MOST_ROWS else 0
         self.mixtures = self.mix()
         rows = [trace.pull(self.weights(row)) for row in range(self.single + len(self.mixtures))]
         # Per variable: (rows, entries).

@@ -40,9 +40,14 @@ class Probe:
         alone = len(entries) == 1
         self.direction = np.ones(1) if alone else signed(jacobian.rng, len(entries))
         columns = jacobian.blocks[variable][:, entries]
+        tolerances = jacobian.tolerances[variable][:, entries]
         self.gradient, self.strength = columns @ self.direction, abs(columns).max(axis=1)
         # However many entries move, the tolerance is that of one: else it could hide among them.
-        self.tolerance = jacobian.tolerances[variable][:, entries].sum(axis=1) / len(entries)
+        self.tolerance, self.bend = tolerances.mean(axis=1), self.strength / 1000
+        if jacobian.small and not alone:  # the strictest one, since each can still be tried alone
+            weakest = range(len(columns)), np.where(columns, abs(columns), np.inf).argmin(axis=1)
+            self.tolerance = tolerances[weakest]
+            self.bend = np.minimum(self.bend, abs(columns[weakest]) / 10)
         self.size = jacobian.sizes[variable]
         usual = jacobian.scales[variable]
         own = (abs(self.start[0]) if alone else typical(self.start)) if self.start.any() else usual
@@ -81,7 +86,7 @@ class Probe:
             miss, bend = self.difference(step)
             noise = jacobian.noise * (2 / RATIO**step)
             agrees = miss <= self.tolerance + np.minimum(noise, 1e-6 * self.size)
-            agrees &= bend <= self.strength / 10 + 2 * noise  # else there may be a kink
+            agrees &= bend <= self.bend + 2 * noise  # else there may be a kink
             # A function too coarse to respond to this step has shown nothing.
             agrees &= (self.strength > 0) | (noise < 1e-6 * self.size)
             error = max(error, miss.max(initial=0, where=agrees & unsettled))

@@ -37,17 +37,13 @@ class Replay:
         self.unresolved: set[str] = set()  # ops whose rules finite differences could not judge
 
     def search(self, trace: Trace, order: int = 1) -> Fault | None:
-        # A quick look at a few calls of each rule finds most faults.
-        calls = list(trace.calls.values())
-        passes = [(_first_few(calls), 0), *([(calls, 200)] if self.failed else [])]
-        for chosen, whole in passes:
-            for call in chosen:
-                for index in call.needs if order == 1 else call.needs[:1]:
-                    if fault := self.check(call, index, order, whole):
-                        return fault
+        for call in _first_few(trace.calls.values(), 100 if self.failed else 3):
+            for index in call.needs if order == 1 else call.needs[:1]:
+                if fault := self.check(call, index, order):
+                    return fault
         return None
 
-    def check(self, call: Call, index: int, order: int, whole: int) -> Fault | None:
+    def check(self, call: Call, index: int, order: int) -> Fault | None:
         op = call.op
         trace = isolate(call, [index] if order == 1 else call.needs)
         if trace is None:
@@ -57,7 +53,7 @@ class Replay:
         try:
             for _ in range(order - 1):
                 trace = differentiated(trace, self.options.rng)
-            mismatch = self.mismatch(op.name, trace, whole)
+            mismatch = self.mismatch(op.name, trace)
         except Exception as error:
             return Fault(call, f"{rule} fails", hint=f"{type(error).__name__}: {error}")
         if mismatch is None:
@@ -70,25 +66,26 @@ class Replay:
             return Fault(call, f"{rule} has a wrong derivative", mismatch, hint)
         return Fault(call, f"{rule} is wrong", mismatch, recognise(mismatch, call, index))
 
-    def mismatch(self, name: str, trace: Trace, whole: int) -> Mismatch | None:
-        result = compare(trace, self.options._replace(whole=whole))
+    def mismatch(self, name: str, trace: Trace) -> Mismatch | None:
+        result = compare(trace, self.options if self.failed else self.options._replace(whole=0))
         if any(tally.unseen for tally in result.tallies):
             self.unresolved.add(name)
-        if result.mismatch is not None:  # a single entry of the Jacobian is easier to read
-            return compare(trace, self.options._replace(whole=200)).mismatch or result.mismatch
-        if self.failed and result.jacobian.finite.all():
+        if result.mismatch and not self.failed:  # a single entry of the Jacobian is easier to read
+            return compare(trace, self.options).mismatch or result.mismatch
+        if result.mismatch is None and self.failed and result.jacobian.finite.all():
             found = not_finite(result.jacobian)
             if found is not None and math.isfinite(found.verdict.right):
                 return found
-        return None
+        return result.mismatch
 
 
-def _first_few(calls: Iterable[Call]) -> Iterator[Call]:
+def _first_few(calls: Iterable[Call], count: int) -> Iterator[Call]:
+    """The calls, but no more than `count` turns of any one loop."""
     seen: Counter[object] = Counter()
     for call in calls:
-        key = call.op, tuple(call.needs), call.line
+        key = call.op, tuple(call.needs), call.line, call.record.module
         seen[key] += 1
-        if seen[key] <= 3:
+        if seen[key] <= count:
             yield call
 
 
@@ -115,7 +112,7 @@ def _widen(value: Array) -> Array:
 def false_elementwise(trace: Trace, rng: Generator) -> Fault | None:
     """An op that is declared elementwise, although its outputs depend on other entries."""
     calls = (call for call in trace.calls.values() if call.op.elementwise)
-    for call in _first_few(calls):
+    for call in _first_few(calls, 3):
         if any(_mixes_entries(call, index, rng) for index in call.needs):
             hint = (
                 "The engine relies on that to undo broadcasting, and to keep gradients out of "

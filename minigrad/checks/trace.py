@@ -72,7 +72,8 @@ def flatten(tensors: Sequence[Tensor]) -> Array:
 
 def signed(rng: Generator, shape: Any) -> Array:
     """Random weights of either sign, none so near zero that it would hide an entry."""
-    return np.asarray(rng.integers(256, 768, shape) / 512 * rng.choice((-1, 1), shape))
+    draws = rng.integers(-(2**20), 2**20, shape) / 2**20  # few enough digits to be exact in float32
+    return np.asarray(draws + np.copysign(0.5, draws))
 
 
 def norm(x: Array) -> float:
