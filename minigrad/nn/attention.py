@@ -6,13 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from minigrad.autograd.op import Array
-from minigrad.autograd.spec import Shape, same
+from minigrad.autograd.spec import Shape, same, same_shape
 from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.nn import init
 from minigrad.nn.dropout import dropout, read_probability
 from minigrad.nn.layer import DType, Layer, only_default
 from minigrad.nn.linear import Linear
-from minigrad.nn.loss import cast_like
+from minigrad.nn.loss import cast_like, stretches
 from minigrad.ops.arithmetic import multiply
 from minigrad.ops.assemble import split
 from minigrad.ops.creation import create
@@ -79,8 +79,7 @@ def _causal_bias(shape: Shape, dtype: DType) -> Array:
 
 def _as_bias(mask: Tensor, scores: Tensor) -> Tensor:
     """What to add to the scores: -inf where a bool mask is False."""
-    pairs = zip(reversed(mask.shape), reversed(scores.shape))
-    if not 0 < mask.ndim <= scores.ndim or not all(n == 1 or same(n, m) for n, m in pairs):
+    if mask.ndim == 0 or not stretches(mask.shape, scores.shape):
         raise ValueError(
             f"attention: a mask of shape {mask.shape} does not broadcast to the scores, "
             f"of shape {scores.shape}."
@@ -179,7 +178,7 @@ class MultiheadAttention(Layer):
             q.ndim == k.ndim == v.ndim in (2, 3)
             and same(q.shape[-1], self.embed_dim)
             and same(k.shape[-1], self.kdim)
-            and all(map(same, v.shape, (*k.shape[:-1], self.vdim)))
+            and same_shape(v.shape, (*k.shape[:-1], self.vdim))
             and (q.ndim == 2 or same(q.shape[batch], k.shape[batch]))
         ):
             queries, keys = ("N, L", "N, S") if self.batch_first else ("L, N", "S, N")
@@ -228,7 +227,7 @@ class MultiheadAttention(Layer):
 
 def _read_mask(argument: str, value: Array, shapes: list[Shape]) -> Tensor:
     mask = as_tensor(value)
-    if not any(mask.ndim == len(shape) and all(map(same, mask.shape, shape)) for shape in shapes):
+    if not any(same_shape(mask.shape, shape) for shape in shapes):
         raise ValueError(
             f"MultiheadAttention: expected {argument} of shape {' or '.join(map(str, shapes))}, "
             f"got {mask.shape}."

@@ -199,7 +199,7 @@ class ConvTranspose2d(_Conv):
         wanted = tuple(output_size[axes] if len(output_size) == x.ndim else output_size)
         geometry = self.kernel_size, self.stride, self.padding, 0, self.dilation
         least = slide_transposed(name, x.shape[axes], *geometry).in_shape
-        extra = [n - m for n, m in zip(wanted, least)]
+        extra = [int(n - m) for n, m in zip(wanted, least)]
         if len(wanted) != 2 or not all(0 <= e < s for e, s in zip(extra, self.stride)):
             raise ValueError(
                 f"{name}: output_size must be {least}, or more by less than the stride "

@@ -4,7 +4,7 @@
 """
 
 from minigrad.autograd.op import Array
-from minigrad.autograd.spec import same
+from minigrad.autograd.spec import Shape, same, same_shape
 from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.nn.layer import Layer
 from minigrad.ops import cross_entropy as classes
@@ -20,9 +20,15 @@ def cast_like(x: Tensor, value: Array) -> Tensor:
     return tensor if tensor.dtype == x.dtype else tensor.astype(x.dtype)
 
 
+def stretches(shape: Shape, full: Shape) -> bool:
+    """Whether `shape` broadcasts to `full` without making that larger."""
+    pairs = zip(reversed(shape), reversed(full))
+    return len(shape) <= len(full) and all(n == 1 or same(n, m) for n, m in pairs)
+
+
 def _read_pair(name: str, input: Array, target: Array) -> tuple[Tensor, Tensor]:
     x, y = as_tensor(input), as_tensor(target)
-    if x.ndim != y.ndim or not all(map(same, x.shape, y.shape)):
+    if not same_shape(x.shape, y.shape):
         raise ValueError(
             f"{name}: the input has shape {x.shape} but the target has shape {y.shape}. "
             "They must be equal: reshape one of them."
@@ -34,8 +40,7 @@ def _read_pair(name: str, input: Array, target: Array) -> tuple[Tensor, Tensor]:
 
 def _read_weight(name: str, argument: str, x: Tensor, value: Array) -> Tensor:
     weight = cast_like(x, value)
-    pairs = zip(reversed(weight.shape), reversed(x.shape))
-    if weight.ndim > x.ndim or not all(n == 1 or same(n, m) for n, m in pairs):
+    if not stretches(weight.shape, x.shape):
         raise ValueError(
             f"{name}: a {argument} of shape {weight.shape} does not broadcast to the input's "
             f"shape {x.shape}."

@@ -254,9 +254,10 @@ class Module:
         return self
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        for parameter in self.parameters():
-            if parameter.grad is not None:
-                parameter.grad = None if set_to_none else zeros_like(parameter)
+        for _, module in self._walk("", set()):  # quicker than `parameters()`, at every step
+            for parameter in module._own(Parameter).values():
+                if parameter.grad is not None:
+                    parameter.grad = None if set_to_none else zeros_like(parameter)
 
     def _state(self) -> dict[str, Tensor]:
         return {

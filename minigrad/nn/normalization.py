@@ -7,7 +7,7 @@ import numpy as np
 
 from minigrad.autograd.modes import modes
 from minigrad.autograd.op import Array
-from minigrad.autograd.spec import Shape, same
+from minigrad.autograd.spec import Shape, same, same_shape
 from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.nn import init
 from minigrad.nn.images import read_format
@@ -135,13 +135,17 @@ def layer_norm(
     [[-1.0, 1.0], [0.0, 0.0]]
     """
     x, shape = as_tensor(input), read_shape("layer_norm", normalized_shape)
-    if not 0 < len(shape) <= x.ndim or not all(map(same, x.shape[-len(shape) :], shape)):
+    if not shape or not same_shape(x.shape[-len(shape) :], shape):
         raise ValueError(f"layer_norm: expected a shape that ends in {shape}, got {x.shape}.")
     for name, given in (("weight", weight), ("bias", bias)):
         if given is not None and np.shape(given) != shape:
             raise ValueError(
                 f"layer_norm: expected a {name} of shape {shape}, got {np.shape(given)}."
             )
+    if x.dtype.kind != "f":
+        raise TypeError(f"layer_norm: expected floats, got {x.dtype}. Use .astype('float32').")
+    if x.dtype == np.float16:  # its squares overflow at 256
+        return layer_norm(x.astype(np.float32), shape, weight, bias, eps).astype(x.dtype)
     axes = tuple(range(-len(shape), 0))
     # A shift changes nothing, but without it the rounding of a large mean would pass for spread.
     x = x - x[(..., *[slice(1)] * len(shape))].detach()

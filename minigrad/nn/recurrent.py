@@ -4,7 +4,7 @@ import math
 from typing import ClassVar
 
 from minigrad.autograd.op import Array
-from minigrad.autograd.spec import same
+from minigrad.autograd.spec import same, same_shape
 from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.nn import init
 from minigrad.nn.layer import DType, Layer
@@ -53,7 +53,7 @@ class _Cell(Layer):
     def _read_state(self, x: Tensor, state: Array) -> Tensor:
         shape = (*x.shape[:-1], self.hidden_size)
         tensor = zeros(shape, self.weight_hh.dtype) if state is None else as_tensor(state)
-        if tensor.ndim != x.ndim or not all(map(same, tensor.shape, shape)):
+        if not same_shape(tensor.shape, shape):
             raise ValueError(
                 f"{type(self).__name__}: an input of shape {x.shape} needs a state of shape "
                 f"{shape}, got {tensor.shape}."

@@ -1,0 +1,227 @@
+"""Values at the edges, and the errors for bad input."""
+
+import numpy as np
+import pytest
+
+import minigrad as mg
+from minigrad import nn
+from minigrad.nn import functional as F
+from tests.helpers import value_and_gradient, variable
+from tests.nn.layer_cases import CLASS_WEIGHTS, IMAGES, KEYS, LABELS, QUERIES, ROWS, later
+
+pytestmark = pytest.mark.filterwarnings("error")
+attend = F.scaled_dot_product_attention
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    ("logit", "target", "loss", "slope"),
+    [
+        *[(800, 1, 0, 0), (800, 0, 800, 1), (-800, 1, 800, -1), (-800, 0, 0, 0)],
+        *[(0, 1, np.log(2), -0.5), (0, 0, np.log(2), 0.5), (0, 0.25, np.log(2), 0.25)],
+        *[(np.inf, 1, 0, 0), (-np.inf, 0, 0, 0), (np.inf, 0, np.inf, 1)],
+        (30, 1, np.exp(-30), -np.exp(-30)),
+    ],
+)
+def test_bce_with_logits(logit, target, loss, slope, dtype):
+    found = value_and_gradient(lambda x: nn.BCEWithLogitsLoss()(x, target), logit, dtype)
+    np.testing.assert_allclose(found, (loss, slope), rtol=1e-6)
+
+
+def test_bce_with_logits_curves_at_zero():
+    assert mg.grad(mg.grad(lambda x: nn.BCEWithLogitsLoss()(x, 1)))(0.0).item() == 0.25
+
+
+def test_cross_entropy_of_an_impossible_class():
+    loss, grad = value_and_gradient(
+        lambda x: nn.CrossEntropyLoss()(x, [[0.25, 0.75, 0]]), [[0, 0, -np.inf]]
+    )
+    np.testing.assert_allclose([loss, *grad[0]], [np.log(2), 0.25, -0.25, 0])
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: F.mse_loss(x, np.ones((3, 4))),
+        lambda x: F.l1_loss(x, np.ones((3, 4), int)),
+        lambda x: nn.BCEWithLogitsLoss(np.ones(4), pos_weight=[1, 2, 3, 4])(x, ROWS > 0),
+        lambda x: nn.CrossEntropyLoss(np.float64(CLASS_WEIGHTS))(x, LABELS),
+        lambda x: F.cross_entropy(x, np.full((3, 4), 0.25), label_smoothing=np.float64(0.1)),
+        lambda x: F.nll_loss(x, LABELS, [1, 2, 3, 4]),
+        lambda x: attend(x, x, x, np.zeros((3, 3)), np.float64(0.5), scale=np.sqrt(2)),
+        lambda x: nn.MultiheadAttention(4, 2)(x, x, x, np.zeros(3), attn_mask=np.eye(3))[0],
+        lambda x: nn.Dropout(np.float64(0.3))(x),
+        lambda x: nn.LayerNorm(4, eps=np.float64(1e-3))(x),
+        lambda x: nn.BatchNorm1d(4, np.float64(1e-3), np.float64(0.5))(x),
+        lambda x: nn.Softplus(np.float64(2))(x),
+        lambda x: x * nn.Parameter(mg.ones(4)),
+    ],
+)
+def test_targets_masks_and_settings_do_not_widen_float32(call):
+    assert call(mg.Tensor(ROWS)).dtype == np.float32
+
+
+@pytest.mark.parametrize("as_floats", [False, True])
+def test_a_query_that_may_look_nowhere_gives_zeros(as_floats):
+    allowed = np.array([[True, False, True], [False] * 3, [True] * 3])
+    x = variable(ROWS)
+    out = attend(x, x, x, np.where(allowed, 0, -np.inf) if as_floats else allowed)
+    out.sum().backward()
+    assert not out[1].any()
+    twin = variable(ROWS)
+    attend(twin[::2], twin, twin, allowed[::2]).sum().backward()
+    np.testing.assert_allclose(x.grad.numpy(), twin.grad.numpy())
+
+
+def test_two_masks_that_together_hide_every_key():
+    layer, x = nn.MultiheadAttention(4, 2), variable(ROWS, np.float32)
+    out, weights = layer(x, x, x, key_padding_mask=[True, False, False], is_causal=True)
+    out.sum().backward()
+    np.testing.assert_allclose(weights.numpy().sum(1), [0, 1, 1], rtol=1e-6)
+    assert all(mg.isfinite(t.grad).all() for t in [x, *layer.parameters()])
+
+
+def test_is_causal_needs_no_mask():
+    layer = nn.MultiheadAttention(4, 2)
+    with_mask = layer(QUERIES, KEYS, KEYS, attn_mask=later(3, 5))[0]
+    assert np.array_equal(layer(QUERIES, KEYS, KEYS, is_causal=True)[0], with_mask)
+
+
+def test_attention_runs_on_sequences_of_open_length():
+    layer = nn.MultiheadAttention(4, 2, dropout=0.1, batch_first=True)
+    specs = mg.Spec(("N", "T", 4)), mg.Spec(("N", "T"), bool), mg.Spec(("T", "T"))
+    out = mg.infer(lambda x, pad, bias: layer(x, x, x, pad, True, bias, is_causal=True)[0], *specs)
+    assert out.shape == ("N", "T", 4)
+
+
+def test_output_size_may_follow_an_open_size():
+    up = nn.ConvTranspose2d(3, 4, 3, 2, 1)
+    cost = mg.estimate(lambda x: up(x, (2 * x.shape[2], 10)), mg.Spec((2, 3, "H", 5)))
+    assert cost.at(H=7).flops == up(mg.ones((2, 3, 7, 5)), (14, 10)).flops
+
+
+@pytest.mark.parametrize("value", [0.0, 0.1, 1234567.9, 3e38])
+def test_layer_norm_of_equal_values(value):
+    out, grad = value_and_gradient(nn.LayerNorm(7), np.full((2, 7), value), np.float32)
+    assert not out.any()
+    np.testing.assert_allclose(grad, 0, atol=1e-4)
+
+
+def test_layer_norm_of_float16_does_not_overflow():
+    assert F.layer_norm(np.float16([300, -300]), 2).tolist() == [1, -1]
+
+
+def test_adaptive_windows_overlap_and_keep_nan_to_themselves():
+    out, grad = value_and_gradient(nn.AdaptiveAvgPool2d((1, 3)), [[[1, 3, 5, 7, np.nan]]])
+    np.testing.assert_equal(out, [[[2, 5, np.nan]]])
+    np.testing.assert_allclose(grad, [[[1 / 2, 5 / 6, 1 / 3, 5 / 6, 1 / 2]]])
+
+
+def test_the_padding_row_starts_at_zero_and_gets_no_gradient():
+    layer = nn.Embedding(3, 1, padding_idx=-1)
+    layer([0, 2, 0, 2]).sum().backward()
+    assert layer.weight[2].item() == 0
+    assert layer.weight.grad.tolist() == [[2], [0], [0]]
+
+
+def test_dropout_keeps_the_mean_and_follows_the_seed():
+    layer = nn.Dropout(0.3)
+    out, grad = value_and_gradient(layer, np.ones(100_000))
+    assert (out == 0).mean() == pytest.approx(0.3, abs=0.01)
+    assert out.mean() == pytest.approx(1, abs=0.01)
+    assert np.array_equal(out, grad)
+    mg.manual_seed(0)
+    assert np.array_equal(layer(np.ones(100_000)), out)
+    assert np.array_equal(layer.eval()(ROWS), ROWS)
+
+
+def test_inplace_changes_the_input_and_keeps_gradients_right():
+    x = variable([-1.0, 2.0])
+    h = 3 * x
+    before = h * h
+    assert nn.ReLU(inplace=True)(h) is h
+    (h + before).sum().backward()
+    assert (h.tolist(), x.grad.tolist()) == ([0, 6], [-18, 39])
+
+
+@pytest.mark.parametrize("index", [0, slice(None)])
+def test_a_conv_layer_takes_an_output_mask(index):
+    layer, mask = nn.Conv2d(2, 3, 3, padding=1), IMAGES[:, 0] > 0
+    expected = (layer(IMAGES).numpy() * mask[:, None])[index]
+    np.testing.assert_allclose(layer(IMAGES[index], mask[index]).numpy(), expected, atol=1e-6)
+
+
+def test_a_failed_call_leaves_batch_norm_as_it_was():
+    layer = nn.BatchNorm1d(4)
+    before = layer.state_dict()
+    with pytest.raises(ValueError, match="batch_norm"):
+        layer(ROWS[:1])
+    np.testing.assert_equal(layer.state_dict(), before)
+
+
+def test_an_initialiser_does_not_silently_fill_a_copy():
+    layer = nn.Linear(2, 2)
+    with pytest.raises(RuntimeError, match="would not reach"):
+        nn.init.zeros_(layer.weight[0])
+    nn.init.ones_(layer.weight.data)
+    assert layer.weight.tolist() == [[1, 1], [1, 1]]
+
+
+attention = nn.MultiheadAttention(4, 2)
+ERRORS = [
+    (ValueError, r"\(2, 1\).*\(2,\)", lambda: nn.MSELoss()(np.ones((2, 1)), np.ones(2))),
+    (ValueError, r"\(2,\).*\(2, 1\)", lambda: nn.L1Loss()(np.ones(2), np.ones((2, 1)))),
+    (ValueError, r"\(3, 4\).*\(1, 4\)", lambda: nn.BCEWithLogitsLoss()(ROWS, ROWS[:1])),
+    (ValueError, "pos_weight", lambda: nn.BCEWithLogitsLoss(pos_weight=ROWS)(ROWS[0], ROWS[0])),
+    (ValueError, "10", lambda: nn.CrossEntropyLoss()(np.ones((1, 10)), [10])),
+    (ValueError, "-1", lambda: nn.NLLLoss()(np.ones((1, 10)), [-1])),
+    (ValueError, "'average'", lambda: nn.MSELoss(reduction="average")),
+    (NotImplementedError, "reduction=", lambda: nn.MSELoss(size_average=False)),
+    (IndexError, "0 to 4, got 5", lambda: nn.Embedding(5, 2)([0, 5])),
+    (IndexError, "got -1", lambda: nn.Embedding(5, 2)([-1])),
+    (TypeError, "integers, got float64", lambda: nn.Embedding(5, 2)([1.0])),
+    (TypeError, "integers, got bool", lambda: nn.Embedding(2, 2)([True, False])),
+    (ValueError, "padding_idx=5", lambda: nn.Embedding(5, 2, 5)),
+    (NotImplementedError, "max_norm", lambda: nn.Embedding(5, 2, max_norm=1.0)),
+    (ValueError, "got 3", lambda: F.one_hot([3], 3)),
+    (ValueError, "got -1", lambda: F.one_hot([-1, 2])),
+    (ValueError, "'cuda'", lambda: nn.Linear(2, 2, device="cuda")),
+    (TypeError, "in_features.*2.0", lambda: nn.Linear(4 / 2, 2)),
+    (ValueError, "groups=2", lambda: nn.Conv2d(3, 4, 1, groups=2)),
+    (ValueError, "padding must be", lambda: nn.Conv2d(3, 4, 1, padding="full")),
+    (ValueError, "padding_mode", lambda: nn.Conv2d(3, 4, 1, padding_mode="edge")),
+    (ValueError, "data_format", lambda: nn.Conv1d(3, 4, 1, data_format="NHWC")),
+    (ValueError, 'data_format="NHWC"', lambda: nn.Conv2d(6, 4, 1)(IMAGES)),
+    (ValueError, "channel axis", lambda: nn.Conv2d(1, 4, 1)(IMAGES[:, 0])),
+    (ValueError, "output_size", lambda: nn.ConvTranspose2d(2, 1, 1)(IMAGES, (9, 9))),
+    (NotImplementedError, "return_indices", lambda: nn.MaxPool2d(2, return_indices=True)),
+    (NotImplementedError, "return_indices", lambda: F.max_pool2d(IMAGES, 2, return_indices=True)),
+    (NotImplementedError, "divisor_override", lambda: nn.AvgPool2d(2, divisor_override=1)),
+    (ValueError, "output_size", lambda: nn.AdaptiveAvgPool2d(0)),
+    (ValueError, "non-empty", lambda: nn.AdaptiveAvgPool2d(2)(IMAGES[..., :0])),
+    (ValueError, "4 axes", lambda: nn.BatchNorm2d(4)(ROWS)),
+    (ValueError, "3 channels", lambda: nn.BatchNorm1d(3, affine=False)(ROWS)),
+    (ValueError, r"ends in \(3,\)", lambda: nn.LayerNorm(3)(ROWS)),
+    (TypeError, "floats, got uint8", lambda: F.layer_norm(np.uint8([5, 1]), 2)),
+    (ValueError, "weight of shape", lambda: F.layer_norm(ROWS, 4, ROWS)),
+    (ValueError, "1.5", lambda: nn.Dropout(1.5)),
+    (ValueError, "dim=-1", lambda: nn.Softmax()(IMAGES)),
+    (RuntimeError, "leaf", lambda: F.relu(variable(ROWS), inplace=True)),
+    (ValueError, "one step", lambda: nn.GRUCell(4, 2)(QUERIES)),
+    (ValueError, "state of shape", lambda: nn.GRUCell(4, 4)(ROWS, ROWS[:1])),
+    (TypeError, r"pair \(h, c\)", lambda: nn.LSTMCell(4, 4)(ROWS[:2], ROWS[:2])),
+    (ValueError, "num_heads=3", lambda: nn.MultiheadAttention(4, 3)),
+    (NotImplementedError, "add_bias_kv", lambda: nn.MultiheadAttention(4, 2, add_bias_kv=True)),
+    (ValueError, "batch_first=False", lambda: attention(QUERIES, KEYS[:, :1], KEYS[:, :1])),
+    (ValueError, r"\(2, 5\)", lambda: attention(QUERIES, KEYS, KEYS, later(5, 2))),
+    (TypeError, "could mean either", lambda: attend(ROWS, ROWS, ROWS, np.ones((3, 3), int))),
+    (ValueError, "does not broadcast", lambda: attend(ROWS, ROWS, ROWS, np.ones((2, 3, 3)))),
+    (ValueError, "For a bias", lambda: nn.init.xavier_normal_(mg.zeros(3))),
+    (ValueError, "fan_avg", lambda: nn.init.kaiming_normal_(mg.zeros((3, 3)), mode="fan_avg")),
+]
+
+
+@pytest.mark.parametrize(("kind", "words", "call"), ERRORS, ids=[row[1] for row in ERRORS])
+def test_bad_input_gets_a_clear_error(kind, words, call):
+    with pytest.raises(kind, match=words):
+        call()

@@ -1,0 +1,112 @@
+"""What holds for every layer."""
+
+import copy
+import pickle
+
+import numpy as np
+import pytest
+
+import minigrad as mg
+from minigrad import nn
+from tests.nn.layer_cases import CASES
+
+every_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.layer)
+
+
+def variables(case):
+    return [mg.Tensor(x, requires_grad=x.dtype.kind == "f") for x in case.inputs]
+
+
+def total(case, layer, inputs):
+    return sum(out.sum() for out in case.call(layer, inputs))
+
+
+def test_the_table_has_every_layer():
+    holders = {"Module", "ModuleDict", "ModuleList", "Parameter", "ParameterList", "Sequential"}
+    assert {case.layer for case in CASES} == {n for n in nn.__all__ if n[0].isupper()} - holders
+
+
+@every_case
+@pytest.mark.parametrize("training", [True, False])
+def test_float32_stays_float32(case, training):
+    layer, inputs = case.build().train(training), variables(case)
+    loss = total(case, layer, inputs)
+    loss.backward()
+    grads = [x.grad for x in [*inputs, *layer.parameters()] if x.requires_grad]
+    state = [a for key, a in layer.state_dict().items() if key != "num_batches_tracked"]
+    assert {x.dtype for x in [loss, *grads, *state]} == {np.dtype("float32")}
+
+
+@every_case
+def test_first_and_second_derivatives(case):
+    """Along one random direction, which takes three passes where `gradcheck` takes hundreds."""
+    layer, inputs, step = case.build(), variables(case), 1e-6
+    leaves = [x for x in [*inputs, *layer.parameters()] if x.requires_grad]
+    directions = [mg.randn(x.shape).numpy() for x in leaves]
+
+    def slope_of(y):
+        grads = mg.autograd.grad(y, leaves, create_graph=True)
+        return sum((grad * direction).sum() for grad, direction in zip(grads, directions))
+
+    def move(distance):
+        for x, direction in zip(leaves, directions):
+            x.data = x.data + distance * direction  # float64 from here on
+        value = sum(mg.sin(out).sum() for out in case.call(layer, inputs))
+        slope = slope_of(value)
+        return np.array([value.item(), slope.item(), slope_of(slope).item()])
+
+    here, ahead, behind = move(0), move(step), move(-2 * step)
+    np.testing.assert_allclose(here[1:], (ahead - behind)[:2] / (2 * step), rtol=1e-6, atol=1e-7)
+
+
+def open_sizes(case):
+    """Specs of the inputs in which the batch and spatial sizes are names; and their values."""
+    fixed = {2, 4}  # no case has other numbers of channels or features, but for these layers
+    if case.layer in ("Linear", "LayerNorm"):
+        fixed.add(6)
+    if case.call_options or "weight" in case.options:
+        fixed = range(10)
+    specs = [
+        mg.Spec([n if n in fixed else f"n{n}" for n in x.shape], x.dtype, x.dtype.kind == "f")
+        for x in case.inputs
+    ]
+    names = {n for spec in specs for n in spec.shape if isinstance(n, str)}
+    return specs, {name: int(name[1:]) for name in names}
+
+
+@every_case
+def test_an_estimate_with_open_sizes_agrees_with_a_real_run(case):
+    layer, (specs, sizes) = case.build(), open_sizes(case)
+    before = layer.state_dict()
+    estimate = mg.estimate(lambda *xs: total(case, layer, xs), *specs, phase="both").at(**sizes)
+    np.testing.assert_equal(layer.state_dict(), before)
+    with mg.Tape() as tape:
+        total(case, layer, variables(case)).backward()
+    real = tape.cost()
+    assert (estimate.flops, estimate.macs) == (real.flops, real.macs)
+    assert not real.inaccurate
+
+
+@every_case
+def test_copies_compute_the_same(case):
+    layer = case.build()
+    expected = total(case, layer, variables(case)).item()
+    for twin in (copy.deepcopy(layer), pickle.loads(pickle.dumps(layer))):
+        assert total(case, twin, variables(case)).item() == expected
+        assert repr(twin) == repr(layer)
+
+
+def has_images(case):
+    return case.layer[-2:] in ("1d", "2d", "3d") and case.inputs[0].ndim > 2
+
+
+@pytest.mark.parametrize("case", list(filter(has_images, CASES)), ids=lambda case: case.layer)
+def test_channels_last_has_the_same_weights_and_values(case):
+    rank = int(case.layer[-2])
+    first, last = case.build(), case.build(data_format=f"N{'DHW'[-rank:]}C")
+    last.load_state_dict(first.state_dict())
+    (expected,) = case.call(first, case.inputs)
+    (out,) = case.call(last, [np.moveaxis(case.inputs[0], -rank - 1, -1)])
+    np.testing.assert_allclose(np.moveaxis(out.numpy(), -1, -rank - 1), expected.numpy(), atol=1e-5)
+    for key, array in first.state_dict().items():
+        np.testing.assert_allclose(last.state_dict()[key], array, atol=1e-6)
