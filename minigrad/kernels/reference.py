@@ -80,15 +80,6 @@ def conv_grad_weight(
     return grad_weight
 
 
-def conv_grad_bias(grad: Array, mask: Array | None) -> Array:
-    """Give each filter the sum of its outputs' gradients."""
-    total = np.zeros(grad.shape[-1], np.promote_types(grad.dtype, np.float64))
-    for output in np.ndindex(grad.shape[:-1]):
-        if mask is None or mask[output]:
-            total += grad[output]
-    return total.astype(grad.dtype)
-
-
 def max_pool(x: Array, window: Window) -> tuple[Array, Array]:
     """Each window's first maximum or first NaN, and the row-major number of the tap that won."""
     out = np.empty((len(x), *window.out_shape, x.shape[-1]), x.dtype)

@@ -115,15 +115,6 @@ def conv_grad_weight(
     return _from_groups(total).astype(x.dtype).reshape(*window.size, channels, filters)
 
 
-def conv_grad_bias(grad: Array, mask: Array | None) -> Array:
-    rows = _rows(grad, mask)
-    # NumPy is slow on short rows, so first add up whole blocks of them.
-    blocks, rest = divmod(len(rows), 256)
-    sums = rows[rest:].reshape(256, blocks, rows.shape[1]).sum(axis=0)
-    total = np.concatenate([sums, rows[:rest]]).sum(axis=0, dtype=np.result_type(rows, np.float64))
-    return np.asarray(total, grad.dtype)
-
-
 def _lowest(dtype: np.dtype[Any]) -> float:
     if dtype.kind in "iu":
         return np.iinfo(dtype).min

@@ -56,7 +56,6 @@ def test_masked_positions_are_never_read(fast, sizes):
         assert_like_reference(fast, "conv", x, weight, bias, WINDOW, groups, mask, (0.5, 6.0)),
         assert_like_reference(fast, "conv_grad_input", grad, weight, WINDOW, groups, mask),
         assert_like_reference(fast, "conv_grad_weight", grad, x, WINDOW, groups, mask),
-        assert_like_reference(fast, "conv_grad_bias", grad, mask),
     ]
     assert all(np.isfinite(result).all() for result in results)
     assert not results[0][~mask].any()
@@ -90,7 +89,6 @@ def test_float32_gradients_over_a_large_batch_stay_accurate(fast, groups):
     x, grad = np.ones((2000, 1000, 2), np.float32), np.full((2000, 1000, 2), tenth)
     # One running float32 sum would be 4% short.
     np.testing.assert_allclose(fast.conv_grad_weight(grad, x, window, groups, None), 2e5, rtol=1e-4)
-    np.testing.assert_allclose(fast.conv_grad_bias(grad, None), 2e5, rtol=1e-4)
 
 
 @pytest.mark.parametrize("dtype", [bool, np.int8, np.uint16, np.int64, np.float16])

@@ -45,11 +45,3 @@ def test_chosen_convolutions(window, batch, groups, channels, filters):
     rng = np.random.default_rng(0)
     calls = fuzz.conv_calls(rng, np.float32, window, batch, groups, channels, filters)
     fuzz.compare(calls, fuzz.fast_sets())
-
-
-@pytest.mark.parametrize("share", [None, 0.0, 0.3])
-@pytest.mark.parametrize("shape", [(0, 3, 4), (2, 3, 1), (7, 30, 11, 37)])
-def test_bias_gradient(fast, shape, share):
-    rng = np.random.default_rng(0)
-    mask = None if share is None else rng.random(shape[:-1]) < share
-    fuzz.compare([fuzz.Call("conv_grad_bias", (fuzz.values(rng, shape, np.float32), mask))], [fast])

@@ -2,7 +2,6 @@
 
 from minigrad.kernels.compiled.convolution import conv, conv_grad_input, conv_grad_weight
 from minigrad.kernels.compiled.coordinates import argwhere
-from minigrad.kernels.compiled.dense import conv_grad_bias
 from minigrad.kernels.compiled.layers import *  # noqa: F403
 from minigrad.kernels.compiled.layout import contiguous
 from minigrad.kernels.compiled.pool import avg_pool, avg_pool_grad, max_pool, max_pool_grad
@@ -14,7 +13,6 @@ __all__ = [
     "avg_pool_grad",
     "contiguous",
     "conv",
-    "conv_grad_bias",
     "conv_grad_input",
     "conv_grad_weight",
     "max_pool",

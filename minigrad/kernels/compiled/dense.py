@@ -80,17 +80,6 @@ def conv_grad_weight(
     return total.reshape(*window.size, channels, filters)
 
 
-def conv_grad_bias(grad: Array, mask: Array | None) -> Array:
-    """A row of ones times the gradient."""
-    if grad.size == 0:
-        return np.zeros(grad.shape[-1], grad.dtype)
-    filters, zero = grad.shape[-1], np.zeros(1, np.int64)
-    rows = np.arange(0, grad.size, filters) if mask is None else np.flatnonzero(mask) * filters
-    tables = Tables(zero, np.zeros_like(rows), rows, zero)
-    ones = np.ones(1, grad.dtype)
-    return multiply_deep(ones, contiguous(grad), tables, Groups(1, filters, 0, 0, 0)).ravel()
-
-
 def conv_grad_input(
     grad: Array, weight: Array, window: Window, groups: int, mask: Array | None
 ) -> Array:

@@ -83,17 +83,6 @@ def multiply_deep(a: Array, b: Array, tables: Tables, groups: Groups) -> Array:
     return np.asarray(total.reshape(rows, columns))
 
 
-def matmul(a: Array, b: Array, bias: Array | None = None) -> Array:
-    """`a @ b + bias` for two matrices, without waking BLAS, whose idle threads slow ours down."""
-    (rows, depth), columns = a.shape, b.shape[1]
-    a, row_step, depth_step = (a.T, 1, rows) if a.flags.f_contiguous else (a, depth, 1)
-    i, k = np.arange(rows), np.arange(depth)
-    tables = Tables(i * row_step, k * depth_step, k * columns, i * columns)
-    out = memory.empty((rows, columns), a.dtype)
-    multiply(contiguous(a), contiguous(b), out, tables, Groups(1, columns, 0, 0, 0), bias)
-    return out
-
-
 def _even(n: int, most: int, multiple: int) -> int:
     """The size, a multiple of `multiple`, that cuts `n` into equal pieces of about `most`."""
     pieces = max(1, ceil_divide(n, most))
