@@ -56,8 +56,13 @@ def _seconds(code, **environment):
 
 def import_seconds(rounds):
     """The median times of `import minigrad`, which includes NumPy, and of `import numpy`."""
-    pairs = [(_seconds("import minigrad"), _seconds("import numpy")) for _ in range(rounds)]
-    return [statistics.median(times) for times in zip(*pairs)]
+    with tempfile.TemporaryDirectory() as cache:  # Both from bytecode, as when installed.
+        settings = {"PYTHONPYCACHEPREFIX": cache, "PYTHONDONTWRITEBYTECODE": ""}
+        times = [
+            [_seconds(f"import {name}", **settings) for name in ("minigrad", "numpy")]
+            for _ in range(1 + rounds)
+        ]
+    return [statistics.median(column) for column in zip(*times[1:])]
 
 
 def first_step_seconds():

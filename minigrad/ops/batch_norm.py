@@ -2,7 +2,6 @@
 
 import math
 import numbers
-from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -48,11 +47,13 @@ class Plan(NamedTuple):
         return (2 + (weight is not None) + (bias is not None)) * x.size + 2 * x.shape[self.axis]
 
 
-@dataclass
 class Report:
     """Where forward leaves the batch's moments. It has no bearing on the op, so all are equal."""
 
-    moments: Any = field(default=None, compare=False)
+    moments: Any = None
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Report)
 
 
 @op(saves=True, keeps=("x", "weight"))
