@@ -19,6 +19,7 @@ from minigrad.checks.jacobian import RTOL, Options
 from minigrad.checks.replay import Fault, Replay, false_elementwise
 from minigrad.checks.report import GradcheckError, Report
 from minigrad.checks.trace import Subject, Trace, differentiated, flatten
+from minigrad.kernels.choice import _choice, use_kernels
 
 
 def gradcheck(
@@ -49,7 +50,9 @@ def gradcheck(
     for name, tolerance in (("rtol", rtol), ("atol", atol)):
         if tolerance is not None and not (isinstance(tolerance, Real) and tolerance >= 0):
             raise ValueError(f"gradcheck: {name} must be None or at least 0, got {tolerance!r}.")
-    with sandbox(), switch(grad_enabled=True, observers=()), np.errstate(all="ignore"):
+    # A check never waits for the compiler, unless it was asked to check the compiled kernels.
+    kernels = use_kernels("numpy" if _choice.name == "auto" else _choice.name)
+    with kernels, sandbox(), switch(grad_enabled=True, observers=()), np.errstate(all="ignore"):
         subject = _read_arguments(fn, inputs, params)
         check = Check(subject, Options(np.random.default_rng(seed), rtol, atol))
         report = check.run(order)

@@ -11,7 +11,7 @@ import numpy as np
 
 from minigrad.autograd.op import Array
 from minigrad.checks.jacobian import Jacobian, Options
-from minigrad.checks.probe import FIRST_STEP, Probe, Verdict
+from minigrad.checks.probe import Probe, Verdict
 from minigrad.checks.trace import Trace, entry_name
 
 BATCH = 32  # in a small problem, this many entries are tried together before each is tried alone
@@ -132,7 +132,7 @@ def _groups(jacobian: Jacobian, variable: int) -> Iterator[Array]:
 
 
 def _suspicion(probe: Probe) -> float:
-    miss, _ = probe.difference(probe.scale + FIRST_STEP)
+    miss, _ = probe.difference(probe.scale + probe.likely)
     return float(np.fmax.reduce(miss[: probe.jacobian.single or None], initial=0))
 
 

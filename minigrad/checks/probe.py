@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -12,10 +12,7 @@ from minigrad.checks.jacobian import Jacobian, typical
 from minigrad.checks.slopes import RATIO, SHARP, Ladder, Slope
 from minigrad.checks.trace import EPSILON, Point, Trace, signed
 
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-
-FIRST_STEP = -9  # in rungs from the entries' own size: 4e-6 of it, near the cube root of epsilon
+MOST_SUSPECTS = 3  # rows of one probe whose miss is looked into
 
 
 class Verdict(NamedTuple):
@@ -43,7 +40,10 @@ class Probe:
         tolerances = jacobian.tolerances[variable][:, entries]
         self.gradient, self.strength = columns @ self.direction, abs(columns).max(axis=1)
         # However many entries move, the tolerance is that of one: else it could hide among them.
-        self.tolerance, self.bend = tolerances.mean(axis=1), self.strength / 1000
+        self.tolerance, self.bend = (
+            tolerances.mean(axis=1),
+            self.strength * jacobian.trace.epsilon**0.2,
+        )
         if jacobian.small and not alone:  # the strictest one, since each can still be tried alone
             weakest = range(len(columns)), np.where(columns, abs(columns), np.inf).argmin(axis=1)
             self.tolerance = tolerances[weakest]
@@ -52,6 +52,8 @@ class Probe:
         usual = jacobian.scales[variable]
         own = (abs(self.start[0]) if alone else typical(self.start)) if self.start.any() else usual
         self.own, self.scale = rung(own), rung(max(own, usual))
+        # Rounding and curvature balance at a step near the cube root of epsilon.
+        self.likely = rung(jacobian.trace.epsilon ** (1 / 3))
         self.changes: dict[int, tuple[Array, Array]] = {}
 
     def moved(self, distance: float) -> Point:
@@ -75,20 +77,21 @@ class Probe:
 
     def glance(self, tries: int = 4) -> Verdict | None:
         """Try a few likely steps. Close agreement is no accident, so it needs no error estimate."""
-        jacobian, first = self.jacobian, self.scale + FIRST_STEP
+        jacobian, first = self.jacobian, self.scale + self.likely
         if not self.strength.any():  # try a wide step too, or a faint slope would pass for none
             wide = max(self.scale, 0) - 3
             if not np.any(self.change(first)) and not np.any(self.change(wide)):
                 sure = jacobian.noise / RATIO**wide <= 1e-6 * np.fmax(jacobian.lengths, self.size)
                 return Verdict("right" if sure.all() else "unresolved")
+        slight = self.size * max(1e-6, 3 * jacobian.trace.epsilon**0.5)
         unsettled, error = np.ones(len(self.gradient), bool), 0.0
-        for step in (first, self.own + FIRST_STEP, first - 3, max(first + 3, FIRST_STEP))[:tries]:
+        for step in (first, self.own + self.likely, first - 3, max(first + 3, self.likely))[:tries]:
             miss, bend = self.difference(step)
             noise = jacobian.noise * (2 / RATIO**step)
-            agrees = miss <= self.tolerance + np.minimum(noise, 1e-6 * self.size)
+            agrees = miss <= self.tolerance + np.minimum(noise, slight)
             agrees &= bend <= self.bend + 2 * noise  # else there may be a kink
             # A function too coarse to respond to this step has shown nothing.
-            agrees &= (self.strength > 0) | (noise < 1e-6 * self.size)
+            agrees &= (self.strength > 0) | (noise < slight)
             error = max(error, miss.max(initial=0, where=agrees & unsettled))
             unsettled &= ~agrees
             if not unsettled.any():
@@ -150,10 +153,11 @@ class Probe:
         error = abs(slope.right - gradient).max(initial=0, where=sharp)
         return Verdict("right", float(error / size) if size else 0.0)
 
-    def suspects(self, miss: Array) -> Iterator[int]:
+    def suspects(self, miss: Array) -> list[int]:
         """The rows that miss, worst first. Single outputs come before mixtures: they say more."""
         rows = np.flatnonzero(miss > self.tolerance)
-        return iter(sorted(map(int, rows), key=lambda r: (r >= self.jacobian.single, -miss[r])))
+        ranked = sorted(map(int, rows), key=lambda r: (r >= self.jacobian.single, -miss[r]))
+        return ranked[:MOST_SUSPECTS]
 
     def gradient_at(self, point: Point, row: int) -> float:
         # A slightly new scale each time makes the sweep round differently, so that its noise shows.

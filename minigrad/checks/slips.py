@@ -8,7 +8,7 @@ import numpy as np
 
 from minigrad.autograd.op import Array
 from minigrad.checks.compare import Mismatch
-from minigrad.checks.probe import FIRST_STEP, Probe
+from minigrad.checks.probe import Probe
 from minigrad.checks.trace import Call
 
 SAMPLE = 12  # entries measured to tell one slip from another
@@ -68,7 +68,7 @@ def _measure(mismatch: Mismatch) -> tuple[Array, Array]:
 
 def _slope(probe: Probe) -> tuple[float, float]:
     """The slope and its uncertainty: from a few likely steps if they will do, or else from all."""
-    row, first = probe.jacobian.single, probe.scale + FIRST_STEP
+    row, first = probe.jacobian.single, probe.scale + probe.likely
     for rungs in (range(first, first + 3), None):
         slope = probe.ladder(rungs).slope(probe.jacobian.noise)
         width = slope.high[row] - slope.low[row]

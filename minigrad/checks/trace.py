@@ -169,7 +169,7 @@ class Trace(Observer):
         """Whether it rounds numbers so large that floats cannot tell the stairs from a ramp."""
         calls = self.calls.values()
         rounded = (call.out for call in calls if call.op.builtin and call.op.name in _STAIRS)
-        return any((abs(np.spacing(out)) > 1e-5).any() for out in rounded)
+        return any((self.epsilon * abs(out) > 1e-5).any() for out in rounded)
 
     def output_name(self, row: int) -> str:
         k = int(np.searchsorted(self.ends, row, "right")) - 1

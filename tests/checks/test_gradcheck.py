@@ -242,6 +242,8 @@ def test_under_pytest_only_the_message_shows_and_no_compiler_is_loaded(tmp_path)
         "def test_it():\n"
         "    x = np.random.default_rng(0).random((2, 4, 16, 16))\n"
         "    mg.gradcheck(lambda x, w: mg.max_pool2d(mg.conv2d(x, w), 2), (x, x[..., :3, :3]))\n"
+        "    frozen = mg.nn.Conv2d(4, 16, 3)\n"
+        "    mg.gradcheck(lambda a: a * frozen(x.astype('float32')), 1.0)\n"
         "    assert 'numba' not in sys.modules\n"
         "    mg.gradcheck(lambda x: x * x.detach(), np.ones(2))\n"
     )
