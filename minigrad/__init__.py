@@ -1,14 +1,14 @@
 """minigrad: a small autodiff framework on NumPy, with FLOP counts and gradient checks."""
 
-from minigrad import autograd, data, linalg, nn, optim
+import typing as _typing
+
+from minigrad import _lazy, autograd, linalg
 from minigrad.autograd.functional import grad, hessian, jacobian, jvp, value_and_grad, vjp
 from minigrad.autograd.modes import manual_seed, no_grad
 from minigrad.autograd.op import op
 from minigrad.autograd.spec import Spec
 from minigrad.autograd.tape import Tape
 from minigrad.autograd.tensor import Tensor
-from minigrad.checks import GradcheckError, detect_anomaly, gradcheck
-from minigrad.costs import Cost, Hardware, cost, estimate, infer, summary
 from minigrad.kernels import get_num_threads, set_num_threads, use_kernels
 from minigrad.ops.activation import elu, gelu, leaky_relu, sigmoid, silu, softplus
 from minigrad.ops.arithmetic import (
@@ -108,8 +108,19 @@ from minigrad.ops.shape import (
 from minigrad.ops.softmax import log_softmax, logsumexp, softmax
 from minigrad.ops.triangle import diag, diagonal, trace, tril, triu
 from minigrad.ops.where import where
-from minigrad.training import fit, load, save
-from minigrad.viz import backward_steps, draw
+
+if _typing.TYPE_CHECKING:
+    from minigrad import data, nn, optim
+    from minigrad.checks import GradcheckError, detect_anomaly, gradcheck
+    from minigrad.costs import Cost, Hardware, cost, estimate, infer, summary
+    from minigrad.training import fit, load, save
+    from minigrad.viz import backward_steps, draw
+else:
+    __getattr__ = _lazy.load
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]
+
 
 __version__ = "0.1.0"
 

@@ -1,7 +1,10 @@
 import subprocess
 import sys
 
+import pytest
+
 import minigrad as mg
+from minigrad import _lazy
 
 
 def test_importing_loads_nothing_heavy():
@@ -13,3 +16,15 @@ def test_importing_loads_nothing_heavy():
 
 def test_every_public_name_is_documented():
     assert [name for name in mg.__all__ if not getattr(mg, name).__doc__] == []
+
+
+@pytest.mark.parametrize("use", ["repr(mg.Tape())", "mg.Tape().cost()", "mg.ones(2)._repr_html_()"])
+def test_methods_load_the_package_that_supplies_them(use):
+    script = f"import minigrad as mg; assert {use} is not None"
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_what_loads_late_is_what_the_packages_export():
+    for package, names in _lazy.NAMES.items():
+        assert set(names) <= set(getattr(mg, package).__all__) & set(mg.__all__)
+    assert not hasattr(mg, "no_such_name")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -14,6 +15,8 @@ from minigrad.autograd.spec import same, same_shape, spec_of
 from minigrad.autograd.sweep import sweep
 from minigrad.autograd.tape import Record, Tape
 from minigrad.autograd.tensor import Tensor, as_tensor, wrap
+
+_accumulating = threading.Lock()  # threads may share a leaf
 
 
 def gradients(
@@ -39,7 +42,13 @@ def gradients(
                 rehearse(roots, targets)
 
     watching = modes.observers if recorded else ()
-    with switch(grad_enabled=create_graph, observers=watching, phase="backward", module=""):
+    with switch(
+        grad_enabled=create_graph,
+        observers=watching,
+        phase="backward",
+        module="",
+        slice_writes=None,
+    ):
         with np.errstate(all="ignore"):
             found = sweep(seeds, targets, retain_graph, observers)
         for observer in observers:
@@ -88,16 +97,18 @@ def _seed(output: Tensor, grad: Any, create_graph: bool) -> tuple[Record, Tensor
 @implements("Tensor.backward")
 def backward(output: Tensor, grad: Any, retain_graph: bool | None, create_graph: bool) -> None:
     # Nothing is added until the sweep is through, so a failed one leaves every `.grad` as it was.
-    for record, new in gradients([output], [grad], None, retain_graph, create_graph).items():
-        owner = record.owner() if record.owner else None
-        if owner is None or not owner._requires_grad:  # gone, or frozen since
-            continue
-        if owner._record is not record and spec_of(owner) != record.spec:
-            continue  # it has been given other data since
-        if owner._grad is not None:
-            with switch(grad_enabled=create_graph, observers=()):
-                new = owner._grad + new
-        owner._set(_grad=new)
+    found = gradients([output], [grad], None, retain_graph, create_graph)
+    with _accumulating:
+        for record, new in found.items():
+            owner = record.owner() if record.owner else None
+            if owner is None or not owner._requires_grad:  # gone, or frozen since
+                continue
+            if owner._record is not record and spec_of(owner) != record.spec:
+                continue  # it has been given other data since
+            if owner._grad is not None:
+                with switch(grad_enabled=create_graph, observers=()), np.errstate(all="ignore"):
+                    new = owner._grad + new
+            owner._set(_grad=new)
 
 
 def grad(

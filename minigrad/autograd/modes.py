@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import copy
+import functools
+import inspect
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import _GeneratorContextManager, contextmanager
-from typing import TYPE_CHECKING, Any
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
+
+from minigrad.autograd.registry import F
 
 if TYPE_CHECKING:
     from minigrad.autograd.tape import Observer
@@ -21,6 +25,9 @@ class Modes(threading.local):
     module = ""  # the dotted name of the running Module
     phase = "forward"
     assumptions: list[Any] | None = None  # what shape rules took for granted about open sizes
+    slice_writes: list[Any] | None = (
+        None  # in a user's rule: each `slice += y` not yet written back
+    )
     undo: list[Callable[[], object]] | None = None  # in a sandbox: how to take back each write
     generator: np.random.Generator | None = None  # in a sandbox: its copy of the random state
 
@@ -29,18 +36,35 @@ modes = Modes()
 _shared_generator: np.random.Generator | None = None
 
 
-@contextmanager
-def switch(**changes: Any) -> Iterator[None]:
-    """Change some modes for the length of a block."""
-    before = {name: getattr(modes, name) for name in changes}
-    vars(modes).update(changes)
-    try:
-        yield
-    finally:
-        vars(modes).update(before)
+class switch:
+    """Change some modes for the length of a block, or of each call of a decorated function."""
+
+    def __init__(self, **changes: Any) -> None:
+        self._changes = changes
+        self._before: list[dict[str, Any]] = []
+
+    def __enter__(self) -> None:
+        self._before.append({name: getattr(modes, name) for name in self._changes})
+        vars(modes).update(self._changes)
+
+    def __exit__(self, *error: object) -> None:
+        vars(modes).update(self._before.pop())
+
+    def __call__(self, function: F) -> F:
+        def run(*args: Any, **kwargs: Any) -> Any:
+            with switch(**self._changes):
+                return function(*args, **kwargs)
+
+        def generate(*args: Any, **kwargs: Any) -> Iterator[Any]:
+            steps, end = function(*args, **kwargs), object()
+            while (item := self(next)(steps, end)) is not end:
+                yield item  # the caller's own code runs in the caller's mode
+
+        wrapper = generate if inspect.isgeneratorfunction(function) else run
+        return cast("F", functools.wraps(function)(wrapper))
 
 
-def no_grad() -> _GeneratorContextManager[None]:
+def no_grad() -> switch:
     """A block, or a decorator, in which results require no gradient.
 
     >>> x = mg.Tensor(1.0, requires_grad=True)

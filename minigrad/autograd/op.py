@@ -10,6 +10,7 @@ from typing import Any, overload
 import numpy as np
 
 from minigrad.autograd.call import call, unpack
+from minigrad.autograd.guards import guard_forward, guard_rule
 from minigrad.autograd.registry import OPS, F
 from minigrad.autograd.signature import Signature
 from minigrad.autograd.spec import NUMBERS, Spec, broadcast, describe, spec_of
@@ -36,8 +37,8 @@ class Op:
         self.builtin = str(getattr(forward, "__module__", "")).startswith("minigrad.ops.")
         if self.builtin:  # the op `_sum` stands behind the public function `sum`
             self.name = self.name.lstrip("_")
-        self.forward = forward
-        self.signature = Signature(self.name, forward, keeps)
+        self.forward = forward if self.builtin else guard_forward(forward)
+        self.signature = Signature(self.name, forward, keeps, copies_settings=not self.builtin)
         self.elementwise, self.saves, self.moves = elementwise, saves, moves
         self.flops = 0 if moves else flops
         self.backward_rules: dict[str, Rule] = {}
@@ -58,7 +59,8 @@ class Op:
             )
 
         def attach(rule: F) -> F:
-            self.backward_rules[name] = rule
+            naming = f"{self.name}: the backward rule for {name!r}"
+            self.backward_rules[name] = rule if self.builtin else guard_rule(rule, naming)
             return rule
 
         return attach
@@ -118,7 +120,10 @@ class Op:
     def price(self, out: Any, inputs: Sequence[Any], settings: dict[str, Any]) -> Price:
         """What a call costs. Only the shapes and dtypes of `out` and `inputs` are read."""
         if self.cost_rule is not None:
-            price = self.cost_rule(spec_of(out), *_as_specs(inputs), **settings)
+            try:
+                price = self.cost_rule(spec_of(out), *_as_specs(inputs), **settings)
+            except TypeError as error:
+                raise TypeError(f"{self.name}: its cost rule failed: {error}") from error
             return Price(*price) if isinstance(price, (tuple, list)) else Price(price)
         if self.flops is None:
             return Price(0, doubt=f"{self.name} has no cost rule")

@@ -5,7 +5,6 @@ Nothing is computed here. Each call is handed to the function that the registry 
 
 from __future__ import annotations
 
-import inspect
 import math
 import operator
 from collections.abc import Callable, Iterator
@@ -22,17 +21,12 @@ if TYPE_CHECKING:
 
     from minigrad.autograd.tensor import Tensor
 
-# NumPy functions whose answers have no gradient to lose.
-_BLIND = {
-    *(np.allclose, np.isclose, np.array_equal, np.array_equiv, np.array2string, np.array_repr),
-    *(np.nonzero, np.flatnonzero, np.count_nonzero, np.searchsorted, np.digitize, np.signbit),
-    *(np.may_share_memory, np.shares_memory, np.isrealobj, np.iscomplexobj, np.isin),
-}
-
 
 def _method(key: Any) -> Callable[..., Tensor]:
     def method(self: Tensor, *args: Any, **kwargs: Any) -> Any:
-        return FUNCTIONS[key](self, *args, **kwargs)
+        if isinstance(key, str) or not kwargs:
+            return FUNCTIONS[key](self, *args, **kwargs)
+        return FUNCTIONS["NumPy function"](key, (self, *args), kwargs)
 
     return method
 
@@ -55,7 +49,7 @@ def _operators(ufunc: np.ufunc) -> tuple[Callable[[Any, Any], Tensor], ...]:
 
 def _equality(ufunc: np.ufunc) -> Callable[[Any, Any], Any]:
     def compare(self: Tensor, other: Any) -> Any:
-        if other is None or isinstance(other, str):
+        if not isinstance(other, (ArrayProtocols, np.ndarray, np.generic, float, int, list, tuple)):
             return NotImplemented
         return FUNCTIONS[ufunc](self, other)
 
@@ -114,7 +108,7 @@ class ArrayProtocols:
         return bool((self == value).any())
 
     def tolist(self: Any) -> Any:
-        return self.data.tolist()
+        return self._values().tolist()
 
     def __bool__(self: Any) -> bool:
         return bool(self.data)
@@ -142,20 +136,10 @@ class ArrayProtocols:
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         if method == "__call__" and not kwargs and ufunc in FUNCTIONS:
             return FUNCTIONS[ufunc](*inputs)
-        if method == "__call__":
-            return _run_on_arrays(ufunc, ufunc.__name__, inputs, kwargs)
-        return _run_on_arrays(getattr(ufunc, method), f"{ufunc.__name__}.{method}", inputs, kwargs)
+        return FUNCTIONS["NumPy ufunc"](ufunc, method, inputs, kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        if function in FUNCTIONS:
-            try:
-                return FUNCTIONS[function](*args, **kwargs)
-            except NotImplementedError:
-                pass  # an option that only NumPy has
-            except TypeError:
-                if _accepts(FUNCTIONS[function], args, kwargs):
-                    raise
-        return _run_on_arrays(function, function.__name__, args, kwargs)
+        return FUNCTIONS["NumPy function"](function, args, kwargs)
 
     def _may_leave(self: Any, action: str, mend: str) -> None:
         """Raise if the values are about to go where a needed gradient cannot follow."""
@@ -170,47 +154,3 @@ def read_only(array: NDArray[Any]) -> NDArray[Any]:
     view = array.view()
     view.setflags(write=False)
     return view
-
-
-def _accepts(function: Callable[..., Any], args: Any, kwargs: Any) -> bool:
-    try:
-        inspect.signature(function).bind(*args, **kwargs)
-    except TypeError:
-        return False
-    return True
-
-
-def _run_on_arrays(function: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
-    """Leave a call that has no rule to NumPy, provided that it loses no gradient."""
-    call = f"np.{name}" + "".join(f" with {key}=" for key in kwargs)
-    outs = kwargs.get("out")
-    written = [*(outs if isinstance(outs, tuple) else [outs])]
-    if name.endswith(".at") or function in (
-        np.copyto,
-        np.put,
-        np.putmask,
-        np.place,
-        np.fill_diagonal,
-    ):
-        written += args[:1]
-    if any(isinstance(target, ArrayProtocols) for target in written):
-        raise TypeError(f"{call} cannot write into a Tensor. Use x[...] = value.")
-
-    def unwrap(value: Any) -> Any:
-        if type(value) in (list, tuple):
-            return type(value)(map(unwrap, value))
-        if not isinstance(value, ArrayProtocols):
-            return value
-        tensor: Any = value
-        if function not in _BLIND:
-            tensor._may_leave(
-                f"{call} has no backward rule: it",
-                "Write `a = a + t` for `a += t`, pass t.detach(), or give it a rule with mg.op.",
-            )
-        return read_only(tensor.data)
-
-    result = function(*unwrap(args), **{key: unwrap(value) for key, value in kwargs.items()})
-    if function not in _BLIND:
-        for observer in modes.observers:
-            observer.on_unpriced(f"{call} has no cost rule")
-    return result

@@ -34,7 +34,7 @@ def arguments(record: Record, op: Op, grad: Array, on_arrays: bool) -> tuple[Any
     if out is None:
         out = record
     if on_arrays:
-        grad.setflags(False)  # read-only: several rules, and several records, may share it
+        grad.setflags(False)  # write=False: several rules, and several records, may share it
     else:
         modes.module = record.module
         places = {index: record.sources[index] for index in record.needs}
@@ -56,21 +56,10 @@ def _lift(value: Any, place: Record | None = None) -> Any:
     return value
 
 
-def run(op: Op, index: int, arguments: Any, settings: Settings) -> Array:
-    try:
-        rule = op.rule_for(index)
-        share = rule(*arguments, **settings) if settings else rule(*arguments)
-    except (TypeError, AttributeError) as error:
-        dropped = any(isinstance(argument, Shaped) for argument in arguments)
-        hint = " Does it read an array that `keeps` leaves out?" if dropped else ""
-        raise TypeError(f"{_naming(op, index)} failed: {error}.{hint}") from error
-    return share if type(share) is ndarray else _as_array(op, index, share)
-
-
 def run_recorded(op: Op, index: int, arguments: Any, settings: Settings) -> Tensor:
     try:
         share = op.rule_for(index)(*arguments, **settings)
-        return share if isinstance(share, Tensor) else wrap(_as_array(op, index, share))
+        return share if isinstance(share, Tensor) else wrap(as_array(op, index, share))
     except Exception as error:
         if modes.grad_enabled:
             raise RuntimeError(
@@ -82,7 +71,7 @@ def run_recorded(op: Op, index: int, arguments: Any, settings: Settings) -> Tens
         return wrap(spec_of(arguments[2 + index]))
 
 
-def _as_array(op: Op, index: int, share: Any) -> Array:
+def as_array(op: Op, index: int, share: Any) -> Array:
     if share is None or isinstance(share, (tuple, Shaped)):
         raise TypeError(f"{_naming(op, index)} must return one array, got {share!r}.")
     return share._data if isinstance(share, Tensor) else np.asarray(share)
@@ -106,7 +95,8 @@ def sum_to(grad: Array, shape: Shape) -> Array:
     extra = grad.ndim - len(shape)
     stretched = (axis for axis, n in enumerate(shape, extra) if n == 1 and grad.shape[axis] != 1)
     axes = (*range(extra), *stretched)
-    return grad.sum(axis=axes, keepdims=True).reshape(shape) if axes else grad
+    wide = np.float32 if grad.dtype == np.float16 else None  # float16 stops counting at 2,048
+    return grad.sum(axes, wide, keepdims=True).reshape(shape) if axes else grad
 
 
 def _naming(op: Op, index: int) -> str:

@@ -6,14 +6,18 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
-from minigrad.autograd.tensor import Tensor
+from minigrad.autograd.guards import snapshot
 
 
 class Signature:
-    def __init__(self, name: str, forward: Callable[..., Any], keeps: Sequence[str] | None) -> None:
-        self.name = name
+    def __init__(
+        self,
+        name: str,
+        forward: Callable[..., Any],
+        keeps: Sequence[str] | None,
+        copies_settings: bool,
+    ) -> None:
+        self.name, self._copies_settings = name, copies_settings
         self._full = inspect.signature(forward)
         parameters = self._full.parameters.values()
         self.inputs = tuple(p.name for p in parameters if p.kind < p.KEYWORD_ONLY)
@@ -44,7 +48,7 @@ class Signature:
 
     def bind(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
         """Sort a call into inputs and settings, with the defaults filled in."""
-        settings = {**self._defaults, **keywords}
+        settings = {**self._defaults, **keywords} if self._defaults else keywords
         if len(args) != len(self.inputs) or settings.keys() != self._settings:  # else, all is well
             try:
                 bound = self._full.bind(*args, **keywords)
@@ -53,9 +57,8 @@ class Signature:
                 raise TypeError(f"{self.name}: {error}. It takes ({names}).") from None
             bound.apply_defaults()
             args, settings = bound.args, bound.kwargs
-        for key, value in settings.items():
-            if isinstance(value, Tensor):
-                value._may_leave(f"{self.name}: the setting {key}=", "Make it a positional input.")
-            if isinstance(value, (Tensor, np.ndarray, list)):  # backward must see today's value
-                settings[key] = list(value) if isinstance(value, list) else np.array(value)
+        if self._copies_settings:
+            settings = {
+                k: snapshot(v, f"{self.name}: the setting {k}=") for k, v in settings.items()
+            }
         return args, settings

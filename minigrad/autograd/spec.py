@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -20,7 +20,7 @@ NUMBERS = {float, int, bool}  # these reach NumPy as they are, so that they neve
 
 
 class Shaped:
-    """Has a shape and a dtype, but no values. A backward rule gets these for what was not kept."""
+    """Has a shape and a dtype, but no values."""
 
     __slots__ = ("dtype", "shape")
     dtype: np.dtype[Any]
@@ -33,9 +33,6 @@ class Shaped:
     @property
     def size(self) -> Size:
         return math.prod(self.shape)
-
-    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise TypeError(f"{self!r} has a shape but no values")
 
 
 class Spec(Shaped):
@@ -108,6 +105,10 @@ def describe(value: Any) -> Any:
 def check_dtype(name: str, dtype: np.dtype[Any], requires_grad: bool = False) -> None:
     if dtype.kind not in "biuf":
         raise TypeError(f"{name}: expected bools, ints or floats, got dtype {dtype}.")
+    if requires_grad not in (False, True):
+        raise TypeError(
+            f"{name}: requires_grad is a bool, got {requires_grad!r}. Did you mean dtype=?"
+        )
     if requires_grad and dtype.kind != "f":
         raise TypeError(
             f"{name}: only floats can require a gradient, got {dtype}. Write 1.0 for 1, "

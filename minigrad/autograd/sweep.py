@@ -49,10 +49,11 @@ def sweep(
     while queue:
         # All that used this record came after it and have been swept, so its gradient is complete.
         record, grad, live = arrived.pop(heappop(queue))
-        if record.owner if targets is None else record in targets:
+        is_asked_for = record.owner is not None if targets is None else record in targets
+        if is_asked_for:
             found[record] = grad
-        if record.value is not None and not modes.shapes_only:
-            record.grad = grad.tolist()
+        if record.value is not None and not modes.shapes_only:  # small enough for drawings
+            record.grad = (grad if on_arrays else grad.data).tolist()
         needs = record.needs if wanted is None else _leading(record, wanted)
         if not needs:
             continue
@@ -61,7 +62,13 @@ def sweep(
         arguments, settings = rules.arguments(record, op, grad, on_arrays)
         for index in needs:
             parent = record.sources[index]
-            share = (rules.run if on_arrays else rules.run_recorded)(op, index, arguments, settings)
+            if on_arrays:
+                rule = op.rule_for(index)
+                share = rule(*arguments, **settings) if settings else rule(*arguments)
+                if type(share) is not ndarray:
+                    share = rules.as_array(op, index, share)
+            else:
+                share = rules.run_recorded(op, index, arguments, settings)
             cells = None
             if live is not None or op.selects:
                 share, cells = selection.follow(record, op, index, share, live)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 import weakref
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -34,7 +35,7 @@ class Tensor(ArrayProtocols):
     _name: str | None = None
     _off_tape = False  # whether it was computed without a record...
     _missed: str | None = None  # ...and the name of a contraction that was, on the way here
-    _source: weakref.ref[Tensor] | None = None  # what this would be a view of, in NumPy
+    _sources: tuple[weakref.ref[Tensor], ...] = ()  # what this would be a view of, in NumPy
 
     def __init__(
         self,
@@ -103,7 +104,9 @@ class Tensor(ArrayProtocols):
         if bool(value) != self._requires_grad:
             if not self.is_leaf:
                 raise RuntimeError("Only a leaf can stop requiring a gradient. Use .detach().")
-            self._set(_requires_grad=bool(value), _record=None, _off_tape=False, _missed=None)
+            given = self._record is None or not (self._record.op or self._record.missed)
+            record = self._record if given else None  # a computed tensor starts afresh
+            self._set(_requires_grad=bool(value), _record=record, _off_tape=False, _missed=None)
 
     @property
     def is_leaf(self) -> bool:
@@ -137,13 +140,13 @@ class Tensor(ArrayProtocols):
 
     def numpy(self) -> NDArray[Any]:
         """A copy of the values."""
-        return self.data.copy()
+        return self._values().copy()
 
     def item(self) -> Any:
         """The only value, as a Python number."""
         if self.data.size != 1:
             raise ValueError(f"item: expected one element, got shape {self.shape}.")
-        return self.data.item()
+        return self._values().item()
 
     def detach(self) -> Tensor:
         """The same values with no history."""
@@ -167,7 +170,7 @@ class Tensor(ArrayProtocols):
         FUNCTIONS["Tensor.backward"](self, grad, retain_graph, create_graph)
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        if self._source is not None and self._source() is not None:
+        if self._is_view():
             raise RuntimeError(
                 "This tensor came from indexing, reshaping or detaching another, which the "
                 "assignment would not reach. Write x[0, 1] = v, not x[0][1] = v; or .copy() it."
@@ -199,6 +202,12 @@ class Tensor(ArrayProtocols):
     def _repr_html_(self) -> str:
         return str(FUNCTIONS["Tensor.html"](self))
 
+    def _values(self) -> NDArray[Any]:
+        """The array, for a caller who means to leave the gradient behind. A rule may not."""
+        if self._requires_grad and modes.slice_writes is not None:
+            self._may_leave("Reading values in a backward rule", "Compute with the array itself.")
+        return self.data
+
     def _place(self) -> Record:
         """This tensor's record. A leaf gets one when it is first used on the tape."""
         if self._record is None:
@@ -216,9 +225,14 @@ class Tensor(ArrayProtocols):
 
     def _taken_from(self, source: Tensor) -> Tensor:
         """Note that NumPy would have made this a view of `source`, or of what that is a view of."""
-        inherited = source._source is not None and source._source() is not None
-        self._source = source._source if inherited else weakref.ref(source)
+        self._sources = (
+            weakref.ref(source),
+            *[ref for ref in source._sources if ref() is not None][-1:],
+        )
         return self
+
+    def _is_view(self) -> bool:
+        return any(ref() is not None for ref in self._sources)
 
     def _overwrite(self, result: Tensor) -> None:
         """Become `result`. The tape keeps the old array, so earlier records stay right."""
@@ -241,10 +255,10 @@ class Tensor(ArrayProtocols):
     def _set(self, **state: Any) -> None:
         """Every change to a tensor comes through here, so that a sandbox can take it back."""
         if modes.undo is not None:
-            before = {name: getattr(self, name) for name in state}
-            modes.undo.append(lambda: vars(self).update(before))
-        for name, value in state.items():
-            setattr(self, name, value)
+            modes.undo.append(
+                partial(vars(self).update, {name: getattr(self, name) for name in state})
+            )
+        vars(self).update(state)
 
 
 _OFF_TAPE = (

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -14,6 +15,11 @@ def floats(x: Array) -> Array:
     """The array `x`, as float64 if it holds ints or bools."""
     x = np.asarray(x)
     return x if x.dtype.kind == "f" else x.astype(np.float64)
+
+
+def in_single_precision(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """`function(x)`, computed in at least float32: sums in float16 soon stall or overflow."""
+    return function(x.astype(np.float32)).astype(x.dtype) if x.dtype == np.float16 else function(x)
 
 
 @op(elementwise=True, flops=4, keeps=("out",))

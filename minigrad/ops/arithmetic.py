@@ -73,7 +73,7 @@ def divide_backward_x(grad: Array, out: Array, x: Array, y: Array) -> Array:
 
 @divide.backward("y")
 def divide_backward_y(grad: Array, out: Array, x: Array, y: Array) -> Array:
-    return -grad * (out / y)  # x / y**2 would overflow sooner
+    return -(grad * out) / y  # x / y**2 would overflow sooner
 
 
 @implements(np.remainder)
@@ -104,10 +104,13 @@ def power(x: Array, y: Array) -> Array:
 
 @power.backward("x")
 def power_backward_x(grad: Array, out: Array, x: Array, y: Array) -> Array:
+    # Up to y = 0, x ** (y - 1) overflows sooner than the gradient does, so `out / x` is used.
     if type(y) in NUMBERS:
-        return grad * y * x ** (y - 1) if y != 0 else np.zeros_like(grad)
-    # x ** 0 is flat at 0 too, where the formula would say 0 * inf.
-    return grad * y * x ** np.where((x == 0) & (y == 0), 0.0, y - 1.0)
+        if y == 0:
+            return np.zeros_like(grad)
+        return grad * y * out / x if y < 0 else grad * y * x ** (y - 1)
+    exponent = np.where(y == 0, 0.0, y - 1.0)  # x ** 0 is flat at 0 too
+    return np.where((y <= 0) & (x != 0), grad * y * out / x, grad * y * x**exponent)
 
 
 @power.backward("y")

@@ -24,6 +24,8 @@ from minigrad.ops.shape import (
     read_axis,
 )
 
+_MOST_INPUTS = 256  # each input's rule is handed all the inputs, so long lists are joined in stages
+
 
 def _along(axis: int, part: slice) -> tuple[slice, ...]:
     return (*(slice(None),) * axis, part)
@@ -74,8 +76,11 @@ def concatenate(arrays: Iterable[Array], axis: int | None = 0) -> Tensor:
     Tensor([1, 2, 3])
     """
     xs = _tensors("concatenate", arrays if axis is not None else map(ravel, arrays))
-    axis = read_axis("concatenate", axis or 0, xs[0].ndim)
+    axis = read_axis("concatenate", 0 if axis is None else axis, xs[0].ndim)
     _check_alike("concatenate", xs, but=axis)
+    if len(xs) > _MOST_INPUTS:
+        starts = range(0, len(xs), _MOST_INPUTS)
+        return concatenate([concatenate(xs[i : i + _MOST_INPUTS], axis) for i in starts], axis)
     edges = [0]
     for x in xs:
         edges.append(edges[-1] + x.shape[axis])
@@ -118,7 +123,10 @@ def split(ary: Array, indices_or_sections: int | Sequence[int], axis: int = 0) -
     axis = read_axis("split", axis, ary.ndim)
     cuts: Any = indices_or_sections
     if not isinstance(cuts, (tuple, list)) and np.ndim(cuts) == 0:
-        n, (parts,) = ary.shape[axis], read_shape("split", cuts, least=1)
+        n, (parts,) = (
+            ary.shape[axis],
+            read_shape("split", cuts, least=1, what="the number of parts"),
+        )
         if not same(n // parts * parts, n):
             raise ValueError(f"split: an axis of size {n} does not fall into {parts} equal parts.")
         cuts = [n // parts * k for k in range(1, parts)]
@@ -153,7 +161,7 @@ def roll(a: Array, shift: int | Sequence[int], axis: AxisArgument = None) -> Ten
     """Shift along the given axes, or the flattened array; what falls off comes round again."""
     a = as_tensor(a)
     axes = None if axis is None else tuple(read_axis("roll", i, a.ndim) for i in np.ravel(axis))
-    return _roll(a, shifts=read_shape("roll", shift, least=-(2**63)), axes=axes)
+    return _roll(a, shifts=read_shape("roll", shift, least=-(2**63), what="shift"), axes=axes)
 
 
 def _inside(shape: Shape, widths: Pairs) -> tuple[slice, ...]:
@@ -197,7 +205,9 @@ def pad(
     Tensor([2, 1, 2, 3, 2, 1])
     """
     x = as_tensor(array)
-    widths = [read_shape("pad", pair) for pair in _pairs("pad_width", pad_width, x.ndim)]
+    widths = [
+        read_shape("pad", pair, what="pad_width") for pair in _pairs("pad_width", pad_width, x.ndim)
+    ]
     if mode == "constant" and np.ndim(constant_values) == 0:
         return _pad(x, widths=tuple(widths), value=np.asarray(constant_values).item())
     if mode not in ("constant", "edge", "reflect", "symmetric", "wrap"):
@@ -222,7 +232,7 @@ def _padded_positions(n: int, before: int, after: int, mode: Any) -> Tensor:
 @implements(np.tile)
 def tile(A: Array, reps: int | Sequence[int]) -> Tensor:
     """Lay whole copies of an array side by side, so many along each axis."""
-    counts = read_shape("tile", reps)
+    counts = read_shape("tile", reps, what="reps")
     x = _with_rank(A, len(counts))
     axes = list(zip((1,) * (x.ndim - len(counts)) + counts, x.shape))
     spaced = _reshape(x, shape=tuple(size for _, n in axes for size in (1, n)))
@@ -235,7 +245,7 @@ def repeat(a: Array, repeats: Any, axis: int | None = None) -> Tensor:
     """Repeat each entry along an axis, or of the flattened array; one count, or one for each."""
     x = ravel(a) if axis is None else as_tensor(a)
     axis = read_axis("repeat", axis or 0, x.ndim)
-    n, counts = x.shape[axis], read_shape("repeat", repeats)
+    n, counts = x.shape[axis], read_shape("repeat", repeats, what="repeats")
     if len(counts) == 1:
         copies = _broadcast_to(
             expand_dims(x, axis + 1), shape=_with_size(x.shape, axis, n, *counts)

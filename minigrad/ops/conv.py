@@ -255,6 +255,8 @@ def _check_channels(name: str, x: Tensor, expected: Size, first: bool) -> None:
 def _read_bias(name: str, bias: Array, channels: Size) -> Tensor | None:
     if bias is None:
         return None
+    if isinstance(bias, str):
+        raise TypeError(f"{name}: the third argument is the bias. Write padding={bias!r}.")
     tensor = as_tensor(bias)
     if tensor.ndim != 1 or not same(tensor.shape[0], channels):
         raise ValueError(f"{name}: expected a bias of shape ({channels},), got {tensor.shape}.")

@@ -18,14 +18,14 @@ if TYPE_CHECKING:
     from numpy.typing import DTypeLike
 
 
-def read_shape(name: str, shape: Any, least: int = 0) -> Shape:
+def read_shape(name: str, shape: Any, least: int = 0, what: str = "a shape") -> Shape:
     """One size, or a sequence of them, as a tuple."""
     sizes = shape if isinstance(shape, (tuple, list)) or np.ndim(shape) else (shape,)
     if not all(is_open(n) or hasattr(n, "__index__") for n in sizes):
-        raise TypeError(f"{name}: a shape is an int or a tuple of ints, got {shape!r}.")
+        raise TypeError(f"{name}: {what} is an int or a tuple of ints, got {shape!r}.")
     sizes = tuple(n if is_open(n) else n.__index__() for n in sizes)
     if any(not is_open(n) and n < least for n in sizes):
-        raise ValueError(f"{name}: sizes must be at least {least}, got {sizes}.")
+        raise ValueError(f"{name}: {what} cannot go below {least}, got {sizes}.")
     return sizes
 
 
@@ -67,6 +67,9 @@ def full(
 ) -> Tensor:
     """Copies of `fill_value`, whose dtype is the default."""
     dtype = as_tensor(fill_value).dtype if dtype is None else dtype
+    if isinstance(fill_value, Tensor) and not requires_grad:  # gradients flow back to it
+        stretched: Any = np.broadcast_to(fill_value, read_shape("full", shape))
+        return as_tensor(stretched.astype(dtype))
     return create(
         "full", shape, dtype, lambda s, d: np.full(s, np.asarray(fill_value), d), requires_grad
     )

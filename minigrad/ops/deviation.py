@@ -10,11 +10,11 @@ from minigrad.autograd.op import Array, op
 from minigrad.autograd.registry import implements
 from minigrad.autograd.spec import Size, Spec, is_open
 from minigrad.autograd.tensor import Tensor, as_tensor
-from minigrad.ops.activation import floats
+from minigrad.ops.activation import floats, in_single_precision
 from minigrad.ops.arithmetic import divide, square
 from minigrad.ops.elementary import divisor
 from minigrad.ops.reduce import count, kept_shape, reduce, reduction
-from minigrad.ops.shape import Axes, AxisArgument, read_axes
+from minigrad.ops.shape import Axes, AxisArgument, astype, read_axes
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
@@ -43,17 +43,16 @@ def norm_cost(out: Spec, x: Spec, **settings: Any) -> Size:
 
 def length(a: Array, axis: AxisArgument, keepdims: bool) -> Tensor:
     """The Euclidean length over the given axes. Its gradient at 0 is 0."""
-    return reduce(_norm, a, axis, keepdims)
+    return in_single_precision(lambda x: reduce(_norm, x, axis, keepdims), as_tensor(a))
 
 
-def _deviations(
-    name: str, a: Array, axis: AxisArgument, dtype: DTypeLike | None, ddof: float
-) -> tuple[Tensor, Size]:
-    """`a` less its mean, and the degrees of freedom that are left."""
-    a = as_tensor(a) if dtype is None else as_tensor(a).astype(dtype)
-    axes = read_axes(name, axis, a.ndim)
-    freedom = count(a, axes) - float(ddof)
-    return a - a.mean(axes, keepdims=True), freedom if is_open(freedom) else max(freedom, 0.0)
+def _freedom(name: str, x: Tensor, axis: AxisArgument, ddof: float) -> Size:
+    freedom = count(x, read_axes(name, axis, x.ndim)) - float(ddof)
+    return freedom if is_open(freedom) else max(freedom, 0.0)
+
+
+def _centred(x: Tensor, axis: AxisArgument) -> Tensor:
+    return x - x.mean(axis, keepdims=True)
 
 
 @implements(np.var)
@@ -66,8 +65,12 @@ def var(
     keepdims: bool = False,
 ) -> Tensor:
     """The variance. As in NumPy it divides by `n - ddof`, with `ddof=0` unless told otherwise."""
-    deviations, freedom = _deviations("var", a, axis, dtype, ddof)
-    return divide(square(deviations).sum(axis, keepdims=keepdims), freedom)
+
+    def compute(x: Tensor) -> Tensor:
+        freedom = _freedom("var", x, axis, ddof)
+        return divide(square(_centred(x, axis)).sum(axis, keepdims=keepdims), freedom)
+
+    return in_single_precision(compute, as_tensor(a) if dtype is None else astype(a, dtype))
 
 
 @implements(np.std)
@@ -80,5 +83,12 @@ def std(
     keepdims: bool = False,
 ) -> Tensor:
     """The square root of `var`. Where all values are equal its gradient is 0."""
-    deviations, freedom = _deviations("std", a, axis, dtype, ddof)
-    return divide(length(deviations, axis, keepdims), freedom**0.5)
+
+    def compute(x: Tensor) -> Tensor:
+        freedom = _freedom("std", x, axis, ddof)
+        deviations = _centred(
+            _centred(x, axis), axis
+        )  # the second pass removes the mean's rounding
+        return divide(length(deviations, axis, keepdims), freedom**0.5)
+
+    return in_single_precision(compute, as_tensor(a) if dtype is None else astype(a, dtype))

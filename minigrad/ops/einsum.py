@@ -52,7 +52,9 @@ def einsum(subscripts: str, *operands: Array, optimize: Any = False) -> Tensor:
         i, j = min(combinations(range(len(terms)), 2), key=rank_of_product)
         terms[i] = _multiply(terms[i], terms[j], wanted_without(i, j))
         del terms[j]
-    return terms[0].arranged(output)
+    out = terms[0].arranged(output)
+    only_moved = len(tensors) == 1 and set(inputs[0]) == set(output)  # NumPy then gives a view
+    return out._taken_from(tensors[0]) if only_moved else out
 
 
 def _parse(subscripts: str, tensors: list[Tensor]) -> tuple[list[str], str]:

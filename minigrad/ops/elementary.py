@@ -172,7 +172,8 @@ def arctan(x: Array) -> Array:
 
 @arctan.backward("x")
 def arctan_backward(grad: Array, out: Array, x: Array) -> Array:
-    return grad / (1 + x * x)
+    radius = np.hypot(x, 1)
+    return grad / radius / radius
 
 
 @implements(np.hypot)

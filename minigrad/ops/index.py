@@ -178,6 +178,9 @@ def gather(x: Tensor, index: Any) -> Tensor:
 @op(moves=True, keeps=("arrays",))
 def scatter_add(x: Array, *arrays: Array, pattern: Pattern, shape: Shape) -> Array:
     """Zeros of `shape`, with `x` added at the index: the transpose of `getitem`."""
+    if x.dtype == np.float16:  # it would stop counting at 2,048
+        wide = scatter_add.forward(x.astype(np.float32), *arrays, pattern=pattern, shape=shape)
+        return wide.astype(x.dtype)
     out, index = np.zeros(shape, x.dtype), _put_together(pattern, arrays)
     if _may_repeat(pattern):  # `add.at` is quick only in one dimension
         cells = np.arange(out.size).reshape(shape)[index]
@@ -265,6 +268,8 @@ def write(x: Tensor, index: Any, value: Array) -> Tensor:
         )
     if value is None:
         raise TypeError("setitem: expected numbers to write, got None.")
+    if modes.slice_writes:  # `x[i] += y` has come round to its second half
+        modes.slice_writes[:] = [written for written in modes.slice_writes if written is not value]
     pattern, arrays = _take_apart(index)
     return setitem(x, value, *arrays, pattern=pattern)
 

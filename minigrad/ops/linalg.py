@@ -179,8 +179,9 @@ def norm(x: Array, ord: Any = None, axis: AxisArgument = None, keepdims: bool = 
 def _vector_norm(sizes: Tensor, p: float, axis: int, keepdims: bool) -> Tensor:
     if p == 0:
         return (sizes != 0).sum(axis, sizes.dtype, keepdims=keepdims)  # type: ignore[no-any-return]
-    if p == 1 or (p > 0 and sizes.shape[axis] == 0):
-        return sizes.sum(axis, keepdims=keepdims)
+    if p == 1 or (sizes.shape[axis] == 0 and p != -np.inf):
+        total = sizes.sum(axis, keepdims=keepdims)
+        return total if p > 0 else 1 / total
     extreme = (sizes.max if p > 0 else sizes.min)(axis, keepdims=keepdims)
     if math.isinf(p):
         return extreme

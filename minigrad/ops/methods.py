@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from minigrad.autograd.modes import modes
 from minigrad.autograd.registry import implements
 from minigrad.autograd.spec import Shape, Size, same
 from minigrad.autograd.tensor import Tensor
@@ -13,13 +14,13 @@ from minigrad.ops.shape import _reshape, read_axis, reshape, transpose
 
 
 @implements("Tensor.reshape")
-def reshape_method(x: Tensor, *shape: Any) -> Tensor:
-    return reshape(x, shape[0] if len(shape) == 1 else shape)
+def reshape_method(x: Tensor, *shape: Any, order: str = "C") -> Tensor:
+    return reshape(x, shape[0] if len(shape) == 1 else shape, order)
 
 
 @implements("Tensor.transpose")
 def transpose_method(x: Tensor, *axes: Any) -> Tensor:
-    if x.ndim == 2 and axes in ((0, 1), (-2, -1), (0, -1), (-2, 1)):
+    if x.ndim == 2 and len(axes) == 2 and axes in ((0, 1), (-2, -1), (0, -1), (-2, 1)):
         raise ValueError(
             f"transpose{axes} of a matrix does nothing in NumPy and swaps the axes in PyTorch. "
             "Write .T to swap them."
@@ -49,12 +50,15 @@ def fit_in_place(x: Tensor, result: Tensor, name: str) -> Tensor:
     if result.ndim != x.ndim or not all(map(same, result.shape, x.shape)):
         raise ValueError(
             f"{name} in place: a result of shape {result.shape} does not fit shape {x.shape}. "
-            "Write x = x + y."
+            "Make a new tensor instead."
         )
     if not np.can_cast(result.dtype, x.dtype, "same_kind"):
         raise TypeError(
-            f"{name} in place: a result of {result.dtype} does not fit {x.dtype}. Write x = x + y."
+            f"{name} in place: a result of {result.dtype} does not fit {x.dtype}. "
+            "Make a new tensor instead."
         )
+    if modes.slice_writes is not None and x._is_view():
+        modes.slice_writes.append(x)
     return result if result.dtype == x.dtype else result.astype(x.dtype)
 
 

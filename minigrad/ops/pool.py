@@ -1,6 +1,7 @@
 """Pooling as users call it: arguments are checked here, and `pool_rules` does the rest."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from minigrad.kernels.window import (
     per_axis,
     slide,
 )
+from minigrad.ops.activation import in_single_precision
 from minigrad.ops.layout import is_channels_first, split_shape
 from minigrad.ops.pool_rules import Plan, avg_pool, max_pool
 from minigrad.ops.shape import _reshape
@@ -165,7 +167,13 @@ def avg_pool3d(
     )
 
 
+def _check_flag(name: str, argument: str, value: Any) -> None:
+    if value not in (None, False, True):
+        raise TypeError(f"{name}: {argument} is a bool, got {value!r}. Give data_format= by name.")
+
+
 def _counts_padding(padding: Padding, count_include_pad: bool | None) -> bool:
+    _check_flag("avg_pool", "count_include_pad", count_include_pad)
     return not is_same(padding) if count_include_pad is None else bool(count_include_pad)
 
 
@@ -182,6 +190,7 @@ def _pool(
     **settings: Any,
 ) -> Tensor:
     x = as_tensor(x)
+    _check_flag(name, "ceil_mode", ceil_mode)
     first = is_channels_first(name, data_format, x, rank)
 
     def on_all_axes(spatial: tuple[Any, ...], others: Any) -> tuple[Any, ...]:
@@ -227,4 +236,4 @@ def _run(name: str, x: Tensor, window: Window, first: bool, settings: dict[str, 
         batch, _, channels = split_shape(x.shape, first)
         work = batch * channels * math.prod(window.out_shape + window.size)
         chosen = kernels.choose(work, x.dtype)
-    return _OPS[name](x, plan=Plan(window, first, chosen), **settings)
+    return in_single_precision(partial(_OPS[name], plan=Plan(window, first, chosen), **settings), x)

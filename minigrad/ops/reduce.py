@@ -51,7 +51,7 @@ def reduction(reducer: Op) -> Op:
 
 def reduce(reducer: Op, a: Array, axis: AxisArgument, keepdims: bool, **settings: Any) -> Tensor:
     a = as_tensor(a)
-    axes = read_axes(reducer.name, axis, a.ndim)
+    axes = read_axes(reducer.name, None if a.ndim == 0 and axis in (0, -1) else axis, a.ndim)
     return reducer(a, axes=axes, keepdims=bool(keepdims), **settings)
 
 
@@ -127,13 +127,16 @@ def prod_backward(grad: Array, out: Array, x: Array, *, axes: Axes, **settings: 
 @op(flops=3, keeps=("x",))
 def product_of_others(x: Array) -> Array:
     """For each row, the product of all other rows. Unlike `out / x`, it is right at zeros."""
-    return _by_halves(x)
+    return _by_pairs(x)
 
 
 @product_of_others.backward("x")
 def product_of_others_backward(grad: Array, out: Array, x: Array) -> Array:
-    _, pullback = vjp(_by_halves, x)
+    _, pullback = vjp(_by_pairs, x)
     return pullback(grad)[0]
+
+
+product_of_others.reach = lambda live, out, x: np.broadcast_to(live.any(axis=0), x.shape)
 
 
 @product_of_others.shape
@@ -141,13 +144,13 @@ def product_of_others_shape(x: Spec) -> Spec:
     return x
 
 
-def _by_halves(x: Array) -> Array:
+def _by_pairs(x: Array) -> Array:
     if len(x) <= 1:
         return np.ones_like(x)
     even = np.concatenate([x, np.ones_like(x[:1])]) if len(x) % 2 else x
-    top, bottom = np.split(even, 2)
-    other_pairs = _by_halves(top * bottom)
-    return np.concatenate([other_pairs * bottom, other_pairs * top])[: len(x)]
+    first, second = even[::2], even[1::2]
+    other_pairs = _by_pairs(first * second)
+    return np.stack([other_pairs * second, other_pairs * first], 1).reshape(even.shape)[: len(x)]
 
 
 @implements(np.prod)
@@ -205,7 +208,7 @@ def _argmin(x: Array, *, axes: Axes, keepdims: bool) -> Array:
 def _position(reducer: Op, a: Array, axis: int | None, keepdims: bool) -> Tensor:
     a = as_tensor(a)
     return reduce(
-        reducer, a, axis if axis is None else read_axis(reducer.name, axis, a.ndim), keepdims
+        reducer, a, axis if axis is None else read_axis(reducer.name, axis, a.ndim or 1), keepdims
     )
 
 

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 def _line(name: str, a: Array, axis: int | None) -> tuple[Tensor, int]:
     """The array and the axis to run along. No axis means the flattened array."""
-    a = ravel(a) if axis is None else as_tensor(a)
+    a = ravel(a) if axis is None or (name == "cumsum" and np.ndim(a) == 0) else as_tensor(a)
     return a, read_axis(name, 0 if axis is None else axis, a.ndim)
 
 

@@ -25,17 +25,19 @@ AxisArgument = int | Sequence[int] | None
 
 def read_axis(name: str, axis: Any, ndim: int) -> int:
     """One axis, counted from the front."""
-    if isinstance(axis, bool) or not hasattr(axis, "__index__"):
+    is_int = hasattr(axis, "__index__") and getattr(axis, "shape", ()) == ()
+    if not is_int or isinstance(axis, bool):
         raise TypeError(f"{name}: an axis is an int, got {axis!r}.")
     return normalize_axis_index(axis, ndim, name)
 
 
-def read_axes(name: str, axis: AxisArgument, ndim: int) -> Axes:
+def read_axes(name: str, axis: Any, ndim: int) -> Axes:
     """Any number of axes, counted from the front. None means all."""
     if axis is None:
         return tuple(range(ndim))
-    listed = axis if isinstance(axis, (tuple, list, range)) or np.ndim(axis) else (axis,)
-    axes = tuple(read_axis(name, a, ndim) for a in listed)  # type: ignore[union-attr]
+    is_list = isinstance(axis, (tuple, list, range)) or (type(axis) is np.ndarray and axis.ndim)
+    listed = axis if is_list else (axis,)
+    axes = tuple(read_axis(name, a, ndim) for a in listed)
     if len(set(axes)) != len(axes):
         raise ValueError(f"{name}: each axis may be given once, got {axis}.")
     return axes
@@ -59,7 +61,7 @@ def astype(x: Array, dtype: DTypeLike, *, copy: bool = True) -> Tensor:
 
 
 @implements(np.copy, np.positive)
-def copy(a: Array) -> Tensor:
+def copy(a: Array, order: str = "K") -> Tensor:
     """A tensor with the same values, that gradients flow through and that may be written."""
     a = as_tensor(a)
     return _astype(a, dtype=a.dtype)
@@ -81,7 +83,7 @@ def reshape_shape(x: Spec, *, shape: Shape) -> Shape:
 
 
 @implements(np.reshape)
-def reshape(a: Array, shape: Any) -> Tensor:
+def reshape(a: Array, shape: Any, order: str = "C") -> Tensor:
     """The same values, row by row, in another shape. One size may be -1.
 
     >>> mg.reshape(mg.arange(4), (2, -1))
@@ -89,6 +91,10 @@ def reshape(a: Array, shape: Any) -> Tensor:
             [2, 3]])
     """
     a, wanted = as_tensor(a), read_shape("reshape", shape, least=-1)
+    if order == "F":
+        return transpose(reshape(transpose(a), wanted[::-1]))
+    if order != "C":
+        raise NotImplementedError(f"reshape: order must be 'C' or 'F', got {order!r}.")
     rest = math.prod(n for n in wanted if n != -1)
     shape = wanted
     if wanted.count(-1) == 1 and rest != 0:
@@ -101,10 +107,10 @@ def reshape(a: Array, shape: Any) -> Tensor:
 
 
 @implements(np.ravel)
-def ravel(a: Array) -> Tensor:
+def ravel(a: Array, order: str = "C") -> Tensor:
     """The values in one row."""
     a = as_tensor(a)
-    return reshape(a, (a.size,))
+    return reshape(a, (a.size,), order)
 
 
 @implements(np.squeeze)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from minigrad import kernels
+from minigrad.autograd.modes import modes
 from minigrad.autograd.op import Array, op
 from minigrad.autograd.registry import implements
 from minigrad.autograd.spec import Spec, unknown_size
@@ -57,15 +58,26 @@ def where(condition: Array, x: Array = None, y: Array = None) -> Tensor:
     if condition is None:
         raise TypeError("where: expected an array as the condition, got None.")
     if x is None and y is None:
-        coordinates = argwhere(condition)
-        coordinates.__class__ = Coordinates
-        return coordinates
+        return _coordinates(condition)
     if x is None or y is None:
         missing = "x" if x is None else "y"
         raise ValueError(f"where: give both x and y, or neither; {missing} is missing.")
     if isinstance(condition, Tensor) and condition.requires_grad:
         condition = condition.astype(bool)
     return _where(condition, x, y)
+
+
+def _coordinates(condition: Array) -> Tensor:
+    cells = condition._data if isinstance(condition, Tensor) else condition
+    is_plain = type(cells) is np.ndarray and cells.dtype.kind == "b"
+    coordinates = object.__new__(Coordinates)
+    if is_plain and not modes.observers and not modes.shapes_only:
+        # There is nothing to record, and on a small mask an op call would outlast the search.
+        coordinates._data = kernels.choose(cells.size, cells.dtype).argwhere(cells)
+        coordinates._off_tape, coordinates._missed = True, getattr(condition, "_missed", None)
+    else:
+        vars(coordinates).update(vars(argwhere(condition)))
+    return coordinates
 
 
 @implements(np.where)

@@ -56,7 +56,7 @@ def test_a_users_contraction_off_the_tape_is_noticed():
 
 def test_a_missing_cost_rule_is_not_silent():
     with pytest.warns(UserWarning, match="double has no cost rule"):
-        assert with_rule(None)(variable(1.0)).flops == 0
+        assert with_rule(lambda grad, out, x: 2 * grad)(variable(1.0)).flops == 0
 
 
 def test_the_engine_undoes_broadcasting_and_casts():
@@ -107,8 +107,9 @@ def test_saves_and_keeps():
     assert mg.estimate(ramp, mg.Spec(2, requires_grad=True), phase="backward").flops == 2
 
 
-def test_reading_what_was_not_kept_is_explained():
-    y = with_rule(lambda grad, out, x: grad * x, keeps=("out",))(variable(1.0))
+@pytest.mark.parametrize("read", [lambda x: x, lambda x: x != 0, lambda x: np.where(x, 1, 0)])
+def test_reading_what_was_not_kept_is_explained(read):
+    y = with_rule(lambda grad, out, x: grad * read(x), keeps=("out",))(variable(1.0))
     with pytest.raises(TypeError, match="keeps"):
         y.backward()
 
@@ -133,12 +134,21 @@ def test_a_name_is_only_a_label():
     assert (mg.Tensor([2.0]) @ [3.0]).item() == 6
 
 
+def through_a_slice(grad, out, x):
+    share = np.zeros_like(x)
+    view = share[...]
+    view += 2 * grad
+    return share
+
+
 @pytest.mark.parametrize(
     "rule",
     [
         lambda grad, out, x: 2 * np.asarray(grad),
         lambda grad, out, x: 2 * np.cbrt(grad**3),
         lambda grad, out, x: 2 * grad.flat[0],
+        lambda grad, out, x: 2 * grad.item(),
+        through_a_slice,
     ],
 )
 def test_a_rule_outside_the_registered_functions_works_to_first_order(rule):
@@ -185,3 +195,57 @@ def test_a_malformed_gradient_names_the_op(rule, message, elementwise):
 def test_mistakes_in_writing_an_op(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+def test_a_rule_may_fill_an_array_of_its_own():
+    def rule(grad, out, x):
+        share = np.zeros_like(x)
+        share[...] += 2 * grad
+        return share
+
+    assert mg.grad(mg.grad(lambda x: with_rule(rule)(x) ** 2))(3.0).item() == 8
+
+
+def test_a_rule_cannot_spoil_the_gradient_of_another_input():
+    def rule(grad, out, x):
+        grad *= 2
+        return grad
+
+    a, b = variable(1.0), variable(1.0)
+    found = mg.autograd.grad(with_rule(rule)(a) + b, [a, b], create_graph=True)
+    assert [g.item() for g in found] == [2, 1]
+
+
+def test_an_op_cannot_write_to_the_tape():
+    x = variable([-1.0])
+    with pytest.raises(ValueError, match="read-only"):
+        mg.op(lambda x: np.abs(x, out=x))(x)
+    y = with_rule(lambda grad, out, x: np.multiply(out, grad, out=out))(x)
+    with pytest.raises(ValueError, match=r"double: .*read-only"):
+        y.backward([5.0])
+    assert (x.item(), y.item()) == (-1, -2)
+
+
+def test_a_tensor_cannot_slip_in_unrecorded():
+    w = variable(2.0)
+    with pytest.raises(TypeError, match="Make it an input"):
+        mg.op(lambda x: x * w)(1.0)
+    with pytest.raises(TypeError, match="positional input"):
+        mg.op(lambda x, *, ws: x * ws[0])(1.0, ws=[w])
+
+
+def test_arrays_inside_settings_are_copied():
+    scale = mg.op(lambda x, *, by: x * by[0])
+    scale.backward("x")(lambda grad, out, x, *, by: grad * by[0])
+    x, c = variable([1.0]), np.array([3.0])
+    y = scale(x, by=(c,))
+    c[:] = 0
+    y.backward()
+    assert x.grad.item() == 3
+
+
+def test_ops_inside_a_forward_are_not_counted_again():
+    doubled_exp = mg.op(lambda x: mg.exp(x) * 2, elementwise=True, flops=2)
+    with mg.Tape() as tape:
+        doubled_exp(np.ones(10))
+    assert tape.cost().flops == mg.estimate(doubled_exp, mg.Spec(10)).flops == 20

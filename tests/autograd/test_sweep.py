@@ -2,6 +2,7 @@ import gc
 import threading
 import tracemalloc
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -223,3 +224,37 @@ def test_flops_refuses_to_leave_out_a_contraction():
 def test_flops_counts_a_shared_step_once():
     square = variable(np.ones(5)) ** 2
     assert (square + square).flops == 10
+
+
+def test_threads_that_share_a_leaf_lose_no_gradient():
+    w = variable(np.ones(100_000))
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda _: w.sum().backward(), range(200)))
+    assert (w.grad == 200).all()
+
+
+def test_freezing_and_thawing_a_leaf_keeps_its_place():
+    x = variable(3.0)
+    y = x * x
+    x.requires_grad = False
+    x.requires_grad = True
+    assert mg.autograd.grad(y + x, x)[0].item() == 7
+
+
+def test_no_grad_covers_a_generator_but_not_its_caller():
+    x = variable(1.0)
+
+    @mg.no_grad()
+    def doubles():
+        yield 2 * x
+        yield 2 * x
+
+    assert [(y.requires_grad, (2 * x).requires_grad) for y in doubles()] == [(False, True)] * 2
+
+
+def test_accumulating_is_quiet():
+    x = variable(1.0)
+    with np.errstate(all="raise"):
+        (x * np.inf).backward()
+        (x * -np.inf).backward()
+    assert np.isnan(x.grad.item())

@@ -1,3 +1,4 @@
+import collections
 import copy
 import math
 import pickle
@@ -29,6 +30,10 @@ def test_values_are_copied_in_and_out():
     ("call", "message"),
     [
         (lambda: mg.Tensor([1, 2], requires_grad=True), "only floats"),
+        (lambda: mg.Tensor([1.0], np.float32), "dtype="),
+        (lambda: mg.ones(2).sum(dim=0), "Write axis="),
+        (lambda: mg.max(mg.ones(2), mg.ones(2)), "max: an axis is an int"),
+        (lambda: mg.stack(mg.ones(2), mg.ones(2)), "stack: an axis is an int"),
         (lambda: mg.Tensor("text"), "bools, ints or floats"),
         (lambda: mg.Tensor([1j]), "bools, ints or floats"),
         (lambda: mg.ones(2) + None, "add: "),
@@ -36,7 +41,7 @@ def test_values_are_copied_in_and_out():
         (lambda: mg.zeros(2, 3), r"zeros\(\(2, 3\)\)"),
         (lambda: mg.randn(2, int), "randn: expected a float"),
         (lambda: mg.ones((2, 1.5)), "ones: a shape"),
-        (lambda: mg.ones(-1), "ones: sizes"),
+        (lambda: mg.ones(-1), "ones: a shape cannot go below 0"),
         (lambda: mg.ones(2) + mg.ones(3), r"add: shapes \(2,\) and \(3,\) do not broadcast"),
         (lambda: mg.ones((2, 3)) @ mg.ones((4, 5)), "matmul: .* 3 columns .* 4 rows"),
         (lambda: mg.ones(6).reshape(4, -1), r"reshape: .*\(6,\).*\(4, -1\)"),
@@ -80,7 +85,8 @@ LEAKS = {
     "reduce": np.add.reduce,
     "at": lambda t: np.add.at(np.zeros(2), [0, 1], t),
     "copyto": lambda t: np.copyto(np.zeros(2), t),
-    "fill value": lambda t: mg.full(2, t),
+    "other sequence": lambda t: np.column_stack(collections.deque([t, t])),
+    "method option": lambda t: t.max(initial=0),
     "into ints": lambda t: assigned(mg.zeros(2, int), ..., t),
 }
 
@@ -285,3 +291,33 @@ def test_constructors_follow_numpy(name, args):
 def test_repr():
     x = mg.Tensor([1.0], True, np.float32, "x")
     assert repr(x) == "Tensor([1.], dtype=float32, requires_grad=True, name='x')"
+
+
+def test_numpys_defaults_may_be_spelled_out():
+    x = variable([[1.0, 2.0], [3.0, 4.0]])
+    assert np.sum(x, axis=0, out=None).requires_grad and x.copy("C").requires_grad
+    assert x.ravel("F").tolist() == np.reshape(x.T, 4, order="C").tolist() == [1, 3, 2, 4]
+    assert x.transpose(np.array([1, 0])).tolist() == x.T.tolist()
+    assert x[0, 0].sum(axis=0) == x[0, 0].cumsum(-1) == 1
+
+
+def test_equality_defers_to_other_kinds_of_object():
+    assert mg.Tensor([1.0, 2.0]) == pytest.approx([1.0, 2.0])
+    assert mg.Tensor(1.0) in [object(), 1.0]
+
+
+def test_a_fill_value_gets_its_gradient():
+    x = variable(2.0)
+    mg.full((2, 3), x).sum().backward()
+    assert x.grad.item() == 6
+
+
+def test_assignment_misses_no_source():
+    x = mg.zeros((2, 2))
+    with pytest.raises(RuntimeError, match="would not reach"):
+        np.einsum("ii->i", x)[...] = 1
+    middle = x.reshape(1, 4)
+    row = middle[0]
+    del x
+    with pytest.raises(RuntimeError, match="would not reach"):
+        row[0] = 1

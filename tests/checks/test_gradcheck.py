@@ -54,7 +54,7 @@ def test_the_message_has_the_op_the_input_the_line_and_the_worst_entry():
         (make(lambda x: x @ W, lambda g, out, x: g @ W), "transpose"),
         (make(np.sin, lambda g, out, x: np.cos(x)), "not linear in `grad`"),
         (make(np.sin, lambda g, out, x: np.triu(g * np.cos(x))), "drops this entry"),
-        (make(np.square, lambda g, out, x: g * np.multiply(x, 2, out=x)), "write to one of"),
+        (make(np.square, lambda g, out, x: g * np.multiply(x, 2, out=x)), "read-only"),
     ],
 )
 def test_the_usual_slips_are_recognised(op, words):

@@ -71,6 +71,7 @@ GRADIENTS = {
     ),
     # Singular points
     "power": (lambda x: x ** np.array([0.0, 1, 2]), [0, 0, 0], [0, 1, 0]),
+    "power 0 of a subnormal": (lambda x: x ** np.zeros(1), [1e-320], [0]),
     "power 0": (lambda x: x**0, [0, inf], [0, 0]),
     "power unsigned": (lambda x: x ** np.array([0, 2], np.uint8), [1e3, 3], [0, 6]),
     "exponent": (lambda y: 0.0**y, [0, 2], [0, 0]),
@@ -139,6 +140,12 @@ def test_gradient(fn, at, expected):
         (lambda x: mg.linalg.norm(x, 3), [1e30], [1]),
         (mg.std, [-1e30, 1e30], [-0.5, 0.5]),
         (lambda y: mg.arctan2(y, 1e-25), 1e-25, 5e24),
+        (lambda y: 1e-25 * y**-1, 1e-25, -1e25),
+        (lambda y: 1e-25 * y ** np.float32([-1]), 1e-25, -1e25),
+        (lambda y: 1e-30 * (1 / y), 1e-25, -1e20),
+        (lambda x: 1e30 * mg.arctan(x), 1e20, 1e-10),
+        (mg.prod, [8, 0.125] * 64, [0.125, 8] * 64),
+        (mg.std, [0.1] * 7, [0] * 7),
         (mg.arcsinh, 1e30, 1e-30),
         (mg.arccosh, 1e30, 1e-30),
         (lambda x: mg.gelu(x, "tanh"), [-1e30, 1e30], [0, 1]),
@@ -192,3 +199,21 @@ def test_second_derivative(fn, at, expected):
 def test_cholesky_reads_one_triangle():
     _, grad = value_and_gradient(mg.linalg.cholesky, [[4, 99], [2, 5]])
     assert_array_equal(grad == 0, [[False, True], [False, False]])
+
+
+def test_float16_is_summed_in_float32():
+    ones = np.ones((5000, 2), np.float16)
+    for use in (lambda b: b + ones, lambda b: b[None][np.zeros(5000, int)]):
+        assert value_and_gradient(use, [0, 0], np.float16)[1].tolist() == [5000, 5000]
+    x = np.resize(np.float16([0.125, -0.125]), 2**18)
+    results = mg.var(x), mg.std(x), mg.linalg.norm(x), mg.avg_pool1d(abs(x)[None, None], x.size)
+    assert [(y.item(), y.dtype) for y in results] == [
+        (v, np.float16) for v in (1 / 64, 0.125, 64, 0.125)
+    ]
+
+
+def test_a_long_list_is_stacked_in_order():
+    x = variable(np.arange(600.0))
+    stacked = mg.stack(list(x))
+    stacked.backward(stacked.detach())
+    assert stacked.tolist() == x.grad.tolist() == x.tolist()

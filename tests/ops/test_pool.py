@@ -112,6 +112,7 @@ def test_ints(kernels):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
+        ({"kernel_size": 2, "ceil_mode": "NHWC"}, "ceil_mode is a bool"),
         ({"kernel_size": 0}, "kernel_size must be at least 1"),
         ({"kernel_size": 2.0}, "kernel_size must be an int"),
         ({"kernel_size": (2, 2, 2)}, "kernel_size must be an int or 2 ints"),

@@ -1,0 +1,87 @@
+"""NumPy's functions on Tensors: ours if there is one, else NumPy's if no gradient is lost."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from minigrad.autograd.modes import modes
+from minigrad.autograd.protocols import read_only
+from minigrad.autograd.registry import FUNCTIONS, implements
+from minigrad.autograd.tensor import Tensor
+
+Keywords = dict[str, Any]
+
+# Functions whose answers have no gradient to lose.
+_BLIND = {
+    *(np.allclose, np.isclose, np.array_equal, np.array_equiv, np.array2string, np.array_repr),
+    *(np.nonzero, np.flatnonzero, np.count_nonzero, np.searchsorted, np.digitize, np.signbit),
+    *(np.may_share_memory, np.shares_memory, np.isrealobj, np.iscomplexobj, np.isin),
+    *(np.argpartition, np.nanargmax, np.nanargmin, np.isneginf, np.isposinf),
+    *(np.empty_like, np.zeros_like, np.ones_like, np.tril_indices_from, np.triu_indices_from),
+}
+_WRITERS = (np.copyto, np.put, np.put_along_axis, np.putmask, np.place, np.fill_diagonal)
+_PYTORCH_KEYWORDS = {"dim": "axis", "keepdim": "keepdims"}
+
+
+@implements("NumPy function")
+def dispatch_function(function: Any, args: Any, kwargs: Keywords) -> Any:
+    if function in FUNCTIONS:
+        if "out" in kwargs and kwargs["out"] is None:
+            del kwargs["out"]
+        try:
+            return FUNCTIONS[function](*args, **kwargs)
+        except NotImplementedError:
+            pass  # an option that only NumPy has
+        except TypeError as error:
+            for theirs in _PYTORCH_KEYWORDS.keys() & kwargs.keys():
+                raise TypeError(f"{error}. Write {_PYTORCH_KEYWORDS[theirs]}=.") from None
+            if _accepts(FUNCTIONS[function], args, kwargs) or not _accepts(function, args, kwargs):
+                raise
+    name = f"{function.__module__.replace('numpy', 'np')}.{function.__name__}"
+    return _leave_to_numpy(function, name, args, kwargs, writes=function in _WRITERS)
+
+
+@implements("NumPy ufunc")
+def dispatch_ufunc(ufunc: np.ufunc, method: str, args: Any, kwargs: Keywords) -> Any:
+    if method == "__call__":
+        return _leave_to_numpy(ufunc, f"np.{ufunc.__name__}", args, kwargs, writes=False)
+    name = f"np.{ufunc.__name__}.{method}"
+    return _leave_to_numpy(getattr(ufunc, method), name, args, kwargs, writes=method == "at")
+
+
+def _accepts(function: Callable[..., Any], args: Any, kwargs: Keywords) -> bool:
+    try:
+        inspect.signature(function).bind(*args, **kwargs)
+    except TypeError:
+        return False
+    except ValueError:  # compiled, with no signature to ask
+        pass
+    return True
+
+
+def _leave_to_numpy(function: Any, name: str, args: Any, kwargs: Keywords, writes: bool) -> Any:
+    call = name + (f" with {', '.join(f'{key}=' for key in kwargs)}" if kwargs else "")
+    outs = kwargs.get("out")
+    targets = [*(outs if isinstance(outs, tuple) else [outs]), *(args[:1] if writes else ())]
+    if any(isinstance(target, Tensor) for target in targets):
+        raise TypeError(f"{call} cannot write into a Tensor. Use x[...] = value.")
+    mend = "Pass t.detach(), or give it a rule with mg.op."
+    if outs is not None:
+        mend = "For an array `a`, write `a = a + t` in place of `a += t`."
+
+    def unwrap(value: Any) -> Any:
+        if isinstance(value, Tensor):
+            if function not in _BLIND:
+                value._may_leave(f"{call} has no backward rule: it", mend)
+            return read_only(value.data)
+        if isinstance(value, (str, bytes)) or not isinstance(value, Sequence):
+            return value
+        return (tuple if isinstance(value, tuple) else list)(map(unwrap, value))
+
+    result = function(*unwrap(args), **{key: unwrap(value) for key, value in kwargs.items()})
+    if function not in _BLIND:
+        for observer in modes.observers:
+            observer.on_unpriced(f"{call} has no cost rule")
+    return result
