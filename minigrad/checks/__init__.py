@@ -1,4 +1,7 @@
-"""Checks on derivatives. Read in this order: trace, slopes, compare, replay, slips, check."""
+"""Checks on derivatives.
+
+Read them in this order: trace, jacobian, slopes, probe, compare, replay, slips, check.
+"""
 
 from minigrad.checks.anomaly import detect_anomaly
 from minigrad.checks.check import gradcheck

@@ -1,19 +1,19 @@
-"""`gradcheck`: read the arguments, run the comparison and the replay, and word the result."""
+"""`gradcheck`: run the comparison and the replay, and word the result."""
 
 from __future__ import annotations
 
-import inspect
 import math
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.functional import leaves, map_leaves
 from minigrad.autograd.modes import generator, sandbox, switch
 from minigrad.autograd.tensor import Tensor
+from minigrad.checks.arguments import read_arguments
 from minigrad.checks.compare import Comparison, Mismatch, Tally, compare, not_finite
 from minigrad.checks.jacobian import RTOL, Options
 from minigrad.checks.replay import Fault, Replay, false_elementwise
@@ -53,7 +53,7 @@ def gradcheck(
     # A check never waits for the compiler, unless it was asked to check the compiled kernels.
     kernels = use_kernels("numpy" if _choice.name == "auto" else _choice.name)
     with kernels, sandbox(), switch(grad_enabled=True, observers=()), np.errstate(all="ignore"):
-        subject = _read_arguments(fn, inputs, params)
+        subject = read_arguments(fn, inputs, params)
         check = Check(subject, Options(np.random.default_rng(seed), rtol, atol))
         report = check.run(order)
     if check.warning and report.ok:
@@ -61,60 +61,6 @@ def gradcheck(
     if raise_exception and not report.ok:
         raise GradcheckError(report)
     return report
-
-
-def _read_arguments(fn: Callable[..., Any], inputs: Any, params: Any) -> Subject:
-    is_list = isinstance(inputs, list)
-    if isinstance(inputs, float) or (is_list and inputs and np.isscalar(leaves(inputs)[0])):
-        inputs = np.array(inputs)
-    args = [map_leaves(_as_variable, arg) for arg in _as_arguments(inputs)]
-    named = []
-    for name, arg in zip(_argument_names(fn, len(args)), args):
-        found = [x for x in leaves(arg) if isinstance(x, Tensor) and x.requires_grad]
-        named += [(name if x is arg else f"{name}[{k}]", x) for k, x in enumerate(found)]
-    named += _parameters(fn) if hasattr(fn, "named_parameters") else []
-    named += _parameters(params)
-    variables: dict[str, Tensor] = {}
-    for name, x in named:
-        if not isinstance(x, Tensor) or x.dtype.kind != "f":
-            raise TypeError(f"gradcheck: params must be float Tensors, but {name} is {x!r}.")
-        if not any(x is other for other in variables.values()):
-            variables[name + "'" * (name in variables)] = x
-    if not any(x.size for x in variables.values()):
-        raise ValueError(
-            "gradcheck: there is nothing to check. Pass a float array, a Tensor with "
-            "requires_grad=True, or params=."
-        )
-    # Lists and dicts are built anew for each call, in case `fn` changes them.
-    return Subject(lambda: fn(*map_leaves(lambda x: x, args)), variables)
-
-
-def _as_arguments(inputs: Any) -> Sequence[Any]:
-    return inputs if isinstance(inputs, (tuple, list)) else [inputs]
-
-
-def _as_variable(value: Any) -> Any:
-    if isinstance(value, (np.ndarray, np.floating)) and value.dtype.kind == "f":
-        return Tensor(value, requires_grad=True)
-    return value
-
-
-def _argument_names(fn: Callable[..., Any], count: int) -> list[str]:
-    try:
-        parameters = inspect.signature(getattr(fn, "forward", fn)).parameters.values()
-        names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
-    except (TypeError, ValueError):  # NumPy's ufuncs have no signature
-        names = []
-    return [names[k] if k < len(names) else f"input{k}" for k in range(count)]
-
-
-def _parameters(source: Any) -> list[tuple[str, Any]]:
-    if hasattr(source, "named_parameters"):
-        return list(source.named_parameters())
-    if isinstance(source, Mapping):
-        return list(source.items())
-    source = [source] if isinstance(source, (Tensor, np.ndarray)) else source
-    return [(getattr(x, "name", None) or f"params[{k}]", x) for k, x in enumerate(source)]
 
 
 class Check:
@@ -138,35 +84,36 @@ class Check:
             return self.not_finite(trace)
         if fault := false_elementwise(trace, self.options.rng):
             return self.blame(fault)
-        for self.order in range(1, order + 1):
+        while True:
             try:
-                trace = first if self.order == 1 else differentiated(trace, self.options.rng)
+                if self.order > 1:
+                    trace = differentiated(trace, self.options.rng)
                 comparison = compare(trace, self.options)
             except Exception:  # a rule may be missing, or return the wrong shape
                 if fault := self.replay(first, first, failed=True):
                     return self.blame(fault)
                 raise
-            if failure := self.judge(comparison, first):
-                return failure[0]
-        return self.passed(comparison, order)
+            report = self.judge(comparison, first)
+            if not report.ok or self.order == order:
+                return report
+            self.order += 1
 
-    def judge(self, comparison: Comparison, first: Trace) -> list[Report]:
+    def judge(self, comparison: Comparison, first: Trace) -> Report:
+        """The report on all orders up to this one."""
         prefix = "" if self.order == 1 else f"order {self.order}: "
-        for tally in comparison.tallies:
-            tally.name = prefix + tally.name
-        self.tallies += comparison.tallies
+        self.tallies += [replace(tally, name=prefix + tally.name) for tally in comparison.tallies]
         self.kinks = max(self.kinks, sum(tally.kinks for tally in comparison.tallies))
         mismatch = not_finite(comparison.jacobian) or comparison.mismatch
         if mismatch is not None and not self.repeats(30):
-            return [self.random()]
+            return self.random()
         # Even after a pass the rules are checked singly, since a large term, a saturated unit or a
         # kink can hide a wrong one. A looser tolerance, though, is meant for the whole function.
-        if mismatch is None and (self.options.atol or (self.options.rtol or 0) > RTOL):
-            return []
-        trace = (mismatch or comparison).jacobian.trace
-        if fault := self.replay(trace, first, failed=mismatch is not None):
-            return [self.blame(fault, mismatch)]
-        return [] if mismatch is None else [self.unexplained(mismatch)]
+        is_loose = self.options.atol or (self.options.rtol or 0) > RTOL
+        if mismatch is not None or not is_loose:
+            trace = (mismatch or comparison).jacobian.trace
+            if fault := self.replay(trace, first, failed=mismatch is not None):
+                return self.blame(fault, mismatch)
+        return self.passed(comparison) if mismatch is None else self.unexplained(mismatch)
 
     def replay(self, trace: Trace, first: Trace, failed: bool) -> Fault | None:
         replay = Replay(self.options._replace(atol=None), failed)
@@ -239,20 +186,22 @@ class Check:
             hint = "An op has an infinite slope here, as sqrt has at 0. mg.detect_anomaly finds it."
         return self.failed(headline, f"Worst entry: {mismatch}", hint, error=mismatch.verdict.error)
 
-    def passed(self, comparison: Comparison, order: int) -> Report:
+    def passed(self, comparison: Comparison) -> Report:
         error = max(tally.error for tally in self.tallies)
         method = "the whole Jacobian" if comparison.jacobian.single else "by random projections"
-        headline = f"checked {method}" + f" to order {order}" * (order > 1)
-        headline += f", to within {error:.1e} of the gradient's size"
-        headline += f", {self.kinks} kink{'s' * (self.kinks > 1)}" * (self.kinks > 0)
-        unseen = [tally.name for tally in self.tallies if tally.unseen]
+        parts = [f"checked {method}" + (f" to order {self.order}" if self.order > 1 else "")]
+        is_blind = not any(tally.right or tally.kinks for tally in self.tallies[: len(self.point)])
+        parts.append(
+            "inconclusively" if is_blind else f"to within {error:.1e} of the gradient's size"
+        )
+        if self.kinks:
+            parts.append("1 kink" if self.kinks == 1 else f"{self.kinks} kinks")
         details = []
-        if unseen:
+        if unseen := [tally.name for tally in self.tallies if tally.unseen]:
             details.append(
                 f"Finite differences cannot resolve the gradient of {', '.join(unseen)} at this "
                 "point: it is lost in the rounding of fn's values."
             )
-            first = self.tallies[: len(self.point)]
-            if self.unresolved_ops or not any(tally.right or tally.kinks for tally in first):
+            if is_blind or self.unresolved_ops:
                 self.warning = f"{details[0]} This pass says little; try other inputs."
-        return Report(True, error, self.kinks, None, headline, details, self.tallies)
+        return Report(True, error, self.kinks, None, ", ".join(parts), details, list(self.tallies))

@@ -40,18 +40,18 @@ class Probe:
         tolerances = jacobian.tolerances[variable][:, entries]
         self.gradient, self.strength = columns @ self.direction, abs(columns).max(axis=1)
         # However many entries move, the tolerance is that of one: else it could hide among them.
-        self.tolerance, self.bend = (
-            tolerances.mean(axis=1),
-            self.strength * jacobian.trace.epsilon**0.2,
-        )
+        self.tolerance = tolerances.mean(axis=1)
+        # How far the slopes on the two sides may differ by mere curvature: 0.07% in float64.
+        self.bend = self.strength * jacobian.trace.epsilon**0.2
         if jacobian.small and not alone:  # the strictest one, since each can still be tried alone
             weakest = range(len(columns)), np.where(columns, abs(columns), np.inf).argmin(axis=1)
             self.tolerance = tolerances[weakest]
             self.bend = np.minimum(self.bend, abs(columns[weakest]) / 10)
-        self.size = jacobian.sizes[variable]
+        self.size = jacobian.sizes[variable]  # of the variable's largest gradient
         usual = jacobian.scales[variable]
         own = (abs(self.start[0]) if alone else typical(self.start)) if self.start.any() else usual
-        self.own, self.scale = rung(own), rung(max(own, usual))
+        self.own = rung(own)
+        self.scale = rung(max(own, usual))  # a small entry can often move as far as its peers
         # Rounding and curvature balance at a step near the cube root of epsilon.
         self.likely = rung(jacobian.trace.epsilon ** (1 / 3))
         self.changes: dict[int, tuple[Array, Array]] = {}
@@ -83,6 +83,7 @@ class Probe:
             if not np.any(self.change(first)) and not np.any(self.change(wide)):
                 sure = jacobian.noise / RATIO**wide <= 1e-6 * np.fmax(jacobian.lengths, self.size)
                 return Verdict("right" if sure.all() else "unresolved")
+        # The most rounding noise that a step may have and still settle anything.
         slight = self.size * max(1e-6, 3 * jacobian.trace.epsilon**0.5)
         unsettled, error = np.ones(len(self.gradient), bool), 0.0
         for step in (first, self.own + self.likely, first - 3, max(first + 3, self.likely))[:tries]:
@@ -122,6 +123,7 @@ class Probe:
             slope = slope.replace(wrong & (slope.kink | ~retry.kink), retry)
         if all(call.op.builtin for call in jacobian.trace.calls.values()):
             return slope
+        # Float32 in a user's op looks like a fine wave, so it is believed only if all then agrees.
         retry = ladder.slope(np.maximum(slope.noise, ladder.roughness(limit)))
         confirms = (retry.miss(gradient) <= self.tolerance) & retry.resolves(abs(gradient))
         return slope.replace((slope.miss(gradient) > self.tolerance) & confirms, retry)

@@ -39,7 +39,7 @@ class Subject:
 
     def place(self, point: Point) -> None:
         for variable, array in zip(self.variables, point):
-            variable._set(_data=array.copy(), _record=None, _requires_grad=True, _grad=None)
+            variable._set(_data=array.copy("K"), _record=None, _requires_grad=True, _grad=None)
 
     def outputs(self) -> list[Tensor]:
         """The float results, as new handles: the Tensors themselves may yet be rolled back."""
