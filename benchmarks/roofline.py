@@ -42,14 +42,14 @@ def both(model, images):
     model(images).sum().backward()
 
 
-def quickest(run, patience):
+def quickest(run, patience, clock):
     """The shortest of the runs that fit into `patience` seconds, after one that compiles."""
     run()
     times = []
     while sum(times) < patience:
-        start = time.perf_counter()
+        start = clock()
         run()
-        times.append(time.perf_counter() - start)
+        times.append(clock() - start)
     return min(times)
 
 
@@ -57,7 +57,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--batches", type=int, nargs="+", default=[64, 256])
     parser.add_argument("--seconds", type=float, default=1.0, help="how long to time each row")
+    parser.add_argument(
+        "--one-core", action="store_true", help="one thread, in CPU time: steady on a busy machine"
+    )
     args = parser.parse_args()
+    clock = time.process_time if args.one_core else time.perf_counter
+    if args.one_core:
+        mg.set_num_threads(1)
 
     machine, rows, ratios = mg.Hardware.measure(), [], []
     for make in mlp, cnn, depthwise:
@@ -67,7 +73,7 @@ def main():
             for phase in forward, both:
                 run = functools.partial(phase, model, images)
                 cost = mg.estimate(run)
-                predicted, measured = cost.seconds(machine), quickest(run, args.seconds)
+                predicted, measured = cost.seconds(machine), quickest(run, args.seconds, clock)
                 ratios.append(predicted / measured)
                 figures = cost.flops / 1e6, cost.bytes / 1e6, predicted * 1e3, measured * 1e3
                 cells = [f"{figure:,.2f}" for figure in (*figures, ratios[-1])]
