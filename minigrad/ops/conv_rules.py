@@ -15,6 +15,7 @@ from minigrad.autograd.spec import Shape, Size, Spec
 from minigrad.autograd.tape import Price
 from minigrad.kernels.window import Window
 from minigrad.ops.clamp import Limits, comparisons
+from minigrad.ops.direct import apply
 from minigrad.ops.layout import from_last, join_shape, split_shape, to_last
 
 
@@ -74,7 +75,7 @@ def conv_prepare(
     grad: Array, out: Array, *inputs: Array, plan: Plan, limits: Limits | None, saved: Array
 ) -> Array:
     if limits is not None:
-        return conv_grad_clamp(grad, saved[1], inputs[3], plan=plan, limits=limits)
+        return apply(conv_grad_clamp, grad, saved[1], inputs[3], plan=plan, limits=limits)
     return plan.laid_out(grad) if type(grad) is np.ndarray else grad
 
 
@@ -93,7 +94,7 @@ def conv_backward_x(
     plan: Plan,
     **_: Any,
 ) -> Array:
-    return conv_grad_input(grad, weight, mask, plan=plan)
+    return apply(conv_grad_input, grad, weight, mask, plan=plan)
 
 
 @conv.backward("weight")
@@ -109,7 +110,8 @@ def conv_backward_weight(
     saved: Array,
     **_: Any,
 ) -> Array:
-    return conv_grad_weight(grad, saved[0] if type(x) is np.ndarray else x, mask, plan=plan)
+    x = saved[0] if type(x) is np.ndarray else x  # A higher derivative needs the Tensor.
+    return apply(conv_grad_weight, grad, x, mask, plan=plan)
 
 
 @conv.backward("bias")
@@ -124,7 +126,7 @@ def conv_backward_bias(
     plan: Plan,
     **_: Any,
 ) -> Array:
-    return conv_grad_bias(grad, mask, plan=plan)
+    return apply(conv_grad_bias, grad, mask, plan=plan)
 
 
 @conv.shape

@@ -15,6 +15,7 @@ from minigrad.autograd.op import Array, op
 from minigrad.autograd.spec import Shape, Size, Spec
 from minigrad.kernels.window import Window
 from minigrad.ops.activation import floats
+from minigrad.ops.direct import apply
 from minigrad.ops.layout import from_last, join_shape, split_shape, to_last
 
 
@@ -44,7 +45,7 @@ def max_pool(x: Array, *, plan: Plan) -> tuple[Array, Array]:
 
 @max_pool.backward("x")
 def max_pool_backward(grad: Array, out: Array, x: Array, *, plan: Plan, saved: Array) -> Array:
-    return max_pool_grad(grad, saved, plan=plan)
+    return apply(max_pool_grad, grad, saved, plan=plan)
 
 
 @max_pool.shape
@@ -112,7 +113,7 @@ def avg_pool(x: Array, *, plan: Plan, include_padding: bool) -> Array:
 
 @avg_pool.backward("x")
 def avg_pool_backward(grad: Array, out: Array, x: Array, **settings: Any) -> Array:
-    return avg_pool_grad(grad, **settings)
+    return apply(avg_pool_grad, grad, **settings)
 
 
 @avg_pool.shape
