@@ -53,6 +53,11 @@ def _using(name: str) -> Iterator[None]:
         _choice.name = previous
 
 
+def chosen_name() -> str:
+    """The name given to this thread's innermost `use_kernels`, or "auto"."""
+    return _choice.name
+
+
 def choose(work: int, dtype: np.dtype[Any]) -> ModuleType:
     """The kernel set for a job of about `work` multiply-adds or cell visits."""
     name = _choice.name
