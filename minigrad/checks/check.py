@@ -19,7 +19,7 @@ from minigrad.checks.jacobian import RTOL, Options
 from minigrad.checks.replay import Fault, Replay, false_elementwise
 from minigrad.checks.report import GradcheckError, Report
 from minigrad.checks.trace import Subject, Trace, differentiated, flatten
-from minigrad.kernels.choice import _choice, use_kernels
+from minigrad.kernels.choice import chosen_name, use_kernels
 
 
 def gradcheck(
@@ -51,7 +51,7 @@ def gradcheck(
         if tolerance is not None and not (isinstance(tolerance, Real) and tolerance >= 0):
             raise ValueError(f"gradcheck: {name} must be None or at least 0, got {tolerance!r}.")
     # A check never waits for the compiler, unless it was asked to check the compiled kernels.
-    kernels = use_kernels("numpy" if _choice.name == "auto" else _choice.name)
+    kernels = use_kernels("numpy" if chosen_name() == "auto" else chosen_name())
     with kernels, sandbox(), switch(grad_enabled=True, observers=()), np.errstate(all="ignore"):
         subject = read_arguments(fn, inputs, params)
         check = Check(subject, Options(np.random.default_rng(seed), rtol, atol))
