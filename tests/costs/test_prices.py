@@ -2,6 +2,7 @@
 
 import math
 import re
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -38,6 +39,13 @@ class Terms:
     matrices = property(lambda self: math.prod(self.first.shape[:-2]))
     repeats = property(lambda self: any(index.dtype != bool for index in self.inputs[1:]))
     k = property(lambda self: self.taps * self.plan.fan_in if self.plan else self.first.shape[-1])
+
+    count = property(lambda self: self.settings["count"])
+
+    @property
+    def covered(self):
+        edges = [i * self.settings["cells"] / self.count for i in range(self.count + 1)]
+        return sum(math.ceil(end) - math.floor(start) for start, end in pairwise(edges))
 
     @property
     def clamp(self):

@@ -150,6 +150,9 @@ SAMPLES = {
         with_(mg.avg_pool2d, (3, 2), (2, 1), "SAME", data_format="NHWC"), (2, 4, 3, 2)
     ),
     "avg_pool3d": Sample(with_(mg.avg_pool3d, 2), (2, 2, 2, 4, 2)),
+    "adaptive_avg_pool2d": Sample(
+        with_(mg.nn.functional.adaptive_avg_pool2d, (3, 2)), (2, 2, 5, 4)
+    ),
     **FUSED_SAMPLES,
 }
 

@@ -1,0 +1,58 @@
+"""Average pooling of one axis to a given length. The windows vary, and may overlap by a cell."""
+
+import numpy as np
+
+from minigrad.autograd.op import Array, op
+from minigrad.autograd.spec import Size, Spec
+from minigrad.ops.activation import floats
+
+
+def _windows(cells: Size, count: int) -> list[slice]:
+    """`count` equal shares of `cells`, each widened to whole cells."""
+    return [slice(i * cells // count, ((i + 1) * cells + count - 1) // count) for i in range(count)]
+
+
+def _resized(x: Spec, axis: int, size: Size) -> Spec:
+    return Spec((*x.shape[:axis], size, *x.shape[axis + 1 :]), np.result_type(x.dtype, 0.0))
+
+
+@op(keeps=())
+def adaptive_avg_pool(x: Array, *, axis: int, cells: Size, count: int) -> Array:
+    lines = np.moveaxis(floats(x), axis, 0)
+    return np.stack([lines[window].mean(0) for window in _windows(cells, count)], axis)
+
+
+@op(keeps=())
+def adaptive_avg_spread(x: Array, *, axis: int, cells: Size, count: int) -> Array:
+    """Share each value out over its window: the transpose of `adaptive_avg_pool`."""
+    out = np.zeros(_resized(x, axis, cells).shape, x.dtype)
+    lines = np.moveaxis(out, axis, 0)
+    for window, value in zip(_windows(cells, count), np.moveaxis(x, axis, 0)):
+        lines[window] += value / (window.stop - window.start)
+    return out
+
+
+@adaptive_avg_pool.backward("x")
+def pool_backward(grad: Array, out: Array, x: Array, **settings: Size) -> Array:
+    return adaptive_avg_spread(grad, **settings)
+
+
+@adaptive_avg_spread.backward("x")
+def spread_backward(grad: Array, out: Array, x: Array, **settings: Size) -> Array:
+    return adaptive_avg_pool(grad, **settings)
+
+
+@adaptive_avg_pool.shape
+def pool_shape(x: Spec, *, axis: int, cells: Size, count: int) -> Spec:
+    return _resized(x, axis, count)
+
+
+@adaptive_avg_spread.shape
+def spread_shape(x: Spec, *, axis: int, cells: Size, count: int) -> Spec:
+    return _resized(x, axis, cells)
+
+
+@adaptive_avg_pool.cost
+@adaptive_avg_spread.cost
+def pool_cost(out: Spec, x: Spec, *, axis: int, cells: Size, count: int) -> Size:
+    return _resized(x, axis, sum(w.stop - w.start for w in _windows(cells, count))).size
