@@ -3,11 +3,13 @@
     python -m benchmarks.gradcheck
 
 Both get the same float64 arrays and their default settings. Each library has a process of its own,
-and they take turns. PyTorch's `fast_mode`, one random projection per input, is shown as well.
+and they take turns. The figure is CPU time on one thread: these ops are too small to share out.
+PyTorch's `fast_mode`, one random projection per input, is shown as well.
 """
 
 import argparse
 import importlib.util
+import os
 import time
 
 import numpy as np
@@ -15,6 +17,7 @@ import numpy as np
 from benchmarks.race import new_process
 
 SIZES = {  # the shapes of x and of the weight
+    "one window": ((1, 1, 4, 4), (1, 1, 3, 3)),
     "tiny": ((1, 2, 6, 6), (2, 2, 3, 3)),
     "small": ((2, 3, 8, 8), (4, 3, 3, 3)),
     "medium": ((2, 3, 12, 12), (4, 3, 3, 3)),
@@ -29,10 +32,10 @@ def arrays(size):
 
 
 def timed(check, fn, inputs, **options):
-    start = time.perf_counter()
+    start = time.process_time()
     if not check(fn, tuple(inputs), **options):
         raise AssertionError("The check failed.")
-    return time.perf_counter() - start
+    return time.process_time() - start
 
 
 def with_minigrad(size):
@@ -54,11 +57,12 @@ def with_torch(size, **options):
 def main(argv=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5, help="the best of these is shown")
-    parser.add_argument("--quick", action="store_true", help="the two smaller sizes only")
+    parser.add_argument("--quick", action="store_true", help="the two smallest sizes only")
     args = parser.parse_args(argv)
     if not importlib.util.find_spec("torch"):
         parser.error("this needs PyTorch: install the [bench] extra.")
 
+    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")  # for the new processes
     print("| Size | Entries | minigrad | PyTorch | Speed-up | PyTorch, `fast_mode` |")
     print("|---|--:|--:|--:|--:|--:|")
     with new_process() as ours, new_process() as theirs:

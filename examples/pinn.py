@@ -71,7 +71,7 @@ def solve(steps):
 def main(argv=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="fewer steps, for a rougher answer")
-    error = solve(400 if parser.parse_args(argv).quick else 2000)
+    error = solve(600 if parser.parse_args(argv).quick else 2000)
     print(f"Largest error: {error:.1e}")
 
 

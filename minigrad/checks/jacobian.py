@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -51,6 +52,15 @@ class Jacobian:
         magnitudes = [np.where(np.isfinite(block), abs(block), 0) for block in self.blocks]
         self.sizes = [float(block.max(initial=0)) for block in magnitudes]
         self.tolerances = [self.tolerance(block, options) for block in magnitudes]
+
+    @cached_property
+    def gains(self) -> Array:
+        """Per row, how much an error of 1 made inside an op could move it."""
+        gains = self.lengths.copy()
+        for row in range(len(gains)):
+            self.trace.pull(self.weights(row))
+            gains[row] = max([gains[row], *(norm(grad) for _, grad in self.trace.summed)])
+        return gains
 
     def mix(self) -> Array:
         """Random weights, made smaller on large outputs so that those do not drown the rest."""

@@ -101,7 +101,7 @@ class Probe:
 
     def ladder(self, rungs: range | None = None) -> Ladder:
         """By default, steps from the last bits of the entries up to their whole size, or to 1."""
-        bottom = self.own - (24 if self.start.any() else 32)
+        bottom = self.own - 24 if self.start.any() else min(self.own, 0) - 32
         top = min(max(self.scale, 0) + 1, bottom + 80)
         rungs = rungs or range(bottom, top + 1)
         ahead, behind = map(np.array, zip(*map(self.change, rungs)))
@@ -114,7 +114,7 @@ class Probe:
         if not (slope.miss(gradient) > self.tolerance).any():
             return slope
         # An op may add a tiny number to 1, or work in float32. Anything larger is not noise.
-        slight = 64 * (EPSILON * jacobian.lengths + jacobian.noise)
+        slight = 64 * (EPSILON * jacobian.gains + jacobian.noise)
         limit = np.maximum(slight, 1e-6 * jacobian.noise / jacobian.trace.epsilon)
         stepped = np.minimum(ladder.first_response(), limit)
         for noise in (stepped, ladder.roughness(slight)):
@@ -157,8 +157,12 @@ class Probe:
 
     def suspects(self, miss: Array) -> list[int]:
         """The rows that miss, worst first. Single outputs come before mixtures: they say more."""
-        rows = np.flatnonzero(miss > self.tolerance)
-        ranked = sorted(map(int, rows), key=lambda r: (r >= self.jacobian.single, -miss[r]))
+        wrong, single = miss > self.tolerance, self.jacobian.single
+        if single:  # a mixture that agrees with the rows that it mixes has nothing to add
+            mixed = self.jacobian.mixtures @ self.gradient[:single]
+            wrong[single:] &= abs(self.gradient[single:] - mixed) > miss[single:] / 2
+        rows = np.flatnonzero(wrong)
+        ranked = sorted(map(int, rows), key=lambda r: (r >= single, -miss[r]))
         return ranked[:MOST_SUSPECTS]
 
     def gradient_at(self, point: Point, row: int) -> float:
@@ -184,10 +188,13 @@ class Probe:
         """
         shortest, longest = ladder.steps[0, 0], ladder.steps[-1, 0]
         reach = min(max(256 * slope.noise[row] / miss, 64 * shortest), longest)
-        distances = [*np.geomspace(shortest, reach, 5), *reach * self.jacobian.rng.random(3)]
+        distances = [shortest / 8, *np.geomspace(shortest, reach, 4)]
+        distances.extend(reach * self.jacobian.rng.random(3))
         sides = np.array(
             [[self.gradient_at(self.moved(d), row) for d in (t, -t)] for t in distances]
         )
+        if (abs(sides[0] - sides[1]) > miss / 1000).any():  # a spike just a few floats wide
+            return True
         if slope.resolves(abs(slope.right))[row] and np.isfinite(sides).all():
             sides = sides.mean(axis=1, keepdims=True)  # a central difference ignores the odd part
         spread = np.fmax.reduce(sides) - np.fmin.reduce(sides)

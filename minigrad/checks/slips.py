@@ -21,7 +21,9 @@ def recognise(mismatch: Mismatch, call: Call, index: int) -> str:
         return "The function has a finite slope here, so look for 0 / 0 or an overflow in the rule."
     weights, got = jacobian.mixtures[0], jacobian.blocks[0][jacobian.single]
     if not _close(trace.pull(weights)[0][0], got):
-        return "The rule answers differently when run again. Does it write to one of its arguments?"
+        return (
+            "The rule answers differently when run again. Does it change something that it reads?"
+        )
     if not _close(trace.pull(-3 * weights)[0][0], -3 * got):
         return "The rule is not linear in `grad`. Does it forget to multiply by `grad`?"
 

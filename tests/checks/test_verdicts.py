@@ -172,12 +172,16 @@ def test_it_says_when_it_cannot_tell(fn, x):
         assert "cannot resolve" in str(mg.gradcheck(fn, x))
 
 
-@pytest.mark.filterwarnings("ignore:gradcheck")
-@pytest.mark.parametrize("first", range(0, 1000, 100))
-def test_random_compositions_raise_no_false_alarm(first):
-    for seed in range(first, first + 100):
+# Rounding in the sweep or in an op, stairs too fine for floats, a zero among huge entries, spikes.
+HARD = [1988, 2072, 2344, 2578, 2710, 5855, 7322, 7897, 41104]
+
+
+@pytest.mark.parametrize("seeds", [*np.arange(1000).reshape(10, 100), HARD])
+def test_random_compositions_raise_no_false_alarm(seeds, recwarn):
+    for seed in seeds:
         fn = composition(seed)
         assert mg.gradcheck(fn, fn.inputs, raise_exception=False), (seed, fn)
+    assert len(recwarn) <= 10  # few are so saturated or so wild that nothing can be resolved
 
 
 @pytest.mark.parametrize("factor", [0, 1.01])
