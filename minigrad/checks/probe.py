@@ -149,7 +149,7 @@ class Probe:
         size = max(self.size, abs(gradient).max())
         width = (slope.high - slope.low) * ladder.steps[-1]
         flat = (gradient == 0) & (width <= 1e-6 * self.jacobian.lengths)
-        sharp = slope.resolves(size) & (gradient != 0)
+        sharp = slope.resolves(size) & (gradient != 0) & (miss <= self.tolerance)
         if blurred or not (sharp.any() or (flat | slope.resolves(size)).all()):
             return Verdict("unresolved")
         error = abs(slope.right - gradient).max(initial=0, where=sharp)
