@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from minigrad.autograd.op import Array, Op
-from minigrad.autograd.spec import Shape, is_open, same_shape
+from minigrad.autograd.spec import Shape, Size, is_open, same_shape
 from minigrad.autograd.tensor import Tensor, as_tensor
-from minigrad.ops.cross_entropy_rules import _cross_entropy, _nll_loss
+from minigrad.ops.cross_entropy_rules import _cross_entropy, _nll_loss, check_labels
 from minigrad.ops.shape import moveaxis
 from minigrad.ops.softmax import log_softmax
 from minigrad.ops.where import where
@@ -49,8 +49,9 @@ def cross_entropy(
         return _reduce(losses, losses.shape[0], reduction, shape)
 
     labels, x = _read_labels(name, target, x, shape, ignore_index), _rows(x)
-    if weight is None and not smoothing:
+    if weight is None and not smoothing:  # This op checks the labels' range by itself.
         return _unweighted(_cross_entropy, x, labels, ignore_index, reduction, shape)
+    _check_range(name, labels, x.shape[1], ignore_index)
     x = where((labels != ignore_index)[:, None], x, 0)  # An ignored row may hold anything.
     return _weighted(log_softmax(x), labels, weight, smoothing, ignore_index, reduction, shape)
 
@@ -70,6 +71,7 @@ def nll_loss(
     """
     x, weight, shape = _read_input("nll_loss", input, weight, reduction)
     labels = _read_labels("nll_loss", as_tensor(target), x, shape, ignore_index)
+    _check_range("nll_loss", labels, x.shape[:2][-1], ignore_index)
     if weight is None:
         return _unweighted(_nll_loss, _rows(x), labels, ignore_index, reduction, shape)
     return _weighted(_rows(x), labels, weight, 0.0, ignore_index, reduction, shape)
@@ -167,7 +169,7 @@ def _read_labels(name: str, target: Tensor, x: Tensor, shape: Shape, ignore_inde
     """The labels, checked and in one row."""
     if not isinstance(ignore_index, (int, np.integer)):
         raise TypeError(f"{name}: ignore_index must be an int, got {ignore_index!r}.")
-    labels, classes = target._data, x._data.shape[:2][-1]
+    labels = target._data
     if not same_shape(labels.shape, shape):
         raise ValueError(
             f"{name}: an input of shape {x.shape}, with its classes on axis {min(x.ndim - 1, 1)}, "
@@ -176,11 +178,9 @@ def _read_labels(name: str, target: Tensor, x: Tensor, shape: Shape, ignore_inde
         )
     if labels.dtype.kind not in "iu":
         raise TypeError(f"{name}: labels must be ints, got {target.dtype}. Use .astype(int).")
-    if type(labels) is np.ndarray and not is_open(classes):
-        wrong = labels[labels.astype(np.uint64) >= int(classes)]  # Negative ones wrap round.
-        if wrong.size and (wrong := wrong[wrong != ignore_index]).size:
-            raise ValueError(
-                f"{name}: the label {wrong[0]} is out of range for {classes} classes: expected "
-                f"0 to {classes - 1}, or ignore_index ({ignore_index})."
-            )
     return target if len(shape) == 1 else target.ravel()
+
+
+def _check_range(name: str, labels: Tensor, classes: Size, ignore_index: int) -> None:
+    if isinstance(labels._data, np.ndarray) and not is_open(classes):
+        check_labels(labels._data, int(classes), ignore_index, f"{name}: ")

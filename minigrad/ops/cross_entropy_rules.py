@@ -9,10 +9,33 @@ from minigrad.autograd.spec import Size, Spec
 from minigrad.ops.softmax import softmax, softmax_backward
 
 
+def check_labels(labels: Array, classes: int, ignore_index: int, prefix: str = "") -> None:
+    wrong = labels[((labels < 0) | (labels >= classes)) & (labels != ignore_index)]
+    if wrong.size:
+        raise ValueError(
+            f"{prefix}the label {wrong[0]} is out of range for {classes} classes: expected "
+            f"0 to {classes - 1}, or ignore_index ({ignore_index})."
+        )
+
+
 def _labelled(labels: Array, ignore_index: int) -> tuple[Array, Array]:
     """The rows that count, and their labels."""
     (rows,) = (labels != ignore_index).nonzero()
-    return rows, labels if len(rows) == len(labels) else labels[rows]
+    return rows, labels[rows].astype(np.intp, copy=False)
+
+
+def _locate(labels: Array, classes: int, ignore_index: int, order: Any) -> tuple[Array, Array]:
+    """The rows that count, and their labels' flat places in a (classes, rows) matrix."""
+    if ignore_index < 0 and labels.size:  # Usually all count, and one call checks them too.
+        rows = np.arange(len(labels))
+        try:
+            return rows, np.ravel_multi_index((labels, rows), (classes, len(rows)), "raise", order)
+        except (ValueError, TypeError):
+            pass
+    check_labels(labels, classes, ignore_index)
+    rows, columns = _labelled(labels, ignore_index)
+    place = np.arange(len(rows))
+    return rows, columns * len(rows) + place if order == "C" else place * classes + columns
 
 
 def _reduce(losses: Array, rows: Array, x: Array, reduction: str) -> Array:
@@ -21,7 +44,7 @@ def _reduce(losses: Array, rows: Array, x: Array, reduction: str) -> Array:
         out = np.zeros(len(x), x.dtype)
         out[rows] = losses
         return out
-    total = float(np.add.reduce(losses, dtype=np.float64))
+    total = float(np.add.reduce(losses.astype(np.float64)))
     if reduction == "mean":
         total = total / len(rows) if len(rows) else np.nan
     return np.array(total, x.dtype)
@@ -84,14 +107,12 @@ def _cross_entropy(
     x: Array, labels: Array, *, ignore_index: int, reduction: str
 ) -> tuple[Array, Array]:
     """`nll_loss(log_softmax(x))`. It saves its slope: the probabilities, less 1 at each label."""
-    rows, columns = _labelled(labels, ignore_index)
-    count = len(rows)
-    counted = x if count == len(x) else x[rows]
     # NumPy is slow along a short axis, so few classes are laid out one after the other.
-    by_class = x.shape[1] < min(count, 64)
-    slope = counted.T.astype(np.promote_types(x.dtype, "f"), "C" if by_class else "F")  # (C, count)
-    cells, place, columns = slope.ravel("K"), np.arange(count), columns.astype(np.intp, copy=False)
-    at_label = columns * count + place if by_class else place * x.shape[1] + columns
+    order = "C" if x.shape[1] < min(len(x), 64) else "F"
+    rows, at_label = _locate(labels, x.shape[1], ignore_index, order)
+    counted = x if len(rows) == len(x) else x[rows]
+    slope = counted.T.astype(x.dtype if x.itemsize > 2 else np.float32, order)  # (classes, rows)
+    cells = slope.ravel("K")
 
     slope -= np.maximum.reduce(slope, initial=-np.inf)
     picked = cells[at_label]
@@ -101,7 +122,7 @@ def _cross_entropy(
     slope /= totals
     cells[at_label] -= 1
     if reduction == "mean":
-        cells /= count
+        cells /= len(rows)
     if counted is x:
         return loss, slope.T.astype(x.dtype, copy=False)
     padded = np.zeros(x.shape, x.dtype)

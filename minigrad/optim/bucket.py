@@ -46,7 +46,7 @@ class Bucket:
         grad = _join([p._grad._data for p in self.params if p._grad is not None])
         self.weight = update(self.weight, grad, self.state, group)
         for p, array in zip(self.params, self._split(self.weight)):
-            p._set(_data=array)
+            p._data = array
         self._share(before)
 
     def is_current(self, states: Mapping[Tensor, State]) -> bool:

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from minigrad.autograd.modes import modes
+from minigrad.autograd.spec import Spec
 from minigrad.autograd.tensor import Tensor, wrap
 from minigrad.optim.bucket import Array
 
@@ -12,6 +14,8 @@ def _gradients(name: str, parameters: Tensor | Iterable[Tensor], limit: float) -
     if not limit >= 0:
         raise ValueError(f"{name}: the limit must be at least 0, got {limit}.")
     listed = [parameters] if isinstance(parameters, Tensor) else list(parameters)
+    if not listed:
+        raise ValueError(f"{name}: got no parameters. Was the iterator used up already?")
     for p in listed:
         if not isinstance(p, Tensor):
             raise TypeError(f"{name}: expected model.parameters(), got a {type(p).__name__}.")
@@ -44,6 +48,9 @@ def clip_grad_norm_(
     grads, order = _gradients("clip_grad_norm_", parameters, max_norm), float(norm_type)
     if not order > 0:
         raise ValueError(f"clip_grad_norm_: norm_type must be above 0, got {norm_type}.")
+    dtype = np.result_type(np.float32, *{grad.dtype for grad in grads})
+    if modes.shapes_only:
+        return wrap(Spec((), dtype))
     total = _norm(np.array([_norm(grad.data, order) for grad in grads]), order)
     if error_if_nonfinite and not np.isfinite(total):
         raise RuntimeError(
@@ -54,7 +61,7 @@ def clip_grad_norm_(
     if not factor >= 1:
         for grad in grads:
             grad._set(_data=np.asarray(grad.data * factor, grad.dtype))
-    return wrap(np.array(total, np.result_type(np.float32, *{grad.dtype for grad in grads})))
+    return wrap(np.array(total, dtype))
 
 
 def clip_grad_value_(parameters: Tensor | Iterable[Tensor], clip_value: float) -> None:
@@ -65,5 +72,6 @@ def clip_grad_value_(parameters: Tensor | Iterable[Tensor], clip_value: float) -
     >>> clip_grad_value_(w, 1.0); w.grad
     Tensor([-1. ,  0.5])
     """
-    for grad in _gradients("clip_grad_value_", parameters, clip_value):
+    grads = _gradients("clip_grad_value_", parameters, clip_value)
+    for grad in [] if modes.shapes_only else grads:
         grad._set(_data=np.asarray(np.clip(grad.data, -clip_value, clip_value), grad.dtype))

@@ -2,10 +2,9 @@
 
 import copy
 import math
+import numbers
 from collections.abc import Mapping
 from typing import Any
-
-import numpy as np
 
 from minigrad.optim.optimizer import Optimizer
 
@@ -64,8 +63,8 @@ class LRScheduler:
 
 
 def _epochs(name: str, value: int) -> int:
-    if not isinstance(value, (int, np.integer)) or value < 1:
-        raise ValueError(f"{name} must be an int of at least 1, got {value!r}.")
+    if not isinstance(value, numbers.Real) or not (value >= 1 and value % 1 == 0):
+        raise ValueError(f"{name} must be a whole number of at least 1, got {value!r}.")
     return int(value)
 
 

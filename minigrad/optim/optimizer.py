@@ -60,7 +60,10 @@ class Optimizer:
         for p in params:
             if not isinstance(p, Tensor) or p.dtype.kind != "f":
                 given = p.dtype if isinstance(p, Tensor) else type(p).__name__
-                raise TypeError(f"{self._name}: a parameter is a Tensor of floats, got {given}.")
+                raise TypeError(
+                    f"{self._name}: a parameter is a Tensor of floats, got {given}. "
+                    "Pass model.parameters()."
+                )
             if not p.is_leaf:
                 raise ValueError(
                     f"{self._name}: a parameter must be a leaf, but one of shape {p.shape} was "
@@ -92,6 +95,8 @@ class Optimizer:
             state, self.state = self.state, defaultdict(dict)
             self.state.update((p, copy.deepcopy(entries)) for p, entries in state.items())
             modes.undo.append(lambda: setattr(self, "state", state))
+            for p in self._params():
+                p._set(_data=p._data)  # The sandbox notes what to put back.
         for index, group in enumerate(self.param_groups):
             for bucket in self._buckets_of(index, group):
                 bucket.step(self._update, group)

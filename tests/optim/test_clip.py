@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import minigrad as mg
 from minigrad.optim.clip import clip_grad_norm_, clip_grad_value_
 from tests.helpers import variable
 
@@ -44,3 +45,19 @@ def test_bad_arguments(clip):
         clip(with_gradients([1]), -1)
     with pytest.raises(TypeError, match="got a ndarray"):
         clip([np.ones(2)], 1)
+    with pytest.raises(ValueError, match="used up"):
+        clip(iter([]), 1)
+
+
+@pytest.mark.parametrize("clip", [clip_grad_norm_, clip_grad_value_])
+def test_a_step_that_clips_can_be_estimated(clip):
+    w = variable([1, 2])
+
+    def step(x):
+        loss = w @ x
+        loss.backward()
+        clip(w, 1)
+        return loss
+
+    assert mg.estimate(step, mg.Spec((2,))).macs >= 2
+    assert w.grad is None

@@ -10,7 +10,7 @@ EPOCHS = np.arange(12)
 SCHEDULES = [
     (partial(StepLR, step_size=3, gamma=0.5), lambda lr: lr * 0.5 ** (EPOCHS // 3)),
     (
-        partial(CosineAnnealingLR, T_max=4, eta_min=0.1),
+        partial(CosineAnnealingLR, T_max=8 / 2, eta_min=0.1),
         lambda lr: 0.1 + (lr - 0.1) * (1 + np.cos(np.pi * EPOCHS / 4)) / 2,
     ),
 ]
