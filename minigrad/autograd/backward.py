@@ -50,7 +50,7 @@ def gradients(
         slice_writes=None,
     ):
         with np.errstate(all="ignore"):
-            found = sweep(seeds, targets, retain_graph, observers)
+            found = sweep(seeds, targets, retain_graph or modes.shapes_only, observers)
         for observer in observers:
             observer.on_sweep(roots, found)
         return {record: _owning(grad) for record, grad in found.items()}

@@ -138,6 +138,10 @@ def _missed(op: Op, args: Any, values: list[Any], settings: Any, out: Any) -> st
 
 def _explain(op: Op, error: Exception, values: list[Any], settings: dict[str, Any]) -> Exception:
     """Name the op and what it was given. A shape rule words a mismatch better than NumPy."""
+    if not modes.shapes_only and any(isinstance(value, Spec) for value in values):
+        return TypeError(
+            f"{op.name}: an input is a stand-in with no values, kept from an estimate."
+        )
     specs = list(map(describe, values))
     try:
         op.infer(specs, settings)

@@ -258,3 +258,18 @@ def test_accumulating_is_quiet():
         (x * np.inf).backward()
         (x * -np.inf).backward()
     assert np.isnan(x.grad.item())
+
+
+def test_an_estimate_leaves_real_graphs_alone_and_its_stand_ins_say_what_they_are():
+    w, kept = variable(3.0), []
+    square = w * w
+
+    def step(x):
+        kept.append(x)
+        (square * x).backward()
+
+    mg.estimate(step, mg.Spec(()))
+    square.backward()
+    assert w.grad.item() == 6
+    with pytest.raises(TypeError, match="kept from an estimate"):
+        w * kept[0]
