@@ -15,7 +15,7 @@ from minigrad.kernels.reference_layers import Array
 TILE = 6  # rows of two registers each
 DEPTH = 256  # rows in a panel of `b`
 PANEL = DEPTH * 16
-HEIGHT = 44 * TILE  # the most rows in a task
+HEIGHT = 22 * TILE  # the most rows in a task; twice that if its panels must be transposed
 TASKS = 16
 
 
@@ -30,7 +30,8 @@ def matmul(a: Array, b: Array, bias: Array | None = None) -> Array:
     bias = a[0, :0] if bias is None else contiguous(bias)
 
     strips = ceil_divide(columns, 16)
-    bands = max(ceil_divide(rows, HEIGHT), min(ceil_divide(4, strips), ceil_divide(rows, 32)))
+    tallest = 2 * HEIGHT if b_flipped else HEIGHT
+    bands = max(ceil_divide(rows, tallest), min(ceil_divide(4, strips), ceil_divide(rows, 32)))
     height, breadth = TILE * ceil_divide(rows, TILE * bands), ceil_divide(strips * bands, TASKS)
     breadth = 16 * min(breadth, 8)
     out = memory.empty((rows, columns), a.dtype)

@@ -27,7 +27,7 @@ def _sums_about(a: Array, a_centre: Array, b: Array, b_centre: Array) -> Array:
 
 
 def column_sums(x: Array) -> Array:
-    if x.size < TASK:
+    if x.size < 2 * TASK:  # Not enough for two threads.
         return vectorised_layers.column_sums(x)
     x, zeros = contiguous(x), np.zeros(x.shape[1], x.dtype)
     return _sums_about(x, zeros, x, zeros)[0].astype(x.dtype)
