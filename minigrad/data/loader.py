@@ -46,7 +46,13 @@ def _are_columns(items: list[Any]) -> bool:
 
 
 def _column(column: ArrayLike) -> NDArray[Any]:
-    array = np.asarray(column)
+    try:
+        array = np.asarray(column)
+    except ValueError:
+        raise ValueError(
+            f"DataLoader: expected arrays, got a {type(column).__name__} whose items differ in "
+            "shape. Pad the examples to one shape; of (train, test), pass just one."
+        ) from None
     if array.ndim == 0:
         raise TypeError(
             f"DataLoader: expected arrays with an example in each row, got {type(column).__name__} "

@@ -13,6 +13,7 @@ from minigrad.optim import Optimizer
 from minigrad.training.atomic import prepare_to_write
 from minigrad.training.history import History
 from minigrad.training.storage import read_state, write_state
+from minigrad.training.tree import encode
 
 
 class Scheduler(Protocol):
@@ -34,6 +35,7 @@ class Checkpoint:
             "parameters": _names_by_group(model, optimizer),
         }
         self.first_settings = _settings(self._state())
+        encode(self._state(), {})  # what cannot be saved should not cost an epoch to find
 
     def begin(self, resume: bool, epochs: int) -> History:
         """The history so far, with the run restored to its end. Raises if saving would fail."""
@@ -101,12 +103,12 @@ class Checkpoint:
             self.model.load_state_dict(weights)  # first, for it words a wrong model best
             self._check_parameters(training["setup"]["parameters"])
             self._set_state(weights, training)
-            first_settings = training["first_settings"]
+            first_settings, last_settings = training["first_settings"], _settings(training)
         except (KeyError, TypeError, ValueError, RuntimeError) as error:
             self._set_state(old_weights, old_state)
             cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
             raise self._refusal(cause.rstrip(".")) from None
-        if self.first_settings not in (first_settings, _settings(training)):
+        if self.first_settings not in (first_settings, last_settings):
             warnings.warn(
                 f"fit: the run in {self.path} goes on with its own optimiser and scheduler "
                 f"settings, which began as {first_settings}, and not with {self.first_settings}. "

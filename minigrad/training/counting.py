@@ -6,6 +6,8 @@ from collections import deque
 from typing import Any
 
 from minigrad.autograd.backward import rehearse
+from minigrad.autograd.modes import switch
+from minigrad.autograd.spec import Spec
 from minigrad.autograd.tape import Record, Tape
 from minigrad.autograd.tensor import Tensor
 
@@ -23,11 +25,13 @@ class StepCounter:
 
     def flops(self, forward: Tape, loss: Tensor) -> int:
         """The work on the tape `forward`, and that of the backward pass from `loss`."""
+        _cut_off_the_past(forward)
         outline = _outline(forward, loss._place())
         for earlier, flops in self.recent:
             if _alike(outline, earlier):
                 return flops
-        with Tape() as backward:
+        backward = Tape()
+        with switch(observers=(backward,)):  # a tape round `fit` has counted this pass already
             rehearse([loss._place()])
         prices = [record.price() for record in (*forward, *backward)]
         for note in (*forward.unpriced, *backward.unpriced, *(price.doubt for price in prices)):
@@ -38,24 +42,56 @@ class StepCounter:
         return flops
 
 
+def _cut_off_the_past(tape: Tape) -> None:
+    """A tape records even `with no_grad(): self.mean = ...`, so that would keep all steps alive."""
+    start = tape[0].order if tape else 0
+    for record in tape:
+        for index, source in enumerate(record.sources):
+            is_past = type(source) is Record and source.op and source.order < start
+            if is_past and index not in record.needs:
+                record.sources = sources = list(record.sources)
+                sources[index] = source.spec
+
+
 def _outline(tape: Tape, root: Record) -> list[Any]:
-    """All that the price of a step depends on: its ops, their wiring, shapes and settings."""
+    """All that the price of a step depends on: its ops, their wiring, shapes and settings.
+
+    What cannot be told from those stands as a new `object()`, which equals no other.
+    """
     places: dict[Record, int] = {}  # by first appearance
     outline: list[Any] = [tape.unpriced]
     for record in tape:
-        outline += (record.op, record.settings, record.needs, record.shape, record.dtype)
+        outline += (record.op, record.needs, record.shape, record.dtype, _sizes(record.saved_spec))
+        is_fixed = (record.op and record.op.builtin) or _is_plain(list(record.settings.values()))
+        outline.append(record.settings if is_fixed else object())
         for source in record.sources:
-            if type(source) is Record:
-                outline += (places.setdefault(source, len(places)), source.shape)
-            else:  # the Spec of a plain array, a Python number or None
-                outline.append(getattr(source, "shape", source))
+            if type(source) is not Record:  # the Spec of a plain array, a Python number or None
+                outline.append(_sizes(source))
+            elif source.op is None or source in places:
+                outline += (places.setdefault(source, len(places)), source.shape, source.dtype)
+            else:  # computed before this step, and the backward pass may go on through it
+                outline.append(object())
         places[record] = len(places)
-    outline.append(places.get(root))
+    outline.append(places.get(root, object()))
     return outline
+
+
+def _sizes(value: Any) -> Any:
+    """`value` with each Spec as its shape and dtype, which are quicker to compare."""
+    if type(value) is tuple:
+        return tuple(map(_sizes, value))
+    return (value.shape, value.dtype) if type(value) is Spec else value
+
+
+def _is_plain(setting: object) -> bool:
+    """Whether the setting of a user's op cannot have changed since it was last seen."""
+    if isinstance(setting, (tuple, list)):  # the op has a copy of a list
+        return all(map(_is_plain, setting))
+    return setting is None or isinstance(setting, (int, float, str))
 
 
 def _alike(outline: list[Any], other: list[Any]) -> bool:
     try:
         return outline == other
-    except ValueError:  # a user's op has an array as a setting, and it is not the same one
+    except ValueError:  # a setting is an array, and not the same one
         return False

@@ -71,6 +71,7 @@ def fit(
     finite = _finite_entries(model)  # a buffer such as an attention mask may hold -inf by design
     for epoch in range(len(history) + 1, epochs + 1):
         lr, train, held_out = optimizer.param_groups[0]["lr"], Tally(loss_fn), Tally(loss_fn)
+        _lay_out_as_saved(model)
         try:
             with _in_mode(model, training=True), display.bar(loader, epoch, train) as batches:
                 start = time.perf_counter()
@@ -122,7 +123,7 @@ def _train(
             loss.backward()
             optimizer.step()
             flops += counter.flops(tape, loss)
-    arguments.check_not_empty("loader", tally.examples)
+    arguments.check_not_empty("loader", tally.batches)
     return flops
 
 
@@ -133,7 +134,7 @@ def _validate(model: Module, batches: Iterable[Any], loss_fn: Loss, tally: Tally
             output = model(*inputs)
             loss = loss_fn(output, target)
             tally.add(_finite_value(loss, "validation loss", number), output, target)
-    arguments.check_not_empty("validation", tally.examples)
+    arguments.check_not_empty("validation", tally.batches)
 
 
 @contextmanager
@@ -147,6 +148,13 @@ def _in_mode(model: Module, training: bool) -> Iterator[None]:
     finally:
         for module, was_training in before:
             module.training = was_training
+
+
+def _lay_out_as_saved(model: Module) -> None:
+    """A transposed array comes back from a checkpoint in C order, and BLAS rounds the two apart."""
+    for tensor in (*model.parameters(), *model.buffers()):
+        if not tensor.data.flags.c_contiguous:
+            tensor._set(_data=tensor.data.copy("C"))
 
 
 class _NotFinite(Exception):

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import math
+from functools import partial
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,27 +15,35 @@ from minigrad.autograd.tensor import Tensor
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-_BINARY = nn.functional.binary_cross_entropy_with_logits
-_CLASS_LOSSES = (nn.CrossEntropyLoss, nn.NLLLoss)
-_CLASS_FUNCTIONS = (nn.functional.cross_entropy, nn.functional.nll_loss)
+_BINARY = (nn.BCEWithLogitsLoss, nn.functional.binary_cross_entropy_with_logits)
+_CLASSES = (nn.CrossEntropyLoss, nn.NLLLoss, nn.functional.cross_entropy, nn.functional.nll_loss)
 
 
 class Tally:
-    """Sums in which each example counts once, however the batches were cut."""
+    """Sums that come out the same however the batches were cut."""
 
     def __init__(self, loss_fn: object) -> None:
-        self.is_binary = isinstance(loss_fn, nn.BCEWithLogitsLoss) or loss_fn is _BINARY
-        self.has_classes = isinstance(loss_fn, _CLASS_LOSSES) or loss_fn in _CLASS_FUNCTIONS
-        self.ignore_index = getattr(loss_fn, "ignore_index", -100)
-        self.loss_is_sum = getattr(loss_fn, "reduction", None) == "sum"
-        self.total_loss = 0.0
-        self.examples = self.correct = self.answers = 0
+        kind = options = loss_fn
+        if isinstance(loss_fn, partial):
+            kind, options = loss_fn.func, SimpleNamespace(**loss_fn.keywords)
+        elif isinstance(loss_fn, nn.Module):
+            kind = type(loss_fn)  # not its base: a subclass may lay out its input otherwise
+        self.is_binary, self.has_classes = kind in _BINARY, kind in _CLASSES
+        self.class_weight = getattr(options, "weight", None)
+        self.ignore_index = getattr(options, "ignore_index", -100)
+        self.loss_is_sum = getattr(options, "reduction", None) == "sum"
+        self.total_loss = self.total_weight = 0.0
+        self.batches = self.correct = self.answers = 0
 
     def add(self, loss: float, output: object, target: Any) -> None:
-        target = target.data if isinstance(target, Tensor) else target
-        examples = len(target) if getattr(target, "ndim", 0) else 1
-        self.examples += examples
-        self.total_loss += loss if self.loss_is_sum else loss * examples
+        if isinstance(target, Tensor):
+            target = target.data
+        elif isinstance(target, (list, tuple)) and all(map(np.isscalar, target)):
+            target = np.array(target)
+        weight = self._weight(target)
+        self.batches += 1
+        self.total_weight += weight
+        self.total_loss += loss if self.loss_is_sum else loss * weight
         if isinstance(output, Tensor) and isinstance(target, np.ndarray):
             hits = self._hits(output.data, target)
             if hits is not None:
@@ -41,11 +52,22 @@ class Tally:
 
     @property
     def loss(self) -> float:
-        return self.total_loss / self.examples
+        return self.total_loss / self.total_weight if self.total_weight else math.nan
 
     @property
     def accuracy(self) -> float | None:
         return self.correct / self.answers if self.answers else None
+
+    def _weight(self, target: Any) -> float:
+        """What a batch counts for: its size, or what a mean over labels was divided by."""
+        if not isinstance(target, np.ndarray) or target.ndim == 0:
+            return 1
+        if not self.has_classes or self.loss_is_sum or target.dtype.kind not in "iu":
+            return len(target)
+        labels = target[target != self.ignore_index]
+        if self.class_weight is None:
+            return len(labels)
+        return float(np.asarray(self.class_weight)[labels].sum())
 
     def _hits(self, scores: NDArray[Any], target: NDArray[Any]) -> Any:
         """Which answers are right, or None if the task is not classification."""
@@ -59,7 +81,8 @@ class Tally:
             (axis,) = axes
         else:
             return None
-        return (scores.argmax(axis) == target)[target != self.ignore_index]
+        counted = (target >= 0) & (target != self.ignore_index)  # no class is negative
+        return (scores.argmax(axis) == target)[counted]
 
 
 def _class_axes(scores: NDArray[Any], target: NDArray[Any]) -> list[int]:

@@ -29,7 +29,9 @@ class Progress:
         in_notebook = type(sys.stdout).__module__.startswith("ipykernel.")
         self.stream = sys.stdout if in_notebook else sys.stderr
         self.epochs, self.enabled = epochs, enabled and self.stream is not None
-        self.redraws = in_notebook or (self.enabled and self.stream.isatty())
+        # A logger that stands in for stderr often has only `write` and `flush`.
+        self.in_terminal = hasattr(self.stream, "isatty") and self.stream.isatty()
+        self.redraws = in_notebook or self.in_terminal
         self.interval = REDRAW_INTERVAL if self.redraws else LOG_INTERVAL
 
     def say(self, line: str) -> None:
@@ -57,7 +59,7 @@ class Progress:
             delay=self.interval,  # a quick epoch shows no bar at all
             mininterval=0,
             miniters=1,
-            dynamic_ncols=self.stream.isatty(),
+            dynamic_ncols=self.in_terminal,
         ) as bar:
             yield self._advancing(bar, loader, tally)
 

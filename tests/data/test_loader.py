@@ -62,6 +62,7 @@ def test_batches_and_examples_do_not_share_memory_with_the_data():
         ((X, Y[:9]), {}, ValueError, r"\(10, 2\), \(9,\)"),
         ((), {}, ValueError, "one length"),
         ((X, 3), {}, TypeError, "no axis"),
+        (((X, Y), (X, Y)), {}, ValueError, "differ in shape.*train, test"),
         ({"x": X}, {}, TypeError, "got dict"),
         (list(zip(X, Y)), {}, TypeError, "np.stack"),
         (list(X), {}, TypeError, "np.stack"),

@@ -35,6 +35,29 @@ def test_a_resumed_run_is_bit_identical_whatever_its_own_seed(path, optimizer):
     assert joined == history and joined.seconds[:2] == first.seconds
 
 
+def test_a_frozen_transposed_weight_resumes_bit_identical(path):
+    def train(epochs, **options):
+        mg.manual_seed(0)
+        model = nn.Sequential(nn.Linear(67, 67), nn.Linear(67, 67))
+        model[0].weight = nn.Parameter(model[0].weight.data.T, requires_grad=False)
+        batches = [(mg.randn((n, 67), dtype="float32"),) * 2 for n in (8, 1)]
+        mg.fit(model, batches, nn.MSELoss(), optim.Adam(model.parameters()), epochs, **options)
+        return model.state_dict()
+
+    train(1, checkpoint=path)
+    np.testing.assert_equal(train(3, checkpoint=path, resume=True), train(3))
+
+
+def test_a_checkpoint_without_its_scheduler_entry_changes_nothing(path):
+    mg.fit(**make_run(epochs=1, scheduler=None), checkpoint=path)
+    edit(lambda training: training.pop("scheduler"))(path)
+    run = make_run(seed=1, scheduler=None)
+    before = everything(run)
+    with pytest.raises(ValueError, match=r"run\.safetensors: it lacks 'scheduler'"):
+        mg.fit(**run, checkpoint=path, resume=True)
+    np.testing.assert_equal(everything(run), before)
+
+
 @pytest.mark.skipif(os.name != "posix", reason="needs SIGKILL")
 def test_a_run_killed_again_and_again_is_bit_identical(path):
     kills = [  # each with the epochs that the file then holds
@@ -131,6 +154,14 @@ def test_a_path_that_cannot_be_written_fails_before_training(tmp_path, name, cau
     with pytest.raises(OSError, match=cause):
         mg.fit(**run, checkpoint=tmp_path / name, resume=resume)
     np.testing.assert_equal(everything(run), before)
+
+
+def test_state_that_cannot_be_saved_fails_before_training(path):
+    run = make_run()
+    run["scheduler"].shape = lambda epoch: 1
+    with pytest.raises(TypeError, match="'scheduler/shape' is of type function"):
+        mg.fit(**run, checkpoint=path)
+    assert not run["optimizer"].state
 
 
 def test_a_parameter_that_the_checkpoint_would_miss_is_refused(path):

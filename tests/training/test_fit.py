@@ -1,13 +1,16 @@
+import functools
 import io
 import math
 import re
 import sys
+import types
 
 import numpy as np
 import pytest
 
 import minigrad as mg
 from minigrad import data, nn, optim
+from minigrad.autograd.tape import history as records_behind
 from minigrad.nn import functional as F
 from minigrad.training import counting, progress
 from tests.training.runs import everything, make_model, make_run
@@ -54,6 +57,30 @@ def test_every_example_counts_once_despite_a_short_batch(reduction, as_loader):
     assert history.accuracy == history.val_accuracy == [right]
 
 
+@pytest.mark.parametrize("batch_size", [3, 4])
+@pytest.mark.parametrize(
+    "loss_fn",
+    [
+        nn.CrossEntropyLoss(np.float32([1, 5, 0.1]), label_smoothing=0.1),
+        nn.NLLLoss(ignore_index=1),
+        functools.partial(F.cross_entropy, weight=[1, 5, 0.1], ignore_index=1),
+    ],
+)
+def test_weighted_and_ignored_labels_give_the_loss_of_the_whole_set(loss_fn, batch_size):
+    model, labels = nn.Linear(4, 3), np.array([0, 1, 1, 2, 2, 0, 1, 0, 0, 2])
+    examples = X, labels
+    history = fit_unmoved(model, examples, loss_fn, 1, batch_size, validation=examples)
+    assert history.loss + history.val_loss == pytest.approx(2 * [loss_fn(model(X), labels).item()])
+
+
+def test_labels_may_be_a_list():
+    model = nn.Linear(4, 3)
+    batches = [(X[:9], LABELS[:9].tolist()), (X[9:], LABELS[9:].tolist())]
+    history = mg.fit(model, batches, F.cross_entropy, optim.SGD(model.parameters(), lr=0), 1)
+    assert history.loss == pytest.approx([F.cross_entropy(model(X), LABELS).item()])
+    assert history.accuracy == [np.mean(model(X).numpy().argmax(1) == LABELS)]
+
+
 class Scores(nn.Module):
     """A model whose output is its input."""
 
@@ -69,6 +96,11 @@ def own_loss(output, target):
     return output.mean()
 
 
+class ClassesLast(nn.CrossEntropyLoss):
+    def forward(self, input, target):
+        return super().forward(input.swapaxes(1, 2), target)
+
+
 ROWS = np.float32([[2, 0, 1], [0, 2, 1], [0, 1, 2], [2, 1, 0]])  # it answers 0, 1, 2, 0
 
 
@@ -80,6 +112,8 @@ ROWS = np.float32([[2, 0, 1], [0, 2, 1], [0, 1, 2], [2, 1, 0]])  # it answers 0,
         (F.cross_entropy, ROWS, np.eye(3, dtype="f")[[0, 1, 2, 2]], [0.75]),
         (F.cross_entropy, ROWS[:3].T[None], [[0, 1, 1]], [2 / 3]),
         (own_loss, ROWS[None], [[0, 1, 2, 2]], [0.75]),
+        (own_loss, ROWS, [0, 0, -1, -1], [0.5]),
+        (ClassesLast(), ROWS[None], [[0, 1, 2, 2]], [0.75]),
         (own_loss, ROWS[None, :3], [[0, 1, 2]], []),  # either axis could hold the classes
         (own_loss, ROWS[:, :1], [0, 1, 2, 2], []),
         (nn.BCEWithLogitsLoss(), ROWS[:, 0] - 1, np.float32([1, 0, 0, 0]), [0.75]),
@@ -139,11 +173,89 @@ def test_flops_are_those_of_each_step_on_a_tape(build):
     assert (history.flops, history.notes) == ([expected, expected], [])
 
 
+@mg.op(saves=True, flops=1)
+def saving(x):
+    return x.sum(), x[x > 0]
+
+
+@saving.backward("x")
+def saving_backward(grad, out, x, *, saved):
+    return grad * np.ones_like(x) + 0 * np.exp(saved).sum()
+
+
+@mg.op(elementwise=True)
+def tuned(x, *, options):
+    return x + 0
+
+
+tuned.backward("x")(lambda grad, out, x, *, options: grad)
+tuned.cost(lambda out, x, *, options: options.rounds * out.size)
+OPTIONS = types.SimpleNamespace(rounds=0)
+
+
+def loss_with_a_changing_setting(output, target):
+    OPTIONS.rounds = int(target.data.sum())
+    return tuned(output, options=OPTIONS).sum()
+
+
+@pytest.mark.parametrize(
+    ("loss_fn", "loader_computes"),
+    [
+        (lambda output, target: saving(output), False),
+        (lambda output, target: mg.exp(output[output > 0]).sum(), False),
+        (loss_with_a_changing_setting, False),
+        (own_loss, True),
+    ],
+)
+def test_steps_that_only_look_alike_are_priced_anew(loss_fn, loader_computes):
+    def batches():
+        for number, (x, labels) in enumerate(data.DataLoader((X, LABELS), 2), 1):
+            for _ in range(number * loader_computes):
+                x = model(x)
+            yield x, labels
+
+    model, expected = Scores(), 0
+    for x, labels in batches():
+        with mg.Tape() as tape:
+            loss_fn(model(x), labels).backward()
+        expected += tape.cost().flops
+    history = mg.fit(model, batches(), loss_fn, optim.SGD(model.parameters(), lr=0), 1)
+    assert history.flops == [expected]
+
+
+def test_a_tape_round_fit_counts_each_pass_once():
+    with mg.Tape() as tape:
+        history = fit_unmoved(nn.Linear(4, 3), (X, LABELS), F.cross_entropy)
+    assert history.flops == [tape.cost().flops]
+
+
+def test_a_running_mean_does_not_keep_earlier_steps_alive():
+    class Centred(Scores):
+        mean = 0
+
+        def forward(self, x):
+            scores = super().forward(x)
+            with mg.no_grad():
+                self.mean = 0.9 * self.mean + 0.1 * scores.mean()
+            return scores - self.mean
+
+    model = Centred()
+    fit_unmoved(model, (X, X), nn.MSELoss(), epochs=10)
+    assert len(records_behind([model.mean._record])) < 10
+
+
 def test_like_steps_are_priced_once(monkeypatch):
     calls = []
     monkeypatch.setattr(counting, "rehearse", calls.append)
     mg.fit(**make_run())
     assert len(calls) == 2  # a full batch and the short one
+
+
+def test_a_constant_kept_from_the_first_step_is_no_reason_to_price_anew(monkeypatch):
+    calls, constant = [], functools.cache(lambda: mg.exp(mg.ones(4)))
+    monkeypatch.setattr(counting, "rehearse", calls.append)
+    fit_unmoved(Scores(), (X, X), lambda out, _: (out * constant()).mean(), batch_size=1)
+    assert len(calls) == 2
 
 
 def test_an_op_without_a_cost_rule_is_noted(capsys):
@@ -211,6 +323,13 @@ def test_a_terminal_and_a_notebook_get_a_bar_and_keep_a_line_an_epoch(monkeypatc
     assert re.search(r"\repoch 2/2: .*2/3 .*loss \d", stream.getvalue())
     kept = [line.split("\r")[-1] for line in stream.getvalue().split("\n")]
     assert [line[:15] for line in kept] == ["epoch 1/2  loss", "epoch 2/2  loss", ""]
+
+
+def test_stderr_needs_only_write_and_flush(monkeypatch):
+    lines = []
+    monkeypatch.setattr(sys, "stderr", types.SimpleNamespace(write=lines.append, flush=list))
+    mg.fit(**make_run(epochs=1))
+    assert lines[0].startswith("epoch 1/1")
 
 
 def test_a_log_file_gets_plain_lines(monkeypatch, capsys):
