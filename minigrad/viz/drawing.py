@@ -26,7 +26,7 @@ class Drawing:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write an .svg, .png, .pdf or .dot file."""
-        path = Path(path)
+        path = Path(path).expanduser()
         kind = path.suffix.lower()[1:]
         if kind not in ("svg", "png", "pdf", "dot"):
             raise ValueError(

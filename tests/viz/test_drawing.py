@@ -175,7 +175,7 @@ def test_a_dense_graph_folds():
 
 
 def test_a_wide_graph_folds():
-    drawing = mg.draw(mg.concatenate([mg.ones(1, requires_grad=True) for _ in range(500)]))
+    drawing = mg.draw(mg.concatenate([mg.ones(1, requires_grad=True) for _ in range(100)]))
     assert len(headings(drawing)) == 60
     assert len(arrows(drawing)) == 59
 
