@@ -75,9 +75,11 @@ def summary(model: Callable[..., Any], *specs: object) -> Summary:
     with_parameters = [name for name, module in modules.items() if _parameters(module)]
     names = _as_tree([*run.outputs, *with_parameters])
     layers = [layer(name, name, run.cost.by_module.get(name)) for name in names]
-    own = run.cost.by_module.get("")
-    if layers and own and own.flops:
-        layers.append(Layer("(other ops)", "", "", 0, own.macs, own.flops))
+    listed = {p for name in names for p in _parameters(modules.get(name))}
+    unlisted = _count(p for p in _parameters(model) if p not in listed)
+    own = run.cost.by_module.get("", Cost(()))
+    if layers and (own.flops or unlisted):
+        layers.append(Layer("(other ops)", "", "", unlisted, own.macs, own.flops))
     trainable = _count(p for p in _parameters(model) if p.requires_grad)
     return Summary(layers, layer("", "total", run.cost), trainable, run.cost)
 

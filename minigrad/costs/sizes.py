@@ -82,7 +82,7 @@ class OpenSizes:
         return self._smallest[terms]
 
     def formula(self, terms: Iterable[Size]) -> Size:
-        return self._plain(tidy_sum(sympy.sympify(term).xreplace(self.implied) for term in terms))
+        return self._plain(tidy_sum(self._simplest(term, self.implied) for term in terms))
 
     def public(self, n: Size) -> Size:
         """A size as a Spec shows it: an int, a name, an expression in names, or None."""
@@ -90,7 +90,7 @@ class OpenSizes:
             return int(n)
         named = {symbol for name, symbol in self.symbols.items() if name not in self.origins}
         known = {s: v for s, v in self.implied.items() if s not in named or not is_open(v)}
-        n = tidy(n.xreplace(known))
+        n = self._simplest(n, known)
         if not n.free_symbols <= named:
             return None
         return n.name if n.is_Symbol else self._plain(n) if is_open(n) else int(n)
@@ -101,6 +101,17 @@ class OpenSizes:
             "and is taken as small as the ops allow"
             for name in self.symbols
         ]
+
+    def _simplest(self, n: Size, known: Point) -> Size:
+        """With `known` filled in, and T for the length of `table[:T]` if it has to be T."""
+        n = tidy(sympy.sympify(n).xreplace(known))
+        if n.has(sympy.Min):
+            equalities = (c.at(known) for c in self.conditions if c.how == "==")
+            for sides in ({tidy(c.left), tidy(c.right)} for c in equalities):
+                for clipped, size in itertools.permutations(sides, 2):
+                    if isinstance(clipped, sympy.Min) and size in clipped.args:
+                        n = n.xreplace({clipped: size})
+        return n
 
     def _plain(self, expression: Size) -> Size:
         """In symbols without assumptions, which `sympy.Symbol("N")` and `subs("N", 1)` match."""

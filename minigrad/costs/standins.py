@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import dataclasses
 import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -49,7 +51,13 @@ class _ModuleTape(Tape):
 
 
 def map_nest(change: Callable[..., Any], first: Any, *others: Any) -> Any:
-    """Apply `change` to the matching leaves of nests of tuples, lists and dicts."""
+    """Apply `change` to the matching leaves of nests of tuples, lists, dicts and dataclasses."""
+    if dataclasses.is_dataclass(first) and not isinstance(first, type):
+        changed = copy.copy(first)
+        for name in (field.name for field in dataclasses.fields(first)):
+            values = [getattr(each, name, None) for each in (first, *others)]
+            object.__setattr__(changed, name, map_nest(change, *values))  # it may be frozen
+        return changed
     if isinstance(first, Mapping):
         return {key: map_nest(change, first[key], *(o[key] for o in others)) for key in first}
     if isinstance(first, (tuple, list)):
@@ -100,13 +108,21 @@ def _check_call(name: str, fn: object, specs: Sequence[Any]) -> None:
             f"{name}: expected a function or a Module, got {type(fn).__name__}. "
             "For a result that has been computed use mg.cost."
         )
-    for spec in specs:
-        is_sequence = isinstance(spec, (tuple, list)) and len(spec) > 0
-        if is_sequence and any(isinstance(n, (int, np.integer, str)) for n in spec):
-            raise TypeError(
-                f"{name}: expected a Spec, an array or a Tensor, got {spec!r}. "
-                f"For a shape write mg.Spec({spec!r})."
-            )
+    for shape in _bare_shapes(specs):
+        raise TypeError(
+            f"{name}: expected a Spec, an array or a Tensor, got {shape!r}. For a shape write "
+            f"mg.Spec({shape!r}); a setting such as axes or strides goes inside a lambda."
+        )
+
+
+def _bare_shapes(arguments: Iterable[Any]) -> Iterator[Any]:
+    """Lists and tuples of nothing but sizes, which an op would take for a short vector."""
+    for items in arguments:
+        if isinstance(items, (tuple, list)):
+            sizes = [n for n in items if n is not None]
+            if sizes and all(isinstance(n, (int, np.integer, str)) for n in sizes):
+                yield items
+            yield from _bare_shapes(items)
 
 
 def _specs_in(nest: Any) -> list[Spec]:
@@ -124,7 +140,8 @@ def _run(name: str, fn: Callable[..., Any], specs: Any, ranks: Sequence[int], ph
             result = _call(name, fn, arguments, sizes is not None)
         results = tensors_in(result)
         priced: list[Tape] = [] if phase == "backward" else [tape]
-        priced += [] if phase == "forward" else [backward_tape(results)]
+        if phase != "forward":
+            priced.append(backward_tape(_roots(name, result, tape, phase)))
         steps = steps_of(itertools.chain(*priced))
         batch_sizes = leading_axes(x.shape for x in results)
         result = map_nest(as_spec, result)  # before the sandbox takes back what `fn` wrote
@@ -138,6 +155,23 @@ def _run(name: str, fn: Callable[..., Any], specs: Any, ranks: Sequence[int], ph
 
         sizes = (sizes or OpenSizes()).completed(name, counts, assumptions)
     return Run(result, Cost(steps, doubts, batch_sizes, sizes), sizes, tape.outputs)
+
+
+def _roots(name: str, result: object, tape: Tape, phase: str) -> list[Tensor]:
+    """The results that a backward pass has yet to start from."""
+    roots = [y for y in tensors_in(result) if y.is_leaf or y._place().kept is not None]
+    ran_backward = any(record.phase == "backward" for record in tape)
+    if not roots and not ran_backward:
+        raise TypeError(
+            f"{name}: phase={phase!r} needs a result to go back from: a Tensor, or a tuple, list, "
+            f"dict or dataclass of them. The function returned {type(result).__name__}."
+        )
+    if not roots and phase == "backward":
+        raise ValueError(
+            f"{name}: the function runs its own backward pass. Count the whole of it with "
+            'phase="both", or have it return the loss in place of calling backward().'
+        )
+    return roots
 
 
 def _stand_ins(specs: Any, ranks: Sequence[int]) -> tuple[Any, OpenSizes | None]:
@@ -163,7 +197,7 @@ def _stand_ins(specs: Any, ranks: Sequence[int]) -> tuple[Any, OpenSizes | None]
 
 def _call(name: str, fn: Callable[..., Any], arguments: Sequence[Any], has_open: bool) -> Any:
     try:
-        return fn(*arguments)
+        result = fn(*arguments)
     except TypeError as error:
         if not _NEEDS_A_NUMBER.search(str(error)) or not (has_open or "Dummy" in str(error)):
             raise
@@ -172,6 +206,12 @@ def _call(name: str, fn: Callable[..., Any], arguments: Sequence[Any], has_open:
             f"({error}). Give that size as an int, or run on real data inside `with mg.Tape():`. "
             "To compute with it, use mg.zeros(n), mg.arange(n) and n ** 0.5, not np or math."
         ) from error
+    if isinstance(result, Iterator):
+        raise TypeError(
+            f"{name}: the function returned a {type(result).__name__}, whose work has not run. "
+            "Have it return a list."
+        )
+    return result
 
 
 def _open_sizes_in(records: Iterable[Record]) -> list[Size]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from minigrad.autograd.spec import Spec
+from minigrad.autograd.spec import Spec, is_open
 from minigrad.costs.recorded import check_phase
 from minigrad.costs.standins import Run, map_nest, runs
 from minigrad.costs.totals import Cost
@@ -27,7 +27,7 @@ def cheapest(choices: list[Run]) -> Run:
 
 
 def infer(fn: Callable[..., Any], *specs: object) -> Any:
-    """The Spec of `fn(*specs)`, or a tuple, list or dict of them, from shapes alone.
+    """The Spec of `fn(*specs)`, or a tuple, list, dict or dataclass of them, from shapes alone.
 
     A size is an int, a name, a SymPy expression in names, or None if it cannot be known.
 
@@ -41,8 +41,10 @@ def infer(fn: Callable[..., Any], *specs: object) -> Any:
 
 def _result(run: Run) -> Any:
     def publish(spec: Any) -> Any:
-        if run.sizes is None or not isinstance(spec, Spec):
+        if run.sizes is None:
             return spec
+        if not isinstance(spec, Spec):
+            return run.sizes.public(spec) if is_open(spec) else spec
         return Spec(map(run.sizes.public, spec.shape), spec.dtype, spec.requires_grad)
 
     return map_nest(publish, run.result)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import textwrap
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -27,6 +28,9 @@ Member = TypeVar("Member")
 
 class _Running(threading.local):
     paths: dict[int, str] | None = None  # id -> dotted path, within the outermost running Module
+
+    def __init__(self) -> None:
+        self.remembered: set[tuple[int, int]] = set()  # ids: a sandbox, and a Module it restores
 
 
 _running = _Running()
@@ -58,6 +62,8 @@ class Module:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Run `forward`, with this Module's path on the record of every op."""
+        if modes.undo is not None:
+            self._remember(modes.undo)
         outer, caller = _running.paths, modes.module
         try:
             paths = outer
@@ -113,9 +119,17 @@ class Module:
         if isinstance(value, Module) or isinstance(vars(self).get(name), Module):
             _rewire()
         if modes.undo is not None:
+            self._remember(modes.undo)
+
+    def _remember(self, undo: list[Callable[[], object]]) -> None:
+        """Let a sandbox put back the attributes, and the contents of caches and logs among them."""
+        key = id(undo), id(self)
+        if key not in _running.remembered:
+            _running.remembered.add(key)
+            undo.append(lambda: _running.remembered.remove(key))
             before = dict(vars(self))
-            modes.undo.append(lambda: object.__setattr__(self, "__dict__", before))
-            modes.undo.append(_rewire)
+            undo += map(strays.restorer, strays.find(before, (list, dict, set, deque)))
+            undo += [lambda: object.__setattr__(self, "__dict__", before), _rewire]
 
     def _check_initialised(self) -> None:
         if "_buffers" not in vars(self):

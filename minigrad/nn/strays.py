@@ -1,7 +1,9 @@
-"""Looking into plain containers, where a layer would be missed by `parameters()` and not train."""
+"""Looking into a Module's plain containers, whose contents change without its knowing."""
 
+import copy
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from operator import is_
 from typing import Any
 
 CONTAINERS = (list, tuple, dict, set, frozenset, deque)
@@ -11,12 +13,28 @@ def find(container: Any, kinds: tuple[type, ...], seen: tuple[int, ...] = ()) ->
     """The instances of `kinds` in a container, however deeply nested."""
     if id(container) in seen:
         return
-    items = [*container, *container.values()] if isinstance(container, dict) else container
+    items = _items(container)
     # Most containers hold only numbers or words, and this finds that out at the speed of C.
     if not any(issubclass(kind, kinds + CONTAINERS) for kind in set(map(type, items))):
         return
     for item in items:
         if isinstance(item, kinds):
             yield item
-        elif isinstance(item, CONTAINERS):
+        if isinstance(item, CONTAINERS):
             yield from find(item, kinds, (*seen, id(container)))
+
+
+def restorer(container: Any) -> Callable[[], None]:
+    """A function that gives a list, dict, set or deque back what it holds now."""
+    before = copy.copy(container)
+
+    def restore() -> None:
+        if len(container) != len(before) or not all(map(is_, _items(container), _items(before))):
+            container.clear()
+            (container.update if isinstance(container, (dict, set)) else container.extend)(before)
+
+    return restore
+
+
+def _items(container: Any) -> Any:
+    return [*container, *container.values()] if isinstance(container, dict) else container

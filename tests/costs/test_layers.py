@@ -1,5 +1,7 @@
 """Costs of Modules: by name, as a summary, and on open sizes."""
 
+import collections
+import functools
 import tracemalloc
 
 import numpy as np
@@ -52,6 +54,30 @@ def test_estimating_changes_no_model():
     assert model.training and all(p.grad is None for p in model.parameters())
 
 
+class Caching(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.masks, self.logs = {}, {"inputs": [], "recent": collections.deque([0], maxlen=1)}
+
+    @functools.cached_property
+    def scale(self):
+        return mg.full((), 2.0)
+
+    def forward(self, x):
+        self.logs["inputs"].append(x)
+        self.logs["recent"].append(x)
+        return x * self.masks.setdefault(x.shape, mg.ones(x.shape)) * self.scale
+
+
+def test_no_stand_in_stays_in_a_models_caches():
+    layer = Caching()
+    model = nn.Sequential(layer, layer)
+    for _ in range(2):
+        assert mg.estimate(model, Spec((2,))).flops == 8
+        assert layer.masks == {} and layer.logs == {"inputs": [], "recent": collections.deque([0])}
+    assert model(mg.ones(2)).tolist() == [4, 4] and len(layer.logs["inputs"]) == 2
+
+
 @pytest.mark.parametrize("phase", ["forward", "backward"])
 def test_by_module_nests_and_its_top_level_sums_to_the_whole(phase):
     model, x = resnet(1), mg.ones((2, 3, 8, 8), "float32")
@@ -95,6 +121,11 @@ def test_summary():
     assert summary.parameters == 166 and summary.cost == mg.estimate(model, Spec((2, 3)))
     assert "Trainable parameters: 160" in str(summary) and "  cells.<lstm>" in str(summary)
     assert "cells.&lt;lstm&gt;" in summary._repr_html_()
+
+
+def test_summary_lists_the_models_own_parameters():
+    summary = mg.summary(nn.MultiheadAttention(4, 2), *[Spec((3, 4))] * 3)
+    assert [layer.parameters for layer in summary.layers] == [20, 60] and summary.parameters == 80
 
 
 def test_summary_of_one_layer_with_open_sizes():

@@ -1,10 +1,12 @@
 """Estimates and shapes without data."""
 
 import collections
+import dataclasses
 import itertools
 import math
 import subprocess
 import sys
+import types
 
 import numpy as np
 import pytest
@@ -82,6 +84,7 @@ def halve(x):
         (lambda x: -x[..., 1:], "n - 1"),
         (lambda x: -x[..., 2:], "Max(0, n - 2)"),
         (lambda x: -x @ mg.ones(7), "21"),
+        (lambda x: x + -mg.ones(16)[: x.shape[2]], "2*n"),
     ],
 )
 def test_formulas_are_tidy(fn, formula):
@@ -178,7 +181,12 @@ def test_code_that_needs_more_than_shapes_is_pointed_to_the_tape(fn, error, word
 
 @pytest.mark.parametrize(
     ("arguments", "words"),
-    [((mg.relu, (2, 3)), r"mg\.Spec\(\(2, 3\)\)"), ((mg.ones(2), Spec(2)), r"mg\.cost")],
+    [
+        ((mg.relu, (2, 3)), r"mg\.Spec\(\(2, 3\)\)"),
+        ((mg.relu, [(None, 3)]), r"mg\.Spec\(\(None, 3\)\)"),
+        ((mg.ones(2), Spec(2)), r"mg\.cost"),
+        ((lambda x: (-x for _ in range(2)), Spec(2)), "generator, whose work has not run"),
+    ],
 )
 def test_bad_calls(arguments, words):
     with pytest.raises(TypeError, match=words):
@@ -200,6 +208,8 @@ def test_bad_calls(arguments, words):
         (mg.ravel, [Spec(("N", 3))], Spec((3 * sympy.Symbol("N"),))),
         (mg.ravel, [Spec((None, 3))], Spec((None,))),
         (mg.sum, [Spec((2, 3)), 1], Spec((2,))),
+        (lambda pair: pair[0].sum(pair[1]), [(Spec((2, 3)), 1)], Spec((2,))),
+        (lambda x: x.shape, [Spec(("N", None, 3))], ("N", None, 3)),
     ],
 )
 def test_infer(fn, specs, result):
@@ -222,6 +232,36 @@ def test_arguments_and_results_may_be_nested():
     assert result == {"pair": (specs[0]["x"], "text"), "rest": [specs[1][0], None]}
     assert result["pair"].label == "text"
     assert [mg.estimate(fn, *specs, phase=p).flops for p in ("forward", "backward")] == [8, 12]
+
+
+def test_arguments_and_results_may_be_dataclasses():
+    @dataclasses.dataclass(frozen=True)
+    class Batch:
+        x: object
+        label: str
+
+    def fn(batch):
+        return Batch(batch.x.sum(1), batch.label)
+
+    assert mg.infer(fn, Batch(Spec(("N", 3)), "text")) == Batch(Spec(("N",)), "text")
+
+
+def test_a_backward_pass_is_neither_counted_twice_nor_lost():
+    x = Spec((2, 3), requires_grad=True)
+
+    def loss(x):
+        return (x * x).sum()
+
+    def step(x):
+        (y := loss(x)).backward()
+        return y
+
+    for fn in step, lambda x: loss(x).backward():
+        assert mg.estimate(fn, x, phase="both") == mg.estimate(loss, x, phase="both")
+        with pytest.raises(ValueError, match="runs its own backward pass"):
+            mg.estimate(fn, x, phase="backward")
+    with pytest.raises(TypeError, match="returned SimpleNamespace"):
+        mg.estimate(lambda x: types.SimpleNamespace(loss=loss(x)), x, phase="both")
 
 
 def test_a_size_that_depends_on_the_data_is_open():
