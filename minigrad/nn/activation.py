@@ -46,6 +46,21 @@ def silu(input: Array, inplace: bool = False) -> Tensor:
     return written_to(input, out) if inplace else out
 
 
+def gelu(input: Array, approximate: str = "none") -> Tensor:
+    """`mg.gelu`"""
+    return activation.gelu(input, approximate)
+
+
+def sigmoid(input: Array) -> Tensor:
+    """`mg.sigmoid`"""
+    return activation.sigmoid(input)
+
+
+def tanh(input: Array) -> Tensor:
+    """`mg.tanh`"""
+    return elementary.tanh(input)
+
+
 def softplus(input: Array, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """`mg.softplus`, and the input itself where `beta * input` is above `threshold`."""
     x = as_tensor(input)

@@ -2,19 +2,23 @@
 
 from minigrad.nn.activation import (
     elu,
+    gelu,
     leaky_relu,
     log_softmax,
     relu,
     relu6,
+    sigmoid,
     silu,
     softmax,
     softplus,
+    tanh,
 )
 from minigrad.nn.adaptive import adaptive_avg_pool2d
 from minigrad.nn.attention import scaled_dot_product_attention
 from minigrad.nn.conv import conv1d, conv2d, conv3d, conv_transpose2d
 from minigrad.nn.dropout import dropout
 from minigrad.nn.embedding import embedding, one_hot
+from minigrad.nn.linear import linear
 from minigrad.nn.loss import (
     binary_cross_entropy_with_logits,
     cross_entropy,
@@ -22,7 +26,7 @@ from minigrad.nn.loss import (
     mse_loss,
     nll_loss,
 )
-from minigrad.nn.normalization import layer_norm
+from minigrad.nn.normalization import batch_norm, layer_norm
 from minigrad.nn.pooling import (
     avg_pool1d,
     avg_pool2d,
@@ -31,10 +35,6 @@ from minigrad.nn.pooling import (
     max_pool2d,
     max_pool3d,
 )
-from minigrad.ops.activation import gelu, sigmoid
-from minigrad.ops.batch_norm import batch_norm
-from minigrad.ops.elementary import tanh
-from minigrad.ops.linear import linear
 
 __all__ = [
     "adaptive_avg_pool2d",

@@ -1,6 +1,7 @@
 """How conv, pooling and norm layers read images: their layout, and one image without a batch."""
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -43,5 +44,9 @@ def batch_optional(
                 "axis; if it is the channel axis that is missing, add it with None."
             ) from None
 
+    signature = inspect.signature(function)
+    first, *others = signature.parameters.values()
+    parameters = [first.replace(name="input"), *others]
+    vars(run)["__signature__"] = signature.replace(parameters=parameters)
     run.__doc__ = f"`mg.{function.__name__}`, for a batch or for one example."
     return run

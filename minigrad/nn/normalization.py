@@ -14,7 +14,7 @@ from minigrad.nn.images import read_format
 from minigrad.nn.layer import DType, Layer
 from minigrad.nn.parameter import Parameter
 from minigrad.ops.arithmetic import sqrt, square
-from minigrad.ops.batch_norm import batch_norm
+from minigrad.ops.batch_norm import batch_norm as normalise
 from minigrad.ops.creation import ones, read_shape, zeros
 
 
@@ -37,6 +37,29 @@ class _Norm(Layer):
             init.ones_(self.weight)
         if self.bias is not None:
             init.zeros_(self.bias)
+
+
+def batch_norm(
+    input: Array,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: Array = None,
+    bias: Array = None,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+    *,
+    axis: int = 1,
+) -> Tensor:
+    """Standardise each channel: by the batch if `training`, or else by the running averages.
+
+    Training moves those averages towards the batch's. For channels-last images pass `axis=-1`.
+
+    >>> mg.nn.functional.batch_norm([[1.0], [3.0]], None, None, training=True).round(3).tolist()
+    [[-1.0], [1.0]]
+    """
+    statistics = running_mean, running_var
+    return normalise(input, *statistics, weight, bias, training, momentum, eps, axis=axis)
 
 
 class _BatchNorm(_Norm):
@@ -74,8 +97,10 @@ class _BatchNorm(_Norm):
         super().reset_parameters()
 
     def reset_running_stats(self) -> None:
-        for name, buffer in self.named_buffers(recurse=False):
-            init.constant_(buffer, 1 if name == "running_var" else 0)
+        starts = (self.running_mean, 0), (self.running_var, 1), (self.num_batches_tracked, 0)
+        for buffer, value in starts:
+            if buffer is not None:
+                init.constant_(buffer, value)
 
     def reset_parameters(self) -> None:
         self.reset_running_stats()
@@ -97,7 +122,7 @@ class _BatchNorm(_Norm):
         seen = 1 if count is None else count.item() + 1
         momentum = 1 / seen if self.momentum is None else self.momentum  # None: a plain average
         from_batch = self.training or mean is None
-        out = batch_norm(
+        out = normalise(
             x, mean, var, self.weight, self.bias, from_batch, momentum, self.eps, axis=axis
         )
         if count is not None:

@@ -1,5 +1,7 @@
 """Values at the edges, and the errors for bad input."""
 
+import inspect
+
 import numpy as np
 import pytest
 
@@ -225,3 +227,17 @@ ERRORS = [
 def test_bad_input_gets_a_clear_error(kind, words, call):
     with pytest.raises(kind, match=words):
         call()
+
+
+@pytest.mark.parametrize("name", sorted({*F.__all__} - {"one_hot", "scaled_dot_product_attention"}))
+def test_the_first_argument_is_called_input(name):
+    function = getattr(F, name)
+    assert next(iter(inspect.signature(function).parameters)) == "input"
+
+
+def test_resetting_batch_norm_leaves_other_buffers():
+    layer = nn.BatchNorm1d(1)
+    layer.register_buffer("gain", [5.0])
+    layer(np.float32([[1], [4]]))
+    layer.reset_parameters()
+    assert [buffer.item() for buffer in layer.buffers()] == [0, 1, 0, 5]
