@@ -5,6 +5,7 @@ Sizes meet only `+`, `-`, `*`, `//` and `abs`, so the same lines serve ints and 
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -79,6 +80,25 @@ def slide(
     >>> slide("conv1d", (4,), (3,), stride=2, padding="SAME")
     Window(in_shape=(4,), out_shape=(2,), size=(3,), stride=(2,), dilation=(1,), padding=((0, 1),))
     """
+    arguments = in_shape, size, stride, padding, dilation
+    work_out = _remembered_slide if _is_plain(arguments) else _slide
+    return work_out(name, *arguments, bool(ceil_mode))
+
+
+def _is_plain(value: object) -> bool:
+    """Whether it is safe as a cache key: 2.0 and True equal ints, but must still be refused."""
+    return all(map(_is_plain, value)) if type(value) is tuple else type(value) in (int, str)
+
+
+def _slide(
+    name: str,
+    in_shape: Sequence[Any],
+    size: Sequence[Any],
+    stride: IntOrInts,
+    padding: Padding,
+    dilation: IntOrInts,
+    ceil_mode: bool,
+) -> Window:
     strides = per_axis(name, "stride", stride, len(in_shape))
     dilations = per_axis(name, "dilation", dilation, len(in_shape))
     spans = [(k - 1) * d + 1 for k, d in zip(size, dilations)]
@@ -102,6 +122,9 @@ def slide(
             f"{tuple(in_shape)} with padding {pairs}. Use a smaller kernel, or padding='SAME'."
         )
     return Window(tuple(in_shape), out_shape, tuple(size), strides, dilations, pairs)
+
+
+_remembered_slide = lru_cache(maxsize=256)(_slide)  # A layer asks the same at every step.
 
 
 def slide_transposed(
