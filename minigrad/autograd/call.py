@@ -16,7 +16,7 @@ from minigrad.autograd.tensor import Tensor
 if TYPE_CHECKING:
     from minigrad.autograd.op import Op
 
-_new = object.__new__
+new = object.__new__  # makes a Tensor without running its __init__
 _ERRORS = (np.linalg.LinAlgError, np.exceptions.AxisError, IndexError, TypeError, ValueError)
 
 
@@ -59,7 +59,7 @@ def call(op: Op, /, *args: Any, **settings: Any) -> Tensor:
                 out, saved = unpack(op, out)
     except _ERRORS as error:
         raise _explain(op, error, values, settings) from error
-    result = _new(Tensor)
+    result = new(Tensor)
     result._data = out
 
     # 3. Record it, if a gradient will be needed or someone is watching.

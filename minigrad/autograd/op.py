@@ -12,6 +12,7 @@ import numpy as np
 from minigrad.autograd.call import call, unpack
 from minigrad.autograd.guards import guard_forward, guard_rule
 from minigrad.autograd.registry import OPS, F
+from minigrad.autograd.shortcut import operate
 from minigrad.autograd.signature import Signature
 from minigrad.autograd.spec import NUMBERS, Spec, broadcast, describe, spec_of
 from minigrad.autograd.tape import Price
@@ -95,6 +96,7 @@ class Op:
         return functools.partial(rule, index=index - self.signature.fixed) if in_rest else rule
 
     __call__ = call
+    operate = operate
 
     def infer(self, values: Sequence[Any], settings: dict[str, Any]) -> tuple[Spec, Any]:
         """The Specs of the output and of what is saved, from the inputs' Specs alone."""

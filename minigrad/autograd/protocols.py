@@ -35,10 +35,10 @@ def _operators(ufunc: np.ufunc) -> tuple[Callable[[Any, Any], Tensor], ...]:
     """The three forms of one operator: `x + y`, `y + x` and `x += y`."""
 
     def plain(self: Tensor, other: Any) -> Any:
-        return FUNCTIONS[ufunc].__call__(self, other)  # spelled out, Python makes the call quicker
+        return FUNCTIONS[ufunc].operate(self, other)
 
     def reflected(self: Tensor, other: Any) -> Any:
-        return FUNCTIONS[ufunc].__call__(other, self)
+        return FUNCTIONS[ufunc].operate(other, self)
 
     def in_place(self: Tensor, other: Any) -> Tensor:
         self._overwrite(FUNCTIONS["Tensor.in_place"](self, plain(self, other), ufunc.__name__))

@@ -33,12 +33,10 @@ def arguments(record: Record, op: Op, grad: Array, on_arrays: bool) -> tuple[Any
         )
     if out is None:
         out = record
-    if on_arrays:
-        grad.setflags(False)  # write=False: several rules, and several records, may share it
-    else:
+    if not on_arrays:
         modes.module = record.module
-        places = {index: record.sources[index] for index in record.needs}
-        out, inputs = _lift(out, record), [_lift(x, places.get(i)) for i, x in enumerate(inputs)]
+        places = map(dict(zip(record.needs, record.needed_parents())).get, range(len(inputs)))
+        out, inputs = _lift(out, record), list(map(_lift, inputs, places))
         saved = _lift(saved) if modes.shapes_only else saved
     settings = {**record.settings, "saved": saved} if op.saves else record.settings
     if op.prepare is not None:

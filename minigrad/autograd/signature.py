@@ -22,6 +22,7 @@ class Signature:
         parameters = self._full.parameters.values()
         self.inputs = tuple(p.name for p in parameters if p.kind < p.KEYWORD_ONLY)
         self.fixed = sum(p.kind < p.VAR_POSITIONAL for p in parameters)  # the inputs before `*xs`
+        self.named = dict(enumerate(self.inputs[: self.fixed]))
         settings = [p for p in parameters if p.kind == p.KEYWORD_ONLY]
         self._settings = {p.name for p in settings}
         self._defaults = {p.name: p.default for p in settings if p.default is not p.empty}
@@ -42,7 +43,7 @@ class Signature:
     def keeps(self, index: int) -> bool:
         return self._keeps[min(index, self.fixed)]
 
-    def choose(self, values: list[Any], sources: list[Any]) -> list[Any]:
+    def choose(self, values: Sequence[Any], sources: Sequence[Any]) -> list[Any]:
         """The values that backward reads. For any other, its source still tells the shape."""
         return [values[i] if self.keeps(i) else sources[i] for i in range(len(values))]
 

@@ -93,13 +93,16 @@ def spec_of(array: Any) -> Spec:
     return spec
 
 
+_DESCRIBED = (np.ndarray, np.generic, Shaped)
+
+
 def describe(value: Any) -> Any:
     """`value` with each array replaced by its Spec."""
-    if value is None or type(value) in NUMBERS:
-        return value
+    if isinstance(value, _DESCRIBED):
+        return spec_of(value)
     if isinstance(value, (tuple, list)):
         return tuple(map(describe, value))
-    return spec_of(value) if hasattr(value, "dtype") else None
+    return value if type(value) in NUMBERS else None
 
 
 def check_dtype(name: str, dtype: np.dtype[Any], requires_grad: bool = False) -> None:

@@ -59,11 +59,17 @@ def sweep(
             continue
 
         op: Any = record.op
-        arguments, settings = rules.arguments(record, op, grad, on_arrays)
+        if on_arrays:
+            grad.setflags(False)  # write=False: several rules, and several records, may share it
+        if on_arrays and record.kept and not op.saves and not op.prepare:
+            out, inputs, _ = record.kept
+            arguments, settings = (grad, record if out is None else out, *inputs), record.settings
+        else:
+            arguments, settings = rules.arguments(record, op, grad, on_arrays)
         for index in needs:
             parent = record.sources[index]
             if on_arrays:
-                rule = op.rule_for(index)
+                rule = op.backward_rules.get(op.signature.named.get(index)) or op.rule_for(index)
                 share = rule(*arguments, **settings) if settings else rule(*arguments)
                 if type(share) is not ndarray:
                     share = rules.as_array(op, index, share)
