@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Collection, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from minigrad.autograd.protocols import read_only
 from minigrad.autograd.registry import implements
 from minigrad.autograd.spec import same, same_shape, spec_of
 from minigrad.autograd.sweep import sweep
-from minigrad.autograd.tape import Record, Tape
+from minigrad.autograd.tape import Record, Tape, history
 from minigrad.autograd.tensor import Tensor, as_tensor, wrap
 
 _accumulating = threading.Lock()  # threads may share a leaf
@@ -41,6 +42,9 @@ def gradients(
             with switch(observers=tapes):
                 rehearse(roots, targets)
 
+    if modes.shapes_only and modes.undo is not None:  # an estimate must not free a real graph
+        modes.undo += [partial(setattr, r, "kept", r.kept) for r in history(roots) if r.kept]
+
     watching = modes.observers if recorded else ()
     with switch(
         grad_enabled=create_graph,
@@ -50,7 +54,7 @@ def gradients(
         slice_writes=None,
     ):
         with np.errstate(all="ignore"):
-            found = sweep(seeds, targets, retain_graph or modes.shapes_only, observers)
+            found = sweep(seeds, targets, retain_graph, observers)
         for observer in observers:
             observer.on_sweep(roots, found)
         return {record: _owning(grad) for record, grad in found.items()}
