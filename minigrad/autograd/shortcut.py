@@ -52,7 +52,7 @@ def operate(op: Op, x: Any, y: Any) -> Tensor:
     result._record = record = Record(out, op, sources, needs, _NO_SETTINGS)
     result._requires_grad = True
     if signature.keeps_all or signature.keeps_none:
-        kept = (a, b) if signature.keeps_all else sources
+        kept: Any = (a, b) if signature.keeps_all else sources
     else:
         kept = signature.choose((a, b), sources)
     record.kept = (out if signature.keeps_out else None), kept, None
