@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
@@ -305,6 +305,7 @@ def test_einsum(data, terms, dots):
 @thorough
 @given(data=st.data(), a=arrays(special=False), keepdims=st.booleans())
 def test_norm(data, a, keepdims):
+    assume(a.size or np.lib.NumpyVersion(np.__version__) >= "2.3.0")  # it used to refuse some
     along = data.draw(axis_of(a))
     is_matrix = np.size(along) == 2 or (along is None and a.ndim == 2)
     order = data.draw(
