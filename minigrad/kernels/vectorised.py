@@ -121,6 +121,10 @@ def _lowest(dtype: np.dtype[Any]) -> float:
     return False if dtype.kind == "b" else -math.inf
 
 
+def pools_planes(window: Window) -> bool:
+    return False
+
+
 def max_pool(x: Array, window: Window) -> tuple[Array, Array]:
     starts, walk = corners(window, len(x)), padded_walk(window)
     out = np.empty((len(starts), x.shape[-1]), x.dtype)

@@ -81,13 +81,13 @@ def slide(
     Window(in_shape=(4,), out_shape=(2,), size=(3,), stride=(2,), dilation=(1,), padding=((0, 1),))
     """
     arguments = in_shape, size, stride, padding, dilation
-    work_out = _remembered_slide if _is_plain(arguments) else _slide
+    work_out = _remembered_slide if is_plain(arguments) else _slide
     return work_out(name, *arguments, bool(ceil_mode))
 
 
-def _is_plain(value: object) -> bool:
+def is_plain(value: object) -> bool:
     """Whether it is safe as a cache key: 2.0 and True equal ints, but must still be refused."""
-    return all(map(_is_plain, value)) if type(value) is tuple else type(value) in (int, str)
+    return all(map(is_plain, value)) if type(value) is tuple else type(value) in (int, str)
 
 
 def _slide(

@@ -1,7 +1,7 @@
 """Pooling as users call it: arguments are checked here, and `pool_rules` does the rest."""
 
 import math
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from minigrad import kernels
 from minigrad.autograd.modes import modes
 from minigrad.autograd.op import Array
-from minigrad.autograd.spec import at_least, is_open
+from minigrad.autograd.spec import Shape, at_least, is_open
 from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.kernels import reference
 from minigrad.kernels.window import (
@@ -17,6 +17,7 @@ from minigrad.kernels.window import (
     Ints,
     Padding,
     Window,
+    is_plain,
     is_same,
     padding_pairs,
     per_axis,
@@ -192,6 +193,31 @@ def _pool(
     x = as_tensor(x)
     _check_flag(name, "ceil_mode", ceil_mode)
     first = is_channels_first(name, data_format, x, rank)
+    arguments = kernel_size, kernel_size if stride is None else stride, padding, dilation
+    lay_out = _remembered_window if is_plain(arguments) and not modes.shapes_only else _window
+    window = lay_out(name, x.shape, first, *arguments, bool(ceil_mode))
+    if len(window.size) == rank:
+        return _run(name, x, window, first, settings)
+
+    # The window crosses channels, or even examples: such axes are pooled as spatial ones, of a
+    # channels-last array that has one channel.
+    added = len(window.size) - rank - 1  # 1 if a batch axis is needed
+    out = _run(name, x.reshape((1,) * added + x.shape + (1,)), window, False, settings)
+    return _reshape(out, shape=out.shape[added:-1])
+
+
+def _window(
+    name: str,
+    shape: Shape,
+    first: bool,
+    kernel_size: IntOrInts,
+    stride: IntOrInts,
+    padding: Padding,
+    dilation: IntOrInts,
+    ceil_mode: bool,
+) -> Window:
+    """The window over the spatial axes, and over the others too if it crosses them."""
+    rank = len(shape) - 2
 
     def on_all_axes(spatial: tuple[Any, ...], others: Any) -> tuple[Any, ...]:
         return (others, others, *spatial) if first else (others, *spatial, others)
@@ -201,28 +227,25 @@ def _pool(
             return per_axis(name, argument, value, rank + 2)
         return on_all_axes(per_axis(name, argument, value, rank), 1)
 
-    size = read("kernel_size", kernel_size)
-    strides = size if stride is None else read("stride", stride)
+    size, strides = read("kernel_size", kernel_size), read("stride", stride)
     channel = 1 if first else -1
     if size[0] == strides[0] == size[channel] == strides[channel] == 1:
-        spatial, size, strides = (split_shape(axes, first)[1] for axes in (x.shape, size, strides))
-        window = slide(name, spatial, size, strides, padding, dilation, ceil_mode)
-        return _run(name, x, window, first, settings)
-
-    # The window crosses channels, or even examples: such axes are pooled as spatial ones, of a
-    # channels-last array that has one channel.
-    start = 1 if size[0] == strides[0] == 1 else 0
-    dilation = on_all_axes(per_axis(name, "dilation", dilation, rank), 1)[start:]
-    if not is_same(padding):
-        padding = on_all_axes(padding_pairs(name, padding, rank), (0, 0))[start:]
-    window = slide(
-        name, x.shape[start:], size[start:], strides[start:], padding, dilation, ceil_mode
-    )
-    out = _run(name, x.reshape((1,) * (1 - start) + x.shape + (1,)), window, False, settings)
-    return _reshape(out, shape=out.shape[1 - start : -1])
+        shape, size, strides = (split_shape(axes, first)[1] for axes in (shape, size, strides))
+    else:
+        start = 1 if size[0] == strides[0] == 1 else 0
+        shape, size, strides = shape[start:], size[start:], strides[start:]
+        dilation = on_all_axes(per_axis(name, "dilation", dilation, rank), 1)[start:]
+        if not is_same(padding):
+            padding = on_all_axes(padding_pairs(name, padding, rank), (0, 0))[start:]
+    window = slide(name, shape, size, strides, padding, dilation, ceil_mode)
+    _check_filled(name, window)
+    return window
 
 
-def _run(name: str, x: Tensor, window: Window, first: bool, settings: dict[str, Any]) -> Tensor:
+_remembered_window = lru_cache(maxsize=256)(_window)  # A layer asks the same at every step.
+
+
+def _check_filled(name: str, window: Window) -> None:
     for n in window.in_shape + window.out_shape:
         at_least(n, 1)
     padded = any(map(any, window.padding)) and not any(map(is_open, window.in_shape))
@@ -231,9 +254,16 @@ def _run(name: str, x: Tensor, window: Window, first: bool, settings: dict[str, 
             f"{name}: with padding {window.padding}, some windows of size {window.size} hold "
             f"nothing of the input of size {window.in_shape}. Use less padding."
         )
-    chosen = reference  # never run on stand-ins
-    if not modes.shapes_only:
+
+
+def _run(name: str, x: Tensor, window: Window, first: bool, settings: dict[str, Any]) -> Tensor:
+    if modes.shapes_only:
+        plan = Plan(window, first, reference)  # never run on stand-ins
+    else:
         batch, _, channels = split_shape(x.shape, first)
         work = batch * channels * math.prod(window.out_shape + window.size)
         chosen = kernels.choose(work, x.dtype)
-    return in_single_precision(partial(_OPS[name], plan=Plan(window, first, chosen), **settings), x)
+        lies_first = first and isinstance(x._data, np.ndarray) and x._data.flags.c_contiguous
+        as_planes = lies_first and chosen.pools_planes(window)
+        plan = Plan(window, first, chosen, channels if as_planes else 0)
+    return in_single_precision(partial(_OPS[name], plan=plan, **settings), x)

@@ -25,11 +25,16 @@ class Plan(NamedTuple):
     window: Window
     channels_first: bool
     kernels: ModuleType
+    planes: int = 0  # The number of channels, if each goes to the kernels as an image of its own.
 
     def image(self, x: Array) -> Array:
+        if self.planes:
+            return self.kernels.contiguous(x).reshape(-1, *x.shape[2:], 1)
         return to_last(x, self.channels_first)
 
     def result(self, out: Array) -> Array:
+        if self.planes:
+            return out.reshape(-1, self.planes, *out.shape[1:-1])
         return from_last(out, self.channels_first)
 
     def resized(self, x: Spec, spatial: Shape) -> Shape:

@@ -142,7 +142,30 @@ def pool(rng, dtype):
         window = any_window(rng, pick(rng, [1, 2, 2, 2, 3, 4, 5]), ceil_mode=rng.random() < 0.3)
         if all(counts.all() for counts in window.tap_counts(include_padding=False)):
             break
-    batch, channels = size(rng, 3, 20), pick(rng, [1, size(rng, 30, 70)])
+    return pool_calls(rng, dtype, window, size(rng, 3, 20), pick(rng, [1, size(rng, 30, 70)]))
+
+
+def planes(rng, dtype, taps=None):
+    """One channel and windows side by side, as in `compiled/planes.py`, or very nearly."""
+    taps = taps or (*pick(rng, [(), (1,), (2,), (3,), (4,), (2, 2), (1, 3)]), pick(rng, [2, 3, 4]))
+    *others, last = taps
+
+    def draw():
+        image = [*(size(rng, 16 // len(others), 40) for _ in others), rng.integers(7, 30) * last]
+        image[-1] = int(image[-1] + pick(rng, [0, 0, 1, 2]))
+        dilation = [*(pick(rng, [1, 1, 1, 2]) for _ in others), 1]
+        stride = [k * d + pick(rng, [0] * 8 + [-1, 1]) for k, d in zip(taps, dilation)]
+        padding = pick(rng, ["VALID"] * 8 + ["SAME", [(0, 1)] * len(taps)])
+        return slide("planes", image, taps, stride, padding, dilation, rng.random() < 0.1)
+
+    while True:
+        window = some_window(draw)
+        if all(counts.all() for counts in window.tap_counts(include_padding=False)):
+            return pool_calls(rng, dtype, window, size(rng, 30, 200), 1)
+
+
+def pool_calls(rng, dtype, window, batch, channels):
+    """Both poolings, and their gradients."""
     x = values(rng, (batch, *window.in_shape, channels), dtype)
     grad = values(rng, (batch, *window.out_shape, channels), dtype)
     divisor = rng.integers(1, 9, window.out_shape).astype(dtype)
@@ -159,7 +182,14 @@ def pool(rng, dtype):
     ]
 
 
-KINDS = {"depthwise": depthwise, "conv": conv, "wide": wide, "masked": masked, "pool": pool}
+KINDS = {
+    "depthwise": depthwise,
+    "conv": conv,
+    "wide": wide,
+    "masked": masked,
+    "pool": pool,
+    "planes": planes,
+}
 
 
 def kernel_set(name):

@@ -82,6 +82,8 @@ sets = [fuzz.kernel_set("numba")]
 for kind, cases in dict(depthwise=60, conv=40, masked=40, pool=40, wide=2).items():
     for seed in range(cases):
         fuzz.check(kind, 4 * seed, sets)  # float32 only, for half the compiling
+for seed in range(20):
+    fuzz.compare(fuzz.planes(fuzz.np.random.default_rng(seed), fuzz.np.float32, (2, 2)), sets)
 sets[0].argwhere(fuzz.np.ones((3, 5, 7), bool))
 """
 

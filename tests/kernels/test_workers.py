@@ -19,6 +19,7 @@ def work(compiled):
         for sizes in [(40, 1, 1), (1, 3, 20), (1, 64, 64)]
         for call in fuzz.conv_calls(rng, np.float32, window, 9, *sizes)
     ]
+    calls += fuzz.pool_calls(rng, np.float32, slide("planes", (9, 22), (2, 2), 2, 0), 700, 1)[3:]
     kernels.set_num_threads(3)
     yield lambda *_: [getattr(compiled, name)(*arguments).tobytes() for name, arguments in calls]
     kernels.set_num_threads(None)

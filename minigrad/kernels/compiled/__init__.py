@@ -4,6 +4,7 @@ from minigrad.kernels.compiled.convolution import conv, conv_grad_input, conv_gr
 from minigrad.kernels.compiled.coordinates import argwhere
 from minigrad.kernels.compiled.layers import *  # noqa: F403
 from minigrad.kernels.compiled.layout import contiguous
+from minigrad.kernels.compiled.planes import pools_planes
 from minigrad.kernels.compiled.pool import avg_pool, avg_pool_grad, max_pool, max_pool_grad
 from minigrad.kernels.vectorised import max_pool_pick  # Only second derivatives need it.
 
@@ -18,4 +19,5 @@ __all__ = [
     "max_pool",
     "max_pool_grad",
     "max_pool_pick",
+    "pools_planes",
 ]

@@ -2,6 +2,7 @@
 
 Backward, each input cell collects from the windows that cover it, so no two tasks write to one
 cell. If the windows do not overlap, it is as safe, and quicker, for each to deal out to its cells.
+Images of one channel would leave the lanes empty, so they go to `planes.py` if it can take them.
 """
 
 import math
@@ -10,7 +11,7 @@ from functools import lru_cache
 import numpy as np
 
 from minigrad.kernels import memory, vectorised
-from minigrad.kernels.compiled import rows, simd
+from minigrad.kernels.compiled import planes, rows, simd
 from minigrad.kernels.compiled.jit import Input, Output, kernel
 from minigrad.kernels.compiled.layout import zeros
 from minigrad.kernels.compiled.links import (
@@ -31,11 +32,18 @@ def _suits(images: Array) -> bool:
     return images.size > 0 and images.dtype.char in "fd"
 
 
+def _are_planes(images: Array, window: Window) -> bool:
+    return images.shape[-1] == 1 and planes.pools_planes(window)
+
+
 def max_pool(x: Array, window: Window) -> tuple[Array, Array]:
     if not _suits(x):
         return vectorised.max_pool(x, window)
     out = memory.empty((len(x), *window.out_shape, x.shape[-1]), x.dtype)
     winners = np.empty(out.shape, window.tap_dtype)
+    if _are_planes(x, window):
+        planes.maximum(*planes.share_out(window, len(x)), as_rows(x), out.ravel(), winners.ravel())
+        return out, winners
     links = tiled_links(window, 2)  # Each position takes registers for its best and its winner.
     _maximum(*share_out(links, out), links, loadable(x), as_rows(out), as_rows(winners))
     return out, winners
@@ -43,20 +51,25 @@ def max_pool(x: Array, window: Window) -> tuple[Array, Array]:
 
 def _blank(grad: Array, window: Window) -> Array:
     """Room for the input's gradient, zeroed if windows that do not overlap leave cells unread."""
-    is_covered = window.overlaps or _count_reads(window) == math.prod(window.in_shape)
-    allocate = memory.empty if is_covered else zeros
+    allocate = memory.empty if _is_covered(window) else zeros
     return allocate((len(grad), *window.in_shape, grad.shape[-1]), grad.dtype)
 
 
 @lru_cache(maxsize=64)
-def _count_reads(window: Window) -> int:
-    return math.prod(int(counts.sum()) for counts in window.tap_counts(include_padding=False))
+def _is_covered(window: Window) -> bool:
+    reads = math.prod(int(counts.sum()) for counts in window.tap_counts(include_padding=False))
+    return window.overlaps or reads == math.prod(window.in_shape)
 
 
 def max_pool_grad(grad: Array, winners: Array, window: Window) -> Array:
     if not _suits(grad):
         return vectorised.max_pool_grad(grad, winners, window)
-    out, links = _blank(grad, window), tiled_links(window, 4, backward=window.overlaps)
+    out = _blank(grad, window)
+    if _are_planes(grad, window):
+        job = planes.share_out(window, len(grad))
+        planes.deal_won(*job, as_rows(grad), as_rows(winners), out.ravel())
+        return out
+    links = tiled_links(window, 4, backward=window.overlaps)
     method = _collect_won if window.overlaps else _deal_won
     method(*share_out(links, out), links, loadable(grad), loadable(winners), as_rows(out))
     return out
@@ -66,7 +79,11 @@ def avg_pool(x: Array, window: Window, divisor: Array) -> Array:
     if not _suits(x):
         return vectorised.avg_pool(x, window, divisor)
     out = memory.empty((len(x), *window.out_shape, x.shape[-1]), x.dtype)
-    links, divisor = tiled_links(window, 4), divisor.astype(x.dtype, copy=False).ravel()
+    divisor = divisor.astype(x.dtype, copy=False).ravel()
+    if _are_planes(x, window):
+        planes.average(*planes.share_out(window, len(x)), as_rows(x), divisor, out.ravel())
+        return out
+    links = tiled_links(window, 4)
     _average(*share_out(links, out), links, loadable(x), divisor, as_rows(out))
     return out
 
@@ -74,8 +91,11 @@ def avg_pool(x: Array, window: Window, divisor: Array) -> Array:
 def avg_pool_grad(grad: Array, window: Window, divisor: Array) -> Array:
     if not _suits(grad):
         return vectorised.avg_pool_grad(grad, window, divisor)
-    out, links = _blank(grad, window), tiled_links(window, 4, backward=window.overlaps)
-    scale = np.reciprocal(divisor, dtype=grad.dtype).ravel()
+    out, scale = _blank(grad, window), np.reciprocal(divisor, dtype=grad.dtype).ravel()
+    if _are_planes(grad, window):
+        planes.deal_shares(*planes.share_out(window, len(grad)), as_rows(grad), scale, out.ravel())
+        return out
+    links = tiled_links(window, 4, backward=window.overlaps)
     method = _collect_shares if window.overlaps else _deal_shares
     method(*share_out(links, out), links, loadable(grad), scale, as_rows(out))
     return out

@@ -34,6 +34,13 @@ def lanes(_: Any, array: Any, registers: Any) -> Any:
 
 
 @with_constants
+def times(_: Any, width: Any, slots: Any) -> Any:
+    """`width * len(slots)`: a constant."""
+    product = width.literal_value * len(slots)
+    return types.literal(product)(width, slots), lambda *_: INT64(product)
+
+
+@with_constants
 def full(_: Any, array: Any, value: Any, width: Any) -> Any:
     """A vector of the dtype of `array`, with `value` in every lane."""
     vector = Vector(array.dtype, width.literal_value)
@@ -127,6 +134,42 @@ def count(_: Any, condition: Any) -> Any:
         return builder.zext(builder.ctpop(word), INT64)
 
     return types.int64(condition), generate
+
+
+@with_constants
+def unzip(_: Any, vector: Any, width: Any) -> Any:
+    """The columns of `vector.reshape(width, -1)`, as a tuple of vectors."""
+    step = vector.width // width.literal_value
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        whole = arguments[0]
+        parts = [shuffle(builder, whole, whole, range(k, vector.width, step)) for k in range(step)]
+        return context.make_tuple(builder, signature.return_type, parts)
+
+    return types.UniTuple(Vector(vector.dtype, width.literal_value), step)(vector, width), generate
+
+
+@with_constants
+def repeat(_: Any, vector: Any, width: Any) -> Any:
+    """`np.repeat`, as many times as makes `width` lanes."""
+    picks = [lane * vector.width // width.literal_value for lane in range(width.literal_value)]
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return shuffle(builder, arguments[0], arguments[0], picks)
+
+    return Vector(vector.dtype, len(picks))(vector, width), generate
+
+
+@intrinsic
+def count_up(_: Any, array: Any, first: Any, slots: Any) -> Any:
+    """`first + np.arange(len(slots))`, in the integer dtype of `array`."""
+    vector = Vector(array.dtype, len(slots))
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        firsts = as_vector(context, builder, arguments[1], INDEX, vector)
+        return builder.add(firsts, firsts.type(list(range(vector.width))))
+
+    return vector(array, INDEX, slots), generate
 
 
 @with_constants
