@@ -35,14 +35,19 @@ def arguments(record: Record, op: Op, grad: Array, on_arrays: bool) -> tuple[Any
         out = record
     if not on_arrays:
         modes.module = record.module
-        places = map(dict(zip(record.needs, record.needed_parents())).get, range(len(inputs)))
-        out, inputs = _lift(out, record), list(map(_lift, inputs, places))
+        out, inputs = _lift(out, record), _lift_inputs(record, inputs)
         saved = _lift(saved) if modes.shapes_only else saved
     settings = {**record.settings, "saved": saved} if op.saves else record.settings
     if op.prepare is not None:
         grad = op.prepare(grad, out, *inputs, **settings)
         grad = grad._data if on_arrays and isinstance(grad, Tensor) else grad
     return (grad, out, *inputs), settings
+
+
+def _lift_inputs(record: Record, inputs: Any) -> list[Any]:
+    """The inputs as Tensors. Those that need a gradient take their parents' places on the tape."""
+    places = {index: record.sources[index] for index in record.needs}
+    return [_lift(value, places.get(index)) for index, value in enumerate(inputs)]
 
 
 def _lift(value: Any, place: Record | None = None) -> Any:

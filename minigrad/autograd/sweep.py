@@ -62,13 +62,14 @@ def sweep(
         if on_arrays:
             grad.setflags(False)  # write=False: several rules, and several records, may share it
         if on_arrays and record.kept and not op.saves and not op.prepare:
-            out, inputs, _ = record.kept
+            out, inputs, _ = record.kept  # the usual case of `rules.arguments`, without the call
             arguments, settings = (grad, record if out is None else out, *inputs), record.settings
         else:
             arguments, settings = rules.arguments(record, op, grad, on_arrays)
         for index in needs:
             parent = record.sources[index]
             if on_arrays:
+                # `rule_for` alone would do; looking in the table first saves a call.
                 rule = op.backward_rules.get(op.signature.named.get(index)) or op.rule_for(index)
                 share = rule(*arguments, **settings) if settings else rule(*arguments)
                 if type(share) is not ndarray:

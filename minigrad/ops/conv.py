@@ -8,7 +8,7 @@ import numpy as np
 from minigrad import kernels
 from minigrad.autograd.modes import modes
 from minigrad.autograd.op import Array
-from minigrad.autograd.spec import Shape, Size, Spec, at_least, is_open, same
+from minigrad.autograd.spec import Shape, Size, Spec, at_least, is_open, same, same_shape
 from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.kernels import reference
 from minigrad.kernels.window import IntOrInts, Padding, Window, per_axis, slide, slide_transposed
@@ -258,7 +258,7 @@ def _read_bias(name: str, bias: Array, channels: Size) -> Tensor | None:
     if isinstance(bias, str):
         raise TypeError(f"{name}: the third argument is the bias. Write padding={bias!r}.")
     tensor = as_tensor(bias)
-    if tensor.ndim != 1 or not same(tensor.shape[0], channels):
+    if not same_shape(tensor.shape, (channels,)):
         raise ValueError(f"{name}: expected a bias of shape ({channels},), got {tensor.shape}.")
     return tensor
 
@@ -266,7 +266,7 @@ def _read_bias(name: str, bias: Array, channels: Size) -> Tensor | None:
 def _read_mask(name: str, mask: Array, shape: Shape) -> tuple[Tensor, tuple[int, ...] | None]:
     """The mask as bools and, unless it is a stand-in, each example's count of true cells."""
     mask = as_tensor(mask)
-    if mask.ndim != len(shape) or not all(map(same, mask.shape, shape)):
+    if not same_shape(mask.shape, shape):
         raise ValueError(
             f"{name}: expected an output_mask of shape {shape}, the output's without its "
             f"channels, got {mask.shape}."

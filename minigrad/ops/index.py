@@ -22,6 +22,7 @@ from minigrad.autograd.spec import (
     broadcast,
     is_open,
     same,
+    same_shape,
     unknown_size,
 )
 from minigrad.autograd.tensor import Tensor, as_tensor
@@ -112,7 +113,7 @@ def _selected_shape(shape: Shape, arrays: tuple[Spec, ...], pattern: Pattern) ->
         else:
             array, is_mask = next(specs), entry.trues is not None
             covered = tuple(next(sizes) for _ in range(array.ndim if is_mask else 1))
-            if is_mask and not all(map(same, array.shape, covered)):
+            if is_mask and not same_shape(array.shape, covered):
                 raise IndexError(f"a mask of shape {array.shape} does not fit axes of {covered}.")
             picks.append((place, len(kept), (entry.trues,) if is_mask else array.shape))
     kept += sizes

@@ -9,7 +9,7 @@ import numpy as np
 from minigrad.autograd.op import Array, Op, op
 from minigrad.autograd.registry import implements
 from minigrad.autograd.rules import sum_to
-from minigrad.autograd.spec import Shape, Size, Spec, broadcast, is_open, same
+from minigrad.autograd.spec import Shape, Size, Spec, broadcast, is_open, same, same_shape
 from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.ops.arithmetic import multiply
 from minigrad.ops.shape import _reshape, ravel, read_axes
@@ -105,7 +105,7 @@ def tensordot(a: Array, b: Array, axes: Any = 2) -> Tensor:
     axes_a, axes_b = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
     inner = read_axes("tensordot", axes_a, a.ndim), read_axes("tensordot", axes_b, b.ndim)
     sizes_a, sizes_b = (tuple(x.shape[i] for i in summed) for x, summed in zip((a, b), inner))
-    if len(sizes_a) != len(sizes_b) or not all(map(same, sizes_a, sizes_b)):
+    if not same_shape(sizes_a, sizes_b):
         raise ValueError(
             f"tensordot: the summed axes must have equal sizes, got {sizes_a} of shape {a.shape} "
             f"and {sizes_b} of shape {b.shape}."

@@ -7,7 +7,7 @@ import numpy as np
 
 from minigrad.autograd.modes import modes
 from minigrad.autograd.registry import implements
-from minigrad.autograd.spec import Shape, Size, same
+from minigrad.autograd.spec import Shape, Size, same_shape
 from minigrad.autograd.tensor import Tensor
 from minigrad.ops.scan import sort
 from minigrad.ops.shape import _reshape, read_axis, reshape, transpose
@@ -47,7 +47,7 @@ def sort_method(x: Tensor, axis: int = -1) -> None:
 @implements("Tensor.in_place")
 def fit_in_place(x: Tensor, result: Tensor, name: str) -> Tensor:
     """The `result` of `x += y` and its like, in the shape and dtype that `x` has to keep."""
-    if result.ndim != x.ndim or not all(map(same, result.shape, x.shape)):
+    if not same_shape(result.shape, x.shape):
         raise ValueError(
             f"{name} in place: a result of shape {result.shape} does not fit shape {x.shape}. "
             "Make a new tensor instead."
