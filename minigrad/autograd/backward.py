@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Collection, Sequence
 from functools import partial
@@ -18,6 +19,15 @@ from minigrad.autograd.tape import Record, Tape, history
 from minigrad.autograd.tensor import Tensor, as_tensor, wrap
 
 _accumulating = threading.Lock()  # threads may share a leaf
+
+
+def _renew_lock() -> None:
+    global _accumulating
+    _accumulating = threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):  # the thread that holds it may not exist in a forked child
+    os.register_at_fork(after_in_child=_renew_lock)
 
 
 def gradients(

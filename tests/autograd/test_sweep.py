@@ -1,4 +1,6 @@
 import gc
+import multiprocessing
+import os
 import threading
 import tracemalloc
 import weakref
@@ -8,6 +10,7 @@ import numpy as np
 import pytest
 
 import minigrad as mg
+from minigrad.autograd import backward
 from tests.helpers import variable
 
 
@@ -273,3 +276,14 @@ def test_an_estimate_leaves_real_graphs_alone_and_its_stand_ins_say_what_they_ar
     assert w.grad.item() == 6
     with pytest.raises(TypeError, match="kept from an estimate"):
         w * kept[0]
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_child_forked_while_gradients_accumulate_does_not_hang():
+    child = multiprocessing.get_context("fork").Process(target=variable(1.0).backward)
+    with backward._accumulating:
+        child.start()
+    child.join(30)
+    exit_code = child.exitcode
+    child.kill()
+    assert exit_code == 0
