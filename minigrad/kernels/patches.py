@@ -49,10 +49,10 @@ def padded_walk(window: Window) -> Padded:
     return Padded(tuple(shape), (slice(None), *inside), corners, offsets)
 
 
-def first_slice(window: Window, slices: int = 1) -> Window:
-    """The walk over the other axes, within the first of so many slices along the first axis."""
+def first_slice(window: Window) -> Window:
+    """The walk over the other axes, within one slice of the first axis."""
     _, *other_axes = zip(*window)
-    return Window(*zip((slices, 1, 1, 1, 1, (0, 0)), *other_axes))
+    return Window(*zip((1, 1, 1, 1, 1, (0, 0)), *other_axes))
 
 
 def pad(x: Array, window: Window, fill: Any = 0) -> Array:

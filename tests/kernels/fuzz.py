@@ -118,7 +118,7 @@ def conv(rng, dtype, masked=False):
 
 
 def wide(rng, dtype):
-    """Many channels and a stride of 1, which is when Winograd's method is used."""
+    """So many channels that the product takes several panels, in depth and in width."""
     rank = pick(rng, [1, 2, 2, 2, 3])
 
     def draw():

@@ -8,7 +8,7 @@ from minigrad.kernels.window import slide
 from tests.kernels import fuzz
 
 WINDOW = slide("test", (12, 11), (3, 3), 1, 1)
-# (groups, channels and filters in each): these reach the depthwise, direct and Winograd kernels.
+# (groups, channels and filters in each): these reach the depthwise, grouped and dense kernels.
 CONVS = pytest.mark.parametrize("sizes", [(19, 1, 1), (3, 1, 2), (2, 3, 5), (1, 64, 64)])
 pytestmark = pytest.mark.filterwarnings("ignore:invalid value:RuntimeWarning")
 
@@ -59,14 +59,6 @@ def test_masked_positions_are_never_read(fast, sizes):
     ]
     assert all(np.isfinite(result).all() for result in results)
     assert not results[0][~mask].any()
-
-
-def test_the_widest_of_these_is_by_winograd(compiled):
-    from minigrad.kernels.compiled import winograd
-
-    x, _, _ = operands(1, 64, 64)
-    assert winograd.pays(x, WINDOW, 64, 64)
-    assert not winograd.pays(x.astype(np.float64), WINDOW, 64, 64)
 
 
 @CONVS

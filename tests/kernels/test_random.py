@@ -24,7 +24,7 @@ def test_the_comparison_catches_one_wrong_cell():
         fuzz.error(got, expected)
 
 
-# Random cases are mostly small. These have many tasks, panels or chunks, or cells that go unread.
+# Random cases are mostly small. These have many tasks or panels, or cells that go unread.
 @pytest.mark.parametrize(
     "window, batch, groups, channels, filters",
     [
@@ -33,7 +33,7 @@ def test_the_comparison_catches_one_wrong_cell():
         (slide("volume", (6, 3, 4), (3, 2, 3), (1, 2, 1), 1), 2, 18, 1, 1),
         (slide("long lines", (9000,), (3,), 2, 1), 1, 3, 1, 1),
         (slide("deep", (9, 9), (3, 3), 2, 1), 40, 1, 70, 37),
-        (slide("winograd in chunks", (9, 8), (3, 3), 1, 1), 171, 1, 48, 50),
+        (slide("large batch", (9, 8), (3, 3), 1, 1), 171, 1, 48, 50),
         (slide("padding alone", (2, 3), (2, 2), 1, 4), 2, 2, 3, 5),
         (slide("padding alone", (2, 3), (2, 2), 1, 4), 2, 17, 1, 1),
         (slide_transposed("unread", (4, 5), (2, 3), 3, 0, 2, 1), 2, 1, 5, 7),

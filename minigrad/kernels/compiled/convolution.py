@@ -3,26 +3,18 @@
 from types import ModuleType
 
 from minigrad.kernels import vectorised
-from minigrad.kernels.compiled import dense, depthwise, winograd
+from minigrad.kernels.compiled import dense, depthwise
 from minigrad.kernels.patches import Array
 from minigrad.kernels.window import Window
 
 
-def _method(
-    images: Array, channels: int, filters: int, window: Window, groups: int, mask: Array | None
-) -> ModuleType:
+def _method(images: Array, channels: int, filters: int, groups: int) -> ModuleType:
     """`channels` are those of one group."""
     if 0 in (len(images), channels, filters):
         return vectorised
     if channels == 1 and groups > 1 and filters < 8 * groups:  # More filters fill a matrix.
         return depthwise
-    if filters == 1 == channels:
-        return depthwise
-    return (
-        winograd
-        if mask is None and groups == 1 and winograd.pays(images, window, channels, filters)
-        else dense
-    )
+    return depthwise if filters == 1 == channels else dense
 
 
 def conv(
@@ -34,7 +26,7 @@ def conv(
     mask: Array | None,
     limits: tuple[float, float] | None,
 ) -> Array:
-    method = _method(x, weight.shape[-2], weight.shape[-1], window, groups, mask)
+    method = _method(x, weight.shape[-2], weight.shape[-1], groups)
     out: Array = method.conv(x, weight, bias, window, groups, mask, limits)
     return out
 
@@ -42,7 +34,7 @@ def conv(
 def conv_grad_input(
     grad: Array, weight: Array, window: Window, groups: int, mask: Array | None
 ) -> Array:
-    method = _method(grad, weight.shape[-2], weight.shape[-1], window, groups, mask)
+    method = _method(grad, weight.shape[-2], weight.shape[-1], groups)
     grad_x: Array = method.conv_grad_input(grad, weight, window, groups, mask)
     return grad_x
 
@@ -50,6 +42,6 @@ def conv_grad_input(
 def conv_grad_weight(
     grad: Array, x: Array, window: Window, groups: int, mask: Array | None
 ) -> Array:
-    method = _method(x, x.shape[-1] // groups, grad.shape[-1], window, groups, mask)
+    method = _method(x, x.shape[-1] // groups, grad.shape[-1], groups)
     grad_weight: Array = method.conv_grad_weight(grad, x, window, groups, mask)
     return grad_weight
