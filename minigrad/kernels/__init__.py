@@ -1,6 +1,13 @@
 """Arrays in, arrays out: three interchangeable sets of kernels, and the choice between them."""
 
 from minigrad.kernels.choice import choose, compiled_available, use_kernels
+from minigrad.kernels.protocol import Kernels as Kernels
 from minigrad.kernels.threads import get_num_threads, set_num_threads
 
-__all__ = ["choose", "compiled_available", "get_num_threads", "set_num_threads", "use_kernels"]
+__all__ = [
+    "choose",
+    "compiled_available",
+    "get_num_threads",
+    "set_num_threads",
+    "use_kernels",
+]

@@ -6,12 +6,13 @@ import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from minigrad.kernels import memory, reference, vectorised
+from minigrad.kernels import memory, reference
+from minigrad.kernels import numpy as numpy_kernels
+from minigrad.kernels.protocol import Kernels
 
 NAMES = ("auto", "numba", "numpy", "reference")
 
@@ -58,19 +59,22 @@ def chosen_name() -> str:
     return _choice.name
 
 
-def choose(work: int, dtype: np.dtype[Any]) -> ModuleType:
-    """The kernel set for a job of about `work` multiply-adds or cell visits."""
+def choose(work: int, dtype: np.dtype[Any]) -> Kernels:
+    """The kernel set for a job of about `work` multiply-adds or cell visits.
+
+    A dtype without compiled kernels, such as an int, gets the NumPy set in place of Numba's.
+    """
     name = _choice.name
     if name == "reference":
         return reference
     if dtype not in LARGE:
-        return vectorised
+        return numpy_kernels
     is_large = work >= LARGE[dtype]
     if is_large:
         memory.keep_freed_memory()
     if name == "numba" or (name == "auto" and is_large and compiled_available()):
         return _compiled()
-    return vectorised
+    return numpy_kernels
 
 
 @cache
@@ -101,5 +105,7 @@ def _numba_error() -> Exception | None:
 
 
 @cache
-def _compiled() -> ModuleType:
-    return importlib.import_module("minigrad.kernels.compiled")
+def _compiled() -> Kernels:
+    from minigrad.kernels import numba as numba_kernels  # Importing Numba takes a while.
+
+    return numba_kernels

@@ -2,8 +2,7 @@
 
 import math
 import numbers
-from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -11,7 +10,8 @@ from minigrad.autograd.modes import modes
 from minigrad.autograd.op import Array, op
 from minigrad.autograd.spec import Size, Spec, at_least, same
 from minigrad.autograd.tensor import Tensor, as_tensor
-from minigrad.kernels import choose, reference_layers, vectorised
+from minigrad.kernels import Kernels, choose, reference
+from minigrad.kernels import numpy as numpy_kernels
 from minigrad.ops.shape import read_axis
 
 
@@ -20,7 +20,7 @@ class Plan(NamedTuple):
 
     axis: int
     eps: float
-    kernels: ModuleType
+    kernels: Kernels
 
     def rows(self, x: Array) -> Array:
         """A matrix with a column per channel: a view, if `x` is channels-last in memory."""
@@ -68,7 +68,7 @@ def _batch_norm(
 class Sums(NamedTuple):
     """What the three gradients share. `grad` and `x` are matrices; the rest is per channel."""
 
-    kernels: ModuleType
+    kernels: Kernels
     grad: Array
     x: Array
     mean: Array
@@ -82,8 +82,9 @@ def batch_norm_prepare(
 ) -> Sums:
     kernels, grad, x = plan.kernels, plan.rows(grad), plan.rows(x)
     if isinstance(x, Tensor):  # Saved moments would be constants to a higher derivative.
-        kernels, saved = reference_layers, reference_layers.moments(x)
-    return Sums(kernels, grad, x, *saved, *kernels.normalise_sums(grad, x, saved[0]))
+        kernels, saved = reference, reference.moments(cast(Array, x))
+    mean, variance = saved
+    return Sums(kernels, grad, x, mean, variance, *kernels.normalise_sums(grad, x, mean))
 
 
 _batch_norm.prepare = batch_norm_prepare
@@ -142,13 +143,13 @@ def batch_norm_eval_backward_weight(
     grad: Array, out: Array, x: Array, weight: Array, *rest: Array, plan: Plan
 ) -> Array:
     _, mean, variance = rest
-    kernels = reference_layers if isinstance(grad, Tensor) else plan.kernels
+    kernels = reference if isinstance(grad, Tensor) else plan.kernels
     return plan.scale(variance, kernels.normalise_sums(plan.rows(grad), plan.rows(x), mean)[1])
 
 
 @batch_norm_eval.backward("bias")
 def batch_norm_eval_backward_bias(grad: Array, out: Array, *inputs: Array, plan: Plan) -> Array:
-    kernels = reference_layers if isinstance(grad, Tensor) else plan.kernels
+    kernels = reference if isinstance(grad, Tensor) else plan.kernels
     return kernels.column_sums(plan.rows(grad))
 
 
@@ -203,7 +204,7 @@ def batch_norm(
     dtype = np.result_type(*(t.dtype for t in (x, weight, bias) if t is not None))
     x = x if x.dtype == dtype else x.astype(dtype)
     running = _read_running(running_mean, running_var, x, axis, training)
-    plan = Plan(axis, float(eps), vectorised if modes.shapes_only else choose(x.size, x.dtype))
+    plan = Plan(axis, float(eps), numpy_kernels if modes.shapes_only else choose(x.size, x.dtype))
     count = math.prod(x.shape[:axis] + x.shape[axis + 1 :])
     if not training:
         return batch_norm_eval(x, weight, bias, *running, plan=plan)

@@ -205,7 +205,7 @@ def _plan(
     if modes.shapes_only:
         for n in window.in_shape + window.out_shape:
             at_least(n, 1)
-        chosen = reference  # never run
+        chosen: kernels.Kernels = reference  # never run
     else:
         work = batch * math.prod(window.out_shape + window.size) * fan_in * filters
         chosen = kernels.choose(work, dtype)

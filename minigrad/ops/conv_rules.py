@@ -5,7 +5,6 @@ for each factor in turn. So the gradients of each are the other two, at the same
 """
 
 import math
-from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,8 +12,10 @@ import numpy as np
 from minigrad.autograd.op import Array, op
 from minigrad.autograd.spec import Shape, Size, Spec
 from minigrad.autograd.tape import Price
+from minigrad.kernels import Kernels
+from minigrad.kernels.protocol import Limits
 from minigrad.kernels.window import Window
-from minigrad.ops.clamp import Limits, comparisons
+from minigrad.ops.clamp import comparisons
 from minigrad.ops.direct import apply
 from minigrad.ops.layout import from_last, join_shape, split_shape, to_last
 
@@ -25,7 +26,7 @@ class Plan(NamedTuple):
     window: Window
     groups: Size
     channels_first: bool
-    kernels: ModuleType
+    kernels: Kernels
     dtype: np.dtype[Any]
     batch: Size
     fan_in: Size  # input channels per group

@@ -1,7 +1,6 @@
 """A dense layer as one op. Both of its large gradients are that op again, with the same MACs."""
 
 import math
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,8 @@ from minigrad.autograd.modes import modes
 from minigrad.autograd.op import Array, op
 from minigrad.autograd.spec import Shape, Size, Spec, is_open, same, same_shape
 from minigrad.autograd.tensor import Tensor, as_tensor
-from minigrad.kernels import choose, vectorised
+from minigrad.kernels import Kernels, choose
+from minigrad.kernels import numpy as numpy_kernels
 
 
 def _rows(x: Array) -> Array:
@@ -19,11 +19,11 @@ def _rows(x: Array) -> Array:
 
 
 @op(keeps=("x", "weight", "bias"))
-def _linear(x: Array, weight: Array, bias: Array, *, kernels: ModuleType) -> Array:
+def _linear(x: Array, weight: Array, bias: Array, *, kernels: Kernels) -> Array:
     return _product(x, weight.T, bias, kernels)
 
 
-def _product(a: Array, b: Array, bias: Array, kernels: ModuleType) -> Array:
+def _product(a: Array, b: Array, bias: Array, kernels: Kernels) -> Array:
     """`a @ b + bias`, on the tape if they are Tensors."""
     if type(a) is not np.ndarray:
         return _linear(a, b.T, bias, kernels=kernels)
@@ -34,33 +34,33 @@ def _product(a: Array, b: Array, bias: Array, kernels: ModuleType) -> Array:
 
 @_linear.backward("x")
 def linear_backward_x(
-    grad: Array, out: Array, x: Array, weight: Array, bias: Array, *, kernels: ModuleType
+    grad: Array, out: Array, x: Array, weight: Array, bias: Array, *, kernels: Kernels
 ) -> Array:
     return _product(grad, weight, None, kernels)
 
 
 @_linear.backward("weight")
 def linear_backward_weight(
-    grad: Array, out: Array, x: Array, weight: Array, bias: Array, *, kernels: ModuleType
+    grad: Array, out: Array, x: Array, weight: Array, bias: Array, *, kernels: Kernels
 ) -> Array:
     return _product(_rows(grad).T, _rows(x), None, kernels)
 
 
 @_linear.backward("bias")
 def linear_backward_bias(
-    grad: Array, out: Array, x: Array, weight: Array, bias: Array, *, kernels: ModuleType
+    grad: Array, out: Array, x: Array, weight: Array, bias: Array, *, kernels: Kernels
 ) -> Array:
     return kernels.column_sums(_rows(grad)) if type(grad) is np.ndarray else _rows(grad).sum(axis=0)
 
 
 @_linear.shape
-def linear_shape(x: Spec, weight: Spec, bias: Spec | None, *, kernels: ModuleType) -> Shape:
+def linear_shape(x: Spec, weight: Spec, bias: Spec | None, *, kernels: Kernels) -> Shape:
     return (*x.shape[:-1], weight.shape[0])
 
 
 @_linear.cost
 def linear_cost(
-    out: Spec, x: Spec, weight: Spec, bias: Spec | None, *, kernels: ModuleType
+    out: Spec, x: Spec, weight: Spec, bias: Spec | None, *, kernels: Kernels
 ) -> tuple[Size, Size]:
     macs = out.size * (weight.shape[1] if is_open(x.shape[-1]) else x.shape[-1])
     return 2 * macs + (0 if bias is None else out.size), macs
@@ -85,7 +85,7 @@ def linear(x: Array, weight: Array, bias: Array = None) -> Tensor:
         dtype = np.result_type(*(t.dtype for t in (x, weight, bias) if t is not None))
         x, weight, bias = (_cast(t, dtype) for t in (x, weight, bias))
     if modes.shapes_only or not is_usual or w.dtype.kind != "f":
-        return _linear(x, weight, bias, kernels=vectorised)
+        return _linear(x, weight, bias, kernels=numpy_kernels)
     # A product does several multiply-adds in the time that other kernels take to visit one cell.
     return _linear(x, weight, bias, kernels=choose(a.size * len(w) // 4, w.dtype))
 

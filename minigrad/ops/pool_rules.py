@@ -6,13 +6,13 @@ another's transpose, and one another's backward rule.
 
 import functools
 import math
-from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from minigrad.autograd.op import Array, op
 from minigrad.autograd.spec import Shape, Size, Spec
+from minigrad.kernels import Kernels
 from minigrad.kernels.window import Window
 from minigrad.ops.activation import floats
 from minigrad.ops.direct import apply
@@ -24,7 +24,7 @@ class Plan(NamedTuple):
 
     window: Window
     channels_first: bool
-    kernels: ModuleType
+    kernels: Kernels
     planes: int = 0  # The number of channels, if each goes to the kernels as an image of its own.
 
     def image(self, x: Array) -> Array:

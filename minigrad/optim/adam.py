@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from minigrad.kernels import choose
-from minigrad.kernels.reference_layers import AdamStep
+from minigrad.kernels.protocol import AdamStep
 from minigrad.optim.bucket import Array, Group, State
 from minigrad.optim.optimizer import Optimizer, Params, buffer, descent
 
@@ -66,7 +66,7 @@ class Adam(Optimizer):
         rate, eps = lr * root / (1 - beta1**count), float(group["eps"]) * root
         step = AdamStep(beta1, beta2, rate, eps, shrink)
         kernels = choose(4 * weight.size, weight.dtype)
-        new: Array = kernels.adam_update(weight, grad, mean, square, step)
+        new, mean[:], square[:] = kernels.adam_update(weight, grad, mean, square, step)
         if group["amsgrad"]:  # Divide by the largest mean square so far instead.
             peak = buffer(state, "max_exp_avg_sq", weight)
             new = shrink * weight - rate * mean / (

@@ -146,7 +146,7 @@ def pool(rng, dtype):
 
 
 def planes(rng, dtype, taps=None):
-    """One channel and windows side by side, as in `compiled/planes.py`, or very nearly."""
+    """One channel and windows side by side, as in `numba/planes.py`, or very nearly."""
     taps = taps or (*pick(rng, [(), (1,), (2,), (3,), (4,), (2, 2), (1, 3)]), pick(rng, [2, 3, 4]))
     *others, last = taps
 

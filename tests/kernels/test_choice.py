@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 from minigrad import kernels
-from minigrad.kernels import choose, reference, use_kernels, vectorised
+from minigrad.kernels import choose, reference, use_kernels
+from minigrad.kernels import numpy as numpy_kernels
 
 FLOAT32, LARGE = np.dtype(np.float32), 10**9
 
@@ -18,21 +19,21 @@ FLOAT32, LARGE = np.dtype(np.float32), 10**9
 def test_blocks_nest_unwind_and_belong_to_one_thread():
     with use_kernels("reference"):
         with pytest.raises(KeyError), use_kernels("numpy"):
-            assert choose(LARGE, FLOAT32) is vectorised
+            assert choose(LARGE, FLOAT32) is numpy_kernels
             raise KeyError
         assert choose(1, FLOAT32) is reference
         with ThreadPoolExecutor(1) as other:
-            assert other.submit(choose, 1, FLOAT32).result() is vectorised
-    assert choose(1, FLOAT32) is vectorised
+            assert other.submit(choose, 1, FLOAT32).result() is numpy_kernels
+    assert choose(1, FLOAT32) is numpy_kernels
 
 
 def test_auto_compiles_only_for_large_inputs_of_known_dtypes(compiled):
     assert choose(LARGE, FLOAT32) is choose(LARGE, np.dtype(np.float64)) is compiled
-    assert choose(1000, FLOAT32) is choose(10**6, np.dtype(np.float64)) is vectorised
+    assert choose(1000, FLOAT32) is choose(10**6, np.dtype(np.float64)) is numpy_kernels
     with use_kernels("numba"):
         assert choose(1, FLOAT32) is compiled
         for dtype in np.float16, np.int32, FLOAT32.newbyteorder():
-            assert choose(LARGE, np.dtype(dtype)) is vectorised
+            assert choose(LARGE, np.dtype(dtype)) is numpy_kernels
 
 
 def test_unknown_name_raises_at_once():
@@ -61,7 +62,7 @@ WITHOUT_NUMBA = """
 import numpy as np
 from minigrad import kernels
 for _ in range(2):
-    assert kernels.choose(10**9, np.dtype("float32")).__name__.endswith("vectorised")
+    assert kernels.choose(10**9, np.dtype("float32")).__name__.endswith("numpy")
 assert not kernels.compiled_available()
 kernels.use_kernels("numba")
 """

@@ -13,9 +13,9 @@ pytest.importorskip("numba")
 ROOT = Path(__file__).parents[2]
 PROBE = """
 import numpy as np
-from minigrad.kernels.compiled import simd
-from minigrad.kernels.compiled.jit import Output, kernel
-from minigrad.kernels.compiled.other import number
+from minigrad.kernels.numba.runtime import simd
+from minigrad.kernels.numba.runtime.jit import Output, kernel
+from minigrad.kernels.numba.runtime.other import number
 
 @kernel
 def write(task: int, out: Output):
@@ -25,14 +25,14 @@ out = np.zeros(12)
 write(1, out[:LENGTH])
 print(out[4])
 """
-HELPER = "from minigrad.kernels.compiled.jit import inline\nnumber = inline(lambda: {})"
+HELPER = "from minigrad.kernels.numba.runtime.jit import inline\nnumber = inline(lambda: {})"
 
 
 @pytest.fixture
 def folder(tmp_path):
-    compiled = tmp_path / "minigrad/kernels/compiled"
+    compiled = tmp_path / "minigrad/kernels/numba"
     shutil.copytree(ROOT / "minigrad/kernels", compiled.parent, ignore=lambda *_: ["__pycache__"])
-    (compiled / "other.py").write_text(HELPER.format(1))
+    (compiled / "runtime/other.py").write_text(HELPER.format(1))
     (compiled / "probe.py").write_text("import sys\nLENGTH = int(sys.argv[1])" + PROBE)
     return compiled
 
@@ -49,9 +49,7 @@ def python(*arguments, cwd, **variables):
 def probe(folder, length="12", **variables):
     """What the probe printed, and whether it had to compile."""
     (folder.parents[1] / "__init__.py").touch()
-    run = python(
-        "-m", "minigrad.kernels.compiled.probe", length, cwd=folder.parents[2], **variables
-    )
+    run = python("-m", "minigrad.kernels.numba.probe", length, cwd=folder.parents[2], **variables)
     return run.stdout.strip() or run.stderr.splitlines()[-1], run.stderr.count("compiling kernels")
 
 
@@ -60,18 +58,18 @@ def test_cache_is_used_but_never_stale_and_mends_itself(folder):
     assert probe(folder) == ("1.0", 0)
     assert probe(folder, "11", NUMBA_BOUNDSCHECK="1")[0].startswith("IndexError")
 
-    (folder / "other.py").write_text(HELPER.format(22))
+    (folder / "runtime/other.py").write_text(HELPER.format(22))
     assert probe(folder) == ("22.0", 1)
 
-    for file in folder.glob("__pycache__/*.nb?"):
+    for file in folder.glob("**/__pycache__/*.nb?"):
         file.write_bytes(file.read_bytes()[:50])
     assert probe(folder) == ("22.0", 1)
     assert probe(folder) == ("22.0", 0)
 
 
 def test_nowhere_to_cache(folder):
-    blocked = folder / "__pycache__"
-    blocked.touch()  # Not even root can write inside a file.
+    for blocked in folder / "__pycache__", folder / "runtime/__pycache__":
+        blocked.touch()  # Not even root can write inside a file.
     homes = dict.fromkeys(["HOME", "XDG_CACHE_HOME"], str(blocked))
     assert probe(folder, **homes) == ("1.0", 1)
 

@@ -5,8 +5,9 @@ import pytest
 
 import minigrad as mg
 from minigrad.kernels import choose, reference
-from minigrad.kernels.reference_layers import AdamStep
+from minigrad.kernels.protocol import AdamStep
 from tests.helpers import KERNEL_SETS
+from tests.kernels import fuzz
 
 SHAPES = [(1, 1), (5, 3), (131, 16), (2100, 37), (17, 2051)]
 LAYOUTS = {
@@ -70,13 +71,22 @@ def test_a_long_sum_does_not_drift(kernels):
     np.testing.assert_allclose(kernels.column_sums(x), reference.column_sums(x), rtol=1e-5)
 
 
-@pytest.mark.parametrize("size", [0, 1, 37, 40_001])
+@pytest.mark.parametrize("name", KERNEL_SETS)
+@pytest.mark.parametrize("shape", [(), (0,), (37,), (3, 0), (2, 3, 5), (201, 199)])
+@pytest.mark.parametrize(
+    "layout", [np.asarray, np.transpose, np.flip, lambda a: np.broadcast_to(np.float32(2), a.shape)]
+)
 @pytest.mark.parametrize("shrink", [1.0, 0.9])
-def test_adam_update(kernels, size, shrink):
-    arrays = list(np.random.default_rng(0).random((4, size), np.float32))
-    arrays[1][size // 2 :][:1] = np.nan
-    wide, step = widened(arrays), AdamStep(0.9, 0.999, 0.1, 1e-3, shrink)
-    results = [kernels.adam_update(*arrays, step), *arrays]
-    for result, expected in zip(results, [reference.adam_update(*wide, step), *wide]):
-        assert result.dtype == np.float32
+def test_adam_update(name, shape, layout, shrink):
+    rng, step = np.random.default_rng(0), AdamStep(0.9, 0.999, 0.1, 1e-3, shrink)
+    arrays = [rng.random(shape, np.float32) for _ in range(4)]
+    arrays[1].ravel()[5:6] = np.nan
+    arrays = [np.asarray(layout(array)) for array in arrays]
+    before = widened(arrays)
+    results = fuzz.kernel_set(name).adam_update(*arrays, step)
+
+    np.testing.assert_array_equal(arrays, before)
+    for result, expected in zip(results, reference.adam_update(*before, step), strict=True):
+        assert type(result) is np.ndarray and result.dtype == np.float32
+        assert not any(np.shares_memory(result, array) for array in arrays)
         assert_close(result, expected)

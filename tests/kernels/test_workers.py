@@ -41,11 +41,11 @@ def test_several_callers_at_once(work):
 @pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_forked_child(work):
-    from minigrad.kernels.compiled import workers
+    from minigrad.kernels.numba.runtime import thread_pool
 
     def check():
         assert work() == expected
-        assert len(workers._team.alarms) == 2  # It has workers of its own.
+        assert len(thread_pool._team.alarms) == 2  # It has workers of its own.
 
     kernels.set_num_threads(5)
     expected = work()

@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import minigrad as mg
-from minigrad.kernels import vectorised
+from minigrad.kernels import numpy as numpy_kernels
 from tests.helpers import KERNEL_SETS, value_and_gradient, variable
 
 
@@ -135,7 +135,7 @@ def test_backward_uses_the_kernels_of_its_forward(monkeypatch):
     x, w = randoms((1, 1, 3), (1, 1, 2))
     with mg.use_kernels("reference"):
         out = mg.conv1d(x, w)
-    monkeypatch.delattr(vectorised, "conv_grad_input")
+    monkeypatch.delattr(numpy_kernels, "conv_grad_input")
     with mg.use_kernels("numpy"):
         out.sum().backward()
     assert x.grad[0, 0, 0] == w[0, 0, 0]

@@ -9,10 +9,11 @@ import math
 import numpy as np
 
 from minigrad.kernels import memory
-from minigrad.kernels.compiled import rows, simd
-from minigrad.kernels.compiled.jit import Input, Output, ceil_divide, kernel
-from minigrad.kernels.compiled.layout import clear, contiguous
-from minigrad.kernels.compiled.links import (
+from minigrad.kernels.numba.gemm import NO_LIMITS
+from minigrad.kernels.numba.layout import clear, contiguous
+from minigrad.kernels.numba.runtime import rows, simd
+from minigrad.kernels.numba.runtime.jit import Input, Output, ceil_divide, kernel
+from minigrad.kernels.numba.stencil import (
     WIDEST,
     Links,
     Share,
@@ -26,8 +27,7 @@ from minigrad.kernels.compiled.links import (
     tile,
     tiled_links,
 )
-from minigrad.kernels.compiled.product import NO_LIMITS
-from minigrad.kernels.patches import Array
+from minigrad.kernels.protocol import Array, Limits
 from minigrad.kernels.window import Window
 
 
@@ -67,7 +67,7 @@ def conv(
     window: Window,
     groups: int,
     mask: Array | None,
-    limits: tuple[float, float] | None,
+    limits: Limits | None,
 ) -> Array:
     filters, links = weight.shape[-1], _links(window, mask)
     out = memory.empty((len(x), *window.out_shape, filters), x.dtype)

@@ -15,10 +15,10 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from minigrad.kernels.compiled import access
-from minigrad.kernels.compiled.jit import Input, inline
-from minigrad.kernels.compiled.simd import INDEX, with_constants
-from minigrad.kernels.compiled.vector import INT64, Vector, as_vector, shuffle
+from minigrad.kernels.numba.runtime import access
+from minigrad.kernels.numba.runtime.jit import Input, inline
+from minigrad.kernels.numba.runtime.simd import INDEX, with_constants
+from minigrad.kernels.numba.runtime.vector import INT64, Vector, as_vector, shuffle
 
 BLANK = -(1 << 62)  # in place of a row number: a row of zeros
 

@@ -1,23 +1,14 @@
-"""Plain loops that can be checked by eye: the oracle for the faster kernel sets.
-
-Every set has these functions, with these meanings. Images are channels-last, (N, *spatial, C);
-weights are (*taps, C / groups, O); masks are bool, (N, *out). Arguments have been checked and share
-one dtype. They may be strided or read-only, and are never written; results are new arrays.
-"""
+"""Convolution, pooling and `argwhere`, one output position at a time."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from minigrad.kernels.reference_layers import *  # noqa: F403
+from minigrad.kernels.protocol import Array, Limits
 from minigrad.kernels.window import Ints, Window
 
-Array = NDArray[Any]
 
-
-def _outputs(window: Window, mask: Array | None) -> Iterator[tuple[Any, Ints]]:
+def _outputs(window: Window, mask: Array | None) -> Iterator[tuple[Array | slice, Ints]]:
     """Yield each output position, with the examples that want it."""
     for position in np.ndindex(window.out_shape):
         yield (slice(None) if mask is None else mask[(slice(None), *position)]), position
@@ -29,7 +20,6 @@ def _split(array: Array, groups: int) -> Array:
 
 
 def contiguous(array: Array) -> Array:
-    """`array` as this set reads it fastest: worth doing once if several kernels will read it."""
     return array
 
 
@@ -40,9 +30,8 @@ def conv(
     window: Window,
     groups: int,
     mask: Array | None,
-    limits: tuple[float, float] | None,
+    limits: Limits | None,
 ) -> Array:
-    """Correlate, add the bias, clamp to `limits`. Where the mask is false the result is zero."""
     out = np.zeros((len(x), *window.out_shape, weight.shape[-1]), x.dtype)
     x, weight = _split(x, groups), _split(weight, groups)
     for n, position in _outputs(window, mask):
@@ -59,7 +48,6 @@ def conv(
 def conv_grad_input(
     grad: Array, weight: Array, window: Window, groups: int, mask: Array | None
 ) -> Array:
-    """Send each output's gradient back to the cells that it read."""
     grad_x = np.zeros((len(grad), *window.in_shape, groups, weight.shape[-2]), grad.dtype)
     grad, weight = _split(grad, groups), _split(weight, groups)
     for n, position in _outputs(window, mask):
@@ -71,7 +59,6 @@ def conv_grad_input(
 def conv_grad_weight(
     grad: Array, x: Array, window: Window, groups: int, mask: Array | None
 ) -> Array:
-    """Give each tap the products of the cells that it read and their outputs' gradients."""
     grad_weight = np.zeros((*window.size, x.shape[-1] // groups, grad.shape[-1]), x.dtype)
     grad, x, by_group = _split(grad, groups), _split(x, groups), _split(grad_weight, groups)
     for n, position in _outputs(window, mask):
@@ -81,12 +68,10 @@ def conv_grad_weight(
 
 
 def pools_planes(window: Window) -> bool:
-    """Whether channels-first memory is best pooled as it lies: as many images of one channel."""
     return False
 
 
 def max_pool(x: Array, window: Window) -> tuple[Array, Array]:
-    """Each window's first maximum or first NaN, and the row-major number of the tap that won."""
     out = np.empty((len(x), *window.out_shape, x.shape[-1]), x.dtype)
     winners = np.empty(out.shape, window.tap_dtype)
     for n, position in _outputs(window, None):
@@ -99,7 +84,6 @@ def max_pool(x: Array, window: Window) -> tuple[Array, Array]:
 
 
 def max_pool_grad(grad: Array, winners: Array, window: Window) -> Array:
-    """Send each output's gradient to the cell that won."""
     grad_x = np.zeros((len(grad), *window.in_shape, grad.shape[-1]), grad.dtype)
     for n, position in _outputs(window, None):
         for tap, cell in window.taps(position):
@@ -109,7 +93,6 @@ def max_pool_grad(grad: Array, winners: Array, window: Window) -> Array:
 
 
 def max_pool_pick(x: Array, winners: Array, window: Window) -> Array:
-    """Read `x` at the cells that won: the transpose of `max_pool_grad`, for second derivatives."""
     out = np.zeros(winners.shape, x.dtype)
     for n, position in _outputs(window, None):
         for tap, cell in window.taps(position):
@@ -119,7 +102,6 @@ def max_pool_pick(x: Array, winners: Array, window: Window) -> Array:
 
 
 def avg_pool(x: Array, window: Window, divisor: Array) -> Array:
-    """Each window's sum over its entry of `divisor`, which has the shape `window.out_shape`."""
     out = np.zeros((len(x), *window.out_shape, x.shape[-1]), x.dtype)
     for n, position in _outputs(window, None):
         for _, cell in window.taps(position):
@@ -128,7 +110,6 @@ def avg_pool(x: Array, window: Window, divisor: Array) -> Array:
 
 
 def avg_pool_grad(grad: Array, window: Window, divisor: Array) -> Array:
-    """Share each output's gradient among the cells of its window."""
     grad_x = np.zeros((len(grad), *window.in_shape, grad.shape[-1]), grad.dtype)
     for n, position in _outputs(window, None):
         for _, cell in window.taps(position):
@@ -137,6 +118,5 @@ def avg_pool_grad(grad: Array, window: Window, divisor: Array) -> Array:
 
 
 def argwhere(condition: Array) -> Array:
-    """The int64 coordinates of the true cells of a bool array: (count, rank), row by row."""
     cells = [cell for cell in np.ndindex(condition.shape) if condition[cell]]
     return np.array(cells, np.int64).reshape(len(cells), condition.ndim)

@@ -3,10 +3,10 @@
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from minigrad.kernels import vectorised
-from minigrad.kernels.compiled import simd
-from minigrad.kernels.compiled.jit import Input, Output, ceil_divide, kernel
-from minigrad.kernels.patches import Array
+from minigrad.kernels import numpy as numpy_kernels
+from minigrad.kernels.numba.runtime import simd
+from minigrad.kernels.numba.runtime.jit import Input, Output, ceil_divide, kernel
+from minigrad.kernels.protocol import Array
 
 TASK = 1 << 15  # cells
 WORD = 64  # cells that are looked at together, as the bits of one integer
@@ -14,7 +14,7 @@ WORD = 64  # cells that are looked at together, as the bits of one integer
 
 def argwhere(condition: Array) -> Array:
     if condition.ndim == 0 or condition.size == 0:
-        return vectorised.argwhere(condition)
+        return numpy_kernels.argwhere(condition)
     cells, tasks = condition.ravel().view(np.uint8), ceil_divide(condition.size, TASK)
     bounds = np.zeros(tasks + 1, np.int64)
     _count(tasks, cells, bounds)

@@ -6,7 +6,7 @@ from llvmlite import ir
 from numba import config, types
 from numba.core import cgutils
 
-from minigrad.kernels.compiled.vector import INT32, INT64, Vector, as_vector, shuffle
+from minigrad.kernels.numba.runtime.vector import INT32, INT64, Vector, as_vector, shuffle
 
 
 def pointer(context: Any, builder: Any, array: Any, steps: list[Any], count: Any) -> Any:

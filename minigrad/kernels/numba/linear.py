@@ -6,11 +6,12 @@ transposed, so a layer's weight is never copied whole.
 
 from typing import Any
 
-from minigrad.kernels import memory, vectorised_layers
-from minigrad.kernels.compiled import simd
-from minigrad.kernels.compiled.jit import Input, Output, ceil_divide, inline, kernel
-from minigrad.kernels.compiled.layout import contiguous
-from minigrad.kernels.reference_layers import Array
+from minigrad.kernels import memory
+from minigrad.kernels import numpy as numpy_kernels
+from minigrad.kernels.numba.layout import contiguous
+from minigrad.kernels.numba.runtime import simd
+from minigrad.kernels.numba.runtime.jit import Input, Output, ceil_divide, inline, kernel
+from minigrad.kernels.protocol import Array
 
 TILE = 6  # rows of two registers each
 DEPTH = 256  # rows in a panel of `b`
@@ -21,7 +22,7 @@ TASKS = 16
 
 def matmul(a: Array, b: Array, bias: Array | None = None) -> Array:
     if not (a.size and b.size):
-        return vectorised_layers.matmul(a, b, bias)
+        return numpy_kernels.matmul(a, b, bias)
     rows, columns = len(a), b.shape[1]
     # Read across its rows, a large `a` falls out of the cache before its next use.
     a_flipped = a.flags.f_contiguous and (a.size <= 1 << 16 or columns <= 64)

@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from minigrad.kernels.compiled import simd
-from minigrad.kernels.compiled.jit import Input, Output, ceil_divide, inline, kernel
-from minigrad.kernels.patches import Array, grid
+from minigrad.kernels.numba.runtime import simd
+from minigrad.kernels.numba.runtime.jit import Input, Output, ceil_divide, inline, kernel
+from minigrad.kernels.numpy.patches import grid
+from minigrad.kernels.protocol import Array
 from minigrad.kernels.window import Ints, Window
 
 WIDTH = 8  # windows in a strip

@@ -1,24 +1,15 @@
-"""The kernels of the fused layers in NumPy. `reference_layers.py` says what each one means."""
+"""The kernels of the fused layers in NumPy."""
+
+# NumPy's stubs give `Any` for sums and products of arrays.
+# mypy: no-warn-return-any
 
 import functools
 from collections.abc import Callable
 
 import numpy as np
 
-from minigrad.kernels import reference_layers
-from minigrad.kernels.reference_layers import AdamStep, Array, Limits
-
-__all__ = [
-    "adam_update",
-    "clamp",
-    "clamp_grad",
-    "column_sums",
-    "matmul",
-    "moments",
-    "normalise",
-    "normalise_grad",
-    "normalise_sums",
-]
+from minigrad.kernels import reference
+from minigrad.kernels.protocol import AdamStep, Array, Limits
 
 SMALL = 1 << 12  # cells
 RUN = 128  # rows that may be summed in their own precision
@@ -42,7 +33,7 @@ def _sums(x: Array) -> Array:
 
 
 @functools.lru_cache
-def _ones(n: int, dtype: Array) -> Array:
+def _ones(n: int, dtype: np.dtype[np.floating]) -> Array:
     return np.ones(n, dtype)
 
 
@@ -76,7 +67,7 @@ def clamp_grad(grad: Array, clamped: Array, limits: Limits) -> Array:
     return np.multiply(grad.view(f"i{grad.itemsize}"), ~stopped).view(grad.dtype)
 
 
-def split_mean(mean: Array, dtype: Array) -> tuple[Array, Array]:
+def split_mean(mean: Array, dtype: np.dtype[np.floating]) -> tuple[Array, Array]:
     """A float64 `mean` as the nearest value of `dtype`, and what that leaves out."""
     centre = mean.astype(dtype)
     return centre, mean - centre
@@ -96,7 +87,7 @@ def moments_from(x: Array, sums_about: Callable[[Array], Array]) -> tuple[Array,
         if not np.count_nonzero(offset * offset > 4 * variance):
             break
     if not np.isfinite(variance).all():  # The squares may have overflowed float32.
-        return reference_layers.moments(x)
+        return reference.moments(x)
     return mean, np.maximum(variance, 0)
 
 
@@ -131,17 +122,11 @@ def normalise_grad(
     return out
 
 
-def adam_update(weight: Array, grad: Array, mean: Array, square: Array, step: AdamStep) -> Array:
+def adam_update(
+    weight: Array, grad: Array, mean: Array, square: Array, step: AdamStep
+) -> tuple[Array, Array, Array]:
     beta1, beta2, rate, eps, shrink = step
-    work = grad - mean
-    work *= 1 - beta1
-    mean += work
-    np.multiply(grad, grad, work)
-    work *= 1 - beta2
-    square *= beta2
-    square += work
-    np.sqrt(square, work)
-    work += eps
-    np.divide(mean, work, work)
-    work *= rate
-    return np.subtract(weight if shrink == 1 else shrink * weight, work, work)
+    mean = (grad - mean) * (1 - beta1) + mean  # NumPy reuses large temporaries.
+    square = grad * grad * (1 - beta2) + square * beta2
+    weight = mean / (np.sqrt(square) + eps) * -rate + (weight if shrink == 1 else weight * shrink)
+    return np.asarray(weight), np.asarray(mean), np.asarray(square)  # 0-d arrays gave scalars.

@@ -10,11 +10,13 @@ from functools import lru_cache
 
 import numpy as np
 
-from minigrad.kernels import memory, vectorised
-from minigrad.kernels.compiled import planes, rows, simd
-from minigrad.kernels.compiled.jit import Input, Output, kernel
-from minigrad.kernels.compiled.layout import zeros
-from minigrad.kernels.compiled.links import (
+from minigrad.kernels import memory
+from minigrad.kernels import numpy as numpy_kernels
+from minigrad.kernels.numba import planes
+from minigrad.kernels.numba.layout import zeros
+from minigrad.kernels.numba.runtime import rows, simd
+from minigrad.kernels.numba.runtime.jit import Input, Output, kernel
+from minigrad.kernels.numba.stencil import (
     Links,
     Share,
     as_rows,
@@ -24,7 +26,7 @@ from minigrad.kernels.compiled.links import (
     tile,
     tiled_links,
 )
-from minigrad.kernels.patches import Array
+from minigrad.kernels.protocol import Array
 from minigrad.kernels.window import Window
 
 
@@ -38,7 +40,7 @@ def _are_planes(images: Array, window: Window) -> bool:
 
 def max_pool(x: Array, window: Window) -> tuple[Array, Array]:
     if not _suits(x):
-        return vectorised.max_pool(x, window)
+        return numpy_kernels.max_pool(x, window)
     out = memory.empty((len(x), *window.out_shape, x.shape[-1]), x.dtype)
     winners = np.empty(out.shape, window.tap_dtype)
     if _are_planes(x, window):
@@ -63,7 +65,7 @@ def _is_covered(window: Window) -> bool:
 
 def max_pool_grad(grad: Array, winners: Array, window: Window) -> Array:
     if not _suits(grad):
-        return vectorised.max_pool_grad(grad, winners, window)
+        return numpy_kernels.max_pool_grad(grad, winners, window)
     out = _blank(grad, window)
     if _are_planes(grad, window):
         job = planes.share_out(window, len(grad))
@@ -77,7 +79,7 @@ def max_pool_grad(grad: Array, winners: Array, window: Window) -> Array:
 
 def avg_pool(x: Array, window: Window, divisor: Array) -> Array:
     if not _suits(x):
-        return vectorised.avg_pool(x, window, divisor)
+        return numpy_kernels.avg_pool(x, window, divisor)
     out = memory.empty((len(x), *window.out_shape, x.shape[-1]), x.dtype)
     divisor = divisor.astype(x.dtype, copy=False).ravel()
     if _are_planes(x, window):
@@ -90,7 +92,7 @@ def avg_pool(x: Array, window: Window, divisor: Array) -> Array:
 
 def avg_pool_grad(grad: Array, window: Window, divisor: Array) -> Array:
     if not _suits(grad):
-        return vectorised.avg_pool_grad(grad, window, divisor)
+        return numpy_kernels.avg_pool_grad(grad, window, divisor)
     out, scale = _blank(grad, window), np.reciprocal(divisor, dtype=grad.dtype).ravel()
     if _are_planes(grad, window):
         planes.deal_shares(*planes.share_out(window, len(grad)), as_rows(grad), scale, out.ravel())

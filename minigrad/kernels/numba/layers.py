@@ -1,33 +1,13 @@
-"""The kernels of the fused layers. `reference_layers.py` says what each one means."""
+"""The elementwise kernels: clamps and Adam."""
 
 import numpy as np
 
 from minigrad.kernels import memory
-from minigrad.kernels.compiled import simd
-from minigrad.kernels.compiled.dense_layer import matmul
-from minigrad.kernels.compiled.jit import Input, Output, ceil_divide, kernel
-from minigrad.kernels.compiled.layout import contiguous
-from minigrad.kernels.compiled.normalisation import (
-    column_sums,
-    moments,
-    normalise,
-    normalise_grad,
-    normalise_sums,
-)
-from minigrad.kernels.reference_layers import AdamStep, Array, Limits
-from minigrad.kernels.vectorised_layers import memory_order
-
-__all__ = [
-    "adam_update",
-    "clamp",
-    "clamp_grad",
-    "column_sums",
-    "matmul",
-    "moments",
-    "normalise",
-    "normalise_grad",
-    "normalise_sums",
-]
+from minigrad.kernels.numba.layout import contiguous
+from minigrad.kernels.numba.runtime import simd
+from minigrad.kernels.numba.runtime.jit import Input, Output, ceil_divide, kernel
+from minigrad.kernels.numpy.layers import memory_order
+from minigrad.kernels.protocol import AdamStep, Array, Limits
 
 TASK = 1 << 14  # cells
 
@@ -48,12 +28,20 @@ def clamp_grad(grad: Array, clamped: Array, limits: Limits) -> Array:
     return out.transpose(back)
 
 
-def adam_update(weight: Array, grad: Array, mean: Array, square: Array, step: AdamStep) -> Array:
-    out = memory.empty(weight.shape, weight.dtype)
-    numbers = np.array([1 - step.beta1, 1 - step.beta2, *step[1:]], weight.dtype)
-    weight, grad = contiguous(weight), contiguous(grad)
-    _adam(ceil_divide(out.size, TASK), weight, grad, mean, square, numbers, out)
-    return out
+def _flat(array: Array) -> Array:
+    return contiguous(array).ravel()
+
+
+def adam_update(
+    weight: Array, grad: Array, mean: Array, square: Array, step: AdamStep
+) -> tuple[Array, Array, Array]:
+    inputs = _flat(weight), _flat(grad), _flat(mean), _flat(square)
+    weight, mean, square = [memory.empty(grad.shape, grad.dtype) for _ in range(3)]
+    numbers = np.array([1 - step.beta1, 1 - step.beta2, *step[1:]], grad.dtype)
+    _adam(
+        ceil_divide(grad.size, TASK), numbers, *inputs, weight.ravel(), mean.ravel(), square.ravel()
+    )
+    return weight, mean, square
 
 
 @kernel
@@ -76,17 +64,24 @@ def _gate(task: int, grad: Input, clamped: Input, low: float, high: float, out: 
 
 @kernel
 def _adam(
-    task: int, weight: Input, grad: Input, mean: Output, square: Output, numbers: Input, out: Output
+    task: int,
+    numbers: Input,
+    weight: Input,
+    grad: Input,
+    mean: Input,
+    square: Input,
+    new_weight: Output,
+    new_mean: Output,
+    new_square: Output,
 ) -> None:
-    share1, share2, beta2 = numbers[0], numbers[1], numbers[2]
-    rate, eps, shrink = numbers[3], numbers[4], numbers[5]
-    stop, width = min(task * TASK + TASK, len(out)), simd.lanes(out, 2)
+    gain1, gain2, beta2, rate, eps, shrink = numbers  # A gain is 1 - beta.
+    stop, width = min(task * TASK + TASK, len(grad)), simd.lanes(grad, 2)
     for at in range(task * TASK, stop, width):
         count = stop - at
         g, m = simd.load(grad, at, width, count), simd.load(mean, at, width, count)
-        m += share1 * (g - m)
-        s = beta2 * simd.load(square, at, width, count) + share2 * g * g
-        simd.store(mean, at, m, count)
-        simd.store(square, at, s, count)
+        m += gain1 * (g - m)
+        s = beta2 * simd.load(square, at, width, count) + gain2 * g * g
+        simd.store(new_mean, at, m, count)
+        simd.store(new_square, at, s, count)
         move = rate * m / (simd.sqrt(s) + eps)
-        simd.store(out, at, shrink * simd.load(weight, at, width, count) - move, count)
+        simd.store(new_weight, at, shrink * simd.load(weight, at, width, count) - move, count)

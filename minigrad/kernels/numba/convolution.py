@@ -2,16 +2,16 @@
 
 from types import ModuleType
 
-from minigrad.kernels import vectorised
-from minigrad.kernels.compiled import dense, depthwise
-from minigrad.kernels.patches import Array
+from minigrad.kernels import numpy as numpy_kernels
+from minigrad.kernels.numba import dense, depthwise
+from minigrad.kernels.protocol import Array, Limits
 from minigrad.kernels.window import Window
 
 
 def _method(images: Array, channels: int, filters: int, groups: int) -> ModuleType:
     """`channels` are those of one group."""
     if 0 in (len(images), channels, filters):
-        return vectorised
+        return numpy_kernels
     if channels == 1 and groups > 1 and filters < 8 * groups:  # More filters fill a matrix.
         return depthwise
     return depthwise if filters == 1 == channels else dense
@@ -24,7 +24,7 @@ def conv(
     window: Window,
     groups: int,
     mask: Array | None,
-    limits: tuple[float, float] | None,
+    limits: Limits | None,
 ) -> Array:
     method = _method(x, weight.shape[-2], weight.shape[-1], groups)
     out: Array = method.conv(x, weight, bias, window, groups, mask, limits)

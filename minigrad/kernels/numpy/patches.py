@@ -7,14 +7,12 @@ where `corner` is the cell under that output's first tap. This holds for any ran
 import math
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from minigrad.kernels.protocol import Array
 from minigrad.kernels.window import Ints, Window
-
-Array = NDArray[Any]
 
 BLOCK = 1 << 18  # Values gathered at a time: they stay in the cache, whatever the batch size.
 MOST_OUTPUTS = 4096  # in a block, so that a float32 sum over one stays accurate
@@ -55,7 +53,7 @@ def first_slice(window: Window) -> Window:
     return Window(*zip((1, 1, 1, 1, 1, (0, 0)), *other_axes))
 
 
-def pad(x: Array, window: Window, fill: Any = 0) -> Array:
+def pad(x: Array, window: Window, fill: float = 0) -> Array:
     """`x` with its padding, C-contiguous."""
     walk = padded_walk(window)
     if walk.shape == window.in_shape:

@@ -14,8 +14,8 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from minigrad.kernels.compiled import board as atomic
-from minigrad.kernels.compiled.board import (
+from minigrad.kernels.numba.runtime import atomics
+from minigrad.kernels.numba.runtime.atomics import (
     BACK,
     ENTRY,
     FAILED,
@@ -25,7 +25,7 @@ from minigrad.kernels.compiled.board import (
     UNCLAIMED,
     UNFINISHED,
 )
-from minigrad.kernels.compiled.caching import OPTIONS, build
+from minigrad.kernels.numba.runtime.cache import OPTIONS, build
 from minigrad.kernels.threads import get_num_threads
 
 Board = NDArray[np.int64]
@@ -42,34 +42,34 @@ def _work(board: Board, from_back: bool) -> bool:
     """
     worked = False
     while True:
-        unclaimed = atomic.read(board, UNCLAIMED)
+        unclaimed = atomics.read(board, UNCLAIMED)
         if unclaimed == 0:
             return worked
-        if atomic.replace(board, UNCLAIMED, unclaimed, unclaimed - 1):
-            task = atomic.add(board, BACK, -1) if from_back else atomic.add(board, FRONT, 1)
-            atomic.add(board, FAILED, atomic.call(board[ENTRY], board[JOB], task))
-            atomic.add(board, UNFINISHED, -1)
+        if atomics.replace(board, UNCLAIMED, unclaimed, unclaimed - 1):
+            task = atomics.add(board, BACK, -1) if from_back else atomics.add(board, FRONT, 1)
+            atomics.add(board, FAILED, atomics.call(board[ENTRY], board[JOB], task))
+            atomics.add(board, UNFINISHED, -1)
             worked = True
 
 
 def _launch(board: Board, address: int, tasks: int, arguments: tuple[Any, ...]) -> int:
-    board[ENTRY], board[JOB] = atomic.package(address, arguments)
+    board[ENTRY], board[JOB] = atomics.package(address, arguments)
     board[FRONT], board[BACK], board[UNFINISHED], board[FAILED] = 0, tasks - 1, tasks, 0
-    atomic.add(board, UNCLAIMED, tasks)  # From here on the workers see the job.
+    atomics.add(board, UNCLAIMED, tasks)  # From here on the workers see the job.
     _work(board, False)
     looks = 0
-    while atomic.read(board, UNFINISHED) > 0:
+    while atomics.read(board, UNFINISHED) > 0:
         looks += 1
         if looks > HASTE:  # A worker may be waiting for this very CPU.
-            atomic.give_way()
+            atomics.give_way()
     return int(board[FAILED])
 
 
 def _watch(board: Board, thread: int) -> None:
     looks = 0
-    while looks < PATIENCE and thread < atomic.read(board, THREADS):
+    while looks < PATIENCE and thread < atomics.read(board, THREADS):
         looks = 0 if _work(board, thread % 2 == 1) else looks + 1
-        atomic.give_way()
+        atomics.give_way()
 
 
 class Launcher:
@@ -91,7 +91,7 @@ class Team:
     """The workers, their board, and a lock that their one caller at a time holds."""
 
     def __init__(self) -> None:
-        self.board = np.zeros(len(atomic.FIELDS), np.int64)
+        self.board = np.zeros(len(atomics.FIELDS), np.int64)
         self.in_use = threading.Lock()
         self.alarms: list[threading.Lock] = []
 
@@ -130,4 +130,4 @@ def run(launcher: Launcher, tasks: int, arguments: tuple[Any, ...]) -> None:
             _team.wake(helpers)
             launcher(_team.board, tasks, arguments)
     else:
-        launcher(np.zeros(len(atomic.FIELDS), np.int64), tasks, arguments)
+        launcher(np.zeros(len(atomics.FIELDS), np.int64), tasks, arguments)

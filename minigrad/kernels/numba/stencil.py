@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minigrad.kernels.compiled import rows, simd
-from minigrad.kernels.compiled.jit import ceil_divide, inline
-from minigrad.kernels.compiled.layout import contiguous
-from minigrad.kernels.patches import Array, first_slice, grid
+from minigrad.kernels.numba.layout import contiguous
+from minigrad.kernels.numba.runtime import rows, simd
+from minigrad.kernels.numba.runtime.jit import ceil_divide, inline
+from minigrad.kernels.numpy.patches import first_slice, grid
+from minigrad.kernels.protocol import Array
 from minigrad.kernels.window import Ints, Window
 
 TASKS, LEAST, MOST = 32, 1 << 15, 1 << 20  # tasks to aim for, and the cells that one may read

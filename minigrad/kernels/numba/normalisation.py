@@ -1,13 +1,17 @@
 """Sums and affine maps per channel: batch norm, and the gradient of a bias."""
 
+# NumPy's stubs give `Any` for sums and products of arrays.
+# mypy: no-warn-return-any
+
 import numpy as np
 
-from minigrad.kernels import memory, vectorised_layers
-from minigrad.kernels.compiled import simd
-from minigrad.kernels.compiled.jit import Input, Output, ceil_divide, kernel
-from minigrad.kernels.compiled.layout import contiguous
-from minigrad.kernels.reference_layers import Array
-from minigrad.kernels.vectorised_layers import moments_from, split_mean
+from minigrad.kernels import memory
+from minigrad.kernels import numpy as numpy_kernels
+from minigrad.kernels.numba.layout import contiguous
+from minigrad.kernels.numba.runtime import simd
+from minigrad.kernels.numba.runtime.jit import Input, Output, ceil_divide, kernel
+from minigrad.kernels.numpy.layers import moments_from, split_mean
+from minigrad.kernels.protocol import Array
 
 TASK = 1 << 15  # cells
 RUN = 16  # rows that are summed in registers
@@ -28,7 +32,7 @@ def _sums_about(a: Array, a_centre: Array, b: Array, b_centre: Array) -> Array:
 
 def column_sums(x: Array) -> Array:
     if x.size < 2 * TASK:  # Not enough for two threads.
-        return vectorised_layers.column_sums(x)
+        return numpy_kernels.column_sums(x)
     x, zeros = contiguous(x), np.zeros(x.shape[1], x.dtype)
     return _sums_about(x, zeros, x, zeros)[0].astype(x.dtype)
 

@@ -17,8 +17,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from minigrad.kernels.compiled import access
-from minigrad.kernels.compiled.vector import INT64, Vector, as_vector, common_vector, shuffle
+from minigrad.kernels.numba.runtime import access
+from minigrad.kernels.numba.runtime.vector import INT64, Vector, as_vector, common_vector, shuffle
 
 REGISTER_BYTES = 32  # AVX2's. On NEON, which has twice as many of half the size, LLVM pairs them.
 INDEX = types.int64

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from minigrad.kernels import memory
-from minigrad.kernels.compiled import simd
-from minigrad.kernels.compiled.jit import Input, Output, ceil_divide, inline, kernel
-from minigrad.kernels.patches import Array, padded_walk
+from minigrad.kernels.numba.runtime import simd
+from minigrad.kernels.numba.runtime.jit import Input, Output, ceil_divide, inline, kernel
+from minigrad.kernels.numpy.patches import padded_walk
+from minigrad.kernels.protocol import Array
 from minigrad.kernels.window import Window
 
 SMALL = 1 << 15  # cells: below this, NumPy's copy is not worth replacing

@@ -1,4 +1,4 @@
-"""The kernels in whole-array NumPy. `reference.py` says what each one means.
+"""Convolution, pooling and `argwhere` in whole-array NumPy.
 
 A convolution gathers each output's patch into a row of a matrix ("im2col") and multiplies that by
 the weights. Only the rows that a mask wants are gathered.
@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.kernels.patches import Array, corners, gather, pad, padded_walk, tap_views
-from minigrad.kernels.vectorised_layers import *  # noqa: F403
+from minigrad.kernels.numpy.patches import corners, gather, pad, padded_walk, tap_views
+from minigrad.kernels.protocol import Array, Limits
 from minigrad.kernels.window import Window
 
 
@@ -56,7 +56,7 @@ def conv(
     window: Window,
     groups: int,
     mask: Array | None,
-    limits: tuple[float, float] | None,
+    limits: Limits | None,
 ) -> Array:
     starts, filters = corners(window, len(x), mask), weight.shape[-1]
     rows = np.empty((len(starts), filters), x.dtype)

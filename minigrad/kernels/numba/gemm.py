@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minigrad.kernels import memory
-from minigrad.kernels.compiled import simd
-from minigrad.kernels.compiled.jit import Input, Output, ceil_divide, inline, kernel
-from minigrad.kernels.compiled.layout import contiguous
-from minigrad.kernels.patches import Array
+from minigrad.kernels.numba.layout import contiguous
+from minigrad.kernels.numba.runtime import simd
+from minigrad.kernels.numba.runtime.jit import Input, Output, ceil_divide, inline, kernel
+from minigrad.kernels.protocol import Array, Limits
 
 TILE = 6  # rows of two registers each: twelve sums, two of `b` and one of `a` fit in sixteen
 DEPTH = 256  # rows in a panel of `b`, which then takes half of the first-level cache
@@ -58,7 +58,7 @@ def multiply(
     tables: Tables,
     groups: Groups,
     bias: Array | None = None,
-    limits: tuple[float, float] | None = None,
+    limits: Limits | None = None,
     accumulate: bool = False,
 ) -> None:
     """Write the product, plus the bias and clamped, to the rows of `out`; or add it to them."""
@@ -105,7 +105,7 @@ def _run(
     groups: Groups,
     cut: Cut,
     bias: Array,
-    limits: tuple[float, float],
+    limits: Limits,
     accumulate: bool,
 ) -> None:
     blocks = ceil_divide(len(tables.a_rows), cut.rows) * ceil_divide(groups.columns, cut.columns)

@@ -7,9 +7,10 @@ from itertools import product
 import numpy as np
 
 from minigrad.kernels import memory
-from minigrad.kernels.compiled.layout import contiguous, pad, zeros
-from minigrad.kernels.compiled.product import Groups, Tables, multiply, multiply_deep
-from minigrad.kernels.patches import Array, corners, grid, padded_walk
+from minigrad.kernels.numba.gemm import Groups, Tables, multiply, multiply_deep
+from minigrad.kernels.numba.layout import contiguous, pad, zeros
+from minigrad.kernels.numpy.patches import corners, grid, padded_walk
+from minigrad.kernels.protocol import Array, Limits
 from minigrad.kernels.window import Window
 
 
@@ -43,7 +44,7 @@ def conv(
     window: Window,
     groups: int,
     mask: Array | None,
-    limits: tuple[float, float] | None,
+    limits: Limits | None,
 ) -> Array:
     channels, filters = weight.shape[-2:]
     tables = _wanted(_forward_tables(window, len(x), x.shape[-1], filters, groups), mask)

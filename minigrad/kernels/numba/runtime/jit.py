@@ -22,8 +22,8 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from minigrad.kernels.compiled import workers
-from minigrad.kernels.compiled.caching import OPTIONS, build
+from minigrad.kernels.numba.runtime import thread_pool
+from minigrad.kernels.numba.runtime.cache import OPTIONS, build
 
 # A kernel's annotations fix its arrays' layout and writability, which would each compile anew.
 Input = Annotated[NDArray[Any], "C-contiguous, only read"]
@@ -50,15 +50,15 @@ def kernel(
 ) -> Callable[Concatenate[int, Arguments], None]:
     """Turn `body(task, ...)` into `run(tasks, ...)`, compiled at the first call with each dtype."""
     annotations = [p.annotation for p in inspect.signature(body).parameters.values()][1:]
-    launchers: dict[tuple[Any, ...], workers.Launcher] = {}
+    launchers: dict[tuple[Any, ...], thread_pool.Launcher] = {}
 
     def run(tasks: int, /, *arguments: Any) -> None:
         key = tuple(map(_kind, arguments))
         if key not in launchers:
             types = tuple(map(_numba_type, arguments, annotations))
             compiled = build(body, (numba.int64, *types), no_cpython_wrapper=True)
-            launchers[key] = workers.Launcher(compiled, types)
-        workers.run(launchers[key], tasks, arguments)
+            launchers[key] = thread_pool.Launcher(compiled, types)
+        thread_pool.run(launchers[key], tasks, arguments)
 
     return cast(Callable[Concatenate[int, Arguments], None], run)
 

@@ -47,11 +47,8 @@ class _Announcer(event.Listener):  # type: ignore[misc]
         pass
 
 
-def _read_sources() -> bytes:
-    return b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-
-
-_SOURCES = hashlib.sha256(_read_sources()).hexdigest()
+_PATHS = sorted(Path(__file__).parents[1].rglob("*.py"))  # all of `kernels/numba/`
+_SOURCES = hashlib.sha256(b"".join(map(Path.read_bytes, _PATHS))).hexdigest()
 
 
 def _renamed(function: Callable[..., Any], signature: tuple[Any, ...]) -> FunctionType:

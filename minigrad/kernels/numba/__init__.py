@@ -1,0 +1,20 @@
+"""The `Kernels` in Numba: compiled, threaded and vectorised."""
+
+# mypy: implicit-reexport
+# ruff: noqa: F401
+
+from minigrad.kernels.numba.convolution import conv, conv_grad_input, conv_grad_weight
+from minigrad.kernels.numba.coordinates import argwhere
+from minigrad.kernels.numba.layers import adam_update, clamp, clamp_grad
+from minigrad.kernels.numba.layout import contiguous
+from minigrad.kernels.numba.linear import matmul
+from minigrad.kernels.numba.normalisation import (
+    column_sums,
+    moments,
+    normalise,
+    normalise_grad,
+    normalise_sums,
+)
+from minigrad.kernels.numba.planes import pools_planes
+from minigrad.kernels.numba.pool import avg_pool, avg_pool_grad, max_pool, max_pool_grad
+from minigrad.kernels.numpy import max_pool_pick  # Only second derivatives need it.

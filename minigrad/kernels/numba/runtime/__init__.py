@@ -1,0 +1,1 @@
+"""What compiled kernels are written with: `@kernel`, its cache, its threads and its vectors."""

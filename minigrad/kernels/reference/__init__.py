@@ -1,0 +1,29 @@
+"""The `Kernels` as plain loops and formulas that can be checked by eye: the others' oracle."""
+
+# mypy: implicit-reexport
+# ruff: noqa: F401
+
+from minigrad.kernels.reference.layers import (
+    adam_update,
+    clamp,
+    clamp_grad,
+    column_sums,
+    matmul,
+    moments,
+    normalise,
+    normalise_grad,
+    normalise_sums,
+)
+from minigrad.kernels.reference.windows import (
+    argwhere,
+    avg_pool,
+    avg_pool_grad,
+    contiguous,
+    conv,
+    conv_grad_input,
+    conv_grad_weight,
+    max_pool,
+    max_pool_grad,
+    max_pool_pick,
+    pools_planes,
+)
