@@ -89,3 +89,9 @@ sets[0].argwhere(fuzz.np.ones((3, 5, 7), bool))
 def test_kernels_stay_inside_their_arrays():
     run = python("-c", CHECKED, cwd=ROOT, NUMBA_BOUNDSCHECK="1", NUMBA_OPT="0")
     assert run.returncode == 0, run.stderr
+
+
+def test_layer_kernels_stay_inside_their_arrays():
+    arguments = "-m", "pytest", "-q", "-k", "numba", "tests/kernels/test_layers.py"
+    run = python(*arguments, cwd=ROOT, NUMBA_BOUNDSCHECK="1", NUMBA_OPT="0")
+    assert run.returncode == 0, run.stdout

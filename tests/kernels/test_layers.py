@@ -31,7 +31,7 @@ CALLS = {
 @pytest.fixture(params=KERNEL_SETS[1:])
 def kernels(request):
     with mg.use_kernels(request.param):
-        return choose(0, np.dtype(np.float32))
+        yield choose(0, np.dtype(np.float32))
 
 
 def widened(arguments):
@@ -58,6 +58,15 @@ def test_kernel(kernels, name, layout, poison):
         result = getattr(kernels, name)(*arguments)
         assert_close(result, getattr(reference, name)(*widened(arguments)))
         assert isinstance(result, tuple) or result.dtype == np.float32
+
+
+@pytest.mark.parametrize("has_bias", [False, True])
+def test_linear_layer_forward_and_backward(kernels, has_bias):
+    x = mg.randn((50, 37), dtype="float32", requires_grad=True)
+    layer, grad = mg.nn.Linear(37, 45, bias=has_bias), mg.randn((50, 45), dtype="float32")
+    layer(x).backward(grad)
+    assert_close(x.grad.numpy(), grad.numpy() @ layer.weight.numpy())
+    assert_close(layer.weight.grad.numpy(), grad.numpy().T @ x.numpy())
 
 
 def test_moments_when_the_sampled_rows_mislead(kernels):

@@ -6,6 +6,8 @@ transposed, so a layer's weight is never copied whole.
 
 from typing import Any
 
+import numpy as np
+
 from minigrad.kernels import memory
 from minigrad.kernels import numpy as numpy_kernels
 from minigrad.kernels.numba.layout import contiguous
@@ -28,7 +30,7 @@ def matmul(a: Array, b: Array, bias: Array | None = None) -> Array:
     a_flipped = a.flags.f_contiguous and (a.size <= 1 << 16 or columns <= 64)
     b_flipped = b.flags.f_contiguous
     a, b = contiguous(a.T if a_flipped else a), contiguous(b.T if b_flipped else b)
-    bias = a[0, :0] if bias is None else contiguous(bias)
+    bias = np.zeros(columns, a.dtype) if bias is None else contiguous(bias)
 
     strips = ceil_divide(columns, 16)
     tallest = 2 * HEIGHT if b_flipped else HEIGHT
@@ -69,7 +71,7 @@ def _matmul(
                 for k in range(steps):
                     values = simd.load(b, (front + k) * columns + j, width, count)
                     simd.store(panel, k * width, values, width)
-            initial = simd.load(bias, j, width, min(count, len(bias)))
+            initial = simd.load(bias, j, width, count)
             for i in range(band * height, bottom, TILE):
                 sums = _tile(a, i * down + front * along, down, along, bottom - i, steps, panel)
                 for row in range(min(TILE, bottom - i)):
