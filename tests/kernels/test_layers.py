@@ -69,6 +69,16 @@ def test_linear_layer_forward_and_backward(kernels, has_bias):
     assert_close(layer.weight.grad.numpy(), grad.numpy().T @ x.numpy())
 
 
+@pytest.mark.parametrize("name", KERNEL_SETS)
+@pytest.mark.parametrize("dtype", [bool, np.int8, np.int64, np.float16])
+def test_the_chosen_set_can_do_any_dtype(name, dtype):
+    x = np.array([[1, 0], [-1, 2]]).astype(dtype)
+    with mg.use_kernels(name):
+        chosen = choose(10**9, x.dtype)
+    np.testing.assert_array_equal(chosen.clamp(x, (0, np.inf)), np.maximum(x, 0), strict=True)
+    np.testing.assert_array_equal(chosen.matmul(x, x, x[0]), x @ x + x[0], strict=True)
+
+
 def test_moments_when_the_sampled_rows_mislead(kernels):
     x = np.zeros((1 << 18, 2), np.float32)
     x[0] = 1e4 / 3

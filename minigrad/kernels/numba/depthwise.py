@@ -34,9 +34,9 @@ from minigrad.kernels.window import Window
 def _links(window: Window, mask: Array | None, backward: bool = False) -> Links:
     if mask is not None:
         return single_links(window, backward)
-    return (
-        sliding_links(window, backward) if can_slide(window) else tiled_links(window, 4, backward)
-    )
+    if can_slide(window):
+        return sliding_links(window, backward)
+    return tiled_links(window, 4, backward)
 
 
 def _padding(links: Links, like: Array) -> Array:
@@ -61,19 +61,13 @@ def _repeated(x: Array, filters: int) -> Array:
 
 
 def conv(
-    x: Array,
-    weight: Array,
-    bias: Array | None,
-    window: Window,
-    groups: int,
-    mask: Array | None,
-    limits: Limits | None,
+    x: Array, weight: Array, bias: Array | None, window: Window, mask: Array | None, limits: Limits
 ) -> Array:
     filters, links = weight.shape[-1], _links(window, mask)
     out = memory.empty((len(x), *window.out_shape, filters), x.dtype)
     bias = np.zeros(filters, x.dtype) if bias is None else bias
     inputs = _repeated(x, filters), _padding(links, out), loadable(weight), loadable(bias)
-    low, high = map(float, limits or NO_LIMITS)
+    low, high = map(float, limits)
     _correlate(*share_out(links, out), links, *inputs, as_rows(out), None, _flat(mask), low, high)
     return out
 
@@ -90,9 +84,7 @@ def conv_grad_input(
     return sum(copies[1:], start=copies[0])
 
 
-def conv_grad_weight(
-    grad: Array, x: Array, window: Window, groups: int, mask: Array | None
-) -> Array:
+def conv_grad_weight(grad: Array, x: Array, window: Window, mask: Array | None) -> Array:
     filters, links = grad.shape[-1], _links(window, mask)
     (tasks, share), width = share_out(links, grad), 2 * simd.REGISTER_BYTES // x.itemsize
     shape = (tasks, math.prod(window.size), width * ceil_divide(filters, width))
@@ -130,15 +122,14 @@ def _correlate(
             is_wanted = out_mask is None or out_mask[n * links.positions + targets[0]]
             for column in range(0, x.shape[1], width):
                 c = rows.fit(column, width, x)
-                total = rows.full(x, targets, 0, width)
+                total = simd.full(x, 0, simd.times(width, targets))
                 if is_wanted:
                     total += rows.load(bias, (0,), 0, c, width)
                     for i in range(start, stop):
                         shift = simd.item(links.offsets, i)
                         if x_mask is None or x_mask[first + anchors[0] + shift]:
-                            factors = rows.load(
-                                weight, links.reach, simd.item(links.taps, i), c, width
-                            )
+                            tap = simd.item(links.taps, i)
+                            factors = rows.load(weight, links.reach, tap, c, width)
                             values = rows.load_or(padding, x, anchors, first, shift, c, width)
                             total = rows.correlate(total, values, factors, width)
                     if clamps:
@@ -173,10 +164,8 @@ def _weigh(
                 factors *= rows.spread(grad, links.fractions, targets, 0, width)
                 for i in range(start, stop):
                     shift = simd.item(links.offsets, i)
-                    values, tap = (
-                        rows.load_or(padding, x, anchors, first, shift, c, width),
-                        simd.item(links.taps, i),
-                    )
+                    tap = simd.item(links.taps, i)
+                    values = rows.load_or(padding, x, anchors, first, shift, c, width)
                     total = rows.load(part, links.reach, tap, column, width)
                     total = rows.correlate(total, values, factors, width)
                     rows.store(part, links.reach, tap, column, total)

@@ -64,7 +64,9 @@ def multiply(
     """Write the product, plus the bias and clamped, to the rows of `out`; or add it to them."""
     cut = _cut(len(tables.a_rows), groups, max(1, len(tables.a_depth)))
     bias = np.zeros(groups.number * groups.columns, a.dtype) if bias is None else contiguous(bias)
-    _run(a, b, out.reshape(1, -1), tables, groups, cut, bias, limits or NO_LIMITS, accumulate)
+    tasks, (low, high) = _count_tasks(tables, groups, cut), map(float, limits or NO_LIMITS)
+    arrays = a.ravel(), b.ravel(), out.reshape(1, -1), bias
+    _product(tasks, *arrays, *tables, groups, cut, low, high, accumulate)
 
 
 def multiply_deep(a: Array, b: Array, tables: Tables, groups: Groups) -> Array:
@@ -74,11 +76,12 @@ def multiply_deep(a: Array, b: Array, tables: Tables, groups: Groups) -> Array:
     """
     rows, depth, columns = len(tables.a_rows), len(tables.a_depth), groups.number * groups.columns
     cut = Cut(_even(rows, 96 * TILE, TILE), _even(groups.columns, 64, 16), depth)
-    blocks = groups.number * ceil_divide(rows, cut.rows) * ceil_divide(groups.columns, cut.columns)
+    blocks = _count_tasks(tables, groups, cut)
     stretch = min(max(ceil_divide(depth * blocks, TASKS), 2 * DEPTH), 256 * DEPTH)
     parts = memory.empty((max(1, ceil_divide(depth, stretch)), rows * columns), a.dtype)
     cut = cut._replace(depth=max(1, ceil_divide(depth, len(parts))))
-    _run(a, b, parts, tables, groups, cut, np.zeros(columns, a.dtype), NO_LIMITS, False)
+    arrays = a.ravel(), b.ravel(), parts, np.zeros(columns, a.dtype)
+    _product(len(parts) * blocks, *arrays, *tables, groups, cut, *NO_LIMITS, False)
     total = parts[0] if len(parts) == 1 else parts.sum(axis=0, dtype=np.float64).astype(a.dtype)
     return np.asarray(total.reshape(rows, columns))
 
@@ -97,21 +100,10 @@ def _cut(rows: int, groups: Groups, depth: int) -> Cut:
     return Cut(height, width, depth)
 
 
-def _run(
-    a: Array,
-    b: Array,
-    parts: Array,
-    tables: Tables,
-    groups: Groups,
-    cut: Cut,
-    bias: Array,
-    limits: Limits,
-    accumulate: bool,
-) -> None:
+def _count_tasks(tables: Tables, groups: Groups, cut: Cut) -> int:
+    """The tasks for each part of the depth."""
     blocks = ceil_divide(len(tables.a_rows), cut.rows) * ceil_divide(groups.columns, cut.columns)
-    low, high = map(float, limits)
-    tasks = len(parts) * groups.number * blocks
-    _product(tasks, a.ravel(), b.ravel(), parts, *tables, groups, cut, bias, low, high, accumulate)
+    return groups.number * blocks
 
 
 @kernel
@@ -120,13 +112,13 @@ def _product(
     a: Input,
     b: Input,
     parts: Output,
+    bias: Input,
     a_rows: Input,
     a_depth: Input,
     b_depth: Input,
     out_rows: Input,
     groups: Groups,
     cut: Cut,
-    bias: Input,
     low: float,
     high: float,
     accumulate: bool,

@@ -3,6 +3,7 @@
 import numpy as np
 
 from minigrad.kernels import memory
+from minigrad.kernels import numpy as numpy_kernels
 from minigrad.kernels.numba.layout import contiguous
 from minigrad.kernels.numba.runtime import simd
 from minigrad.kernels.numba.runtime.jit import Input, Output, ceil_divide, kernel
@@ -13,6 +14,8 @@ TASK = 1 << 14  # cells
 
 
 def clamp(x: Array, limits: Limits) -> Array:
+    if x.dtype == bool:
+        return numpy_kernels.clamp(x, limits)
     order, back = memory_order(x)
     x, out = contiguous(x.transpose(order)), memory.empty([x.shape[i] for i in order], x.dtype)
     _clamp(ceil_divide(x.size, TASK), x.ravel(), float(limits[0]), float(limits[1]), out.ravel())
@@ -57,9 +60,8 @@ def _gate(task: int, grad: Input, clamped: Input, low: float, high: float, out: 
     for at in range(task * TASK, stop, width):
         values = simd.load(clamped, at, width, stop - at)
         stopped = (values <= low) | (values >= high)  # Nothing reaches a limit that is NaN.
-        simd.store(
-            out, at, simd.where(stopped, 0, simd.load(grad, at, width, stop - at)), stop - at
-        )
+        passed = simd.where(stopped, 0, simd.load(grad, at, width, stop - at))
+        simd.store(out, at, passed, stop - at)
 
 
 @kernel

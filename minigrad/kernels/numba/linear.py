@@ -10,20 +10,17 @@ import numpy as np
 
 from minigrad.kernels import memory
 from minigrad.kernels import numpy as numpy_kernels
+from minigrad.kernels.numba.gemm import DEPTH, PANEL, TASKS, TILE
 from minigrad.kernels.numba.layout import contiguous
 from minigrad.kernels.numba.runtime import simd
 from minigrad.kernels.numba.runtime.jit import Input, Output, ceil_divide, inline, kernel
 from minigrad.kernels.protocol import Array
 
-TILE = 6  # rows of two registers each
-DEPTH = 256  # rows in a panel of `b`
-PANEL = DEPTH * 16
 HEIGHT = 22 * TILE  # the most rows in a task; twice that if its panels must be transposed
-TASKS = 16
 
 
 def matmul(a: Array, b: Array, bias: Array | None = None) -> Array:
-    if not (a.size and b.size):
+    if not (a.size and b.size) or a.dtype == bool:
         return numpy_kernels.matmul(a, b, bias)
     rows, columns = len(a), b.shape[1]
     # Read across its rows, a large `a` falls out of the cache before its next use.

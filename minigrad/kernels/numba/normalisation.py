@@ -44,12 +44,15 @@ def moments(x: Array) -> tuple[Array, Array]:
 
 
 def normalise(x: Array, mean: Array, scale: Array, shift: Array) -> Array:
-    centre, rest = split_mean(mean, x.dtype)
     out = memory.empty(x.shape, x.dtype)
-    _affine(
-        *_share(x), contiguous(x), np.array([centre, scale, shift - rest * scale], x.dtype), out
-    )
+    _affine(*_share(x), contiguous(x), _terms(x, mean, scale, shift), None, out)
     return out
+
+
+def _terms(x: Array, mean: Array, scale: Array, shift: Array, *others: Array) -> Array:
+    """The values per channel, as rows in the dtype of `x`."""
+    centre, rest = split_mean(mean, x.dtype)
+    return np.array([centre, scale, shift - rest * scale, *others], x.dtype)
 
 
 def normalise_sums(grad: Array, x: Array, mean: Array) -> tuple[Array, Array]:
@@ -61,10 +64,8 @@ def normalise_sums(grad: Array, x: Array, mean: Array) -> tuple[Array, Array]:
 def normalise_grad(
     grad: Array, x: Array, mean: Array, scale: Array, slope: Array, shift: Array
 ) -> Array:
-    centre, rest = split_mean(mean, x.dtype)
-    terms = np.array([centre, slope, shift - rest * slope, scale], x.dtype)
-    out = memory.empty(x.shape, x.dtype)
-    _blend(*_share(x), contiguous(grad), contiguous(x), terms, out)
+    terms, out = _terms(x, mean, slope, shift, scale), memory.empty(x.shape, x.dtype)
+    _affine(*_share(x), contiguous(x), terms, contiguous(grad), out)
     return out
 
 
@@ -81,11 +82,10 @@ def _sums(
             a_0, b_0 = simd.load(a_centre, c, width, count), simd.load(b_centre, c, width, count)
             total = product = simd.full(a, 0, width)
             for row in range(first, min(first + RUN, last)):
-                value = simd.subtract(simd.load(a, row * channels + c, width, count), a_0)
+                at = row * channels + c
+                value = simd.subtract(simd.load(a, at, width, count), a_0)
                 total += value
-                product += value * simd.subtract(
-                    simd.load(b, row * channels + c, width, count), b_0
-                )
+                product += value * simd.subtract(simd.load(b, at, width, count), b_0)
             at = 2 * task * channels + c
             simd.store(parts, at, simd.load(parts, at, width, count) + total, count)
             at += channels
@@ -93,28 +93,16 @@ def _sums(
 
 
 @kernel
-def _affine(task: int, step: int, x: Input, terms: Input, out: Output) -> None:
+def _affine(task: int, step: int, x: Input, terms: Input, grad: Input | None, out: Output) -> None:
+    """`(x - terms[0]) * terms[1] + terms[2]`, plus `grad * terms[3]` if there is a `grad`."""
     (rows, channels), width = x.shape, simd.lanes(x, 2)
     for row in range(task * step, min(task * step + step, rows)):
         for c in range(0, channels, width):
             at, count = row * channels + c, channels - c
-            centred = simd.subtract(
-                simd.load(x, at, width, count), simd.load(terms, c, width, count)
-            )
-            scaled = centred * simd.load(terms, channels + c, width, count)
-            simd.store(out, at, scaled + simd.load(terms, 2 * channels + c, width, count), count)
-
-
-@kernel
-def _blend(task: int, step: int, grad: Input, x: Input, terms: Input, out: Output) -> None:
-    (rows, channels), width = x.shape, simd.lanes(x, 2)
-    for row in range(task * step, min(task * step + step, rows)):
-        for c in range(0, channels, width):
-            at, count = row * channels + c, channels - c
-            centred = simd.subtract(
-                simd.load(x, at, width, count), simd.load(terms, c, width, count)
-            )
-            total = centred * simd.load(terms, channels + c, width, count)
+            total = simd.subtract(simd.load(x, at, width, count), simd.load(terms, c, width, count))
+            total *= simd.load(terms, channels + c, width, count)
             total += simd.load(terms, 2 * channels + c, width, count)
-            scale = simd.load(terms, 3 * channels + c, width, count)
-            simd.store(out, at, total + scale * simd.load(grad, at, width, count), count)
+            if grad is not None:
+                scale = simd.load(terms, 3 * channels + c, width, count)
+                total += scale * simd.load(grad, at, width, count)
+            simd.store(out, at, total, count)

@@ -111,19 +111,6 @@ def maximum(task: int, strips: Strips, x: Input, out: Output, winners: Output) -
 
 
 @kernel
-def deal_won(task: int, strips: Strips, grad: Input, winners: Input, out: Output) -> None:
-    span, (planes, band) = simd.times(WIDTH, strips.tap_slots), _portion(task, strips, grad)
-    for plane in planes:
-        for s in band:
-            target, corner = _locate(strips, plane, s)
-            values = simd.repeat(simd.load(grad, target, WIDTH, WIDTH), span)
-            winner = simd.repeat(simd.load(winners, target, WIDTH, WIDTH), span)
-            for line, offset in enumerate(strips.offsets):
-                taps = simd.count_up(winners, line * len(strips.tap_slots), strips.tap_slots)
-                simd.store(out, corner + offset, simd.where(winner == taps, values, 0), span)
-
-
-@kernel
 def average(task: int, strips: Strips, x: Input, divisor: Input, out: Output) -> None:
     span, (planes, band) = simd.times(WIDTH, strips.tap_slots), _portion(task, strips, out)
     for plane in planes:
@@ -139,12 +126,21 @@ def average(task: int, strips: Strips, x: Input, divisor: Input, out: Output) ->
 
 
 @kernel
-def deal_shares(task: int, strips: Strips, grad: Input, scale: Input, out: Output) -> None:
+def scatter_grad(
+    task: int, strips: Strips, grad: Input, winners: Input | None, scale: Input | None, out: Output
+) -> None:
     span, (planes, band) = simd.times(WIDTH, strips.tap_slots), _portion(task, strips, grad)
     for plane in planes:
         for s in band:
             target, corner = _locate(strips, plane, s)
             values = simd.load(grad, target, WIDTH, WIDTH)
-            values *= simd.load(scale, simd.item(strips.targets, s), WIDTH, WIDTH)
-            for offset in strips.offsets:
-                simd.store(out, corner + offset, simd.repeat(values, span), span)
+            if scale is not None:
+                values *= simd.load(scale, simd.item(strips.targets, s), WIDTH, WIDTH)
+            if winners is not None:
+                winner = simd.repeat(simd.load(winners, target, WIDTH, WIDTH), span)
+            for line, offset in enumerate(strips.offsets):
+                part = simd.repeat(values, span)
+                if winners is not None:
+                    taps = simd.count_up(winners, line * len(strips.tap_slots), strips.tap_slots)
+                    part = simd.where(winner == taps, part, 0)
+                simd.store(out, corner + offset, part, span)

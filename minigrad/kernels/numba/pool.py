@@ -1,7 +1,7 @@
 """Max and average pooling, vectorised along the channels.
 
-Backward, each input cell collects from the windows that cover it, so no two tasks write to one
-cell. If the windows do not overlap, it is as safe, and quicker, for each to deal out to its cells.
+Backward, each input cell gathers from the windows that cover it, so no two tasks write to one
+cell. If the windows do not overlap, it is as safe, and quicker, for each to scatter to its cells.
 Images of one channel would leave the lanes empty, so they go to `planes.py` if it can take them.
 """
 
@@ -51,30 +51,11 @@ def max_pool(x: Array, window: Window) -> tuple[Array, Array]:
     return out, winners
 
 
-def _blank(grad: Array, window: Window) -> Array:
-    """Room for the input's gradient, zeroed if windows that do not overlap leave cells unread."""
-    allocate = memory.empty if _is_covered(window) else zeros
-    return allocate((len(grad), *window.in_shape, grad.shape[-1]), grad.dtype)
-
-
 @lru_cache(maxsize=64)
-def _is_covered(window: Window) -> bool:
+def _writes_every_cell(window: Window) -> bool:
+    """Gathering always does. Scattering misses the cells that no window reads."""
     reads = math.prod(int(counts.sum()) for counts in window.tap_counts(include_padding=False))
     return window.overlaps or reads == math.prod(window.in_shape)
-
-
-def max_pool_grad(grad: Array, winners: Array, window: Window) -> Array:
-    if not _suits(grad):
-        return numpy_kernels.max_pool_grad(grad, winners, window)
-    out = _blank(grad, window)
-    if _are_planes(grad, window):
-        job = planes.share_out(window, len(grad))
-        planes.deal_won(*job, as_rows(grad), as_rows(winners), out.ravel())
-        return out
-    links = tiled_links(window, 4, backward=window.overlaps)
-    method = _collect_won if window.overlaps else _deal_won
-    method(*share_out(links, out), links, loadable(grad), loadable(winners), as_rows(out))
-    return out
 
 
 def avg_pool(x: Array, window: Window, divisor: Array) -> Array:
@@ -90,16 +71,34 @@ def avg_pool(x: Array, window: Window, divisor: Array) -> Array:
     return out
 
 
+def max_pool_grad(grad: Array, winners: Array, window: Window) -> Array:
+    if not _suits(grad):
+        return numpy_kernels.max_pool_grad(grad, winners, window)
+    return _pool_grad(grad, window, winners, None)
+
+
 def avg_pool_grad(grad: Array, window: Window, divisor: Array) -> Array:
     if not _suits(grad):
         return numpy_kernels.avg_pool_grad(grad, window, divisor)
-    out, scale = _blank(grad, window), np.reciprocal(divisor, dtype=grad.dtype).ravel()
-    if _are_planes(grad, window):
-        planes.deal_shares(*planes.share_out(window, len(grad)), as_rows(grad), scale, out.ravel())
-        return out
-    links = tiled_links(window, 4, backward=window.overlaps)
-    method = _collect_shares if window.overlaps else _deal_shares
-    method(*share_out(links, out), links, loadable(grad), scale, as_rows(out))
+    return _pool_grad(grad, window, None, np.reciprocal(divisor, dtype=grad.dtype).ravel())
+
+
+def _pool_grad(grad: Array, window: Window, winners: Array | None, scale: Array | None) -> Array:
+    """Give a window's gradient to its winner, or `scale` times it to each of its cells.
+
+    Numba compiles a kernel apart for each of the two, and drops the branches on None.
+    """
+    allocate = memory.empty if _writes_every_cell(window) else zeros
+    out = allocate((len(grad), *window.in_shape, grad.shape[-1]), grad.dtype)
+    are_planes = _are_planes(grad, window)
+    flatten = as_rows if are_planes else loadable
+    grad, winners = flatten(grad), None if winners is None else flatten(winners)
+    if are_planes:
+        planes.scatter_grad(*planes.share_out(window, len(out)), grad, winners, scale, out.ravel())
+    else:
+        links = tiled_links(window, 4, backward=window.overlaps)
+        method = _gather_grad if window.overlaps else _scatter_grad
+        method(*share_out(links, out), links, grad, winners, scale, as_rows(out))
     return out
 
 
@@ -111,8 +110,9 @@ def _maximum(task: int, share: Share, links: Links, x: Input, out: Output, winne
             targets, anchors, start, stop = tile(links, t)
             for column in range(0, out.shape[1], width):
                 c = rows.fit(column, width, out)
-                best = rows.full(x, targets, -np.inf, width)
-                winner = rows.full(winners, targets, simd.item(links.taps, start), width)
+                lanes = simd.times(width, targets)
+                best = simd.full(x, -np.inf, lanes)
+                winner = simd.full(winners, simd.item(links.taps, start), lanes)
                 for i in range(start, stop):
                     shift = n * links.sources + simd.item(links.offsets, i)
                     values = rows.load(x, anchors, shift, c, width)
@@ -124,24 +124,6 @@ def _maximum(task: int, share: Share, links: Links, x: Input, out: Output, winne
 
 
 @kernel
-def _collect_won(
-    task: int, share: Share, links: Links, grad: Input, winners: Input, out: Output
-) -> None:
-    width, (examples, tiles) = simd.lanes(grad, 2), portion(task, share, links)
-    for n in examples:
-        for t in tiles:
-            targets, anchors, start, stop = tile(links, t)
-            for column in range(0, out.shape[1], width):
-                c = rows.fit(column, width, out)
-                total = rows.full(grad, targets, 0, width)
-                for i in range(start, stop):
-                    shift = n * links.sources + simd.item(links.offsets, i)
-                    won = rows.load(winners, anchors, shift, c, width) == simd.item(links.taps, i)
-                    total += simd.where(won, rows.load(grad, anchors, shift, c, width), 0)
-                rows.store(out, targets, n * links.positions, c, total)
-
-
-@kernel
 def _average(task: int, share: Share, links: Links, x: Input, divisor: Input, out: Output) -> None:
     width, (examples, tiles) = simd.lanes(x, 2), portion(task, share, links)
     for n in examples:
@@ -149,7 +131,7 @@ def _average(task: int, share: Share, links: Links, x: Input, divisor: Input, ou
             targets, anchors, start, stop = tile(links, t)
             for column in range(0, out.shape[1], width):
                 c = rows.fit(column, width, out)
-                total = rows.full(x, targets, 0, width)
+                total = simd.full(x, 0, simd.times(width, targets))
                 for i in range(start, stop):
                     shift = n * links.sources + simd.item(links.offsets, i)
                     total += rows.load(x, anchors, shift, c, width)
@@ -158,8 +140,14 @@ def _average(task: int, share: Share, links: Links, x: Input, divisor: Input, ou
 
 
 @kernel
-def _collect_shares(
-    task: int, share: Share, links: Links, grad: Input, scale: Input, out: Output
+def _gather_grad(
+    task: int,
+    share: Share,
+    links: Links,
+    grad: Input,
+    winners: Input | None,
+    scale: Input | None,
+    out: Output,
 ) -> None:
     width, (examples, tiles) = simd.lanes(grad, 2), portion(task, share, links)
     for n in examples:
@@ -167,17 +155,28 @@ def _collect_shares(
             targets, anchors, start, stop = tile(links, t)
             for column in range(0, out.shape[1], width):
                 c = rows.fit(column, width, out)
-                total = rows.full(grad, targets, 0, width)
+                total = simd.full(grad, 0, simd.times(width, targets))
                 for i in range(start, stop):
-                    offset = simd.item(links.offsets, i)
-                    values = rows.load(grad, anchors, n * links.sources + offset, c, width)
-                    total += values * rows.spread(out, scale, anchors, offset, width)
+                    offset, tap = simd.item(links.offsets, i), simd.item(links.taps, i)
+                    shift = n * links.sources + offset
+                    values = rows.load(grad, anchors, shift, c, width)
+                    if winners is not None:
+                        won = rows.load(winners, anchors, shift, c, width) == tap
+                        total += simd.where(won, values, 0)
+                    if scale is not None:
+                        total += values * rows.spread(out, scale, anchors, offset, width)
                 rows.store(out, targets, n * links.positions, c, total)
 
 
 @kernel
-def _deal_won(
-    task: int, share: Share, links: Links, grad: Input, winners: Input, out: Output
+def _scatter_grad(
+    task: int,
+    share: Share,
+    links: Links,
+    grad: Input,
+    winners: Input | None,
+    scale: Input | None,
+    out: Output,
 ) -> None:
     width, (examples, tiles) = simd.lanes(grad, 2), portion(task, share, links)
     for n in examples:
@@ -186,26 +185,12 @@ def _deal_won(
             for column in range(0, out.shape[1], width):
                 c = rows.fit(column, width, out)
                 values = rows.load(grad, targets, n * links.positions, c, width)
-                winner = rows.load(winners, targets, n * links.positions, c, width)
+                if scale is not None:
+                    values *= rows.spread(out, scale, targets, 0, width)
+                if winners is not None:
+                    winner = rows.load(winners, targets, n * links.positions, c, width)
                 for i in range(start, stop):
-                    shift = n * links.sources + simd.item(links.offsets, i)
-                    won = winner == simd.item(links.taps, i)
-                    rows.store(out, anchors, shift, c, simd.where(won, values, 0))
-
-
-@kernel
-def _deal_shares(
-    task: int, share: Share, links: Links, grad: Input, scale: Input, out: Output
-) -> None:
-    width, (examples, tiles) = simd.lanes(grad, 2), portion(task, share, links)
-    for n in examples:
-        for t in tiles:
-            targets, anchors, start, stop = tile(links, t)
-            for column in range(0, out.shape[1], width):
-                c = rows.fit(column, width, out)
-                values = rows.load(grad, targets, n * links.positions, c, width)
-                values *= rows.spread(out, scale, targets, 0, width)
-                for i in range(start, stop):
-                    rows.store(
-                        out, anchors, n * links.sources + simd.item(links.offsets, i), c, values
-                    )
+                    shift, part = n * links.sources + simd.item(links.offsets, i), values
+                    if winners is not None:
+                        part = simd.where(winner == simd.item(links.taps, i), values, 0)
+                    rows.store(out, anchors, shift, c, part)

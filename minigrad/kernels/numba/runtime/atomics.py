@@ -15,8 +15,6 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-UNCLAIMED, UNFINISHED, FRONT, BACK, FAILED, ENTRY, JOB, THREADS = FIELDS = range(8)
-
 INT = ir.IntType(64)
 ENTRY_TYPE = ir.FunctionType(INT, [INT, INT])  # failed = entry(job, task)
 

@@ -20,15 +20,14 @@ from typing import Annotated, Any, Concatenate, ParamSpec, TypeVar, cast
 
 import numba
 import numpy as np
-from numpy.typing import NDArray
 
 from minigrad.kernels.numba.runtime import thread_pool
 from minigrad.kernels.numba.runtime.cache import OPTIONS, build
+from minigrad.kernels.protocol import Array
 
-# A kernel's annotations fix its arrays' layout and writability, which would each compile anew.
-Input = Annotated[NDArray[Any], "C-contiguous, only read"]
-Output = Annotated[NDArray[Any], "C-contiguous, written"]
-Strided = Annotated[NDArray[Any], "any layout, only read"]
+# A kernel's annotations say which arrays it writes, so a read-only input does not compile anew.
+Input = Annotated[Array, "C-contiguous, only read"]
+Output = Annotated[Array, "C-contiguous, written"]
 
 Arguments = ParamSpec("Arguments")
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -40,9 +39,8 @@ def ceil_divide(a: int, b: int) -> int:
 
 def inline(function: Function) -> Function:
     """Make `function` callable from kernels, which take in its code."""
-    return cast(
-        Function, numba.njit(forceinline=True, no_cpython_wrapper=True, **OPTIONS)(function)
-    )
+    compiled: Function = numba.njit(forceinline=True, no_cpython_wrapper=True, **OPTIONS)(function)
+    return compiled
 
 
 def kernel(
@@ -75,6 +73,5 @@ def _kind(value: object) -> object:
 def _numba_type(value: object, annotation: object) -> Any:
     if not isinstance(value, np.ndarray):
         return numba.typeof(value)
-    layout = "A" if annotation == Strided else "C"
     dtype = numba.from_dtype(value.dtype)
-    return numba.types.Array(dtype, value.ndim, layout, readonly=annotation != Output)
+    return numba.types.Array(dtype, value.ndim, "C", readonly=annotation != Output)

@@ -67,17 +67,6 @@ def take(_: Any, table: Any, at: Any, like: Any) -> Any:
 
 
 @with_constants
-def full(_: Any, array: Any, rows: Any, value: Any, width: Any) -> Any:
-    """`simd.full`, with `width` lanes for each of the rows."""
-    vector = Vector(array.dtype, len(rows) * width.literal_value)
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return as_vector(context, builder, arguments[2], value, vector)
-
-    return vector(array, rows, value, width), generate
-
-
-@with_constants
 def load(_: Any, matrix: Any, rows: Any, shift: Any, column: Any, width: Any) -> Any:
     """`matrix[rows + shift, column : column + width]`"""
     row = Vector(matrix.dtype, width.literal_value)

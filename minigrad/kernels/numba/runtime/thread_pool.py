@@ -15,19 +15,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from minigrad.kernels.numba.runtime import atomics
-from minigrad.kernels.numba.runtime.atomics import (
-    BACK,
-    ENTRY,
-    FAILED,
-    FRONT,
-    JOB,
-    THREADS,
-    UNCLAIMED,
-    UNFINISHED,
-)
 from minigrad.kernels.numba.runtime.cache import OPTIONS, build
 from minigrad.kernels.threads import get_num_threads
 
+UNCLAIMED, UNFINISHED, FRONT, BACK, FAILED, ENTRY, JOB, THREADS = FIELDS = range(8)
 Board = NDArray[np.int64]
 BOARD_TYPE = numba.int64[::1]
 PATIENCE = 2000  # Looks at an empty board before a worker sleeps: about a millisecond.
@@ -91,7 +82,7 @@ class Team:
     """The workers, their board, and a lock that their one caller at a time holds."""
 
     def __init__(self) -> None:
-        self.board = np.zeros(len(atomics.FIELDS), np.int64)
+        self.board = np.zeros(len(FIELDS), np.int64)
         self.in_use = threading.Lock()
         self.alarms: list[threading.Lock] = []
 
@@ -130,4 +121,4 @@ def run(launcher: Launcher, tasks: int, arguments: tuple[Any, ...]) -> None:
             _team.wake(helpers)
             launcher(_team.board, tasks, arguments)
     else:
-        launcher(np.zeros(len(atomics.FIELDS), np.int64), tasks, arguments)
+        launcher(np.zeros(len(FIELDS), np.int64), tasks, arguments)
