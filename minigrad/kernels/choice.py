@@ -18,7 +18,7 @@ NAMES = ("auto", "numba", "numpy", "reference")
 
 # The dtypes that have compiled kernels, with the least work for which "auto" uses them. Gradient
 # checks run in float64, and should not wait for a compiler, so its bar is higher.
-LARGE = {np.dtype(np.float32): 1 << 16, np.dtype(np.float64): 1 << 22, np.dtype(bool): 1 << 16}
+MIN_WORK = {np.dtype(np.float32): 1 << 16, np.dtype(np.float64): 1 << 22, np.dtype(bool): 1 << 16}
 
 
 class _Choice(threading.local):
@@ -67,9 +67,9 @@ def choose(work: int, dtype: np.dtype[Any]) -> Kernels:
     name = _choice.name
     if name == "reference":
         return reference
-    if dtype not in LARGE:
+    if dtype not in MIN_WORK:
         return numpy_kernels
-    is_large = work >= LARGE[dtype]
+    is_large = work >= MIN_WORK[dtype]
     if is_large:
         memory.keep_freed_memory()
     if name == "numba" or (name == "auto" and is_large and compiled_available()):

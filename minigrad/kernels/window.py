@@ -81,8 +81,8 @@ def slide(
     Window(in_shape=(4,), out_shape=(2,), size=(3,), stride=(2,), dilation=(1,), padding=((0, 1),))
     """
     arguments = in_shape, size, stride, padding, dilation
-    work_out = _remembered_slide if is_plain(arguments) else _slide
-    return work_out(name, *arguments, bool(ceil_mode))
+    compute = _cached_slide if is_plain(arguments) else _slide
+    return compute(name, *arguments, bool(ceil_mode))
 
 
 def is_plain(value: object) -> bool:
@@ -104,8 +104,8 @@ def _slide(
     spans = [(k - 1) * d + 1 for k, d in zip(size, dilations)]
     if is_same(padding):
         out_shape = tuple(_ceil_divide(n, s) for n, s in zip(in_shape, strides))
-        reach = [(o - 1) * s + span for o, s, span in zip(out_shape, strides, spans)]
-        totals = [cells - smaller(cells, n) for cells, n in zip(reach, in_shape)]
+        extents = [(o - 1) * s + span for o, s, span in zip(out_shape, strides, spans)]
+        totals = [cells - smaller(cells, n) for cells, n in zip(extents, in_shape)]
         pairs = tuple((total // 2, total - total // 2) for total in totals)
     else:
         pairs = padding_pairs(name, padding, len(in_shape))
@@ -124,7 +124,7 @@ def _slide(
     return Window(tuple(in_shape), out_shape, tuple(size), strides, dilations, pairs)
 
 
-_remembered_slide = lru_cache(maxsize=256)(_slide)  # A layer asks the same at every step.
+_cached_slide = lru_cache(maxsize=256)(_slide)  # A layer asks the same at every step.
 
 
 def slide_transposed(

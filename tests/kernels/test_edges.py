@@ -141,7 +141,7 @@ def test_contiguous(compiled, view, dtype):
 
 
 @pytest.mark.parametrize("stride", [1.0, True, (1, 1.0), (True, 1)])
-def test_a_remembered_window_does_not_excuse_a_bad_argument(stride):
+def test_a_cached_window_does_not_excuse_a_bad_argument(stride):
     for good in 1, (1, 1), [1, 1]:
         assert slide("test", (12, 11), (3, 3), good, 1) == WINDOW
     with pytest.raises(TypeError, match="stride"):

@@ -45,7 +45,7 @@ def test_forked_child(work):
 
     def check():
         assert work() == expected
-        assert len(thread_pool._team.alarms) == 2  # It has workers of its own.
+        assert len(thread_pool._pool.wakeups) == 2  # It has workers of its own.
 
     kernels.set_num_threads(5)
     expected = work()

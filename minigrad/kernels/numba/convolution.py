@@ -9,9 +9,9 @@ import numpy as np
 from minigrad.kernels import memory
 from minigrad.kernels import numpy as numpy_kernels
 from minigrad.kernels.numba import depthwise
-from minigrad.kernels.numba.gemm import NO_LIMITS, Groups, Tables, multiply, multiply_deep
+from minigrad.kernels.numba.gemm import NO_LIMITS, Groups, Tables, multiply, multiply_split_depth
 from minigrad.kernels.numba.layout import contiguous, pad, zeros
-from minigrad.kernels.numpy.patches import corners, grid, padded_walk
+from minigrad.kernels.numpy.patches import corners, grid, padded_layout
 from minigrad.kernels.protocol import Array, Limits
 from minigrad.kernels.window import Window
 
@@ -37,13 +37,13 @@ def _forward_tables(window: Window, batch: int, channels: int, filters: int, gro
     taps, inputs = math.prod(window.size), np.arange(channels // groups)
     return Tables(
         a_rows=corners(window, batch) * channels,
-        a_depth=_sums(padded_walk(window).offsets * channels, inputs),
+        a_depth=_sums(padded_layout(window).offsets * channels, inputs),
         b_depth=_sums(np.arange(taps), inputs * taps) * filters,  # in (C / groups, *taps, O)
         out_rows=np.arange(batch * math.prod(window.out_shape)) * filters,
     )
 
 
-def _wanted(tables: Tables, mask: Array | None) -> Tables:
+def _masked(tables: Tables, mask: Array | None) -> Tables:
     if mask is None:
         return tables
     rows = np.flatnonzero(mask)
@@ -64,7 +64,7 @@ def conv(
         return numpy_kernels.conv(x, weight, bias, window, groups, mask, limits)
     if _is_depthwise(channels, filters, groups):
         return depthwise.conv(x, weight, bias, window, mask, limits or NO_LIMITS)
-    tables = _wanted(_forward_tables(window, len(x), x.shape[-1], filters, groups), mask)
+    tables = _masked(_forward_tables(window, len(x), x.shape[-1], filters, groups), mask)
     allocate = memory.empty if mask is None else zeros
     out = allocate((len(x), *window.out_shape, filters), x.dtype)
     # This order is a plain transpose of PyTorch's, in which layers keep their weights.
@@ -82,11 +82,11 @@ def conv_grad_weight(
         return numpy_kernels.conv_grad_weight(grad, x, window, groups, mask)
     if _is_depthwise(channels, filters, groups):
         return depthwise.conv_grad_weight(grad, x, window, mask)
-    forward = _wanted(_forward_tables(window, len(x), x.shape[-1], filters, groups), mask)
+    forward = _masked(_forward_tables(window, len(x), x.shape[-1], filters, groups), mask)
     out_rows = np.arange(len(forward.a_depth)) * filters
     tables = Tables(forward.a_depth, forward.a_rows, forward.out_rows, out_rows)
     by_group = _by_filters(channels, filters, groups)
-    total = multiply_deep(pad(x, window), contiguous(grad), tables, by_group)
+    total = multiply_split_depth(pad(x, window), contiguous(grad), tables, by_group)
     return total.reshape(*window.size, channels, filters)
 
 
@@ -114,16 +114,16 @@ def conv_grad_input(
 
 def _scatter(grad: Array, weight: Array, window: Window, groups: Groups, mask: Array) -> Array:
     """The input's gradient from the wanted outputs alone, added up tap by tap."""
-    (filters, taps, _), walk = weight.shape, padded_walk(window)
+    (filters, taps, _), layout = weight.shape, padded_layout(window)
     channels = groups.number * groups.columns
-    forward = _wanted(_forward_tables(window, len(grad), channels, filters, groups.number), mask)
-    grad_x = zeros((len(grad), *walk.shape, channels), grad.dtype)
+    forward = _masked(_forward_tables(window, len(grad), channels, filters, groups.number), mask)
+    grad_x = zeros((len(grad), *layout.shape, channels), grad.dtype)
     outputs = np.arange(filters // groups.number)
-    for tap, offset in enumerate(walk.offsets):
+    for tap, offset in enumerate(layout.offsets):
         b_depth = (outputs * taps + tap) * groups.columns
         tables = Tables(forward.out_rows, outputs, b_depth, forward.a_rows + offset * channels)
         multiply(grad, weight, grad_x, tables, groups, accumulate=True)
-    return np.ascontiguousarray(grad_x[walk.inside])
+    return np.ascontiguousarray(grad_x[layout.inside])
 
 
 @lru_cache(maxsize=32)
@@ -133,7 +133,7 @@ def _backward_tables(
     """The input's gradient as convolutions of the padded output gradient, one for each phase.
 
     With a stride of 2, even cells are read by one set of taps and odd cells by another. A phase is
-    such a class of cells. Cell `i` of it hears, through its tap `k`, from the output
+    such a class of cells. Cell `i` of it gets gradient, through its tap `k`, from the output
     `(i + before) // stride - k * dilation // stride`.
     """
     pairs, axes = [], []

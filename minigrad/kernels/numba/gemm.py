@@ -1,4 +1,4 @@
-"""One matrix product, which serves every dense or grouped convolution and both its gradients.
+"""An indirect matrix product (GEMM): every dense or grouped convolution, and both its gradients.
 
 The matrices are never built. Each is an array with tables that say where its cells lie:
 
@@ -22,7 +22,7 @@ from minigrad.kernels.protocol import Array, Limits
 TILE = 6  # rows of two registers each: twelve sums, two of `b` and one of `a` fit in sixteen
 DEPTH = 256  # rows in a panel of `b`, which then takes half of the first-level cache
 PANEL = DEPTH * 16
-TASKS = 16  # enough to share out evenly
+TASKS = 16  # enough to keep the threads evenly busy
 NO_LIMITS = (-math.inf, math.inf)
 
 
@@ -43,8 +43,8 @@ class Groups(NamedTuple):
     out_step: int
 
 
-class Cut(NamedTuple):
-    """The size of one task."""
+class Block(NamedTuple):
+    """The size of one task's block of the product."""
 
     rows: int
     columns: int
@@ -62,48 +62,48 @@ def multiply(
     accumulate: bool = False,
 ) -> None:
     """Write the product, plus the bias and clamped, to the rows of `out`; or add it to them."""
-    cut = _cut(len(tables.a_rows), groups, max(1, len(tables.a_depth)))
+    block = _block_size(len(tables.a_rows), groups, max(1, len(tables.a_depth)))
     bias = np.zeros(groups.number * groups.columns, a.dtype) if bias is None else contiguous(bias)
-    tasks, (low, high) = _count_tasks(tables, groups, cut), map(float, limits or NO_LIMITS)
+    tasks, (low, high) = _count_tasks(tables, groups, block), map(float, limits or NO_LIMITS)
     arrays = a.ravel(), b.ravel(), out.reshape(1, -1), bias
-    _product(tasks, *arrays, *tables, groups, cut, low, high, accumulate)
+    _product(tasks, *arrays, *tables, groups, block, low, high, accumulate)
 
 
-def multiply_deep(a: Array, b: Array, tables: Tables, groups: Groups) -> Array:
+def multiply_split_depth(a: Array, b: Array, tables: Tables, groups: Groups) -> Array:
     """Return a small product with a long sum. Tasks each take a stretch of the sum.
 
     Their parts are added in float64, so the error hardly grows with the batch.
     """
     rows, depth, columns = len(tables.a_rows), len(tables.a_depth), groups.number * groups.columns
-    cut = Cut(_even(rows, 96 * TILE, TILE), _even(groups.columns, 64, 16), depth)
-    blocks = _count_tasks(tables, groups, cut)
+    block = Block(_even_size(rows, 96 * TILE, TILE), _even_size(groups.columns, 64, 16), depth)
+    blocks = _count_tasks(tables, groups, block)
     stretch = min(max(ceil_divide(depth * blocks, TASKS), 2 * DEPTH), 256 * DEPTH)
     parts = memory.empty((max(1, ceil_divide(depth, stretch)), rows * columns), a.dtype)
-    cut = cut._replace(depth=max(1, ceil_divide(depth, len(parts))))
+    block = block._replace(depth=max(1, ceil_divide(depth, len(parts))))
     arrays = a.ravel(), b.ravel(), parts, np.zeros(columns, a.dtype)
-    _product(len(parts) * blocks, *arrays, *tables, groups, cut, *NO_LIMITS, False)
+    _product(len(parts) * blocks, *arrays, *tables, groups, block, *NO_LIMITS, False)
     total = parts[0] if len(parts) == 1 else parts.sum(axis=0, dtype=np.float64).astype(a.dtype)
     return np.asarray(total.reshape(rows, columns))
 
 
-def _even(n: int, most: int, multiple: int) -> int:
+def _even_size(n: int, most: int, multiple: int) -> int:
     """The size, a multiple of `multiple`, that cuts `n` into equal pieces of about `most`."""
     pieces = max(1, ceil_divide(n, most))
     return multiple * max(1, ceil_divide(n, pieces * multiple))
 
 
-def _cut(rows: int, groups: Groups, depth: int) -> Cut:
+def _block_size(rows: int, groups: Groups, depth: int) -> Block:
     """Tall tasks, which use each panel many times, and narrow ones if that leaves too few."""
-    height = _even(rows, TILE * (32 if depth * groups.columns > 4096 else 96), TILE)
+    height = _even_size(rows, TILE * (32 if depth * groups.columns > 4096 else 96), TILE)
     blocks = max(1, groups.number * ceil_divide(rows, height))
-    width = _even(groups.columns, max(16, groups.columns * blocks // TASKS), 16)
-    return Cut(height, width, depth)
+    width = _even_size(groups.columns, max(16, groups.columns * blocks // TASKS), 16)
+    return Block(height, width, depth)
 
 
-def _count_tasks(tables: Tables, groups: Groups, cut: Cut) -> int:
+def _count_tasks(tables: Tables, groups: Groups, block: Block) -> int:
     """The tasks for each part of the depth."""
-    blocks = ceil_divide(len(tables.a_rows), cut.rows) * ceil_divide(groups.columns, cut.columns)
-    return groups.number * blocks
+    row_blocks = ceil_divide(len(tables.a_rows), block.rows)
+    return groups.number * row_blocks * ceil_divide(groups.columns, block.columns)
 
 
 @kernel
@@ -118,19 +118,19 @@ def _product(
     b_depth: Input,
     out_rows: Input,
     groups: Groups,
-    cut: Cut,
+    block: Block,
     low: float,
     high: float,
     accumulate: bool,
 ) -> None:
     """One block of the product, for one group, over one part of the depth."""
-    task, column_block = divmod(task, (groups.columns + cut.columns - 1) // cut.columns)
+    task, column_block = divmod(task, (groups.columns + block.columns - 1) // block.columns)
     task, group = divmod(task, groups.number)
-    part, row_block = divmod(task, (len(a_rows) + cut.rows - 1) // cut.rows)
-    top, left, front = row_block * cut.rows, column_block * cut.columns, part * cut.depth
-    bottom = min(top + cut.rows, len(a_rows))
-    right = min(left + cut.columns, groups.columns)
-    back = min(front + cut.depth, len(a_depth))
+    part, row_block = divmod(task, (len(a_rows) + block.rows - 1) // block.rows)
+    top, left, front = row_block * block.rows, column_block * block.columns, part * block.depth
+    bottom = min(top + block.rows, len(a_rows))
+    right = min(left + block.columns, groups.columns)
+    back = min(front + block.depth, len(a_depth))
     a_shift, b_shift = group * groups.a_step, group * groups.b_step
     out_shift = part * parts.shape[1] + group * groups.out_step
 

@@ -27,7 +27,7 @@ def clamp_grad(grad: Array, clamped: Array, limits: Limits) -> Array:
     grad, clamped = contiguous(grad.transpose(order)), contiguous(clamped.transpose(order))
     out = memory.empty(grad.shape, grad.dtype)
     low, high = float(limits[0]), float(limits[1]) if limits[1] < np.inf else np.nan
-    _gate(ceil_divide(out.size, TASK), grad.ravel(), clamped.ravel(), low, high, out.ravel())
+    _clamp_grad(ceil_divide(out.size, TASK), grad.ravel(), clamped.ravel(), low, high, out.ravel())
     return out.transpose(back)
 
 
@@ -55,7 +55,9 @@ def _clamp(task: int, x: Input, low: float, high: float, out: Output) -> None:
 
 
 @kernel
-def _gate(task: int, grad: Input, clamped: Input, low: float, high: float, out: Output) -> None:
+def _clamp_grad(
+    task: int, grad: Input, clamped: Input, low: float, high: float, out: Output
+) -> None:
     stop, width = min(task * TASK + TASK, len(grad)), simd.lanes(grad, 2)
     for at in range(task * TASK, stop, width):
         values = simd.load(clamped, at, width, stop - at)

@@ -9,7 +9,7 @@ import numpy as np
 from minigrad.kernels import memory
 from minigrad.kernels.numba.runtime import simd
 from minigrad.kernels.numba.runtime.jit import Input, Output, ceil_divide, inline, kernel
-from minigrad.kernels.numpy.patches import padded_walk
+from minigrad.kernels.numpy.patches import padded_layout
 from minigrad.kernels.protocol import Array
 from minigrad.kernels.window import Window
 
@@ -86,12 +86,12 @@ def _transpose(task: int, source: Input, out: Output, band: int) -> None:
 
 def pad(images: Array, window: Window) -> Array:
     """`patches.pad` with zeros."""
-    images, walk = contiguous(images), padded_walk(window)
-    if walk.shape == window.in_shape:
+    images, layout = contiguous(images), padded_layout(window)
+    if layout.shape == window.in_shape:
         return images
     channels = images.shape[-1]
-    out = memory.empty((len(images), *walk.shape, channels), images.dtype)
-    lines = out.reshape(-1, walk.shape[-1] * channels)
+    out = memory.empty((len(images), *layout.shape, channels), images.dtype)
+    lines = out.reshape(-1, layout.shape[-1] * channels)
     source = images.reshape(len(images), -1, window.in_shape[-1] * channels)
     step, lead = ceil_divide(TASK, lines.shape[1]), window.padding[-1][0] * channels
     _pad_lines(ceil_divide(len(lines), step), step, source, _line_numbers(window), lead, lines)
@@ -101,9 +101,9 @@ def pad(images: Array, window: Window) -> Array:
 @lru_cache(maxsize=64)
 def _line_numbers(window: Window) -> Array:
     """For each line along the last axis of a padded image, the image's line in it, or -1."""
-    walk, shape = padded_walk(window), window.in_shape[:-1]
-    numbers = np.full(walk.shape[:-1], -1)
-    numbers[walk.inside[1:-1]] = np.arange(math.prod(shape)).reshape(shape)
+    layout, shape = padded_layout(window), window.in_shape[:-1]
+    numbers = np.full(layout.shape[:-1], -1)
+    numbers[layout.inside[1:-1]] = np.arange(math.prod(shape)).reshape(shape)
     return numbers.ravel()
 
 

@@ -17,14 +17,14 @@ TASK = 1 << 15  # cells
 RUN = 16  # rows that are summed in registers
 
 
-def _share(x: Array) -> tuple[int, int]:
+def _split_tasks(x: Array) -> tuple[int, int]:
     """The number of tasks, and the rows in each."""
     step = max(RUN, TASK // max(16, x.shape[1]))  # Never so many rows that their sum drifts.
     return ceil_divide(len(x), step), step
 
 
 def _sums_about(a: Array, a_centre: Array, b: Array, b_centre: Array) -> Array:
-    tasks, step = _share(a)
+    tasks, step = _split_tasks(a)
     parts = np.zeros((tasks, 2, a.shape[1]), a.dtype)
     _sums(tasks, step, contiguous(a), a_centre, contiguous(b), b_centre, parts)
     return np.add.reduce(parts, axis=0, dtype=np.float64)
@@ -45,7 +45,7 @@ def moments(x: Array) -> tuple[Array, Array]:
 
 def normalise(x: Array, mean: Array, scale: Array, shift: Array) -> Array:
     out = memory.empty(x.shape, x.dtype)
-    _affine(*_share(x), contiguous(x), _terms(x, mean, scale, shift), None, out)
+    _affine(*_split_tasks(x), contiguous(x), _terms(x, mean, scale, shift), None, out)
     return out
 
 
@@ -65,7 +65,7 @@ def normalise_grad(
     grad: Array, x: Array, mean: Array, scale: Array, slope: Array, shift: Array
 ) -> Array:
     terms, out = _terms(x, mean, slope, shift, scale), memory.empty(x.shape, x.dtype)
-    _affine(*_share(x), contiguous(x), terms, contiguous(grad), out)
+    _affine(*_split_tasks(x), contiguous(x), terms, contiguous(grad), out)
     return out
 
 

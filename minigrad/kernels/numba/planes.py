@@ -39,7 +39,7 @@ def pools_planes(window: Window) -> bool:
 class Strips(NamedTuple):
     """In each plane, the outputs from `targets[s]` on read the stretches at `corners[s] + offsets`.
 
-    A line's last strip is moved back, so as not to stick out. Some windows are then done twice.
+    A line's last strip is moved back, to end within the line. Some windows are then done twice.
     """
 
     targets: Array
@@ -57,12 +57,14 @@ def _strips(window: Window) -> Strips:
     *others, length = window.out_shape
     heads = np.minimum(np.arange(0, length, WIDTH), length - WIDTH)
     firsts = [*map(np.arange, others), heads]
-    reach = [np.arange(size) * dilation for size, dilation in zip(window.size, window.dilation)]
+    tap_offsets = [
+        np.arange(size) * dilation for size, dilation in zip(window.size, window.dilation)
+    ]
     lines = ceil_divide(TASK, length * math.prod(window.size))
     return Strips(
         targets=grid(firsts, window.out_shape),
         corners=grid([at * stride for at, stride in zip(firsts, window.stride)], window.in_shape),
-        offsets=tuple(grid(reach, window.in_shape)[:: window.size[-1]].tolist()),
+        offsets=tuple(grid(tap_offsets, window.in_shape)[:: window.size[-1]].tolist()),
         tap_slots=(0,) * window.size[-1],
         cells=math.prod(window.in_shape),
         positions=math.prod(window.out_shape),
@@ -71,7 +73,7 @@ def _strips(window: Window) -> Strips:
     )
 
 
-def share_out(window: Window, count: int) -> tuple[int, Strips]:
+def split_tasks(window: Window, count: int) -> tuple[int, Strips]:
     """The number of tasks for `count` planes, and the strips of each plane."""
     strips = _strips(window)
     bands = ceil_divide(len(strips.targets), strips.strips_per_task)
@@ -79,7 +81,7 @@ def share_out(window: Window, count: int) -> tuple[int, Strips]:
 
 
 @inline
-def _portion(task: int, strips: Strips, pooled: Input) -> tuple[range, range]:
+def _task_ranges(task: int, strips: Strips, pooled: Input) -> tuple[range, range]:
     """The planes and the strips of one task."""
     depth, height, total = strips.planes_per_task, strips.strips_per_task, len(strips.targets)
     block, band = divmod(task, (total + height - 1) // height)
@@ -96,13 +98,13 @@ def _locate(strips: Strips, plane: int, s: int) -> tuple[int, int]:
 
 @kernel
 def maximum(task: int, strips: Strips, x: Input, out: Output, winners: Output) -> None:
-    span, (planes, band) = simd.times(WIDTH, strips.tap_slots), _portion(task, strips, out)
+    span, (planes, band) = simd.times(WIDTH, strips.tap_slots), _task_ranges(task, strips, out)
     for plane in planes:
         for s in band:
             target, corner = _locate(strips, plane, s)
             best, winner, tap = simd.full(x, -np.inf, WIDTH), simd.full(winners, 0, WIDTH), 0
             for offset in strips.offsets:
-                for values in simd.unzip(simd.load(x, corner + offset, span, span), WIDTH):
+                for values in simd.deinterleave(simd.load(x, corner + offset, span, span), WIDTH):
                     stays = (values <= best) | (best != best)  # The first NaN wins, and for good.
                     best, winner = simd.where(stays, best, values), simd.where(stays, winner, tap)
                     tap += 1
@@ -112,14 +114,14 @@ def maximum(task: int, strips: Strips, x: Input, out: Output, winners: Output) -
 
 @kernel
 def average(task: int, strips: Strips, x: Input, divisor: Input, out: Output) -> None:
-    span, (planes, band) = simd.times(WIDTH, strips.tap_slots), _portion(task, strips, out)
+    span, (planes, band) = simd.times(WIDTH, strips.tap_slots), _task_ranges(task, strips, out)
     for plane in planes:
         for s in band:
             target, corner = _locate(strips, plane, s)
             sums, total = simd.full(x, 0, span), simd.full(x, 0, WIDTH)
             for offset in strips.offsets:
                 sums += simd.load(x, corner + offset, span, span)
-            for values in simd.unzip(sums, WIDTH):
+            for values in simd.deinterleave(sums, WIDTH):
                 total += values
             total /= simd.load(divisor, simd.item(strips.targets, s), WIDTH, WIDTH)
             simd.store(out, target, total, WIDTH)
@@ -129,7 +131,7 @@ def average(task: int, strips: Strips, x: Input, divisor: Input, out: Output) ->
 def scatter_grad(
     task: int, strips: Strips, grad: Input, winners: Input | None, scale: Input | None, out: Output
 ) -> None:
-    span, (planes, band) = simd.times(WIDTH, strips.tap_slots), _portion(task, strips, grad)
+    span, (planes, band) = simd.times(WIDTH, strips.tap_slots), _task_ranges(task, strips, grad)
     for plane in planes:
         for s in band:
             target, corner = _locate(strips, plane, s)
@@ -141,6 +143,6 @@ def scatter_grad(
             for line, offset in enumerate(strips.offsets):
                 part = simd.repeat(values, span)
                 if winners is not None:
-                    taps = simd.count_up(winners, line * len(strips.tap_slots), strips.tap_slots)
+                    taps = simd.arange(winners, line * len(strips.tap_slots), strips.tap_slots)
                     part = simd.where(winner == taps, part, 0)
                 simd.store(out, corner + offset, part, span)

@@ -17,20 +17,20 @@ from minigrad.kernels.numba.layout import zeros
 from minigrad.kernels.numba.runtime import rows, simd
 from minigrad.kernels.numba.runtime.jit import Input, Output, kernel
 from minigrad.kernels.numba.stencil import (
-    Links,
-    Share,
+    Chunk,
+    Stencil,
     as_rows,
-    loadable,
-    portion,
-    share_out,
+    padded_rows,
+    split_tasks,
+    task_ranges,
     tile,
-    tiled_links,
+    tiled_stencil,
 )
 from minigrad.kernels.protocol import Array
 from minigrad.kernels.window import Window
 
 
-def _suits(images: Array) -> bool:
+def _is_supported(images: Array) -> bool:
     return images.size > 0 and images.dtype.char in "fd"
 
 
@@ -39,15 +39,16 @@ def _are_planes(images: Array, window: Window) -> bool:
 
 
 def max_pool(x: Array, window: Window) -> tuple[Array, Array]:
-    if not _suits(x):
+    if not _is_supported(x):
         return numpy_kernels.max_pool(x, window)
     out = memory.empty((len(x), *window.out_shape, x.shape[-1]), x.dtype)
     winners = np.empty(out.shape, window.tap_dtype)
     if _are_planes(x, window):
-        planes.maximum(*planes.share_out(window, len(x)), as_rows(x), out.ravel(), winners.ravel())
+        job = planes.split_tasks(window, len(x))
+        planes.maximum(*job, as_rows(x), out.ravel(), winners.ravel())
         return out, winners
-    links = tiled_links(window, 2)  # Each position takes registers for its best and its winner.
-    _maximum(*share_out(links, out), links, loadable(x), as_rows(out), as_rows(winners))
+    stencil = tiled_stencil(window, 2)  # Each position takes registers for its best and its winner.
+    _maximum(*split_tasks(stencil, out), padded_rows(x), as_rows(out), as_rows(winners))
     return out, winners
 
 
@@ -59,26 +60,26 @@ def _writes_every_cell(window: Window) -> bool:
 
 
 def avg_pool(x: Array, window: Window, divisor: Array) -> Array:
-    if not _suits(x):
+    if not _is_supported(x):
         return numpy_kernels.avg_pool(x, window, divisor)
     out = memory.empty((len(x), *window.out_shape, x.shape[-1]), x.dtype)
     divisor = divisor.astype(x.dtype, copy=False).ravel()
     if _are_planes(x, window):
-        planes.average(*planes.share_out(window, len(x)), as_rows(x), divisor, out.ravel())
+        planes.average(*planes.split_tasks(window, len(x)), as_rows(x), divisor, out.ravel())
         return out
-    links = tiled_links(window, 4)
-    _average(*share_out(links, out), links, loadable(x), divisor, as_rows(out))
+    stencil = tiled_stencil(window, 4)
+    _average(*split_tasks(stencil, out), padded_rows(x), divisor, as_rows(out))
     return out
 
 
 def max_pool_grad(grad: Array, winners: Array, window: Window) -> Array:
-    if not _suits(grad):
+    if not _is_supported(grad):
         return numpy_kernels.max_pool_grad(grad, winners, window)
     return _pool_grad(grad, window, winners, None)
 
 
 def avg_pool_grad(grad: Array, window: Window, divisor: Array) -> Array:
-    if not _suits(grad):
+    if not _is_supported(grad):
         return numpy_kernels.avg_pool_grad(grad, window, divisor)
     return _pool_grad(grad, window, None, np.reciprocal(divisor, dtype=grad.dtype).ravel())
 
@@ -86,111 +87,116 @@ def avg_pool_grad(grad: Array, window: Window, divisor: Array) -> Array:
 def _pool_grad(grad: Array, window: Window, winners: Array | None, scale: Array | None) -> Array:
     """Give a window's gradient to its winner, or `scale` times it to each of its cells.
 
-    Numba compiles a kernel apart for each of the two, and drops the branches on None.
+    Numba compiles each case separately, and drops the branches on None.
     """
     allocate = memory.empty if _writes_every_cell(window) else zeros
     out = allocate((len(grad), *window.in_shape, grad.shape[-1]), grad.dtype)
     are_planes = _are_planes(grad, window)
-    flatten = as_rows if are_planes else loadable
+    flatten = as_rows if are_planes else padded_rows
     grad, winners = flatten(grad), None if winners is None else flatten(winners)
     if are_planes:
-        planes.scatter_grad(*planes.share_out(window, len(out)), grad, winners, scale, out.ravel())
+        job = planes.split_tasks(window, len(out))
+        planes.scatter_grad(*job, grad, winners, scale, out.ravel())
     else:
-        links = tiled_links(window, 4, backward=window.overlaps)
+        stencil = tiled_stencil(window, 4, backward=window.overlaps)
         method = _gather_grad if window.overlaps else _scatter_grad
-        method(*share_out(links, out), links, grad, winners, scale, as_rows(out))
+        method(*split_tasks(stencil, out), grad, winners, scale, as_rows(out))
     return out
 
 
 @kernel
-def _maximum(task: int, share: Share, links: Links, x: Input, out: Output, winners: Output) -> None:
-    width, (examples, tiles) = simd.lanes(x, 2), portion(task, share, links)
+def _maximum(
+    task: int, chunk: Chunk, stencil: Stencil, x: Input, out: Output, winners: Output
+) -> None:
+    width, (examples, tiles) = simd.lanes(x, 2), task_ranges(task, chunk, stencil)
     for n in examples:
         for t in tiles:
-            targets, anchors, start, stop = tile(links, t)
+            targets, anchors, start, stop = tile(stencil, t)
             for column in range(0, out.shape[1], width):
-                c = rows.fit(column, width, out)
+                c = rows.fit_column(column, width, out)
                 lanes = simd.times(width, targets)
                 best = simd.full(x, -np.inf, lanes)
-                winner = simd.full(winners, simd.item(links.taps, start), lanes)
+                winner = simd.full(winners, simd.item(stencil.taps, start), lanes)
                 for i in range(start, stop):
-                    shift = n * links.sources + simd.item(links.offsets, i)
+                    shift = n * stencil.sources + simd.item(stencil.offsets, i)
                     values = rows.load(x, anchors, shift, c, width)
                     stays = (values <= best) | (best != best)  # The first NaN wins, and for good.
                     best = simd.where(stays, best, values)
-                    winner = simd.where(stays, winner, simd.item(links.taps, i))
-                rows.store(out, targets, n * links.positions, c, best)
-                rows.store(winners, targets, n * links.positions, c, winner)
+                    winner = simd.where(stays, winner, simd.item(stencil.taps, i))
+                rows.store(out, targets, n * stencil.positions, c, best)
+                rows.store(winners, targets, n * stencil.positions, c, winner)
 
 
 @kernel
-def _average(task: int, share: Share, links: Links, x: Input, divisor: Input, out: Output) -> None:
-    width, (examples, tiles) = simd.lanes(x, 2), portion(task, share, links)
+def _average(
+    task: int, chunk: Chunk, stencil: Stencil, x: Input, divisor: Input, out: Output
+) -> None:
+    width, (examples, tiles) = simd.lanes(x, 2), task_ranges(task, chunk, stencil)
     for n in examples:
         for t in tiles:
-            targets, anchors, start, stop = tile(links, t)
+            targets, anchors, start, stop = tile(stencil, t)
             for column in range(0, out.shape[1], width):
-                c = rows.fit(column, width, out)
+                c = rows.fit_column(column, width, out)
                 total = simd.full(x, 0, simd.times(width, targets))
                 for i in range(start, stop):
-                    shift = n * links.sources + simd.item(links.offsets, i)
+                    shift = n * stencil.sources + simd.item(stencil.offsets, i)
                     total += rows.load(x, anchors, shift, c, width)
-                mean = total / rows.spread(out, divisor, targets, 0, width)
-                rows.store(out, targets, n * links.positions, c, mean)
+                mean = total / rows.broadcast(out, divisor, targets, 0, width)
+                rows.store(out, targets, n * stencil.positions, c, mean)
 
 
 @kernel
 def _gather_grad(
     task: int,
-    share: Share,
-    links: Links,
+    chunk: Chunk,
+    stencil: Stencil,
     grad: Input,
     winners: Input | None,
     scale: Input | None,
     out: Output,
 ) -> None:
-    width, (examples, tiles) = simd.lanes(grad, 2), portion(task, share, links)
+    width, (examples, tiles) = simd.lanes(grad, 2), task_ranges(task, chunk, stencil)
     for n in examples:
         for t in tiles:
-            targets, anchors, start, stop = tile(links, t)
+            targets, anchors, start, stop = tile(stencil, t)
             for column in range(0, out.shape[1], width):
-                c = rows.fit(column, width, out)
+                c = rows.fit_column(column, width, out)
                 total = simd.full(grad, 0, simd.times(width, targets))
                 for i in range(start, stop):
-                    offset, tap = simd.item(links.offsets, i), simd.item(links.taps, i)
-                    shift = n * links.sources + offset
+                    offset, tap = simd.item(stencil.offsets, i), simd.item(stencil.taps, i)
+                    shift = n * stencil.sources + offset
                     values = rows.load(grad, anchors, shift, c, width)
                     if winners is not None:
                         won = rows.load(winners, anchors, shift, c, width) == tap
                         total += simd.where(won, values, 0)
                     if scale is not None:
-                        total += values * rows.spread(out, scale, anchors, offset, width)
-                rows.store(out, targets, n * links.positions, c, total)
+                        total += values * rows.broadcast(out, scale, anchors, offset, width)
+                rows.store(out, targets, n * stencil.positions, c, total)
 
 
 @kernel
 def _scatter_grad(
     task: int,
-    share: Share,
-    links: Links,
+    chunk: Chunk,
+    stencil: Stencil,
     grad: Input,
     winners: Input | None,
     scale: Input | None,
     out: Output,
 ) -> None:
-    width, (examples, tiles) = simd.lanes(grad, 2), portion(task, share, links)
+    width, (examples, tiles) = simd.lanes(grad, 2), task_ranges(task, chunk, stencil)
     for n in examples:
         for t in tiles:
-            targets, anchors, start, stop = tile(links, t)
+            targets, anchors, start, stop = tile(stencil, t)
             for column in range(0, out.shape[1], width):
-                c = rows.fit(column, width, out)
-                values = rows.load(grad, targets, n * links.positions, c, width)
+                c = rows.fit_column(column, width, out)
+                values = rows.load(grad, targets, n * stencil.positions, c, width)
                 if scale is not None:
-                    values *= rows.spread(out, scale, targets, 0, width)
+                    values *= rows.broadcast(out, scale, targets, 0, width)
                 if winners is not None:
-                    winner = rows.load(winners, targets, n * links.positions, c, width)
+                    winner = rows.load(winners, targets, n * stencil.positions, c, width)
                 for i in range(start, stop):
-                    shift, part = n * links.sources + simd.item(links.offsets, i), values
+                    shift, part = n * stencil.sources + simd.item(stencil.offsets, i), values
                     if winners is not None:
-                        part = simd.where(winner == simd.item(links.taps, i), values, 0)
+                        part = simd.where(winner == simd.item(stencil.taps, i), values, 0)
                     rows.store(out, anchors, shift, c, part)

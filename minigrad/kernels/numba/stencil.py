@@ -1,4 +1,4 @@
-"""Which cells of one image feed each cell of another, for kernels that never mix channels.
+"""Stencils: the cells of one image that each cell of another reads, where channels never mix.
 
 Padding is left out, so nothing is copied. Positions are of a few kinds (the interior, each
 edge, each corner), and those of one kind share their list of taps. A kernel works on a tile of
@@ -18,18 +18,18 @@ from minigrad.kernels.numpy.patches import first_slice, grid
 from minigrad.kernels.protocol import Array
 from minigrad.kernels.window import Ints, Window
 
-TASKS, LEAST, MOST = 32, 1 << 15, 1 << 20  # tasks to aim for, and the cells that one may read
+TASKS, MIN_CELLS, MAX_CELLS = 32, 1 << 15, 1 << 20  # tasks to aim for; cells that one reads
 RUN = 4  # positions in a sliding tile
-WIDEST = 16  # lanes in a kernel's vector for one row: two registers of float32
+MAX_LANES = 16  # lanes in a kernel's vector for one row: two registers of float32
 
 
-class Links(NamedTuple):
-    """In tile `t`, the positions `targets[t]` are fed by the cells `anchors[t] + offsets[i]`,
+class Stencil(NamedTuple):
+    """In tile `t`, the positions `targets[t]` read the cells `anchors[t] + offsets[i]`,
     through the tap number `taps[i]`, for each `i` in `range(starts[t], stops[t])`.
 
     A sliding tile is a run of neighbours, which share cells. It has more anchors than targets, and
-    a link stands for a row of taps: anchor `a + j` feeds target `a` through `taps[i] + reach[j]`.
-    An anchor in the padding is `rows.BLANK`.
+    each `i` stands for a row of taps: target `a` reads anchor `a + j` through the tap
+    `taps[i] + tap_steps[j]`. An anchor in the padding is `rows.PADDING`.
     """
 
     targets: Array
@@ -39,12 +39,12 @@ class Links(NamedTuple):
     offsets: Array
     taps: Array
     fractions: Array  # 1 / the number of times that each position is a target
-    reach: Ints
+    tap_steps: Ints
     target_slots: Ints  # These two are there for their lengths, which Numba compiles for.
     anchor_slots: Ints
-    sources: int  # positions in the image that feeds
-    positions: int  # in the image that is fed
-    most_taps: int
+    sources: int  # positions in the image that is read
+    positions: int  # in the image that is written
+    max_taps: int
 
 
 class _Axis(NamedTuple):
@@ -58,38 +58,38 @@ class _Axis(NamedTuple):
 def _axis(
     n: int, outputs: int, size: int, stride: int, dilation: int, before: int, backward: bool
 ) -> _Axis:
-    corners, reach = np.arange(outputs) * stride - before, np.arange(size) * dilation
-    cells = corners[:, None] + reach
+    corners, tap_steps = np.arange(outputs) * stride - before, np.arange(size) * dilation
+    cells = corners[:, None] + tap_steps
     positions, taps = np.nonzero((cells >= 0) & (cells < n))
-    anchors, offsets = corners, reach
+    anchors, offsets = corners, tap_steps
     if backward:
         positions = cells[positions, taps]
-        anchors, offsets = (np.arange(n) + before) // stride, -(reach // stride)
+        anchors, offsets = (np.arange(n) + before) // stride, -(tap_steps // stride)
     # A position's taps are evenly spaced, so the first and their number tell its kind.
     first = np.full(len(anchors), size)
     np.minimum.at(first, positions, taps)
-    marks = first * (size + 1) + np.bincount(positions, minlength=len(anchors))
-    _, examples, kinds = np.unique(marks, return_index=True, return_inverse=True)
+    keys = first * (size + 1) + np.bincount(positions, minlength=len(anchors))
+    _, examples, kinds = np.unique(keys, return_index=True, return_inverse=True)
     is_example = examples[kinds[positions]] == positions
     return _Axis(anchors, kinds, offsets, (kinds[positions[is_example]], taps[is_example]))
 
 
 @lru_cache(maxsize=64)
-def single_links(window: Window, backward: bool = False) -> Links:
-    """The links from the input to each output, or backward from the outputs to each input cell.
+def single_stencil(window: Window, backward: bool = False) -> Stencil:
+    """The input cells that each output reads or, backward, the outputs that read each input cell.
 
     Each tile is one position.
     """
     axes = [_axis(*axis, before, backward) for *axis, (before, _) in zip(*window)]
     shape = window.out_shape if backward else window.in_shape
     counts = [int(axis.kinds.max()) + 1 for axis in axes]
-    link_kinds = grid([axis.pairs[0] for axis in axes], counts)
+    tap_kinds = grid([axis.pairs[0] for axis in axes], counts)
     taps = grid([axis.pairs[1] for axis in axes], window.size)
-    taps = taps[np.lexsort((taps, link_kinds))]
-    lengths = np.bincount(link_kinds, minlength=math.prod(counts))
+    taps = taps[np.lexsort((taps, tap_kinds))]
+    lengths = np.bincount(tap_kinds, minlength=math.prod(counts))
     kinds = grid([axis.kinds for axis in axes], counts)
     stops = lengths.cumsum()[kinds]
-    return Links(
+    return Stencil(
         targets=np.arange(len(kinds)).reshape(-1, 1),
         anchors=grid([axis.anchors for axis in axes], shape).reshape(-1, 1),
         starts=stops - lengths[kinds],
@@ -97,12 +97,12 @@ def single_links(window: Window, backward: bool = False) -> Links:
         offsets=grid([axis.offsets for axis in axes], shape)[taps],
         taps=taps,
         fractions=np.ones(len(kinds), np.float32),
-        reach=(0,),
+        tap_steps=(0,),
         target_slots=(0,),
         anchor_slots=(0,),
         sources=math.prod(shape),
         positions=len(kinds),
-        most_taps=int(lengths.max()),
+        max_taps=int(lengths.max()),
     )
 
 
@@ -112,17 +112,17 @@ def _fractions(targets: Array) -> Array:
 
 
 @lru_cache(maxsize=64)
-def tiled_links(window: Window, size: int, backward: bool = False) -> Links:
+def tiled_stencil(window: Window, size: int, backward: bool = False) -> Stencil:
     """Positions grouped by kind, `size` to a tile. A short tile names some twice or four times."""
-    singles = single_links(window, backward)
-    marks = singles.starts + singles.stops  # the same within a kind only
-    counts = np.unique(marks, return_counts=True)[1]
+    singles = single_stencil(window, backward)
+    keys = singles.starts + singles.stops  # the same within a kind only
+    counts = np.unique(keys, return_counts=True)[1]
     tiles = -(-counts // size)
     number = np.arange(tiles.sum()) - np.repeat(tiles.cumsum() - tiles, tiles)  # within its kind
     first = np.repeat(counts.cumsum() - counts, tiles) + number * size
     filled = np.minimum(np.repeat(counts, tiles) - number * size, size)
     slots = first[:, None] + np.arange(size) * filled[:, None] // size
-    targets = np.argsort(marks, kind="stable")[slots]
+    targets = np.argsort(keys, kind="stable")[slots]
     targets = targets[np.argsort(targets[:, 0])]  # One sweep through memory.
     return singles._replace(
         targets=targets,
@@ -142,19 +142,19 @@ def can_slide(window: Window) -> bool:
 
 
 @lru_cache(maxsize=64)
-def sliding_links(window: Window, backward: bool = False) -> Links:
-    """Tiles that run along the first axis. The last is moved back, so as not to stick out."""
+def sliding_stencil(window: Window, backward: bool = False) -> Stencil:
+    """Tiles that run along the first axis. The last is moved back, to end within the image."""
     n, outputs, size, _, _, (before, _) = next(zip(*window))
-    fed, feeding, lead = (n, outputs, size - 1 - before) if backward else (outputs, n, before)
-    within = single_links(first_slice(window), backward)
-    heads = np.minimum(np.arange(0, fed, RUN), fed - RUN).reshape(-1, 1, 1)
+    written, read, lead = (n, outputs, size - 1 - before) if backward else (outputs, n, before)
+    within = single_stencil(first_slice(window), backward)
+    heads = np.minimum(np.arange(0, written, RUN), written - RUN).reshape(-1, 1, 1)
     targets = (heads + np.arange(RUN)) * within.positions + within.targets
     slices = heads - lead + np.arange(RUN + size - 1)  # (heads, 1, anchors)
     least = within.offsets.min(initial=0)
     anchors = slices * within.sources + within.anchors + least
-    anchors = np.where((slices >= 0) & (slices < feeding), anchors, rows.BLANK)
-    reach = range(0, math.prod(window.size), math.prod(window.size[1:]))
-    return Links(
+    anchors = np.where((slices >= 0) & (slices < read), anchors, rows.PADDING)
+    tap_steps = range(0, math.prod(window.size), math.prod(window.size[1:]))
+    return Stencil(
         targets=targets.reshape(-1, RUN),
         anchors=anchors.reshape(-1, RUN + size - 1),
         starts=np.tile(within.starts, len(heads)),
@@ -162,16 +162,16 @@ def sliding_links(window: Window, backward: bool = False) -> Links:
         offsets=within.offsets - least,
         taps=within.taps,
         fractions=_fractions(targets),
-        reach=tuple(reach[::-1] if backward else reach),
+        tap_steps=tuple(tap_steps[::-1] if backward else tap_steps),
         target_slots=(0,) * RUN,
         anchor_slots=(0,) * (RUN + size - 1),
-        sources=feeding * within.sources,
-        positions=fed * within.positions,
-        most_taps=size * within.most_taps,
+        sources=read * within.sources,
+        positions=written * within.positions,
+        max_taps=size * within.max_taps,
     )
 
 
-class Share(NamedTuple):
+class Chunk(NamedTuple):
     """One task takes so many examples of the batch, and so many of each one's tiles."""
 
     examples: int
@@ -179,22 +179,26 @@ class Share(NamedTuple):
     batch: int
 
 
-def share_out(links: Links, images: Array) -> tuple[int, Share]:
-    """The number of tasks for a batch, and the share of each."""
-    per_tile = len(links.target_slots) * max(4, links.most_taps) * max(WIDEST, images.shape[-1])
-    tiles = len(links.targets)
-    cells = min(max(len(images) * tiles * per_tile // TASKS, LEAST), MOST)
+def split_tasks(stencil: Stencil, images: Array) -> tuple[int, Chunk, Stencil]:
+    """A kernel's first arguments: the number of tasks for a batch, their size, and the stencil."""
+    tiles, channels = len(stencil.targets), max(MAX_LANES, images.shape[-1])
+    per_tile = len(stencil.target_slots) * max(4, stencil.max_taps) * channels
+    cells = min(max(len(images) * tiles * per_tile // TASKS, MIN_CELLS), MAX_CELLS)
     most = min(max(cells // per_tile, 8), 1024)  # A task's float32 sums must not grow long.
-    share = Share(max(1, most // tiles), ceil_divide(tiles, ceil_divide(tiles, most)), len(images))
-    return ceil_divide(share.batch, share.examples) * ceil_divide(tiles, share.tiles), share
+    chunk = Chunk(max(1, most // tiles), ceil_divide(tiles, ceil_divide(tiles, most)), len(images))
+    return (
+        ceil_divide(chunk.batch, chunk.examples) * ceil_divide(tiles, chunk.tiles),
+        chunk,
+        stencil,
+    )
 
 
 @inline
-def portion(task: int, share: Share, links: Links) -> tuple[range, range]:
+def task_ranges(task: int, chunk: Chunk, stencil: Stencil) -> tuple[range, range]:
     """The examples and the tiles of one task."""
-    block, band = divmod(task, (len(links.targets) + share.tiles - 1) // share.tiles)
-    examples = range(block * share.examples, min((block + 1) * share.examples, share.batch))
-    return examples, range(band * share.tiles, min((band + 1) * share.tiles, len(links.targets)))
+    block, band = divmod(task, (len(stencil.targets) + chunk.tiles - 1) // chunk.tiles)
+    examples = range(block * chunk.examples, min((block + 1) * chunk.examples, chunk.batch))
+    return examples, range(band * chunk.tiles, min((band + 1) * chunk.tiles, len(stencil.targets)))
 
 
 def as_rows(images: Array) -> Array:
@@ -202,17 +206,17 @@ def as_rows(images: Array) -> Array:
     return contiguous(images).reshape(-1, images.shape[-1])
 
 
-def loadable(images: Array) -> Array:
+def padded_rows(images: Array) -> Array:
     """`as_rows`, with spare rows for `rows.load` to run on into if the rows are short."""
     matrix = as_rows(images)
-    if matrix.shape[1] >= WIDEST:
+    if matrix.shape[1] >= MAX_LANES:
         return matrix
-    return np.concatenate([matrix, np.zeros((WIDEST, matrix.shape[1]), matrix.dtype)])
+    return np.concatenate([matrix, np.zeros((MAX_LANES, matrix.shape[1]), matrix.dtype)])
 
 
 @inline
-def tile(links: Links, t: int) -> tuple[Any, Any, int, int]:
-    """A tile's targets and anchors, as tuples, and the range of its links."""
-    targets = rows.take(links.targets, t, links.target_slots)
-    anchors = rows.take(links.anchors, t, links.anchor_slots)
-    return targets, anchors, simd.item(links.starts, t), simd.item(links.stops, t)
+def tile(stencil: Stencil, t: int) -> tuple[Any, Any, int, int]:
+    """A tile's targets and anchors, as tuples, and the range of its taps."""
+    targets = rows.take(stencil.targets, t, stencil.target_slots)
+    anchors = rows.take(stencil.anchors, t, stencil.anchor_slots)
+    return targets, anchors, simd.item(stencil.starts, t), simd.item(stencil.stops, t)

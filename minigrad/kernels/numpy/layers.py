@@ -62,8 +62,8 @@ def clamp_grad(grad: Array, clamped: Array, limits: Limits) -> Array:
         stopped |= clamped >= high
     if grad.itemsize > 8:
         return np.where(stopped, 0, grad)
-    # `np.where` would guess wrong at every other cell. Times 0 or 1, the bits are as good: even NaN
-    # is stopped.
+    # `np.where` is slow here, as its branch is unpredictable. Multiplying the bits as integers by 0
+    # or 1 has no branch, and zeroes even a NaN.
     return np.multiply(grad.view(f"i{grad.itemsize}"), ~stopped).view(grad.dtype)
 
 

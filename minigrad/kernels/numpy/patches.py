@@ -15,11 +15,11 @@ from minigrad.kernels.protocol import Array
 from minigrad.kernels.window import Ints, Window
 
 BLOCK = 1 << 18  # Values gathered at a time: they stay in the cache, whatever the batch size.
-MOST_OUTPUTS = 4096  # in a block, so that a float32 sum over one stays accurate
+MAX_OUTPUTS = 4096  # in a block, so that a float32 sum over one stays accurate
 
 
-class Padded(NamedTuple):
-    """A window's walk over one padded image."""
+class PaddedLayout(NamedTuple):
+    """Where a window's cells lie in one padded image."""
 
     shape: Ints
     inside: tuple[slice, ...]  # where the image itself lies
@@ -36,7 +36,7 @@ def grid(indices: Sequence[Array], shape: Sequence[int]) -> Array:
 
 
 @lru_cache(maxsize=64)
-def padded_walk(window: Window) -> Padded:
+def padded_layout(window: Window) -> PaddedLayout:
     """Pad just enough for every window, those that `ceil_mode` lets hang over included."""
     shape, inside = [], []
     for n, outputs, size, stride, dilation, (before, _) in zip(*window):
@@ -44,32 +44,32 @@ def padded_walk(window: Window) -> Padded:
         inside.append(slice(before, before + n))
     corners = grid([np.arange(n) * s for n, s in zip(window.out_shape, window.stride)], shape)
     offsets = grid([np.arange(k) * d for k, d in zip(window.size, window.dilation)], shape)
-    return Padded(tuple(shape), (slice(None), *inside), corners, offsets)
+    return PaddedLayout(tuple(shape), (slice(None), *inside), corners, offsets)
 
 
 def first_slice(window: Window) -> Window:
-    """The walk over the other axes, within one slice of the first axis."""
+    """The window over the other axes, within one slice of the first axis."""
     _, *other_axes = zip(*window)
     return Window(*zip((1, 1, 1, 1, 1, (0, 0)), *other_axes))
 
 
 def pad(x: Array, window: Window, fill: float = 0) -> Array:
     """`x` with its padding, C-contiguous."""
-    walk = padded_walk(window)
-    if walk.shape == window.in_shape:
+    layout = padded_layout(window)
+    if layout.shape == window.in_shape:
         return np.ascontiguousarray(x)
-    padded = np.empty((len(x), *walk.shape, x.shape[-1]), x.dtype)
-    padded[walk.inside] = x
-    for axis, inside in enumerate(walk.inside[1:], 1):
-        padded[(*walk.inside[:axis], slice(inside.start))] = fill
-        padded[(*walk.inside[:axis], slice(inside.stop, None))] = fill
+    padded = np.empty((len(x), *layout.shape, x.shape[-1]), x.dtype)
+    padded[layout.inside] = x
+    for axis, inside in enumerate(layout.inside[1:], 1):
+        padded[(*layout.inside[:axis], slice(inside.start))] = fill
+        padded[(*layout.inside[:axis], slice(inside.stop, None))] = fill
     return padded
 
 
 def corners(window: Window, batch: int, mask: Array | None = None) -> Array:
     """The first cell of each wanted output, counted through the whole padded batch."""
-    walk = padded_walk(window)
-    cells = (np.arange(batch)[:, None] * math.prod(walk.shape) + walk.corners).ravel()
+    layout = padded_layout(window)
+    cells = (np.arange(batch)[:, None] * math.prod(layout.shape) + layout.corners).ravel()
     return cells if mask is None else cells[mask.ravel()]
 
 
@@ -77,9 +77,9 @@ def gather(
     padded: Array, window: Window, starts: Array, taps_first: bool = False
 ) -> Iterator[tuple[slice, Array]]:
     """Yield blocks of outputs with their patches: (outputs, taps, C), or (taps, outputs, C)."""
-    offsets = padded_walk(window).offsets
+    offsets = padded_layout(window).offsets
     cells = padded.reshape(math.prod(padded.shape[:-1]), padded.shape[-1])
-    step = min(max(16, BLOCK // max(1, len(offsets) * cells.shape[1])), MOST_OUTPUTS)
+    step = min(max(16, BLOCK // max(1, len(offsets) * cells.shape[1])), MAX_OUTPUTS)
     for start in range(0, len(starts), step):
         block = slice(start, start + step)
         if taps_first or cells.shape[1] == 1:  # With one channel this order is much the quicker.

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.kernels.numpy.patches import corners, gather, pad, padded_walk, tap_views
+from minigrad.kernels.numpy.patches import corners, gather, pad, padded_layout, tap_views
 from minigrad.kernels.protocol import Array, Limits
 from minigrad.kernels.window import Window
 
@@ -40,9 +40,9 @@ def _weight_matrices(weight: Array, groups: int) -> Array:
     return _by_group(_rows(weight), groups)
 
 
-def _blank(like: Array, window: Window, channels: int) -> Array:
+def _padded_zeros(like: Array, window: Window, channels: int) -> Array:
     """Zeros for the gradient of a padded batch."""
-    return np.zeros((len(like), *padded_walk(window).shape, channels), like.dtype)
+    return np.zeros((len(like), *padded_layout(window).shape, channels), like.dtype)
 
 
 def contiguous(array: Array) -> Array:
@@ -84,21 +84,21 @@ def conv_grad_input(
     grad: Array, weight: Array, window: Window, groups: int, mask: Array | None
 ) -> Array:
     channels = groups * weight.shape[-2]
-    grad_x, rows, weight = _blank(grad, window, channels), _rows(grad, mask), weight.copy()
+    grad_x, rows, weight = _padded_zeros(grad, window, channels), _rows(grad, mask), weight.copy()
     views = tap_views(grad_x, window)
     for tap in np.ndindex(window.size):
         if groups == 1:
-            share = rows @ weight[tap].T
+            part = rows @ weight[tap].T
         elif groups == channels == grad.shape[-1]:
-            share = rows * weight[tap]
+            part = rows * weight[tap]
         else:
             matrices = _by_group(weight[tap], groups).transpose(0, 2, 1)
-            share = _from_groups(_by_group(rows, groups) @ matrices)
+            part = _from_groups(_by_group(rows, groups) @ matrices)
         if mask is None:
-            views[tap] += share.reshape(views[tap].shape)
+            views[tap] += part.reshape(views[tap].shape)
         else:
-            views[tap][mask] += share
-    return np.ascontiguousarray(grad_x[padded_walk(window).inside])
+            views[tap][mask] += part
+    return np.ascontiguousarray(grad_x[padded_layout(window).inside])
 
 
 def conv_grad_weight(
@@ -126,17 +126,17 @@ def pools_planes(window: Window) -> bool:
 
 
 def max_pool(x: Array, window: Window) -> tuple[Array, Array]:
-    starts, walk = corners(window, len(x)), padded_walk(window)
+    starts, layout = corners(window, len(x)), padded_layout(window)
     out = np.empty((len(starts), x.shape[-1]), x.dtype)
     winners = np.empty(out.shape, window.tap_dtype)
-    has_padding = walk.shape != window.in_shape
+    has_padding = layout.shape != window.in_shape
     if has_padding:  # It may tie with a real cell, and must not win even then.
         is_padding = pad(np.zeros((*x.shape[:-1], 1), bool), window, True).reshape(-1, 1)
     for block, patches in gather(pad(x, window, _lowest(x.dtype)), window, starts, taps_first=True):
         lost = patches != patches.max(axis=0, out=out[block])  # (taps, outputs, C)
         lost &= patches == patches  # A NaN never loses.
         if has_padding:
-            lost |= is_padding[walk.offsets[:, None] + starts[block]]
+            lost |= is_padding[layout.offsets[:, None] + starts[block]]
         winners[block] = _first_false(lost)
     shape = (len(x), *window.out_shape, x.shape[-1])
     return out.reshape(shape), winners.reshape(shape)
@@ -156,16 +156,16 @@ def _first_false(flags: Array) -> Array:
 def _winning_cells(winners: Array, window: Window) -> Array:
     """Where each winner lies in the flattened, padded batch."""
     channels = winners.shape[-1]
-    cells = (padded_walk(window).offsets * channels).take(_rows(winners), mode="clip")
+    cells = (padded_layout(window).offsets * channels).take(_rows(winners), mode="clip")
     cells += corners(window, len(winners))[:, None] * channels
     cells += np.arange(channels)
     return np.asarray(cells.ravel())
 
 
 def max_pool_grad(grad: Array, winners: Array, window: Window) -> Array:
-    grad_x = _blank(grad, window, grad.shape[-1])
+    grad_x = _padded_zeros(grad, window, grad.shape[-1])
     np.add.at(grad_x.ravel(), _winning_cells(winners, window), grad.ravel())
-    return np.ascontiguousarray(grad_x[padded_walk(window).inside])
+    return np.ascontiguousarray(grad_x[padded_layout(window).inside])
 
 
 def max_pool_pick(x: Array, winners: Array, window: Window) -> Array:
@@ -183,14 +183,14 @@ def avg_pool(x: Array, window: Window, divisor: Array) -> Array:
 
 
 def avg_pool_grad(grad: Array, window: Window, divisor: Array) -> Array:
-    grad_x, share = _blank(grad, window, grad.shape[-1]), grad / divisor[..., None]
+    grad_x, part = _padded_zeros(grad, window, grad.shape[-1]), grad / divisor[..., None]
     views = tap_views(grad_x, window)
     if window.overlaps:
         for tap in np.ndindex(window.size):
-            views[tap] += share
+            views[tap] += part
     else:
-        views[...] = share
-    return np.ascontiguousarray(grad_x[padded_walk(window).inside])
+        views[...] = part
+    return np.ascontiguousarray(grad_x[padded_layout(window).inside])
 
 
 def argwhere(condition: Array) -> Array:

@@ -1,7 +1,6 @@
-"""The board on which one thread posts a job for the others, and the machine code that uses it.
+"""Atomic operations on an int64 array that threads share, and calling a kernel by its address.
 
-A board is an int64 array that threads share. Python has no words for atomic operations or for
-calling an address, so these few are written in LLVM's.
+Python has neither, so these few functions are written in LLVM's instructions.
 """
 
 # mypy: allow-untyped-decorators
@@ -23,50 +22,50 @@ if sys.platform == "win32":
 else:
     _yield = ctypes.CDLL(None).sched_yield
 binding.add_symbol("minigrad_yield", ctypes.cast(_yield, ctypes.c_void_p).value)
-give_way = types.ExternalFunction("minigrad_yield", types.int32())  # to any thread that has work
+yield_cpu = types.ExternalFunction("minigrad_yield", types.int32())  # to any thread that has work
 
 
-def _field(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    board = context.make_array(signature.args[0])(context, builder, arguments[0])
-    return builder.gep(board.data, [arguments[1]])
-
-
-@intrinsic
-def read(_: Any, board: Any, field: Any) -> Any:
-    """`board[field]`, as other threads have left it."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load_atomic(_field(context, builder, signature, arguments), "acquire", 8)
-
-    return types.int64(board, types.int64), generate
+def _element(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    source = context.make_array(signature.args[0])(context, builder, arguments[0])
+    return builder.gep(source.data, [arguments[1]])
 
 
 @intrinsic
-def add(_: Any, board: Any, field: Any, amount: Any) -> Any:
-    """Add to a field in one indivisible step, and return what it held before."""
+def load(_: Any, array: Any, index: Any) -> Any:
+    """`array[index]`, as other threads have left it."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        pointer = _field(context, builder, signature, arguments)
+        return builder.load_atomic(_element(context, builder, signature, arguments), "acquire", 8)
+
+    return types.int64(array, types.int64), generate
+
+
+@intrinsic
+def fetch_add(_: Any, array: Any, index: Any, amount: Any) -> Any:
+    """Add to an element atomically, and return what it held before."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pointer = _element(context, builder, signature, arguments)
         return builder.atomic_rmw("add", pointer, arguments[2], "acq_rel")
 
-    return types.int64(board, types.int64, types.int64), generate
+    return types.int64(array, types.int64, types.int64), generate
 
 
 @intrinsic
-def replace(_: Any, board: Any, field: Any, old: Any, new: Any) -> Any:
-    """Set a field to `new` if it still holds `old`, and return whether it did."""
+def compare_exchange(_: Any, array: Any, index: Any, old: Any, new: Any) -> Any:
+    """Set an element to `new` if it still holds `old`, and return whether it did."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        pointer = _field(context, builder, signature, arguments)
+        pointer = _element(context, builder, signature, arguments)
         outcome = builder.cmpxchg(pointer, *arguments[2:], "acq_rel", "acquire")
         return builder.extract_value(outcome, 1)
 
-    return types.boolean(board, types.int64, types.int64, types.int64), generate
+    return types.boolean(array, types.int64, types.int64, types.int64), generate
 
 
 @intrinsic
-def call(_: Any, entry: Any, job: Any, task: Any) -> Any:
-    """Run one task of a job that `package` made, and return 1 if it raised, else 0."""
+def run_task(_: Any, entry: Any, job: Any, task: Any) -> Any:
+    """Run one task of a job that `pack_job` made, and return 1 if it raised, else 0."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.call(builder.inttoptr(arguments[0], ENTRY_TYPE.as_pointer()), arguments[1:])
@@ -75,7 +74,7 @@ def call(_: Any, entry: Any, job: Any, task: Any) -> Any:
 
 
 @intrinsic
-def package(_: Any, address: Any, arguments: Any) -> Any:
+def pack_job(_: Any, address: Any, arguments: Any) -> Any:
     """Put a kernel's address and arguments on the stack, as a job. Return (entry, job).
 
     Both are addresses, so that a worker can run any kernel without knowing its signature.

@@ -33,15 +33,15 @@ if hasattr(os, "register_at_fork"):
 
 
 @cache
-def _announce() -> None:
+def _print_notice() -> None:
     print("minigrad: compiling kernels. This takes some seconds, and is cached.", file=sys.stderr)
 
 
-class _Announcer(event.Listener):  # type: ignore[misc]
-    """Hears of real compiles only, not of loads from the cache."""
+class _CompileListener(event.Listener):  # type: ignore[misc]
+    """Numba calls it when it compiles, but not when it loads from the cache."""
 
     def on_start(self, _: object) -> None:
-        _announce()
+        _print_notice()
 
     def on_end(self, _: object) -> None:
         pass
@@ -57,16 +57,16 @@ def _renamed(function: Callable[..., Any], signature: tuple[Any, ...]) -> Functi
     Numba itself watches only the function's own file, and ignores NUMBA_BOUNDSCHECK. A file for
     each signature also keeps processes that compile at the same time out of each other's way.
     """
-    facts = f"{_SOURCES} {signature} {numba.config.BOUNDSCHECK} {int(numba.config.OPT)}"
+    key = f"{_SOURCES} {signature} {numba.config.BOUNDSCHECK} {int(numba.config.OPT)}"
     copy = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
-    copy.__qualname__ = f"{function.__name__}_{hashlib.sha256(facts.encode()).hexdigest()[:16]}"
+    copy.__qualname__ = f"{function.__name__}_{hashlib.sha256(key.encode()).hexdigest()[:16]}"
     return copy
 
 
 def build(function: Callable[..., Any], signature: tuple[Any, ...], **options: bool) -> Any:
     """Compile `function` for these argument types and no others, or load it from the cache."""
     function, options = _renamed(function, signature), OPTIONS | options  # type: ignore[assignment]
-    with _compiling, event.install_listener("numba:compile", _Announcer()):
+    with _compiling, event.install_listener("numba:compile", _CompileListener()):
         # A cache that is read-only, full or damaged can raise anything. A fault in the function
         # itself comes out of the last line.
         with suppress(Exception):

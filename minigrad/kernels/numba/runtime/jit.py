@@ -38,7 +38,7 @@ def ceil_divide(a: int, b: int) -> int:
 
 
 def inline(function: Function) -> Function:
-    """Make `function` callable from kernels, which take in its code."""
+    """Make `function` callable from kernels, which inline its code."""
     compiled: Function = numba.njit(forceinline=True, no_cpython_wrapper=True, **OPTIONS)(function)
     return compiled
 
@@ -51,7 +51,7 @@ def kernel(
     launchers: dict[tuple[Any, ...], thread_pool.Launcher] = {}
 
     def run(tasks: int, /, *arguments: Any) -> None:
-        key = tuple(map(_kind, arguments))
+        key = tuple(map(_type_key, arguments))
         if key not in launchers:
             types = tuple(map(_numba_type, arguments, annotations))
             compiled = build(body, (numba.int64, *types), no_cpython_wrapper=True)
@@ -61,7 +61,7 @@ def kernel(
     return cast(Callable[Concatenate[int, Arguments], None], run)
 
 
-def _kind(value: object) -> object:
+def _type_key(value: object) -> object:
     """A quick stand-in for the Numba type, which takes many microseconds to work out."""
     if isinstance(value, np.ndarray):
         return value.dtype, value.ndim

@@ -20,7 +20,7 @@ from minigrad.kernels.numba.runtime.jit import Input, inline
 from minigrad.kernels.numba.runtime.simd import INDEX, with_constants
 from minigrad.kernels.numba.runtime.vector import INT64, Vector, as_vector, shuffle
 
-BLANK = -(1 << 62)  # in place of a row number: a row of zeros
+PADDING = -(1 << 62)  # in place of a row number: a row of zeros
 
 
 def _join(builder: Any, parts: list[Any]) -> Any:
@@ -47,8 +47,8 @@ def _places(builder: Any, matrix: Any, where: Any) -> tuple[Any, Any]:
 
 
 @inline
-def fit(column: int, width: int, matrix: Input) -> int:
-    """Move a last stretch of columns back so as not to stick out. Some are then done twice."""
+def fit_column(column: int, width: int, matrix: Input) -> int:
+    """Move a last stretch of columns back to end within the row. Some are then done twice."""
     return int(max(0, min(column, matrix.shape[1] - width)))
 
 
@@ -80,21 +80,21 @@ def load(_: Any, matrix: Any, rows: Any, shift: Any, column: Any, width: Any) ->
 
 
 @with_constants
-def load_or(
+def load_padded(
     _: Any, zeros: Any, matrix: Any, rows: Any, first: Any, shift: Any, column: Any, width: Any
 ) -> Any:
-    """`load(matrix, first + rows, ...)`, except that a row number `BLANK` leads to `zeros`."""
+    """`load(matrix, first + rows, ...)`, except that a row number `PADDING` leads to `zeros`."""
     row = Vector(matrix.dtype, width.literal_value)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        blank, source, numbers, first, shift, column, _ = arguments
+        padding, source, numbers, first, shift, column, _ = arguments
         array = context.make_array(matrix)
         columns = builder.extract_value(array(context, builder, source).shape, 1)
         shared, parts = builder.add(builder.mul(shift, columns), column), []
         for number in cgutils.unpack_tuple(builder, numbers):
-            is_blank = builder.icmp_signed("==", number, INT64(BLANK))
-            chosen = array(context, builder, builder.select(is_blank, blank, source))
-            number = builder.select(is_blank, INT64(0), builder.add(first, number))
+            is_padding = builder.icmp_signed("==", number, INT64(PADDING))
+            chosen = array(context, builder, builder.select(is_padding, padding, source))
+            number = builder.select(is_padding, INT64(0), builder.add(first, number))
             place = [builder.mul(number, columns), shared]
             parts += access.load(context, builder, chosen, [place], row, INT64(row.width))
         return _join(builder, parts)
@@ -104,7 +104,7 @@ def load_or(
 
 
 @with_constants
-def spread(_: Any, like: Any, values: Any, rows: Any, shift: Any, width: Any) -> Any:
+def broadcast(_: Any, like: Any, values: Any, rows: Any, shift: Any, width: Any) -> Any:
     """`np.repeat(values[rows + shift], width)`: one number a row, in the dtype of `like`."""
     row = Vector(like.dtype, width.literal_value)
 

@@ -137,7 +137,7 @@ def count(_: Any, condition: Any) -> Any:
 
 
 @with_constants
-def unzip(_: Any, vector: Any, width: Any) -> Any:
+def deinterleave(_: Any, vector: Any, width: Any) -> Any:
     """The columns of `vector.reshape(width, -1)`, as a tuple of vectors."""
     step = vector.width // width.literal_value
 
@@ -161,7 +161,7 @@ def repeat(_: Any, vector: Any, width: Any) -> Any:
 
 
 @intrinsic
-def count_up(_: Any, array: Any, first: Any, slots: Any) -> Any:
+def arange(_: Any, array: Any, first: Any, slots: Any) -> Any:
     """`first + np.arange(len(slots))`, in the integer dtype of `array`."""
     vector = Vector(array.dtype, len(slots))
 

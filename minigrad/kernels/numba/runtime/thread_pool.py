@@ -1,8 +1,8 @@
-"""The threads that share a kernel's tasks.
+"""The thread pool that shares a kernel's tasks.
 
-The caller posts a job on a board and starts on it at once; workers claim tasks as they arrive. They
-do so in compiled code, without the GIL, and watch the board for a moment before they go to sleep,
-since waking a thread takes as long as a small kernel.
+The caller publishes a job in a shared array, the job state, and starts on it at once; workers claim
+tasks as they arrive. They do so in compiled code, without the GIL, and poll for a moment before
+they sleep, since waking a thread takes as long as a small kernel.
 """
 
 import atexit
@@ -19,106 +19,108 @@ from minigrad.kernels.numba.runtime.cache import OPTIONS, build
 from minigrad.kernels.threads import get_num_threads
 
 UNCLAIMED, UNFINISHED, FRONT, BACK, FAILED, ENTRY, JOB, THREADS = FIELDS = range(8)
-Board = NDArray[np.int64]
-BOARD_TYPE = numba.int64[::1]
-PATIENCE = 2000  # Looks at an empty board before a worker sleeps: about a millisecond.
-HASTE = 500_000  # Quick looks at the last tasks before the caller gives way: a fifth of that.
+JobState = NDArray[np.int64]  # with a cell for each of these fields
+JOB_STATE_TYPE = numba.int64[::1]
+POLLS_BEFORE_SLEEP = 2000  # about a millisecond of a worker finding no task
+SPINS_BEFORE_YIELD = 500_000  # a fifth of that, while the caller waits for the last tasks
 
 
 @numba.njit(no_cpython_wrapper=True, **OPTIONS)  # type: ignore[untyped-decorator]
-def _work(board: Board, from_back: bool) -> bool:
+def _run_tasks(job_state: JobState, from_back: bool) -> bool:
     """Run tasks until all are claimed, and return whether there were any.
 
     Threads start from opposite ends, so each tends to meet the data that it wrote last time.
     """
-    worked = False
+    worked, (end, step) = False, (BACK, -1) if from_back else (FRONT, 1)
     while True:
-        unclaimed = atomics.read(board, UNCLAIMED)
+        unclaimed = atomics.load(job_state, UNCLAIMED)
         if unclaimed == 0:
             return worked
-        if atomics.replace(board, UNCLAIMED, unclaimed, unclaimed - 1):
-            task = atomics.add(board, BACK, -1) if from_back else atomics.add(board, FRONT, 1)
-            atomics.add(board, FAILED, atomics.call(board[ENTRY], board[JOB], task))
-            atomics.add(board, UNFINISHED, -1)
+        if atomics.compare_exchange(job_state, UNCLAIMED, unclaimed, unclaimed - 1):
+            task = atomics.fetch_add(job_state, end, step)
+            failed = atomics.run_task(job_state[ENTRY], job_state[JOB], task)
+            atomics.fetch_add(job_state, FAILED, failed)
+            atomics.fetch_add(job_state, UNFINISHED, -1)
             worked = True
 
 
-def _launch(board: Board, address: int, tasks: int, arguments: tuple[Any, ...]) -> int:
-    board[ENTRY], board[JOB] = atomics.package(address, arguments)
-    board[FRONT], board[BACK], board[UNFINISHED], board[FAILED] = 0, tasks - 1, tasks, 0
-    atomics.add(board, UNCLAIMED, tasks)  # From here on the workers see the job.
-    _work(board, False)
-    looks = 0
-    while atomics.read(board, UNFINISHED) > 0:
-        looks += 1
-        if looks > HASTE:  # A worker may be waiting for this very CPU.
-            atomics.give_way()
-    return int(board[FAILED])
+def _launch(job_state: JobState, address: int, tasks: int, arguments: tuple[Any, ...]) -> int:
+    job_state[ENTRY], job_state[JOB] = atomics.pack_job(address, arguments)
+    job_state[FRONT], job_state[BACK] = 0, tasks - 1
+    job_state[UNFINISHED], job_state[FAILED] = tasks, 0
+    atomics.fetch_add(job_state, UNCLAIMED, tasks)  # From here on the workers see the job.
+    _run_tasks(job_state, False)
+    spins = 0
+    while atomics.load(job_state, UNFINISHED) > 0:
+        spins += 1
+        if spins > SPINS_BEFORE_YIELD:  # A worker may be waiting for this very CPU.
+            atomics.yield_cpu()
+    return int(job_state[FAILED])
 
 
-def _watch(board: Board, thread: int) -> None:
-    looks = 0
-    while looks < PATIENCE and thread < atomics.read(board, THREADS):
-        looks = 0 if _work(board, thread % 2 == 1) else looks + 1
-        atomics.give_way()
+def _poll(job_state: JobState, thread: int) -> None:
+    polls = 0
+    while polls < POLLS_BEFORE_SLEEP and thread < atomics.load(job_state, THREADS):
+        polls = 0 if _run_tasks(job_state, thread % 2 == 1) else polls + 1
+        atomics.yield_cpu()
 
 
 class Launcher:
-    """A compiled kernel, with the code that posts its arguments on a board."""
+    """A compiled kernel, with the code that publishes its arguments as a job."""
 
     def __init__(self, kernel: Any, types: tuple[Any, ...]) -> None:
         (self.code,) = kernel.overloads.values()
         self.address = self.code.library.get_pointer_to_function(self.code.fndesc.llvm_func_name)
         self.launch = build(
-            _launch, (BOARD_TYPE, numba.int64, numba.int64, numba.types.Tuple(types))
+            _launch, (JOB_STATE_TYPE, numba.int64, numba.int64, numba.types.Tuple(types))
         )
 
-    def __call__(self, board: Board, tasks: int, arguments: tuple[Any, ...]) -> None:
-        if self.launch(board, self.address, tasks, arguments):
+    def __call__(self, job_state: JobState, tasks: int, arguments: tuple[Any, ...]) -> None:
+        if self.launch(job_state, self.address, tasks, arguments):
             raise IndexError(f"The kernel {self.code.fndesc.qualname} went outside an array.")
 
 
-class Team:
-    """The workers, their board, and a lock that their one caller at a time holds."""
+class ThreadPool:
+    """The workers, their job state, and a lock that their one caller at a time holds."""
 
     def __init__(self) -> None:
-        self.board = np.zeros(len(FIELDS), np.int64)
+        self.job_state = np.zeros(len(FIELDS), np.int64)
         self.in_use = threading.Lock()
-        self.alarms: list[threading.Lock] = []
+        self.wakeups: list[threading.Lock] = []
 
     def wake(self, count: int) -> None:
-        """Have `count` workers watch the board, and send any others to sleep."""
-        self.board[THREADS] = count + 1
-        while len(self.alarms) < count:
-            self._hire()
-        for alarm in self.alarms[:count]:
-            if alarm.locked():
-                alarm.release()
+        """Have `count` workers poll for tasks, and send any others to sleep."""
+        self.job_state[THREADS] = count + 1
+        while len(self.wakeups) < count:
+            self._spawn()
+        for wakeup in self.wakeups[:count]:
+            if wakeup.locked():
+                wakeup.release()
 
-    def _hire(self) -> None:
-        watch = build(_watch, (BOARD_TYPE, numba.int64))
-        alarm, thread = threading.Lock(), len(self.alarms) + 1
+    def _spawn(self) -> None:
+        poll = build(_poll, (JOB_STATE_TYPE, numba.int64))
+        wakeup, thread = threading.Lock(), len(self.wakeups) + 1
 
         def serve() -> None:
-            while alarm.acquire():
-                watch(self.board, thread)
+            while wakeup.acquire():
+                poll(self.job_state, thread)
 
         threading.Thread(target=serve, name="minigrad worker", daemon=True).start()
-        self.alarms.append(alarm)
+        self.wakeups.append(wakeup)
 
 
-_team = Team()
-atexit.register(_team.wake, 0)
+_pool = ThreadPool()
+atexit.register(_pool.wake, 0)
 if hasattr(os, "register_at_fork"):  # A child has none of its parent's threads.
-    os.register_at_fork(after_in_child=lambda: Team.__init__(_team))
+    os.register_at_fork(after_in_child=lambda: ThreadPool.__init__(_pool))
 
 
 def run(launcher: Launcher, tasks: int, arguments: tuple[Any, ...]) -> None:
-    """Run all tasks: with the team, or alone if another Python thread has it."""
-    helpers = min(tasks, get_num_threads()) - 1 if tasks > 1 else 0
-    if helpers and not _team.in_use.locked():
-        with _team.in_use:
-            _team.wake(helpers)
-            launcher(_team.board, tasks, arguments)
+    """Run all tasks: with the pool, or alone if another Python thread has it."""
+    workers = min(tasks, get_num_threads()) - 1 if tasks > 1 else 0
+    if workers and not _pool.in_use.locked():
+        with _pool.in_use:
+            _pool.wake(workers)
+            launcher(_pool.job_state, tasks, arguments)
     else:
         launcher(np.zeros(len(FIELDS), np.int64), tasks, arguments)
