@@ -74,7 +74,8 @@ def is_namespace(thing: Any) -> bool:
 
 
 def package_of(name: str) -> str:
-    return getattr(mg, name).__module__.split(".")[1]
+    package = getattr(mg, name).__module__.split(".")[1]
+    return "autograd" if package in ("frontend", "transforms") else package
 
 
 def render() -> str:

@@ -3,12 +3,10 @@
 import typing as _typing
 
 from minigrad import _lazy, autograd, linalg
-from minigrad.autograd.functional import grad, hessian, jacobian, jvp, value_and_grad, vjp
-from minigrad.autograd.modes import manual_seed, no_grad
-from minigrad.autograd.op import op
 from minigrad.autograd.spec import Spec
-from minigrad.autograd.tape import Tape
 from minigrad.autograd.tensor import Tensor
+from minigrad.frontend.grad_mode import no_grad
+from minigrad.frontend.user_ops import op
 from minigrad.kernels import get_num_threads, set_num_threads, use_kernels
 from minigrad.ops.activation import elu, gelu, leaky_relu, sigmoid, silu, softplus
 from minigrad.ops.arithmetic import (
@@ -29,7 +27,6 @@ from minigrad.ops.arithmetic import (
 )
 from minigrad.ops.assemble import concatenate, flip, pad, repeat, roll, split, stack, tile
 from minigrad.ops.clamp import relu, relu6
-from minigrad.ops.conv import conv1d, conv2d, conv3d, conv_transpose2d, depthwise_conv2d
 from minigrad.ops.creation import (
     arange,
     eye,
@@ -38,10 +35,6 @@ from minigrad.ops.creation import (
     linspace,
     ones,
     ones_like,
-    rand,
-    rand_like,
-    randn,
-    randn_like,
     zeros,
     zeros_like,
 )
@@ -92,7 +85,16 @@ from minigrad.ops.logic import (
     sign,
 )
 from minigrad.ops.matmul import dot, matmul, outer, tensordot
-from minigrad.ops.pool import avg_pool1d, avg_pool2d, avg_pool3d, max_pool1d, max_pool2d, max_pool3d
+from minigrad.ops.nn.conv import conv1d, conv2d, conv3d, conv_transpose2d, depthwise_conv2d
+from minigrad.ops.nn.pool import (
+    avg_pool1d,
+    avg_pool2d,
+    avg_pool3d,
+    max_pool1d,
+    max_pool2d,
+    max_pool3d,
+)
+from minigrad.ops.random import manual_seed, rand, rand_like, randn, randn_like
 from minigrad.ops.reduce import all, any, argmax, argmin, max, mean, min, prod, sum
 from minigrad.ops.scan import argsort, cumsum, sort
 from minigrad.ops.shape import (
@@ -108,6 +110,8 @@ from minigrad.ops.shape import (
 from minigrad.ops.softmax import log_softmax, logsumexp, softmax
 from minigrad.ops.triangle import diag, diagonal, trace, tril, triu
 from minigrad.ops.where import where
+from minigrad.transforms.derivatives import grad, hessian, jacobian, jvp, value_and_grad, vjp
+from minigrad.transforms.tape import Tape
 
 if _typing.TYPE_CHECKING:
     from minigrad import data, nn, optim

@@ -1,13 +1,10 @@
-"""The packages above `ops` load on first use, which keeps `import minigrad` quick."""
+"""The packages above `transforms` load on first use, which keeps `import minigrad` quick."""
 
 import importlib
 import sys
-from functools import partial
 from typing import Any
 
-from minigrad.autograd.registry import FUNCTIONS
-
-# What each package adds to `minigrad`, and to the engine's registry.
+# What each package adds to `minigrad`.
 NAMES = {
     "checks": ("GradcheckError", "detect_anomaly", "gradcheck"),
     "costs": ("Cost", "Hardware", "cost", "estimate", "infer", "summary"),
@@ -16,10 +13,6 @@ NAMES = {
     "optim": (),
     "training": ("fit", "load", "save"),
     "viz": ("backward_steps", "draw"),
-}
-METHODS = {
-    "costs": ("Tape.cost",),
-    "viz": ("Cost.plot", "History.plot", "Tape.html", "Tape.text", "Tensor.html"),
 }
 
 
@@ -31,12 +24,3 @@ def load(name: str) -> Any:
             setattr(sys.modules["minigrad"], name, value)
             return value
     raise AttributeError(f"module 'minigrad' has no attribute {name!r}")
-
-
-def _load_and_call(package: str, method: str, *args: Any) -> Any:
-    load(package)  # which puts the real function in this one's place
-    return FUNCTIONS[method](*args)
-
-
-for _package, _methods in METHODS.items():
-    FUNCTIONS.update({method: partial(_load_and_call, _package, method) for method in _methods})

@@ -1,4 +1,4 @@
-"""The engine. Its core is `tape`, `tensor`, `op`, `call` and `sweep`, best read in that order."""
+"""The engine. Read `op`, `record`, `tensor`, `call` and `sweep`, and then `interpreter`."""
 
 from minigrad.autograd.backward import grad
 

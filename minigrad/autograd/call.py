@@ -1,154 +1,112 @@
-"""What happens when an op is called: unwrap the inputs, run forward, and record it on the tape."""
-
-from __future__ import annotations
+"""An op call on Tensors: unwrap the inputs, run forward, and record it on the tape."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
-from numpy import ndarray
 
-from minigrad.autograd.modes import modes
-from minigrad.autograd.spec import NUMBERS, Spec, check_dtype, describe
-from minigrad.autograd.tape import Record
-from minigrad.autograd.tensor import Tensor
+from minigrad.autograd.context import context
+from minigrad.autograd.op import AnyOp, Op
+from minigrad.autograd.record import Record
+from minigrad.autograd.signature import Settings
+from minigrad.autograd.spec import NUMBERS, Spec, check_dtype, describe, spec_of
+from minigrad.autograd.tensor import Tensor, ensure_record, off_tape, wrap
 
-if TYPE_CHECKING:
-    from minigrad.autograd.op import Op
-
-new = object.__new__  # makes a Tensor without running its __init__
-_ERRORS = (np.linalg.LinAlgError, np.exceptions.AxisError, IndexError, TypeError, ValueError)
+# A call's record stands for its first output. Each other one gets a record of this op.
+OUTPUT: AnyOp = Op(lambda call, *, index: call[index], "output", counted=False)
 
 
-def call(op: Op, /, *args: Any, **settings: Any) -> Tensor:
-    # One long function, because on small arrays each Python call costs as much as the arithmetic.
-    signature = op.signature
-    if settings or len(args) != signature.plain_arity:
-        args, settings = signature.bind(args, settings)
-
-    # 1. Unwrap the inputs.
-    values: list[Any] = []  # per input: what forward gets...
-    sources: list[Any] = []  # ...and where on the tape it came from
-    needs: tuple[int, ...] = ()  # the inputs that require a gradient
-    unplaced: tuple[int, ...] = ()  # the inputs that have no record yet
-    for arg in args:
-        if type(arg) in NUMBERS or arg is None:
-            value = source = arg
-        elif isinstance(arg, Tensor):
-            value, source = arg._data, arg._record
-            if source is None:
-                unplaced += (len(values),)
-            if arg._requires_grad and modes.grad_enabled:
-                needs += (len(values),)
-        else:
-            value, source = _read(op, arg), None
-            unplaced += (len(values),)
-        values.append(value)
-        sources.append(source)
-
-    # 2. Run forward or, while estimating, the shape rule.
-    try:
-        if modes.shapes_only:
-            values = list(map(describe, values))
-            out, saved = op.infer(values, settings)
-        elif unplaced:
-            out, saved = _run_borrowing(op, args, values, settings, keeping=bool(needs))
-        else:
-            out, saved = op.forward(*values, **settings) if settings else op.forward(*values), None
-            if type(out) is not ndarray or op.saves:
-                out, saved = unpack(op, out)
-    except _ERRORS as error:
-        raise _explain(op, error, values, settings) from error
-    result = new(Tensor)
-    result._data = out
-
-    # 3. Record it, if a gradient will be needed or someone is watching.
-    observers = modes.observers
-    if not needs and not observers:
-        result._off_tape, result._missed = True, _missed(op, args, values, settings, out)
-        return result
-    for index in unplaced:
-        arg = args[index]
-        sources[index] = arg._place() if isinstance(arg, Tensor) else describe(values[index])
-    if out.dtype.kind != "f":
-        needs = ()
-    result._record = record = Record(out, op, sources, needs, settings)
-    if saved is not None:
-        record.saved_spec = describe(saved)
-    if needs:
-        result._requires_grad = True
-        if signature.keeps_all or signature.keeps_none:
-            kept = values if signature.keeps_all else sources
-        else:
-            kept = signature.choose(values, sources)
-        record.kept = (out if signature.keeps_out else None), kept, saved
-    for observer in observers:
-        record.phase = modes.phase
-        observer.on_op(record, values, out)
-    return result
+def call(op: AnyOp, inputs: Sequence[Any], settings: Settings) -> Any:
+    values = []
+    for x in inputs:
+        values.append(x._array if isinstance(x, Tensor) else as_operand(op, x))
+    out, saved = op.run(values, settings)
+    return record_call(op, inputs, values, settings, out, saved)
 
 
-def _read(op: Op, operand: Any) -> Any:
-    if hasattr(operand, "free_symbols"):  # an open size used as a number: only its kind matters
-        return 1 if operand.is_integer else 1.0
-    array = np.asarray(operand)
+def as_operand(op: AnyOp, value: Any) -> Any:
+    """An input that is no Tensor. An array is copied, since its owner may change it later."""
+    if value is None or type(value) in NUMBERS:
+        return value
+    array = np.array(value)
     check_dtype(op.name, array.dtype)
     return array
 
 
-def _run_borrowing(
-    op: Op, args: Sequence[Any], values: list[Any], settings: dict[str, Any], keeping: bool
-) -> tuple[Any, Any]:
-    """Run forward. The caller may change its own arrays later, so none is held on to."""
-    borrowed = [
-        i
-        for i, arg in enumerate(args)
-        if type(values[i]) is ndarray and not isinstance(arg, Tensor)
-    ]
-    for index in borrowed:
-        if keeping and (op.saves or op.signature.keeps(index)):
-            values[index] = np.copy(values[index])
-    out, saved = unpack(op, op.forward(*values, **settings))
-    for index in borrowed:
-        if np.may_share_memory(out, values[index]):
-            out = out.copy()
-    return out, saved
+def record_call(
+    op: AnyOp, inputs: Sequence[Any], values: list[Any], settings: Settings, out: Any, saved: Any
+) -> Any:
+    """Wrap `out` in Tensors, with a record if a gradient will be needed or someone is watching."""
+    first, needs = out if op.outputs == 1 else out[0], []
+    if context.grad_enabled and (first.dtype.kind == "f" or op.outputs != 1):
+        for index, x in enumerate(inputs):
+            if isinstance(x, Tensor) and x._requires_grad:
+                needs.append(index)
+    if not needs and not (op.counted and context.phase != "uncounted"):
+        return wrap(out) if op.outputs == 1 else tuple(map(wrap, out))
+    if not needs and not context.interpreter.records_all:
+        missed = _unrecorded_contraction(op, inputs, values, settings, out)
+        return off_tape(out, missed) if op.outputs == 1 else tuple(off_tape(y, missed) for y in out)
+
+    sources, kept, last = [], [], len(op.keeps_input) - 1
+    for index, (x, value) in enumerate(zip(inputs, values)):
+        source = (x._record or ensure_record(x)) if isinstance(x, Tensor) else describe(value)
+        sources.append(source)
+        # Of an array that backward does not read, the source still tells the shape.
+        kept.append(value if op.keeps_input[index if index < last else last] else source)
+    record = Record(first, op, sources, needs, settings)
+    if op.outputs != 1 or op.saves or op.priced_by:
+        _describe_rest(record, op, values, out, saved)
+    if needs:
+        record.kept = out if op.keeps_out else _kept_outputs(record, op, out), kept, saved
+    return wrap_outputs(record, out)
 
 
-def unpack(op: Op, returned: Any) -> tuple[Any, Any]:
-    """What forward returned, as an array and what it saved."""
-    if isinstance(returned, tuple) != op.saves:
-        raise TypeError("forward must return one array or, with saves=True, (out, saved).")
-    out, saved = returned if op.saves else (returned, None)
-    out = out._data if isinstance(out, Tensor) else np.asarray(out)
-    if out.dtype.kind not in "fbiu":
-        raise TypeError(f"forward must return bools, ints or floats, got {out.dtype}.")
-    return out, saved
+def wrap_outputs(record: Record, out: Any) -> Any:
+    """The output of the call `record` as a Tensor, or its outputs as a tuple of them."""
+    if not record.outputs:
+        return wrap(out, record, bool(record.needs))
+    results = []
+    for index, y in enumerate(out):
+        needs = [0] if record.needs and y.dtype.kind == "f" else []
+        own = Record(y, OUTPUT, [record], needs, {"index": index}) if index else record
+        results.append(wrap(y, own, bool(needs)))
+    return tuple(results)
 
 
-def _missed(op: Op, args: Any, values: list[Any], settings: Any, out: Any) -> str | None:
-    """The contraction, if any, that has run off the tape on the way to `out`."""
-    if modes.phase == "backward":  # a rule at work: the sweep takes the bare array
+def call_of(record: Record) -> Record:
+    """The record of the call that gave this one's value: itself, unless it is a later output."""
+    return record.sources[0] if record.op is OUTPUT else record
+
+
+def _describe_rest(record: Record, op: AnyOp, values: list[Any], out: Any, saved: Any) -> None:
+    """Note what a count of the call, or of its backward pass, needs beyond the inputs' shapes."""
+    record.outputs, record.saved_spec = () if op.outputs == 1 else describe(out), describe(saved)
+    if op.priced_by is not None:
+        index = op.signature.inputs.index(op.priced_by)
+        record.known = index, _with_values(values[index])
+
+
+def _kept_outputs(record: Record, op: AnyOp, out: Any) -> Any:
+    if not record.outputs:
         return None
-    for arg in args:
-        if isinstance(arg, Tensor) and arg._missed:
-            return arg._missed
-    return op.name if op.cost_rule and op.price(out, values, settings).macs else None
+    keeps = op.keeps or ()
+    return tuple(out[k] if f"out[{k}]" in keeps else y for k, y in enumerate(record.outputs))
 
 
-def _explain(op: Op, error: Exception, values: list[Any], settings: dict[str, Any]) -> Exception:
-    """Name the op and what it was given. A shape rule words a mismatch better than NumPy."""
-    if not modes.shapes_only and any(isinstance(value, Spec) for value in values):
-        return TypeError(
-            f"{op.name}: an input is a stand-in with no values, kept from an estimate."
-        )
-    specs = list(map(describe, values))
-    try:
-        op.infer(specs, settings)
-    except Exception as better:
-        error = better if isinstance(better, type(error)) else error
-    given = [
-        f"{spec.dtype} {spec.shape}" if isinstance(spec, Spec) else repr(spec) for spec in specs
-    ]
-    kind = next(kind for kind in _ERRORS if isinstance(error, kind))
-    return kind(f"{op.name}: {str(error).strip().rstrip('.')}. Got {', '.join(given)}.")
+def _with_values(value: Any) -> Any:
+    if not isinstance(value, np.ndarray):
+        return describe(value)
+    spec: Spec = spec_of(value)
+    spec.known = value
+    return spec
+
+
+def _unrecorded_contraction(
+    op: AnyOp, inputs: Sequence[Any], values: list[Any], settings: Settings, out: Any
+) -> str:
+    """A matrix product or its like that has run off the tape, which a FLOP count would miss."""
+    for x in inputs:
+        if isinstance(x, Tensor) and x._unrecorded:
+            return x._unrecorded
+    return op.name if op.cost_rule and op.price(out, values, settings).macs else ""

@@ -1,67 +1,75 @@
-"""Op: a function on arrays with its backward, shape and cost rules."""
+"""Op: a function on arrays, with its backward, shape and cost rules."""
 
 from __future__ import annotations
 
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any, overload
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
 
-from minigrad.autograd.call import call, unpack
-from minigrad.autograd.guards import guard_forward, guard_rule
-from minigrad.autograd.registry import OPS, F
-from minigrad.autograd.shortcut import operate
-from minigrad.autograd.signature import Signature
-from minigrad.autograd.spec import NUMBERS, Spec, broadcast, describe, spec_of
-from minigrad.autograd.tape import Price
+from minigrad.autograd.context import context
+from minigrad.autograd.signature import Settings, Signature
+from minigrad.autograd.spec import NUMBERS, Size, Spec, broadcast, describe
 
-Array = Any  # what rules compute on: usually a NumPy array, a Tensor when their work is recorded
+Array = Any  # what a rule computes on: a NumPy array or, if its work is recorded, a Tensor
 Rule = Callable[..., Any]
+F = TypeVar("F", bound=Rule)
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 
-class Op:
+class Price(NamedTuple):
+    """What a cost rule says of one op call."""
+
+    flops: Size
+    macs: Size = 0
+    doubt: str | None = None  # why the figures may be wrong
+    shares: tuple[int, ...] | None = None  # under a mask: how the work splits between examples
+
+
+@dataclass(eq=False, repr=False)
+class Op(Generic[Arguments, Result]):
     """A differentiable function. Make one with `mg.op`, then attach its rules."""
 
-    def __init__(
-        self,
-        forward: Rule,
-        elementwise: bool,
-        flops: int | None,
-        saves: bool,
-        keeps: Sequence[str] | None,
-        moves: bool,
-    ) -> None:
-        functools.update_wrapper(self, forward)
-        self.name: str = getattr(forward, "__name__", "op")
-        self.builtin = str(getattr(forward, "__module__", "")).startswith("minigrad.ops.")
-        if self.builtin:  # the op `_sum` stands behind the public function `sum`
-            self.name = self.name.lstrip("_")
-        self.forward = forward if self.builtin else guard_forward(forward)
-        self.signature = Signature(self.name, forward, keeps, copies_settings=not self.builtin)
-        self.elementwise, self.saves, self.moves = elementwise, saves, moves
-        self.flops = 0 if moves else flops
-        self.backward_rules: dict[str, Rule] = {}
+    forward: Rule
+    name: str
+    _: KW_ONLY
+    elementwise: bool = False  # each output cell reads the same cell of each input
+    flops: int | None = None  # for each output cell
+    saves: bool = False  # forward returns (out, saved)
+    keeps: Sequence[str] | None = None  # what backward reads: inputs, "out" or "out[1]"; None: all
+    moves: bool = False  # it only rearranges values
+    outputs: int | None = 1  # any other number of them comes as a tuple; None: it varies
+    selects: bool = False  # it leaves some cells of an input out
+    counted: bool = True  # Tapes and Costs show it
+    priced_by: str | None = None  # an input whose values the cost rule sees, as `.known`
+
+    def __post_init__(self) -> None:
+        functools.update_wrapper(self, self.forward)
+        self.signature = Signature(self.name, self.forward)
+        self.backward_rules: dict[str, tuple[Rule, tuple[str, ...]]] = {}  # with its inputs
         self.shape_rule: Rule | None = None
         self.cost_rule: Rule | None = None
-        self.prepare: Rule | None = None  # work on the gradient that all backward rules share
-        # For `selection.py`: whether it leaves cells unselected, and which cells feed which.
-        self.selects = False
-        self.reach: Rule | None = None
-        OPS.add(self)
+        self.mask_rule: Rule | None = None  # see `selection.py`
+        self.keeps_out = self.keeps is None or "out" in self.keeps
+        self.keeps_input = [self.keeps is None or x in self.keeps for x in self.signature.inputs]
 
-    def backward(self, name: str) -> Callable[[F], F]:
-        """Attach the rule `(grad, out, *inputs, **settings)` for the gradient of one input."""
-        if name not in self.signature.inputs:
-            raise ValueError(
-                f"{self.name}.backward: expected the name of an input, "
-                f"one of {self.signature.inputs}, got {name!r}."
-            )
+    def __call__(self, /, *args: Arguments.args, **keywords: Arguments.kwargs) -> Result:
+        inputs, settings = self.signature.bind(args, keywords)
+        result: Result = context.interpreter.apply(self, inputs, settings)
+        return result
+
+    def backward(self, name: str, *more: str) -> Callable[[F], F]:
+        """Attach the rule `(grad, out, *inputs, **settings)` for the gradient of an input.
+
+        A rule for several inputs returns a tuple, and runs once.
+        """
 
         def attach(rule: F) -> F:
-            naming = f"{self.name}: the backward rule for {name!r}"
-            self.backward_rules[name] = rule if self.builtin else guard_rule(rule, naming)
+            self.backward_rules.update(dict.fromkeys((name, *more), (rule, (name, *more))))
             return rule
 
         return attach
@@ -76,114 +84,100 @@ class Op:
         self.cost_rule = rule
         return rule
 
-    def renamed(self, name: str) -> Op:
-        """The same op, with the rules that it has by now, under another label."""
-        twin = object.__new__(Op)
-        vars(twin).update(vars(self), name=name)
-        OPS.add(twin)
-        return twin
+    def run(self, values: Sequence[Any], settings: Settings) -> tuple[Any, Any]:
+        """Run forward on arrays. Gives the output, and what was saved."""
+        out = self.forward(*values, **settings)
+        out, saved = out if self.saves else (out, None)
+        return (np.asarray(out) if self.outputs == 1 else tuple(map(np.asarray, out))), saved
 
-    def rule_for(self, index: int) -> Rule:
-        """The backward rule of the input at `index`."""
-        in_rest = index >= self.signature.fixed
-        name = self.signature.inputs[-1 if in_rest else index]
-        if name not in self.backward_rules:
-            raise NotImplementedError(
-                f"{self.name} has no backward rule for {name!r}. Attach one with "
-                f'@{self.name}.backward("{name}"), or .detach() that input.'
-            )
-        rule = self.backward_rules[name]
-        return functools.partial(rule, index=index - self.signature.fixed) if in_rest else rule
+    def run_backward(
+        self, indices: Sequence[int], arguments: Sequence[Any], settings: Settings
+    ) -> list[Any]:
+        """The gradients of the inputs at `indices`, from `(grad, out, *inputs)`."""
+        grads = []
+        answers: dict[Rule, Any] = {}  # of the rules that serve several inputs
+        for index in indices:
+            name, rest = self.signature.input_name(index), index - self.signature.fixed
+            if name not in self.backward_rules:
+                raise NotImplementedError(
+                    f"{self.name} has no backward rule for {name!r}. Attach one with "
+                    f'@{self.name}.backward("{name}"), or .detach() that input.'
+                )
+            rule, names = self.backward_rules[name]
+            if len(names) == 1:  # an input among `*xs` is told which one it is
+                grads.append(
+                    rule(*arguments, **settings if rest < 0 else {**settings, "index": rest})
+                )
+                continue
+            if rule not in answers:
+                needed = {"needed": set(map(self.signature.input_name, indices))}
+                asks = _asks_for_needed(rule) and "needed" not in settings
+                answers[rule] = rule(*arguments, **settings, **needed if asks else {})
+            answer = answers[rule][names.index(name)]
+            grads.append(answer[rest] if rest >= 0 else answer)
+        return grads
 
-    __call__ = call
-    operate = operate
-
-    def infer(self, values: Sequence[Any], settings: dict[str, Any]) -> tuple[Spec, Any]:
-        """The Specs of the output and of what is saved, from the inputs' Specs alone."""
-        specs = _as_specs(values)
-        if self.shape_rule is not None:
-            out = self.shape_rule(*specs, **settings)
-            if isinstance(out, tuple) and out and isinstance(out[0], Spec):
-                return out  # an op that saves may describe both
-            if not isinstance(out, Spec):
-                kinds = [getattr(value, "dtype", value) for value in values if value is not None]
-                out = Spec(out, np.result_type(*kinds))
-        elif self.elementwise:  # run on no elements, forward tells the dtype at no cost
+    def infer(self, values: Sequence[Any], settings: Settings) -> tuple[Any, Any]:
+        """What `run` would give, as Specs, from the shapes and dtypes of the inputs alone."""
+        values, specs = describe(values), _as_specs(values)
+        if self.shape_rule is None and self.elementwise:  # on no elements, forward tells the dtype
             shape = broadcast(*(spec.shape for spec in specs if spec is not None))
             empty = [np.zeros(0, v.dtype) if isinstance(v, Spec) else v for v in values]
-            out = Spec(shape, unpack(self, self.forward(*empty, **settings))[0].dtype)
-        else:
+            out, saved = describe(self.run(empty, settings))
+            return _with_shape(out, shape), _with_shape(saved, shape)
+        if self.shape_rule is None:
             raise NotImplementedError(
                 f"{self.name} has no shape rule, so it cannot be estimated. Attach one with "
                 f"@{self.name}.shape, or run it on real data inside `with mg.Tape():`."
             )
-        return out, (out if self.saves and self.elementwise else None)
 
-    def price(self, out: Any, inputs: Sequence[Any], settings: dict[str, Any]) -> Price:
+        def as_spec(out: Any) -> Spec:  # a bare shape takes the dtype of the inputs
+            kinds = (getattr(value, "dtype", value) for value in values if value is not None)
+            return out if isinstance(out, Spec) else Spec(out, np.result_type(*kinds))
+
+        out, saved = self.shape_rule(*specs, **settings), None
+        first = out[0] if isinstance(out, tuple) and out else None
+        if self.saves and (isinstance(first, Spec) if self.outputs == 1 else len(out) == 2):
+            out, saved = out
+        out = as_spec(out) if self.outputs == 1 else tuple(map(as_spec, out))
+        return out, (out if self.saves and self.elementwise and saved is None else saved)
+
+    def price(self, out: Any, inputs: Sequence[Any], settings: Settings) -> Price:
         """What a call costs. Only the shapes and dtypes of `out` and `inputs` are read."""
         if self.cost_rule is not None:
             try:
-                price = self.cost_rule(spec_of(out), *_as_specs(inputs), **settings)
+                price = self.cost_rule(describe(out), *_as_specs(inputs), **settings)
             except TypeError as error:
                 raise TypeError(f"{self.name}: its cost rule failed: {error}") from error
             return Price(*price) if isinstance(price, (tuple, list)) else Price(price)
-        if self.flops is None:
-            return Price(0, doubt=f"{self.name} has no cost rule")
-        return Price(self.flops * out.size)
+        if self.moves or self.flops is None:
+            return Price(0, doubt=None if self.moves else f"{self.name} has no cost rule")
+        return Price(self.flops * sum(y.size for y in self.each(out)))
+
+    def each(self, out: Any) -> tuple[Any, ...]:
+        """The outputs of a call, as a tuple even if there is only one."""
+        return (out,) if self.outputs == 1 else tuple(out)
 
     def __reduce__(self) -> str:
-        return (
-            self.forward.__qualname__
-        )  # like a function, an op is copied and pickled by reference
+        return self.forward.__qualname__  # like a function, it is copied and pickled by reference
 
     def __repr__(self) -> str:
         return f"<op {self.name}{inspect.signature(self.forward)}>"
 
 
+AnyOp = Op[..., Any]
+
+
 def _as_specs(values: Sequence[Any]) -> list[Any]:
-    return [Spec((), type(v)) if type(v) in NUMBERS else describe(v) for v in values]
+    return [Spec((), type(v)) if type(v) in NUMBERS else v for v in describe(values)]
 
 
-@overload
-def op(forward: Rule, /) -> Op: ...
-@overload
-def op(
-    *,
-    elementwise: bool = False,
-    flops: int | None = None,
-    saves: bool = False,
-    keeps: Sequence[str] | None = None,
-    moves: bool = False,
-) -> Callable[[Rule], Op]: ...
-def op(
-    forward: Rule | None = None,
-    /,
-    *,
-    elementwise: bool = False,
-    flops: int | None = None,
-    saves: bool = False,
-    keeps: Sequence[str] | None = None,
-    moves: bool = False,
-) -> Op | Callable[[Rule], Op]:
-    """Turn a function on arrays into an op. Arrays are positional, settings keyword-only.
+def _with_shape(spec: Any, shape: tuple[Size, ...]) -> Any:
+    if isinstance(spec, tuple):
+        return tuple(_with_shape(each, shape) for each in spec)
+    return Spec(shape, spec.dtype) if isinstance(spec, Spec) else spec
 
-    - `elementwise`: the engine undoes broadcasting, and needs no shape rule.
-    - `flops`: the price of each output element, in place of a cost rule.
-    - `saves`: forward returns `(out, saved)`, and backward rules receive `saved=`.
-    - `keeps`: which of the inputs and "out" backward reads; it gets Specs for the rest.
-    - `moves`: it only rearranges values, so it is free and passes on what `where` selected.
 
-    >>> @mg.op(elementwise=True, flops=2)
-    ... def cube(x):
-    ...     return x * x * x
-    >>> @cube.backward("x")
-    ... def cube_backward(grad, out, x):
-    ...     return 3 * x * x * grad
-    >>> mg.grad(cube)(2.0)
-    Tensor(12.)
-    """
-
-    def make(forward: Rule) -> Op:
-        return Op(forward, elementwise, flops, saves, keeps, moves)
-
-    return make if forward is None else make(forward)
+@functools.lru_cache
+def _asks_for_needed(rule: Rule) -> bool:
+    return "needed" in inspect.signature(rule).parameters

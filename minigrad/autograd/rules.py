@@ -1,96 +1,93 @@
-"""Running one backward rule: what it is given, and what is asked of its result.
+"""What backward rules are given, and what is asked of their results.
 
 A rule usually gets arrays. With `create_graph` it gets Tensors in their old places on the tape, so
-that its own work is recorded. To be counted it gets stand-ins.
+that its own work is recorded. While staging it gets stand-ins.
 """
 
-from __future__ import annotations
-
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy import ndarray
 
-from minigrad.autograd.modes import modes
-from minigrad.autograd.op import Array, Op
-from minigrad.autograd.spec import Shape, Shaped, same_shape, spec_of
-from minigrad.autograd.tape import Record
-from minigrad.autograd.tensor import Tensor, wrap
+from minigrad.autograd.call import wrap_outputs
+from minigrad.autograd.op import AnyOp, Array
+from minigrad.autograd.record import Record
+from minigrad.autograd.spec import Shape, Shaped, describe, same_shape
+from minigrad.autograd.tensor import wrap
 
-Settings = dict[str, Any]
+Kept = tuple[Any, Sequence[Any], Any]  # (out, inputs, saved)
 
 
-def arguments(record: Record, op: Op, grad: Array, on_arrays: bool) -> tuple[Any, Settings]:
-    """`(grad, out, *inputs)` and the settings, for all the rules of one record."""
-    if not on_arrays and not modes.grad_enabled:  # only counting, so shapes are enough
-        out, inputs, saved = None, record.sources, record.saved_spec
-    elif record.kept is not None:
-        out, inputs, saved = record.kept
-    else:
+class SparseGradient(Shaped):
+    """A gradient that is zero but for a few cells. Adding to it is cheap; `dense` ends that."""
+
+    def dense(self) -> Array:
+        raise NotImplementedError
+
+
+def kept_arrays(record: Record) -> Kept:
+    """What the rules of `record` read. What was not kept comes as something with its shape."""
+    if record.kept is None:
         raise RuntimeError(
             f"backward: an earlier sweep freed the saved arrays of {record}. Run the forward pass "
             "again, or pass retain_graph=True to the earlier call."
         )
-    if out is None:
-        out = record
-    if not on_arrays:
-        modes.module = record.module
-        out, inputs = _lift(out, record), _lift_inputs(record, inputs)
-        saved = _lift(saved) if modes.shapes_only else saved
-    settings = {**record.settings, "saved": saved} if op.saves else record.settings
-    if op.prepare is not None:
-        grad = op.prepare(grad, out, *inputs, **settings)
-        grad = grad._data if on_arrays and isinstance(grad, Tensor) else grad
-    return (grad, out, *inputs), settings
+    out, inputs, saved = record.kept
+    return record if out is None else out, inputs, saved
 
 
-def _lift_inputs(record: Record, inputs: Any) -> list[Any]:
-    """The inputs as Tensors. Those that need a gradient take their parents' places on the tape."""
-    places = {index: record.sources[index] for index in record.needs}
-    return [_lift(value, places.get(index)) for index, value in enumerate(inputs)]
+def as_tensors(record: Record, kept: Kept) -> Kept:
+    """The same as Tensors, each in the place on the tape that it had in the forward pass."""
+
+    def lift(value: Any, source: Record | None = None, needs_grad: bool = False) -> Any:
+        if isinstance(value, np.ndarray):
+            return wrap(value, source, needs_grad)
+        return wrap(describe(value), source, needs_grad) if isinstance(value, Shaped) else value
+
+    def lift_saved(saved: Any) -> Any:  # real ones stay as they are: constants
+        if type(saved) is tuple:
+            return tuple(map(lift_saved, saved))
+        return lift(saved) if isinstance(saved, Shaped) else saved
+
+    (out, inputs, saved), needs = kept, set(record.needs)
+    inputs = [lift(x, p, i in needs) for i, (x, p) in enumerate(zip(inputs, record.parents))]
+    return wrap_outputs(record, describe(out) if out is record else out), inputs, lift_saved(saved)
 
 
-def _lift(value: Any, place: Record | None = None) -> Any:
-    """An array as a Tensor; what has only a shape, as a stand-in."""
-    if isinstance(value, tuple):
-        return tuple(map(_lift, value))
-    if isinstance(value, (ndarray, Shaped)):
-        return wrap(value if isinstance(value, ndarray) else spec_of(value), place)
-    return value
+def with_zeros(record: Record, grads: dict[int, Array]) -> tuple[Array, ...]:
+    """The gradients of all the outputs of a call, with zeros for those that were not used."""
+    like = next(grad for grad in grads.values() if grad is not None)  # an array, or a Tensor
+    return tuple(
+        np.zeros_like(like, y.dtype, shape=y.shape) if grads.get(k) is None else grads[k]
+        for k, y in enumerate(record.outputs)
+    )
 
 
-def run_recorded(op: Op, index: int, arguments: Any, settings: Settings) -> Tensor:
-    try:
-        share = op.rule_for(index)(*arguments, **settings)
-        return share if isinstance(share, Tensor) else wrap(as_array(op, index, share))
-    except Exception as error:
-        if modes.grad_enabled:
-            raise RuntimeError(
-                f"{_naming(op, index)} cannot be differentiated again, "
-                f"as create_graph=True needs: {error}"
-            ) from error
-        for observer in modes.observers:  # only counting: say so, and go on
-            observer.on_unpriced(f"the backward rule of {op.name} could not be counted")
-        return wrap(spec_of(arguments[2 + index]))
+def dense(grad: Array) -> Array:
+    """An array or a Tensor, in place of a sparse gradient or of a NumPy scalar."""
+    if isinstance(grad, SparseGradient):
+        return grad.dense()
+    return np.asarray(grad) if isinstance(grad, np.generic) else grad
 
 
-def as_array(op: Op, index: int, share: Any) -> Array:
-    if share is None or isinstance(share, (tuple, Shaped)):
-        raise TypeError(f"{_naming(op, index)} must return one array, got {share!r}.")
-    return share._data if isinstance(share, Tensor) else np.asarray(share)
+def read_only(array: Array) -> Array:
+    view = array.view()
+    view.setflags(write=False)
+    return view
 
 
-def fit(record: Record, op: Op, index: int, share: Array) -> Array:
+def match_input(op: AnyOp, record: Record, index: int, grad: Array) -> Array:
     """Give a rule's result the shape and dtype of its input."""
     parent = record.sources[index]
-    if op.elementwise and same_shape(share.shape, record.shape):
-        share = sum_to(share, parent.shape)
-    elif not same_shape(share.shape, parent.shape):
-        raise ValueError(
-            f"{_naming(op, index)} returned shape {share.shape}, "
-            f"but that input has shape {parent.shape}."
-        )
-    return share if share.dtype == parent.dtype else share.astype(parent.dtype)
+    if grad.shape != parent.shape:
+        if op.elementwise and same_shape(grad.shape, record.shape):
+            grad = sum_to(grad, parent.shape)
+        elif not same_shape(grad.shape, parent.shape):
+            raise ValueError(
+                f"{rule_name(op, index)} returned shape {grad.shape}, "
+                f"but that input has shape {parent.shape}."
+            )
+    return grad if grad.dtype == parent.dtype else grad.astype(parent.dtype)
 
 
 def sum_to(grad: Array, shape: Shape) -> Array:
@@ -102,5 +99,5 @@ def sum_to(grad: Array, shape: Shape) -> Array:
     return grad.sum(axes, wide, keepdims=True).reshape(shape) if axes else grad
 
 
-def _naming(op: Op, index: int) -> str:
+def rule_name(op: AnyOp, index: int) -> str:
     return f"{op.name}: the backward rule for {op.signature.input_name(index)!r}"

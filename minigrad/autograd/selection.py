@@ -2,42 +2,58 @@
 
 In `where(x > 0, sqrt(x), 0)` the unselected cells get a gradient of 0, and the rule of `sqrt` would
 multiply that by inf or NaN. Calling 0 * inf zero would hide real faults, such as `sqrt(x) ** 2` at
-0. So a bool array, `live`, travels with the gradient and says which cells were selected at all.
+0. So a bool array, `selected`, travels with the gradient and says which cells were used at all.
 None means every cell.
 """
 
-from __future__ import annotations
-
-from typing import Any, cast
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.modes import modes, switch
-from minigrad.autograd.op import Array, Op
-from minigrad.autograd.rules import sum_to
-from minigrad.autograd.tape import Record
+from minigrad.autograd.context import override
+from minigrad.autograd.op import AnyOp, Array
+from minigrad.autograd.record import Record
+from minigrad.autograd.rules import SparseGradient, dense, sum_to
 
 
-def follow(record: Record, op: Op, index: int, share: Array, live: Any) -> tuple[Array, Any]:
-    """Clear the part of a rule's result that no live output used; give the input's live cells."""
+def follow(
+    op: AnyOp, record: Record, index: int, grad: Array, selected: Array, arguments: Sequence[Any]
+) -> tuple[Array, Array]:
+    """Clear what no selected output used of one input's `grad`, and give its selected cells."""
     parent = record.sources[index]
-    if modes.shapes_only or not _carries(op) or (live is None and not _carries(parent.op)):
-        return share, None
-    if op.selects or not op.elementwise:
-        # An op that only moves values moves their marks too, with its own backward rule.
-        rule, kept = op.reach or op.rule_for(index), cast("Any", record.kept)
-        marks = np.ones(record.shape, bool) if live is None else live
-        with switch(observers=()):
-            live = np.asarray(rule(marks, record, *kept[1], **record.settings), bool)
-        if live.all():
-            return share, None
-    if not op.moves and live.shape == share.shape:
-        share = np.where(live, share, 0)
-    return share, live if live.shape == parent.shape else sum_to(live, parent.shape) > 0
+    can_spoil = not op.moves and (op.keeps != () or op.saves or op.selects)  # it reads values
+    if not _carries(op) or not (can_spoil or _carries(parent.op)):
+        return grad, None
+    with override(phase="uncounted"):
+        selected = dense(selected)
+        if op.selects or not op.elementwise:
+            marks = np.ones_like(arguments[0], bool) if selected is None else selected
+            given = (marks, *arguments[1:])
+            if op.mask_rule is not None:
+                selected = op.mask_rule(*given, index=index, **record.settings)
+            else:  # an op that only moves values moves their marks too, by its backward rule
+                (selected,) = op.run_backward([index], given, record.settings)
+            if not isinstance(selected, SparseGradient) and selected.dtype != bool:
+                selected = selected != 0
+        if can_spoil and selected.shape == grad.shape:
+            grad = np.where(selected, grad, 0)
+        if not _carries(parent.op):
+            return grad, None
+        is_broadcast = selected.shape != parent.shape
+        return grad, sum_to(selected, parent.shape) > 0 if is_broadcast else selected
 
 
-def _carries(op: Op | None) -> bool:
+def either(a: Array, b: Array) -> Array:
+    """The cells that one use of a value selected, or the other."""
+    if a is None or b is None:
+        return None
+    with override(phase="uncounted"):
+        return a + b  # for bools, that is "or"
+
+
+def _carries(op: AnyOp | None) -> bool:
     """Whether it is known which cells of this op's inputs feed which cells of its output."""
-    return op is not None and (
-        op.elementwise or op.reach is not None or (op.moves and not op.saves)
-    )
+    if op is None or op.outputs != 1:
+        return False
+    return op.elementwise or op.mask_rule is not None or (op.moves and not op.saves)

@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from minigrad.autograd.modes import modes
+from minigrad.autograd.context import context
 
 if TYPE_CHECKING:
-    from numpy.typing import DTypeLike
+    from numpy.typing import DTypeLike, NDArray
 
 Size = Any  # an int or, while estimating, a SymPy expression
 Shape = tuple[Size, ...]
@@ -44,7 +44,8 @@ class Spec(Shaped):
     Spec(('N', 3, None), 'float32')
     """
 
-    __slots__ = ("requires_grad",)
+    requires_grad = False
+    known: NDArray[Any] | None = None  # the values, where a cost rule may see them
 
     def __init__(
         self,
@@ -64,6 +65,12 @@ class Spec(Shaped):
         if self.shape is None or any(n is None or isinstance(n, str) for n in self.shape):
             return None
         return math.prod(self.shape)
+
+    def read(self) -> NDArray[Any]:
+        raise RuntimeError(
+            "This code reads or branches on a tensor's value, but an estimate has only shapes. "
+            "Run it on real data inside `with mg.Tape() as tape:` and read tape.cost()."
+        )
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Spec) and repr(self) == repr(other)
@@ -87,22 +94,23 @@ def _read_size(n: Size) -> Size:
 
 
 def spec_of(array: Any) -> Spec:
-    """The Spec of anything with a shape and a dtype. It skips the checks, for speed."""
+    """The Spec of anything with a shape and a dtype, which need no checks."""
     spec = object.__new__(Spec)
-    spec.shape, spec.dtype, spec.requires_grad = array.shape, array.dtype, False
+    spec.shape, spec.dtype = array.shape, array.dtype
     return spec
-
-
-_DESCRIBED = (np.ndarray, np.generic, Shaped)
 
 
 def describe(value: Any) -> Any:
     """`value` with each array replaced by its Spec."""
-    if isinstance(value, _DESCRIBED):
-        return spec_of(value)
+    if value is None or type(value) in NUMBERS:
+        return value
+    if isinstance(value, (np.ndarray, np.generic, Shaped)):
+        return value if isinstance(value, Spec) else spec_of(value)
     if isinstance(value, (tuple, list)):
-        return tuple(map(describe, value))
-    return value if type(value) in NUMBERS else None
+        return tuple([describe(each) for each in value])
+    if hasattr(value, "free_symbols"):  # an open size, used as a number: only its kind matters
+        return 1 if value.is_integer else 1.0
+    return None
 
 
 def check_dtype(name: str, dtype: np.dtype[Any], requires_grad: bool = False) -> None:
@@ -124,11 +132,12 @@ def is_open(n: Size) -> bool:
     return bool(getattr(n, "free_symbols", None))
 
 
-def unknown_size() -> Size:
-    """A size that depends on the data, and may be zero."""
-    import sympy
+class Assumption(NamedTuple):
+    """What a shape rule took for granted about open sizes."""
 
-    return sympy.Dummy("count", integer=True, nonnegative=True)
+    left: Size
+    relation: str
+    right: Size
 
 
 def same(a: Size, b: Size) -> bool:
@@ -148,14 +157,13 @@ def at_least(a: Size, b: Size) -> bool:
 def _assume(a: Size, relation: str, b: Size) -> bool:
     if not is_open(a - b):
         return False
-    if modes.assumptions is not None:
-        modes.assumptions.append((a, relation, b))
+    context.interpreter.note(Assumption(a, relation, b))
     return True
 
 
 def broadcast(*shapes: Shape) -> Shape:
     """`np.broadcast_shapes`, for open sizes too."""
-    result = [1] * max(map(len, shapes))
+    result = [1] * max(map(len, shapes), default=0)
     for shape in shapes:
         for axis, n in enumerate(shape, len(result) - len(shape)):
             if n != 1 and result[axis] != 1 and not same(n, result[axis]):

@@ -1,92 +1,99 @@
-"""The backward sweep: the chain rule, applied to the tape from its end to its start."""
-
-from __future__ import annotations
+"""Backpropagation: the chain rule, applied to the tape from its end to its start."""
 
 from collections.abc import Collection, Sequence
 from heapq import heappop, heappush
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-from numpy import ndarray
 
 from minigrad.autograd import rules, selection
-from minigrad.autograd.modes import modes
-from minigrad.autograd.op import Array
-from minigrad.autograd.tape import Observer, Record, history
+from minigrad.autograd.call import OUTPUT
+from minigrad.autograd.context import context
+from minigrad.autograd.op import AnyOp, Array
+from minigrad.autograd.record import Record, history
+from minigrad.autograd.tensor import Tensor
 
 Seeds = Sequence[tuple[Record, Array]]
+Targets = Collection[Record] | None
 
 
-def sweep(
-    seeds: Seeds,
-    targets: Collection[Record] | None,
-    retain_graph: bool,
-    observers: Sequence[Observer] = (),
-) -> dict[Record, Array]:
-    """Carry gradients from the seeds back to `targets`, or to every leaf if there are none.
+class Passed(NamedTuple):
+    """Tells interpreters that a rule turned `grad` into a part of the gradient of an input."""
 
-    If the seeds are arrays, so is all that the rules get. If they are Tensors, so is the rest.
-    """
-    on_arrays = all(type(grad) is ndarray for _, grad in seeds)
+    record: Record
+    grad: Array
+    position: int
+    input_grad: Array
+
+
+def sweep(seeds: Seeds, targets: Targets, retain_graph: bool) -> dict[Record, Array]:
+    """Carry gradients from the seeds back to `targets`, or to every leaf if there are none."""
     wanted = None if targets is None else _leading_to(targets, [record for record, _ in seeds])
-    found = {}
-    queue: list[int] = []  # a heap of minus each waiting record's order: the latest comes first
-    arrived: dict[int, tuple[Record, Array, Any]] = {}  # the record, its gradient, its live cells
+    queue: list[tuple[int, Record]] = []  # a heap, from which the latest record comes first
+    arrived: dict[Record, tuple[Array, Array]] = {}  # its gradient so far, and its selected cells
+    later_outputs: dict[Record, dict[int, Array]] = {}  # their gradients wait here for the call
+    found, has_values = {}, context.interpreter.has_values
+    note = context.interpreter.note if context.interpreter.records_all else None
 
-    def send(record: Record, grad: Array, live: Any) -> None:
-        key = -record.order
-        if key in arrived:  # a value that was used twice gets the sum of both gradients
-            _, earlier, earlier_live = arrived[key]
-            grad = np.asarray(earlier + grad) if on_arrays else earlier + grad
-            live = None if live is None or earlier_live is None else live | earlier_live
-        else:
-            heappush(queue, key)
-        arrived[key] = record, grad, live
+    def send(record: Record, grad: Array, selected: Array) -> None:
+        if record not in arrived:
+            heappush(queue, (-record.order, record))
+            arrived[record] = grad, selected
+            return
+        earlier, earlier_selected = arrived[record]
+        if earlier is None:
+            arrived[record] = grad, selected
+        elif grad is not None:  # a value that was used twice gets the sum of both gradients
+            arrived[record] = earlier + grad, selection.either(earlier_selected, selected)
 
     for record, grad in seeds:
         send(record, grad, None)
 
     while queue:
         # All that used this record came after it and have been swept, so its gradient is complete.
-        record, grad, live = arrived.pop(heappop(queue))
-        is_asked_for = record.owner is not None if targets is None else record in targets
-        if is_asked_for:
+        _, record = heappop(queue)
+        grad, selected = arrived.pop(record)
+        grad = grad if type(grad) is np.ndarray else rules.dense(grad)
+        if grad is not None and (record.owner if targets is None else record in targets):
             found[record] = grad
-        if record.value is not None and not modes.shapes_only:  # small enough for drawings
-            record.grad = (grad if on_arrays else grad.data).tolist()
+        if grad is not None and record.value is not None and has_values:  # small enough to draw
+            record.grad = (grad._array if isinstance(grad, Tensor) else grad).tolist()
         needs = record.needs if wanted is None else _leading(record, wanted)
-        if not needs:
+        if record.op is None or not needs:
             continue
-
-        op: Any = record.op
-        if on_arrays:
-            grad.setflags(False)  # write=False: several rules, and several records, may share it
-        if on_arrays and record.kept and not op.saves and not op.prepare:
-            out, inputs, _ = record.kept  # the usual case of `rules.arguments`, without the call
-            arguments, settings = (grad, record if out is None else out, *inputs), record.settings
-        else:
-            arguments, settings = rules.arguments(record, op, grad, on_arrays)
-        for index in needs:
-            parent = record.sources[index]
-            if on_arrays:
-                # `rule_for` alone would do; looking in the table first saves a call.
-                rule = op.backward_rules.get(op.signature.named.get(index)) or op.rule_for(index)
-                share = rule(*arguments, **settings) if settings else rule(*arguments)
-                if type(share) is not ndarray:
-                    share = rules.as_array(op, index, share)
-            else:
-                share = rules.run_recorded(op, index, arguments, settings)
-            cells = None
-            if live is not None or op.selects:
-                share, cells = selection.follow(record, op, index, share, live)
-            if share.shape != parent.shape or share.dtype is not parent.dtype:
-                share = rules.fit(record, op, index, share)
-            for observer in observers:
-                observer.on_rule(record, index, grad, share)
-            send(parent, share, cells)
+        if type(grad) is np.ndarray:
+            grad.setflags(write=False)  # several rules, and several records, may share it
+        if record.op is OUTPUT:
+            waiting = later_outputs.setdefault(record.sources[0], {})
+            index = record.settings["index"]
+            waiting[index] = rules.dense(waiting[index] + grad) if index in waiting else grad
+            send(record.sources[0], None, None)
+            continue
+        if record.outputs:
+            grad = rules.with_zeros(record, {0: grad, **later_outputs.pop(record, {})})
+        for index, input_grad, cells in _pull_back(record.op, record, grad, selected, needs):
+            if note is not None:
+                note(Passed(record, grad, index, input_grad))
+            send(record.sources[index], input_grad, cells)
         if not retain_graph:
             record.kept = None
     return found
+
+
+def _pull_back(
+    op: AnyOp, record: Record, grad: Array, selected: Array, needs: Sequence[int]
+) -> list[tuple[int, Array, Array]]:
+    """Run one record's rules. Gives each index in `needs`, its gradient and selected cells."""
+    context.module, context.kernels = record.module, record.kernels
+    out, inputs, saved = context.interpreter.recall(record)
+    arguments, results = (grad, out, *inputs), []
+    settings = {**record.settings, "saved": saved} if op.saves else record.settings
+    for index, input_grad in zip(needs, op.run_backward(needs, arguments, settings)):
+        cells = None
+        if selected is not None or op.selects:
+            input_grad, cells = selection.follow(op, record, index, input_grad, selected, arguments)
+        results.append((index, rules.match_input(op, record, index, input_grad), cells))
+    return results
 
 
 def _leading_to(targets: Collection[Record], roots: list[Record]) -> set[Record]:

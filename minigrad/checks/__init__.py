@@ -1,6 +1,6 @@
 """Checks on derivatives.
 
-Read them in this order: trace, jacobian, slopes, probe, compare, replay, slips, check.
+Read them in this order: trace, jacobian, slopes, probe, compare, replay, diagnose, check.
 """
 
 from minigrad.checks.anomaly import detect_anomaly

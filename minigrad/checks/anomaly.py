@@ -9,11 +9,16 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from minigrad.autograd.op import Array, Op
+from minigrad.autograd.call import call_of
+from minigrad.autograd.context import override
+from minigrad.autograd.op import AnyOp, Array
+from minigrad.autograd.record import Record
+from minigrad.autograd.rules import dense
 from minigrad.autograd.spec import Spec
-from minigrad.autograd.tape import Observer, Record
-from minigrad.autograd.tensor import Tensor
-from minigrad.checks.source import Line, user_line
+from minigrad.autograd.sweep import Passed, Seeds, Targets
+from minigrad.autograd.tensor import Tensor, array_of, record_of
+from minigrad.frontend.source import Line, user_line
+from minigrad.transforms.tape import Watcher, arrays_of
 
 
 @contextmanager
@@ -26,11 +31,11 @@ def detect_anomaly() -> Iterator[None]:
     Traceback (most recent call last):
     FloatingPointError: backward: a NaN ... made by the backward rule of sqrt, ...
     """
-    with Watcher():
+    with NanTracker():
         yield
 
 
-class Watcher(Observer):
+class NanTracker(Watcher):
     """Follows every NaN, because most are harmless: only one that gets somewhere is reported."""
 
     def __init__(self) -> None:
@@ -47,18 +52,24 @@ class Watcher(Observer):
         module = f" in the module {record.module}" if record.module else ""
         return f"{module}, called at {self.lines.get(record, 'a line outside this block')}"
 
-    def on_op(self, record: Record, inputs: Sequence[Any], out: Any) -> None:
+    def on_op(self, record: Record, inputs: Sequence[Any], result: Any) -> None:
         self.lines[record] = user_line()
-        if record.op is None or not _has_nan(out):
-            return
+        assert record.op is not None
+        for y in record.op.each(result):
+            if _has_nan(array_of(y)):
+                marks = self.trace(record, record.op, arrays_of(record.op, inputs), y.data)
+                self.marks[record_of(y) or record] = marks
+
+    def trace(self, record: Record, op: AnyOp, inputs: Sequence[Any], out: Array) -> Array:
+        """The story of each NaN in an output."""
         marks = {k: self.marks_of(record, k, x) for k, x in enumerate(inputs) if _has_nan(x)}
-        carried = np.where(np.isnan(out), _carry(record, record.op, inputs, marks), 0)
+        carried = np.where(np.isnan(out), _carry(record, op, inputs, marks), 0)
         made = np.isnan(out) & (carried == 0)
         if made.any():
-            given = _values_at(made, inputs) if record.op.elementwise else ""
-            story = f"It was made by {record.op.name}{given}{self.at(record)}"
+            given = _values_at(made, inputs) if op.elementwise else ""
+            story = f"It was made by {op.name}{given}{self.at(record)}"
             carried = np.where(made, self.number(story), carried)
-        self.marks[record] = carried
+        return carried
 
     def marks_of(self, record: Record, index: int, value: Array) -> Array:
         """The stories of one input. A NaN without one was in the data from the start."""
@@ -70,15 +81,21 @@ class Watcher(Observer):
         story = f"It was already in the input {name!r} of {record.op.name}{self.at(record)}"
         return np.isnan(value) * self.number(story)
 
-    def on_rule(self, record: Record, index: int, grad: Any, share: Any) -> None:
-        grad, share = (x._data if isinstance(x, Tensor) else x for x in (grad, share))
-        parent = record.parents[index]
-        if parent is not None and record.op and _has_nan(share):
-            self.in_gradient.setdefault(parent, self.blame_rule(record, record.op, grad, share))
+    def note(self, event: object) -> None:
+        super().note(event)
+        if not isinstance(event, Passed) or not (op := event.record.op):
+            return
+        record, parent = event.record, event.record.sources[event.position]
+        with override(phase="uncounted"):
+            given = (*op.each(event.grad), dense(event.input_grad))
+        *grads, input_grad = (array_of(x) if isinstance(x, Tensor) else x for x in given)
+        if _has_nan(input_grad):
+            story = self.blame_rule(record, op, next(filter(_has_nan, grads), grads[0]), input_grad)
+            self.in_gradient.setdefault(call_of(parent), story)
 
-    def blame_rule(self, record: Record, op: Op, grad: Array, share: Array) -> int:
-        cellwise = op.elementwise and share.shape == grad.shape
-        cells = np.isnan(share) if cellwise else np.ones(grad.shape, bool)
+    def blame_rule(self, record: Record, op: AnyOp, grad: Array, input_grad: Array) -> int:
+        cellwise = op.elementwise and input_grad.shape == grad.shape
+        cells = np.isnan(input_grad) if cellwise else np.ones(grad.shape, bool)
         if _has_nan(grad[cells]):
             story = f"Infinite gradients cancelled at the result of {op.name}{self.at(record)}"
             return self.in_gradient.get(record) or self.number(story)
@@ -91,21 +108,23 @@ class Watcher(Observer):
                     return int(marks[marks > 0].min())
         return self.number(f"It was made by the backward rule of {op.name}{self.at(record)}")
 
-    def on_sweep(self, roots: Sequence[Record], found: dict[Record, Any]) -> None:
+    def sweep(self, seeds: Seeds, targets: Targets, retain_graph: bool) -> dict[Record, Tensor]:
+        found = super().sweep(seeds, targets, retain_graph)
         in_gradient, self.in_gradient = self.in_gradient, WeakKeyDictionary()
         stories = ["", *self.stories]
-        for root in roots:
+        for root, _ in seeds:
             if root in self.marks:
                 marks = self.marks[root]
                 raise _anomaly("the loss", stories[int(marks[marks > 0].min())])
             if root.value is not None and np.isnan(root.value).any():
                 raise _anomaly("the loss", "Run the forward pass inside the block to trace it.")
         for record, grad in found.items():
-            if _has_nan(grad._data if isinstance(grad, Tensor) else grad):
+            if _has_nan(array_of(grad)):
                 story = stories[in_gradient.get(record, 0)] or self.cancelled(record)
                 raise _anomaly(
                     f"the gradient of {record.name!r}" if record.name else "a gradient", story
                 )
+        return found
 
     @staticmethod
     def cancelled(record: Record) -> str:
@@ -122,18 +141,18 @@ def _has_nan(value: Any) -> bool:
     return bool(np.isnan(value).any())
 
 
-def _carry(record: Record, op: Op, inputs: Sequence[Any], marks: dict[int, Array]) -> Array:
+def _carry(record: Record, op: AnyOp, inputs: Sequence[Any], marks: dict[int, Array]) -> Array:
     """For each cell of the output, the story of a NaN that fed it, or 0."""
     if not marks:
         return 0
-    if op.moves:  # it moves the marks just as it moved the values
+    if op.moves and op.outputs == 1:  # it moves the marks just as it moved the values
         with suppress(Exception), np.errstate(all="ignore"):
             marked = [marks[k] * 1.0 if k in marks else x for k, x in enumerate(inputs)]
             moved = op.forward(*marked, **record.settings)
             return np.nan_to_num(moved[0] if op.saves else moved)
     if op.elementwise:
         with suppress(ValueError):
-            return np.max([np.broadcast_to(m, record.spec.shape) for m in marks.values()], axis=0)
+            return np.max([np.broadcast_to(m, record.shape) for m in marks.values()], axis=0)
     return min(m[m > 0].min() for m in marks.values() if m.any())
 
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.functional import leaves, map_leaves
 from minigrad.autograd.tensor import Tensor
 from minigrad.checks.trace import Subject
+from minigrad.frontend.tree import leaves, map_leaves
 
 
 def read_arguments(fn: Callable[..., Any], inputs: Any, params: Any) -> Subject:

@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.modes import generator, sandbox, switch
+from minigrad.autograd.context import context, override
+from minigrad.autograd.interpreter import Evaluator
 from minigrad.autograd.tensor import Tensor
 from minigrad.checks.arguments import read_arguments
 from minigrad.checks.compare import Comparison, Mismatch, Tally, compare, not_finite
@@ -19,7 +20,8 @@ from minigrad.checks.jacobian import RTOL, Options
 from minigrad.checks.replay import Fault, Replay, false_elementwise
 from minigrad.checks.report import GradcheckError, Report
 from minigrad.checks.trace import Subject, Trace, differentiated, flatten
-from minigrad.kernels.choice import chosen_name, use_kernels
+from minigrad.ops.random import generator
+from minigrad.transforms.sandbox import sandbox
 
 
 def gradcheck(
@@ -51,8 +53,9 @@ def gradcheck(
         if tolerance is not None and not (isinstance(tolerance, Real) and tolerance >= 0):
             raise ValueError(f"gradcheck: {name} must be None or at least 0, got {tolerance!r}.")
     # A check never waits for the compiler, unless it was asked to check the compiled kernels.
-    kernels = use_kernels("numpy" if chosen_name() == "auto" else chosen_name())
-    with kernels, sandbox(), switch(grad_enabled=True, observers=()), np.errstate(all="ignore"):
+    kernels = "numpy" if context.kernels == "auto" else context.kernels
+    afresh = override(grad_enabled=True, phase="forward", kernels=kernels)
+    with afresh, Evaluator(), sandbox(), np.errstate(all="ignore"):
         subject = read_arguments(fn, inputs, params)
         check = Check(subject, Options(np.random.default_rng(seed), rtol, atol))
         report = check.run(order)

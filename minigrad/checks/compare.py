@@ -100,18 +100,18 @@ def _compare_at(trace: Trace, options: Options) -> Comparison:
     for variable, tally in enumerate(tallies):
         for entries in _groups(jacobian, variable):
             probes = [Probe(jacobian, variable, entries)]
-            if jacobian.small and len(entries) > 1 and not probes[0].glance(tries=1):
+            if jacobian.small and len(entries) > 1 and not probes[0].quick_check(tries=1):
                 probes = [Probe(jacobian, variable, entry) for entry in entries[:, None]]
             for probe in probes:
-                if verdict := probe.glance(tries=1):
+                if verdict := probe.quick_check(tries=1):
                     tally.add(verdict, len(probe.entries))
                 else:
                     doubtful.append(probe)
     for probe in sorted(doubtful, key=_suspicion, reverse=True):
-        verdict = probe.glance() or probe.examine()
+        verdict = probe.quick_check() or probe.examine()
         if len(probe.entries) > 1 and verdict.kind in ("wrong", "kink"):
             probe, crossed = _narrow(probe), verdict.kind == "kink"
-            verdict = probe.glance() or probe.examine()
+            verdict = probe.quick_check() or probe.examine()
             verdict = Verdict("kink") if crossed and verdict.kind != "wrong" else verdict
         if verdict.kind == "wrong":
             mismatch = Mismatch(jacobian, probe.variable, int(probe.entries[0]), verdict)
@@ -140,20 +140,20 @@ def _narrow(probe: Probe) -> Probe:
     """Halve a direction that disagrees until a single entry is left."""
     jacobian = probe.jacobian
 
-    def miss(part: Probe, rung: int) -> float:
-        beyond = part.difference(rung)[0] - part.tolerance
+    def miss(part: Probe, exponent: int) -> float:
+        beyond = part.difference(exponent)[0] - part.tolerance
         return float(np.nan_to_num(beyond, nan=math.inf).max())
 
-    def doubt(rung: int) -> float:
+    def doubt(exponent: int) -> float:
         """Rounding, and how much the answer depends on the step."""
-        steady = abs(miss(probe, rung) - miss(probe, rung + 1))
-        return float(np.nan_to_num(steady + jacobian.noise.max() / 4.0**rung, nan=math.inf))
+        steady = abs(miss(probe, exponent) - miss(probe, exponent + 1))
+        return float(np.nan_to_num(steady + jacobian.noise.max() / 4.0**exponent, nan=math.inf))
 
-    rungs = [rung for rung in probe.changes if rung + 1 in probe.changes]
-    rung = min((rung for rung in rungs if rung <= probe.own - 3), key=doubt)
+    exponents = [exponent for exponent in probe.changes if exponent + 1 in probe.changes]
+    exponent = min((exponent for exponent in exponents if exponent <= probe.own - 3), key=doubt)
     while len(probe.entries) > 1:
         halves = [Probe(jacobian, probe.variable, h) for h in np.array_split(probe.entries, 2)]
-        probe = max(halves, key=lambda half: miss(half, rung))
+        probe = max(halves, key=lambda half: miss(half, exponent))
     return probe
 
 

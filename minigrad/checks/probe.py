@@ -11,6 +11,7 @@ from minigrad.autograd.op import Array
 from minigrad.checks.jacobian import Jacobian, typical
 from minigrad.checks.slopes import RATIO, SHARP, Ladder, Slope
 from minigrad.checks.trace import EPSILON, Point, Trace, signed
+from minigrad.frontend.user_ops import UserOp
 
 MOST_SUSPECTS = 3  # rows of one probe whose miss is looked into
 
@@ -24,7 +25,7 @@ class Verdict(NamedTuple):
     right: float = math.nan
 
 
-def rung(size: float) -> int:
+def step_exponent(size: float) -> int:
     return min(max(round(math.log(size, RATIO)), -480), 500)
 
 
@@ -50,10 +51,10 @@ class Probe:
         self.size = jacobian.sizes[variable]  # of the variable's largest gradient
         usual = jacobian.scales[variable]
         own = (abs(self.start[0]) if alone else typical(self.start)) if self.start.any() else usual
-        self.own = rung(own)
-        self.scale = rung(max(own, usual))  # a small entry can often move as far as its peers
+        self.own = step_exponent(own)
+        self.scale = step_exponent(max(own, usual))  # a small entry may move as far as its peers
         # Rounding and curvature balance at a step near the cube root of epsilon.
-        self.likely = rung(jacobian.trace.epsilon ** (1 / 3))
+        self.likely = step_exponent(jacobian.trace.epsilon ** (1 / 3))
         self.changes: dict[int, tuple[Array, Array]] = {}
 
     def moved(self, distance: float) -> Point:
@@ -62,20 +63,20 @@ class Probe:
         x.flat[self.entries] = self.start + distance * self.direction
         return point
 
-    def change(self, rung: int) -> tuple[Array, Array]:
+    def change(self, exponent: int) -> tuple[Array, Array]:
         """How much each row rises over one step ahead, and over the step behind."""
-        if rung not in self.changes:
-            change, step = self.jacobian.change, RATIO**rung
-            self.changes[rung] = change(self.moved(step)), -change(self.moved(-step))
-        return self.changes[rung]
+        if exponent not in self.changes:
+            change, step = self.jacobian.change, RATIO**exponent
+            self.changes[exponent] = change(self.moved(step)), -change(self.moved(-step))
+        return self.changes[exponent]
 
-    def difference(self, rung: int) -> tuple[Array, Array]:
+    def difference(self, exponent: int) -> tuple[Array, Array]:
         """How far the gradient is from the central difference, and the sides from each other."""
-        ahead, behind = self.change(rung)
-        step = RATIO**rung
+        ahead, behind = self.change(exponent)
+        step = RATIO**exponent
         return abs((ahead + behind) / (2 * step) - self.gradient), abs(ahead - behind) / step
 
-    def glance(self, tries: int = 4) -> Verdict | None:
+    def quick_check(self, tries: int = 4) -> Verdict | None:
         """Try a few likely steps. Close agreement is no accident, so it needs no error estimate."""
         jacobian, first = self.jacobian, self.scale + self.likely
         if not self.strength.any():  # try a wide step too, or a faint slope would pass for none
@@ -99,13 +100,13 @@ class Probe:
                 return Verdict("right", error / self.size / math.sqrt(len(self.entries)))
         return None
 
-    def ladder(self, rungs: range | None = None) -> Ladder:
+    def ladder(self, exponents: range | None = None) -> Ladder:
         """By default, steps from the last bits of the entries up to their whole size, or to 1."""
         bottom = self.own - 24 if self.start.any() else min(self.own, 0) - 32
         top = min(max(self.scale, 0) + 1, bottom + 80)
-        rungs = rungs or range(bottom, top + 1)
-        ahead, behind = map(np.array, zip(*map(self.change, rungs)))
-        return Ladder(RATIO ** np.array(rungs)[:, None], ahead, behind)
+        exponents = exponents or range(bottom, top + 1)
+        ahead, behind = map(np.array, zip(*map(self.change, exponents)))
+        return Ladder(RATIO ** np.array(exponents)[:, None], ahead, behind)
 
     def measure(self, ladder: Ladder) -> Slope:
         """The slopes, allowing for noise that the tape cannot see because it arose inside an op."""
@@ -121,7 +122,7 @@ class Probe:
             retry = ladder.slope(np.maximum(slope.noise, noise))
             wrong = slope.miss(gradient) > self.tolerance
             slope = slope.replace(wrong & (slope.kink | ~retry.kink), retry)
-        if all(call.op.builtin for call in jacobian.trace.calls.values()):
+        if not any(isinstance(call.op, UserOp) for call in jacobian.trace.calls.values()):
             return slope
         # Float32 in a user's op looks like a fine wave, so it is believed only if all then agrees.
         retry = ladder.slope(np.maximum(slope.noise, ladder.roughness(limit)))
@@ -179,7 +180,9 @@ class Probe:
         """Whether floats cannot hold the difference, in the forward pass or in the sweep."""
         trace = self.jacobian.trace
         rounding = trace.sweep_noise(self.jacobian.weights(row), self.jacobian.rng)
-        return trace.has_ramp or bool(miss <= 16 * abs(rounding[self.variable][self.entries]).max())
+        return trace.rounds_huge_numbers or bool(
+            miss <= 16 * abs(rounding[self.variable][self.entries]).max()
+        )
 
     def varies(self, row: int, miss: float, slope: Slope, ladder: Ladder) -> bool:
         """Whether the gradient itself changes by the miss, over the step needed to see that miss.

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from minigrad.autograd.op import Array
-from minigrad.autograd.tensor import Tensor, wrap
+from minigrad.autograd.tensor import Tensor, array_of, wrap
 from minigrad.checks.compare import Mismatch, compare, not_finite
+from minigrad.checks.diagnose import recognise
 from minigrad.checks.jacobian import Options, typical
-from minigrad.checks.slips import recognise
 from minigrad.checks.trace import Call, Subject, Trace, differentiated
 
 if TYPE_CHECKING:
@@ -97,7 +97,7 @@ def isolate(call: Call, indices: list[int]) -> Trace | None:
         name, rest = signature.input_name(index), index - signature.fixed
         variables[f"{name}[{rest}]" if rest >= 0 else name] = inputs[index]
     subject = Subject(lambda: call.op(*inputs, **call.record.settings), variables)
-    point = [x._data for x in variables.values()]
+    point = [array_of(x) for x in variables.values()]
     trace = Trace(subject, point)
     repeats = np.array_equal(trace.values, subject.values(point), equal_nan=True)
     return trace if repeats and trace.values.size else None
@@ -111,7 +111,7 @@ def _widen(value: Array) -> Array:
 
 def false_elementwise(trace: Trace, rng: Generator) -> Fault | None:
     """An op that is declared elementwise, although its outputs depend on other entries."""
-    calls = (call for call in trace.calls.values() if call.op.elementwise)
+    calls = (call for call in trace.calls.values() if call.op.elementwise and call.op.outputs == 1)
     for call in _first_few(calls, 3):
         if any(_mixes_entries(call, index, rng) for index in call.needs):
             hint = (

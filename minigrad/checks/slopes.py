@@ -2,7 +2,7 @@
 
 No one step suits every function: a small one drowns in rounding, a large one misses curvature and
 kinks. So the function is sampled on a ladder of steps, each four times the last. Arrays here are
-(rungs, rows): many outputs are measured at once, and each picks its own rung.
+(exponents, rows): many outputs are measured at once, and each picks its own rung.
 """
 
 from __future__ import annotations
@@ -42,7 +42,7 @@ class Slope(NamedTuple):
 class Ladder(NamedTuple):
     """How much the function changes over each step, smallest first. NaN is outside its domain."""
 
-    steps: Array  # (rungs, 1)
+    steps: Array  # (exponents, 1)
     ahead: Array  # f(x + step) - f(x)
     behind: Array  # f(x) - f(x - step)
 

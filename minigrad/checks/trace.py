@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from minigrad.autograd.backward import gradients
-from minigrad.autograd.functional import leaves
-from minigrad.autograd.modes import modes
-from minigrad.autograd.op import Array, Op
-from minigrad.autograd.tape import Observer, Record, history
-from minigrad.autograd.tensor import Tensor, as_tensor, wrap
-from minigrad.checks.source import Line, user_line
+from minigrad.autograd.call import call_of
+from minigrad.autograd.op import AnyOp, Array
+from minigrad.autograd.record import Record, history
+from minigrad.autograd.rules import dense
+from minigrad.autograd.sweep import Passed
+from minigrad.autograd.tensor import Tensor, as_tensor, ensure_record, make_leaf, wrap
+from minigrad.frontend.source import Line, user_line
+from minigrad.frontend.tree import leaves
+from minigrad.frontend.user_ops import UserOp
+from minigrad.transforms.sandbox import Rollback
+from minigrad.transforms.tape import Watcher, arrays_of
 
 if TYPE_CHECKING:
     from numpy.random import Generator
@@ -39,35 +43,22 @@ class Subject:
 
     def place(self, point: Point) -> None:
         for variable, array in zip(self.variables, point):
-            variable._set(_data=array.copy("K"), _record=None, _requires_grad=True, _grad=None)
+            make_leaf(variable, array.copy("K"))
 
     def outputs(self) -> list[Tensor]:
         """The float results, as new handles: the Tensors themselves may yet be rolled back."""
         results = [as_tensor(result) for result in leaves(self.call())]
         floats = [y for y in results if y.dtype.kind == "f"]
-        return [wrap(y._data, y._place() if y.requires_grad else None) for y in floats]
+        return [wrap(y.data, ensure_record(y), y.requires_grad) for y in floats]
 
     def values(self, point: Point) -> Array:
-        with rolled_back():
+        with Rollback():
             self.place(point)
             return flatten(self.outputs())
 
 
-@contextmanager
-def rolled_back() -> Iterator[None]:
-    """Take back the block's writes to Tensors. Unlike a sandbox, let random draws go on."""
-    undo: list[Callable[[], object]] = []
-    outer, modes.undo = modes.undo, undo
-    try:
-        yield
-    finally:
-        modes.undo = outer
-        for step in reversed(undo):
-            step()
-
-
 def flatten(tensors: Sequence[Tensor]) -> Array:
-    return np.concatenate([np.zeros(0), *(y._data.ravel() for y in tensors)], dtype=np.float64)
+    return np.concatenate([np.zeros(0), *(y.data.ravel() for y in tensors)], dtype=np.float64)
 
 
 def signed(rng: Generator, shape: Any) -> Array:
@@ -90,7 +81,7 @@ def norm(x: Array) -> float:
 class Call(NamedTuple):
     """One op call that the gradient passes through."""
 
-    op: Op
+    op: AnyOp
     record: Record
     inputs: list[Any]
     out: Array
@@ -98,7 +89,7 @@ class Call(NamedTuple):
     line: Line
 
 
-class Trace(Observer):
+class Trace(Watcher):
     """One recorded run of a subject, which can be swept any number of times."""
 
     def __init__(self, subject: Subject, point: Point) -> None:
@@ -106,32 +97,37 @@ class Trace(Observer):
         self.calls: dict[Record, Call] = {}
         self.rounding: list[float] = []  # of the latest sweep, as are...
         self.summed: list[tuple[Record, Array]] = []  # ...the gradients that rules added up
-        with rolled_back():
+        with Rollback():
             subject.place(point)
-            self.places = [variable._place() for variable in subject.variables]
+            self.places = [ensure_record(variable) for variable in subject.variables]
             self.targets = set(self.places)
             with self:
                 self.outputs = subject.outputs()
         self.values = flatten(self.outputs)
         self.ends = np.cumsum([0, *(y.size for y in self.outputs)]).tolist()
-        used = history(y._place() for y in self.outputs if y.requires_grad)
+        used = history(ensure_record(y) for y in self.outputs if y.requires_grad)
         self.calls = {record: self.calls[record] for record in used if record in self.calls}
         dtypes = {np.dtype(np.float64), *(call.out.dtype for call in self.calls.values())}
         dtypes.update(y.dtype for y in self.outputs)
-        self.epsilon = max(float(np.finfo(dtype).eps) for dtype in dtypes)
+        self.epsilon = max(float(np.finfo(dtype).eps) for dtype in dtypes if dtype.kind == "f")
 
-    def on_op(self, record: Record, inputs: Sequence[Any], out: Any) -> None:
-        parents = zip(record.needs, record.needed_parents())
-        needs = [i for i, parent in parents if parent in self.calls or parent in self.targets]
-        if needs and record.op:
-            self.calls[record] = Call(record.op, record, list(inputs), out, needs, user_line())
+    def on_op(self, record: Record, inputs: Sequence[Any], result: Any) -> None:
+        parents = map(call_of, record.needed_parents())
+        needs = [i for i, p in zip(record.needs, parents) if p in self.calls or p in self.targets]
+        if needs and (op := record.op):
+            out = op.each(result)[0].data
+            self.calls[record] = Call(op, record, arrays_of(op, inputs), out, needs, user_line())
 
-    def on_rule(self, record: Record, index: int, grad: Any, share: Any) -> None:
-        if record in self.calls and isinstance(share, np.ndarray):
-            call = self.calls[record]
-            self.note_rounding(share, call.inputs[index])
+    def note(self, event: object) -> None:
+        if not isinstance(event, Passed) or event.record not in self.calls:
+            return
+        call, input_grad = self.calls[event.record], dense(event.input_grad)
+        if isinstance(input_grad, np.ndarray):
+            self.note_rounding(input_grad, call.inputs[event.position])
             if not (call.op.elementwise or call.op.moves) and len(self.calls) > 1:
-                self.summed.append((record.sources[index], grad))
+                self.summed.append(
+                    (call.record.sources[event.position], call.op.each(event.grad)[0])
+                )
 
     def note_rounding(self, grad: Array, value: Array) -> None:
         """Rounding `value` moves the result by about epsilon * value * its gradient."""
@@ -143,32 +139,38 @@ class Trace(Observer):
         for y, start, end in zip(self.outputs, self.ends, self.ends[1:]):
             seed = weights[start:end].reshape(y.shape)
             if seed.any():
-                self.note_rounding(seed, y._data)
+                self.note_rounding(seed, y.data)
                 if y.requires_grad:
                     outputs.append(y)
                     seeds.append(seed)
         with self:
-            return self.sweep(outputs, seeds), math.hypot(*self.rounding)
+            return self.backward(outputs, seeds), math.hypot(*self.rounding)
 
     def sweep_noise(self, weights: Array, rng: Generator) -> list[Array]:
         """How much of those gradients may be lost where a rule adds small terms to large ones."""
         self.pull(weights)
-        starts = [wrap(np.zeros(place.shape, place.dtype), place) for place, _ in self.summed]
+        starts = [wrap(np.zeros(place.shape, place.dtype), place, True) for place, _ in self.summed]
         sizes = [np.finfo(grad.dtype).eps * norm(grad) for _, grad in self.summed]
-        return self.sweep(starts, [size * signed(rng, x.shape) for x, size in zip(starts, sizes)])
+        return self.backward(
+            starts, [size * signed(rng, x.shape) for x, size in zip(starts, sizes)]
+        )
 
-    def sweep(self, outputs: list[Tensor], seeds: list[Array]) -> list[Array]:
+    def backward(self, outputs: list[Tensor], seeds: list[Array]) -> list[Array]:
         found = gradients(outputs, seeds, self.targets, True, False)
         return [
-            found[place]._data.ravel() if place in found else np.zeros(x.size)
+            found[place].data.ravel() if place in found else np.zeros(x.size)
             for place, x in zip(self.places, self.point)
         ]
 
     @property
-    def has_ramp(self) -> bool:
-        """Whether it rounds numbers so large that floats cannot tell the stairs from a ramp."""
+    def rounds_huge_numbers(self) -> bool:
+        """Whether it rounds numbers so large that the steps are finer than floats can show."""
         calls = self.calls.values()
-        rounded = (call.out for call in calls if call.op.builtin and call.op.name in _STAIRS)
+        rounded = (
+            call.out
+            for call in calls
+            if not isinstance(call.op, UserOp) and call.op.name in _STAIRS
+        )
         return any((self.epsilon * abs(out) > 1e-5).any() for out in rounded)
 
     def output_name(self, row: int) -> str:
@@ -191,10 +193,10 @@ def differentiated(trace: Trace, rng: Generator) -> Trace:
     upstream = [Tensor(signed(rng, y.shape)) for y in trace.outputs]
 
     def backward() -> list[Tensor]:
-        places = [variable._place() for variable in subject.variables]
+        places = [ensure_record(variable) for variable in subject.variables]
         pairs = [(y, seed) for y, seed in zip(subject.outputs(), upstream) if y.requires_grad]
         found = gradients([y for y, _ in pairs], [u for _, u in pairs], set(places), True, True)
-        return [found.get(place, wrap(np.zeros(place.spec.shape))) for place in places]
+        return [found.get(place, wrap(np.zeros(place.shape))) for place in places]
 
     variables = dict(zip(subject.names, subject.variables))
     for seed in upstream:
@@ -203,4 +205,4 @@ def differentiated(trace: Trace, rng: Generator) -> Trace:
             name += "'"
         variables[name] = seed
     derived = Subject(backward, variables, [f"{name}.grad" for name in subject.names])
-    return Trace(derived, [*trace.point, *(seed._data for seed in upstream)])
+    return Trace(derived, [*trace.point, *(seed.data for seed in upstream)])

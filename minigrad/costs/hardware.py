@@ -11,10 +11,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from minigrad.autograd.modes import switch
+from minigrad.autograd.interpreter import Evaluator
 from minigrad.autograd.tensor import Tensor
 from minigrad.kernels import use_kernels
-from minigrad.ops.linear import linear
+from minigrad.ops.nn.linear import linear
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Hardware:
         """This machine, timed on the float32 kernels that layers use. Later calls reuse it."""
         square, tiny = (Tensor(np.ones((n, n), np.float32)) for n in (384, 4))
         a, b = (Tensor(np.ones(1 << 22, np.float32)) for _ in range(2))  # beyond most caches
-        with switch(observers=(), shapes_only=False), use_kernels("auto"):
+        with Evaluator(), use_kernels("auto"):
             return Hardware(
                 flops_per_second=2 * 384**3 / _quickest(lambda: linear(square, square)),
                 bytes_per_second=3 * a.data.nbytes / _quickest(lambda: a + b),

@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+import warnings
+from collections.abc import Iterable
 
-from minigrad.autograd.backward import rehearse
-from minigrad.autograd.modes import switch
-from minigrad.autograd.registry import implements
+from minigrad.autograd.record import Record, history
 from minigrad.autograd.spec import Shape, Size
-from minigrad.autograd.tape import Record, Tape
-from minigrad.autograd.tensor import Tensor
+from minigrad.autograd.tensor import Tensor, ensure_record, is_off_tape
 from minigrad.costs.steps import steps_of
 from minigrad.costs.totals import Cost
+from minigrad.frontend.tree import tensors_in
+from minigrad.transforms.graph import Graph, Node
+from minigrad.transforms.staging import trace_backward
+from minigrad.transforms.tape import Tape
+
+_OFF_TAPE = (
+    "{}: {} ran off the tape, where work is not counted. Run it inside `with mg.Tape():`, "
+    "or .detach() to count from there on."
+)
 
 
 def cost(y: object, phase: str = "forward") -> Cost:
@@ -31,21 +38,38 @@ def cost(y: object, phase: str = "forward") -> Cost:
             f"cost: expected a Tensor, got {type(y).__name__}. For a function or a model use "
             "mg.estimate, and for a tape, tape.cost()."
         )
-    behind = dict.fromkeys(record for result in results for record in result._history("cost"))
-    records = [] if phase == "backward" else list(behind)
+    records = _behind("cost", results)
+    calls: list[Record | Node] = [] if phase == "backward" else [*records]
     doubts = [
-        f"a {record.missed} ran off the tape and is not counted; run it inside `with mg.Tape():`"
-        for record in behind
-        if record.missed
+        f"a {name} ran off the tape and is not counted; run it inside `with mg.Tape():`"
+        for record in records
+        if (name := record.unrecorded_contraction)
     ]
     if phase != "forward":
-        backward = backward_tape(results)
-        records += backward
+        backward = backward_graph(results)
+        calls += backward.nodes
         doubts += backward.unpriced
-    return Cost(steps_of(records), doubts, leading_axes(result.shape for result in results))
+    return Cost(steps_of(calls), doubts, leading_axes(result.shape for result in results))
 
 
-@implements("Tape.cost")
+def flops_behind(y: Tensor) -> int:
+    """`y.flops`. A bare int cannot carry a doubt, so it raises or warns instead."""
+    records = _behind("flops", [y])
+    for record in records:
+        if name := record.unrecorded_contraction:
+            raise RuntimeError(_OFF_TAPE.format("flops", f"a {name} behind this tensor"))
+    prices = [record.price() for record in records]
+    for doubt in {price.doubt for price in prices if price.doubt}:
+        warnings.warn(f"flops is inaccurate: {doubt}.", stacklevel=3)
+    return int(sum(price.flops for price in prices))
+
+
+def _behind(asker: str, results: list[Tensor]) -> list[Record]:
+    if any(map(is_off_tape, results)):
+        raise RuntimeError(_OFF_TAPE.format(asker, "this tensor"))
+    return history(map(ensure_record, results))
+
+
 def tape_cost(tape: Tape) -> Cost:
     forward = [record for record in tape if record.phase == "forward"]
     used = {parent for record in forward for parent in record.parents}
@@ -53,28 +77,13 @@ def tape_cost(tape: Tape) -> Cost:
     return Cost(steps_of(tape), list(tape.unpriced), leading_axes(results))
 
 
-def backward_tape(results: list[Tensor]) -> Tape:
-    """The ops that a backward pass from `results` would run."""
-    roots: list[Record] = [result._place() for result in results if result.requires_grad]
-    with switch(observers=()), Tape() as tape:
-        rehearse(list(dict.fromkeys(roots)))
-    return tape
+def backward_graph(results: list[Tensor]) -> Graph:
+    return trace_backward([ensure_record(y) for y in results if y.requires_grad])
 
 
 def check_phase(name: str, phase: str) -> None:
     if phase not in ("forward", "backward", "both"):
         raise ValueError(f'{name}: phase must be "forward", "backward" or "both", got {phase!r}.')
-
-
-def tensors_in(value: object) -> list[Tensor]:
-    """The Tensors in any nest of tuples, lists, dicts and dataclasses."""
-    if hasattr(value, "__dataclass_fields__"):
-        value = [getattr(value, name, None) for name in value.__dataclass_fields__]
-    if isinstance(value, Mapping):
-        value = list(value.values())
-    if isinstance(value, (tuple, list)):
-        return [tensor for item in value for tensor in tensors_in(item)]
-    return [value] if isinstance(value, Tensor) else []
 
 
 def leading_axes(shapes: Iterable[Shape]) -> list[Size | None]:

@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-import copy
-import dataclasses
 import itertools
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from minigrad.autograd.modes import sandbox, switch
+from minigrad.autograd.call import call_of
+from minigrad.autograd.context import override
 from minigrad.autograd.spec import Size, Spec, is_open
-from minigrad.autograd.tape import Record, Tape
-from minigrad.autograd.tensor import Tensor, wrap
-from minigrad.costs.recorded import backward_tape, leading_axes, tensors_in
+from minigrad.autograd.tensor import Tensor, ensure_record
+from minigrad.costs.recorded import backward_graph, leading_axes
 from minigrad.costs.steps import steps_of
 from minigrad.costs.totals import Cost
+from minigrad.frontend.tree import leaves, map_leaves, tensors_in
+from minigrad.ops.random import PrivateDraws
+from minigrad.transforms.graph import Graph, values_in
+from minigrad.transforms.staging import Stager
 
 if TYPE_CHECKING:
     from minigrad.costs.sizes import OpenSizes
@@ -41,31 +43,6 @@ class Run(NamedTuple):
     outputs: dict[str, list[Any]]  # by module name: the shapes that each of its calls returned
 
 
-class _ModuleTape(Tape):
-    def __init__(self) -> None:
-        super().__init__()
-        self.outputs: dict[str, list[Any]] = {}
-
-    def on_module(self, name: str, module: Any, out: Any) -> None:
-        self.outputs.setdefault(name, []).append([x.shape for x in tensors_in(out)])
-
-
-def map_nest(change: Callable[..., Any], first: Any, *others: Any) -> Any:
-    """Apply `change` to the matching leaves of nests of tuples, lists, dicts and dataclasses."""
-    if dataclasses.is_dataclass(first) and not isinstance(first, type):
-        changed = copy.copy(first)
-        for name in (field.name for field in dataclasses.fields(first)):
-            values = [getattr(each, name, None) for each in (first, *others)]
-            object.__setattr__(changed, name, map_nest(change, *values))  # it may be frozen
-        return changed
-    if isinstance(first, Mapping):
-        return {key: map_nest(change, first[key], *(o[key] for o in others)) for key in first}
-    if isinstance(first, (tuple, list)):
-        items = [map_nest(change, *leaves) for leaves in zip(first, *others)]
-        return first._make(items) if hasattr(first, "_make") else type(first)(items)
-    return change(first, *others)
-
-
 def as_spec(value: Any) -> Any:
     """The Spec of an array or a Tensor. Anything else stands for itself."""
     if isinstance(value, (Tensor, np.ndarray)):
@@ -76,7 +53,7 @@ def as_spec(value: Any) -> Any:
 def runs(name: str, fn: Callable[..., Any], specs: Sequence[Any], phase: str) -> list[Run]:
     """One run or, if ranks are unknown, one for each of the lowest choices that `fn` accepts."""
     _check_call(name, fn, specs)
-    specs = map_nest(as_spec, specs)
+    specs = map_leaves(as_spec, specs)
     unknown = sum(spec.shape is None for spec in _specs_in(specs))
     if not unknown:
         return [_run(name, fn, specs, (), phase)]
@@ -126,41 +103,38 @@ def _bare_shapes(arguments: Iterable[Any]) -> Iterator[Any]:
 
 
 def _specs_in(nest: Any) -> list[Spec]:
-    leaves: list[Any] = []
-    map_nest(leaves.append, nest)
-    return [leaf for leaf in leaves if isinstance(leaf, Spec)]
+    return [leaf for leaf in leaves(nest) if isinstance(leaf, Spec)]
 
 
 def _run(name: str, fn: Callable[..., Any], specs: Any, ranks: Sequence[int], phase: str) -> Run:
-    arguments, sizes = _stand_ins(specs, ranks)
-    assumptions: list[Any] = []
-    fresh = {"observers": (), "module": "", "phase": "forward", "grad_enabled": True}
-    with sandbox(), switch(shapes_only=True, assumptions=assumptions, **fresh):
-        with _ModuleTape() as tape:
-            result = _call(name, fn, arguments, sizes is not None)
-        results = tensors_in(result)
-        priced: list[Tape] = [] if phase == "backward" else [tape]
+    specs, sizes = _with_symbols(specs, ranks)
+    fresh = override(module="", phase="forward", grad_enabled=True)
+    with fresh, PrivateDraws(), Stager() as stager:
+        result = _call(name, fn, map_leaves(stager.stand_in, specs), sizes is not None)
+        graphs = [forward := stager.graph]
         if phase != "forward":
-            priced.append(backward_tape(_roots(name, result, tape, phase)))
-        steps = steps_of(itertools.chain(*priced))
-        batch_sizes = leading_axes(x.shape for x in results)
-        result = map_nest(as_spec, result)  # before the sandbox takes back what `fn` wrote
+            graphs.append(backward_graph(_roots(name, result, forward, phase)))
+        batch_sizes = leading_axes(x.shape for x in tensors_in(result))
+        result = map_leaves(as_spec, result)  # before what `fn` wrote is taken back
 
-    doubts = [reason for each in priced for reason in each.unpriced]
+    priced = graphs[1:] if phase == "backward" else graphs
+    doubts = [reason for graph in priced for reason in graph.unpriced]
     if ranks:
         doubts.append(f"a rank is unknown, and was taken as {', '.join(map(str, ranks))}")
-    counts = _open_sizes_in(itertools.chain(tape, *priced))
+    counts = _open_sizes_in(graphs)
     if sizes or counts:
         from minigrad.costs.sizes import OpenSizes
 
+        assumptions = [each for graph in graphs for each in graph.assumptions]
         sizes = (sizes or OpenSizes()).completed(name, counts, assumptions)
-    return Run(result, Cost(steps, doubts, batch_sizes, sizes), sizes, tape.outputs)
+    steps = steps_of(node for graph in priced for node in graph.nodes)
+    return Run(result, Cost(steps, doubts, batch_sizes, sizes), sizes, forward.module_outputs)
 
 
-def _roots(name: str, result: object, tape: Tape, phase: str) -> list[Tensor]:
+def _roots(name: str, result: object, graph: Graph, phase: str) -> list[Tensor]:
     """The results that a backward pass has yet to start from."""
-    roots = [y for y in tensors_in(result) if y.is_leaf or y._place().kept is not None]
-    ran_backward = any(record.phase == "backward" for record in tape)
+    roots = [y for y in tensors_in(result) if y.is_leaf or not call_of(ensure_record(y)).is_swept]
+    ran_backward = any(node.phase == "backward" for node in graph.nodes)
     if not roots and not ran_backward:
         raise TypeError(
             f"{name}: phase={phase!r} needs a result to go back from: a Tensor, or a tuple, list, "
@@ -174,8 +148,8 @@ def _roots(name: str, result: object, tape: Tape, phase: str) -> list[Tensor]:
     return roots
 
 
-def _stand_ins(specs: Any, ranks: Sequence[int]) -> tuple[Any, OpenSizes | None]:
-    """The arguments to call with. SymPy is imported only if a size is open."""
+def _with_symbols(specs: Any, ranks: Sequence[int]) -> tuple[Any, OpenSizes | None]:
+    """The Specs with a symbol for each open size. SymPy is imported only if there is one."""
     remaining = iter(ranks)
     shapes = [(None,) * next(remaining) if s.shape is None else s.shape for s in _specs_in(specs)]
     sizes = None
@@ -185,14 +159,11 @@ def _stand_ins(specs: Any, ranks: Sequence[int]) -> tuple[Any, OpenSizes | None]
         shapes, sizes = name_sizes(shapes)
     in_order = iter(shapes)
 
-    def stand_in(spec: Any) -> Any:
-        if not isinstance(spec, Spec):
-            return spec
-        tensor = wrap(Spec(next(in_order), spec.dtype))
-        tensor.requires_grad = spec.requires_grad
-        return tensor
+    def filled(spec: Any) -> Any:
+        is_spec = isinstance(spec, Spec)
+        return Spec(next(in_order), spec.dtype, spec.requires_grad) if is_spec else spec
 
-    return map_nest(stand_in, specs), sizes
+    return map_leaves(filled, specs), sizes
 
 
 def _call(name: str, fn: Callable[..., Any], arguments: Sequence[Any], has_open: bool) -> Any:
@@ -214,6 +185,7 @@ def _call(name: str, fn: Callable[..., Any], arguments: Sequence[Any], has_open:
     return result
 
 
-def _open_sizes_in(records: Iterable[Record]) -> list[Size]:
-    open_sizes = dict.fromkeys(n for record in records for n in record.shape if is_open(n))
+def _open_sizes_in(graphs: list[Graph]) -> list[Size]:
+    results = values_in([node.out for graph in graphs for node in graph.nodes])
+    open_sizes = dict.fromkeys(n for value in results for n in value.shape if is_open(n))
     return list(dict.fromkeys(s for n in open_sizes for s in sorted(n.free_symbols, key=str)))

@@ -5,8 +5,9 @@ from typing import Any
 
 from minigrad.autograd.spec import Spec, is_open
 from minigrad.costs.recorded import check_phase
-from minigrad.costs.standins import Run, map_nest, runs
+from minigrad.costs.standins import Run, runs
 from minigrad.costs.totals import Cost
+from minigrad.frontend.tree import map_leaves
 
 
 def estimate(fn: Callable[..., Any], *specs: object, phase: str = "forward") -> Cost:
@@ -36,7 +37,7 @@ def infer(fn: Callable[..., Any], *specs: object) -> Any:
     >>> mg.infer(mg.where, mg.Spec((5, 6), "bool"))
     Spec((None, 2), 'int64')
     """
-    return map_nest(_common, *map(_result, runs("infer", fn, specs, "forward")))
+    return map_leaves(_common, *map(_result, runs("infer", fn, specs, "forward")))
 
 
 def _result(run: Run) -> Any:
@@ -47,7 +48,7 @@ def _result(run: Run) -> Any:
             return run.sizes.public(spec) if is_open(spec) else spec
         return Spec(map(run.sizes.public, spec.shape), spec.dtype, spec.requires_grad)
 
-    return map_nest(publish, run.result)
+    return map_leaves(publish, run.result)
 
 
 def _common(first: Any, *others: Any) -> Any:

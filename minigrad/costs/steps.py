@@ -1,4 +1,4 @@
-"""From records to steps: the FLOPs, MACs and bytes of each op call, with no arrays attached."""
+"""Steps: the FLOPs, MACs and bytes of each op call, with no arrays attached."""
 
 from __future__ import annotations
 
@@ -8,10 +8,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
+from minigrad.autograd.record import Record
 from minigrad.autograd.spec import Shaped, Size, is_open
-from minigrad.autograd.tape import Record
+from minigrad.frontend.tree import leaves
 from minigrad.ops.index import getitem
+from minigrad.ops.nn.batch_norm_rules import _batch_norm
 from minigrad.ops.shape import _broadcast_to, _reshape, _transpose
+from minigrad.transforms.graph import Node
 
 FIGURES = ("flops", "macs", "bytes", "calls")
 
@@ -29,17 +32,17 @@ class Step(NamedTuple):
     shares: tuple[int, ...] | None = None  # under a mask: each example's true cells
 
 
-def steps_of(records: Iterable[Record]) -> list[Step]:
-    """Price each record. Identical calls become one step, so a long loop stays small."""
+def steps_of(calls: Iterable[Record | Node]) -> list[Step]:
+    """Price each call. Identical ones become one step, so a long loop stays small."""
     counts = Counter(
-        (record.op.name, record.module, record.price(), _bytes_moved(record))
-        for record in records
-        if record.op
+        (call.op.name, call.module, call.price(), _bytes_moved(call))
+        for call in calls
+        if call.op and call.phase != "uncounted"
     )
     steps = []
-    for (name, module, price, moved), calls in counts.items():
-        flops, macs, moved = (calls * _whole(n) for n in (price.flops, price.macs, moved))
-        steps.append(Step(name, module, flops, macs, moved, calls, price.doubt, price.shares))
+    for (name, module, price, moved), times in counts.items():
+        flops, macs, moved = (times * _whole(n) for n in (price.flops, price.macs, moved))
+        steps.append(Step(name, module, flops, macs, moved, times, price.doubt, price.shares))
     return steps
 
 
@@ -48,14 +51,15 @@ def _whole(n: Size) -> Size:
     return n if is_open(n) else int(round(n))  # noqa: RUF046 (SymPy rounds to its own Integer)
 
 
-def _bytes_moved(record: Record) -> Size:
+def _bytes_moved(call: Record | Node) -> Size:
     """An op reads each input once and writes its output once, but for views and gathers."""
-    if record.op in (_reshape, _transpose, _broadcast_to):
+    if call.op in (_reshape, _transpose, _broadcast_to):
         return 0
-    if record.op is getitem:
-        indices = record.sources[1:]
-        return _bytes_of([*indices, record, record]) if indices else 0
-    return _bytes_of([*record.sources, record])
+    if call.op is getitem:
+        indices = call.inputs[1:]
+        return _bytes_of([*indices, call.out, call.out]) if indices else 0
+    outputs = call.out[:1] if call.op is _batch_norm else leaves(call.out)  # less its moments
+    return _bytes_of([*call.inputs, *outputs])
 
 
 def _bytes_of(operands: Iterable[object]) -> Size:

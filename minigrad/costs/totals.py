@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
-from minigrad.autograd.registry import FUNCTIONS
 from minigrad.autograd.spec import Size, is_open
 from minigrad.costs.hardware import Hardware
 from minigrad.costs.steps import Split, Step
@@ -144,7 +143,9 @@ class Cost:
 
     def plot(self, hardware: Hardware | None = None) -> Any:
         """Draw each kind of op under the roofline of `hardware`. It needs matplotlib."""
-        return FUNCTIONS["Cost.plot"](self, Hardware.measure() if hardware is None else hardware)
+        from minigrad.viz.plots import plot_roofline
+
+        return plot_roofline(self, Hardware.measure() if hardware is None else hardware)
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Cost):

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from minigrad.autograd.modes import generator
 from minigrad.autograd.spec import check_dtype
 from minigrad.autograd.tensor import Tensor, wrap
+from minigrad.ops.random import generator
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray

@@ -1,15 +1,14 @@
 """Which set of kernels runs."""
 
 import importlib
-import threading
 import warnings
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any
 
 import numpy as np
 
+from minigrad.autograd.context import context, override
 from minigrad.kernels import memory, reference
 from minigrad.kernels import numpy as numpy_kernels
 from minigrad.kernels.protocol import Kernels
@@ -19,13 +18,6 @@ NAMES = ("auto", "numba", "numpy", "reference")
 # The dtypes that have compiled kernels, with the least work for which "auto" uses them. Gradient
 # checks run in float64, and should not wait for a compiler, so its bar is higher.
 MIN_WORK = {np.dtype(np.float32): 1 << 16, np.dtype(np.float64): 1 << 22, np.dtype(bool): 1 << 16}
-
-
-class _Choice(threading.local):
-    name = "auto"
-
-
-_choice = _Choice()
 
 
 def use_kernels(name: str) -> AbstractContextManager[None]:
@@ -42,21 +34,7 @@ def use_kernels(name: str) -> AbstractContextManager[None]:
             f"use_kernels('numba') needs Numba, which could not be imported: {error}. "
             "Run `pip install --upgrade numba`, or choose 'numpy'."
         ) from error
-    return _using(name)
-
-
-@contextmanager
-def _using(name: str) -> Iterator[None]:
-    previous, _choice.name = _choice.name, name
-    try:
-        yield
-    finally:
-        _choice.name = previous
-
-
-def chosen_name() -> str:
-    """The name given to this thread's innermost `use_kernels`, or "auto"."""
-    return _choice.name
+    return override(kernels=name)
 
 
 def choose(work: int, dtype: np.dtype[Any]) -> Kernels:
@@ -64,7 +42,7 @@ def choose(work: int, dtype: np.dtype[Any]) -> Kernels:
 
     A dtype without compiled kernels, such as an int, gets the NumPy set in place of Numba's.
     """
-    name = _choice.name
+    name = context.kernels
     if name == "reference":
         return reference
     if dtype not in MIN_WORK:

@@ -1,73 +1,74 @@
 """Activations with PyTorch's arguments, as functions and as layers."""
 
-from minigrad.autograd.op import Array
 from minigrad.autograd.tensor import Tensor, as_tensor
+from minigrad.frontend.writing import overwrite
 from minigrad.nn.layer import DType, Layer
 from minigrad.ops import activation, clamp, elementary
 from minigrad.ops import softmax as normalised
+from minigrad.ops.registry import ArrayLike
 from minigrad.ops.where import where
 
 
-def written_to(input: Array, result: Tensor) -> Tensor:
+def written_to(input: ArrayLike, result: Tensor) -> Tensor:
     """What `inplace=True` means: the input Tensor becomes the result, as it does in `x += y`."""
     if not isinstance(input, Tensor):
         return result
-    input._overwrite(result)
+    overwrite(input, result)
     return input
 
 
-def relu(input: Array, inplace: bool = False) -> Tensor:
+def relu(input: ArrayLike, inplace: bool = False) -> Tensor:
     """`mg.relu`"""
     out = clamp.relu(input)
     return written_to(input, out) if inplace else out
 
 
-def relu6(input: Array, inplace: bool = False) -> Tensor:
+def relu6(input: ArrayLike, inplace: bool = False) -> Tensor:
     """`mg.relu6`"""
     out = clamp.relu6(input)
     return written_to(input, out) if inplace else out
 
 
-def leaky_relu(input: Array, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
+def leaky_relu(input: ArrayLike, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
     """`mg.leaky_relu`"""
     out = activation.leaky_relu(input, negative_slope)
     return written_to(input, out) if inplace else out
 
 
-def elu(input: Array, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+def elu(input: ArrayLike, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """`mg.elu`"""
     out = activation.elu(input, alpha)
     return written_to(input, out) if inplace else out
 
 
-def silu(input: Array, inplace: bool = False) -> Tensor:
+def silu(input: ArrayLike, inplace: bool = False) -> Tensor:
     """`mg.silu`"""
     out = activation.silu(input)
     return written_to(input, out) if inplace else out
 
 
-def gelu(input: Array, approximate: str = "none") -> Tensor:
+def gelu(input: ArrayLike, approximate: str = "none") -> Tensor:
     """`mg.gelu`"""
     return activation.gelu(input, approximate)
 
 
-def sigmoid(input: Array) -> Tensor:
+def sigmoid(input: ArrayLike) -> Tensor:
     """`mg.sigmoid`"""
     return activation.sigmoid(input)
 
 
-def tanh(input: Array) -> Tensor:
+def tanh(input: ArrayLike) -> Tensor:
     """`mg.tanh`"""
     return elementary.tanh(input)
 
 
-def softplus(input: Array, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
+def softplus(input: ArrayLike, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """`mg.softplus`, and the input itself where `beta * input` is above `threshold`."""
     x = as_tensor(input)
     return where(x * float(beta) > threshold, x, activation.softplus(x, beta))
 
 
-def softmax(input: Array, dim: int | None = None, *, dtype: DType = None) -> Tensor:
+def softmax(input: ArrayLike, dim: int | None = None, *, dtype: DType = None) -> Tensor:
     """`mg.softmax` along `dim`, which only a vector or a matrix may leave out.
 
     >>> mg.nn.functional.softmax([[0.0, 0.0]], dim=1)
@@ -76,12 +77,12 @@ def softmax(input: Array, dim: int | None = None, *, dtype: DType = None) -> Ten
     return normalised.softmax(*_along("softmax", input, dim, dtype))
 
 
-def log_softmax(input: Array, dim: int | None = None, *, dtype: DType = None) -> Tensor:
+def log_softmax(input: ArrayLike, dim: int | None = None, *, dtype: DType = None) -> Tensor:
     """`mg.log_softmax` along `dim`, which only a vector or a matrix may leave out."""
     return normalised.log_softmax(*_along("log_softmax", input, dim, dtype))
 
 
-def _along(name: str, input: Array, dim: int | None, dtype: DType) -> tuple[Tensor, int]:
+def _along(name: str, input: ArrayLike, dim: int | None, dtype: DType) -> tuple[Tensor, int]:
     x = as_tensor(input) if dtype is None else as_tensor(input).astype(dtype)
     if dim is None and x.ndim > 2:
         raise ValueError(f"{name}: say which axis of shape {x.shape} is meant, as in dim=-1.")
@@ -101,21 +102,21 @@ class ReLU(_InPlace):
     Tensor([0., 2.])
     """
 
-    def forward(self, input: Array) -> Tensor:
+    def forward(self, input: ArrayLike) -> Tensor:
         return relu(input, self.inplace)
 
 
 class ReLU6(_InPlace):
     """`mg.relu6` as a layer."""
 
-    def forward(self, input: Array) -> Tensor:
+    def forward(self, input: ArrayLike) -> Tensor:
         return relu6(input, self.inplace)
 
 
 class SiLU(_InPlace):
     """`mg.silu` as a layer."""
 
-    def forward(self, input: Array) -> Tensor:
+    def forward(self, input: ArrayLike) -> Tensor:
         return silu(input, self.inplace)
 
 
@@ -126,7 +127,7 @@ class LeakyReLU(_InPlace):
         super().__init__(inplace)
         self.negative_slope = negative_slope
 
-    def forward(self, input: Array) -> Tensor:
+    def forward(self, input: ArrayLike) -> Tensor:
         return leaky_relu(input, self.negative_slope, self.inplace)
 
 
@@ -137,7 +138,7 @@ class ELU(_InPlace):
         super().__init__(inplace)
         self.alpha = alpha
 
-    def forward(self, input: Array) -> Tensor:
+    def forward(self, input: ArrayLike) -> Tensor:
         return elu(input, self.alpha, self.inplace)
 
 
@@ -148,7 +149,7 @@ class GELU(Layer):
         super().__init__()
         self.approximate = approximate
 
-    def forward(self, input: Array) -> Tensor:
+    def forward(self, input: ArrayLike) -> Tensor:
         return activation.gelu(input, self.approximate)
 
 
@@ -159,21 +160,21 @@ class Softplus(Layer):
         super().__init__()
         self.beta, self.threshold = beta, threshold
 
-    def forward(self, input: Array) -> Tensor:
+    def forward(self, input: ArrayLike) -> Tensor:
         return softplus(input, self.beta, self.threshold)
 
 
 class Sigmoid(Layer):
     """`mg.sigmoid` as a layer."""
 
-    def forward(self, input: Array) -> Tensor:
+    def forward(self, input: ArrayLike) -> Tensor:
         return activation.sigmoid(input)
 
 
 class Tanh(Layer):
     """`mg.tanh` as a layer."""
 
-    def forward(self, input: Array) -> Tensor:
+    def forward(self, input: ArrayLike) -> Tensor:
         return elementary.tanh(input)
 
 
@@ -186,12 +187,12 @@ class _AlongAxis(Layer):
 class Softmax(_AlongAxis):
     """`softmax` as a layer."""
 
-    def forward(self, input: Array) -> Tensor:
+    def forward(self, input: ArrayLike) -> Tensor:
         return softmax(input, self.dim)
 
 
 class LogSoftmax(_AlongAxis):
     """`log_softmax` as a layer."""
 
-    def forward(self, input: Array) -> Tensor:
+    def forward(self, input: ArrayLike) -> Tensor:
         return log_softmax(input, self.dim)

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from minigrad.autograd.op import Array
 from minigrad.autograd.spec import at_least
 from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.kernels.window import per_axis
 from minigrad.nn.images import read_format
 from minigrad.nn.layer import Layer
-from minigrad.ops.adaptive_pool import adaptive_avg_pool
+from minigrad.ops.nn.adaptive_pool import adaptive_avg_pool
+from minigrad.ops.registry import ArrayLike
 
 OutputSize = int | Sequence[int | None]
 
@@ -20,7 +20,7 @@ def _read_output_size(name: str, output_size: OutputSize) -> tuple[int | None, .
 
 
 def adaptive_avg_pool2d(
-    input: Array, output_size: OutputSize, *, data_format: str | None = None
+    input: ArrayLike, output_size: OutputSize, *, data_format: str | None = None
 ) -> Tensor:
     """Average an image of any size down to `output_size`, where None leaves an axis as it is.
 
@@ -50,5 +50,5 @@ class AdaptiveAvgPool2d(Layer):
         self.output_size = output_size
         self.data_format = read_format("AdaptiveAvgPool2d", data_format, 2)
 
-    def forward(self, input: Array) -> Tensor:
+    def forward(self, input: ArrayLike) -> Tensor:
         return adaptive_avg_pool2d(input, self.output_size, data_format=self.data_format)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from minigrad.autograd.op import Array
+from minigrad.autograd.context import upkeep
 from minigrad.autograd.spec import Shape, same, same_shape
 from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.nn import init
@@ -15,17 +15,18 @@ from minigrad.nn.linear import Linear
 from minigrad.nn.loss import cast_like, stretches
 from minigrad.ops.arithmetic import multiply
 from minigrad.ops.assemble import split
-from minigrad.ops.creation import create
-from minigrad.ops.linear import linear
+from minigrad.ops.creation import tri
+from minigrad.ops.nn.linear import linear
+from minigrad.ops.registry import ArrayLike
 from minigrad.ops.softmax import softmax
 from minigrad.ops.where import where
 
 
 def scaled_dot_product_attention(
-    query: Array,
-    key: Array,
-    value: Array,
-    attn_mask: Array = None,
+    query: ArrayLike,
+    key: ArrayLike,
+    value: ArrayLike,
+    attn_mask: ArrayLike | None = None,
     dropout_p: float = 0.0,
     is_causal: bool = False,
     *,
@@ -62,7 +63,7 @@ def _attention_weights(
     scores = (q * factor) @ k.mT  # (..., L, S)
     biases = [_as_bias(mask, scores) for mask in masks]
     if is_causal:
-        biases.append(create("attention", scores.shape[-2:], scores.dtype, _causal_bias))
+        biases.append(_causal_bias(scores))
     if not biases:
         return softmax(scores)
     bias = sum(biases[1:], biases[0])
@@ -73,8 +74,10 @@ def _attention_weights(
     return multiply(softmax(scores + where(sighted, bias, 0)), sighted)
 
 
-def _causal_bias(shape: Shape, dtype: DType) -> Array:
-    return np.triu(np.full(shape, -np.inf, dtype), 1)
+def _causal_bias(scores: Tensor) -> Tensor:
+    with upkeep():
+        bias = _as_bias(tri(k=0, shape=scores.shape[-2:], dtype=np.dtype(bool)), scores)
+    return bias.detach()
 
 
 def _as_bias(mask: Tensor, scores: Tensor) -> Tensor:
@@ -149,12 +152,12 @@ class MultiheadAttention(Layer):
 
     def forward(
         self,
-        query: Array,
-        key: Array,
-        value: Array,
-        key_padding_mask: Array = None,
+        query: ArrayLike,
+        key: ArrayLike,
+        value: ArrayLike,
+        key_padding_mask: ArrayLike | None = None,
         need_weights: bool = True,
-        attn_mask: Array = None,
+        attn_mask: ArrayLike | None = None,
         average_attn_weights: bool = True,
         is_causal: bool = False,
     ) -> tuple[Tensor, Tensor | None]:
@@ -207,7 +210,9 @@ class MultiheadAttention(Layer):
         x = x.swapaxes(-3, -2).flatten(-2)
         return x.swapaxes(0, 1) if x.ndim == 3 and not self.batch_first else x
 
-    def _read_masks(self, scores: Shape, attn_mask: Array, key_padding_mask: Array) -> list[Tensor]:
+    def _read_masks(
+        self, scores: Shape, attn_mask: ArrayLike | None, key_padding_mask: ArrayLike | None
+    ) -> list[Tensor]:
         """The masks as `scaled_dot_product_attention` reads them, for scores (N, H, L, S)."""
         *batch, heads, queries, keys = scores
         masks = []
@@ -225,7 +230,7 @@ class MultiheadAttention(Layer):
         return f"{sizes}, dropout={self.dropout}, batch_first={self.batch_first}"
 
 
-def _read_mask(argument: str, value: Array, shapes: list[Shape]) -> Tensor:
+def _read_mask(argument: str, value: ArrayLike, shapes: list[Shape]) -> Tensor:
     mask = as_tensor(value)
     if not any(same_shape(mask.shape, shape) for shape in shapes):
         raise ValueError(

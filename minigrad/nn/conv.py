@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import ClassVar, Literal
 
-from minigrad.autograd.op import Array
 from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.kernels.window import (
     IntOrInts,
@@ -17,8 +16,9 @@ from minigrad.kernels.window import (
 from minigrad.nn import init
 from minigrad.nn.images import batch_optional, read_format
 from minigrad.nn.layer import DType, Layer, only_default
-from minigrad.ops import conv
 from minigrad.ops.assemble import pad
+from minigrad.ops.nn import conv
+from minigrad.ops.registry import ArrayLike
 
 conv1d = batch_optional(conv.conv1d, 1)
 conv2d = batch_optional(conv.conv2d, 2)
@@ -95,7 +95,7 @@ class _Conv(Layer):
 
 
 class _ForwardConv(_Conv):
-    def forward(self, input: Array, output_mask: Array = None) -> Tensor:
+    def forward(self, input: ArrayLike, output_mask: ArrayLike | None = None) -> Tensor:
         padding = self.padding
         if self.padding_mode != "zeros":
             input, padding = self._padded(as_tensor(input)), 0
@@ -179,7 +179,7 @@ class ConvTranspose2d(_Conv):
     def _weight_shape(self) -> tuple[int, ...]:
         return (self.in_channels, self.out_channels // self.groups, *self.kernel_size)
 
-    def forward(self, input: Array, output_size: Sequence[int] | None = None) -> Tensor:
+    def forward(self, input: ArrayLike, output_size: Sequence[int] | None = None) -> Tensor:
         """A strided conv maps several sizes to one; `output_size` says which to go back to."""
         x = as_tensor(input)
         return conv_transpose2d(

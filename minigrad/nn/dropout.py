@@ -1,16 +1,13 @@
 """Dropout: zeroing values at random while training."""
 
-from typing import Any
-
 import numpy as np
 
-from minigrad.autograd.modes import generator
-from minigrad.autograd.op import Array
-from minigrad.autograd.spec import Shape
+from minigrad.autograd.context import upkeep
 from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.nn.activation import written_to
 from minigrad.nn.layer import Layer
-from minigrad.ops.creation import create
+from minigrad.ops.random import rand
+from minigrad.ops.registry import ArrayLike
 
 
 def read_probability(name: str, p: float) -> float:
@@ -19,7 +16,9 @@ def read_probability(name: str, p: float) -> float:
     return float(p)
 
 
-def dropout(input: Array, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+def dropout(
+    input: ArrayLike, p: float = 0.5, training: bool = True, inplace: bool = False
+) -> Tensor:
     """Zero each value with probability `p`, and scale up the others to keep the mean.
 
     >>> sorted(set(mg.nn.functional.dropout(mg.ones(100), 0.75).tolist()))
@@ -28,13 +27,11 @@ def dropout(input: Array, p: float = 0.5, training: bool = True, inplace: bool =
     x, p = as_tensor(input), read_probability("dropout", p)
     if not training or p == 0:
         return x
-
-    def draw(shape: Shape, dtype: np.dtype[Any]) -> Array:
+    with upkeep():
         # Drawn in one dtype for all, so that a check in float64 sees the mask of a float32 run.
-        kept = generator().random(shape, np.float32) >= p
-        return kept * dtype.type(1 / (1 - p) if p < 1 else 0)
-
-    out = x * create("dropout", x.shape, np.result_type(x.dtype, 0.0), draw)
+        kept = rand(x.shape, np.float32) >= p
+        factors = kept * np.result_type(x.dtype, 0.0).type(1 / (1 - p) if p < 1 else 0)
+    out = x * factors
     return written_to(x, out) if inplace else out
 
 
@@ -45,7 +42,7 @@ class Dropout(Layer):
         super().__init__()
         self.p, self.inplace = read_probability("Dropout", p), inplace
 
-    def forward(self, input: Array) -> Tensor:
+    def forward(self, input: ArrayLike) -> Tensor:
         return dropout(input, self.p, self.training, self.inplace)
 
     def extra_repr(self) -> str:

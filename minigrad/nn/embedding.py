@@ -2,33 +2,25 @@
 
 from __future__ import annotations
 
-from minigrad.autograd.modes import modes, no_grad
-from minigrad.autograd.op import Array
-from minigrad.autograd.spec import Size
 from minigrad.autograd.tensor import Tensor, as_tensor
+from minigrad.frontend.grad_mode import no_grad
 from minigrad.nn import init
 from minigrad.nn.layer import DType, Layer, only_default
 from minigrad.ops.creation import arange, read_shape
-from minigrad.ops.index import take
+from minigrad.ops.index import embedding_indices, one_hot_indices, take
 from minigrad.ops.logic import equal
+from minigrad.ops.registry import ArrayLike
 from minigrad.ops.where import where
 
 
-def _read_indices(
-    name: str, indices: Array, count: Size | None, error: type[Exception] = ValueError
-) -> Tensor:
-    """Integers in `range(count)`. NumPy would read -1 as the last row, and hide a fault."""
+def _read_indices(name: str, indices: ArrayLike) -> Tensor:
     tensor = as_tensor(indices)
     if tensor.dtype.kind not in "iu":
         raise TypeError(f"{name}: expected integers, got {tensor.dtype}. Use .astype(int).")
-    if count is not None and not modes.shapes_only:
-        outside = tensor.data[(tensor.data < 0) | (tensor.data >= count)]
-        if outside.size:
-            raise error(f"{name}: expected values from 0 to {count - 1}, got {outside[0]}.")
     return tensor
 
 
-def one_hot(tensor: Array, num_classes: int = -1) -> Tensor:
+def one_hot(tensor: ArrayLike, num_classes: int = -1) -> Tensor:
     """For each label an int64 row with 1 in its place; by default as long as the largest needs.
 
     >>> mg.nn.functional.one_hot([0, 2])
@@ -36,11 +28,13 @@ def one_hot(tensor: Array, num_classes: int = -1) -> Tensor:
             [0, 0, 1]])
     """
     if num_classes == -1:
-        labels = _read_indices("one_hot", tensor, None).data
+        labels = _read_indices("one_hot", tensor).data
         if labels.size == 0:
             raise ValueError("one_hot: there are no labels to tell num_classes from. Pass it.")
         num_classes = max(int(labels.max()), 0) + 1
-    column = _read_indices("one_hot", tensor, num_classes)[..., None]
+    column = one_hot_indices(_read_indices("one_hot", tensor), count=num_classes, error=ValueError)[
+        ..., None
+    ]
     return equal(column, arange(read_shape("one_hot", num_classes, least=1)[0])).astype("int64")
 
 
@@ -60,8 +54,8 @@ def _refuse_options(
 
 
 def embedding(
-    input: Array,
-    weight: Array,
+    input: ArrayLike,
+    weight: ArrayLike,
     padding_idx: int | None = None,
     max_norm: float | None = None,
     norm_type: float = 2.0,
@@ -77,7 +71,9 @@ def embedding(
     table = as_tensor(weight)
     if table.ndim != 2:
         raise ValueError(f"embedding: expected a weight of shape (rows, size), got {table.shape}.")
-    indices = _read_indices("embedding", input, table.shape[0], IndexError)
+    indices = embedding_indices(
+        _read_indices("embedding", input), count=table.shape[0], error=IndexError
+    )
     padding_idx = _read_padding_idx("embedding", padding_idx, table.shape[0])
     rows = take(table, indices, axis=0)
     if padding_idx is None:
@@ -119,5 +115,5 @@ class Embedding(Layer):
             with no_grad():
                 self.weight[self.padding_idx] = 0
 
-    def forward(self, input: Array) -> Tensor:
+    def forward(self, input: ArrayLike) -> Tensor:
         return embedding(input, self.weight, self.padding_idx)

@@ -5,10 +5,10 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from minigrad.autograd.op import Array
 from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.nn.layer import only_default
-from minigrad.ops.layout import format_name
+from minigrad.ops.nn.layout import format_name
+from minigrad.ops.registry import ArrayLike
 
 
 def read_format(name: str, data_format: str | None, rank: int) -> str:
@@ -28,7 +28,7 @@ def batch_optional(
     """
 
     @functools.wraps(function, assigned=("__name__", "__qualname__"))
-    def run(input: Array, *args: Any, **kwargs: Any) -> Tensor:
+    def run(input: ArrayLike, *args: Any, **kwargs: Any) -> Tensor:
         for option in lacking.keys() & kwargs:
             only_default(function.__name__, option, kwargs.pop(option), lacking[option])
         x = as_tensor(input)

@@ -7,10 +7,10 @@ Parameter([[0.5, 0.5]], dtype=float32, requires_grad=True)
 
 import math
 
-from minigrad.autograd.modes import switch
-from minigrad.autograd.op import Array
+from minigrad.autograd.context import upkeep
 from minigrad.autograd.tensor import Tensor
-from minigrad.ops.creation import rand, randn
+from minigrad.ops.random import rand, randn
+from minigrad.ops.registry import ArrayLike
 
 __all__ = [
     "calculate_gain",
@@ -32,10 +32,10 @@ _GAINS = {
 }
 
 
-@switch(grad_enabled=False, observers=())
-def constant_(tensor: Tensor, val: Array) -> Tensor:
+def constant_(tensor: Tensor, val: ArrayLike) -> Tensor:
     """Fill with `val`."""
-    tensor[...] = val
+    with upkeep():
+        tensor[...] = val
     return tensor
 
 
@@ -49,20 +49,20 @@ def ones_(tensor: Tensor) -> Tensor:
     return constant_(tensor, 1)
 
 
-@switch(observers=())
 def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0) -> Tensor:
     """Fill with uniform draws between `a` and `b`."""
     if a > b:
         raise ValueError(f"uniform_: expected a <= b, got a={a} and b={b}.")
-    return constant_(tensor, a + (b - a) * rand(tensor.shape, tensor.dtype))
+    with upkeep():
+        return constant_(tensor, a + (b - a) * rand(tensor.shape, tensor.dtype))
 
 
-@switch(observers=())
 def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0) -> Tensor:
     """Fill with normal draws."""
     if std < 0:
         raise ValueError(f"normal_: std must be at least 0, got {std}.")
-    return constant_(tensor, mean + std * randn(tensor.shape, tensor.dtype))
+    with upkeep():
+        return constant_(tensor, mean + std * randn(tensor.shape, tensor.dtype))
 
 
 def xavier_uniform_(tensor: Tensor, gain: float = 1.0) -> Tensor:

@@ -2,15 +2,15 @@
 
 from typing import Any
 
-from minigrad.autograd.op import Array
 from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.nn import init
 from minigrad.nn.layer import DType, Layer
 from minigrad.nn.module import Module
-from minigrad.ops.linear import linear as affine
+from minigrad.ops.nn.linear import linear as affine
+from minigrad.ops.registry import ArrayLike
 
 
-def linear(input: Array, weight: Array, bias: Array = None) -> Tensor:
+def linear(input: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None) -> Tensor:
     """`input @ weight.T + bias`, over the last axis.
 
     >>> mg.nn.functional.linear([1.0, 2.0], [[10.0, 100.0]], [5.0])
@@ -44,7 +44,7 @@ class Linear(Layer):
     def reset_parameters(self) -> None:
         init.reset_affine(self.weight, self.bias)
 
-    def forward(self, input: Array) -> Tensor:
+    def forward(self, input: ArrayLike) -> Tensor:
         return affine(input, self.weight, self.bias)
 
     def extra_repr(self) -> str:
@@ -73,5 +73,5 @@ class Flatten(Layer):
         super().__init__()
         self.start_dim, self.end_dim = start_dim, end_dim
 
-    def forward(self, input: Array) -> Tensor:
+    def forward(self, input: ArrayLike) -> Tensor:
         return as_tensor(input).flatten(self.start_dim, self.end_dim)

@@ -3,18 +3,18 @@
 `size_average` and `reduce`, deprecated in PyTorch, only hold their places among the arguments.
 """
 
-from minigrad.autograd.op import Array
 from minigrad.autograd.spec import Shape, same, same_shape
 from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.nn.layer import Layer
-from minigrad.ops import cross_entropy as classes
 from minigrad.ops.activation import softplus
 from minigrad.ops.arithmetic import square
 from minigrad.ops.logic import isinf
+from minigrad.ops.nn import cross_entropy as classes
+from minigrad.ops.registry import ArrayLike
 from minigrad.ops.where import where
 
 
-def cast_like(x: Tensor, value: Array) -> Tensor:
+def cast_like(x: Tensor, value: ArrayLike) -> Tensor:
     """`value` in the dtype of the floats `x`, so that it cannot widen them."""
     tensor = as_tensor(value)
     return tensor if tensor.dtype == x.dtype else tensor.astype(x.dtype)
@@ -26,7 +26,7 @@ def stretches(shape: Shape, full: Shape) -> bool:
     return len(shape) <= len(full) and all(n == 1 or same(n, m) for n, m in pairs)
 
 
-def _read_pair(name: str, input: Array, target: Array) -> tuple[Tensor, Tensor]:
+def _read_pair(name: str, input: ArrayLike, target: ArrayLike) -> tuple[Tensor, Tensor]:
     x, y = as_tensor(input), as_tensor(target)
     if not same_shape(x.shape, y.shape):
         raise ValueError(
@@ -38,7 +38,7 @@ def _read_pair(name: str, input: Array, target: Array) -> tuple[Tensor, Tensor]:
     return x, cast_like(x, y)
 
 
-def _read_weight(name: str, argument: str, x: Tensor, value: Array) -> Tensor:
+def _read_weight(name: str, argument: str, x: Tensor, value: ArrayLike) -> Tensor:
     weight = cast_like(x, value)
     if not stretches(weight.shape, x.shape):
         raise ValueError(
@@ -63,8 +63,8 @@ def _reduced(losses: Tensor, reduction: str) -> Tensor:
 
 
 def mse_loss(
-    input: Array,
-    target: Array,
+    input: ArrayLike,
+    target: ArrayLike,
     size_average: None = None,
     reduce: None = None,
     reduction: str = "mean",
@@ -79,8 +79,8 @@ def mse_loss(
 
 
 def l1_loss(
-    input: Array,
-    target: Array,
+    input: ArrayLike,
+    target: ArrayLike,
     size_average: None = None,
     reduce: None = None,
     reduction: str = "mean",
@@ -91,13 +91,13 @@ def l1_loss(
 
 
 def binary_cross_entropy_with_logits(
-    input: Array,
-    target: Array,
-    weight: Array = None,
+    input: ArrayLike,
+    target: ArrayLike,
+    weight: ArrayLike | None = None,
     size_average: None = None,
     reduce: None = None,
     reduction: str = "mean",
-    pos_weight: Array = None,
+    pos_weight: ArrayLike | None = None,
 ) -> Tensor:
     """The cross-entropy of `sigmoid(input)` against the probabilities `target`, without overflow.
 
@@ -119,9 +119,9 @@ def _expected(probability: Tensor, surprise: Tensor) -> Tensor:
 
 
 def cross_entropy(
-    input: Array,
-    target: Array,
-    weight: Array = None,
+    input: ArrayLike,
+    target: ArrayLike,
+    weight: ArrayLike | None = None,
     size_average: None = None,
     ignore_index: int = -100,
     reduce: None = None,
@@ -145,9 +145,9 @@ def cross_entropy(
 
 
 def nll_loss(
-    input: Array,
-    target: Array,
-    weight: Array = None,
+    input: ArrayLike,
+    target: ArrayLike,
+    weight: ArrayLike | None = None,
     size_average: None = None,
     ignore_index: int = -100,
     reduce: None = None,
@@ -169,14 +169,14 @@ class _Loss(Layer):
 class MSELoss(_Loss):
     """`mse_loss` as a layer."""
 
-    def forward(self, input: Array, target: Array) -> Tensor:
+    def forward(self, input: ArrayLike, target: ArrayLike) -> Tensor:
         return mse_loss(input, target, reduction=self.reduction)
 
 
 class L1Loss(_Loss):
     """`l1_loss` as a layer."""
 
-    def forward(self, input: Array, target: Array) -> Tensor:
+    def forward(self, input: ArrayLike, target: ArrayLike) -> Tensor:
         return l1_loss(input, target, reduction=self.reduction)
 
 
@@ -188,17 +188,17 @@ class BCEWithLogitsLoss(_Loss):
 
     def __init__(
         self,
-        weight: Array = None,
+        weight: ArrayLike | None = None,
         size_average: None = None,
         reduce: None = None,
         reduction: str = "mean",
-        pos_weight: Array = None,
+        pos_weight: ArrayLike | None = None,
     ) -> None:
         super().__init__(size_average, reduce, reduction)
         self.register_buffer("weight", weight)
         self.register_buffer("pos_weight", pos_weight)
 
-    def forward(self, input: Array, target: Array) -> Tensor:
+    def forward(self, input: ArrayLike, target: ArrayLike) -> Tensor:
         return binary_cross_entropy_with_logits(
             input, target, self.weight, reduction=self.reduction, pos_weight=self.pos_weight
         )
@@ -209,7 +209,7 @@ class _ClassLoss(_Loss):
 
     def __init__(
         self,
-        weight: Array = None,
+        weight: ArrayLike | None = None,
         size_average: None = None,
         ignore_index: int = -100,
         reduce: None = None,
@@ -223,7 +223,7 @@ class _ClassLoss(_Loss):
 class NLLLoss(_ClassLoss):
     """`nll_loss` as a layer."""
 
-    def forward(self, input: Array, target: Array) -> Tensor:
+    def forward(self, input: ArrayLike, target: ArrayLike) -> Tensor:
         return nll_loss(
             input, target, self.weight, ignore_index=self.ignore_index, reduction=self.reduction
         )
@@ -234,7 +234,7 @@ class CrossEntropyLoss(_ClassLoss):
 
     def __init__(
         self,
-        weight: Array = None,
+        weight: ArrayLike | None = None,
         size_average: None = None,
         ignore_index: int = -100,
         reduce: None = None,
@@ -244,7 +244,7 @@ class CrossEntropyLoss(_ClassLoss):
         super().__init__(weight, size_average, ignore_index, reduce, reduction)
         self.label_smoothing = label_smoothing
 
-    def forward(self, input: Array, target: Array) -> Tensor:
+    def forward(self, input: ArrayLike, target: ArrayLike) -> Tensor:
         return classes.cross_entropy(
             input,
             target,

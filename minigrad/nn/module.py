@@ -12,12 +12,15 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from minigrad.autograd.modes import modes
-from minigrad.autograd.op import Array
+from minigrad.autograd.context import context
+from minigrad.autograd.interpreter import active
 from minigrad.autograd.tensor import Tensor, as_tensor
-from minigrad.nn import state, strays
+from minigrad.nn import state, unregistered
 from minigrad.nn.parameter import Parameter
 from minigrad.ops.creation import zeros_like
+from minigrad.ops.registry import ArrayLike
+from minigrad.transforms.sandbox import Rollback
+from minigrad.transforms.staging import Returned
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -28,9 +31,6 @@ Member = TypeVar("Member")
 
 class _Running(threading.local):
     paths: dict[int, str] | None = None  # id -> dotted path, within the outermost running Module
-
-    def __init__(self) -> None:
-        self.remembered: set[tuple[int, int]] = set()  # ids: a sandbox, and a Module it restores
 
 
 _running = _Running()
@@ -62,22 +62,20 @@ class Module:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Run `forward`, with this Module's path on the record of every op."""
-        if modes.undo is not None:
-            self._remember(modes.undo)
-        outer, caller = _running.paths, modes.module
+        self._remember()
+        outer, caller = _running.paths, context.module
         try:
             paths = outer
             if paths is None:
                 paths = _running.paths = self._current_paths()
-            modes.module = path = paths.get(id(self), caller)
+            context.module = path = paths.get(id(self), caller)
             out = self.forward(*args, **kwargs)
         finally:
-            modes.module = caller
+            context.module = caller
             if outer is None:
                 _running.paths = None
-        for observer in modes.observers:
-            if id(self) in paths:  # a Module from elsewhere counts as part of its caller
-                observer.on_module(path, self, out)
+        if id(self) in paths:  # a Module from elsewhere counts as part of its caller
+            context.interpreter.note(Returned(path, out))
         return out
 
     def _current_paths(self) -> dict[int, str]:
@@ -101,7 +99,7 @@ class Module:
                 f"{type(self).__name__}.{name} is trained, so a {type(value).__name__} cannot "
                 "take its place. Assign an nn.Parameter, a Module or None, or assign to its .data."
             )
-        elif isinstance(value, strays.CONTAINERS):
+        elif isinstance(value, unregistered.CONTAINERS):
             self._check_container(name, value)
         self._before_change(name, value)
         object.__setattr__(self, name, value)
@@ -118,18 +116,24 @@ class Module:
     def _before_change(self, name: str, value: Any) -> None:
         if isinstance(value, Module) or isinstance(vars(self).get(name), Module):
             _rewire()
-        if modes.undo is not None:
-            self._remember(modes.undo)
+        self._remember()
 
-    def _remember(self, undo: list[Callable[[], object]]) -> None:
-        """Let a sandbox put back the attributes, and the contents of caches and logs among them."""
-        key = id(undo), id(self)
-        if key not in _running.remembered:
-            _running.remembered.add(key)
-            undo.append(lambda: _running.remembered.remove(key))
-            before = dict(vars(self))
-            undo += map(strays.restorer, strays.find(before, (list, dict, set, deque)))
-            undo += [lambda: object.__setattr__(self, "__dict__", before), _rewire]
+    def _remember(self) -> None:
+        """Let a Rollback put back the attributes, and what caches and logs among them hold."""
+        rollback = next(active(Rollback), None)
+        if rollback is None or id(self) in rollback.undo:
+            return
+        before = dict(vars(self))
+        containers = unregistered.find(before, (list, dict, set, deque))
+        steps = [*map(unregistered.restorer, containers), _rewire]
+
+        def restore() -> None:
+            vars(self).clear()
+            vars(self).update(before)
+            for step in steps:
+                step()
+
+        rollback.undo[id(self)] = restore
 
     def _check_initialised(self) -> None:
         if "_buffers" not in vars(self):
@@ -140,15 +144,15 @@ class Module:
 
     def _check_container(self, name: str, container: Any) -> None:
         """A plain container may only repeat what this Module holds in the proper way."""
-        found = list(strays.find(container, (Module, Parameter)))
+        found = list(unregistered.find(container, (Module, Parameter)))
         if not found:
             return
         modules = [module for _, module in self._walk("", set())]
         held = {id(value) for module in modules for value in vars(module).values()}
-        for stray in found:
-            if id(stray) not in held:
+        for member in found:
+            if id(member) not in held:
                 raise TypeError(
-                    f"{type(self).__name__}.{name} keeps a {type(stray).__name__} in a plain "
+                    f"{type(self).__name__}.{name} keeps a {type(member).__name__} in a plain "
                     f"{type(container).__name__}, where it would not be trained or saved. Use "
                     "nn.ModuleList or nn.ModuleDict for layers, nn.ParameterList for parameters."
                 )
@@ -171,7 +175,7 @@ class Module:
     def register_parameter(self, name: str, param: Parameter | None) -> None:
         self._register(name, param, Parameter)
 
-    def register_buffer(self, name: str, tensor: Array, persistent: bool = True) -> None:
+    def register_buffer(self, name: str, tensor: ArrayLike | None, persistent: bool = True) -> None:
         """Hold a tensor that is not trained, and that is in the state dict if `persistent`."""
         self._register(name, None if tensor is None else as_tensor(tensor), Tensor)
         self._buffers = {**self._buffers, name: persistent}
@@ -202,7 +206,7 @@ class Module:
         """This Module and all below it, with their dotted paths. A shared one comes once."""
         for path, module in self._walk(prefix, set() if remove_duplicate else None):
             for name, value in vars(module).items():
-                if isinstance(value, strays.CONTAINERS):  # it may have grown since it was assigned
+                if isinstance(value, unregistered.CONTAINERS):  # it may have grown since
                     module._check_container(name, value)
             yield path, module
 

@@ -5,17 +5,17 @@ from typing import ClassVar
 
 import numpy as np
 
-from minigrad.autograd.modes import modes
-from minigrad.autograd.op import Array
+from minigrad.autograd.context import upkeep
 from minigrad.autograd.spec import Shape, same, same_shape
-from minigrad.autograd.tensor import Tensor, as_tensor
+from minigrad.autograd.tensor import Tensor, array_of, as_tensor, assign
 from minigrad.nn import init
 from minigrad.nn.images import read_format
 from minigrad.nn.layer import DType, Layer
 from minigrad.nn.parameter import Parameter
 from minigrad.ops.arithmetic import sqrt, square
-from minigrad.ops.batch_norm import batch_norm as normalise
 from minigrad.ops.creation import ones, read_shape, zeros
+from minigrad.ops.nn.batch_norm import batch_norm as normalise
+from minigrad.ops.registry import ArrayLike
 
 
 class _Norm(Layer):
@@ -40,11 +40,11 @@ class _Norm(Layer):
 
 
 def batch_norm(
-    input: Array,
+    input: ArrayLike,
     running_mean: Tensor | None,
     running_var: Tensor | None,
-    weight: Array = None,
-    bias: Array = None,
+    weight: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
     training: bool = False,
     momentum: float = 0.1,
     eps: float = 1e-5,
@@ -106,7 +106,7 @@ class _BatchNorm(_Norm):
         self.reset_running_stats()
         super().reset_parameters()
 
-    def forward(self, input: Array) -> Tensor:
+    def forward(self, input: ArrayLike) -> Tensor:
         x, axis = as_tensor(input), 1 if self.data_format[1] == "C" else -1
         if x.ndim not in self._input_ranks or not same(x.shape[axis], self.num_features):
             raise ValueError(
@@ -117,16 +117,16 @@ class _BatchNorm(_Norm):
         mean, var, count = self.running_mean, self.running_var, self.num_batches_tracked
         if self.training and not self.track_running_stats:
             mean = var = count = None
-        if not self.training or modes.shapes_only:
-            count = None
-        seen = 1 if count is None else count.item() + 1
-        momentum = 1 / seen if self.momentum is None else self.momentum  # None: a plain average
+        with upkeep():
+            seen = count + 1 if count is not None and self.training else None
+            average = 1.0 if seen is None or self.momentum is not None else 1 / seen
+        momentum = average if self.momentum is None else self.momentum
         from_batch = self.training or mean is None
         out = normalise(
             x, mean, var, self.weight, self.bias, from_batch, momentum, self.eps, axis=axis
         )
-        if count is not None:
-            count._set(_data=np.array(seen, count.dtype))
+        if count is not None and seen is not None:
+            assign(count, array_of(seen))
         return out
 
 
@@ -148,10 +148,10 @@ class BatchNorm2d(_BatchNorm):
 
 
 def layer_norm(
-    input: Array,
+    input: ArrayLike,
     normalized_shape: int | Sequence[int],
-    weight: Array = None,
-    bias: Array = None,
+    weight: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
     eps: float = 1e-5,
 ) -> Tensor:
     """Standardise over the last axes, whose sizes are `normalized_shape`; then scale and shift.
@@ -198,5 +198,5 @@ class LayerNorm(_Norm):
         self.eps, self.elementwise_affine = eps, elementwise_affine
         self.reset_parameters()
 
-    def forward(self, input: Array) -> Tensor:
+    def forward(self, input: ArrayLike) -> Tensor:
         return layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from minigrad.autograd.modes import switch
-from minigrad.autograd.op import Array
-from minigrad.autograd.spec import check_dtype
+from minigrad.autograd.context import upkeep
 from minigrad.autograd.tensor import Tensor
+from minigrad.ops.registry import ArrayLike
 from minigrad.ops.shape import astype
 
 if TYPE_CHECKING:
@@ -23,15 +22,14 @@ class Parameter(Tensor):
 
     def __init__(
         self,
-        data: Array,
+        data: ArrayLike,
         requires_grad: bool = True,
         dtype: DTypeLike | None = None,
         name: str | None = None,
     ) -> None:
-        with switch(grad_enabled=False, observers=()):
-            self._data = astype(data, "float32" if dtype is None else dtype)._data
-        check_dtype("Parameter", self.dtype, requires_grad)
-        self._requires_grad, self._name = bool(requires_grad), name
+        super().__init__([], requires_grad, "float32" if dtype is None else dtype, name)
+        with upkeep():
+            self.data = astype(data, self.dtype)
 
     def __reduce__(self) -> tuple[Any, ...]:
         kind, arguments, state = super().__reduce__()

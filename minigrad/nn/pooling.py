@@ -2,12 +2,12 @@
 
 from typing import ClassVar
 
-from minigrad.autograd.op import Array
 from minigrad.autograd.tensor import Tensor
 from minigrad.kernels.window import IntOrInts, Padding
 from minigrad.nn.images import batch_optional, read_format
 from minigrad.nn.layer import Layer, only_default
-from minigrad.ops import pool
+from minigrad.ops.nn import pool
+from minigrad.ops.registry import ArrayLike
 
 max_pool1d = batch_optional(pool.max_pool1d, 1, return_indices=False)
 max_pool2d = batch_optional(pool.max_pool2d, 2, return_indices=False)
@@ -54,7 +54,7 @@ class _MaxPool(_Pool):
         only_default(type(self).__name__, "return_indices", return_indices, False)
         self.dilation = dilation
 
-    def forward(self, input: Array) -> Tensor:
+    def forward(self, input: ArrayLike) -> Tensor:
         window = self.kernel_size, self.stride, self.padding, self.dilation, self.ceil_mode
         return _MAX_POOLS[self._rank](input, *window, data_format=self.data_format)
 
@@ -75,7 +75,7 @@ class _AvgPool(_Pool):
         only_default(type(self).__name__, "divisor_override", divisor_override, None)
         self.count_include_pad = count_include_pad
 
-    def forward(self, input: Array) -> Tensor:
+    def forward(self, input: ArrayLike) -> Tensor:
         window = self.kernel_size, self.stride, self.padding, self.ceil_mode, self.count_include_pad
         return _AVG_POOLS[self._rank](input, *window, data_format=self.data_format)
 

@@ -12,7 +12,8 @@ from minigrad.ops.activation import sigmoid
 from minigrad.ops.assemble import split
 from minigrad.ops.creation import zeros
 from minigrad.ops.elementary import tanh
-from minigrad.ops.linear import linear
+from minigrad.ops.nn.linear import linear
+from minigrad.ops.registry import ArrayLike
 
 
 class _Cell(Layer):
@@ -41,7 +42,7 @@ class _Cell(Layer):
         for parameter in self.parameters():
             init.uniform_(parameter, -bound, bound)
 
-    def _read_input(self, input: Array) -> Tensor:
+    def _read_input(self, input: ArrayLike) -> Tensor:
         x = as_tensor(input)
         if x.ndim not in (1, 2) or not same(x.shape[-1], self.input_size):
             raise ValueError(
@@ -50,7 +51,7 @@ class _Cell(Layer):
             )
         return x
 
-    def _read_state(self, x: Tensor, state: Array) -> Tensor:
+    def _read_state(self, x: Tensor, state: ArrayLike | None) -> Tensor:
         shape = (*x.shape[:-1], self.hidden_size)
         tensor = zeros(shape, self.weight_hh.dtype) if state is None else as_tensor(state)
         if not same_shape(tensor.shape, shape):
@@ -71,7 +72,9 @@ class LSTMCell(_Cell):
 
     _gates = 4
 
-    def forward(self, input: Array, hx: tuple[Array, Array] | None = None) -> tuple[Tensor, Tensor]:
+    def forward(
+        self, input: ArrayLike, hx: tuple[Array, Array] | None = None
+    ) -> tuple[Tensor, Tensor]:
         if hx is not None and not (isinstance(hx, (tuple, list)) and len(hx) == 2):
             raise TypeError(f"LSTMCell: the state is a pair (h, c), got {type(hx).__name__}.")
         x = self._read_input(input)
@@ -91,7 +94,7 @@ class GRUCell(_Cell):
 
     _gates = 3
 
-    def forward(self, input: Array, hx: Array = None) -> Tensor:
+    def forward(self, input: ArrayLike, hx: ArrayLike | None = None) -> Tensor:
         x = self._read_input(input)
         h = self._read_state(x, hx)
         reset_x, update_x, new_x = split(linear(x, self.weight_ih, self.bias_ih), 3, axis=-1)

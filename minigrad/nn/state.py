@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from minigrad.autograd.tensor import Tensor
+from minigrad.autograd.tensor import Tensor, assign
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -49,7 +49,7 @@ def restore(
     if any(faults.values()):
         raise StateDictError(_report(model, getattr(state, "path", "the state dict"), faults))
     for tensor, array in arrays.items():
-        tensor._set(_data=array)
+        assign(tensor, array)
     return keys
 
 

@@ -6,9 +6,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from minigrad.autograd.op import Array, op
+from minigrad.autograd.op import Array
 from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.ops.arithmetic import multiply
+from minigrad.ops.registry import ArrayLike, op
 
 
 def floats(x: Array) -> Array:
@@ -23,7 +24,7 @@ def in_single_precision(function: Callable[[Tensor], Tensor], x: Tensor) -> Tens
 
 
 @op(elementwise=True, flops=4, keeps=("out",))
-def sigmoid(x: Array) -> Array:
+def sigmoid(x: ArrayLike) -> Array:
     """`1 / (1 + exp(-x))`
 
     >>> mg.sigmoid([-800.0, 0.0, 800.0])
@@ -38,7 +39,7 @@ def sigmoid_backward(grad: Array, out: Array, x: Array) -> Array:
     return grad * out * (1 - out)
 
 
-def silu(x: Array) -> Tensor:
+def silu(x: ArrayLike) -> Tensor:
     """`x * sigmoid(x)`"""
     return multiply(x, sigmoid(x))
 
@@ -54,7 +55,7 @@ def softplus_backward(grad: Array, out: Array, x: Array) -> Array:
     return grad * sigmoid(x)
 
 
-def softplus(x: Array, beta: float = 1.0) -> Tensor:
+def softplus(x: ArrayLike, beta: float = 1.0) -> Tensor:
     """`log(1 + exp(beta * x)) / beta`, without overflow."""
     return _softplus(x) if beta == 1 else _softplus(as_tensor(x) * float(beta)) / float(beta)
 
@@ -69,7 +70,7 @@ def leaky_relu_backward(grad: Array, out: Array, x: Array, *, slope: float) -> A
     return np.where(x > 0, grad, slope * grad)
 
 
-def leaky_relu(x: Array, negative_slope: float = 0.01) -> Tensor:
+def leaky_relu(x: ArrayLike, negative_slope: float = 0.01) -> Tensor:
     """`x` above 0, and `negative_slope * x` up to it."""
     return _leaky_relu(x, slope=float(negative_slope))
 
@@ -85,12 +86,12 @@ def elu_backward(grad: Array, out: Array, x: Array, *, alpha: float) -> Array:
     return np.where(x > 0, grad, alpha * np.exp(x) * grad)
 
 
-def elu(x: Array, alpha: float = 1.0) -> Tensor:
+def elu(x: ArrayLike, alpha: float = 1.0) -> Tensor:
     """`x` above 0, and `alpha * (exp(x) - 1)` up to it."""
     return _elu(x, alpha=float(alpha))
 
 
-def gelu(x: Array, approximate: str = "none") -> Tensor:
+def gelu(x: ArrayLike, approximate: str = "none") -> Tensor:
     """`x` times the chance that a standard normal draw is below it; or the "tanh" approximation.
 
     >>> mg.gelu([-1.0, 1.0])

@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from minigrad.autograd.op import Array, op
-from minigrad.autograd.registry import implements
+from minigrad.autograd.op import Array
 from minigrad.autograd.spec import NUMBERS
 from minigrad.autograd.tensor import Tensor, as_tensor
+from minigrad.ops.registry import ArrayLike, implements, op
 
 
 @implements(np.add)
 @op(elementwise=True, flops=1, keeps=())
-def add(x: Array, y: Array) -> Array:
+def add(x: ArrayLike, y: ArrayLike) -> Array:
     """`x + y`"""
     return np.add(x, y)
 
@@ -27,7 +27,7 @@ def add_backward_y(grad: Array, out: Array, x: Array, y: Array) -> Array:
 
 @implements(np.subtract)
 @op(elementwise=True, flops=1, keeps=())
-def subtract(x: Array, y: Array) -> Array:
+def subtract(x: ArrayLike, y: ArrayLike) -> Array:
     """`x - y`"""
     return np.subtract(x, y)
 
@@ -44,7 +44,7 @@ def subtract_backward_y(grad: Array, out: Array, x: Array, y: Array) -> Array:
 
 @implements(np.multiply)
 @op(elementwise=True, flops=1, keeps=("x", "y"))
-def multiply(x: Array, y: Array) -> Array:
+def multiply(x: ArrayLike, y: ArrayLike) -> Array:
     """`x * y`"""
     return np.multiply(x, y)
 
@@ -61,7 +61,7 @@ def multiply_backward_y(grad: Array, out: Array, x: Array, y: Array) -> Array:
 
 @implements(np.divide)
 @op(elementwise=True, flops=1, keeps=("out", "y"))
-def divide(x: Array, y: Array) -> Array:
+def divide(x: ArrayLike, y: ArrayLike) -> Array:
     """`x / y`"""
     return np.divide(x, y)
 
@@ -78,7 +78,7 @@ def divide_backward_y(grad: Array, out: Array, x: Array, y: Array) -> Array:
 
 @implements(np.remainder)
 @op(elementwise=True, flops=1, keeps=("x", "y"))
-def remainder(x: Array, y: Array) -> Array:
+def remainder(x: ArrayLike, y: ArrayLike) -> Array:
     """`x % y`"""
     return np.remainder(x, y)
 
@@ -95,7 +95,7 @@ def remainder_backward_y(grad: Array, out: Array, x: Array, y: Array) -> Array:
 
 @implements(np.power)
 @op(elementwise=True, flops=1)
-def power(x: Array, y: Array) -> Array:
+def power(x: ArrayLike, y: ArrayLike) -> Array:
     """`x ** y`"""
     return (
         x**y if type(x) is np.ndarray and x.dtype.kind == "f" else np.power(x, y)
@@ -120,7 +120,7 @@ def power_backward_y(grad: Array, out: Array, x: Array, y: Array) -> Array:
 
 @implements(np.negative)
 @op(elementwise=True, flops=1, keeps=())
-def negative(x: Array) -> Array:
+def negative(x: ArrayLike) -> Array:
     """`-x`"""
     return np.negative(x)
 
@@ -132,7 +132,7 @@ def negative_backward(grad: Array, out: Array, x: Array) -> Array:
 
 @implements(np.square)
 @op(elementwise=True, flops=1, keeps=("x",))
-def square(x: Array) -> Array:
+def square(x: ArrayLike) -> Array:
     """`x * x`"""
     return np.square(x)
 
@@ -144,7 +144,7 @@ def square_backward(grad: Array, out: Array, x: Array) -> Array:
 
 @implements(np.sqrt)
 @op(elementwise=True, flops=1, keeps=("out",))
-def sqrt(x: Array) -> Array:
+def sqrt(x: ArrayLike) -> Array:
     """The square root."""
     return np.sqrt(x)
 
@@ -156,7 +156,7 @@ def sqrt_backward(grad: Array, out: Array, x: Array) -> Array:
 
 @implements(np.reciprocal)
 @op(elementwise=True, flops=1, keeps=("out",))
-def reciprocal(x: Array) -> Array:
+def reciprocal(x: ArrayLike) -> Array:
     """`1 / x`"""
     return np.reciprocal(x)
 
@@ -168,7 +168,7 @@ def reciprocal_backward(grad: Array, out: Array, x: Array) -> Array:
 
 @implements(np.abs)
 @op(elementwise=True, flops=1, keeps=("x",))
-def abs(x: Array) -> Array:
+def abs(x: ArrayLike) -> Array:
     """The absolute value. Its gradient at 0 is 0."""
     return np.abs(x)
 
@@ -180,7 +180,7 @@ def abs_backward(grad: Array, out: Array, x: Array) -> Array:
 
 @implements(np.maximum)
 @op(elementwise=True, flops=1, keeps=("x", "y"))
-def maximum(x: Array, y: Array) -> Array:
+def maximum(x: ArrayLike, y: ArrayLike) -> Array:
     """The larger of `x` and `y`. A tie shares the gradient evenly."""
     return np.maximum(x, y)
 
@@ -197,7 +197,7 @@ def maximum_backward_y(grad: Array, out: Array, x: Array, y: Array) -> Array:
 
 @implements(np.minimum)
 @op(elementwise=True, flops=1, keeps=("x", "y"))
-def minimum(x: Array, y: Array) -> Array:
+def minimum(x: ArrayLike, y: ArrayLike) -> Array:
     """The smaller of `x` and `y`. A tie shares the gradient evenly."""
     return np.minimum(x, y)
 
@@ -238,7 +238,12 @@ def clip_backward_high(grad: Array, out: Array, x: Array, low: Array, high: Arra
 
 @implements(np.clip)
 def clip(
-    a: Array, a_min: Array = None, a_max: Array = None, *, min: Array = None, max: Array = None
+    a: ArrayLike,
+    a_min: ArrayLike | None = None,
+    a_max: ArrayLike | None = None,
+    *,
+    min: ArrayLike | None = None,
+    max: ArrayLike | None = None,
 ) -> Tensor:
     """`a`, held between two bounds, either of which may be None. On a bound, `a` gets the gradient.
 
@@ -248,8 +253,10 @@ def clip(
     if (a_min is not None and min is not None) or (a_max is not None and max is not None):
         raise ValueError("clip: give each bound once, as a_min or min, and as a_max or max.")
     x, low, high = as_tensor(a), min if a_min is None else a_min, max if a_max is None else a_max
+    if x.dtype.kind != "f" and low is not None and high is None:
+        return maximum(x, low)
+    if x.dtype.kind != "f" and low is None and high is not None:
+        return minimum(x, high)
     if low is None and high is None:
         return x.copy()
-    if x.dtype.kind != "f" and (low is None or high is None):
-        return minimum(x, high) if low is None else maximum(x, low)
     return _clip(x, -np.inf if low is None else low, np.inf if high is None else high)

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.op import Array, op
-from minigrad.autograd.registry import implements
+from minigrad.autograd.op import Array
 from minigrad.autograd.spec import Shape, Spec, same
 from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.kernels.window import Pairs
-from minigrad.ops.creation import create, read_shape
+from minigrad.ops.creation import read_shape, shape_from_settings
 from minigrad.ops.index import take
+from minigrad.ops.registry import ArrayLike, implements, op
 from minigrad.ops.shape import (
     Axes,
     AxisArgument,
@@ -52,7 +52,7 @@ def concatenate_shape(*xs: Spec, axis: int, edges: Shape) -> Shape:
     return _with_size(xs[0].shape, axis, edges[-1])
 
 
-def _tensors(name: str, arrays: Iterable[Array]) -> list[Tensor]:
+def _tensors(name: str, arrays: Iterable[ArrayLike]) -> list[Tensor]:
     tensors = [as_tensor(a) for a in arrays]
     if not tensors:
         raise ValueError(f"{name}: expected at least one array, got none.")
@@ -69,7 +69,7 @@ def _check_alike(name: str, tensors: list[Tensor], but: int | None = None) -> No
 
 
 @implements(np.concatenate)
-def concatenate(arrays: Iterable[Array], axis: int | None = 0) -> Tensor:
+def concatenate(arrays: Iterable[ArrayLike], axis: int | None = 0) -> Tensor:
     """Join arrays along an axis that they have; with None, flattened.
 
     >>> mg.concatenate([[1, 2], [3]])
@@ -88,7 +88,7 @@ def concatenate(arrays: Iterable[Array], axis: int | None = 0) -> Tensor:
 
 
 @implements(np.stack)
-def stack(arrays: Iterable[Array], axis: int = 0) -> Tensor:
+def stack(arrays: Iterable[ArrayLike], axis: int = 0) -> Tensor:
     """Join arrays of one shape along a new axis."""
     xs = _tensors("stack", arrays)
     _check_alike("stack", xs)
@@ -96,24 +96,24 @@ def stack(arrays: Iterable[Array], axis: int = 0) -> Tensor:
     return concatenate([expand_dims(x, axis) for x in xs], axis)
 
 
-def _with_rank(a: Array, ndim: int) -> Tensor:
+def _with_rank(a: ArrayLike, ndim: int) -> Tensor:
     x = as_tensor(a)
     return x.reshape((1,) * (ndim - x.ndim) + x.shape) if x.ndim < ndim else x
 
 
 @implements(np.vstack)
-def vstack(tup: Iterable[Array]) -> Tensor:
+def vstack(tup: Iterable[ArrayLike]) -> Tensor:
     return concatenate([_with_rank(a, 2) for a in tup], 0)
 
 
 @implements(np.hstack)
-def hstack(tup: Iterable[Array]) -> Tensor:
+def hstack(tup: Iterable[ArrayLike]) -> Tensor:
     xs = _tensors("hstack", (_with_rank(a, 1) for a in tup))
     return concatenate(xs, min(1, xs[0].ndim - 1))
 
 
 @implements(np.split)
-def split(ary: Array, indices_or_sections: int | Sequence[int], axis: int = 0) -> list[Tensor]:
+def split(ary: ArrayLike, indices_or_sections: int | Sequence[int], axis: int = 0) -> list[Tensor]:
     """Cut into so many equal parts, or before each of the given positions.
 
     >>> mg.split(mg.arange(4), [1])
@@ -134,7 +134,7 @@ def split(ary: Array, indices_or_sections: int | Sequence[int], axis: int = 0) -
 
 
 @implements(np.flip)
-def flip(m: Array, axis: AxisArgument = None) -> Tensor:
+def flip(m: ArrayLike, axis: AxisArgument = None) -> Tensor:
     """Reverse the given axes, or all."""
     x = as_tensor(m)
     axes = read_axes("flip", axis, x.ndim)
@@ -157,7 +157,7 @@ def roll_shape(x: Spec, *, shifts: Shape, axes: Axes | None) -> Shape:
 
 
 @implements(np.roll)
-def roll(a: Array, shift: int | Sequence[int], axis: AxisArgument = None) -> Tensor:
+def roll(a: ArrayLike, shift: int | Sequence[int], axis: AxisArgument = None) -> Tensor:
     """Shift along the given axes, or the flattened array; what falls off comes round again."""
     a = as_tensor(a)
     axes = None if axis is None else tuple(read_axis("roll", i, a.ndim) for i in np.ravel(axis))
@@ -197,7 +197,7 @@ def _pairs(argument: str, value: Any, ndim: int) -> Any:
 
 @implements(np.pad)
 def pad(
-    array: Array, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0
+    array: ArrayLike, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0
 ) -> Tensor:
     """Add cells around an array, in NumPy's modes constant, edge, reflect, symmetric and wrap.
 
@@ -220,17 +220,21 @@ def pad(
             for side, value in zip([(before, 0), (0, after)], values[axis]):
                 x = _pad(x, widths=_with_size(((0, 0),) * x.ndim, axis, side), value=value)
         elif before or after:
-            x = take(x, _padded_positions(x.shape[axis], before, after, mode), axis)
+            size, dtype = x.shape[axis] + before + after, np.dtype(np.intp)
+            positions = pad_positions(widths=(before, after), mode=mode, shape=(size,), dtype=dtype)
+            x = take(x, positions, axis)
     return x.copy() if x is array else x
 
 
-def _padded_positions(n: int, before: int, after: int, mode: Any) -> Tensor:
-    size = n + before + after
-    return create("pad", size, np.intp, lambda *_: np.pad(np.arange(n), (before, after), mode))
+@shape_from_settings
+@op(counted=False)
+def pad_positions(*, widths: Shape, mode: Any, shape: Shape, dtype: np.dtype[Any]) -> Array:
+    """Which cell of an axis each cell of the padded axis repeats."""
+    return np.pad(np.arange(shape[0] - sum(widths), dtype=dtype), widths, mode)
 
 
 @implements(np.tile)
-def tile(A: Array, reps: int | Sequence[int]) -> Tensor:
+def tile(A: ArrayLike, reps: int | Sequence[int]) -> Tensor:
     """Lay whole copies of an array side by side, so many along each axis."""
     counts = read_shape("tile", reps, what="reps")
     x = _with_rank(A, len(counts))
@@ -241,7 +245,7 @@ def tile(A: Array, reps: int | Sequence[int]) -> Tensor:
 
 
 @implements(np.repeat)
-def repeat(a: Array, repeats: Any, axis: int | None = None) -> Tensor:
+def repeat(a: ArrayLike, repeats: Any, axis: int | None = None) -> Tensor:
     """Repeat each entry along an axis, or of the flattened array; one count, or one for each."""
     x = ravel(a) if axis is None else as_tensor(a)
     axis = read_axis("repeat", axis or 0, x.ndim)

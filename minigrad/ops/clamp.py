@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from minigrad.autograd.op import Array, op
+from minigrad.autograd.op import Array
 from minigrad.autograd.spec import Size, Spec
-from minigrad.kernels import Kernels, choose
-from minigrad.kernels import numpy as numpy_kernels
+from minigrad.kernels import choose
 from minigrad.kernels.protocol import Limits
+from minigrad.ops.registry import ArrayLike, op
 
 LIMITS: dict[str, Limits] = {"relu": (0, np.inf), "relu6": (0, 6), "relu1": (-1, 1)}
 
@@ -16,21 +16,13 @@ def comparisons(limits: Limits) -> int:
     return 1 if limits[1] == np.inf else 2
 
 
-def _clamp(x: Array, limits: Limits) -> tuple[Array, Kernels]:
-    """The result, and the kernels that made it, which its gradient is to use as well."""
+def _clamp(x: Array, limits: Limits) -> Array:
     x = np.asarray(x)
-    kernels = choose(x.size, x.dtype) if x.dtype.kind == "f" else numpy_kernels
-    return kernels.clamp(x, limits), kernels
+    return choose(x.size, x.dtype).clamp(x, limits)
 
 
-def _clamp_backward(grad: Array, out: Array, limits: Limits, kernels: Kernels) -> Array:
-    if type(grad) is np.ndarray:
-        return kernels.clamp_grad(grad, out, limits)
-    return clamp_grad(grad, out, limits=limits)
-
-
-@op(elementwise=True, flops=1, saves=True, keeps=("out",))
-def relu(x: Array) -> tuple[Array, Kernels]:
+@op(elementwise=True, flops=1, keeps=("out",))
+def relu(x: ArrayLike) -> Array:
     """`max(x, 0)`. Its gradient at 0 is 0.
 
     >>> mg.relu([-1.0, 2.0])
@@ -40,12 +32,12 @@ def relu(x: Array) -> tuple[Array, Kernels]:
 
 
 @relu.backward("x")
-def relu_backward(grad: Array, out: Array, x: Array, *, saved: Kernels) -> Array:
-    return _clamp_backward(grad, out, LIMITS["relu"], saved)
+def relu_backward(grad: Array, out: Array, x: Array) -> Array:
+    return clamp_grad(grad, out, limits=LIMITS["relu"])
 
 
-@op(elementwise=True, flops=2, saves=True, keeps=("out",))
-def relu6(x: Array) -> tuple[Array, Kernels]:
+@op(elementwise=True, flops=2, keeps=("out",))
+def relu6(x: ArrayLike) -> Array:
     """`x` held between 0 and 6. Its gradient at both is 0.
 
     >>> mg.relu6([-1.0, 2.0, 7.0])
@@ -55,20 +47,16 @@ def relu6(x: Array) -> tuple[Array, Kernels]:
 
 
 @relu6.backward("x")
-def relu6_backward(grad: Array, out: Array, x: Array, *, saved: Kernels) -> Array:
-    return _clamp_backward(grad, out, LIMITS["relu6"], saved)
-
-
-@relu.shape
-@relu6.shape
-def clamp_shape(x: Spec) -> tuple[Spec, None]:
-    return Spec(x.shape, np.result_type(x.dtype, 0)), None
+def relu6_backward(grad: Array, out: Array, x: Array) -> Array:
+    return clamp_grad(grad, out, limits=LIMITS["relu6"])
 
 
 @op(elementwise=True, keeps=("clamped",))
 def clamp_grad(x: Array, clamped: Array, *, limits: Limits) -> Array:
     """`x` where `clamped` lies strictly between the limits, and zero where it sits on one."""
-    return numpy_kernels.clamp_grad(x, clamped, limits)
+    if x.shape != clamped.shape:
+        x, clamped = np.broadcast_arrays(x, clamped)
+    return choose(x.size, x.dtype).clamp_grad(x, clamped.astype(x.dtype, copy=False), limits)
 
 
 @clamp_grad.backward("x")

@@ -1,18 +1,18 @@
-"""Constructors. While estimating they give stand-ins, and allocate nothing."""
+"""Constructors. They are ops with no inputs, so while staging they allocate nothing."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from minigrad.autograd.modes import generator, modes
-from minigrad.autograd.op import Array
-from minigrad.autograd.registry import implements
+from minigrad.autograd.op import Array, Op
 from minigrad.autograd.spec import Shape, Size, Spec, check_dtype, is_open
-from minigrad.autograd.tensor import Tensor, as_tensor, wrap
+from minigrad.autograd.tensor import Tensor, array_of, as_tensor, wrap
+from minigrad.ops.registry import ArrayLike, implements, op
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
@@ -29,23 +29,61 @@ def read_shape(name: str, shape: Any, least: int = 0, what: str = "a shape") -> 
     return sizes
 
 
+def shape_from_settings(source: Op[..., Tensor]) -> Op[..., Tensor]:
+    source.shape(lambda *inputs, shape, dtype, **settings: Spec(shape, dtype))
+    return source
+
+
 def create(
     name: str,
+    source: Callable[..., Tensor],
     shape: Any,
     dtype: DTypeLike | None,
-    fill: Callable[[Shape, np.dtype[Any]], Array],
     requires_grad: bool = False,
+    floats_only: bool = False,
 ) -> Tensor:
-    """A new leaf holding `fill(shape, dtype)`, or a stand-in for it."""
+    """A new leaf from `source(shape=, dtype=)`, once those are checked."""
     if isinstance(dtype, int):
         raise TypeError(f"{name}: give the shape as one tuple, as in {name}(({shape}, {dtype})).")
     shape, dtype = read_shape(name, shape), np.dtype(dtype)
     check_dtype(name, dtype, requires_grad)
-    tensor = wrap(
-        Spec(shape, dtype) if modes.shapes_only else np.asarray(fill(shape, dtype), dtype)
-    )
-    tensor._requires_grad = bool(requires_grad)
-    return tensor
+    if floats_only and dtype.kind != "f":
+        raise TypeError(f"{name}: expected a float dtype, got {dtype}.")
+    return wrap(array_of(source(shape=shape, dtype=dtype)), requires_grad=bool(requires_grad))
+
+
+@shape_from_settings
+@op(counted=False)
+def _full(value: Array, *, shape: Shape, dtype: np.dtype[Any]) -> Array:
+    is_zero = type(value) is int and value == 0  # the system has zeros ready
+    return np.zeros(shape, dtype) if is_zero else np.full(shape, value, dtype)
+
+
+@shape_from_settings
+@op(counted=False)
+def _arange(*, ends: tuple[Any, Any, Any], shape: Shape, dtype: np.dtype[Any]) -> Array:
+    return np.arange(*ends, dtype=dtype)
+
+
+@shape_from_settings
+@op(counted=False)
+def _linspace(
+    start: Array, stop: Array, *, endpoint: bool, shape: Shape, dtype: np.dtype[Any]
+) -> Array:
+    return np.linspace(start, stop, shape[0], endpoint, dtype=dtype)
+
+
+@shape_from_settings
+@op(counted=False)
+def _eye(*, k: int, shape: Shape, dtype: np.dtype[Any]) -> Array:
+    return np.eye(shape[0], shape[1], k, dtype)
+
+
+@shape_from_settings
+@op(counted=False)
+def tri(*, k: int, shape: Shape, dtype: np.dtype[Any]) -> Array:
+    """Ones on and below diagonal `k`."""
+    return np.tri(shape[0], shape[1], k, dtype)
 
 
 def zeros(shape: Any, dtype: DTypeLike | None = None, requires_grad: bool = False) -> Tensor:
@@ -54,12 +92,12 @@ def zeros(shape: Any, dtype: DTypeLike | None = None, requires_grad: bool = Fals
     >>> mg.zeros((1, 2), "float32")
     Tensor([[0., 0.]], dtype=float32)
     """
-    return create("zeros", shape, dtype, np.zeros, requires_grad)
+    return create("zeros", partial(_full, 0), shape, dtype, requires_grad)
 
 
 def ones(shape: Any, dtype: DTypeLike | None = None, requires_grad: bool = False) -> Tensor:
     """Ones; float64 unless told otherwise."""
-    return create("ones", shape, dtype, np.ones, requires_grad)
+    return create("ones", partial(_full, 1), shape, dtype, requires_grad)
 
 
 def full(
@@ -70,9 +108,7 @@ def full(
     if isinstance(fill_value, Tensor) and not requires_grad:  # gradients flow back to it
         stretched: Any = np.broadcast_to(fill_value, read_shape("full", shape))
         return as_tensor(stretched.astype(dtype))
-    return create(
-        "full", shape, dtype, lambda s, d: np.full(s, np.asarray(fill_value), d), requires_grad
-    )
+    return create("full", partial(_full, np.asarray(fill_value)), shape, dtype, requires_grad)
 
 
 def eye(
@@ -84,7 +120,7 @@ def eye(
 ) -> Tensor:
     """An N by M matrix with ones on diagonal `k`."""
     shape = (N, N if M is None else M)
-    return create("eye", shape, dtype, lambda s, d: np.eye(s[0], s[1], k, d), requires_grad)
+    return create("eye", partial(_eye, k=k), shape, dtype, requires_grad)
 
 
 def arange(
@@ -102,13 +138,14 @@ def arange(
     start, stop = (0, start) if stop is None else (start, stop)
     if step == 0:
         raise ValueError("arange: the step must not be 0.")
-    if not modes.shapes_only:
-        return Tensor(np.arange(start, stop, step, dtype=dtype), requires_grad)
-    span = stop - start
-    length = -(-span // step) if is_open(span) else max(math.ceil(span / step), 0)
+    ends = tuple(
+        n.item() if isinstance(n, (Tensor, np.ndarray)) else n for n in (start, stop, step)
+    )
+    span = ends[1] - ends[0]
+    length = -(-span // ends[2]) if is_open(span) else max(math.ceil(span / ends[2]), 0)
     if dtype is None:
-        dtype = np.result_type(int, *(n for n in (start, stop, step) if not is_open(n)))
-    return zeros(length, dtype, requires_grad)
+        dtype = np.result_type(int, *(n for n in ends if not hasattr(n, "free_symbols")))
+    return create("arange", partial(_arange, ends=ends), length, dtype, requires_grad)
 
 
 def linspace(
@@ -123,72 +160,35 @@ def linspace(
     ends = np.asarray(start), np.asarray(stop)
     shape = (num, *np.broadcast(*ends).shape)
     dtype = np.result_type(start, stop, 0.0) if dtype is None and len(shape) == 1 else dtype
-    return create(
-        "linspace",
-        shape,
-        dtype,
-        lambda s, d: np.linspace(*ends, num, endpoint, dtype=d),
-        requires_grad,
-    )
+    source = partial(_linspace, *ends, endpoint=endpoint)
+    return create("linspace", source, shape, dtype, requires_grad)
 
 
-def rand(shape: Any = (), dtype: DTypeLike | None = None, requires_grad: bool = False) -> Tensor:
-    """Uniform draws from [0, 1), fixed by `mg.manual_seed`."""
-
-    def draw(shape: Shape, dtype: np.dtype[Any]) -> Array:
-        if _floating("rand", dtype) == np.float16:  # rounding a finer draw could give 1
-            return generator().integers(2**11, size=shape) / 2**11
-        return generator().random(shape, dtype)
-
-    return create("rand", shape, dtype, draw, requires_grad)
-
-
-def randn(shape: Any = (), dtype: DTypeLike | None = None, requires_grad: bool = False) -> Tensor:
-    """Draws from the standard normal distribution, fixed by `mg.manual_seed`."""
-
-    def draw(shape: Shape, dtype: np.dtype[Any]) -> Array:
-        return generator().standard_normal(shape, np.promote_types(_floating("randn", dtype), "f4"))
-
-    return create("randn", shape, dtype, draw, requires_grad)
-
-
-def _floating(name: str, dtype: np.dtype[Any]) -> np.dtype[Any]:
-    if dtype.kind != "f":
-        raise TypeError(f"{name}: expected a float dtype, got {dtype}.")
-    return dtype
-
-
-def _like(a: Array, dtype: DTypeLike | None) -> tuple[Shape, DTypeLike]:
+def like(a: Any, dtype: DTypeLike | None) -> tuple[Shape, DTypeLike]:
     a = a if hasattr(a, "dtype") else np.asarray(a)
     return a.shape, a.dtype if dtype is None else dtype
 
 
-@implements(np.zeros_like)
-def zeros_like(a: Array, dtype: DTypeLike | None = None, requires_grad: bool = False) -> Tensor:
+def zeros_like(a: ArrayLike, dtype: DTypeLike | None = None, requires_grad: bool = False) -> Tensor:
     """Zeros with the shape and dtype of `a`."""
-    return zeros(*_like(a, dtype), requires_grad)
+    return zeros(*like(a, dtype), requires_grad)
+
+
+@implements(np.zeros_like)
+def _numpy_zeros_like(a: Tensor, dtype: DTypeLike | None = None, *, shape: Any = None) -> Tensor:
+    return zeros(a.shape if shape is None else shape, like(a, dtype)[1])
 
 
 @implements(np.ones_like)
-def ones_like(a: Array, dtype: DTypeLike | None = None, requires_grad: bool = False) -> Tensor:
+def ones_like(a: ArrayLike, dtype: DTypeLike | None = None, requires_grad: bool = False) -> Tensor:
     """Ones with the shape and dtype of `a`."""
-    return ones(*_like(a, dtype), requires_grad)
+    return ones(*like(a, dtype), requires_grad)
 
 
 @implements(np.full_like)
 def full_like(
-    a: Array, fill_value: Any, dtype: DTypeLike | None = None, requires_grad: bool = False
+    a: ArrayLike, fill_value: Any, dtype: DTypeLike | None = None, requires_grad: bool = False
 ) -> Tensor:
     """Copies of `fill_value` with the shape and dtype of `a`."""
-    shape, dtype = _like(a, dtype)
+    shape, dtype = like(a, dtype)
     return full(shape, fill_value, dtype, requires_grad)
-
-
-def rand_like(a: Array, dtype: DTypeLike | None = None, requires_grad: bool = False) -> Tensor:
-    """Uniform draws with the shape and dtype of `a`."""
-    return rand(*_like(a, dtype), requires_grad)
-
-
-def randn_like(a: Array, dtype: DTypeLike | None = None, requires_grad: bool = False) -> Tensor:
-    """Normal draws with the shape and dtype of `a`."""
-    return randn(*_like(a, dtype), requires_grad)

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from minigrad.autograd.op import Array, op
-from minigrad.autograd.registry import implements
+from minigrad.autograd.op import Array
 from minigrad.autograd.spec import Size, Spec, is_open
 from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.ops.activation import floats, in_single_precision
 from minigrad.ops.arithmetic import divide, square
 from minigrad.ops.elementary import divisor
 from minigrad.ops.reduce import count, kept_shape, reduce, reduction
+from minigrad.ops.registry import ArrayLike, implements, op
 from minigrad.ops.shape import Axes, AxisArgument, astype, read_axes
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 @reduction
-@op
+@op()
 def _norm(x: Array, *, axes: Axes, keepdims: bool) -> Array:
     # Scaled by a power of two, which is exact, the squares neither overflow nor vanish.
     x = floats(x)
@@ -41,7 +41,7 @@ def norm_cost(out: Spec, x: Spec, **settings: Any) -> Size:
     return 2 * x.size
 
 
-def length(a: Array, axis: AxisArgument, keepdims: bool) -> Tensor:
+def length(a: ArrayLike, axis: AxisArgument, keepdims: bool) -> Tensor:
     """The Euclidean length over the given axes. Its gradient at 0 is 0."""
     return in_single_precision(lambda x: reduce(_norm, x, axis, keepdims), as_tensor(a))
 
@@ -57,7 +57,7 @@ def _centred(x: Tensor, axis: AxisArgument) -> Tensor:
 
 @implements(np.var)
 def var(
-    a: Array,
+    a: ArrayLike,
     axis: AxisArgument = None,
     dtype: DTypeLike | None = None,
     *,
@@ -75,7 +75,7 @@ def var(
 
 @implements(np.std)
 def std(
-    a: Array,
+    a: ArrayLike,
     axis: AxisArgument = None,
     dtype: DTypeLike | None = None,
     *,

@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minigrad.autograd.op import Array
-from minigrad.autograd.registry import implements
 from minigrad.autograd.spec import Size, same
 from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.ops.matmul import contract, matmul
+from minigrad.ops.registry import ArrayLike, implements, renamed
 from minigrad.ops.shape import _transpose
+from minigrad.ops.views import as_view
 
-_product = matmul.renamed("einsum")
+_product = renamed(matmul, "einsum")
 _TERM = r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*"
 
 
@@ -26,7 +26,7 @@ class Term(NamedTuple):
 
 
 @implements(np.einsum)
-def einsum(subscripts: str, *operands: Array, optimize: Any = False) -> Tensor:
+def einsum(subscripts: str, *operands: ArrayLike, optimize: Any = False) -> Tensor:
     """Einstein summation, as in NumPy. It always contracts pair by pair, whatever `optimize` says.
 
     >>> mg.einsum("ij,j->i", [[1, 2], [3, 4]], [10, 1])
@@ -54,7 +54,7 @@ def einsum(subscripts: str, *operands: Array, optimize: Any = False) -> Tensor:
         del terms[j]
     out = terms[0].arranged(output)
     only_moved = len(tensors) == 1 and set(inputs[0]) == set(output)  # NumPy then gives a view
-    return out._taken_from(tensors[0]) if only_moved else out
+    return as_view(out, tensors[0]) if only_moved else out
 
 
 def _parse(subscripts: str, tensors: list[Tensor]) -> tuple[list[str], str]:

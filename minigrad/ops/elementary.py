@@ -4,14 +4,14 @@ import math
 
 import numpy as np
 
-from minigrad.autograd.op import Array, op
-from minigrad.autograd.registry import implements
+from minigrad.autograd.op import Array
 from minigrad.ops.activation import sigmoid
+from minigrad.ops.registry import ArrayLike, implements, op
 
 
 @implements(np.exp)
 @op(elementwise=True, flops=1, keeps=("out",))
-def exp(x: Array) -> Array:
+def exp(x: ArrayLike) -> Array:
     """e to the power `x`."""
     return np.exp(x)
 
@@ -23,7 +23,7 @@ def exp_backward(grad: Array, out: Array, x: Array) -> Array:
 
 @implements(np.expm1)
 @op(elementwise=True, flops=1, keeps=("x",))
-def expm1(x: Array) -> Array:
+def expm1(x: ArrayLike) -> Array:
     """`exp(x) - 1`, accurate near 0."""
     return np.expm1(x)
 
@@ -35,7 +35,7 @@ def expm1_backward(grad: Array, out: Array, x: Array) -> Array:
 
 @implements(np.log)
 @op(elementwise=True, flops=1, keeps=("x",))
-def log(x: Array) -> Array:
+def log(x: ArrayLike) -> Array:
     """The natural logarithm."""
     return np.log(x)
 
@@ -47,7 +47,7 @@ def log_backward(grad: Array, out: Array, x: Array) -> Array:
 
 @implements(np.log2)
 @op(elementwise=True, flops=1, keeps=("x",))
-def log2(x: Array) -> Array:
+def log2(x: ArrayLike) -> Array:
     """The logarithm to base 2."""
     return np.log2(x)
 
@@ -59,7 +59,7 @@ def log2_backward(grad: Array, out: Array, x: Array) -> Array:
 
 @implements(np.log10)
 @op(elementwise=True, flops=1, keeps=("x",))
-def log10(x: Array) -> Array:
+def log10(x: ArrayLike) -> Array:
     """The logarithm to base 10."""
     return np.log10(x)
 
@@ -71,7 +71,7 @@ def log10_backward(grad: Array, out: Array, x: Array) -> Array:
 
 @implements(np.log1p)
 @op(elementwise=True, flops=1, keeps=("x",))
-def log1p(x: Array) -> Array:
+def log1p(x: ArrayLike) -> Array:
     """`log(1 + x)`, accurate near 0."""
     return np.log1p(x)
 
@@ -83,7 +83,7 @@ def log1p_backward(grad: Array, out: Array, x: Array) -> Array:
 
 @implements(np.logaddexp)
 @op(elementwise=True, flops=5, keeps=("x", "y"))
-def logaddexp(x: Array, y: Array) -> Array:
+def logaddexp(x: ArrayLike, y: ArrayLike) -> Array:
     """`log(exp(x) + exp(y))`, without overflow."""
     return np.logaddexp(x, y)
 
@@ -105,7 +105,7 @@ def _weight(x: Array, y: Array) -> Array:
 
 @implements(np.sin)
 @op(elementwise=True, flops=1, keeps=("x",))
-def sin(x: Array) -> Array:
+def sin(x: ArrayLike) -> Array:
     """The sine."""
     return np.sin(x)
 
@@ -117,7 +117,7 @@ def sin_backward(grad: Array, out: Array, x: Array) -> Array:
 
 @implements(np.cos)
 @op(elementwise=True, flops=1, keeps=("x",))
-def cos(x: Array) -> Array:
+def cos(x: ArrayLike) -> Array:
     """The cosine."""
     return np.cos(x)
 
@@ -129,7 +129,7 @@ def cos_backward(grad: Array, out: Array, x: Array) -> Array:
 
 @implements(np.tan)
 @op(elementwise=True, flops=1, keeps=("out",))
-def tan(x: Array) -> Array:
+def tan(x: ArrayLike) -> Array:
     """The tangent."""
     return np.tan(x)
 
@@ -141,7 +141,7 @@ def tan_backward(grad: Array, out: Array, x: Array) -> Array:
 
 @implements(np.arcsin)
 @op(elementwise=True, flops=1, keeps=("x",))
-def arcsin(x: Array) -> Array:
+def arcsin(x: ArrayLike) -> Array:
     """The inverse sine."""
     return np.arcsin(x)
 
@@ -153,7 +153,7 @@ def arcsin_backward(grad: Array, out: Array, x: Array) -> Array:
 
 @implements(np.arccos)
 @op(elementwise=True, flops=1, keeps=("x",))
-def arccos(x: Array) -> Array:
+def arccos(x: ArrayLike) -> Array:
     """The inverse cosine."""
     return np.arccos(x)
 
@@ -165,7 +165,7 @@ def arccos_backward(grad: Array, out: Array, x: Array) -> Array:
 
 @implements(np.arctan)
 @op(elementwise=True, flops=1, keeps=("x",))
-def arctan(x: Array) -> Array:
+def arctan(x: ArrayLike) -> Array:
     """The inverse tangent."""
     return np.arctan(x)
 
@@ -178,7 +178,7 @@ def arctan_backward(grad: Array, out: Array, x: Array) -> Array:
 
 @implements(np.hypot)
 @op(elementwise=True, flops=4)
-def hypot(x: Array, y: Array) -> Array:
+def hypot(x: ArrayLike, y: ArrayLike) -> Array:
     """`sqrt(x**2 + y**2)`, without overflow. Its gradient at the origin is 0."""
     return np.hypot(x, y)
 
@@ -195,7 +195,7 @@ def hypot_backward_y(grad: Array, out: Array, x: Array, y: Array) -> Array:
 
 @implements(np.arctan2)
 @op(elementwise=True, flops=1, keeps=("y", "x"))
-def arctan2(y: Array, x: Array) -> Array:
+def arctan2(y: ArrayLike, x: ArrayLike) -> Array:
     """The angle of the point (x, y). Its gradient at the origin is 0."""
     return np.arctan2(y, x)
 
@@ -219,7 +219,7 @@ def divisor(length: Array) -> Array:
 
 @implements(np.sinh)
 @op(elementwise=True, flops=1, keeps=("x",))
-def sinh(x: Array) -> Array:
+def sinh(x: ArrayLike) -> Array:
     """The hyperbolic sine."""
     return np.sinh(x)
 
@@ -231,7 +231,7 @@ def sinh_backward(grad: Array, out: Array, x: Array) -> Array:
 
 @implements(np.cosh)
 @op(elementwise=True, flops=1, keeps=("x",))
-def cosh(x: Array) -> Array:
+def cosh(x: ArrayLike) -> Array:
     """The hyperbolic cosine."""
     return np.cosh(x)
 
@@ -243,7 +243,7 @@ def cosh_backward(grad: Array, out: Array, x: Array) -> Array:
 
 @implements(np.tanh)
 @op(elementwise=True, flops=1, keeps=("out",))
-def tanh(x: Array) -> Array:
+def tanh(x: ArrayLike) -> Array:
     """The hyperbolic tangent."""
     return np.tanh(x)
 
@@ -255,7 +255,7 @@ def tanh_backward(grad: Array, out: Array, x: Array) -> Array:
 
 @implements(np.arcsinh)
 @op(elementwise=True, flops=1, keeps=("x",))
-def arcsinh(x: Array) -> Array:
+def arcsinh(x: ArrayLike) -> Array:
     """The inverse hyperbolic sine."""
     return np.arcsinh(x)
 
@@ -267,7 +267,7 @@ def arcsinh_backward(grad: Array, out: Array, x: Array) -> Array:
 
 @implements(np.arccosh)
 @op(elementwise=True, flops=1, keeps=("x",))
-def arccosh(x: Array) -> Array:
+def arccosh(x: ArrayLike) -> Array:
     """The inverse hyperbolic cosine."""
     return np.arccosh(x)
 
@@ -279,7 +279,7 @@ def arccosh_backward(grad: Array, out: Array, x: Array) -> Array:
 
 @implements(np.arctanh)
 @op(elementwise=True, flops=1, keeps=("x",))
-def arctanh(x: Array) -> Array:
+def arctanh(x: ArrayLike) -> Array:
     """The inverse hyperbolic tangent."""
     return np.arctanh(x)
 

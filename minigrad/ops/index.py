@@ -6,13 +6,13 @@ a `Slot` marks the place of each array.
 
 import math
 import operator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from minigrad.autograd.modes import modes
-from minigrad.autograd.op import Array, op
-from minigrad.autograd.registry import implements
+from minigrad.autograd.context import context
+from minigrad.autograd.op import Array
 from minigrad.autograd.rules import sum_to
 from minigrad.autograd.spec import (
     Shape,
@@ -23,12 +23,14 @@ from minigrad.autograd.spec import (
     is_open,
     same,
     same_shape,
-    unknown_size,
 )
-from minigrad.autograd.tensor import Tensor, as_tensor
+from minigrad.autograd.tensor import Tensor, array_of, as_tensor
 from minigrad.kernels.window import smaller
 from minigrad.ops.creation import arange
+from minigrad.ops.registry import ArrayLike, implements, op, renamed
 from minigrad.ops.shape import ravel, read_axis
+from minigrad.ops.slices import SliceGradient
+from minigrad.ops.views import as_view
 
 Pattern = tuple[Any, ...]
 
@@ -75,8 +77,16 @@ def _index_array(entry: Any) -> Array:
 def _slot(array: Array) -> Slot:
     if array.dtype != bool:
         return Slot()
-    values = array._data if isinstance(array, Tensor) else array
-    return Slot(unknown_size() if isinstance(values, Spec) else int(np.count_nonzero(values)))
+    mask = array_of(array) if isinstance(array, Tensor) else array
+    mask = mask.known if isinstance(mask, Spec) else mask
+    return Slot(unknown_size() if mask is None else int(np.count_nonzero(mask)))
+
+
+def unknown_size() -> Size:
+    """A size that depends on the data, and may be zero."""
+    import sympy
+
+    return sympy.Dummy("count", integer=True, nonnegative=True)
 
 
 def _put_together(pattern: Pattern, arrays: tuple[Array, ...]) -> tuple[Any, ...]:
@@ -146,17 +156,15 @@ def _slice_length(part: slice, n: Size) -> Size:
     return (span - smaller(span, 0) + abs(step) - 1) // abs(step)
 
 
-@op(moves=True, keeps=("arrays",))
+@op(moves=True, selects=True, keeps=("arrays",))
 def getitem(x: Array, *arrays: Array, pattern: Pattern) -> Array:
     return x[_put_together(pattern, arrays) if arrays else pattern]
 
 
-getitem.selects = True
-
-
 @getitem.backward("x")
 def getitem_backward(grad: Array, out: Array, x: Array, *arrays: Array, pattern: Pattern) -> Array:
-    return scatter_add(grad, *arrays, pattern=pattern, shape=x.shape)
+    dense = partial(scatter_add, grad, *arrays, pattern=pattern, shape=x.shape)
+    return dense() if arrays else SliceGradient(x, pattern, grad, dense)
 
 
 @getitem.shape
@@ -164,10 +172,9 @@ def getitem_shape(x: Spec, *arrays: Spec, pattern: Pattern) -> Spec:
     return Spec(_selected_shape(x.shape, arrays, pattern), x.dtype)
 
 
-@implements("Tensor.__getitem__")
 def read(x: Tensor, index: Any) -> Tensor:
     pattern, arrays = _take_apart(index)
-    return getitem(x, *arrays, pattern=pattern)._taken_from(x)
+    return as_view(getitem(x, *arrays, pattern=pattern), x)
 
 
 def gather(x: Tensor, index: Any) -> Tensor:
@@ -208,32 +215,31 @@ def scatter_add_cost(out: Spec, x: Spec, *arrays: Spec, pattern: Pattern, shape:
     return x.size if _may_repeat(pattern) else 0
 
 
-@op(moves=True, keeps=("arrays",))
+@op(moves=True, selects=True, keeps=("arrays",))
 def setitem(x: Array, value: Array, *arrays: Array, pattern: Pattern) -> Array:
     out = x.copy("K")
     out[_put_together(pattern, arrays)] = np.asarray(value, x.dtype, order="C")
     return out
 
 
-setitem.selects = True
-
-
 @setitem.backward("x")
 def setitem_backward_x(
     grad: Array, out: Array, x: Array, value: Array, *arrays: Array, pattern: Pattern
 ) -> Array:
-    return setitem(grad, 0, *arrays, pattern=pattern)
+    return setitem(grad, False, *arrays, pattern=pattern)
 
 
 @setitem.backward("value")
 def setitem_backward_value(
     grad: Array, out: Array, x: Array, value: Array, *arrays: Array, pattern: Pattern
 ) -> Array:
-    share: Array = getitem(grad, *arrays, pattern=pattern)
+    input_grad: Array = getitem(grad, *arrays, pattern=pattern)
     if _may_repeat(pattern):
-        share = np.where(last_writes(*arrays, pattern=pattern, shape=x.shape), share, 0)
-    leading_ones = (1,) * (value.ndim - share.ndim)  # NumPy lets a value have these
-    return sum_to(share.reshape(leading_ones + share.shape), value.shape)
+        input_grad = np.where(
+            last_writes(*arrays, pattern=pattern, shape=x.shape), input_grad, False
+        )
+    leading_ones = (1,) * (value.ndim - input_grad.ndim)  # NumPy lets a value have these
+    return sum_to(input_grad.reshape(leading_ones + input_grad.shape), value.shape)
 
 
 @setitem.shape
@@ -248,10 +254,10 @@ def setitem_shape(x: Spec, value: Spec, *arrays: Spec, pattern: Pattern) -> Spec
 @op(flops=0)
 def last_writes(*arrays: Array, pattern: Pattern, shape: Shape) -> Array:
     """Which of the writes through an index are not overwritten by a later one."""
-    board, index = np.zeros(shape, np.intp), _put_together(pattern, arrays)
-    selected = board[index].shape
-    board[index] = numbers = np.arange(math.prod(selected)).reshape(selected)
-    return board[index] == numbers
+    writer, index = np.zeros(shape, np.intp), _put_together(pattern, arrays)
+    selected = writer[index].shape
+    writer[index] = numbers = np.arange(math.prod(selected)).reshape(selected)
+    return writer[index] == numbers
 
 
 @last_writes.shape
@@ -259,20 +265,30 @@ def last_writes_shape(*arrays: Spec, pattern: Pattern, shape: Shape) -> Spec:
     return Spec(_selected_shape(shape, arrays, pattern), bool)
 
 
-@implements("Tensor.__setitem__")
-def write(x: Tensor, index: Any, value: Array) -> Tensor:
+def write(x: Tensor, index: Any, value: ArrayLike) -> Tensor:
     """A copy of `x` with `value` at `index`."""
-    if x.dtype.kind != "f" and getattr(value, "requires_grad", False) and modes.grad_enabled:
+    if x.dtype.kind != "f" and getattr(value, "requires_grad", False) and context.grad_enabled:
         raise TypeError(
             f"setitem: a tensor of {x.dtype} would drop the value's gradient. "
             "Make it a float, or .detach() the value."
         )
     if value is None:
         raise TypeError("setitem: expected numbers to write, got None.")
-    if modes.slice_writes:  # `x[i] += y` has come round to its second half
-        modes.slice_writes[:] = [written for written in modes.slice_writes if written is not value]
     pattern, arrays = _take_apart(index)
     return setitem(x, value, *arrays, pattern=pattern)
+
+
+@op(counted=False)
+def in_range(indices: Array, *, count: Size, error: type[Exception]) -> Array:
+    """The indices, once they are checked. NumPy would read -1 as the last, and hide a fault."""
+    outside = indices[(indices < 0) | (indices >= count)]
+    if outside.size:
+        raise error(f"expected values from 0 to {count - 1}, got {outside[0]}.")
+    return indices
+
+
+in_range.shape(lambda indices, **settings: indices)
+embedding_indices, one_hot_indices = renamed(in_range, "embedding"), renamed(in_range, "one_hot")
 
 
 def _positions(name: str, indices: Array) -> Array:
@@ -283,7 +299,7 @@ def _positions(name: str, indices: Array) -> Array:
 
 
 @implements(np.take)
-def take(a: Array, indices: Array, axis: int | None = None) -> Tensor:
+def take(a: ArrayLike, indices: ArrayLike, axis: int | None = None) -> Tensor:
     """The entries at `indices` along one axis, or of the flattened array."""
     a = ravel(a) if axis is None else as_tensor(a)
     before = (slice(None),) * read_axis("take", axis or 0, a.ndim)
@@ -291,7 +307,7 @@ def take(a: Array, indices: Array, axis: int | None = None) -> Tensor:
 
 
 @implements(np.take_along_axis)
-def take_along_axis(arr: Array, indices: Array, axis: int | None = -1) -> Tensor:
+def take_along_axis(arr: ArrayLike, indices: ArrayLike, axis: int | None = -1) -> Tensor:
     """For each line along `axis`, the entries that the same line of `indices` names.
 
     >>> mg.take_along_axis([[1, 2], [3, 4]], [[1], [0]], axis=1)

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minigrad.autograd.op import Array, op
-from minigrad.autograd.registry import implements
+from minigrad.autograd.op import Array
 from minigrad.autograd.rules import sum_to
 from minigrad.autograd.spec import Shape, Size, Spec, broadcast, same
 from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.ops.deviation import length
+from minigrad.ops.registry import ArrayLike, implements, op
 from minigrad.ops.shape import AxisArgument, _transpose, read_axes
 from minigrad.ops.where import where
 
@@ -59,7 +59,7 @@ def solve_cost(out: Spec, a: Spec, b: Spec) -> Size:
 
 
 @implements(np.linalg.solve)
-def solve(a: Array, b: Array) -> Tensor:
+def solve(a: ArrayLike, b: ArrayLike) -> Tensor:
     """The `x` for which `a @ x == b`.
 
     >>> mg.linalg.solve([[2.0, 0.0], [0.0, 4.0]], [2.0, 2.0])
@@ -71,7 +71,7 @@ def solve(a: Array, b: Array) -> Tensor:
 
 @implements(np.linalg.inv)
 @op(keeps=("out",))
-def inv(a: Array) -> Array:
+def inv(a: ArrayLike) -> Array:
     """The inverse of a matrix."""
     return np.linalg.inv(a)
 
@@ -113,7 +113,7 @@ class SlogdetResult(NamedTuple):
 
 
 @implements(np.linalg.slogdet)
-def slogdet(a: Array) -> SlogdetResult:
+def slogdet(a: ArrayLike) -> SlogdetResult:
     """The sign of the determinant, and the logarithm of its size."""
     both = _slogdet(a)
     return SlogdetResult(both[..., 0].detach(), both[..., 1])
@@ -147,7 +147,7 @@ def cholesky_cost(out: Spec, a: Spec) -> Size:
 
 
 @implements(np.linalg.cholesky)
-def cholesky(a: Array, *, upper: bool = False) -> Tensor:
+def cholesky(a: ArrayLike, *, upper: bool = False) -> Tensor:
     """The triangular `L` with `L @ L.T == a`. Only one triangle is read and gets a gradient."""
     if not upper:
         return _cholesky(a)
@@ -156,7 +156,9 @@ def cholesky(a: Array, *, upper: bool = False) -> Tensor:
 
 
 @implements(np.linalg.norm)
-def norm(x: Array, ord: Any = None, axis: AxisArgument = None, keepdims: bool = False) -> Tensor:
+def norm(
+    x: ArrayLike, ord: Any = None, axis: AxisArgument = None, keepdims: bool = False
+) -> Tensor:
     """A vector or matrix norm, as in NumPy, but for those that need singular values.
 
     >>> mg.linalg.norm([3.0, 4.0])

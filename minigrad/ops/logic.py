@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.op import Array, Op, op
-from minigrad.autograd.registry import implements
+from minigrad.autograd.op import Array, Op
 from minigrad.autograd.tensor import Tensor
+from minigrad.ops.registry import ArrayLike, implements, op
 
 
-def _flat(ufunc: np.ufunc) -> Op:
+def _flat(ufunc: np.ufunc) -> Op[..., Tensor]:
     """A NumPy ufunc as an op whose gradient is zero. Bools and ints never ask for one."""
 
     def unary(x: Array) -> Array:
@@ -66,6 +66,6 @@ _round.backward("x")(_zero)
 
 
 @implements(np.round, np.around)
-def round(a: Array, decimals: int = 0) -> Tensor:
+def round(a: ArrayLike, decimals: int = 0) -> Tensor:
     """The nearest number with so many decimals; halves go to the even neighbour."""
     return _round(a, decimals=decimals)

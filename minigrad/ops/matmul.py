@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.op import Array, Op, op
-from minigrad.autograd.registry import implements
+from minigrad.autograd.op import Array, Op
 from minigrad.autograd.rules import sum_to
 from minigrad.autograd.spec import Shape, Size, Spec, broadcast, is_open, same, same_shape
 from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.ops.arithmetic import multiply
+from minigrad.ops.registry import ArrayLike, implements, op, renamed
 from minigrad.ops.shape import _reshape, ravel, read_axes
 
 
@@ -22,13 +22,14 @@ def _rows(x: Array) -> Array:
 
 @implements(np.matmul)
 @op(keeps=("a", "b"))
-def matmul(a: Array, b: Array) -> Array:
+def matmul(a: ArrayLike, b: ArrayLike) -> Array:
     """`a @ b`: a product of matrices or vectors, or of stacks of matrices.
 
     >>> mg.matmul([[1, 2], [3, 4]], [10, 1])
     Tensor([12, 34])
     """
-    if np.ndim(b) == 2 and np.ndim(a) > 2:  # one large product is quicker than a stack of them
+    a, b = np.asarray(a), np.asarray(b)
+    if b.ndim == 2 and a.ndim > 2:  # one large product is quicker than a stack of them
         return (_rows(a) @ b).reshape(*a.shape[:-1], b.shape[1])
     return np.matmul(a, b)
 
@@ -45,8 +46,8 @@ def _as_matrices(grad: Array, a: Array, b: Array) -> tuple[Array, Array, Array]:
 @matmul.backward("a")
 def matmul_backward_a(grad: Array, out: Array, a: Array, b: Array) -> Array:
     grad, left, right = _as_matrices(grad, a, b)
-    share = sum_to(matmul(grad, right.mT) if grad.ndim > 2 else grad @ right.mT, left.shape)
-    return share if a.ndim > 1 else share[0]
+    input_grad = sum_to(matmul(grad, right.mT) if grad.ndim > 2 else grad @ right.mT, left.shape)
+    return input_grad if a.ndim > 1 else input_grad[0]
 
 
 @matmul.backward("b")
@@ -54,8 +55,8 @@ def matmul_backward_b(grad: Array, out: Array, a: Array, b: Array) -> Array:
     grad, left, right = _as_matrices(grad, a, b)
     if right.ndim == 2 and left.ndim > 2:  # the product then sums over the stack by itself
         grad, left = _rows(grad), _rows(left)
-    share = sum_to(left.mT @ grad, right.shape)
-    return share if b.ndim > 1 else share[:, 0]
+    input_grad = sum_to(left.mT @ grad, right.shape)
+    return input_grad if b.ndim > 1 else input_grad[:, 0]
 
 
 @matmul.shape
@@ -78,7 +79,7 @@ def matmul_cost(out: Spec, a: Spec, b: Spec) -> tuple[Size, Size]:
 
 
 def contract(
-    product: Op, a: Tensor, b: Tensor, inner: Sequence[Sequence[int]], stacked: int = 0
+    product: Op[..., Tensor], a: Tensor, b: Tensor, inner: Sequence[Sequence[int]], stacked: int = 0
 ) -> Tensor:
     """Sum products over the `inner` axes of each, as one matrix product.
 
@@ -99,7 +100,7 @@ def contract(
 
 
 @implements(np.tensordot)
-def tensordot(a: Array, b: Array, axes: Any = 2) -> Tensor:
+def tensordot(a: ArrayLike, b: ArrayLike, axes: Any = 2) -> Tensor:
     """Sum products over the last `axes` of `a` and the first of `b`, or over two lists of axes."""
     a, b = as_tensor(a), as_tensor(b)
     axes_a, axes_b = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
@@ -114,7 +115,7 @@ def tensordot(a: Array, b: Array, axes: Any = 2) -> Tensor:
 
 
 @implements(np.dot)
-def dot(a: Array, b: Array) -> Tensor:
+def dot(a: ArrayLike, b: ArrayLike) -> Tensor:
     """Sum products over the last axis of `a` and the last but one, or the only one, of `b`."""
     a, b = as_tensor(a), as_tensor(b)
     if a.ndim == 0 or b.ndim == 0:
@@ -122,10 +123,10 @@ def dot(a: Array, b: Array) -> Tensor:
     return _dot(a, b) if b.ndim <= 2 else tensordot(a, b, (-1, -2))
 
 
-_dot = matmul.renamed("dot")
+_dot = renamed(matmul, "dot")
 
 
 @implements(np.outer)
-def outer(a: Array, b: Array) -> Tensor:
+def outer(a: ArrayLike, b: ArrayLike) -> Tensor:
     """The product of each element of `a` with each element of `b`, as a matrix."""
     return ravel(a)[:, None] * ravel(b)

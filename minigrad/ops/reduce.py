@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from minigrad.autograd.functional import vjp
-from minigrad.autograd.op import Array, Op, op
-from minigrad.autograd.registry import implements
+from minigrad.autograd.op import Array, Op
 from minigrad.autograd.spec import Shape, Size, Spec
 from minigrad.autograd.tensor import Tensor, as_tensor
+from minigrad.kernels import choose
+from minigrad.ops.registry import ArrayLike, implements, op
 from minigrad.ops.shape import Axes, AxisArgument, read_axes, read_axis
 
 if TYPE_CHECKING:
@@ -33,7 +34,7 @@ def spread(grad: Array, out: Array, x: Array, *, axes: Axes, **settings: Any) ->
     return np.broadcast_to(grad.reshape(kept_shape(x.shape, axes)), x.shape)
 
 
-def reduction(reducer: Op) -> Op:
+def reduction(reducer: Op[..., Tensor]) -> Op[..., Tensor]:
     """Give an op with the settings `axes` and `keepdims` the rules that all reductions share."""
 
     @reducer.shape
@@ -45,11 +46,13 @@ def reduction(reducer: Op) -> Op:
         dropped = tuple(n for i, n in enumerate(x.shape) if i not in axes)
         return Spec(kept_shape(x.shape, axes) if keepdims else dropped, dtype)
 
-    reducer.reach = spread
+    reducer.mask_rule = spread
     return reducer
 
 
-def reduce(reducer: Op, a: Array, axis: AxisArgument, keepdims: bool, **settings: Any) -> Tensor:
+def reduce(
+    reducer: Op[..., Tensor], a: ArrayLike, axis: AxisArgument, keepdims: bool, **settings: Any
+) -> Tensor:
     a = as_tensor(a)
     axes = read_axes(reducer.name, None if a.ndim == 0 and axis in (0, -1) else axis, a.ndim)
     return reducer(a, axes=axes, keepdims=bool(keepdims), **settings)
@@ -63,6 +66,8 @@ def _pairwise_cost(out: Spec, x: Spec, **settings: Any) -> Size:
 @reduction
 @op(keeps=())
 def _sum(x: Array, *, axes: Axes, keepdims: bool, dtype: DTypeLike | None) -> Array:
+    if x.ndim == 2 and axes == (0,) and x.dtype.kind == "f" and dtype is None and not keepdims:
+        return choose(x.size, x.dtype).column_sums(x)
     return x.sum(axes, dtype, keepdims=keepdims)
 
 
@@ -72,7 +77,11 @@ _sum.cost(_pairwise_cost)
 
 @implements(np.sum)
 def sum(
-    a: Array, axis: AxisArgument = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
+    a: ArrayLike,
+    axis: AxisArgument = None,
+    dtype: DTypeLike | None = None,
+    *,
+    keepdims: bool = False,
 ) -> Tensor:
     """The sum over the given axes, or over all.
 
@@ -101,7 +110,11 @@ def mean_cost(out: Spec, x: Spec, **settings: Any) -> Size:
 
 @implements(np.mean)
 def mean(
-    a: Array, axis: AxisArgument = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
+    a: ArrayLike,
+    axis: AxisArgument = None,
+    dtype: DTypeLike | None = None,
+    *,
+    keepdims: bool = False,
 ) -> Tensor:
     """The average over the given axes, or over all."""
     return reduce(_mean, a, axis, keepdims, dtype=dtype)
@@ -132,11 +145,12 @@ def product_of_others(x: Array) -> Array:
 
 @product_of_others.backward("x")
 def product_of_others_backward(grad: Array, out: Array, x: Array) -> Array:
-    _, pullback = vjp(_by_pairs, x)
-    return pullback(grad)[0]
+    return _by_pairs_backward(grad, x)
 
 
-product_of_others.reach = lambda live, out, x: np.broadcast_to(live.any(axis=0), x.shape)
+product_of_others.mask_rule = lambda selected, out, x, index: np.broadcast_to(
+    selected.any(axis=0), x.shape
+)
 
 
 @product_of_others.shape
@@ -147,28 +161,48 @@ def product_of_others_shape(x: Spec) -> Spec:
 def _by_pairs(x: Array) -> Array:
     if len(x) <= 1:
         return np.ones_like(x)
-    even = np.concatenate([x, np.ones_like(x[:1])]) if len(x) % 2 else x
+    even = _padded(x, np.ones_like)
     first, second = even[::2], even[1::2]
     other_pairs = _by_pairs(first * second)
     return np.stack([other_pairs * second, other_pairs * first], 1).reshape(even.shape)[: len(x)]
 
 
+def _by_pairs_backward(grad: Array, x: Array) -> Array:
+    if len(x) <= 1:
+        return np.zeros_like(x)
+    even, grad = _padded(x, np.ones_like), _padded(grad, np.zeros_like)
+    first, second, of_first, of_second = even[::2], even[1::2], grad[::2], grad[1::2]
+    other_pairs = _by_pairs(first * second)
+    of_pair = _by_pairs_backward(of_first * second + of_second * first, first * second)
+    halves = [of_pair * second + of_second * other_pairs, of_pair * first + of_first * other_pairs]
+    return np.stack(halves, 1).reshape(even.shape)[: len(x)]
+
+
+def _padded(x: Array, fill: Callable[[Array], Array]) -> Array:
+    """With an even number of rows."""
+    return np.concatenate([x, fill(x[:1])]) if len(x) % 2 else x
+
+
 @implements(np.prod)
 def prod(
-    a: Array, axis: AxisArgument = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
+    a: ArrayLike,
+    axis: AxisArgument = None,
+    dtype: DTypeLike | None = None,
+    *,
+    keepdims: bool = False,
 ) -> Tensor:
     """The product over the given axes, or over all."""
     return reduce(_prod, a, axis, keepdims, dtype=dtype)
 
 
 @reduction
-@op
+@op()
 def _max(x: Array, *, axes: Axes, keepdims: bool) -> Array:
     return x.max(axes, keepdims=keepdims)
 
 
 @reduction
-@op
+@op()
 def _min(x: Array, *, axes: Axes, keepdims: bool) -> Array:
     return x.min(axes, keepdims=keepdims)
 
@@ -182,30 +216,30 @@ def extreme_backward(grad: Array, out: Array, x: Array, *, axes: Axes, keepdims:
 
 
 @implements(np.max, np.amax)
-def max(a: Array, axis: AxisArgument = None, *, keepdims: bool = False) -> Tensor:
+def max(a: ArrayLike, axis: AxisArgument = None, *, keepdims: bool = False) -> Tensor:
     """The largest value over the given axes, or over all. Ties share the gradient evenly."""
     return reduce(_max, a, axis, keepdims)
 
 
 @implements(np.min, np.amin)
-def min(a: Array, axis: AxisArgument = None, *, keepdims: bool = False) -> Tensor:
+def min(a: ArrayLike, axis: AxisArgument = None, *, keepdims: bool = False) -> Tensor:
     """The smallest value over the given axes, or over all. Ties share the gradient evenly."""
     return reduce(_min, a, axis, keepdims)
 
 
 @reduction
-@op
+@op()
 def _argmax(x: Array, *, axes: Axes, keepdims: bool) -> Array:
     return x.argmax(axes[0] if len(axes) == 1 else None, keepdims=keepdims)
 
 
 @reduction
-@op
+@op()
 def _argmin(x: Array, *, axes: Axes, keepdims: bool) -> Array:
     return x.argmin(axes[0] if len(axes) == 1 else None, keepdims=keepdims)
 
 
-def _position(reducer: Op, a: Array, axis: int | None, keepdims: bool) -> Tensor:
+def _position(reducer: Op[..., Tensor], a: ArrayLike, axis: int | None, keepdims: bool) -> Tensor:
     a = as_tensor(a)
     return reduce(
         reducer, a, axis if axis is None else read_axis(reducer.name, axis, a.ndim or 1), keepdims
@@ -213,25 +247,25 @@ def _position(reducer: Op, a: Array, axis: int | None, keepdims: bool) -> Tensor
 
 
 @implements(np.argmax)
-def argmax(a: Array, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
+def argmax(a: ArrayLike, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
     """The position of the first largest value along an axis, or in the flattened array."""
     return _position(_argmax, a, axis, keepdims)
 
 
 @implements(np.argmin)
-def argmin(a: Array, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
+def argmin(a: ArrayLike, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
     """The position of the first smallest value along an axis, or in the flattened array."""
     return _position(_argmin, a, axis, keepdims)
 
 
 @reduction
-@op
+@op()
 def _any(x: Array, *, axes: Axes, keepdims: bool) -> Array:
     return x.any(axes, keepdims=keepdims)
 
 
 @reduction
-@op
+@op()
 def _all(x: Array, *, axes: Axes, keepdims: bool) -> Array:
     return x.all(axes, keepdims=keepdims)
 
@@ -241,12 +275,12 @@ for _comparing in (_max, _min, _argmax, _argmin, _any, _all):
 
 
 @implements(np.any)
-def any(a: Array, axis: AxisArgument = None, *, keepdims: bool = False) -> Tensor:
+def any(a: ArrayLike, axis: AxisArgument = None, *, keepdims: bool = False) -> Tensor:
     """Whether any value is true, over the given axes or over all."""
     return reduce(_any, a, axis, keepdims)
 
 
 @implements(np.all)
-def all(a: Array, axis: AxisArgument = None, *, keepdims: bool = False) -> Tensor:
+def all(a: ArrayLike, axis: AxisArgument = None, *, keepdims: bool = False) -> Tensor:
     """Whether every value is true, over the given axes or over all."""
     return reduce(_all, a, axis, keepdims)

@@ -6,18 +6,18 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from minigrad.autograd.op import Array, op
-from minigrad.autograd.registry import implements
+from minigrad.autograd.op import Array
 from minigrad.autograd.spec import Size, Spec, is_open
 from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.ops.index import take_along_axis
+from minigrad.ops.registry import ArrayLike, implements, op
 from minigrad.ops.shape import ravel, read_axis
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
 
 
-def _line(name: str, a: Array, axis: int | None) -> tuple[Tensor, int]:
+def _line(name: str, a: ArrayLike, axis: int | None) -> tuple[Tensor, int]:
     """The array and the axis to run along. No axis means the flattened array."""
     a = ravel(a) if axis is None or (name == "cumsum" and np.ndim(a) == 0) else as_tensor(a)
     return a, read_axis(name, 0 if axis is None else axis, a.ndim)
@@ -29,13 +29,11 @@ def _cumsum(x: Array, *, axis: int, dtype: DTypeLike | None) -> Array:
 
 
 @_cumsum.backward("x")
-def cumsum_backward(
-    grad: Array, out: Array, x: Array, *, axis: int, dtype: DTypeLike | None
-) -> Array:
+def cumsum_backward(grad: Array, out: Array, x: Array, *, axis: int, **settings: object) -> Array:
     return np.flip(np.flip(grad, axis).cumsum(axis), axis)
 
 
-_cumsum.reach = cumsum_backward
+_cumsum.mask_rule = cumsum_backward
 
 
 @_cumsum.shape
@@ -44,13 +42,13 @@ def cumsum_shape(x: Spec, *, axis: int, dtype: DTypeLike | None) -> Spec:
 
 
 @implements(np.cumsum)
-def cumsum(a: Array, axis: int | None = None, dtype: DTypeLike | None = None) -> Tensor:
+def cumsum(a: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = None) -> Tensor:
     """The running sum along an axis, or of the flattened array."""
     a, axis = _line("cumsum", a, axis)
     return _cumsum(a, axis=axis, dtype=dtype)
 
 
-@op
+@op()
 def _argsort(x: Array, *, axis: int) -> Array:
     return x.argsort(axis, kind="stable")
 
@@ -73,7 +71,7 @@ def argsort_cost(out: Spec, x: Spec, *, axis: int) -> Size:
 
 @implements(np.argsort)
 def argsort(
-    a: Array, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None
+    a: ArrayLike, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None
 ) -> Tensor:
     """The positions that would sort `a`. The sort is always stable, which suits every `kind`."""
     a, axis = _line("argsort", a, axis)
@@ -82,7 +80,7 @@ def argsort(
 
 @implements(np.sort)
 def sort(
-    a: Array, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None
+    a: ArrayLike, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None
 ) -> Tensor:
     """The values in rising order, NaN last. Equal values keep their order."""
     a, axis = _line("sort", a, axis)

@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from minigrad.autograd.op import Array, op
-from minigrad.autograd.registry import implements
+from minigrad.autograd.context import upkeep
+from minigrad.autograd.op import Array
 from minigrad.autograd.rules import sum_to
 from minigrad.autograd.spec import Shape, Spec, check_dtype, same
 from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.ops.creation import read_shape
+from minigrad.ops.registry import ArrayLike, implements, op
+from minigrad.ops.views import as_view
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
@@ -54,17 +56,28 @@ def astype_backward(grad: Array, out: Array, x: Array, *, dtype: np.dtype[Any]) 
 
 
 @implements(np.astype)
-def astype(x: Array, dtype: DTypeLike, *, copy: bool = True) -> Tensor:
+def astype(x: ArrayLike, dtype: DTypeLike, *, copy: bool = True) -> Tensor:
     """A copy of `x` in another dtype. Gradients flow between floats."""
     check_dtype("astype", np.dtype(dtype))
     return _astype(x, dtype=np.dtype(dtype))
 
 
 @implements(np.copy, np.positive)
-def copy(a: Array, order: str = "K") -> Tensor:
+def copy(a: ArrayLike, order: str = "K") -> Tensor:
     """A tensor with the same values, that gradients flow through and that may be written."""
     a = as_tensor(a)
     return _astype(a, dtype=a.dtype)
+
+
+@op(elementwise=True, counted=False)
+def stop_gradient(x: Array) -> Array:
+    return x.copy("K")
+
+
+def detach(self: Tensor) -> Tensor:
+    """The same values with no history."""
+    with upkeep():
+        return as_view(stop_gradient(self), self)
 
 
 @op(moves=True, keeps=())
@@ -83,7 +96,7 @@ def reshape_shape(x: Spec, *, shape: Shape) -> Shape:
 
 
 @implements(np.reshape)
-def reshape(a: Array, shape: Any, order: str = "C") -> Tensor:
+def reshape(a: ArrayLike, shape: Any, order: str = "C") -> Tensor:
     """The same values, row by row, in another shape. One size may be -1.
 
     >>> mg.reshape(mg.arange(4), (2, -1))
@@ -103,18 +116,27 @@ def reshape(a: Array, shape: Any, order: str = "C") -> Tensor:
         raise ValueError(
             f"reshape: the {a.size} elements of shape {a.shape} cannot fill shape {wanted}."
         )
-    return _reshape(a, shape=shape)._taken_from(a)
+    return as_view(_reshape(a, shape=shape), a)
 
 
 @implements(np.ravel)
-def ravel(a: Array, order: str = "C") -> Tensor:
+def ravel(a: ArrayLike, order: str = "C") -> Tensor:
     """The values in one row."""
     a = as_tensor(a)
     return reshape(a, (a.size,), order)
 
 
+def flatten(self: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
+    """All values in one row as in NumPy, or a run of axes merged as in PyTorch."""
+    start, end = (read_axis("flatten", axis, max(self.ndim, 1)) for axis in (start_dim, end_dim))
+    if start > end:
+        raise ValueError(f"flatten: start_dim={start_dim} lies after end_dim={end_dim}.")
+    merged = math.prod(self.shape[start : end + 1])
+    return _reshape(self, shape=(*self.shape[:start], merged, *self.shape[end + 1 :]))
+
+
 @implements(np.squeeze)
-def squeeze(a: Array, axis: AxisArgument = None) -> Tensor:
+def squeeze(a: ArrayLike, axis: AxisArgument = None) -> Tensor:
     """Drop the given axes of size 1, or all of them."""
     a = as_tensor(a)
     ones = [i for i, n in enumerate(a.shape) if n == 1]
@@ -125,7 +147,7 @@ def squeeze(a: Array, axis: AxisArgument = None) -> Tensor:
 
 
 @implements(np.expand_dims)
-def expand_dims(a: Array, axis: int | Sequence[int]) -> Tensor:
+def expand_dims(a: ArrayLike, axis: int | Sequence[int]) -> Tensor:
     """Insert axes of size 1 at the given places of the result."""
     a = as_tensor(a)
     ndim = a.ndim + np.size(axis)
@@ -149,7 +171,7 @@ def transpose_shape(x: Spec, *, axes: Axes) -> Shape:
 
 
 @implements(np.transpose)
-def transpose(a: Array, axes: Sequence[int] | None = None) -> Tensor:
+def transpose(a: ArrayLike, axes: Sequence[int] | None = None) -> Tensor:
     """The axes in the given order, or reversed."""
     a = as_tensor(a)
     order = tuple(range(a.ndim))[::-1] if axes is None else read_axes("transpose", axes, a.ndim)
@@ -158,11 +180,11 @@ def transpose(a: Array, axes: Sequence[int] | None = None) -> Tensor:
             f"transpose: expected an order for all {a.ndim} axes of shape {a.shape}, got {axes}. "
             "To exchange two axes use swapaxes."
         )
-    return _transpose(a, axes=order)._taken_from(a)
+    return as_view(_transpose(a, axes=order), a)
 
 
 @implements(np.swapaxes)
-def swapaxes(a: Array, axis1: int, axis2: int) -> Tensor:
+def swapaxes(a: ArrayLike, axis1: int, axis2: int) -> Tensor:
     """Exchange two axes."""
     a = as_tensor(a)
     order = list(range(a.ndim))
@@ -172,12 +194,12 @@ def swapaxes(a: Array, axis1: int, axis2: int) -> Tensor:
 
 
 @implements(np.matrix_transpose)
-def matrix_transpose(x: Array) -> Tensor:
+def matrix_transpose(x: ArrayLike) -> Tensor:
     return swapaxes(x, -1, -2)
 
 
 @implements(np.moveaxis)
-def moveaxis(a: Array, source: int | Sequence[int], destination: int | Sequence[int]) -> Tensor:
+def moveaxis(a: ArrayLike, source: int | Sequence[int], destination: int | Sequence[int]) -> Tensor:
     """Move axes to new places; the others keep their order."""
     a = as_tensor(a)
     moved, places = (read_axes("moveaxis", axis, a.ndim) for axis in (source, destination))
@@ -208,7 +230,7 @@ def broadcast_to_shape(x: Spec, *, shape: Shape) -> Shape:
 
 
 @implements(np.broadcast_to)
-def broadcast_to(array: Array, shape: Any) -> Tensor:
+def broadcast_to(array: ArrayLike, shape: Any) -> Tensor:
     """Repeat `array` along new axes and axes of size 1, without copying it."""
     array = as_tensor(array)
-    return _broadcast_to(array, shape=read_shape("broadcast_to", shape))._taken_from(array)
+    return as_view(_broadcast_to(array, shape=read_shape("broadcast_to", shape)), array)

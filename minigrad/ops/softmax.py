@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.op import Array, op
+from minigrad.autograd.op import Array
 from minigrad.autograd.spec import Size, Spec
 from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.ops.activation import floats
 from minigrad.ops.reduce import kept_shape, reduce, reduction
+from minigrad.ops.registry import ArrayLike, op
 from minigrad.ops.shape import Axes, AxisArgument, read_axes
 
 
@@ -47,14 +48,14 @@ def softmax_shape(x: Spec, *, axes: Axes) -> Spec:
     return Spec(x.shape, np.result_type(x.dtype, 0.0))
 
 
-def _whole_lines(live: Array, out: Array, x: Array, *, axes: Axes) -> Array:
-    return np.broadcast_to(live.any(axes, keepdims=True), x.shape)
+def _whole_lines(selected: Array, out: Array, x: Array, *, axes: Axes, index: int) -> Array:
+    return np.broadcast_to(selected.any(axes, keepdims=True), x.shape)
 
 
-_softmax.reach = _log_softmax.reach = _whole_lines
+_softmax.mask_rule = _log_softmax.mask_rule = _whole_lines
 
 
-def softmax(x: Array, axis: AxisArgument = -1) -> Tensor:
+def softmax(x: ArrayLike, axis: AxisArgument = -1) -> Tensor:
     """`exp(x)`, scaled to sum to 1 along `axis`.
 
     >>> mg.softmax([800.0, 800.0, -np.inf])
@@ -64,14 +65,14 @@ def softmax(x: Array, axis: AxisArgument = -1) -> Tensor:
     return _softmax(x, axes=read_axes("softmax", axis, x.ndim))
 
 
-def log_softmax(x: Array, axis: AxisArgument = -1) -> Tensor:
+def log_softmax(x: ArrayLike, axis: AxisArgument = -1) -> Tensor:
     """`log(softmax(x))`, finite even where the softmax rounds to 0."""
     x = as_tensor(x)
     return _log_softmax(x, axes=read_axes("log_softmax", axis, x.ndim))
 
 
 @reduction
-@op
+@op()
 def _logsumexp(x: Array, *, axes: Axes, keepdims: bool) -> Array:
     x = floats(x)
     peak = _peak(x, axes)
@@ -95,6 +96,6 @@ def logsumexp_cost(out: Spec, x: Spec, **settings: Any) -> Size:
     return 4 * x.size
 
 
-def logsumexp(x: Array, axis: AxisArgument = None, *, keepdims: bool = False) -> Tensor:
+def logsumexp(x: ArrayLike, axis: AxisArgument = None, *, keepdims: bool = False) -> Tensor:
     """`log(sum(exp(x)))` over the given axes, or over all, without overflow."""
     return reduce(_logsumexp, x, axis, keepdims)

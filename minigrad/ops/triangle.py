@@ -2,13 +2,12 @@
 
 import numpy as np
 
-from minigrad.autograd.op import Array
-from minigrad.autograd.registry import implements
 from minigrad.autograd.spec import Size
 from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.kernels.window import smaller
-from minigrad.ops.creation import arange, create, zeros
+from minigrad.ops.creation import arange, tri, zeros
 from minigrad.ops.index import write
+from minigrad.ops.registry import ArrayLike, implements
 from minigrad.ops.shape import moveaxis, read_axes
 from minigrad.ops.where import where
 
@@ -17,18 +16,18 @@ def _on_or_below(name: str, m: Tensor, k: int) -> Tensor:
     if m.ndim == 0:
         raise ValueError(f"{name}: expected a matrix, got shape ().")
     shape = (m.shape * 2)[-2:]  # a vector stands for a square of copies
-    return create(name, shape, bool, lambda s, d: np.tri(s[0], s[1], k, d))
+    return tri(k=k, shape=shape, dtype=np.dtype(bool))
 
 
 @implements(np.tril)
-def tril(m: Array, k: int = 0) -> Tensor:
+def tril(m: ArrayLike, k: int = 0) -> Tensor:
     """Zero what lies above diagonal `k`."""
     m = as_tensor(m)
     return where(_on_or_below("tril", m, k), m, np.zeros((), m.dtype))
 
 
 @implements(np.triu)
-def triu(m: Array, k: int = 0) -> Tensor:
+def triu(m: ArrayLike, k: int = 0) -> Tensor:
     """Zero what lies below diagonal `k`."""
     m = as_tensor(m)
     return where(_on_or_below("triu", m, k - 1), np.zeros((), m.dtype), m)
@@ -42,7 +41,7 @@ def _diagonal_cells(rows: Size, columns: Size, k: int) -> tuple[Tensor, Tensor]:
 
 
 @implements(np.diagonal)
-def diagonal(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
+def diagonal(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
     """The diagonal of two axes, as a new last axis."""
     a = as_tensor(a)
     if a.ndim < 2:
@@ -52,7 +51,7 @@ def diagonal(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tenso
 
 
 @implements(np.diag)
-def diag(v: Array, k: int = 0) -> Tensor:
+def diag(v: ArrayLike, k: int = 0) -> Tensor:
     """Diagonal `k` of a matrix, or the matrix that has the vector `v` there.
 
     >>> mg.diag([1, 2])
@@ -69,6 +68,6 @@ def diag(v: Array, k: int = 0) -> Tensor:
 
 
 @implements(np.trace)
-def trace(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
+def trace(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
     """The sum along a diagonal."""
     return diagonal(a, offset, axis1, axis2).sum(-1)

@@ -5,30 +5,26 @@ from typing import Any
 import numpy as np
 
 from minigrad import kernels
-from minigrad.autograd.modes import modes
-from minigrad.autograd.op import Array, op
-from minigrad.autograd.registry import implements
-from minigrad.autograd.spec import Spec, unknown_size
+from minigrad.autograd.op import Array
+from minigrad.autograd.spec import Spec
 from minigrad.autograd.tensor import Tensor
-from minigrad.ops.index import Coordinates
+from minigrad.ops.index import Coordinates, unknown_size
+from minigrad.ops.registry import ArrayLike, implements, op
 
 
-@op(elementwise=True, moves=True, keeps=("condition",))
+@op(elementwise=True, moves=True, selects=True, keeps=("condition",))
 def _where(condition: Array, x: Array, y: Array) -> Array:
     return np.where(condition, x, y)
 
 
-_where.selects = True
-
-
 @_where.backward("x")
 def where_backward_x(grad: Array, out: Array, condition: Array, x: Array, y: Array) -> Array:
-    return np.where(condition, grad, 0)
+    return np.where(condition, grad, False)  # a zero that widens no dtype
 
 
 @_where.backward("y")
 def where_backward_y(grad: Array, out: Array, condition: Array, x: Array, y: Array) -> Array:
-    return np.where(condition, 0, grad)
+    return np.where(condition, False, grad)
 
 
 @op(flops=0)
@@ -42,7 +38,7 @@ def argwhere_shape(condition: Spec) -> Spec:
     return Spec((unknown_size(), condition.ndim), np.int64)
 
 
-def where(condition: Array, x: Array = None, y: Array = None) -> Tensor:
+def where(condition: ArrayLike, x: ArrayLike | None = None, y: ArrayLike | None = None) -> Tensor:
     """`x` where the condition holds and `y` elsewhere; with neither, the true cells' coordinates.
 
     What is not selected gets a gradient of exactly zero, even if it is NaN.
@@ -58,26 +54,15 @@ def where(condition: Array, x: Array = None, y: Array = None) -> Tensor:
     if condition is None:
         raise TypeError("where: expected an array as the condition, got None.")
     if x is None and y is None:
-        return _coordinates(condition)
+        coordinates = argwhere(condition)
+        coordinates.__class__ = Coordinates
+        return coordinates
     if x is None or y is None:
         missing = "x" if x is None else "y"
         raise ValueError(f"where: give both x and y, or neither; {missing} is missing.")
     if isinstance(condition, Tensor) and condition.requires_grad:
         condition = condition.astype(bool)
     return _where(condition, x, y)
-
-
-def _coordinates(condition: Array) -> Tensor:
-    cells = condition._data if isinstance(condition, Tensor) else condition
-    is_plain = type(cells) is np.ndarray and cells.dtype.kind == "b"
-    coordinates = object.__new__(Coordinates)
-    if is_plain and not modes.observers and not modes.shapes_only:
-        # There is nothing to record, and on a small mask an op call would outlast the search.
-        coordinates._data = kernels.choose(cells.size, cells.dtype).argwhere(cells)
-        coordinates._off_tape, coordinates._missed = True, getattr(condition, "_missed", None)
-    else:
-        vars(coordinates).update(vars(argwhere(condition)))
-    return coordinates
 
 
 @implements(np.where)

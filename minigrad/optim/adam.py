@@ -1,15 +1,41 @@
 """Adam, and AdamW, which keeps the weight decay out of the averages."""
 
-import math
+from typing import Any
 
 import numpy as np
 
+from minigrad.autograd.op import Array
 from minigrad.kernels import choose
 from minigrad.kernels.protocol import AdamStep
-from minigrad.optim.bucket import Array, Group, State
-from minigrad.optim.optimizer import Optimizer, Params, buffer, descent
+from minigrad.optim.optimizer import Optimizer, Params
+from minigrad.optim.update import Group, Rule, State, decayed
 
 _STATE = frozenset({"step", "exp_avg", "exp_avg_sq"})
+
+
+def adam(weight: Array, grad: Array, state: State, options: Any, on: frozenset[str]) -> Array:
+    decoupled, lr, beta1, beta2 = (
+        "decoupled_weight_decay" in on,
+        options.lr,
+        options.beta1,
+        options.beta2,
+    )
+    grad = grad if decoupled else decayed(weight, grad, options, on)
+    shrink = 1 - lr * options.weight_decay if decoupled else 1.0
+    # The averages start at zero, and so fall short by a factor of 1 - beta ** step.
+    root = (1 - beta2 ** state["step"]) ** 0.5
+    step = AdamStep(
+        beta1, beta2, lr * root / (1 - beta1 ** state["step"]), options.eps * root, shrink
+    )
+    kernels = choose(4 * weight.size, weight.dtype)
+    new, mean, square = kernels.adam_update(
+        weight, grad, state["exp_avg"], state["exp_avg_sq"], step
+    )
+    state.update(exp_avg=mean, exp_avg_sq=square)
+    if "amsgrad" in on:  # divide by the largest mean square so far instead
+        peak = state["max_exp_avg_sq"] = np.maximum(state["max_exp_avg_sq"], square)
+        new = shrink * weight - step.rate * mean / (np.sqrt(peak) + step.eps)
+    return new
 
 
 class Adam(Optimizer):
@@ -23,6 +49,8 @@ class Adam(Optimizer):
     """
 
     _state_names = (_STATE, _STATE | {"max_exp_avg_sq"})
+    _options = ("lr", "eps", "weight_decay")
+    _switches = ("weight_decay", "amsgrad", "maximize", "decoupled_weight_decay")
 
     def __init__(
         self,
@@ -53,26 +81,13 @@ class Adam(Optimizer):
         if np.shape(betas) != (2,) or not all(0 <= beta < 1 for beta in betas):
             raise ValueError(f"{self._name}: betas must be two numbers in [0, 1), got {betas!r}.")
 
-    def _update(self, weight: Array, grad: Array, state: State, group: Group) -> Array:
-        decoupled, lr = group["decoupled_weight_decay"], float(group["lr"])
-        grad = descent(weight, grad, group, decays=not decoupled)
-        shrink = 1 - lr * float(group["weight_decay"]) if decoupled else 1.0
-        count = state["step"] = state.get("step", 0) + 1
-        mean, square = buffer(state, "exp_avg", weight), buffer(state, "exp_avg_sq", weight)
+    def _numbers(self, group: Group) -> list[float]:
+        return [*super()._numbers(group), *group["betas"]]
 
-        # The averages start at zero, and so fall short by a factor of 1 - beta ** count.
-        beta1, beta2 = map(float, group["betas"])
-        root = math.sqrt(1 - beta2**count)
-        rate, eps = lr * root / (1 - beta1**count), float(group["eps"]) * root
-        step = AdamStep(beta1, beta2, rate, eps, shrink)
-        kernels = choose(4 * weight.size, weight.dtype)
-        new, mean[:], square[:] = kernels.adam_update(weight, grad, mean, square, step)
-        if group["amsgrad"]:  # Divide by the largest mean square so far instead.
-            peak = buffer(state, "max_exp_avg_sq", weight)
-            new = shrink * weight - rate * mean / (
-                np.sqrt(np.maximum(peak, square, out=peak)) + eps
-            )
-        return new
+    def _rule(self, group: Group) -> Rule:
+        on = self._on(group)
+        state = ("step", "exp_avg", "exp_avg_sq") + ("max_exp_avg_sq",) * ("amsgrad" in on)
+        return Rule(adam, (*self._options, "beta1", "beta2"), on, state)
 
 
 class AdamW(Adam):

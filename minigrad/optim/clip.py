@@ -4,10 +4,12 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from minigrad.autograd.modes import modes
+from minigrad.autograd.context import upkeep
+from minigrad.autograd.op import Array
 from minigrad.autograd.spec import Spec
-from minigrad.autograd.tensor import Tensor, wrap
-from minigrad.optim.bucket import Array
+from minigrad.autograd.tensor import Tensor, array_of, assign, wrap
+from minigrad.ops.arithmetic import clip, minimum
+from minigrad.ops.registry import op
 
 
 def _gradients(name: str, parameters: Tensor | Iterable[Tensor], limit: float) -> list[Tensor]:
@@ -32,6 +34,20 @@ def _norm(values: Array, order: float) -> float:
     return peak * float((sizes**order).sum() ** (1 / order))
 
 
+@op(counted=False)
+def joint_norm(*grads: Array, order: float, must_be_finite: bool) -> Array:
+    total = _norm(np.array([_norm(grad, order) for grad in grads]), order)
+    if must_be_finite and not np.isfinite(total):
+        raise RuntimeError(
+            f"clip_grad_norm_: the gradients' norm is {total}, so they cannot be clipped. "
+            "mg.detect_anomaly() finds where a NaN came from."
+        )
+    return np.float64(total)
+
+
+joint_norm.shape(lambda *grads, **settings: Spec((), np.float64))
+
+
 def clip_grad_norm_(
     parameters: Tensor | Iterable[Tensor],
     max_norm: float,
@@ -49,19 +65,12 @@ def clip_grad_norm_(
     if not order > 0:
         raise ValueError(f"clip_grad_norm_: norm_type must be above 0, got {norm_type}.")
     dtype = np.result_type(np.float32, *{grad.dtype for grad in grads})
-    if modes.shapes_only:
-        return wrap(Spec((), dtype))
-    total = _norm(np.array([_norm(grad.data, order) for grad in grads]), order)
-    if error_if_nonfinite and not np.isfinite(total):
-        raise RuntimeError(
-            f"clip_grad_norm_: the gradients' norm is {total}, so they cannot be clipped. "
-            "mg.detect_anomaly() finds where a NaN came from."
-        )
-    factor = np.float64(max_norm) / (total + 1e-6)
-    if not factor >= 1:
+    with upkeep():
+        total = joint_norm(*grads, order=order, must_be_finite=error_if_nonfinite)
+        factor = minimum(float(max_norm) / (total + 1e-6), 1)
         for grad in grads:
-            grad._set(_data=np.asarray(grad.data * factor, grad.dtype))
-    return wrap(np.array(total, dtype))
+            assign(grad, array_of((grad * factor).astype(grad.dtype)))
+        return wrap(array_of(total.astype(dtype)))
 
 
 def clip_grad_value_(parameters: Tensor | Iterable[Tensor], clip_value: float) -> None:
@@ -72,6 +81,6 @@ def clip_grad_value_(parameters: Tensor | Iterable[Tensor], clip_value: float) -
     >>> clip_grad_value_(w, 1.0); w.grad
     Tensor([-1. ,  0.5])
     """
-    grads = _gradients("clip_grad_value_", parameters, clip_value)
-    for grad in [] if modes.shapes_only else grads:
-        grad._set(_data=np.asarray(np.clip(grad.data, -clip_value, clip_value), grad.dtype))
+    with upkeep():
+        for grad in _gradients("clip_grad_value_", parameters, clip_value):
+            assign(grad, array_of(clip(grad, -float(clip_value), float(clip_value))))

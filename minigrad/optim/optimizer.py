@@ -1,6 +1,7 @@
 """What all optimisers share: groups of parameters, their state, and the loop of a step."""
 
 import copy
+import functools
 import numbers
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
@@ -8,14 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.modes import modes, switch
-from minigrad.autograd.tensor import Tensor, wrap
-from minigrad.optim.bucket import Array, Bucket, Group, State, sort_into_buckets
+from minigrad.autograd.context import override, upkeep
+from minigrad.autograd.tensor import Tensor, array_of, assign
+from minigrad.ops.creation import zeros_like
+from minigrad.optim.update import Entry, Group, Numbers, Rule, State, state_dtype, update
 
 Params = Iterable[Tensor] | Iterable[Group]
 
 _LABELS = {"params", "name", "param_names", "initial_lr"}  # keys of a group that are not options
-_SWITCHES = {"foreach", "fused", "capturable", "differentiable"}  # in PyTorch's files; no maths
+_IGNORED = {"foreach", "fused", "capturable", "differentiable"}  # in PyTorch's files; no maths
 
 
 class Optimizer:
@@ -30,6 +32,8 @@ class Optimizer:
     """
 
     _state_names: tuple[frozenset[str], ...] | None = None  # what a parameter's state may hold
+    _options: tuple[str, ...] = ()  # the numbers that the update reads
+    _switches: tuple[str, ...] = ()  # the options that it branches on, by whether they are true
 
     def __init__(self, params: Params, defaults: Mapping[str, Any]) -> None:
         self._name = type(self).__name__
@@ -42,7 +46,7 @@ class Optimizer:
         self._check(self.defaults)
         self.param_groups: list[Group] = []
         self.state: defaultdict[Tensor, State] = defaultdict(dict)
-        self._buckets: dict[int, tuple[list[int], list[Bucket]]] = {}  # by group, with members' ids
+        self._entries: dict[tuple[Tensor, str], Entry] = {}
         listed: list[Any] = list(params)
         if not listed:
             raise ValueError(f"{self._name}: got no parameters. Was the iterator used up already?")
@@ -78,28 +82,25 @@ class Optimizer:
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Forget the gradients, which `backward` would otherwise add to."""
-        for group in self.param_groups:
-            for p in group["params"]:
-                if p._grad is not None:
-                    p._set(_grad=None if set_to_none else wrap(np.zeros(p.shape, p.dtype)))
+        for p in self._params():
+            p.grad = None if set_to_none or p.grad is None else zeros_like(p)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Give each parameter that has a gradient a new array. Returns `closure()`, run first."""
         loss = None
         if closure is not None:
-            with switch(grad_enabled=True):
+            with override(grad_enabled=True):
                 loss = closure()
-        if modes.shapes_only:
-            return loss
-        if modes.undo is not None:  # Work on a copy, since the state is changed in place.
-            state, self.state = self.state, defaultdict(dict)
-            self.state.update((p, copy.deepcopy(entries)) for p, entries in state.items())
-            modes.undo.append(lambda: setattr(self, "state", state))
-            for p in self._params():
-                p._set(_data=p._data)  # The sandbox notes what to put back.
-        for index, group in enumerate(self.param_groups):
-            for bucket in self._buckets_of(index, group):
-                bucket.step(self._update, group)
+        changes: list[tuple[Tensor, Tensor]] = []
+        with upkeep():
+            for group in self.param_groups:
+                numbers = Numbers(functools.partial(self._numbers, group))
+                for p, rule in zip(group["params"], self._rules(group)):
+                    if (grad := p.grad) is not None:
+                        state = [self._entry(p, name) for name in rule.state]
+                        changes += zip((p, *state), update(numbers, p, grad, *state, rule=rule))
+        for tensor, new in changes:  # only now, so that a step that fails changes nothing
+            assign(tensor, array_of(new))
         return loss
 
     def state_dict(self) -> dict[str, Any]:
@@ -132,7 +133,7 @@ class Optimizer:
             group.update(saved)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_buckets": {}}  # A copy of a view is no longer a view.
+        return {**vars(self), "_entries": {}}
 
     def __repr__(self) -> str:
         lines = []
@@ -141,21 +142,31 @@ class Optimizer:
             lines.append(f"  {len(group['params'])} parameters: {options}\n")
         return f"{self._name}(\n{''.join(lines)})"
 
-    def _update(self, weight: Array, grad: Array, state: State, group: Group) -> Array:
-        """The new weight. Arrays are 1-D; only those in `state` may be written."""
+    def _rule(self, group: Group) -> Rule:
         raise NotImplementedError(f"{self._name} must define step().")
+
+    def _rules(self, group: Group) -> list[Rule]:
+        """The rule for each of the group's parameters."""
+        return [self._rule(group)] * len(group["params"])
+
+    def _numbers(self, group: Group) -> list[float]:
+        return [group[name] for name in self._options]
+
+    def _on(self, group: Group) -> frozenset[str]:
+        return frozenset(name for name in self._switches if group[name])
+
+    def _entry(self, p: Tensor, name: str) -> Entry:
+        entry = self._entries.get((p, name))
+        if entry is None or not entry.fits(p):
+            entry = self._entries[p, name] = Entry(self, p, name)
+        if name != "step" and entry.shape != p.shape:
+            raise ValueError(
+                "step: a parameter has changed its shape since the last step. Make a new optimiser."
+            )
+        return entry
 
     def _params(self) -> list[Tensor]:
         return [p for group in self.param_groups for p in group["params"]]
-
-    def _buckets_of(self, index: int, group: Group) -> list[Bucket]:
-        params = [p for p in group["params"] if p._grad is not None]
-        ids = list(map(id, params))
-        last_ids, buckets = self._buckets.get(index, ([], []))
-        if ids != last_ids or not all(bucket.is_current(self.state) for bucket in buckets):
-            buckets = sort_into_buckets(params, self.state)
-            self._buckets[index] = ids, buckets
-        return buckets
 
     def _check(self, group: Group) -> None:
         """Raise if the group has an option that is unknown or out of range."""
@@ -172,7 +183,7 @@ class Optimizer:
                 raise ValueError(f"{self._name}: {name} must be finite and >= 0, got {value}.")
 
     def _read_options(self, saved: Group) -> Group:
-        options = {k: copy.deepcopy(v) for k, v in saved.items() if k not in {"params", *_SWITCHES}}
+        options = {k: copy.deepcopy(v) for k, v in saved.items() if k not in {"params", *_IGNORED}}
         if missing := sorted(self.defaults.keys() - options.keys()):
             raise ValueError(
                 f"{self._name}: the saved groups lack {missing}. Are they another optimiser's?"
@@ -193,25 +204,10 @@ class Optimizer:
                 f"expected {sorted(self._state_names[0])}."
             )
         for name, value in state.items():
-            state[name] = int(value) if name == "step" else np.asarray(value).astype(p.dtype)
+            state[name] = int(value) if name == "step" else np.asarray(value).astype(state_dtype(p))
             if name != "step" and state[name].shape != p.shape:
                 raise ValueError(
                     f"{self._name}: the saved {name} of parameter {key} has shape "
                     f"{state[name].shape}, but the parameter has {p.shape}."
                 )
         return state
-
-
-def descent(weight: Array, grad: Array, group: Group, decays: bool = True) -> Array:
-    """The gradient to descend along: turned round to maximise, and with the weight decay added."""
-    grad = -grad if group["maximize"] else grad
-    decay = float(group["weight_decay"])
-    return grad + decay * weight if decay and decays else grad
-
-
-def buffer(state: State, name: str, weight: Array) -> Array:
-    """An array of the state, which starts as zeros."""
-    if name not in state:
-        state[name] = np.zeros_like(weight)
-    array: Array = state[name]
-    return array

@@ -1,9 +1,24 @@
 """RMSprop."""
 
+from typing import Any
+
 import numpy as np
 
-from minigrad.optim.bucket import Array, Group, State
-from minigrad.optim.optimizer import Optimizer, Params, buffer, descent
+from minigrad.autograd.op import Array
+from minigrad.optim.optimizer import Optimizer, Params
+from minigrad.optim.update import Group, Rule, State, decayed
+
+
+def rmsprop(weight: Array, grad: Array, state: State, options: Any, on: frozenset[str]) -> Array:
+    grad, alpha = decayed(weight, grad, options, on), options.alpha
+    square = state["square_avg"] = alpha * state["square_avg"] + (1 - alpha) * grad * grad
+    if "centered" in on:
+        mean = state["grad_avg"] = state["grad_avg"] + (1 - alpha) * (grad - state["grad_avg"])
+        square = np.maximum(square - mean * mean, 0)  # rounding could take it below
+    move = grad / (np.sqrt(square) + options.eps)
+    if "momentum" in on:
+        move = state["momentum_buffer"] = options.momentum * state["momentum_buffer"] + move
+    return weight - options.lr * move
 
 
 class RMSprop(Optimizer):
@@ -20,6 +35,8 @@ class RMSprop(Optimizer):
         frozenset({"step", "square_avg", *extra})
         for extra in ([], ["grad_avg"], ["momentum_buffer"], ["grad_avg", "momentum_buffer"])
     )
+    _options = ("lr", "alpha", "eps", "weight_decay", "momentum")
+    _switches = ("weight_decay", "momentum", "centered", "maximize")
 
     def __init__(
         self,
@@ -49,20 +66,7 @@ class RMSprop(Optimizer):
         if group["alpha"] > 1:
             raise ValueError(f"RMSprop: alpha must be in [0, 1], got {group['alpha']}.")
 
-    def _update(self, weight: Array, grad: Array, state: State, group: Group) -> Array:
-        grad, alpha = descent(weight, grad, group), float(group["alpha"])
-        state["step"] = state.get("step", 0) + 1
-        square = buffer(state, "square_avg", weight)
-        square *= alpha
-        square += (1 - alpha) * grad * grad
-        if group["centered"]:
-            mean = buffer(state, "grad_avg", weight)
-            mean += (1 - alpha) * (grad - mean)
-            square = np.maximum(square - mean * mean, 0)  # Rounding could take it below.
-        move = grad / (np.sqrt(square) + float(group["eps"]))
-        if group["momentum"]:
-            velocity = buffer(state, "momentum_buffer", weight)
-            velocity *= float(group["momentum"])
-            move = np.add(velocity, move, out=velocity)
-        new: Array = weight - float(group["lr"]) * move
-        return new
+    def _rule(self, group: Group) -> Rule:
+        on = self._on(group)
+        extra = ("grad_avg",) * ("centered" in on) + ("momentum_buffer",) * ("momentum" in on)
+        return Rule(rmsprop, self._options, on, ("step", "square_avg", *extra))

@@ -1,7 +1,19 @@
 """Stochastic gradient descent."""
 
-from minigrad.optim.bucket import Array, Group, State
-from minigrad.optim.optimizer import Optimizer, Params, descent
+from typing import Any
+
+from minigrad.autograd.op import Array
+from minigrad.optim.optimizer import Optimizer, Params
+from minigrad.optim.update import Group, Rule, State, decayed
+
+
+def sgd(weight: Array, grad: Array, state: State, options: Any, on: frozenset[str]) -> Array:
+    grad = decayed(weight, grad, options, on)
+    if "momentum" in on:
+        push = (1 - options.dampening) * grad if "dampening" in on else grad
+        velocity = state["momentum_buffer"] = options.momentum * state["momentum_buffer"] + push
+        grad = grad + options.momentum * velocity if "nesterov" in on else velocity
+    return weight - options.lr * grad
 
 
 class SGD(Optimizer):
@@ -15,6 +27,8 @@ class SGD(Optimizer):
     """
 
     _state_names = (frozenset({"momentum_buffer"}),)
+    _options = ("lr", "momentum", "dampening", "weight_decay")
+    _switches = ("momentum", "dampening", "weight_decay", "nesterov", "maximize")
 
     def __init__(
         self,
@@ -42,15 +56,8 @@ class SGD(Optimizer):
         if group["nesterov"] and (not group["momentum"] or group["dampening"]):
             raise ValueError("SGD: nesterov=True needs a momentum above 0, and no dampening.")
 
-    def _update(self, weight: Array, grad: Array, state: State, group: Group) -> Array:
-        grad = descent(weight, grad, group)
-        momentum, dampening = float(group["momentum"]), float(group["dampening"])
-        if momentum:
-            velocity = state.get("momentum_buffer")
-            if velocity is None:
-                velocity = state["momentum_buffer"] = grad.copy()
-            else:
-                velocity *= momentum
-                velocity += (1 - dampening) * grad if dampening else grad
-            grad = grad + momentum * velocity if group["nesterov"] else velocity
-        return weight - float(group["lr"]) * grad
+    def _rules(self, group: Group) -> list[Rule]:
+        on = self._on(group)
+        rule = Rule(sgd, self._options, on, ("momentum_buffer",) * ("momentum" in on))
+        first = rule._replace(on=on - {"dampening"})  # the first gradient counts in full
+        return [rule if self.state.get(p) else first for p in group["params"]]

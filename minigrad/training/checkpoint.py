@@ -7,8 +7,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Protocol
 
-from minigrad.autograd.modes import generator
 from minigrad.nn import Module
+from minigrad.ops.random import generator
 from minigrad.optim import Optimizer
 from minigrad.training.atomic import prepare_to_write
 from minigrad.training.history import History

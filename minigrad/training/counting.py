@@ -5,17 +5,19 @@ from __future__ import annotations
 from collections import deque
 from typing import Any
 
-from minigrad.autograd.backward import rehearse
-from minigrad.autograd.modes import switch
-from minigrad.autograd.spec import Spec
-from minigrad.autograd.tape import Record, Tape
-from minigrad.autograd.tensor import Tensor
+from minigrad.autograd.call import OUTPUT
+from minigrad.autograd.record import Record
+from minigrad.autograd.spec import Spec, spec_of
+from minigrad.autograd.tensor import Tensor, ensure_record
+from minigrad.frontend.user_ops import UserOp
+from minigrad.transforms.staging import trace_backward
+from minigrad.transforms.tape import Tape
 
 
 class StepCounter:
     """Pricing a small step takes longer than running it, but most steps are like the last.
 
-    Cost rules see shapes and settings, and nothing else: even a mask comes to them as a setting.
+    Cost rules see shapes and settings, and a mask, but nothing else.
     So two steps with the same `_outline` cost the same.
     """
 
@@ -26,14 +28,12 @@ class StepCounter:
     def flops(self, forward: Tape, loss: Tensor) -> int:
         """The work on the tape `forward`, and that of the backward pass from `loss`."""
         _cut_off_the_past(forward)
-        outline = _outline(forward, loss._place())
+        outline = _outline(forward, ensure_record(loss))
         for earlier, flops in self.recent:
             if _alike(outline, earlier):
                 return flops
-        backward = Tape()
-        with switch(observers=(backward,)):  # a tape round `fit` has counted this pass already
-            rehearse([loss._place()])
-        prices = [record.price() for record in (*forward, *backward)]
+        backward = trace_backward([ensure_record(loss)])
+        prices = [call.price() for call in (*forward, *backward.counted())]
         for note in (*forward.unpriced, *backward.unpriced, *(price.doubt for price in prices)):
             if note and note not in self.notes:
                 self.notes.append(note)
@@ -50,7 +50,7 @@ def _cut_off_the_past(tape: Tape) -> None:
             is_past = type(source) is Record and source.op and source.order < start
             if is_past and index not in record.needs:
                 record.sources = sources = list(record.sources)
-                sources[index] = source.spec
+                sources[index] = spec_of(source)
 
 
 def _outline(tape: Tape, root: Record) -> list[Any]:
@@ -62,11 +62,15 @@ def _outline(tape: Tape, root: Record) -> list[Any]:
     outline: list[Any] = [tape.unpriced]
     for record in tape:
         outline += (record.op, record.needs, record.shape, record.dtype, _sizes(record.saved_spec))
-        is_fixed = (record.op and record.op.builtin) or _is_plain(list(record.settings.values()))
+        is_fixed = not isinstance(record.op, UserOp) or _is_plain(list(record.settings.values()))
         outline.append(record.settings if is_fixed else object())
+        if record.known is not None and record.known[1] is not None:
+            outline.append(record.price())
         for source in record.sources:
             if type(source) is not Record:  # the Spec of a plain array, a Python number or None
                 outline.append(_sizes(source))
+            elif source.op is OUTPUT and source.sources[0] in places:
+                outline += (places[source.sources[0]], source.settings)
             elif source.op is None or source in places:
                 outline += (places.setdefault(source, len(places)), source.shape, source.dtype)
             else:  # computed before this step, and the backward pass may go on through it

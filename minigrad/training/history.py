@@ -6,8 +6,6 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
-from minigrad.autograd.registry import FUNCTIONS
-
 
 @dataclass
 class History:
@@ -55,7 +53,9 @@ class History:
 
     def plot(self) -> Any:
         """The curves of loss and accuracy. Needs matplotlib."""
-        return FUNCTIONS["History.plot"](self)
+        from minigrad.viz.plots import plot_history
+
+        return plot_history(self)
 
     def __repr__(self) -> str:
         if not self.loss:

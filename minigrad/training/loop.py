@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.modes import no_grad, switch
-from minigrad.autograd.tape import Tape
+from minigrad.autograd.context import override
 from minigrad.autograd.tensor import Tensor
+from minigrad.frontend.grad_mode import no_grad
 from minigrad.nn import Module
 from minigrad.optim import Optimizer
 from minigrad.training import arguments
@@ -23,6 +23,7 @@ from minigrad.training.counting import StepCounter
 from minigrad.training.history import History
 from minigrad.training.metrics import Tally
 from minigrad.training.progress import Progress
+from minigrad.transforms.tape import Tape
 
 Loss = Callable[[Any, Any], Tensor]
 
@@ -112,7 +113,7 @@ def _train(
 ) -> int:
     """One epoch of steps. Returns their FLOPs."""
     flops = 0
-    with switch(grad_enabled=True):
+    with override(grad_enabled=True):
         for number, batch in enumerate(batches, 1):
             *inputs, target = arguments.as_batch(batch)
             optimizer.zero_grad()
@@ -154,7 +155,7 @@ def _lay_out_as_saved(model: Module) -> None:
     """A transposed array comes back from a checkpoint in C order, and BLAS rounds the two apart."""
     for tensor in (*model.parameters(), *model.buffers()):
         if not tensor.data.flags.c_contiguous:
-            tensor._set(_data=tensor.data.copy("C"))
+            tensor.data = tensor.data.copy("C")
 
 
 class _NotFinite(Exception):

@@ -1,6 +1,5 @@
 """Pictures of the tape: tables, graph drawings, the backward sweep step by step, and plots."""
 
-from minigrad.viz import grid, plots, tables  # noqa: F401  (they fill in the registry)
 from minigrad.viz.drawing import draw
 from minigrad.viz.steps import backward_steps
 

@@ -10,8 +10,8 @@ from collections.abc import Collection, Mapping
 from textwrap import wrap
 from typing import Any, NamedTuple
 
+from minigrad.autograd.record import Record
 from minigrad.autograd.spec import Size, is_open
-from minigrad.autograd.tape import Record
 from minigrad.viz import labels
 from minigrad.viz.graph import EARLIER, Box, is_parameter, live_tensor, owners
 
@@ -150,7 +150,7 @@ def _heading(box: Box, name: str) -> str:
     if record.op is None:
         return name or ("parameter" if is_parameter(record) else "leaf")
     # An input that is not a Tensor has no box of its own, so it is shown in the call.
-    constants = (p is None and spec is not None for p, spec in zip(record.parents, record.specs))
+    constants = (p is None and spec is not None for p, spec in zip(record.parents, record.inputs))
     op = labels.call(record, lambda _: "·") if any(constants) else labels.op_name(record)
     return f"{name} = {op}" if name else op
 
@@ -163,7 +163,7 @@ def _details(box: Box) -> list[str]:
     elif box.fold is None and box.result.module and (box.result.op or is_parameter(box.result)):
         details.append(f"in {labels.printable(box.result.module)}")
     details.append(labels.spec(box.result))
-    if weights := sum(leaf.spec.size for leaf in box.leaves if is_parameter(leaf)):
+    if weights := sum(leaf.size for leaf in box.leaves if is_parameter(leaf)):
         details.append(labels.count(weights, "parameter"))
     return details
 

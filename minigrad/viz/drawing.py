@@ -6,8 +6,9 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from minigrad.autograd.tape import Record, Tape
-from minigrad.autograd.tensor import Tensor
+from minigrad.autograd.record import Record
+from minigrad.autograd.tensor import Tensor, ensure_record, is_off_tape
+from minigrad.transforms.tape import Tape
 from minigrad.viz import dot
 from minigrad.viz.graph import arrange, behind
 
@@ -105,9 +106,9 @@ def _record_of(y: object) -> Record:
             f"draw: expected a Tensor, a list of them or a Tape, got {type(y).__name__}. "
             "To draw a model, call it and draw its output."
         )
-    if y._off_tape:
+    if is_off_tape(y):
         raise RuntimeError(
             "draw: this tensor was computed off the tape, so it has no graph. Give an input "
             "requires_grad=True outside mg.no_grad(), or compute it inside `with mg.Tape():`."
         )
-    return y._place()
+    return ensure_record(y)

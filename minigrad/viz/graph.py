@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import count, groupby
 
-from minigrad.autograd.tape import Record, history
-from minigrad.autograd.tensor import Tensor
+from minigrad.autograd.record import Record, history
+from minigrad.autograd.tensor import Tensor, record_of
 from minigrad.nn.parameter import Parameter
 
 MAX_RECORDS = 20_000
@@ -47,7 +47,7 @@ def behind(asker: str, roots: Iterable[Record]) -> list[Record]:
 def live_tensor(leaf: Record) -> Tensor | None:
     """The Tensor that a leaf stands for, unless it has gone or become something else."""
     tensor = leaf.owner() if leaf.op is None and leaf.owner else None
-    return tensor if tensor is not None and tensor._record is leaf else None
+    return tensor if tensor is not None and record_of(tensor) is leaf else None
 
 
 def is_parameter(leaf: Record) -> bool:

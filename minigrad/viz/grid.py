@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from minigrad.autograd.registry import implements
 from minigrad.autograd.spec import Spec
-from minigrad.autograd.tensor import Tensor
+from minigrad.autograd.tensor import Tensor, array_of, record_of
 from minigrad.viz import labels
 from minigrad.viz.labels import escape
 
@@ -24,9 +23,8 @@ CELL = "padding:2px 7px;text-align:right;border:0;white-space:nowrap"
 FAINT = "opacity:.7;font-size:90%"
 
 
-@implements("Tensor.html")
 def tensor_html(tensor: Tensor) -> str:
-    if isinstance(tensor._data, Spec) or tensor.ndim == 0 or tensor.size == 0:
+    if isinstance(array_of(tensor), Spec) or tensor.ndim == 0 or tensor.size == 0:
         return f'<pre style="font-family:monospace">{escape(repr(tensor))}</pre>'
     values = np.atleast_2d(tensor.data)
     *stack, height, width = values.shape
@@ -51,8 +49,8 @@ def tensor_html(tensor: Tensor) -> str:
 
 def _caption(tensor: Tensor) -> str:
     facts = [f"{tensor.dtype} {tensor.shape}"]
-    if tensor._record is not None and tensor._record.op:
-        facts.append(f"from {labels.op_name(tensor._record)}")
+    if (record := record_of(tensor)) is not None and record.op:
+        facts.append(f"from {labels.op_name(record)}")
     if tensor.requires_grad:
         facts.append("requires grad")
     name = labels.printable(type(tensor).__name__ if tensor.name is None else tensor.name)

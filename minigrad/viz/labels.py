@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from minigrad.autograd.record import PREVIEW_SIZE, Record
 from minigrad.autograd.spec import Size, Spec, is_open
-from minigrad.autograd.tape import PREVIEW_SIZE, Record
-from minigrad.autograd.tensor import Tensor
+from minigrad.autograd.tensor import Tensor, array_of
 
 MAX_NAME = 40  # characters
 
@@ -36,7 +36,7 @@ def numbered(records: Sequence[Record]) -> dict[Record, str]:
 def call(record: Record, operand: Callable[[Record], str]) -> str:
     """The op with its inputs, such as `multiply(x, 2)`."""
     words = []
-    for parent, given in zip(record.parents, record.specs):
+    for parent, given in zip(record.parents, record.inputs):
         if parent is not None:
             words.append(operand(parent))
         elif given is not None:
@@ -63,7 +63,7 @@ def numbers(values: Any) -> str:
 
 def preview(tensor: Tensor | None) -> Any:
     """The values as nested lists if there are few of them, or else None."""
-    if tensor is None or isinstance(tensor._data, Spec) or not 0 < tensor.size <= PREVIEW_SIZE:
+    if tensor is None or isinstance(array_of(tensor), Spec) or not 0 < tensor.size <= PREVIEW_SIZE:
         return None
     return tensor.tolist()
 

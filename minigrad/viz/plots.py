@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from minigrad.autograd.registry import implements
 from minigrad.viz import labels
 
 if TYPE_CHECKING:
@@ -20,7 +19,6 @@ if TYPE_CHECKING:
 MARKERS = "os^Dv<>p"  # one for each kind of op that the roofline names
 
 
-@implements("History.plot")
 def plot_history(history: History) -> Figure:
     """Loss and, if it was measured, accuracy against the epoch."""
     if not len(history):
@@ -46,7 +44,6 @@ def plot_history(history: History) -> Figure:
     return figure
 
 
-@implements("Cost.plot")
 def plot_roofline(cost: Cost, hardware: Hardware) -> Figure:
     """Each kind of op at its FLOPs per byte, and at the speed that the model predicts for it.
 

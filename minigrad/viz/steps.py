@@ -9,9 +9,11 @@ from typing import Any, NamedTuple, overload
 import numpy as np
 
 from minigrad.autograd.backward import gradients
-from minigrad.autograd.modes import switch
-from minigrad.autograd.tape import PREVIEW_SIZE, Observer, Record
-from minigrad.autograd.tensor import Tensor
+from minigrad.autograd.interpreter import Evaluator, Interpreter
+from minigrad.autograd.record import PREVIEW_SIZE, Record
+from minigrad.autograd.rules import dense
+from minigrad.autograd.sweep import Passed
+from minigrad.autograd.tensor import Tensor, record_of
 from minigrad.costs.table import Table
 from minigrad.viz import dot, labels
 from minigrad.viz.drawing import MAX_BOXES, Drawing
@@ -31,13 +33,21 @@ class Arrival(NamedTuple):
     total: Any
 
 
-class _Witness(Observer):
+class _Witness(Interpreter):
+    records_all = True
+
     def __init__(self) -> None:
         self.arrivals: list[Arrival] = []
         self.totals: dict[Record, Any] = {}
 
-    def on_rule(self, record: Record, index: int, grad: Any, share: Any) -> None:
-        parent: Any = record.parents[index]
+    def note(self, event: object) -> None:
+        if not isinstance(event, Passed):
+            return
+        record, share = event.record, dense(event.input_grad)
+        parent, grad = (
+            record.sources[event.position],
+            event.grad[0] if record.outputs else event.grad,
+        )
         total = np.asarray(self.totals[parent] + share) if parent in self.totals else share
         self.totals[parent] = total
         self.arrivals.append(Arrival(record, grad, parent, share, total))
@@ -130,11 +140,11 @@ def backward_steps(y: Tensor, grad: Any = None) -> Steps:
     """
     if not isinstance(y, Tensor):
         raise TypeError(f"backward_steps: expected a Tensor, got {type(y).__name__}.")
-    records = behind("backward_steps", [y._record] if y._record else [])
+    records = behind("backward_steps", filter(None, [record_of(y)]))
     previews = [record.grad for record in records]
     witness = _Witness()
     try:
-        with switch(observers=(witness,)):  # an open tape must not count this sweep
+        with Evaluator(), witness:  # an open tape must not count this sweep
             gradients([y], [grad], None, retain_graph=True, create_graph=False)
     finally:
         for record, preview in zip(records, previews):

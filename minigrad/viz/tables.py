@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from minigrad.autograd.registry import implements
-from minigrad.autograd.tape import Record, Tape
+from minigrad.autograd.record import Record
 from minigrad.costs.table import Table
+from minigrad.transforms.tape import Tape
 from minigrad.viz import labels
 
 MAX_ROWS = 60  # a longer table shows its two ends
@@ -23,7 +23,7 @@ def abridge(
     return [*abridge(items[:end], rows, width), gap, *abridge(items[-end:], rows, width)]
 
 
-def _table(tape: Tape) -> Table:
+def tape_table(tape: Tape) -> Table:
     positions = {record: i for i, record in enumerate(tape)}
     wanted = {
         "#": True,
@@ -62,13 +62,3 @@ def _table(tape: Tape) -> Table:
         total=["", labels.count(len(tape), "op"), *[""] * (len(header) - 3), flops],
         notes=[f"Inaccurate: {doubt}." for doubt in doubts],
     )
-
-
-@implements("Tape.text")
-def tape_text(tape: Tape) -> str:
-    return _table(tape).text()
-
-
-@implements("Tape.html")
-def tape_html(tape: Tape) -> str:
-    return _table(tape).html()

@@ -249,21 +249,3 @@ def test_ops_inside_a_forward_are_not_counted_again():
     with mg.Tape() as tape:
         doubled_exp(np.ones(10))
     assert tape.cost().flops == mg.estimate(doubled_exp, mg.Spec(10)).flops == 20
-
-
-@pytest.mark.parametrize(
-    "op", [mg.add, mg.subtract, mg.multiply, mg.divide, mg.power, mg.remainder]
-)
-@pytest.mark.parametrize("shape", [(), (2,)])
-def test_the_operators_shortcut_records_what_the_general_call_does(op, shape):
-    def fields(y):
-        record, (out, inputs, saved) = y._record, y._record.kept
-        kept = [id(x) for x in inputs], out is None, saved
-        return y.tolist(), type(y.data), y.requires_grad, [*record.sources], record.needs, kept
-
-    x, constant = variable(np.full(shape, 3.0)), mg.full(shape, 2.0)
-    y = x * constant
-    for operands in [(x, 2), (0.5, y), (x, y), (x, constant), (constant, y)]:
-        assert fields(op.operate(*operands)) == fields(op(*operands))
-    with pytest.raises(ValueError, match=f"{op.name}: shapes"):
-        op.operate(x * np.ones(2), variable(1.0) * np.ones(3))

@@ -139,7 +139,7 @@ def test_training_leaves_no_garbage(no_collector):
     gc.collect()
     tracemalloc.start()
     try:
-        train(200)  # Python's and NumPy's free lists fill up
+        train(2000)  # Python's and NumPy's free lists fill up
         before, _ = tracemalloc.get_traced_memory()
         train(1000)
         after, _ = tracemalloc.get_traced_memory()

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import minigrad as mg
-from minigrad.autograd.modes import sandbox
+from minigrad.transforms.sandbox import sandbox
 from tests.helpers import variable
 
 

@@ -1,11 +1,14 @@
 """Walk the registry: every op passes, and every way of corrupting its rules is caught."""
 
+import functools
+
 import numpy as np
 import pytest
 
 import minigrad as mg
-from minigrad.autograd.registry import builtin_ops
-from tests.ops.samples import calls
+from minigrad.autograd.rules import dense
+from minigrad.frontend.tree import map_leaves
+from tests.ops.samples import builtin_ops, calls
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -63,17 +66,21 @@ def in_a_chain(call):
 
 @pytest.mark.parametrize(("op", "name"), RULES, ids=[f"{op.name}-{name}" for op, name in RULES])
 def test_a_corrupted_rule_is_named(op, name, monkeypatch):
-    call, rule = smallest_call(op, name), op.backward_rules[name]
+    call, (rule, names) = smallest_call(op, name), op.backward_rules[name]
     fn, (x,) = in_a_chain(call), call.arrays()
     out, pullback = mg.vjp(fn, x)
     is_zero = not pullback(np.random.default_rng(0).random(out.shape))[0].any()
     # A rule that gives zero is the same negated or scaled, so it gets a small offset.
     for corrupt in [lambda share: share + 1e-3] if is_zero else CORRUPTIONS:
 
+        @functools.wraps(rule)
         def corrupted(*args, corrupt=corrupt, **settings):
-            return corrupt(np.asarray(rule(*args, **settings)))
+            answer = rule(*args, **settings)
+            if len(names) == 1:
+                return corrupt(np.asarray(dense(answer)))
+            return [map_leaves(corrupt, g) if n == name else g for n, g in zip(names, answer)]
 
-        monkeypatch.setitem(op.backward_rules, name, corrupted)
+        monkeypatch.setitem(op.backward_rules, name, (corrupted, names))
         report = mg.gradcheck(fn, x, raise_exception=False)
         assert (report.ok, report.culprit) == (False, op.name)
         assert f"for its input '{name}" in str(report)

@@ -8,8 +8,7 @@ from pathlib import Path
 import pytest
 
 import minigrad as mg
-from minigrad.autograd.registry import builtin_ops
-from tests.ops.samples import calls
+from tests.ops.samples import builtin_ops, calls
 
 PAGE = (Path(__file__).parents[2] / "docs" / "costs.md").read_text(encoding="utf-8")
 ROWS = re.findall(r"^\| (`.*?`) \| `(.*?)` \|", PAGE.split("## The price of every op")[1], re.M)
@@ -31,7 +30,7 @@ class Terms:
     x = property(lambda self: self.first.size)
     bias = property(lambda self: self.inputs[2] is not None)
     affine = property(lambda self: sum(value is not None for value in self.inputs[1:3]))
-    channels = property(lambda self: self.first.shape[self.plan.axis])
+    channels = property(lambda self: self.first.shape[self.settings["axis"]])
     labels = property(lambda self: self.inputs[1].size)
     mean = property(lambda self: self.settings["reduction"] == "mean")
     taps = property(lambda self: math.prod(self.plan.window.size))
@@ -40,6 +39,7 @@ class Terms:
     repeats = property(lambda self: any(index.dtype != bool for index in self.inputs[1:]))
     k = property(lambda self: self.taps * self.plan.fan_in if self.plan else self.first.shape[-1])
 
+    pieces = property(lambda self: sum(piece.size for piece in self.inputs[1:]))
     count = property(lambda self: self.settings["count"])
 
     @property
@@ -69,7 +69,7 @@ def test_the_listed_price_is_true(op):
     for call in twins:
         with mg.Tape() as tape:
             out = op(*call.inputs, **call.settings)
-        terms = Terms(op.name, call.inputs, call.settings, out)
+        terms = Terms(op.name, call.inputs, call.settings, op.each(out)[0])
         if op.name == "conv_transpose2d" and call.inputs[-1] is not None:
             continue  # it takes no mask, unlike its twin, conv_grad_input
         contraction = re.search(r"2 \* k.* (\w+)$", price)

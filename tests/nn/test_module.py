@@ -10,7 +10,7 @@ import pytest
 
 import minigrad as mg
 from minigrad import nn, optim
-from minigrad.autograd.modes import modes, sandbox
+from minigrad.transforms.sandbox import sandbox
 from tests.nn.layer_cases import ROWS
 
 
@@ -226,7 +226,9 @@ def test_ops_know_their_module_by_its_path_from_the_outermost():
 def test_an_exception_leaves_no_module_running():
     with pytest.raises(ValueError, match="linear"):
         nn.Sequential(Net())(ROWS.T)
-    assert modes.module == ""
+    with mg.Tape() as tape:
+        mg.exp(1.0)
+    assert list(tape.cost().by_module) == [""]
     assert modules_on_tape(nn.Sequential(nn.ReLU())) == ["0"]
 
 

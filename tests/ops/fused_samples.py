@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from minigrad.ops.batch_norm import batch_norm
-from minigrad.ops.cross_entropy import cross_entropy, nll_loss
-from minigrad.ops.linear import linear
+from minigrad.ops.nn.batch_norm import batch_norm
+from minigrad.ops.nn.cross_entropy import cross_entropy, nll_loss
+from minigrad.ops.nn.linear import linear
 from tests.ops.sample import Sample
 
 LABELS = np.array([2, 0, -100, 1])

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import minigrad as mg
-from minigrad.autograd.tape import Observer
 from minigrad.ops.clamp import clamp_grad
+from minigrad.ops.registry import OPS
+from minigrad.transforms.tape import Watcher, arrays_of
 from tests.ops.fused_samples import SAMPLES as FUSED_SAMPLES
 from tests.ops.sample import Sample
 
@@ -39,6 +40,7 @@ def with_(fn, *args, **kwargs):
 
 
 SAMPLES = {
+    "slices and the whole": Sample(lambda x: (x * x).sum() + x[0] * x[1], (2, 3)),
     **{name: Sample(getattr(mg, name), (2, 3)) for name in UNARY.split()},
     **{name: Sample(getattr(mg, name), (2, 1, 3), (2, 3)) for name in BINARY.split()},
     **{
@@ -170,19 +172,26 @@ class Call(NamedTuple):
         inputs = list(self.inputs)
         for index, value in zip(self.needs, varied):
             inputs[index] = value
-        return self.op(*inputs, **self.settings)
+        out = self.op(*inputs, **self.settings)
+        return out if self.op.outputs == 1 else mg.concatenate(out, axis=None)
 
     def arrays(self):
         return [self.inputs[index] for index in self.needs]
 
 
-class Harvest(Observer):
+class Harvest(Watcher):
     def __init__(self):
         self.calls = {"forward": [], "backward": []}
 
     def on_op(self, record, inputs, out):
-        call = Call(record.op, tuple(inputs), record.settings, tuple(record.needs))
-        self.calls[record.phase].append(call)
+        arrays = tuple(arrays_of(record.op, inputs))
+        call = Call(record.op, arrays, record.settings, tuple(record.needs))
+        self.calls.get(record.phase, []).append(call)
+
+
+def builtin_ops():
+    """The ops that Tapes and Costs show. tests/transforms/test_graph.py covers the others."""
+    return sorted((op for op in OPS if op.counted), key=lambda op: op.name)
 
 
 def variables(arrays):

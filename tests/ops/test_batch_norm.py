@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import minigrad as mg
-from minigrad.ops.batch_norm import batch_norm
+from minigrad.ops.nn.batch_norm import batch_norm
 from tests.helpers import KERNEL_SETS, variable
 
 

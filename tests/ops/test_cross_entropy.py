@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import minigrad as mg
-from minigrad.ops.cross_entropy import cross_entropy, nll_loss
+from minigrad.ops.nn.cross_entropy import cross_entropy, nll_loss
 from tests.helpers import value_and_gradient, variable
 
 INF = np.inf

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import minigrad as mg
-from minigrad.ops.linear import linear
+from minigrad.ops.nn.linear import linear
 from tests.helpers import KERNEL_SETS, variable
 
 

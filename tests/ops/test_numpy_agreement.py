@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 import minigrad as mg
-from minigrad.autograd.modes import switch
 from minigrad.autograd.spec import is_open
 from minigrad.autograd.tensor import wrap
+from minigrad.transforms.staging import Stager
 
 quick = settings(max_examples=20, derandomize=True, deadline=None, database=None)
 thorough = settings(quick, max_examples=150)
@@ -73,8 +73,8 @@ def agree(fn, *operands, ours=None):
                 assert isinstance(got, mg.Tensor)
                 tolerance = 100 * np.finfo(want.dtype).eps if want.dtype.kind == "f" else 0
                 np.testing.assert_allclose(got.numpy(), want, tolerance, tolerance, strict=True)
-        with switch(shapes_only=True):
-            inferred = listed(fn(*lifted(lambda x: wrap(mg.Spec(x.shape, x.dtype)))))
+        with Stager() as stager:
+            inferred = listed(fn(*lifted(lambda x: stager.stand_in(mg.Spec(x.shape, x.dtype)))))
     for got, want in zip(inferred, expected, strict=True):
         assert (got.ndim, got.dtype) == (want.ndim, want.dtype)
         assert all(is_open(n) or n == m for n, m in zip(got.shape, want.shape))

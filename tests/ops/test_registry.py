@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 
 import minigrad as mg
-from minigrad.autograd.registry import builtin_ops
 from minigrad.autograd.spec import is_open
-from minigrad.autograd.tape import Observer
-from tests.ops.samples import SAMPLES, calls, variables
+from minigrad.transforms.tape import Watcher
+from tests.ops.samples import SAMPLES, builtin_ops, calls, variables
 
 each_sample = pytest.mark.parametrize("sample", SAMPLES.values(), ids=SAMPLES)
 
@@ -35,9 +34,11 @@ def assert_matches_finite_differences(fn, arrays):
 
 
 def assert_shape_rule_agrees(record, out):
-    spec, saved = record.op.infer(record.specs, record.settings)
-    assert (spec.ndim, spec.dtype, saved) == (out.ndim, out.dtype, record.saved_spec), record
-    assert all(is_open(n) or n == m for n, m in zip(spec.shape, out.shape)), record
+    specs, saved = record.op.infer(record.inputs, record.settings)
+    assert saved == record.saved_spec, record
+    for spec, y in zip(record.op.each(specs), record.op.each(out), strict=True):
+        assert (spec.ndim, spec.dtype) == (y.ndim, y.dtype), record
+        assert all(is_open(n) or n == m for n, m in zip(spec.shape, y.shape)), record
 
 
 @pytest.mark.parametrize("op", builtin_ops(), ids=lambda op: op.name)
@@ -60,12 +61,12 @@ def test_gradient(sample):
     assert_matches_finite_differences(sample.fn, sample.arrays())
 
 
-class Dtypes(Observer):
+class Dtypes(Watcher):
     def __init__(self):
         self.seen = set()
 
     def on_op(self, record, inputs, out):
-        self.seen.add(out.dtype.name)
+        self.seen.add(record.dtype.name)
         assert_shape_rule_agrees(record, out)
 
 

@@ -7,8 +7,7 @@ import pytest
 
 import minigrad as mg
 from minigrad import optim
-from minigrad.autograd.modes import sandbox
-from minigrad.optim.bucket import SMALL
+from minigrad.transforms.sandbox import sandbox
 from tests.helpers import variable
 
 MAKERS = {
@@ -28,7 +27,7 @@ def no_compiler():
 
 def parameters():
     rng = np.random.default_rng(0)
-    shapes = [(2, 3), (), (0,), (SMALL + 1,)]
+    shapes = [(2, 3), (), (0,), (20_000 + 1,)]
     odd = [variable(rng.normal(size=(3, 2)).T), variable(rng.normal(size=2))]
     return [variable(rng.normal(size=shape), np.float32) for shape in shapes] + odd
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import minigrad as mg
-from minigrad.ops.batch_norm import batch_norm
-from minigrad.ops.cross_entropy import cross_entropy, nll_loss
+from minigrad.ops.nn.batch_norm import batch_norm
+from minigrad.ops.nn.cross_entropy import cross_entropy, nll_loss
 
 torch = pytest.importorskip("torch")
 functional = torch.nn.functional

@@ -13,6 +13,7 @@ import numpy as np
 
 import minigrad as mg
 from minigrad import data, nn, optim
+from minigrad.ops.random import generator
 
 EPOCHS, BATCHES = 4, 3
 
@@ -53,7 +54,7 @@ def everything(run):
     parts = {
         name: run[name].state_dict() for name in ("model", "optimizer", "scheduler") if run[name]
     }
-    return {**parts, "random": mg.autograd.modes.generator().bit_generator.state}
+    return {**parts, "random": generator().bit_generator.state}
 
 
 def die_at(moment, count):

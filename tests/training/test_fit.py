@@ -10,9 +10,10 @@ import pytest
 
 import minigrad as mg
 from minigrad import data, nn, optim
-from minigrad.autograd.tape import history as records_behind
+from minigrad.autograd.record import history as records_behind
 from minigrad.nn import functional as F
 from minigrad.training import counting, progress
+from minigrad.transforms.graph import Graph
 from tests.training.runs import everything, make_model, make_run
 
 RNG = np.random.default_rng(0)
@@ -246,14 +247,14 @@ def test_a_running_mean_does_not_keep_earlier_steps_alive():
 
 def test_like_steps_are_priced_once(monkeypatch):
     calls = []
-    monkeypatch.setattr(counting, "rehearse", calls.append)
+    monkeypatch.setattr(counting, "trace_backward", lambda roots: calls.append(roots) or Graph())
     mg.fit(**make_run())
     assert len(calls) == 2  # a full batch and the short one
 
 
 def test_a_constant_kept_from_the_first_step_is_no_reason_to_price_anew(monkeypatch):
     calls, constant = [], functools.cache(lambda: mg.exp(mg.ones(4)))
-    monkeypatch.setattr(counting, "rehearse", calls.append)
+    monkeypatch.setattr(counting, "trace_backward", lambda roots: calls.append(roots) or Graph())
     fit_unmoved(Scores(), (X, X), lambda out, _: (out * constant()).mean(), batch_size=1)
     assert len(calls) == 2
 

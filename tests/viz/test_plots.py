@@ -45,7 +45,8 @@ def test_each_op_lies_on_the_roofline():
 
 
 def test_a_name_is_neither_hidden_nor_read_as_a_formula():
-    odd = mg.op(elementwise=True, flops=1)(lambda x: x).renamed(r"_$\oops{$")
+    odd = mg.op(elementwise=True, flops=1)(lambda x: x)
+    odd.name = r"_$\oops{$"
     figure = mg.estimate(odd, mg.Spec((8,))).plot(HARDWARE)
     figure.savefig(io.BytesIO())
     assert [text.get_text().strip() for text in figure.legends[0].texts] == [r"_$\oops{$: 100%"]

@@ -5,32 +5,29 @@ from typing import Any
 
 import numpy as np
 
-from minigrad import kernels
-from minigrad.autograd.modes import modes
-from minigrad.autograd.op import Array
-from minigrad.autograd.spec import Shape, Size, Spec, at_least, is_open, same, same_shape
+from minigrad.autograd.spec import Shape, Size, at_least, is_open, same, same_shape
 from minigrad.autograd.tensor import Tensor, as_tensor
-from minigrad.kernels import reference
 from minigrad.kernels.window import IntOrInts, Padding, Window, per_axis, slide, slide_transposed
 from minigrad.ops.clamp import LIMITS
-from minigrad.ops.conv_rules import Plan, conv, conv_grad_input
-from minigrad.ops.layout import format_name, is_channels_first, join_shape, split_shape
+from minigrad.ops.nn.conv_rules import Plan, conv, conv_grad_input
+from minigrad.ops.nn.layout import format_name, is_channels_first, join_shape, split_shape
+from minigrad.ops.registry import ArrayLike, renamed
 
-_OPS = {name: conv.renamed(name) for name in ("conv1d", "conv2d", "conv3d", "depthwise_conv2d")}
-_conv_transpose2d = conv_grad_input.renamed("conv_transpose2d")
+_OPS = {name: renamed(conv, name) for name in ("conv1d", "conv2d", "conv3d", "depthwise_conv2d")}
+_conv_transpose2d = renamed(conv_grad_input, "conv_transpose2d")
 
 
 def conv1d(
-    x: Array,
-    weight: Array,
-    bias: Array = None,
+    x: ArrayLike,
+    weight: ArrayLike,
+    bias: ArrayLike | None = None,
     stride: IntOrInts = 1,
     padding: Padding = 0,
     dilation: IntOrInts = 1,
     groups: int = 1,
     *,
     data_format: str = "NCW",
-    output_mask: Array = None,
+    output_mask: ArrayLike | None = None,
     activation: str | None = None,
 ) -> Tensor:
     """`conv2d` along one axis, as "NCW" or "NWC"."""
@@ -41,16 +38,16 @@ def conv1d(
 
 
 def conv2d(
-    x: Array,
-    weight: Array,
-    bias: Array = None,
+    x: ArrayLike,
+    weight: ArrayLike,
+    bias: ArrayLike | None = None,
     stride: IntOrInts = 1,
     padding: Padding = 0,
     dilation: IntOrInts = 1,
     groups: int = 1,
     *,
     data_format: str = "NCHW",
-    output_mask: Array = None,
+    output_mask: ArrayLike | None = None,
     activation: str | None = None,
 ) -> Tensor:
     """Slide filters over a batch of images.
@@ -71,16 +68,16 @@ def conv2d(
 
 
 def conv3d(
-    x: Array,
-    weight: Array,
-    bias: Array = None,
+    x: ArrayLike,
+    weight: ArrayLike,
+    bias: ArrayLike | None = None,
     stride: IntOrInts = 1,
     padding: Padding = 0,
     dilation: IntOrInts = 1,
     groups: int = 1,
     *,
     data_format: str = "NCDHW",
-    output_mask: Array = None,
+    output_mask: ArrayLike | None = None,
     activation: str | None = None,
 ) -> Tensor:
     """`conv2d` along three axes, as "NCDHW" or "NDHWC"."""
@@ -91,15 +88,15 @@ def conv3d(
 
 
 def depthwise_conv2d(
-    x: Array,
-    weight: Array,
-    bias: Array = None,
+    x: ArrayLike,
+    weight: ArrayLike,
+    bias: ArrayLike | None = None,
     stride: IntOrInts = 1,
     padding: Padding = 0,
     dilation: IntOrInts = 1,
     *,
     data_format: str = "NCHW",
-    output_mask: Array = None,
+    output_mask: ArrayLike | None = None,
     activation: str | None = None,
 ) -> Tensor:
     """`conv2d` with `m` filters for each channel alone: output `c * m + j` reads input `c`.
@@ -131,9 +128,9 @@ def depthwise_conv2d(
 
 
 def conv_transpose2d(
-    x: Array,
-    weight: Array,
-    bias: Array = None,
+    x: ArrayLike,
+    weight: ArrayLike,
+    bias: ArrayLike | None = None,
     stride: IntOrInts = 1,
     padding: Padding = 0,
     output_padding: IntOrInts = 0,
@@ -165,13 +162,13 @@ def conv_transpose2d(
 def _convolve(
     name: str,
     rank: int,
-    x: Array,
-    weight: Array,
-    bias: Array,
+    x: ArrayLike,
+    weight: ArrayLike,
+    bias: ArrayLike | None,
     geometry: tuple[IntOrInts, Padding, IntOrInts],
     groups: Size,
     data_format: str,
-    mask: Array,
+    mask: ArrayLike | None,
     activation: str | None,
 ) -> Tensor:
     x, weight = as_tensor(x), as_tensor(weight)
@@ -187,8 +184,7 @@ def _convolve(
     bias = _read_bias(name, bias, filters)
     plan = _plan(window, groups, first, (x, weight, bias), batch, fan_in, filters)
     if mask is not None:
-        mask, active = _read_mask(name, mask, (batch, *window.out_shape))
-        plan = plan._replace(active=active)
+        mask = _read_mask(name, mask, (batch, *window.out_shape))
     return _OPS[name](x, weight, bias, mask, plan=plan, limits=LIMITS.get(activation or ""))
 
 
@@ -202,14 +198,9 @@ def _plan(
     filters: Size,
 ) -> Plan:
     dtype = np.result_type(*(x.dtype for x in inputs if x is not None), 0.0)
-    if modes.shapes_only:
-        for n in window.in_shape + window.out_shape:
-            at_least(n, 1)
-        chosen: kernels.Kernels = reference  # never run
-    else:
-        work = batch * math.prod(window.out_shape + window.size) * fan_in * filters
-        chosen = kernels.choose(work, dtype)
-    return Plan(window, groups, first, chosen, dtype, batch, fan_in, filters)
+    for n in window.in_shape + window.out_shape:
+        at_least(n, 1)
+    return Plan(window, groups, first, dtype, batch, fan_in, filters)
 
 
 def _divides(a: Size, b: Size) -> bool:
@@ -252,7 +243,7 @@ def _check_channels(name: str, x: Tensor, expected: Size, first: bool) -> None:
     )
 
 
-def _read_bias(name: str, bias: Array, channels: Size) -> Tensor | None:
+def _read_bias(name: str, bias: ArrayLike | None, channels: Size) -> Tensor | None:
     if bias is None:
         return None
     if isinstance(bias, str):
@@ -263,8 +254,7 @@ def _read_bias(name: str, bias: Array, channels: Size) -> Tensor | None:
     return tensor
 
 
-def _read_mask(name: str, mask: Array, shape: Shape) -> tuple[Tensor, tuple[int, ...] | None]:
-    """The mask as bools and, unless it is a stand-in, each example's count of true cells."""
+def _read_mask(name: str, mask: ArrayLike | None, shape: Shape) -> Tensor:
     mask = as_tensor(mask)
     if not same_shape(mask.shape, shape):
         raise ValueError(
@@ -275,10 +265,4 @@ def _read_mask(name: str, mask: Array, shape: Shape) -> tuple[Tensor, tuple[int,
         raise ValueError(
             f"{name}: no gradient can reach an output_mask. Pass a comparison, such as score > 0.5."
         )
-    active = None
-    if not isinstance(mask._data, Spec):
-        values = mask.data
-        if values.dtype != bool and not ((values == 0) | (values == 1)).all():
-            raise ValueError(f"{name}: an output_mask holds bools, or only 0 and 1; got others.")
-        active = tuple(np.count_nonzero(values, axis=tuple(range(1, mask.ndim))).tolist())
-    return (mask if mask.dtype == bool else mask.astype(bool)), active
+    return mask

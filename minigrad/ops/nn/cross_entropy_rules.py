@@ -4,18 +4,29 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.op import Array, op
+from minigrad.autograd.op import Array
 from minigrad.autograd.spec import Size, Spec
+from minigrad.ops.registry import op
 from minigrad.ops.softmax import softmax, softmax_backward
 
 
-def check_labels(labels: Array, classes: int, ignore_index: int, prefix: str = "") -> None:
+def check_labels(labels: Array, classes: int, ignore_index: int) -> None:
     wrong = labels[((labels < 0) | (labels >= classes)) & (labels != ignore_index)]
     if wrong.size:
         raise ValueError(
-            f"{prefix}the label {wrong[0]} is out of range for {classes} classes: expected "
+            f"the label {wrong[0]} is out of range for {classes} classes: expected "
             f"0 to {classes - 1}, or ignore_index ({ignore_index})."
         )
+
+
+@op(counted=False)
+def in_range(labels: Array, *, classes: Size, ignore_index: int) -> Array:
+    check_labels(labels, classes, ignore_index)
+    return labels
+
+
+in_range.shape(lambda labels, **settings: labels)
+in_range.name = "cross_entropy"  # for its errors
 
 
 def _labelled(labels: Array, ignore_index: int) -> tuple[Array, Array]:
@@ -56,6 +67,7 @@ def _loss_shape(x: Spec, labels: Spec, *, ignore_index: int, reduction: str) -> 
 
 @op(keeps=("labels",))
 def _nll_loss(x: Array, labels: Array, *, ignore_index: int, reduction: str) -> Array:
+    check_labels(labels, x.shape[1], ignore_index)
     rows, columns = _labelled(labels, ignore_index)
     return _reduce(-x[rows, columns], rows, x, reduction)
 
@@ -102,46 +114,31 @@ def nll_loss_grad_cost(out: Spec, y: Spec, labels: Spec, **settings: Any) -> Siz
     return labels.size
 
 
-@op(saves=True)
-def _cross_entropy(
-    x: Array, labels: Array, *, ignore_index: int, reduction: str
-) -> tuple[Array, Array]:
-    """`nll_loss(log_softmax(x))`. It saves its slope: the probabilities, less 1 at each label."""
+def _shifted(x: Array, labels: Array, ignore_index: int) -> tuple[Array, Array, Array]:
+    """The rows that count; those less their maxima, as (classes, rows); the labels' places."""
     # NumPy is slow along a short axis, so few classes are laid out one after the other.
     order = "C" if x.shape[1] < min(len(x), 64) else "F"
     rows, at_label = _locate(labels, x.shape[1], ignore_index, order)
     counted = x if len(rows) == len(x) else x[rows]
-    slope = counted.T.astype(x.dtype if x.itemsize > 2 else np.float32, order)  # (classes, rows)
-    cells = slope.ravel("K")
+    shifted = counted.T.astype(x.dtype if x.itemsize > 2 else np.float32, order)
+    shifted -= np.maximum.reduce(shifted, initial=-np.inf)
+    return rows, shifted, at_label
 
-    slope -= np.maximum.reduce(slope, initial=-np.inf)
-    picked = cells[at_label]
-    totals = np.add.reduce(np.exp(slope, slope))
-    loss = _reduce(np.log(totals) - picked, rows, x, reduction)
 
-    slope /= totals
-    cells[at_label] -= 1
-    if reduction == "mean":
-        cells /= len(rows)
-    if counted is x:
-        return loss, slope.T.astype(x.dtype, copy=False)
-    padded = np.zeros(x.shape, x.dtype)
-    padded[rows] = slope.T
-    return loss, padded
+@op(keeps=("x", "labels"))
+def _cross_entropy(x: Array, labels: Array, *, ignore_index: int, reduction: str) -> Array:
+    """`nll_loss(log_softmax(x))`"""
+    rows, shifted, at_label = _shifted(x, labels, ignore_index)
+    picked = shifted.ravel("K")[at_label]
+    return _reduce(np.log(np.add.reduce(np.exp(shifted, shifted))) - picked, rows, x, reduction)
 
 
 @_cross_entropy.backward("x")
-def cross_entropy_backward(
-    grad: Array, out: Array, x: Array, labels: Array, *, saved: Array, **settings: Any
-) -> Array:
-    # To a higher derivative the saved slope would be a constant, so there it is made by an op.
-    slope = saved if type(x) is np.ndarray else cross_entropy_slope(x, labels, **settings)
-    return (grad[:, None] if grad.ndim else grad) * slope
+def cross_entropy_backward(grad: Array, out: Array, *inputs: Array, **settings: Any) -> Array:
+    return (grad[:, None] if grad.ndim else grad) * cross_entropy_slope(*inputs, **settings)
 
 
-@_cross_entropy.shape
-def cross_entropy_shape(x: Spec, labels: Spec, **settings: Any) -> tuple[Spec, Spec]:
-    return _loss_shape(x, labels, **settings), x
+_cross_entropy.shape(_loss_shape)
 
 
 @_cross_entropy.cost
@@ -149,16 +146,26 @@ def cross_entropy_cost(out: Spec, x: Spec, labels: Spec, **settings: Any) -> Siz
     return 5 * x.size + nll_loss_cost(out, x, labels, **settings)
 
 
-def _whole_rows(live: Array, out: Array, x: Array, labels: Array, **settings: Any) -> Array:
-    return np.broadcast_to(live[..., None], x.shape)
+def _whole_rows(selected: Array, out: Array, x: Array, labels: Array, **settings: Any) -> Array:
+    return np.broadcast_to(selected[..., None], x.shape)
 
 
-_cross_entropy.reach = _whole_rows
+_cross_entropy.mask_rule = _whole_rows
 
 
-@op
+@op()
 def cross_entropy_slope(x: Array, labels: Array, *, ignore_index: int, reduction: str) -> Array:
-    return _cross_entropy.forward(x, labels, ignore_index=ignore_index, reduction=reduction)[1]
+    """The probabilities, less 1 at each label."""
+    rows, slope, at_label = _shifted(x, labels, ignore_index)
+    slope /= np.add.reduce(np.exp(slope, slope))
+    slope.ravel("K")[at_label] -= 1
+    if reduction == "mean":
+        slope /= len(rows)
+    if len(rows) == len(x):
+        return slope.T.astype(x.dtype, copy=False)
+    padded = np.zeros(x.shape, x.dtype)
+    padded[rows] = slope.T
+    return padded
 
 
 @cross_entropy_slope.backward("x")

@@ -6,17 +6,18 @@ another's transpose, and one another's backward rule.
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from minigrad.autograd.op import Array, op
+from minigrad.autograd.op import Array
 from minigrad.autograd.spec import Shape, Size, Spec
-from minigrad.kernels import Kernels
+from minigrad.kernels import Kernels, choose
 from minigrad.kernels.window import Window
 from minigrad.ops.activation import floats
-from minigrad.ops.direct import apply
-from minigrad.ops.layout import from_last, join_shape, split_shape, to_last
+from minigrad.ops.nn.layout import from_last, join_shape, split_shape, to_last
+from minigrad.ops.registry import op
 
 
 class Plan(NamedTuple):
@@ -24,18 +25,29 @@ class Plan(NamedTuple):
 
     window: Window
     channels_first: bool
-    kernels: Kernels
-    planes: int = 0  # The number of channels, if each goes to the kernels as an image of its own.
+    planar: bool  # whether the input's memory is channels-first too
 
-    def image(self, x: Array) -> Array:
-        if self.planes:
-            return self.kernels.contiguous(x).reshape(-1, *x.shape[2:], 1)
-        return to_last(x, self.channels_first)
+    def run(
+        self, kernel: Callable[[Kernels], Callable[..., Array]], *images: Array, **more: Array
+    ) -> Array:
+        """Call a kernel on arrays in the caller's layout, and give its results in that layout."""
+        batch, _, channels = split_shape(images[0].shape, self.channels_first)
+        work = batch * channels * math.prod(self.window.out_shape + self.window.size)
+        kernels = choose(work, images[0].dtype)
+        as_planes = self.planar and work and kernels.pools_planes(self.window)
 
-    def result(self, out: Array) -> Array:
-        if self.planes:
-            return out.reshape(-1, self.planes, *out.shape[1:-1])
-        return from_last(out, self.channels_first)
+        def given(x: Array) -> Array:  # as planes, each channel is an image of its own
+            if as_planes:
+                return kernels.contiguous(x).reshape(-1, *x.shape[2:], 1)
+            return to_last(x, self.channels_first)
+
+        def restored(y: Array) -> Array:
+            if as_planes:
+                return y.reshape(batch, channels, *y.shape[1:-1])
+            return from_last(y, self.channels_first)
+
+        out = kernel(kernels)(*map(given, images), self.window, **more)
+        return tuple(map(restored, out)) if isinstance(out, tuple) else restored(out)
 
     def resized(self, x: Spec, spatial: Shape) -> Shape:
         batch, _, channels = split_shape(x.shape, self.channels_first)
@@ -43,14 +55,13 @@ class Plan(NamedTuple):
 
 
 @op(saves=True, keeps=())
-def max_pool(x: Array, *, plan: Plan) -> tuple[Array, Array]:
-    out, winners = plan.kernels.max_pool(plan.image(x), plan.window)
-    return plan.result(out), plan.result(winners)
+def max_pool(x: Array, *, plan: Plan) -> Array:
+    return plan.run(lambda kernels: kernels.max_pool, x)
 
 
 @max_pool.backward("x")
 def max_pool_backward(grad: Array, out: Array, x: Array, *, plan: Plan, saved: Array) -> Array:
-    return apply(max_pool_grad, grad, saved, plan=plan)
+    return max_pool_grad(grad, saved, plan=plan)
 
 
 @max_pool.shape
@@ -66,7 +77,7 @@ def max_pool_cost(out: Spec, x: Spec, *, plan: Plan) -> Size:
 
 @op(keeps=("winners",))
 def max_pool_grad(y: Array, winners: Array, *, plan: Plan) -> Array:
-    return plan.result(plan.kernels.max_pool_grad(plan.image(y), plan.image(winners), plan.window))
+    return plan.run(lambda kernels: kernels.max_pool_grad, y, winners)
 
 
 @max_pool_grad.backward("y")
@@ -88,7 +99,7 @@ def max_pool_grad_cost(out: Spec, y: Spec, winners: Spec, *, plan: Plan) -> Size
 
 @op(flops=0, keeps=("winners",))
 def max_pool_pick(x: Array, winners: Array, *, plan: Plan) -> Array:
-    return plan.result(plan.kernels.max_pool_pick(plan.image(x), plan.image(winners), plan.window))
+    return plan.run(lambda kernels: kernels.max_pool_pick, x, winners)
 
 
 @max_pool_pick.backward("x")
@@ -113,12 +124,12 @@ def _divisor(window: Window, include_padding: bool, dtype: np.dtype[Any]) -> Arr
 def avg_pool(x: Array, *, plan: Plan, include_padding: bool) -> Array:
     x = floats(x)
     divisor = _divisor(plan.window, include_padding, x.dtype)
-    return plan.result(plan.kernels.avg_pool(plan.image(x), plan.window, divisor))
+    return plan.run(lambda kernels: kernels.avg_pool, x, divisor=divisor)
 
 
 @avg_pool.backward("x")
 def avg_pool_backward(grad: Array, out: Array, x: Array, **settings: Any) -> Array:
-    return apply(avg_pool_grad, grad, **settings)
+    return avg_pool_grad(grad, **settings)
 
 
 @avg_pool.shape
@@ -134,7 +145,7 @@ def avg_pool_cost(out: Spec, x: Spec, *, plan: Plan, include_padding: bool) -> S
 @op(keeps=())
 def avg_pool_grad(y: Array, *, plan: Plan, include_padding: bool) -> Array:
     divisor = _divisor(plan.window, include_padding, y.dtype)
-    return plan.result(plan.kernels.avg_pool_grad(plan.image(y), plan.window, divisor))
+    return plan.run(lambda kernels: kernels.avg_pool_grad, y, divisor=divisor)
 
 
 @avg_pool_grad.backward("y")

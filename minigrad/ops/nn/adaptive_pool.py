@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from minigrad.autograd.op import Array, op
+from minigrad.autograd.op import Array
 from minigrad.autograd.spec import Size, Spec
 from minigrad.ops.activation import floats
+from minigrad.ops.registry import op
 
 
 def _windows(cells: Size, count: int) -> list[slice]:

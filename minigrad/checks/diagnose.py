@@ -6,16 +6,17 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from minigrad.autograd.interpreter import OnArrays
 from minigrad.autograd.op import Array
 from minigrad.checks.compare import Mismatch
 from minigrad.checks.probe import Probe
 from minigrad.checks.trace import Call
 
-SAMPLE = 12  # entries measured to tell one slip from another
+SAMPLE = 12  # entries measured to tell one mistake from another
 
 
 def recognise(mismatch: Mismatch, call: Call, index: int) -> str:
-    """A sentence on the slip that explains the mismatch, or "" if none of the usual ones does."""
+    """A sentence on the mistake behind the mismatch, or "" if none of the usual ones does."""
     jacobian, trace = mismatch.jacobian, mismatch.jacobian.trace
     if not np.isfinite(mismatch.gradient):
         return "The function has a finite slope here, so look for 0 / 0 or an overflow in the rule."
@@ -71,8 +72,8 @@ def _measure(mismatch: Mismatch) -> tuple[Array, Array]:
 def _slope(probe: Probe) -> tuple[float, float]:
     """The slope and its uncertainty: from a few likely steps if they will do, or else from all."""
     row, first = probe.jacobian.single, probe.scale + probe.likely
-    for rungs in (range(first, first + 3), None):
-        slope = probe.ladder(rungs).slope(probe.jacobian.noise)
+    for exponents in (range(first, first + 3), None):
+        slope = probe.ladder(exponents).slope(probe.jacobian.noise)
         width = slope.high[row] - slope.low[row]
         if width <= 1e-6 * max(abs(slope.right[row]), probe.size):
             break
@@ -96,6 +97,8 @@ def _transposes(mismatch: Mismatch, call: Call, index: int) -> Iterator[tuple[st
         yield "its result", got.mT
         yield "its result", got.T
         yield "its result", got.reshape(x.shape[::-1]).T
+    if op.outputs != 1:
+        return
     (record,) = jacobian.trace.calls
     out, inputs, settings = call.out, call.inputs, dict(record.settings)
     if op.saves and record.kept:
@@ -106,7 +109,8 @@ def _transposes(mismatch: Mismatch, call: Call, index: int) -> Iterator[tuple[st
         if isinstance(value, np.ndarray) and value.ndim >= 2:
             changed = [*arguments[:k], value.mT, *arguments[k + 1 :]]
             try:
-                answer = op.rule_for(index)(*changed, **settings)
+                with OnArrays():
+                    answer = op.run_backward([index], changed, settings)[0]
             except Exception:  # the shapes no longer fit, so this is not it
                 continue
             yield f"`{name}`", np.asarray(answer)

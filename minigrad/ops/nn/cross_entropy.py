@@ -4,10 +4,11 @@ import math
 
 import numpy as np
 
-from minigrad.autograd.op import Array, Op
-from minigrad.autograd.spec import Shape, Size, is_open, same_shape
+from minigrad.autograd.op import Op
+from minigrad.autograd.spec import Shape, same_shape
 from minigrad.autograd.tensor import Tensor, as_tensor
-from minigrad.ops.cross_entropy_rules import _cross_entropy, _nll_loss, check_labels
+from minigrad.ops.nn.cross_entropy_rules import _cross_entropy, _nll_loss, in_range
+from minigrad.ops.registry import ArrayLike
 from minigrad.ops.shape import moveaxis
 from minigrad.ops.softmax import log_softmax
 from minigrad.ops.where import where
@@ -16,9 +17,9 @@ REDUCTIONS = ("mean", "sum", "none")
 
 
 def cross_entropy(
-    input: Array,
-    target: Array,
-    weight: Array = None,
+    input: ArrayLike,
+    target: ArrayLike,
+    weight: ArrayLike | None = None,
     *,
     ignore_index: int = -100,
     reduction: str = "mean",
@@ -37,7 +38,7 @@ def cross_entropy(
     if not 0 <= smoothing <= 1:
         raise ValueError(f"{name}: label_smoothing must be in [0, 1], got {label_smoothing}.")
     x, weight, shape = _read_input(name, input, weight, reduction)
-    if target._data.dtype.kind == "f" and target.ndim == x.ndim:
+    if target.dtype.kind == "f" and target.ndim == x.ndim:
         if not same_shape(target.shape, x.shape):
             raise ValueError(
                 f"{name}: probabilities must have the input's shape {x.shape}, got "
@@ -49,17 +50,17 @@ def cross_entropy(
         return _reduce(losses, losses.shape[0], reduction, shape)
 
     labels, x = _read_labels(name, target, x, shape, ignore_index), _rows(x)
-    if weight is None and not smoothing:  # This op checks the labels' range by itself.
+    if weight is None and not smoothing:
         return _unweighted(_cross_entropy, x, labels, ignore_index, reduction, shape)
-    _check_range(name, labels, x.shape[1], ignore_index)
+    labels = in_range(labels, classes=x.shape[1], ignore_index=ignore_index)
     x = where((labels != ignore_index)[:, None], x, 0)  # An ignored row may hold anything.
     return _weighted(log_softmax(x), labels, weight, smoothing, ignore_index, reduction, shape)
 
 
 def nll_loss(
-    input: Array,
-    target: Array,
-    weight: Array = None,
+    input: ArrayLike,
+    target: ArrayLike,
+    weight: ArrayLike | None = None,
     *,
     ignore_index: int = -100,
     reduction: str = "mean",
@@ -71,14 +72,18 @@ def nll_loss(
     """
     x, weight, shape = _read_input("nll_loss", input, weight, reduction)
     labels = _read_labels("nll_loss", as_tensor(target), x, shape, ignore_index)
-    _check_range("nll_loss", labels, x.shape[:2][-1], ignore_index)
     if weight is None:
         return _unweighted(_nll_loss, _rows(x), labels, ignore_index, reduction, shape)
     return _weighted(_rows(x), labels, weight, 0.0, ignore_index, reduction, shape)
 
 
 def _unweighted(
-    loss: Op, x: Tensor, labels: Tensor, ignore_index: int, reduction: str, shape: Shape
+    loss: Op[..., Tensor],
+    x: Tensor,
+    labels: Tensor,
+    ignore_index: int,
+    reduction: str,
+    shape: Shape,
 ) -> Tensor:
     out = loss(x, labels, ignore_index=ignore_index, reduction=reduction)
     return out.reshape(shape) if reduction == "none" and len(shape) != 1 else out
@@ -93,12 +98,12 @@ def _weighted(
     reduction: str,
     shape: Shape,
 ) -> Tensor:
+    losses = _nll_loss(log_p, labels, ignore_index=ignore_index, reduction="none")  # it checks them
     counts = labels != ignore_index
     if weight is None:
         row_weight = counts.astype(log_p.dtype)
     else:
         row_weight = where(counts, weight[where(counts, labels, 0)], 0)
-    losses = _nll_loss(log_p, labels, ignore_index=ignore_index, reduction="none")
     losses = _times(row_weight * (1 - smoothing) if smoothing else row_weight, losses)
     if smoothing:
         uniform = (log_p if weight is None else _times(weight, log_p)).mean(axis=1)
@@ -115,12 +120,12 @@ def _against_probabilities(
     return -_times(target if weight is None else target * weight, log_softmax(x)).sum(axis=1)
 
 
-def _times(share: Tensor, log: Tensor) -> Tensor:
-    """`share * log`, where 0 * log(0) is 0, as it is in the limit."""
-    return share * where((share == 0) & np.isinf(log), 0, log)
+def _times(weight: Tensor, log: Tensor) -> Tensor:
+    """`weight * log`, where 0 * log(0) is 0, as it is in the limit."""
+    return weight * where((weight == 0) & np.isinf(log), 0, log)
 
 
-def _reduce(losses: Tensor, divisor: Array, reduction: str, shape: Shape) -> Tensor:
+def _reduce(losses: Tensor, divisor: ArrayLike, reduction: str, shape: Shape) -> Tensor:
     """A mean is over `divisor`: a count, or the weights of the rows."""
     if reduction != "mean":
         return losses.sum() if reduction == "sum" else losses.reshape(shape)
@@ -133,20 +138,20 @@ def _reduce(losses: Tensor, divisor: Array, reduction: str, shape: Shape) -> Ten
 
 def _rows(x: Tensor) -> Tensor:
     """(C,) or (N, C, ...) -> (rows, C)"""
-    if len(x._data.shape) == 2:
+    if len(x.shape) == 2:
         return x
     x = moveaxis(x, 1, -1) if x.ndim > 2 else x
     return x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
 
 
 def _read_input(
-    name: str, input: Array, weight: Array, reduction: str
+    name: str, input: ArrayLike, weight: ArrayLike | None, reduction: str
 ) -> tuple[Tensor, Tensor | None, Shape]:
     """The input and the weight as Tensors of one float dtype, and the shape that labels have."""
     if reduction not in REDUCTIONS:
         raise ValueError(f"{name}: reduction must be one of {REDUCTIONS}, got {reduction!r}.")
     x = as_tensor(input)
-    shape, dtype = x._data.shape, x._data.dtype
+    shape, dtype = x.shape, x.dtype
     if not shape:
         raise ValueError(f"{name}: expected an input of shape (C,) or (N, C, ...), got a number.")
     if dtype.kind != "f":
@@ -169,18 +174,12 @@ def _read_labels(name: str, target: Tensor, x: Tensor, shape: Shape, ignore_inde
     """The labels, checked and in one row."""
     if not isinstance(ignore_index, (int, np.integer)):
         raise TypeError(f"{name}: ignore_index must be an int, got {ignore_index!r}.")
-    labels = target._data
-    if not same_shape(labels.shape, shape):
+    if not same_shape(target.shape, shape):
         raise ValueError(
             f"{name}: an input of shape {x.shape}, with its classes on axis {min(x.ndim - 1, 1)}, "
             f"needs labels of shape {shape}, got {target.dtype} {target.shape}."
             + (" One-hot targets must be floats." if target.shape == x.shape else "")
         )
-    if labels.dtype.kind not in "iu":
+    if target.dtype.kind not in "iu":
         raise TypeError(f"{name}: labels must be ints, got {target.dtype}. Use .astype(int).")
     return target if len(shape) == 1 else target.ravel()
-
-
-def _check_range(name: str, labels: Tensor, classes: Size, ignore_index: int) -> None:
-    if isinstance(labels._data, np.ndarray) and not is_open(classes):
-        check_labels(labels._data, int(classes), ignore_index, f"{name}: ")

@@ -9,15 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minigrad.autograd.op import Array, op
+from minigrad.autograd.op import Array, Price
 from minigrad.autograd.spec import Shape, Size, Spec
-from minigrad.autograd.tape import Price
-from minigrad.kernels import Kernels
+from minigrad.kernels import Kernels, choose
 from minigrad.kernels.protocol import Limits
 from minigrad.kernels.window import Window
 from minigrad.ops.clamp import comparisons
-from minigrad.ops.direct import apply
-from minigrad.ops.layout import from_last, join_shape, split_shape, to_last
+from minigrad.ops.nn.layout import from_last, join_shape, split_shape, to_last
+from minigrad.ops.registry import op
 
 
 class Plan(NamedTuple):
@@ -26,20 +25,19 @@ class Plan(NamedTuple):
     window: Window
     groups: Size
     channels_first: bool
-    kernels: Kernels
     dtype: np.dtype[Any]
     batch: Size
     fan_in: Size  # input channels per group
     filters: Size  # output channels
-    active: tuple[int, ...] | None = None  # the true cells of a known mask, per example
+
+    @property
+    def kernels(self) -> Kernels:
+        cells = self.batch * math.prod(self.window.out_shape + self.window.size)
+        return choose(cells * self.fan_in * self.filters, self.dtype)
 
     def image(self, x: Array) -> Array:
         """An input or output as the kernels take it."""
         return to_last(x, self.channels_first).astype(self.dtype, copy=False)
-
-    def laid_out(self, x: Array) -> Array:
-        """The same values, copied if the kernels would otherwise each make that copy."""
-        return from_last(self.kernels.contiguous(self.image(x)), self.channels_first)
 
     def taps_first(self, weight: Array) -> Array:
         """(O, C / groups, *taps) -> (*taps, C / groups, O)"""
@@ -51,89 +49,56 @@ class Plan(NamedTuple):
 
     def price(self, mask: Spec | None, contracts: bool, extra: int = 0) -> Price:
         """The price of the products if it `contracts`, and of `extra` FLOPs on each output."""
-        dense = self.batch * math.prod(self.window.out_shape)
-        outputs = self.filters * (dense if self.active is None else sum(self.active))
+        positions, active, doubt = self.batch * math.prod(self.window.out_shape), None, None
+        if mask is not None and mask.known is not None:
+            active = tuple(np.count_nonzero(mask.known, tuple(range(1, mask.ndim))).tolist())
+            positions = sum(active)
+        elif mask is not None:
+            doubt = "an output_mask is unknown, so its convolution is priced as dense"
+        outputs = self.filters * positions
         macs = outputs * self.fan_in * math.prod(self.window.size) if contracts else 0
-        unknown = mask is not None and self.active is None
-        doubt = (
-            "an output_mask is unknown, so its convolution is priced as dense" if unknown else None
-        )
-        return Price(2 * macs + extra * outputs, macs, doubt, self.active)
+        return Price(2 * macs + extra * outputs, macs, doubt, active)
 
 
-@op(saves=True, keeps=("x", "weight", "mask"))
+def as_bools(mask: Array) -> Array:
+    if mask is None or mask.dtype == bool:
+        return mask
+    if not ((mask == 0) | (mask == 1)).all():
+        raise ValueError("an output_mask holds bools, or only 0 and 1, but this one has others.")
+    return mask.astype(bool)
+
+
+@op(saves=True, keeps=("x", "weight", "mask"), priced_by="mask")
 def conv(
-    x: Array, weight: Array, bias: Array, mask: Array, *, plan: Plan, limits: Limits | None = None
-) -> tuple[Array, tuple[Array, Array]]:
-    x, bias = plan.laid_out(x), None if bias is None else bias.astype(plan.dtype, copy=False)
+    x: Array, weight: Array, bias: Array, mask: Array, *, plan: Plan, limits: Limits | None
+) -> tuple[Array, Array]:
+    bias = None if bias is None else bias.astype(plan.dtype, copy=False)
     arrays = plan.image(x), plan.taps_first(weight), bias
-    out = plan.kernels.conv(*arrays, plan.window, plan.groups, mask, limits)
+    out = plan.kernels.conv(*arrays, plan.window, plan.groups, as_bools(mask), limits)
     out = from_last(out, plan.channels_first)
-    return out, (x, out if limits else None)  # backward reads the output only under a clamp
+    return out, out if limits else None  # backward reads the output only under a clamp
 
 
-def conv_prepare(
-    grad: Array, out: Array, *inputs: Array, plan: Plan, limits: Limits | None, saved: Array
-) -> Array:
-    if limits is not None:
-        return apply(conv_grad_clamp, grad, saved[1], inputs[3], plan=plan, limits=limits)
-    return plan.laid_out(grad) if type(grad) is np.ndarray else grad
-
-
-conv.prepare = conv_prepare
-
-
-@conv.backward("x")
-def conv_backward_x(
-    grad: Array,
-    out: Array,
-    x: Array,
-    weight: Array,
-    bias: Array,
-    mask: Array,
-    *,
-    plan: Plan,
-    **_: Any,
-) -> Array:
-    return apply(conv_grad_input, grad, weight, mask, plan=plan)
-
-
-@conv.backward("weight")
-def conv_backward_weight(
-    grad: Array,
-    out: Array,
-    x: Array,
-    weight: Array,
-    bias: Array,
-    mask: Array,
-    *,
-    plan: Plan,
-    saved: Array,
-    **_: Any,
-) -> Array:
-    x = saved[0] if type(x) is np.ndarray else x  # A higher derivative needs the Tensor.
-    return apply(conv_grad_weight, grad, x, mask, plan=plan)
-
-
-@conv.backward("bias")
-def conv_backward_bias(
-    grad: Array,
-    out: Array,
-    x: Array,
-    weight: Array,
-    bias: Array,
-    mask: Array,
-    *,
-    plan: Plan,
-    **_: Any,
-) -> Array:
-    return apply(conv_grad_bias, grad, mask, plan=plan)
+@conv.backward("x", "weight", "bias")
+def conv_backward(
+    grad: Array, out: Array, *inputs: Array, plan: Plan, needed: set[str], **settings: Any
+) -> tuple[Array, Array, Array]:
+    x, weight, _, mask = inputs
+    if settings["limits"] is None:
+        grad = channels_last(grad, plan=plan)
+    else:
+        grad = conv_grad_clamp(grad, settings["saved"], mask, plan=plan, limits=settings["limits"])
+    return (
+        conv_grad_input(grad, weight, mask, plan=plan) if "x" in needed else None,
+        conv_grad_weight(grad, x, mask, plan=plan) if "weight" in needed else None,
+        conv_grad_bias(grad, mask, plan=plan) if "bias" in needed else None,
+    )
 
 
 @conv.shape
 def conv_shape(x: Spec, *inputs: Spec, plan: Plan, limits: Limits | None) -> tuple[Spec, Any]:
     out = plan.spec(plan.window.out_shape, plan.filters)
-    return out, (Spec(x.shape, plan.dtype), out if limits else None)
+    return out, out if limits else None
 
 
 @conv.cost
@@ -143,10 +108,19 @@ def conv_cost(
     return plan.price(mask, True, (bias is not None) + (comparisons(limits) if limits else 0))
 
 
-@op(keeps=("y", "weight", "mask"))
+@op(keeps=(), counted=False)
+def channels_last(y: Array, *, plan: Plan) -> Array:
+    """The same values, copied now if each of three kernels would otherwise make that copy."""
+    return from_last(plan.kernels.contiguous(plan.image(y)), plan.channels_first)
+
+
+channels_last.backward("y")(lambda grad, out, y, plan: grad)
+
+
+@op(keeps=("y", "weight", "mask"), priced_by="mask")
 def conv_grad_input(y: Array, weight: Array, mask: Array, *, plan: Plan) -> Array:
     arrays = plan.image(y), plan.taps_first(weight)
-    out = plan.kernels.conv_grad_input(*arrays, plan.window, plan.groups, mask)
+    out = plan.kernels.conv_grad_input(*arrays, plan.window, plan.groups, as_bools(mask))
     return from_last(out, plan.channels_first)
 
 
@@ -154,7 +128,7 @@ def conv_grad_input(y: Array, weight: Array, mask: Array, *, plan: Plan) -> Arra
 def conv_grad_input_backward_y(
     grad: Array, out: Array, y: Array, weight: Array, mask: Array, *, plan: Plan
 ) -> Array:
-    return conv(grad, weight, None, mask, plan=plan)
+    return conv(grad, weight, None, mask, plan=plan, limits=None)
 
 
 @conv_grad_input.backward("weight")
@@ -169,10 +143,10 @@ def conv_grad_input_shape(*inputs: Spec, plan: Plan) -> Spec:
     return plan.spec(plan.window.in_shape, plan.fan_in * plan.groups)
 
 
-@op(keeps=("y", "x", "mask"))
+@op(keeps=("y", "x", "mask"), priced_by="mask")
 def conv_grad_weight(y: Array, x: Array, mask: Array, *, plan: Plan) -> Array:
     out = plan.kernels.conv_grad_weight(
-        plan.image(y), plan.image(x), plan.window, plan.groups, mask
+        plan.image(y), plan.image(x), plan.window, plan.groups, as_bools(mask)
     )
     return out.transpose(-1, -2, *range(out.ndim - 2)) if plan.channels_first else out
 
@@ -181,7 +155,7 @@ def conv_grad_weight(y: Array, x: Array, mask: Array, *, plan: Plan) -> Array:
 def conv_grad_weight_backward_y(
     grad: Array, out: Array, y: Array, x: Array, mask: Array, *, plan: Plan
 ) -> Array:
-    return conv(x, grad, None, mask, plan=plan)
+    return conv(x, grad, None, mask, plan=plan, limits=None)
 
 
 @conv_grad_weight.backward("x")
@@ -206,10 +180,10 @@ def conv_grad_cost(out: Spec, y: Spec, other: Spec, mask: Spec, *, plan: Plan) -
     return plan.price(mask, True)
 
 
-@op(keeps=("mask",))
+@op(keeps=("mask",), priced_by="mask")
 def conv_grad_bias(y: Array, mask: Array, *, plan: Plan) -> Array:
     y = plan.image(y)
-    rows = y.reshape(math.prod(y.shape[:-1]), plan.filters) if mask is None else y[mask]
+    rows = y.reshape(math.prod(y.shape[:-1]), plan.filters) if mask is None else y[as_bools(mask)]
     return plan.kernels.column_sums(rows)
 
 
@@ -231,7 +205,7 @@ def conv_grad_bias_cost(out: Spec, y: Spec, mask: Spec, *, plan: Plan) -> Price:
     return plan.price(mask, False, 1)
 
 
-@op(keeps=("clamped", "mask"))
+@op(keeps=("clamped", "mask"), priced_by="mask")
 def conv_grad_clamp(y: Array, clamped: Array, mask: Array, *, plan: Plan, limits: Limits) -> Array:
     """`clamp_grad`, priced only where the mask is true."""
     return plan.kernels.clamp_grad(y.astype(plan.dtype, copy=False), clamped, limits)
@@ -244,8 +218,9 @@ def conv_grad_clamp_backward(
     return conv_grad_clamp(grad, clamped, mask, **settings)
 
 
+@channels_last.shape
 @conv_grad_clamp.shape
-def conv_grad_clamp_shape(y: Spec, clamped: Spec, mask: Spec, **settings: Any) -> Spec:
+def same_as_input(y: Spec, *inputs: Spec, **settings: Any) -> Spec:
     return y
 
 

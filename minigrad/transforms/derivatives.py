@@ -1,7 +1,7 @@
 """Derivatives of functions, called as in JAX.
 
-Arguments and results may be nested in tuples, lists and dicts. These functions never touch `.grad`,
-work under `no_grad`, nest, and stay differentiable in the Tensors that `fn` closes over.
+Arguments and results may be nested in tuples, lists, dicts and dataclasses. These functions never
+touch `.grad`, work under `no_grad`, nest, and stay differentiable in what `fn` closes over.
 """
 
 from __future__ import annotations
@@ -13,45 +13,14 @@ from typing import Any
 import numpy as np
 
 from minigrad.autograd.backward import gradients
-from minigrad.autograd.modes import modes, switch
+from minigrad.autograd.context import context, override
+from minigrad.autograd.record import Record, history
 from minigrad.autograd.spec import Spec, check_dtype, same, spec_of
-from minigrad.autograd.tape import Record, history
-from minigrad.autograd.tensor import Tensor, as_tensor, wrap
+from minigrad.autograd.tensor import Tensor, array_of, as_tensor, ensure_record, off_tape, wrap
+from minigrad.frontend.tree import Tree, leaves, map_leaves, with_leaves
 
 Function = Callable[..., Any]
 Argnums = int | Sequence[int]
-Tree = Any  # a Tensor, array or number, or tuples, lists and dicts of trees
-
-
-def map_leaves(function: Function, tree: Tree) -> Tree:
-    """`tree` with `function` applied to each leaf. None stays None."""
-    if isinstance(tree, dict):
-        return {key: map_leaves(function, tree[key]) for key in tree}
-    if isinstance(tree, (tuple, list)):
-        items = [map_leaves(function, item) for item in tree]
-        return getattr(type(tree), "_make", type(tree))(items)  # `_make` builds a named tuple
-    return None if tree is None else function(tree)
-
-
-def leaves(tree: Tree, like: Tree = ...) -> list[Any]:
-    """The leaves of `tree`, in the order of `like`, which must be nested in the same way."""
-    like = tree if like is ... else like
-    if not isinstance(like, (dict, tuple, list)):
-        return [] if like is None else [tree]
-    if _keys(tree) is None or set(_keys(tree)) != set(_keys(like)):
-        raise ValueError(f"Expected a {type(like).__name__} like {like!r}, got {tree!r}.")
-    return [leaf for key in _keys(like) for leaf in leaves(tree[key], like[key])]
-
-
-def _keys(tree: Tree) -> Any:
-    if isinstance(tree, (tuple, list)):
-        return range(len(tree))
-    return tree.keys() if isinstance(tree, dict) else None
-
-
-def _fill(tree: Tree, values: Sequence[Any]) -> Tree:
-    remaining = iter(values)
-    return map_leaves(lambda _: next(remaining), tree)
 
 
 class _Trace:
@@ -73,7 +42,7 @@ class _Trace:
         chosen = tuple(args[n] for n in numbers)
         # Second handles, which keep their places should `fn` write to its arguments.
         self.inputs = map_leaves(_hold, chosen if numbers is argnums else chosen[0])
-        with switch(grad_enabled=True):
+        with override(grad_enabled=True):
             out = fn(*args, **kwargs)
         if has_aux and not (isinstance(out, (tuple, list)) and len(out) == 2):
             raise TypeError(f"{name}: with has_aux=True, fn must return (result, aux).")
@@ -83,40 +52,44 @@ class _Trace:
     def variable(self, value: Any) -> Tensor:
         x = as_tensor(value)
         check_dtype(self.name, x.dtype, requires_grad=True)
-        if not (x.requires_grad and modes.grad_enabled):
-            x = wrap(x._data, Record(spec_of(x)))  # a leaf with no owner, so no `.grad` to fill
-        with switch(grad_enabled=True):
+        if not (x.requires_grad and context.grad_enabled):
+            x = wrap(array_of(x), Record(spec_of(x)), True)  # no owner, so no `.grad` to fill
+        with override(grad_enabled=True):
             return x.copy()
 
     def reaches_outside(self, values: Sequence[Tensor]) -> bool:
         """Whether the caller could differentiate any of `values` by something not made here."""
-        roots = [x._place() for x in values if x.requires_grad and modes.grad_enabled]
+        roots = [ensure_record(x) for x in values if x.requires_grad and context.grad_enabled]
         records = history(roots, lambda r: r.needed_parents() if r.order > self.start else ())
         return any(r.order < self.start or (r.owner and not r.op) for r in records)
 
     def release(self, value: Any) -> Any:
         """`value` for the caller: without its history, if that leads only to our variables."""
         if isinstance(value, Tensor) and value.requires_grad and not self.reaches_outside([value]):
-            value = wrap(value._data)
-            value._off_tape = True
+            return off_tape(array_of(value))
         return value
 
     def pull(self, outputs: Tree, seeds: Tree, inputs: Tree) -> Tree:
         """The gradients of `inputs`, given those of `outputs`: zero where nothing connects them."""
-        seeds, outputs = list(map(as_tensor, leaves(seeds, outputs))), leaves(outputs)
+        seeds, outputs = (
+            leaves(map_leaves(lambda y, g: as_tensor(g), outputs, seeds)),
+            leaves(outputs),
+        )
         for y, seed in zip(outputs, seeds):
             if seed.shape != y.shape:
                 raise ValueError(f"{self.name}: expected shape {y.shape}, got {seed.shape}.")
-        graph = modes.grad_enabled and any(seed.requires_grad for seed in seeds)
+        graph = context.grad_enabled and any(seed.requires_grad for seed in seeds)
         graph = graph or self.reaches_outside(outputs)
         seeds = [seed for y, seed in zip(outputs, seeds) if y.requires_grad]
         outputs = [y for y in outputs if y.requires_grad]
-        found = gradients(outputs, seeds, {x._place() for x in leaves(inputs)}, True, graph)
-        return map_leaves(lambda x: found[x._place()] if x._place() in found else _zeros(x), inputs)
+        found = gradients(outputs, seeds, {ensure_record(x) for x in leaves(inputs)}, True, graph)
+        return map_leaves(
+            lambda x: found[ensure_record(x)] if ensure_record(x) in found else _zeros(x), inputs
+        )
 
 
 def _hold(x: Tensor) -> Tensor:
-    return wrap(x._data, x._place())
+    return wrap(array_of(x), ensure_record(x), True)
 
 
 def _zeros(like: Tensor) -> Tensor:
@@ -172,14 +145,14 @@ def jacobian(fn: Function, argnums: Argnums = 0, has_aux: bool = False) -> Funct
         trace = _Trace("jacobian", fn, args, kwargs, argnums, has_aux)
 
         def block(out: Tensor) -> Tree:
-            with switch(grad_enabled=True):
+            with override(grad_enabled=True):
                 entries = list(out.ravel())  # indexing selects: one inf cannot spoil other rows
             rows = [leaves(trace.pull(entry, 1.0, trace.inputs)) for entry in entries]
             blocks = []
             for k, x in enumerate(leaves(trace.inputs)):
                 stacked = np.stack([row[k] for row in rows]) if rows else Tensor([], dtype=x.dtype)
                 blocks.append(stacked.reshape(out.shape + x.shape))
-            return _fill(trace.inputs, blocks)
+            return with_leaves(trace.inputs, blocks)
 
         result = map_leaves(block, trace.out)
         return (result, trace.aux) if has_aux else result
@@ -222,7 +195,7 @@ def jvp(
         raise TypeError("jvp: primals and tangents must be tuples, with one entry per argument.")
     trace = _Trace("jvp", fn, primals, {}, range(len(primals)), has_aux)
     # The pullback u -> u J is linear in u, so its own pullback is v -> J v.
-    with switch(grad_enabled=True):
+    with override(grad_enabled=True):
         u = map_leaves(lambda y: trace.variable(_zeros(y)), trace.out)
         pulled = trace.pull(trace.out, u, trace.inputs)
     result = map_leaves(trace.release, trace.out), trace.pull(pulled, tangents, u)

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.modes import modes
-from minigrad.autograd.protocols import read_only
-from minigrad.autograd.registry import FUNCTIONS, implements
+from minigrad.autograd.context import context
+from minigrad.autograd.rules import read_only
 from minigrad.autograd.tensor import Tensor
+from minigrad.frontend.grad_mode import Unpriced, check_can_drop_grad
+from minigrad.ops.registry import FUNCTIONS
 
 Keywords = dict[str, Any]
 
@@ -25,8 +26,19 @@ _WRITERS = (np.copyto, np.put, np.put_along_axis, np.putmask, np.place, np.fill_
 _PYTORCH_KEYWORDS = {"dim": "axis", "keepdim": "keepdims"}
 
 
-@implements("NumPy function")
-def dispatch_function(function: Any, args: Any, kwargs: Keywords) -> Any:
+FUNCTIONS[np.shape] = lambda a: a.shape
+FUNCTIONS[np.ndim] = lambda a: a.ndim
+FUNCTIONS[np.size] = lambda a, axis=None: a.size if axis is None else a.shape[axis]
+FUNCTIONS[np.result_type] = lambda *xs: np.result_type(
+    *(x.dtype if isinstance(x, Tensor) else x for x in xs)
+)
+
+
+def array_function(self: Tensor, function: Any, types: Any, args: Any, kwargs: Keywords) -> Any:
+    return call_function(function, args, kwargs)
+
+
+def call_function(function: Any, args: Any, kwargs: Keywords) -> Any:
     if function in FUNCTIONS:
         if "out" in kwargs and kwargs["out"] is None:
             del kwargs["out"]
@@ -43,8 +55,9 @@ def dispatch_function(function: Any, args: Any, kwargs: Keywords) -> Any:
     return _leave_to_numpy(function, name, args, kwargs, writes=function in _WRITERS)
 
 
-@implements("NumPy ufunc")
-def dispatch_ufunc(ufunc: np.ufunc, method: str, args: Any, kwargs: Keywords) -> Any:
+def array_ufunc(self: Tensor, ufunc: np.ufunc, method: str, /, *args: Any, **kwargs: Any) -> Any:
+    if method == "__call__" and not kwargs and ufunc in FUNCTIONS:
+        return FUNCTIONS[ufunc](*args)
     if method == "__call__":
         return _leave_to_numpy(ufunc, f"np.{ufunc.__name__}", args, kwargs, writes=False)
     name = f"np.{ufunc.__name__}.{method}"
@@ -74,7 +87,7 @@ def _leave_to_numpy(function: Any, name: str, args: Any, kwargs: Keywords, write
     def unwrap(value: Any) -> Any:
         if isinstance(value, Tensor):
             if function not in _BLIND:
-                value._may_leave(f"{call} has no backward rule: it", mend)
+                check_can_drop_grad(value, f"{call} has no backward rule: it", mend)
             return read_only(value.data)
         if isinstance(value, (str, bytes)) or not isinstance(value, Sequence):
             return value
@@ -82,6 +95,5 @@ def _leave_to_numpy(function: Any, name: str, args: Any, kwargs: Keywords, write
 
     result = function(*unwrap(args), **{key: unwrap(value) for key, value in kwargs.items()})
     if function not in _BLIND:
-        for observer in modes.observers:
-            observer.on_unpriced(f"{call} has no cost rule")
+        context.interpreter.note(Unpriced(f"{call} has no cost rule"))
     return result

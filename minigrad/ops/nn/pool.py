@@ -1,17 +1,12 @@
 """Pooling as users call it: arguments are checked here, and `pool_rules` does the rest."""
 
-import math
 from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
-from minigrad import kernels
-from minigrad.autograd.modes import modes
-from minigrad.autograd.op import Array
 from minigrad.autograd.spec import Shape, at_least, is_open
-from minigrad.autograd.tensor import Tensor, as_tensor
-from minigrad.kernels import reference
+from minigrad.autograd.tensor import Tensor, array_of, as_tensor
 from minigrad.kernels.window import (
     IntOrInts,
     Ints,
@@ -24,19 +19,20 @@ from minigrad.kernels.window import (
     slide,
 )
 from minigrad.ops.activation import in_single_precision
-from minigrad.ops.layout import is_channels_first, split_shape
-from minigrad.ops.pool_rules import Plan, avg_pool, max_pool
+from minigrad.ops.nn.layout import is_channels_first, split_shape
+from minigrad.ops.nn.pool_rules import Plan, avg_pool, max_pool
+from minigrad.ops.registry import ArrayLike, renamed
 from minigrad.ops.shape import _reshape
 
 _OPS = {
-    f"{pool.name}{rank}d": pool.renamed(f"{pool.name}{rank}d")
+    f"{pool.name}{rank}d": renamed(pool, f"{pool.name}{rank}d")
     for pool in (max_pool, avg_pool)
     for rank in (1, 2, 3)
 }
 
 
 def max_pool1d(
-    x: Array,
+    x: ArrayLike,
     kernel_size: IntOrInts,
     stride: IntOrInts | None = None,
     padding: Padding = 0,
@@ -50,7 +46,7 @@ def max_pool1d(
 
 
 def max_pool2d(
-    x: Array,
+    x: ArrayLike,
     kernel_size: IntOrInts,
     stride: IntOrInts | None = None,
     padding: Padding = 0,
@@ -71,7 +67,7 @@ def max_pool2d(
 
 
 def max_pool3d(
-    x: Array,
+    x: ArrayLike,
     kernel_size: IntOrInts,
     stride: IntOrInts | None = None,
     padding: Padding = 0,
@@ -85,7 +81,7 @@ def max_pool3d(
 
 
 def avg_pool1d(
-    x: Array,
+    x: ArrayLike,
     kernel_size: IntOrInts,
     stride: IntOrInts | None = None,
     padding: Padding = 0,
@@ -95,23 +91,13 @@ def avg_pool1d(
     data_format: str = "NCW",
 ) -> Tensor:
     """`avg_pool2d` along one axis, as "NCW" or "NWC"."""
+    arguments = kernel_size, stride, padding, 1, ceil_mode, data_format
     counted = _counts_padding(padding, count_include_pad)
-    return _pool(
-        "avg_pool1d",
-        1,
-        x,
-        kernel_size,
-        stride,
-        padding,
-        1,
-        ceil_mode,
-        data_format,
-        include_padding=counted,
-    )
+    return _pool("avg_pool1d", 1, x, *arguments, include_padding=counted)
 
 
 def avg_pool2d(
-    x: Array,
+    x: ArrayLike,
     kernel_size: IntOrInts,
     stride: IntOrInts | None = None,
     padding: Padding = 0,
@@ -127,23 +113,13 @@ def avg_pool2d(
     >>> mg.avg_pool2d([[[[3.0, 6.0, 9.0]]]], (1, 3), stride=1, padding="SAME")
     Tensor([[[[4.5, 6. , 7.5]]]])
     """
+    arguments = kernel_size, stride, padding, 1, ceil_mode, data_format
     counted = _counts_padding(padding, count_include_pad)
-    return _pool(
-        "avg_pool2d",
-        2,
-        x,
-        kernel_size,
-        stride,
-        padding,
-        1,
-        ceil_mode,
-        data_format,
-        include_padding=counted,
-    )
+    return _pool("avg_pool2d", 2, x, *arguments, include_padding=counted)
 
 
 def avg_pool3d(
-    x: Array,
+    x: ArrayLike,
     kernel_size: IntOrInts,
     stride: IntOrInts | None = None,
     padding: Padding = 0,
@@ -153,19 +129,9 @@ def avg_pool3d(
     data_format: str = "NCDHW",
 ) -> Tensor:
     """`avg_pool2d` along three axes, as "NCDHW" or "NDHWC"."""
+    arguments = kernel_size, stride, padding, 1, ceil_mode, data_format
     counted = _counts_padding(padding, count_include_pad)
-    return _pool(
-        "avg_pool3d",
-        3,
-        x,
-        kernel_size,
-        stride,
-        padding,
-        1,
-        ceil_mode,
-        data_format,
-        include_padding=counted,
-    )
+    return _pool("avg_pool3d", 3, x, *arguments, include_padding=counted)
 
 
 def _check_flag(name: str, argument: str, value: Any) -> None:
@@ -181,7 +147,7 @@ def _counts_padding(padding: Padding, count_include_pad: bool | None) -> bool:
 def _pool(
     name: str,
     rank: int,
-    x: Array,
+    x: ArrayLike,
     kernel_size: IntOrInts,
     stride: IntOrInts | None,
     padding: Padding,
@@ -194,7 +160,7 @@ def _pool(
     _check_flag(name, "ceil_mode", ceil_mode)
     first = is_channels_first(name, data_format, x, rank)
     arguments = kernel_size, kernel_size if stride is None else stride, padding, dilation
-    lay_out = _remembered_window if is_plain(arguments) and not modes.shapes_only else _window
+    lay_out = _remembered_window if is_plain((x.shape, arguments)) else _window
     window = lay_out(name, x.shape, first, *arguments, bool(ceil_mode))
     if len(window.size) == rank:
         return _run(name, x, window, first, settings)
@@ -257,13 +223,6 @@ def _check_filled(name: str, window: Window) -> None:
 
 
 def _run(name: str, x: Tensor, window: Window, first: bool, settings: dict[str, Any]) -> Tensor:
-    if modes.shapes_only:
-        plan = Plan(window, first, reference)  # never run on stand-ins
-    else:
-        batch, _, channels = split_shape(x.shape, first)
-        work = batch * channels * math.prod(window.out_shape + window.size)
-        chosen = kernels.choose(work, x.dtype)
-        lies_first = first and isinstance(x._data, np.ndarray) and x._data.flags.c_contiguous
-        as_planes = lies_first and chosen.pools_planes(window)
-        plan = Plan(window, first, chosen, channels if as_planes else 0)
+    array = array_of(x)
+    plan = Plan(window, first, first and isinstance(array, np.ndarray) and array.flags.c_contiguous)
     return in_single_precision(partial(_OPS[name], plan=plan, **settings), x)

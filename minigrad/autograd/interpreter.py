@@ -1,0 +1,125 @@
+"""Interpreters: the one way to change what an op call does, or to watch it.
+
+They form a stack. The engine speaks to the innermost, `context.interpreter`, which deals with the
+matter or passes it on to the next. At the bottom is an Evaluator.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeVar
+
+from minigrad.autograd import rules
+from minigrad.autograd.call import call
+from minigrad.autograd.context import Context, context
+from minigrad.autograd.op import AnyOp
+from minigrad.autograd.record import Record
+from minigrad.autograd.signature import Settings
+from minigrad.autograd.sweep import Seeds, Targets, sweep
+from minigrad.autograd.tensor import Tensor, off_tape
+
+Kind = TypeVar("Kind", bound="Interpreter")
+
+
+class Interpreter:
+    """Passes everything on. Override what you need, and enter it with `with`."""
+
+    outer: Any = None  # the next one down the stack
+
+    def __enter__(self: Kind) -> Kind:
+        if self in active(Interpreter):
+            raise RuntimeError(f"This {type(self).__name__} is already open; make a new one.")
+        self.outer, context.interpreter = context.interpreter, self
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if context.interpreter is self:
+            context.interpreter = self.outer
+        for inner in active(Interpreter):  # blocks in generators may end out of turn
+            if inner.outer is self:
+                inner.outer = self.outer
+
+    @property
+    def has_values(self) -> bool:
+        """Whether ops give arrays, and not stand-ins."""
+        return bool(self.outer.has_values)
+
+    @property
+    def records_all(self) -> bool:
+        """Whether it is watching: every op then gets a record, and the sweep tells of its steps."""
+        return bool(self.outer.records_all)
+
+    def apply(self, op: AnyOp, inputs: Sequence[Any], settings: Settings) -> Any:
+        """An op is called."""
+        return self.outer.apply(op, inputs, settings)
+
+    def sweep(self, seeds: Seeds, targets: Targets, retain_graph: bool) -> dict[Record, Tensor]:
+        """Gradients are asked for. With `context.grad_enabled`, they are to be differentiable."""
+        return dict(self.outer.sweep(seeds, targets, retain_graph))
+
+    def recall(self, record: Record) -> rules.Kept:
+        """The sweep needs the output, inputs and saved arrays of a call, for its rules."""
+        return self.outer.recall(record)  # type: ignore[no-any-return]
+
+    def read(self, tensor: Tensor, field: str) -> Any:
+        """A Tensor's array or gradient is read."""
+        return self.outer.read(tensor, field)
+
+    def write(self, tensor: Tensor, **fields: Any) -> None:
+        """A Tensor is changed."""
+        self.outer.write(tensor, **fields)
+
+    def note(self, event: object) -> None:
+        """Something has happened that is no op call. An event is a small named tuple."""
+        self.outer.note(event)
+
+
+class Evaluator(Interpreter):
+    """Computes with NumPy and keeps the tape. It passes on nothing but writes."""
+
+    has_values, records_all = True, False
+
+    apply = staticmethod(call)
+    read = staticmethod(getattr)  # type: ignore[assignment]
+
+    def sweep(self, seeds: Seeds, targets: Targets, retain_graph: bool) -> dict[Record, Tensor]:
+        if context.grad_enabled:  # the rules get Tensors, so their work goes on the tape
+            return {r: grad.copy() for r, grad in sweep(seeds, targets, retain_graph).items()}
+        arrays = [(record, rules.read_only(grad.data)) for record, grad in seeds]
+        with OnArrays():
+            found = sweep(arrays, targets, retain_graph)
+        # An array that is still writable has come straight from a rule, and is nobody else's.
+        return {r: off_tape(g if g.flags.writeable else g.copy("K")) for r, g in found.items()}
+
+    def recall(self, record: Record) -> rules.Kept:
+        return rules.as_tensors(record, rules.kept_arrays(record))
+
+    def write(self, tensor: Tensor, **fields: Any) -> None:
+        if self.outer is not None:
+            return super().write(tensor, **fields)
+        for field, value in fields.items():
+            setattr(tensor, field, value)
+
+    def note(self, event: object) -> None:
+        pass
+
+
+class OnArrays(Interpreter):
+    """For an ordinary backward pass: rules get bare arrays, and ops give bare arrays back."""
+
+    def apply(self, op: AnyOp, inputs: Sequence[Any], settings: Settings) -> Any:
+        return op.run([x._array if isinstance(x, Tensor) else x for x in inputs], settings)[0]
+
+    recall = staticmethod(rules.kept_arrays)
+
+
+def active(kind: type[Kind]) -> Iterator[Kind]:
+    """The interpreters of this kind on the stack, the innermost first."""
+    interpreter = context.interpreter
+    while interpreter is not None:
+        if isinstance(interpreter, kind):
+            yield interpreter
+        interpreter = interpreter.outer
+
+
+Context.interpreter = Evaluator()

@@ -1,0 +1,81 @@
+"""A Tensor's attributes, and the checks on assigning to them."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from minigrad.autograd.context import context
+from minigrad.autograd.spec import Spec, check_dtype
+from minigrad.autograd.tensor import Tensor, array_of, as_tensor, assign
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+
+class TensorAttributes:
+    @property
+    def data(self: Any) -> NDArray[Any]:
+        """The live array. Writing to it goes round every check."""
+        array: NDArray[Any] | Spec = array_of(self)
+        return array.read() if isinstance(array, Spec) else array
+
+    @data.setter
+    def data(self: Any, value: Any) -> None:
+        array = array_of(value) if isinstance(value, Tensor) else np.asarray(value)
+        check_dtype("Tensor.data", array.dtype, self._requires_grad)
+        if array.shape == self.shape and array.dtype == self.dtype:
+            assign(self, array)
+        elif self.is_leaf:  # the old record and gradient no longer describe it
+            context.interpreter.write(self, _array=array, _record=None, _grad=None)
+        else:
+            raise ValueError(
+                f"Tensor.data: expected {self.dtype} {self.shape}, got {array.dtype} "
+                f"{array.shape}. Only a leaf can change its shape or dtype."
+            )
+
+    @property
+    def grad(self: Any) -> Tensor | None:
+        """The gradient that `backward` has accumulated here, or None."""
+        return context.interpreter.read(self, "_grad")  # type: ignore[no-any-return]
+
+    @grad.setter
+    def grad(self: Any, value: Any) -> None:
+        if value is not None and value is not self._grad:
+            value = as_tensor(value).astype(self.dtype)  # a copy, so that it owns its array
+            if value.shape != self.shape:
+                raise ValueError(f"Tensor.grad: expected shape {self.shape}, got {value.shape}.")
+        context.interpreter.write(self, _grad=value)
+
+    @property
+    def requires_grad(self: Any) -> bool:
+        """Whether gradients flow back to this tensor. Assignable on a leaf."""
+        return bool(self._requires_grad)
+
+    @requires_grad.setter
+    def requires_grad(self: Any, value: bool) -> None:
+        check_dtype("Tensor.requires_grad", self.dtype, value)
+        if bool(value) != self._requires_grad:
+            if not self.is_leaf:
+                raise RuntimeError("Only a leaf can stop requiring a gradient. Use .detach().")
+            is_computed = self._unrecorded is not None or (self._record and self._record.op)
+            record = None if is_computed else self._record  # a computed tensor starts afresh
+            changes = {"_requires_grad": bool(value), "_record": record, "_unrecorded": None}
+            context.interpreter.write(self, **changes)
+
+    @property
+    def is_leaf(self: Any) -> bool:
+        """Whether gradients stop here."""
+        return not (self._requires_grad and self._record and self._record.needs)
+
+    @property
+    def name(self: Any) -> str | None:
+        """A label for drawings and tables. Assignable."""
+        return self._name  # type: ignore[no-any-return]
+
+    @name.setter
+    def name(self: Any, value: str | None) -> None:
+        self._name = value
+        if self._record is not None:
+            self._record.name = value

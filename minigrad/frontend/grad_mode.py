@@ -1,0 +1,51 @@
+"""`no_grad`, and the check that keeps values from slipping away from a needed gradient."""
+
+import functools
+import inspect
+from collections.abc import Iterator
+from typing import Any, NamedTuple, cast
+
+from minigrad.autograd.context import context, override
+from minigrad.autograd.op import F
+from minigrad.autograd.tensor import Tensor
+
+
+class Unpriced(NamedTuple):
+    """Tells interpreters of work that no op accounts for."""
+
+    reason: str
+
+
+class _NoGrad(override):
+    def __call__(self, function: F) -> F:
+        def run(*args: Any, **kwargs: Any) -> Any:
+            with no_grad():
+                return function(*args, **kwargs)
+
+        def generate(*args: Any, **kwargs: Any) -> Iterator[Any]:
+            steps, end = function(*args, **kwargs), object()
+            while (item := self(next)(steps, end)) is not end:
+                yield item  # the caller's own code runs in the caller's mode
+
+        wrapper = generate if inspect.isgeneratorfunction(function) else run
+        return cast("F", functools.wraps(function)(wrapper))
+
+
+def no_grad() -> _NoGrad:
+    """A block, or a decorator, in which results require no gradient.
+
+    >>> x = mg.Tensor(1.0, requires_grad=True)
+    >>> with mg.no_grad():
+    ...     (2 * x).requires_grad
+    False
+    """
+    return _NoGrad(grad_enabled=False)
+
+
+def check_can_drop_grad(tensor: Tensor, action: str, mend: str) -> None:
+    """Raise if the values are about to go where a needed gradient cannot follow."""
+    if tensor.requires_grad and context.grad_enabled:
+        raise TypeError(f"{action} would drop the gradient of this tensor. {mend}")
+    if context.phase == "backward" and context.interpreter.has_values:
+        reason = "a backward rule computes outside the registered functions"
+        context.interpreter.note(Unpriced(reason))

@@ -1,0 +1,224 @@
+"""What makes a Tensor pass for an array: operators, methods and conversions.
+
+They are written here, above the ops that they call, and then copied onto the engine's class.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+import weakref
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from minigrad.autograd.backward import backward
+from minigrad.autograd.interpreter import active
+from minigrad.autograd.rules import read_only
+from minigrad.autograd.spec import Size, Spec
+from minigrad.autograd.tensor import Tensor, ensure_record, wrap
+from minigrad.frontend import numpy_hooks, writing
+from minigrad.frontend.attributes import TensorAttributes
+from minigrad.frontend.grad_mode import check_can_drop_grad
+from minigrad.frontend.user_ops import InUserRule
+from minigrad.ops import index, shape
+from minigrad.ops.registry import FUNCTIONS
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+Method = Callable[..., Tensor]
+Operator = Callable[[Any, Any], Tensor]
+
+
+def _method(function: Any) -> Method:
+    def method(self: Tensor, *args: Any, **kwargs: Any) -> Any:
+        if kwargs:
+            return numpy_hooks.call_function(function, (self, *args), kwargs)
+        return FUNCTIONS[function](self, *args)
+
+    method.__doc__ = f"`np.{function.__name__}` of this tensor."
+    return method
+
+
+def _operators(ufunc: np.ufunc) -> tuple[Operator, Operator, Operator]:
+    """The three forms of one operator: `x + y`, `y + x` and `x += y`."""
+
+    def plain(self: Tensor, other: Any) -> Any:
+        if getattr(other, "__array_ufunc__", ufunc) is None:  # NumPy's sign for "leave it to me"
+            return NotImplemented
+        return FUNCTIONS[ufunc](self, other)
+
+    def reflected(self: Tensor, other: Any) -> Any:
+        return FUNCTIONS[ufunc](other, self)
+
+    def in_place(self: Tensor, other: Any) -> Tensor:
+        return writing.update(self, FUNCTIONS[ufunc](self, other), ufunc.__name__)
+
+    return plain, reflected, in_place
+
+
+def _equality(ufunc: np.ufunc) -> Callable[[Any, Any], Any]:
+    def compare(self: Tensor, other: Any) -> Any:
+        if not isinstance(other, (Tensor, np.ndarray, np.generic, float, int, list, tuple)):
+            return NotImplemented
+        return FUNCTIONS[ufunc](self, other)
+
+    return compare
+
+
+def _values(tensor: Tensor) -> NDArray[Any]:
+    """The array, for a caller who means to leave the gradient behind. A backward rule may not."""
+    if tensor.requires_grad and any(active(InUserRule)):
+        mend = "Compute with the array itself."
+        check_can_drop_grad(tensor, "Reading values in a backward rule", mend)
+    return tensor.data
+
+
+class TensorMethods(TensorAttributes):
+    __add__, __radd__, __iadd__ = _operators(np.add)
+    __sub__, __rsub__, __isub__ = _operators(np.subtract)
+    __mul__, __rmul__, __imul__ = _operators(np.multiply)
+    __truediv__, __rtruediv__, __itruediv__ = _operators(np.divide)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators(np.floor_divide)
+    __mod__, __rmod__, __imod__ = _operators(np.remainder)
+    __pow__, __rpow__, __ipow__ = _operators(np.power)
+    __matmul__, __rmatmul__, __imatmul__ = _operators(np.matmul)
+    __and__, __rand__, __iand__ = _operators(np.bitwise_and)
+    __or__, __ror__, __ior__ = _operators(np.bitwise_or)
+    __xor__, __rxor__, __ixor__ = _operators(np.bitwise_xor)
+    __lt__, __le__, __gt__, __ge__ = map(
+        _method, (np.less, np.less_equal, np.greater, np.greater_equal)
+    )
+    __neg__, __pos__, __abs__, __invert__ = map(
+        _method, (np.negative, np.positive, np.abs, np.invert)
+    )
+    __eq__, __ne__ = _equality(np.equal), _equality(np.not_equal)
+    __hash__ = object.__hash__  # by identity, although == compares values
+    __getitem__, __setitem__ = index.read, writing.setitem
+    __array_ufunc__, __array_function__ = numpy_hooks.array_ufunc, numpy_hooks.array_function
+
+    sum, mean, var, std, prod = map(_method, (np.sum, np.mean, np.var, np.std, np.prod))
+    max, min, argmax, argmin = map(_method, (np.max, np.min, np.argmax, np.argmin))
+    any, all, cumsum, argsort = map(_method, (np.any, np.all, np.cumsum, np.argsort))
+    ravel, squeeze, swapaxes, repeat = map(_method, (np.ravel, np.squeeze, np.swapaxes, np.repeat))
+    dot, trace, diagonal, take = map(_method, (np.dot, np.trace, np.diagonal, np.take))
+    copy, astype, clip, round = map(_method, (np.copy, np.astype, np.clip, np.round))
+    T, mT = property(_method(np.transpose)), property(_method(np.matrix_transpose))
+    backward, detach, flatten, sort = backward, shape.detach, shape.flatten, writing.sort
+
+    def reshape(self: Any, *sizes: Any, order: str = "C") -> Tensor:
+        """The same values in another shape, given as a tuple or size by size."""
+        return shape.reshape(self, sizes[0] if len(sizes) == 1 else sizes, order)
+
+    def transpose(self: Any, *axes: Any) -> Tensor:
+        """The axes in the given order, or reversed."""
+        if self.ndim == 2 and len(axes) == 2 and axes in ((0, 1), (-2, -1), (0, -1), (-2, 1)):
+            raise ValueError(
+                f"transpose{axes} of a matrix does nothing in NumPy and swaps the axes in PyTorch. "
+                "Write .T to swap them."
+            )
+        return shape.transpose(self, axes[0] if len(axes) == 1 else axes or None)
+
+    @property
+    def ndim(self: Any) -> int:
+        """The number of axes."""
+        return len(self.shape)
+
+    @property
+    def size(self: Any) -> Size:
+        """The number of values."""
+        return math.prod(self.shape)
+
+    @property
+    def flops(self: Any) -> int:
+        """The recorded work behind this tensor, a shared step counted once."""
+        from minigrad.costs.recorded import flops_behind
+
+        return flops_behind(self)
+
+    def retain_grad(self: Any) -> None:
+        """Have `backward` fill in `.grad` here too, although this is not a leaf."""
+        if not self.requires_grad:
+            raise RuntimeError("retain_grad: this tensor does not require a gradient.")
+        ensure_record(self).owner = weakref.ref(self)
+
+    def numpy(self: Any) -> NDArray[Any]:
+        """A copy of the values."""
+        return _values(self).copy()
+
+    def tolist(self: Any) -> Any:
+        """The values as nested lists of Python numbers."""
+        return _values(self).tolist()
+
+    def item(self: Any) -> Any:
+        """The only value, as a Python number."""
+        if self.data.size != 1:
+            raise ValueError(f"item: expected one element, got shape {self.shape}.")
+        return _values(self).item()
+
+    def __len__(self: Any) -> int:
+        if not self.shape:
+            raise TypeError("A 0-d tensor has no length and cannot be iterated. Use .item().")
+        return operator.index(self.shape[0])
+
+    def __iter__(self: Any) -> Iterator[Tensor]:
+        return (self[i] for i in range(len(self)))
+
+    def __contains__(self: Any, value: Any) -> bool:
+        return bool((self == value).any())
+
+    def __bool__(self: Any) -> bool:
+        return bool(self.data)
+
+    def __int__(self: Any) -> int:
+        return int(self.item())
+
+    def __index__(self: Any) -> int:
+        return operator.index(self.data)
+
+    def __format__(self: Any, spec: str) -> str:
+        return format(self.item(), spec) if spec else str(self)
+
+    def __float__(self: Any) -> float:
+        mend = "Use .item() for the number, or mg.* functions."
+        check_can_drop_grad(self, "Converting to float", mend)
+        return float(self.item())
+
+    def __array__(self: Any, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        mend = "Use .detach() or .numpy() for the values, or mg.stack to join tensors."
+        check_can_drop_grad(self, "Converting to a NumPy array", mend)
+        return np.array(read_only(self.data), dtype, copy=copy is not False)
+
+    def __reduce__(self: Any) -> tuple[Any, ...]:
+        """Copies and pickles are new leaves."""
+        if not self.is_leaf:
+            raise RuntimeError("Only a leaf can be copied or pickled. Use .copy() or .detach().")
+        grad = None if self.grad is None else wrap(self.grad.numpy())
+        return type(self), (self.data, self.requires_grad), {"_name": self.name, "_grad": grad}
+
+    def __repr__(self: Any) -> str:
+        prefix = f"{type(self).__name__}("
+        if isinstance(self._array, Spec):
+            return f"{prefix}{self._array})"
+        parts = [np.array2string(self._array, separator=", ", prefix=prefix)]
+        if self.size == 0:
+            parts.append(f"shape={self.shape}")
+        if self.dtype not in (np.float64, np.int64, np.bool_):
+            parts.append(f"dtype={self.dtype}")
+        if self.requires_grad:
+            parts.append("requires_grad=True")
+        if self.name is not None:
+            parts.append(f"name={self.name!r}")
+        return prefix + ", ".join(parts) + ")"
+
+    def _repr_html_(self: Any) -> str:
+        from minigrad.viz.grid import tensor_html
+
+        return tensor_html(self)
+
+
+for _name, _member in (vars(TensorAttributes) | vars(TensorMethods)).items():
+    if callable(_member) or isinstance(_member, property):
+        setattr(Tensor, _name, _member)

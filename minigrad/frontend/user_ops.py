@@ -1,0 +1,240 @@
+"""`mg.op`: an Op with guards round its functions, so that a mistake raises and gives no number.
+
+The built-in ops go without: their tests do this job.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NoReturn, overload
+
+import numpy as np
+
+from minigrad.autograd.context import context
+from minigrad.autograd.interpreter import Evaluator, Interpreter, OnArrays
+from minigrad.autograd.op import Arguments, F, Result, Rule
+from minigrad.autograd.rules import read_only, rule_name
+from minigrad.autograd.signature import Settings
+from minigrad.autograd.spec import Shaped
+from minigrad.autograd.tensor import Tensor, array_of, as_tensor, record_of, wrap
+from minigrad.frontend.grad_mode import Unpriced, check_can_drop_grad
+from minigrad.ops.creation import zeros_like
+from minigrad.ops.errors import ExplainedOp
+
+
+class UserOp(ExplainedOp[Arguments, Result]):
+    """What `mg.op` makes. Call it like its function, and attach its rules as decorators."""
+
+    def __call__(self, /, *args: Arguments.args, **keywords: Arguments.kwargs) -> Result:
+        inputs, settings = self.signature.bind(args, keywords)
+        settings = {k: _snapshot(v, f"{self.name}: the setting {k}=") for k, v in settings.items()}
+        result: Result = context.interpreter.apply(self, inputs, settings)
+        return result
+
+    def backward(self, name: str, *more: str) -> Callable[[F], F]:
+        """Attach the rule `(grad, out, *inputs, **settings)` for the gradient of an input.
+
+        A rule for several inputs returns a tuple, and runs once.
+        """
+        names, attach = (name, *more), super().backward(name, *more)
+        for each in names:
+            if each not in self.signature.inputs or names.count(each) > 1:
+                raise ValueError(
+                    f"{self.name}.backward: expected the name of an input, one of "
+                    f"{self.signature.inputs}, and each only once; got {each!r}."
+                )
+
+        def guard(rule: F) -> F:
+            naming = f"{self.name}: the backward rule for {' and '.join(map(repr, names))}"
+            attach(_guard_rule(rule, naming, len(names)))
+            return rule
+
+        return guard
+
+    def run_backward(
+        self, indices: Sequence[int], arguments: Sequence[Any], settings: Settings
+    ) -> list[Any]:
+        on_arrays = isinstance(context.interpreter, OnArrays)
+        try:
+            grads = super().run_backward(indices, arguments, settings)
+            for index, grad in zip(indices, grads):
+                if grad is None or isinstance(grad, (tuple, Shaped)):
+                    raise TypeError(f"{rule_name(self, index)} must return one array, got {grad}.")
+            # Read-only, since a rule may hand out one array twice, or one that it will use again.
+            return [read_only(_array(g)) if on_arrays else as_tensor(g) for g in grads]
+        except Exception as error:
+            if on_arrays:
+                raise
+            if context.grad_enabled:
+                raise RuntimeError(
+                    f"{self.name}: its backward rule cannot be differentiated again, "
+                    f"as create_graph=True needs: {error}"
+                ) from error
+        context.interpreter.note(Unpriced(f"the backward rule of {self.name} could not be counted"))
+        return [zeros_like(arguments[2 + index]) for index in indices]
+
+
+class InUserRule(Interpreter):
+    """Marks a user's rule at work on Tensors, which cannot do all that arrays can."""
+
+    def __init__(self) -> None:
+        self.unwritten: list[Tensor] = []  # each `slice += y` that has not been written back
+
+
+class NotKept(Shaped):
+    """What a backward rule gets for an array that `keeps` left out."""
+
+    def __init__(self, like: Shaped) -> None:
+        self.shape, self.dtype = like.shape, like.dtype
+
+    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TypeError("only the shape of this array was kept")
+
+    __array__ = __eq__ = __ne__ = __bool__ = _refuse
+
+
+def _guard_forward(forward: Rule, saves: bool, outputs: int) -> Rule:
+    def checked(out: Any) -> Any:
+        if isinstance(out, Tensor):
+            mend = "Make it an input of the op."
+            check_can_drop_grad(out, "Using a Tensor from outside forward", mend)
+        array = _array(out)
+        if array.dtype.kind not in "fbiu":
+            raise TypeError(f"forward must return bools, ints or floats, got {array.dtype}.")
+        return array
+
+    @functools.wraps(forward)
+    def guarded(*inputs: Any, **settings: Any) -> Any:
+        with Evaluator():  # ops inside it are part of it, and are not counted again
+            returned = forward(*map(_protect, inputs), **settings)
+            has_pair = isinstance(returned, tuple) and len(returned) == 2
+            out = returned[0] if saves and has_pair else returned
+            count = len(out) if isinstance(out, tuple) else None
+            if (saves and not has_pair) or count != (None if outputs == 1 else outputs):
+                raise TypeError(
+                    "forward must return one array; with outputs=n, a tuple of n; and with "
+                    "saves=True, (out, saved)."
+                )
+            out = tuple(map(checked, out)) if count else checked(out)
+        return (out, returned[1]) if saves else out
+
+    return guarded
+
+
+def _guard_rule(rule: Rule, naming: str, count: int) -> Rule:
+    @functools.wraps(rule)
+    def guarded(*arguments: Any, **settings: Any) -> Any:
+        try:
+            # On arrays too, `mg.exp(x)` is to give the user a Tensor.
+            on_arrays, guard = isinstance(context.interpreter, OnArrays), InUserRule()
+            with Evaluator() if on_arrays else guard:
+                answer = rule(*map(_protect, arguments), **settings)
+            if guard.unwritten:
+                raise TypeError("it writes through a slice, which a Tensor cannot. Write d[i] += v")
+            if count > 1 and not (isinstance(answer, (tuple, list)) and len(answer) == count):
+                raise TypeError(f"it must return a tuple of {count} gradients")
+        except (TypeError, ValueError, IndexError, AttributeError) as error:
+            dropped = any(isinstance(argument, Shaped) for argument in arguments)
+            hint = " Does it read an array that `keeps` leaves out?" if dropped else ""
+            kind = ValueError if isinstance(error, ValueError) else TypeError
+            raise kind(f"{naming} failed: {str(error).strip().rstrip('.')}.{hint}") from error
+        return answer
+
+    return guarded
+
+
+def _array(value: Any) -> Any:
+    return value.data if isinstance(value, Tensor) else np.asarray(value)
+
+
+def _protect(argument: Any) -> Any:
+    """The argument in a form through which the tape cannot be written."""
+    if isinstance(argument, np.ndarray):
+        return read_only(argument)
+    if isinstance(argument, Tensor):
+        return wrap(array_of(argument), record_of(argument), argument.requires_grad)
+    if isinstance(argument, tuple):
+        return tuple(map(_protect, argument))
+    return NotKept(argument) if isinstance(argument, Shaped) else argument
+
+
+def _snapshot(setting: Any, naming: str) -> Any:
+    """A copy of a setting's arrays and containers, so that backward sees today's values."""
+    if isinstance(setting, Tensor):
+        check_can_drop_grad(setting, naming, "Make it a positional input.")
+    if isinstance(setting, (Tensor, np.ndarray)):
+        return np.array(setting)
+    if type(setting) is dict:
+        return {key: _snapshot(value, naming) for key, value in setting.items()}
+    if type(setting) in (list, tuple):
+        return type(setting)(_snapshot(value, naming) for value in setting)
+    return setting
+
+
+@overload
+def op(forward: Callable[Arguments, Any], /) -> UserOp[Arguments, Tensor]: ...
+@overload
+def op(  # type: ignore[overload-overlap]
+    *,
+    elementwise: bool = False,
+    flops: int | None = None,
+    saves: bool = False,
+    keeps: Sequence[str] | None = None,
+    moves: bool = False,
+    outputs: Literal[1] = 1,
+) -> Callable[[Callable[Arguments, Any]], UserOp[Arguments, Tensor]]: ...
+@overload
+def op(
+    *, outputs: int, **options: Any
+) -> Callable[[Callable[Arguments, Any]], UserOp[Arguments, tuple[Tensor, ...]]]: ...
+def op(  # type: ignore[misc]
+    forward: Rule | None = None,
+    /,
+    *,
+    elementwise: bool = False,
+    flops: int | None = None,
+    saves: bool = False,
+    keeps: Sequence[str] | None = None,
+    moves: bool = False,
+    outputs: int = 1,
+) -> Any:
+    """Turn a function on arrays into an op. Arrays are positional, settings keyword-only.
+
+    - `elementwise`: the engine undoes broadcasting, and needs no shape rule.
+    - `flops`: the price of each output element, in place of a cost rule.
+    - `saves`: forward returns `(out, saved)`, and backward rules receive `saved=`.
+    - `keeps`: which of the inputs and "out" backward reads; it gets Specs for the rest.
+    - `moves`: it only rearranges values, so it is free and passes on what `where` selected.
+    - `outputs`: forward returns a tuple of so many, and rules get `grad` and `out` as tuples.
+
+    >>> @mg.op(elementwise=True, flops=2)
+    ... def cube(x):
+    ...     return x * x * x
+    >>> @cube.backward("x")
+    ... def cube_backward(grad, out, x):
+    ...     return 3 * x * x * grad
+    >>> mg.grad(cube)(2.0)
+    Tensor(12.)
+    """
+    if not isinstance(outputs, int) or outputs < 1:
+        raise ValueError(f"op: outputs must be an int of at least 1, got {outputs!r}.")
+
+    def make(forward: Rule) -> UserOp[..., Any]:
+        made: UserOp[..., Any] = UserOp(
+            _guard_forward(forward, saves, outputs),
+            getattr(forward, "__name__", "op"),
+            elementwise=elementwise,
+            flops=flops,
+            saves=saves,
+            keeps=keeps if keeps is None else (keeps,) if isinstance(keeps, str) else tuple(keeps),
+            moves=moves,
+            outputs=outputs,
+        )
+        each_output = [f"out[{k}]" for k in range(outputs) if outputs > 1]
+        names = ("out", *each_output, *made.signature.inputs)
+        if not set(made.keeps or ()) <= set(names):
+            raise ValueError(f"{made.name}: keeps must name some of {names}, got {keeps!r}.")
+        return made
+
+    return make if forward is None else make(forward)

@@ -1,0 +1,65 @@
+"""Writing to a Tensor. It gets a new array, so a write is differentiated like any other op."""
+
+from typing import Any
+
+import numpy as np
+
+from minigrad.autograd.context import context
+from minigrad.autograd.interpreter import active
+from minigrad.autograd.spec import same_shape
+from minigrad.autograd.tensor import Tensor, assign
+from minigrad.frontend.user_ops import InUserRule
+from minigrad.ops import index, scan, views
+from minigrad.ops.shape import read_axis
+
+
+def overwrite(tensor: Tensor, result: Tensor) -> None:
+    """Have `tensor` become `result`. The tape keeps the old array, so older records stay right."""
+    if tensor._requires_grad and not context.grad_enabled:
+        return assign(tensor, result._array)
+    if tensor._requires_grad and tensor.is_leaf:
+        raise RuntimeError(
+            "This leaf requires a gradient, so it cannot be written in place. Write to a "
+            ".copy(), or inside `with mg.no_grad():` to update a parameter."
+        )
+    old, new = tensor._record, result._record
+    if new is not None:
+        new.name = tensor._name
+        if old is not None and old.needs:  # `retain_grad` follows the tensor
+            old.owner, new.owner = None, old.owner
+    fields = ("_array", "_requires_grad", "_record", "_unrecorded")
+    context.interpreter.write(tensor, **{field: getattr(result, field) for field in fields})
+
+
+def setitem(self: Tensor, key: Any, value: Any) -> None:
+    if views.is_view(self):
+        raise RuntimeError(
+            "This tensor came from indexing, reshaping or detaching another, which the "
+            "assignment would not reach. Write x[0, 1] = v, not x[0][1] = v; or .copy() it."
+        )
+    for rule in active(InUserRule):  # `x[i] += y` has come round to its second half
+        rule.unwritten = [written for written in rule.unwritten if written is not value]
+    overwrite(self, index.write(self, key, value))
+
+
+def update(x: Tensor, result: Tensor, name: str) -> Tensor:
+    """Finish `x += y` or its like. `x` keeps its shape and its dtype."""
+    if not same_shape(result.shape, x.shape):
+        raise ValueError(
+            f"{name} in place: a result of shape {result.shape} does not fit shape {x.shape}. "
+            "Make a new tensor instead."
+        )
+    if not np.can_cast(result.dtype, x.dtype, "same_kind"):
+        raise TypeError(
+            f"{name} in place: a result of {result.dtype} does not fit {x.dtype}. "
+            "Make a new tensor instead."
+        )
+    if views.is_view(x) and (rule := next(active(InUserRule), None)):
+        rule.unwritten.append(x)
+    overwrite(x, result if result.dtype == x.dtype else result.astype(x.dtype))
+    return x
+
+
+def sort(self: Tensor, axis: int = -1) -> None:
+    """Sort in place, as an array does."""
+    self[...] = scan.sort(self, read_axis("sort", axis, self.ndim))

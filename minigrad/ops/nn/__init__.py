@@ -1,0 +1,1 @@
+"""The ops behind layers: convolution, pooling, normalisation and losses."""

@@ -1,0 +1,104 @@
+"""Batch normalisation, with the batch's own moments or with running ones."""
+
+import math
+import numbers
+from typing import Any
+
+import numpy as np
+
+from minigrad.autograd.context import upkeep
+from minigrad.autograd.op import Array
+from minigrad.autograd.spec import at_least, same
+from minigrad.autograd.tensor import Tensor, array_of, as_tensor, assign
+from minigrad.ops.nn.batch_norm_rules import _batch_norm, batch_norm_eval
+from minigrad.ops.registry import ArrayLike
+from minigrad.ops.shape import read_axis
+
+
+def batch_norm(
+    x: ArrayLike,
+    running_mean: ArrayLike | None,
+    running_var: ArrayLike | None,
+    weight: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
+    training: bool = False,
+    momentum: float | Tensor = 0.1,
+    eps: float = 1e-5,
+    *,
+    axis: int = 1,
+) -> Tensor:
+    """Bring each channel to mean 0 and variance 1, then scale it by `weight` and add `bias`.
+
+    Training uses the batch's moments, and moves the running ones, if any, `momentum` of the way
+    towards them. Otherwise the running ones are used.
+
+    >>> batch_norm([[1.0], [5.0]], None, None, training=True, eps=0)
+    Tensor([[-1.],
+            [ 1.]])
+    """
+    x = as_tensor(x)
+    if x.ndim < 2:
+        raise ValueError(f"batch_norm: expected an input of shape (N, C, ...), got {x.shape}.")
+    if x.dtype.kind != "f":
+        raise TypeError(f"batch_norm: expected floats, got {x.dtype}. Use .astype('float32').")
+    if not eps >= 0:
+        raise ValueError(f"batch_norm: eps must be at least 0, got {eps}.")
+    if training and running_mean is not None and not isinstance(momentum, (numbers.Real, Tensor)):
+        raise TypeError(f"batch_norm: momentum must be a number, got {momentum!r}.")
+    if x.dtype == np.float16:  # Its squares overflow at 256.
+        arguments = running_mean, running_var, weight, bias, training, momentum, eps
+        return batch_norm(x.astype(np.float32), *arguments, axis=axis).astype(x.dtype)
+
+    axis = read_axis("batch_norm", axis, x.ndim)
+    weight, bias = _per_channel("weight", weight, x, axis), _per_channel("bias", bias, x, axis)
+    dtype = np.result_type(*(t.dtype for t in (x, weight, bias) if t is not None))
+    x = x if x.dtype == dtype else x.astype(dtype)
+    running = _read_running(running_mean, running_var, x, axis, training)
+    count = math.prod(x.shape[:axis] + x.shape[axis + 1 :])
+    if not training:
+        return batch_norm_eval(x, weight, bias, *running, axis=axis, eps=float(eps))
+    if count == 0:  # There are no moments, and any will do.
+        moments = np.zeros(x.shape[axis]), np.ones(x.shape[axis])
+        return batch_norm_eval(x, weight, bias, *moments, axis=axis, eps=float(eps))
+    if not at_least(count, 2):
+        raise ValueError(
+            f"batch_norm: training needs more than one value per channel, got shape {x.shape}. "
+            "Call model.eval() to predict, or drop a last batch of one with drop_last=True."
+        )
+
+    out, mean, variance = _batch_norm(x, weight, bias, axis=axis, eps=float(eps))
+    with upkeep():
+        for old, new in zip(running, (mean, variance * (count / (count - 1)))):
+            assign(old, array_of((old + momentum * (new - old)).astype(old.dtype)))
+    return out
+
+
+def _per_channel(name: str, values: ArrayLike | None, x: Tensor, axis: int) -> Tensor | None:
+    if values is None:
+        return None
+    tensor = as_tensor(values)
+    if tensor.ndim != 1 or not same(tensor.shape[0], x.shape[axis]):
+        raise ValueError(
+            f"batch_norm: the input has {x.shape[axis]} channels (axis {axis} of shape {x.shape}), "
+            f"but {name} has shape {tensor.shape}. Is num_features or the data format wrong?"
+        )
+    return tensor
+
+
+def _read_running(mean: Array, variance: Array, x: Tensor, axis: int, training: bool) -> list[Any]:
+    """The running mean and variance as Tensors, or an empty list."""
+    if mean is None or variance is None:
+        if training and mean is variance:
+            return []
+        raise ValueError(
+            "batch_norm: expected both running_mean and running_var, or, with training=True, "
+            "neither."
+        )
+    running = []
+    for name, values in ("running_mean", mean), ("running_var", variance):
+        if isinstance(values, Tensor) and values.requires_grad:
+            raise ValueError(f"batch_norm: {name} cannot require a gradient. Use .detach().")
+        if training and not (isinstance(values, Tensor) and values.dtype.kind == "f"):
+            raise TypeError(f"batch_norm: training updates {name}, so make it a Tensor of floats.")
+        running.append(_per_channel(name, values, x, axis))
+    return running

@@ -1,0 +1,76 @@
+"""A dense layer as one op. Both of its large gradients are that op again, with the same MACs."""
+
+import math
+
+import numpy as np
+
+from minigrad.autograd.op import Array
+from minigrad.autograd.spec import Shape, Size, Spec, is_open, same, same_shape
+from minigrad.autograd.tensor import Tensor, as_tensor
+from minigrad.kernels import choose
+from minigrad.ops.reduce import _sum
+from minigrad.ops.registry import ArrayLike, op
+
+
+def _rows(x: Array) -> Array:
+    """(..., n) -> (rows, n)"""
+    return x if x.ndim == 2 else x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
+
+
+@op(keeps=("x", "weight"))
+def _linear(x: Array, weight: Array, bias: Array) -> Array:
+    # A product does several multiply-adds in the time that other kernels take to visit one cell.
+    kernels = choose(x.size * len(weight) // 4, x.dtype)
+    return kernels.matmul(_rows(x), weight.T, bias).reshape(*x.shape[:-1], len(weight))
+
+
+@_linear.backward("x")
+def linear_backward_x(grad: Array, out: Array, x: Array, weight: Array, bias: Array) -> Array:
+    return _linear(grad, weight.T, None)
+
+
+@_linear.backward("weight")
+def linear_backward_weight(grad: Array, out: Array, x: Array, weight: Array, bias: Array) -> Array:
+    return _linear(_rows(grad).T, _rows(x).T, None)
+
+
+@_linear.backward("bias")
+def linear_backward_bias(grad: Array, out: Array, x: Array, weight: Array, bias: Array) -> Array:
+    return _sum(_rows(grad), axes=(0,), keepdims=False, dtype=None)
+
+
+@_linear.shape
+def linear_shape(x: Spec, weight: Spec, bias: Spec | None) -> Shape:
+    return (*x.shape[:-1], weight.shape[0])
+
+
+@_linear.cost
+def linear_cost(out: Spec, x: Spec, weight: Spec, bias: Spec | None) -> tuple[Size, Size]:
+    macs = out.size * (weight.shape[1] if is_open(x.shape[-1]) else x.shape[-1])
+    return 2 * macs + (0 if bias is None else out.size), macs
+
+
+def linear(x: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None) -> Tensor:
+    """`x @ weight.T + bias`, for `x` of shape (..., in) and a weight of shape (out, in).
+
+    >>> linear([[1.0, 2.0]], [[10.0, 1.0], [0.0, 1.0]], [0.5, 0.5])
+    Tensor([[12.5,  2.5]])
+    """
+    x, weight, bias = as_tensor(x), as_tensor(weight), None if bias is None else as_tensor(bias)
+    _check_shapes(x, weight, bias)
+    dtype = np.result_type(x.dtype, weight.dtype, x.dtype if bias is None else bias.dtype)
+    inputs = (t if t is None or t.dtype == dtype else t.astype(dtype) for t in (x, weight, bias))
+    return _linear(*inputs)
+
+
+def _check_shapes(x: Tensor, weight: Tensor, bias: Tensor | None) -> None:
+    if weight.ndim != 2:
+        raise ValueError(f"linear: expected a weight of shape (out, in), got {weight.shape}.")
+    outputs, inputs = weight.shape
+    if x.ndim == 0 or not same(x.shape[-1], inputs):
+        raise ValueError(
+            f"linear: the weight, of shape {weight.shape}, expects {inputs} features on the last "
+            f"axis, but the input has shape {x.shape}. Is a Flatten missing, or in_features wrong?"
+        )
+    if bias is not None and not same_shape(bias.shape, (outputs,)):
+        raise ValueError(f"linear: expected a bias of shape ({outputs},), got {bias.shape}.")

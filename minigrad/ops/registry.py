@@ -1,0 +1,58 @@
+"""The list of built-in ops, and the table through which `np.sin(t)` and `x * y` find theirs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Protocol, overload
+
+from minigrad.autograd.op import AnyOp, Arguments, F, Op, Result
+from minigrad.autograd.tensor import Tensor
+from minigrad.ops.errors import ExplainedOp
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+
+class SupportsArray(Protocol):
+    def __array__(self) -> NDArray[Any]: ...
+
+
+ArrayLike = SupportsArray | float | list[Any] | tuple[Any, ...] | range  # Tensors are among them
+
+OPS: list[AnyOp] = []
+FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {}  # NumPy's function -> ours
+
+
+@overload
+def op(
+    *, outputs: int | None, **options: Any
+) -> Callable[[Callable[Arguments, Any]], Op[Arguments, tuple[Tensor, ...]]]: ...
+@overload
+def op(**options: Any) -> Callable[[Callable[Arguments, Any]], Op[Arguments, Tensor]]: ...
+def op(**options: Any) -> Callable[[Callable[Arguments, Any]], Op[Arguments, Any]]:
+    """`mg.op` without its guards. The op `_sum` stands behind the public function `sum`."""
+
+    def register(forward: Callable[Arguments, Any]) -> Op[Arguments, Any]:
+        made: Op[Arguments, Any] = ExplainedOp(forward, forward.__name__.lstrip("_"), **options)
+        OPS.append(made)
+        return made
+
+    return register
+
+
+def renamed(original: Op[Arguments, Result], name: str) -> Op[Arguments, Result]:
+    """The same op, with the rules that it has by now, under another label."""
+    twin: Op[Arguments, Result] = object.__new__(type(original))
+    vars(twin).update(vars(original), name=name)
+    OPS.append(twin)
+    return twin
+
+
+def implements(*functions: Callable[..., Any]) -> Callable[[F], F]:
+    """Make the decorated function the meaning, on Tensors, of these functions of NumPy's."""
+
+    def register(ours: F) -> F:
+        FUNCTIONS.update(dict.fromkeys(functions, ours))
+        return ours
+
+    return register

@@ -1,0 +1,78 @@
+"""The gradient of an array that was cut into many slices, in time linear in their number."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from minigrad.autograd.context import context
+from minigrad.autograd.op import Array
+from minigrad.autograd.rules import SparseGradient
+from minigrad.autograd.spec import Shape, Size, Spec
+from minigrad.ops.registry import op
+
+Index = tuple[Any, ...]  # of ints, slices, None and ...
+
+
+class SliceGradient(SparseGradient):
+    """Zeros, plus `base` if there is one, plus each piece at its index."""
+
+    __array_ufunc__ = None  # so that `array + self` comes here
+
+    def __init__(self, like: Array, index: Index, piece: Array, alone: Callable[[], Array]) -> None:
+        self.shape, self.dtype, self.base = like.shape, piece.dtype, None
+        self.indices, self.pieces, self.held = [index], [piece], piece.size
+        self.alone = alone  # gives the dense gradient of this first piece
+
+    def __add__(self, other: Array) -> Array:
+        if not isinstance(other, SliceGradient):
+            self.base = other if self.base is None else self.base + other
+            return self
+        self.indices += other.indices
+        self.pieces += other.pieces
+        self.held += other.held
+        is_bulky = context.interpreter.has_values and self.held > 4 * self.size  # they overlap
+        return self.dense() if is_bulky else self
+
+    __radd__ = __add__
+
+    def dense(self) -> Array:
+        if self.base is None and len(self.pieces) == 1:
+            return self.alone()
+        return add_slices(self.base, *self.pieces, indices=tuple(self.indices), shape=self.shape)
+
+
+@op(keeps=())
+def add_slices(base: Array, *pieces: Array, indices: tuple[Index, ...], shape: Shape) -> Array:
+    out = np.zeros(shape, pieces[0].dtype) if base is None else base.copy("K")
+    for index, piece in zip(indices, pieces):
+        out[index] += piece
+    return out
+
+
+@add_slices.backward("base", "pieces")
+def add_slices_backward(
+    grad: Array, out: Array, *inputs: Array, indices: tuple[Index, ...], shape: Shape
+) -> tuple[Array, list[Array]]:
+    return grad, [grad[index] for index in indices]
+
+
+def add_slices_mask(
+    selected: Array, *_: Array, index: int, indices: tuple[Index, ...], shape: Shape
+) -> Array:
+    return selected[indices[index - 1]] if index else selected
+
+
+add_slices.mask_rule = add_slices_mask
+
+
+@add_slices.shape
+def add_slices_shape(base: Spec | None, *pieces: Spec, shape: Shape, **_: Any) -> Spec:
+    return Spec(shape, pieces[0].dtype)
+
+
+@add_slices.cost
+def add_slices_cost(out: Spec, base: Spec | None, *pieces: Spec, **_: Any) -> Size:
+    return sum(piece.size for piece in pieces)

@@ -1,0 +1,1 @@
+"""Functions of functions: derivatives, and staging a function into a Graph."""

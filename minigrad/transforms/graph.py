@@ -1,0 +1,101 @@
+"""Graph: all that a function does, as a list of op calls. Costs, `jit` and export read it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from minigrad.autograd.op import AnyOp, Price
+from minigrad.autograd.signature import Settings
+from minigrad.autograd.spec import Assumption, Shape, Shaped, Spec
+from minigrad.autograd.tensor import Tensor, array_of, as_tensor, assign, off_tape
+from minigrad.frontend.tree import Tree, leaves, map_leaves
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+
+class Value(Spec):
+    """An array of a Graph, told from others by identity. A constant's values are `known`."""
+
+    def __init__(self, like: Shaped | NDArray[Any]) -> None:
+        self.shape, self.dtype = like.shape, like.dtype
+        self.known = like if isinstance(like, np.ndarray) else getattr(like, "known", None)
+
+    def read(self) -> NDArray[Any]:
+        return super().read() if self.known is None else self.known
+
+    __eq__, __hash__ = object.__eq__, object.__hash__
+
+
+class Node(NamedTuple):
+    """One op call. Its inputs are Values, Python numbers or None."""
+
+    op: AnyOp
+    inputs: list[Any]
+    settings: Settings
+    out: Any  # a Value, or a tuple of them
+    saved: Any
+    module: str = ""
+    phase: str = "forward"
+
+    def price(self) -> Price:
+        return self.op.price(self.out, self.inputs, self.settings)
+
+
+class Place(NamedTuple):
+    """Where an array lives between calls: in a Tensor, or in the `.grad` that it has by then."""
+
+    owner: Tensor
+    in_grad: bool = False
+
+    @property
+    def tensor(self) -> Any:
+        return self.owner.grad if self.in_grad else self.owner
+
+
+@dataclass
+class Graph:
+    """From `inputs`, `constants` and `reads`, the `nodes` compute `outputs` and new state."""
+
+    inputs: list[Value] = field(default_factory=list)
+    constants: list[Value] = field(default_factory=list)
+    reads: dict[Place, Value] = field(default_factory=dict)
+    nodes: list[Node] = field(default_factory=list)
+    outputs: Tree = None
+    writes: dict[Place, Value] = field(default_factory=dict)
+    new_grads: dict[Tensor, Value | None] = field(default_factory=dict)  # set after the writes
+    assumptions: list[Assumption] = field(default_factory=list)
+    unpriced: list[str] = field(default_factory=list)  # work that no node accounts for
+    module_outputs: dict[str, list[list[Shape]]] = field(default_factory=dict)  # for each call
+
+    def counted(self) -> list[Node]:
+        """The nodes that a Cost shows."""
+        return [node for node in self.nodes if node.phase != "uncounted"]
+
+    def run(self, *inputs: Any) -> Tree:
+        """Do what the function would, op by op, on arrays or Tensors for its `inputs`."""
+        arrays = dict(zip(self.inputs, (array_of(as_tensor(x)) for x in inputs), strict=True))
+        arrays |= {value: value.known for value in self.constants}
+        arrays |= {value: array_of(place.tensor) for place, value in self.reads.items()}
+
+        def fetch(value: Any) -> Any:
+            return arrays[value] if isinstance(value, Value) else value
+
+        for node in self.nodes:
+            with np.errstate(all=None if node.phase == "forward" else "ignore"):
+                results = node.op.run(list(map(fetch, node.inputs)), node.settings)
+            map_leaves(arrays.__setitem__, (node.out, node.saved), results)
+        for place, value in self.writes.items():
+            assign(place.tensor, arrays[value])
+        for tensor, grad in self.new_grads.items():
+            tensor.grad = fetch(grad)
+        return map_leaves(
+            lambda y: off_tape(arrays[y]) if isinstance(y, Value) else y, self.outputs
+        )
+
+
+def values_in(tree: Tree) -> list[Value]:
+    return [leaf for leaf in leaves(tree) if isinstance(leaf, Value)]

@@ -1,0 +1,38 @@
+"""Running code so that it leaves no trace."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from minigrad.autograd.interpreter import Interpreter
+from minigrad.autograd.tensor import Tensor
+from minigrad.ops.random import PrivateDraws
+
+
+class Rollback(Interpreter):
+    """When its block ends, every Tensor that was written gets back what it had."""
+
+    def __init__(self) -> None:
+        self.before: dict[Tensor, dict[str, Any]] = {}
+        self.undo: dict[int, Callable[[], object]] = {}  # for other objects, by their id
+
+    def write(self, tensor: Tensor, **fields: Any) -> None:
+        before = self.before.setdefault(tensor, {})
+        for field, value in fields.items():
+            before.setdefault(field, getattr(tensor, field))
+            setattr(tensor, field, value)
+
+    def __exit__(self, *error: object) -> None:
+        super().__exit__(*error)
+        for step in reversed(self.undo.values()):
+            step()
+        for tensor, before in self.before.items():
+            for field, value in before.items():
+                setattr(tensor, field, value)
+
+
+@contextmanager
+def sandbox() -> Iterator[None]:
+    """A block whose writes are taken back, and whose random draws are forgotten."""
+    with PrivateDraws(), Rollback():
+        yield

@@ -1,0 +1,162 @@
+"""Staging: running a function on stand-ins, which have shapes but no values, to get its Graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from minigrad.autograd import rules
+from minigrad.autograd.call import as_operand, record_call
+from minigrad.autograd.context import context, override
+from minigrad.autograd.interpreter import Evaluator, Interpreter
+from minigrad.autograd.op import AnyOp
+from minigrad.autograd.record import Record, history
+from minigrad.autograd.signature import Settings
+from minigrad.autograd.spec import Assumption, Spec, describe
+from minigrad.autograd.sweep import Seeds, Targets, sweep
+from minigrad.autograd.tensor import Created, Tensor, array_of, off_tape, wrap
+from minigrad.frontend.grad_mode import Unpriced
+from minigrad.frontend.tree import Tree, map_leaves, tensors_in
+from minigrad.ops.random import PrivateDraws
+from minigrad.transforms.graph import Graph, Node, Place, Value
+from minigrad.transforms.sandbox import Rollback
+
+
+class Returned(NamedTuple):
+    """Tells interpreters what the Module of this dotted name has returned."""
+
+    module: str
+    out: Tree
+
+
+class Stager(Rollback):
+    """Runs each op's shape rule in place of its forward, and adds a node to `graph`."""
+
+    has_values, records_all = False, True
+    value_type = Value
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.graph = Graph()
+        self.created: WeakValueDictionary[int, Tensor] = WeakValueDictionary()  # by id
+        self.grad_of: dict[Tensor, Tensor] = {}  # a `.grad` that was there before -> its owner
+
+    def apply(self, op: AnyOp, inputs: Sequence[Any], settings: Settings) -> Any:
+        values = [self.operand(op, x) for x in inputs]
+        out, saved = map_leaves(self.value_type, op.infer(values, settings))
+        phase = context.phase if op.counted else "uncounted"
+        self.graph.nodes.append(Node(op, values, settings, out, saved, context.module, phase))
+        return record_call(op, inputs, values, settings, out, saved)
+
+    def operand(self, op: AnyOp, x: Any) -> Any:
+        if isinstance(x, Tensor):
+            return self.read(x, "_array")
+        value = x if hasattr(x, "free_symbols") else as_operand(op, x)
+        return self.constant(value) if isinstance(value, np.ndarray) else value
+
+    def constant(self, array: Any) -> Value:
+        self.graph.constants.append(self.value_type(array))
+        return self.graph.constants[-1]
+
+    def read(self, tensor: Tensor, field: str) -> Any:
+        held, is_written = getattr(tensor, field), field in self.before.get(tensor, ())
+        if field == "_grad" and held is not None and not is_written:
+            self.grad_of[held] = tensor
+        if field == "_grad" or not isinstance(held, np.ndarray):
+            return held
+        if is_written or id(tensor) in self.created:
+            return self.constant(held)
+        if (place := self.place(tensor)) not in self.graph.reads:
+            self.graph.reads[place] = self.value_type(held)
+        return self.graph.reads[place]
+
+    def place(self, tensor: Tensor) -> Place:
+        return Place(self.grad_of[tensor], True) if tensor in self.grad_of else Place(tensor)
+
+    def write(self, tensor: Tensor, **fields: Any) -> None:
+        super().write(tensor, **fields)
+        if "_array" in fields and self.is_state(tensor):
+            self.graph.writes[self.place(tensor)] = self.read(tensor, "_array")
+
+    def is_state(self, tensor: Tensor) -> bool:
+        """Whether it was there, with real values, before staging began."""
+        first = self.before.get(tensor, {}).get("_array", Evaluator().read(tensor, "_array"))
+        return isinstance(first, np.ndarray) and id(tensor) not in self.created
+
+    def sweep(self, seeds: Seeds, targets: Targets, retain_graph: bool) -> dict[Record, Tensor]:
+        for record in history(record for record, _ in seeds):  # a real graph must not be freed
+            self.undo.setdefault(id(record), _restorer(record))
+        found = sweep(seeds, targets, retain_graph)
+        own = (lambda y: y.copy()) if context.grad_enabled else (lambda y: off_tape(array_of(y)))
+        return {record: own(grad) for record, grad in found.items()}
+
+    def recall(self, record: Record) -> rules.Kept:
+        return rules.as_tensors(record, rules.kept_arrays(record))
+
+    def note(self, event: object) -> None:
+        if isinstance(event, Created):
+            self.created[id(event.tensor)] = event.tensor
+        elif isinstance(event, Assumption):
+            self.graph.assumptions.append(event)
+        elif isinstance(event, Returned):
+            shapes = [x.shape for x in tensors_in(event.out)]
+            self.graph.module_outputs.setdefault(event.module, []).append(shapes)
+        elif isinstance(event, Unpriced):
+            self.graph.unpriced.append(event.reason)
+
+    def finish(self, result: Tree) -> Graph:
+        """The Graph, with `result` as its outputs and the gradients that Tensors are left with."""
+
+        def value(leaf: Any) -> Any:
+            return self.read(leaf, "_array") if isinstance(leaf, Tensor) else leaf
+
+        for tensor, before in self.before.items():
+            if "_grad" in before and self.is_state(tensor):
+                self.graph.new_grads[tensor] = value(tensor.grad)
+        self.graph.outputs = map_leaves(value, result)
+        return self.graph
+
+    def stand_in(self, spec: Any) -> Any:
+        """A Tensor for a new input of the Graph, if `spec` is a Spec."""
+        if not isinstance(spec, Spec):
+            return spec
+        self.graph.inputs.append(self.value_type(spec))
+        return wrap(self.graph.inputs[-1], requires_grad=spec.requires_grad)
+
+
+def _restorer(record: Record) -> Callable[[], None]:
+    kept = record.kept
+    return lambda: setattr(record, "kept", kept)
+
+
+def stage(fn: Callable[..., Any], *specs: Tree) -> Graph:
+    """The Graph of `fn(*specs)`. No Tensor is changed, and no random number is drawn.
+
+    >>> graph = stage(lambda x: mg.exp(x) + 1, mg.Spec((2,)))
+    >>> [node.op.name for node in graph.nodes], graph.run(np.zeros(2, "float32")).tolist()
+    (['exp', 'add'], [2.0, 2.0])
+    """
+    with PrivateDraws(), Stager() as stager:
+        return stager.finish(fn(*map_leaves(stager.stand_in, specs)))
+
+
+class _BackwardCounter(Stager):
+    """Its rules get nothing but shapes, so it can sweep a graph that has been freed."""
+
+    def recall(self, record: Record) -> rules.Kept:
+        return rules.as_tensors(record, (record.out, record.inputs, record.saved_spec))
+
+
+def trace_backward(
+    roots: Sequence[Record], targets: Targets = None, watcher: Interpreter | None = None
+) -> Graph:
+    """The ops that a backward pass from `roots` would run. The tape is left as it was."""
+    labels = override(grad_enabled=False, phase="backward", module="", kernels=context.kernels)
+    with labels, _BackwardCounter() as counter, nullcontext() if watcher is None else watcher:
+        seeds = [(root, counter.stand_in(describe(root))) for root in dict.fromkeys(roots)]
+        sweep(seeds, targets, retain_graph=True)
+    return counter.graph

@@ -1,0 +1,98 @@
+"""Interpreters that watch ops go by, and `mg.Tape`, which lists them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from minigrad.autograd.call import as_operand
+from minigrad.autograd.context import context
+from minigrad.autograd.interpreter import Interpreter
+from minigrad.autograd.op import AnyOp
+from minigrad.autograd.record import Record
+from minigrad.autograd.signature import Settings
+from minigrad.autograd.sweep import Seeds, Targets
+from minigrad.autograd.tensor import Tensor, array_of, record_of
+from minigrad.frontend.grad_mode import Unpriced
+from minigrad.transforms.staging import trace_backward
+
+if TYPE_CHECKING:
+    from minigrad.costs import Cost
+
+
+class Watcher(Interpreter):
+    """Has every op recorded, and shows each record to `on_op` with its inputs and its result."""
+
+    records_all = True
+
+    def apply(self, op: AnyOp, inputs: Sequence[Any], settings: Settings) -> Any:
+        result = self.outer.apply(op, inputs, settings)
+        first = op.each(result)[0]
+        if (record := record_of(first)) is not None:
+            self.on_op(record, inputs, result)
+        return result
+
+    def on_op(self, record: Record, inputs: Sequence[Any], result: Any) -> None:
+        raise NotImplementedError
+
+
+def arrays_of(op: AnyOp, operands: Sequence[Any]) -> list[Any]:
+    """What forward got for these inputs, or gave for these outputs."""
+    return [array_of(x) if isinstance(x, Tensor) else as_operand(op, x) for x in operands]
+
+
+class Tape(Watcher):
+    """Records every op in its block, whether or not a gradient is required.
+
+    It is a sequence of records, each with its `op`, and the `shape` and `dtype` of its result.
+
+    >>> with mg.Tape() as tape:
+    ...     y = mg.ones((2, 3)) @ mg.ones((3, 4))
+    >>> list(tape), y.flops
+    ([<matmul float64 (2, 4)>], 48)
+    """
+
+    def __init__(self) -> None:
+        self._records: list[Record] = []
+        self.unpriced: list[str] = []
+
+    def on_op(self, record: Record, inputs: Sequence[Any], result: Any) -> None:
+        if record.phase != "uncounted":
+            self._records.append(record)
+
+    def sweep(self, seeds: Seeds, targets: Targets, retain_graph: bool) -> dict[Record, Tensor]:
+        if self.has_values and not context.grad_enabled:  # work on bare arrays leaves no records
+            trace_backward([record for record, _ in seeds], targets, watcher := Tape())
+            self._records += watcher
+            self.unpriced += watcher.unpriced
+        return super().sweep(seeds, targets, retain_graph)
+
+    def note(self, event: object) -> None:
+        if isinstance(event, Unpriced):
+            self.unpriced.append(event.reason)
+        super().note(event)
+
+    def cost(self) -> Cost:
+        """The `Cost` of all that ran in the block, a backward pass included."""
+        from minigrad.costs.recorded import tape_cost
+
+        return tape_cost(self)
+
+    def __iter__(self) -> Iterator[Record]:
+        return iter(self._records)
+
+    def __len__(self) -> int:
+        return len(self._records)
+
+    def __getitem__(self, index: int) -> Record:
+        return self._records[index]
+
+    def __repr__(self) -> str:
+        from minigrad.viz.tables import tape_table
+
+        return tape_table(self).text()
+
+    def _repr_html_(self) -> str:
+        from minigrad.viz.tables import tape_table
+
+        return tape_table(self).html()
