@@ -58,4 +58,4 @@ def adam_update(
     mean = step.beta1 * mean + (1 - step.beta1) * grad
     square = step.beta2 * square + (1 - step.beta2) * grad * grad
     weight = step.shrink * weight - step.rate * mean / (np.sqrt(square) + step.eps)
-    return weight, mean, square
+    return weight[...], mean[...], square[...]  # arrays, even of no axes
