@@ -1,104 +1,212 @@
-"""Recurrent cells: one step of an LSTM or a GRU. A Python loop makes the sequence."""
+"""Recurrent layers: the steps of `cells.py`, run over whole sequences."""
 
-import math
-from typing import ClassVar
+import warnings
+from collections.abc import Sequence
+from typing import Any
 
 from minigrad.autograd.op import Array
-from minigrad.autograd.spec import same, same_shape
+from minigrad.autograd.spec import same
 from minigrad.autograd.tensor import Tensor, as_tensor
-from minigrad.nn import init
-from minigrad.nn.layer import DType, Layer
-from minigrad.ops.activation import sigmoid
-from minigrad.ops.assemble import split
-from minigrad.ops.creation import zeros
-from minigrad.ops.elementary import tanh
+from minigrad.nn.cells import Gated, gru_step, lstm_step, rnn_step
+from minigrad.nn.dropout import dropout, read_probability
+from minigrad.nn.layer import DType
+from minigrad.ops.assemble import concatenate, stack
 from minigrad.ops.nn.linear import linear
 from minigrad.ops.registry import ArrayLike
 
+State = tuple[Tensor, ...]  # (h,), or an LSTM's (h, c)
 
-class _Cell(Layer):
-    _gates: ClassVar[int]  # their weights are stacked, so that one product serves them all
+
+class _Recurrent(Gated):
+    proj_size = 0
 
     def __init__(
         self,
         input_size: int,
         hidden_size: int,
+        num_layers: int = 1,
         bias: bool = True,
+        batch_first: bool = False,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
         device: object = None,
         dtype: DType = None,
     ) -> None:
         super().__init__()
         self.input_size = self._read_size("input_size", input_size)
         self.hidden_size = self._read_size("hidden_size", hidden_size)
-        self.bias, rows = bool(bias), self._gates * hidden_size
-        self.weight_ih = self._new_parameter((rows, input_size), device, dtype)
-        self.weight_hh = self._new_parameter((rows, hidden_size), device, dtype)
-        self.bias_ih = self._new_parameter((rows,), device, dtype) if bias else None
-        self.bias_hh = self._new_parameter((rows,), device, dtype) if bias else None
+        self.num_layers = self._read_size("num_layers", num_layers)
+        self.bias, self.batch_first, self.bidirectional = bool(bias), batch_first, bidirectional
+        self.dropout = read_probability(type(self).__name__, dropout)
+        if dropout and num_layers == 1:
+            message = "dropout acts between layers, so with num_layers=1 it does nothing."
+            warnings.warn(f"{type(self).__name__}: {message}", stacklevel=2)
+        rows, width = self._gates * hidden_size, self.proj_size or hidden_size
+        for layer in range(num_layers):
+            columns = width * len(self._suffixes(layer)) if layer else input_size
+            shapes: dict[str, Any] = {"weight_ih": (rows, columns), "weight_hh": (rows, width)}
+            if bias:
+                shapes |= {"bias_ih": (rows,), "bias_hh": (rows,)}
+            if self.proj_size:
+                shapes |= {"weight_hr": (width, hidden_size)}
+            for suffix in self._suffixes(layer):
+                for name, shape in shapes.items():
+                    setattr(self, name + suffix, self._new_parameter(shape, device, dtype))
         self.reset_parameters()
 
-    def reset_parameters(self) -> None:
-        bound = 1 / math.sqrt(self.hidden_size)
-        for parameter in self.parameters():
-            init.uniform_(parameter, -bound, bound)
+    def flatten_parameters(self) -> None:
+        """Does nothing, as on PyTorch's CPU: it packs the weights for cuDNN."""
 
-    def _read_input(self, input: ArrayLike) -> Tensor:
-        x = as_tensor(input)
-        if x.ndim not in (1, 2) or not same(x.shape[-1], self.input_size):
+    def _suffixes(self, layer: int) -> list[str]:
+        """How the names of a layer's parameters end, for each direction."""
+        return [f"_l{layer}", f"_l{layer}_reverse"] if self.bidirectional else [f"_l{layer}"]
+
+    def _step(self, from_x: Tensor, from_h: Tensor, state: State) -> State:
+        raise NotImplementedError
+
+    def _scan(self, x: Tensor, state: State, suffix: str) -> tuple[Tensor, State]:
+        """One layer in one direction, with time on axis 0: the outputs, and the last state."""
+        weight_ih, bias_ih, weight_hh, bias_hh, weight_hr = (
+            getattr(self, name + suffix, None)
+            for name in ("weight_ih", "bias_ih", "weight_hh", "bias_hh", "weight_hr")
+        )
+        assert weight_ih is not None and weight_hh is not None
+        order = slice(None, None, -1 if suffix.endswith("reverse") else 1)
+        outputs = []
+        for from_x in list(linear(x, weight_ih, bias_ih))[order]:  # one product for all steps
+            state = self._step(from_x, linear(state[0], weight_hh, bias_hh), state)
+            if weight_hr is not None:
+                state = linear(state[0], weight_hr), *state[1:]
+            outputs.append(state[0])
+        return stack(outputs[order]), state
+
+    def _time_major(self, x: Tensor) -> Tensor:
+        name, size = type(self).__name__, self.input_size
+        if x.ndim not in (2, 3) or not same(x.shape[-1], size):
             raise ValueError(
-                f"{type(self).__name__}: expected one step, of shape (N, {self.input_size}) or "
-                f"({self.input_size},), got {x.shape}. Loop over the steps of a sequence."
+                f"{name}: with batch_first={self.batch_first}, expected an input of shape "
+                f"({'N, L' if self.batch_first else 'L, N'}, {size}) or (L, {size}), got {x.shape}."
             )
+        x = self._swap(x)
+        if not isinstance(x.shape[0], int):
+            raise TypeError(
+                f"{name}: the number of steps must be a number, got {x.shape[0]}. "
+                "Only the batch size may be left open."
+            )
+        if x.shape[0] == 0:
+            raise ValueError(f"{name}: expected at least one step, got an empty sequence.")
         return x
 
-    def _read_state(self, x: Tensor, state: ArrayLike | None) -> Tensor:
-        shape = (*x.shape[:-1], self.hidden_size)
-        tensor = zeros(shape, self.weight_hh.dtype) if state is None else as_tensor(state)
-        if not same_shape(tensor.shape, shape):
-            raise ValueError(
-                f"{type(self).__name__}: an input of shape {x.shape} needs a state of shape "
-                f"{shape}, got {tensor.shape}."
-            )
-        return tensor
+    def _swap(self, x: Tensor) -> Tensor:
+        return x.swapaxes(0, 1) if self.batch_first and x.ndim == 3 else x
+
+    def _run(self, input: ArrayLike, given: Sequence[ArrayLike | None]) -> tuple[Tensor, State]:
+        input = as_tensor(input)
+        x = self._time_major(input)
+        leading = (self.num_layers * len(self._suffixes(0)), *x.shape[1:-1])
+        first = [
+            self._read_state(input, part, (*leading, width), next(self.parameters()))
+            for part, width in zip(given, (self.proj_size or self.hidden_size, self.hidden_size))
+        ]
+        starts = zip(*first)  # a State for each layer and direction
+        ends: list[State] = []
+        for layer in range(self.num_layers):
+            x = dropout(x, self.dropout, self.training and layer > 0)
+            outputs, states = zip(*(self._scan(x, next(starts), s) for s in self._suffixes(layer)))
+            x = concatenate(outputs, -1) if self.bidirectional else outputs[0]
+            ends += states
+        return self._swap(x), tuple(stack(parts) for parts in zip(*ends))
 
 
-class LSTMCell(_Cell):
-    """One step of a long short-term memory: `h, c = cell(x, (h, c))`, from zeros by default.
+class RNN(_Recurrent):
+    """An Elman network over a sequence: `outputs, h = rnn(x, h)`. Its shapes are those of `GRU`."""
 
-    >>> h, c = mg.nn.LSTMCell(3, 5)(mg.ones((2, 3), "float32"))
-    >>> h.shape, c.shape
-    ((2, 5), (2, 5))
-    """
+    _gates = 1
 
-    _gates = 4
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        nonlinearity: str = "tanh",
+        bias: bool = True,
+        batch_first: bool = False,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
+        device: object = None,
+        dtype: DType = None,
+    ) -> None:
+        options = bias, batch_first, dropout, bidirectional, device, dtype
+        super().__init__(input_size, hidden_size, num_layers, *options)
+        self.nonlinearity = self._read_nonlinearity(nonlinearity)
 
-    def forward(
-        self, input: ArrayLike, hx: tuple[Array, Array] | None = None
-    ) -> tuple[Tensor, Tensor]:
-        if hx is not None and not (isinstance(hx, (tuple, list)) and len(hx) == 2):
-            raise TypeError(f"LSTMCell: the state is a pair (h, c), got {type(hx).__name__}.")
-        x = self._read_input(input)
-        h, c = (self._read_state(x, state) for state in hx or (None, None))
-        gates = linear(x, self.weight_ih, self.bias_ih) + linear(h, self.weight_hh, self.bias_hh)
-        admit, forget, candidate, emit = split(gates, 4, axis=-1)
-        c = sigmoid(forget) * c + sigmoid(admit) * tanh(candidate)
-        return sigmoid(emit) * tanh(c), c
+    def _step(self, from_x: Tensor, from_h: Tensor, state: State) -> State:
+        return (rnn_step(from_x, from_h, self.nonlinearity),)
+
+    def forward(self, input: ArrayLike, hx: ArrayLike | None = None) -> tuple[Tensor, Tensor]:
+        outputs, (h,) = self._run(input, [hx])
+        return outputs, h
 
 
-class GRUCell(_Cell):
-    """One step of a gated recurrent unit: `h = cell(x, h)`, from zeros by default.
+class GRU(_Recurrent):
+    """Gated recurrent units over a sequence: `outputs, h = gru(x, h)`, from zeros by default.
 
-    >>> mg.nn.GRUCell(3, 5)(mg.ones((2, 3), "float32")).shape
-    (2, 5)
+    `x` is (L, N, input_size), or (N, L, input_size) if `batch_first`. Either way `h` is
+    (num_layers * directions, N, hidden_size). For a single sequence, leave N out of both.
+
+    >>> outputs, h = mg.nn.GRU(3, 5, bidirectional=True)(mg.ones((7, 4, 3), "float32"))
+    >>> outputs.shape, h.shape
+    ((7, 4, 10), (2, 4, 5))
     """
 
     _gates = 3
 
-    def forward(self, input: ArrayLike, hx: ArrayLike | None = None) -> Tensor:
-        x = self._read_input(input)
-        h = self._read_state(x, hx)
-        reset_x, update_x, new_x = split(linear(x, self.weight_ih, self.bias_ih), 3, axis=-1)
-        reset_h, update_h, new_h = split(linear(h, self.weight_hh, self.bias_hh), 3, axis=-1)
-        reset, update = sigmoid(reset_x + reset_h), sigmoid(update_x + update_h)
-        candidate = tanh(new_x + reset * new_h)
-        return candidate + update * (h - candidate)
+    def _step(self, from_x: Tensor, from_h: Tensor, state: State) -> State:
+        return (gru_step(from_x, from_h, state[0]),)
+
+    def forward(self, input: ArrayLike, hx: ArrayLike | None = None) -> tuple[Tensor, Tensor]:
+        outputs, (h,) = self._run(input, [hx])
+        return outputs, h
+
+
+class LSTM(_Recurrent):
+    """A long short-term memory over a sequence: `outputs, (h, c) = lstm(x, (h, c))`.
+
+    Its shapes are those of `GRU`. With `proj_size`, a linear map narrows `h` at every step.
+
+    >>> outputs, (h, c) = mg.nn.LSTM(3, 5, batch_first=True)(mg.ones((4, 7, 3), "float32"))
+    >>> outputs.shape, h.shape, c.shape
+    ((4, 7, 5), (1, 4, 5), (1, 4, 5))
+    """
+
+    _gates = 4
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        bias: bool = True,
+        batch_first: bool = False,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
+        proj_size: int = 0,
+        device: object = None,
+        dtype: DType = None,
+    ) -> None:
+        if proj_size != 0 and self._read_size("proj_size", proj_size) >= hidden_size:
+            raise ValueError(
+                f"LSTM: proj_size must be less than hidden_size={hidden_size}, got {proj_size}."
+            )
+        self.proj_size = proj_size
+        options = bias, batch_first, dropout, bidirectional, device, dtype
+        super().__init__(input_size, hidden_size, num_layers, *options)
+
+    def _step(self, from_x: Tensor, from_h: Tensor, state: State) -> State:
+        return lstm_step(from_x, from_h, state[1])
+
+    def forward(
+        self, input: ArrayLike, hx: tuple[Array, Array] | None = None
+    ) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+        outputs, (h, c) = self._run(input, self._read_pair(hx))
+        return outputs, (h, c)

@@ -35,13 +35,18 @@ class Case(NamedTuple):
 
     def call(self, layer, inputs, convert=np.asarray):
         """The outputs, as a list."""
-        if self.layer == "LSTMCell" and len(inputs) == 3:
+        if self.layer in ("LSTM", "LSTMCell") and len(inputs) == 3:
             inputs = inputs[0], tuple(inputs[1:])
         options = {
             k: convert(v) if type(v) is np.ndarray else v for k, v in self.call_options.items()
         }
-        out = layer(*inputs, **options)
-        return [part for part in (out if isinstance(out, tuple) else [out]) if part is not None]
+        return flat(layer(*inputs, **options))
+
+
+def flat(out):
+    if isinstance(out, tuple):
+        return [leaf for part in out for leaf in flat(part)]
+    return [] if out is None else [out]
 
 
 def case(layer, *args, **options):
@@ -52,6 +57,7 @@ ROWS, SEQUENCES, IMAGES = floats(3, 4), floats(3, 2, 6), floats(3, 2, 5, 6)
 VOLUMES = floats(2, 2, 3, 4, 3)
 LABELS, CLASS_WEIGHTS = np.array([0, 3, 1]), np.float32([1, 2, 0.5, 3])
 QUERIES, KEYS = floats(3, 2, 4), floats(5, 2, 4)
+STEPS = floats(2, 3, 4)
 PADDING = np.arange(5) >= np.array([[5], [3]])
 
 CASES = [
@@ -97,6 +103,15 @@ CASES = [
     case("LSTMCell", 4, 2)(ROWS[0], floats(2), floats(2)),
     case("GRUCell", 4, 2)(ROWS, floats(3, 2)),
     case("GRUCell", 4, 2, bias=False)(ROWS[0]),
+    case("RNNCell", 4, 2)(ROWS, floats(3, 2)),
+    case("RNNCell", 4, 2, False, "relu")(ROWS[0]),
+    case("RNN", 4, 2)(STEPS),
+    case("RNN", 4, 2, 2, "relu", False, True, 0.0, True)(STEPS.swapaxes(0, 1), floats(4, 3, 2)),
+    case("GRU", 4, 2, 2, dropout=1.0)(STEPS, floats(2, 3, 2)),
+    case("GRU", 4, 2, 1, False, True, 0.0, True)(STEPS[:, 0], floats(2, 2)),
+    case("LSTM", 4, 2, batch_first=True)(STEPS.swapaxes(0, 1)),
+    case("LSTM", 4, 2, 2, False)(floats(4, 4), floats(2, 2), floats(2, 2)),
+    case("LSTM", 4, 4, 2, bidirectional=True, proj_size=2)(STEPS, floats(4, 3, 2), floats(4, 3, 4)),
     case("MultiheadAttention", 4, 2)(QUERIES, KEYS, floats(5, 2, 4)),
     case("MultiheadAttention", 4, 2)(
         QUERIES, KEYS, KEYS, key_padding_mask=PADDING, attn_mask=later(3, 5)

@@ -1,5 +1,6 @@
 """Each layer beside PyTorch's: arguments, initialisation, state, values and gradients."""
 
+import functools
 import inspect
 
 import numpy as np
@@ -10,6 +11,7 @@ from minigrad import nn
 from tests.nn.layer_cases import CASES, floats, later
 
 torch = pytest.importorskip("torch")
+typing_extensions = pytest.importorskip("typing_extensions")  # PyTorch depends on it
 
 
 def assert_close(ours, theirs):
@@ -79,7 +81,10 @@ def test_scaled_dot_product_attention(options):
 )
 def test_arguments_have_the_same_order_and_defaults(name):
     def arguments(library):
-        found = inspect.signature(getattr(library, name)).parameters.values()
+        layer = getattr(library, name)
+        if issubclass(layer, torch.nn.RNNBase):  # these take *args, and declare them in an overload
+            layer = functools.partial(typing_extensions.get_overloads(layer.__init__)[0], None)
+        found = inspect.signature(layer).parameters.values()
         return [(p.name, p.default) for p in found if p.name[0] != "_" and p.name != "data_format"]
 
     # None counts numeric padding as True does, and leaves room for "SAME" not to be counted.
@@ -105,6 +110,7 @@ def assert_same_distribution(ours, theirs):
         lambda nn: nn.Embedding(100, 100),
         lambda nn: nn.LSTMCell(9, 700),
         lambda nn: nn.GRUCell(9, 700),
+        lambda nn: nn.LSTM(9, 700, proj_size=5),
         lambda nn: nn.MultiheadAttention(64, 4),
         lambda nn: nn.MultiheadAttention(64, 4, kdim=200),
         lambda nn: nn.BatchNorm2d(3),
