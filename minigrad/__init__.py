@@ -1,297 +1,58 @@
-"""minigrad: a small autodiff framework on NumPy, with FLOP counts and gradient checks."""
+"""minigrad: a small autodiff framework on NumPy, with FLOP counts and gradient checks.
+
+A module that is imported with `*` lists its public names in its own `__all__`.
+"""
 
 import typing as _typing
 
-from minigrad import _lazy, autograd, linalg
-from minigrad.autograd.spec import Spec
-from minigrad.autograd.tensor import Tensor
-from minigrad.frontend.grad_mode import no_grad
-from minigrad.frontend.user_ops import op
-from minigrad.kernels import get_num_threads, set_num_threads, use_kernels
-from minigrad.ops.activation import elu, gelu, leaky_relu, sigmoid, silu, softplus
-from minigrad.ops.arithmetic import (
-    abs,
-    add,
-    clip,
-    divide,
-    maximum,
-    minimum,
-    multiply,
-    negative,
-    power,
-    reciprocal,
-    remainder,
-    sqrt,
-    square,
-    subtract,
-)
-from minigrad.ops.assemble import concatenate, flip, pad, repeat, roll, split, stack, tile
-from minigrad.ops.clamp import relu, relu6
-from minigrad.ops.creation import (
-    arange,
-    eye,
-    full,
-    full_like,
-    linspace,
-    ones,
-    ones_like,
-    zeros,
-    zeros_like,
-)
-from minigrad.ops.deviation import std, var
-from minigrad.ops.einsum import einsum
-from minigrad.ops.elementary import (
-    arccos,
-    arccosh,
-    arcsin,
-    arcsinh,
-    arctan,
-    arctan2,
-    arctanh,
-    cos,
-    cosh,
-    exp,
-    expm1,
-    hypot,
-    log,
-    log1p,
-    log2,
-    log10,
-    logaddexp,
-    sin,
-    sinh,
-    tan,
-    tanh,
-)
-from minigrad.ops.index import take, take_along_axis
-from minigrad.ops.logic import (
-    ceil,
-    equal,
-    floor,
-    floor_divide,
-    greater,
-    greater_equal,
-    isfinite,
-    isinf,
-    isnan,
-    less,
-    less_equal,
-    logical_and,
-    logical_not,
-    logical_or,
-    logical_xor,
-    not_equal,
-    round,
-    sign,
-)
-from minigrad.ops.matmul import dot, matmul, outer, tensordot
-from minigrad.ops.nn.conv import conv1d, conv2d, conv3d, conv_transpose2d, depthwise_conv2d
-from minigrad.ops.nn.pool import (
-    avg_pool1d,
-    avg_pool2d,
-    avg_pool3d,
-    max_pool1d,
-    max_pool2d,
-    max_pool3d,
-)
-from minigrad.ops.random import manual_seed, rand, rand_like, randn, randn_like
-from minigrad.ops.reduce import all, any, argmax, argmin, max, mean, min, prod, sum
-from minigrad.ops.scan import argsort, cumsum, sort
-from minigrad.ops.shape import (
-    broadcast_to,
-    expand_dims,
-    moveaxis,
-    ravel,
-    reshape,
-    squeeze,
-    swapaxes,
-    transpose,
-)
-from minigrad.ops.softmax import log_softmax, logsumexp, softmax
-from minigrad.ops.triangle import diag, diagonal, trace, tril, triu
-from minigrad.ops.where import where
-from minigrad.transforms.derivatives import grad, hessian, jacobian, jvp, value_and_grad, vjp
-from minigrad.transforms.tape import Tape
+from minigrad import _lazy
+from minigrad import autograd as autograd
+from minigrad import linalg as linalg
+from minigrad.autograd.spec import Spec as Spec
+from minigrad.autograd.tensor import Tensor as Tensor
+from minigrad.frontend.grad_mode import no_grad as no_grad
+from minigrad.frontend.user_ops import op as op
+from minigrad.kernels import get_num_threads as get_num_threads
+from minigrad.kernels import set_num_threads as set_num_threads
+from minigrad.kernels import use_kernels as use_kernels
+from minigrad.ops.activation import *
+from minigrad.ops.arithmetic import *
+from minigrad.ops.assemble import *
+from minigrad.ops.clamp import *
+from minigrad.ops.creation import *
+from minigrad.ops.deviation import *
+from minigrad.ops.einsum import *
+from minigrad.ops.elementary import *
+from minigrad.ops.index import *
+from minigrad.ops.logic import *
+from minigrad.ops.matmul import *
+from minigrad.ops.nn.conv import *
+from minigrad.ops.nn.pool import *
+from minigrad.ops.random import *
+from minigrad.ops.reduce import *
+from minigrad.ops.scan import *
+from minigrad.ops.shape import *
+from minigrad.ops.softmax import *
+from minigrad.ops.triangle import *
+from minigrad.ops.where import *
+from minigrad.transforms.derivatives import *
+from minigrad.transforms.tape import Tape as Tape
+
+__version__ = "0.1.0"
 
 if _typing.TYPE_CHECKING:
-    from minigrad import data, nn, optim
-    from minigrad.checks import GradcheckError, detect_anomaly, gradcheck
-    from minigrad.costs import Cost, Hardware, cost, estimate, infer, summary
-    from minigrad.training import fit, load, save
-    from minigrad.viz import backward_steps, draw
+    from minigrad import data as data
+    from minigrad import nn as nn
+    from minigrad import optim as optim
+    from minigrad.checks import *
+    from minigrad.costs import *
+    from minigrad.training import fit as fit
+    from minigrad.training import load as load
+    from minigrad.training import save as save
+    from minigrad.viz import *
 else:
+    __all__ = _lazy.public_names(globals())
     __getattr__ = _lazy.load
 
     def __dir__() -> list[str]:
         return [*__all__, "__version__"]
-
-
-__version__ = "0.1.0"
-
-__all__ = [
-    "Cost",
-    "GradcheckError",
-    "Hardware",
-    "Spec",
-    "Tape",
-    "Tensor",
-    "abs",
-    "add",
-    "all",
-    "any",
-    "arange",
-    "arccos",
-    "arccosh",
-    "arcsin",
-    "arcsinh",
-    "arctan",
-    "arctan2",
-    "arctanh",
-    "argmax",
-    "argmin",
-    "argsort",
-    "autograd",
-    "avg_pool1d",
-    "avg_pool2d",
-    "avg_pool3d",
-    "backward_steps",
-    "broadcast_to",
-    "ceil",
-    "clip",
-    "concatenate",
-    "conv1d",
-    "conv2d",
-    "conv3d",
-    "conv_transpose2d",
-    "cos",
-    "cosh",
-    "cost",
-    "cumsum",
-    "data",
-    "depthwise_conv2d",
-    "detect_anomaly",
-    "diag",
-    "diagonal",
-    "divide",
-    "dot",
-    "draw",
-    "einsum",
-    "elu",
-    "equal",
-    "estimate",
-    "exp",
-    "expand_dims",
-    "expm1",
-    "eye",
-    "fit",
-    "flip",
-    "floor",
-    "floor_divide",
-    "full",
-    "full_like",
-    "gelu",
-    "get_num_threads",
-    "grad",
-    "gradcheck",
-    "greater",
-    "greater_equal",
-    "hessian",
-    "hypot",
-    "infer",
-    "isfinite",
-    "isinf",
-    "isnan",
-    "jacobian",
-    "jvp",
-    "leaky_relu",
-    "less",
-    "less_equal",
-    "linalg",
-    "linspace",
-    "load",
-    "log",
-    "log1p",
-    "log2",
-    "log10",
-    "log_softmax",
-    "logaddexp",
-    "logical_and",
-    "logical_not",
-    "logical_or",
-    "logical_xor",
-    "logsumexp",
-    "manual_seed",
-    "matmul",
-    "max",
-    "max_pool1d",
-    "max_pool2d",
-    "max_pool3d",
-    "maximum",
-    "mean",
-    "min",
-    "minimum",
-    "moveaxis",
-    "multiply",
-    "negative",
-    "nn",
-    "no_grad",
-    "not_equal",
-    "ones",
-    "ones_like",
-    "op",
-    "optim",
-    "outer",
-    "pad",
-    "power",
-    "prod",
-    "rand",
-    "rand_like",
-    "randn",
-    "randn_like",
-    "ravel",
-    "reciprocal",
-    "relu",
-    "relu6",
-    "remainder",
-    "repeat",
-    "reshape",
-    "roll",
-    "round",
-    "save",
-    "set_num_threads",
-    "sigmoid",
-    "sign",
-    "silu",
-    "sin",
-    "sinh",
-    "softmax",
-    "softplus",
-    "sort",
-    "split",
-    "sqrt",
-    "square",
-    "squeeze",
-    "stack",
-    "std",
-    "subtract",
-    "sum",
-    "summary",
-    "swapaxes",
-    "take",
-    "take_along_axis",
-    "tan",
-    "tanh",
-    "tensordot",
-    "tile",
-    "trace",
-    "transpose",
-    "tril",
-    "triu",
-    "use_kernels",
-    "value_and_grad",
-    "var",
-    "vjp",
-    "where",
-    "zeros",
-    "zeros_like",
-]

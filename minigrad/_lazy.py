@@ -4,7 +4,7 @@ import importlib
 import sys
 from typing import Any
 
-# What each package adds to `minigrad`.
+# What each package adds to `minigrad`. One that adds no names is itself public.
 NAMES = {
     "checks": ("GradcheckError", "detect_anomaly", "gradcheck"),
     "costs": ("Cost", "Hardware", "cost", "estimate", "infer", "summary"),
@@ -14,6 +14,13 @@ NAMES = {
     "training": ("fit", "load", "save"),
     "viz": ("backward_steps", "draw"),
 }
+
+
+def public_names(loaded: dict[str, Any]) -> list[str]:
+    """The functions and classes that `minigrad` has, those still to load, and its namespaces."""
+    names = [name for name, value in loaded.items() if callable(value) and name[0] != "_"]
+    late = [name for package, added in NAMES.items() for name in added or [package]]
+    return sorted([*names, *late, "autograd", "linalg"])
 
 
 def load(name: str) -> Any:

@@ -11,6 +11,8 @@ from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.ops.arithmetic import multiply
 from minigrad.ops.registry import ArrayLike, op
 
+__all__ = ["elu", "gelu", "leaky_relu", "sigmoid", "silu", "softplus"]
+
 
 def floats(x: Array) -> Array:
     """The array `x`, as float64 if it holds ints or bools."""

@@ -7,6 +7,23 @@ from minigrad.autograd.spec import NUMBERS
 from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.ops.registry import ArrayLike, implements, op
 
+__all__ = [
+    "abs",
+    "add",
+    "clip",
+    "divide",
+    "maximum",
+    "minimum",
+    "multiply",
+    "negative",
+    "power",
+    "reciprocal",
+    "remainder",
+    "sqrt",
+    "square",
+    "subtract",
+]
+
 
 @implements(np.add)
 @op(elementwise=True, flops=1, keeps=())

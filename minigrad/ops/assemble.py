@@ -24,6 +24,8 @@ from minigrad.ops.shape import (
     read_axis,
 )
 
+__all__ = ["concatenate", "flip", "pad", "repeat", "roll", "split", "stack", "tile"]
+
 _MOST_INPUTS = 256  # each input's rule is handed all the inputs, so long lists are joined in stages
 
 

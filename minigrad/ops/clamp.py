@@ -8,6 +8,8 @@ from minigrad.kernels import choose
 from minigrad.kernels.protocol import Limits
 from minigrad.ops.registry import ArrayLike, op
 
+__all__ = ["relu", "relu6"]
+
 LIMITS: dict[str, Limits] = {"relu": (0, np.inf), "relu6": (0, 6), "relu1": (-1, 1)}
 
 

@@ -17,6 +17,18 @@ from minigrad.ops.registry import ArrayLike, implements, op
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
 
+__all__ = [
+    "arange",
+    "eye",
+    "full",
+    "full_like",
+    "linspace",
+    "ones",
+    "ones_like",
+    "zeros",
+    "zeros_like",
+]
+
 
 def read_shape(name: str, shape: Any, least: int = 0, what: str = "a shape") -> Shape:
     """One size, or a sequence of them, as a tuple."""

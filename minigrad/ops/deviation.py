@@ -19,6 +19,8 @@ from minigrad.ops.shape import Axes, AxisArgument, astype, read_axes
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
 
+__all__ = ["std", "var"]
+
 
 @reduction
 @op()

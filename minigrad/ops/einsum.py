@@ -13,6 +13,8 @@ from minigrad.ops.registry import ArrayLike, implements, renamed
 from minigrad.ops.shape import _transpose
 from minigrad.ops.views import as_view
 
+__all__ = ["einsum"]
+
 _product = renamed(matmul, "einsum")
 _TERM = r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*"
 

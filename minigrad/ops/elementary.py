@@ -8,6 +8,30 @@ from minigrad.autograd.op import Array
 from minigrad.ops.activation import sigmoid
 from minigrad.ops.registry import ArrayLike, implements, op
 
+__all__ = [
+    "arccos",
+    "arccosh",
+    "arcsin",
+    "arcsinh",
+    "arctan",
+    "arctan2",
+    "arctanh",
+    "cos",
+    "cosh",
+    "exp",
+    "expm1",
+    "hypot",
+    "log",
+    "log1p",
+    "log2",
+    "log10",
+    "logaddexp",
+    "sin",
+    "sinh",
+    "tan",
+    "tanh",
+]
+
 
 @implements(np.exp)
 @op(elementwise=True, flops=1, keeps=("out",))

@@ -32,6 +32,8 @@ from minigrad.ops.shape import ravel, read_axis
 from minigrad.ops.slices import SliceGradient
 from minigrad.ops.views import as_view
 
+__all__ = ["take", "take_along_axis"]
+
 Pattern = tuple[Any, ...]
 
 

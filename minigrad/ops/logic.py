@@ -8,6 +8,27 @@ from minigrad.autograd.op import Array, Op
 from minigrad.autograd.tensor import Tensor
 from minigrad.ops.registry import ArrayLike, implements, op
 
+__all__ = [
+    "ceil",
+    "equal",
+    "floor",
+    "floor_divide",
+    "greater",
+    "greater_equal",
+    "isfinite",
+    "isinf",
+    "isnan",
+    "less",
+    "less_equal",
+    "logical_and",
+    "logical_not",
+    "logical_or",
+    "logical_xor",
+    "not_equal",
+    "round",
+    "sign",
+]
+
 
 def _flat(ufunc: np.ufunc) -> Op[..., Tensor]:
     """A NumPy ufunc as an op whose gradient is zero. Bools and ints never ask for one."""

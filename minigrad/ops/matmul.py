@@ -14,6 +14,8 @@ from minigrad.ops.arithmetic import multiply
 from minigrad.ops.registry import ArrayLike, implements, op, renamed
 from minigrad.ops.shape import _reshape, ravel, read_axes
 
+__all__ = ["dot", "matmul", "outer", "tensordot"]
+
 
 def _rows(x: Array) -> Array:
     """(..., n) -> (rows, n)"""

@@ -18,6 +18,8 @@ from minigrad.ops.registry import ArrayLike, op
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
 
+__all__ = ["manual_seed", "rand", "rand_like", "randn", "randn_like"]
+
 
 class PrivateDraws(Interpreter):
     """Its block draws from a copy of the generator, and so leaves the original as it was."""

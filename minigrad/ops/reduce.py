@@ -18,6 +18,8 @@ from minigrad.ops.shape import Axes, AxisArgument, read_axes, read_axis
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
 
+__all__ = ["all", "any", "argmax", "argmin", "max", "mean", "min", "prod", "sum"]
+
 
 def kept_shape(shape: Shape, axes: Axes) -> Shape:
     """The shape of a reduction's result with `keepdims`."""

@@ -16,6 +16,8 @@ from minigrad.ops.shape import ravel, read_axis
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
 
+__all__ = ["argsort", "cumsum", "sort"]
+
 
 def _line(name: str, a: ArrayLike, axis: int | None) -> tuple[Tensor, int]:
     """The array and the axis to run along. No axis means the flattened array."""

@@ -21,6 +21,17 @@ from minigrad.ops.views import as_view
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
 
+__all__ = [
+    "broadcast_to",
+    "expand_dims",
+    "moveaxis",
+    "ravel",
+    "reshape",
+    "squeeze",
+    "swapaxes",
+    "transpose",
+]
+
 Axes = tuple[int, ...]
 AxisArgument = int | Sequence[int] | None
 

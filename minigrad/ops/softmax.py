@@ -12,6 +12,8 @@ from minigrad.ops.reduce import kept_shape, reduce, reduction
 from minigrad.ops.registry import ArrayLike, op
 from minigrad.ops.shape import Axes, AxisArgument, read_axes
 
+__all__ = ["log_softmax", "logsumexp", "softmax"]
+
 
 def _peak(x: Array, axes: Axes) -> Array:
     return x.max(axes, keepdims=True, initial=-np.inf)

@@ -11,6 +11,8 @@ from minigrad.ops.registry import ArrayLike, implements
 from minigrad.ops.shape import moveaxis, read_axes
 from minigrad.ops.where import where
 
+__all__ = ["diag", "diagonal", "trace", "tril", "triu"]
+
 
 def _on_or_below(name: str, m: Tensor, k: int) -> Tensor:
     if m.ndim == 0:

@@ -11,6 +11,8 @@ from minigrad.autograd.tensor import Tensor
 from minigrad.ops.index import Coordinates, unknown_size
 from minigrad.ops.registry import ArrayLike, implements, op
 
+__all__ = ["where"]
+
 
 @op(elementwise=True, moves=True, selects=True, keeps=("condition",))
 def _where(condition: Array, x: Array, y: Array) -> Array:

@@ -19,6 +19,8 @@ from minigrad.autograd.spec import Spec, check_dtype, same, spec_of
 from minigrad.autograd.tensor import Tensor, array_of, as_tensor, ensure_record, off_tape, wrap
 from minigrad.frontend.tree import Tree, leaves, map_leaves, with_leaves
 
+__all__ = ["grad", "hessian", "jacobian", "jvp", "value_and_grad", "vjp"]
+
 Function = Callable[..., Any]
 Argnums = int | Sequence[int]
 

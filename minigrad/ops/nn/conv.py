@@ -13,6 +13,8 @@ from minigrad.ops.nn.conv_rules import Plan, conv, conv_grad_input
 from minigrad.ops.nn.layout import format_name, is_channels_first, join_shape, split_shape
 from minigrad.ops.registry import ArrayLike, renamed
 
+__all__ = ["conv1d", "conv2d", "conv3d", "conv_transpose2d", "depthwise_conv2d"]
+
 _OPS = {name: renamed(conv, name) for name in ("conv1d", "conv2d", "conv3d", "depthwise_conv2d")}
 _conv_transpose2d = renamed(conv_grad_input, "conv_transpose2d")
 

@@ -24,6 +24,8 @@ from minigrad.ops.nn.pool_rules import Plan, avg_pool, max_pool
 from minigrad.ops.registry import ArrayLike, renamed
 from minigrad.ops.shape import _reshape
 
+__all__ = ["avg_pool1d", "avg_pool2d", "avg_pool3d", "max_pool1d", "max_pool2d", "max_pool3d"]
+
 _OPS = {
     f"{pool.name}{rank}d": renamed(pool, f"{pool.name}{rank}d")
     for pool in (max_pool, avg_pool)
