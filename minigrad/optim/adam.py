@@ -14,24 +14,18 @@ _STATE = frozenset({"step", "exp_avg", "exp_avg_sq"})
 
 
 def adam(weight: Array, grad: Array, state: State, options: Any, on: frozenset[str]) -> Array:
-    decoupled, lr, beta1, beta2 = (
-        "decoupled_weight_decay" in on,
-        options.lr,
-        options.beta1,
-        options.beta2,
-    )
+    lr, beta1, beta2, count = options.lr, options.beta1, options.beta2, state["step"]
+    decoupled = "decoupled_weight_decay" in on
     grad = grad if decoupled else decayed(weight, grad, options, on)
     shrink = 1 - lr * options.weight_decay if decoupled else 1.0
-    # The averages start at zero, and so fall short by a factor of 1 - beta ** step.
-    root = (1 - beta2 ** state["step"]) ** 0.5
-    step = AdamStep(
-        beta1, beta2, lr * root / (1 - beta1 ** state["step"]), options.eps * root, shrink
-    )
+    # The averages start at zero, and so fall short by a factor of 1 - beta ** count.
+    root = (1 - beta2**count) ** 0.5
+    step = AdamStep(beta1, beta2, lr * root / (1 - beta1**count), options.eps * root, shrink)
     kernels = choose(4 * weight.size, weight.dtype)
     new, mean, square = kernels.adam_update(
         weight, grad, state["exp_avg"], state["exp_avg_sq"], step
     )
-    state.update(exp_avg=mean, exp_avg_sq=square)
+    state["exp_avg"], state["exp_avg_sq"] = mean, square
     if "amsgrad" in on:  # divide by the largest mean square so far instead
         peak = state["max_exp_avg_sq"] = np.maximum(state["max_exp_avg_sq"], square)
         new = shrink * weight - step.rate * mean / (np.sqrt(peak) + step.eps)
@@ -82,7 +76,7 @@ class Adam(Optimizer):
             raise ValueError(f"{self._name}: betas must be two numbers in [0, 1), got {betas!r}.")
 
     def _numbers(self, group: Group) -> list[float]:
-        return [*super()._numbers(group), *group["betas"]]
+        return [*map(group.__getitem__, self._options), *group["betas"]]
 
     def _rule(self, group: Group) -> Rule:
         on = self._on(group)

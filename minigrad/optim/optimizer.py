@@ -12,7 +12,7 @@ import numpy as np
 from minigrad.autograd.context import override, upkeep
 from minigrad.autograd.tensor import Tensor, array_of, assign
 from minigrad.ops.creation import zeros_like
-from minigrad.optim.update import Entry, Group, Numbers, Rule, State, state_dtype, update
+from minigrad.optim.update import Group, Handles, Rule, State, state_dtype, update
 
 Params = Iterable[Tensor] | Iterable[Group]
 
@@ -46,7 +46,7 @@ class Optimizer:
         self._check(self.defaults)
         self.param_groups: list[Group] = []
         self.state: defaultdict[Tensor, State] = defaultdict(dict)
-        self._entries: dict[tuple[Tensor, str], Entry] = {}
+        self._handles = Handles()
         listed: list[Any] = list(params)
         if not listed:
             raise ValueError(f"{self._name}: got no parameters. Was the iterator used up already?")
@@ -91,16 +91,18 @@ class Optimizer:
         if closure is not None:
             with override(grad_enabled=True):
                 loss = closure()
-        changes: list[tuple[Tensor, Tensor]] = []
+        places: list[Tensor] = []
+        results: list[Tensor] = []
         with upkeep():
             for group in self.param_groups:
-                numbers = Numbers(functools.partial(self._numbers, group))
+                numbers = self._handles.numbers(functools.partial(self._numbers, group))
                 for p, rule in zip(group["params"], self._rules(group)):
                     if (grad := p.grad) is not None:
-                        state = [self._entry(p, name) for name in rule.state]
-                        changes += zip((p, *state), update(numbers, p, grad, *state, rule=rule))
-        for tensor, new in changes:  # only now, so that a step that fails changes nothing
-            assign(tensor, array_of(new))
+                        state = self._handles.entries(self, p, rule.state)
+                        places += p, *state
+                        results += update(numbers, p, grad, *state, rule=rule)
+        for place, new in zip(places, results):  # only now, so that a failed step changes nothing
+            assign(place, array_of(new))
         return loss
 
     def state_dict(self) -> dict[str, Any]:
@@ -132,8 +134,8 @@ class Optimizer:
         for group, saved in zip(self.param_groups, options):
             group.update(saved)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_entries": {}}
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _handles=Handles())  # an older pickle has none
 
     def __repr__(self) -> str:
         lines = []
@@ -150,20 +152,10 @@ class Optimizer:
         return [self._rule(group)] * len(group["params"])
 
     def _numbers(self, group: Group) -> list[float]:
-        return [group[name] for name in self._options]
+        return [*map(group.__getitem__, self._options)]
 
     def _on(self, group: Group) -> frozenset[str]:
-        return frozenset(name for name in self._switches if group[name])
-
-    def _entry(self, p: Tensor, name: str) -> Entry:
-        entry = self._entries.get((p, name))
-        if entry is None or not entry.fits(p):
-            entry = self._entries[p, name] = Entry(self, p, name)
-        if name != "step" and entry.shape != p.shape:
-            raise ValueError(
-                "step: a parameter has changed its shape since the last step. Make a new optimiser."
-            )
-        return entry
+        return frozenset(filter(group.__getitem__, self._switches))
 
     def _params(self) -> list[Tensor]:
         return [p for group in self.param_groups for p in group["params"]]

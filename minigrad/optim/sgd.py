@@ -60,4 +60,6 @@ class SGD(Optimizer):
         on = self._on(group)
         rule = Rule(sgd, self._options, on, ("momentum_buffer",) * ("momentum" in on))
         first = rule._replace(on=on - {"dampening"})  # the first gradient counts in full
-        return [rule if self.state.get(p) else first for p in group["params"]]
+        return [
+            rule if "momentum_buffer" in self.state.get(p, ()) else first for p in group["params"]
+        ]

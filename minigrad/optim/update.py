@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from minigrad.autograd.interpreter import active
 from minigrad.autograd.op import Array
 from minigrad.autograd.spec import Spec
-from minigrad.autograd.tensor import Tensor
+from minigrad.autograd.tensor import Created, Tensor
 from minigrad.ops.registry import op
+from minigrad.transforms.staging import Stager
 
 State = dict[str, Any]  # an optimiser's memory of a parameter: arrays of its shape, and a count
 Group = dict[str, Any]
@@ -30,16 +33,17 @@ class Rule(NamedTuple):
     state: tuple[str, ...]  # the names of what it remembers
 
     def __call__(self, numbers: Any, weight: Array, grad: Array, *held: Array) -> tuple[Array, ...]:
-        options, state = SimpleNamespace(**dict(zip(self.options, numbers))), {}
-        for name, value in zip(self.state, held):
-            state[name] = value + 1 if name == "step" else value
-        dtype, wide = weight.dtype, state_dtype(weight)
-        if wide != dtype:
-            weight, grad = weight.astype(wide), grad.astype(wide)
-        new = self.formula(
-            weight, -grad if "maximize" in self.on else grad, state, options, self.on
-        )
-        return new if wide == dtype else new.astype(dtype), *state.values()
+        options, state = SimpleNamespace(), dict(zip(self.state, held))
+        options.__dict__.update(zip(self.options, numbers))
+        if "step" in state:
+            state["step"] = state["step"] + 1
+        dtype = weight.dtype
+        is_narrow = dtype.itemsize < 4
+        if is_narrow:
+            weight, grad = weight.astype(state_dtype(weight)), grad.astype(state_dtype(weight))
+        grad = -grad if "maximize" in self.on else grad
+        new = self.formula(weight, grad, state, options, self.on)
+        return new.astype(dtype) if is_narrow else new, *state.values()
 
 
 def state_dtype(weight: Array) -> np.dtype[Any]:
@@ -49,9 +53,14 @@ def state_dtype(weight: Array) -> np.dtype[Any]:
 
 @op(outputs=None, counted=False)
 def update(numbers: Array, weight: Array, grad: Array, *state: Array, rule: Rule) -> Array:
-    # As Python numbers, these do not widen float32.
-    held = (int(x) if name == "step" else x for name, x in zip(rule.state, state))
-    return rule(numbers.tolist(), weight, grad, *held)
+    held = []
+    for name, value in zip(rule.state, state):
+        if name != "step" and value.shape != weight.shape:
+            raise ValueError(
+                "a parameter has changed its shape since the last step. Make a new optimiser."
+            )
+        held.append(int(value) if name == "step" else value)
+    return rule(numbers.tolist(), weight, grad, *held)  # Python's numbers do not widen float32
 
 
 @update.shape
@@ -71,24 +80,22 @@ class Numbers(Tensor):
 
     @property
     def _array(self) -> Array:
-        return np.array(self.read(), np.float64)
+        return np.array([*map(float, self.read())])
 
 
 class Entry(Tensor):
     """One entry of a parameter's state, as a Tensor that can be written. It starts as zeros."""
 
     def __init__(self, optimizer: Any, parameter: Tensor, key: str) -> None:
-        self.optimizer, self.parameter, self.key = optimizer, parameter, key
+        self.optimizer = weakref.ref(optimizer)  # a cycle would hold the state until a collection
+        self.parameter, self.key = parameter, key
         shape, dtype = ((), int) if key == "step" else (parameter.shape, state_dtype(parameter))
         self.blank = np.broadcast_to(np.zeros((), dtype), shape)
-        self.made_for = parameter.shape, parameter.dtype
-
-    def fits(self, parameter: Tensor) -> bool:
-        return self.made_for == (parameter.shape, parameter.dtype)
 
     @property
     def _array(self) -> Array:
-        state = self.optimizer.state.get(self.parameter)
+        optimizer = self.optimizer()
+        state = optimizer.state.get(self.parameter) if optimizer is not None else None
         held = state.get(self.key) if state else None
         if held is None or isinstance(held, Spec):
             return self.blank if held is None else held
@@ -96,11 +103,40 @@ class Entry(Tensor):
 
     @_array.setter
     def _array(self, array: Array) -> None:
-        state = self.optimizer.state[self.parameter]
+        if (optimizer := self.optimizer()) is None:
+            return
+        state = optimizer.state.setdefault(self.parameter, {})
         if array is not self.blank:
             is_count = self.key == "step" and not isinstance(array, Spec)
             state[self.key] = int(array) if is_count else array
             return
         state.pop(self.key, None)  # a write has been taken back
         if not state:
-            del self.optimizer.state[self.parameter]
+            del optimizer.state[self.parameter]
+
+
+class Handles:
+    """Makes an optimiser's Numbers and Entries, and keeps the Entries from step to step."""
+
+    def __init__(self) -> None:
+        self.made: dict[Tensor, tuple[object, list[Tensor]]] = {}  # with what they were made for
+        self.stagers = list(active(Stager))
+
+    def numbers(self, read: Callable[[], list[float]]) -> Tensor:
+        return self.announce(Numbers(read))
+
+    def entries(self, optimizer: Any, p: Tensor, names: tuple[str, ...]) -> list[Tensor]:
+        made_for, entries = self.made.get(p, (None, []))
+        if made_for != (wanted := (weakref.ref(optimizer), names, p.shape, p.dtype)):
+            entries = [self.announce(Entry(optimizer, p, name)) for name in names]
+            self.made[p] = wanted, entries
+        return entries
+
+    def announce(self, tensor: Tensor) -> Tensor:
+        """An optimiser that a staged function makes is new at each call, and so is all it holds."""
+        for stager in self.stagers:
+            stager.note(Created(tensor))
+        return tensor
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Handles, ()  # a copy of the optimiser makes its own

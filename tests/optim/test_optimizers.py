@@ -1,5 +1,6 @@
 import copy
 import pickle
+import weakref
 from functools import partial
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 import minigrad as mg
 from minigrad import optim
 from minigrad.transforms.sandbox import sandbox
+from minigrad.transforms.staging import stage
 from tests.helpers import variable
 
 MAKERS = {
@@ -213,3 +215,74 @@ def test_a_wrong_snapshot_changes_nothing(spoil, message):
     with pytest.raises(ValueError, match=message):
         optimizer.load_state_dict(saved)
     np.testing.assert_equal(optimizer.state_dict(), before)
+
+
+@each_optimizer
+def test_an_optimiser_and_its_state_are_freed_without_a_collection(make):
+    p = variable([1.0, 2.0])
+    optimizer = make([p])
+    train(optimizer, 2)
+    arrays = [x for x in optimizer.state[p].values() if isinstance(x, np.ndarray)]
+    held = [weakref.ref(x) for x in (optimizer, *arrays)]
+    del optimizer, arrays
+    assert [ref() is None for ref in held] == [True] * len(held)
+
+
+@each_optimizer
+def test_an_option_that_is_no_number_raises_and_changes_nothing(make):
+    optimizer = make([p := variable([1.0])])
+    optimizer.param_groups[0]["lr"] = None
+    with pytest.raises(TypeError):
+        train(optimizer, 1)
+    assert p.tolist() == [1.0] and not optimizer.state
+
+
+@each_optimizer
+def test_state_of_another_shape_is_never_broadcast(make):
+    optimizer = make([p := variable([1.0, 2.0])])
+    train(optimizer, 1)
+    optimizer.state[p].update({name: np.ones(1) for name in optimizer.state[p].keys() - {"step"}})
+    with pytest.raises(ValueError, match="changed its shape"):
+        train(optimizer, 1)
+
+
+class PicklesItself(optim.Adam):
+    def __getstate__(self):
+        return dict(vars(self))
+
+    def __setstate__(self, state):
+        vars(self).update(state)
+
+
+@pytest.mark.parametrize("kind", [optim.Adam, PicklesItself])
+@pytest.mark.parametrize("clone", [copy.copy, copy.deepcopy])
+def test_a_copy_outlives_its_original(kind, clone):
+    optimizer, reference = (kind([variable([1.0, 2.0])], lr=0.1) for _ in range(2))
+    train(optimizer, 2)
+    optimizer = clone(optimizer)
+    train(optimizer, 2)
+    train(reference, 4)
+    np.testing.assert_equal(optimizer.state_dict(), reference.state_dict())
+
+
+@each_optimizer
+def test_an_optimiser_made_inside_a_staged_function_starts_afresh_at_each_run(make):
+    def descend(p):
+        optimizer = make([p])
+        train(optimizer, 2)
+        optimizer.param_groups[0]["lr"] /= 2
+        train(optimizer, 1)
+
+    staged, plain = variable([1.0, 2.0]), variable([1.0, 2.0])
+    graph = stage(lambda: descend(staged))
+    for _ in range(3):
+        graph.run()
+        descend(plain)
+    assert staged.tolist() == plain.tolist()
+
+
+def test_only_a_momentum_buffer_tells_that_the_first_step_is_over():
+    optimizer = optim.SGD([p := variable([0.0])], lr=1, momentum=0.5, dampening=0.5)
+    optimizer.state[p]["label"] = "bias"
+    train(optimizer, 1)
+    assert p.tolist() == [-1.0]
