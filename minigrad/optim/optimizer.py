@@ -17,6 +17,7 @@ from minigrad.optim.update import Group, Handles, Rule, State, state_dtype, upda
 Params = Iterable[Tensor] | Iterable[Group]
 
 _LABELS = {"params", "name", "param_names", "initial_lr"}  # keys of a group that are not options
+_LABELS |= {"max_lr", "min_lr", "max_momentum", "base_momentum"}  # OneCycleLR's
 _IGNORED = {"foreach", "fused", "capturable", "differentiable"}  # in PyTorch's files; no maths
 
 
@@ -183,7 +184,8 @@ class Optimizer:
         options.update(
             {k: tuple(options[k]) for k, v in self.defaults.items() if isinstance(v, tuple)}
         )
-        self._check(options)
+        # A linear OneCycleLR ends on a rate below zero, which no step uses.
+        self._check(options | {"lr": abs(options["lr"])} if "max_lr" in options else options)
         return options
 
     def _read_state(self, key: object, entries: State, p: Tensor) -> State:
