@@ -16,8 +16,6 @@ from minigrad.autograd.spec import Shape, Size, is_open
 from minigrad.costs.formulas import tidy, tidy_sum
 from minigrad.costs.search import Condition, Point, cheapest_point
 
-__all__ = ["OpenSizes", "Point", "name_sizes"]
-
 
 class OpenSizes:
     """The symbols of one estimate, by name, and the conditions that their values must meet."""

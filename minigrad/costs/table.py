@@ -1,6 +1,7 @@
 """A table of strings that shows as text in a terminal and as HTML in a notebook."""
 
 from collections.abc import Sequence
+from html import escape
 from typing import NamedTuple
 
 Row = Sequence[str]
@@ -40,7 +41,6 @@ class Table(NamedTuple):
 
     def html(self) -> str:
         """It sets no colours, so that it takes the notebook's, light or dark."""
-        from html import escape
 
         def line(row: Row, tag: str) -> str:
             cells = []

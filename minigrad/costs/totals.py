@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 from minigrad.autograd.spec import Size, is_open
 from minigrad.costs.hardware import Hardware
-from minigrad.costs.steps import Split, Step
+from minigrad.costs.steps import FIGURES, Split, Step
 from minigrad.costs.table import Table
 
 if TYPE_CHECKING:
-    from minigrad.costs.sizes import OpenSizes, Point
+    from minigrad.costs.sizes import OpenSizes
 
 UNITS = "FLOPs: floating-point operations. MACs: multiply-adds, of 2 FLOPs each."
 
@@ -120,11 +120,7 @@ class Cost:
             return self
         point = self._sizes.read(sizes)
         steps = [
-            step._replace(
-                flops=fill(step.flops, point),
-                macs=fill(step.macs, point),
-                bytes=fill(step.bytes, point),
-            )
+            step._replace(**{figure: fill(getattr(step, figure), point) for figure in FIGURES})
             for step in self._steps()
         ]
         batch_sizes = [fill(n, point) for n in self._batch_sizes]
@@ -246,7 +242,7 @@ def enclosing(path: str) -> list[str]:
     return [".".join(names[: depth + 1]) for depth in range(len(names))]
 
 
-def fill(n: Size, point: Point) -> Size:
+def fill(n: Size, point: dict[Size, Size]) -> Size:
     """`n` with sizes filled in. Summing no elements, `count - 1` steps, is no work, not less."""
     if is_open(n):
         n = n.xreplace(point)

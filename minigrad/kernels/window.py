@@ -7,10 +7,13 @@ import math
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import product
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
+
+from minigrad.autograd.op import F
+from minigrad.autograd.spec import Size, at_least
 
 Ints = tuple[int, ...]
 Pairs = tuple[tuple[int, int], ...]
@@ -66,10 +69,26 @@ class Window(NamedTuple):
         return counts
 
 
+def remembered(function: F) -> F:
+    """Cache a function of a layer's settings, since the layer asks the same at every step."""
+    cached = lru_cache(maxsize=256)(function)
+
+    def run(*settings: Any, **flags: bool) -> Any:
+        return (cached if _is_plain(settings) else function)(*settings, **flags)
+
+    return cast("F", run)
+
+
+def _is_plain(value: object) -> bool:
+    """Whether it is safe as a cache key: 2.0 and True equal ints, but must still be refused."""
+    is_leaf = value is None or type(value) in (int, str)
+    return all(map(_is_plain, value)) if type(value) is tuple else is_leaf
+
+
 def slide(
     name: str,
-    in_shape: Sequence[Any],
-    size: Sequence[Any],
+    in_shape: Sequence[Size],
+    size: Sequence[Size],
     stride: IntOrInts,
     padding: Padding,
     dilation: IntOrInts = 1,
@@ -80,25 +99,6 @@ def slide(
     >>> slide("conv1d", (4,), (3,), stride=2, padding="SAME")
     Window(in_shape=(4,), out_shape=(2,), size=(3,), stride=(2,), dilation=(1,), padding=((0, 1),))
     """
-    arguments = in_shape, size, stride, padding, dilation
-    compute = _cached_slide if is_plain(arguments) else _slide
-    return compute(name, *arguments, bool(ceil_mode))
-
-
-def is_plain(value: object) -> bool:
-    """Whether it is safe as a cache key: 2.0 and True equal ints, but must still be refused."""
-    return all(map(is_plain, value)) if type(value) is tuple else type(value) in (int, str)
-
-
-def _slide(
-    name: str,
-    in_shape: Sequence[Any],
-    size: Sequence[Any],
-    stride: IntOrInts,
-    padding: Padding,
-    dilation: IntOrInts,
-    ceil_mode: bool,
-) -> Window:
     strides = per_axis(name, "stride", stride, len(in_shape))
     dilations = per_axis(name, "dilation", dilation, len(in_shape))
     spans = [(k - 1) * d + 1 for k, d in zip(size, dilations)]
@@ -111,12 +111,12 @@ def _slide(
         pairs = padding_pairs(name, padding, len(in_shape))
         axes = zip(in_shape, spans, strides, pairs)
         out_shape = tuple(_count_outputs(*axis, ceil_mode) for axis in axes)
-    if any(isinstance(n, int) and n < 1 for n in (*in_shape, *size)):
+    if not _filled(*in_shape, *size):
         raise ValueError(
             f"{name}: the input's size {tuple(in_shape)} and the kernel's {tuple(size)} "
             "must be at least 1 on every spatial axis."
         )
-    if any(isinstance(n, int) and n < 1 for n in out_shape):
+    if not _filled(*out_shape):
         raise ValueError(
             f"{name}: the kernel spans {tuple(spans)} cells, more than the input of size "
             f"{tuple(in_shape)} with padding {pairs}. Use a smaller kernel, or padding='SAME'."
@@ -124,13 +124,10 @@ def _slide(
     return Window(tuple(in_shape), out_shape, tuple(size), strides, dilations, pairs)
 
 
-_cached_slide = lru_cache(maxsize=256)(_slide)  # A layer asks the same at every step.
-
-
 def slide_transposed(
     name: str,
-    out_shape: Sequence[Any],
-    size: Sequence[Any],
+    out_shape: Sequence[Size],
+    size: Sequence[Size],
     stride: IntOrInts,
     padding: Padding,
     output_padding: IntOrInts,
@@ -157,7 +154,7 @@ def slide_transposed(
         (n - 1) * s + (k - 1) * d + 1 - sum(pair) + extra
         for n, k, s, d, pair, extra in zip(out_shape, size, strides, dilations, pairs, extras)
     )
-    if any(isinstance(n, int) and n < 1 for n in (*in_shape, *out_shape, *size)):
+    if not _filled(*in_shape, *out_shape, *size):
         raise ValueError(
             f"{name}: an input of size {tuple(out_shape)}, a kernel of {tuple(size)} and padding "
             f"{pairs} give an output of size {in_shape}; all must be at least 1 on every axis."
@@ -167,8 +164,6 @@ def slide_transposed(
 
 def per_axis(name: str, argument: str, value: Any, rank: int, least: int = 1) -> Ints:
     """Turn one int, or one per axis, into a tuple of `rank` ints that are at least `least`."""
-    if type(value) is int and value >= least:  # The usual case, on every layer's every call.
-        return (value,) * rank
     values = tuple(value) if isinstance(value, (tuple, list, np.ndarray)) else (value,) * rank
     if any(isinstance(v, bool) or not isinstance(v, (int, np.integer)) for v in values):
         raise TypeError(f"{name}: {argument} must be an int or {rank} ints, got {value!r}.")
@@ -196,7 +191,7 @@ def padding_pairs(name: str, padding: Padding, rank: int) -> Pairs:
     return tuple((before, after) for before, after in pairs)
 
 
-def _count_outputs(n: Any, span: Any, stride: int, pair: tuple[int, int], ceil_mode: bool) -> Any:
+def _count_outputs(n: Size, span: Size, stride: int, pair: Ints, ceil_mode: bool) -> Size:
     slack = n + sum(pair) - span
     if not ceil_mode:
         return slack // stride + 1
@@ -204,10 +199,14 @@ def _count_outputs(n: Any, span: Any, stride: int, pair: tuple[int, int], ceil_m
     return smaller(_ceil_divide(slack, stride) + 1, _ceil_divide(n + pair[0], stride))
 
 
-def _ceil_divide(a: Any, b: int) -> Any:
+def _filled(*sizes: Size) -> bool:
+    return all(at_least(n, 1) for n in sizes)
+
+
+def _ceil_divide(a: Size, b: int) -> Size:
     return (a + b - 1) // b
 
 
-def smaller(a: Any, b: Any) -> Any:
+def smaller(a: Size, b: Size) -> Size:
     """`min`, without the comparison that a symbol cannot answer."""
     return (a + b - abs(a - b)) // 2

@@ -33,12 +33,8 @@ def add(x: ArrayLike, y: ArrayLike) -> Array:
 
 
 @add.backward("x")
-def add_backward_x(grad: Array, out: Array, x: Array, y: Array) -> Array:
-    return grad
-
-
 @add.backward("y")
-def add_backward_y(grad: Array, out: Array, x: Array, y: Array) -> Array:
+def add_backward(grad: Array, out: Array, x: Array, y: Array) -> Array:
     return grad
 
 

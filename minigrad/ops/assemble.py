@@ -10,14 +10,15 @@ from minigrad.autograd.op import Array
 from minigrad.autograd.spec import Shape, Spec, same
 from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.kernels.window import Pairs
-from minigrad.ops.creation import read_shape, shape_from_settings
+from minigrad.ops.creation import read_shape, source
 from minigrad.ops.index import take
-from minigrad.ops.registry import ArrayLike, implements, op
+from minigrad.ops.registry import ArrayLike, Sizes, implements, like_input, op
 from minigrad.ops.shape import (
     Axes,
     AxisArgument,
     _broadcast_to,
     _reshape,
+    along_axis,
     expand_dims,
     ravel,
     read_axes,
@@ -153,9 +154,7 @@ def roll_backward(grad: Array, out: Array, x: Array, *, shifts: Shape, axes: Axe
     return np.roll(grad, [-shift for shift in shifts], axes)
 
 
-@_roll.shape
-def roll_shape(x: Spec, *, shifts: Shape, axes: Axes | None) -> Shape:
-    return tuple(x.shape)
+_roll.shape(like_input)
 
 
 @implements(np.roll)
@@ -199,7 +198,11 @@ def _pairs(argument: str, value: Any, ndim: int) -> Any:
 
 @implements(np.pad)
 def pad(
-    array: ArrayLike, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0
+    array: ArrayLike,
+    pad_width: ArrayLike,
+    mode: str = "constant",
+    *,
+    constant_values: ArrayLike = 0,
 ) -> Tensor:
     """Add cells around an array, in NumPy's modes constant, edge, reflect, symmetric and wrap.
 
@@ -228,8 +231,7 @@ def pad(
     return x.copy() if x is array else x
 
 
-@shape_from_settings
-@op(counted=False)
+@source
 def pad_positions(*, widths: Shape, mode: Any, shape: Shape, dtype: np.dtype[Any]) -> Array:
     """Which cell of an axis each cell of the padded axis repeats."""
     return np.pad(np.arange(shape[0] - sum(widths), dtype=dtype), widths, mode)
@@ -247,10 +249,9 @@ def tile(A: ArrayLike, reps: int | Sequence[int]) -> Tensor:
 
 
 @implements(np.repeat)
-def repeat(a: ArrayLike, repeats: Any, axis: int | None = None) -> Tensor:
+def repeat(a: ArrayLike, repeats: Sizes, axis: int | None = None) -> Tensor:
     """Repeat each entry along an axis, or of the flattened array; one count, or one for each."""
-    x = ravel(a) if axis is None else as_tensor(a)
-    axis = read_axis("repeat", axis or 0, x.ndim)
+    x, axis = along_axis("repeat", a, axis)
     n, counts = x.shape[axis], read_shape("repeat", repeats, what="repeats")
     if len(counts) == 1:
         copies = _broadcast_to(

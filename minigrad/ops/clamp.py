@@ -6,7 +6,8 @@ from minigrad.autograd.op import Array
 from minigrad.autograd.spec import Size, Spec
 from minigrad.kernels import choose
 from minigrad.kernels.protocol import Limits
-from minigrad.ops.registry import ArrayLike, op
+from minigrad.ops.logic import flat_backward
+from minigrad.ops.registry import ArrayLike, by_transpose, op
 
 __all__ = ["relu", "relu6"]
 
@@ -61,18 +62,8 @@ def clamp_grad(x: Array, clamped: Array, *, limits: Limits) -> Array:
     return choose(x.size, x.dtype).clamp_grad(x, clamped.astype(x.dtype, copy=False), limits)
 
 
-@clamp_grad.backward("x")
-def clamp_grad_backward_x(
-    grad: Array, out: Array, x: Array, clamped: Array, *, limits: Limits
-) -> Array:
-    return clamp_grad(grad, clamped, limits=limits)
-
-
-@clamp_grad.backward("clamped")
-def clamp_grad_backward_clamped(
-    grad: Array, out: Array, x: Array, clamped: Array, *, limits: Limits
-) -> Array:
-    return np.zeros_like(grad)
+clamp_grad.backward("x")(by_transpose(clamp_grad))
+clamp_grad.backward("clamped")(flat_backward)
 
 
 @clamp_grad.cost

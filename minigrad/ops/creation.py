@@ -1,21 +1,17 @@
 """Constructors. They are ops with no inputs, so while staging they allocate nothing."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from minigrad.autograd.op import Array, Op
 from minigrad.autograd.spec import Shape, Size, Spec, check_dtype, is_open
 from minigrad.autograd.tensor import Tensor, array_of, as_tensor, wrap
-from minigrad.ops.registry import ArrayLike, implements, op
-
-if TYPE_CHECKING:
-    from numpy.typing import DTypeLike
+from minigrad.ops.registry import ArrayLike, Sizes, implements, op
 
 __all__ = [
     "arange",
@@ -41,64 +37,61 @@ def read_shape(name: str, shape: Any, least: int = 0, what: str = "a shape") -> 
     return sizes
 
 
-def shape_from_settings(source: Op[..., Tensor]) -> Op[..., Tensor]:
-    source.shape(lambda *inputs, shape, dtype, **settings: Spec(shape, dtype))
-    return source
+def source(forward: Callable[..., Array]) -> Op[..., Tensor]:
+    """An uncounted op that makes an array of the `shape` and `dtype` among its settings."""
+    made = op(counted=False)(forward)
+    made.shape(lambda *inputs, shape, dtype, **settings: Spec(shape, dtype))
+    return made
 
 
 def create(
     name: str,
-    source: Callable[..., Tensor],
-    shape: Any,
+    make: Callable[..., Tensor],
+    shape: Sizes,
     dtype: DTypeLike | None,
     requires_grad: bool = False,
     floats_only: bool = False,
 ) -> Tensor:
-    """A new leaf from `source(shape=, dtype=)`, once those are checked."""
+    """A new leaf from `make(shape=, dtype=)`, once those are checked."""
     if isinstance(dtype, int):
         raise TypeError(f"{name}: give the shape as one tuple, as in {name}(({shape}, {dtype})).")
     shape, dtype = read_shape(name, shape), np.dtype(dtype)
     check_dtype(name, dtype, requires_grad)
     if floats_only and dtype.kind != "f":
         raise TypeError(f"{name}: expected a float dtype, got {dtype}.")
-    return wrap(array_of(source(shape=shape, dtype=dtype)), requires_grad=bool(requires_grad))
+    return wrap(array_of(make(shape=shape, dtype=dtype)), requires_grad=bool(requires_grad))
 
 
-@shape_from_settings
-@op(counted=False)
+@source
 def _full(value: Array, *, shape: Shape, dtype: np.dtype[Any]) -> Array:
     is_zero = type(value) is int and value == 0  # the system has zeros ready
     return np.zeros(shape, dtype) if is_zero else np.full(shape, value, dtype)
 
 
-@shape_from_settings
-@op(counted=False)
+@source
 def _arange(*, ends: tuple[Any, Any, Any], shape: Shape, dtype: np.dtype[Any]) -> Array:
     return np.arange(*ends, dtype=dtype)
 
 
-@shape_from_settings
-@op(counted=False)
+@source
 def _linspace(
     start: Array, stop: Array, *, endpoint: bool, shape: Shape, dtype: np.dtype[Any]
 ) -> Array:
     return np.linspace(start, stop, shape[0], endpoint, dtype=dtype)
 
 
-@shape_from_settings
-@op(counted=False)
+@source
 def _eye(*, k: int, shape: Shape, dtype: np.dtype[Any]) -> Array:
     return np.eye(shape[0], shape[1], k, dtype)
 
 
-@shape_from_settings
-@op(counted=False)
+@source
 def tri(*, k: int, shape: Shape, dtype: np.dtype[Any]) -> Array:
     """Ones on and below diagonal `k`."""
     return np.tri(shape[0], shape[1], k, dtype)
 
 
-def zeros(shape: Any, dtype: DTypeLike | None = None, requires_grad: bool = False) -> Tensor:
+def zeros(shape: Sizes, dtype: DTypeLike | None = None, requires_grad: bool = False) -> Tensor:
     """Zeros; float64 unless told otherwise.
 
     >>> mg.zeros((1, 2), "float32")
@@ -107,13 +100,16 @@ def zeros(shape: Any, dtype: DTypeLike | None = None, requires_grad: bool = Fals
     return create("zeros", partial(_full, 0), shape, dtype, requires_grad)
 
 
-def ones(shape: Any, dtype: DTypeLike | None = None, requires_grad: bool = False) -> Tensor:
+def ones(shape: Sizes, dtype: DTypeLike | None = None, requires_grad: bool = False) -> Tensor:
     """Ones; float64 unless told otherwise."""
     return create("ones", partial(_full, 1), shape, dtype, requires_grad)
 
 
 def full(
-    shape: Any, fill_value: Any, dtype: DTypeLike | None = None, requires_grad: bool = False
+    shape: Sizes,
+    fill_value: ArrayLike,
+    dtype: DTypeLike | None = None,
+    requires_grad: bool = False,
 ) -> Tensor:
     """Copies of `fill_value`, whose dtype is the default."""
     dtype = as_tensor(fill_value).dtype if dtype is None else dtype
@@ -136,9 +132,9 @@ def eye(
 
 
 def arange(
-    start: Any,
-    stop: Any = None,
-    step: Any = 1,
+    start: float | Tensor,
+    stop: float | Tensor | None = None,
+    step: float | Tensor = 1,
     dtype: DTypeLike | None = None,
     requires_grad: bool = False,
 ) -> Tensor:
@@ -150,7 +146,7 @@ def arange(
     start, stop = (0, start) if stop is None else (start, stop)
     if step == 0:
         raise ValueError("arange: the step must not be 0.")
-    ends = tuple(
+    ends: Any = tuple(
         n.item() if isinstance(n, (Tensor, np.ndarray)) else n for n in (start, stop, step)
     )
     span = ends[1] - ends[0]
@@ -172,8 +168,8 @@ def linspace(
     ends = np.asarray(start), np.asarray(stop)
     shape = (num, *np.broadcast(*ends).shape)
     dtype = np.result_type(start, stop, 0.0) if dtype is None and len(shape) == 1 else dtype
-    source = partial(_linspace, *ends, endpoint=endpoint)
-    return create("linspace", source, shape, dtype, requires_grad)
+    make = partial(_linspace, *ends, endpoint=endpoint)
+    return create("linspace", make, shape, dtype, requires_grad)
 
 
 def like(a: Any, dtype: DTypeLike | None) -> tuple[Shape, DTypeLike]:
@@ -187,7 +183,9 @@ def zeros_like(a: ArrayLike, dtype: DTypeLike | None = None, requires_grad: bool
 
 
 @implements(np.zeros_like)
-def _numpy_zeros_like(a: Tensor, dtype: DTypeLike | None = None, *, shape: Any = None) -> Tensor:
+def _numpy_zeros_like(
+    a: Tensor, dtype: DTypeLike | None = None, *, shape: Sizes | None = None
+) -> Tensor:
     return zeros(a.shape if shape is None else shape, like(a, dtype)[1])
 
 
@@ -199,7 +197,7 @@ def ones_like(a: ArrayLike, dtype: DTypeLike | None = None, requires_grad: bool 
 
 @implements(np.full_like)
 def full_like(
-    a: ArrayLike, fill_value: Any, dtype: DTypeLike | None = None, requires_grad: bool = False
+    a: ArrayLike, fill_value: ArrayLike, dtype: DTypeLike | None = None, requires_grad: bool = False
 ) -> Tensor:
     """Copies of `fill_value` with the shape and dtype of `a`."""
     shape, dtype = like(a, dtype)

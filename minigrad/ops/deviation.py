@@ -1,10 +1,9 @@
 """How far values lie from zero or from their mean: length, variance and standard deviation."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from minigrad.autograd.op import Array
 from minigrad.autograd.spec import Size, Spec, is_open
@@ -15,9 +14,6 @@ from minigrad.ops.elementary import divisor
 from minigrad.ops.reduce import count, kept_shape, reduce, reduction
 from minigrad.ops.registry import ArrayLike, implements, op
 from minigrad.ops.shape import Axes, AxisArgument, astype, read_axes
-
-if TYPE_CHECKING:
-    from numpy.typing import DTypeLike
 
 __all__ = ["std", "var"]
 

@@ -2,7 +2,7 @@
 
 import re
 from itertools import combinations
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,7 +28,7 @@ class Term(NamedTuple):
 
 
 @implements(np.einsum)
-def einsum(subscripts: str, *operands: ArrayLike, optimize: Any = False) -> Tensor:
+def einsum(subscripts: str, *operands: ArrayLike, optimize: object = False) -> Tensor:
     """Einstein summation, as in NumPy. It always contracts pair by pair, whatever `optimize` says.
 
     >>> mg.einsum("ij,j->i", [[1, 2], [3, 4]], [10, 1])

@@ -24,11 +24,11 @@ from minigrad.autograd.spec import (
     same,
     same_shape,
 )
-from minigrad.autograd.tensor import Tensor, array_of, as_tensor
+from minigrad.autograd.tensor import Tensor, array_of
 from minigrad.kernels.window import smaller
 from minigrad.ops.creation import arange
-from minigrad.ops.registry import ArrayLike, implements, op, renamed
-from minigrad.ops.shape import ravel, read_axis
+from minigrad.ops.registry import ArrayLike, implements, like_input, op, renamed
+from minigrad.ops.shape import along_axis
 from minigrad.ops.slices import SliceGradient
 from minigrad.ops.views import as_view
 
@@ -175,8 +175,7 @@ def getitem_shape(x: Spec, *arrays: Spec, pattern: Pattern) -> Spec:
 
 
 def read(x: Tensor, index: Any) -> Tensor:
-    pattern, arrays = _take_apart(index)
-    return as_view(getitem(x, *arrays, pattern=pattern), x)
+    return as_view(gather(x, index), x)
 
 
 def gather(x: Tensor, index: Any) -> Tensor:
@@ -289,7 +288,7 @@ def in_range(indices: Array, *, count: Size, error: type[Exception]) -> Array:
     return indices
 
 
-in_range.shape(lambda indices, **settings: indices)
+in_range.shape(like_input)
 embedding_indices, one_hot_indices = renamed(in_range, "embedding"), renamed(in_range, "one_hot")
 
 
@@ -303,9 +302,8 @@ def _positions(name: str, indices: Array) -> Array:
 @implements(np.take)
 def take(a: ArrayLike, indices: ArrayLike, axis: int | None = None) -> Tensor:
     """The entries at `indices` along one axis, or of the flattened array."""
-    a = ravel(a) if axis is None else as_tensor(a)
-    before = (slice(None),) * read_axis("take", axis or 0, a.ndim)
-    return gather(a, (*before, _positions("take", indices)))
+    a, axis = along_axis("take", a, axis)
+    return gather(a, (*(slice(None),) * axis, _positions("take", indices)))
 
 
 @implements(np.take_along_axis)
@@ -316,11 +314,8 @@ def take_along_axis(arr: ArrayLike, indices: ArrayLike, axis: int | None = -1) -
     Tensor([[2],
             [3]])
     """
-    arr = ravel(arr) if axis is None else as_tensor(arr)
-    indices, axis = (
-        _positions("take_along_axis", indices),
-        read_axis("take_along_axis", axis or 0, arr.ndim),
-    )
+    arr, axis = along_axis("take_along_axis", arr, axis)
+    indices = _positions("take_along_axis", indices)
     if indices.ndim != arr.ndim:
         raise ValueError(
             f"take_along_axis: expected indices with {arr.ndim} axes, got shape {indices.shape}."

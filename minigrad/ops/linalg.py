@@ -157,7 +157,7 @@ def cholesky(a: ArrayLike, *, upper: bool = False) -> Tensor:
 
 @implements(np.linalg.norm)
 def norm(
-    x: ArrayLike, ord: Any = None, axis: AxisArgument = None, keepdims: bool = False
+    x: ArrayLike, ord: float | str | None = None, axis: AxisArgument = None, keepdims: bool = False
 ) -> Tensor:
     """A vector or matrix norm, as in NumPy, but for those that need singular values.
 

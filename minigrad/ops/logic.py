@@ -44,11 +44,11 @@ def _flat(ufunc: np.ufunc) -> Op[..., Tensor]:
     forward.__doc__ = f"As `np.{ufunc.__name__}`."
     flat = op(elementwise=True, flops=1, keeps=())(forward)
     for name in flat.signature.inputs:
-        flat.backward(name)(_zero)
+        flat.backward(name)(flat_backward)
     return implements(ufunc)(flat)
 
 
-def _zero(grad: Array, out: Array, *inputs: Array, **settings: Any) -> Array:
+def flat_backward(grad: Array, out: Array, *inputs: Array, **settings: Any) -> Array:
     return np.zeros_like(grad)
 
 
@@ -83,7 +83,7 @@ def _round(x: Array, *, decimals: int) -> Array:
     return np.round(x, decimals)
 
 
-_round.backward("x")(_zero)
+_round.backward("x")(flat_backward)
 
 
 @implements(np.round, np.around)

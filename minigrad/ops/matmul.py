@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -12,14 +11,14 @@ from minigrad.autograd.spec import Shape, Size, Spec, broadcast, is_open, same, 
 from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.ops.arithmetic import multiply
 from minigrad.ops.registry import ArrayLike, implements, op, renamed
-from minigrad.ops.shape import _reshape, ravel, read_axes
+from minigrad.ops.shape import AxisArgument, _reshape, ravel, read_axes
 
 __all__ = ["dot", "matmul", "outer", "tensordot"]
 
 
-def _rows(x: Array) -> Array:
+def as_rows(x: Array) -> Array:
     """(..., n) -> (rows, n)"""
-    return x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
+    return x if x.ndim == 2 else x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
 
 
 @implements(np.matmul)
@@ -32,7 +31,7 @@ def matmul(a: ArrayLike, b: ArrayLike) -> Array:
     """
     a, b = np.asarray(a), np.asarray(b)
     if b.ndim == 2 and a.ndim > 2:  # one large product is quicker than a stack of them
-        return (_rows(a) @ b).reshape(*a.shape[:-1], b.shape[1])
+        return (as_rows(a) @ b).reshape(*a.shape[:-1], b.shape[1])
     return np.matmul(a, b)
 
 
@@ -56,7 +55,7 @@ def matmul_backward_a(grad: Array, out: Array, a: Array, b: Array) -> Array:
 def matmul_backward_b(grad: Array, out: Array, a: Array, b: Array) -> Array:
     grad, left, right = _as_matrices(grad, a, b)
     if right.ndim == 2 and left.ndim > 2:  # the product then sums over the stack by itself
-        grad, left = _rows(grad), _rows(left)
+        grad, left = as_rows(grad), as_rows(left)
     input_grad = sum_to(left.mT @ grad, right.shape)
     return input_grad if b.ndim > 1 else input_grad[:, 0]
 
@@ -102,10 +101,10 @@ def contract(
 
 
 @implements(np.tensordot)
-def tensordot(a: ArrayLike, b: ArrayLike, axes: Any = 2) -> Tensor:
+def tensordot(a: ArrayLike, b: ArrayLike, axes: int | Sequence[AxisArgument] = 2) -> Tensor:
     """Sum products over the last `axes` of `a` and the first of `b`, or over two lists of axes."""
     a, b = as_tensor(a), as_tensor(b)
-    axes_a, axes_b = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
+    axes_a, axes_b = (range(-axes, 0), range(axes)) if isinstance(axes, (int, np.integer)) else axes
     inner = read_axes("tensordot", axes_a, a.ndim), read_axes("tensordot", axes_b, b.ndim)
     sizes_a, sizes_b = (tuple(x.shape[i] for i in summed) for x, summed in zip((a, b), inner))
     if not same_shape(sizes_a, sizes_b):

@@ -1,22 +1,18 @@
 """Random draws. They are ops, so a staged function draws afresh each time that it runs."""
 
-from __future__ import annotations
-
 import copy
 import functools
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from minigrad.autograd.interpreter import Interpreter, active
 from minigrad.autograd.op import Array
 from minigrad.autograd.spec import Shape, Spec
 from minigrad.autograd.tensor import Tensor
-from minigrad.ops.creation import create, like, shape_from_settings
-from minigrad.ops.registry import ArrayLike, op
-
-if TYPE_CHECKING:
-    from numpy.typing import DTypeLike
+from minigrad.ops.creation import create, like, source
+from minigrad.ops.registry import ArrayLike, Sizes, op
 
 __all__ = ["manual_seed", "rand", "rand_like", "randn", "randn_like"]
 
@@ -60,16 +56,14 @@ def manual_seed(n: int) -> None:
     _seed(n=int(n) % 2**64)
 
 
-@shape_from_settings
-@op(counted=False)
+@source
 def uniform(*, shape: Shape, dtype: np.dtype[Any]) -> Array:
     if dtype == np.float16:  # rounding a finer draw could give 1
         return np.asarray(generator().integers(2**11, size=shape) / 2**11, dtype)
     return generator().random(shape, dtype)
 
 
-@shape_from_settings
-@op(counted=False)
+@source
 def normal(*, shape: Shape, dtype: np.dtype[Any]) -> Array:
     return np.asarray(generator().standard_normal(shape, np.promote_types(dtype, "f4")), dtype)
 
@@ -77,12 +71,12 @@ def normal(*, shape: Shape, dtype: np.dtype[Any]) -> Array:
 DRAWS = (_seed, uniform, normal)  # the ops that move the generator on
 
 
-def rand(shape: Any = (), dtype: DTypeLike | None = None, requires_grad: bool = False) -> Tensor:
+def rand(shape: Sizes = (), dtype: DTypeLike | None = None, requires_grad: bool = False) -> Tensor:
     """Uniform draws from [0, 1), fixed by `mg.manual_seed`."""
     return create("rand", uniform, shape, dtype, requires_grad, floats_only=True)
 
 
-def randn(shape: Any = (), dtype: DTypeLike | None = None, requires_grad: bool = False) -> Tensor:
+def randn(shape: Sizes = (), dtype: DTypeLike | None = None, requires_grad: bool = False) -> Tensor:
     """Draws from the standard normal distribution, fixed by `mg.manual_seed`."""
     return create("randn", normal, shape, dtype, requires_grad, floats_only=True)
 

@@ -1,22 +1,18 @@
 """Reductions: many values in, one out, along the given axes."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from minigrad.autograd.op import Array, Op
 from minigrad.autograd.spec import Shape, Size, Spec
 from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.kernels import choose
-from minigrad.ops.registry import ArrayLike, implements, op
+from minigrad.ops.registry import ArrayLike, implements, like_input, op
 from minigrad.ops.shape import Axes, AxisArgument, read_axes, read_axis
-
-if TYPE_CHECKING:
-    from numpy.typing import DTypeLike
 
 __all__ = ["all", "any", "argmax", "argmin", "max", "mean", "min", "prod", "sum"]
 
@@ -48,6 +44,11 @@ def reduction(reducer: Op[..., Tensor]) -> Op[..., Tensor]:
         dropped = tuple(n for i, n in enumerate(x.shape) if i not in axes)
         return Spec(kept_shape(x.shape, axes) if keepdims else dropped, dtype)
 
+    @reducer.cost
+    def cost(out: Spec, x: Spec, **settings: Any) -> Size:
+        """Combining n values takes n - 1 steps. An op that does more attaches its own rule."""
+        return x.size - out.size if x.size != 0 else 0
+
     reducer.mask_rule = spread
     return reducer
 
@@ -60,11 +61,6 @@ def reduce(
     return reducer(a, axes=axes, keepdims=bool(keepdims), **settings)
 
 
-def _pairwise_cost(out: Spec, x: Spec, **settings: Any) -> Size:
-    """Combining n values takes n - 1 steps."""
-    return x.size - out.size if x.size != 0 else 0
-
-
 @reduction
 @op(keeps=())
 def _sum(x: Array, *, axes: Axes, keepdims: bool, dtype: DTypeLike | None) -> Array:
@@ -74,7 +70,6 @@ def _sum(x: Array, *, axes: Axes, keepdims: bool, dtype: DTypeLike | None) -> Ar
 
 
 _sum.backward("x")(spread)
-_sum.cost(_pairwise_cost)
 
 
 @implements(np.sum)
@@ -128,9 +123,6 @@ def _prod(x: Array, *, axes: Axes, keepdims: bool, dtype: DTypeLike | None) -> A
     return x.prod(axes, dtype, keepdims=keepdims)
 
 
-_prod.cost(_pairwise_cost)
-
-
 @_prod.backward("x")
 def prod_backward(grad: Array, out: Array, x: Array, *, axes: Axes, **settings: Any) -> Array:
     front = tuple(range(len(axes)))
@@ -155,9 +147,7 @@ product_of_others.mask_rule = lambda selected, out, x, index: np.broadcast_to(
 )
 
 
-@product_of_others.shape
-def product_of_others_shape(x: Spec) -> Spec:
-    return x
+product_of_others.shape(like_input)
 
 
 def _by_pairs(x: Array) -> Array:
@@ -242,10 +232,9 @@ def _argmin(x: Array, *, axes: Axes, keepdims: bool) -> Array:
 
 
 def _position(reducer: Op[..., Tensor], a: ArrayLike, axis: int | None, keepdims: bool) -> Tensor:
-    a = as_tensor(a)
-    return reduce(
-        reducer, a, axis if axis is None else read_axis(reducer.name, axis, a.ndim or 1), keepdims
-    )
+    if axis is not None:  # one axis, and not several
+        read_axis(reducer.name, axis, as_tensor(a).ndim or 1)
+    return reduce(reducer, a, axis, keepdims)
 
 
 @implements(np.argmax)
@@ -270,10 +259,6 @@ def _any(x: Array, *, axes: Axes, keepdims: bool) -> Array:
 @op()
 def _all(x: Array, *, axes: Axes, keepdims: bool) -> Array:
     return x.all(axes, keepdims=keepdims)
-
-
-for _comparing in (_max, _min, _argmax, _argmin, _any, _all):
-    _comparing.cost(_pairwise_cost)
 
 
 @implements(np.any)

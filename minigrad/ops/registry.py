@@ -1,16 +1,14 @@
 """The list of built-in ops, and the table through which `np.sin(t)` and `x * y` find theirs."""
 
-from __future__ import annotations
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, SupportsIndex, overload
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Protocol, overload
+from numpy.typing import NDArray
 
-from minigrad.autograd.op import AnyOp, Arguments, F, Op, Result
+from minigrad.autograd.op import AnyOp, Arguments, F, Op, Result, Rule
+from minigrad.autograd.spec import Spec
 from minigrad.autograd.tensor import Tensor
 from minigrad.ops.errors import ExplainedOp
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 
 class SupportsArray(Protocol):
@@ -18,6 +16,7 @@ class SupportsArray(Protocol):
 
 
 ArrayLike = SupportsArray | float | list[Any] | tuple[Any, ...] | range  # Tensors are among them
+Sizes = SupportsIndex | Sequence[SupportsIndex] | SupportsArray  # one size, or several
 
 OPS: list[AnyOp] = []
 FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {}  # NumPy's function -> ours
@@ -46,6 +45,16 @@ def renamed(original: Op[Arguments, Result], name: str) -> Op[Arguments, Result]
     vars(twin).update(vars(original), name=name)
     OPS.append(twin)
     return twin
+
+
+def by_transpose(transpose: AnyOp) -> Rule:
+    """The backward rule of an op that is linear in its first input: its transpose, on `grad`."""
+    return lambda grad, out, x, *others, **settings: transpose(grad, *others, **settings)
+
+
+def like_input(x: Spec, *others: Spec, **settings: Any) -> Spec:
+    """The shape rule of an op whose result has the shape and dtype of its first input."""
+    return x
 
 
 def implements(*functions: Callable[..., Any]) -> Callable[[F], F]:

@@ -1,28 +1,16 @@
 """Ops that run along one axis and keep its length: running sums and sorting."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
+from numpy.typing import DTypeLike
 
 from minigrad.autograd.op import Array
 from minigrad.autograd.spec import Size, Spec, is_open
-from minigrad.autograd.tensor import Tensor, as_tensor
+from minigrad.autograd.tensor import Tensor
 from minigrad.ops.index import take_along_axis
 from minigrad.ops.registry import ArrayLike, implements, op
-from minigrad.ops.shape import ravel, read_axis
-
-if TYPE_CHECKING:
-    from numpy.typing import DTypeLike
+from minigrad.ops.shape import along_axis, ravel
 
 __all__ = ["argsort", "cumsum", "sort"]
-
-
-def _line(name: str, a: ArrayLike, axis: int | None) -> tuple[Tensor, int]:
-    """The array and the axis to run along. No axis means the flattened array."""
-    a = ravel(a) if axis is None or (name == "cumsum" and np.ndim(a) == 0) else as_tensor(a)
-    return a, read_axis(name, 0 if axis is None else axis, a.ndim)
 
 
 @op(flops=1, keeps=())
@@ -46,7 +34,7 @@ def cumsum_shape(x: Spec, *, axis: int, dtype: DTypeLike | None) -> Spec:
 @implements(np.cumsum)
 def cumsum(a: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = None) -> Tensor:
     """The running sum along an axis, or of the flattened array."""
-    a, axis = _line("cumsum", a, axis)
+    a, axis = along_axis("cumsum", a if np.ndim(a) else ravel(a), axis)
     return _cumsum(a, axis=axis, dtype=dtype)
 
 
@@ -76,7 +64,7 @@ def argsort(
     a: ArrayLike, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None
 ) -> Tensor:
     """The positions that would sort `a`. The sort is always stable, which suits every `kind`."""
-    a, axis = _line("argsort", a, axis)
+    a, axis = along_axis("argsort", a, axis)
     return _argsort(a, axis=axis)
 
 
@@ -85,5 +73,5 @@ def sort(
     a: ArrayLike, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None
 ) -> Tensor:
     """The values in rising order, NaN last. Equal values keep their order."""
-    a, axis = _line("sort", a, axis)
+    a, axis = along_axis("sort", a, axis)
     return take_along_axis(a, _argsort(a, axis=axis), axis)

@@ -1,13 +1,12 @@
 """Ops that give the same values another shape, order of axes or dtype."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.typing import DTypeLike
 
 from minigrad.autograd.context import upkeep
 from minigrad.autograd.op import Array
@@ -15,11 +14,8 @@ from minigrad.autograd.rules import sum_to
 from minigrad.autograd.spec import Shape, Spec, check_dtype, same
 from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.ops.creation import read_shape
-from minigrad.ops.registry import ArrayLike, implements, op
+from minigrad.ops.registry import ArrayLike, Sizes, implements, op
 from minigrad.ops.views import as_view
-
-if TYPE_CHECKING:
-    from numpy.typing import DTypeLike
 
 __all__ = [
     "broadcast_to",
@@ -107,7 +103,7 @@ def reshape_shape(x: Spec, *, shape: Shape) -> Shape:
 
 
 @implements(np.reshape)
-def reshape(a: ArrayLike, shape: Any, order: str = "C") -> Tensor:
+def reshape(a: ArrayLike, shape: Sizes, order: str = "C") -> Tensor:
     """The same values, row by row, in another shape. One size may be -1.
 
     >>> mg.reshape(mg.arange(4), (2, -1))
@@ -135,6 +131,12 @@ def ravel(a: ArrayLike, order: str = "C") -> Tensor:
     """The values in one row."""
     a = as_tensor(a)
     return reshape(a, (a.size,), order)
+
+
+def along_axis(name: str, a: ArrayLike, axis: int | None) -> tuple[Tensor, int]:
+    """The array and the axis to run along. No axis means the flattened array."""
+    a = ravel(a) if axis is None else as_tensor(a)
+    return a, read_axis(name, 0 if axis is None else axis, a.ndim)
 
 
 def flatten(self: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
@@ -241,7 +243,7 @@ def broadcast_to_shape(x: Spec, *, shape: Shape) -> Shape:
 
 
 @implements(np.broadcast_to)
-def broadcast_to(array: ArrayLike, shape: Any) -> Tensor:
+def broadcast_to(array: ArrayLike, shape: Sizes) -> Tensor:
     """Repeat `array` along new axes and axes of size 1, without copying it."""
     array = as_tensor(array)
     return as_view(_broadcast_to(array, shape=read_shape("broadcast_to", shape)), array)

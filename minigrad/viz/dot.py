@@ -7,6 +7,7 @@ on a light page and on a dark one.
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
+from html import escape
 from textwrap import wrap
 from typing import Any, NamedTuple
 
@@ -173,6 +174,7 @@ def _wrapped(text: str, colour: str) -> list[str]:
 
 
 def _text(text: str, colour: str, size: int = 10, bold: bool = False) -> str:
-    safe = labels.escape(text).replace("\\", "\\\\")  # Graphviz would expand \N to the node's id
+    # Graphviz would expand \N to the node's id.
+    safe = escape(text, quote=False).replace("\\", "\\\\")
     safe = f"<b>{safe}</b>" if bold else safe
     return f'<font color="{colour}" point-size="{size}">{safe}</font>'

@@ -4,6 +4,7 @@ Text keeps the page's colour and tints are translucent, so that any theme will d
 """
 
 import math
+from html import escape
 from itertools import islice
 from typing import Any
 
@@ -13,7 +14,6 @@ from numpy.typing import NDArray
 from minigrad.autograd.spec import Spec
 from minigrad.autograd.tensor import Tensor, array_of, record_of
 from minigrad.viz import labels
-from minigrad.viz.labels import escape
 
 MAX_SIDE = 12  # a longer axis shows its two ends
 MAX_CELLS = 300  # a stack of matrices shows only its first few

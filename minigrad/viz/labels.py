@@ -16,11 +16,6 @@ def printable(name: object) -> str:
     return text.strip() if len(text) <= MAX_NAME else text[: MAX_NAME - 1] + "…"
 
 
-def escape(text: str) -> str:
-    """Text that stays text between tags. `html.escape` would slow down `import minigrad`."""
-    return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
-
-
 def name_of(record: Record) -> str:
     """The name that the user gave, or ""."""
     return "" if record.name is None else printable(record.name)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import UserList
 from itertools import groupby
-from typing import Any, NamedTuple, overload
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -95,27 +95,14 @@ class Step:
         return f'{table}<img src="{source}" alt="The graph at this step" style="max-width:100%">'
 
 
-class Steps(Sequence[Step]):
+class Steps(UserList[Step]):
     """The steps of one sweep, in the order they ran. Shows as a table."""
 
-    def __init__(self, steps: list[Step]) -> None:
-        self._steps = steps
-
-    @overload
-    def __getitem__(self, index: int) -> Step: ...
-    @overload
-    def __getitem__(self, index: slice) -> Steps: ...
-    def __getitem__(self, index: int | slice) -> Step | Steps:
-        return Steps(self._steps[index]) if isinstance(index, slice) else self._steps[index]
-
-    def __len__(self) -> int:
-        return len(self._steps)
-
     def __repr__(self) -> str:
-        return _table(self._steps).text()
+        return _table(self.data).text()
 
     def _repr_html_(self) -> str:
-        return _table(self._steps).html()
+        return _table(self.data).html()
 
 
 def _table(steps: list[Step]) -> Table:

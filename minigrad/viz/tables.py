@@ -9,6 +9,7 @@ from minigrad.transforms.tape import Tape
 from minigrad.viz import labels
 
 MAX_ROWS = 60  # a longer table shows its two ends
+COLUMNS = ("#", "op", "module", "phase", "result", "value", "FLOPs")
 Item = TypeVar("Item")
 
 
@@ -25,16 +26,12 @@ def abridge(
 
 def tape_table(tape: Tape) -> Table:
     positions = {record: i for i, record in enumerate(tape)}
-    wanted = {
-        "#": True,
-        "op": True,
+    optional = {
         "module": any(record.module for record in tape),
         "phase": any(record.phase != "forward" for record in tape),
-        "result": True,
         "value": any(record.value is not None for record in tape),
-        "FLOPs": True,
     }
-    header = [column for column in wanted if wanted[column]]
+    header = [column for column in COLUMNS if optional.get(column, True)]
 
     def operand(record: Record) -> str:
         return labels.name_of(record) or (f"#{positions[record]}" if record in positions else "·")

@@ -5,7 +5,7 @@ import numpy as np
 from minigrad.autograd.op import Array
 from minigrad.autograd.spec import Size, Spec
 from minigrad.ops.activation import floats
-from minigrad.ops.registry import op
+from minigrad.ops.registry import by_transpose, op
 
 
 def _windows(cells: Size, count: int) -> list[slice]:
@@ -33,14 +33,8 @@ def adaptive_avg_spread(x: Array, *, axis: int, cells: Size, count: int) -> Arra
     return out
 
 
-@adaptive_avg_pool.backward("x")
-def pool_backward(grad: Array, out: Array, x: Array, **settings: Size) -> Array:
-    return adaptive_avg_spread(grad, **settings)
-
-
-@adaptive_avg_spread.backward("x")
-def spread_backward(grad: Array, out: Array, x: Array, **settings: Size) -> Array:
-    return adaptive_avg_pool(grad, **settings)
+adaptive_avg_pool.backward("x")(by_transpose(adaptive_avg_spread))
+adaptive_avg_spread.backward("x")(by_transpose(adaptive_avg_pool))
 
 
 @adaptive_avg_pool.shape

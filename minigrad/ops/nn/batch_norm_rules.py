@@ -9,7 +9,8 @@ from minigrad.autograd.context import override
 from minigrad.autograd.op import Array
 from minigrad.autograd.spec import Size, Spec
 from minigrad.kernels import choose
-from minigrad.ops.registry import op, renamed
+from minigrad.ops.matmul import as_rows
+from minigrad.ops.registry import like_input, op, renamed
 
 
 def other_axes(x: Array, axis: int) -> tuple[int, ...]:
@@ -23,8 +24,7 @@ def along(values: Array, x: Array, axis: int) -> Array:
 
 def _rows(x: Array, axis: int) -> Array:
     """A matrix with a column per channel: a view, if `x` is channels-last in memory."""
-    last = x.transpose(*other_axes(x, axis), axis)
-    return last.reshape(math.prod(last.shape[:-1]), last.shape[-1])
+    return as_rows(x.transpose(*other_axes(x, axis), axis))
 
 
 def _shaped_like(x: Array, rows: Array, axis: int) -> Array:
@@ -63,6 +63,9 @@ def eval_backward_weight(
 @batch_norm_eval.backward("bias")
 def eval_backward_bias(grad: Array, out: Array, *inputs: Array, axis: int, eps: float) -> Array:
     return grad.sum(other_axes(grad, axis), np.float64)
+
+
+batch_norm_eval.shape(like_input)
 
 
 @batch_norm_eval.cost
@@ -155,7 +158,4 @@ def normalise_grad_backward(
     return of_y, of_x, -slope * total, (grad * y).sum(other_axes(x, axis)), product, total
 
 
-@batch_norm_eval.shape
-@normalise_grad.shape
-def same_as_input(x: Spec, *_: Spec, **settings: Any) -> Spec:
-    return x
+normalise_grad.shape(like_input)

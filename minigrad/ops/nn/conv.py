@@ -5,9 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.spec import Shape, Size, at_least, is_open, same, same_shape
+from minigrad.autograd.spec import Shape, Size, is_open, same, same_shape
 from minigrad.autograd.tensor import Tensor, as_tensor
-from minigrad.kernels.window import IntOrInts, Padding, Window, per_axis, slide, slide_transposed
+from minigrad.kernels.window import (
+    IntOrInts,
+    Padding,
+    per_axis,
+    remembered,
+    slide,
+    slide_transposed,
+)
 from minigrad.ops.clamp import LIMITS
 from minigrad.ops.nn.conv_rules import Plan, conv, conv_grad_input
 from minigrad.ops.nn.layout import format_name, is_channels_first, join_shape, split_shape
@@ -15,6 +22,7 @@ from minigrad.ops.registry import ArrayLike, renamed
 
 __all__ = ["conv1d", "conv2d", "conv3d", "conv_transpose2d", "depthwise_conv2d"]
 
+_slide = remembered(slide)
 _OPS = {name: renamed(conv, name) for name in ("conv1d", "conv2d", "conv3d", "depthwise_conv2d")}
 _conv_transpose2d = renamed(conv_grad_input, "conv_transpose2d")
 
@@ -156,7 +164,7 @@ def conv_transpose2d(
     _check_channels(name, x, filters, first)
     window = slide_transposed(name, spatial, size, stride, padding, output_padding, dilation)
     bias = _read_bias(name, bias, fan_in * groups)
-    plan = _plan(window, groups, first, (x, weight, bias), batch, fan_in, filters)
+    plan = Plan(window, groups, first, _dtype(x, weight, bias), batch, fan_in, filters)
     out = _conv_transpose2d(x, weight, None, plan=plan)
     return out if bias is None else out + bias.reshape(join_shape(1, (1, 1), bias.size, first))
 
@@ -182,27 +190,16 @@ def _convolve(
         raise ValueError(
             f"{name}: activation must be None or one of {[*LIMITS]}, got {activation!r}."
         )
-    window = slide(name, spatial, size, *geometry)
+    window = _slide(name, spatial, size, *geometry)
     bias = _read_bias(name, bias, filters)
-    plan = _plan(window, groups, first, (x, weight, bias), batch, fan_in, filters)
+    plan = Plan(window, groups, first, _dtype(x, weight, bias), batch, fan_in, filters)
     if mask is not None:
         mask = _read_mask(name, mask, (batch, *window.out_shape))
     return _OPS[name](x, weight, bias, mask, plan=plan, limits=LIMITS.get(activation or ""))
 
 
-def _plan(
-    window: Window,
-    groups: Size,
-    first: bool,
-    inputs: tuple[Any, ...],
-    batch: Size,
-    fan_in: Size,
-    filters: Size,
-) -> Plan:
-    dtype = np.result_type(*(x.dtype for x in inputs if x is not None), 0.0)
-    for n in window.in_shape + window.out_shape:
-        at_least(n, 1)
-    return Plan(window, groups, first, dtype, batch, fan_in, filters)
+def _dtype(*inputs: Tensor | None) -> np.dtype[Any]:
+    return np.result_type(*(x.dtype for x in inputs if x is not None), 0.0)
 
 
 def _divides(a: Size, b: Size) -> bool:

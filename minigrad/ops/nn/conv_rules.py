@@ -15,8 +15,9 @@ from minigrad.kernels import Kernels, choose
 from minigrad.kernels.protocol import Limits
 from minigrad.kernels.window import Window
 from minigrad.ops.clamp import comparisons
+from minigrad.ops.matmul import as_rows
 from minigrad.ops.nn.layout import from_last, join_shape, split_shape, to_last
-from minigrad.ops.registry import op
+from minigrad.ops.registry import by_transpose, like_input, op
 
 
 class Plan(NamedTuple):
@@ -115,6 +116,7 @@ def channels_last(y: Array, *, plan: Plan) -> Array:
 
 
 channels_last.backward("y")(lambda grad, out, y, plan: grad)
+channels_last.shape(like_input)
 
 
 @op(keeps=("y", "weight", "mask"), priced_by="mask")
@@ -124,18 +126,12 @@ def conv_grad_input(y: Array, weight: Array, mask: Array, *, plan: Plan) -> Arra
     return from_last(out, plan.channels_first)
 
 
-@conv_grad_input.backward("y")
-def conv_grad_input_backward_y(
-    grad: Array, out: Array, y: Array, weight: Array, mask: Array, *, plan: Plan
-) -> Array:
-    return conv(grad, weight, None, mask, plan=plan, limits=None)
-
-
-@conv_grad_input.backward("weight")
-def conv_grad_input_backward_weight(
-    grad: Array, out: Array, y: Array, weight: Array, mask: Array, *, plan: Plan
-) -> Array:
-    return conv_grad_weight(y, grad, mask, plan=plan)
+@conv_grad_input.backward("y", "weight")
+def conv_grad_input_backward(
+    grad: Array, out: Array, y: Array, weight: Array, mask: Array, *, plan: Plan, needed: set[str]
+) -> tuple[Array, Array]:
+    of_y = conv(grad, weight, None, mask, plan=plan, limits=None) if "y" in needed else None
+    return of_y, conv_grad_weight(y, grad, mask, plan=plan) if "weight" in needed else None
 
 
 @conv_grad_input.shape
@@ -151,18 +147,12 @@ def conv_grad_weight(y: Array, x: Array, mask: Array, *, plan: Plan) -> Array:
     return out.transpose(-1, -2, *range(out.ndim - 2)) if plan.channels_first else out
 
 
-@conv_grad_weight.backward("y")
-def conv_grad_weight_backward_y(
-    grad: Array, out: Array, y: Array, x: Array, mask: Array, *, plan: Plan
-) -> Array:
-    return conv(x, grad, None, mask, plan=plan, limits=None)
-
-
-@conv_grad_weight.backward("x")
-def conv_grad_weight_backward_x(
-    grad: Array, out: Array, y: Array, x: Array, mask: Array, *, plan: Plan
-) -> Array:
-    return conv_grad_input(y, grad, mask, plan=plan)
+@conv_grad_weight.backward("y", "x")
+def conv_grad_weight_backward(
+    grad: Array, out: Array, y: Array, x: Array, mask: Array, *, plan: Plan, needed: set[str]
+) -> tuple[Array, Array]:
+    of_y = conv(x, grad, None, mask, plan=plan, limits=None) if "y" in needed else None
+    return of_y, conv_grad_input(y, grad, mask, plan=plan) if "x" in needed else None
 
 
 @conv_grad_weight.shape
@@ -183,8 +173,7 @@ def conv_grad_cost(out: Spec, y: Spec, other: Spec, mask: Spec, *, plan: Plan) -
 @op(keeps=("mask",), priced_by="mask")
 def conv_grad_bias(y: Array, mask: Array, *, plan: Plan) -> Array:
     y = plan.image(y)
-    rows = y.reshape(math.prod(y.shape[:-1]), plan.filters) if mask is None else y[as_bools(mask)]
-    return plan.kernels.column_sums(rows)
+    return plan.kernels.column_sums(as_rows(y) if mask is None else y[as_bools(mask)])
 
 
 @conv_grad_bias.backward("y")
@@ -211,17 +200,8 @@ def conv_grad_clamp(y: Array, clamped: Array, mask: Array, *, plan: Plan, limits
     return plan.kernels.clamp_grad(y.astype(plan.dtype, copy=False), clamped, limits)
 
 
-@conv_grad_clamp.backward("y")
-def conv_grad_clamp_backward(
-    grad: Array, out: Array, y: Array, clamped: Array, mask: Array, **settings: Any
-) -> Array:
-    return conv_grad_clamp(grad, clamped, mask, **settings)
-
-
-@channels_last.shape
-@conv_grad_clamp.shape
-def same_as_input(y: Spec, *inputs: Spec, **settings: Any) -> Spec:
-    return y
+conv_grad_clamp.backward("y")(by_transpose(conv_grad_clamp))
+conv_grad_clamp.shape(like_input)
 
 
 @conv_grad_clamp.cost

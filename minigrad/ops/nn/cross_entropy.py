@@ -1,12 +1,11 @@
 """The classification losses as users call them: the checks, class weights and smoothing."""
 
-import math
-
 import numpy as np
 
-from minigrad.autograd.op import Op
+from minigrad.autograd.op import Array
 from minigrad.autograd.spec import Shape, same_shape
 from minigrad.autograd.tensor import Tensor, as_tensor
+from minigrad.ops.matmul import as_rows
 from minigrad.ops.nn.cross_entropy_rules import _cross_entropy, _nll_loss, in_range
 from minigrad.ops.registry import ArrayLike
 from minigrad.ops.shape import moveaxis
@@ -51,7 +50,8 @@ def cross_entropy(
 
     labels, x = _read_labels(name, target, x, shape, ignore_index), _rows(x)
     if weight is None and not smoothing:
-        return _unweighted(_cross_entropy, x, labels, ignore_index, reduction, shape)
+        losses = _cross_entropy(x, labels, ignore_index=ignore_index, reduction=reduction)
+        return _like_labels(losses, shape)
     labels = in_range(labels, classes=x.shape[1], ignore_index=ignore_index)
     x = where((labels != ignore_index)[:, None], x, 0)  # An ignored row may hold anything.
     return _weighted(log_softmax(x), labels, weight, smoothing, ignore_index, reduction, shape)
@@ -73,20 +73,14 @@ def nll_loss(
     x, weight, shape = _read_input("nll_loss", input, weight, reduction)
     labels = _read_labels("nll_loss", as_tensor(target), x, shape, ignore_index)
     if weight is None:
-        return _unweighted(_nll_loss, _rows(x), labels, ignore_index, reduction, shape)
+        losses = _nll_loss(_rows(x), labels, ignore_index=ignore_index, reduction=reduction)
+        return _like_labels(losses, shape)
     return _weighted(_rows(x), labels, weight, 0.0, ignore_index, reduction, shape)
 
 
-def _unweighted(
-    loss: Op[..., Tensor],
-    x: Tensor,
-    labels: Tensor,
-    ignore_index: int,
-    reduction: str,
-    shape: Shape,
-) -> Tensor:
-    out = loss(x, labels, ignore_index=ignore_index, reduction=reduction)
-    return out.reshape(shape) if reduction == "none" and len(shape) != 1 else out
+def _like_labels(losses: Tensor, shape: Shape) -> Tensor:
+    """One loss per row, in the shape that the labels had. A mean or a sum stays as it is."""
+    return losses.reshape(shape) if losses.ndim and len(shape) != 1 else losses
 
 
 def _weighted(
@@ -136,12 +130,9 @@ def _reduce(losses: Tensor, divisor: ArrayLike, reduction: str, shape: Shape) ->
     return mean if wide == losses.dtype else mean.astype(losses.dtype)
 
 
-def _rows(x: Tensor) -> Tensor:
+def _rows(x: Tensor) -> Array:
     """(C,) or (N, C, ...) -> (rows, C)"""
-    if len(x.shape) == 2:
-        return x
-    x = moveaxis(x, 1, -1) if x.ndim > 2 else x
-    return x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
+    return as_rows(moveaxis(x, 1, -1) if x.ndim > 2 else x)
 
 
 def _read_input(

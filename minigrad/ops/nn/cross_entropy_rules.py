@@ -6,26 +6,22 @@ import numpy as np
 
 from minigrad.autograd.op import Array
 from minigrad.autograd.spec import Size, Spec
-from minigrad.ops.registry import op
+from minigrad.ops.registry import like_input, op
 from minigrad.ops.softmax import softmax, softmax_backward
 
 
-def check_labels(labels: Array, classes: int, ignore_index: int) -> None:
+@op(counted=False)
+def in_range(labels: Array, *, classes: Size, ignore_index: int) -> Array:
     wrong = labels[((labels < 0) | (labels >= classes)) & (labels != ignore_index)]
     if wrong.size:
         raise ValueError(
             f"the label {wrong[0]} is out of range for {classes} classes: expected "
             f"0 to {classes - 1}, or ignore_index ({ignore_index})."
         )
-
-
-@op(counted=False)
-def in_range(labels: Array, *, classes: Size, ignore_index: int) -> Array:
-    check_labels(labels, classes, ignore_index)
     return labels
 
 
-in_range.shape(lambda labels, **settings: labels)
+in_range.shape(like_input)
 in_range.name = "cross_entropy"  # for its errors
 
 
@@ -43,7 +39,7 @@ def _locate(labels: Array, classes: int, ignore_index: int, order: Any) -> tuple
             return rows, np.ravel_multi_index((labels, rows), (classes, len(rows)), "raise", order)
         except (ValueError, TypeError):
             pass
-    check_labels(labels, classes, ignore_index)
+    in_range.forward(labels, classes=classes, ignore_index=ignore_index)
     rows, columns = _labelled(labels, ignore_index)
     place = np.arange(len(rows))
     return rows, columns * len(rows) + place if order == "C" else place * classes + columns
@@ -67,7 +63,7 @@ def _loss_shape(x: Spec, labels: Spec, *, ignore_index: int, reduction: str) -> 
 
 @op(keeps=("labels",))
 def _nll_loss(x: Array, labels: Array, *, ignore_index: int, reduction: str) -> Array:
-    check_labels(labels, x.shape[1], ignore_index)
+    in_range.forward(labels, classes=x.shape[1], ignore_index=ignore_index)
     rows, columns = _labelled(labels, ignore_index)
     return _reduce(-x[rows, columns], rows, x, reduction)
 
@@ -179,9 +175,7 @@ def cross_entropy_slope_backward(
     return softmax_backward(np.where(counts, grad, 0), probabilities, x, axes=(1,))
 
 
-@cross_entropy_slope.shape
-def cross_entropy_slope_shape(x: Spec, labels: Spec, **settings: Any) -> Spec:
-    return x
+cross_entropy_slope.shape(like_input)
 
 
 @cross_entropy_slope.cost

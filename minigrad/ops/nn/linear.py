@@ -1,27 +1,21 @@
 """A dense layer as one op. Both of its large gradients are that op again, with the same MACs."""
 
-import math
-
 import numpy as np
 
 from minigrad.autograd.op import Array
 from minigrad.autograd.spec import Shape, Size, Spec, is_open, same, same_shape
 from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.kernels import choose
+from minigrad.ops.matmul import as_rows
 from minigrad.ops.reduce import _sum
 from minigrad.ops.registry import ArrayLike, op
-
-
-def _rows(x: Array) -> Array:
-    """(..., n) -> (rows, n)"""
-    return x if x.ndim == 2 else x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
 
 
 @op(keeps=("x", "weight"))
 def _linear(x: Array, weight: Array, bias: Array) -> Array:
     # A product does several multiply-adds in the time that other kernels take to visit one cell.
     kernels = choose(x.size * len(weight) // 4, x.dtype)
-    return kernels.matmul(_rows(x), weight.T, bias).reshape(*x.shape[:-1], len(weight))
+    return kernels.matmul(as_rows(x), weight.T, bias).reshape(*x.shape[:-1], len(weight))
 
 
 @_linear.backward("x")
@@ -31,12 +25,12 @@ def linear_backward_x(grad: Array, out: Array, x: Array, weight: Array, bias: Ar
 
 @_linear.backward("weight")
 def linear_backward_weight(grad: Array, out: Array, x: Array, weight: Array, bias: Array) -> Array:
-    return _linear(_rows(grad).T, _rows(x).T, None)
+    return _linear(as_rows(grad).T, as_rows(x).T, None)
 
 
 @_linear.backward("bias")
 def linear_backward_bias(grad: Array, out: Array, x: Array, weight: Array, bias: Array) -> Array:
-    return _sum(_rows(grad), axes=(0,), keepdims=False, dtype=None)
+    return _sum(as_rows(grad), axes=(0,), keepdims=False, dtype=None)
 
 
 @_linear.shape

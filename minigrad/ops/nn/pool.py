@@ -1,21 +1,23 @@
 """Pooling as users call it: arguments are checked here, and `pool_rules` does the rest."""
 
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.spec import Shape, at_least, is_open
+from minigrad.autograd.op import AnyOp
+from minigrad.autograd.signature import Settings
+from minigrad.autograd.spec import Shape, is_open
 from minigrad.autograd.tensor import Tensor, array_of, as_tensor
 from minigrad.kernels.window import (
     IntOrInts,
     Ints,
     Padding,
     Window,
-    is_plain,
     is_same,
     padding_pairs,
     per_axis,
+    remembered,
     slide,
 )
 from minigrad.ops.activation import in_single_precision
@@ -26,8 +28,10 @@ from minigrad.ops.shape import _reshape
 
 __all__ = ["avg_pool1d", "avg_pool2d", "avg_pool3d", "max_pool1d", "max_pool2d", "max_pool3d"]
 
+Walk = tuple[IntOrInts, IntOrInts | None, Padding, IntOrInts]  # size, stride, padding, dilation
+
 _OPS = {
-    f"{pool.name}{rank}d": renamed(pool, f"{pool.name}{rank}d")
+    f"{pool.name}{rank}d": (renamed(pool, f"{pool.name}{rank}d"), rank)
     for pool in (max_pool, avg_pool)
     for rank in (1, 2, 3)
 }
@@ -44,7 +48,7 @@ def max_pool1d(
     data_format: str = "NCW",
 ) -> Tensor:
     """`max_pool2d` along one axis, as "NCW" or "NWC"."""
-    return _pool("max_pool1d", 1, x, kernel_size, stride, padding, dilation, ceil_mode, data_format)
+    return _pool("max_pool1d", x, (kernel_size, stride, padding, dilation), ceil_mode, data_format)
 
 
 def max_pool2d(
@@ -65,7 +69,7 @@ def max_pool2d(
     >>> mg.max_pool2d(mg.arange(8.0).reshape(1, 1, 2, 4), 2)
     Tensor([[[[5., 7.]]]])
     """
-    return _pool("max_pool2d", 2, x, kernel_size, stride, padding, dilation, ceil_mode, data_format)
+    return _pool("max_pool2d", x, (kernel_size, stride, padding, dilation), ceil_mode, data_format)
 
 
 def max_pool3d(
@@ -79,7 +83,7 @@ def max_pool3d(
     data_format: str = "NCDHW",
 ) -> Tensor:
     """`max_pool2d` along three axes, as "NCDHW" or "NDHWC"."""
-    return _pool("max_pool3d", 3, x, kernel_size, stride, padding, dilation, ceil_mode, data_format)
+    return _pool("max_pool3d", x, (kernel_size, stride, padding, dilation), ceil_mode, data_format)
 
 
 def avg_pool1d(
@@ -93,9 +97,8 @@ def avg_pool1d(
     data_format: str = "NCW",
 ) -> Tensor:
     """`avg_pool2d` along one axis, as "NCW" or "NWC"."""
-    arguments = kernel_size, stride, padding, 1, ceil_mode, data_format
-    counted = _counts_padding(padding, count_include_pad)
-    return _pool("avg_pool1d", 1, x, *arguments, include_padding=counted)
+    walk = kernel_size, stride, padding, 1
+    return _pool("avg_pool1d", x, walk, ceil_mode, data_format, include_padding=count_include_pad)
 
 
 def avg_pool2d(
@@ -115,9 +118,8 @@ def avg_pool2d(
     >>> mg.avg_pool2d([[[[3.0, 6.0, 9.0]]]], (1, 3), stride=1, padding="SAME")
     Tensor([[[[4.5, 6. , 7.5]]]])
     """
-    arguments = kernel_size, stride, padding, 1, ceil_mode, data_format
-    counted = _counts_padding(padding, count_include_pad)
-    return _pool("avg_pool2d", 2, x, *arguments, include_padding=counted)
+    walk = kernel_size, stride, padding, 1
+    return _pool("avg_pool2d", x, walk, ceil_mode, data_format, include_padding=count_include_pad)
 
 
 def avg_pool3d(
@@ -131,9 +133,8 @@ def avg_pool3d(
     data_format: str = "NCDHW",
 ) -> Tensor:
     """`avg_pool2d` along three axes, as "NCDHW" or "NDHWC"."""
-    arguments = kernel_size, stride, padding, 1, ceil_mode, data_format
-    counted = _counts_padding(padding, count_include_pad)
-    return _pool("avg_pool3d", 3, x, *arguments, include_padding=counted)
+    walk = kernel_size, stride, padding, 1
+    return _pool("avg_pool3d", x, walk, ceil_mode, data_format, include_padding=count_include_pad)
 
 
 def _check_flag(name: str, argument: str, value: Any) -> None:
@@ -141,51 +142,30 @@ def _check_flag(name: str, argument: str, value: Any) -> None:
         raise TypeError(f"{name}: {argument} is a bool, got {value!r}. Give data_format= by name.")
 
 
-def _counts_padding(padding: Padding, count_include_pad: bool | None) -> bool:
-    _check_flag("avg_pool", "count_include_pad", count_include_pad)
-    return not is_same(padding) if count_include_pad is None else bool(count_include_pad)
-
-
 def _pool(
-    name: str,
-    rank: int,
-    x: ArrayLike,
-    kernel_size: IntOrInts,
-    stride: IntOrInts | None,
-    padding: Padding,
-    dilation: IntOrInts,
-    ceil_mode: bool,
-    data_format: str,
-    **settings: Any,
+    name: str, x: ArrayLike, walk: Walk, ceil_mode: bool, data_format: str, **settings: Any
 ) -> Tensor:
-    x = as_tensor(x)
+    x, (pool, rank) = as_tensor(x), _OPS[name]
     _check_flag(name, "ceil_mode", ceil_mode)
+    if settings:  # of an average
+        _check_flag(name, "count_include_pad", counts := settings["include_padding"])
+        settings["include_padding"] = not is_same(walk[2]) if counts is None else bool(counts)
     first = is_channels_first(name, data_format, x, rank)
-    arguments = kernel_size, kernel_size if stride is None else stride, padding, dilation
-    lay_out = _remembered_window if is_plain((x.shape, arguments)) else _window
-    window = lay_out(name, x.shape, first, *arguments, bool(ceil_mode))
+    window = _window(name, x.shape, walk, first=first, ceil_mode=bool(ceil_mode))
     if len(window.size) == rank:
-        return _run(name, x, window, first, settings)
+        return _run(pool, x, window, first, settings)
 
     # The window crosses channels, or even examples: such axes are pooled as spatial ones, of a
     # channels-last array that has one channel.
     added = len(window.size) - rank - 1  # 1 if a batch axis is needed
-    out = _run(name, x.reshape((1,) * added + x.shape + (1,)), window, False, settings)
+    out = _run(pool, x.reshape((1,) * added + x.shape + (1,)), window, False, settings)
     return _reshape(out, shape=out.shape[added:-1])
 
 
-def _window(
-    name: str,
-    shape: Shape,
-    first: bool,
-    kernel_size: IntOrInts,
-    stride: IntOrInts,
-    padding: Padding,
-    dilation: IntOrInts,
-    ceil_mode: bool,
-) -> Window:
+@remembered
+def _window(name: str, shape: Shape, walk: Walk, *, first: bool, ceil_mode: bool) -> Window:
     """The window over the spatial axes, and over the others too if it crosses them."""
-    rank = len(shape) - 2
+    rank, (kernel_size, stride, padding, dilation) = len(shape) - 2, walk
 
     def on_all_axes(spatial: tuple[Any, ...], others: Any) -> tuple[Any, ...]:
         return (others, others, *spatial) if first else (others, *spatial, others)
@@ -195,7 +175,8 @@ def _window(
             return per_axis(name, argument, value, rank + 2)
         return on_all_axes(per_axis(name, argument, value, rank), 1)
 
-    size, strides = read("kernel_size", kernel_size), read("stride", stride)
+    size = read("kernel_size", kernel_size)
+    strides = size if stride is None else read("stride", stride)
     channel = 1 if first else -1
     if size[0] == strides[0] == size[channel] == strides[channel] == 1:
         shape, size, strides = (split_shape(axes, first)[1] for axes in (shape, size, strides))
@@ -206,25 +187,16 @@ def _window(
         if not is_same(padding):
             padding = on_all_axes(padding_pairs(name, padding, rank), (0, 0))[start:]
     window = slide(name, shape, size, strides, padding, dilation, ceil_mode)
-    _check_filled(name, window)
-    return window
-
-
-_remembered_window = lru_cache(maxsize=256)(_window)  # A layer asks the same at every step.
-
-
-def _check_filled(name: str, window: Window) -> None:
-    for n in window.in_shape + window.out_shape:
-        at_least(n, 1)
     padded = any(map(any, window.padding)) and not any(map(is_open, window.in_shape))
     if padded and not all(counts.all() for counts in window.tap_counts(include_padding=False)):
         raise ValueError(
             f"{name}: with padding {window.padding}, some windows of size {window.size} hold "
             f"nothing of the input of size {window.in_shape}. Use less padding."
         )
+    return window
 
 
-def _run(name: str, x: Tensor, window: Window, first: bool, settings: dict[str, Any]) -> Tensor:
+def _run(pool: AnyOp, x: Tensor, window: Window, first: bool, settings: Settings) -> Tensor:
     array = array_of(x)
     plan = Plan(window, first, first and isinstance(array, np.ndarray) and array.flags.c_contiguous)
-    return in_single_precision(partial(_OPS[name], plan=plan, **settings), x)
+    return in_single_precision(partial(pool, plan=plan, **settings), x)

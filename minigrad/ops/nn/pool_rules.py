@@ -17,7 +17,7 @@ from minigrad.kernels import Kernels, choose
 from minigrad.kernels.window import Window
 from minigrad.ops.activation import floats
 from minigrad.ops.nn.layout import from_last, join_shape, split_shape, to_last
-from minigrad.ops.registry import op
+from minigrad.ops.registry import by_transpose, op
 
 
 class Plan(NamedTuple):
@@ -80,13 +80,6 @@ def max_pool_grad(y: Array, winners: Array, *, plan: Plan) -> Array:
     return plan.run(lambda kernels: kernels.max_pool_grad, y, winners)
 
 
-@max_pool_grad.backward("y")
-def max_pool_grad_backward(
-    grad: Array, out: Array, y: Array, winners: Array, *, plan: Plan
-) -> Array:
-    return max_pool_pick(grad, winners, plan=plan)
-
-
 @max_pool_grad.shape
 def max_pool_grad_shape(y: Spec, winners: Spec, *, plan: Plan) -> Spec:
     return Spec(plan.resized(y, plan.window.in_shape), y.dtype)
@@ -102,11 +95,8 @@ def max_pool_pick(x: Array, winners: Array, *, plan: Plan) -> Array:
     return plan.run(lambda kernels: kernels.max_pool_pick, x, winners)
 
 
-@max_pool_pick.backward("x")
-def max_pool_pick_backward(
-    grad: Array, out: Array, x: Array, winners: Array, *, plan: Plan
-) -> Array:
-    return max_pool_grad(grad, winners, plan=plan)
+max_pool_grad.backward("y")(by_transpose(max_pool_pick))
+max_pool_pick.backward("x")(by_transpose(max_pool_grad))
 
 
 @max_pool_pick.shape
@@ -127,11 +117,6 @@ def avg_pool(x: Array, *, plan: Plan, include_padding: bool) -> Array:
     return plan.run(lambda kernels: kernels.avg_pool, x, divisor=divisor)
 
 
-@avg_pool.backward("x")
-def avg_pool_backward(grad: Array, out: Array, x: Array, **settings: Any) -> Array:
-    return avg_pool_grad(grad, **settings)
-
-
 @avg_pool.shape
 def avg_pool_shape(x: Spec, *, plan: Plan, include_padding: bool) -> Spec:
     return Spec(plan.resized(x, plan.window.out_shape), np.result_type(x.dtype, 0.0))
@@ -148,9 +133,8 @@ def avg_pool_grad(y: Array, *, plan: Plan, include_padding: bool) -> Array:
     return plan.run(lambda kernels: kernels.avg_pool_grad, y, divisor=divisor)
 
 
-@avg_pool_grad.backward("y")
-def avg_pool_grad_backward(grad: Array, out: Array, y: Array, **settings: Any) -> Array:
-    return avg_pool(grad, **settings)
+avg_pool.backward("x")(by_transpose(avg_pool_grad))
+avg_pool_grad.backward("y")(by_transpose(avg_pool))
 
 
 @avg_pool_grad.shape
