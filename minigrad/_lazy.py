@@ -4,6 +4,8 @@ import importlib
 import sys
 from typing import Any
 
+from minigrad._interrupts import uninterrupted
+
 # What each package adds to `minigrad`. One that adds no names is itself public.
 NAMES = {
     "checks": ("GradcheckError", "detect_anomaly", "gradcheck"),
@@ -26,7 +28,8 @@ def public_names(loaded: dict[str, Any]) -> list[str]:
 def load(name: str) -> Any:
     for package, names in NAMES.items():
         if name == package or name in names:
-            module = importlib.import_module(f"minigrad.{package}")
+            with uninterrupted():
+                module = importlib.import_module(f"minigrad.{package}")
             value = module if name == package else getattr(module, name)
             setattr(sys.modules["minigrad"], name, value)
             return value

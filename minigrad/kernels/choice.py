@@ -1,6 +1,7 @@
 """Which set of kernels runs."""
 
 import importlib
+import sys
 import warnings
 from contextlib import AbstractContextManager
 from functools import cache
@@ -8,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from minigrad._interrupts import uninterrupted
 from minigrad.autograd.context import context, override
 from minigrad.kernels import memory, reference
 from minigrad.kernels import numpy as numpy_kernels
@@ -75,8 +77,11 @@ def compiled_available() -> bool:
 
 @cache
 def _numba_error() -> Exception | None:
+    if "numba" not in sys.modules and any(name.startswith("numba.") for name in [*sys.modules]):
+        return ImportError("an earlier `import numba` failed half way, so Python needs a restart")
     try:
-        numba = importlib.import_module("numba")
+        with uninterrupted():
+            numba = importlib.import_module("numba")
     except (ImportError, OSError) as error:  # OSError: LLVM's shared library did not load.
         return error
     return ImportError("NUMBA_DISABLE_JIT is set") if numba.config.DISABLE_JIT else None
@@ -84,6 +89,7 @@ def _numba_error() -> Exception | None:
 
 @cache
 def _compiled() -> Kernels:
-    from minigrad.kernels import numba as numba_kernels  # Importing Numba takes a while.
+    with uninterrupted():
+        from minigrad.kernels import numba as numba_kernels  # Importing Numba takes a while.
 
     return numba_kernels

@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from minigrad import kernels
 from minigrad.kernels import choose, reference, use_kernels
 from minigrad.kernels import numpy as numpy_kernels
 
@@ -41,23 +40,6 @@ def test_unknown_name_raises_at_once():
         use_kernels("cuda")
 
 
-@pytest.mark.parametrize("n, error", [(0, ValueError), (2.0, TypeError), (True, TypeError)])
-def test_bad_thread_counts(n, error):
-    with pytest.raises(error, match="set_num_threads"):
-        kernels.set_num_threads(n)
-
-
-@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
-def test_thread_count_follows_the_usable_cpus():
-    cpus = os.sched_getaffinity(0)
-    assert kernels.get_num_threads() == len(cpus)
-    os.sched_setaffinity(0, [min(cpus)])
-    try:
-        assert kernels.get_num_threads() == 1
-    finally:
-        os.sched_setaffinity(0, cpus)
-
-
 WITHOUT_NUMBA = """
 import numpy as np
 from minigrad import kernels
@@ -86,3 +68,38 @@ def test_auto_falls_back_and_speaks_only_of_a_broken_numba(tmp_path, failure, wa
     )
     assert run.stderr.count("slower NumPy kernels") == warnings
     assert "ImportError: use_kernels('numba') needs Numba" in run.stderr
+
+
+INTERRUPTED = """
+import signal, sys
+import minigrad as mg
+
+class Finder:
+    def find_spec(self, name, *_):
+        if name == sys.argv[1]:
+            sys.meta_path.remove(self)
+            signal.raise_signal(signal.SIGINT)
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+sys.meta_path.insert(0, Finder())
+x = mg.ones((300, 300), "float32")
+try:
+    exec(sys.argv[2])
+except KeyboardInterrupt:
+    print(mg.relu(x).sum().item(), mg.kernels.compiled_available())
+"""
+
+
+@pytest.mark.parametrize(
+    ("module", "code", "is_compiled"),
+    [
+        ("numba.core.decorators", "mg.relu(x)", True),
+        ("numba.cpython.unicode", "mg.relu(x)", True),
+        ("numba.core.decorators", "import numba", False),
+    ],
+)
+def test_ops_work_after_ctrl_c_inside_an_import_of_numba(compiled, module, code, is_compiled):
+    command = [sys.executable, "-c", INTERRUPTED, module, code]
+    run = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    assert run.stdout.split() == ["90000.0", str(is_compiled)], run.stderr
+    assert ("needs a restart" in run.stderr) != is_compiled

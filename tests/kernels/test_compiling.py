@@ -34,6 +34,7 @@ def folder(tmp_path):
     shutil.copytree(ROOT / "minigrad/kernels", compiled.parent, ignore=lambda *_: ["__pycache__"])
     (tmp_path / "minigrad/autograd").mkdir()
     shutil.copy(ROOT / "minigrad/autograd/context.py", tmp_path / "minigrad/autograd")
+    shutil.copy(ROOT / "minigrad/_interrupts.py", tmp_path / "minigrad")
     (compiled / "runtime/other.py").write_text(HELPER.format(1))
     (compiled / "probe.py").write_text("import sys\nLENGTH = int(sys.argv[1])" + PROBE)
     return compiled
@@ -65,6 +66,12 @@ def test_cache_is_used_but_never_stale_and_mends_itself(folder):
 
     for file in folder.glob("**/__pycache__/*.nb?"):
         file.write_bytes(file.read_bytes()[:50])
+    assert probe(folder) == ("22.0", 1)
+    assert probe(folder) == ("22.0", 0)
+
+    for file in folder.glob("**/__pycache__/*.nbc"):  # The pickle stays sound, but not its code.
+        content = file.read_bytes()
+        file.write_bytes(content[:256] + bytes(512) + content[768:])
     assert probe(folder) == ("22.0", 1)
     assert probe(folder) == ("22.0", 0)
 

@@ -2,8 +2,10 @@
 
 import hashlib
 import os
+import pickle
 import sys
 import threading
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -12,7 +14,9 @@ from types import FunctionType
 from typing import Any
 
 import numba
-from numba.core import event
+from numba.core import caching, event, serialize
+
+from minigrad._interrupts import uninterrupted
 
 OPTIONS = {
     "nogil": True,
@@ -63,15 +67,44 @@ def _renamed(function: Callable[..., Any], signature: tuple[Any, ...]) -> Functi
     return copy
 
 
+class _CheckedEntry(caching.CompileResultCacheImpl):  # type: ignore[misc]
+    """Machine code with a checksum. Numba keeps none, and would run a damaged entry."""
+
+    def reduce(self, result: Any) -> tuple[int, bytes]:
+        content = serialize.dumps(super().reduce(result))
+        return zlib.crc32(content), content
+
+    def rebuild(self, target_context: Any, entry: tuple[int, bytes]) -> Any:
+        checksum, content = entry
+        if zlib.crc32(content) != checksum:
+            raise ValueError("damaged entry")
+        return super().rebuild(target_context, pickle.loads(content))
+
+
+class _Cache(caching.FunctionCache):  # type: ignore[misc]
+    """Files that are read-only, full or damaged can raise anything, and only cost a compile."""
+
+    _impl_class = _CheckedEntry
+
+    def load_overload(self, signature: Any, target_context: Any) -> Any:
+        with suppress(Exception):
+            return super().load_overload(signature, target_context)
+        with suppress(Exception):
+            self.flush()
+        return None
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        with suppress(Exception):
+            super().save_overload(signature, result)
+
+
 def build(function: Callable[..., Any], signature: tuple[Any, ...], **options: bool) -> Any:
     """Compile `function` for these argument types and no others, or load it from the cache."""
-    function, options = _renamed(function, signature), OPTIONS | options  # type: ignore[assignment]
-    with _compiling, event.install_listener("numba:compile", _CompileListener()):
-        # A cache that is read-only, full or damaged can raise anything. A fault in the function
-        # itself comes out of the last line.
-        with suppress(Exception):
-            return numba.njit([signature], cache=True, **options)(function)
-        with suppress(Exception):
-            numba.njit(cache=True)(function).recompile()  # Empties this function's cache.
-            return numba.njit([signature], cache=True, **options)(function)
-        return numba.njit([signature], **options)(function)
+    # Numba imports much of itself at its first compile, and keeps locks and tables throughout.
+    with uninterrupted(), _compiling, event.install_listener("numba:compile", _CompileListener()):
+        compiled = numba.njit(**OPTIONS | options)(_renamed(function, signature))
+        with suppress(Exception):  # There may be no folder to write in.
+            compiled._cache = _Cache(compiled.py_func)
+        compiled.compile(signature)
+        compiled.disable_compile()
+        return compiled
