@@ -1,6 +1,10 @@
 """How many threads the compiled kernels use."""
 
+import math
 import os
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
 
 import numpy as np
 
@@ -8,19 +12,52 @@ _chosen: int | None = None
 
 
 def usable_cpus() -> int:
-    """The CPUs that this process may run on, which can be fewer than the machine has."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    """The CPUs that this process may keep busy, which can be fewer than the machine has."""
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return math.ceil(min(count or 1, cpu_quota()))
+
+
+@cache
+def cpu_quota(root: str = "/") -> float:
+    """How many CPUs' worth of time a container allows: the least of its control groups' quotas."""
+    quotas, mounts = [math.inf], Path(root, "sys/fs/cgroup")
+    for line in _words(Path(root, "proc/self/cgroup")):  # such as "3:cpu,cpuacct:/docker/id"
+        controllers, _, path = line.partition(":")[2].partition(":")
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        names = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]  # v1, v2
+        group = Path(path.lstrip("/"))
+        for level in (group, *group.parents):  # inside a container, its own group is the top one
+            folder = mounts / ("cpu" if controllers else "") / level
+            with suppress(ValueError):  # no such files, or "max"
+                quota, period = (int(word) for name in names for word in _words(folder / name))
+                quotas.append(quota / period if quota > 0 else math.inf)
+    return min(quotas)
+
+
+def _words(path: Path) -> list[str]:
+    try:
+        return path.read_text(errors="replace").split()
+    except OSError:
+        return []
 
 
 def get_num_threads() -> int:
-    """The number of threads that share a compiled kernel: one per usable CPU, unless set.
+    """The number of threads that share a compiled kernel.
+
+    Unless set, it is one per usable CPU, within a container's quota and `OMP_NUM_THREADS`.
 
     >>> get_num_threads() >= 1
     True
     """
-    return _chosen or usable_cpus()
+    if _chosen:
+        return _chosen
+    count = usable_cpus()
+    for name in ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS"):
+        limit = os.environ.get(name, "").partition(",")[0].strip()  # "4,2" is for nested loops
+        if limit.isdecimal() and 0 < int(limit) < count:
+            count = int(limit)
+    return count
 
 
 def set_num_threads(n: int | None) -> None:

@@ -1,7 +1,6 @@
 """Convolution: the tables that turn a dense or grouped one into `gemm.multiply`."""
 
 import math
-from functools import lru_cache
 from itertools import product
 
 import numpy as np
@@ -13,6 +12,7 @@ from minigrad.kernels.numba.gemm import NO_LIMITS, Groups, Tables, multiply, mul
 from minigrad.kernels.numba.layout import contiguous, pad, zeros
 from minigrad.kernels.numpy.patches import corners, grid, padded_layout
 from minigrad.kernels.protocol import Array, Limits
+from minigrad.kernels.tables import cached
 from minigrad.kernels.window import Window
 
 
@@ -31,7 +31,7 @@ def _sums(outer: Array, inner: Array) -> Array:
     return np.add.outer(outer, inner).ravel()
 
 
-@lru_cache(maxsize=32)
+@cached
 def _forward_tables(window: Window, batch: int, channels: int, filters: int, groups: int) -> Tables:
     """Rows are output positions; the depth runs over taps, and within them over channels."""
     taps, inputs = math.prod(window.size), np.arange(channels // groups)
@@ -126,7 +126,7 @@ def _scatter(grad: Array, weight: Array, window: Window, groups: Groups, mask: A
     return np.ascontiguousarray(grad_x[layout.inside])
 
 
-@lru_cache(maxsize=32)
+@cached
 def _backward_tables(
     window: Window, batch: int, channels: int, filters: int, groups: int
 ) -> tuple[Window, list[Tables]]:

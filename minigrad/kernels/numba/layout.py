@@ -1,7 +1,6 @@
 """Copies that make an array C-contiguous, which is all that the other kernels read, or pad it."""
 
 import math
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from minigrad.kernels.numba.runtime import simd
 from minigrad.kernels.numba.runtime.jit import Input, Output, ceil_divide, inline, kernel
 from minigrad.kernels.numpy.patches import padded_layout
 from minigrad.kernels.protocol import Array
+from minigrad.kernels.tables import cached
 from minigrad.kernels.window import Window
 
 SMALL = 1 << 15  # cells: below this, NumPy's copy is not worth replacing
@@ -98,7 +98,7 @@ def pad(images: Array, window: Window) -> Array:
     return out
 
 
-@lru_cache(maxsize=64)
+@cached
 def _line_numbers(window: Window) -> Array:
     """For each line along the last axis of a padded image, the image's line in it, or -1."""
     layout, shape = padded_layout(window), window.in_shape[:-1]

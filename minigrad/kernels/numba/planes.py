@@ -5,7 +5,6 @@ case, windows side by side. A strip of them then covers one unbroken stretch of 
 """
 
 import math
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -14,13 +13,14 @@ from minigrad.kernels.numba.runtime import simd
 from minigrad.kernels.numba.runtime.jit import Input, Output, ceil_divide, inline, kernel
 from minigrad.kernels.numpy.patches import grid
 from minigrad.kernels.protocol import Array
+from minigrad.kernels.tables import cached
 from minigrad.kernels.window import Ints, Window
 
 WIDTH = 8  # windows in a strip
 TASK = 1 << 15  # cells read
 
 
-@lru_cache(maxsize=64)
+@cached
 def pools_planes(window: Window) -> bool:
     """Whether no windows overlap or meet padding, and a strip of them abut along the last axis.
 
@@ -52,7 +52,7 @@ class Strips(NamedTuple):
     strips_per_task: int  # whole lines, so that no two tasks write to one cell
 
 
-@lru_cache(maxsize=64)
+@cached
 def _strips(window: Window) -> Strips:
     *others, length = window.out_shape
     heads = np.minimum(np.arange(0, length, WIDTH), length - WIDTH)

@@ -6,7 +6,6 @@ Images of one channel would leave the lanes empty, so they go to `planes.py` if 
 """
 
 import math
-from functools import lru_cache
 
 import numpy as np
 
@@ -27,6 +26,7 @@ from minigrad.kernels.numba.stencil import (
     tiled_stencil,
 )
 from minigrad.kernels.protocol import Array
+from minigrad.kernels.tables import cached
 from minigrad.kernels.window import Window
 
 
@@ -52,7 +52,7 @@ def max_pool(x: Array, window: Window) -> tuple[Array, Array]:
     return out, winners
 
 
-@lru_cache(maxsize=64)
+@cached
 def _writes_every_cell(window: Window) -> bool:
     """Gathering always does. Scattering misses the cells that no window reads."""
     reads = math.prod(int(counts.sum()) for counts in window.tap_counts(include_padding=False))

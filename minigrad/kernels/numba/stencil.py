@@ -6,7 +6,6 @@ several such positions at once, and so looks up each tap and weight once for all
 """
 
 import math
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +15,7 @@ from minigrad.kernels.numba.runtime import rows, simd
 from minigrad.kernels.numba.runtime.jit import ceil_divide, inline
 from minigrad.kernels.numpy.patches import first_slice, grid
 from minigrad.kernels.protocol import Array
+from minigrad.kernels.tables import cached
 from minigrad.kernels.window import Ints, Window
 
 TASKS, MIN_CELLS, MAX_CELLS = 32, 1 << 15, 1 << 20  # tasks to aim for; cells that one reads
@@ -54,10 +54,11 @@ class _Axis(NamedTuple):
     pairs: tuple[Array, Array]  # (kind, tap), for each tap that a kind has
 
 
-@lru_cache(maxsize=256)
+@cached
 def _axis(
-    n: int, outputs: int, size: int, stride: int, dilation: int, before: int, backward: bool
+    backward: bool, n: int, outputs: int, size: int, stride: int, dilation: int, pads: Ints
 ) -> _Axis:
+    before, _ = pads
     corners, tap_steps = np.arange(outputs) * stride - before, np.arange(size) * dilation
     cells = corners[:, None] + tap_steps
     positions, taps = np.nonzero((cells >= 0) & (cells < n))
@@ -74,13 +75,13 @@ def _axis(
     return _Axis(anchors, kinds, offsets, (kinds[positions[is_example]], taps[is_example]))
 
 
-@lru_cache(maxsize=64)
+@cached
 def single_stencil(window: Window, backward: bool = False) -> Stencil:
     """The input cells that each output reads or, backward, the outputs that read each input cell.
 
     Each tile is one position.
     """
-    axes = [_axis(*axis, before, backward) for *axis, (before, _) in zip(*window)]
+    axes = [_axis(backward, *axis) for axis in zip(*window)]
     shape = window.out_shape if backward else window.in_shape
     counts = [int(axis.kinds.max()) + 1 for axis in axes]
     tap_kinds = grid([axis.pairs[0] for axis in axes], counts)
@@ -111,7 +112,7 @@ def _fractions(targets: Array) -> Array:
     return np.asarray(1 / np.bincount(targets.ravel()), np.float32)
 
 
-@lru_cache(maxsize=64)
+@cached
 def tiled_stencil(window: Window, size: int, backward: bool = False) -> Stencil:
     """Positions grouped by kind, `size` to a tile. A short tile names some twice or four times."""
     singles = single_stencil(window, backward)
@@ -141,7 +142,7 @@ def can_slide(window: Window) -> bool:
     return bool(stride == dilation == 1 and size in (3, 5, 7) and min(n, outputs) >= RUN)
 
 
-@lru_cache(maxsize=64)
+@cached
 def sliding_stencil(window: Window, backward: bool = False) -> Stencil:
     """Tiles that run along the first axis. The last is moved back, to end within the image."""
     n, outputs, size, _, _, (before, _) = next(zip(*window))

@@ -6,12 +6,12 @@ where `corner` is the cell under that output's first tap. This holds for any ran
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from minigrad.kernels.protocol import Array
+from minigrad.kernels.tables import cached
 from minigrad.kernels.window import Ints, Window
 
 BLOCK = 1 << 18  # Values gathered at a time: they stay in the cache, whatever the batch size.
@@ -35,7 +35,7 @@ def grid(indices: Sequence[Array], shape: Sequence[int]) -> Array:
     return cells
 
 
-@lru_cache(maxsize=64)
+@cached
 def padded_layout(window: Window) -> PaddedLayout:
     """Pad just enough for every window, those that `ceil_mode` lets hang over included."""
     shape, inside = [], []

@@ -5,13 +5,13 @@ the weights. Only the rows that a mask wants are gathered.
 """
 
 import math
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from minigrad.kernels.numpy.patches import corners, gather, pad, padded_layout, tap_views
 from minigrad.kernels.protocol import Array, Limits
+from minigrad.kernels.tables import cached
 from minigrad.kernels.window import Window
 
 
@@ -199,7 +199,7 @@ def argwhere(condition: Array) -> Array:
     return _coordinates(condition)
 
 
-@lru_cache(maxsize=16)
+@cached
 def _all_coordinates(shape: tuple[int, ...]) -> Array:
     return _coordinates(np.ones(shape, bool))
 

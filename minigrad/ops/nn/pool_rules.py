@@ -14,6 +14,7 @@ import numpy as np
 from minigrad.autograd.op import Array
 from minigrad.autograd.spec import Shape, Size, Spec
 from minigrad.kernels import Kernels, choose
+from minigrad.kernels.tables import cached
 from minigrad.kernels.window import Window
 from minigrad.ops.activation import floats
 from minigrad.ops.nn.layout import from_last, join_shape, split_shape, to_last
@@ -104,7 +105,7 @@ def max_pool_pick_shape(x: Spec, winners: Spec, *, plan: Plan) -> Spec:
     return Spec(winners.shape, x.dtype)
 
 
-@functools.lru_cache(maxsize=64)
+@cached
 def _divisor(window: Window, include_padding: bool, dtype: np.dtype[Any]) -> Array:
     """How many cells each output averages."""
     return functools.reduce(np.multiply.outer, window.tap_counts(include_padding)).astype(dtype)
