@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.release import surface
+
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 CODE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -32,3 +34,14 @@ def test_links_lead_to_files(page):
 def test_the_reference_is_made_from_todays_docstrings():
     render = runpy.run_path(str(ROOT / "docs" / "make_api.py"))["render"]
     assert (ROOT / "docs" / "api.md").read_text("utf-8") == render(), "run `make docs`"
+
+
+@pytest.mark.parametrize(
+    "made",
+    [*surface.RESULTS, "x", "nn.Sequential()", "nn.ModuleDict()"],
+)
+def test_the_reference_lists_the_members_of_what_users_are_handed(made):
+    words = set(re.findall(r"\w+", (ROOT / "docs" / "api.md").read_text("utf-8")))
+    listed = surface.RESULTS.get(made)
+    members = listed.split() if listed else dir(surface.evaluate(made))
+    assert [name for name in members if name[0] != "_" and name not in words] == []
