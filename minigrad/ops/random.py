@@ -9,12 +9,22 @@ from numpy.typing import DTypeLike
 
 from minigrad.autograd.interpreter import Interpreter, active
 from minigrad.autograd.op import Array
-from minigrad.autograd.spec import Shape, Spec
-from minigrad.autograd.tensor import Tensor
-from minigrad.ops.creation import create, like, source
-from minigrad.ops.registry import ArrayLike, Sizes, op
+from minigrad.autograd.spec import Shape, Size, Spec, is_open
+from minigrad.autograd.tensor import Tensor, as_tensor
+from minigrad.ops.creation import create, like, read_shape, source
+from minigrad.ops.registry import ArrayLike, Sizes, like_input, op
+from minigrad.ops.shape import read_axis
 
-__all__ = ["manual_seed", "rand", "rand_like", "randn", "randn_like"]
+__all__ = [
+    "categorical",
+    "manual_seed",
+    "permutation",
+    "rand",
+    "rand_like",
+    "randint",
+    "randn",
+    "randn_like",
+]
 
 
 class PrivateDraws(Interpreter):
@@ -68,7 +78,24 @@ def normal(*, shape: Shape, dtype: np.dtype[Any]) -> Array:
     return np.asarray(generator().standard_normal(shape, np.promote_types(dtype, "f4")), dtype)
 
 
-DRAWS = (_seed, uniform, normal)  # the ops that move the generator on
+@source
+def integers(*, low: Size, high: Size, shape: Shape, dtype: np.dtype[Any]) -> Array:
+    return np.asarray(generator().integers(low, high, shape, dtype))
+
+
+@source
+def shuffled(*, shape: Shape, dtype: np.dtype[Any]) -> Array:
+    """The positions along the last axis, in a random order."""
+    positions = np.broadcast_to(np.arange(shape[-1], dtype=dtype), shape)
+    return generator().permuted(positions, axis=-1)
+
+
+@source
+def gumbel(*, shape: Shape, dtype: np.dtype[Any]) -> Array:
+    return np.asarray(generator().gumbel(size=shape), dtype)
+
+
+DRAWS = (_seed, uniform, normal, integers, shuffled, gumbel)  # the ops that move the generator on
 
 
 def rand(shape: Sizes = (), dtype: DTypeLike | None = None, requires_grad: bool = False) -> Tensor:
@@ -89,3 +116,59 @@ def rand_like(a: ArrayLike, dtype: DTypeLike | None = None, requires_grad: bool 
 def randn_like(a: ArrayLike, dtype: DTypeLike | None = None, requires_grad: bool = False) -> Tensor:
     """Normal draws with the shape and dtype of `a`."""
     return randn(*like(a, dtype), requires_grad)
+
+
+def randint(low: Size, high: Size | None = None, shape: Sizes = ()) -> Tensor:
+    """Uniform draws of int64 from `low` up to, but not including, `high`; or from 0 up to `low`.
+
+    >>> mg.randint(3, 4, shape=2)
+    Tensor([3, 3])
+    """
+    ends = (0, low) if high is None else (low, high)
+    if not all(is_open(n) or isinstance(n, (int, np.integer)) for n in ends):
+        raise TypeError(
+            f"randint: expected ints as low and high, got {ends}. Write randint(0, 10, shape)."
+        )
+    low, high = (n if is_open(n) else int(n) for n in ends)
+    if not is_open(high - low) and low >= high:
+        raise ValueError(f"randint: low must be below high, got {low} and {high}.")
+    return create("randint", functools.partial(integers, low=low, high=high), shape, np.int64)
+
+
+def permutation(x: ArrayLike | Size) -> Tensor:
+    """The rows of `x` in a random order or, for an int, those of `arange(x)`.
+
+    >>> sorted(mg.permutation(3).tolist())
+    [0, 1, 2]
+    """
+    if is_open(x) or isinstance(x, (int, np.integer)):
+        return create("permutation", shuffled, read_shape("permutation", x, what="a count"), "i8")
+    x = as_tensor(x)
+    if x.ndim == 0:
+        raise TypeError(f"permutation: expected an int or an array with an axis, got {x!r}.")
+    return x[permutation(x.shape[0])]
+
+
+@op(counted=False)
+def _relative_logits(logits: Array, *, axis: int) -> Array:
+    """Less their largest, so that noise is not lost in rounding."""
+    peak = logits.max(axis, keepdims=True, initial=-np.inf)
+    if not np.isfinite(peak).all():
+        raise ValueError("the logits hold NaN or +inf, or are all -inf along the axis")
+    return logits - peak
+
+
+_relative_logits.shape(like_input)
+_relative_logits.name = "categorical"  # for its errors
+
+
+def categorical(logits: ArrayLike, axis: int = -1) -> Tensor:
+    """Indices along `axis`, drawn with the probabilities `softmax(logits)`. That axis is dropped.
+
+    >>> mg.categorical([[0.0, -np.inf], [-np.inf, 0.0]])
+    Tensor([0, 1])
+    """
+    logits = as_tensor(logits).detach().astype(np.float64)
+    axis = read_axis("categorical", axis, logits.ndim)
+    noisy = _relative_logits(logits, axis=axis) + gumbel(shape=logits.shape, dtype=logits.dtype)
+    return noisy.argmax(axis)  # the Gumbel-max trick

@@ -6,11 +6,13 @@ from numpy.typing import DTypeLike
 from minigrad.autograd.op import Array
 from minigrad.autograd.spec import Size, Spec, is_open
 from minigrad.autograd.tensor import Tensor
+from minigrad.ops.arithmetic import subtract
+from minigrad.ops.assemble import flip
 from minigrad.ops.index import take_along_axis
 from minigrad.ops.registry import ArrayLike, implements, op
 from minigrad.ops.shape import along_axis, ravel
 
-__all__ = ["argsort", "cumsum", "sort"]
+__all__ = ["argsort", "cumsum", "sort", "top_k"]
 
 
 @op(flops=1, keeps=())
@@ -75,3 +77,23 @@ def sort(
     """The values in rising order, NaN last. Equal values keep their order."""
     a, axis = along_axis("sort", a, axis)
     return take_along_axis(a, _argsort(a, axis=axis), axis)
+
+
+def top_k(x: ArrayLike, k: int, axis: int = -1) -> tuple[Tensor, Tensor]:
+    """The `k` largest values along an axis, largest first, and their indices.
+
+    NaN counts as largest. Equal values keep their order.
+
+    >>> mg.top_k([1, 5, 3, 5], 3)
+    (Tensor([5, 5, 3]), Tensor([1, 3, 2]))
+    """
+    x, axis = along_axis("top_k", x, axis)
+    n = x.shape[axis]
+    if isinstance(k, bool) or not isinstance(k, (int, np.integer)):
+        raise TypeError(f"top_k: expected an int as k, got {k!r}.")
+    if k < 0 or (not is_open(n) and k > n):
+        raise ValueError(f"top_k: expected k from 0 to {n}, the length of axis {axis}, got {k}.")
+    # Sorting the reverse and reversing that keeps ties in order; negating would wrap unsigned ints.
+    from_end = flip(_argsort(flip(x, axis), axis=axis), axis)
+    indices = subtract(n - 1, from_end[(slice(None),) * axis + (slice(k),)])
+    return take_along_axis(x, indices, axis), indices

@@ -121,6 +121,7 @@ def test_every_uncounted_op_has_a_shape_rule_that_agrees_with_it():
         rows = nn.functional.embedding(nn.functional.one_hot(mg.arange(2))[0], mg.tril(mg.eye(2)))
         nn.functional.cross_entropy(rows, [0, 1], label_smoothing=0.1)
         mg.pad(mg.linspace(0, 1, 3), 1, "edge")
+        mg.categorical(mg.permutation(mg.randint(3, shape=2)))
     assert [op.name for op in OPS if not op.counted and op.forward not in met] == []
 
 
