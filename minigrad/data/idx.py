@@ -8,7 +8,7 @@ import re
 import struct
 import zlib
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -20,18 +20,27 @@ if TYPE_CHECKING:
     from minigrad.data.digits import Split
 
 MAGIC = {"images": b"\0\0\x08\x03", "labels": b"\0\0\x08\x01"}  # 8: bytes; then the rank
+NAME = re.compile(r"(?:emnist-(\w+)-)?(train|t10k|test)-(images|labels)[-.]idx\d[-.]ubyte(?:\.gz)?")
 GZIP_MAGIC = b"\x1f\x8b"
 LARGEST = 1 << 30  # values in a file; as float32 they take 4 GiB. MNIST has 47 million.
 
 
-def load_idx(folder: str | os.PathLike[str]) -> tuple[Split, Split]:
+class Source(NamedTuple):
+    """Where a data set's four files are, and which of EMNIST's sets it is, if any."""
+
+    folder: Path
+    subset: str = ""
+
+
+def load_idx(folder: str | os.PathLike[str], *, subset: str | None = None) -> tuple[Split, Split]:
     """`(train, test)` as `load_digits` gives them, from the four files of MNIST or its kin.
 
     The files may be packed or not, and may lie below `folder` as torchvision or Kaggle put them.
+    `subset`, such as "digits", picks one of EMNIST's sets, if there are several.
     """
-    home = _locate(Path(folder).expanduser())
-    train, train_path = _read_split(home, "train")
-    test, test_path = _read_split(home, "t10k")
+    source = _locate(Path(folder).expanduser(), subset)
+    train, train_path = _read_split(source, "train")
+    test, test_path = _read_split(source, "test")
     if train[0].shape[2:] != test[0].shape[2:]:
         raise ValueError(
             f"load_idx: the images in {train_path} have shape {train[0].shape[2:]}, but those in "
@@ -40,53 +49,65 @@ def load_idx(folder: str | os.PathLike[str]) -> tuple[Split, Split]:
     return train, test
 
 
-def _locate(folder: Path) -> Path:
-    """The folder that holds the files: `folder` itself, or else just one below it."""
+def _locate(folder: Path, subset: str | None) -> Source:
+    """The one data set in `folder`, or else below it."""
     if not folder.exists():
         raise FileNotFoundError(f"load_idx: the folder {folder} does not exist.")
     if not folder.is_dir():
         raise NotADirectoryError(f"load_idx: {folder} is a file. Pass the folder with all four.")
-    if _holds_data(folder):
-        return folder
-    homes = [home for home in (*folder.glob("*"), *folder.glob("*/raw")) if _holds_data(home)]
-    if len(homes) > 1:
+    below = [*folder.glob("*"), *folder.glob("*/raw")]
+    found = _sources([folder], subset) or _sources(below, subset)
+    found = [source for source in found if not source.subset] or found  # MNIST before EMNIST
+    if len(homes := sorted({str(source.folder) for source in found})) > 1:
         raise ValueError(
-            f"load_idx: {folder} holds several data sets. "
-            f"Pass one of {', '.join(sorted(map(str, homes)))}."
+            f"load_idx: {folder} holds several data sets. Pass one of {', '.join(homes)}."
         )
-    return homes[0] if homes else folder
+    if len(found) > 1:
+        raise ValueError(
+            f"load_idx: {homes[0]} holds several data sets: {[source.subset for source in found]}. "
+            "Pass one as subset=, or give its four files a folder of their own."
+        )
+    return found[0] if found else Source(folder, subset or "")
 
 
-def _holds_data(folder: Path) -> bool:
-    return any(_copies(folder, split, kind) for split in ("train", "t10k") for kind in MAGIC)
+def _sources(folders: list[Path], subset: str | None) -> list[Source]:
+    found = {Source(folder, part[0]) for folder in folders for part in _files(folder)}
+    return sorted(source for source in found if subset in (None, source.subset))
 
 
-def _copies(folder: Path, split: str, kind: str) -> list[Path]:
-    """The files that go by one of this part's names, also inside a folder of such a name."""
-    name = re.compile(rf"{split}-{kind}[-.]idx\d[-.]ubyte(\.gz)?", re.IGNORECASE)
-    entries = [entry for entry in folder.glob("*") if name.fullmatch(entry.name)]
-    inside = [path for entry in entries for path in entry.glob("*") if name.fullmatch(path.name)]
-    return sorted(path for path in entries + inside if path.is_file())
+def _files(folder: Path) -> dict[tuple[str, str, str], list[Path]]:
+    """The files by (subset, split, kind), also those inside a folder that has such a name."""
+    entries = [entry for entry in folder.glob("*") if NAME.fullmatch(entry.name.lower())]
+    files: dict[tuple[str, str, str], list[Path]] = {}
+    for path in sorted([*entries, *(path for entry in entries for path in entry.glob("*"))]):
+        if (name := NAME.fullmatch(path.name.lower())) and path.is_file():
+            subset, split, kind = name.groups("")
+            files.setdefault((subset, split.replace("t10k", "test"), kind), []).append(path)
+    return files
 
 
-def _read_split(folder: Path, split: str) -> tuple[Split, Path]:
-    labels, labels_path = _read_part(folder, split, "labels")
-    pixels, images_path = _read_part(folder, split, "images")
+def _read_split(source: Source, split: str) -> tuple[Split, Path]:
+    labels, labels_path = _read_part(source, split, "labels")
+    pixels, images_path = _read_part(source, split, "images")
     if len(pixels) != len(labels):
         raise ValueError(
             f"load_idx: {images_path} holds {len(pixels):,} images, but {labels_path} holds "
             f"{len(labels):,} labels. Are the training and test files mixed up?"
         )
-    images = np.divide(pixels[:, None], 255, dtype=np.float32)  # (N, 1, H, W)
+    if source.subset:  # EMNIST stores its images column by column
+        pixels = pixels.swapaxes(1, 2)
+    images = np.divide(pixels[:, None], 255, dtype=np.float32, order="C")  # (N, 1, H, W)
     return (images, labels.astype(np.int64)), images_path
 
 
-def _read_part(folder: Path, split: str, kind: str) -> tuple[NDArray[np.uint8], Path]:
+def _read_part(source: Source, split: str, kind: str) -> tuple[NDArray[np.uint8], Path]:
     """One of the four arrays. Downloads often hold it twice, which is fine if the copies agree."""
-    paths = _copies(folder, split, kind)
+    folder, subset = source
+    paths = _files(folder).get((subset, split, kind))
     if not paths:
+        start = f"emnist-{subset}-{split}" if subset else split.replace("test", "t10k")
         raise FileNotFoundError(
-            f"load_idx: {folder} has no {split}-{kind}-idx{MAGIC[kind][3]}-ubyte, packed or not."
+            f"load_idx: {folder} has no {start}-{kind}-idx{MAGIC[kind][3]}-ubyte, packed or not."
         )
     values = _read_file(paths[0], kind)
     for other in paths[1:]:

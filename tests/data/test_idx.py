@@ -111,3 +111,32 @@ def test_what_is_missing_is_named(tmp_path):
         load_idx(tmp_path)
     with pytest.raises(NotADirectoryError, match="Pass the folder"):
         load_idx(tmp_path / "train-images-idx3-ubyte")
+
+
+def write_emnist(folder, subset, labels=LABELS):
+    folder.mkdir(parents=True, exist_ok=True)
+    for split in ("train", "test"):
+        for name, array in {"images-idx3": IMAGES.swapaxes(1, 2), "labels-idx1": labels}.items():
+            path = folder / f"emnist-{subset}-{split}-{name}-ubyte.gz"
+            path.write_bytes(gzip.compress(idx_bytes(array)))
+
+
+@pytest.mark.parametrize("below", ["", "gzip", "EMNIST/raw"])
+def test_emnist_loads_upright_and_a_subset_can_be_picked(tmp_path, below):
+    write_emnist(tmp_path / below, "digits")
+    for images, labels in load_idx(tmp_path):
+        np.testing.assert_array_equal(images, IMAGES[:, None] / np.float32(255), strict=True)
+        assert images.flags.c_contiguous and labels.tolist() == LABELS.tolist()
+    write_emnist(tmp_path / below, "letters", LABELS + 1)
+    with pytest.raises(ValueError, match=r"\['digits', 'letters'\].*subset="):
+        load_idx(tmp_path)
+    assert load_idx(tmp_path, subset="letters")[1][1].tolist() == (LABELS + 1).tolist()
+    with pytest.raises(FileNotFoundError, match="no emnist-balanced-train-labels"):
+        load_idx(tmp_path, subset="balanced")
+
+
+def test_mnist_is_taken_before_emnist_beside_it(tmp_path):
+    write(tmp_path, "MNIST/raw/{name}")
+    write_emnist(tmp_path / "EMNIST/raw", "digits")
+    assert len(load_idx(tmp_path)[1][1]) == 2
+    assert len(load_idx(tmp_path, subset="digits")[1][1]) == 5
