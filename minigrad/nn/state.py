@@ -39,8 +39,11 @@ def restore(
             f"load_state_dict: expected a mapping of names to arrays, got {type(state).__name__}. "
             "Pass model.state_dict(), or mg.load(path)."
         )
+    # A tied tensor has several keys, and safetensors' `save_model` stores it under just one.
+    given = {tensor for key, tensor in tensors.items() if key in state}
     keys = IncompatibleKeys(
-        [key for key in tensors if key not in state], [key for key in state if key not in tensors]
+        [key for key, tensor in tensors.items() if tensor not in given],
+        [key for key in state if key not in tensors],
     )
     arrays, misfits = _read_all(tensors, state)
     faults = {"does not fit": misfits}

@@ -2,55 +2,90 @@
 
 import errno
 import os
+import sys
+import time
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
+from io import BufferedRandom
 from pathlib import Path
+from typing import TypeVar
+
+from minigrad._interrupts import with_cleanup
+from minigrad.training.locks import LockedFile
+
+Result = TypeVar("Result")
+
+RETRY_DELAYS = (0.01, 0.05, 0.2, 0.5, 1.0)  # seconds
+ABANDONED_AFTER = 3600  # seconds
 
 
-def write_atomically(path: Path, content: bytes) -> None:
+def write_atomically(path: Path, write: Callable[[BufferedRandom], object]) -> None:
     """Write a sibling file, get it onto the disk, and rename it: a rename is all or nothing."""
-    with _sibling(path) as (partial, target):
-        with partial.open("xb") as file:
-            if target.exists():
-                partial.chmod(target.stat().st_mode & 0o777)
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(partial, target)
+
+    def write_and_rename(partial: LockedFile, target: Path) -> None:
+        file = _patiently(partial.acquire)
+        if target.exists():
+            partial.path.chmod(target.stat().st_mode & 0o777)
+        write(file)
+        file.flush()
+        os.fsync(file.fileno())
+        if sys.platform == "win32":  # an open file cannot be renamed there
+            file.close()
+        _patiently(lambda: os.replace(partial.path, target))
         _sync_folder(target.parent)
 
-
-def prepare_to_write(path: Path) -> None:
-    """Raise now if `path` could not be written later, and remove what killed writes have left."""
-    with _sibling(path) as (partial, target):
-        partial.touch(exist_ok=False)
-        for leftover in target.parent.glob(_partial_name(target, "*")):
-            leftover.unlink(missing_ok=True)
+    _with_sibling(path, write_and_rename)
 
 
-@contextmanager
-def _sibling(path: Path) -> Iterator[tuple[Path, Path]]:
-    """An unused name beside the file that `path` leads to, and that file. Errors name `path`."""
+def check_writable(path: Path) -> None:
+    """Raise now if `path` could not be written later."""
+    _with_sibling(path, lambda partial, _: _patiently(partial.acquire))
+
+
+def hidden_sibling(path: Path, ending: str) -> Path:
+    """A short name beside the file that `path` leads to, and particular to that file."""
+    target = Path(os.path.realpath(path))
+    return target.parent / f".minigrad-{zlib.crc32(os.fsencode(target.name)):08x}{ending}"
+
+
+def _with_sibling(path: Path, use: Callable[[LockedFile, Path], object]) -> None:
+    """Call `use` with a new file beside the one that `path` leads to. Errors name `path`."""
     target = Path(os.path.realpath(path))  # so that a symbolic link stays one
-    partial = target.with_name(_partial_name(target, os.urandom(6).hex()))
+    partial = LockedFile(hidden_sibling(target, f"-{os.urandom(6).hex()}.partial"))
     try:
         _check_replaceable(target)
-        yield partial, target
+        _clear_leftovers(target)
+        with_cleanup(lambda: use(partial, target), partial.release)
     except OSError as error:
         raise OSError(error.errno, f"Cannot write ({error.strerror})", str(path)) from None
-    finally:
+
+
+def _clear_leftovers(target: Path) -> None:
+    """Remove what killed writes have left. A write that is under way has its file locked."""
+    own = hidden_sibling(target, "-").name
+    for path in target.parent.glob(".minigrad-*.partial"):
         with suppress(OSError):
-            partial.unlink()
+            # Another machine may be writing another file here, under a lock that we cannot see.
+            if path.name.startswith(own) or time.time() - path.stat().st_mtime > ABANDONED_AFTER:
+                leftover = LockedFile(path)
+                with_cleanup(leftover.acquire, leftover.release)
 
 
-def _partial_name(target: Path, tag: str) -> str:
-    return f".minigrad-{zlib.crc32(os.fsencode(target.name)):08x}-{tag}.partial"
+def _patiently(action: Callable[[], Result]) -> Result:
+    """A file may be held for a moment: by a virus scanner, or a save that is clearing leftovers."""
+    for delay in RETRY_DELAYS:
+        with suppress(PermissionError, BlockingIOError):
+            return action()
+        time.sleep(delay)
+    return action()
 
 
 def _check_replaceable(target: Path) -> None:
     if not target.parent.is_dir():
         raise OSError(errno.ENOENT, "its folder does not exist")
+    if not os.access(target.parent, os.W_OK):
+        raise OSError(errno.EACCES, "its folder is read-only")
     if target.is_dir():
         raise OSError(errno.EISDIR, "it is a folder")
     if target.exists() and not target.is_file():

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 from minigrad.nn import Module
 from minigrad.ops.random import generator
 from minigrad.optim import Optimizer
-from minigrad.training.atomic import prepare_to_write
+from minigrad.training.atomic import check_writable
 from minigrad.training.history import History
 from minigrad.training.storage import read_state, write_state
 from minigrad.training.tree import encode
@@ -45,12 +45,12 @@ class Checkpoint:
                 "or remove the file or choose another path to start a new one."
             )
         if not self.path.is_file():
-            prepare_to_write(self.path)
+            check_writable(self.path)
             return History()
         weights, training = read_state(self.path)
         history = self._check(training)
         if len(history) < epochs:
-            prepare_to_write(self.path)
+            check_writable(self.path)
         self._restore(weights, training)
         return history
 

@@ -5,11 +5,14 @@ The file is the length of its header in 8 bytes, the header in JSON, and then th
 
 from __future__ import annotations
 
+import json
+import zlib
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 
+from minigrad._interrupts import uninterrupted
 from minigrad.training.atomic import write_atomically
 
 if TYPE_CHECKING:
@@ -19,6 +22,13 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 1  # docs/training.md describes every version. All of them stay readable.
 VERSION_KEY = "minigrad.format_version"
+LARGEST_HEADER = 100_000_000  # bytes; the library reads no more
+
+# Our headers open with this, and eight hex digits: the CRC-32 of all the bytes after them. The
+# library leaves out the spaces, so a file that it has written anew is not held to the old sum.
+CHECKSUM_KEY = "minigrad.crc32"
+OPENING = f'{{"__metadata__": {{"{CHECKSUM_KEY}": "'.encode()
+CHECKSUM = slice(8 + len(OPENING), 8 + len(OPENING) + 8)
 
 DTYPES = {
     "BOOL": np.dtype(bool),
@@ -39,28 +49,68 @@ _LOOKALIKES: dict[bytes | tuple[bytes, ...], str] = {  # by their first bytes
 }
 
 
-def write_container(path: Path, arrays: Arrays, metadata: dict[str, str]) -> None:
-    import safetensors.numpy
+def write_container(path: Path, arrays: Arrays, metadata: dict[str, str], version: int) -> None:
+    """One array at a time. The library would copy them all, and abort if memory ran out."""
+    arrays = dict(sorted(arrays.items(), key=lambda item: -item[1].itemsize))  # keeps them aligned
+    header = _header(arrays, {CHECKSUM_KEY: 8 * "0", VERSION_KEY: str(version), **metadata})
 
-    # The library ignores strides, and `ascontiguousarray` would give a 0-d array an axis.
-    plain = {name: np.asarray(a, a.dtype.newbyteorder("<"), "C") for name, a in arrays.items()}
-    content = safetensors.numpy.save(plain, {VERSION_KEY: str(FORMAT_VERSION), **metadata})
-    write_atomically(path, content)
+    def write(file: BinaryIO) -> None:
+        file.write(header)
+        checksum = zlib.crc32(header[CHECKSUM.stop :])
+        for array in arrays.values():
+            plain = np.asarray(array, array.dtype.newbyteorder("<"), "C").reshape(-1).data
+            file.write(plain)
+            checksum = zlib.crc32(plain, checksum)
+        file.seek(CHECKSUM.start)
+        file.write(b"%08x" % checksum)
+
+    write_atomically(path, write)
+
+
+def _header(arrays: Arrays, metadata: dict[str, str]) -> bytes:
+    """All that comes before the arrays' bytes."""
+    codes = {dtype: code for code, dtype in DTYPES.items()}
+    header: dict[str, Any] = {"__metadata__": metadata}
+    end = 0
+    for name, array in arrays.items():
+        start, end, code = end, end + array.nbytes, codes[array.dtype.newbyteorder("<")]
+        header[name] = {"dtype": code, "shape": array.shape, "data_offsets": (start, end)}
+    text = json.dumps(header, ensure_ascii=False).encode()
+    text += b" " * (-len(text) % 8)
+    if len(text) > LARGEST_HEADER:
+        raise ValueError(
+            f"save: all but the arrays may take {LARGEST_HEADER:,} bytes, but this takes "
+            f"{len(text):,}. Turn long lists of numbers into arrays."
+        )
+    return len(text).to_bytes(8, "little") + text
 
 
 def read_container(path: Path) -> tuple[Arrays, dict[str, str]]:
     """The arrays and the metadata. A fault of the contents is a ValueError that names `path`."""
-    import safetensors
+    with uninterrupted():
+        import safetensors
 
     with path.open("rb") as file:
         _check_start(path, file.peek(4096))
         content = file.read()  # just once, for another process may be about to replace the file
     metadata = _read_metadata(path, content)
+    _check_sum(path, content)
+    np.empty(len(content), np.uint8)  # a MemoryError here, where the library's copy would panic
     try:
         entries = safetensors.deserialize(content)  # type: ignore[no-untyped-call]
     except safetensors.SafetensorError as error:
         raise ValueError(f"{path} is damaged: {error}.") from None
     return {name: _to_array(path, name, entry) for name, entry in sorted(entries)}, metadata
+
+
+def _check_sum(path: Path, content: bytes) -> None:
+    if content.startswith(OPENING, 8):
+        found = zlib.crc32(memoryview(content)[CHECKSUM.stop :])
+        if content[CHECKSUM] != b"%08x" % found:
+            raise ValueError(
+                f"{path} is damaged: its checksum shows that it has changed since it was saved. "
+                "Copy or download it again."
+            )
 
 
 def _check_start(path: Path, start: bytes) -> None:
@@ -85,15 +135,13 @@ def _check_start(path: Path, start: bytes) -> None:
 
 def _read_metadata(path: Path, content: bytes) -> dict[str, str]:
     """The header's metadata, if the file has a known version and the length that it promises."""
-    import json
-
     header_end = 8 + int.from_bytes(content[:8], "little")
     if len(content) < header_end:
         raise ValueError(f"{path} is truncated: it ends inside its header.")
     try:
         header = json.loads(content[8:header_end])
         metadata: dict[str, str] = header.pop("__metadata__", None) or {}
-        version = int(metadata.get(VERSION_KEY, FORMAT_VERSION))
+        version = int(metadata.get(VERSION_KEY, 1))
         end = header_end + max((entry["data_offsets"][1] for entry in header.values()), default=0)
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
         raise ValueError(f"{path} is damaged: its header cannot be read ({error}).") from None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -50,23 +51,23 @@ def load(path: str | os.PathLike[str]) -> LoadedState:
 
 
 def write_state(
-    path: Path, state: Mapping[str, Any], training: Mapping[str, Any] | None = None
+    path: Path,
+    state: Mapping[str, Any],
+    training: Mapping[str, Any] | None = None,
+    version: int = 1,
 ) -> None:
-    import json
-
     arrays: dict[str, Any] = {}
     tree = encode(state, arrays)
     is_flat = all(isinstance(k, str) and isinstance(v, ARRAY_TYPES) for k, v in state.items())
     metadata = {ORDER_KEY: list(state)} if is_flat else {STATE_KEY: tree}
     if training is not None:
         metadata[TRAINING_KEY] = encode(training, arrays, (TRAINING_KEY,))
-    write_container(path, arrays, {key: json.dumps(value) for key, value in metadata.items()})
+    texts = {key: json.dumps(value) for key, value in metadata.items()}
+    write_container(path, arrays, texts, version)
 
 
 def read_state(path: Path) -> tuple[LoadedState, dict[str, Any] | None]:
     """What `write_state` was given: the state, and the training state if there is one."""
-    import json
-
     arrays, metadata = read_container(path)
     try:
         training = decode(json.loads(metadata.get(TRAINING_KEY, "null")), arrays)

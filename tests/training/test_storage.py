@@ -1,6 +1,8 @@
 import json
 import os
 import pickle
+import subprocess
+import sys
 import zipfile
 
 import numpy as np
@@ -9,6 +11,7 @@ import safetensors.numpy
 from safetensors import safe_open
 
 import minigrad as mg
+from minigrad.training import atomic, container
 
 GRID = np.arange(24, dtype=np.float32).reshape(4, 6)
 STATE = {"weight": GRID}
@@ -114,7 +117,7 @@ BAD_FILES = {
     "is damaged": by_hand({"w": entry("F32", 3, 4)}, bytes(4)),
     "is truncated": by_hand({"w": entry("F32", 2**40, 2**42)}),
     "F8_E4M3": by_hand({"w": entry("F8_E4M3", 1, 1)}, b"\0"),
-    "version 2.*newer minigrad": by_hand({"__metadata__": {"minigrad.format_version": "2"}}),
+    "version 99.*newer minigrad": by_hand({"__metadata__": {"minigrad.format_version": "99"}}),
     "does not describe": by_hand({"__metadata__": {"minigrad.state": '{"array": "gone"}'}}),
 }
 
@@ -189,3 +192,96 @@ def test_only_regular_files_are_replaced(path):
     with pytest.raises(OSError, match="not a regular file"):
         mg.save(STATE, path)
     assert path.is_fifo()
+
+
+@pytest.mark.parametrize("save", [mg.save, safetensors.numpy.save_file])
+def test_a_tied_weight_may_be_stored_once(path, save):
+    model = mg.nn.Sequential(mg.nn.Embedding(4, 6), mg.nn.Linear(6, 4, bias=False))
+    model[1].weight = model[0].weight
+    for factor, key in enumerate(model.state_dict(), 1):
+        save({key: factor * GRID}, path)
+        assert model.load_state_dict(mg.load(path)) == ([], [])
+        np.testing.assert_array_equal(model[1].weight.data, factor * GRID)
+    assert model.load_state_dict({}, strict=False).missing_keys == ["0.weight", "1.weight"]
+
+
+def test_a_changed_value_is_refused(path):
+    mg.save({"w": np.float32([0.5]), "epoch": 2}, path)
+    content = path.read_bytes()
+    for damaged in content[:-1] + b"\x7f", content.replace(b", 2]", b", 3]"):
+        path.write_bytes(damaged)
+        with pytest.raises(ValueError, match=r"state\.safetensors is damaged: its checksum"):
+            mg.load(path)
+
+
+def test_a_header_that_could_not_be_read_again_is_not_written(path, monkeypatch):
+    monkeypatch.setattr(container, "LARGEST_HEADER", 1000)
+    with pytest.raises(ValueError, match="lists of numbers into arrays"):
+        mg.save({"losses": list(range(1000))}, path)
+
+
+SHORT_OF_MEMORY = """
+import resource, sys, numpy as np, minigrad as mg
+mg.save({}, sys.argv[1]); mg.load(sys.argv[1])
+state = {"w": np.ones(40 << 20, np.uint8)}
+used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, (used + (20 << 20), -1))
+mg.save(state, sys.argv[1])
+del state
+try:
+    mg.load(sys.argv[1])
+except MemoryError:
+    print("MemoryError")
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+def test_saving_needs_no_copy_and_loading_raises_if_memory_is_short(path):
+    run = subprocess.run([sys.executable, "-c", SHORT_OF_MEMORY, path], capture_output=True)
+    assert (run.stdout, run.stderr) == (b"MemoryError\n", b"")
+    assert mg.load(path)["w"].sum() == 40 << 20
+
+
+KILLED = """
+import os, sys, minigrad as mg
+os.fsync = lambda _: os._exit(1)
+mg.save({}, sys.argv[1])
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "is_old", "left"), [("state", 0, 0), ("new", 0, 1), ("new", 1, 0)]
+)
+def test_a_later_save_clears_what_a_killed_one_left(path, name, is_old, left):
+    subprocess.run([sys.executable, "-c", KILLED, path])
+    (partial,) = path.parent.iterdir()
+    if is_old:
+        os.utime(partial, (0, 0))
+    mg.save(STATE, path.with_stem(name))
+    assert len(os.listdir(path.parent)) == 1 + left
+
+
+def test_a_save_leaves_one_that_is_under_way_alone(path, monkeypatch):
+    def save_meanwhile(_):
+        monkeypatch.undo()
+        mg.save({}, path)
+
+    monkeypatch.setattr(os, "fsync", save_meanwhile)
+    mg.save(STATE, path)
+    assert (list(mg.load(path)), os.listdir(path.parent)) == (["weight"], [path.name])
+
+
+def test_a_rename_that_is_blocked_is_tried_again_but_not_for_ever(path, monkeypatch):
+    def replace(*paths):
+        if refusals:
+            raise refusals.pop()
+        os.rename(*paths)
+
+    monkeypatch.setattr(os, "replace", replace)
+    monkeypatch.setattr(atomic.time, "sleep", lambda _: None)
+    refusals = 2 * [PermissionError(13, "Access is denied")]
+    mg.save(STATE, path)
+    refusals = 99 * [PermissionError(13, "Access is denied")]
+    with pytest.raises(PermissionError, match=r"state\.safetensors"):
+        mg.save({}, path)
+    assert (list(mg.load(path)), os.listdir(path.parent)) == (["weight"], [path.name])
