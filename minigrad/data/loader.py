@@ -1,77 +1,24 @@
-"""DataLoader: arrays, cut into batches."""
+"""DataLoader: a data set, cut into batches."""
 
-from __future__ import annotations
-
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from minigrad.autograd.spec import check_dtype
-from minigrad.autograd.tensor import Tensor, wrap
+from minigrad.autograd.tensor import Tensor, as_tensor
+from minigrad.data.datasets import Columns, Subset, as_dataset
+from minigrad.frontend.tree import leaves, map_leaves
+from minigrad.ops.assemble import stack
 from minigrad.ops.random import generator
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike, NDArray
-
-
-class Examples:
-    """Arrays that share their first axis. As in PyTorch, its length is the number of examples."""
-
-    def __init__(self, dataset: Any) -> None:
-        if isinstance(dataset, list) and not _are_columns(dataset):
-            raise TypeError(
-                "DataLoader: expected an array or a tuple of arrays, got a list that may be one of "
-                "examples. Stack them, and pass a tuple: (np.stack(images), np.array(labels))."
-            )
-        self.is_tuple = isinstance(dataset, (tuple, list))
-        self.arrays = [_column(column) for column in (dataset if self.is_tuple else [dataset])]
-        if len({len(array) for array in self.arrays}) != 1:
-            raise ValueError(
-                "DataLoader: expected arrays of one length, with an example in each row, "
-                f"got shapes {[array.shape for array in self.arrays]}."
-            )
-
-    def __len__(self) -> int:
-        return len(self.arrays[0])
-
-    def __getitem__(self, index: Any) -> Any:
-        tensors = tuple([_take(array, index) for array in self.arrays])
-        return tensors if self.is_tuple else tensors[0]
-
-
-def _are_columns(items: list[Any]) -> bool:
-    """Whether a list cannot be one of examples, which would all have the same shape."""
-    return len({getattr(item, "shape", None) for item in items}) > 1
-
-
-def _column(column: ArrayLike) -> NDArray[Any]:
-    try:
-        array = np.asarray(column)
-    except ValueError:
-        raise ValueError(
-            f"DataLoader: expected arrays, got a {type(column).__name__} whose items differ in "
-            "shape. Pad the examples to one shape; of (train, test), pass just one."
-        ) from None
-    if array.ndim == 0:
-        raise TypeError(
-            f"DataLoader: expected arrays with an example in each row, got {type(column).__name__} "
-            "with no axis. Pass a tuple such as (images, labels)."
-        )
-    check_dtype("DataLoader", array.dtype)
-    return array
-
-
-def _take(array: NDArray[Any], index: Any) -> Tensor:
-    # Indexing by an array has copied already. Any other index gives a view of the caller's data.
-    return wrap(array[index]) if isinstance(index, np.ndarray) else Tensor(array[index])
 
 
 class DataLoader:
-    """Batches of Tensors from a tuple of arrays, or from one array. The arrays are not copied.
+    """Batches of Tensors from a data set, or from an array or a tuple or dict of arrays.
 
     With `shuffle`, each pass has a new order, which `mg.manual_seed` fixes. The last batch may be
-    short, unless `drop_last` leaves it out.
+    short, unless `drop_last` leaves it out. `collate_fn` makes a batch of a list of examples; by
+    default they are stacked.
 
     >>> loader = mg.data.DataLoader((np.zeros((5, 3)), np.arange(5)), batch_size=2)
     >>> [labels.tolist() for features, labels in loader]
@@ -81,13 +28,28 @@ class DataLoader:
     """
 
     def __init__(
-        self, dataset: Any, batch_size: int = 1, shuffle: bool = False, *, drop_last: bool = False
+        self,
+        dataset: Any,
+        batch_size: int = 1,
+        shuffle: bool = False,
+        *,
+        num_workers: int = 0,
+        collate_fn: Callable[[list[Any]], Any] | None = None,
+        pin_memory: bool = False,
+        drop_last: bool = False,
     ) -> None:
         if isinstance(batch_size, bool) or not isinstance(batch_size, (int, np.integer)):
             raise TypeError(f"DataLoader: expected an int as batch_size, got {batch_size!r}.")
         if batch_size < 1:
             raise ValueError(f"DataLoader: expected a batch_size of at least 1, got {batch_size}.")
-        self.dataset = dataset if isinstance(dataset, Examples) else Examples(dataset)
+        if num_workers or pin_memory:
+            raise TypeError(
+                "DataLoader: there are no worker processes and no GPU, so it takes only "
+                f"num_workers=0 and pin_memory=False, got {num_workers} and {pin_memory}."
+            )
+        if collate_fn is not None and not callable(collate_fn):
+            raise TypeError(f"DataLoader: expected a function as collate_fn, got {collate_fn!r}.")
+        self.dataset, self.collate_fn = as_dataset(dataset, collate_fn is not None), collate_fn
         self.batch_size, self.shuffle, self.drop_last = int(batch_size), shuffle, drop_last
 
     def __len__(self) -> int:
@@ -98,10 +60,48 @@ class DataLoader:
         count, size = len(self.dataset), self.batch_size
         order = generator().permutation(count) if self.shuffle else np.arange(count)
         for start in range(0, len(self) * size, size):
-            yield self.dataset[order[start : start + size]]
+            indices = order[start : start + size]
+            if self.collate_fn is None:
+                yield _batch(self.dataset, indices)
+            else:
+                yield self.collate_fn([self.dataset[index] for index in indices.tolist()])
 
     def __repr__(self) -> str:
         return (
             f"DataLoader({len(self.dataset)} examples, batch_size={self.batch_size}, "
             f"shuffle={self.shuffle}, drop_last={self.drop_last})"
         )
+
+
+def _batch(dataset: Any, indices: NDArray[np.intp]) -> Any:
+    """Arrays give a batch in one go, unless a subclass has its own way to read an example."""
+    read = getattr(type(dataset), "__getitem__", None)
+    if read is Subset.__getitem__:
+        return _batch(dataset.dataset, np.array([dataset.indices[i] for i in indices.tolist()]))
+    if read is Columns.__getitem__:
+        return dataset[indices]
+    return _collate([dataset[index] for index in indices.tolist()])
+
+
+def _collate(examples: list[Any]) -> Any:
+    """Tuples, lists and dicts like those of one example, with each array a stack of them all."""
+    try:
+        if len(counts := {len(leaves(example)) for example in examples}) > 1:
+            raise ValueError(f"They hold {sorted(counts)} values that are not None.")
+        return map_leaves(_stacked, *examples)
+    except (TypeError, ValueError) as error:
+        kind = TypeError if isinstance(error, TypeError) else ValueError
+        raise kind(
+            f"DataLoader: cannot stack the examples of a batch. {str(error)[:300]} Return numbers "
+            "or arrays of one shape from __getitem__, or pass a collate_fn."
+        ) from None
+
+
+def _stacked(*values: Any) -> Any:
+    if isinstance(values[0], (str, bytes)):
+        return list(values)
+    if len(shapes := {tuple(np.shape(value)) for value in values}) > 1:
+        raise ValueError(f"They have the shapes {sorted(shapes)}.")
+    if any(isinstance(value, Tensor) or hasattr(value, "iloc") for value in values):
+        return stack([as_tensor(value) for value in values])
+    return Tensor([np.asarray(value) for value in values])

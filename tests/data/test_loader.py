@@ -24,7 +24,7 @@ def test_batch_sizes(count, batch_size, drop_last, sizes):
     assert (len(loader), len(loader.dataset)) == (len(sizes), count)
 
 
-@pytest.mark.parametrize("dataset", [(X, Y), [X, Y], (mg.Tensor(X), Y.tolist())])
+@pytest.mark.parametrize("dataset", [(X, Y), [X, Y], list(zip(X, Y)), (mg.Tensor(X), Y.tolist())])
 def test_batches_are_tensors_of_the_same_dtype(dataset):
     x, y = next(iter(DataLoader(dataset, 3)))
     assert (type(x), x.dtype, type(y), y.dtype) == (mg.Tensor, np.float32, mg.Tensor, Y.dtype)
@@ -63,13 +63,17 @@ def test_batches_and_examples_do_not_share_memory_with_the_data():
         ((), {}, ValueError, "one length"),
         ((X, 3), {}, TypeError, "no axis"),
         (((X, Y), (X, Y)), {}, ValueError, "differ in shape.*train, test"),
-        ({"x": X}, {}, TypeError, "got dict"),
-        (list(zip(X, Y)), {}, TypeError, "np.stack"),
+        (iter(X), {}, TypeError, "__len__ and __getitem__"),
+        ("data.csv", {}, TypeError, "got str"),
+        ([X, X], {}, TypeError, "np.stack"),
+        ([[1, 2], [3, 4]], {}, TypeError, "np.stack"),
         (list(X), {}, TypeError, "np.stack"),
         ((X, ["cat"] * 10), {}, TypeError, "dtype <U3"),
         (X, {"batch_size": 0}, ValueError, "at least 1"),
         (X, {"batch_size": 2.0}, TypeError, "an int"),
         (X, {"num_workers": 2}, TypeError, "num_workers"),
+        (X, {"pin_memory": True}, TypeError, "pin_memory"),
+        (X, {"collate_fn": "pad"}, TypeError, "collate_fn"),
     ],
 )
 def test_bad_arguments(dataset, options, error, words):
