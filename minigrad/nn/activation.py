@@ -1,7 +1,9 @@
 """Activations with PyTorch's arguments, as functions and as layers."""
 
+from minigrad.autograd.spec import same
 from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.frontend.writing import overwrite
+from minigrad.nn.init import constant_
 from minigrad.nn.layer import DType, Layer
 from minigrad.ops import activation, clamp, elementary
 from minigrad.ops import softmax as normalised
@@ -45,6 +47,35 @@ def silu(input: ArrayLike, inplace: bool = False) -> Tensor:
     """`mg.silu`"""
     out = activation.silu(input)
     return written_to(input, out) if inplace else out
+
+
+def hardsigmoid(input: ArrayLike, inplace: bool = False) -> Tensor:
+    """A straight ramp from 0 at -3 to 1 at 3."""
+    out = clamp.relu6(as_tensor(input) + 3.0) / 6
+    return written_to(input, out) if inplace else out
+
+
+def hardswish(input: ArrayLike, inplace: bool = False) -> Tensor:
+    """`input * hardsigmoid(input)`"""
+    out = hardsigmoid(input) * input
+    return written_to(input, out) if inplace else out
+
+
+def prelu(input: ArrayLike, weight: ArrayLike) -> Tensor:
+    """`leaky_relu` whose slope is `weight`: one for all, or one for each channel on axis 1.
+
+    >>> mg.nn.functional.prelu([[-1.0, -1.0]], [0.5, 0.25])
+    Tensor([[-0.5 , -0.25]])
+    """
+    x, slopes = as_tensor(input), as_tensor(weight)
+    if slopes.size == 1:
+        return where(x > 0, x, x * slopes.reshape(()))
+    if x.ndim < 2 or slopes.ndim != 1 or not same(slopes.size, x.shape[1]):
+        raise ValueError(
+            f"prelu: expected one slope, or one for each channel on axis 1 of shape {x.shape}; "
+            f"got a weight of shape {slopes.shape}."
+        )
+    return where(x > 0, x, x * slopes.reshape(slopes.size, *[1] * (x.ndim - 2)))
 
 
 def gelu(input: ArrayLike, approximate: str = "none") -> Tensor:
@@ -118,6 +149,42 @@ class SiLU(_InPlace):
 
     def forward(self, input: ArrayLike) -> Tensor:
         return silu(input, self.inplace)
+
+
+class Hardsigmoid(_InPlace):
+    """`hardsigmoid` as a layer."""
+
+    def forward(self, input: ArrayLike) -> Tensor:
+        return hardsigmoid(input, self.inplace)
+
+
+class Hardswish(_InPlace):
+    """`hardswish` as a layer."""
+
+    def forward(self, input: ArrayLike) -> Tensor:
+        return hardswish(input, self.inplace)
+
+
+class PReLU(Layer):
+    """`prelu` with slopes to train, which start at `init`."""
+
+    def __init__(
+        self,
+        num_parameters: int = 1,
+        init: float = 0.25,
+        device: object = None,
+        dtype: DType = None,
+    ) -> None:
+        super().__init__()
+        self.num_parameters, self.init = self._read_size("num_parameters", num_parameters), init
+        self.weight = self._new_parameter((num_parameters,), device, dtype)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        constant_(self.weight, self.init)
+
+    def forward(self, input: ArrayLike) -> Tensor:
+        return prelu(input, self.weight)
 
 
 class LeakyReLU(_InPlace):

@@ -1,22 +1,56 @@
-"""Average pooling to a given size."""
+"""Pooling to a given size. The windows are equal shares of an axis, widened to whole cells."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
+from minigrad.autograd.context import upkeep
 from minigrad.autograd.spec import at_least
 from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.kernels.window import per_axis
 from minigrad.nn.images import read_format
-from minigrad.nn.layer import Layer
+from minigrad.nn.layer import Layer, only_default
+from minigrad.ops.arithmetic import minimum
+from minigrad.ops.creation import arange
+from minigrad.ops.index import take, take_along_axis
 from minigrad.ops.nn.adaptive_pool import adaptive_avg_pool
 from minigrad.ops.registry import ArrayLike
 
 OutputSize = int | Sequence[int | None]
 
 
-def _read_output_size(name: str, output_size: OutputSize) -> tuple[int | None, ...]:
-    sizes = tuple(output_size) if isinstance(output_size, Sequence) else (output_size,) * 2
-    per_axis(name, "output_size", [1 if n is None else n for n in sizes], 2)
+def _read_output_size(name: str, output_size: OutputSize, rank: int) -> tuple[int | None, ...]:
+    sizes = tuple(output_size) if isinstance(output_size, Sequence) else (output_size,) * rank
+    per_axis(name, "output_size", [1 if n is None else n for n in sizes], rank)
     return tuple(None if n is None else int(n) for n in sizes)
+
+
+def _counts(
+    name: str, x: Tensor, output_size: OutputSize, data_format: str | None, rank: int
+) -> dict[int, int]:
+    """The axes to pool, with their new sizes."""
+    sizes = _read_output_size(name, output_size, rank)
+    data_format = read_format(name, data_format, rank)
+    end = x.ndim if data_format[1] == "C" else x.ndim - 1
+    axes = range(end - rank, end)
+    if x.ndim - rank not in (1, 2) or not all(at_least(x.shape[axis], 1) for axis in axes):
+        raise ValueError(f"{name}: expected a non-empty {data_format} input, got shape {x.shape}.")
+    return {axis: count for axis, count in zip(axes, sizes) if count is not None}
+
+
+def _average(x: Tensor, counts: dict[int, int]) -> Tensor:
+    if set(counts.values()) == {1}:
+        return x.mean(tuple(counts), keepdims=True)
+    for axis, count in counts.items():
+        x = adaptive_avg_pool(x, axis=axis, cells=x.shape[axis], count=count)
+    return x
+
+
+def adaptive_avg_pool1d(
+    input: ArrayLike, output_size: OutputSize, *, data_format: str | None = None
+) -> Tensor:
+    """`adaptive_avg_pool2d` along one axis, as "NCW" or "NWC"."""
+    x = as_tensor(input)
+    return _average(x, _counts("adaptive_avg_pool1d", x, output_size, data_format, 1))
 
 
 def adaptive_avg_pool2d(
@@ -27,28 +61,74 @@ def adaptive_avg_pool2d(
     >>> mg.nn.functional.adaptive_avg_pool2d([[[0.0, 2.0, 6.0]]], (1, 2))
     Tensor([[[1., 4.]]])
     """
-    name, x = "adaptive_avg_pool2d", as_tensor(input)
-    sizes, data_format = _read_output_size(name, output_size), read_format(name, data_format, 2)
-    height = x.ndim - (2 if data_format == "NCHW" else 3)
-    axes = (height, height + 1)
-    if x.ndim not in (3, 4) or not all(at_least(x.shape[axis], 1) for axis in axes):
-        raise ValueError(f"{name}: expected non-empty {data_format} images, got shape {x.shape}.")
-    if sizes == (1, 1):
-        return x.mean(axes, keepdims=True)
-    for axis, count in zip(axes, sizes):
-        if count is not None:
-            x = adaptive_avg_pool(x, axis=axis, cells=x.shape[axis], count=count)
+    x = as_tensor(input)
+    return _average(x, _counts("adaptive_avg_pool2d", x, output_size, data_format, 2))
+
+
+def adaptive_max_pool2d(
+    input: ArrayLike,
+    output_size: OutputSize,
+    return_indices: bool = False,
+    *,
+    data_format: str | None = None,
+) -> Tensor:
+    """The largest value in each window of `adaptive_avg_pool2d`. On a tie the first one wins.
+
+    >>> mg.nn.functional.adaptive_max_pool2d([[[0.0, 2.0, 6.0]]], (1, 2))
+    Tensor([[[2., 6.]]])
+    """
+    name, x = "adaptive_max_pool2d", as_tensor(input)
+    only_default(name, "return_indices", return_indices, False)
+    for axis, count in reversed(_counts(name, x, output_size, data_format, 2).items()):
+        n = x.shape[axis]
+        with upkeep():
+            edges = arange(count)[:, None] * n
+            starts, lasts = edges // count, (edges + (n - 1)) // count
+            # A short window repeats its last cell, which cannot win as it comes later.
+            windows = minimum(starts + arange((n + 2 * count - 2) // count), lasts)
+            starts = starts.reshape(count, *[1] * (x.ndim - 1 - axis))
+        x = take_along_axis(x, starts + take(x, windows, axis).argmax(axis + 1), axis)
     return x
 
 
-class AdaptiveAvgPool2d(Layer):
-    """`adaptive_avg_pool2d` as a layer. With `output_size=1` it is global average pooling."""
+class _AdaptivePool(Layer):
+    _rank: ClassVar[int] = 2
 
     def __init__(self, output_size: OutputSize, *, data_format: str | None = None) -> None:
         super().__init__()
-        _read_output_size("AdaptiveAvgPool2d", output_size)
+        _read_output_size(type(self).__name__, output_size, self._rank)
         self.output_size = output_size
-        self.data_format = read_format("AdaptiveAvgPool2d", data_format, 2)
+        self.data_format = read_format(type(self).__name__, data_format, self._rank)
+
+
+class AdaptiveAvgPool1d(_AdaptivePool):
+    """`adaptive_avg_pool1d` as a layer."""
+
+    _rank = 1
+
+    def forward(self, input: ArrayLike) -> Tensor:
+        return adaptive_avg_pool1d(input, self.output_size, data_format=self.data_format)
+
+
+class AdaptiveAvgPool2d(_AdaptivePool):
+    """`adaptive_avg_pool2d` as a layer. With `output_size=1` it is global average pooling."""
 
     def forward(self, input: ArrayLike) -> Tensor:
         return adaptive_avg_pool2d(input, self.output_size, data_format=self.data_format)
+
+
+class AdaptiveMaxPool2d(_AdaptivePool):
+    """`adaptive_max_pool2d` as a layer."""
+
+    def __init__(
+        self,
+        output_size: OutputSize,
+        return_indices: bool = False,
+        *,
+        data_format: str | None = None,
+    ) -> None:
+        super().__init__(output_size, data_format=data_format)
+        only_default("AdaptiveMaxPool2d", "return_indices", return_indices, False)
+
+    def forward(self, input: ArrayLike) -> Tensor:
+        return adaptive_max_pool2d(input, self.output_size, data_format=self.data_format)

@@ -17,13 +17,20 @@ class _Row(Module, Generic[Member]):
     """Members in order, as in a list. Each is an attribute, named by its number by default."""
 
     _kind: ClassVar[type] = Module
-    _names: tuple[str, ...] = ()
+    _names: list[str]
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._names = []
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_names": list(self._names)}  # a copy has its own
 
     def __len__(self) -> int:
         return len(self._names)
 
     def __iter__(self) -> Iterator[Member]:
-        return (getattr(self, name) for name in self._names)
+        return (getattr(self, name) for name in tuple(self._names))
 
     def __getitem__(self, index: int | slice) -> Any:
         if isinstance(index, slice):
@@ -39,20 +46,25 @@ class _Row(Module, Generic[Member]):
         self._renumber(members)
 
     def __setattr__(self, name: str, value: Any) -> None:
+        is_new, was_member = name not in vars(self), isinstance(vars(self).get(name), self._kind)
         super().__setattr__(name, value)
-        if isinstance(value, self._kind) or name in self._names:
-            self._names = tuple(self._own(self._kind))
+        if isinstance(value, self._kind) and is_new:
+            self._names.append(name)
+        elif isinstance(value, self._kind) != was_member:
+            self._names = list(self._own(self._kind))
 
     def __delattr__(self, name: str) -> None:
+        was_member = isinstance(vars(self).get(name), self._kind)
         super().__delattr__(name)
-        self._names = tuple(self._own(self._kind))
+        if was_member:
+            self._names.remove(name)
 
     def __iadd__(self: Self, members: Iterable[Any]) -> Self:
         return self.extend(members)
 
     def append(self: Self, member: Any) -> Self:
         number = len(self)
-        while str(number) in self._names:  # a slice of a Sequential keeps its numbers
+        while vars(self).get(str(number)) is not None:  # a slice of a Sequential keeps its numbers
             number += 1
         self._register(str(number), self._checked(member), self._kind)
         return self
@@ -87,11 +99,11 @@ class _Row(Module, Generic[Member]):
         return self._names[index]
 
     def _renumber(self, members: list[Member]) -> None:
-        for name in self._names:
+        for name in tuple(self._names):
             delattr(self, name)
         self.extend(members)
 
-    def _slice(self, names: tuple[str, ...]) -> Module:
+    def _slice(self, names: list[str]) -> Module:
         raise NotImplementedError
 
 
@@ -118,7 +130,7 @@ class Sequential(_Row[Module]):
             input = getattr(self, name)(input)
         return input
 
-    def _slice(self, names: tuple[str, ...]) -> Module:
+    def _slice(self, names: list[str]) -> Module:
         return Sequential({name: getattr(self, name) for name in names})
 
 
@@ -133,7 +145,7 @@ class ModuleList(_Row[Module]):
         super().__init__()
         self.extend(() if modules is None else modules)
 
-    def _slice(self, names: tuple[str, ...]) -> Module:
+    def _slice(self, names: list[str]) -> Module:
         return ModuleList(getattr(self, name) for name in names)
 
 
@@ -149,7 +161,7 @@ class ParameterList(_Row[Parameter]):
     def _checked(self, member: Any) -> Any:
         return Parameter(member) if type(member) is Tensor else super()._checked(member)
 
-    def _slice(self, names: tuple[str, ...]) -> Module:
+    def _slice(self, names: list[str]) -> Module:
         return ParameterList(getattr(self, name) for name in names)
 
     def extra_repr(self) -> str:
@@ -170,7 +182,10 @@ class ModuleDict(Module):
             self[name] = module
 
     def __getitem__(self, name: str) -> Module:
-        return self._own(Module)[name]
+        module = vars(self).get(name)
+        if not isinstance(module, Module):
+            raise KeyError(name)
+        return module
 
     def __setitem__(self, name: str, module: Module) -> None:
         self.add_module(name, module)

@@ -16,17 +16,21 @@ from minigrad.kernels.window import (
 from minigrad.nn import init
 from minigrad.nn.images import batch_optional, read_format
 from minigrad.nn.layer import DType, Layer, only_default
+from minigrad.nn.rearrange import COPYING_MODES
 from minigrad.ops.assemble import pad
-from minigrad.ops.nn import conv
+from minigrad.ops.nn import conv, transposed_conv1d
 from minigrad.ops.registry import ArrayLike
 
 conv1d = batch_optional(conv.conv1d, 1)
 conv2d = batch_optional(conv.conv2d, 2)
 conv3d = batch_optional(conv.conv3d, 3)
+conv_transpose1d = batch_optional(transposed_conv1d.conv_transpose1d, 1)
+conv_transpose1d.__doc__ = transposed_conv1d.conv_transpose1d.__doc__
 conv_transpose2d = batch_optional(conv.conv_transpose2d, 2)
 
 _CONVS = {1: conv1d, 2: conv2d, 3: conv3d}
-_NUMPY_MODES = {"zeros": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
+_TRANSPOSED = {1: conv_transpose1d, 2: conv_transpose2d}
+_NUMPY_MODES = {"zeros": "constant", **COPYING_MODES}
 
 
 class _Conv(Layer):
@@ -141,15 +145,7 @@ class Conv3d(_ForwardConv):
     _rank = 3
 
 
-class ConvTranspose2d(_Conv):
-    """`mg.conv_transpose2d` with filters to train.
-
-    >>> mg.nn.ConvTranspose2d(4, 2, 2, stride=2)(mg.ones((1, 4, 5, 5), "float32")).shape
-    (1, 2, 10, 10)
-    """
-
-    _rank = 2
-
+class _ConvTranspose(_Conv):
     def __init__(
         self,
         in_channels: int,
@@ -167,14 +163,15 @@ class ConvTranspose2d(_Conv):
         *,
         data_format: str | None = None,
     ) -> None:
-        only_default("ConvTranspose2d", "padding_mode", padding_mode, "zeros")
+        name = type(self).__name__
+        only_default(name, "padding_mode", padding_mode, "zeros")
         super().__init__(
             *(in_channels, out_channels, kernel_size, stride, padding, dilation, groups, bias),
             device=device,
             dtype=dtype,
             data_format=data_format,
         )
-        self.output_padding = per_axis("ConvTranspose2d", "output_padding", output_padding, 2, 0)
+        self.output_padding = per_axis(name, "output_padding", output_padding, self._rank, 0)
 
     def _weight_shape(self) -> tuple[int, ...]:
         return (self.in_channels, self.out_channels // self.groups, *self.kernel_size)
@@ -182,7 +179,7 @@ class ConvTranspose2d(_Conv):
     def forward(self, input: ArrayLike, output_size: Sequence[int] | None = None) -> Tensor:
         """A strided conv maps several sizes to one; `output_size` says which to go back to."""
         x = as_tensor(input)
-        return conv_transpose2d(
+        return _TRANSPOSED[self._rank](
             x,
             self._laid_out_weight(),
             self.bias,
@@ -195,17 +192,33 @@ class ConvTranspose2d(_Conv):
         )
 
     def _padding_for(self, x: Tensor, output_size: Sequence[int]) -> list[int]:
-        name, axes = "ConvTranspose2d", self._spatial_axes(x)
+        name, axes = type(self).__name__, self._spatial_axes(x)
         wanted = tuple(output_size[axes] if len(output_size) == x.ndim else output_size)
         geometry = self.kernel_size, self.stride, self.padding, 0, self.dilation
         least = slide_transposed(name, x.shape[axes], *geometry).in_shape
         extra = [int(n - m) for n, m in zip(wanted, least)]
-        if len(wanted) != 2 or not all(0 <= e < s for e, s in zip(extra, self.stride)):
+        if len(wanted) != self._rank or not all(0 <= e < s for e, s in zip(extra, self.stride)):
             raise ValueError(
                 f"{name}: output_size must be {least}, or more by less than the stride "
                 f"{self.stride}; got {tuple(output_size)}."
             )
         return extra
+
+
+class ConvTranspose1d(_ConvTranspose):
+    """`ConvTranspose2d` along one axis, as "NCW" or "NWC"."""
+
+    _rank = 1
+
+
+class ConvTranspose2d(_ConvTranspose):
+    """`mg.conv_transpose2d` with filters to train.
+
+    >>> mg.nn.ConvTranspose2d(4, 2, 2, stride=2)(mg.ones((1, 4, 5, 5), "float32")).shape
+    (1, 2, 10, 10)
+    """
+
+    _rank = 2
 
 
 def _read_padding(name: str, padding: Padding, rank: int) -> Padding:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from minigrad.autograd.context import upkeep
+from minigrad.autograd.spec import Shape
 from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.nn.activation import written_to
 from minigrad.nn.layer import Layer
@@ -24,26 +25,52 @@ def dropout(
     >>> sorted(set(mg.nn.functional.dropout(mg.ones(100), 0.75).tolist()))
     [0.0, 4.0]
     """
-    x, p = as_tensor(input), read_probability("dropout", p)
+    x = as_tensor(input)
+    return _drop(x, x.shape, read_probability("dropout", p), training, inplace)
+
+
+def dropout2d(
+    input: ArrayLike, p: float = 0.5, training: bool = True, inplace: bool = False
+) -> Tensor:
+    """`dropout` of whole channels, in (N, C, H, W). As in PyTorch, three axes are (N, C, L)."""
+    x = as_tensor(input)
+    if x.ndim not in (3, 4):
+        raise ValueError(
+            f"dropout2d: expected a shape (N, C, H, W), got {x.shape}. For features use dropout."
+        )
+    draws = (*x.shape[:2], *[1] * (x.ndim - 2))
+    return _drop(x, draws, read_probability("dropout2d", p), training, inplace)
+
+
+def _drop(x: Tensor, draws: Shape, p: float, training: bool, inplace: bool) -> Tensor:
     if not training or p == 0:
         return x
     with upkeep():
         # Drawn in one dtype for all, so that a check in float64 sees the mask of a float32 run.
-        kept = rand(x.shape, np.float32) >= p
+        kept = rand(draws, np.float32) >= p
         factors = kept * np.result_type(x.dtype, 0.0).type(1 / (1 - p) if p < 1 else 0)
     out = x * factors
     return written_to(x, out) if inplace else out
 
 
-class Dropout(Layer):
-    """`dropout` in training mode, and nothing in evaluation mode."""
-
+class _Dropout(Layer):
     def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
         super().__init__()
-        self.p, self.inplace = read_probability("Dropout", p), inplace
+        self.p, self.inplace = read_probability(type(self).__name__, p), inplace
+
+    def extra_repr(self) -> str:
+        return f"p={self.p}" + (", inplace=True" if self.inplace else "")
+
+
+class Dropout(_Dropout):
+    """`dropout` in training mode, and nothing in evaluation mode."""
 
     def forward(self, input: ArrayLike) -> Tensor:
         return dropout(input, self.p, self.training, self.inplace)
 
-    def extra_repr(self) -> str:
-        return f"p={self.p}" + (", inplace=True" if self.inplace else "")
+
+class Dropout2d(_Dropout):
+    """`dropout2d` in training mode, and nothing in evaluation mode."""
+
+    def forward(self, input: ArrayLike) -> Tensor:
+        return dropout2d(input, self.p, self.training, self.inplace)

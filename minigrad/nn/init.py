@@ -7,6 +7,8 @@ Parameter([[0.5, 0.5]], dtype=float32, requires_grad=True)
 
 import math
 
+import numpy as np
+
 from minigrad.autograd.context import upkeep
 from minigrad.autograd.tensor import Tensor
 from minigrad.ops.random import rand, randn
@@ -19,6 +21,7 @@ __all__ = [
     "kaiming_uniform_",
     "normal_",
     "ones_",
+    "orthogonal_",
     "uniform_",
     "xavier_normal_",
     "xavier_uniform_",
@@ -87,6 +90,19 @@ def kaiming_normal_(
 ) -> Tensor:
     """Normal draws with the variance of `kaiming_uniform_`."""
     return normal_(tensor, 0.0, _kaiming_std(tensor, a, mode, nonlinearity))
+
+
+def orthogonal_(tensor: Tensor, gain: float = 1) -> Tensor:
+    """Random orthonormal rows, or columns if those are fewer, times `gain` (Saxe et al., 2014).
+
+    The axes after the first count as one.
+    """
+    if tensor.ndim < 2:
+        raise ValueError(f"orthogonal_: expected two or more axes, got shape {tensor.shape}.")
+    rows, columns = tensor.shape[0], math.prod(tensor.shape[1:])
+    q, r = np.linalg.qr(randn((max(rows, columns), min(rows, columns))).data)
+    q = q * np.sign(np.diag(r))  # QR's choice of signs would favour some directions
+    return constant_(tensor, gain * (q.T if rows < columns else q).reshape(tensor.shape))
 
 
 def calculate_gain(nonlinearity: str, param: float | None = None) -> float:

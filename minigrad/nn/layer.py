@@ -36,8 +36,7 @@ class Layer(Module):
 
     def _new_parameter(self, shape: Shape, device: object, dtype: DTypeLike | None) -> Parameter:
         """Zeros, for `reset_parameters` to fill."""
-        if device is not None and str(device) != "cpu":
-            raise ValueError(f"{type(self).__name__}: the only device is 'cpu', got {device!r}.")
+        check_device(type(self).__name__, device)
         return Parameter(zeros(shape, "float32"), dtype=dtype)
 
     def _read_size(self, argument: str, value: Any) -> int:
@@ -52,6 +51,11 @@ class Layer(Module):
 def _is_default(value: Any, default: Any) -> bool:
     per_axis = value if isinstance(value, tuple) else (value,)
     return all(np.array_equal(part, default) for part in per_axis)
+
+
+def check_device(name: str, device: object) -> None:
+    if device is not None and str(device) != "cpu":
+        raise ValueError(f"{name}: the only device is 'cpu', got {device!r}.")
 
 
 def only_default(name: str, argument: str, value: object, default: object) -> None:

@@ -7,9 +7,11 @@ from minigrad.autograd.spec import Shape, same, same_shape
 from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.nn.layer import Layer
 from minigrad.ops.activation import softplus
-from minigrad.ops.arithmetic import square
+from minigrad.ops.arithmetic import clip, square
+from minigrad.ops.elementary import exp, log
 from minigrad.ops.logic import isinf
 from minigrad.ops.nn import cross_entropy as classes
+from minigrad.ops.nn.binary_cross_entropy import binary_cross_entropy as of_probabilities
 from minigrad.ops.registry import ArrayLike
 from minigrad.ops.where import where
 
@@ -48,11 +50,13 @@ def _read_weight(name: str, argument: str, x: Tensor, value: ArrayLike) -> Tenso
     return weight
 
 
-def _read_reduction(name: str, size_average: object, reduce: object, reduction: str) -> str:
+def _read_reduction(
+    name: str, size_average: object, reduce: object, reduction: str, *extra: str
+) -> str:
     if size_average is not None or reduce is not None:
         raise NotImplementedError(f"{name}: in place of size_average and reduce, pass reduction=.")
-    if reduction not in ("mean", "sum", "none"):
-        raise ValueError(f"{name}: reduction must be 'mean', 'sum' or 'none', got {reduction!r}.")
+    if reduction not in (known := ("mean", "sum", "none", *extra)):
+        raise ValueError(f"{name}: reduction must be one of {known}, got {reduction!r}.")
     return reduction
 
 
@@ -88,6 +92,95 @@ def l1_loss(
     """The absolute error."""
     x, y = _read_pair("l1_loss", input, target)
     return _reduced(abs(x - y), _read_reduction("l1_loss", size_average, reduce, reduction))
+
+
+def huber_loss(
+    input: ArrayLike,
+    target: ArrayLike,
+    reduction: str = "mean",
+    delta: float = 1.0,
+    weight: ArrayLike | None = None,
+) -> Tensor:
+    """Half the squared error up to an error of `delta`, and a straight line from there on.
+
+    >>> mg.nn.functional.huber_loss([0.5, 3.0], [0.0, 0.0], reduction="none")
+    Tensor([0.125, 2.5  ])
+    """
+    x, y = _read_pair("huber_loss", input, target)
+    if not delta > 0:
+        raise ValueError(f"huber_loss: delta must be above 0, got {delta}.")
+    losses = _huber(x - y, float(delta))
+    if weight is not None:
+        losses = losses * _read_weight("huber_loss", "weight", x, weight)
+    return _reduced(losses, _read_reduction("huber_loss", None, None, reduction))
+
+
+def smooth_l1_loss(
+    input: ArrayLike,
+    target: ArrayLike,
+    size_average: None = None,
+    reduce: None = None,
+    reduction: str = "mean",
+    beta: float = 1.0,
+) -> Tensor:
+    """The absolute error, with its corner rounded within `beta`: `huber_loss` over `beta`."""
+    name = "smooth_l1_loss"
+    x, y = _read_pair(name, input, target)
+    if not beta >= 0:
+        raise ValueError(f"{name}: beta must be at least 0, got {beta}.")
+    losses = _huber(x - y, float(beta)) / float(beta) if beta else abs(x - y)
+    return _reduced(losses, _read_reduction(name, size_average, reduce, reduction))
+
+
+def _huber(error: Tensor, delta: float) -> Tensor:
+    slope = clip(error, -delta, delta)
+    return slope * (error - slope / 2)
+
+
+def kl_div(
+    input: ArrayLike,
+    target: ArrayLike,
+    size_average: None = None,
+    reduce: None = None,
+    reduction: str = "mean",
+    log_target: bool = False,
+) -> Tensor:
+    """The Kullback-Leibler divergence of the log-probabilities `input` from `target`.
+
+    "batchmean" gives the divergence for each example; "mean" also divides by the number of classes.
+
+    >>> mg.nn.functional.kl_div(mg.log([[0.5, 0.5]]), [[1.0, 0.0]], reduction="batchmean")
+    Tensor(0.69314718)
+    """
+    x, y = _read_pair("kl_div", input, target)
+    reduction = _read_reduction("kl_div", size_average, reduce, reduction, "batchmean")
+    p = exp(y) if log_target else y
+    log_p = where(p == 0, 0, y) if log_target else log(where(p == 0, 1, p))  # 0 * log(0) is 0
+    total = _reduced(_expected(p, log_p - x), reduction)
+    return total / x.shape[0] if reduction == "batchmean" and x.ndim else total
+
+
+def binary_cross_entropy(
+    input: ArrayLike,
+    target: ArrayLike,
+    weight: ArrayLike | None = None,
+    size_average: None = None,
+    reduce: None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """The cross-entropy of the probabilities `input` against `target`, with no log below -100.
+
+    After a sigmoid, `binary_cross_entropy_with_logits` is more accurate.
+
+    >>> mg.nn.functional.binary_cross_entropy([0.0, 1.0], [1, 1], reduction="none")
+    Tensor([100.,   0.])
+    """
+    name = "binary_cross_entropy"
+    x, y = _read_pair(name, input, target)
+    losses = of_probabilities(x, y)
+    if weight is not None:
+        losses = losses * _read_weight(name, "weight", x, weight)
+    return _reduced(losses, _read_reduction(name, size_average, reduce, reduction))
 
 
 def binary_cross_entropy_with_logits(
@@ -159,11 +252,14 @@ def nll_loss(
 
 
 class _Loss(Layer):
+    _extra_reductions: tuple[str, ...] = ()
+
     def __init__(
         self, size_average: None = None, reduce: None = None, reduction: str = "mean"
     ) -> None:
         super().__init__()
-        self.reduction = _read_reduction(type(self).__name__, size_average, reduce, reduction)
+        name, extra = type(self).__name__, self._extra_reductions
+        self.reduction = _read_reduction(name, size_average, reduce, reduction, *extra)
 
 
 class MSELoss(_Loss):
@@ -178,6 +274,72 @@ class L1Loss(_Loss):
 
     def forward(self, input: ArrayLike, target: ArrayLike) -> Tensor:
         return l1_loss(input, target, reduction=self.reduction)
+
+
+class HuberLoss(_Loss):
+    """`huber_loss` as a layer."""
+
+    def __init__(self, reduction: str = "mean", delta: float = 1.0) -> None:
+        super().__init__(reduction=reduction)
+        self.delta = delta
+
+    def forward(self, input: ArrayLike, target: ArrayLike) -> Tensor:
+        return huber_loss(input, target, self.reduction, self.delta)
+
+
+class SmoothL1Loss(_Loss):
+    """`smooth_l1_loss` as a layer."""
+
+    def __init__(
+        self,
+        size_average: None = None,
+        reduce: None = None,
+        reduction: str = "mean",
+        beta: float = 1.0,
+    ) -> None:
+        super().__init__(size_average, reduce, reduction)
+        self.beta = beta
+
+    def forward(self, input: ArrayLike, target: ArrayLike) -> Tensor:
+        return smooth_l1_loss(input, target, reduction=self.reduction, beta=self.beta)
+
+
+class KLDivLoss(_Loss):
+    """`kl_div` as a layer."""
+
+    _extra_reductions = ("batchmean",)
+
+    def __init__(
+        self,
+        size_average: None = None,
+        reduce: None = None,
+        reduction: str = "mean",
+        log_target: bool = False,
+    ) -> None:
+        super().__init__(size_average, reduce, reduction)
+        self.log_target = log_target
+
+    def forward(self, input: ArrayLike, target: ArrayLike) -> Tensor:
+        return kl_div(input, target, reduction=self.reduction, log_target=self.log_target)
+
+
+class BCELoss(_Loss):
+    """`binary_cross_entropy` as a layer."""
+
+    weight: Tensor | None
+
+    def __init__(
+        self,
+        weight: ArrayLike | None = None,
+        size_average: None = None,
+        reduce: None = None,
+        reduction: str = "mean",
+    ) -> None:
+        super().__init__(size_average, reduce, reduction)
+        self.register_buffer("weight", weight)
+
+    def forward(self, input: ArrayLike, target: ArrayLike) -> Tensor:
+        return binary_cross_entropy(input, target, self.weight, reduction=self.reduction)
 
 
 class BCEWithLogitsLoss(_Loss):

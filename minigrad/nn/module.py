@@ -16,6 +16,7 @@ from minigrad.autograd.context import context
 from minigrad.autograd.interpreter import active
 from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.nn import state, unregistered
+from minigrad.nn.hooks import Hook, forward_with_hooks
 from minigrad.nn.parameter import Parameter
 from minigrad.ops.creation import zeros_like
 from minigrad.ops.registry import ArrayLike
@@ -52,6 +53,7 @@ class Module:
 
     training = True
     _buffers: Mapping[str, bool] = {}  # name -> whether it belongs in the state dict
+    _forward_hooks: tuple[Hook, ...] = ()
     _paths: tuple[object, dict[int, str]] = (None, {})  # and the wiring for which they hold
 
     def __init__(self) -> None:
@@ -69,7 +71,10 @@ class Module:
             if paths is None:
                 paths = _running.paths = self._current_paths()
             context.module = path = paths.get(id(self), caller)
-            out = self.forward(*args, **kwargs)
+            if self._forward_hooks:
+                out = forward_with_hooks(self, args, kwargs)
+            else:
+                out = self.forward(*args, **kwargs)
         finally:
             context.module = caller
             if outer is None:
@@ -77,6 +82,35 @@ class Module:
         if id(self) in paths:  # a Module from elsewhere counts as part of its caller
             context.interpreter.note(Returned(path, out))
         return out
+
+    def register_forward_pre_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+    ) -> Hook:
+        """Call `hook(module, args)` before `forward`. Any result but None replaces the `args`.
+
+        With `with_kwargs` it is `hook(module, args, kwargs)`, and its result replaces both.
+        """
+        return Hook(self, hook, True, with_kwargs).attach(prepend)
+
+    def register_forward_hook(
+        self,
+        hook: Callable[..., Any],
+        *,
+        prepend: bool = False,
+        with_kwargs: bool = False,
+        always_call: bool = False,
+    ) -> Hook:
+        """Call `hook(module, args, output)` after `forward`. Any result but None is the new output.
+
+        With `with_kwargs` it gets `kwargs` after `args`; with `always_call` it runs after an error
+        too. Returns a handle: its `remove()`, or the end of its `with` block, takes the hook off.
+
+        >>> layer = mg.nn.ReLU()
+        >>> with layer.register_forward_hook(lambda module, args, output: -output):
+        ...     layer([2.0])
+        Tensor([-2.])
+        """
+        return Hook(self, hook, False, with_kwargs, always_call).attach(prepend)
 
     def _current_paths(self) -> dict[int, str]:
         if self._paths[0] is not _wiring:

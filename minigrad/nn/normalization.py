@@ -1,4 +1,4 @@
-"""Batch norm, which standardises each channel, and layer norm, which standardises each example."""
+"""Batch norm, which standardises each channel, and layer and RMS norm, for each example."""
 
 from collections.abc import Sequence
 from typing import ClassVar
@@ -18,7 +18,7 @@ from minigrad.ops.nn.batch_norm import batch_norm as normalise
 from minigrad.ops.registry import ArrayLike
 
 
-class _Norm(Layer):
+class Norm(Layer):
     """After standardising, a norm layer may scale by `weight` and shift by `bias`."""
 
     weight: Parameter | None
@@ -62,7 +62,9 @@ def batch_norm(
     return normalise(input, *statistics, weight, bias, training, momentum, eps, axis=axis)
 
 
-class _BatchNorm(_Norm):
+class ChannelNorm(Norm):
+    """It has a scale and a shift for each channel, and may keep their running averages."""
+
     _rank: ClassVar[int]
     _input_ranks: ClassVar[tuple[int, ...]]
     running_mean: Tensor | None
@@ -106,14 +108,19 @@ class _BatchNorm(_Norm):
         self.reset_running_stats()
         super().reset_parameters()
 
-    def forward(self, input: ArrayLike) -> Tensor:
-        x, axis = as_tensor(input), 1 if self.data_format[1] == "C" else -1
+    def _check_input(self, x: Tensor, axis: int) -> None:
         if x.ndim not in self._input_ranks or not same(x.shape[axis], self.num_features):
             raise ValueError(
                 f"{type(self).__name__}: expected {self.data_format} with {self.num_features} "
                 f"channels and {' or '.join(map(str, self._input_ranks))} axes, got shape "
                 f"{x.shape}. For another order of axes pass data_format."
             )
+
+
+class _BatchNorm(ChannelNorm):
+    def forward(self, input: ArrayLike) -> Tensor:
+        x, axis = as_tensor(input), 1 if self.data_format[1] == "C" else -1
+        self._check_input(x, axis)
         mean, var, count = self.running_mean, self.running_var, self.num_batches_tracked
         if self.training and not self.track_running_stats:
             mean = var = count = None
@@ -147,6 +154,27 @@ class BatchNorm2d(_BatchNorm):
     _rank, _input_ranks = 2, (4,)
 
 
+class BatchNorm3d(_BatchNorm):
+    """`BatchNorm2d` for volumes, as "NCDHW" or "NDHWC"."""
+
+    _rank, _input_ranks = 3, (5,)
+
+
+def _read_trailing(
+    name: str, x: Tensor, normalized_shape: int | Sequence[int], **affine: ArrayLike | None
+) -> Shape:
+    """`normalized_shape`, once the input, the weight and the bias are found to fit it."""
+    shape = read_shape(name, normalized_shape)
+    if not shape or not same_shape(x.shape[-len(shape) :], shape):
+        raise ValueError(f"{name}: expected a shape that ends in {shape}, got {x.shape}.")
+    for role, given in affine.items():
+        if given is not None and np.shape(given) != shape:
+            raise ValueError(f"{name}: expected a {role} of shape {shape}, got {np.shape(given)}.")
+    if x.dtype.kind != "f":
+        raise TypeError(f"{name}: expected floats, got {x.dtype}. Use .astype('float32').")
+    return shape
+
+
 def layer_norm(
     input: ArrayLike,
     normalized_shape: int | Sequence[int],
@@ -159,16 +187,8 @@ def layer_norm(
     >>> mg.nn.functional.layer_norm([[1.0, 3.0], [7.0, 7.0]], 2).round(3).tolist()
     [[-1.0, 1.0], [0.0, 0.0]]
     """
-    x, shape = as_tensor(input), read_shape("layer_norm", normalized_shape)
-    if not shape or not same_shape(x.shape[-len(shape) :], shape):
-        raise ValueError(f"layer_norm: expected a shape that ends in {shape}, got {x.shape}.")
-    for name, given in (("weight", weight), ("bias", bias)):
-        if given is not None and np.shape(given) != shape:
-            raise ValueError(
-                f"layer_norm: expected a {name} of shape {shape}, got {np.shape(given)}."
-            )
-    if x.dtype.kind != "f":
-        raise TypeError(f"layer_norm: expected floats, got {x.dtype}. Use .astype('float32').")
+    x = as_tensor(input)
+    shape = _read_trailing("layer_norm", x, normalized_shape, weight=weight, bias=bias)
     if x.dtype == np.float16:  # its squares overflow at 256
         return layer_norm(x.astype(np.float32), shape, weight, bias, eps).astype(x.dtype)
     axes = tuple(range(-len(shape), 0))
@@ -181,7 +201,7 @@ def layer_norm(
     return out if bias is None else out + bias
 
 
-class LayerNorm(_Norm):
+class LayerNorm(Norm):
     """`layer_norm` with a scale and a shift to train."""
 
     def __init__(
@@ -200,3 +220,45 @@ class LayerNorm(_Norm):
 
     def forward(self, input: ArrayLike) -> Tensor:
         return layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
+
+
+def rms_norm(
+    input: ArrayLike,
+    normalized_shape: int | Sequence[int],
+    weight: ArrayLike | None = None,
+    eps: float | None = None,
+) -> Tensor:
+    """Divide by the root mean square over the last axes; then scale.
+
+    `eps` is by default the machine epsilon of the input's dtype, or of float32 for float16.
+
+    >>> mg.nn.functional.rms_norm([[1.0, 7.0]], 2)
+    Tensor([[0.2, 1.4]])
+    """
+    x = as_tensor(input)
+    shape = _read_trailing("rms_norm", x, normalized_shape, weight=weight)
+    if x.dtype == np.float16:  # its squares overflow at 256
+        return rms_norm(x.astype(np.float32), shape, weight, eps).astype(x.dtype)
+    mean_square = square(x).mean(tuple(range(-len(shape), 0)), keepdims=True)
+    out = x * (1 / sqrt(mean_square + float(np.finfo(x.dtype).eps if eps is None else eps)))
+    return out if weight is None else out * weight
+
+
+class RMSNorm(Norm):
+    """`rms_norm` with a scale to train."""
+
+    def __init__(
+        self,
+        normalized_shape: int | Sequence[int],
+        eps: float | None = None,
+        elementwise_affine: bool = True,
+        device: object = None,
+        dtype: DType = None,
+    ) -> None:
+        self.normalized_shape = read_shape("RMSNorm", normalized_shape, least=1)
+        super().__init__(self.normalized_shape, elementwise_affine, False, device, dtype)
+        self.eps, self.elementwise_affine = eps, elementwise_affine
+        self.reset_parameters()
+
+    def forward(self, input: ArrayLike) -> Tensor:
+        return rms_norm(input, self.normalized_shape, self.weight, self.eps)

@@ -225,6 +225,34 @@ ERRORS = [
     (ValueError, r"\(2, 5\)", lambda: attention(QUERIES, KEYS, KEYS, later(5, 2))),
     (TypeError, "could mean either", lambda: attend(ROWS, ROWS, ROWS, np.ones((3, 3), int))),
     (ValueError, "does not broadcast", lambda: attend(ROWS, ROWS, ROWS, np.ones((2, 3, 3)))),
+    (ValueError, "BCEWithLogitsLoss", lambda: nn.BCELoss()([0.5, 1.5], [0, 1])),
+    (ValueError, "target must be from 0 to 1", lambda: nn.BCELoss()([0.5, 0.5], [-1, 1])),
+    (ValueError, "delta", lambda: nn.HuberLoss(delta=0)(ROWS, ROWS)),
+    (ValueError, "beta", lambda: nn.SmoothL1Loss(beta=-1)(ROWS, ROWS)),
+    (ValueError, "got 'batchmean'", lambda: nn.HuberLoss("batchmean")),
+    (ValueError, "must divide", lambda: nn.GroupNorm(3, 4)),
+    (ValueError, "group_norm: the input has 2", lambda: nn.GroupNorm(2, 4)(IMAGES)),
+    (ValueError, "more than one value", lambda: nn.InstanceNorm2d(2)(IMAGES[..., :1, :1])),
+    (ValueError, "rms_norm: expected a shape", lambda: nn.RMSNorm(3)(ROWS)),
+    (ValueError, "one slope", lambda: nn.PReLU(3)(ROWS)),
+    (ValueError, "For features", lambda: nn.Dropout2d()(ROWS)),
+    (NotImplementedError, "'bicubic'", lambda: nn.Upsample(4, mode="bicubic")),
+    (NotImplementedError, "antialias", lambda: F.interpolate(IMAGES, 4, antialias=True)),
+    (ValueError, "either size or", lambda: nn.Upsample(4, 2)),
+    (ValueError, "align_corners", lambda: nn.Upsample(4, align_corners=False)),
+    (ValueError, "'bilinear' takes", lambda: F.interpolate(QUERIES, 4, mode="bilinear")),
+    (ValueError, "one for each axis", lambda: F.interpolate(IMAGES, (4, 4, 4))),
+    (ValueError, "new size", lambda: F.interpolate(IMAGES, scale_factor=0.1)),
+    (ValueError, "does not split", lambda: nn.Unflatten(1, (3, -1))(ROWS)),
+    (ValueError, r"C \* 4", lambda: nn.PixelShuffle(2)(IMAGES)),
+    (ValueError, "two amounts", lambda: F.pad(ROWS, (1, 2, 3))),
+    (ValueError, "too much", lambda: F.pad(ROWS, (4, 0), "reflect")),
+    (ValueError, "too much", lambda: F.pad(ROWS, (-3, -2))),
+    (ValueError, "takes no value", lambda: F.pad(ROWS, (1, 0), "circular", 1)),
+    (ValueError, "conv_transpose1d", lambda: nn.ConvTranspose1d(3, 1, 1)(QUERIES)),
+    (NotImplementedError, "return_indices", lambda: nn.AdaptiveMaxPool2d(2, True)),
+    (ValueError, "'swish'", lambda: nn.TransformerEncoderLayer(4, 2, activation="swish")),
+    (ValueError, "two or more axes", lambda: nn.init.orthogonal_(mg.zeros(3))),
     (ValueError, "For a bias", lambda: nn.init.xavier_normal_(mg.zeros(3))),
     (ValueError, "fan_avg", lambda: nn.init.kaiming_normal_(mg.zeros((3, 3)), mode="fan_avg")),
 ]
@@ -236,7 +264,9 @@ def test_bad_input_gets_a_clear_error(kind, words, call):
         call()
 
 
-@pytest.mark.parametrize("name", sorted({*F.__all__} - {"one_hot", "scaled_dot_product_attention"}))
+@pytest.mark.parametrize(
+    "name", sorted({*F.__all__} - {"one_hot", "scaled_dot_product_attention", "cosine_similarity"})
+)
 def test_the_first_argument_is_called_input(name):
     function = getattr(F, name)
     assert next(iter(inspect.signature(function).parameters)) == "input"
@@ -248,3 +278,39 @@ def test_resetting_batch_norm_leaves_other_buffers():
     layer(np.float32([[1], [4]]))
     layer.reset_parameters()
     assert [buffer.item() for buffer in layer.buffers()] == [0, 1, 0, 5]
+
+
+@pytest.mark.parametrize("shape", [(3, 5), (5, 3), (4, 2, 2)])
+def test_orthogonal(shape):
+    weight = nn.init.orthogonal_(nn.Parameter(np.zeros(shape)), gain=2)
+    stretches = np.linalg.svd(weight.numpy().reshape(shape[0], -1), compute_uv=False)
+    np.testing.assert_allclose(stretches, 2, rtol=1e-6)
+    assert weight.dtype == np.float32 and weight.is_leaf
+
+
+def test_dropout2d_drops_whole_channels():
+    out = nn.Dropout2d(0.75)(mg.ones((40, 50, 2, 3))).numpy()
+    assert (out == out[..., :1, :1]).all() and set(out.flat) == {0, 4}
+    assert out.mean() == pytest.approx(1, abs=0.15) and (out[0] != out[1]).any()
+
+
+def test_the_causal_flag_does_what_the_causal_mask_does():
+    model = nn.Transformer(4, 2, 1, 2, 8).eval()
+    mask = model.generate_square_subsequent_mask(3)
+    assert mask.dtype == np.float32 and mask.tolist() == np.where(later(3, 3), -np.inf, 0).tolist()
+    flagged = model(KEYS, QUERIES, tgt_is_causal=True).numpy()
+    np.testing.assert_allclose(flagged, model(KEYS, QUERIES, tgt_mask=mask).numpy(), atol=1e-6)
+
+
+@pytest.mark.parametrize("log_target", [False, True])
+def test_a_class_that_both_sides_rule_out_adds_no_divergence(log_target):
+    x, target = variable([0.0, -np.inf]), [0.0, -np.inf] if log_target else [1.0, 0.0]
+    loss = F.kl_div(x, target, reduction="sum", log_target=log_target)
+    loss.backward()
+    assert loss.item() == 0 and x.grad.tolist() == [-1, 0]
+
+
+def test_huber_keeps_its_slope_at_any_distance():
+    x = variable([-np.inf, 1e300])
+    F.huber_loss(x, [0, 0], "sum").backward()
+    assert x.grad.tolist() == [-1, 1]

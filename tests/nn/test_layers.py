@@ -8,7 +8,8 @@ import pytest
 
 import minigrad as mg
 from minigrad import nn
-from tests.nn.layer_cases import CASES
+from minigrad.transforms.staging import stage
+from tests.nn.layer_cases import CASES, RANDOM_CASES, training
 
 every_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.layer)
 
@@ -23,13 +24,14 @@ def total(case, layer, inputs):
 
 def test_the_table_has_every_layer():
     holders = {"Module", "ModuleDict", "ModuleList", "Parameter", "ParameterList", "Sequential"}
-    assert {case.layer for case in CASES} == {n for n in nn.__all__ if n[0].isupper()} - holders
+    layers = {name for name in nn.__all__ if name[0].isupper()} - holders
+    assert {case.layer for case in CASES} - {*nn.functional.__all__} == layers
 
 
 @every_case
-@pytest.mark.parametrize("training", [True, False])
-def test_float32_stays_float32(case, training):
-    layer, inputs = case.build().train(training), variables(case)
+@pytest.mark.parametrize("mode", [True, False])
+def test_float32_stays_float32(case, mode):
+    layer, inputs = case.build().train(mode), variables(case)
     loss = total(case, layer, inputs)
     loss.backward()
     grads = [x.grad for x in [*inputs, *layer.parameters()] if x.requires_grad]
@@ -61,7 +63,7 @@ def test_first_and_second_derivatives(case):
 
 def open_sizes(case):
     """Specs of the inputs in which the batch and spatial sizes are names; and their values."""
-    fixed = {2, 4}  # no case has other numbers of channels or features, but for these layers
+    fixed = {1, 2, 4}  # 1 may broadcast; the others count channels or features, as does this 6
     if case.layer in ("Linear", "LayerNorm"):
         fixed.add(6)
     if case.call_options or "weight" in case.options:
@@ -87,6 +89,18 @@ def test_an_estimate_with_open_sizes_agrees_with_a_real_run(case):
     assert not real.inaccurate
 
 
+@pytest.mark.parametrize("case", CASES + RANDOM_CASES, ids=lambda case: case.layer)
+def test_a_staged_training_step_does_what_the_plain_one_does(case):
+    results = []
+    for is_staged in (False, True):
+        layer, step = training(case)
+        step(*case.inputs)  # the optimiser's first step is unlike the others
+        if is_staged:
+            step = stage(step, *(mg.Spec(x.shape, x.dtype) for x in case.inputs)).run
+        results.append([[step(*case.inputs).item() for _ in range(2)], layer.state_dict()])
+    np.testing.assert_equal(*results)
+
+
 @every_case
 def test_copies_compute_the_same(case):
     layer = case.build()
@@ -97,7 +111,8 @@ def test_copies_compute_the_same(case):
 
 
 def has_images(case):
-    return case.layer[-2:] in ("1d", "2d", "3d") and case.inputs[0].ndim > 2
+    is_spatial = case.layer[-2:] in ("1d", "2d", "3d") and case.layer != "Dropout2d"
+    return is_spatial and case.inputs[0].ndim > 2
 
 
 @pytest.mark.parametrize("case", list(filter(has_images, CASES)), ids=lambda case: case.layer)

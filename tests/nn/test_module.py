@@ -1,6 +1,7 @@
 import copy
 import gc
 import pickle
+import sys
 import weakref
 from collections import OrderedDict, deque
 from concurrent.futures import ThreadPoolExecutor
@@ -298,3 +299,29 @@ def test_repr_shows_the_tree_and_the_settings_that_are_not_defaults():
         "  (1): LeakyReLU(negative_slope=0.2)",
         ")",
     ]
+
+
+def calls_made_by(fn):
+    events = []
+    sys.setprofile(lambda frame, event, argument: events.append(event))
+    try:
+        fn()
+    finally:
+        sys.setprofile(None)
+    return len(events)
+
+
+@pytest.mark.parametrize("kind", [nn.ModuleList, nn.Sequential])
+def test_a_row_is_built_in_linear_time(kind):
+    def build(count):
+        row = kind()
+        for _ in range(count):
+            assert row.append(nn.ReLU())[-1] is not None
+        row.insert(0, nn.Tanh())
+
+    assert calls_made_by(lambda: build(400)) < 11 * calls_made_by(lambda: build(40))
+
+
+def test_a_shallow_copy_of_a_row_grows_alone():
+    row = nn.ModuleList([nn.ReLU()])
+    assert len(copy.copy(row).append(nn.Tanh())) == 2 and len(row) == 1

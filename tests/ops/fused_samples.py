@@ -3,6 +3,7 @@
 import numpy as np
 
 from minigrad.ops.nn.batch_norm import batch_norm
+from minigrad.ops.nn.binary_cross_entropy import binary_cross_entropy
 from minigrad.ops.nn.cross_entropy import cross_entropy, nll_loss
 from minigrad.ops.nn.linear import linear
 from tests.ops.sample import Sample
@@ -30,6 +31,7 @@ SAMPLES = {
         domain=(0.2, 2),
     ),
     "cross_entropy of probabilities": Sample(cross_entropy, (4, 3), (4, 3), (3,), domain=(0.1, 1)),
+    "binary_cross_entropy": Sample(binary_cross_entropy, (4, 3), (4, 3), domain=(0.1, 0.9)),
     "nll_loss": Sample(nll_loss, (4, 3), LABELS),
     "nll_loss per row": Sample(lambda x, y: nll_loss(x, y, reduction="none"), (4, 3), LABELS),
     "batch_norm": Sample(

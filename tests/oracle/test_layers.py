@@ -76,16 +76,64 @@ def test_scaled_dot_product_attention(options):
     )
 
 
+@pytest.mark.parametrize(("mode", "rank"), [("nearest", 1), ("nearest", 2), ("linear", 1)])
+def test_interpolate_reads_the_same_cells_at_every_size(mode, rank):
+    for n in range(1, 30):
+        x = floats(1, 1, *[n] * rank)
+        sizes = [{"size": size} for size in range(1, 50)]
+        for options in sizes + [{"scale_factor": k / 10} for k in range(1, 35) if n * k >= 11]:
+            theirs = torch.nn.functional.interpolate(torch.tensor(x), mode=mode, **options)
+            assert_close(nn.functional.interpolate(x, mode=mode, **options), theirs)
+
+
 @pytest.mark.parametrize(
-    "name", sorted({case.layer for case in CASES} - {"Identity", "Sigmoid", "Tanh"})
+    ("name", "args", "arrays"),
+    [
+        ("adaptive_max_pool2d", [(2, 3)], [floats(2, 5, 7).round()]),
+        ("hardswish", [], [np.float32([-3, 0, 3])]),
+        ("hardsigmoid", [], [np.float32([-3, 0, 3])]),
+        ("prelu", [], [np.float32([-1, 0, 1]), np.float32([0.5])]),
+        ("huber_loss", ["none"], [np.float32([-1, 0, 1, 1e30]), np.zeros(4, "f")]),
+        ("normalize", [], [np.zeros((1, 3), "f")]),
+        ("cosine_similarity", [], [np.zeros((1, 3), "f"), floats(1, 3)]),
+    ],
+)
+def test_ties_and_corners(name, args, arrays):
+    assert_same_function(
+        lambda xs: [getattr(nn.functional, name)(*xs, *args)],
+        lambda ts: [getattr(torch.nn.functional, name)(*ts, *args)],
+        arrays,
+    )
+
+
+@pytest.mark.parametrize("name", ["binary_cross_entropy", "kl_div"])
+def test_losses_of_certain_outcomes(name):
+    targets = np.float32([0, 1, 0, 1, 1, 0.5])
+    assert_same_function(
+        lambda xs: [getattr(nn.functional, name)(*xs, targets, reduction="none")],
+        lambda ts: [
+            getattr(torch.nn.functional, name)(*ts, torch.tensor(targets), reduction="none")
+        ],
+        [np.float32([0, 0, 1, 1, 1e-20, 0])],
+    )
+
+
+@pytest.mark.parametrize(
+    "name",
+    sorted({case.layer for case in CASES} - {"Identity", "Sigmoid", "Tanh", "cosine_similarity"}),
 )
 def test_arguments_have_the_same_order_and_defaults(name):
     def arguments(library):
-        layer = getattr(library, name)
-        if issubclass(layer, torch.nn.RNNBase):  # these take *args, and declare them in an overload
+        layer = getattr(library.functional if name.islower() else library, name)
+        if library is torch.nn and name in (
+            "RNN",
+            "GRU",
+            "LSTM",
+        ):  # these take *args, and declare them in an overload
             layer = functools.partial(typing_extensions.get_overloads(layer.__init__)[0], None)
         found = inspect.signature(layer).parameters.values()
-        return [(p.name, p.default) for p in found if p.name[0] != "_" and p.name != "data_format"]
+        found = [p for p in found if p.name[0] != "_" and p.name not in ("data_format", "out")]
+        return [(p.name, getattr(p.default, "__name__", p.default)) for p in found]
 
     # None counts numeric padding as True does, and leaves room for "SAME" not to be counted.
     ours = [(key, True if key == "count_include_pad" else value) for key, value in arguments(nn)]
@@ -113,6 +161,12 @@ def assert_same_distribution(ours, theirs):
         lambda nn: nn.LSTM(9, 700, proj_size=5),
         lambda nn: nn.MultiheadAttention(64, 4),
         lambda nn: nn.MultiheadAttention(64, 4, kdim=200),
+        lambda nn: nn.Transformer(512, 2, 1, 1, 2000),
+        lambda nn: nn.ConvTranspose1d(4, 3000, 2, groups=2),
+        lambda nn: nn.PReLU(3),
+        lambda nn: nn.GroupNorm(1, 3),
+        lambda nn: nn.InstanceNorm2d(3, affine=True, track_running_stats=True),
+        lambda nn: nn.RMSNorm(3),
         lambda nn: nn.BatchNorm2d(3),
         lambda nn: nn.LayerNorm(3),
     ],
@@ -127,7 +181,7 @@ def test_layers_start_from_the_same_distribution(make):
 @pytest.mark.parametrize(
     ("name", "args"),
     [
-        *[("uniform_", (-1, 3)), ("normal_", (1, 2)), ("constant_", (3,))],
+        *[("uniform_", (-1, 3)), ("normal_", (1, 2)), ("constant_", (3,)), ("orthogonal_", (2,))],
         *[("xavier_uniform_", (2,)), ("xavier_normal_", ()), ("kaiming_uniform_", (5**0.5,))],
         *[("kaiming_normal_", (0, "fan_out", "relu")), ("kaiming_normal_", (0, "fan_in", "tanh"))],
     ],

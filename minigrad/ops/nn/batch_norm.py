@@ -50,10 +50,11 @@ def batch_norm(
         return batch_norm(x.astype(np.float32), *arguments, axis=axis).astype(x.dtype)
 
     axis = read_axis("batch_norm", axis, x.ndim)
-    weight, bias = _per_channel("weight", weight, x, axis), _per_channel("bias", bias, x, axis)
+    weight = per_channel("batch_norm", "weight", weight, x, axis)
+    bias = per_channel("batch_norm", "bias", bias, x, axis)
     dtype = np.result_type(*(t.dtype for t in (x, weight, bias) if t is not None))
     x = x if x.dtype == dtype else x.astype(dtype)
-    running = _read_running(running_mean, running_var, x, axis, training)
+    running = read_running("batch_norm", running_mean, running_var, x, axis, training)
     count = math.prod(x.shape[:axis] + x.shape[axis + 1 :])
     if not training:
         return batch_norm_eval(x, weight, bias, *running, axis=axis, eps=float(eps))
@@ -73,32 +74,36 @@ def batch_norm(
     return out
 
 
-def _per_channel(name: str, values: ArrayLike | None, x: Tensor, axis: int) -> Tensor | None:
+def per_channel(
+    caller: str, name: str, values: ArrayLike | None, x: Tensor, axis: int
+) -> Tensor | None:
     if values is None:
         return None
     tensor = as_tensor(values)
     if tensor.ndim != 1 or not same(tensor.shape[0], x.shape[axis]):
         raise ValueError(
-            f"batch_norm: the input has {x.shape[axis]} channels (axis {axis} of shape {x.shape}), "
+            f"{caller}: the input has {x.shape[axis]} channels (axis {axis} of shape {x.shape}), "
             f"but {name} has shape {tensor.shape}. Is num_features or the data format wrong?"
         )
     return tensor
 
 
-def _read_running(mean: Array, variance: Array, x: Tensor, axis: int, training: bool) -> list[Any]:
+def read_running(
+    caller: str, mean: Array, variance: Array, x: Tensor, axis: int, training: bool
+) -> list[Any]:
     """The running mean and variance as Tensors, or an empty list."""
     if mean is None or variance is None:
         if training and mean is variance:
             return []
         raise ValueError(
-            "batch_norm: expected both running_mean and running_var, or, with training=True, "
+            f"{caller}: expected both running_mean and running_var, or, with training=True, "
             "neither."
         )
     running = []
     for name, values in ("running_mean", mean), ("running_var", variance):
         if isinstance(values, Tensor) and values.requires_grad:
-            raise ValueError(f"batch_norm: {name} cannot require a gradient. Use .detach().")
+            raise ValueError(f"{caller}: {name} cannot require a gradient. Use .detach().")
         if training and not (isinstance(values, Tensor) and values.dtype.kind == "f"):
-            raise TypeError(f"batch_norm: training updates {name}, so make it a Tensor of floats.")
-        running.append(_per_channel(name, values, x, axis))
+            raise TypeError(f"{caller}: training updates {name}, so make it a Tensor of floats.")
+        running.append(per_channel(caller, name, values, x, axis))
     return running

@@ -1,0 +1,147 @@
+"""Group norm and instance norm: they standardise groups of channels, within each example."""
+
+import math
+
+import numpy as np
+
+from minigrad.autograd.context import upkeep
+from minigrad.autograd.spec import at_least, same
+from minigrad.autograd.tensor import Tensor, array_of, as_tensor, assign
+from minigrad.kernels.window import per_axis
+from minigrad.nn.layer import DType
+from minigrad.nn.normalization import ChannelNorm, Norm, batch_norm, layer_norm
+from minigrad.ops.nn.batch_norm import per_channel, read_running
+from minigrad.ops.registry import ArrayLike
+from minigrad.ops.shape import moveaxis
+
+
+def group_norm(
+    input: ArrayLike,
+    num_groups: int,
+    weight: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Standardise each group of channels in each example; then scale and shift each channel.
+
+    >>> mg.nn.functional.group_norm([[1.0, 3.0, 9.0, 5.0]], 2).round(3).tolist()
+    [[-1.0, 1.0, 1.0, -1.0]]
+    """
+    x, (groups,) = as_tensor(input), per_axis("group_norm", "num_groups", num_groups, 1)
+    if x.ndim < 2 or not same(x.shape[1] // groups * groups, x.shape[1]):
+        raise ValueError(
+            f"group_norm: expected a shape (N, C, ...) where num_groups={groups} divides C, "
+            f"got {x.shape}."
+        )
+    return _by_groups("group_norm", x, groups, weight, bias, eps)
+
+
+def _by_groups(
+    name: str, x: Tensor, groups: int, weight: ArrayLike | None, bias: ArrayLike | None, eps: float
+) -> Tensor:
+    if x.dtype.kind != "f":
+        raise TypeError(f"{name}: expected floats, got {x.dtype}. Use .astype('float32').")
+    size = x.shape[1] // groups * math.prod(x.shape[2:])
+    out = layer_norm(x.reshape(x.shape[0], groups, size), size, eps=eps).reshape(x.shape)
+    column = (x.shape[1], *[1] * (x.ndim - 2))
+    if (scale := per_channel(name, "weight", weight, x, 1)) is not None:
+        out = out * scale.reshape(column)
+    shift = per_channel(name, "bias", bias, x, 1)
+    return out if shift is None else out + shift.reshape(column)
+
+
+class GroupNorm(Norm):
+    """`group_norm` with a scale and a shift to train."""
+
+    def __init__(
+        self,
+        num_groups: int,
+        num_channels: int,
+        eps: float = 1e-5,
+        affine: bool = True,
+        device: object = None,
+        dtype: DType = None,
+        *,
+        bias: bool = True,
+    ) -> None:
+        self.num_groups = self._read_size("num_groups", num_groups)
+        self.num_channels = self._read_size("num_channels", num_channels)
+        if num_channels % num_groups:
+            raise ValueError(
+                f"GroupNorm: num_groups={num_groups} must divide num_channels={num_channels}."
+            )
+        super().__init__((num_channels,), affine, bias, device, dtype)
+        self.eps, self.affine = eps, affine
+        self.reset_parameters()
+
+    def forward(self, input: ArrayLike) -> Tensor:
+        return group_norm(input, self.num_groups, self.weight, self.bias, self.eps)
+
+
+def instance_norm(
+    input: ArrayLike,
+    running_mean: Tensor | None = None,
+    running_var: Tensor | None = None,
+    weight: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
+    use_input_stats: bool = True,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Standardise each channel of each example, and move the running averages, if any.
+
+    Unless `use_input_stats`, those averages do the standardising, as in `batch_norm`.
+
+    >>> mg.nn.functional.instance_norm([[[1.0, 3.0]], [[9.0, 5.0]]]).round(3).tolist()
+    [[[-1.0, 1.0]], [[1.0, -1.0]]]
+    """
+    name, x = "instance_norm", as_tensor(input)
+    if not use_input_stats:
+        return batch_norm(x, running_mean, running_var, weight, bias, eps=eps)
+    if not at_least(math.prod(x.shape[2:]), 2):
+        raise ValueError(
+            f"{name}: expected (N, C, ...) with more than one value per channel, got {x.shape}."
+        )
+    running = read_running(name, running_mean, running_var, x, 1, training=True)
+    out = _by_groups(name, x, x.shape[1], weight, bias, eps)
+    if running and x.shape[0] != 0:
+        with upkeep():
+            rows = x.flatten(2).astype(np.promote_types(x.dtype, np.float32))
+            for old, new in zip(running, (rows.mean(2), rows.var(2, ddof=1))):
+                assign(old, array_of((old + momentum * (new.mean(0) - old)).astype(old.dtype)))
+    return out
+
+
+class InstanceNorm2d(ChannelNorm):
+    """`instance_norm` of images. By default it has no parameters and no running averages."""
+
+    _rank, _input_ranks = 2, (3, 4)
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = False,
+        track_running_stats: bool = False,
+        device: object = None,
+        dtype: DType = None,
+        *,
+        bias: bool = True,
+        data_format: str | None = None,
+    ) -> None:
+        options = eps, momentum, affine, track_running_stats, device, dtype
+        super().__init__(num_features, *options, bias=bias, data_format=data_format)
+
+    def forward(self, input: ArrayLike) -> Tensor:
+        x, axis = as_tensor(input), -3 if self.data_format == "NCHW" else -1
+        self._check_input(x, axis)
+        images = moveaxis(x if x.ndim == 4 else x[None], axis, 1)
+        running = (
+            (self.running_mean, self.running_var) if self.track_running_stats else (None, None)
+        )
+        from_input = self.training or not self.track_running_stats
+        out = instance_norm(
+            images, *running, self.weight, self.bias, from_input, self.momentum or 0.0, self.eps
+        )
+        return moveaxis(out, 1, axis).reshape(x.shape)

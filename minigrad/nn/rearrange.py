@@ -1,0 +1,108 @@
+"""Layers and functions that only move values: unflattening, pixel shuffle and padding."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+
+from minigrad.autograd.spec import Size, at_least, is_open, same
+from minigrad.autograd.tensor import Tensor, as_tensor
+from minigrad.kernels.window import per_axis
+from minigrad.nn.layer import Layer
+from minigrad.ops import assemble
+from minigrad.ops.creation import read_shape
+from minigrad.ops.registry import ArrayLike
+from minigrad.ops.shape import moveaxis, read_axis
+
+COPYING_MODES = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}  # in NumPy's words
+_NUMPY_MODES = {"constant": "constant", **COPYING_MODES}
+
+
+class Unflatten(Layer):
+    """Splits one axis into several, of which one may be -1.
+
+    >>> mg.nn.Unflatten(1, (2, -1))(mg.ones((5, 6))).shape
+    (5, 2, 3)
+    """
+
+    def __init__(self, dim: int, unflattened_size: Sequence[int]) -> None:
+        super().__init__()
+        self.dim = dim
+        self.unflattened_size = read_shape("Unflatten", unflattened_size, least=-1)
+
+    def forward(self, input: ArrayLike) -> Tensor:
+        x, sizes = as_tensor(input), self.unflattened_size
+        axis = read_axis("Unflatten", self.dim, x.ndim)
+        known = math.prod(n for n in sizes if n != -1)
+        sizes = tuple(x.shape[axis] // max(known, 1) if n == -1 else n for n in sizes)
+        if self.unflattened_size.count(-1) > 1 or not same(math.prod(sizes), x.shape[axis]):
+            raise ValueError(
+                f"Unflatten: axis {self.dim} of shape {x.shape} does not split into "
+                f"{self.unflattened_size}."
+            )
+        return x.reshape(*x.shape[:axis], *sizes, *x.shape[axis + 1 :])
+
+
+def pixel_shuffle(input: ArrayLike, upscale_factor: int) -> Tensor:
+    """Trade channels for resolution: (..., C * r * r, H, W) becomes (..., C, H * r, W * r).
+
+    >>> mg.nn.functional.pixel_shuffle(mg.arange(4).reshape(4, 1, 1), 2).tolist()
+    [[[0, 1], [2, 3]]]
+    """
+    x = as_tensor(input)
+    (r,) = per_axis("pixel_shuffle", "upscale_factor", upscale_factor, 1)
+    if x.ndim < 3 or not same(x.shape[-3] // r**2 * r**2, x.shape[-3]):
+        raise ValueError(f"pixel_shuffle: expected a shape (..., C * {r**2}, H, W), got {x.shape}.")
+    *batch, channels, height, width = x.shape
+    cells = x.reshape(*batch, channels // r**2, r, r, height, width)
+    cells = moveaxis(cells, (-4, -3), (-3, -1))  # (..., C, H, r, W, r)
+    return cells.reshape(*batch, channels // r**2, height * r, width * r)
+
+
+class PixelShuffle(Layer):
+    """`pixel_shuffle` as a layer."""
+
+    def __init__(self, upscale_factor: int) -> None:
+        super().__init__()
+        self.upscale_factor = self._read_size("upscale_factor", upscale_factor)
+
+    def forward(self, input: ArrayLike) -> Tensor:
+        return pixel_shuffle(input, self.upscale_factor)
+
+
+def pad(
+    input: ArrayLike, pad: Sequence[int], mode: str = "constant", value: float | None = None
+) -> Tensor:
+    """Pad in PyTorch's order: before and after the last axis, then the one before it, and so on.
+
+    A negative amount crops. The other modes are "reflect", "replicate" and "circular".
+
+    >>> mg.nn.functional.pad([[1, 2, 3]], (1, -1))
+    Tensor([[0, 1, 2]])
+    """
+    x, amounts = as_tensor(input), read_shape("pad", pad, least=-(2**63), what="pad")
+    if len(amounts) % 2 or len(amounts) > 2 * x.ndim:
+        raise ValueError(
+            f"pad: expected two amounts for each of the last axes of shape {x.shape}, got {pad}."
+        )
+    if mode not in _NUMPY_MODES:
+        raise ValueError(f"pad: mode must be one of {[*_NUMPY_MODES]}, got {mode!r}.")
+    if mode != "constant" and value:
+        raise ValueError(f"pad: mode={mode!r} takes no value, got {value}.")
+    pairs = [*zip(amounts[::2], amounts[1::2]), *[(0, 0)] * (x.ndim - len(amounts) // 2)][::-1]
+    for n, pair in zip(x.shape, pairs):
+        needed = [sum(map(_cut, pair))]
+        if mode in ("reflect", "circular"):  # they copy each cell once, and reflect skips the edge
+            needed += [amount + (mode == "reflect") for amount in pair if amount]
+        if not all(at_least(n, cells) for cells in needed if cells):
+            raise ValueError(f"pad: {pad} is too much for shape {x.shape} in mode {mode!r}.")
+    widths = [[amount + _cut(amount) for amount in pair] for pair in pairs]
+    grow = partial(assemble.pad, mode=_NUMPY_MODES[mode], constant_values=value or 0)
+    if not any(map(_cut, amounts)):
+        return grow(x, widths)
+    crop = tuple(slice(_cut(before), -_cut(after) or None) for before, after in pairs)
+    # As in PyTorch, "circular" wraps what the crop leaves, and the others copy from the whole.
+    return grow(x[crop], widths) if mode == "circular" else grow(x, widths)[crop].copy()
+
+
+def _cut(amount: Size) -> Size:
+    return 0 if is_open(amount) else max(-amount, 0)

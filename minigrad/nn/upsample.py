@@ -1,0 +1,141 @@
+"""Resizing sequences, images and volumes, one axis at a time."""
+
+from collections.abc import Sequence
+from fractions import Fraction
+
+import numpy as np
+
+from minigrad.autograd.context import upkeep
+from minigrad.autograd.spec import Size, at_least, is_open
+from minigrad.autograd.tensor import Tensor, as_tensor
+from minigrad.nn.layer import Layer, only_default
+from minigrad.ops.arithmetic import clip, minimum
+from minigrad.ops.assemble import repeat
+from minigrad.ops.creation import arange, read_shape
+from minigrad.ops.index import take
+from minigrad.ops.registry import ArrayLike
+
+Sizes = int | Sequence[int] | None
+Factors = float | Sequence[float] | None
+
+_RANKS = {"nearest": (1, 2, 3), "linear": (1,), "bilinear": (2,), "trilinear": (3,)}
+
+
+def interpolate(
+    input: ArrayLike,
+    size: Sizes = None,
+    scale_factor: Factors = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+    recompute_scale_factor: bool | None = None,
+    antialias: bool = False,
+) -> Tensor:
+    """Resize the axes after (N, C) to `size`, or by `scale_factor`.
+
+    `mode` is "nearest", or by the number of those axes "linear", "bilinear" or "trilinear". With
+    `align_corners` the centres of the outermost cells stay in place; without, their outer edges do.
+
+    >>> mg.nn.functional.interpolate([[[0.0, 4.0]]], scale_factor=2, mode="linear")
+    Tensor([[[0., 1., 3., 4.]]])
+    """
+    name, x = "interpolate", as_tensor(input)
+    only_default(name, "antialias", antialias, False)
+    _check_options(name, size, scale_factor, mode, align_corners, recompute_scale_factor)
+    cells = x.shape[2:]
+    if len(cells) not in _RANKS[mode] or not all(at_least(n, 1) for n in cells):
+        raise ValueError(
+            f"{name}: mode={mode!r} takes (N, C) and {' or '.join(map(str, _RANKS[mode]))} "
+            f"more axes that are not empty, got shape {x.shape}."
+        )
+    if mode != "nearest" and x.dtype.kind != "f":
+        raise TypeError(f"{name}: expected floats, got {x.dtype}. Use .astype('float32').")
+    factors = _per_axis("scale_factor", scale_factor, x)
+    counts = _per_axis("size", size, x) if size is not None else list(map(_scaled, cells, factors))
+    counts = read_shape(name, counts, least=1, what="the new size")
+    for axis, (n, count, factor) in enumerate(zip(cells, counts, factors), 2):
+        # Where a factor comes to one of these sizes, PyTorch goes by the size and not the factor.
+        round_sizes = [n] if mode != "nearest" else [n, 2 * n] * (len(cells) == 2)
+        by_size = factor is None or recompute_scale_factor or count in round_sizes
+        step = n / count if by_size else 1 / factor  # in the input, for each cell of the output
+        if mode != "nearest":
+            x = _linear(x, axis, count, step, bool(align_corners))
+        elif factor is not None and factor % 1 == 0:
+            x = repeat(x, int(factor), axis)  # its gradient is a sum, and quicker than a scatter
+        else:
+            x = _nearest(x, axis, count, step)
+    return x
+
+
+def _check_options(
+    name: str, size: Sizes, factor: Factors, mode: str, align: bool | None, recompute: bool | None
+) -> None:
+    if mode not in _RANKS:
+        raise NotImplementedError(f"{name}: mode must be one of {[*_RANKS]}, got {mode!r}.")
+    if (size is None) == (factor is None):
+        raise ValueError(f"{name}: give either size or scale_factor, got {size} and {factor}.")
+    if mode == "nearest" and align is not None:
+        raise ValueError(f"{name}: align_corners is for the linear modes, not for 'nearest'.")
+    if size is not None and recompute:
+        raise ValueError(f"{name}: recompute_scale_factor needs a scale_factor, not a size.")
+
+
+def _per_axis(argument: str, value: Sizes | Factors, x: Tensor) -> Sequence[Size]:
+    values = list(value) if isinstance(value, (Sequence, np.ndarray)) else [value] * (x.ndim - 2)
+    if len(values) != x.ndim - 2:
+        raise ValueError(
+            f"interpolate: {argument} is one number, or one for each axis after (N, C) of shape "
+            f"{x.shape}; got {value}."
+        )
+    return [n.item() if isinstance(n, np.generic) else n for n in values]
+
+
+def _scaled(n: Size, factor: float) -> Size:
+    if not is_open(n):
+        return int(n * factor)
+    ratio = Fraction(factor).limit_denominator()
+    return n * ratio.numerator // ratio.denominator
+
+
+def _nearest(x: Tensor, axis: int, count: Size, step: float) -> Tensor:
+    with upkeep():  # in float32, whose rounding decides some cells in PyTorch
+        cells = minimum((arange(count, dtype=np.float32) * step).astype(np.intp), x.shape[axis] - 1)
+    return take(x, cells, axis)
+
+
+def _linear(x: Tensor, axis: int, count: Size, step: float, align_corners: bool) -> Tensor:
+    last = x.shape[axis] - 1
+    with upkeep():
+        if align_corners:
+            places = arange(count, dtype=float) * (0 if count == 1 else last / (count - 1))
+        else:
+            places = clip((arange(count, dtype=float) + 0.5) * step - 0.5, 0, last)
+        below = places.astype(np.intp)
+        above = minimum(below + 1, last)
+        share = (places - below).astype(x.dtype).reshape(count, *[1] * (x.ndim - 1 - axis))
+        rest = 1 - share
+    return take(x, below, axis) * rest + take(x, above, axis) * share
+
+
+class Upsample(Layer):
+    """`interpolate` as a layer.
+
+    >>> mg.nn.Upsample(scale_factor=2)(mg.ones((1, 3, 4, 5))).shape
+    (1, 3, 8, 10)
+    """
+
+    def __init__(
+        self,
+        size: Sizes = None,
+        scale_factor: Factors = None,
+        mode: str = "nearest",
+        align_corners: bool | None = None,
+        recompute_scale_factor: bool | None = None,
+    ) -> None:
+        super().__init__()
+        _check_options("Upsample", size, scale_factor, mode, align_corners, recompute_scale_factor)
+        self.size, self.scale_factor, self.mode = size, scale_factor, mode
+        self.align_corners, self.recompute_scale_factor = align_corners, recompute_scale_factor
+
+    def forward(self, input: ArrayLike) -> Tensor:
+        options = self.mode, self.align_corners, self.recompute_scale_factor
+        return interpolate(input, self.size, self.scale_factor, *options)
