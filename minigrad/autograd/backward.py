@@ -1,7 +1,5 @@
 """The ways into the sweep: `Tensor.backward` and `autograd.grad`."""
 
-from __future__ import annotations
-
 import os
 import threading
 from collections.abc import Sequence
@@ -29,6 +27,7 @@ def gradients(
     create_graph: bool,
 ) -> dict[Record, Tensor]:
     """Sweep from `outputs`, and give each gradient found as a Tensor that owns its array."""
+    # The sweep sets `module` and `kernels` to each record's; naming them here restores them.
     labels = {"phase": "backward", "module": "", "kernels": context.kernels}
     with override(grad_enabled=create_graph, **labels), np.errstate(all="ignore"):
         seeds = [_seed(y, grad) for y, grad in zip(outputs, grads)]
@@ -47,7 +46,7 @@ def _seed(output: Tensor, grad: Any) -> tuple[Record, Any]:
             f"backward: expected a single number, got shape {output.shape}. "
             "Call .sum() first, or pass the gradient to start from."
         )
-    grad = np.ones_like(output) if grad is None else as_tensor(grad)
+    grad = as_tensor(np.array(1, output.dtype, ndmin=output.ndim) if grad is None else grad)
     if not same_shape(grad.shape, output.shape):
         raise ValueError(
             f"backward: expected a gradient of shape {output.shape}, got {grad.shape}."

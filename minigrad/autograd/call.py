@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -9,14 +10,15 @@ from minigrad.autograd.context import context
 from minigrad.autograd.op import AnyOp, Op
 from minigrad.autograd.record import Record
 from minigrad.autograd.signature import Settings
-from minigrad.autograd.spec import NUMBERS, Spec, check_dtype, describe, spec_of
+from minigrad.autograd.spec import NUMBERS, check_dtype, describe
 from minigrad.autograd.tensor import Tensor, ensure_record, off_tape, wrap
 
-# A call's record stands for its first output. Each other one gets a record of this op.
+# A call's record stands for its first output. Each later one gets a record of this op.
 OUTPUT: AnyOp = Op(lambda call, *, index: call[index], "output", counted=False)
 
 
 def call(op: AnyOp, inputs: Sequence[Any], settings: Settings) -> Any:
+    """What the Evaluator does with an op call."""
     values = []
     for x in inputs:
         values.append(x._array if isinstance(x, Tensor) else as_operand(op, x))
@@ -26,7 +28,7 @@ def call(op: AnyOp, inputs: Sequence[Any], settings: Settings) -> Any:
 
 def as_operand(op: AnyOp, value: Any) -> Any:
     """An input that is no Tensor. An array is copied, since its owner may change it later."""
-    if value is None or type(value) in NUMBERS:
+    if type(value) in NUMBERS or value is None:
         return value
     array = np.array(value)
     check_dtype(op.name, array.dtype)
@@ -36,29 +38,34 @@ def as_operand(op: AnyOp, value: Any) -> Any:
 def record_call(
     op: AnyOp, inputs: Sequence[Any], values: list[Any], settings: Settings, out: Any, saved: Any
 ) -> Any:
-    """Wrap `out` in Tensors, with a record if a gradient will be needed or someone is watching."""
+    """Wrap `out` in Tensors, with a record if an input requires a gradient or someone watches."""
     first, needs = out if op.outputs == 1 else out[0], []
-    if context.grad_enabled and (first.dtype.kind == "f" or op.outputs != 1):
+    if context.grad_enabled:
         for index, x in enumerate(inputs):
             if isinstance(x, Tensor) and x._requires_grad:
                 needs.append(index)
-    if not needs and not (op.counted and context.phase != "uncounted"):
+    is_on_tape = needs or context.interpreter.records_all
+    if op.outputs == 1 and first.dtype.kind != "f":  # `x > 0` has a cost, but no gradient
+        check_dtype(op.name, first.dtype)
+        needs = []
+    if not needs and (not op.counted or context.phase == "uncounted"):
         return wrap(out) if op.outputs == 1 else tuple(map(wrap, out))
-    if not needs and not context.interpreter.records_all:
+    if not is_on_tape:
         missed = _unrecorded_contraction(op, inputs, values, settings, out)
         return off_tape(out, missed) if op.outputs == 1 else tuple(off_tape(y, missed) for y in out)
 
-    sources, kept, last = [], [], len(op.keeps_input) - 1
-    for index, (x, value) in enumerate(zip(inputs, values)):
-        source = (x._record or ensure_record(x)) if isinstance(x, Tensor) else describe(value)
-        sources.append(source)
-        # Of an array that backward does not read, the source still tells the shape.
-        kept.append(value if op.keeps_input[index if index < last else last] else source)
+    sources, kept = values.copy(), values.copy()
+    for index, x in enumerate(inputs):
+        if isinstance(x, Tensor):
+            sources[index] = x._record or ensure_record(x)
+        elif type(x) not in NUMBERS:
+            sources[index] = describe(values[index])
+    for part in op.dropped:  # of an array that backward does not read, the source tells the shape
+        kept[part] = sources[part]
     record = Record(first, op, sources, needs, settings)
+    record.kept = (out if op.keeps_out else None, kept, saved) if needs else None
     if op.outputs != 1 or op.saves or op.priced_by:
-        _describe_rest(record, op, values, out, saved)
-    if needs:
-        record.kept = out if op.keeps_out else _kept_outputs(record, op, out), kept, saved
+        _record_extras(record, op, values, out, saved)
     return wrap_outputs(record, out)
 
 
@@ -69,8 +76,9 @@ def wrap_outputs(record: Record, out: Any) -> Any:
     results = []
     for index, y in enumerate(out):
         needs = [0] if record.needs and y.dtype.kind == "f" else []
-        own = Record(y, OUTPUT, [record], needs, {"index": index}) if index else record
-        results.append(wrap(y, own, bool(needs)))
+        own = Record(y, OUTPUT, [record], needs, {"index": index}) if index else None
+        # A rule's `out` must get the same record as the caller's did, if that is still alive.
+        results.append(wrap(y, record.later.setdefault(index, own) if own else record, bool(needs)))
     return tuple(results)
 
 
@@ -79,27 +87,19 @@ def call_of(record: Record) -> Record:
     return record.sources[0] if record.op is OUTPUT else record
 
 
-def _describe_rest(record: Record, op: AnyOp, values: list[Any], out: Any, saved: Any) -> None:
-    """Note what a count of the call, or of its backward pass, needs beyond the inputs' shapes."""
-    record.outputs, record.saved_spec = () if op.outputs == 1 else describe(out), describe(saved)
+def _record_extras(record: Record, op: AnyOp, values: list[Any], out: Any, saved: Any) -> None:
+    """What few ops have: saved arrays, several outputs, or a price that depends on values."""
+    record.saved_spec = describe(saved)
+    if op.outputs != 1:
+        record.outputs, record.later = describe(out), WeakValueDictionary()
+    if record.outputs and record.kept and op.keeps is not None and not op.keeps_out:
+        some = (y if f"out[{k}]" in op.keeps else describe(y) for k, y in enumerate(out))
+        record.kept = tuple(some), record.kept[1], saved
     if op.priced_by is not None:
         index = op.signature.inputs.index(op.priced_by)
-        record.known = index, _with_values(values[index])
-
-
-def _kept_outputs(record: Record, op: AnyOp, out: Any) -> Any:
-    if not record.outputs:
-        return None
-    keeps = op.keeps or ()
-    return tuple(out[k] if f"out[{k}]" in keeps else y for k, y in enumerate(record.outputs))
-
-
-def _with_values(value: Any) -> Any:
-    if not isinstance(value, np.ndarray):
-        return describe(value)
-    spec: Spec = spec_of(value)
-    spec.known = value
-    return spec
+        record.known = index, (spec := describe(values[index]))
+        if isinstance(values[index], np.ndarray):
+            spec.known = values[index]
 
 
 def _unrecorded_contraction(

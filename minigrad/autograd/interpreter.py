@@ -1,7 +1,7 @@
 """Interpreters: the one way to change what an op call does, or to watch it.
 
-They form a stack. The engine speaks to the innermost, `context.interpreter`, which deals with the
-matter or passes it on to the next. At the bottom is an Evaluator.
+They form a stack, as nested `with` blocks do. The engine speaks to the innermost,
+`context.interpreter`, which deals with the matter or passes it outwards. Outermost is an Evaluator.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ Kind = TypeVar("Kind", bound="Interpreter")
 class Interpreter:
     """Passes everything on. Override what you need, and enter it with `with`."""
 
-    outer: Any = None  # the next one down the stack
+    outer: Any = None  # the one that was innermost when this one was entered
 
     def __enter__(self: Kind) -> Kind:
         if self in active(Interpreter):
@@ -50,15 +50,18 @@ class Interpreter:
         return bool(self.outer.records_all)
 
     def apply(self, op: AnyOp, inputs: Sequence[Any], settings: Settings) -> Any:
-        """An op is called."""
+        """An op is called. An op that this method calls comes here too, so ask `self.outer`."""
         return self.outer.apply(op, inputs, settings)
 
     def sweep(self, seeds: Seeds, targets: Targets, retain_graph: bool) -> dict[Record, Tensor]:
         """Gradients are asked for. With `context.grad_enabled`, they are to be differentiable."""
-        return dict(self.outer.sweep(seeds, targets, retain_graph))
+        return self.outer.sweep(seeds, targets, retain_graph)  # type: ignore[no-any-return]
 
     def recall(self, record: Record) -> rules.Kept:
-        """The sweep needs the output, inputs and saved arrays of a call, for its rules."""
+        """The sweep needs the output, inputs and saved arrays of a call, for its rules.
+
+        In an ordinary backward pass OnArrays is innermost, and answers without passing it on.
+        """
         return self.outer.recall(record)  # type: ignore[no-any-return]
 
     def read(self, tensor: Tensor, field: str) -> Any:
@@ -75,7 +78,10 @@ class Interpreter:
 
 
 class Evaluator(Interpreter):
-    """Computes with NumPy and keeps the tape. It passes on nothing but writes."""
+    """Computes with NumPy and keeps the tape.
+
+    Entering another hides a block from all further out, but for its writes, which it passes on.
+    """
 
     has_values, records_all = True, False
 
@@ -101,7 +107,7 @@ class Evaluator(Interpreter):
             setattr(tensor, field, value)
 
     def note(self, event: object) -> None:
-        pass
+        """Nobody further out is told."""
 
 
 class OnArrays(Interpreter):

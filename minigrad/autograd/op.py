@@ -1,7 +1,5 @@
 """Op: a function on arrays, with its backward, shape and cost rules."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 from collections.abc import Callable, Sequence
@@ -54,13 +52,16 @@ class Op(Generic[Arguments, Result]):
         self.shape_rule: Rule | None = None
         self.cost_rule: Rule | None = None
         self.mask_rule: Rule | None = None  # see `selection.py`
-        self.keeps_out = self.keeps is None or "out" in self.keeps
-        self.keeps_input = [self.keeps is None or x in self.keeps for x in self.signature.inputs]
+        # Of the `dropped` inputs, backward gets only the shapes. The place of `*xs` is a slice.
+        inputs, fixed = self.signature.inputs, self.signature.fixed
+        keeps = ("out", *inputs) if self.keeps is None else self.keeps
+        places = zip([*range(fixed), slice(fixed, None)], inputs)
+        self.keeps_out = "out" in keeps
+        self.dropped: list[Any] = [place for place, name in places if name not in keeps]
 
     def __call__(self, /, *args: Arguments.args, **keywords: Arguments.kwargs) -> Result:
         inputs, settings = self.signature.bind(args, keywords)
-        result: Result = context.interpreter.apply(self, inputs, settings)
-        return result
+        return context.interpreter.apply(self, inputs, settings)  # type: ignore[no-any-return]
 
     def backward(self, name: str, *more: str) -> Callable[[F], F]:
         """Attach the rule `(grad, out, *inputs, **settings)` for the gradient of an input.
@@ -86,9 +87,16 @@ class Op(Generic[Arguments, Result]):
 
     def run(self, values: Sequence[Any], settings: Settings) -> tuple[Any, Any]:
         """Run forward on arrays. Gives the output, and what was saved."""
-        out = self.forward(*values, **settings)
+        try:
+            out = self.forward(*values, **settings)
+        except Exception as error:
+            self.explain(error, values, settings)
+            raise
         out, saved = out if self.saves else (out, None)
         return (np.asarray(out) if self.outputs == 1 else tuple(map(np.asarray, out))), saved
+
+    def explain(self, error: Exception, values: Sequence[Any], settings: Settings) -> None:
+        """Forward has failed. A subclass may raise the error again in better words."""
 
     def run_backward(
         self, indices: Sequence[int], arguments: Sequence[Any], settings: Settings
@@ -105,9 +113,8 @@ class Op(Generic[Arguments, Result]):
                 )
             rule, names = self.backward_rules[name]
             if len(names) == 1:  # an input among `*xs` is told which one it is
-                grads.append(
-                    rule(*arguments, **settings if rest < 0 else {**settings, "index": rest})
-                )
+                given = settings if rest < 0 else {**settings, "index": rest}
+                grads.append(rule(*arguments, **given))
                 continue
             if rule not in answers:
                 needed = {"needed": set(map(self.signature.input_name, indices))}

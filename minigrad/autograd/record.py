@@ -12,6 +12,7 @@ from minigrad.autograd.op import AnyOp, Price
 from minigrad.autograd.spec import Shaped, Spec, describe
 
 PREVIEW_SIZE = 6  # values and gradients up to this size stay on their record, for drawings
+Needs = Sequence[int]  # the positions of the inputs that require a gradient
 _clock = itertools.count()
 
 
@@ -23,26 +24,27 @@ class Record(Shaped):
     """
 
     kept: tuple[Any, Sequence[Any], Any] | None = None  # (out, inputs, saved), until it is swept
-    saved_spec: Any = None
+    saved_spec: Any = None  # the shapes of what forward saved, which outlast a sweep
     outputs: tuple[Spec, ...] = ()  # if there are several. The record stands for the first.
+    later: weakref.WeakValueDictionary[int, Record]  # the records of the others, by position
     known: tuple[int, Spec] | None = None  # the input that the op is `priced_by`
     owner: weakref.ref[Any] | None = None  # the Tensor whose `.grad` its gradient goes to
     unrecorded_contraction: str | None = None  # one that ran off the tape, behind this leaf
     name: str | None = None
-    grad: Any = None
+    grad: Any = None  # like `value`, a preview for drawings; gradients go to `owner`
 
     def __init__(
         self,
         out: Any,
         op: AnyOp | None = None,
         sources: Sequence[Any] = (),
-        needs: Sequence[int] = (),
+        needs: Needs = (),
         settings: Any = None,
     ) -> None:
         self.shape, self.dtype = out.shape, out.dtype
         self.op, self.settings = op, settings
         self.sources = sources  # per input: a Tensor's record, an array's Spec, a number or None
-        self.needs = needs  # which of them require a gradient
+        self.needs = needs
         self.order = next(_clock)  # its place on the tape: always after its parents
         self.module, self.kernels = context.module, context.kernels
         self.phase = context.phase if op is None or op.counted else "uncounted"
@@ -63,6 +65,7 @@ class Record(Shaped):
 
     @property
     def parents(self) -> list[Record | None]:
+        """The records among the sources, with None for each other input."""
         return [source if type(source) is Record else None for source in self.sources]
 
     def needed_parents(self) -> list[Record]:

@@ -22,7 +22,7 @@ class SparseGradient(Shaped):
     """A gradient that is zero but for a few cells. Adding to it is cheap; `dense` ends that."""
 
     def dense(self) -> Array:
-        raise NotImplementedError
+        """The whole gradient, zeros and all."""
 
 
 def kept_arrays(record: Record) -> Kept:
@@ -40,9 +40,8 @@ def as_tensors(record: Record, kept: Kept) -> Kept:
     """The same as Tensors, each in the place on the tape that it had in the forward pass."""
 
     def lift(value: Any, source: Record | None = None, needs_grad: bool = False) -> Any:
-        if isinstance(value, np.ndarray):
-            return wrap(value, source, needs_grad)
-        return wrap(describe(value), source, needs_grad) if isinstance(value, Shaped) else value
+        value = describe(value) if isinstance(value, Shaped) else value
+        return wrap(value, source, needs_grad) if isinstance(value, (np.ndarray, Shaped)) else value
 
     def lift_saved(saved: Any) -> Any:  # real ones stay as they are: constants
         if type(saved) is tuple:

@@ -1,18 +1,14 @@
 """What is known of an array without its values, and how shape rules reason about open sizes."""
 
-from __future__ import annotations
-
 import math
 import operator
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike, NDArray
 
 from minigrad.autograd.context import context
-
-if TYPE_CHECKING:
-    from numpy.typing import DTypeLike, NDArray
 
 Size = Any  # an int or, while estimating, a SymPy expression
 Shape = tuple[Size, ...]

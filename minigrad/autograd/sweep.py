@@ -4,13 +4,14 @@ from collections.abc import Collection, Sequence
 from heapq import heappop, heappush
 from typing import NamedTuple
 
-import numpy as np
+from numpy import ndarray
 
-from minigrad.autograd import rules, selection
+from minigrad.autograd import rules
 from minigrad.autograd.call import OUTPUT
 from minigrad.autograd.context import context
 from minigrad.autograd.op import AnyOp, Array
-from minigrad.autograd.record import Record, history
+from minigrad.autograd.record import Needs, Record, history
+from minigrad.autograd.selection import either, follow
 from minigrad.autograd.tensor import Tensor
 
 Seeds = Sequence[tuple[Record, Array]]
@@ -32,19 +33,31 @@ def sweep(seeds: Seeds, targets: Targets, retain_graph: bool) -> dict[Record, Ar
     queue: list[tuple[int, Record]] = []  # a heap, from which the latest record comes first
     arrived: dict[Record, tuple[Array, Array]] = {}  # its gradient so far, and its selected cells
     later_outputs: dict[Record, dict[int, Array]] = {}  # their gradients wait here for the call
-    found, has_values = {}, context.interpreter.has_values
-    note = context.interpreter.note if context.interpreter.records_all else None
+    found, interpreter = {}, context.interpreter
+    has_values, is_watched = interpreter.has_values, interpreter.records_all
 
     def send(record: Record, grad: Array, selected: Array) -> None:
+        """Add `grad` to what waits at `record`."""
         if record not in arrived:
             heappush(queue, (-record.order, record))
-            arrived[record] = grad, selected
-            return
-        earlier, earlier_selected = arrived[record]
-        if earlier is None:
-            arrived[record] = grad, selected
-        elif grad is not None:  # a value that was used twice gets the sum of both gradients
-            arrived[record] = earlier + grad, selection.either(earlier_selected, selected)
+        elif (earlier := arrived[record])[0] is not None:  # used twice, it gets the sum of both
+            grad, selected = earlier[0] + grad, either(earlier[1], selected)
+        arrived[record] = grad, selected
+
+    def pull_back(op: AnyOp, record: Record, grad: Array, selected: Array, needs: Needs) -> None:
+        """Run one record's rules, and send each result to its parent."""
+        context.module, context.kernels = record.module, record.kernels
+        out, inputs, saved = interpreter.recall(record)
+        arguments = grad, out, *inputs
+        settings = {**record.settings, "saved": saved} if op.saves else record.settings
+        for index, input_grad in zip(needs, op.run_backward(needs, arguments, settings)):
+            cells = None
+            if selected is not None or op.selects:
+                input_grad, cells = follow(op, record, index, input_grad, selected, arguments)
+            input_grad = rules.match_input(op, record, index, input_grad)
+            if is_watched:
+                interpreter.note(Passed(record, grad, index, input_grad))
+            send(record.sources[index], input_grad, cells)
 
     for record, grad in seeds:
         send(record, grad, None)
@@ -53,47 +66,29 @@ def sweep(seeds: Seeds, targets: Targets, retain_graph: bool) -> dict[Record, Ar
         # All that used this record came after it and have been swept, so its gradient is complete.
         _, record = heappop(queue)
         grad, selected = arrived.pop(record)
-        grad = grad if type(grad) is np.ndarray else rules.dense(grad)
+        grad = grad if type(grad) is ndarray else rules.dense(grad)
         if grad is not None and (record.owner if targets is None else record in targets):
             found[record] = grad
-        if grad is not None and record.value is not None and has_values:  # small enough to draw
+        if record.value is not None and grad is not None and has_values:  # small enough to draw
             record.grad = (grad._array if isinstance(grad, Tensor) else grad).tolist()
         needs = record.needs if wanted is None else _leading(record, wanted)
         if record.op is None or not needs:
             continue
-        if type(grad) is np.ndarray:
-            grad.setflags(write=False)  # several rules, and several records, may share it
-        if record.op is OUTPUT:
+        if type(grad) is ndarray:  # read-only, as several rules and records may share it
+            grad.setflags(False)  # type: ignore[call-arg]
+        if record.op is OUTPUT:  # a later output: the rules run when the sweep reaches its call
             waiting = later_outputs.setdefault(record.sources[0], {})
             index = record.settings["index"]
             waiting[index] = rules.dense(waiting[index] + grad) if index in waiting else grad
-            send(record.sources[0], None, None)
+            if record.sources[0] not in arrived:  # queue it, with no gradient for its first output
+                send(record.sources[0], None, None)
             continue
         if record.outputs:
             grad = rules.with_zeros(record, {0: grad, **later_outputs.pop(record, {})})
-        for index, input_grad, cells in _pull_back(record.op, record, grad, selected, needs):
-            if note is not None:
-                note(Passed(record, grad, index, input_grad))
-            send(record.sources[index], input_grad, cells)
+        pull_back(record.op, record, grad, selected, needs)
         if not retain_graph:
             record.kept = None
     return found
-
-
-def _pull_back(
-    op: AnyOp, record: Record, grad: Array, selected: Array, needs: Sequence[int]
-) -> list[tuple[int, Array, Array]]:
-    """Run one record's rules. Gives each index in `needs`, its gradient and selected cells."""
-    context.module, context.kernels = record.module, record.kernels
-    out, inputs, saved = context.interpreter.recall(record)
-    arguments, results = (grad, out, *inputs), []
-    settings = {**record.settings, "saved": saved} if op.saves else record.settings
-    for index, input_grad in zip(needs, op.run_backward(needs, arguments, settings)):
-        cells = None
-        if selected is not None or op.selects:
-            input_grad, cells = selection.follow(op, record, index, input_grad, selected, arguments)
-        results.append((index, rules.match_input(op, record, index, input_grad), cells))
-    return results
 
 
 def _leading_to(targets: Collection[Record], roots: list[Record]) -> set[Record]:

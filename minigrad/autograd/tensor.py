@@ -10,14 +10,13 @@ import weakref
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from minigrad.autograd.context import context
 from minigrad.autograd.record import Record
 from minigrad.autograd.spec import Shape, Spec, check_dtype
 
 if TYPE_CHECKING:
-    from numpy.typing import DTypeLike
-
     from minigrad.frontend.methods import TensorMethods
 else:
     TensorMethods = object

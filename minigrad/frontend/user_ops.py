@@ -13,13 +13,12 @@ import numpy as np
 
 from minigrad.autograd.context import context
 from minigrad.autograd.interpreter import Evaluator, Interpreter, OnArrays
-from minigrad.autograd.op import Arguments, F, Result, Rule
+from minigrad.autograd.op import AnyOp, Arguments, F, Op, Result, Rule
 from minigrad.autograd.rules import read_only, rule_name
-from minigrad.autograd.signature import Settings
-from minigrad.autograd.spec import Shaped
+from minigrad.autograd.signature import Settings, Signature
+from minigrad.autograd.spec import Shaped, Spec
 from minigrad.autograd.tensor import Tensor, array_of, as_tensor, record_of, wrap
 from minigrad.frontend.grad_mode import Unpriced, check_can_drop_grad
-from minigrad.ops.creation import zeros_like
 from minigrad.ops.errors import ExplainedOp
 
 
@@ -47,10 +46,15 @@ class UserOp(ExplainedOp[Arguments, Result]):
 
         def guard(rule: F) -> F:
             naming = f"{self.name}: the backward rule for {' and '.join(map(repr, names))}"
-            attach(_guard_rule(rule, naming, len(names)))
+            attach(_guard_rule(rule, naming, names, self.signature))
             return rule
 
         return guard
+
+    def shape(self, rule: F) -> F:
+        """Attach the rule `(*specs, **settings)` that gives the output's shape, or its Spec."""
+        super().shape(rule if self.outputs == 1 else _guard_shapes(rule, self))
+        return rule
 
     def run_backward(
         self, indices: Sequence[int], arguments: Sequence[Any], settings: Settings
@@ -71,8 +75,19 @@ class UserOp(ExplainedOp[Arguments, Result]):
                     f"{self.name}: its backward rule cannot be differentiated again, "
                     f"as create_graph=True needs: {error}"
                 ) from error
+            reason = f"{self.name}: its backward rule needs real values: {error}"
         context.interpreter.note(Unpriced(f"the backward rule of {self.name} could not be counted"))
-        return [zeros_like(arguments[2 + index]) for index in indices]
+        inputs = (arguments[2 + index] for index in indices)
+        return [UNKNOWN(shape=x.shape, dtype=x.dtype, reason=reason) for x in inputs]
+
+
+def _refuse_to_run(*, shape: Any, dtype: Any, reason: str) -> NoReturn:
+    raise RuntimeError(reason)
+
+
+# Stands for the result of a rule that failed on stand-ins. Counting goes on, but no Graph can run.
+UNKNOWN: AnyOp = Op(_refuse_to_run, "unknown_gradient", counted=False)
+UNKNOWN.shape(lambda *, shape, dtype, reason: Spec(shape, dtype))
 
 
 class InUserRule(Interpreter):
@@ -122,7 +137,39 @@ def _guard_forward(forward: Rule, saves: bool, outputs: int) -> Rule:
     return guarded
 
 
-def _guard_rule(rule: Rule, naming: str, count: int) -> Rule:
+def _guard_shapes(rule: Rule, op: AnyOp) -> Rule:
+    """With several outputs, a pair could be two sizes, two shapes, or (outputs, saved)."""
+
+    def is_one_each(out: Any) -> bool:
+        fits = isinstance(out, (tuple, list)) and len(out) == op.outputs
+        return fits and all(isinstance(y, (Spec, tuple, list)) for y in out)
+
+    @functools.wraps(rule)
+    def guarded(*specs: Any, **settings: Any) -> Any:
+        out = rule(*specs, **settings)
+        if op.saves and isinstance(out, (tuple, list)) and len(out) == 2 and is_one_each(out[0]):
+            return out
+        if not is_one_each(out):
+            raise TypeError(f"its shape rule must return {op.outputs} shapes or Specs, got {out}.")
+        return (out, None) if op.saves else out
+
+    return guarded
+
+
+def _check_answer(answer: Any, names: Sequence[str], signature: Signature, count: int) -> list[Any]:
+    """What a rule for several inputs returned, at a call with `count` inputs."""
+    if not (isinstance(answer, (tuple, list)) and len(answer) == len(names)):
+        raise TypeError(f"it must return a tuple of {len(names)} gradients")
+    entries, rest = list(answer), count - signature.fixed
+    for k, name in enumerate(names):
+        if name in signature.inputs[signature.fixed :]:
+            entries[k] = [None] * rest if entries[k] is None else entries[k]
+            if not (isinstance(entries[k], (tuple, list)) and len(entries[k]) == rest):
+                raise TypeError(f"its entry for *{name} must be a list of {rest} gradients")
+    return entries
+
+
+def _guard_rule(rule: Rule, naming: str, names: Sequence[str], signature: Signature) -> Rule:
     @functools.wraps(rule)
     def guarded(*arguments: Any, **settings: Any) -> Any:
         try:
@@ -132,16 +179,24 @@ def _guard_rule(rule: Rule, naming: str, count: int) -> Rule:
                 answer = rule(*map(_protect, arguments), **settings)
             if guard.unwritten:
                 raise TypeError("it writes through a slice, which a Tensor cannot. Write d[i] += v")
-            if count > 1 and not (isinstance(answer, (tuple, list)) and len(answer) == count):
-                raise TypeError(f"it must return a tuple of {count} gradients")
+            if len(names) > 1:
+                answer = _check_answer(answer, names, signature, len(arguments) - 2)
         except (TypeError, ValueError, IndexError, AttributeError) as error:
-            dropped = any(isinstance(argument, Shaped) for argument in arguments)
+            dropped = any(map(_was_not_kept, arguments))
             hint = " Does it read an array that `keeps` leaves out?" if dropped else ""
             kind = ValueError if isinstance(error, ValueError) else TypeError
             raise kind(f"{naming} failed: {str(error).strip().rstrip('.')}.{hint}") from error
         return answer
 
     return guarded
+
+
+def _was_not_kept(argument: Any) -> bool:
+    if isinstance(argument, Tensor):
+        return bool(context.interpreter.has_values) and isinstance(array_of(argument), Shaped)
+    if isinstance(argument, tuple):
+        return any(map(_was_not_kept, argument))
+    return isinstance(argument, Shaped)
 
 
 def _array(value: Any) -> Any:

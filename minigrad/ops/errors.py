@@ -13,19 +13,17 @@ _ERRORS = (np.linalg.LinAlgError, np.exceptions.AxisError, IndexError, TypeError
 
 
 class ExplainedOp(Op[Arguments, Result]):
-    def run(self, values: Sequence[Any], settings: Settings) -> tuple[Any, Any]:
-        try:
-            return Op.run(self, values, settings)
-        except _ERRORS as error:
-            raise self.explain(error, values, settings) from error
+    def explain(self, error: Exception, values: Sequence[Any], settings: Settings) -> None:
+        if isinstance(error, _ERRORS):
+            raise self.reworded(error, values, settings) from error
 
     def infer(self, values: Sequence[Any], settings: Settings) -> tuple[Any, Any]:
         try:
             return super().infer(values, settings)
         except _ERRORS as error:
-            raise self.explain(error, describe(values), settings, staging=True) from error
+            raise self.reworded(error, describe(values), settings, staging=True) from error
 
-    def explain(
+    def reworded(
         self, error: Exception, values: Sequence[Any], settings: Settings, staging: bool = False
     ) -> Exception:
         """A shape rule words a mismatch better than NumPy."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -55,6 +56,15 @@ class Tape(Watcher):
     def __init__(self) -> None:
         self._records: list[Record] = []
         self.unpriced: list[str] = []
+        self._outers: dict[int, Interpreter] = {}  # by thread, since several may share a Tape
+
+    @property
+    def outer(self) -> Any:
+        return self._outers.get(threading.get_ident())
+
+    @outer.setter
+    def outer(self, interpreter: Interpreter) -> None:
+        self._outers[threading.get_ident()] = interpreter
 
     def on_op(self, record: Record, inputs: Sequence[Any], result: Any) -> None:
         if record.phase != "uncounted":

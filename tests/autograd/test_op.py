@@ -1,7 +1,10 @@
+import threading
+
 import numpy as np
 import pytest
 
 import minigrad as mg
+from minigrad.transforms.staging import stage
 from tests.helpers import variable
 
 
@@ -249,3 +252,57 @@ def test_ops_inside_a_forward_are_not_counted_again():
     with mg.Tape() as tape:
         doubled_exp(np.ones(10))
     assert tape.cost().flops == mg.estimate(doubled_exp, mg.Spec(10)).flops == 20
+
+
+@pytest.mark.parametrize(
+    ("fn", "flops"),
+    [(lambda x: (x * x).argmax(), 5), (lambda x: x * x > 0, 6), (lambda x: (x > 0) * x, 6)],
+)
+def test_a_result_that_has_no_gradient_still_has_its_cost(fn, flops):
+    assert fn(variable([1.0, -2.0, 3.0])).flops == flops
+
+
+@pytest.mark.parametrize(
+    "fn", [lambda x: x.sum(dtype=complex), lambda x: x[:0] + None, lambda x: mg.abs(10**30)]
+)
+def test_a_built_in_op_gives_only_bools_ints_or_floats(fn):
+    with pytest.raises(TypeError, match="bools, ints or floats"):
+        fn(variable([1.0, 2.0]))
+
+
+def test_reading_what_was_not_kept_is_explained_in_a_second_derivative():
+    square = mg.op(elementwise=True, keeps=())(lambda x: x * x)
+    square.backward("x")(lambda grad, out, x: 2 * x * grad)
+    with pytest.raises(RuntimeError, match="`keeps` leaves out"):
+        mg.grad(mg.grad(square))(3.0)
+
+
+def test_a_graph_never_runs_with_zeros_for_a_rule_that_could_not_be_staged():
+    square = mg.op(elementwise=True)(lambda x: x * x)
+    square.backward("x")(lambda grad, out, x: 2 * x * grad if grad.any() else grad)
+    x = variable(3.0)
+    graph = stage(lambda: square(x).backward())
+    with pytest.raises(RuntimeError, match="its backward rule needs real values"):
+        graph.run()
+    assert x.grad is None
+
+
+def test_threads_can_share_a_tape():
+    shared, together, seen = mg.Tape(), threading.Barrier(2, timeout=10), {}
+
+    def work(op):
+        with mg.Tape() as own:
+            with shared:
+                together.wait()
+                op(1.0)
+                together.wait()
+            op(1.0)
+        seen[op.name] = [record.op.name for record in own]
+
+    threads = [threading.Thread(target=work, args=(op,)) for op in (mg.sin, mg.cos)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert seen == {"sin": ["sin"] * 2, "cos": ["cos"] * 2}
+    assert sorted(record.op.name for record in shared) == ["cos", "sin"]

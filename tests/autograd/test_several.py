@@ -112,3 +112,45 @@ def with_shared_rule(rule):
 def test_mistakes_are_named(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call()
+
+
+@pytest.mark.parametrize("read", [0, 1])
+def test_a_second_derivative_reaches_the_output_that_a_rule_read(read):
+    both = mg.op(outputs=2, elementwise=True)(lambda x: (np.exp(x), np.exp(x)))
+    both.backward("x")(lambda grad, out, x: (grad[0] + grad[1]) * out[read])
+    x = variable(0.5)
+    out = both(x)
+    (slope,) = mg.autograd.grad(3 * out[1 - read], x, create_graph=True)
+    assert mg.autograd.grad(slope + out[read], out[read])[0].item() == 4
+
+
+@pytest.mark.parametrize(
+    "shapes",
+    [
+        lambda x: (x.shape, x.shape),
+        lambda x: (x, x),
+        lambda x: ((x.shape, x.shape), mg.Spec(x.shape, bool)),
+    ],
+)
+def test_two_outputs_are_not_taken_for_an_output_and_what_it_saved(shapes):
+    twice = mg.op(outputs=2, saves=True, flops=1)(lambda x: ((x, -x), x > 0))
+    twice.shape(shapes)
+    assert mg.estimate(twice, mg.Spec((2, 3))).flops == 12
+
+
+def test_a_shape_rule_must_give_a_shape_for_each_output():
+    twice = mg.op(outputs=2, flops=1)(lambda x: (x, -x))
+    twice.shape(lambda x: x.shape)
+    with pytest.raises(TypeError, match="must return 2 shapes"):
+        mg.estimate(twice, mg.Spec((2, 3)))
+
+
+@pytest.mark.parametrize(
+    ("entry", "message"),
+    [(lambda g: g, "list of 2"), (lambda g: [g], "list of 2"), (lambda g: None, "one array")],
+)
+def test_the_entry_for_many_inputs_must_list_their_gradients(entry, message):
+    total = mg.op(elementwise=True)(lambda a, *xs: a + sum(xs))
+    total.backward("a", "xs")(lambda grad, out, a, *xs: (grad, entry(grad)))
+    with pytest.raises(TypeError, match=message):
+        total(np.ones((2, 2)), variable([1.0, 2.0]), variable([3.0, 4.0])).sum().backward()

@@ -15,7 +15,8 @@ from minigrad.ops.registry import ArrayLike, op
 def _linear(x: Array, weight: Array, bias: Array) -> Array:
     # A product does several multiply-adds in the time that other kernels take to visit one cell.
     kernels = choose(x.size * len(weight) // 4, x.dtype)
-    return kernels.matmul(as_rows(x), weight.T, bias).reshape(*x.shape[:-1], len(weight))
+    out = kernels.matmul(as_rows(x), weight.T, bias)
+    return out if x.ndim == 2 else out.reshape(*x.shape[:-1], len(weight))
 
 
 @_linear.backward("x")
@@ -51,20 +52,22 @@ def linear(x: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None) -> Te
     Tensor([[12.5,  2.5]])
     """
     x, weight, bias = as_tensor(x), as_tensor(weight), None if bias is None else as_tensor(bias)
-    _check_shapes(x, weight, bias)
-    dtype = np.result_type(x.dtype, weight.dtype, x.dtype if bias is None else bias.dtype)
+    _check_shapes(x.shape, weight.shape, None if bias is None else bias.shape)
+    if len(dtypes := {x.dtype, weight.dtype, (x if bias is None else bias).dtype}) == 1:
+        return _linear(x, weight, bias)
+    dtype = np.result_type(*dtypes)
     inputs = (t if t is None or t.dtype == dtype else t.astype(dtype) for t in (x, weight, bias))
     return _linear(*inputs)
 
 
-def _check_shapes(x: Tensor, weight: Tensor, bias: Tensor | None) -> None:
-    if weight.ndim != 2:
-        raise ValueError(f"linear: expected a weight of shape (out, in), got {weight.shape}.")
-    outputs, inputs = weight.shape
-    if x.ndim == 0 or not same(x.shape[-1], inputs):
+def _check_shapes(x: Shape, weight: Shape, bias: Shape | None) -> None:
+    if len(weight) != 2:
+        raise ValueError(f"linear: expected a weight of shape (out, in), got {weight}.")
+    outputs, inputs = weight
+    if not x or not same(x[-1], inputs):
         raise ValueError(
-            f"linear: the weight, of shape {weight.shape}, expects {inputs} features on the last "
-            f"axis, but the input has shape {x.shape}. Is a Flatten missing, or in_features wrong?"
+            f"linear: the weight, of shape {weight}, expects {inputs} features on the last "
+            f"axis, but the input has shape {x}. Is a Flatten missing, or in_features wrong?"
         )
-    if bias is not None and not same_shape(bias.shape, (outputs,)):
-        raise ValueError(f"linear: expected a bias of shape ({outputs},), got {bias.shape}.")
+    if bias is not None and not same_shape(bias, (outputs,)):
+        raise ValueError(f"linear: expected a bias of shape ({outputs},), got {bias}.")
