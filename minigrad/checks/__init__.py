@@ -1,6 +1,7 @@
 """Checks on derivatives.
 
-Read them in this order: trace, jacobian, slopes, probe, compare, replay, diagnose, check.
+Read them in this order: function, jacobian, differences, probe, compare, diagnose, check.
+Then `recorded` and `replay` for minigrad's own code, and `external` and `libraries` for other code.
 """
 
 from minigrad.checks.anomaly import detect_anomaly

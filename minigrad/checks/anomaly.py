@@ -23,7 +23,7 @@ from minigrad.transforms.tape import Watcher, arrays_of
 
 @contextmanager
 def detect_anomaly() -> Iterator[None]:
-    """A block in which `backward` raises if a NaN reaches the loss or a gradient, naming its maker.
+    """A block in which `backward` raises if a NaN reaches the loss or a gradient, naming its cause.
 
     >>> x = mg.Tensor(0.0, requires_grad=True)
     >>> with mg.detect_anomaly():
@@ -40,13 +40,13 @@ class NanTracker(Watcher):
 
     def __init__(self) -> None:
         self.lines: WeakKeyDictionary[Record, Line] = WeakKeyDictionary()
-        self.stories: dict[str, int] = {}  # how a NaN was made -> its number, from 1
-        # For a result with NaN in it: the story of each cell, 0 where the cell is sound.
+        self.origins: dict[str, int] = {}  # how a NaN was made -> its number, from 1
+        # For a result with NaN in it: the origin of each cell, 0 where the cell is a number.
         self.marks: WeakKeyDictionary[Record, Array] = WeakKeyDictionary()
         self.in_gradient: WeakKeyDictionary[Record, int] = WeakKeyDictionary()
 
-    def number(self, story: str) -> int:
-        return self.stories.setdefault(story, len(self.stories) + 1)
+    def number(self, origin: str) -> int:
+        return self.origins.setdefault(origin, len(self.origins) + 1)
 
     def at(self, record: Record) -> str:
         module = f" in the module {record.module}" if record.module else ""
@@ -61,25 +61,25 @@ class NanTracker(Watcher):
                 self.marks[record_of(y) or record] = marks
 
     def trace(self, record: Record, op: AnyOp, inputs: Sequence[Any], out: Array) -> Array:
-        """The story of each NaN in an output."""
-        marks = {k: self.marks_of(record, k, x) for k, x in enumerate(inputs) if _has_nan(x)}
+        """The origin of each NaN in an output."""
+        marks = {k: self.origins_of(record, k, x) for k, x in enumerate(inputs) if _has_nan(x)}
         carried = np.where(np.isnan(out), _carry(record, op, inputs, marks), 0)
         made = np.isnan(out) & (carried == 0)
         if made.any():
             given = _values_at(made, inputs) if op.elementwise else ""
-            story = f"It was made by {op.name}{given}{self.at(record)}"
-            carried = np.where(made, self.number(story), carried)
+            origin = f"It was made by {op.name}{given}{self.at(record)}"
+            carried = np.where(made, self.number(origin), carried)
         return carried
 
-    def marks_of(self, record: Record, index: int, value: Array) -> Array:
-        """The stories of one input. A NaN without one was in the data from the start."""
+    def origins_of(self, record: Record, index: int, value: Array) -> Array:
+        """The origins of one input. A NaN without one was in the data from the start."""
         parent = record.parents[index]
         if parent is not None and parent in self.marks:
             return self.marks[parent]
         assert record.op is not None
         name = (parent and parent.name) or record.op.signature.input_name(index)
-        story = f"It was already in the input {name!r} of {record.op.name}{self.at(record)}"
-        return np.isnan(value) * self.number(story)
+        origin = f"It was already in the input {name!r} of {record.op.name}{self.at(record)}"
+        return np.isnan(value) * self.number(origin)
 
     def note(self, event: object) -> None:
         super().note(event)
@@ -90,15 +90,17 @@ class NanTracker(Watcher):
             given = (*op.each(event.grad), dense(event.input_grad))
         *grads, input_grad = (array_of(x) if isinstance(x, Tensor) else x for x in given)
         if _has_nan(input_grad):
-            story = self.blame_rule(record, op, next(filter(_has_nan, grads), grads[0]), input_grad)
-            self.in_gradient.setdefault(call_of(parent), story)
+            origin = self.blame_rule(
+                record, op, next(filter(_has_nan, grads), grads[0]), input_grad
+            )
+            self.in_gradient.setdefault(call_of(parent), origin)
 
     def blame_rule(self, record: Record, op: AnyOp, grad: Array, input_grad: Array) -> int:
         cellwise = op.elementwise and input_grad.shape == grad.shape
         cells = np.isnan(input_grad) if cellwise else np.ones(grad.shape, bool)
         if _has_nan(grad[cells]):
-            story = f"Infinite gradients cancelled at the result of {op.name}{self.at(record)}"
-            return self.in_gradient.get(record) or self.number(story)
+            origin = f"Infinite gradients cancelled at the result of {op.name}{self.at(record)}"
+            return self.in_gradient.get(record) or self.number(origin)
         # The rule may have read a NaN that the forward pass made and then left behind.
         for source in (record, *record.parents):
             if source is not None and source in self.marks:
@@ -111,18 +113,18 @@ class NanTracker(Watcher):
     def sweep(self, seeds: Seeds, targets: Targets, retain_graph: bool) -> dict[Record, Tensor]:
         found = super().sweep(seeds, targets, retain_graph)
         in_gradient, self.in_gradient = self.in_gradient, WeakKeyDictionary()
-        stories = ["", *self.stories]
+        origins = ["", *self.origins]
         for root, _ in seeds:
             if root in self.marks:
                 marks = self.marks[root]
-                raise _anomaly("the loss", stories[int(marks[marks > 0].min())])
+                raise _anomaly("the loss", origins[int(marks[marks > 0].min())])
             if root.value is not None and np.isnan(root.value).any():
                 raise _anomaly("the loss", "Run the forward pass inside the block to trace it.")
         for record, grad in found.items():
             if _has_nan(array_of(grad)):
-                story = stories[in_gradient.get(record, 0)] or self.cancelled(record)
+                origin = origins[in_gradient.get(record, 0)] or self.cancelled(record)
                 raise _anomaly(
-                    f"the gradient of {record.name!r}" if record.name else "a gradient", story
+                    f"the gradient of {record.name!r}" if record.name else "a gradient", origin
                 )
         return found
 
@@ -131,8 +133,8 @@ class NanTracker(Watcher):
         return f"Infinite gradients of opposite sign were added up for {record}."
 
 
-def _anomaly(where: str, story: str) -> FloatingPointError:
-    return FloatingPointError(f"backward: a NaN reached {where}. {story}")
+def _anomaly(where: str, origin: str) -> FloatingPointError:
+    return FloatingPointError(f"backward: a NaN reached {where}. {origin}")
 
 
 def _has_nan(value: Any) -> bool:
@@ -142,7 +144,7 @@ def _has_nan(value: Any) -> bool:
 
 
 def _carry(record: Record, op: AnyOp, inputs: Sequence[Any], marks: dict[int, Array]) -> Array:
-    """For each cell of the output, the story of a NaN that fed it, or 0."""
+    """For each cell of the output, the origin of a NaN that fed it, or 0."""
     if not marks:
         return 0
     if op.moves and op.outputs == 1:  # it moves the marks just as it moved the values

@@ -1,68 +1,148 @@
-"""Which of `gradcheck`'s arguments are checked, and what the report calls them."""
+"""Whose code `gradcheck` was given, which arguments are checked, and what the report calls them."""
 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+import sys
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from minigrad.autograd.tensor import Tensor
-from minigrad.checks.trace import Subject
-from minigrad.frontend.tree import leaves, map_leaves
+from minigrad.checks.external import NumpyPair
+from minigrad.checks.function import Function, unique_name
+from minigrad.checks.libraries import JaxFunction, TorchFunction, is_instance
+from minigrad.checks.recorded import RecordedFunction
+from minigrad.frontend.tree import Tree, branches, leaves, map_leaves
+
+Fn = Callable[..., Any]
+Named = list[tuple[str, Any]]
 
 
-def read_arguments(fn: Callable[..., Any], inputs: Any, params: Any) -> Subject:
-    """`fn(*inputs)` as a function of all that is to be checked, each Tensor once."""
+def read_arguments(fn: Fn, inputs: Any, backward: Fn | None, params: Any) -> Function:
+    """`fn(*inputs)` as a function of all that is to be checked."""
     is_list = isinstance(inputs, list)
-    if isinstance(inputs, float) or (is_list and inputs and np.isscalar(leaves(inputs)[0])):
+    if isinstance(inputs, float) or (is_list and all(map(np.isscalar, leaves(inputs)[:1] or [()]))):
         inputs = np.array(inputs)
-    args = [map_leaves(_as_variable, arg) for arg in _as_arguments(inputs)]
-    named = []
-    for name, arg in zip(_argument_names(fn, len(args)), args):
-        found = [x for x in leaves(arg) if isinstance(x, Tensor) and x.requires_grad]
-        named += [(name if x is arg else f"{name}[{k}]", x) for k, x in enumerate(found)]
-    named += _parameters(fn) if hasattr(fn, "named_parameters") else []
-    named += _parameters(params)
-    variables: dict[str, Tensor] = {}
+    args = list(inputs) if isinstance(inputs, (tuple, list)) else [inputs]
+    named, closed_over = _named_leaves(fn, args), _parameters(params)
+    function: Function | None = None
+    given = [fn, *(x for _, x in named + closed_over)]
+    hint = "Pass a float array, a Tensor with requires_grad=True, or params=."
     for name, x in named:
-        if not isinstance(x, Tensor) or x.dtype.kind != "f":
+        if "complex" in str(getattr(x, "dtype", "")):
+            raise TypeError(f"gradcheck: {name} is complex. Pass its real and imaginary parts.")
+    if backward is not None:
+        function = NumpyPair(fn, backward, args, [name for name, _ in named])
+        hint = "Pass a float array, and have backward return its gradient, not None."
+    elif any(is_instance(x, "torch", "Tensor") or _is_torch_module(x) for x in given):
+        function = _torch_function(fn, args, closed_over, params)
+    elif "jax" in sys.modules and any(map(_holds_jax_array, given[1:])):
+        function = JaxFunction(fn, args, _argument_names(fn, len(args)))
+    if closed_over and isinstance(function, (NumpyPair, JaxFunction)):
+        raise ValueError("gradcheck: with backward= or JAX, pass the params among the inputs.")
+    function = function or _recorded_function(fn, args, closed_over)
+    if not any(x.size for x in function.point):
+        empty = [
+            f"{n} is empty, of shape {x.shape}" for n, x in zip(function.names, function.point)
+        ]
+        hint = f"The input {'; '.join(empty)}." if empty else hint
+        hint = hint if args or function.point else f"The inputs are empty. {hint}"
+        raise ValueError(f"gradcheck: there is nothing to check. {hint}")
+    return function
+
+
+def _recorded_function(fn: Fn, args: Tree, params: Named) -> Function:
+    args = map_leaves(lambda x: Tensor(x, requires_grad=True) if _is_float_array(x) else x, args)
+    named = [
+        (n, x) for n, x in _named_leaves(fn, args) if isinstance(x, Tensor) and x.requires_grad
+    ]
+    named += _parameters(fn) if hasattr(fn, "named_parameters") else []
+    variables = _each_once(named + params, lambda x: isinstance(x, Tensor) and x.dtype.kind == "f")
+    # Lists and dicts are built anew for each call, in case `fn` changes them.
+    return RecordedFunction(
+        lambda: fn(*map_leaves(lambda x: x, args)), [*variables.values()], [*variables]
+    )
+
+
+def _torch_function(fn: Fn, args: Tree, params: Named, owner: Any) -> Function:
+    torch = sys.modules["torch"]
+    # As in PyTorch, `requires_grad` chooses among the inputs. If none has it, all are meant.
+    chooses = any(torch.is_tensor(x) and x.requires_grad for x in leaves(args))
+
+    def is_float(x: Any) -> bool:
+        return bool(torch.is_tensor(x) and x.is_floating_point())
+
+    def as_leaf(x: Any) -> Any:
+        if isinstance(x, np.ndarray):
+            return torch.tensor(x.copy(), requires_grad=_is_float_array(x))
+        if is_float(x) and not (x.is_leaf and x.requires_grad):
+            return x.detach().clone().requires_grad_(x.requires_grad or not chooses)
+        return x
+
+    with torch.inference_mode(False):
+        args = map_leaves(as_leaf, args)
+    named = _named_leaves(fn, args) + (_parameters(fn) if _is_torch_module(fn) else [])
+    named = [(name, x) for name, x in named if is_float(x) and x.requires_grad]
+    variables = _each_once(named + params, lambda x: is_float(x) and x.is_leaf)
+    return TorchFunction(fn, args, variables, list(filter(_is_torch_module, (fn, owner))))
+
+
+def _each_once(named: Named, is_valid: Callable[[Any], bool]) -> dict[str, Any]:
+    variables: dict[str, Any] = {}
+    for name, x in named:
+        if not is_valid(x):
             raise TypeError(f"gradcheck: params must be float Tensors, but {name} is {x!r}.")
         if not any(x is other for other in variables.values()):
-            variables[name + "'" * (name in variables)] = x
-    if not any(x.size for x in variables.values()):
-        raise ValueError(
-            "gradcheck: there is nothing to check. Pass a float array, a Tensor with "
-            "requires_grad=True, or params=."
-        )
-    # Lists and dicts are built anew for each call, in case `fn` changes them.
-    return Subject(lambda: fn(*map_leaves(lambda x: x, args)), variables)
+            variables[unique_name(name, variables)] = x
+    return variables
 
 
-def _as_arguments(inputs: Any) -> Sequence[Any]:
-    return inputs if isinstance(inputs, (tuple, list)) else [inputs]
+def _is_float_array(x: object) -> bool:
+    return isinstance(x, (np.ndarray, np.floating)) and x.dtype.kind == "f"
 
 
-def _as_variable(value: Any) -> Any:
-    if isinstance(value, (np.ndarray, np.floating)) and value.dtype.kind == "f":
-        return Tensor(value, requires_grad=True)
-    return value
+def _is_torch_module(x: object) -> bool:
+    return is_instance(x, "torch.nn", "Module")
 
 
-def _argument_names(fn: Callable[..., Any], count: int) -> list[str]:
+def _holds_jax_array(x: object) -> bool:
+    return any(is_instance(y, "jax", "Array") for y in sys.modules["jax"].tree_util.tree_leaves(x))
+
+
+def _named_leaves(fn: Fn, args: Tree) -> Named:
+    def walk(name: str, tree: Tree) -> Iterator[tuple[str, Any]]:
+        if (own := branches(tree)) is None and tree is not None:
+            yield name, tree
+        for key, branch in (own or {}).items():
+            yield from walk(f"{name}[{key!r}]", branch)
+
+    return [leaf for pair in zip(_argument_names(fn, len(args)), args) for leaf in walk(*pair)]
+
+
+def _argument_names(fn: Fn, count: int) -> list[str]:
+    owner = getattr(fn, "__self__", None)  # `Cube.apply` takes what `Cube.forward(ctx, ...)` does
+    source = owner if isinstance(owner, type) and fn.__name__ == "apply" else fn
     try:
-        parameters = inspect.signature(getattr(fn, "forward", fn)).parameters.values()
+        parameters = inspect.signature(getattr(source, "forward", fn)).parameters.values()
         names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
     except (TypeError, ValueError):  # NumPy's ufuncs have no signature
         names = []
+    names = names[1:] if names[:1] == ["ctx"] and source is owner else names
     return [names[k] if k < len(names) else f"input{k}" for k in range(count)]
 
 
-def _parameters(source: Any) -> list[tuple[str, Any]]:
+def function_name(fn: Fn) -> str:
+    owner = getattr(fn, "__self__", None)
+    name = getattr(owner if isinstance(owner, type) else fn, "__name__", type(fn).__name__)
+    return "fn" if name == "<lambda>" else name
+
+
+def _parameters(source: Any) -> Named:
     if hasattr(source, "named_parameters"):
         return list(source.named_parameters())
     if isinstance(source, Mapping):
         return list(source.items())
-    source = [source] if isinstance(source, (Tensor, np.ndarray)) else source
+    source = [source] if hasattr(source, "shape") else source
     return [(getattr(x, "name", None) or f"params[{k}]", x) for k, x in enumerate(source)]

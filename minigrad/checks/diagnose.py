@@ -3,114 +3,138 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
 
 from minigrad.autograd.interpreter import OnArrays
 from minigrad.autograd.op import Array
 from minigrad.checks.compare import Mismatch
+from minigrad.checks.function import FLOAT32_EPSILON, flatten, unflatten
 from minigrad.checks.probe import Probe
-from minigrad.checks.trace import Call
+from minigrad.checks.recorded import Call
 
 SAMPLE = 12  # entries measured to tell one mistake from another
 
 
-def recognise(mismatch: Mismatch, call: Call, index: int) -> str:
-    """A sentence on the mistake behind the mismatch, or "" if none of the usual ones does."""
-    jacobian, trace = mismatch.jacobian, mismatch.jacobian.trace
+def diagnose(mismatch: Mismatch, call: Call | None = None) -> str:
+    """A sentence on the mistake behind the mismatch, or "". `call` is the op's, if there is one."""
     if not np.isfinite(mismatch.gradient):
+        if not np.isfinite(mismatch.verdict.right):
+            return "The function has an infinite slope here, as sqrt has at 0. Try another point."
         return "The function has a finite slope here, so look for 0 / 0 or an overflow in the rule."
-    weights, got = jacobian.mixtures[0], jacobian.blocks[0][jacobian.single]
-    if not _close(trace.pull(weights)[0][0], got):
+    if len(mismatch.probe.entries) > 1:
         return (
-            "The rule answers differently when run again. Does it change something that it reads?"
+            "These entries tie, and their gradients must add up to the slope of moving them "
+            "together. Give the gradient to one of them, or share it between them."
         )
-    if not _close(trace.pull(-3 * weights)[0][0], -3 * got):
+    return _usual_mistake(mismatch, call) or _precision(mismatch) or _dropped_entry(mismatch)
+
+
+def _usual_mistake(mismatch: Mismatch, call: Call | None) -> str:
+    jacobian = mismatch.probe.jacobian
+    trace, own = jacobian.trace, np.flatnonzero(jacobian.variables == mismatch.variable)
+    weights, got = jacobian.projections[0], jacobian.matrix[jacobian.output_rows]
+    accuracy = max(1e-6, 20 * jacobian.epsilon ** (2 / 3))  # of a finite difference
+
+    def close(a: Array, b: Array) -> bool:
+        finite = np.isfinite(b)
+        floor = max(1e-8, 4000 * jacobian.epsilon) * abs(b[finite]).max(initial=0)
+        return bool((abs(a - b)[finite] <= 10 * accuracy * abs(b[finite]) + floor).all())
+
+    if not close(trace.vjp(weights)[0][own], got[own]):
+        return "The rule answers differently when run again. Does it change what it reads?"
+    if not close(trace.vjp(-3 * weights)[0][own], -3 * got[own]):
         return "The rule is not linear in `grad`. Does it forget to multiply by `grad`?"
 
-    entries, wanted = _measure(mismatch)
-    if not entries.size:
+    # The true gradients of some entries away from kinks.
+    others = jacobian.rng.permutation(own[np.isfinite(trace.x[own])])[:SAMPLE]
+    entries = np.union1d(others, mismatch.probe.entries)
+    wanted, widths = np.array([_slope(Probe(jacobian, k), accuracy) for k in entries[:, None]]).T
+    resolved = widths <= accuracy * np.fmax.reduce(abs(wanted))
+    entries, wanted = entries[resolved], wanted[resolved]
+    if not entries.size or close(got[entries], wanted):
         return ""
-    sample = got[entries]
-    if _close(-sample, wanted):
+    if close(-got[entries], wanted):
         return "The sign is wrong: the rule gives minus the gradient."
-    largest = abs(wanted).argmax()
-    factor = sample[largest] / wanted[largest]
-    if (
-        factor
-        and np.count_nonzero(wanted) > 1 - (got.size == 1)
-        and _close(sample, factor * wanted)
-    ):
-        return f"The rule is off by a constant factor: it gives {factor:.6g} times the gradient."
-    for what, attempt in _transposes(mismatch, call, index):
-        if attempt.size == got.size and _close(attempt.ravel()[entries], wanted):
+    factor = (got[entries] / wanted)[abs(wanted).argmax()]
+    has_several = np.count_nonzero(wanted) >= min(2, own.size)
+    if factor and has_several and close(got[entries], factor * wanted):
+        shown = f"{factor:.{6 if accuracy <= 1e-6 else 3}g}"
+        return f"The rule is off by a constant factor: it gives {shown} times the gradient."
+    for what, attempt in _transposes(mismatch, got[own], call):
+        if attempt.size == own.size and close(attempt.ravel()[entries - own[0]], wanted):
             return f"A transpose is missing or misplaced: the rule is right with {what} transposed."
-    if weights.size == got.size and _close(_pushed_forward(mismatch, weights), got):
-        return "A transpose is missing: the rule applies the Jacobian, and not its transpose."
-    if mismatch.gradient == 0:
-        return "The rule gives zero where the gradient is not: it drops this entry."
+    if weights.size == own.size:
+        probe = Probe(jacobian, own, weights)
+        step = 4.0**probe.first_step
+        ahead, behind = (trace.values_at(probe.moved(t)) for t in (step, -step))
+        if close((ahead - behind) / (2 * step), got[own]):
+            return "A transpose is missing: the rule applies the Jacobian, and not its transpose."
     return ""
 
 
-def _close(a: Array, b: Array) -> bool:
-    finite = np.isfinite(b)
-    slack = 1e-5 * abs(b[finite]) + 1e-8 * abs(b[finite]).max(initial=0)
-    return bool((abs(a - b)[finite] <= slack).all())
+def _precision(mismatch: Mismatch) -> str:
+    probe, slope = mismatch.probe, mismatch.verdict.right
+    epsilon = max(probe.jacobian.epsilon, FLOAT32_EPSILON)
+    is_coarse = probe.jacobian.epsilon >= FLOAT32_EPSILON
+    limit = (epsilon**0.5 * 10 if is_coarse else 100 * epsilon) * probe.largest
+    if not abs(mismatch.gradient - slope) <= limit:
+        return ""
+    return (
+        "The difference is tiny beside the largest gradient, so precision may be the cause, as "
+        "when a part is computed in float32. Compute in float64, or allow for it with atol=."
+    )
 
 
-def _measure(mismatch: Mismatch) -> tuple[Array, Array]:
-    """Some entries away from kinks, and their true gradients under the first random mixture."""
-    jacobian = mismatch.jacobian
-    x = jacobian.trace.point[0].ravel()
-    others = jacobian.rng.permutation(np.flatnonzero(np.isfinite(x)))[:SAMPLE]
-    entries = np.union1d(others, [mismatch.entry])
-    wanted, widths = np.array([_slope(Probe(jacobian, 0, entry)) for entry in entries[:, None]]).T
-    sharp = widths <= 1e-6 * np.fmax.reduce(abs(wanted))
-    return entries[sharp], wanted[sharp]
+def _dropped_entry(mismatch: Mismatch) -> str:
+    if mismatch.gradient != 0:
+        return ""
+    hint = " If an index repeats, `dx[index] = grad` and `+=` keep only the last; use np.add.at."
+    return "The rule gives zero where the gradient is not: it drops this entry." + (
+        hint if mismatch.probe.gradient.any() else ""
+    )
 
 
-def _slope(probe: Probe) -> tuple[float, float]:
+def _slope(probe: Probe, accuracy: float) -> tuple[float, float]:
     """The slope and its uncertainty: from a few likely steps if they will do, or else from all."""
-    row, first = probe.jacobian.single, probe.scale + probe.likely
+    row, first = probe.jacobian.output_rows, probe.first_step
     for exponents in (range(first, first + 3), None):
-        slope = probe.ladder(exponents).slope(probe.jacobian.noise)
+        slope = probe.differences(exponents).slope(probe.jacobian.noise)
         width = slope.high[row] - slope.low[row]
-        if width <= 1e-6 * max(abs(slope.right[row]), probe.size):
+        if width <= accuracy * max(abs(slope.right[row]), probe.largest):
             break
     return slope.right[row], width
 
 
-def _pushed_forward(mismatch: Mismatch, direction: Array) -> Array:
-    """The Jacobian times `direction`, where backward should give `direction` times the Jacobian."""
-    jacobian = mismatch.jacobian
-    (x,), step = jacobian.trace.point, 1e-6 * jacobian.scales[0]
-    ahead, behind = (jacobian.values([x + t * direction.reshape(x.shape)]) for t in (step, -step))
-    return (ahead - behind) / (2 * step)
+def _transposes(mismatch: Mismatch, got: Array, call: Call | None) -> Iterator[tuple[str, Array]]:
+    """The rule's answer with its result transposed, and then with each of its arguments."""
+    jacobian, variable = mismatch.probe.jacobian, mismatch.variable
+    trace, shape = jacobian.trace, jacobian.trace.point[variable].shape
+    if len(shape) >= 2:
+        for attempt in (got.reshape(shape).mT, got.reshape(shape).T, got.reshape(shape[::-1]).T):
+            yield "its result", attempt
+    grads = unflatten(jacobian.projections[0], trace.outputs)
+    arguments, names = [*grads, *trace.point], ["grad"] * len(grads) + trace.function.names
+    if call is not None:
+        floats = iter(grads)
+        grads = [next(floats) if y.dtype.kind == "f" else np.zeros_like(y) for y in call.outputs]
+        arguments = [*grads, *call.outputs, *call.inputs]
+        inputs = map(call.op.signature.input_name, range(len(call.inputs)))
+        names = [*["grad"] * len(grads), *["out"] * len(grads), *inputs]
 
+    def run(arguments: list[Array]) -> Array:
+        grad, rest = arguments[: len(grads)], arguments[len(grads) :]
+        if call is None:
+            gradient, _ = trace.function.trace(rest).vjp(flatten(grad))
+            return gradient[jacobian.variables == variable]
+        op, record, out, inputs = call.op, call.record, rest[: len(grads)], rest[len(grads) :]
+        saved = {"saved": record.kept[2]} if op.saves and record.kept else {}
+        pair = (grad[0], out[0]) if op.outputs == 1 else (tuple(grad), tuple(out))
+        with OnArrays():
+            return op.run_backward(call.needs, [*pair, *inputs], record.settings | saved)[variable]
 
-def _transposes(mismatch: Mismatch, call: Call, index: int) -> Iterator[tuple[str, Array]]:
-    """The rule's answer with its result transposed, and then each of its square arguments."""
-    jacobian, op = mismatch.jacobian, call.op
-    x = jacobian.trace.point[0]
-    got = jacobian.blocks[0][jacobian.single].reshape(x.shape)
-    if x.ndim >= 2:
-        yield "its result", got.mT
-        yield "its result", got.T
-        yield "its result", got.reshape(x.shape[::-1]).T
-    if op.outputs != 1:
-        return
-    (record,) = jacobian.trace.calls
-    out, inputs, settings = call.out, call.inputs, dict(record.settings)
-    if op.saves and record.kept:
-        settings["saved"] = record.kept[2]
-    arguments = [jacobian.mixtures[0].reshape(call.out.shape), out, *inputs]
-    names = ["grad", "out", *map(op.signature.input_name, range(len(inputs)))]
     for k, (name, value) in enumerate(zip(names, arguments)):
         if isinstance(value, np.ndarray) and value.ndim >= 2:
-            changed = [*arguments[:k], value.mT, *arguments[k + 1 :]]
-            try:
-                with OnArrays():
-                    answer = op.run_backward([index], changed, settings)[0]
-            except Exception:  # the shapes no longer fit, so this is not it
-                continue
-            yield f"`{name}`", np.asarray(answer)
+            with suppress(Exception):  # the shapes no longer fit, so this is not it
+                yield f"`{name}`", np.asarray(run([*arguments[:k], value.mT, *arguments[k + 1 :]]))

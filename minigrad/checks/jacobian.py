@@ -1,112 +1,112 @@
-"""The engine's side of a check: rows of the Jacobian, one backward sweep each."""
+"""The backward side of a check: rows of the Jacobian, one backward pass each."""
 
 from __future__ import annotations
 
-from contextlib import suppress
+import math
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from minigrad.autograd.op import Array
-from minigrad.checks.trace import Point, Trace, norm, signed
+from minigrad.checks.function import Trace, flatten, norm, random_weights, typical_size
+from minigrad.checks.noise import measure_noise
+from minigrad.checks.progress import Progress
 
 if TYPE_CHECKING:
     from numpy.random import Generator
 
 RTOL = 1e-6
-MOST_ROWS = 256
+MAX_ROWS = 256
 
 
 class Options(NamedTuple):
     rng: Generator
+    progress: Progress
     rtol: float | None = None
     atol: float | None = None
-    whole: int = 1000  # a problem with up to this many input entries is small
-
-
-def typical(x: Array) -> float:
-    """The median size of the entries that have one, or else 1."""
-    sizes = abs(x[np.isfinite(x) & (x != 0)])
-    return float(np.partition(sizes, sizes.size // 2)[sizes.size // 2]) if sizes.size else 1.0
+    max_entries: int = 1000  # a problem with up to this many input entries is small
 
 
 class Jacobian:
-    """One row per output if the problem is small, and then three random mixtures of all outputs.
+    """One row per output if the problem is small, and then three random projections of them all.
 
-    The mixtures also show up a rule that is right only for an upstream gradient of ones.
+    The projections also show up a rule that is right only for an upstream gradient of ones.
     """
 
     def __init__(self, trace: Trace, options: Options) -> None:
-        self.trace, self.rng = trace, options.rng
+        self.trace, self.rng, self.progress = trace, options.rng, options.progress
         self.finite = np.isfinite(trace.values)
-        self.small = sum(x.size for x in trace.point) <= options.whole
-        self.single = trace.values.size if self.small and trace.values.size <= MOST_ROWS else 0
-        self.mixtures = self.mix()
-        rows = [trace.pull(self.weights(row)) for row in range(self.single + len(self.mixtures))]
-        # Per variable: (rows, entries).
-        self.blocks = [np.array(block) for block in zip(*(grads for grads, _ in rows))]
-        self.noise = np.array([noise for _, noise in rows])
-        self.lengths = np.array([1.0] * self.single + [norm(row) for row in self.mixtures])
-        self.scales = [typical(x) for x in trace.point]
-        magnitudes = [np.where(np.isfinite(block), abs(block), 0) for block in self.blocks]
-        self.sizes = [float(block.max(initial=0)) for block in magnitudes]
-        self.tolerances = [self.tolerance(block, options) for block in magnitudes]
+        self.small = trace.x.size <= options.max_entries
+        self.output_rows = self.finite.size if self.small and self.finite.size <= MAX_ROWS else 0
+        self.projections = self.draw_projections()
+        rows = [self.vjp(row) for row in range(self.output_rows + len(self.projections))]
+        self.matrix = np.array([gradient for gradient, _ in rows])  # (rows, entries)
+        self.noise = np.array([noise for _, noise in rows])  # in each row's value
+        self.lengths = np.array([1.0] * self.output_rows + list(map(norm, self.projections)))
+
+        # For each entry: its variable, that one's typical size, and its largest gradient.
+        counts = [x.size for x in trace.point]
+        magnitudes = np.where(np.isfinite(self.matrix), abs(self.matrix), 0)
+        blocks = np.split(magnitudes, np.cumsum(counts)[:-1], axis=1)
+        self.variables = np.repeat(np.arange(len(counts)), counts)
+        self.scales = np.repeat([typical_size(x) for x in trace.point], counts)
+        self.largest = np.repeat([block.max(initial=0) for block in blocks], counts)
+        self.sizes = np.where((trace.x == 0) | ~np.isfinite(trace.x), self.scales, abs(trace.x))
+
+        self.epsilon = trace.epsilon
+        if trace.has_hidden_rounding:
+            self.add_measured_noise()
+        self.tolerances = self.tolerance(magnitudes, options)
+
+    def vjp(self, row: int) -> tuple[Array, float]:
+        self.progress.advance()
+        return self.trace.vjp(self.weights(row))
+
+    def add_measured_noise(self) -> None:
+        trace = self.trace
+        measured, epsilon = measure_noise(trace, self.sizes, self.rng)
+        self.epsilon = max(self.epsilon, epsilon)
+        measured = np.hypot(measured, self.epsilon * trace.values)
+        for row, gradient in enumerate(self.matrix):
+            from_inputs = self.epsilon * norm(gradient * trace.x)
+            seen = math.hypot(from_inputs, norm(self.weights(row) * measured))
+            self.noise[row] = max(self.noise[row], seen)
 
     @cached_property
     def gains(self) -> Array:
-        """Per row, how much an error of 1 made inside an op could move it."""
-        gains = self.lengths.copy()
-        for row in range(len(gains)):
-            self.trace.pull(self.weights(row))
-            gains[row] = max([gains[row], *(norm(grad) for _, grad in self.trace.summed)])
-        return gains
+        return np.array([self.trace.gain(self.weights(row)) for row in range(len(self.matrix))])
 
-    def mix(self) -> Array:
+    def draw_projections(self) -> Array:
         """Random weights, made smaller on large outputs so that those do not drown the rest."""
-        trace = self.trace
-        weights = signed(self.rng, (3, trace.values.size))
+        weights = random_weights(self.rng, (3, self.finite.size))
         weights[1] = np.copysign(weights[1], -weights[0])  # each output meets both signs
-        parts = [trace.values[start:end] for start, end in zip(trace.ends, trace.ends[1:])]
-        sizes = np.concatenate([np.fmax(abs(part), typical(part)) for part in parts])
+        sizes = flatten([np.fmax(abs(y), typical_size(y)) for y in self.trace.outputs])
         excess = np.log2(sizes / sizes.min(initial=np.inf)) // 4 * 4
         return np.where(self.finite, weights / 2 ** excess.clip(0, 60), 0)
 
     def tolerance(self, magnitudes: Array, options: Options) -> Array:
         """What each entry may miss by, beyond the error of the finite differences."""
-        rtol = max(RTOL, 16 * self.trace.epsilon) if options.rtol is None else options.rtol
+        rtol = max(RTOL, 16 * self.epsilon) if options.rtol is None else options.rtol
         atol = options.atol or 0.0
-        single, mixed = magnitudes[: self.single], magnitudes[self.single :]
-        # A mixture's terms may cancel, which does not make them any more exact.
-        terms = abs(self.mixtures) @ single if self.single else mixed.max(axis=0)
-        total = abs(self.mixtures).sum(axis=1, keepdims=True)
+        single, projected = magnitudes[: self.output_rows], magnitudes[self.output_rows :]
+        # A projection's terms may cancel, which does not make them any more exact.
+        terms = abs(self.projections) @ single if self.output_rows else projected.max(axis=0)
+        total = abs(self.projections).sum(axis=1, keepdims=True)
         return np.concatenate([rtol * single + atol, rtol * terms + atol * total])
 
     def weights(self, row: int) -> Array:
-        if row >= self.single:
-            return self.mixtures[row - self.single]
-        weights = np.zeros(self.single)
-        weights[row] = self.finite[row]
-        return weights
+        if row >= self.output_rows:
+            return self.projections[row - self.output_rows]
+        return 1.0 * (self.finite & (np.arange(self.output_rows) == row))
 
-    def values(self, point: Point) -> Array:
-        """The function's values at `point`: NaN outside its domain."""
-        with suppress(Exception):  # such as a matrix that is no longer positive definite
-            values = self.trace.subject.values(point)
-            if values.shape == self.finite.shape:
-                return values
-        return np.full(self.finite.shape, np.nan)
+    def change(self, x: Array) -> Array:
+        """How much each row's value differs at the entries `x`."""
+        self.progress.advance()
+        change = np.where(self.finite, self.trace.values_at(x) - self.trace.values, 0)
+        return np.concatenate([change[: self.output_rows], self.projections @ change])
 
-    def change(self, point: Point) -> Array:
-        """How much each row's value differs at `point`."""
-        change = np.where(self.finite, self.values(point) - self.trace.values, 0)
-        return np.concatenate([change[: self.single], self.mixtures @ change])
-
-    def nearby(self, distance: float, upwards: bool = False) -> Point:
+    def nearby(self, distance: float, upwards: bool = False) -> Array:
         """A random point close by, where exact ties are broken."""
-        point = []
-        for x, scale in zip(self.trace.point, self.scales):
-            shift = self.rng.uniform(0 if upwards else -1, 1, x.shape)
-            size = np.where((x == 0) | np.isinf(x), scale, abs(x))
-            point.append(np.asarray(x + distance * size * shift))
-        return point
+        shift = self.rng.uniform(0 if upwards else -1, 1, self.sizes.size)
+        return self.trace.x + distance * self.sizes * shift

@@ -1,8 +1,8 @@
 """Finite differences that know their own error.
 
 No one step suits every function: a small one drowns in rounding, a large one misses curvature and
-kinks. So the function is sampled on a ladder of steps, each four times the last. Arrays here are
-(exponents, rows): many outputs are measured at once, and each picks its own rung.
+kinks. So the function is sampled at many step sizes, each four times the last. Arrays here are
+(steps, rows): many outputs are measured at once, and each picks its own step.
 """
 
 from __future__ import annotations
@@ -12,10 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from minigrad.autograd.op import Array
-from minigrad.checks.trace import EPSILON
+from minigrad.checks.function import EPSILON
 
 RATIO = 4.0
-SHARP = 0.01  # a slope is resolved if its error is below this part of its size
+RESOLUTION = 0.01  # a slope is resolved if its error is below this part of its size
 
 
 class Slope(NamedTuple):
@@ -33,16 +33,16 @@ class Slope(NamedTuple):
         return np.fmax(0, np.fmax(self.low - gradient, gradient - self.high))
 
     def resolves(self, size: Array) -> Array:
-        return self.high - self.low <= 2 * SHARP * size
+        return self.high - self.low <= 2 * RESOLUTION * size
 
     def replace(self, rows: Array, other: Slope) -> Slope:
         return Slope(*(np.where(rows, new, old) for new, old in zip(other, self)))
 
 
-class Ladder(NamedTuple):
+class Differences(NamedTuple):
     """How much the function changes over each step, smallest first. NaN is outside its domain."""
 
-    steps: Array  # (exponents, 1)
+    steps: Array  # (steps, 1)
     ahead: Array  # f(x + step) - f(x)
     behind: Array  # f(x) - f(x - step)
 
@@ -52,7 +52,7 @@ class Ladder(NamedTuple):
         centre, error = self.extrapolate((self.ahead + self.behind) / 2, noise, order=2)
         kink = (abs(left - right) > 2 * (left_error + right_error)) | np.isinf(left + right)
         kink |= np.isinf(left) & np.isinf(right)
-        smooth = ~kink & (left_error + right_error <= SHARP * abs(centre))
+        smooth = ~kink & (left_error + right_error <= RESOLUTION * abs(centre))
         # On the domain's edge one side is NaN, which fmin and fmax pass over.
         low = np.where(smooth, centre - error, np.fmin(left - left_error, right - right_error))
         high = np.where(smooth, centre + error, np.fmax(left + left_error, right + right_error))
@@ -71,8 +71,8 @@ class Ladder(NamedTuple):
     def extrapolate(self, change: Array, noise: Array, order: int) -> tuple[Array, Array]:
         """The best estimate of the slope, and its error.
 
-        Large steps can agree on a wrong answer, as on a fast wave. So the ladder is climbed only
-        while each rung's estimate is compatible with all of those below it.
+        Large steps can agree on a wrong answer, as on a fast wave. So a step is used only if
+        its estimate is compatible with those of all the smaller steps.
         """
         estimates = self.richardson(change, order)
         rounding = 4 * (noise + EPSILON * abs(change) + 1e-305) / self.steps
@@ -95,12 +95,21 @@ class Ladder(NamedTuple):
         first = np.where(sizes > 0, sizes, np.inf).min(axis=0)
         return np.where((self.ahead[0] == 0) | (self.behind[0] == 0), first, 0)
 
-    def roughness(self, limit: Array) -> Array:
+    def first_jump(self, noise: Array) -> Array:
+        """The first sudden departure from a straight line, which may be a rounding step too."""
+        found = []
+        for change in (self.ahead, self.behind):
+            departure = abs(change[1:] - RATIO * change[:-1])
+            sudden = departure[1:] > 200 * np.maximum(departure[:-1], noise)
+            found.append(np.where(sudden, departure[1:], np.inf).min(axis=0))
+        return np.nan_to_num(np.minimum(*found), posinf=0)
+
+    def scatter(self, limit: Array) -> Array:
         """The largest scatter up to `limit` that, unlike curvature, does not grow with the step."""
         found = 0.0
         for change in (self.ahead, self.behind):
-            scatter = abs(np.diff(self.richardson(change, 1), axis=0)) * self.steps[:-2]
-            level = (scatter[1:] <= 2 * scatter[:-1]) & (scatter[:-1] <= limit)
-            level &= scatter[:-1] > 64 * EPSILON * abs(change[2:-1])  # that much is allowed for
-            found = np.maximum(found, np.where(level, scatter[:-1], 0).max(axis=0))
+            errors = abs(np.diff(self.richardson(change, 1), axis=0)) * self.steps[:-2]
+            level = (errors[1:] <= 2 * errors[:-1]) & (errors[:-1] <= limit)
+            level &= errors[:-1] > 64 * EPSILON * abs(change[2:-1])  # that much is allowed for
+            found = np.maximum(found, np.where(level, errors[:-1], 0).max(axis=0))
         return found

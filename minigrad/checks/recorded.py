@@ -1,0 +1,163 @@
+"""A function of minigrad's Tensors, whose tape shows every op and all the rounding between them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from minigrad.autograd.backward import gradients
+from minigrad.autograd.call import call_of
+from minigrad.autograd.op import AnyOp, Array
+from minigrad.autograd.record import Record, history
+from minigrad.autograd.rules import dense
+from minigrad.autograd.sweep import Passed
+from minigrad.autograd.tensor import Tensor, as_tensor, ensure_record, make_leaf, wrap
+from minigrad.checks.function import (
+    EPSILON,
+    Function,
+    Point,
+    Trace,
+    flatten,
+    norm,
+    random_weights,
+    unflatten,
+)
+from minigrad.frontend.source import Line, user_line
+from minigrad.frontend.tree import leaves
+from minigrad.frontend.user_ops import UserOp
+from minigrad.transforms.sandbox import Rollback
+from minigrad.transforms.tape import Watcher, arrays_of
+
+if TYPE_CHECKING:
+    from numpy.random import Generator
+
+_ROUNDING_OPS = ("floor", "ceil", "round", "trunc", "floor_divide")
+
+
+class RecordedFunction(Function):
+    """Its variables are given their values in place, so `call` may as well close over them."""
+
+    def __init__(self, call: Callable[[], Any], variables: list[Tensor], names: list[str]) -> None:
+        self.call, self.variables, self.names = call, variables, names
+        self.point = [x.data.astype(np.float64) for x in variables]
+
+    def assign(self, point: Point) -> None:
+        for variable, array in zip(self.variables, point):
+            make_leaf(variable, array.copy("K"))
+
+    def run(self) -> list[Tensor]:
+        """The float results, as new handles: the Tensors themselves may yet be rolled back."""
+        results = [as_tensor(result) for result in leaves(self.call())]
+        floats = [y for y in results if y.dtype.kind == "f"]
+        return [wrap(y.data, ensure_record(y), y.requires_grad) for y in floats]
+
+    def outputs(self, point: Point) -> list[Array]:
+        with Rollback():
+            self.assign(point)
+            return [y.data for y in self.run()]
+
+    def trace(self, point: Point) -> RecordedTrace:
+        return RecordedTrace(self, point)
+
+    def backward_pass(self, upstream: Point) -> RecordedFunction:
+        seeds = [Tensor(grad) for grad in upstream]
+
+        def backward() -> list[Tensor]:
+            targets = [ensure_record(variable) for variable in self.variables]
+            pairs = [(y, seed) for y, seed in zip(self.run(), seeds) if y.requires_grad]
+            found = gradients([y for y, _ in pairs], [u for _, u in pairs], {*targets}, True, True)
+            return [found.get(target, wrap(np.zeros(target.shape))) for target in targets]
+
+        return RecordedFunction(backward, [*self.variables, *seeds], [])
+
+
+class Call(NamedTuple):
+    """One op call, with the arrays that it took and gave."""
+
+    op: AnyOp
+    record: Record
+    inputs: list[Any]
+    outputs: list[Array]
+    needs: list[int]  # the inputs that depend on a variable
+    line: Line
+
+
+class RecordedTrace(Trace, Watcher):
+    """A run on the tape, which can be swept any number of times."""
+
+    def __init__(self, function: RecordedFunction, point: Point) -> None:
+        self.calls: dict[Record, Call] = {}  # those that the gradient passes through
+        self.user_calls: list[Call] = []  # of ops made by `mg.op`, with a gradient or without
+        self.rounding: list[float] = []  # of the latest sweep, as are...
+        self.summed: list[tuple[Record, Array]] = []  # ...the gradients that rules added up
+        with Rollback():
+            function.assign(point)
+            self.targets = dict.fromkeys(map(ensure_record, function.variables))
+            with self:
+                self.results = function.run()
+        super().__init__(function, point, [y.data for y in self.results])
+        used = history(ensure_record(y) for y in self.results if y.requires_grad)
+        self.calls = {record: self.calls[record] for record in used if record in self.calls}
+        calls = self.calls.values()
+        arrays = [*self.outputs, *(y for call in calls for y in call.outputs)]
+        dtypes = {y.dtype for y in arrays if y.dtype.kind == "f"}
+        self.epsilon = max([EPSILON, *(float(np.finfo(dtype).eps) for dtype in dtypes)])
+        built_in = [call for call in calls if not isinstance(call.op, UserOp)]
+        rounded = [call.outputs[0] for call in built_in if call.op.name in _ROUNDING_OPS]
+        self.rounds_huge_numbers = any((self.epsilon * abs(y) > 1e-5).any() for y in rounded)
+        # The steps of `floor` are meant, and must not be measured as noise.
+        self.has_hidden_rounding = len(built_in) < len(calls) and not rounded
+
+    def on_op(self, record: Record, inputs: Sequence[Any], result: Any) -> None:
+        parents = map(call_of, record.needed_parents())
+        needs = [i for i, p in zip(record.needs, parents) if p in self.calls or p in self.targets]
+        if (op := record.op) and (needs or isinstance(op, UserOp)):
+            outputs = [y.data for y in op.each(result)]
+            call = Call(op, record, arrays_of(op, inputs), outputs, needs, user_line())
+            if needs:
+                self.calls[record] = call
+            if isinstance(op, UserOp):
+                self.user_calls.append(call)
+
+    def note(self, event: object) -> None:
+        if not isinstance(event, Passed) or event.record not in self.calls:
+            return
+        call, input_grad = self.calls[event.record], dense(event.input_grad)
+        if isinstance(input_grad, np.ndarray):
+            self.note_rounding(input_grad, call.inputs[event.position])
+            if not (call.op.elementwise or call.op.moves) and len(self.calls) > 1:
+                source, grads = call.record.sources[event.position], call.op.each(event.grad)
+                self.summed += [(source, grad) for grad in grads if grad.dtype.kind == "f"]
+
+    def note_rounding(self, grad: Array, value: Array) -> None:
+        """Rounding `value` moves the result by about epsilon * value * its gradient."""
+        self.rounding.append(float(np.finfo(value.dtype).eps) * norm(grad * value))
+
+    def vjp(self, weights: Array) -> tuple[Array, float]:
+        outputs, seeds, self.rounding, self.summed = [], [], [], []
+        for y, seed in zip(self.results, unflatten(weights, self.outputs)):
+            if seed.any():
+                self.note_rounding(seed, y.data)
+                if y.requires_grad:
+                    outputs.append(y)
+                    seeds.append(seed)
+        with self:
+            return self.backward(outputs, seeds), math.hypot(*self.rounding)
+
+    def backward_noise(self, weights: Array, rng: Generator) -> Array:
+        self.vjp(weights)
+        starts = [wrap(np.zeros(at.shape, at.dtype), at, True) for at, _ in self.summed]
+        sizes = [np.finfo(grad.dtype).eps * norm(grad) for _, grad in self.summed]
+        errors = [size * random_weights(rng, x.shape) for x, size in zip(starts, sizes)]
+        return self.backward(starts, errors)
+
+    def gain(self, weights: Array) -> float:
+        self.vjp(weights)
+        return max([norm(weights), *(norm(grad) for _, grad in self.summed)])
+
+    def backward(self, outputs: list[Tensor], seeds: list[Array]) -> Array:
+        found = gradients(outputs, seeds, self.targets, True, False)
+        return flatten([found[x].data if x in found else np.zeros(x.shape) for x in self.targets])
