@@ -17,6 +17,8 @@ MAKERS = {
     "Adam": partial(optim.Adam, lr=0.1, amsgrad=True),
     "AdamW": partial(optim.AdamW, lr=0.1),
     "RMSprop": partial(optim.RMSprop, momentum=0.5, centered=True),
+    "Adagrad": partial(optim.Adagrad, lr_decay=0.1, initial_accumulator_value=0.5),
+    "Adadelta": partial(optim.Adadelta, weight_decay=0.1),
 }
 each_optimizer = pytest.mark.parametrize("make", MAKERS.values(), ids=MAKERS)
 
@@ -55,6 +57,11 @@ def train(optimizer, steps, skip=()):
         (partial(optim.Adam, lr=1, betas=(0.5, 0.5), eps=0), [0, -5 / 3 / 3**0.5]),
         (partial(optim.Adam, lr=1, betas=(0, 0), eps=1), [0.5, 0.5 - 2 / 3]),
         (partial(optim.AdamW, lr=0.5, betas=(0, 0), eps=0, weight_decay=0.5), [0.25, -0.3125]),
+        (
+            partial(optim.Adagrad, lr=1, lr_decay=1, initial_accumulator_value=3),
+            [0.5, 0.5 - 8**-0.5],
+        ),
+        (partial(optim.Adadelta, rho=0, eps=1), [1 - 0.5**0.5, 1 - 0.5**0.5 - 2 * 0.3**0.5]),
         (partial(optim.RMSprop, lr=1, alpha=0.75, eps=0), [-1, -1 - 2 / 1.1875**0.5]),
     ],
 )
@@ -91,9 +98,10 @@ def test_a_step_writes_no_old_array_and_keeps_the_dtype(make):
 def test_a_parameter_without_a_gradient_is_left_alone(make):
     params = parameters()
     optimizer, before = make(params), params[0].data
+    state = optimizer.state_dict()["state"].get(0)  # only Adagrad starts with any
     train(optimizer, 2, skip=[0])
     assert params[0].data is before
-    assert 0 not in optimizer.state_dict()["state"]
+    np.testing.assert_equal(optimizer.state_dict()["state"].get(0), state)
 
 
 @each_optimizer
@@ -185,6 +193,8 @@ W = variable([1, 2])
             ValueError,
             "Adam's",
         ),
+        (lambda: optim.Adagrad([W], lr_decay=-1), ValueError, "lr_decay"),
+        (lambda: optim.Adadelta([W], rho=2), ValueError, "rho"),
         (lambda: optim.RMSprop([W], alpha=2), ValueError, "alpha"),
     ],
 )
@@ -232,9 +242,10 @@ def test_an_optimiser_and_its_state_are_freed_without_a_collection(make):
 def test_an_option_that_is_no_number_raises_and_changes_nothing(make):
     optimizer = make([p := variable([1.0])])
     optimizer.param_groups[0]["lr"] = None
+    before = copy.deepcopy(optimizer.state.get(p))
     with pytest.raises(TypeError):
         train(optimizer, 1)
-    assert p.tolist() == [1.0] and not optimizer.state
+    assert p.tolist() == [1.0] and optimizer.state.get(p) == before
 
 
 @each_optimizer

@@ -77,11 +77,14 @@ def converted(tree, kind, convert):
 @pytest.mark.parametrize(
     ("name", "options"),
     [
-        *((name, {}) for name in ["SGD", "Adam", "AdamW", "RMSprop"]),
+        *((name, {}) for name in ["SGD", "Adam", "AdamW", "RMSprop", "Adagrad", "Adadelta"]),
         ("SGD", {"momentum": 0.9, "dampening": 0.3, "weight_decay": 0.1, "maximize": True}),
         ("SGD", {"momentum": 0.9, "nesterov": True}),
         ("Adam", {"betas": (0.5, 0.7), "eps": 0.1, "weight_decay": 0.1, "maximize": True}),
         ("AdamW", {"betas": (0.5, 0.7), "amsgrad": True, "weight_decay": 0.3}),
+        ("Adagrad", {"lr_decay": 0.2, "initial_accumulator_value": 2, "eps": 0.1}),
+        ("Adagrad", {"weight_decay": 0.1, "maximize": True}),
+        ("Adadelta", {"rho": 0.5, "eps": 0.1, "weight_decay": 0.1, "maximize": True}),
         ("RMSprop", {"alpha": 0.8, "momentum": 0.5, "centered": True, "weight_decay": 0.1}),
     ],
 )

@@ -20,6 +20,8 @@ OPTIMISERS = {
     "AdamW": lambda params: optim.AdamW(params, lr=0.05, amsgrad=True),
     "SGD": lambda params: optim.SGD(params, lr=0.05, momentum=0.9, weight_decay=0.1),
     "RMSprop": lambda params: optim.RMSprop(params, momentum=0.5, centered=True),
+    "Adagrad": lambda params: optim.Adagrad(params, 0.05, 0.1, initial_accumulator_value=0.5),
+    "Adadelta": lambda params: optim.Adadelta(params, weight_decay=0.1),
 }
 
 

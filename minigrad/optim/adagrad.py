@@ -1,0 +1,101 @@
+"""Adagrad (Duchi et al., 2011), and Adadelta (Zeiler, 2012), whose sums of squares decay."""
+
+from typing import Any
+
+import numpy as np
+
+from minigrad.autograd.op import Array
+from minigrad.optim.optimizer import Optimizer, Params
+from minigrad.optim.update import Group, Rule, State, decayed, state_dtype
+
+
+def adagrad(weight: Array, grad: Array, state: State, options: Any, on: frozenset[str]) -> Array:
+    grad = decayed(weight, grad, options, on)
+    total = state["sum"] = state["sum"] + grad * grad
+    lr = options.lr / (1 + (state["step"] - 1) * options.lr_decay)
+    return weight - lr * (grad / (np.sqrt(total) + options.eps))
+
+
+def adadelta(weight: Array, grad: Array, state: State, options: Any, on: frozenset[str]) -> Array:
+    grad, rho = decayed(weight, grad, options, on), options.rho
+    square = state["square_avg"] = rho * state["square_avg"] + (1 - rho) * grad * grad
+    move = np.sqrt(state["acc_delta"] + options.eps) / np.sqrt(square + options.eps) * grad
+    state["acc_delta"] = rho * state["acc_delta"] + (1 - rho) * move * move
+    return weight - options.lr * move
+
+
+class Adagrad(Optimizer):
+    """Step by the gradient over the root of the sum of all its squares so far.
+
+    >>> w = mg.Tensor([1.0], requires_grad=True)
+    >>> (5 * w).sum().backward()
+    >>> mg.optim.Adagrad([w], lr=0.25).step()
+    >>> w.numpy().round(3)
+    array([0.75])
+    """
+
+    _state_names = (frozenset({"step", "sum"}),)
+    _options = ("lr", "lr_decay", "eps", "weight_decay")
+    _switches = ("weight_decay", "maximize")
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 1e-2,
+        lr_decay: float = 0,
+        weight_decay: float = 0,
+        initial_accumulator_value: float = 0,
+        eps: float = 1e-10,
+        *,
+        maximize: bool = False,
+    ) -> None:
+        defaults = {"lr": lr, "lr_decay": lr_decay, "eps": eps, "weight_decay": weight_decay}
+        defaults |= {"initial_accumulator_value": initial_accumulator_value, "maximize": maximize}
+        super().__init__(params, defaults)
+        for group in self.param_groups:  # as in PyTorch, there is state before the first step
+            self._start_sums(group)
+
+    def _check(self, group: Group) -> None:
+        super()._check(group)
+        for name in ("lr_decay", "initial_accumulator_value"):
+            if not 0 <= group[name] < np.inf:
+                raise ValueError(f"Adagrad: {name} must be finite and >= 0, got {group[name]}.")
+
+    def _start_sums(self, group: Group) -> None:
+        for p in group["params"]:
+            if "sum" not in self.state[p]:
+                start = np.full(p.shape, group["initial_accumulator_value"], state_dtype(p))
+                self.state[p].update(step=0, sum=start)
+
+    def _rule(self, group: Group) -> Rule:
+        self._start_sums(group)  # of a group that was added, or a state that was cleared
+        return Rule(adagrad, self._options, self._on(group), ("step", "sum"))
+
+
+class Adadelta(Optimizer):
+    """Step by the gradient, times the running size of the steps over that of the gradients."""
+
+    _state_names = (frozenset({"step", "square_avg", "acc_delta"}),)
+    _options = ("lr", "rho", "eps", "weight_decay")
+    _switches = ("weight_decay", "maximize")
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 1.0,
+        rho: float = 0.9,
+        eps: float = 1e-6,
+        weight_decay: float = 0,
+        *,
+        maximize: bool = False,
+    ) -> None:
+        defaults = {"lr": lr, "rho": rho, "eps": eps, "weight_decay": weight_decay}
+        super().__init__(params, defaults | {"maximize": maximize})
+
+    def _check(self, group: Group) -> None:
+        super()._check(group)
+        if not 0 <= group["rho"] <= 1:
+            raise ValueError(f"Adadelta: rho must be in [0, 1], got {group['rho']}.")
+
+    def _rule(self, group: Group) -> Rule:
+        return Rule(adadelta, self._options, self._on(group), ("step", "square_avg", "acc_delta"))
