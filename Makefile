@@ -1,7 +1,7 @@
 # Each target makes the environment that it needs, under .venv/, from nothing but Python.
 PYTHON ?= python3
 
-.PHONY: demo test lint oracle bench notebooks docs clean
+.PHONY: demo test lint oldest oracle bench notebooks docs clean
 
 demo: .venv/demo/ready
 	.venv/demo/bin/python -m minigrad.demo
@@ -15,6 +15,13 @@ lint: .venv/test/ready
 	.venv/test/bin/ruff format --check .
 	.venv/test/bin/mypy
 	.venv/test/bin/lint-imports --no-cache
+
+# The lowest versions that setup.cfg allows: the demo, and the tests that lean most on libraries.
+oldest: .venv/oldest/ready
+	.venv/oldest/bin/python -m minigrad.demo
+	OPENBLAS_NUM_THREADS=1 .venv/oldest/bin/python -m pytest -q tests/autograd tests/costs \
+		tests/data tests/training tests/viz tests/ops/test_numpy_agreement.py tests/ops/test_edges.py \
+		tests/ops/test_random.py tests/kernels/test_layers.py
 
 # Compare values, gradients and training runs with PyTorch's.
 oracle: .venv/oracle/ready
@@ -33,12 +40,30 @@ docs: .venv/test/ready
 clean:
 	rm -rf .venv build dist *.egg-info
 
-EXTRAS_demo = fast
 EXTRAS_test = fast,viz,test
 EXTRAS_oracle = fast,test,oracle
 EXTRAS_bench = fast,bench
 
+# Numba takes LLVM to build, so an older release with a wheel is better than the latest without.
+PIP_INSTALL = $(@D)/bin/python -m pip install --quiet --prefer-binary
+
+# Where no release of Numba has a wheel, the demo runs on NumPy.
+.venv/demo/ready: setup.cfg
+	$(PYTHON) -m venv $(@D)
+	$(PIP_INSTALL) --only-binary numba,llvmlite --editable ".[fast]" || $(PIP_INSTALL) --editable .
+	touch $@
+
+# Those versions have wheels for Python 3.10 to 3.12.
+OLDEST_PYTHON ?= $(shell for python in python3.10 python3.11 python3.12 $(PYTHON); do \
+	$$python -c pass 2>/dev/null && echo $$python && break; done)
+
+.venv/oldest/ready: setup.cfg
+	$(OLDEST_PYTHON) -m venv --clear $(@D)
+	sed -n 's/^  *\([a-z]*\)>=/\1==/p' setup.cfg > $(@D)/lowest.txt
+	$(PIP_INSTALL) --constraint $(@D)/lowest.txt --editable ".[fast,viz]" pytest
+	touch $@
+
 .venv/%/ready: setup.cfg
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/python -m pip install --quiet --editable ".[$(EXTRAS_$*)]"
+	$(PIP_INSTALL) --editable ".[$(EXTRAS_$*)]"
 	touch $@
