@@ -46,8 +46,10 @@ if _typing.TYPE_CHECKING:
     from minigrad import optim as optim
     from minigrad.checks import *
     from minigrad.costs import *
+    from minigrad.training import evaluate as evaluate
     from minigrad.training import fit as fit
     from minigrad.training import load as load
+    from minigrad.training import predict as predict
     from minigrad.training import save as save
     from minigrad.viz import *
 else:

@@ -13,7 +13,7 @@ NAMES = {
     "data": (),
     "nn": (),
     "optim": (),
-    "training": ("fit", "load", "save"),
+    "training": ("evaluate", "fit", "load", "predict", "save"),
     "viz": ("backward_steps", "draw"),
 }
 

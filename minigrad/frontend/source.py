@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import linecache
 import sys
+import warnings
 from types import FrameType
 from typing import NamedTuple
 
@@ -26,7 +27,17 @@ class Line(NamedTuple):
 
 def user_line() -> Line:
     """The innermost call on the stack that is neither minigrad's nor NumPy's."""
-    frame: FrameType = sys._getframe()
-    while frame.f_back and str(frame.f_globals.get("__name__")).partition(".")[0] in _LIBRARIES:
-        frame = frame.f_back
+    frame, _ = _user_frame()
     return Line(frame.f_code.co_filename, frame.f_lineno)
+
+
+def warn_user(message: str) -> None:
+    """A warning that points at that call."""
+    warnings.warn(message, stacklevel=_user_frame()[1])
+
+
+def _user_frame() -> tuple[FrameType, int]:
+    frame, depth = sys._getframe(), 0
+    while frame.f_back and str(frame.f_globals.get("__name__")).partition(".")[0] in _LIBRARIES:
+        frame, depth = frame.f_back, depth + 1
+    return frame, depth

@@ -7,7 +7,6 @@ They are found by looking through `vars(module)`.
 from __future__ import annotations
 
 import textwrap
-import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -30,11 +29,6 @@ Self = TypeVar("Self", bound="Module")
 Member = TypeVar("Member")
 
 
-class _Running(threading.local):
-    paths: dict[int, str] | None = None  # id -> dotted path, within the outermost running Module
-
-
-_running = _Running()
 _wiring = object()  # replaced whenever any Module gains or loses a child, which dates all paths
 
 
@@ -65,11 +59,11 @@ class Module:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Run `forward`, with this Module's path on the record of every op."""
         self._remember()
-        outer, caller = _running.paths, context.module
+        outer, caller = context.module_paths, context.module
         try:
             paths = outer
             if paths is None:
-                paths = _running.paths = self._current_paths()
+                paths = context.module_paths = self._current_paths()
             context.module = path = paths.get(id(self), caller)
             if self._forward_hooks:
                 out = forward_with_hooks(self, args, kwargs)
@@ -78,7 +72,7 @@ class Module:
         finally:
             context.module = caller
             if outer is None:
-                _running.paths = None
+                context.module_paths = None
         if id(self) in paths:  # a Module from elsewhere counts as part of its caller
             context.interpreter.note(Returned(path, out))
         return out

@@ -1,7 +1,8 @@
 """The training loop, and the files that keep its results."""
 
+from minigrad.training.evaluation import evaluate, predict
 from minigrad.training.history import History
 from minigrad.training.loop import fit
 from minigrad.training.storage import load, save
 
-__all__ = ["History", "fit", "load", "save"]
+__all__ = ["History", "evaluate", "fit", "load", "predict", "save"]

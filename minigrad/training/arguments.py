@@ -1,25 +1,43 @@
-"""What `fit` checks of its arguments, so that a mistake shows before any training is lost to it."""
+"""Reading the arguments of `fit` and its kin, so that a mistake shows before training is lost."""
 
-from __future__ import annotations
-
-from collections.abc import Iterable, Iterator, Sequence, Sized
+import numbers
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from typing import Any
 
-import numpy as np
-
-from minigrad.autograd.tensor import Tensor
-from minigrad.data import DataLoader
+from minigrad.data import DataLoader, Dataset
+from minigrad.data.datasets import is_array
+from minigrad.frontend.tree import leaves
 from minigrad.nn import Module
 from minigrad.optim import Optimizer
+from minigrad.optim.lr_scheduler import ReduceLROnPlateau
 
 
-def check_run(
-    model: object, loss_fn: object, optimizer: object, scheduler: object, epochs: object
-) -> None:
+def check_model(caller: str, model: object) -> None:
     if not isinstance(model, Module):
-        raise TypeError(f"fit: expected an nn.Module as the model, got {type(model).__name__}.")
-    if isinstance(loss_fn, type) or not callable(loss_fn):
-        raise TypeError(f"fit: expected a loss such as nn.CrossEntropyLoss(), got {loss_fn!r}.")
+        raise TypeError(
+            f"{caller}: expected an nn.Module as the model, got {type(model).__name__}."
+        )
+
+
+def check_scoring(caller: str, loss_fn: object, metrics: Any) -> None:
+    if not _is_function(loss_fn):
+        raise TypeError(
+            f"{caller}: expected a loss such as nn.CrossEntropyLoss(), got {loss_fn!r}."
+        )
+    if metrics is None:
+        return
+    if not isinstance(metrics, Mapping) or not all(
+        isinstance(name, str) and _is_function(fn) for name, fn in metrics.items()
+    ):
+        raise TypeError(
+            f'{caller}: expected metrics such as {{"mae": nn.L1Loss()}}, each a function of the '
+            f"output and the target, got {metrics!r}."
+        )
+    if taken := metrics.keys() & {"loss", *(f"val_{name}" for name in metrics)}:
+        raise ValueError(f"{caller}: the name {min(taken)!r} is taken. Rename that metric.")
+
+
+def check_optimizer(model: Module, optimizer: object, clip_norm: Any) -> None:
     if not isinstance(optimizer, Optimizer):
         raise TypeError(
             f"fit: expected an optimiser such as optim.Adam(model.parameters()), got {optimizer!r}."
@@ -30,74 +48,111 @@ def check_run(
             "fit: the optimiser holds no trainable parameter of this model, so nothing would be "
             "learnt. If the model was made anew, make the optimiser anew too."
         )
+    if clip_norm is not None:
+        if isinstance(clip_norm, bool) or not isinstance(clip_norm, numbers.Real):
+            raise TypeError(f"fit: expected a number as clip_norm, got {clip_norm!r}.")
+        if not float(clip_norm) > 0:
+            raise ValueError(f"fit: expected a clip_norm above 0, or None, got {clip_norm}.")
+
+
+def check_scheduler(scheduler: object, interval: str, optimizer: object, validates: bool) -> None:
     if scheduler is not None and not hasattr(scheduler, "step"):
         raise TypeError(f"fit: expected a scheduler from optim.lr_scheduler, got {scheduler!r}.")
     if getattr(scheduler, "optimizer", optimizer) is not optimizer:
         raise ValueError("fit: the scheduler belongs to another optimiser. Make it from this one.")
-    if isinstance(epochs, bool) or not isinstance(epochs, (int, np.integer)):
-        raise TypeError(f"fit: expected an int as epochs, got {epochs!r}.")
-    if epochs < 0:
-        raise ValueError(f"fit: expected 0 or more epochs, got {epochs}.")
-
-
-def check_loader(name: str, loader: object, epochs: int) -> None:
-    if _is_array(loader) or _are_arrays(loader) or not isinstance(loader, Iterable):
-        raise TypeError(
-            f"fit: expected batches as {name}, got {type(loader).__name__}. "
-            "Pass data.DataLoader((inputs, targets), batch_size=64)."
+    if interval not in ("epoch", "batch"):
+        raise ValueError(f'fit: scheduler_interval is "epoch" or "batch", got {interval!r}.')
+    if interval == "batch" and scheduler is None:
+        raise ValueError('fit: scheduler_interval="batch" needs a scheduler, but none was given.')
+    is_plateau = isinstance(scheduler, ReduceLROnPlateau)
+    if is_plateau and not (validates and interval == "epoch" and vars(scheduler)["mode"] == "min"):
+        raise ValueError(
+            "fit: ReduceLROnPlateau is given each epoch's validation loss, so it needs "
+            'validation=, mode="min" and scheduler_interval="epoch".'
         )
-    if isinstance(loader, Iterator) and epochs > 1:
+
+
+def check_length(epochs: object, patience: object, on_epoch: object, validates: bool) -> None:
+    """The arguments that say when a run ends."""
+    _check_count("epochs", epochs, 0)
+    if patience is not None:
+        _check_count("patience", patience, 1)
+        if not validates:
+            raise ValueError("fit: patience follows the validation loss, so it needs validation=.")
+    if on_epoch is not None and not _is_function(on_epoch):
+        raise TypeError(f"fit: expected a function of the history as on_epoch, got {on_epoch!r}.")
+
+
+def _check_count(name: str, count: object, least: int) -> None:
+    if isinstance(count, bool) or not isinstance(count, numbers.Integral):
+        raise TypeError(f"fit: expected an int as {name}, got {count!r}.")
+    if int(count) < least:
+        raise ValueError(f"fit: expected {least} or more as {name}, got {count}.")
+
+
+def _is_function(value: object) -> bool:
+    return callable(value) and not isinstance(value, type)
+
+
+def as_loader(
+    name: str, data: Any, batch_size: int, epochs: int = 1, shuffle: bool = False
+) -> Iterable[Any]:
+    """Batches of `(*inputs, target)`: `data` itself, or a DataLoader over arrays or a data set."""
+    if _are_columns(data):
+        data = DataLoader(as_batch(name, tuple(data)), batch_size, shuffle)
+    elif _is_dataset(data):
+        data = DataLoader(data, batch_size, shuffle)
+    if is_array(data) or isinstance(data, (Mapping, str)) or not isinstance(data, Iterable):
         raise TypeError(
-            f"fit: {name} is an iterator, which would be used up after one epoch. "
+            f"{name} is of type {type(data).__name__}. Expected a tuple (inputs, targets), a data "
+            "set, or batches such as those of a data.DataLoader."
+        )
+    if isinstance(data, Iterator) and epochs > 1:
+        raise TypeError(
+            f"{name} is an iterator, which would be used up after one epoch. "
             "Pass a DataLoader, a list, or an object with an __iter__ method."
         )
-    if isinstance(loader, Sized):
-        check_not_empty(name, len(loader))
+    if isinstance(data, Sized):
+        check_not_empty(name, len(data))
+    return data
 
 
-def as_validation_loader(
-    validation: Iterable[Any] | None, loader: object, epochs: int
-) -> Iterable[Any] | None:
-    if validation is None:
-        return None
-    if _are_arrays(validation):
-        arrays = as_batch(tuple(validation))
-        validation = DataLoader(arrays, getattr(loader, "batch_size", None) or 64)
-    check_loader("validation", validation, epochs)
-    return validation
+def as_inputs(name: str, data: Any, batch_size: int) -> Iterable[Any]:
+    """Batches of inputs. A list holds batches, unless it is a nested list of numbers."""
+    if isinstance(data, list) and all(isinstance(x, numbers.Real) for x in leaves(data)):
+        data = (data,)
+    is_tuple = isinstance(data, tuple) and not all(isinstance(item, tuple) for item in data)
+    if is_tuple or is_array(data) or isinstance(data, Mapping) or _is_dataset(data):
+        return DataLoader(data, batch_size)
+    if isinstance(data, str) or not isinstance(data, Iterable):
+        raise TypeError(f"{name} is of type {type(data).__name__}. Expected an array or a loader.")
+    return data
 
 
 def check_not_empty(name: str, count: int) -> None:
     if count == 0:
         raise ValueError(
-            f"fit: {name} gives no batches. Is the data empty, or less than a batch with drop_last?"
+            f"{name} gives no batches. Is the data empty, or less than a batch with drop_last?"
         )
 
 
-def as_batch(batch: object) -> Sequence[Any]:
+def as_batch(name: str, batch: object) -> Sequence[Any]:
     if not isinstance(batch, (tuple, list)) or len(batch) < 2:
         came = f"{len(batch)} items" if isinstance(batch, (tuple, list)) else type(batch).__name__
-        raise TypeError(
-            f"fit: expected data as (inputs, targets), got {came}. "
-            "To train on reconstruction, pass (inputs, inputs)."
-        )
+        mend = "To train on reconstruction, pass (inputs, inputs)."
+        if isinstance(batch, Mapping):
+            mend = "Each of the two may be a dict; a collate_fn can split the batch."
+        raise TypeError(f"{name}: expected data as (inputs, targets), got {came}. {mend}")
     return batch
 
 
-def check_loss(loss: object) -> None:
-    if not isinstance(loss, Tensor):
-        raise TypeError(f"fit: the loss function must return a Tensor, got {type(loss).__name__}.")
-    if loss.size != 1:
-        raise ValueError(
-            f"fit: the loss function must return one number, got shape {loss.shape}. "
-            'Take its .mean(), or leave out reduction="none".'
-        )
-
-
-def _is_array(value: object) -> bool:
-    return isinstance(value, (np.ndarray, Tensor))
-
-
-def _are_arrays(data: object) -> bool:
+def _are_columns(data: object) -> bool:
     """Whether this is `(inputs, targets)` and not a sequence of such batches."""
-    return isinstance(data, (tuple, list)) and any(map(_is_array, data))
+    has_dict = isinstance(data, tuple) and any(isinstance(item, Mapping) for item in data)
+    return has_dict or (isinstance(data, (tuple, list)) and any(map(is_array, data)))
+
+
+def _is_dataset(data: object) -> bool:
+    """Whether it gives examples by their index. What has `__iter__` is taken to give batches."""
+    is_indexed = isinstance(data, Sized) and hasattr(data, "__getitem__")
+    return is_indexed and (isinstance(data, Dataset) or not isinstance(data, Iterable))

@@ -1,23 +1,25 @@
 """The checkpoint of `fit`: all that the next epoch depends on, in one file."""
 
-from __future__ import annotations
-
-import warnings
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Protocol
 
+from minigrad.frontend.source import warn_user
 from minigrad.nn import Module
 from minigrad.ops.random import generator
 from minigrad.optim import Optimizer
-from minigrad.training.atomic import check_writable
+from minigrad.training.atomic import check_writable, hidden_sibling
 from minigrad.training.history import History
+from minigrad.training.locks import LockedFile
+from minigrad.training.stopping import Stopping
 from minigrad.training.storage import read_state, write_state
 from minigrad.training.tree import encode
 
 
 class Scheduler(Protocol):
-    def step(self) -> None: ...
+    @property
+    def step(self) -> Callable[..., None]: ...
     def state_dict(self) -> dict[str, Any]: ...
     def load_state_dict(self, state_dict: dict[str, Any], /) -> None: ...
 
@@ -26,19 +28,38 @@ class Checkpoint:
     """A run, and the file that it is kept in. docs/training.md describes the format."""
 
     def __init__(
-        self, path: Path, model: Module, optimizer: Optimizer, scheduler: Scheduler | None
+        self,
+        path: Path,
+        model: Module,
+        optimizer: Optimizer,
+        scheduler: Scheduler | None,
+        interval: str,
+        is_plain: bool,
     ) -> None:
+        """A plain run is one without metrics, patience, clipping or `on_epoch`."""
         self.path, self.model, self.optimizer, self.scheduler = path, model, optimizer, scheduler
+        self.is_plain = is_plain and interval == "epoch"
+        self.lock = LockedFile(hidden_sibling(path, ".lock"))
         self.setup = {
             "optimizer": type(optimizer).__name__,
             "scheduler": None if scheduler is None else type(scheduler).__name__,
             "parameters": _names_by_group(model, optimizer),
+            "scheduler_interval": interval,
         }
         self.first_settings = _settings(self._state())
         encode(self._state(), {})  # what cannot be saved should not cost an epoch to find
 
-    def begin(self, resume: bool, epochs: int) -> History:
-        """The history so far, with the run restored to its end. Raises if saving would fail."""
+    def begin(self, resume: bool, epochs: int) -> tuple[History, Stopping]:
+        """The run so far, restored to its end. Raises if saving would fail."""
+        try:
+            self.lock.acquire()
+        except BlockingIOError:
+            raise BlockingIOError(
+                f"fit: another run is using the checkpoint {self.path}. Stop it, or choose "
+                "another path."
+            ) from None
+        except OSError:
+            pass  # `check_writable` says why, and a finished run needs no writing
         if self.path.is_file() and not resume:
             raise FileExistsError(
                 f"fit: the checkpoint {self.path} exists. Pass resume=True to continue that run, "
@@ -46,23 +67,32 @@ class Checkpoint:
             )
         if not self.path.is_file():
             check_writable(self.path)
-            return History()
+            return History(), Stopping()
         weights, training = read_state(self.path)
-        history = self._check(training)
-        if len(history) < epochs:
+        history, stopping = self._check(training)
+        if len(history) < epochs and not stopping.stopped:
             check_writable(self.path)
-        self._restore(weights, training)
-        return history
+        self._restore(weights, training, stopping.best_weights)
+        return history, stopping
 
-    def save(self, history: History) -> None:
-        training = {
+    def end(self) -> None:
+        """Let another run have the path."""
+        self.lock.release()
+
+    def save(self, history: History, stopping: Stopping) -> None:
+        training: dict[str, Any] = {
             "epoch": len(history),
-            "setup": self.setup,
+            "setup": dict(self.setup),
             "first_settings": self.first_settings,
             "history": asdict(history),
+            "stopping": vars(stopping),
             **self._state(),
         }
-        write_state(self.path, self.model.state_dict(), training)
+        version = 1 if self.is_plain and not history.metrics else 2
+        if version == 1:  # which the first release can resume too
+            del training["stopping"], training["history"]["metrics"]
+            del training["setup"]["scheduler_interval"]
+        write_state(self.path, self.model.state_dict(), training, version)
 
     def _state(self) -> dict[str, Any]:
         return {
@@ -78,29 +108,32 @@ class Checkpoint:
             self.scheduler.load_state_dict(state["scheduler"])
         generator().bit_generator.state = state["random"]
 
-    def _check(self, training: Any) -> History:
-        """The saved history, if `training` is whole and comes from the same kind of run."""
+    def _check(self, training: Any) -> tuple[History, Stopping]:
+        """The saved progress, if `training` is whole and comes from the same kind of run."""
         if training is None:
             raise self._refusal(
                 "it holds no training state, so fit did not write it. To start from its weights, "
                 "call model.load_state_dict(mg.load(path)) and give fit another checkpoint path"
             )
         try:
-            history, setup = History(**training["history"]), training["setup"]
-            for role in ("optimizer", "scheduler"):
+            history = History(**training["history"])
+            stopping = Stopping(**training.get("stopping", {}))
+            setup = {"scheduler_interval": "epoch", **training["setup"]}
+            for role in ("optimizer", "scheduler", "scheduler_interval"):
                 if setup[role] != self.setup[role]:
                     raise self._refusal(
                         f"its {role} is {setup[role]}, but fit was given {self.setup[role]}"
                     )
         except (KeyError, TypeError) as error:
             raise self._refusal(f"its training state is damaged ({error!r})") from None
-        return history
+        return history, stopping
 
-    def _restore(self, weights: dict[str, Any], training: Any) -> None:
+    def _restore(self, weights: dict[str, Any], training: Any, best: dict[str, Any] | None) -> None:
         """Take all of a saved run, or change nothing."""
         old_weights, old_state = self.model.state_dict(), self._state()
         try:
             self.model.load_state_dict(weights)  # first, for it words a wrong model best
+            self.model.load_state_dict(best or weights)  # it must fit when the run ends
             self._check_parameters(training["setup"]["parameters"])
             self._set_state(weights, training)
             first_settings, last_settings = training["first_settings"], _settings(training)
@@ -109,11 +142,10 @@ class Checkpoint:
             cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
             raise self._refusal(cause.rstrip(".")) from None
         if self.first_settings not in (first_settings, last_settings):
-            warnings.warn(
+            warn_user(
                 f"fit: the run in {self.path} goes on with its own optimiser and scheduler "
                 f"settings, which began as {first_settings}, and not with {self.first_settings}. "
-                "To change them, start a new run from model.load_state_dict(mg.load(path)).",
-                stacklevel=4,
+                "To change them, start a new run from model.load_state_dict(mg.load(path))."
             )
         self.first_settings = first_settings
 

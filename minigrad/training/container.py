@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
     Arrays = dict[str, NDArray[Any]]
 
-FORMAT_VERSION = 1  # docs/training.md describes every version. All of them stay readable.
+FORMAT_VERSION = 2  # docs/training.md describes every version. All of them stay readable.
 VERSION_KEY = "minigrad.format_version"
 LARGEST_HEADER = 100_000_000  # bytes; the library reads no more
 

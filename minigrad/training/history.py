@@ -13,7 +13,8 @@ class History:
 
     - `loss`, `accuracy`: means over the training batches, each as the model stood when it came.
     - `val_loss`, `val_accuracy`: on the validation data, after the epoch.
-    - `lr`: the learning rate of the optimiser's first group.
+    - `metrics`: a dict of such lists, under each name given to `fit` and under "val_" + name.
+    - `lr`: the learning rate of the optimiser's first group, as the epoch began.
     - `flops`, `seconds`: spent on the epoch's training steps; validation is in neither.
 
     `notes` is not per epoch. It gives the reasons, if any, why `flops` may be wrong.
@@ -27,15 +28,18 @@ class History:
     flops: list[int] = field(default_factory=list)
     seconds: list[float] = field(default_factory=list, compare=False)
     notes: list[str] = field(default_factory=list)
+    metrics: dict[str, list[float]] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.loss)
 
-    def _add_epoch(self, **figures: float | None) -> None:
+    def _add_epoch(self, metrics: dict[str, float], **figures: float | None) -> None:
         """A figure that only some epochs have is NaN in the others, so the lists stay in step."""
         done = len(self)
-        for name, figure in figures.items():
-            column = getattr(self, name)
+        columns = [(getattr(self, name), figure) for name, figure in figures.items()]
+        for name in {**self.metrics, **metrics}:
+            columns.append((self.metrics.setdefault(name, []), metrics.get(name)))
+        for column, figure in columns:
             if column or figure is not None:
                 column += [math.nan] * (done - len(column))
                 column.append(math.nan if figure is None else figure)
@@ -49,6 +53,7 @@ class History:
             parts.append(f"val loss {self.val_loss[-1]:#.4g}")
         if self.val_accuracy:
             parts.append(f"val acc {self.val_accuracy[-1]:.1%}")
+        parts += [f"{name} {column[-1]:#.4g}" for name, column in self.metrics.items()]
         return "  ".join(parts)
 
     def plot(self) -> Any:

@@ -1,51 +1,64 @@
 """`fit`: the usual training loop, with its measurements and checkpoints."""
 
-from __future__ import annotations
-
-import math
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NoReturn
 
 import numpy as np
 
+from minigrad._interrupts import with_cleanup
 from minigrad.autograd.context import override
 from minigrad.autograd.tensor import Tensor
-from minigrad.frontend.grad_mode import no_grad
+from minigrad.frontend.recovery import recovering
+from minigrad.frontend.source import warn_user
+from minigrad.frontend.tree import leaves
 from minigrad.nn import Module
 from minigrad.optim import Optimizer
+from minigrad.optim.lr_scheduler import ReduceLROnPlateau
 from minigrad.training import arguments
 from minigrad.training.checkpoint import Checkpoint, Scheduler
 from minigrad.training.counting import StepCounter
 from minigrad.training.history import History
-from minigrad.training.metrics import Tally
+from minigrad.training.metrics import Metrics, Tally
+from minigrad.training.passes import in_mode, run_batches
 from minigrad.training.progress import Progress
+from minigrad.training.steps import Loss, forward_pass, training_step, validation_step
+from minigrad.training.stopping import Stopping
 from minigrad.transforms.tape import Tape
 
-Loss = Callable[[Any, Any], Tensor]
+BATCH_SIZE = 64  # for data that comes without a loader
 
 
+@recovering
 def fit(
     model: Module,
-    loader: Iterable[Any],
+    loader: Any,
     loss_fn: Loss,
     optimizer: Optimizer,
     epochs: int = 10,
-    validation: Iterable[Any] | None = None,
+    validation: Any = None,
     checkpoint: str | os.PathLike[str] | None = None,
     resume: bool = False,
     *,
     scheduler: Scheduler | None = None,
     progress: bool = True,
+    metrics: Metrics | None = None,
+    patience: int | None = None,
+    clip_norm: float | None = None,
+    on_epoch: Callable[[History], object] | None = None,
+    scheduler_interval: Literal["epoch", "batch"] = "epoch",
 ) -> History:
     """Train `model` to lower `loss_fn(model(*inputs), target)` on batches `(*inputs, target)`.
 
-    After each epoch it measures `validation` (a tuple of arrays, or a loader), steps `scheduler`
-    and writes `checkpoint`. With `resume` it carries on from that file, if there is one, until
-    `epochs` are done in all. A loss or a weight that is not finite raises FloatingPointError.
+    After each epoch it measures `validation`, steps `scheduler`, calls `on_epoch(history)`, whose
+    true result stops the run, and writes `checkpoint`. With `resume` it carries on from that file,
+    if there is one, until `epochs` are done in all. With `patience` it stops after that many epochs
+    without a better validation loss, and ends with the best weights. A loss or a weight that is not
+    finite raises FloatingPointError.
 
     >>> from minigrad import data, nn, optim
     >>> train, test = data.load_digits()
@@ -56,99 +69,145 @@ def fit(
     >>> history.val_accuracy[-1] > 0.9
     True
     """
-    arguments.check_run(model, loss_fn, optimizer, scheduler, epochs)
-    arguments.check_loader("loader", loader, epochs)
-    validation = arguments.as_validation_loader(validation, loader, epochs)
-    history, file, display = History(), None, Progress(epochs, progress)
+    arguments.check_model("fit", model)
+    arguments.check_scoring("fit", loss_fn, metrics)
+    arguments.check_optimizer(model, optimizer, clip_norm)
+    arguments.check_scheduler(scheduler, scheduler_interval, optimizer, validation is not None)
+    arguments.check_length(epochs, patience, on_epoch, validation is not None)
+    loader = arguments.as_loader("fit: loader", loader, BATCH_SIZE, epochs, shuffle=True)
+    if validation is not None:
+        batch_size = getattr(loader, "batch_size", None) or BATCH_SIZE
+        validation = arguments.as_loader("fit: validation", validation, batch_size, epochs)
+    file = None
     if checkpoint is not None:
-        file = Checkpoint(Path(checkpoint).expanduser(), model, optimizer, scheduler)
-        history = file.begin(resume, epochs)
+        is_plain = not (metrics or patience or clip_norm or on_epoch)
+        path = Path(checkpoint).expanduser()
+        file = Checkpoint(path, model, optimizer, scheduler, scheduler_interval, is_plain)
     elif resume:
         raise ValueError("fit: resume=True needs the path of a checkpoint, but none was given.")
-    if history:
-        display.say(f"resuming {checkpoint}: {len(history)} of {epochs} epochs are done")
+    display = Progress(epochs, progress)
 
-    counter = StepCounter(history.notes)
-    finite = _finite_entries(model)  # a buffer such as an attention mask may hold -inf by design
-    for epoch in range(len(history) + 1, epochs + 1):
-        lr, train, held_out = optimizer.param_groups[0]["lr"], Tally(loss_fn), Tally(loss_fn)
+    def run() -> History:
+        history, stopping = file.begin(resume, epochs) if file else (History(), Stopping())
+        if history:
+            display.say(f"resuming {checkpoint}: {len(history)} of {epochs} epochs are done")
+            stopping = stopping.resumed(history, model, patience, epochs)
+        trainer = _Trainer(
+            model, loss_fn, metrics, optimizer, clip_norm, scheduler, scheduler_interval, history
+        )
+        while len(history) < epochs and not stopping.stopped:
+            try:
+                trainer.run_epoch(loader, validation, display)
+            except _Diverged as cause:
+                raise FloatingPointError(_why_stopped(cause, len(history), checkpoint)) from None
+            if patience is not None:
+                stopping.observe(history.val_loss[-1], model, patience)
+            if on_epoch is not None and on_epoch(history):
+                stopping.stopped = True
+            if file is not None:
+                file.save(history, stopping)
+            display.report(history)
+        if stopping.stopped:
+            display.say(f"stopped early, after epoch {len(history)}")
+        if stopping.best_weights is not None:
+            model.load_state_dict(stopping.best_weights)
+            display.say(
+                f"the model has its best weights, of epoch {len(history) - stopping.waited}"
+            )
+        for note in history.notes:
+            display.say(f"the FLOP count is inaccurate: {note}")
+        return history
+
+    return run() if file is None else with_cleanup(run, file.end)
+
+
+@dataclass
+class _Trainer:
+    """Runs epochs, and adds their figures to `history`."""
+
+    model: Module
+    loss_fn: Loss
+    metrics: Metrics | None
+    optimizer: Optimizer
+    clip_norm: float | None
+    scheduler: Scheduler | None
+    scheduler_interval: str
+    history: History
+
+    def __post_init__(self) -> None:
+        self.forward = forward_pass(self.model, self.loss_fn)
+        self.training_step = training_step(self._taped_forward, self.optimizer, self.clip_norm)
+        self.validation_step = validation_step(self.forward)
+        self.counter, self.flops = StepCounter(self.history.notes), 0
+        self.tapes: list[tuple[Tape, Tensor]] = []  # this step's forward passes, and their losses
+        self.finite = _finite_entries(self.model)  # an attention mask may hold -inf by design
+        self.is_first_step = True
+
+    def run_epoch(self, loader: Iterable[Any], validation: Any, display: Progress) -> None:
+        model, lr, self.flops = self.model, float(self.optimizer.param_groups[0]["lr"]), 0
+        train, held_out = Tally(self.loss_fn, self.metrics), Tally(self.loss_fn, self.metrics)
         _lay_out_as_saved(model)
-        try:
-            with _in_mode(model, training=True), display.bar(loader, epoch, train) as batches:
-                start = time.perf_counter()
-                flops = _train(model, batches, loss_fn, optimizer, train, counter)
-                seconds = time.perf_counter() - start
-            if spoilt := finite - _finite_entries(model):
-                raise _NotFinite(f"{min(spoilt)} is no longer finite at the end")
-            if validation is not None:
-                _validate(model, validation, loss_fn, held_out)
-        except _NotFinite as cause:
-            raise FloatingPointError(_why_stopped(cause, epoch, checkpoint)) from None
-        history._add_epoch(
+        with display.bar(loader, len(self.history) + 1, train) as batches:
+            start = time.perf_counter()
+            in_mode(model, True, lambda: self._train(batches, train))
+            seconds = time.perf_counter() - start
+        if spoilt := self.finite - _finite_entries(model):
+            raise _Diverged(f"{min(spoilt)} is no longer finite at the end")
+        if validation is not None:
+            in_mode(model, False, lambda: self._validate(validation, held_out))
+        self.history._add_epoch(
+            {**train.metrics, **{f"val_{name}": x for name, x in held_out.metrics.items()}},
             loss=train.loss,
             accuracy=train.accuracy,
             val_loss=None if validation is None else held_out.loss,
             val_accuracy=held_out.accuracy,
-            lr=float(lr),
-            flops=flops,
+            lr=lr,
+            flops=self.flops,
             seconds=seconds,
         )
-        if scheduler is not None:
-            scheduler.step()
-        if file is not None:
-            file.save(history)
-        display.report(history)
-    for note in history.notes:
-        display.say(f"the FLOP count is inaccurate: {note}")
-    return history
+        if isinstance(self.scheduler, ReduceLROnPlateau):
+            self.scheduler.step(held_out.loss)
+        elif self.scheduler is not None and self.scheduler_interval == "epoch":
+            self.scheduler.step()
+
+    def _train(self, batches: Iterable[Any], tally: Tally) -> None:
+        stop = partial(_stop, "loss")
+        with override(grad_enabled=True):
+            run_batches("fit: loader", self.model, self._step, batches, tally, stop)
+
+    def _validate(self, batches: Iterable[Any], tally: Tally) -> None:
+        stop = partial(_stop, "validation loss")
+        run_batches("fit: validation", self.model, self.validation_step, batches, tally, stop)
+
+    def _step(self, *batch: Any) -> tuple[Tensor, Any]:
+        """A training step, and the bookkeeping round it."""
+        self.tapes.clear()
+        loss, output = self.training_step(*batch)
+        self.flops += sum(self.counter.flops(*taped) for taped in self.tapes)
+        if self.scheduler is not None and self.scheduler_interval == "batch":
+            self.scheduler.step()
+        if self.is_first_step:
+            self.is_first_step = False
+            _warn_of_float64(self.model, batch[:-1], output)
+        return loss, output
+
+    def _taped_forward(self, *batch: Any) -> tuple[Tensor, Any]:
+        with Tape() as tape:  # a frozen layer's work would otherwise go unrecorded
+            loss, output = self.forward(*batch)
+        self.tapes.append((tape, loss))
+        return loss, output
 
 
-def _train(
-    model: Module,
-    batches: Iterable[Any],
-    loss_fn: Loss,
-    optimizer: Optimizer,
-    tally: Tally,
-    counter: StepCounter,
-) -> int:
-    """One epoch of steps. Returns their FLOPs."""
-    flops = 0
-    with override(grad_enabled=True):
-        for number, batch in enumerate(batches, 1):
-            *inputs, target = arguments.as_batch(batch)
-            optimizer.zero_grad()
-            with Tape() as tape:  # a frozen layer's work would otherwise go unrecorded
-                output = model(*inputs)
-                loss = loss_fn(output, target)
-            tally.add(_finite_value(loss, "loss", number), output, target)
-            loss.backward()
-            optimizer.step()
-            flops += counter.flops(tape, loss)
-    arguments.check_not_empty("loader", tally.batches)
-    return flops
+def _warn_of_float64(model: Module, inputs: object, output: object) -> None:
+    def holds(tree: object, dtype: type) -> bool:
+        return any(getattr(leaf, "dtype", None) == np.dtype(dtype) for leaf in leaves(tree))
 
-
-def _validate(model: Module, batches: Iterable[Any], loss_fn: Loss, tally: Tally) -> None:
-    with _in_mode(model, training=False), no_grad():
-        for number, batch in enumerate(batches, 1):
-            *inputs, target = arguments.as_batch(batch)
-            output = model(*inputs)
-            loss = loss_fn(output, target)
-            tally.add(_finite_value(loss, "validation loss", number), output, target)
-    arguments.check_not_empty("validation", tally.batches)
-
-
-@contextmanager
-def _in_mode(model: Module, training: bool) -> Iterator[None]:
-    """Switch the model for a block, and then give each layer back the mode that it had."""
-    before = [(module, module.training) for module in model.modules()]
-    if not (training and model.training):  # else `backbone.eval()` is the user's choice, and holds
-        model.train(training)
-    try:
-        yield
-    finally:
-        for module, was_training in before:
-            module.training = was_training
+    weights = list(model.parameters())
+    if holds(inputs, np.float64) and holds(output, np.float64) and holds(weights, np.float32):
+        warn_user(
+            "fit: float64 inputs meet float32 weights, so the model computes in float64, which "
+            'takes about twice as long. Convert the inputs with .astype("float32").'
+        )
 
 
 def _lay_out_as_saved(model: Module) -> None:
@@ -158,16 +217,12 @@ def _lay_out_as_saved(model: Module) -> None:
             tensor.data = tensor.data.copy("C")
 
 
-class _NotFinite(Exception):
-    """Says what stopped being finite. `fit` adds when, and what is left."""
+class _Diverged(Exception):
+    """Says what stopped being finite. `fit` adds in which epoch, and what is left."""
 
 
-def _finite_value(loss: Tensor, name: str, batch: int) -> float:
-    arguments.check_loss(loss)
-    value: float = loss.item()
-    if not math.isfinite(value):
-        raise _NotFinite(f"the {name} is {value}, which is not finite, in batch {batch}")
-    return value
+def _stop(name: str, value: float, batch: int) -> NoReturn:
+    raise _Diverged(f"the {name} is {value}, which is not finite, in batch {batch}")
 
 
 def _finite_entries(model: Module) -> set[str]:
@@ -175,9 +230,9 @@ def _finite_entries(model: Module) -> set[str]:
     return {name for name, tensor in entries if np.isfinite(tensor.data).all()}
 
 
-def _why_stopped(cause: _NotFinite, epoch: int, checkpoint: object) -> str:
-    left = f" {checkpoint} still holds epoch {epoch - 1}." if checkpoint and epoch > 1 else ""
+def _why_stopped(cause: _Diverged, done: int, checkpoint: object) -> str:
+    left = f" {checkpoint} still holds epoch {done}." if checkpoint and done else ""
     return (
-        f"fit: {cause} of epoch {epoch}.{left} Lower the learning rate or check the data; "
+        f"fit: {cause} of epoch {done + 1}.{left} Lower the learning rate or check the data; "
         "`with mg.detect_anomaly():` finds the op that made a NaN."
     )

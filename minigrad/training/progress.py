@@ -5,9 +5,10 @@ from __future__ import annotations
 import sys
 import time
 from collections.abc import Iterable, Iterator, Sized
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any, NoReturn, TextIO
 
+from minigrad._interrupts import uninterrupted
 from minigrad.training.history import History
 from minigrad.training.metrics import Tally
 
@@ -48,19 +49,22 @@ class Progress:
         if not self.enabled:
             yield loader
             return
-        from tqdm import tqdm
+        with ExitStack() as stack:
+            with uninterrupted():  # tqdm would be left half imported, or holding its lock
+                from tqdm import tqdm
 
-        with tqdm(
-            total=len(loader) if isinstance(loader, Sized) else None,
-            desc=self._title(epoch),
-            unit="batch",
-            file=self.stream if self.redraws else _Lines(self.stream),
-            leave=False,
-            delay=self.interval,  # a quick epoch shows no bar at all
-            mininterval=0,
-            miniters=1,
-            dynamic_ncols=self.in_terminal,
-        ) as bar:
+                bar = tqdm(
+                    total=len(loader) if isinstance(loader, Sized) else None,
+                    desc=self._title(epoch),
+                    unit="batch",
+                    file=self.stream if self.redraws else _Lines(self.stream),
+                    leave=False,
+                    delay=self.interval,  # a quick epoch shows no bar at all
+                    mininterval=0,
+                    miniters=1,
+                    dynamic_ncols=self.in_terminal,
+                )
+                stack.callback(uninterrupted()(bar.close))
             yield self._advancing(bar, loader, tally)
 
     def _advancing(self, bar: tqdm[NoReturn], loader: Iterable[Any], tally: Tally) -> Iterator[Any]:
@@ -69,7 +73,8 @@ class Progress:
             yield batch
             if time.monotonic() - drawn >= self.interval:  # small steps should not pay for the bar
                 bar.set_postfix_str(f"loss {tally.loss:#.4g}", refresh=False)
-                bar.update(done - bar.n)
+                with uninterrupted():
+                    bar.update(done - bar.n)
                 drawn = time.monotonic()
 
     def _title(self, epoch: int) -> str:

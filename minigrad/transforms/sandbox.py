@@ -23,12 +23,12 @@ class Rollback(Interpreter):
             setattr(tensor, field, value)
 
     def __exit__(self, *error: object) -> None:
-        super().__exit__(*error)
         for step in reversed(self.undo.values()):
             step()
         for tensor, before in self.before.items():
             for field, value in before.items():
                 setattr(tensor, field, value)
+        super().__exit__(*error)  # last, so that an exit that Ctrl-C cuts short can be run again
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """A small run that has every kind of state: weights, buffers, moments, a schedule, randomness.
 
-`python -m tests.training.runs PATH MOMENT COUNT` runs it, and sends itself SIGKILL the COUNTth
-time that it comes to MOMENT.
+`python -m tests.training.runs MAKER PATH MOMENT COUNT` runs the function MAKER's, and sends itself
+SIGKILL the COUNTth time that it comes to MOMENT.
 """
 
 import itertools
@@ -49,6 +49,23 @@ def make_run(seed=0, optimizer=optim.Adam, width=4, **changes):
     }
 
 
+class Augmented(data.TensorDataset):
+    def __getitem__(self, index):
+        image, label = super().__getitem__(index)
+        return mg.roll(image, mg.randint(2).item(), -1) + mg.randn((6, 6), "float32") / 10, label
+
+
+def make_full_run(seed=0, **changes):
+    """A run with every option. It is best after epoch 4, and stops after epoch 6 of 8."""
+    run = make_run(seed, epochs=8, scheduler=None)
+    images, labels = run["validation"]
+    run["loader"] = data.DataLoader(Augmented(images, labels), batch_size=8, shuffle=True)
+    run["scheduler"] = optim.lr_scheduler.OneCycleLR(run["optimizer"], 0.3, 8 * BATCHES)
+    metrics = {"top": lambda output, target: output.max(axis=1).mean()}
+    options = {"metrics": metrics, "patience": 2, "clip_norm": 1.0, "scheduler_interval": "batch"}
+    return {**run, **options, **changes}
+
+
 def everything(run):
     """All that a run's future depends on."""
     parts = {
@@ -77,5 +94,5 @@ def die_at(moment, count):
 
 
 if __name__ == "__main__":
-    die_at(sys.argv[2], int(sys.argv[3]))
-    mg.fit(**make_run(), checkpoint=sys.argv[1], resume=True)
+    die_at(sys.argv[3], int(sys.argv[4]))
+    mg.fit(**globals()[sys.argv[1]](), checkpoint=sys.argv[2], resume=True)

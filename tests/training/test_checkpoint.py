@@ -1,4 +1,6 @@
 import functools
+import io
+import multiprocessing
 import os
 import pickle
 import signal
@@ -11,8 +13,9 @@ import pytest
 
 import minigrad as mg
 from minigrad import nn, optim
+from minigrad.training.locks import LockedFile
 from minigrad.training.storage import read_state, write_state
-from tests.training.runs import BATCHES, everything, make_model, make_run
+from tests.training.runs import BATCHES, everything, make_full_run, make_model, make_run
 
 ROOT = Path(__file__).parents[2]
 
@@ -59,7 +62,8 @@ def test_a_checkpoint_without_its_scheduler_entry_changes_nothing(path):
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs SIGKILL")
-def test_a_run_killed_again_and_again_is_bit_identical(path):
+@pytest.mark.parametrize("make", [make_run, make_full_run])
+def test_a_run_killed_again_and_again_is_bit_identical(path, make):
     kills = [  # each with the epochs that the file then holds
         ("writing", 1, 0),
         ("step", BATCHES + 2, 1),
@@ -67,15 +71,18 @@ def test_a_run_killed_again_and_again_is_bit_identical(path):
         ("before rename", 2, 2),
         ("after rename", 1, 3),
     ]
+    if make is make_full_run:  # after its best epoch, and after its last
+        kills = [("step", BATCHES + 2, 1), ("before rename", 5, 5), ("after rename", 1, 6)]
     for moment, count, epochs in kills:
-        command = [sys.executable, "-m", "tests.training.runs", path, moment, str(count)]
+        command = [sys.executable, "-m", "tests.training.runs", make.__name__, path]
+        command += [moment, str(count)]
         child = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
         assert child.returncode == -signal.SIGKILL, child.stderr
         assert (read_state(path)[1]["epoch"] if path.exists() else 0) == epochs
         assert len(list(path.parent.glob("*.partial"))) == (moment in ("writing", "before rename"))
-    whole = make_run()
+    whole = make()
     history, expected = mg.fit(**whole), everything(whole)
-    resumed = make_run(seed=1)
+    resumed = make(seed=1)
     assert mg.fit(**resumed, checkpoint=path, resume=True) == history
     np.testing.assert_equal(everything(resumed), expected)
     assert os.listdir(path.parent) == [path.name]
@@ -132,6 +139,7 @@ def last_layer_only(parameters, lr):
         (None, {"optimizer": optim.AdamW}, "optimizer is Adam, but fit was given AdamW"),
         (None, {"optimizer": last_layer_only}, "parameter groups"),
         (None, {"scheduler": None}, "scheduler is CosineAnnealingLR, but fit was given None"),
+        (None, {"scheduler_interval": "batch"}, "interval is epoch, but fit was given batch"),
     ],
 )
 def test_a_wrong_checkpoint_is_named_and_changes_nothing(path, spoil, changes, cause):
@@ -209,3 +217,46 @@ def test_a_buffer_that_was_never_finite_is_no_reason_to_stop(path):
     run["model"].register_buffer("mask", mg.Tensor([0, -np.inf]))
     mg.fit(**run, checkpoint=path)
     assert mg.load(path)["mask"].tolist() == [0, -np.inf]
+
+
+def test_a_second_run_on_one_path_is_refused_while_the_first_lasts(path):
+    def loss_fn(output, target):
+        for resume in False, True:
+            with pytest.raises(BlockingIOError, match=r"another run is using.*run\.safetensors"):
+                mg.fit(**make_run(), checkpoint=path, resume=resume)
+        return nn.functional.cross_entropy(output, target)
+
+    mg.fit(**make_run(epochs=2, loss_fn=loss_fn), checkpoint=path)
+    assert len(mg.fit(**make_run(), checkpoint=path, resume=True)) == 4
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_worker_that_outlives_a_killed_run_does_not_hold_its_path(path):
+    held = LockedFile(path)
+    held.acquire()
+    context = multiprocessing.get_context("fork")
+    barrier = context.Barrier(2)
+    worker = context.Process(target=lambda: (barrier.wait(30), barrier.wait(30)))
+    worker.start()
+    barrier.wait(30)
+    held.close()  # as a kill would
+    try:
+        LockedFile(path).acquire().close()
+    finally:
+        barrier.wait(30)
+        worker.join()
+
+
+def test_no_flipped_bit_changes_what_is_loaded(path, monkeypatch):
+    model, x = nn.Linear(1, 1, bias=False), np.ones((1, 1), np.float32)
+    mg.fit(model, (x, x), nn.MSELoss(), optim.SGD(model.parameters()), 1, checkpoint=path)
+    content, expected = path.read_bytes(), repr(read_state(path))
+    monkeypatch.setattr(Path, "open", lambda *_: io.BufferedReader(io.BytesIO(damaged)))
+    for bit in range(8 * len(content)):
+        damaged = bytearray(content)
+        damaged[bit // 8] ^= 1 << bit % 8
+        try:
+            assert repr(read_state(path)) == expected
+        except ValueError as error:
+            assert str(path) in str(error)

@@ -350,7 +350,7 @@ def test_a_log_file_gets_plain_lines(monkeypatch, capsys):
     [
         ({"model": len}, TypeError, "nn.Module"),
         ({"model": Scores()}, ValueError, "no trainable parameter"),
-        ({"loader": (X, LABELS)}, TypeError, "DataLoader"),
+        ({"loader": X}, TypeError, "DataLoader"),
         ({"loader": iter([(X, LABELS)])}, TypeError, "used up"),
         ({"loader": iter([]), "epochs": 1}, ValueError, "no batches"),
         ({"loader": data.DataLoader((X, X), 11, drop_last=True)}, ValueError, "no batches"),

@@ -1,9 +1,12 @@
 """Files of every format version must open for ever. Never write a fixture anew: add another.
 
 fit-v1.safetensors holds the first two of the four epochs of `make_run()`.
+fit-v2.safetensors holds the first five epochs of `make_full_run()`.
 """
 
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -13,10 +16,12 @@ import safetensors.numpy
 import minigrad as mg
 from minigrad.training import History
 from minigrad.training.container import FORMAT_VERSION
-from tests.training.runs import everything, make_run
+from tests.release.history import RELEASES, extract
+from tests.training.runs import everything, make_full_run, make_run
 
 FIXTURES = Path(__file__).parent / "fixtures"
 V1 = FIXTURES / "fit-v1.safetensors"
+V2 = FIXTURES / "fit-v2.safetensors"
 PARAMETERS = ["0.weight", "1.weight", "1.bias", "6.weight", "6.bias"]
 BUFFERS = ["1.running_mean", "1.running_var", "1.num_batches_tracked"]
 pytestmark = pytest.mark.filterwarnings("error")
@@ -80,3 +85,35 @@ def test_v1_goes_on_as_the_run_that_wrote_it_did(tmp_path):
     assert history.loss[2:] == pytest.approx([1.2043005, 1.3159354], rel=1e-5)
     assert history.lr[2:] == pytest.approx([0.005, 0.001464466])
     assert history.val_loss[2:] == pytest.approx([1.1068399, 1.1006391], rel=1e-5)
+
+
+def test_v2_gives_its_last_weights_and_resumes_to_its_best(tmp_path):
+    raw, run = safetensors.numpy.load_file(V2), make_full_run(seed=1)
+    np.testing.assert_equal(mg.load(V2), {name: raw[name] for name in PARAMETERS + BUFFERS})
+    history = mg.fit(**run, checkpoint=shutil.copy(V2, tmp_path), resume=True)
+    assert history.metrics["val_top"][3:5] == [0.3327622294425964, 0.7396375238895416]
+    assert history.val_loss[3:] == pytest.approx([1.0192523, 1.1186645, 1.0758856], rel=1e-5)
+    for name, array in run["model"].state_dict().items():
+        best = raw[f"minigrad.training/stopping/best_weights/{name}"]
+        np.testing.assert_array_equal(array, best, strict=True)
+
+
+def test_only_a_run_with_the_later_options_writes_v2(tmp_path):
+    for name, options in {"1": {}, "2": {"clip_norm": 1}}.items():
+        mg.fit(**make_run(epochs=1, **options), checkpoint=tmp_path / name)
+        with safetensors.safe_open(tmp_path / name, "np") as file:
+            assert file.metadata()["minigrad.format_version"] == name
+
+
+def test_the_first_release_resumes_todays_v1(tmp_path):
+    extract(RELEASES[0], tmp_path, "minigrad/", "tests/training/runs.py")
+    mg.fit(**make_run(epochs=1), checkpoint=tmp_path / "run")
+    script = (
+        "import runpy, minigrad as mg;"
+        "run = runpy.run_path('tests/training/runs.py')['make_run']();"
+        "mg.fit(**run, checkpoint='run', resume=True); print(mg.__file__)"
+    )
+    child = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True)
+    assert Path(child.stdout.decode()).is_relative_to(tmp_path), child.stderr
+    history = mg.fit(**make_run(), checkpoint=tmp_path / "run", resume=True)
+    assert history.loss == pytest.approx(mg.fit(**make_run()).loss, rel=1e-5)

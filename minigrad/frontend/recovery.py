@@ -1,0 +1,30 @@
+"""Putting the thread's modes right after Ctrl-C, which can keep a `with` block from ending."""
+
+import functools
+from itertools import takewhile
+from typing import Any, cast
+
+import numpy as np
+
+from minigrad.autograd.context import context
+from minigrad.autograd.interpreter import Interpreter, active
+from minigrad.autograd.op import F
+
+
+def recovering(function: F) -> F:
+    """If `function` raises, leave the context and NumPy's error modes as they were before it."""
+
+    @functools.wraps(function)
+    def run(*args: Any, **kwargs: Any) -> Any:
+        before, innermost, errors = dict(vars(context)), context.interpreter, np.geterr()
+        try:
+            return function(*args, **kwargs)
+        except BaseException:
+            for left_open in list(takewhile(lambda i: i is not innermost, active(Interpreter))):
+                left_open.__exit__(None, None, None)
+            vars(context).clear()
+            vars(context).update(before)
+            np.seterr(**errors)
+            raise
+
+    return cast("F", run)

@@ -1,0 +1,87 @@
+"""One pass over batches, in training or in eval mode."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
+
+from minigrad._interrupts import with_cleanup
+from minigrad.autograd.interpreter import Interpreter
+from minigrad.autograd.op import AnyOp
+from minigrad.autograd.signature import Settings
+from minigrad.autograd.tensor import as_tensor
+from minigrad.frontend.recovery import recovering
+from minigrad.nn import Module
+from minigrad.training import arguments
+from minigrad.training.metrics import Tally
+from minigrad.training.steps import NotFinite, Step, forward_pass, validation_step
+from minigrad.transforms.sandbox import sandbox
+
+Result = TypeVar("Result")
+
+
+def in_mode(model: Module, training: bool, work: Callable[[], Result]) -> Result:
+    """Switch the model for `work()`, and then give each layer back the mode that it had."""
+    before = [(module, module.training) for module in model.modules()]
+
+    def switched() -> Result:
+        if not (training and model.training):  # else `backbone.eval()` is the user's, and holds
+            model.train(training)
+        return work()
+
+    def restore() -> None:
+        for module, was_training in before:
+            module.training = was_training
+
+    return with_cleanup(recovering(switched), restore)
+
+
+def run_batches(
+    name: str,
+    model: Module,
+    step: Step,
+    batches: Iterable[Any],
+    tally: Tally,
+    on_not_finite: Callable[[float, int], object] | None = None,
+) -> None:
+    """Run `step` on each batch that has something to score, and add its results to `tally`.
+
+    `on_not_finite` is given such a loss and the number of its batch, and is there to raise.
+    """
+    number = 0
+    for number, batch in enumerate(batches, 1):
+        batch = arguments.as_batch(name, batch)
+        if not (weight := tally.weight(batch)):
+            continue
+        try:
+            loss, output = step(*batch)
+            value = loss.item()
+        except NotFinite as error:
+            (value,), output = error.args, None
+        if not math.isfinite(value):
+            if _ignores_every_label(forward_pass(model, tally.loss_fn), batch):
+                continue
+            if on_not_finite is not None:
+                on_not_finite(value, number)
+        tally.add(batch, weight, value, output)
+    arguments.check_not_empty(name, number)
+    if not tally.total_weight:
+        raise ValueError(f"{name} has nothing to score: every label is ignored, or has no weight.")
+
+
+class _LabelsLeft(Interpreter):
+    """Notes for each op of a classification loss whether any of its labels counts."""
+
+    def __init__(self) -> None:
+        self.found: list[bool] = []
+
+    def apply(self, op: AnyOp, inputs: Sequence[Any], settings: Settings) -> Any:
+        if "ignore_index" in settings and op.signature.inputs[-1] == "labels":
+            self.found.append((as_tensor(inputs[-1]).data != settings["ignore_index"]).any())
+        return super().apply(op, inputs, settings)
+
+
+def _ignores_every_label(forward: Step, batch: Sequence[Any]) -> bool:
+    """A Tally cannot see into a loss of the user's own, so a NaN from it is looked into."""
+    with sandbox(), _LabelsLeft() as labels:
+        validation_step(forward)(*batch)
+    return bool(labels.found) and not any(labels.found)
