@@ -38,12 +38,18 @@ def test_tries_the_same_points_and_takes_pytorchs_state(name, options):
         params = [make(np.array(values), requires_grad=True) for values in ([-0.7, 0.4], [0.6])]
         optimizer = lib.optim.LBFGS(params, **options)
         runs.append((optimizer, closure_of(optimizer, loss)))
-    for step in range(3):
+    for _ in range(3):
         for optimizer, closure in runs:
             optimizer.step(closure)
         ours, theirs = (optimizer.state_dict() for optimizer, _ in runs)
         assert ours["param_groups"] == theirs["param_groups"]
         assert ours["state"][0].keys() == theirs["state"][0].keys()
-        if step == 1:
-            runs[0][0].load_state_dict(theirs)
+        for key in theirs["state"][0].keys() - {"al"}:
+            np.testing.assert_allclose(
+                ours["state"][0][key], np.array(theirs["state"][0][key]), 1e-6
+            )
+        # Long moves over ripples magnify rounding, so each step starts from PyTorch's last.
+        runs[0][0].load_state_dict(theirs)
+        for p, twin in zip(*(optimizer.param_groups[0]["params"] for optimizer, _ in runs)):
+            p.data = twin.detach().numpy().copy()
     np.testing.assert_allclose(tried[mg], tried[torch], 1e-7, 1e-9)
