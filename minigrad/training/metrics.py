@@ -18,7 +18,8 @@ from minigrad.training.steps import Loss
 
 Metrics = Mapping[str, Callable[[Any, Any], Any]]  # each gives a batch's mean
 
-_BINARY = (nn.BCEWithLogitsLoss, nn.functional.binary_cross_entropy_with_logits)
+_LOGITS = (nn.BCEWithLogitsLoss, nn.functional.binary_cross_entropy_with_logits)
+_BINARY = (*_LOGITS, nn.BCELoss, nn.functional.binary_cross_entropy)
 _CLASSES = (nn.CrossEntropyLoss, nn.NLLLoss, nn.functional.cross_entropy, nn.functional.nll_loss)
 
 
@@ -34,6 +35,7 @@ class Tally:
             kind = type(loss_fn)  # not its base: a subclass may lay out its input otherwise
         self.loss_fn, self.metric_fns = loss_fn, metrics or {}
         self.is_binary, self.has_classes = kind in _BINARY, kind in _CLASSES
+        self.threshold = 0 if kind in _LOGITS else 0.5
         self.class_weight = getattr(options, "weight", None)
         self.ignore_index = getattr(options, "ignore_index", -100)
         self.loss_is_sum = getattr(options, "reduction", None) == "sum"
@@ -92,7 +94,7 @@ class Tally:
     def _hits(self, scores: NDArray[Any], target: NDArray[Any]) -> Any:
         """Which answers are right, or None if the task is not classification."""
         if self.is_binary:
-            return (scores > 0) == (target > 0.5)
+            return (scores > self.threshold) == (target > 0.5)
         if self.has_classes:
             axis = min(1, scores.ndim - 1)
             if target.shape == scores.shape:  # probabilities

@@ -13,6 +13,7 @@ import pytest
 
 import minigrad as mg
 from minigrad import nn, optim
+from minigrad.optim.lr_scheduler import ReduceLROnPlateau
 from minigrad.training.locks import LockedFile
 from minigrad.training.storage import read_state, write_state
 from tests.training.runs import BATCHES, everything, make_full_run, make_model, make_run
@@ -26,7 +27,13 @@ def path(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "optimizer", [optim.AdamW, optim.RMSprop, functools.partial(optim.SGD, momentum=0.9)]
+    "optimizer",
+    [
+        optim.AdamW,
+        optim.RMSprop,
+        functools.partial(optim.SGD, momentum=0.9),
+        functools.partial(optim.LBFGS, max_iter=2),
+    ],
 )
 def test_a_resumed_run_is_bit_identical_whatever_its_own_seed(path, optimizer):
     whole = make_run(optimizer=optimizer)
@@ -260,3 +267,16 @@ def test_no_flipped_bit_changes_what_is_loaded(path, monkeypatch):
             assert repr(read_state(path)) == expected
         except ValueError as error:
             assert str(path) in str(error)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_plateau_schedule_resumes_bit_identical(path):
+    def train(epochs, **options):
+        run = make_run(epochs=epochs, scheduler=None)
+        run["scheduler"] = ReduceLROnPlateau(run["optimizer"], patience=1, threshold=0.5)
+        return mg.fit(**run, **options).lr, everything(run)
+
+    train(2, checkpoint=path)
+    resumed = train(4, checkpoint=path, resume=True)
+    np.testing.assert_equal(resumed, train(4))
+    assert resumed[0] == [0.01, 0.01, 0.01, 0.001]

@@ -118,6 +118,7 @@ ROWS = np.float32([[2, 0, 1], [0, 2, 1], [0, 1, 2], [2, 1, 0]])  # it answers 0,
         (own_loss, ROWS[None, :3], [[0, 1, 2]], []),  # either axis could hold the classes
         (own_loss, ROWS[:, :1], [0, 1, 2, 2], []),
         (nn.BCEWithLogitsLoss(), ROWS[:, 0] - 1, np.float32([1, 0, 0, 0]), [0.75]),
+        (nn.BCELoss(), ROWS[:, 0] / 2.5 + 0.1, np.float32([1, 0, 0, 0]), [0.75]),
         (nn.MSELoss(), ROWS, ROWS, []),
     ],
 )
