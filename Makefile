@@ -60,7 +60,7 @@ OLDEST_PYTHON ?= $(shell for python in python3.10 python3.11 python3.12 $(PYTHON
 .venv/oldest/ready: setup.cfg
 	$(OLDEST_PYTHON) -m venv --clear $(@D)
 	sed -n 's/^  *\([a-z]*\)>=/\1==/p' setup.cfg > $(@D)/lowest.txt
-	$(PIP_INSTALL) --constraint $(@D)/lowest.txt --editable ".[fast,viz]" pytest
+	$(PIP_INSTALL) --constraint $(@D)/lowest.txt --editable ".[fast,viz]" hypothesis pytest
 	touch $@
 
 .venv/%/ready: setup.cfg

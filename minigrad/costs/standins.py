@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from minigrad._interrupts import uninterrupted
 from minigrad.autograd.call import call_of
 from minigrad.autograd.context import override
 from minigrad.autograd.spec import Size, Spec, is_open
@@ -154,7 +155,8 @@ def _with_symbols(specs: Any, ranks: Sequence[int]) -> tuple[Any, OpenSizes | No
     shapes = [(None,) * next(remaining) if s.shape is None else s.shape for s in _specs_in(specs)]
     sizes = None
     if not all(isinstance(n, int) for shape in shapes for n in shape):
-        from minigrad.costs.sizes import name_sizes
+        with uninterrupted():
+            from minigrad.costs.sizes import name_sizes
 
         shapes, sizes = name_sizes(shapes)
     in_order = iter(shapes)

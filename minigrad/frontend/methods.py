@@ -21,6 +21,7 @@ from minigrad.autograd.tensor import Tensor, ensure_record, wrap
 from minigrad.frontend import numpy_hooks, writing
 from minigrad.frontend.attributes import TensorAttributes
 from minigrad.frontend.grad_mode import check_can_drop_grad
+from minigrad.frontend.recovery import recovering
 from minigrad.frontend.user_ops import InUserRule
 from minigrad.ops import index, shape
 from minigrad.ops.registry import FUNCTIONS
@@ -106,7 +107,8 @@ class TensorMethods(TensorAttributes):
     dot, trace, diagonal, take = map(_method, (np.dot, np.trace, np.diagonal, np.take))
     copy, astype, clip, round = map(_method, (np.copy, np.astype, np.clip, np.round))
     T, mT = property(_method(np.transpose)), property(_method(np.matrix_transpose))
-    backward, detach, flatten, sort = backward, shape.detach, shape.flatten, writing.sort
+    backward = recovering(backward)
+    detach, flatten, sort = shape.detach, shape.flatten, writing.sort
 
     def reshape(self: Any, *sizes: Any, order: str = "C") -> Tensor:
         """The same values in another shape, given as a tuple or size by size."""

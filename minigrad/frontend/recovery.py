@@ -1,6 +1,7 @@
 """Putting the thread's modes right after Ctrl-C, which can keep a `with` block from ending."""
 
 import functools
+from contextvars import copy_context
 from itertools import takewhile
 from typing import Any, cast
 
@@ -16,7 +17,7 @@ def recovering(function: F) -> F:
 
     @functools.wraps(function)
     def run(*args: Any, **kwargs: Any) -> Any:
-        before, innermost, errors = dict(vars(context)), context.interpreter, np.geterr()
+        before, innermost, variables = vars(context).copy(), context.interpreter, copy_context()
         try:
             return function(*args, **kwargs)
         except BaseException:
@@ -24,7 +25,7 @@ def recovering(function: F) -> F:
                 left_open.__exit__(None, None, None)
             vars(context).clear()
             vars(context).update(before)
-            np.seterr(**errors)
+            np.seterr(**variables.run(np.geterr))  # NumPy keeps them in a context variable
             raise
 
     return cast("F", run)

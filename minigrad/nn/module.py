@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from minigrad.autograd.context import context
 from minigrad.autograd.interpreter import active
 from minigrad.autograd.tensor import Tensor, as_tensor
+from minigrad.frontend.recovery import recovering
 from minigrad.nn import state, unregistered
 from minigrad.nn.hooks import Hook, forward_with_hooks
 from minigrad.nn.parameter import Parameter
@@ -59,11 +60,10 @@ class Module:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Run `forward`, with this Module's path on the record of every op."""
         self._remember()
-        outer, caller = context.module_paths, context.module
+        paths, caller = context.module_paths, context.module
+        if paths is None:
+            return _call_outermost(self, args, kwargs)
         try:
-            paths = outer
-            if paths is None:
-                paths = context.module_paths = self._current_paths()
             context.module = path = paths.get(id(self), caller)
             if self._forward_hooks:
                 out = forward_with_hooks(self, args, kwargs)
@@ -71,8 +71,6 @@ class Module:
                 out = self.forward(*args, **kwargs)
         finally:
             context.module = caller
-            if outer is None:
-                context.module_paths = None
         if id(self) in paths:  # a Module from elsewhere counts as part of its caller
             context.interpreter.note(Returned(path, out))
         return out
@@ -337,6 +335,14 @@ class Module:
             return f"{type(self).__name__}({''.join(lines)})"
         body = textwrap.indent("\n".join(lines + children), "  ")
         return f"{type(self).__name__}(\n{body}\n)"
+
+
+@recovering
+def _call_outermost(module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    context.module_paths = module._current_paths()
+    out = Module.__call__(module, *args, **kwargs)
+    context.module_paths = None
+    return out
 
 
 def _rewire() -> None:

@@ -8,6 +8,7 @@ from minigrad.autograd.context import upkeep
 from minigrad.autograd.op import Array
 from minigrad.autograd.spec import Spec
 from minigrad.autograd.tensor import Tensor, array_of, assign, wrap
+from minigrad.frontend.recovery import recovering
 from minigrad.ops.arithmetic import clip, minimum
 from minigrad.ops.registry import op
 
@@ -48,6 +49,7 @@ def joint_norm(*grads: Array, order: float, must_be_finite: bool) -> Array:
 joint_norm.shape(lambda *grads, **settings: Spec((), np.float64))
 
 
+@recovering
 def clip_grad_norm_(
     parameters: Tensor | Iterable[Tensor],
     max_norm: float,
@@ -73,6 +75,7 @@ def clip_grad_norm_(
         return wrap(array_of(total.astype(dtype)))
 
 
+@recovering
 def clip_grad_value_(parameters: Tensor | Iterable[Tensor], clip_value: float) -> None:
     """Hold every entry of every gradient between `-clip_value` and `clip_value`.
 

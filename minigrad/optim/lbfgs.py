@@ -10,6 +10,7 @@ import numpy as np
 from minigrad.autograd.context import context, override
 from minigrad.autograd.op import Array
 from minigrad.autograd.tensor import Tensor, array_of, assign
+from minigrad.frontend.recovery import recovering
 from minigrad.optim.line_search import Point, strong_wolfe
 from minigrad.optim.optimizer import Optimizer, Params
 from minigrad.optim.update import Group, State, state_dtype
@@ -64,6 +65,7 @@ class LBFGS(Optimizer):
             raise ValueError("LBFGS: all parameters move together, so there is only one group.")
         super().add_param_group(param_group)
 
+    @recovering
     def step(self, closure: Closure) -> Any:  # type: ignore[override]
         """`closure` clears the gradients, computes the loss, calls `backward` and returns the loss.
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from minigrad.autograd.context import override, upkeep
 from minigrad.autograd.tensor import Tensor, array_of, assign
+from minigrad.frontend.recovery import recovering
 from minigrad.ops.creation import zeros_like
 from minigrad.optim.update import Group, Handles, Rule, State, state_dtype, update
 
@@ -86,6 +87,7 @@ class Optimizer:
         for p in self._params():
             p.grad = None if set_to_none or p.grad is None else zeros_like(p)
 
+    @recovering
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Give each parameter that has a gradient a new array. Returns `closure()`, run first."""
         loss = None

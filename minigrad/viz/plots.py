@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from minigrad._interrupts import uninterrupted
 from minigrad.viz import labels
 
 if TYPE_CHECKING:
@@ -83,7 +84,8 @@ def plot_roofline(cost: Cost, hardware: Hardware) -> Figure:
 
 def _subplots(n: int, size: tuple[float, float]) -> tuple[Figure, list[Any]]:
     try:
-        import matplotlib.pyplot as plt
+        with uninterrupted():
+            import matplotlib.pyplot as plt
     except ImportError as error:
         raise ImportError("Plots need matplotlib: pip install matplotlib.") from error
     figure, axes = plt.subplots(1, n, figsize=size, layout="constrained", squeeze=False)

@@ -52,9 +52,13 @@ def test_ctrl_c_just_as_a_block_ends(tmp_path, monkeypatch, owner, name):
     [
         lambda run: mg.evaluate(run["model"], run["validation"], run["loss_fn"]),
         lambda run: mg.predict(run["model"], run["validation"][0]),
+        lambda run: run["model"](run["validation"][0]),
+        lambda run: next(run["model"].parameters()).sum().backward(),
+        lambda run: mg.nn.utils.clip_grad_norm_(run["model"].parameters(), 1),
+        lambda run: run["optimizer"].step(),
     ],
 )
-def test_ctrl_c_in_evaluate_and_predict(monkeypatch, use):
+def test_ctrl_c_outside_fit(monkeypatch, use):
     run = make_run()
     before = modes(run["model"])
     interrupt_once(monkeypatch, override, "__exit__")
