@@ -36,6 +36,7 @@ notebooks: .venv/test/ready
 
 docs: .venv/test/ready
 	.venv/test/bin/python docs/make_api.py
+	.venv/test/bin/python docs/make_porting.py
 
 clean:
 	rm -rf .venv build dist *.egg-info

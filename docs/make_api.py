@@ -89,7 +89,7 @@ def signature(thing: Any) -> str:
         return ""
     parameters = inspect.signature(thing).parameters.values()
     bare = [p.replace(annotation=p.empty) for p in parameters if p.name != "self"]
-    return str(inspect.Signature(bare))
+    return re.sub(r"<function (\w+) at \w+>", r"\1", str(inspect.Signature(bare)))
 
 
 def prose(thing: Any, indent: str = "") -> str:
@@ -128,7 +128,9 @@ def members(kind: type) -> dict[str, Any]:
     return {
         name: value
         for name, value in found.items()
-        if (inspect.isroutine(value) or isinstance(value, property)) and name[0] != "_"
+        if (inspect.isroutine(value) or isinstance(value, property))
+        and name[0] != "_"
+        and hasattr(kind, name)  # PyTorch's spellings are there only to raise
     }
 
 
@@ -154,7 +156,7 @@ def is_namespace(thing: Any) -> bool:
 
 
 def package_of(name: str) -> str:
-    package = getattr(mg, name).__module__.split(".")[1]
+    package = inspect.unwrap(getattr(mg, name)).__module__.split(".")[1]
     return "autograd" if package in ("frontend", "transforms") else package
 
 

@@ -10,6 +10,7 @@ from minigrad import autograd as autograd
 from minigrad import linalg as linalg
 from minigrad.autograd.spec import Spec as Spec
 from minigrad.autograd.tensor import Tensor as Tensor
+from minigrad.frontend import hints as _hints
 from minigrad.frontend.grad_mode import no_grad as no_grad
 from minigrad.frontend.user_ops import op as op
 from minigrad.kernels import get_num_threads as get_num_threads
@@ -54,7 +55,13 @@ if _typing.TYPE_CHECKING:
     from minigrad.viz import *
 else:
     __all__ = _lazy.public_names(globals())
-    __getattr__ = _lazy.load
+    _hints.explain_functions(globals())
+    autograd.__getattr__ = _hints.lacking(autograd.__name__, "torch.autograd")
+
+    def __getattr__(name: str) -> object:
+        if (value := _lazy.load(name)) is None:
+            raise _hints.missing(__name__, "torch", name)
+        return value
 
     def __dir__() -> list[str]:
         return [*__all__, "__version__"]

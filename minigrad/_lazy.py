@@ -26,6 +26,7 @@ def public_names(loaded: dict[str, Any]) -> list[str]:
 
 
 def load(name: str) -> Any:
+    """What `minigrad` has under this name once its package is loaded, or None."""
     for package, names in NAMES.items():
         if name == package or name in names:
             with uninterrupted():
@@ -33,4 +34,4 @@ def load(name: str) -> Any:
             value = module if name == package else getattr(module, name)
             setattr(sys.modules["minigrad"], name, value)
             return value
-    raise AttributeError(f"module 'minigrad' has no attribute {name!r}")
+    return None

@@ -31,9 +31,10 @@ def test_links_lead_to_files(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-def test_the_reference_is_made_from_todays_docstrings():
-    render = runpy.run_path(str(ROOT / "docs" / "make_api.py"))["render"]
-    assert (ROOT / "docs" / "api.md").read_text("utf-8") == render(), "run `make docs`"
+@pytest.mark.parametrize("page", ["api", "porting"])
+def test_what_is_made_from_the_source_is_current(page):
+    render = runpy.run_path(str(ROOT / "docs" / f"make_{page}.py"))["render"]
+    assert (ROOT / "docs" / f"{page}.md").read_text("utf-8") == render(), "run `make docs`"
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ from minigrad.autograd.interpreter import active
 from minigrad.autograd.rules import read_only
 from minigrad.autograd.spec import Size, Spec
 from minigrad.autograd.tensor import Tensor, ensure_record, wrap
-from minigrad.frontend import numpy_hooks, writing
+from minigrad.frontend import hints, numpy_hooks, writing
 from minigrad.frontend.attributes import TensorAttributes
 from minigrad.frontend.grad_mode import check_can_drop_grad
 from minigrad.frontend.recovery import recovering
@@ -108,12 +108,14 @@ class TensorMethods(TensorAttributes):
     copy, astype, clip, round = map(_method, (np.copy, np.astype, np.clip, np.round))
     T, mT = property(_method(np.transpose)), property(_method(np.matrix_transpose))
     backward = recovering(backward)
-    detach, flatten, sort = shape.detach, shape.flatten, writing.sort
+    detach, flatten = shape.detach, shape.flatten
+    sort = hints.explained(writing.sort)
 
     def reshape(self: Any, *sizes: Any, order: str = "C") -> Tensor:
         """The same values in another shape, given as a tuple or size by size."""
         return shape.reshape(self, sizes[0] if len(sizes) == 1 else sizes, order)
 
+    @hints.explained
     def transpose(self: Any, *axes: Any) -> Tensor:
         """The axes in the given order, or reversed."""
         if self.ndim == 2 and len(axes) == 2 and axes in ((0, 1), (-2, -1), (0, -1), (-2, 1)):
@@ -224,3 +226,4 @@ class TensorMethods(TensorAttributes):
 for _name, _member in (vars(TensorAttributes) | vars(TensorMethods)).items():
     if callable(_member) or isinstance(_member, property):
         setattr(Tensor, _name, _member)
+hints.explain_attributes(Tensor, "x")

@@ -10,6 +10,7 @@ from minigrad.autograd.context import context
 from minigrad.autograd.rules import read_only
 from minigrad.autograd.tensor import Tensor
 from minigrad.frontend.grad_mode import Unpriced, check_can_drop_grad
+from minigrad.frontend.hints import raise_hint
 from minigrad.ops.registry import FUNCTIONS
 
 Keywords = dict[str, Any]
@@ -23,7 +24,6 @@ _BLIND = {
     *(np.empty_like, np.zeros_like, np.ones_like, np.tril_indices_from, np.triu_indices_from),
 }
 _WRITERS = (np.copyto, np.put, np.put_along_axis, np.putmask, np.place, np.fill_diagonal)
-_PYTORCH_KEYWORDS = {"dim": "axis", "keepdim": "keepdims"}
 
 
 FUNCTIONS[np.shape] = lambda a: a.shape
@@ -47,9 +47,8 @@ def call_function(function: Any, args: Any, kwargs: Keywords) -> Any:
         except NotImplementedError:
             pass  # an option that only NumPy has
         except TypeError as error:
-            for theirs in _PYTORCH_KEYWORDS.keys() & kwargs.keys():
-                raise TypeError(f"{error}. Write {_PYTORCH_KEYWORDS[theirs]}=.") from None
             if _accepts(FUNCTIONS[function], args, kwargs) or not _accepts(function, args, kwargs):
+                raise_hint(error, kwargs)
                 raise
     name = f"{function.__module__.replace('numpy', 'np')}.{function.__name__}"
     return _leave_to_numpy(function, name, args, kwargs, writes=function in _WRITERS)

@@ -1,5 +1,8 @@
 """Layers and losses, with PyTorch's names, arguments, initialisation and state dict keys."""
 
+import typing as _typing
+
+from minigrad.frontend import hints as _hints
 from minigrad.nn import functional, init, utils
 from minigrad.nn.activation import (
     ELU,
@@ -123,3 +126,8 @@ __all__ = [
     "init",
     "utils",
 ]
+
+if not _typing.TYPE_CHECKING:
+    __getattr__ = _hints.lacking(
+        __name__, "nn", "docs/models.md lists the layers. Write another as an nn.Module."
+    )

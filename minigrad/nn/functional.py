@@ -1,5 +1,8 @@
 """The layers and losses as functions, for those who hold the weights themselves."""
 
+import typing as _typing
+
+from minigrad.frontend import hints as _hints
 from minigrad.nn.activation import (
     elu,
     gelu,
@@ -102,3 +105,6 @@ __all__ = [
     "softplus",
     "tanh",
 ]
+
+if not _typing.TYPE_CHECKING:
+    __getattr__ = _hints.lacking(__name__, "F", "docs/models.md lists the functions.")

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from minigrad.autograd.context import context
 from minigrad.autograd.interpreter import active
 from minigrad.autograd.tensor import Tensor, as_tensor
+from minigrad.frontend.hints import explain_attributes
 from minigrad.frontend.recovery import recovering
 from minigrad.nn import state, unregistered
 from minigrad.nn.hooks import Hook, forward_with_hooks
@@ -343,6 +344,9 @@ def _call_outermost(module: Module, args: tuple[Any, ...], kwargs: dict[str, Any
     out = Module.__call__(module, *args, **kwargs)
     context.module_paths = None
     return out
+
+
+explain_attributes(Module, "model")
 
 
 def _rewire() -> None:

@@ -53,8 +53,6 @@ def create(
     floats_only: bool = False,
 ) -> Tensor:
     """A new leaf from `make(shape=, dtype=)`, once those are checked."""
-    if isinstance(dtype, int):
-        raise TypeError(f"{name}: give the shape as one tuple, as in {name}(({shape}, {dtype})).")
     shape, dtype = read_shape(name, shape), np.dtype(dtype)
     check_dtype(name, dtype, requires_grad)
     if floats_only and dtype.kind != "f":

@@ -1,5 +1,8 @@
 """Optimisers and learning-rate schedules, as in PyTorch."""
 
+import typing as _typing
+
+from minigrad.frontend import hints as _hints
 from minigrad.optim import lr_scheduler
 from minigrad.optim.adagrad import Adadelta, Adagrad
 from minigrad.optim.adam import Adam, AdamW
@@ -19,3 +22,6 @@ __all__ = [
     "RMSprop",
     "lr_scheduler",
 ]
+
+if not _typing.TYPE_CHECKING:
+    __getattr__ = _hints.lacking(__name__, "optim", "docs/models.md lists the optimisers.")

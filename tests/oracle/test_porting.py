@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 import minigrad as mg
+from minigrad.frontend.hints import METHODS
+from tests.test_hints import PAIRS
 
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -18,33 +20,42 @@ def run(library, source):
     names["x"] = make(np.float32([[1, 3], [5, 5]]))
     names["v"] = make(np.float32([-1, 4]), requires_grad=True)
     names["i"], names["wide"] = make([[1], [0]]), make(np.ones((2, 2)))
+    names |= {"mg": mg, "torch": torch, "np": np, "a": np.array([1, 2]), "index": names["i"]}
+    names |= {"y": make(np.float32([[2, 3], [4, 8]])), "mask": names["x"] > 2}
+    names["x"] = make(np.float32([[1, 3], [5, 4]])) if "top" in source else names["x"]  # no tie
     *statements, last = source.split("; ")
     try:
         exec("\n".join(statements), names)
         value = eval(last, names)
     except (RuntimeError, TypeError, ValueError):
         return "raises"
-    return value.tolist() if hasattr(value, "tolist") else value
+    return plain(value)
+
+
+def plain(value):
+    if isinstance(value, (tuple, list)):
+        return [plain(part) for part in value]
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, list):
+        return plain(value)
+    return float(f"{value:.5g}") if isinstance(value, float) else value
 
 
 @pytest.mark.parametrize(
     ("theirs", "ours"),
     [
-        ("x.size(0), x.numel(), x.dim()", "x.shape[0], x.size, x.ndim"),
+        *(pair for pair in PAIRS if not pair[1].endswith((".", "="))),
         ("x.sum(dim=1, keepdim=True)", "x.sum(axis=1, keepdims=True)"),
-        ("x.view(1, -1).unsqueeze(1)", "x.reshape(1, -1)[:, None]"),
-        ("x[None].transpose(1, 2)", "x[None].swapaxes(1, 2)"),
-        ("x[None].permute(0, 2, 1)", "x[None].transpose(0, 2, 1)"),
-        ("x.clone().clamp(2, 4).long()", "x.copy().clip(2, 4).astype(int)"),
-        ("lib.cat(x.chunk(2, 1))", "lib.concatenate(lib.split(x, 2, 1))"),
-        ("x.gather(1, i)", "lib.take_along_axis(x, i, 1)"),
-        ("x.masked_fill(x > 2, 0)", "lib.where(x > 2, 0, x)"),
-        ("v.repeat(2)", "lib.tile(v, 2)"),
+        ("v.repeat(2)", "mg.tile(v, 2)"),
         ("F.one_hot(i)", "F.one_hot(i)"),
     ],
 )
 def test_respellings(theirs, ours):
     assert run(mg, ours) == run(torch, theirs) != "raises"
+
+
+def test_the_methods_that_are_functions_here_are_pytorchs():
+    assert [name for name in METHODS.split() if not hasattr(torch.Tensor, name)] == []
 
 
 @pytest.mark.parametrize(
@@ -61,10 +72,21 @@ def test_respellings(theirs, ours):
             [1, 0],
             [0.5, 0.5],
         ),
+        ("lib.Tensor(8).shape", [8], []),
+        ("x.max(1)[0]", [3, 5], 3),
+        ("lib.ones((2, 3, 4))[0, :, [0, 1]].shape", [3, 2], [2, 3]),
+        ("[len(part) for part in lib.split(lib.ones(6), [2, 4])]", [2, 4], [2, 2, 2]),
+        ("nn.InstanceNorm2d(3)(x[None]).shape", [1, 2, 2], "raises"),
+        (
+            "m = nn.TransformerEncoder(nn.TransformerEncoderLayer(2, 2, batch_first=True), 1); "
+            "m.eval().requires_grad_(False); (m(x[None], None, mask[:1])[0, 1] == 0).all()",
+            True,
+            False,
+        ),
         ("x.sort() is None", False, True),
         ("len(lib.split(lib.ones(6), 2))", 3, 2),
         ("v.repeat(2)", [-1, 4, -1, 4], [-1, -1, 4, 4]),
-        ("tuple((F if hasattr(F, 'pad') else lib).pad(x, (1, 2)).shape)", (2, 5), (5, 5)),
+        ("getattr(lib, 'pad', F.pad)(x, (1, 2)).shape", [2, 5], [5, 5]),
         ("len(lib.where(x > 2))", 2, 3),
         ("y = x[0]; y += 1; x[0]", [2, 4], [1, 3]),
         ("x.numpy()[0] = 0; x[0]", [0, 0], [1, 3]),
@@ -86,7 +108,7 @@ def test_respellings(theirs, ours):
             "raises",
         ),
         ("y = v * 1; z = (y * y).sum(); y += 1; z.backward(); v.grad", "raises", [-2, 8]),
-        ("nn.Conv1d(2, 1, 3, 2, 'same')(x).shape", "raises", (1, 1)),
+        ("nn.Conv1d(2, 1, 3, 2, 'same')(x).shape", "raises", [1, 1]),
         ("nn.MultiheadAttention(2, 1)(x, x, x, is_causal=True)[1][0]", "raises", [1, 0]),
     ],
 )

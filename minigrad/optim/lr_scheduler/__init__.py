@@ -1,5 +1,8 @@
 """Schedules that change an optimiser's learning rates. Call `step` after the optimiser's own."""
 
+import typing as _typing
+
+from minigrad.frontend import hints as _hints
 from minigrad.optim.lr_scheduler.base import LRScheduler
 from minigrad.optim.lr_scheduler.formulas import (
     CosineAnnealingLR,
@@ -25,3 +28,6 @@ __all__ = [
     "SequentialLR",
     "StepLR",
 ]
+
+if not _typing.TYPE_CHECKING:
+    __getattr__ = _hints.lacking(__name__, "lr_scheduler", "LambdaLR can follow any formula.")
