@@ -13,6 +13,7 @@ from minigrad.autograd.call import wrap_outputs
 from minigrad.autograd.op import AnyOp, Array
 from minigrad.autograd.record import Record
 from minigrad.autograd.spec import Shape, Shaped, describe, same_shape
+from minigrad.autograd.summation import accurate_sum
 from minigrad.autograd.tensor import wrap
 
 Kept = tuple[Any, Sequence[Any], Any]  # (out, inputs, saved)
@@ -94,8 +95,7 @@ def sum_to(grad: Array, shape: Shape) -> Array:
     extra = grad.ndim - len(shape)
     stretched = (axis for axis, n in enumerate(shape, extra) if n == 1 and grad.shape[axis] != 1)
     axes = (*range(extra), *stretched)
-    wide = np.float32 if grad.dtype == np.float16 else None  # float16 stops counting at 2,048
-    return grad.sum(axes, wide, keepdims=True).reshape(shape) if axes else grad
+    return accurate_sum(grad, axes, keepdims=True).reshape(shape) if axes else grad
 
 
 def rule_name(op: AnyOp, index: int) -> str:

@@ -1,4 +1,4 @@
-"""Keeping NaN out of what `where` and indexing did not select.
+"""Keeping NaN out of what `where`, indexing, `maximum` and the like did not select.
 
 In `where(x > 0, sqrt(x), 0)` the unselected cells get a gradient of 0, and the rule of `sqrt` would
 multiply that by inf or NaN. Calling 0 * inf zero would hide real faults, such as `sqrt(x) ** 2` at
@@ -22,8 +22,8 @@ def follow(
 ) -> tuple[Array, Array]:
     """Clear what no selected output used of one input's `grad`, and give its selected cells."""
     parent = record.sources[index]
-    can_spoil = not op.moves and (op.keeps != () or op.saves or op.selects)  # it reads values
-    if not _carries(op) or not (can_spoil or _carries(parent.op)):
+    can_spoil, is_wanted = selected is not None and _can_spoil(op), _is_wanted(parent)
+    if not _carries(op) or not (can_spoil or is_wanted):
         return grad, None
     with override(phase="uncounted"):
         selected = dense(selected)
@@ -36,9 +36,10 @@ def follow(
                 (selected,) = op.run_backward([index], given, record.settings)
             if not isinstance(selected, SparseGradient) and selected.dtype != bool:
                 selected = selected != 0
-        if can_spoil and selected.shape == grad.shape:
+        is_clean = not can_spoil or (type(grad) is np.ndarray and not np.isnan(grad).any())
+        if not is_clean and selected.shape == grad.shape:
             grad = np.where(selected, grad, 0)
-        if not _carries(parent.op):
+        if not is_wanted:
             return grad, None
         is_broadcast = selected.shape != parent.shape
         return grad, sum_to(selected, parent.shape) > 0 if is_broadcast else selected
@@ -50,6 +51,22 @@ def either(a: Array, b: Array) -> Array:
         return None
     with override(phase="uncounted"):
         return a + b  # for bools, that is "or"
+
+
+def _is_wanted(record: Record) -> bool:
+    """Whether a mask sent here could reach an op that spoils. A long search gives up, with yes."""
+    found = [record]
+    for each in found:
+        if each.op is not None and _carries(each.op):
+            if _can_spoil(each.op) or len(found) > 32:
+                return True
+            found += each.needed_parents()
+    return False
+
+
+def _can_spoil(op: AnyOp) -> bool:
+    """Whether its rules compute with values, and so may turn a gradient of 0 into NaN."""
+    return not (op.moves or op.selects) and (op.keeps != () or op.saves)
 
 
 def _carries(op: AnyOp | None) -> bool:

@@ -1,13 +1,15 @@
 """Attention. In the shapes, L counts the queries, S the keys, H the heads and E the features."""
 
+import functools
 import math
+import operator
 from collections.abc import Sequence
 
 import numpy as np
 
 from minigrad.autograd.context import upkeep
 from minigrad.autograd.spec import Shape, same, same_shape
-from minigrad.autograd.tensor import Tensor, as_tensor
+from minigrad.autograd.tensor import Tensor, array_of, as_tensor, assign
 from minigrad.nn import init
 from minigrad.nn.dropout import dropout, read_probability
 from minigrad.nn.layer import DType, Layer, only_default
@@ -16,8 +18,10 @@ from minigrad.nn.loss import cast_like, stretches
 from minigrad.ops.arithmetic import multiply
 from minigrad.ops.assemble import split
 from minigrad.ops.creation import tri
+from minigrad.ops.logic import isfinite
 from minigrad.ops.nn.linear import linear
 from minigrad.ops.registry import ArrayLike
+from minigrad.ops.shape import broadcast_to
 from minigrad.ops.softmax import softmax
 from minigrad.ops.where import where
 
@@ -36,7 +40,8 @@ def scaled_dot_product_attention(
     """`softmax(query @ key.mT * scale) @ value`, where `scale` is `1 / sqrt(E)` by default.
 
     A bool mask is True where a query may look; a float mask is added to the scores. A query that
-    may look nowhere gives zeros.
+    may look nowhere gives zeros. A NaN key does not reach the queries that it is hidden from, and
+    nor does a NaN value that is hidden from all.
 
     >>> q = mg.zeros((2, 1))
     >>> mg.nn.functional.scaled_dot_product_attention(q, q, [[2.0], [4.0]], is_causal=True).tolist()
@@ -53,25 +58,59 @@ def scaled_dot_product_attention(
             f"{q.shape}, {k.shape} and {v.shape}."
         )
     masks = [] if attn_mask is None else [as_tensor(attn_mask)]
-    return dropout(_attention_weights(q, k, masks, is_causal, scale), dropout_p) @ v
+    weights, seen = _attention_weights(q, k, masks, is_causal, scale)
+    return dropout(weights, dropout_p) @ _only_seen(v, seen)
 
 
 def _attention_weights(
     q: Tensor, k: Tensor, masks: Sequence[Tensor], is_causal: bool, scale: float | None = None
-) -> Tensor:
+) -> tuple[Tensor, Tensor | None]:
+    """The weights, (..., L, S), and whether any query sees each key, (..., S); None for all."""
     factor = q.shape[-1] ** -0.5 if scale is None else float(scale)
-    scores = (q * factor) @ k.mT  # (..., L, S)
+    if not masks and not is_causal:
+        return softmax((q * factor) @ k.mT), None
+
+    # A weight of 0 does not hide a NaN from a product. So a key that is not finite is replaced by
+    # zeros, and gives NaN only to the queries that see it.
+    with upkeep():
+        is_finite = isfinite(k)
+    scores = (q * factor) @ where(is_finite, k, 0).mT  # (..., L, S)
     biases = [_as_bias(mask, scores) for mask in masks]
     if is_causal:
         biases.append(_causal_bias(scores))
-    if not biases:
-        return softmax(scores)
     bias = sum(biases[1:], biases[0])
-    if not masks:
-        return softmax(scores + bias)
     # The softmax of a row that is all -inf is NaN. Such a row is left unmasked, and then zeroed.
-    sighted = (bias != -math.inf).any(-1, keepdims=True)
-    return multiply(softmax(scores + where(sighted, bias, 0)), sighted)
+    sighted = (bias != -math.inf).any(-1, keepdims=True) if masks else None
+    scores = scores + (bias if sighted is None else where(sighted, bias, 0))
+    with upkeep():  # hidden cells get no weight and so no gradient: only their values need change
+        visible, number = (bias if bias.ndim > 1 else bias[None]) != -math.inf, scores.dtype.type
+        spoilt = where(is_finite.all(-1)[..., None, :], 0, number(np.nan))
+        hidden = where(visible.any(-1, keepdims=True), number(-np.inf), 0)
+        assign(scores, array_of(where(visible, scores + spoilt, hidden)))
+        seen = visible.any(-2) if _may_hide_keys(masks, is_causal, scores.shape) else None
+    return softmax(scores) if sighted is None else multiply(softmax(scores), sighted), seen
+
+
+def _may_hide_keys(masks: Sequence[Tensor], is_causal: bool, scores: Shape) -> bool:
+    """Whether some key may be hidden from every query."""
+    return bool(masks) or (is_causal and scores[-2] != scores[-1])
+
+
+def _visible(masks: Sequence[Tensor], is_causal: bool, scores: Shape) -> Tensor:
+    """Where a query may look under all the masks together."""
+    allowed = [mask if mask.dtype == bool else mask != -math.inf for mask in masks]
+    if is_causal:
+        allowed.append(tri(k=0, shape=scores[-2:], dtype=np.dtype(bool)))
+    return functools.reduce(operator.and_, allowed)
+
+
+def _only_seen(x: Tensor, seen: Tensor | None) -> Tensor:
+    """Keys or values, with zeros for those that no query sees."""
+    if seen is None:
+        return x
+    with upkeep():
+        seen = seen[..., None]
+    return where(seen, x, 0)
 
 
 def _causal_bias(scores: Tensor) -> Tensor:
@@ -167,10 +206,15 @@ class MultiheadAttention(Layer):
         """
         inputs = [as_tensor(x) for x in (query, key, value)]
         self._check_inputs(*inputs)
+        scores = self._scores_shape(*inputs[:2])
+        masks = self._read_masks(scores, attn_mask, key_padding_mask)
+        if _may_hide_keys(masks, is_causal, scores):  # a NaN would reach the weights' gradients
+            used = self._seen_by_any_head(scores, masks, is_causal)
+            inputs[1:] = (_only_seen(x, used) for x in inputs[1:])
         q, k, v = map(self._split_heads, self._project(inputs))
-        masks = self._read_masks((*q.shape[:-1], k.shape[-2]), attn_mask, key_padding_mask)
-        weights = dropout(_attention_weights(q, k, masks, is_causal), self.dropout, self.training)
-        out = self.out_proj(self._join_heads(weights @ v))
+        weights, seen = _attention_weights(q, k, masks, is_causal)
+        weights = dropout(weights, self.dropout, self.training)
+        out = self.out_proj(self._join_heads(weights @ _only_seen(v, seen)))
         if not need_weights:
             return out, None
         return out, weights.mean(-3) if average_attn_weights else weights
@@ -190,6 +234,19 @@ class MultiheadAttention(Layer):
                 f"({queries}, {self.embed_dim}), key ({keys}, {self.kdim}) and value "
                 f"({keys}, {self.vdim}); got {q.shape}, {k.shape} and {v.shape}."
             )
+
+    def _scores_shape(self, query: Tensor, key: Tensor) -> Shape:
+        """(N, H, L, S), or (H, L, S) for one sequence."""
+        steps = int(query.ndim == 3 and bool(self.batch_first))  # the axis of L and S
+        batch = (query.shape[1 - steps],) if query.ndim == 3 else ()
+        return (*batch, self.num_heads, query.shape[steps], key.shape[steps])
+
+    def _seen_by_any_head(self, scores: Shape, masks: list[Tensor], is_causal: bool) -> Tensor:
+        """A bool for each key, in the caller's layout."""
+        with upkeep():
+            seen = _visible(masks, is_causal, scores).any(-2)
+            seen = broadcast_to(seen, (*scores[:-2], scores[-1])).any(-2)
+            return seen if self.batch_first else seen.T
 
     def _project(self, inputs: list[Tensor]) -> list[Tensor]:
         stacked, bias = self.in_proj_weight, self.in_proj_bias

@@ -6,12 +6,15 @@ from collections.abc import Callable
 
 import numpy as np
 
+from minigrad.autograd.context import upkeep
 from minigrad.autograd.op import Array
-from minigrad.autograd.tensor import Tensor, as_tensor
-from minigrad.ops.arithmetic import multiply
+from minigrad.autograd.tensor import Tensor, array_of, as_tensor, ensure_record, wrap
+from minigrad.ops.arithmetic import maximum, multiply
 from minigrad.ops.registry import ArrayLike, op
 
 __all__ = ["elu", "gelu", "leaky_relu", "sigmoid", "silu", "softplus"]
+
+_CLOSED = -800.0  # exp of this is 0, even in float64
 
 
 def floats(x: Array) -> Array:
@@ -43,7 +46,15 @@ def sigmoid_backward(grad: Array, out: Array, x: Array) -> Array:
 
 def silu(x: ArrayLike) -> Tensor:
     """`x * sigmoid(x)`"""
-    return multiply(x, sigmoid(x))
+    return gated(as_tensor(x), sigmoid(x))
+
+
+def gated(x: Tensor, gate: Tensor) -> Tensor:
+    """`x * gate`, for a gate that is exactly 0 far to the left. At -inf the product is 0 too."""
+    if x.dtype.kind == "f":
+        with upkeep():  # no result or slope changes, so the new values take x's place on the tape
+            x = wrap(array_of(maximum(x, _CLOSED)), ensure_record(x), x.requires_grad)
+    return multiply(x, gate)
 
 
 @op(elementwise=True, flops=6, keeps=("x",))
@@ -101,11 +112,11 @@ def gelu(x: ArrayLike, approximate: str = "none") -> Tensor:
     """
     x = as_tensor(x)
     if approximate == "none":
-        return multiply(x, normal_cdf(x))
+        return gated(x, normal_cdf(x))
     if approximate != "tanh":
         raise ValueError(f"gelu: approximate must be 'none' or 'tanh', got {approximate!r}.")
     near = x.clip(-30.0, 30.0)  # the gate is 0 or 1 by then, and the cube cannot overflow
-    return multiply(x, sigmoid(math.sqrt(8 / math.pi) * near * (1 + 0.044715 * near * near)))
+    return gated(x, sigmoid(math.sqrt(8 / math.pi) * near * (1 + 0.044715 * near * near)))
 
 
 _LAST = 40.0  # beyond this many standard deviations, the tail is 0 even in float64

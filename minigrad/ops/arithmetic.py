@@ -110,9 +110,8 @@ def remainder_backward_y(grad: Array, out: Array, x: Array, y: Array) -> Array:
 @op(elementwise=True, flops=1)
 def power(x: ArrayLike, y: ArrayLike) -> Array:
     """`x ** y`"""
-    return (
-        x**y if type(x) is np.ndarray and x.dtype.kind == "f" else np.power(x, y)
-    )  # ** is quicker
+    # On an array of floats, ** is quicker.
+    return x**y if type(x) is np.ndarray and x.dtype.kind == "f" else np.power(x, y)
 
 
 @power.backward("x")
@@ -192,7 +191,7 @@ def abs_backward(grad: Array, out: Array, x: Array) -> Array:
 
 
 @implements(np.maximum)
-@op(elementwise=True, flops=1, keeps=("x", "y"))
+@op(elementwise=True, flops=1, keeps=("x", "y"), selects=True)
 def maximum(x: ArrayLike, y: ArrayLike) -> Array:
     """The larger of `x` and `y`. A tie shares the gradient evenly."""
     return np.maximum(x, y)
@@ -208,8 +207,11 @@ def maximum_backward_y(grad: Array, out: Array, x: Array, y: Array) -> Array:
     return _unless(y < x, x == y, grad)
 
 
+maximum.mask_rule = lambda selected, out, x, y, index: selected & ~(y < x if index else x < y)
+
+
 @implements(np.minimum)
-@op(elementwise=True, flops=1, keeps=("x", "y"))
+@op(elementwise=True, flops=1, keeps=("x", "y"), selects=True)
 def minimum(x: ArrayLike, y: ArrayLike) -> Array:
     """The smaller of `x` and `y`. A tie shares the gradient evenly."""
     return np.minimum(x, y)
@@ -225,28 +227,31 @@ def minimum_backward_y(grad: Array, out: Array, x: Array, y: Array) -> Array:
     return _unless(y > x, x == y, grad)
 
 
+minimum.mask_rule = lambda selected, out, x, y, index: selected & ~(y > x if index else x > y)
+
+
 def _unless(lost: Array, tied: Array, grad: Array) -> Array:
     return np.where(lost, 0, np.where(tied, grad / 2, grad))
 
 
-@op(elementwise=True, flops=2, keeps=("x", "low", "high"))
+@op(elementwise=True, flops=2, keeps=("x", "low", "high"), selects=True)
 def _clip(x: Array, low: Array, high: Array) -> Array:
     return np.clip(x, low, high)
 
 
 @_clip.backward("x")
 def clip_backward_x(grad: Array, out: Array, x: Array, low: Array, high: Array) -> Array:
-    return np.where((x < low) | (x > high), 0, grad)
+    return np.where((x < low) | (x > high), False, grad)  # a zero that widens no dtype
 
 
 @_clip.backward("low")
 def clip_backward_low(grad: Array, out: Array, x: Array, low: Array, high: Array) -> Array:
-    return np.where((x < low) & (low <= high), grad, 0)
+    return np.where((x < low) & (low <= high), grad, False)
 
 
 @_clip.backward("high")
 def clip_backward_high(grad: Array, out: Array, x: Array, low: Array, high: Array) -> Array:
-    return np.where((x > high) | (low > high), grad, 0)
+    return np.where((x > high) | (low > high), grad, False)
 
 
 @implements(np.clip)

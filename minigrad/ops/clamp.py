@@ -24,7 +24,7 @@ def _clamp(x: Array, limits: Limits) -> Array:
     return choose(x.size, x.dtype).clamp(x, limits)
 
 
-@op(elementwise=True, flops=1, keeps=("out",))
+@op(elementwise=True, flops=1, keeps=("out",), selects=True)
 def relu(x: ArrayLike) -> Array:
     """`max(x, 0)`. Its gradient at 0 is 0.
 
@@ -39,7 +39,10 @@ def relu_backward(grad: Array, out: Array, x: Array) -> Array:
     return clamp_grad(grad, out, limits=LIMITS["relu"])
 
 
-@op(elementwise=True, flops=2, keeps=("out",))
+relu.mask_rule = lambda selected, out, x, index: selected & (out != 0)
+
+
+@op(elementwise=True, flops=2, keeps=("out",), selects=True)
 def relu6(x: ArrayLike) -> Array:
     """`x` held between 0 and 6. Its gradient at both is 0.
 
@@ -52,6 +55,9 @@ def relu6(x: ArrayLike) -> Array:
 @relu6.backward("x")
 def relu6_backward(grad: Array, out: Array, x: Array) -> Array:
     return clamp_grad(grad, out, limits=LIMITS["relu6"])
+
+
+relu6.mask_rule = lambda selected, out, x, index: selected & (out != 0) & (out != 6)
 
 
 @op(elementwise=True, keeps=("clamped",))

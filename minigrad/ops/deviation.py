@@ -5,9 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from minigrad.autograd.context import upkeep
 from minigrad.autograd.op import Array
 from minigrad.autograd.spec import Size, Spec, is_open
-from minigrad.autograd.tensor import Tensor, as_tensor
+from minigrad.autograd.summation import accurate_sum
+from minigrad.autograd.tensor import Tensor, array_of, as_tensor, assign
 from minigrad.ops.activation import floats, in_single_precision
 from minigrad.ops.arithmetic import divide, square
 from minigrad.ops.elementary import divisor
@@ -24,7 +26,7 @@ def _norm(x: Array, *, axes: Axes, keepdims: bool) -> Array:
     # Scaled by a power of two, which is exact, the squares neither overflow nor vanish.
     x = floats(x)
     _, exponent = np.frexp(np.abs(x).max(axes, keepdims=True, initial=0))
-    length = np.sqrt(np.square(np.ldexp(x, -exponent)).sum(axes, keepdims=keepdims))
+    length = np.sqrt(accurate_sum(np.square(np.ldexp(x, -exponent)), axes, keepdims))
     return np.ldexp(length, exponent.reshape(length.shape))
 
 
@@ -66,7 +68,10 @@ def var(
 
     def compute(x: Tensor) -> Tensor:
         freedom = _freedom("var", x, axis, ddof)
-        return divide(square(_centred(x, axis)).sum(axis, keepdims=keepdims), freedom)
+        deviations = _centred(x, axis)
+        with upkeep():  # this only removes the mean's rounding, so it has no gradient and no price
+            assign(deviations, array_of(_centred(deviations, axis)))
+        return divide(square(deviations).sum(axis, keepdims=keepdims), freedom)
 
     return in_single_precision(compute, as_tensor(a) if dtype is None else astype(a, dtype))
 
@@ -84,9 +89,7 @@ def std(
 
     def compute(x: Tensor) -> Tensor:
         freedom = _freedom("std", x, axis, ddof)
-        deviations = _centred(
-            _centred(x, axis), axis
-        )  # the second pass removes the mean's rounding
+        deviations = _centred(_centred(x, axis), axis)  # twice, to remove the mean's rounding
         return divide(length(deviations, axis, keepdims), freedom**0.5)
 
     return in_single_precision(compute, as_tensor(a) if dtype is None else astype(a, dtype))

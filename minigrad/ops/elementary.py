@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from minigrad.autograd.context import context, override
 from minigrad.autograd.op import Array
 from minigrad.ops.activation import sigmoid
 from minigrad.ops.registry import ArrayLike, implements, op
@@ -238,7 +239,13 @@ def arctan2_backward_x(grad: Array, out: Array, y: Array, x: Array) -> Array:
 
 def divisor(length: Array) -> Array:
     """A length to divide by. Where it is 0 so is the numerator, and the quotient shall be too."""
-    return np.where(length == 0, 1, length)
+    one = 1
+    if context.grad_enabled:
+        # The quotient jumps there, and its derivative must not pass for 0: the Hessian of
+        # `norm(x) ** 2` would be zeros. The infinite slope of this root makes it NaN.
+        with override(phase="uncounted"):
+            one += np.sqrt(length)
+    return np.where(length == 0, one, length)
 
 
 @implements(np.sinh)

@@ -24,6 +24,7 @@ from minigrad.autograd.spec import (
     same,
     same_shape,
 )
+from minigrad.autograd.summation import RUN
 from minigrad.autograd.tensor import Tensor, array_of
 from minigrad.kernels.window import smaller
 from minigrad.ops.creation import arange
@@ -35,6 +36,7 @@ from minigrad.ops.views import as_view
 __all__ = ["take", "take_along_axis"]
 
 Pattern = tuple[Any, ...]
+_BLOCK = 1 << 16  # cells
 
 
 class Slot(NamedTuple):
@@ -187,16 +189,19 @@ def gather(x: Tensor, index: Any) -> Tensor:
 @op(moves=True, keeps=("arrays",))
 def scatter_add(x: Array, *arrays: Array, pattern: Pattern, shape: Shape) -> Array:
     """Zeros of `shape`, with `x` added at the index: the transpose of `getitem`."""
-    if x.dtype == np.float16:  # it would stop counting at 2,048
-        wide = scatter_add.forward(x.astype(np.float32), *arrays, pattern=pattern, shape=shape)
-        return wide.astype(x.dtype)
-    out, index = np.zeros(shape, x.dtype), _put_together(pattern, arrays)
-    if _may_repeat(pattern):  # `add.at` is quick only in one dimension
-        cells = np.arange(out.size).reshape(shape)[index]
-        np.add.at(out.reshape(-1), cells.reshape(-1), x.reshape(-1))
-    else:
+    index = _put_together(pattern, arrays)
+    if not _may_repeat(pattern):
+        out = np.zeros(shape, x.dtype)
         out[index] = x
-    return out
+        return out
+    cells = np.arange(math.prod(shape)).reshape(shape)[index].reshape(-1)
+    repeats = math.prod(array.size for array in arrays)  # at most
+    drifts = x.dtype == np.float16 or (x.dtype == np.float32 and repeats > RUN)
+    out, values = np.zeros(math.prod(shape), np.float64 if drifts else x.dtype), x.reshape(-1)
+    for start in range(0, x.size, _BLOCK):  # `add.at` is quick only in one dimension and one dtype
+        block = slice(start, start + _BLOCK)
+        np.add.at(out, cells[block], values[block].astype(out.dtype, copy=False))
+    return out.reshape(shape).astype(x.dtype, copy=False)
 
 
 @scatter_add.backward("x")

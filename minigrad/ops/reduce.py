@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike
 
 from minigrad.autograd.op import Array, Op
 from minigrad.autograd.spec import Shape, Size, Spec
+from minigrad.autograd.summation import RUN, accurate_sum
 from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.kernels import choose
 from minigrad.ops.registry import ArrayLike, implements, like_input, op
@@ -61,12 +62,25 @@ def reduce(
     return reducer(a, axes=axes, keepdims=bool(keepdims), **settings)
 
 
+def narrow_result(x: Array, dtype: DTypeLike | None) -> np.dtype[Any] | None:
+    """The dtype of the result if it is float16 or float32, in which rounding errors pile up."""
+    result = x.dtype if dtype is None else np.dtype(dtype)
+    return result if result.char in "ef" else None
+
+
+def _wide_sum(x: Array, axes: Axes, keepdims: bool) -> Array:
+    is_float = x.dtype.kind == "f"
+    return accurate_sum(x, axes, keepdims) if is_float else x.sum(axes, float, keepdims=keepdims)
+
+
 @reduction
 @op(keeps=())
 def _sum(x: Array, *, axes: Axes, keepdims: bool, dtype: DTypeLike | None) -> Array:
     if x.ndim == 2 and axes == (0,) and x.dtype.kind == "f" and dtype is None and not keepdims:
         return choose(x.size, x.dtype).column_sums(x)
-    return x.sum(axes, dtype, keepdims=keepdims)
+    if (narrow := narrow_result(x, dtype)) is None:
+        return x.sum(axes, dtype, keepdims=keepdims)
+    return _wide_sum(x, axes, keepdims).astype(narrow, copy=False)
 
 
 _sum.backward("x")(spread)
@@ -91,7 +105,9 @@ def sum(
 @reduction
 @op(keeps=())
 def _mean(x: Array, *, axes: Axes, keepdims: bool, dtype: DTypeLike | None) -> Array:
-    return x.mean(axes, dtype, keepdims=keepdims)
+    if (narrow := narrow_result(x, dtype)) is None or x.size == 0:
+        return x.mean(axes, dtype, keepdims=keepdims)
+    return (_wide_sum(x, axes, keepdims) / count(x, axes)).astype(narrow, copy=False)
 
 
 @_mean.backward("x")
@@ -120,7 +136,10 @@ def mean(
 @reduction
 @op(keeps=("x",))
 def _prod(x: Array, *, axes: Axes, keepdims: bool, dtype: DTypeLike | None) -> Array:
-    return x.prod(axes, dtype, keepdims=keepdims)
+    if (narrow := narrow_result(x, dtype)) is None:
+        return x.prod(axes, dtype, keepdims=keepdims)
+    wide = np.float64 if narrow == np.float16 or count(x, axes) > RUN else narrow
+    return x.prod(axes, wide, keepdims=keepdims).astype(narrow, copy=False)
 
 
 @_prod.backward("x")
@@ -188,13 +207,13 @@ def prod(
 
 
 @reduction
-@op()
+@op(selects=True)
 def _max(x: Array, *, axes: Axes, keepdims: bool) -> Array:
     return x.max(axes, keepdims=keepdims)
 
 
 @reduction
-@op()
+@op(selects=True)
 def _min(x: Array, *, axes: Axes, keepdims: bool) -> Array:
     return x.min(axes, keepdims=keepdims)
 
@@ -202,9 +221,21 @@ def _min(x: Array, *, axes: Axes, keepdims: bool) -> Array:
 @_max.backward("x")
 @_min.backward("x")
 def extreme_backward(grad: Array, out: Array, x: Array, *, axes: Axes, keepdims: bool) -> Array:
-    shape = kept_shape(x.shape, axes)
-    won = (x == out.reshape(shape)) | np.isnan(x)
-    return np.where(won, grad.reshape(shape) / won.sum(axes, grad.dtype, keepdims=True), 0)
+    won = _winners(out, x, axes)
+    wide = np.promote_types(grad.dtype, np.float32)  # counts pass 65,504
+    ties = _sum(won, axes=axes, keepdims=True, dtype=wide)
+    return np.where(won, grad.reshape(ties.shape) / ties, 0)
+
+
+def _winners(out: Array, x: Array, axes: Axes) -> Array:
+    return (x == out.reshape(kept_shape(x.shape, axes))) | np.isnan(x)
+
+
+def extreme_mask(selected: Array, out: Array, x: Array, *, axes: Axes, **settings: Any) -> Array:
+    return selected.reshape(kept_shape(x.shape, axes)) & _winners(out, x, axes)
+
+
+_max.mask_rule = _min.mask_rule = extreme_mask
 
 
 @implements(np.max, np.amax)

@@ -5,24 +5,43 @@ from numpy.typing import DTypeLike
 
 from minigrad.autograd.op import Array
 from minigrad.autograd.spec import Size, Spec, is_open
+from minigrad.autograd.summation import RUN
 from minigrad.autograd.tensor import Tensor
 from minigrad.ops.arithmetic import subtract
 from minigrad.ops.assemble import flip
 from minigrad.ops.index import take_along_axis
+from minigrad.ops.reduce import narrow_result
 from minigrad.ops.registry import ArrayLike, implements, op
 from minigrad.ops.shape import along_axis, ravel
 
 __all__ = ["argsort", "cumsum", "sort", "top_k"]
 
 
+_BLOCK = 1 << 16  # cells
+_SORTS = (None, "quicksort", "mergesort", "heapsort", "stable")
+
+
 @op(flops=1, keeps=())
 def _cumsum(x: Array, *, axis: int, dtype: DTypeLike | None) -> Array:
-    return x.cumsum(axis, dtype)
+    narrow = narrow_result(x, dtype)
+    if narrow is None or x.size == 0 or (narrow == np.float32 and x.shape[axis] <= RUN):
+        return x.cumsum(axis, dtype)
+    # The total runs in float64, over one block at a time so that the wide copy stays small.
+    out, total = np.empty_like(x, narrow), 0.0
+    lines, results = np.moveaxis(x, axis, 0), np.moveaxis(out, axis, 0)
+    step = max(_BLOCK * len(lines) // x.size, 16)
+    for start in range(0, len(lines), step):
+        block = lines[start : start + step].astype(np.float64)
+        block[0] += total
+        results[start : start + step] = block.cumsum(0, out=block)
+        total = block[-1]
+    return out
 
 
 @_cumsum.backward("x")
 def cumsum_backward(grad: Array, out: Array, x: Array, *, axis: int, **settings: object) -> Array:
-    return np.flip(np.flip(grad, axis).cumsum(axis), axis)
+    from_the_end: Array = _cumsum(np.flip(grad, axis), axis=axis, dtype=None)
+    return np.flip(from_the_end, axis)
 
 
 _cumsum.mask_rule = cumsum_backward
@@ -61,11 +80,21 @@ def argsort_cost(out: Spec, x: Spec, *, axis: int) -> Size:
     return x.size * sympy.ceiling(sympy.log(sympy.Max(n, 1), 2))
 
 
+def _check_kind(name: str, kind: object, stable: object) -> None:
+    kind = kind.lower() if isinstance(kind, str) else kind
+    if kind not in _SORTS or stable not in (None, False, True):
+        raise ValueError(
+            f"{name}: expected a kind among {_SORTS} and a bool for stable, got {kind!r} and "
+            f"{stable!r}. The order is always rising; for a falling one, flip the result."
+        )
+
+
 @implements(np.argsort)
 def argsort(
     a: ArrayLike, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None
 ) -> Tensor:
     """The positions that would sort `a`. The sort is always stable, which suits every `kind`."""
+    _check_kind("argsort", kind, stable)
     a, axis = along_axis("argsort", a, axis)
     return _argsort(a, axis=axis)
 
@@ -75,6 +104,7 @@ def sort(
     a: ArrayLike, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None
 ) -> Tensor:
     """The values in rising order, NaN last. Equal values keep their order."""
+    _check_kind("sort", kind, stable)
     a, axis = along_axis("sort", a, axis)
     return take_along_axis(a, _argsort(a, axis=axis), axis)
 

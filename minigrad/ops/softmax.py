@@ -6,6 +6,7 @@ import numpy as np
 
 from minigrad.autograd.op import Array
 from minigrad.autograd.spec import Size, Spec
+from minigrad.autograd.summation import accurate_sum
 from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.ops.activation import floats
 from minigrad.ops.reduce import kept_shape, reduce, reduction
@@ -23,25 +24,27 @@ def _peak(x: Array, axes: Axes) -> Array:
 def _softmax(x: Array, *, axes: Axes) -> Array:
     x = floats(x)
     weights = np.exp(x - _peak(x, axes))
-    weights /= weights.sum(axes, keepdims=True)
-    return weights
+    weights /= accurate_sum(weights, axes, keepdims=True)
+    return weights.astype(x.dtype, copy=False)
 
 
 @_softmax.backward("x")
 def softmax_backward(grad: Array, out: Array, x: Array, *, axes: Axes) -> Array:
-    return out * (grad - (grad * out).sum(axes, keepdims=True))
+    return out * (grad - accurate_sum(grad * out, axes, keepdims=True))
 
 
 @op(flops=5, keeps=("out",))
 def _log_softmax(x: Array, *, axes: Axes) -> Array:
     x = floats(x)
     shifted = x - _peak(x, axes)
-    return shifted - np.log(np.exp(shifted).sum(axes, keepdims=True)) if x.size else shifted
+    if x.size:
+        shifted -= np.log(accurate_sum(np.exp(shifted), axes, keepdims=True))
+    return shifted.astype(x.dtype, copy=False)
 
 
 @_log_softmax.backward("x")
 def log_softmax_backward(grad: Array, out: Array, x: Array, *, axes: Axes) -> Array:
-    return grad - np.exp(out) * grad.sum(axes, keepdims=True)
+    return grad - np.exp(out) * accurate_sum(grad, axes, keepdims=True)
 
 
 @_softmax.shape
@@ -80,8 +83,8 @@ def _logsumexp(x: Array, *, axes: Axes, keepdims: bool) -> Array:
     peak = _peak(x, axes)
     peak = np.where(np.isinf(peak), 0, peak)  # inf - inf would be NaN
     with np.errstate(divide="ignore", over="ignore"):  # an infinite answer is then the right one
-        out = np.log(np.exp(x - peak).sum(axes, keepdims=keepdims))
-    return out + peak.reshape(out.shape)
+        out = np.log(accurate_sum(np.exp(x - peak), axes, keepdims))
+    return (out + peak.reshape(out.shape)).astype(x.dtype, copy=False)
 
 
 @_logsumexp.backward("x")

@@ -4,6 +4,7 @@ import numpy as np
 
 from minigrad.autograd.op import Array
 from minigrad.autograd.spec import Size, Spec
+from minigrad.autograd.summation import accurate_sum
 from minigrad.ops.activation import floats
 from minigrad.ops.registry import by_transpose, op
 
@@ -20,17 +21,19 @@ def _resized(x: Spec, axis: int, size: Size) -> Spec:
 @op(keeps=())
 def adaptive_avg_pool(x: Array, *, axis: int, cells: Size, count: int) -> Array:
     lines = np.moveaxis(floats(x), axis, 0)
-    return np.stack([lines[window].mean(0) for window in _windows(cells, count)], axis)
+    means = [accurate_sum(lines[w], (0,)) / (w.stop - w.start) for w in _windows(cells, count)]
+    return np.stack(means, axis, dtype=lines.dtype)
 
 
 @op(keeps=())
 def adaptive_avg_spread(x: Array, *, axis: int, cells: Size, count: int) -> Array:
     """Share each value out over its window: the transpose of `adaptive_avg_pool`."""
-    out = np.zeros(_resized(x, axis, cells).shape, x.dtype)
+    wide = np.float64 if count > cells else x.dtype  # a cell may then be in very many windows
+    out = np.zeros(_resized(x, axis, cells).shape, wide)
     lines = np.moveaxis(out, axis, 0)
     for window, value in zip(_windows(cells, count), np.moveaxis(x, axis, 0)):
-        lines[window] += value / (window.stop - window.start)
-    return out
+        lines[window] += value / np.float32(window.stop - window.start)  # beyond float16's range
+    return out.astype(x.dtype, copy=False)
 
 
 adaptive_avg_pool.backward("x")(by_transpose(adaptive_avg_spread))

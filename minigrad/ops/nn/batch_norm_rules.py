@@ -8,6 +8,7 @@ import numpy as np
 from minigrad.autograd.context import override
 from minigrad.autograd.op import Array
 from minigrad.autograd.spec import Size, Spec
+from minigrad.autograd.summation import accurate_sum
 from minigrad.kernels import choose
 from minigrad.ops.matmul import as_rows
 from minigrad.ops.registry import like_input, op, renamed
@@ -155,7 +156,7 @@ def normalise_grad_backward(
     mean, scale, slope, _ = terms
     total, product = normalise_sums(grad, x, mean, axis=axis)
     of_y, of_x = grad * along(scale, x, axis), grad * along(slope, x, axis)
-    return of_y, of_x, -slope * total, (grad * y).sum(other_axes(x, axis)), product, total
+    return of_y, of_x, -slope * total, accurate_sum(grad * y, other_axes(x, axis)), product, total
 
 
 normalise_grad.shape(like_input)

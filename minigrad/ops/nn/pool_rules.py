@@ -13,12 +13,15 @@ import numpy as np
 
 from minigrad.autograd.op import Array
 from minigrad.autograd.spec import Shape, Size, Spec
+from minigrad.autograd.summation import RUN
 from minigrad.kernels import Kernels, choose
 from minigrad.kernels.tables import cached
 from minigrad.kernels.window import Window
 from minigrad.ops.activation import floats
 from minigrad.ops.nn.layout import from_last, join_shape, split_shape, to_last
 from minigrad.ops.registry import by_transpose, op
+
+Kernel = Callable[[Kernels], Callable[..., Array]]  # picks one from a set
 
 
 class Plan(NamedTuple):
@@ -28,9 +31,7 @@ class Plan(NamedTuple):
     channels_first: bool
     planar: bool  # whether the input's memory is channels-first too
 
-    def run(
-        self, kernel: Callable[[Kernels], Callable[..., Array]], *images: Array, **more: Array
-    ) -> Array:
+    def run(self, kernel: Kernel, *images: Array, **more: Array) -> Array:
         """Call a kernel on arrays in the caller's layout, and give its results in that layout."""
         batch, _, channels = split_shape(images[0].shape, self.channels_first)
         work = batch * channels * math.prod(self.window.out_shape + self.window.size)
@@ -111,11 +112,16 @@ def _divisor(window: Window, include_padding: bool, dtype: np.dtype[Any]) -> Arr
     return functools.reduce(np.multiply.outer, window.tap_counts(include_padding)).astype(dtype)
 
 
+def _average(kernel: Kernel, x: Array, plan: Plan, include_padding: bool) -> Array:
+    """Kernels add up a window's taps one after another, so a very large one is done in float64."""
+    wide = x.astype(np.float64) if x.itemsize < 8 and math.prod(plan.window.size) > RUN else x
+    divisor = _divisor(plan.window, include_padding, wide.dtype)
+    return plan.run(kernel, wide, divisor=divisor).astype(x.dtype, copy=False)
+
+
 @op(keeps=())
 def avg_pool(x: Array, *, plan: Plan, include_padding: bool) -> Array:
-    x = floats(x)
-    divisor = _divisor(plan.window, include_padding, x.dtype)
-    return plan.run(lambda kernels: kernels.avg_pool, x, divisor=divisor)
+    return _average(lambda kernels: kernels.avg_pool, floats(x), plan, include_padding)
 
 
 @avg_pool.shape
@@ -130,8 +136,7 @@ def avg_pool_cost(out: Spec, x: Spec, *, plan: Plan, include_padding: bool) -> S
 
 @op(keeps=())
 def avg_pool_grad(y: Array, *, plan: Plan, include_padding: bool) -> Array:
-    divisor = _divisor(plan.window, include_padding, y.dtype)
-    return plan.run(lambda kernels: kernels.avg_pool_grad, y, divisor=divisor)
+    return _average(lambda kernels: kernels.avg_pool_grad, y, plan, include_padding)
 
 
 avg_pool.backward("x")(by_transpose(avg_pool_grad))
