@@ -7,7 +7,7 @@ from typing import Any
 class Context(threading.local):
     interpreter: Any  # the innermost Interpreter, which every op call is handed to
     grad_enabled = True
-    module_paths: dict[int, str] | None = None  # by id, within the outermost running Module
+    module_paths: dict[int, list[str]] | None = None  # by id, within the outermost running Module
     # Labels, which are copied onto each record.
     module = ""  # the dotted name of the running Module
     phase = "forward"  # or "backward", or "uncounted" for upkeep that no Tape or Cost shows

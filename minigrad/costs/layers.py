@@ -64,7 +64,7 @@ def summary(model: Callable[..., Any], *specs: object) -> Summary:
             "For a function use mg.estimate."
         )
     run = cheapest(runs("summary", model, specs, "forward"))
-    modules = dict(model.named_modules())
+    modules = dict(model.named_modules(remove_duplicate=False))
 
     def layer(name: str, label: str, cost: Cost | None) -> Layer:
         module = modules.get(name)
@@ -72,7 +72,7 @@ def summary(model: Callable[..., Any], *specs: object) -> Summary:
         macs, flops = (cost.macs, cost.flops) if cost else (0, 0)
         return Layer(label, kind, _output(run, name), _count(_parameters(module)), macs, flops)
 
-    with_parameters = [name for name, module in modules.items() if _parameters(module)]
+    with_parameters = [name for name, module in model.named_modules() if _parameters(module)]
     names = _as_tree([*run.outputs, *with_parameters])
     layers = [layer(name, name, run.cost.by_module.get(name)) for name in names]
     listed = {p for name in names for p in _parameters(modules.get(name))}

@@ -50,7 +50,7 @@ class Module:
     training = True
     _buffers: Mapping[str, bool] = {}  # name -> whether it belongs in the state dict
     _forward_hooks: tuple[Hook, ...] = ()
-    _paths: tuple[object, dict[int, str]] = (None, {})  # and the wiring for which they hold
+    _paths: tuple[object, dict[int, list[str]]] = (None, {})  # and the wiring for which they hold
 
     def __init__(self) -> None:
         self._buffers = {}
@@ -65,7 +65,10 @@ class Module:
         if paths is None:
             return _call_outermost(self, args, kwargs)
         try:
-            context.module = path = paths.get(id(self), caller)
+            path, *others = paths.get(id(self), [caller])
+            if others:  # a shared Module works under the name that its caller has for it
+                path = _nearest(caller, [path, *others])
+            context.module = path
             if self._forward_hooks:
                 out = forward_with_hooks(self, args, kwargs)
             else:
@@ -105,9 +108,12 @@ class Module:
         """
         return Hook(self, hook, False, with_kwargs, always_call).attach(prepend)
 
-    def _current_paths(self) -> dict[int, str]:
+    def _current_paths(self) -> dict[int, list[str]]:
         if self._paths[0] is not _wiring:
-            vars(self)["_paths"] = _wiring, {id(m): path for path, m in self.named_modules()}
+            paths: dict[int, list[str]] = {}
+            for path, module in self.named_modules(remove_duplicate=False):
+                paths.setdefault(id(module), []).append(path)
+            vars(self)["_paths"] = _wiring, paths
         return self._paths[1]
 
     def __getstate__(self) -> dict[str, Any]:
@@ -218,20 +224,21 @@ class Module:
     def _own_buffers(self) -> dict[str, Tensor]:
         return {name: b for name, b in self._own(Tensor).items() if name in self._buffers}
 
-    def _walk(self, path: str, seen: set[int] | None) -> Iterator[tuple[str, Module]]:
-        if seen is not None:
-            if id(self) in seen:
-                return
-            seen.add(id(self))
+    def _walk(self, path: str, seen: set[int], once: bool = True) -> Iterator[tuple[str, Module]]:
+        if id(self) in seen:
+            return
+        seen.add(id(self))
         yield path, self
         for name, child in self._own(Module).items():
-            yield from child._walk(_join(path, name), seen)
+            yield from child._walk(_join(path, name), seen, once)
+        if not once:  # it may come again, though never inside itself
+            seen.remove(id(self))
 
     def named_modules(
         self, *, prefix: str = "", remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Module]]:
         """This Module and all below it, with their dotted paths. A shared one comes once."""
-        for path, module in self._walk(prefix, set() if remove_duplicate else None):
+        for path, module in self._walk(prefix, set(), remove_duplicate):
             for name, value in vars(module).items():
                 if isinstance(value, unregistered.CONTAINERS):  # it may have grown since
                     module._check_container(name, value)
@@ -352,6 +359,12 @@ explain_attributes(Module, "model")
 def _rewire() -> None:
     global _wiring
     _wiring = object()
+
+
+def _nearest(caller: str, paths: list[str]) -> str:
+    """The shortest of the paths that lead through `caller`, or else the first of all."""
+    inside = (path for path in paths if not caller or path.startswith(f"{caller}."))
+    return min(inside, key=lambda path: path.count("."), default=paths[0])
 
 
 def _join(path: str, name: str) -> str:

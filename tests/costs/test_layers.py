@@ -178,3 +178,15 @@ def test_layers_on_open_sizes_agree_with_real_runs(case):
             real = mg.cost(layer(*inputs), "both")
         assert bound.at(**sizes) == real and not real.inaccurate
         assert bound.flops <= real.flops == bound.formula.subs(sizes)
+
+
+def test_a_shared_layer_counts_in_each_block_that_calls_it():
+    shared = nn.Linear(6, 6)
+    model = nn.Sequential(nn.Sequential(shared, nn.ReLU()), nn.Sequential(nn.ReLU(), shared))
+    x = mg.ones((2, 6), "float32", requires_grad=True)
+    for phase, macs in ("forward", 72), ("backward", 144):
+        for cost in mg.cost(model(x), phase), mg.estimate(model, x, phase=phase):
+            assert [cost.by_module[name].macs for name in ("0", "0.0", "1", "1.1")] == [macs] * 4
+    summary = mg.summary(model, x)
+    rows = [(row.name, row.parameters, row.macs) for row in summary.layers if row.kind == "Linear"]
+    assert rows == [("0.0", 42, 72), ("1.1", 42, 72)] and summary.parameters == 42
