@@ -57,7 +57,7 @@ def hardsigmoid(input: ArrayLike, inplace: bool = False) -> Tensor:
 
 def hardswish(input: ArrayLike, inplace: bool = False) -> Tensor:
     """`input * hardsigmoid(input)`"""
-    out = hardsigmoid(input) * input
+    out = activation.gated(as_tensor(input), hardsigmoid(input))
     return written_to(input, out) if inplace else out
 
 

@@ -10,7 +10,7 @@ from minigrad.kernels.window import per_axis
 from minigrad.nn.images import read_format
 from minigrad.nn.layer import Layer, only_default
 from minigrad.ops.arithmetic import minimum
-from minigrad.ops.creation import arange
+from minigrad.ops.creation import arange, check_fits
 from minigrad.ops.index import take, take_along_axis
 from minigrad.ops.nn.adaptive_pool import adaptive_avg_pool
 from minigrad.ops.registry import ArrayLike
@@ -34,7 +34,9 @@ def _counts(
     axes = range(end - rank, end)
     if x.ndim - rank not in (1, 2) or not all(at_least(x.shape[axis], 1) for axis in axes):
         raise ValueError(f"{name}: expected a non-empty {data_format} input, got shape {x.shape}.")
-    return {axis: count for axis, count in zip(axes, sizes) if count is not None}
+    counts = {axis: count for axis, count in zip(axes, sizes) if count is not None}
+    check_fits(name, tuple(counts.get(axis, n) for axis, n in enumerate(x.shape)), x.dtype)
+    return counts
 
 
 def _average(x: Tensor, counts: dict[int, int]) -> Tensor:

@@ -26,11 +26,17 @@ def batch_optional(
 
     `lacking` has the defaults of those options of PyTorch's that `function` does not have.
     """
+    signature = inspect.signature(function)
+    first, *others = signature.parameters.values()
+    positions = sum(parameter.kind != parameter.KEYWORD_ONLY for parameter in others)
 
     @functools.wraps(function, assigned=("__name__", "__qualname__"))
     def run(input: ArrayLike, *args: Any, **kwargs: Any) -> Tensor:
-        for option in lacking.keys() & kwargs:
-            only_default(function.__name__, option, kwargs.pop(option), lacking[option])
+        given = [(option, kwargs.pop(option)) for option in lacking.keys() & kwargs]
+        if 0 < len(args) - positions <= len(lacking):  # in PyTorch they come after the others
+            args, given = args[:positions], [*given, *zip(lacking, args[positions:])]
+        for option, value in given:
+            only_default(function.__name__, option, value, lacking[option])
         x = as_tensor(input)
         if x.ndim != rank + 1:
             return function(x, *args, **kwargs)
@@ -44,8 +50,6 @@ def batch_optional(
                 "axis; if it is the channel axis that is missing, add it with None."
             ) from None
 
-    signature = inspect.signature(function)
-    first, *others = signature.parameters.values()
     parameters = [first.replace(name="input"), *others]
     vars(run)["__signature__"] = signature.replace(parameters=parameters)
     run.__doc__ = f"`mg.{function.__name__}`, for a batch or for one example."

@@ -219,6 +219,8 @@ def pad(
         raise NotImplementedError(
             f"pad: mode must be constant, edge, reflect, symmetric or wrap, got {mode!r}."
         )
+    if mode != "constant" and np.any(constant_values):
+        raise ValueError(f"pad: constant_values is for mode='constant', got mode={mode!r}.")
     values = _pairs("constant_values", constant_values, x.ndim)
     for axis, (before, after) in enumerate(widths):
         if mode == "constant":

@@ -1,6 +1,7 @@
 """Constructors. They are ops with no inputs, so while staging they allocate nothing."""
 
 import math
+import os
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from minigrad.autograd.context import context
 from minigrad.autograd.op import Array, Op
 from minigrad.autograd.spec import Shape, Size, Spec, check_dtype, is_open
 from minigrad.autograd.tensor import Tensor, array_of, as_tensor, wrap
@@ -35,6 +37,21 @@ def read_shape(name: str, shape: Any, least: int = 0, what: str = "a shape") -> 
     if any(not is_open(n) and n < least for n in sizes):
         raise ValueError(f"{name}: {what} cannot go below {least}, got {sizes}.")
     return sizes
+
+
+def check_fits(name: str, shape: Shape, dtype: np.dtype[Any]) -> None:
+    """Refuse a result that is built piece by piece, and would run out of memory only at the end."""
+    if not context.interpreter.has_values:
+        return
+    try:
+        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    except (AttributeError, ValueError):  # Windows does not tell
+        memory = 2**40
+    if (needed := math.prod(shape) * dtype.itemsize) > memory:
+        raise MemoryError(
+            f"{name}: the result, of shape {shape}, would take {needed / 2**30:,.0f} GiB, which is "
+            "more memory than this machine has."
+        )
 
 
 def source(forward: Callable[..., Array]) -> Op[..., Tensor]:

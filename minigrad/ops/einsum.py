@@ -36,6 +36,8 @@ def einsum(subscripts: str, *operands: ArrayLike, optimize: object = False) -> T
     """
     if not isinstance(subscripts, str):
         raise NotImplementedError("einsum: give the subscripts as a string, such as 'ij,jk->ik'.")
+    if isinstance(optimize, str) and optimize not in ("greedy", "optimal"):
+        raise ValueError(f"einsum: optimize is a bool, 'greedy' or 'optimal', got {optimize!r}.")
     tensors = [as_tensor(x) for x in operands]
     inputs, output = _parse(subscripts, tensors)
     dtype = np.result_type(*(x.dtype for x in tensors))

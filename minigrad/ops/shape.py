@@ -72,6 +72,8 @@ def astype(x: ArrayLike, dtype: DTypeLike, *, copy: bool = True) -> Tensor:
 @implements(np.copy, np.positive)
 def copy(a: ArrayLike, order: str = "K") -> Tensor:
     """A tensor with the same values, that gradients flow through and that may be written."""
+    if order not in (None, *"CFAKcfak"):  # a layout in memory changes no value
+        raise ValueError(f"copy: order must be 'C', 'F', 'A' or 'K', got {order!r}.")
     a = as_tensor(a)
     return _astype(a, dtype=a.dtype)
 

@@ -39,7 +39,7 @@ def test_what_was_chosen_still_shows_its_fault():
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
-@pytest.mark.parametrize("fn", [mg.silu, mg.gelu, lambda x: mg.gelu(x, "tanh")])
+@pytest.mark.parametrize("fn", [mg.silu, F.hardswish, mg.gelu, lambda x: mg.gelu(x, "tanh")])
 def test_gates_are_shut_at_minus_infinity(fn, dtype):
     x = mg.Tensor(np.array([-np.inf, 1], dtype), requires_grad=True)
     y = fn(x)

@@ -17,7 +17,13 @@ from minigrad.kernels.window import (
 )
 from minigrad.ops.clamp import LIMITS
 from minigrad.ops.nn.conv_rules import Plan, conv, conv_grad_input
-from minigrad.ops.nn.layout import format_name, is_channels_first, join_shape, split_shape
+from minigrad.ops.nn.layout import (
+    format_name,
+    is_channels_first,
+    join_shape,
+    spatial_part,
+    split_shape,
+)
 from minigrad.ops.registry import ArrayLike, renamed
 
 __all__ = ["conv1d", "conv2d", "conv3d", "conv_transpose2d", "depthwise_conv2d"]
@@ -162,6 +168,7 @@ def conv_transpose2d(
     batch, spatial, _ = split_shape(x.shape, first)
     size, fan_in, filters, groups = _read_weight(name, weight, 2, first, groups)
     _check_channels(name, x, filters, first)
+    stride, padding, dilation = _spatial(name, 2, first, (stride, padding, dilation))
     window = slide_transposed(name, spatial, size, stride, padding, output_padding, dilation)
     bias = _read_bias(name, bias, fan_in * groups)
     plan = Plan(window, groups, first, _dtype(x, weight, bias), batch, fan_in, filters)
@@ -190,12 +197,17 @@ def _convolve(
         raise ValueError(
             f"{name}: activation must be None or one of {[*LIMITS]}, got {activation!r}."
         )
-    window = _slide(name, spatial, size, *geometry)
+    window = _slide(name, spatial, size, *_spatial(name, rank, first, geometry))
     bias = _read_bias(name, bias, filters)
     plan = Plan(window, groups, first, _dtype(x, weight, bias), batch, fan_in, filters)
     if mask is not None:
         mask = _read_mask(name, mask, (batch, *window.out_shape))
     return _OPS[name](x, weight, bias, mask, plan=plan, limits=LIMITS.get(activation or ""))
+
+
+def _spatial(name: str, rank: int, first: bool, geometry: tuple[Any, ...]) -> list[Any]:
+    named = zip(("stride", "padding", "dilation"), geometry)
+    return [spatial_part(name, argument, value, rank, first) for argument, value in named]
 
 
 def _dtype(*inputs: Tensor | None) -> np.dtype[Any]:

@@ -1,5 +1,9 @@
 """The two layouts of images. Kernels compute channels-last; channels-first callers get views."""
 
+from typing import Any
+
+import numpy as np
+
 from minigrad.autograd.op import Array
 from minigrad.autograd.spec import Shape, Size
 
@@ -41,3 +45,19 @@ def split_shape(shape: Shape, channels_first: bool) -> tuple[Size, Shape, Size]:
 
 def join_shape(batch: Size, spatial: Shape, channels: Size, channels_first: bool) -> Shape:
     return (batch, channels, *spatial) if channels_first else (batch, *spatial, channels)
+
+
+def spatial_part(name: str, argument: str, value: Any, rank: int, channels_first: bool) -> Any:
+    """TensorFlow may give a stride, dilation or padding for every axis. Keep the spatial ones."""
+    if not isinstance(value, (tuple, list, np.ndarray)) or len(value) != rank + 2:
+        return value
+    batch, spatial, channels = split_shape(tuple(value), channels_first)
+    if argument == "padding" and any(np.ndim(pair) == 0 for pair in value):
+        return value  # four numbers could as well be PyTorch's (left, right, top, bottom)
+    neutral = (0, 0) if argument == "padding" else 1
+    if not (np.array_equal(batch, neutral) and np.array_equal(channels, neutral)):
+        raise ValueError(
+            f"{name}: {argument} for all the axes {format_name(rank, channels_first)} must be "
+            f"{neutral} for N and C, got {value!r}. Is data_format right?"
+        )
+    return spatial

@@ -21,7 +21,7 @@ from minigrad.kernels.window import (
     slide,
 )
 from minigrad.ops.activation import in_single_precision
-from minigrad.ops.nn.layout import is_channels_first, split_shape
+from minigrad.ops.nn.layout import is_channels_first, spatial_part, split_shape
 from minigrad.ops.nn.pool_rules import Plan, avg_pool, max_pool
 from minigrad.ops.registry import ArrayLike, renamed
 from minigrad.ops.shape import _reshape
@@ -166,6 +166,8 @@ def _pool(
 def _window(name: str, shape: Shape, walk: Walk, *, first: bool, ceil_mode: bool) -> Window:
     """The window over the spatial axes, and over the others too if it crosses them."""
     rank, (kernel_size, stride, padding, dilation) = len(shape) - 2, walk
+    padding = spatial_part(name, "padding", padding, rank, first)
+    dilation = spatial_part(name, "dilation", dilation, rank, first)
 
     def on_all_axes(spatial: tuple[Any, ...], others: Any) -> tuple[Any, ...]:
         return (others, others, *spatial) if first else (others, *spatial, others)
