@@ -55,13 +55,22 @@ def _seed(output: Tensor, grad: Any) -> tuple[Record, Any]:
 
 
 def backward(
-    self: Tensor, grad: Any = None, retain_graph: bool | None = None, create_graph: bool = False
+    self: Tensor,
+    grad: Any = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    *,
+    gradient: Any = None,
 ) -> None:
     """Add this tensor's gradient to the `.grad` of every leaf behind it.
 
-    `grad` is the gradient to start from; a single number needs none. Saved arrays are freed
-    unless `retain_graph`. With `create_graph` the gradients can be differentiated in turn.
+    `grad`, or `gradient` as in PyTorch, is the gradient to start from; a single number needs none.
+    Saved arrays are freed unless `retain_graph`. With `create_graph` the gradients can be
+    differentiated in turn.
     """
+    if grad is not None and gradient is not None:
+        raise TypeError("backward: grad and gradient are the same argument. Give it once.")
+    grad = gradient if grad is None else grad
     # Nothing is added until the sweep is through, so a failed one leaves every `.grad` as it was.
     found = gradients([self], [grad], None, retain_graph, create_graph)
     quiet = np.errstate(all="ignore")

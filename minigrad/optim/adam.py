@@ -56,6 +56,10 @@ class Adam(Optimizer):
         amsgrad: bool = False,
         *,
         maximize: bool = False,
+        foreach: bool | None = None,
+        capturable: bool = False,
+        differentiable: bool = False,
+        fused: bool | None = None,
         decoupled_weight_decay: bool = False,
     ) -> None:
         defaults = {
@@ -68,6 +72,7 @@ class Adam(Optimizer):
             "decoupled_weight_decay": decoupled_weight_decay,
         }
         super().__init__(params, defaults)
+        self._refuse(differentiable)
 
     def _check(self, group: Group) -> None:
         super()._check(group)
@@ -104,9 +109,14 @@ class AdamW(Adam):
         amsgrad: bool = False,
         *,
         maximize: bool = False,
+        foreach: bool | None = None,
+        capturable: bool = False,
+        differentiable: bool = False,
+        fused: bool | None = None,
     ) -> None:
         options = lr, betas, eps, weight_decay, amsgrad
         super().__init__(params, *options, maximize=maximize, decoupled_weight_decay=True)
+        self._refuse(differentiable)
 
     def _check(self, group: Group) -> None:
         super()._check(group)

@@ -55,6 +55,7 @@ def clip_grad_norm_(
     max_norm: float,
     norm_type: float | str = 2.0,
     error_if_nonfinite: bool = False,
+    foreach: bool | None = None,
 ) -> Tensor:
     """Scale all gradients alike, so that their joint norm is at most `max_norm`. Returns the old.
 
@@ -76,7 +77,9 @@ def clip_grad_norm_(
 
 
 @recovering
-def clip_grad_value_(parameters: Tensor | Iterable[Tensor], clip_value: float) -> None:
+def clip_grad_value_(
+    parameters: Tensor | Iterable[Tensor], clip_value: float, foreach: bool | None = None
+) -> None:
     """Hold every entry of every gradient between `-clip_value` and `clip_value`.
 
     >>> w = mg.zeros(2, requires_grad=True)

@@ -147,6 +147,11 @@ class Optimizer:
             lines.append(f"  {len(group['params'])} parameters: {options}\n")
         return f"{self._name}(\n{''.join(lines)})"
 
+    def _refuse(self, differentiable: bool) -> None:
+        """PyTorch's `foreach`, `fused` and `capturable` ask for the same step. This does not."""
+        if differentiable:
+            raise NotImplementedError(f"{self._name}: differentiable=True is not supported.")
+
     def _rule(self, group: Group) -> Rule:
         raise NotImplementedError(f"{self._name} must define step().")
 

@@ -41,6 +41,11 @@ def scale_of(variance: Array, weight: Array, eps: float) -> Array:
 def batch_norm_eval(
     x: Array, weight: Array, bias: Array, mean: Array, variance: Array, *, axis: int, eps: float
 ) -> Array:
+    if eps == 0 and not variance.all():
+        raise ValueError(
+            f"channel {np.argmax(variance == 0)} has a variance of 0, and with eps=0 it would be "
+            "divided by that. Use an eps above 0."
+        )
     scale = scale_of(variance.astype(np.float64), weight, eps)
     shift = np.zeros(len(mean)) if bias is None else bias
     rows = choose(x.size, x.dtype).normalise(_rows(x, axis), mean.astype(np.float64), scale, shift)
