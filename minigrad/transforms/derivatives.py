@@ -13,11 +13,13 @@ from typing import Any
 import numpy as np
 
 from minigrad.autograd.backward import gradients
-from minigrad.autograd.context import context, override
+from minigrad.autograd.context import context, override, upkeep
 from minigrad.autograd.record import Record, history
 from minigrad.autograd.spec import Spec, check_dtype, same, spec_of
 from minigrad.autograd.tensor import Tensor, array_of, as_tensor, ensure_record, off_tape, wrap
-from minigrad.frontend.tree import Tree, leaves, map_leaves, with_leaves
+from minigrad.frontend.tree import Tree, leaves, map_leaves, tensors_in, with_leaves
+from minigrad.frontend.user_ops import UserOp
+from minigrad.ops.creation import arange, check_fits
 
 __all__ = ["grad", "hessian", "jacobian", "jvp", "value_and_grad", "vjp"]
 
@@ -64,6 +66,12 @@ class _Trace:
         roots = [ensure_record(x) for x in values if x.requires_grad and context.grad_enabled]
         records = history(roots, lambda r: r.needed_parents() if r.order > self.start else ())
         return any(r.order < self.start or (r.owner and not r.op) for r in records)
+
+    def user_ops(self) -> list[str]:
+        """The names of the users' ops whose rules a gradient would pass."""
+        roots = [ensure_record(y) for y in tensors_in(self.out) if y.requires_grad]
+        records = history(roots, lambda r: r.needed_parents() if r.order > self.start else ())
+        return sorted({r.op.name for r in records if isinstance(r.op, UserOp)})
 
     def release(self, value: Any) -> Any:
         """`value` for the caller: without its history, if that leads only to our variables."""
@@ -147,6 +155,8 @@ def jacobian(fn: Function, argnums: Argnums = 0, has_aux: bool = False) -> Funct
         trace = _Trace("jacobian", fn, args, kwargs, argnums, has_aux)
 
         def block(out: Tensor) -> Tree:
+            for x in leaves(trace.inputs):
+                check_fits("jacobian", out.shape + x.shape, x.dtype)
             with override(grad_enabled=True):
                 entries = list(out.ravel())  # indexing selects: one inf cannot spoil other rows
             rows = [leaves(trace.pull(entry, 1.0, trace.inputs)) for entry in entries]
@@ -196,9 +206,32 @@ def jvp(
     if not isinstance(primals, (tuple, list)) or not isinstance(tangents, (tuple, list)):
         raise TypeError("jvp: primals and tangents must be tuples, with one entry per argument.")
     trace = _Trace("jvp", fn, primals, {}, range(len(primals)), has_aux)
-    # The pullback u -> u J is linear in u, so its own pullback is v -> J v.
-    with override(grad_enabled=True):
-        u = map_leaves(lambda y: trace.variable(_zeros(y)), trace.out)
-        pulled = trace.pull(trace.out, u, trace.inputs)
-    result = map_leaves(trace.release, trace.out), trace.pull(pulled, tangents, u)
+
+    def push(start: Callable[[Tensor], Tensor]) -> Tree:
+        # The pullback u -> u J is linear in u, so at any u its own pullback is v -> J v.
+        with override(grad_enabled=True):
+            u = map_leaves(lambda y: trace.variable(start(y)), trace.out)
+            pulled = trace.pull(trace.out, u, trace.inputs)
+        return trace.pull(pulled, tangents, u)
+
+    # A user's rule may take a shortcut at u = 0, or not be linear at all.
+    suspects = trace.user_ops()
+    change = push(_uneven if suspects else _zeros)
+    if suspects and context.interpreter.has_values:
+        with upkeep():
+            again = push(lambda y: _uneven(y, -3.0))
+        for a, b in zip(leaves(change), leaves(again)):
+            if not np.allclose(a, b, rtol=1e-3, atol=0, equal_nan=True):
+                raise RuntimeError(
+                    f"jvp: a backward rule of {' or '.join(suspects)} is not linear in its "
+                    "gradient, as when it clips or compares it. Such an op has no forward mode."
+                )
+    result = map_leaves(trace.release, trace.out), change
     return (*result, trace.aux) if has_aux else result
+
+
+def _uneven(like: Tensor, scale: float = 1.0) -> Tensor:
+    """Values in no pattern, so that no op is likely to turn them into zeros."""
+    with upkeep():
+        waves: Any = np.cos(arange(like.size) + 1.0).reshape(like.shape)
+        return as_tensor((scale * waves).astype(np.result_type(like.dtype, 0.0)))

@@ -192,3 +192,30 @@ def test_autograd_grad_as_in_pytorch():
     assert mg.autograd.grad(z, unused, allow_unused=True) == (None,)
     assert mg.autograd.grad(z, unused, materialize_grads=True)[0].item() == 0
     assert x.grad is None
+
+
+def square_with(rule):
+    square = mg.op(elementwise=True)(lambda x: x * x)
+    square.backward("x")(rule)
+    return square
+
+
+def test_jvp_through_a_rule_that_skips_a_zero_gradient():
+    square = square_with(lambda grad, out, x: 2 * x * grad if grad.any() else np.zeros_like(x))
+    x, v = np.array([1.0, 2.0]), np.ones(2)
+    assert mg.jvp(square, (x,), (v,))[1].tolist() == [2, 4]
+    found, expected = (
+        mg.jvp(lambda x, f=f: mg.softmax(f(x)), (x,), (v,)) for f in (square, mg.square)
+    )
+    np.testing.assert_allclose(found[1], expected[1])
+
+
+def test_jvp_refuses_a_rule_that_is_not_linear():
+    square = square_with(lambda grad, out, x: 2 * x * np.where(grad > 0, grad, 0))
+    with pytest.raises(RuntimeError, match="not linear"):
+        mg.jvp(square, (np.array([1.0, 2.0]),), (np.ones(2),))
+
+
+def test_a_jacobian_of_terabytes_is_refused_at_once():
+    with pytest.raises(MemoryError, match=r"jacobian.*\(1000000, 1000000\)"):
+        mg.jacobian(mg.tanh)(np.zeros(1_000_000))
