@@ -50,7 +50,7 @@ CONTAINER = f"{SEQUENCE}, with assignment and `del`"
 ALSO = {
     "mg.Tensor": "`+ - * / // % ** @ & | ^`, also reflected and in place; comparisons; `-x`, `+x`, "
     f"`~x`, `abs`; {SEQUENCE}, with assignment; `in`; `bool`, `int`, `float`, `format`, use as an "
-    "index; `hash`, by identity; NumPy's functions and `np.asarray`",
+    "index; `hash`, by identity; NumPy's functions, `np.asarray` and DLPack",
     "mg.Spec": "`.shape`, `.dtype`, `.ndim`, `.requires_grad`, `==`, `hash`",
     "mg.Tape": f"`with`; {SEQUENCE}",
     "mg.Cost": "`==`, `hash`",

@@ -7,6 +7,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from minigrad.autograd.context import context
+from minigrad.autograd.convert import to_array
 from minigrad.autograd.op import AnyOp, Op
 from minigrad.autograd.record import Record
 from minigrad.autograd.signature import Settings
@@ -30,7 +31,7 @@ def as_operand(op: AnyOp, value: Any) -> Any:
     """An input that is no Tensor. An array is copied, since its owner may change it later."""
     if type(value) in NUMBERS or value is None:
         return value
-    array = np.array(value)
+    array = to_array(op.name, value)
     check_dtype(op.name, array.dtype)
     return array
 

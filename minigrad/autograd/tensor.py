@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from minigrad.autograd.context import context
+from minigrad.autograd.convert import to_array
 from minigrad.autograd.record import Record
 from minigrad.autograd.spec import Shape, Spec, check_dtype
 
@@ -51,7 +52,7 @@ class Tensor(TensorMethods):
         dtype: DTypeLike | None = None,
         name: str | None = None,
     ) -> None:
-        self._array = np.array(data, dtype)
+        self._array = to_array("Tensor", data, dtype)
         check_dtype("Tensor", self._array.dtype, requires_grad)
         self._requires_grad, self._name = bool(requires_grad), name
         context.interpreter.note(Created(self))

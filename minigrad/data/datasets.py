@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from minigrad.autograd.convert import to_array
 from minigrad.autograd.spec import check_dtype
 from minigrad.autograd.tensor import Tensor, wrap
 from minigrad.frontend.tree import leaves, map_leaves
@@ -59,10 +60,10 @@ class Columns(Dataset[Any]):
 def _column(column: Any) -> NDArray[Any] | dict[Any, Any]:
     if isinstance(column, Mapping):
         return {name: _column(values) for name, values in column.items()}
-    if hasattr(column, "iloc"):  # pandas would give objects for columns of several dtypes
-        column = Tensor(column).data
+    if hasattr(column, "iloc"):  # its errors name a column
+        column = to_array("DataLoader", column)
     try:
-        array = np.asarray(column)
+        array = to_array("DataLoader", column, copy=None)
     except ValueError:
         raise ValueError(
             f"DataLoader: expected arrays, got a {type(column).__name__} whose items differ in "

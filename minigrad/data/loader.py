@@ -104,4 +104,4 @@ def _stacked(*values: Any) -> Any:
         raise ValueError(f"They have the shapes {sorted(shapes)}.")
     if any(isinstance(value, Tensor) or hasattr(value, "iloc") for value in values):
         return stack([as_tensor(value) for value in values])
-    return Tensor([np.asarray(value) for value in values])
+    return Tensor([np.asanyarray(value) for value in values])

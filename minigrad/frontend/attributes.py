@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from minigrad.autograd.context import context
+from minigrad.autograd.convert import to_array
 from minigrad.autograd.spec import Spec, check_dtype
 from minigrad.autograd.tensor import Tensor, array_of, as_tensor, assign
 
@@ -23,7 +22,8 @@ class TensorAttributes:
 
     @data.setter
     def data(self: Any, value: Any) -> None:
-        array = array_of(value) if isinstance(value, Tensor) else np.asarray(value)
+        is_tensor = isinstance(value, Tensor)
+        array = array_of(value) if is_tensor else to_array("Tensor.data", value, copy=None)
         check_dtype("Tensor.data", array.dtype, self._requires_grad)
         if array.shape == self.shape and array.dtype == self.dtype:
             assign(self, array)

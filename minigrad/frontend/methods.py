@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 
 Method = Callable[..., Tensor]
 Operator = Callable[[Any, Any], Tensor]
+_OURS = {Tensor, np.ndarray, float, int}
 
 
 def _method(function: Any) -> Method:
@@ -43,28 +44,42 @@ def _method(function: Any) -> Method:
     return method
 
 
+def _operator(ufunc: np.ufunc) -> Operator:
+    def plain(self: Tensor, other: Any) -> Any:
+        if type(other) not in _OURS and numpy_hooks.has_own_hook(other):
+            is_closed = other.__array_ufunc__ is None  # NumPy's sign for "leave it to my operators"
+            return NotImplemented if is_closed else ufunc(self, other)
+        return FUNCTIONS[ufunc](self, other)
+
+    return plain
+
+
 def _operators(ufunc: np.ufunc) -> tuple[Operator, Operator, Operator]:
     """The three forms of one operator: `x + y`, `y + x` and `x += y`."""
 
-    def plain(self: Tensor, other: Any) -> Any:
-        if getattr(other, "__array_ufunc__", ufunc) is None:  # NumPy's sign for "leave it to me"
-            return NotImplemented
-        return FUNCTIONS[ufunc](self, other)
-
     def reflected(self: Tensor, other: Any) -> Any:
+        if type(other) not in _OURS and numpy_hooks.has_own_hook(other):
+            return NotImplemented if other.__array_ufunc__ is None else ufunc(other, self)
         return FUNCTIONS[ufunc](other, self)
 
     def in_place(self: Tensor, other: Any) -> Tensor:
+        if numpy_hooks.has_own_hook(other):
+            raise TypeError(
+                f"{ufunc.__name__} in place: a {type(other).__name__} makes its own kind of "
+                "result, which a Tensor cannot become. Write x = x + y, not x += y."
+            )
         return writing.update(self, FUNCTIONS[ufunc](self, other), ufunc.__name__)
 
-    return plain, reflected, in_place
+    return _operator(ufunc), reflected, in_place
 
 
 def _equality(ufunc: np.ufunc) -> Callable[[Any, Any], Any]:
+    plain = _operator(ufunc)
+
     def compare(self: Tensor, other: Any) -> Any:
-        if not isinstance(other, (Tensor, np.ndarray, np.generic, float, int, list, tuple)):
-            return NotImplemented
-        return FUNCTIONS[ufunc](self, other)
+        if isinstance(other, (np.generic, float, int, list, tuple)):
+            return plain(self, other)
+        return plain(self, other) if hasattr(other, "__array_ufunc__") else NotImplemented
 
     return compare
 
@@ -90,12 +105,13 @@ class TensorMethods(TensorAttributes):
     __or__, __ror__, __ior__ = _operators(np.bitwise_or)
     __xor__, __rxor__, __ixor__ = _operators(np.bitwise_xor)
     __lt__, __le__, __gt__, __ge__ = map(
-        _method, (np.less, np.less_equal, np.greater, np.greater_equal)
+        _operator, (np.less, np.less_equal, np.greater, np.greater_equal)
     )
     __neg__, __pos__, __abs__, __invert__ = map(
         _method, (np.negative, np.positive, np.abs, np.invert)
     )
     __eq__, __ne__ = _equality(np.equal), _equality(np.not_equal)
+    __pandas_priority__ = 10_000  # so that pandas leaves `series - tensor` to us
     __hash__ = object.__hash__  # by identity, although == compares values
     __getitem__, __setitem__ = index.read, writing.setitem
     __array_ufunc__, __array_function__ = numpy_hooks.array_ufunc, numpy_hooks.array_function
@@ -191,9 +207,21 @@ class TensorMethods(TensorAttributes):
         return float(self.item())
 
     def __array__(self: Any, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
-        mend = "Use .detach() or .numpy() for the values, or mg.stack to join tensors."
+        mend = (
+            "To keep it, use mg.* functions: mg.stack to join tensors, mg.matmul(frame, w) for "
+            "pandas' @, a.filled(0) for a masked array. For the values alone, use .numpy()."
+        )
         check_can_drop_grad(self, "Converting to a NumPy array", mend)
         return np.array(read_only(self.data), dtype, copy=copy is not False)
+
+    def __dlpack__(self: Any, **options: Any) -> Any:
+        """For `np.from_dlpack` and `torch.from_dlpack`. They get a copy, which they may write."""
+        check_can_drop_grad(self, "Exporting by DLPack", "For the values alone, use .detach().")
+        array = read_only(self.data) if options.get("copy") is False else self.data.copy()
+        return array.__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return 1, 0  # the CPU
 
     def __reduce__(self: Any) -> tuple[Any, ...]:
         """Copies and pickles are new leaves."""
@@ -224,6 +252,6 @@ class TensorMethods(TensorAttributes):
 
 
 for _name, _member in (vars(TensorAttributes) | vars(TensorMethods)).items():
-    if callable(_member) or isinstance(_member, property):
+    if callable(_member) or isinstance(_member, property) or _name == "__pandas_priority__":
         setattr(Tensor, _name, _member)
 hints.explain_attributes(Tensor, "x")

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.autograd.context import context
+from minigrad.autograd.convert import is_pandas
 from minigrad.autograd.rules import read_only
 from minigrad.autograd.tensor import Tensor
 from minigrad.frontend.grad_mode import Unpriced, check_can_drop_grad
@@ -24,6 +25,7 @@ _BLIND = {
     *(np.empty_like, np.zeros_like, np.ones_like, np.tril_indices_from, np.triu_indices_from),
 }
 _WRITERS = (np.copyto, np.put, np.put_along_axis, np.putmask, np.place, np.fill_diagonal)
+_ARRAY_UFUNC = np.ndarray.__array_ufunc__
 
 
 FUNCTIONS[np.shape] = lambda a: a.shape
@@ -34,7 +36,19 @@ FUNCTIONS[np.result_type] = lambda *xs: np.result_type(
 )
 
 
+def has_own_hook(value: object) -> bool:
+    """Whether it is another library's array that wants to be asked, as NEP 13 has it.
+
+    pandas does not count: it would ask us in turn.
+    """
+    hook = getattr(type(value), "__array_ufunc__", _ARRAY_UFUNC)
+    return hook is not _ARRAY_UFUNC and not isinstance(value, Tensor) and not is_pandas(value)
+
+
 def array_function(self: Tensor, function: Any, types: Any, args: Any, kwargs: Keywords) -> Any:
+    plain = np.ndarray.__array_function__
+    if not all(issubclass(kind, Tensor) or kind.__array_function__ is plain for kind in types):
+        return NotImplemented
     return call_function(function, args, kwargs)
 
 
@@ -55,6 +69,8 @@ def call_function(function: Any, args: Any, kwargs: Keywords) -> Any:
 
 
 def array_ufunc(self: Tensor, ufunc: np.ufunc, method: str, /, *args: Any, **kwargs: Any) -> Any:
+    if any(map(has_own_hook, (*args, *kwargs.get("out", ())))):
+        return NotImplemented
     if method == "__call__" and not kwargs and ufunc in FUNCTIONS:
         return FUNCTIONS[ufunc](*args)
     if method == "__call__":

@@ -12,6 +12,7 @@ from typing import Any, Literal, NoReturn, overload
 import numpy as np
 
 from minigrad.autograd.context import context
+from minigrad.autograd.convert import to_array
 from minigrad.autograd.interpreter import Evaluator, Interpreter, OnArrays
 from minigrad.autograd.op import AnyOp, Arguments, F, Op, Result, Rule
 from minigrad.autograd.rules import read_only, rule_name
@@ -200,7 +201,7 @@ def _was_not_kept(argument: Any) -> bool:
 
 
 def _array(value: Any) -> Any:
-    return value.data if isinstance(value, Tensor) else np.asarray(value)
+    return value.data if isinstance(value, Tensor) else to_array("op", value, copy=None)
 
 
 def _protect(argument: Any) -> Any:
@@ -219,7 +220,7 @@ def _snapshot(setting: Any, naming: str) -> Any:
     if isinstance(setting, Tensor):
         check_can_drop_grad(setting, naming, "Make it a positional input.")
     if isinstance(setting, (Tensor, np.ndarray)):
-        return np.array(setting)
+        return to_array(naming, setting)
     if type(setting) is dict:
         return {key: _snapshot(value, naming) for key, value in setting.items()}
     if type(setting) in (list, tuple):

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from minigrad.autograd.convert import to_array
 from minigrad.autograd.tensor import Tensor, assign
 
 if TYPE_CHECKING:
@@ -79,7 +80,8 @@ def _read_all(
 
 
 def _read(value: Any, tensor: Tensor) -> NDArray[Any]:
-    array = np.asarray(value.detach() if hasattr(value, "detach") else value)
+    values = value.detach() if hasattr(value, "detach") else value
+    array = to_array("load_state_dict", values, copy=None)
     if not np.can_cast(array.dtype, tensor.dtype, "same_kind"):
         raise TypeError(f"expected {tensor.dtype}, got {array.dtype}")
     if array.shape != tensor.shape:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from minigrad.autograd.convert import to_array
 from minigrad.autograd.op import Array
 from minigrad.autograd.spec import Shape, Spec, same
 from minigrad.autograd.tensor import Tensor, as_tensor
@@ -209,12 +210,12 @@ def pad(
     >>> mg.pad([1, 2, 3], (1, 2), mode="reflect")
     Tensor([2, 1, 2, 3, 2, 1])
     """
-    x = as_tensor(array)
+    x, constant_values = as_tensor(array), to_array("pad", constant_values)
     widths = [
         read_shape("pad", pair, what="pad_width") for pair in _pairs("pad_width", pad_width, x.ndim)
     ]
     if mode == "constant" and np.ndim(constant_values) == 0:
-        return _pad(x, widths=tuple(widths), value=np.asarray(constant_values).item())
+        return _pad(x, widths=tuple(widths), value=constant_values.item())
     if mode not in ("constant", "edge", "reflect", "symmetric", "wrap"):
         raise NotImplementedError(
             f"pad: mode must be constant, edge, reflect, symmetric or wrap, got {mode!r}."

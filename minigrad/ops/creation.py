@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from minigrad.autograd.context import context
+from minigrad.autograd.convert import to_array
 from minigrad.autograd.op import Array, Op
 from minigrad.autograd.spec import Shape, Size, Spec, check_dtype, is_open
 from minigrad.autograd.tensor import Tensor, array_of, as_tensor, wrap
@@ -131,7 +132,7 @@ def full(
     if isinstance(fill_value, Tensor) and not requires_grad:  # gradients flow back to it
         stretched: Any = np.broadcast_to(fill_value, read_shape("full", shape))
         return as_tensor(stretched.astype(dtype))
-    return create("full", partial(_full, np.asarray(fill_value)), shape, dtype, requires_grad)
+    return create("full", partial(_full, to_array("full", fill_value)), shape, dtype, requires_grad)
 
 
 def eye(
@@ -180,7 +181,7 @@ def linspace(
     requires_grad: bool = False,
 ) -> Tensor:
     """`num` evenly spaced numbers from `start` to `stop`."""
-    ends = np.asarray(start), np.asarray(stop)
+    ends = to_array("linspace", start), to_array("linspace", stop)
     shape = (num, *np.broadcast(*ends).shape)
     dtype = np.result_type(start, stop, 0.0) if dtype is None and len(shape) == 1 else dtype
     make = partial(_linspace, *ends, endpoint=endpoint)

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minigrad.autograd.context import context
+from minigrad.autograd.convert import to_array
 from minigrad.autograd.op import Array
 from minigrad.autograd.rules import sum_to
 from minigrad.autograd.spec import (
@@ -70,7 +71,7 @@ def _bound(n: Any) -> Size:
 
 
 def _index_array(entry: Any) -> Array:
-    array = entry if isinstance(entry, Tensor) else np.asarray(entry)
+    array = entry if isinstance(entry, Tensor) else to_array("index", entry, copy=None)
     if isinstance(entry, (list, tuple)) and array.size == 0:
         return array.astype(np.intp)
     if array.dtype.kind not in "biu":

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from minigrad.autograd.convert import to_array
 from minigrad.autograd.tensor import Tensor
 from minigrad.training.container import DTYPES
 
@@ -72,7 +73,7 @@ def _key(key: object) -> str | int:
 
 
 def _set_aside(value: Any, arrays: Arrays, name: str) -> str:
-    array = value.data if isinstance(value, Tensor) else np.asarray(value)
+    array = value.data if isinstance(value, Tensor) else to_array("save", value, copy=None)
     if array.dtype.newbyteorder("<") not in DTYPES.values():
         raise TypeError(f"save: expected bools, ints or floats, but {name!r} is {array.dtype}.")
     if name in arrays or name == "__metadata__":

@@ -1,0 +1,58 @@
+"""What users pass for an array, as a NumPy array. `np.array` alone would drop a mask in silence."""
+
+import sys
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+
+def to_array(
+    name: str, value: Any, dtype: DTypeLike | None = None, copy: bool | None = True
+) -> NDArray[Any]:
+    if type(value) is not np.ndarray:
+        if "numpy.ma" in sys.modules and _is_masked(value):
+            raise TypeError(
+                f"{name}: got a masked array, whose mask would be lost. Pass a.filled(value) or "
+                "a.compressed(), or select with mg.where(a.mask, ...)."
+            )
+        if is_pandas(value):
+            value = _from_pandas(name, value, dtype)
+    return np.array(value, dtype, copy=copy)
+
+
+def _is_masked(value: object) -> bool:
+    if not isinstance(value, (list, tuple)):
+        return isinstance(value, np.ma.MaskedArray)
+    return not set(map(type, value)) <= {float, int, bool} and any(map(_is_masked, value))
+
+
+def is_pandas(value: object) -> bool:
+    if (pd := sys.modules.get("pandas")) is None:
+        return False
+    return isinstance(value, (pd.DataFrame, pd.Series, pd.Index, pd.api.extensions.ExtensionArray))
+
+
+def _from_pandas(name: str, table: Any, dtype: DTypeLike | None) -> NDArray[Any]:
+    """pandas itself gives objects for nullable columns, and for bools beside numbers."""
+    kinds = table.dtypes if table.ndim == 2 else [table.dtype]
+    if all(isinstance(kind, np.dtype) for kind in kinds) and table.values.dtype.kind in "biuf":
+        return np.asarray(table)
+    if table.ndim == 2:
+        return np.column_stack([_from_pandas(name, column, dtype) for _, column in table.items()])
+    column = f"{name}: the column {getattr(table, 'name', None)!r}"
+    if (missing := np.asarray(table.isna())).any():
+        raise ValueError(
+            f"{column} has a missing value at position {missing.argmax()}. "
+            "Use .fillna(value) or .dropna()."
+        )
+    array = np.asarray(table, getattr(table.dtype, "numpy_dtype", None))
+    with suppress(TypeError, ValueError):  # objects may turn out to be numbers
+        array = np.array(array.tolist(), dtype) if array.dtype == object else array
+    if array.dtype.kind not in "biuf":
+        raise TypeError(
+            f"{column} holds {table.dtype}, such as {array[:1].tolist()}, where numbers were "
+            "expected. Drop it, or encode it, as pd.get_dummies does text."
+        )
+    return array
