@@ -115,6 +115,7 @@ SPELLINGS = {
         "nn.CosineSimilarity": "Use `F.cosine_similarity`.",
         "nn.EmbeddingBag": "Use `nn.Embedding`, and take the mean over the bag.",
         "nn.LazyLinear, nn.LazyConv2d": "Give the input's size to `nn.Linear` or `nn.Conv2d`.",
+        "nn.utils.rnn": "Sequences cannot be packed. Pad their ends, and use `ignore_index`.",
         "nn.DataParallel": "Leave it out: there is only the CPU.",
         "x.register_hook(f), model.register_full_backward_hook(f)": (
             "There are no backward hooks. Call `x.retain_grad()`, and read `x.grad` afterwards."

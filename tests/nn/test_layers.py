@@ -61,6 +61,17 @@ def test_first_and_second_derivatives(case):
     np.testing.assert_allclose(here[1:], (ahead - behind)[:2] / (2 * step), rtol=1e-6, atol=1e-7)
 
 
+@pytest.mark.parametrize("case", RANDOM_CASES, ids=lambda case: case.layer)
+def test_gradients_pass_through_the_same_draws(case):
+    layer = case.build()
+
+    def seeded(*inputs):
+        mg.manual_seed(0)
+        return case.call(layer, inputs)[0]
+
+    assert mg.gradcheck(seeded, variables(case))
+
+
 def open_sizes(case):
     """Specs of the inputs in which the batch and spatial sizes are names; and their values."""
     fixed = {1, 2, 4}  # 1 may broadcast; the others count channels or features, as does this 6
