@@ -187,7 +187,8 @@ W = variable([1, 2])
         (lambda: optim.SGD([W], lr="1e-3"), TypeError, "lr must be a number"),
         (lambda: optim.SGD([W], nesterov=True), ValueError, "needs a momentum"),
         (lambda: optim.Adam([W], betas=(0.9, 1)), ValueError, "betas"),
-        (lambda: optim.Adam([W], foreach=True), TypeError, "foreach"),
+        (lambda: optim.Adagrad([W], differentiable=True), NotImplementedError, "differentiable"),
+        (lambda: optim.Adadelta([W], differentiable=True), NotImplementedError, "differentiable"),
         (
             lambda: optim.AdamW([W]).load_state_dict(optim.Adam([W]).state_dict()),
             ValueError,
