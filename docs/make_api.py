@@ -36,6 +36,7 @@ TOPICS = {
     "costs": "Costs",
     "checks": "Checks",
     "training": "Training",
+    "export": "Export",
     "viz": "Pictures",
 }
 NOTES = {

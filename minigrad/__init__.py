@@ -47,6 +47,7 @@ if _typing.TYPE_CHECKING:
     from minigrad import optim as optim
     from minigrad.checks import *
     from minigrad.costs import *
+    from minigrad.export import *
     from minigrad.training import evaluate as evaluate
     from minigrad.training import fit as fit
     from minigrad.training import load as load

@@ -11,6 +11,7 @@ NAMES = {
     "checks": ("GradcheckError", "detect_anomaly", "gradcheck"),
     "costs": ("Cost", "Hardware", "cost", "estimate", "infer", "summary"),
     "data": (),
+    "export": ("export_onnx",),
     "nn": (),
     "optim": (),
     "training": ("evaluate", "fit", "load", "predict", "save"),

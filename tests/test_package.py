@@ -8,7 +8,7 @@ from minigrad import _lazy
 
 
 def test_importing_loads_nothing_heavy():
-    heavy = "numba", "sympy", "matplotlib", "safetensors", "pygraphviz", "torch", "jax"
+    heavy = "numba", "sympy", "matplotlib", "safetensors", "pygraphviz", "onnx", "torch", "jax"
     script = f"import sys, minigrad; print([name for name in {heavy} if name in sys.modules])"
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert result.stdout.strip() == "[]", result.stderr

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -53,9 +54,9 @@ def as_spec(value: Any) -> Any:
 
 def runs(name: str, fn: Callable[..., Any], specs: Sequence[Any], phase: str) -> list[Run]:
     """One run or, if ranks are unknown, one for each of the lowest choices that `fn` accepts."""
-    _check_call(name, fn, specs)
+    check_call(name, fn, specs)
     specs = map_leaves(as_spec, specs)
-    unknown = sum(spec.shape is None for spec in _specs_in(specs))
+    unknown = sum(spec.shape is None for spec in specs_in(specs))
     if not unknown:
         return [_run(name, fn, specs, (), phase)]
     accepted: list[Run] = []
@@ -80,7 +81,7 @@ def _choices(unknown: int) -> Iterator[tuple[int, ...]]:
     return iter(sorted(itertools.product(RANKS, repeat=unknown), key=sum))
 
 
-def _check_call(name: str, fn: object, specs: Sequence[Any]) -> None:
+def check_call(name: str, fn: object, specs: Sequence[Any]) -> None:
     if not callable(fn):
         raise TypeError(
             f"{name}: expected a function or a Module, got {type(fn).__name__}. "
@@ -103,15 +104,15 @@ def _bare_shapes(arguments: Iterable[Any]) -> Iterator[Any]:
             yield from _bare_shapes(items)
 
 
-def _specs_in(nest: Any) -> list[Spec]:
+def specs_in(nest: Any) -> list[Spec]:
     return [leaf for leaf in leaves(nest) if isinstance(leaf, Spec)]
 
 
 def _run(name: str, fn: Callable[..., Any], specs: Any, ranks: Sequence[int], phase: str) -> Run:
-    specs, sizes = _with_symbols(specs, ranks)
+    specs, sizes = with_symbols(specs, ranks)
     fresh = override(module="", phase="forward", grad_enabled=True)
-    with fresh, PrivateDraws(), Stager() as stager:
-        result = _call(name, fn, map_leaves(stager.stand_in, specs), sizes is not None)
+    with fresh, PrivateDraws(), _listening(sizes) as compared, Stager() as stager:
+        result = call_staged(name, fn, map_leaves(stager.stand_in, specs), sizes is not None)
         graphs = [forward := stager.graph]
         if phase != "forward":
             graphs.append(backward_graph(_roots(name, result, forward, phase)))
@@ -119,7 +120,7 @@ def _run(name: str, fn: Callable[..., Any], specs: Any, ranks: Sequence[int], ph
         result = map_leaves(as_spec, result)  # before what `fn` wrote is taken back
 
     priced = graphs[1:] if phase == "backward" else graphs
-    doubts = [reason for graph in priced for reason in graph.unpriced]
+    doubts = [*compared, *(reason for graph in priced for reason in graph.unpriced)]
     if ranks:
         doubts.append(f"a rank is unknown, and was taken as {', '.join(map(str, ranks))}")
     counts = _open_sizes_in(graphs)
@@ -149,10 +150,10 @@ def _roots(name: str, result: object, graph: Graph, phase: str) -> list[Tensor]:
     return roots
 
 
-def _with_symbols(specs: Any, ranks: Sequence[int]) -> tuple[Any, OpenSizes | None]:
+def with_symbols(specs: Any, ranks: Sequence[int]) -> tuple[Any, OpenSizes | None]:
     """The Specs with a symbol for each open size. SymPy is imported only if there is one."""
     remaining = iter(ranks)
-    shapes = [(None,) * next(remaining) if s.shape is None else s.shape for s in _specs_in(specs)]
+    shapes = [(None,) * next(remaining) if s.shape is None else s.shape for s in specs_in(specs)]
     sizes = None
     if not all(isinstance(n, int) for shape in shapes for n in shape):
         with uninterrupted():
@@ -168,7 +169,15 @@ def _with_symbols(specs: Any, ranks: Sequence[int]) -> tuple[Any, OpenSizes | No
     return map_leaves(filled, specs), sizes
 
 
-def _call(name: str, fn: Callable[..., Any], arguments: Sequence[Any], has_open: bool) -> Any:
+def _listening(sizes: OpenSizes | None) -> AbstractContextManager[list[str]]:
+    if sizes is None:
+        return nullcontext([])
+    from minigrad.costs.comparisons import noting_comparisons
+
+    return noting_comparisons()
+
+
+def call_staged(name: str, fn: Callable[..., Any], arguments: Sequence[Any], has_open: bool) -> Any:
     try:
         result = fn(*arguments)
     except TypeError as error:

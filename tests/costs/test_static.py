@@ -328,3 +328,27 @@ def test_a_tidy_formula_keeps_its_value(step):
         assert [formula.subs("n", n) for n in (1, 2, 3, 5, 8)] == [
             len(range(n)[part]) for n in (1, 2, 3, 5, 8)
         ]
+
+
+@pytest.mark.parametrize(
+    "test",
+    [
+        lambda x: x.shape[0] == 3,
+        lambda x: x.shape[0] != 3,
+        lambda x: x.shape == (3, 2),
+        lambda x: x[2:].shape[0] // 2 in (1, None),
+        lambda x: np.int64(3) == x.size * 3 // 2,
+    ],
+)
+def test_testing_an_open_size_for_equality_leaves_a_note(test):
+    cost = mg.estimate(lambda x: x + x if test(x) else x * x, mg.Spec(("N", 2))).at(N=3)
+    (note,) = cost.notes
+    assert "was taken as False" in note and "test_static.py" in note
+
+
+def test_an_equality_that_holds_or_fails_at_every_size_leaves_no_note():
+    def fn(x, y):
+        assert x.shape == y.shape and x.shape[0] != 0 and x.shape[0] != "N"
+        return (x + y).squeeze()
+
+    assert mg.estimate(fn, mg.Spec(("N", 2)), mg.Spec(("N", 2))).at(N=3).notes == []

@@ -1,0 +1,135 @@
+"""ONNX for NumPy's indexing. A write reads the numbers of its cells, and scatters to those."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from minigrad.autograd.spec import Size, Spec, is_open
+from minigrad.export.arrays import count_to
+from minigrad.export.writer import CannotWrite, Wire, Writer, widened
+from minigrad.ops.index import Pattern, Slot
+
+_END = 2**63 - 1
+
+
+def read(x: Wire, arrays: Sequence[Wire], pattern: Pattern) -> Wire:
+    """`x[index]`: first the slices and new axes, and then the ints and arrays."""
+    masks = [array for array in arrays if array.dtype == bool]
+    used = sum(e is not None and e is not ... for e in pattern)
+    used += sum(len(mask.shape) - 1 for mask in masks)
+    sizes, remaining = list(x.shape), iter(arrays)
+    cuts, new_axes, places, axis = [], [], [], 0  # `axis` counts the new axes too
+    picks: dict[int, tuple[Wire, int]] = {}  # by axis: the positions, and how many axes they have
+    for place, entry in enumerate(pattern):
+        step = 1
+        if entry is None:
+            new_axes.append(axis)
+            sizes.insert(axis, 1)
+        elif entry is ...:
+            step = len(x.shape) - used
+        elif isinstance(entry, slice):
+            cuts += [] if entry == slice(None) else [(*_bounds(entry, sizes[axis]), axis)]
+        else:
+            columns = _positions(x.writer, next(remaining) if type(entry) is Slot else entry)
+            picks |= dict(enumerate(columns, axis))
+            places.append(place)
+            step = len(columns)
+        axis += step
+    x = x.Unsqueeze(new_axes) if new_axes else x
+    if cuts:
+        starts, stops, steps, axes = map(list, zip(*cuts))
+        x = x.Slice(starts, stops, axes, steps)
+    if not picks:
+        return x
+    # The picked axes stay in place if they stand side by side, and otherwise go first.
+    start = min(picks) if places[-1] - places[0] == len(places) - 1 else 0
+    return _pick(x, len(sizes), picks, start)
+
+
+def _bounds(part: slice, n: Size) -> tuple[Size, Size, int]:
+    step = 1 if part.step is None else part.step
+    first, last = (0, _END) if step > 0 else (-1, -_END)
+    if step < 0 and not any(map(is_open, (n, part.start))) and (part.start or 0) < -n:
+        return 0, 0, 1  # ONNX would start at the first cell, where Python gives nothing
+    start = first if part.start is None else part.start
+    return start, last if part.stop is None else part.stop, step
+
+
+def _positions(writer: Writer, index: Any) -> list[tuple[Wire, int]]:
+    """For each axis that an int, an array or a mask covers: positions, and their rank."""
+    if not isinstance(index, Wire):
+        return [(writer.wire(index, np.int64), 0)]
+    if index.dtype != bool:
+        return [(index, len(index.shape))]
+    if not index.shape:
+        raise CannotWrite("a lone bool is an index that we cannot write. Use mg.where")
+    return [(index.NonZero().Gather(axis), 1) for axis in range(len(index.shape))]
+
+
+def _pick(x: Wire, ndim: int, picks: dict[int, tuple[Wire, int]], start: int) -> Wire:
+    ranks = [rank for _, rank in picks.values()]
+    if len(picks) == 1 or not any(ranks):
+        for axis, (positions, _) in reversed(picks.items()):
+            x = x.Gather(positions, axis=axis)
+        return x
+    columns = [positions for positions, _ in picks.values()]
+    shape = functools.reduce(lambda a, b: a.Max(b), columns).Shape()  # that they broadcast to
+    cells = x.writer.node("Concat", *(c.Expand(shape).Unsqueeze([-1]) for c in columns), axis=-1)
+    rest = [axis for axis in range(ndim) if axis not in picks]
+    picked = x.transpose([*picks, *rest]).GatherND(cells)  # (*shape, *rest)
+    kept = range(max(ranks), max(ranks) + len(rest))
+    return picked.transpose([*kept[:start], *range(max(ranks)), *kept[start:]])
+
+
+def _scatter(
+    x: Wire, out: Spec, value: Wire, arrays: Sequence[Wire], pattern: Pattern, **how: str
+) -> Wire:
+    numbers = replace(count_to(x.writer, out.size).reshape(out.shape), shape=out.shape)
+    cells = read(numbers, arrays, pattern)
+    values = value.Expand(cells.Shape()).Reshape([-1])
+    return x.Reshape([-1]).ScatterElements(cells.Reshape([-1]), values, **how).reshape(out.shape)
+
+
+def setitem(
+    writer: Writer, out: Spec, x: Wire, value: Any, *arrays: Wire, pattern: Pattern
+) -> Wire:
+    return _scatter(x, out, writer.wire(value, x.dtype), arrays, pattern)
+
+
+def _zeros(writer: Writer, out: Spec) -> Wire:
+    return writer.constant(0, widened(out.dtype)).Expand(list(out.shape))
+
+
+def scatter_add(
+    writer: Writer, out: Spec, x: Wire, *arrays: Wire, pattern: Pattern, **_: Any
+) -> Wire:
+    return _scatter(_zeros(writer, out), out, x, arrays, pattern, reduction="add")
+
+
+def add_slices(
+    writer: Writer, out: Spec, base: Wire | None, *pieces: Wire, indices: Any, **_: Any
+) -> Wire:
+    total = _zeros(writer, out) if base is None else base
+    for pattern, piece in zip(indices, pieces):
+        total = _scatter(total, out, piece, (), pattern, reduction="add")
+    return total
+
+
+def in_range(writer: Writer, out: Spec, indices: Wire, **settings: Any) -> Wire:
+    """ONNX cannot raise, but a runtime refuses a Gather beyond the end. It reads -1 as the last."""
+    count = settings["count"] if "count" in settings else settings["classes"]
+    if indices.dtype != np.int64:
+        return indices
+    ignored = indices.Equal(settings["ignore_index"]) if "ignore_index" in settings else None
+    safe = indices if ignored is None else ignored.Where(0, indices)
+    checked = count_to(writer, count).Gather((safe < 0).Where(count, safe))
+    return checked if ignored is None else ignored.Where(indices, checked)
+
+
+def argwhere(writer: Writer, out: Spec, condition: Wire) -> Wire:
+    if not condition.shape:
+        raise CannotWrite("its condition has no axes")
+    return condition.cast(bool).NonZero().transpose((1, 0))

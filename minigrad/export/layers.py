@@ -1,0 +1,197 @@
+"""ONNX for the ops of layers. Its images are always channels-first."""
+
+from typing import Any
+
+import numpy as np
+
+from minigrad.autograd.op import Rule
+from minigrad.autograd.spec import Size, Spec, is_open
+from minigrad.export.arrays import count_to, pad
+from minigrad.export.writer import CannotWrite, Wire, Writer, widened
+from minigrad.kernels.protocol import Limits
+from minigrad.kernels.window import Pairs, Window
+from minigrad.ops.nn import conv_rules, pool_rules
+
+
+def linear(writer: Writer, out: Spec, x: Wire, weight: Wire, bias: Wire | None) -> Wire:
+    if out.ndim == 2 and x.dtype.kind == "f":
+        return x.Gemm(weight, *[] if bias is None else [bias], transB=1)
+    product = x.numeric().MatMul(weight.numeric().transpose((1, 0)))
+    return product if bias is None else product + bias.numeric()
+
+
+def _moved(x: Wire, ndim: int, source: int, destination: int) -> Wire:
+    order = [axis for axis in range(ndim) if axis != source % ndim]
+    order.insert(destination % ndim, source % ndim)
+    return x.transpose(order)
+
+
+def _image(x: Wire, out: Spec, channels_first: bool) -> Wire:
+    return _moved(x.cast(widened(out.dtype)), out.ndim, 1 if channels_first else -1, 1)
+
+
+def _restored(y: Wire, out: Spec, channels_first: bool) -> Wire:
+    return _moved(y, out.ndim, 1, 1 if channels_first else -1)
+
+
+def _filters(weight: Wire, out: Spec, channels_first: bool) -> Wire:
+    weight, last = weight.cast(widened(out.dtype)), out.ndim - 1
+    return weight if channels_first else weight.transpose((last, last - 1, *range(last - 1)))
+
+
+def _masked(y: Wire, mask: Wire | None) -> Wire:
+    return y if mask is None else mask.cast(bool).Unsqueeze([1]).Where(y, 0)
+
+
+def _fixed(what: str, *sizes: Size) -> list[int]:
+    if any(map(is_open, sizes)):
+        raise CannotWrite(f"ONNX fixes its {what}, which here depends on an open size")
+    return [int(n) for n in sizes]
+
+
+def _walk(window: Window) -> dict[str, list[int]]:
+    return {"kernel_shape": _fixed("kernel", *window.size), "strides": list(window.stride)}
+
+
+def _pads(pairs: Pairs) -> list[Size]:
+    return [pair[side] for side in (0, 1) for pair in pairs]
+
+
+def _padded(x: Wire, pairs: Pairs, value: float) -> Wire:
+    return pad(x, ((0, 0), (0, 0), *pairs), value)
+
+
+def _slack(window: Window) -> list[Size]:
+    """On each axis, the cells of the padded input that lie beyond the last window."""
+    return [
+        n + sum(pair) - (outputs - 1) * stride - (size - 1) * dilation - 1
+        for n, outputs, size, stride, dilation, pair in zip(*window)
+    ]
+
+
+def conv(
+    writer: Writer, out: Spec, *inputs: Any, plan: conv_rules.Plan, limits: Limits | None
+) -> Wire:
+    (x, weight, bias, mask), window, first = inputs, plan.window, plan.channels_first
+    x, pads = _image(x, out, first), _pads(window.padding)
+    if any(map(is_open, pads)):  # "SAME" with a stride, on images of any size
+        x, pads = _padded(x, window.padding, 0), [0] * len(pads)
+    y = x.Conv(
+        _filters(weight, out, first),
+        *[] if bias is None else [bias.cast(x.dtype)],
+        **_walk(window),
+        dilations=list(window.dilation),
+        pads=_fixed("padding", *pads),
+        group=_fixed("groups", plan.groups)[0],
+    )
+    if limits is not None:
+        y = y.Relu() if limits == (0, np.inf) else y.Clip(*limits)
+    return _restored(_masked(y, mask), out, first)
+
+
+def conv_transpose(
+    writer: Writer, out: Spec, y: Wire, weight: Wire, mask: Wire | None, *, plan: conv_rules.Plan
+) -> Wire:
+    window, first = plan.window, plan.channels_first
+    x = _masked(_image(y, out, first), mask).ConvTranspose(
+        _filters(weight, out, first),
+        **_walk(window),
+        dilations=list(window.dilation),
+        group=_fixed("groups", plan.groups)[0],
+    )
+    # Runtimes limit `pads` and `output_padding`, but a Pad can crop and extend by any amount.
+    edges = [(-low, extra - high) for (low, high), extra in zip(window.padding, _slack(window))]
+    return _restored(_padded(x, tuple(edges), 0), out, first)
+
+
+def _overhang(window: Window) -> Pairs:
+    """How far `ceil_mode` pushes the last window beyond the padding."""
+    if len(window.size) > 3:
+        raise CannotWrite("runtimes pool over at most three axes, channels and batch included")
+    pairs = []
+    for slack, (n, outputs, size, stride, dilation, pair) in zip(_slack(window), zip(*window)):
+        fits = outputs == (n + sum(pair) - (size - 1) * dilation - 1) // stride + 1
+        pairs.append((0, 0 if fits else (abs(slack) - slack) // 2))
+    return tuple(pairs)
+
+
+def _added(pairs: Pairs, others: Pairs) -> Pairs:
+    return tuple((a + c, b + d) for (a, b), (c, d) in zip(pairs, others))
+
+
+def _suits_pooling(pairs: Pairs, window: Window) -> bool:
+    """Whether the padding can be an attribute: it must be fixed, and smaller than the kernel."""
+    return all(not is_open(n) and n < size for pair, size in zip(pairs, window.size) for n in pair)
+
+
+def max_pool(writer: Writer, out: Spec, x: Wire, *, plan: pool_rules.Plan) -> Wire:
+    window, x = plan.window, _image(x, out, plan.channels_first)
+    x, pairs = x if x.dtype.kind == "f" else x.cast("f8"), _added(window.padding, _overhang(window))
+    walk = {**_walk(window), "dilations": list(window.dilation)}
+    if _suits_pooling(pairs, window):
+        y = x.MaxPool(**walk, pads=_fixed("padding", *_pads(pairs)))
+    else:
+        y = _padded(x, pairs, -np.inf).MaxPool(**walk)
+    return _restored(y, out, plan.channels_first)
+
+
+def avg_pool(
+    writer: Writer, out: Spec, x: Wire, *, plan: pool_rules.Plan, include_padding: bool
+) -> Wire:
+    window, x = plan.window, _image(x, out, plan.channels_first)
+    overhang, walk = _overhang(window), _walk(window)
+    pairs = _added(window.padding, overhang)
+    if _suits_pooling(pairs, window) and not (include_padding and any(_pads(overhang))):
+        pads = _fixed("padding", *_pads(pairs))
+        y = x.AveragePool(**walk, pads=pads, count_include_pad=int(include_padding))
+    else:  # count every cell, and then divide by the share of them that should have counted
+        ones = writer.constant(1, x.dtype).Expand([1, 1, *window.in_shape])
+        counted = _padded(_padded(ones, window.padding, int(include_padding)), overhang, 0)
+        y = _padded(x, pairs, 0).AveragePool(**walk) / counted.AveragePool(**walk)
+    return _restored(y, out, plan.channels_first)
+
+
+def adaptive_avg_pool(
+    writer: Writer, out: Spec, x: Wire, *, axis: int, cells: Size, count: int
+) -> Wire:
+    """Gathers each window, filled up to the length of the longest, and averages what counts."""
+    edges = count_to(writer, count).Unsqueeze([1]) * cells
+    starts, stops = edges / count, (edges + (cells + count - 1)) / count
+    windows = starts + count_to(writer, (cells + 2 * count - 2) // count)  # (count, longest)
+    after = list(range(2, out.ndim + 1 - axis))
+    inside, lengths = (
+        each.Unsqueeze(after) if after else each for each in (windows < stops, stops - starts)
+    )
+    taken = x.cast(widened(out.dtype)).Gather(windows.Min(stops - 1), axis=axis)
+    shares: Wire = inside.Where(taken, 0) / lengths.cast(taken.dtype)
+    return shares.ReduceSum([axis + 1], keepdims=0)
+
+
+def batch_norm_eval(
+    writer: Writer, out: Spec, x: Wire, *inputs: Any, axis: int, eps: float
+) -> Wire:
+    per_channel = (
+        writer.constant(default, x.dtype).Expand([out.shape[axis]])
+        if y is None
+        else y.cast(x.dtype)
+        for y, default in zip(inputs, (1, 0, 0, 1))  # weight, bias, mean, variance
+    )
+    y = _moved(x, out.ndim, axis, 1).BatchNormalization(*per_channel, epsilon=eps)
+    return _moved(y, out.ndim, 1, axis)
+
+
+def batch_norm(
+    writer: Writer, out: tuple[Spec, ...], x: Wire, weight: Any, bias: Any, *, axis: int, eps: float
+) -> tuple[Wire, Wire, Wire]:
+    others = [each for each in range(out[0].ndim) if each != axis]
+    mean = x.ReduceMean(others)
+    centred = x - mean
+    variance = (centred * centred).ReduceMean(others)
+    y = centred / (variance + eps).Sqrt()
+    y = y if weight is None else y * weight.cast(x.dtype).Unsqueeze(others)
+    y = y if bias is None else y + bias.cast(x.dtype).Unsqueeze(others)
+    return y, mean.Squeeze(others), variance.Squeeze(others)
+
+
+def loss(kind: str) -> Rule:
+    return lambda writer, out, x, labels, **settings: writer.node(kind, x, labels, **settings)

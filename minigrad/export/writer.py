@@ -1,0 +1,248 @@
+"""Building an ONNX graph. `x.Exp()` adds a node, and gives the Wire that carries its result.
+
+Runtimes have few kernels for small dtypes, so between ops ints are widened to 64 bits, and float16
+to float32. Open sizes are computed in the graph, from the shapes of its inputs.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import operator
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+from onnx import helper, numpy_helper
+
+import minigrad
+from minigrad.autograd.spec import Shape, Size, Spec, is_open
+
+OPSET, IR_VERSION = 18, 8
+MOST_BYTES = 2**31 - 2**24  # Protocol Buffers stop at 2 GiB, and the nodes need some room
+
+_PREDICATES = "Equal Greater GreaterOrEqual IsInf IsNaN Less LessOrEqual"
+_POSITIONS = "ArgMax ArgMin NonZero Shape"
+_RESULT_DTYPES = dict.fromkeys(_PREDICATES.split(), "?") | dict.fromkeys(_POSITIONS.split(), "i8")
+_FLOAT32_ONLY = """Acos Acosh Asin Asinh Atan Atanh AveragePool Conv ConvTranspose Cosh Elu Erf
+    LeakyRelu Sinh Softplus Tan"""
+# Where ONNX Runtime has no kernel for a dtype, the one to compute in.
+_STAND_INS = {(kind, "float64"): "float32" for kind in _FLOAT32_ONLY.split()} | {
+    (kind, "uint64"): "int64" for kind in ("CumSum", "ReduceProd", "ReduceSum")
+}
+
+
+class CannotWrite(Exception):
+    """Says why an op has no ONNX form."""
+
+
+def _binary(kind: str) -> Callable[[Wire, Any], Wire]:
+    return lambda x, y: x.writer.node(kind, x, y)
+
+
+def _reflected(kind: str) -> Callable[[Wire, Any], Wire]:
+    return lambda x, y: x.writer.node(kind, y, x)
+
+
+@dataclass(frozen=True, eq=False)
+class Wire:
+    """A value of the ONNX graph. Only those that stand for a Graph's Value know their shape."""
+
+    writer: Writer
+    name: str
+    dtype: np.dtype[Any]
+    shape: Shape = ()
+
+    __add__, __radd__ = _binary("Add"), _reflected("Add")
+    __sub__, __rsub__ = _binary("Sub"), _reflected("Sub")
+    __mul__, __rmul__ = _binary("Mul"), _reflected("Mul")
+    __truediv__, __rtruediv__ = _binary("Div"), _reflected("Div")
+    __lt__, __gt__ = _binary("Less"), _binary("Greater")
+    __and__, __or__ = _binary("And"), _binary("Or")
+
+    def __getattr__(self, kind: str) -> Callable[..., Wire]:
+        if not kind[0].isupper():
+            raise AttributeError(kind)
+        return functools.partial(self.writer.node, kind, self)
+
+    def cast(self, dtype: DTypeLike) -> Wire:
+        if self.dtype == dtype:
+            return self
+        (name,) = self.writer.emit("Cast", [self.name], {"to": _element_type(dtype)})
+        return Wire(self.writer, name, np.dtype(dtype), self.shape)
+
+    def widened(self) -> Wire:
+        return self.cast(widened(self.dtype))
+
+    def numeric(self) -> Wire:
+        return self.cast(np.int64) if self.dtype == bool else self
+
+    def reshape(self, shape: Shape) -> Wire:
+        if sum(map(is_open, shape)) == 1 and 0 not in shape:  # the runtime can work that one out
+            return self.Reshape([-1 if is_open(n) else n for n in shape])
+        return self.Reshape(list(shape), allowzero=1)
+
+    def transpose(self, axes: Iterable[int]) -> Wire:
+        order = list(axes)
+        return self if order == sorted(order) else self.Transpose(perm=order)
+
+
+def widened(dtype: DTypeLike) -> np.dtype[Any]:
+    dtype = np.dtype(dtype)
+    if dtype.itemsize > 8:
+        raise CannotWrite(f"ONNX has no {dtype}. Use float64")
+    if dtype == np.uint64:
+        return dtype
+    return np.promote_types(dtype, {"b": "?", "f": "f4"}.get(dtype.kind, "i8"))
+
+
+def _element_type(dtype: DTypeLike) -> int:
+    return int(helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+
+
+class Writer:
+    def __init__(self) -> None:
+        self.nodes: list[Any] = []
+        self.initializers: list[Any] = []
+        self.inputs: list[Any] = []
+        self.outputs: list[Any] = []
+        self.names: set[str] = set()
+        self.made: dict[Any, Any] = {}  # equal nodes and equal small constants are written once
+        self.axes: dict[Size, tuple[Wire, int]] = {}  # where each open size can be read
+        self.bytes = 0
+
+    def unique(self, name: str) -> str:
+        numbered = (f"{name}_{number}" for number in itertools.count(len(self.names)))
+        name = next(each for each in itertools.chain([name], numbered) if each not in self.names)
+        self.names.add(name)
+        return name
+
+    def input(self, name: str, spec: Spec) -> Wire:
+        wire = Wire(self, self.unique(name), spec.dtype)
+        if spec.dtype.itemsize > 8:
+            raise TypeError(f"export_onnx: ONNX has no {spec.dtype}, the dtype of {name!r}.")
+        self.inputs.append(_declared(wire.name, spec))
+        return self.holding(spec, wire.widened())
+
+    def output(self, name: str, wire: Wire, spec: Spec) -> None:
+        self.nodes.append(helper.make_node("Identity", [wire.cast(spec.dtype).name], [name]))
+        self.outputs.append(_declared(name, spec))
+
+    def holding(self, spec: Spec, wire: Wire) -> Wire:
+        """`wire`, which is now known to have the shape of `spec`."""
+        for axis, n in enumerate(spec.shape):
+            if is_open(n):
+                self.axes.setdefault(n, (wire, axis))
+        return replace(wire, shape=spec.shape)
+
+    def constant(self, value: Any, dtype: DTypeLike | None = None, name: str | None = None) -> Wire:
+        with np.errstate(over="ignore"):
+            array = np.asarray(value, dtype)
+        is_shared = name is None and array.size <= 1024
+        key = (array.dtype, array.shape, array.tobytes()) if is_shared else object()
+        if key not in self.made:
+            self.bytes += array.nbytes
+            if self.bytes > MOST_BYTES:
+                raise CannotWrite("with it the weights pass 2 GiB, the most that one file holds")
+            self.made[key] = self.unique(name or "constant")
+            self.initializers.append(numpy_helper.from_array(array, self.made[key]))
+        return Wire(self, self.made[key], array.dtype, array.shape)
+
+    def wire(self, x: Any, dtype: DTypeLike) -> Wire:
+        """A Wire, a number or an open size, as a Wire of `dtype`."""
+        if isinstance(x, Wire):
+            return x.cast(dtype)
+        return self._computed(x).cast(dtype) if is_open(x) else self.constant(x, dtype)
+
+    def sizes(self, sizes: Iterable[Size]) -> Wire:
+        """A vector of int64."""
+        sizes = list(sizes)
+        if not any(map(is_open, sizes)):
+            return self.constant(sizes, np.int64)
+        parts = (self.wire(n, np.int64).Unsqueeze([0]) if is_open(n) else [n] for n in sizes)
+        return self.node("Concat", *parts, axis=0)
+
+    def node(self, kind: str, *inputs: Any, **attributes: Any) -> Wire:
+        """Add a node. A list is a vector of sizes, and a number takes the first Wire's dtype."""
+        given = [self.sizes(x) if isinstance(x, list) else x for x in inputs]
+        data = given[1:] if kind == "Where" else given
+        dtype = next(x.dtype for x in data if isinstance(x, Wire))
+        wires = [x if isinstance(x, Wire) else self.wire(x, dtype) for x in given]
+        if other := _STAND_INS.get((kind, dtype.name)):
+            return self.node(kind, *(x.cast(other) for x in wires), **attributes).cast(dtype)
+        (name,) = self.emit(kind, [x.name for x in wires], attributes)
+        return Wire(self, name, np.dtype(_RESULT_DTYPES.get(kind, dtype)))
+
+    def emit(
+        self, kind: str, inputs: list[str], attributes: dict[str, Any], outputs: int = 1
+    ) -> list[str]:
+        key = kind, *inputs, repr(attributes)
+        if key not in self.made:
+            names = self.made[key] = [self.unique(kind.lower()) for _ in range(outputs)]
+            self.nodes.append(helper.make_node(kind, inputs, names, names[0], **attributes))
+        return list(self.made[key])
+
+    def model(self, name: str) -> Any:
+        used = {x for node in self.nodes for x in node.input}
+        constants = [each for each in self.initializers if each.name in used]
+        return helper.make_model(
+            helper.make_graph(self.nodes, name, self.inputs, self.outputs, constants),
+            opset_imports=[helper.make_opsetid("", OPSET)],
+            ir_version=IR_VERSION,
+            producer_name="minigrad",
+            producer_version=minigrad.__version__,
+        )
+
+    def _computed(self, n: Size) -> Wire:
+        """A SymPy expression in open sizes: int64 where its parts are whole, else float64."""
+        if not is_open(n):
+            return self.constant(int(n) if n.is_Integer else float(n))
+        if n in self.axes:
+            wire, axis = self.axes[n]
+            return wire.Shape().Gather(axis)
+        kind = type(n).__name__
+        if kind == "ceiling":
+            return self._computed(-n.args[0] // 1).Neg()
+        parts = list(map(self._computed, n.args[0].as_numer_denom() if kind == "floor" else n.args))
+        if not parts or kind not in _SIZE_RULES:
+            raise CannotWrite(f"it needs the size {n}, which no input's shape gives")
+        dtype = np.result_type(*(part.dtype for part in parts))
+        if kind == "Pow" and not n.exp.is_nonnegative:
+            dtype = np.dtype(np.float64)
+        first, *rest = (part.cast(dtype) for part in parts)
+        return functools.reduce(_SIZE_RULES[kind], rest, first) if rest else first.Abs()
+
+
+def remainder(x: Wire, y: Wire) -> Wire:
+    """With the sign of `y`, as in Python. For floats ONNX has only C's, with the sign of `x`."""
+    if x.dtype.kind != "f":
+        return x.Mod(y)
+    rest = x.Mod(y, fmod=1)
+    return (rest.Sign() * y.Sign() < 0).Where(rest + y, rest)
+
+
+def floor_divide(x: Wire, y: Wire) -> Wire:
+    quotient = (x - remainder(x, y)) / y
+    return y.Equal(0).Where(x / y, quotient.Round()) if x.dtype.kind == "f" else quotient
+
+
+_SIZE_RULES: dict[str, Any] = {
+    "Add": operator.add,
+    "Mul": operator.mul,
+    "floor": floor_divide,
+    "Mod": remainder,
+    **{kind: _binary(kind) for kind in ("Abs", "Max", "Min", "Pow")},
+}
+
+
+def _declared(name: str, spec: Spec) -> Any:
+    """An input or output. Sizes that depend on the data have no name."""
+
+    def size(n: Size) -> int | str | None:
+        if not is_open(n):
+            return int(n)
+        return None if any(symbol.is_Dummy for symbol in n.free_symbols) else str(n)
+
+    return helper.make_tensor_value_info(name, _element_type(spec.dtype), [*map(size, spec.shape)])

@@ -1,0 +1,140 @@
+"""Whole models, the file's interface, and what is refused."""
+
+import sys
+
+import numpy as np
+import onnx
+import pytest
+
+import minigrad as mg
+from examples.mobilenet import mobilenet
+from examples.resnet18 import ResNet18
+from examples.transformer import Transformer
+from minigrad import demo, nn
+from tests.export.runtime import assert_agrees, exported
+
+rng = np.random.default_rng(0)
+ROWS = mg.Spec(("N", 3))
+
+
+def floats(*shape):
+    return rng.standard_normal(shape).astype(np.float32)
+
+
+def codes(*shape):
+    return rng.integers(20, size=shape)
+
+
+MODELS = {  # how to build it, its inputs, and their shapes: in the file, and in two runs
+    "demo": (lambda: demo.build_model(8, 8, 10), floats, [(n, 1, 8, 8) for n in ("N", 1, 5)]),
+    "MobileNet": (mobilenet, floats, [("N", 1, "H", "W"), (1, 1, 8, 8), (5, 1, 13, 10)]),
+    "ResNet-18": (ResNet18, floats, [(n, 3, 64, 64) for n in ("N", 1, 3)]),
+    "transformer": (lambda: Transformer(20), codes, [("N", "T"), (1, 48), (3, 7)]),
+    "LSTM": (
+        lambda: nn.LSTM(3, 8, 2, bidirectional=True),
+        floats,
+        [(6, n, 3) for n in ("N", 1, 4)],
+    ),
+}
+
+
+@pytest.mark.parametrize(("build", "draw", "shapes"), MODELS.values(), ids=MODELS)
+def test_one_file_gives_our_outputs_at_two_batch_sizes(build, draw, shapes, tmp_path):
+    mg.manual_seed(0)
+    model, inputs = build(), [draw(*shape) for shape in shapes[1:]]
+    with mg.no_grad(), mg.use_kernels("numpy"):
+        model(inputs[-1])  # so that running averages are not 0 and 1
+    session = exported(tmp_path, model, mg.Spec(shapes[0], inputs[0].dtype))
+    for x in inputs:
+        assert_agrees(session, model.eval(), x)
+
+
+def test_a_module_is_written_in_eval_mode_and_left_as_it_was(tmp_path):
+    model = nn.Sequential(nn.BatchNorm1d(3), nn.Dropout(), nn.Dropout().eval())
+    before = model.state_dict()
+    sessions = [exported(tmp_path, each, ROWS) for each in (model, model.forward)]
+    assert [each.training for each in model.modules()] == [True, True, True, False]
+    np.testing.assert_equal(model.state_dict(), before)
+    for session in sessions:
+        assert_agrees(session, model.eval(), floats(2, 3))
+
+
+def test_inputs_outputs_and_weights_have_the_users_names(tmp_path):
+    state = mg.Spec(("N", 2)), mg.Spec(("N", 2))
+    session = exported(tmp_path, cell := nn.LSTMCell(3, 2), ROWS, state)
+    assert [x.name for x in session.get_inputs()] == ["input", "hx_0", "hx_1"]
+    assert [(y.name, y.shape) for y in session.get_outputs()] == [
+        ("output_0", ["N", 2]),
+        ("output_1", ["N", 2]),
+    ]
+    weights = {each.name for each in onnx.load(tmp_path / "model.onnx").graph.initializer}
+    assert set(cell.state_dict()) <= weights
+
+
+def test_numbers_are_fixed_and_any_tensor_may_be_a_result(tmp_path):
+    def fn(x, unused, scale=2.0):
+        return {"same": x, "again": x, "scaled": x * scale, "constant": mg.Tensor([1.0])}
+
+    session = exported(tmp_path, fn, ROWS, mg.Spec((), "int32"), 3.0)
+    assert [x.name for x in session.get_inputs()] == ["x", "unused"]
+    assert [y.name for y in session.get_outputs()] == ["same", "again", "scaled", "constant"]
+    assert_agrees(session, lambda *xs: fn(*xs, 3.0), floats(2, 3), np.array(1, np.int32))
+
+
+@mg.op(elementwise=True)
+def relu(x):  # it only has the name of a built-in op
+    return x + 1
+
+
+@mg.op
+def shapeless(x):
+    return x[::-1]
+
+
+class Inverse(nn.Module):
+    def forward(self, x):
+        return mg.linalg.inv(x.T @ x)
+
+
+NORM, DROPOUT = nn.BatchNorm1d(3), nn.Dropout()
+REFUSED = [
+    (nn.Sequential(Inverse()), NotImplementedError, r"'inv' in the module '0'.*inv\(x.T @ x\)"),
+    (lambda x: relu(x) * 2, NotImplementedError, r"'relu'.*test_model.py:\d+.*relu\(x\) \* 2"),
+    (lambda x: shapeless(x), NotImplementedError, r"'shapeless'.*test_model.py:\d+"),
+    (lambda x: DROPOUT(x), NotImplementedError, r"random.*\.eval\(\).*DROPOUT\(x\)"),
+    (lambda x: NORM(x), ValueError, "keeps no state"),
+    (lambda x: x if x.sum() > 0 else -x, TypeError, r"mg.where.*test_model.py:\d+"),
+    (lambda x: x if x.shape[0] == 1 else -x, ValueError, r"N == 1.*test_model.py:\d+"),
+    (lambda x: x if x[x > 0].size == 0 else -x, ValueError, "count == 0"),
+    (lambda x: x[: len(x)], TypeError, "open size"),
+    (lambda x: (x, 3), TypeError, "got int"),
+    (lambda x: None, TypeError, "must return a Tensor"),
+    ("model", TypeError, "expected a function or a Module"),
+]
+
+
+@pytest.mark.parametrize(("fn", "error", "words"), REFUSED)
+def test_what_cannot_be_written_is_named_and_leaves_no_file(fn, error, words, tmp_path):
+    with pytest.raises(error, match=words):
+        mg.export_onnx(fn, tmp_path / "model.onnx", ROWS)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_an_op_that_no_result_needs_does_not_matter(tmp_path):
+    assert_agrees(exported(tmp_path, lambda x: (relu(x), -x)[1], ROWS), mg.negative, floats(2, 3))
+
+
+def test_bad_arguments_leave_an_older_file_as_it_was(tmp_path, monkeypatch):
+    (path := tmp_path / "model.onnx").write_text("older")
+    with pytest.raises(TypeError, match="expected a path"):
+        mg.export_onnx(mg.exp, ROWS, path)
+    with pytest.raises(TypeError, match=r"mg.Spec\(\(2, 3\)\)"):
+        mg.export_onnx(mg.exp, path, (2, 3))
+    with pytest.raises(ValueError, match="known rank"):
+        mg.export_onnx(mg.exp, path, mg.Spec(None))
+    with pytest.raises(FileNotFoundError, match="folder does not exist"):
+        mg.export_onnx(mg.exp, tmp_path / "missing" / "model.onnx", ROWS)
+    monkeypatch.setitem(sys.modules, "onnx", None)
+    with pytest.raises(ImportError, match="pip install onnx"):
+        mg.export_onnx(mg.exp, path, ROWS)
+    assert path.read_text() == "older"
