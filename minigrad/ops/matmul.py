@@ -15,6 +15,8 @@ from minigrad.ops.shape import AxisArgument, _reshape, ravel, read_axes
 
 __all__ = ["dot", "matmul", "outer", "tensordot"]
 
+_LONG = 1 << 14
+
 
 def as_rows(x: Array) -> Array:
     """(..., n) -> (rows, n)"""
@@ -31,8 +33,21 @@ def matmul(a: ArrayLike, b: ArrayLike) -> Array:
     """
     a, b = np.asarray(a), np.asarray(b)
     if b.ndim == 2 and a.ndim > 2:  # one large product is quicker than a stack of them
-        return (as_rows(a) @ b).reshape(*a.shape[:-1], b.shape[1])
-    return np.matmul(a, b)
+        return _product(as_rows(a), b).reshape(*a.shape[:-1], b.shape[1])
+    return _product(a, b)
+
+
+def _product(a: Array, b: Array) -> Array:
+    """`a @ b`. BLAS adds in float32, so a very long inner axis is taken block by block."""
+    if type(a) is not np.ndarray or a.size <= _LONG or a.shape[-1] <= _LONG:
+        return np.matmul(a, b)
+    dtype, axis = np.result_type(a, b), max(b.ndim - 2, 0)
+    if dtype.char not in "ef" or b.shape[axis : axis + 1] != a.shape[-1:]:
+        return np.matmul(a, b)
+    cuts = range(1024, a.shape[-1], 1024)
+    blocks = zip(np.split(a, cuts, -1), np.split(b, cuts, axis))
+    total: Array = sum(np.matmul(*pair, dtype=np.float32).astype(np.float64) for pair in blocks)
+    return total.astype(dtype)
 
 
 def _as_matrices(grad: Array, a: Array, b: Array) -> tuple[Array, Array, Array]:
@@ -47,7 +62,9 @@ def _as_matrices(grad: Array, a: Array, b: Array) -> tuple[Array, Array, Array]:
 @matmul.backward("a")
 def matmul_backward_a(grad: Array, out: Array, a: Array, b: Array) -> Array:
     grad, left, right = _as_matrices(grad, a, b)
-    input_grad = sum_to(matmul(grad, right.mT) if grad.ndim > 2 else grad @ right.mT, left.shape)
+    input_grad = sum_to(
+        matmul(grad, right.mT) if grad.ndim > 2 else _product(grad, right.mT), left.shape
+    )
     return input_grad if a.ndim > 1 else input_grad[0]
 
 
@@ -56,7 +73,7 @@ def matmul_backward_b(grad: Array, out: Array, a: Array, b: Array) -> Array:
     grad, left, right = _as_matrices(grad, a, b)
     if right.ndim == 2 and left.ndim > 2:  # the product then sums over the stack by itself
         grad, left = as_rows(grad), as_rows(left)
-    input_grad = sum_to(left.mT @ grad, right.shape)
+    input_grad = sum_to(_product(left.mT, grad), right.shape)
     return input_grad if b.ndim > 1 else input_grad[:, 0]
 
 

@@ -89,6 +89,19 @@ def test_every_choice_of_axes(shape, order):
         np.testing.assert_allclose(mg.cumsum(x, axis), x.cumsum(axis, np.float64), rtol=2e-6)
 
 
+@pytest.mark.parametrize(("left", "right"), [((N,), (N,)), ((N,), (N, 2)), ((3, 2, N), (N,))])
+def test_matrix_products_along_a_long_axis(left, right):
+    out = mg.matmul(np.ones(left, "float32"), np.full(right, 0.1, "float32"))
+    assert out.dtype == np.float32 and out.shape == left[:-1] + right[1:]
+    np.testing.assert_allclose(out, N / 10, rtol=1e-5)
+
+
+def test_the_gradient_of_a_weight_over_many_rows():
+    w = mg.zeros(2, "float32", requires_grad=True)
+    (np.full((N, 2), 0.1, "float32") @ w).sum().backward()
+    np.testing.assert_allclose(w.grad, N / 10, rtol=1e-5)
+
+
 def test_a_long_product():
     x = np.full((N, 2), 1 + 2.0**-20, "float32")
     np.testing.assert_allclose(mg.prod(x, 0), (1 + 2.0**-20) ** N, rtol=1e-6)
