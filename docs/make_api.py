@@ -31,6 +31,7 @@ MODULES = {
 }
 TOPICS = {
     "autograd": "Tensors and derivatives",
+    "nn": "Modules as functions",
     "ops": "Array functions",
     "kernels": "Kernels",
     "costs": "Costs",

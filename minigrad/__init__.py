@@ -36,7 +36,9 @@ from minigrad.ops.shape import *
 from minigrad.ops.softmax import *
 from minigrad.ops.triangle import *
 from minigrad.ops.where import *
+from minigrad.transforms.batching import *
 from minigrad.transforms.derivatives import *
+from minigrad.transforms.jacobians import *
 from minigrad.transforms.tape import Tape as Tape
 
 __version__ = "0.1.0"
@@ -48,6 +50,7 @@ if _typing.TYPE_CHECKING:
     from minigrad.checks import *
     from minigrad.costs import *
     from minigrad.export import *
+    from minigrad.nn.stateless import functional_call as functional_call
     from minigrad.training import evaluate as evaluate
     from minigrad.training import fit as fit
     from minigrad.training import load as load

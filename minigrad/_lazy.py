@@ -13,6 +13,7 @@ NAMES = {
     "data": (),
     "export": ("export_onnx",),
     "nn": (),
+    "nn.stateless": ("functional_call",),
     "optim": (),
     "training": ("evaluate", "fit", "load", "predict", "save"),
     "viz": ("backward_steps", "draw"),

@@ -13,7 +13,7 @@ import numpy as np
 
 from minigrad.autograd.context import context
 from minigrad.autograd.convert import to_array
-from minigrad.autograd.interpreter import Evaluator, Interpreter, OnArrays
+from minigrad.autograd.interpreter import Evaluator, Interpreter, OnArrays, active
 from minigrad.autograd.op import AnyOp, Arguments, F, Op, Result, Rule
 from minigrad.autograd.rules import read_only, rule_name
 from minigrad.autograd.signature import Settings, Signature
@@ -61,6 +61,9 @@ class UserOp(ExplainedOp[Arguments, Result]):
         self, indices: Sequence[int], arguments: Sequence[Any], settings: Settings
     ) -> list[Any]:
         on_arrays = isinstance(context.interpreter, OnArrays)
+        for splitter in () if on_arrays else active(SplitsUserRules):
+            if (grads := splitter.run_user_rule(self, indices, arguments, settings)) is not None:
+                return grads
         try:
             grads = super().run_backward(indices, arguments, settings)
             for index, grad in zip(indices, grads):
@@ -89,6 +92,16 @@ def _refuse_to_run(*, shape: Any, dtype: Any, reason: str) -> NoReturn:
 # Stands for the result of a rule that failed on stand-ins. Counting goes on, but no Graph can run.
 UNKNOWN: AnyOp = Op(_refuse_to_run, "unknown_gradient", counted=False)
 UNKNOWN.shape(lambda *, shape, dtype, reason: Spec(shape, dtype))
+
+
+class SplitsUserRules(Interpreter):
+    """One whose stand-ins a user's backward rule is not to meet: `vmap`'s."""
+
+    def run_user_rule(
+        self, op: AnyOp, indices: Sequence[int], arguments: Sequence[Any], settings: Settings
+    ) -> list[Any] | None:
+        """What `op.run_backward` would give, or None if it is given none of those stand-ins."""
+        raise NotImplementedError
 
 
 class InUserRule(Interpreter):

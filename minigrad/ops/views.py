@@ -14,3 +14,9 @@ def as_view(result: Tensor, base: Tensor) -> Tensor:
 
 def is_view(tensor: Tensor) -> bool:
     return any(base() is not None for base in vars(tensor).get("_view_bases", ()))
+
+
+def forget_bases(tensor: Tensor) -> Tensor:
+    """For a result that is a view only of what the library made on the way to it."""
+    vars(tensor).pop("_view_bases", None)
+    return tensor

@@ -1,1 +1,1 @@
-"""Functions of functions: derivatives, and staging a function into a Graph."""
+"""Functions of functions: derivatives, vmap, and staging a function into a Graph."""

@@ -17,17 +17,17 @@ from minigrad.autograd.context import context, override, upkeep
 from minigrad.autograd.record import Record, history
 from minigrad.autograd.spec import Spec, check_dtype, same, spec_of
 from minigrad.autograd.tensor import Tensor, array_of, as_tensor, ensure_record, off_tape, wrap
-from minigrad.frontend.tree import Tree, leaves, map_leaves, tensors_in, with_leaves
+from minigrad.frontend.tree import Tree, leaves, map_leaves, tensors_in
 from minigrad.frontend.user_ops import UserOp
-from minigrad.ops.creation import arange, check_fits
+from minigrad.ops.creation import arange
 
-__all__ = ["grad", "hessian", "jacobian", "jvp", "value_and_grad", "vjp"]
+__all__ = ["grad", "jvp", "value_and_grad", "vjp"]
 
 Function = Callable[..., Any]
 Argnums = int | Sequence[int]
 
 
-class _Trace:
+class Trace:
     """One call of `fn`, with a fresh variable in place of each argument to differentiate by.
 
     Being fresh, they cannot be confused with the variables of an enclosing derivative.
@@ -115,7 +115,7 @@ def value_and_grad(fn: Function, argnums: Argnums = 0, has_aux: bool = False) ->
 
     @functools.wraps(fn, updated=())
     def evaluate(*args: Any, **kwargs: Any) -> tuple[Any, Tree]:
-        trace = _Trace("grad", fn, args, kwargs, argnums, has_aux)
+        trace = Trace("grad", fn, args, kwargs, argnums, has_aux)
         out = trace.out
         if not isinstance(out, Tensor) or not same(out.size, 1) or out.dtype.kind != "f":
             came = f"{out.dtype} {out.shape}" if isinstance(out, Tensor) else type(out).__name__
@@ -142,46 +142,6 @@ def grad(fn: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     return evaluate
 
 
-def jacobian(fn: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
-    """The Jacobian of `fn` as a function. Its shape is the output's, then the input's.
-
-    >>> mg.jacobian(lambda x: x * x)(np.array([1.0, 2.0]))
-    Tensor([[2., 0.],
-            [0., 4.]])
-    """
-
-    @functools.wraps(fn, updated=())
-    def evaluate(*args: Any, **kwargs: Any) -> Tree:
-        trace = _Trace("jacobian", fn, args, kwargs, argnums, has_aux)
-
-        def block(out: Tensor) -> Tree:
-            for x in leaves(trace.inputs):
-                check_fits("jacobian", out.shape + x.shape, x.dtype)
-            with override(grad_enabled=True):
-                entries = list(out.ravel())  # indexing selects: one inf cannot spoil other rows
-            rows = [leaves(trace.pull(entry, 1.0, trace.inputs)) for entry in entries]
-            blocks = []
-            for k, x in enumerate(leaves(trace.inputs)):
-                stacked = np.stack([row[k] for row in rows]) if rows else Tensor([], dtype=x.dtype)
-                blocks.append(stacked.reshape(out.shape + x.shape))
-            return with_leaves(trace.inputs, blocks)
-
-        result = map_leaves(block, trace.out)
-        return (result, trace.aux) if has_aux else result
-
-    return evaluate
-
-
-def hessian(fn: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
-    """The second derivatives of `fn`, as a function.
-
-    >>> mg.hessian(lambda x: x[0] ** 2 * x[1])(np.array([1.0, 3.0]))
-    Tensor([[6., 2.],
-            [2., 0.]])
-    """
-    return jacobian(jacobian(fn, argnums, has_aux), argnums, has_aux)
-
-
 def vjp(fn: Function, *x: Tree, has_aux: bool = False) -> tuple[Any, ...]:
     """`fn(*x)`, and a function from a gradient of that output to a tuple of those of `x`.
 
@@ -189,7 +149,7 @@ def vjp(fn: Function, *x: Tree, has_aux: bool = False) -> tuple[Any, ...]:
     >>> pullback(2.0)
     (Tensor(2.),)
     """
-    trace = _Trace("vjp", fn, x, {}, range(len(x)), has_aux)
+    trace = Trace("vjp", fn, x, {}, range(len(x)), has_aux)
     out = map_leaves(trace.release, trace.out)
     pullback = functools.partial(trace.pull, trace.out, inputs=trace.inputs)
     return (out, pullback, trace.aux) if has_aux else (out, pullback)
@@ -205,7 +165,7 @@ def jvp(
     """
     if not isinstance(primals, (tuple, list)) or not isinstance(tangents, (tuple, list)):
         raise TypeError("jvp: primals and tangents must be tuples, with one entry per argument.")
-    trace = _Trace("jvp", fn, primals, {}, range(len(primals)), has_aux)
+    trace = Trace("jvp", fn, primals, {}, range(len(primals)), has_aux)
 
     def push(start: Callable[[Tensor], Tensor]) -> Tree:
         # The pullback u -> u J is linear in u, so at any u its own pullback is v -> J v.
@@ -216,10 +176,10 @@ def jvp(
 
     # A user's rule may take a shortcut at u = 0, or not be linear at all.
     suspects = trace.user_ops()
-    change = push(_uneven if suspects else _zeros)
+    change = push(uneven if suspects else _zeros)
     if suspects and context.interpreter.has_values:
         with upkeep():
-            again = push(lambda y: _uneven(y, -3.0))
+            again = push(lambda y: uneven(y, -3.0))
         for a, b in zip(leaves(change), leaves(again)):
             if not np.allclose(a, b, rtol=1e-3, atol=0, equal_nan=True):
                 raise RuntimeError(
@@ -230,7 +190,7 @@ def jvp(
     return (*result, trace.aux) if has_aux else result
 
 
-def _uneven(like: Tensor, scale: float = 1.0) -> Tensor:
+def uneven(like: Tensor, scale: float = 1.0) -> Tensor:
     """Values in no pattern, so that no op is likely to turn them into zeros."""
     with upkeep():
         waves: Any = np.cos(arange(like.size) + 1.0).reshape(like.shape)

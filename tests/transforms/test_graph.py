@@ -124,6 +124,7 @@ def test_every_uncounted_op_has_a_shape_rule_that_agrees_with_it():
         nn.functional.cross_entropy(rows, [0, 1], label_smoothing=0.1)
         mg.pad(mg.linspace(0, 1, 3), 1, "edge")
         mg.categorical(mg.permutation(mg.randint(3, shape=2)))
+        mg.vmap(mg.jacobian(lambda x: x * mg.ones(2)))(mg.ones(1))
     assert [op.name for op in OPS if not op.counted and op.forward not in met] == []
 
 

@@ -30,6 +30,8 @@ class Plan(NamedTuple):
     batch: Size
     fan_in: Size  # input channels per group
     filters: Size  # output channels
+    # Under `vmap`: its number of examples, and which one this batch is, or None if all.
+    examples: tuple[Size, int | None] | None = None
 
     @property
     def kernels(self) -> Kernels:
@@ -48,11 +50,18 @@ class Plan(NamedTuple):
     def spec(self, spatial: Shape, channels: Size) -> Spec:
         return Spec(join_shape(self.batch, spatial, channels, self.channels_first), self.dtype)
 
+    def shares(self, counts: Array) -> tuple[int, ...]:
+        """Each example's true cells, from each image's."""
+        size, only = self.examples or (len(counts), None)
+        if only is not None:
+            return tuple(int(counts.sum()) if i == only else 0 for i in range(size))
+        return tuple(counts.reshape(size, -1).sum(1).tolist()) if size else ()
+
     def price(self, mask: Spec | None, contracts: bool, extra: int = 0) -> Price:
         """The price of the products if it `contracts`, and of `extra` FLOPs on each output."""
         positions, active, doubt = self.batch * math.prod(self.window.out_shape), None, None
         if mask is not None and mask.known is not None:
-            active = tuple(np.count_nonzero(mask.known, tuple(range(1, mask.ndim))).tolist())
+            active = self.shares(np.count_nonzero(mask.known, tuple(range(1, mask.ndim))))
             positions = sum(active)
         elif mask is not None:
             doubt = "an output_mask is unknown, so its convolution is priced as dense"

@@ -1,0 +1,86 @@
+"""Calling a Module with other parameters than its own, so that it can be transformed by them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from minigrad.autograd.tensor import Tensor, array_of, as_tensor, ensure_record, record_of, wrap
+from minigrad.nn.module import Module
+from minigrad.nn.parameter import Parameter
+from minigrad.ops.registry import ArrayLike
+
+__all__ = ["functional_call"]
+
+Named = Mapping[str, ArrayLike]
+
+
+def functional_call(
+    module: Module,
+    parameters: Named | Sequence[Named],
+    args: Any,
+    kwargs: Mapping[str, Any] | None = None,
+) -> Any:
+    """`module(*args, **kwargs)`, with these parameters and buffers in place of its own.
+
+    `parameters` is a dict by dotted name, or several; what it leaves out stays. `args` is a tuple,
+    or the only argument. Tied parameters stay tied. The Module is changed during the call.
+
+    >>> layer = mg.nn.Linear(2, 1, bias=False)
+    >>> mg.functional_call(layer, {"weight": mg.ones((1, 2))}, mg.Tensor([3.0, 4.0]))
+    Tensor([7.])
+    """
+    if not isinstance(module, Module):
+        raise TypeError(f"functional_call: expected a Module, got a {type(module).__name__}.")
+    places = {
+        f"{path}.{name}" if path else name: (owner, name, held)
+        for path, owner in module.named_modules(remove_duplicate=False)
+        for name, held in vars(owner).items()
+        if isinstance(held, Tensor)
+    }
+    given: dict[Tensor, Any] = {}  # by the Tensor that each replaces
+    for key, value in _merged(parameters).items():
+        if key not in places:
+            raise KeyError(
+                f"functional_call: {type(module).__name__} has no parameter or buffer {key!r}. "
+                f"It has {', '.join(places) or 'none'}."
+            )
+        if value is None:
+            raise TypeError(f"functional_call: expected an array as {key!r}, got None.")
+        if given.setdefault(places[key][2], value) is not value:
+            raise ValueError(
+                f"functional_call: {key!r} is tied to another name that was given a different "
+                "value. Give only one of them, as named_parameters() does."
+            )
+    new = {held: _in_place_of(held, as_tensor(value)) for held, value in given.items()}
+    swaps = [place for place in places.values() if place[2] in new]
+    try:
+        for owner, name, held in swaps:
+            owner._remember()  # or an estimate would put the replacement back when it ends
+            vars(owner)[name] = new[held]
+        return module(*args if isinstance(args, tuple) else (args,), **kwargs or {})
+    finally:
+        for owner, name, held in swaps:
+            vars(owner)[name] = held
+
+
+def _merged(parameters: Named | Sequence[Named]) -> Named:
+    parts: Any = parameters if isinstance(parameters, (tuple, list)) else [parameters]
+    if not all(isinstance(part, Mapping) for part in parts):
+        raise TypeError(
+            "functional_call: expected a dict from names to tensors, or several, such as "
+            f"dict(module.named_parameters()); got a {type(parameters).__name__}."
+        )
+    keys = [key for part in parts for key in part]
+    if len(set(keys)) < len(keys):
+        twice = sorted({key for key in keys if keys.count(key) > 1})
+        raise ValueError(f"functional_call: more than one dict gives {', '.join(twice)}.")
+    return {key: value for part in parts for key, value in part.items()}
+
+
+def _in_place_of(held: Tensor, new: Tensor) -> Tensor:
+    """A Parameter for a Parameter, so that `self.parameters()` still finds it in `forward`."""
+    if not isinstance(held, Parameter) or isinstance(new, Parameter):
+        return new
+    record = ensure_record(new) if new.requires_grad else record_of(new)
+    twin = wrap(array_of(new), record, new.requires_grad)
+    twin.__class__ = Parameter
+    return twin

@@ -1,0 +1,290 @@
+"""`mg.vmap`: a function written for one example, run on a whole batch at once.
+
+The function gets stand-ins with one example's shape. Behind each is a Tensor with the batch on
+axis 0, and each op on stand-ins becomes a few ops on those (`batching_rules.py`). So there are two
+tapes: one of examples, for a `grad` inside, and one of batches, for a `grad` outside.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any, NoReturn
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from minigrad.autograd.call import record_call
+from minigrad.autograd.context import context
+from minigrad.autograd.interpreter import OnArrays
+from minigrad.autograd.op import AnyOp
+from minigrad.autograd.record import Record, history
+from minigrad.autograd.signature import Settings
+from minigrad.autograd.spec import NUMBERS, Size, Spec, is_open, same, spec_of
+from minigrad.autograd.sweep import Passed, Seeds, Targets, sweep
+from minigrad.autograd.tensor import (
+    Created,
+    Tensor,
+    array_of,
+    as_tensor,
+    ensure_record,
+    off_tape,
+    record_of,
+    wrap,
+)
+from minigrad.frontend.tree import Tree, branches, leaves, map_leaves, tensors_in, with_leaves
+from minigrad.frontend.user_ops import SplitsUserRules, UserOp
+from minigrad.ops.random import DRAWS
+from minigrad.ops.shape import moveaxis, read_axis
+from minigrad.ops.views import forget_bases
+from minigrad.transforms.batching_call import Call, Saved, stacked
+from minigrad.transforms.batching_rules import batch
+
+__all__ = ["vmap"]
+
+
+class Batched(Spec):
+    """One example's shape and dtype. `whole` holds all the examples."""
+
+    def __init__(self, whole: Tensor, batcher: Batcher) -> None:
+        self.shape, self.dtype = whole.shape[1:], whole.dtype
+        self.whole, self.batcher = whole, batcher
+
+    def read(self) -> NoReturn:
+        raise TypeError(
+            "vmap: this code reads the value of a Tensor that differs from example to example. "
+            "Choose with mg.where, compute with mg.* functions, or return it and read it outside."
+        )
+
+
+class Batcher(SplitsUserRules):
+    """Turns an op on examples into ops on their batch, and hands those to the next interpreter."""
+
+    has_values = False
+
+    def __init__(self, size: Size) -> None:
+        self.size = size
+        self.arguments: dict[Tensor, Tensor] = {}  # each mapped one -> its batch
+        self.made: WeakValueDictionary[int, Any] = WeakValueDictionary()  # other arrays, by id
+
+    def argument(self, whole: Tensor) -> Tensor:
+        """The stand-in for one example of `whole`."""
+        example = Batched(whole, self)
+        x = wrap(example, Record(example), whole.requires_grad)
+        self.arguments[x] = whole
+        return x
+
+    def is_mapped(self, x: object) -> bool:
+        return isinstance(x, Tensor) and type(x._array) is Batched and x._array.batcher is self
+
+    def unwrap(self, x: Any) -> Any:
+        """The batch behind a stand-in. It requires a gradient if the stand-in does."""
+        if not self.is_mapped(x):
+            return x
+        whole = x._array.whole
+        if whole.requires_grad == x.requires_grad:
+            return whole
+        record = Record(spec_of(whole)) if x.requires_grad else record_of(whole)
+        return wrap(array_of(whole), record, x.requires_grad)
+
+    def outside(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Call `function` as if from outside the `vmap`."""
+        inner, context.interpreter = context.interpreter, self.outer
+        try:
+            return function(*args)
+        finally:  # `jit` may have left the stack meanwhile
+            self.outer, context.interpreter = context.interpreter, inner
+
+    def apply(self, op: AnyOp, inputs: Sequence[Any], settings: Settings) -> Any:
+        mapped = [self.is_mapped(x) for x in inputs]
+        if not any(mapped) and not (op in DRAWS and "shape" in settings):
+            result = self.outer.apply(op, inputs, settings)
+            for y in op.each(result):
+                self.made[id(y._array)] = y._array
+            return result
+        inputs = [x if _is_plain(x) else as_tensor(x) for x in inputs]
+        call = Call(op, [self.unwrap(x) for x in inputs], mapped, settings, self.size)
+        result = self.outside(batch, call)
+        out, saved = result if op.saves else (result, None)
+        if isinstance(saved, Saved):
+            saved.owner = self
+        elif saved is not None:
+            saved = map_leaves(lambda y: Batched(y, self), saved)
+        out = Batched(out, self) if op.outputs == 1 else tuple(Batched(y, self) for y in out)
+        values = [array_of(x) if isinstance(x, Tensor) else x for x in inputs]
+        return record_call(op, inputs, values, settings, out, saved)
+
+    def sweep(self, seeds: Seeds, targets: Targets, retain_graph: bool) -> dict[Record, Tensor]:
+        self.check_tape_is_whole([record for record, _ in seeds], targets)
+        found = sweep(seeds, targets, retain_graph)
+        own = (lambda y: y.copy()) if context.grad_enabled else (lambda y: off_tape(array_of(y)))
+        return {record: own(grad) for record, grad in found.items()}
+
+    def check_tape_is_whole(self, roots: list[Record], targets: Targets) -> None:
+        """The tape of examples begins at the arguments, so no gradient gets behind them."""
+        cuts = {record_of(x): y for x, y in self.arguments.items() if y.requires_grad}
+        met = history(roots, Record.needed_parents) if cuts else []
+        behind = history((ensure_record(cuts[r]) for r in met if r in cuts), Record.needed_parents)
+        if any(targets is None or record in targets for record in behind):
+            raise RuntimeError(
+                "vmap: this gradient would have to leave the vmap through a mapped argument. "
+                "Use mg.grad inside, or differentiate the result outside."
+            )
+
+    def run_user_rule(
+        self, op: AnyOp, indices: Sequence[int], arguments: Sequence[Any], settings: Settings
+    ) -> list[Any] | None:
+        """A user's rule may need real arrays, so it is batched as its op is, and not op by op."""
+        flat, saved = leaves(arguments), settings.get("saved", Saved())
+        is_ours = isinstance(saved, Saved) and saved.owner is self
+        if not any(mapped := [self.is_mapped(x) for x in flat]) and not is_ours:
+            return None
+        call = Call(op, [self.unwrap(x) for x in flat], mapped, settings, self.size)
+
+        def run(inputs: list[Any], saved: Any) -> list[Any]:
+            own = {**settings, "saved": saved} if op.saves else settings
+            return _run_user_rule(op, indices, with_leaves(arguments, inputs), own)
+
+        def on_batch() -> list[Any]:
+            if op.elementwise and (is_ours or not op.saves):
+                grads = run(inputs := call.broadcast(), saved.each[0] if is_ours else None)
+                if all(grad.shape == inputs[0].shape for grad in grads):
+                    return grads
+                if is_ours:  # no loop can do better, as what was saved is not by example
+                    raise ValueError(
+                        f"vmap: the backward rules of {op.name}, which is elementwise, must return "
+                        "the shape of `grad`. The engine undoes broadcasting."
+                    )
+            examples = enumerate(call.examples())
+            rows = [run(inputs, saved.each[i] if is_ours else saved) for i, inputs in examples]
+            return [stacked(op, column) for column in zip(*rows)]
+
+        grads = self.outside(on_batch)
+        return [wrap(Batched(grad, self), None, grad.requires_grad) for grad in grads]
+
+    def write(self, tensor: Tensor, **fields: Any) -> None:
+        is_assignment = fields.keys() == {"_array"}  # its place on the tape stays
+        is_local = self.is_mapped(tensor) or id(tensor._array) in self.made
+        is_state = not is_local or (is_assignment and tensor in self.arguments)
+        if is_state and ("_array" in fields or fields.get("_grad") is not None):
+            raise RuntimeError(
+                "vmap: the function writes to state, a Tensor from outside or its .grad, which "
+                "the examples cannot share. Return the new value, use mg.grad in place of "
+                "backward(), and put batch norm in eval mode."
+            )
+        if is_assignment and tensor.requires_grad and isinstance(fields["_array"], Batched):
+            old, new = self.whole(tensor), self.whole(wrap(fields["_array"]))
+            fields["_array"] = Batched(wrap(array_of(new), ensure_record(old), True), self)
+        super().write(tensor, **fields)
+        if is_local:
+            self.made[id(tensor._array)] = tensor._array
+
+    def whole(self, x: Tensor) -> Tensor:
+        """`x` for all the examples, even if they share it."""
+        if self.is_mapped(x):
+            return as_tensor(self.unwrap(x))
+        return as_tensor(self.outside(lambda: np.broadcast_to(x, (self.size, *x.shape)).copy()))
+
+    def note(self, event: object) -> None:
+        if isinstance(event, Created) and not self.is_mapped(event.tensor):
+            self.made[id(event.tensor._array)] = event.tensor._array
+        if not isinstance(event, Passed):  # those further out know nothing of the examples' tape
+            super().note(event)
+
+
+def _is_plain(x: object) -> bool:
+    return isinstance(x, Tensor) or x is None or type(x) in NUMBERS or hasattr(x, "free_symbols")
+
+
+def _run_user_rule(
+    op: AnyOp, indices: Sequence[int], arguments: Sequence[Any], settings: Settings
+) -> list[Any]:
+    """On arrays if that will do, since every rule can take those."""
+    assert isinstance(op, UserOp)
+    if context.grad_enabled or not context.interpreter.has_values:
+        return op.run_backward(indices, arguments, settings)
+    if context.interpreter.records_all:
+        with suppress(RuntimeError):  # the watchers are told that it could not be counted
+            return op.run_backward(indices, arguments, settings)
+    arrays = map_leaves(lambda x: array_of(x) if isinstance(x, Tensor) else x, arguments)
+    with OnArrays():
+        grads = op.run_backward(indices, arrays, settings)
+    return [Tensor(grad) for grad in grads]
+
+
+def _axis_of_each_leaf(name: str, axes: Tree, tree: Tree) -> list[int | None]:
+    """`axes` is nested like `tree`, but an int or None may stand for a whole branch."""
+    given, own = branches(axes), branches(tree)
+    if given is None:
+        return [axes] * len(leaves(tree))
+    if own is None or set(own) != set(given):
+        outline = map_leaves(lambda _: 0, tree)
+        raise ValueError(f"vmap: expected {name} nested like {outline!r}, got {axes!r}.")
+    return [axis for key in own for axis in _axis_of_each_leaf(name, given[key], own[key])]
+
+
+def _batch_first(leaf: Any, axis: int) -> Tensor:
+    x = as_tensor(leaf)
+    if x.ndim == 0:
+        raise ValueError(
+            f"vmap: cannot map over the single number {leaf!r}. Give it None in in_axes; "
+            "or, if it stands in a list of numbers, pass that list as an array."
+        )
+    axis = read_axis("vmap: in_axes", axis, x.ndim)
+    return moveaxis(x, axis, 0) if axis else x
+
+
+def _batch_size(sizes: list[Size]) -> Size:
+    if not sizes:
+        raise ValueError("vmap: expected at least one argument to map over, got none.")
+    if not all(same(n, sizes[0]) for n in sizes):
+        raise ValueError(
+            f"vmap: the mapped axes must have one size, got {sizes}. "
+            "Give None in in_axes for an argument that the examples share."
+        )
+    return min(sizes, key=is_open)
+
+
+def vmap(fn: Callable[..., Any], in_axes: Tree = 0, out_axes: Tree = 0) -> Callable[..., Any]:
+    """`fn`, mapped over an axis of its arguments: a loop and a stack, at the speed of array code.
+
+    `in_axes` gives that axis for all arguments or for each, with None for one that the examples
+    share. `out_axes` says where it goes in the results. Both may be nested like what they describe.
+    Arguments given by keyword are mapped over axis 0.
+
+    >>> mg.vmap(mg.dot, in_axes=(0, None))(np.eye(2), np.array([3.0, 4.0]))
+    Tensor([3., 4.])
+    >>> mg.vmap(mg.grad(lambda x: x**2))(np.array([1.0, 2.0]))
+    Tensor([2., 4.])
+    """
+    if not callable(fn):
+        raise TypeError(f"vmap: expected a function or a Module, got a {type(fn).__name__}.")
+
+    @functools.wraps(fn, updated=())
+    def mapped(*args: Any, **kwargs: Any) -> Tree:
+        axes = [*_axis_of_each_leaf("in_axes", in_axes, args), *[0] * len(leaves(kwargs))]
+        pairs = enumerate(zip(leaves((args, kwargs)), axes))
+        wholes = {i: _batch_first(x, axis) for i, (x, axis) in pairs if axis is not None}
+        with Batcher(_batch_size([x.shape[0] for x in wholes.values()])) as batcher:
+            examples = {i: batcher.argument(whole) for i, whole in wholes.items()}
+            given = (examples.get(i, x) for i, x in enumerate(leaves((args, kwargs))))
+            args, kwargs = with_leaves((args, kwargs), given)
+            out = fn(*args, **kwargs)
+        taken = {id(x._array) for x in tensors_in(wholes)}
+
+        def result(y: Any, axis: int | None) -> Any:
+            if axis is None and batcher.is_mapped(y):
+                raise ValueError("vmap: out_axes is None for a result that differs by example.")
+            if axis is None:
+                return y
+            whole = batcher.whole(as_tensor(y))
+            whole = whole.copy() if id(whole._array) in taken else whole  # each owns its array
+            taken.add(id(whole._array))
+            axis = read_axis("vmap: out_axes", axis, whole.ndim)
+            return forget_bases(moveaxis(whole, 0, axis) if axis else whole)
+
+        axes_out = _axis_of_each_leaf("out_axes", out_axes, out)
+        return with_leaves(out, list(map(result, leaves(out), axes_out)))
+
+    return mapped

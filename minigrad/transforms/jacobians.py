@@ -1,0 +1,160 @@
+"""Jacobians and Hessians: one call of the function, and sweeps batched by `vmap`."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from minigrad.autograd.context import context, override, upkeep
+from minigrad.autograd.op import Array
+from minigrad.autograd.record import Record, history
+from minigrad.autograd.spec import is_open
+from minigrad.autograd.tensor import Tensor, array_of, ensure_record
+from minigrad.frontend.tree import Tree, leaves, with_leaves
+from minigrad.ops.assemble import concatenate
+from minigrad.ops.creation import arange, check_fits, zeros
+from minigrad.ops.registry import op
+from minigrad.ops.views import forget_bases
+from minigrad.ops.where import where
+from minigrad.transforms.batching import vmap
+from minigrad.transforms.derivatives import Argnums, Function, Trace, uneven
+
+__all__ = ["hessian", "jacobian"]
+
+CHUNK_SIZE = 2**20  # the most elements in any one gradient of a chunk, unless a single row has more
+
+Blocks = list[list[Tensor]]  # for each output, a matrix for each input
+
+
+def _behind(trace: Trace, outputs: Sequence[Tensor]) -> list[Record]:
+    """The records that a sweep from `outputs` may pass."""
+    roots = [ensure_record(y) for y in outputs if y.requires_grad]
+    return history(roots, lambda r: r.needed_parents() if r.order > trace.start else ())
+
+
+def _is_finite(tensors: Sequence[Tensor]) -> bool:
+    return all(np.isfinite(array_of(x)).all() for x in tensors)
+
+
+def _rows(trace: Trace, y: Tensor, inputs: list[Tensor], rows: Any = None) -> list[Tensor]:
+    """For each input, the gradients of these entries of `y`, or of all, as a matrix's rows."""
+    count = y.size if rows is None else len(rows)
+    if count == 0 or not y.requires_grad:
+        return [zeros((count, x.size), x.dtype) for x in inputs]
+    if y.size == 1:
+        return [grad.reshape(1, grad.size) for grad in trace.pull(y, np.ones_like(y), inputs)]
+
+    def by_seed(is_entry: Tensor) -> Any:
+        return trace.pull(y, is_entry, inputs)
+
+    def by_selection(is_entry: Tensor) -> Any:
+        """Slower, but 0 * inf in one entry's gradient cannot spoil another's."""
+        with override(grad_enabled=True):
+            entry = where(is_entry, y, 0)
+        return trace.pull(entry, np.ones_like(y), inputs)
+
+    # Neither a staged result nor its higher derivatives can be looked at.
+    can_check = context.interpreter.has_values and not trace.reaches_outside([y])
+
+    def chunk(entries: Tensor) -> list[Tensor]:
+        with upkeep():
+            basis = (entries[:, None] == arange(y.size)).reshape(entries.size, *y.shape)
+        if not (can_check and _is_finite(grads := vmap(by_seed)(basis))):
+            grads = vmap(by_selection)(basis)
+        return [grad.reshape(entries.size, x.size) for grad, x in zip(grads, inputs)]
+
+    rows, sizes = arange(count) if rows is None else rows, [r.size for r in _behind(trace, [y])]
+    if any(map(is_open, sizes)) or count <= (step := max(CHUNK_SIZE // max(sizes), 1)):
+        return chunk(rows)
+    chunks = [chunk(rows[start : start + step]) for start in range(0, count, step)]
+    return [concatenate(column) for column in zip(*chunks)]
+
+
+def _goes_forward(trace: Trace, outputs: list[Tensor], inputs: list[Tensor]) -> bool:
+    """Forward mode differentiates the backward rules, which a user's need not allow."""
+    saving = sum(y.size for y in outputs if y.requires_grad) - sum(x.size for x in inputs)
+    return not is_open(saving) and saving > 0 and not trace.user_ops()
+
+
+def _forward(trace: Trace, outputs: list[Tensor], inputs: list[Tensor]) -> Blocks:
+    """Column by column. The pullback u -> u J is linear in u, so its own Jacobian is J.T."""
+    with override(grad_enabled=True):
+        seeds = [trace.variable(uneven(y)) for y in outputs]
+        pulled = trace.pull(outputs, seeds, inputs)
+    columns = [_rows(trace, grad, seeds) for grad in pulled]
+    blocks = ([block.T for block in row] for row in zip(*columns))
+    return [_without_stray_nan(trace, y, inputs, row) for y, row in zip(outputs, blocks)]
+
+
+def _without_stray_nan(
+    trace: Trace, y: Tensor, inputs: list[Tensor], blocks: list[Tensor]
+) -> list[Tensor]:
+    """Past a matrix product, forward mode cannot tell which entries an infinity has no part in."""
+    if not context.interpreter.has_values:
+        return [_warn_of_nan(block) for block in blocks]
+    if _is_finite(blocks):
+        return blocks
+    rows = np.flatnonzero(np.any([np.isnan(array_of(block)).any(1) for block in blocks], 0))
+    blocks = [block.copy() for block in blocks]
+    for block, again in zip(blocks, _rows(trace, y, inputs, Tensor(rows))):
+        block[rows] = where(np.isnan(block[rows]), again, block[rows])
+    return blocks
+
+
+@op(elementwise=True, counted=False, keeps=())
+def _warn_of_nan(x: Array) -> Array:
+    if np.isnan(x := np.asarray(x)).any():
+        warnings.warn(
+            "jacobian: the result holds NaN. Outside jit and vmap, such rows are done again in "
+            "reverse mode, which may leave fewer.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+    return x
+
+
+_warn_of_nan.backward("x")(lambda grad, out, x: grad)
+
+
+def jacobian(fn: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+    """The Jacobian of `fn` as a function. Its shape is the output's, then the input's.
+
+    >>> mg.jacobian(lambda x: x * x)(np.array([1.0, 2.0]))
+    Tensor([[2., 0.],
+            [0., 4.]])
+    """
+
+    @functools.wraps(fn, updated=())
+    def evaluate(*args: Any, **kwargs: Any) -> Tree:
+        trace = Trace("jacobian", fn, args, kwargs, argnums, has_aux)
+        outputs, inputs = leaves(trace.out), leaves(trace.inputs)
+        for y, x in itertools.product(outputs, inputs):
+            check_fits("jacobian", y.shape + x.shape, x.dtype)
+        if inputs and _goes_forward(trace, outputs, inputs):
+            blocks = _forward(trace, outputs, inputs)
+        else:
+            blocks = [_rows(trace, y, inputs) for y in outputs]
+
+        def nested(y: Tensor, row: list[Tensor]) -> Tree:
+            own = (b.astype(x.dtype).reshape(y.shape + x.shape) for b, x in zip(row, inputs))
+            return with_leaves(trace.inputs, map(forget_bases, own))
+
+        result = with_leaves(trace.out, map(nested, outputs, blocks))
+        return (result, trace.aux) if has_aux else result
+
+    return evaluate
+
+
+def hessian(fn: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+    """The second derivatives of `fn`, as a function.
+
+    >>> mg.hessian(lambda x: x[0] ** 2 * x[1])(np.array([1.0, 3.0]))
+    Tensor([[6., 2.],
+            [2., 0.]])
+    """
+    return jacobian(jacobian(fn, argnums, has_aux), argnums, has_aux)
