@@ -33,6 +33,7 @@ TOPICS = {
     "autograd": "Tensors and derivatives",
     "nn": "Modules as functions",
     "ops": "Array functions",
+    "compiler": "Compiling",
     "kernels": "Kernels",
     "costs": "Costs",
     "checks": "Checks",

@@ -48,6 +48,7 @@ if _typing.TYPE_CHECKING:
     from minigrad import nn as nn
     from minigrad import optim as optim
     from minigrad.checks import *
+    from minigrad.compiler import *
     from minigrad.costs import *
     from minigrad.export import *
     from minigrad.nn.stateless import functional_call as functional_call

@@ -20,6 +20,7 @@ from minigrad.autograd.signature import Settings, Signature
 from minigrad.autograd.spec import Shaped, Spec
 from minigrad.autograd.tensor import Tensor, array_of, as_tensor, record_of, wrap
 from minigrad.frontend.grad_mode import Unpriced, check_can_drop_grad
+from minigrad.frontend.tree import map_leaves
 from minigrad.ops.errors import ExplainedOp
 
 
@@ -81,6 +82,10 @@ class UserOp(ExplainedOp[Arguments, Result]):
                 ) from error
             reason = f"{self.name}: its backward rule needs real values: {error}"
         context.interpreter.note(Unpriced(f"the backward rule of {self.name} could not be counted"))
+        if context.interpreter.has_values:  # `jit` has given up, and left real arrays
+            given, settings = map_leaves(_bare, (tuple(arguments), settings))
+            with OnArrays():
+                return [wrap(grad) for grad in self.run_backward(indices, given, settings)]
         inputs = (arguments[2 + index] for index in indices)
         return [UNKNOWN(shape=x.shape, dtype=x.dtype, reason=reason) for x in inputs]
 
@@ -215,6 +220,10 @@ def _was_not_kept(argument: Any) -> bool:
 
 def _array(value: Any) -> Any:
     return value.data if isinstance(value, Tensor) else to_array("op", value, copy=None)
+
+
+def _bare(value: Any) -> Any:
+    return array_of(value) if isinstance(value, Tensor) else value
 
 
 def _protect(argument: Any) -> Any:

@@ -308,7 +308,7 @@ class Module:
     def zero_grad(self, set_to_none: bool = True) -> None:
         for _, module in self._walk("", set()):  # quicker than `parameters()`, at every step
             for parameter in module._own(Parameter).values():
-                if parameter.grad is not None:
+                if set_to_none or parameter.grad is not None:
                     parameter.grad = None if set_to_none else zeros_like(parameter)
 
     def _state(self) -> dict[str, Tensor]:

@@ -14,6 +14,7 @@ import numpy as np
 
 from minigrad.autograd.backward import gradients
 from minigrad.autograd.context import context, override, upkeep
+from minigrad.autograd.interpreter import Interpreter
 from minigrad.autograd.record import Record, history
 from minigrad.autograd.spec import Spec, check_dtype, same, spec_of
 from minigrad.autograd.tensor import Tensor, array_of, as_tensor, ensure_record, off_tape, wrap
@@ -46,7 +47,7 @@ class Trace:
         chosen = tuple(args[n] for n in numbers)
         # Second handles, which keep their places should `fn` write to its arguments.
         self.inputs = map_leaves(_hold, chosen if numbers is argnums else chosen[0])
-        with override(grad_enabled=True):
+        with override(grad_enabled=True), Interpreter():  # under any, a jitted function runs plain
             out = fn(*args, **kwargs)
         if has_aux and not (isinstance(out, (tuple, list)) and len(out) == 2):
             raise TypeError(f"{name}: with has_aux=True, fn must return (result, aux).")

@@ -75,23 +75,24 @@ class Graph:
         """The nodes that a Cost shows."""
         return [node for node in self.nodes if node.phase != "uncounted"]
 
-    def run(self, *inputs: Any) -> Tree:
-        """Do what the function would, op by op, on arrays or Tensors for its `inputs`."""
-        arrays = dict(zip(self.inputs, (array_of(as_tensor(x)) for x in inputs), strict=True))
-        arrays |= {value: value.known for value in self.constants}
-        arrays |= {value: array_of(place.tensor) for place, value in self.reads.items()}
-
-        def fetch(value: Any) -> Any:
-            return arrays[value] if isinstance(value, Value) else value
-
+    def compute(self, given: dict[Value, Any]) -> dict[Value, Any]:
+        """The array of every Value, op by op, from those of the inputs and reads."""
+        arrays = {value: value.known for value in self.constants} | given
         for node in self.nodes:
+            inputs = [arrays[x] if isinstance(x, Value) else x for x in node.inputs]
             with np.errstate(all=None if node.phase == "forward" else "ignore"):
-                results = node.op.run(list(map(fetch, node.inputs)), node.settings)
+                results = node.op.run(inputs, node.settings)
             map_leaves(arrays.__setitem__, (node.out, node.saved), results)
+        return arrays
+
+    def run(self, *inputs: Any) -> Tree:
+        """Do what the function would, on arrays or Tensors for its `inputs`."""
+        given = dict(zip(self.inputs, (array_of(as_tensor(x)) for x in inputs), strict=True))
+        arrays = self.compute(given | {v: array_of(at.tensor) for at, v in self.reads.items()})
         for place, value in self.writes.items():
             assign(place.tensor, arrays[value])
         for tensor, grad in self.new_grads.items():
-            tensor.grad = fetch(grad)
+            tensor.grad = None if grad is None else arrays[grad]
         return map_leaves(
             lambda y: off_tape(arrays[y]) if isinstance(y, Value) else y, self.outputs
         )

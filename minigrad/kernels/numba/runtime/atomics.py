@@ -41,6 +41,16 @@ def load(_: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
+def peek(_: Any, address: Any) -> Any:
+    """The int64 at an address."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(builder.inttoptr(arguments[0], INT.as_pointer()))
+
+    return types.int64(types.int64), generate
+
+
+@intrinsic
 def fetch_add(_: Any, array: Any, index: Any, amount: Any) -> Any:
     """Add to an element atomically, and return what it held before."""
 

@@ -8,6 +8,7 @@ they sleep, since waking a thread takes as long as a small kernel.
 import atexit
 import os
 import threading
+from collections.abc import Callable
 from typing import Any
 
 import numba
@@ -44,8 +45,10 @@ def _run_tasks(job_state: JobState, from_back: bool) -> bool:
             worked = True
 
 
-def _launch(job_state: JobState, address: int, tasks: int, arguments: tuple[Any, ...]) -> int:
-    job_state[ENTRY], job_state[JOB] = atomics.pack_job(address, arguments)
+@numba.njit(no_cpython_wrapper=True, **OPTIONS)  # type: ignore[untyped-decorator]
+def share(job_state: JobState, entry: int, job: int, tasks: int) -> int:
+    """Run `entry(job, task)` for each task, with any workers. Returns how many failed."""
+    job_state[ENTRY], job_state[JOB] = entry, job
     job_state[FRONT], job_state[BACK] = 0, tasks - 1
     job_state[UNFINISHED], job_state[FAILED] = tasks, 0
     atomics.fetch_add(job_state, UNCLAIMED, tasks)  # From here on the workers see the job.
@@ -56,6 +59,11 @@ def _launch(job_state: JobState, address: int, tasks: int, arguments: tuple[Any,
         if spins > SPINS_BEFORE_YIELD:  # A worker may be waiting for this very CPU.
             atomics.yield_cpu()
     return int(job_state[FAILED])
+
+
+def _launch(job_state: JobState, address: int, tasks: int, arguments: tuple[Any, ...]) -> int:
+    entry, job = atomics.pack_job(address, arguments)
+    return int(share(job_state, entry, job, tasks))
 
 
 def _poll(job_state: JobState, thread: int) -> None:
@@ -115,12 +123,16 @@ if hasattr(os, "register_at_fork"):  # A child has none of its parent's threads.
     os.register_at_fork(after_in_child=lambda: ThreadPool.__init__(_pool))
 
 
-def run(launcher: Launcher, tasks: int, arguments: tuple[Any, ...]) -> None:
-    """Run all tasks: with the pool, or alone if another Python thread has it."""
+def with_workers(tasks: int, launch: Callable[[JobState, int], object]) -> None:
+    """Call `launch(job_state, threads)`: with the pool, or alone if another thread has that."""
     workers = min(tasks, get_num_threads()) - 1 if tasks > 1 else 0
     if workers and not _pool.in_use.locked():
         with _pool.in_use:
             _pool.wake(workers)
-            launcher(_pool.job_state, tasks, arguments)
+            launch(_pool.job_state, workers + 1)
     else:
-        launcher(np.zeros(len(FIELDS), np.int64), tasks, arguments)
+        launch(np.zeros(len(FIELDS), np.int64), 1)
+
+
+def run(launcher: Launcher, tasks: int, arguments: tuple[Any, ...]) -> None:
+    with_workers(tasks, lambda job_state, _: launcher(job_state, tasks, arguments))

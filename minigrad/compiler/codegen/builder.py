@@ -1,0 +1,236 @@
+"""Writing one LLVM function: its instructions, its loops, and vectors with Python's operators."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from minigrad.compiler.expr import DType
+
+BOOL = np.dtype(bool)
+_COMPARISONS = {"less": "lt", "less_equal": "le", "greater": "gt", "greater_equal": "ge"}
+_ARITHMETIC = {  # for floats, ints and bools
+    "add": ("fadd", "add", "or"),
+    "subtract": ("fsub", "sub", "xor"),
+    "multiply": ("fmul", "mul", "and"),
+    "divide": ("fdiv",) * 3,
+    "bitwise_and": ("and",) * 3,
+    "bitwise_or": ("or",) * 3,
+    "bitwise_xor": ("xor",) * 3,
+    "left_shift": ("shl",) * 3,
+    "right_shift": ("ashr",) * 3,
+}
+
+
+def element_type(dtype: DType, in_memory: bool = False) -> str:
+    if dtype.kind == "f":
+        return "float" if dtype.itemsize == 4 else "double"
+    return "i1" if dtype.kind == "b" and not in_memory else f"i{8 * dtype.itemsize}"
+
+
+def _operator(name: str, swapped: bool = False) -> Callable[[Vector, Any], Vector]:
+    def method(self: Vector, other: Any) -> Vector:
+        other = self.like(other)
+        return other.binary(name, self) if swapped else self.binary(name, other)
+
+    return method
+
+
+class Vector:
+    """So many lanes of one dtype, in registers."""
+
+    def __init__(self, function: Function, name: str, dtype: DType, lanes: int) -> None:
+        self.function, self.name, self.dtype, self.lanes = function, name, dtype, lanes
+        self.type = f"<{lanes} x {element_type(dtype)}>"
+        self.is_uniform = False  # whether all lanes are known to hold one value
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}"
+
+    def new(self, instruction: str, dtype: Any = None) -> Vector:
+        dtype = self.dtype if dtype is None else np.dtype(dtype)
+        return Vector(self.function, self.function.value(instruction), dtype, self.lanes)
+
+    def like(self, value: Any) -> Vector:
+        if isinstance(value, Vector):
+            return value
+        return self.function.constant(value, self.dtype, self.lanes)
+
+    def binary(self, op: str, other: Vector) -> Vector:
+        kind = self.dtype.kind
+        if op in _ARITHMETIC:
+            instruction = _ARITHMETIC[op][{"f": 0, "b": 2}.get(kind, 1)]
+            return self.new(f"{instruction} {self}, {other.name}")
+        if op in _COMPARISONS:
+            test = {"f": "o", "i": "s"}.get(kind, "u") + _COMPARISONS[op]
+        else:  # NaN equals nothing
+            test = {"equal": ("eq", "oeq"), "not_equal": ("ne", "une")}[op][kind == "f"]
+        return self.new(f"{'fcmp' if kind == 'f' else 'icmp'} {test} {self}, {other.name}", BOOL)
+
+    __add__ = __radd__ = _operator("add")
+    __mul__ = __rmul__ = _operator("multiply")
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", True)
+    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", True)
+    __and__, __or__ = _operator("bitwise_and"), _operator("bitwise_or")
+    __lshift__, __rshift__ = _operator("left_shift"), _operator("right_shift")
+    __lt__, __gt__ = _operator("less"), _operator("greater")
+    equals, differs = _operator("equal"), _operator("not_equal")
+
+    def __neg__(self) -> Vector:
+        return self.new(f"fneg {self}") if self.dtype.kind == "f" else 0 - self
+
+    def __abs__(self) -> Vector:
+        if self.dtype.kind == "f":
+            return self.intrinsic("fabs")
+        return (self < 0).select(-self, self) if self.dtype.kind == "i" else self
+
+    def select(self, x: Any, y: Any) -> Vector:
+        """`np.where(self, x, y)`. One of the two may be a number."""
+        chosen: Vector = x if isinstance(x, Vector) else y
+        return chosen.new(f"select {self}, {chosen.like(x)}, {chosen.like(y)}")
+
+    def intrinsic(self, name: str, *others: Any) -> Vector:
+        operands = [self, *map(self.like, others)]
+        name = f"@llvm.{name}.v{self.lanes}f{8 * self.dtype.itemsize}"
+        types = ", ".join([self.type] * len(operands))
+        self.function.declarations.add(f"declare {self.type} {name}({types})")
+        return self.new(f"call {self.type} {name}({', '.join(map(str, operands))})")
+
+    def multiply_add(self, factor: Any, term: Any) -> Vector:
+        return self.intrinsic("fmuladd", factor, term)
+
+    def convert(self, instruction: str, dtype: Any) -> Vector:
+        target = f"<{self.lanes} x {element_type(np.dtype(dtype))}>"
+        return self.new(f"{instruction} {self} to {target}", dtype)
+
+    def astype(self, dtype: DType) -> Vector:
+        old, growth = self.dtype.kind, dtype.itemsize - self.dtype.itemsize
+        if dtype == self.dtype or (dtype.kind == "b" and old != "b"):
+            return self if dtype == self.dtype else self.differs(0)
+        if dtype.kind == "f":
+            between_floats = "fpext" if growth > 0 else "fptrunc"
+            return self.convert({"f": between_floats, "i": "sitofp"}.get(old, "uitofp"), dtype)
+        if growth > 0 or old == "b":
+            return self.convert("sext" if old == "i" else "zext", dtype)
+        return self.convert("trunc" if growth else "bitcast", dtype)
+
+    def shuffle(self, lanes: Sequence[int], other: Vector | None = None) -> Vector:
+        """These lanes, of this vector and `other` laid end to end."""
+        mask = f"<{len(lanes)} x i32> <{', '.join(f'i32 {lane}' for lane in lanes)}>"
+        name = self.function.value(f"shufflevector {self}, {other or self}, {mask}")
+        return Vector(self.function, name, self.dtype, len(lanes))
+
+    def lane(self, index: int) -> str:
+        return self.function.value(f"extractelement {self}, i32 {index}")
+
+
+class Function:
+    """Integers and pointers are plain names; a pointer's dtype is given where it is used."""
+
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self.declarations: set[str] = set()
+        self.block, self.count = "entry", 0
+
+    def name(self) -> str:
+        self.count += 1
+        return f"v{self.count}"
+
+    def value(self, instruction: str) -> str:
+        self.lines.append(f"%{self.name()} = {instruction}")
+        return f"%v{self.count}"
+
+    def integer(self, op: str, a: str | int, b: str | int) -> str:
+        return self.value(f"{op} i64 {a}, {b}")
+
+    def smaller(self, a: str | int, b: str | int) -> str:
+        return self.value(f"select i1 {self.integer('icmp slt', a, b)}, i64 {a}, i64 {b}")
+
+    def constant(self, value: Any, dtype: DType, lanes: int) -> Vector:
+        number = dtype.type(value)
+        text = f"0x{struct.pack('>d', number).hex()}" if dtype.kind == "f" else str(int(number))
+        vector = Vector(
+            self, f"<{', '.join([f'{element_type(dtype)} {text}'] * lanes)}>", dtype, lanes
+        )
+        vector.is_uniform = True
+        return vector
+
+    def advance(self, pointer: str, dtype: DType, steps: str | int, stride: int = 1) -> str:
+        if not stride or not steps:
+            return pointer
+        kind = element_type(dtype, True)
+        count = steps * stride if isinstance(steps, int) else self.integer("mul nsw", steps, stride)
+        return self.value(f"getelementptr inbounds {kind}, {kind}* {pointer}, i64 {count}")
+
+    def load(self, pointer: str, dtype: DType, lanes: int, places: Sequence[str | int]) -> Vector:
+        """The elements that lie at `places` after `pointer`."""
+        kind = element_type(dtype, True)
+        held, vector = np.dtype(np.uint8) if dtype == BOOL else dtype, f"<{lanes} x {kind}>"
+        if list(places) == list(range(lanes)):
+            address = self.value(f"bitcast {kind}* {pointer} to {vector}*")
+            name = self.value(f"load {vector}, {vector}* {address}, align 1")
+        else:
+            name, is_uniform = "undef", len(set(places)) == 1
+            for lane, place in enumerate(places[:1] if is_uniform else places):
+                element = self.value(f"load {kind}, {kind}* {self.advance(pointer, dtype, place)}")
+                name = self.value(f"insertelement {vector} {name}, {kind} {element}, i32 {lane}")
+            if is_uniform:
+                name = Vector(self, name, held, lanes).shuffle([0] * lanes).name
+        result = Vector(self, name, held, lanes).astype(dtype)
+        result.is_uniform = len(set(places)) == 1
+        return result
+
+    def store(self, pointer: str, vector: Vector, places: Sequence[str | int]) -> None:
+        vector = vector.astype(np.dtype(np.uint8)) if vector.dtype == BOOL else vector
+        kind = element_type(vector.dtype)
+        if list(places) == list(range(vector.lanes)):
+            address = self.value(f"bitcast {kind}* {pointer} to {vector.type}*")
+            self.lines.append(f"store {vector}, {vector.type}* {address}, align 1")
+            return
+        for lane, place in enumerate(places):
+            element, address = vector.lane(lane), self.advance(pointer, vector.dtype, place)
+            self.lines.append(f"store {kind} {element}, {kind}* {address}")
+
+    def start(self, block: str) -> None:
+        self.lines.append(f"{block}:")
+        self.block = block
+
+    def loop(
+        self,
+        start: str | int,
+        stop: str | int,
+        body: Callable[[Any, list[Vector]], list[Vector] | None],
+        carried: Sequence[Vector] = (),
+    ) -> list[Vector]:
+        """`for i in range(start, stop): carried = body(i, carried)`, which runs at least once."""
+        if isinstance(start, int) and stop == start + 1:
+            return body(start, list(carried)) or []
+        before, head, end, index = self.block, self.name(), self.name(), f"%{self.name()}"
+        current = [Vector(self, f"%{self.name()}", x.dtype, x.lanes) for x in carried]
+        self.lines.append(f"br label %{head}")
+        self.start(head)
+        at = len(self.lines)
+        self.lines.append("")  # for the phi nodes, whose second values are yet to come
+        updated, following = body(index, current) or [], self.integer("add nuw nsw", index, 1)
+        phis = [(index, "i64", start, following)]
+        phis += [(x.name, x.type, a.name, b.name) for x, a, b in zip(current, carried, updated)]
+        self.lines[at] = "\n".join(
+            f"{name} = phi {kind} [{first}, %{before}], [{later}, %{self.block}]"
+            for name, kind, first, later in phis
+        )
+        goes_on = self.integer("icmp ne", following, stop)
+        self.lines.append(f"br i1 {goes_on}, label %{head}, label %{end}")
+        self.start(end)
+        return updated
+
+    def when(self, a: str | int, test: str, b: str | int, body: Callable[[], object]) -> None:
+        """Run `body` if `a` is "eq" to `b`, or "slt" (less)."""
+        then, end, holds = self.name(), self.name(), self.integer(f"icmp {test}", a, b)
+        self.lines.append(f"br i1 {holds}, label %{then}, label %{end}")
+        self.start(then)
+        body()
+        self.lines.append(f"br label %{end}")
+        self.start(end)

@@ -1,0 +1,60 @@
+"""Having LLVM turn kernels into functions for this processor."""
+
+import functools
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+from weakref import WeakValueDictionary
+
+from llvmlite import binding
+from numba import config
+from numba.core.codegen import get_host_cpu_features
+from numba.core.compiler_lock import global_compiler_lock
+
+from minigrad.compiler.codegen.kernel import Kernel
+from minigrad.compiler.codegen.nests import Nest
+from minigrad.compiler.codegen.tiles import Tiles
+
+
+@dataclass
+class Code:
+    address: int
+    units: int  # the most tasks that it can be cut into
+    engine: Any  # which owns the machine code
+
+
+_compiled: WeakValueDictionary[Kernel, Code] = WeakValueDictionary()  # while a program uses them
+
+
+def compile_all(kernels: Iterable[Kernel]) -> dict[Kernel, Code]:
+    found = {kernel: _compiled.get(kernel) for kernel in kernels}
+    new = {k: (Tiles if k.is_product else Nest)(k) for k, code in found.items() if code is None}
+    if new:
+        texts = [function.text(f"loop{n}") for n, function in enumerate(new.values())]
+        texts += sorted({line for function in new.values() for line in function.declarations})
+        with global_compiler_lock:
+            module = binding.parse_assembly("\n".join(texts))
+            module.triple = binding.get_process_triple()
+            module.verify()
+            engine = binding.create_mcjit_compiler(module, _target_machine())
+            engine.finalize_object()
+            for n, (kernel, function) in enumerate(new.items()):
+                address = engine.get_function_address(f"loop{n}")
+                found[kernel] = _compiled[kernel] = Code(address, function.units, engine)
+    return {kernel: code for kernel, code in found.items() if code is not None}
+
+
+def _target_machine() -> Any:
+    """The code is in vectors already, so it needs none of LLVM's passes but the last."""
+    cpu, features = _processor()
+    target = binding.Target.from_triple(binding.get_process_triple())
+    return target.create_target_machine(cpu, features, opt=2, jit=True)
+
+
+@functools.cache
+def _processor() -> tuple[str, str]:
+    """The one that Numba compiles for, which NUMBA_CPU_NAME may set."""
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    features = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+    return config.CPU_NAME or binding.get_host_cpu_name(), features

@@ -1,0 +1,254 @@
+"""Expr: an array that is yet to be computed. NumPy's operators and ufuncs build new ones.
+
+Asking twice for the same thing gives the same Expr, so repeated work never arises.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NoReturn
+from weakref import WeakValueDictionary
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+Ints = tuple[int, ...]
+DType = np.dtype[Any]
+Operand = Any  # an Expr, a NumPy array or a Python number
+
+# The elementwise primitives, with the cycles that each takes on a vector, roughly.
+ELEMENTWISE = {
+    **dict.fromkeys(["add", "subtract", "multiply", "negative", "absolute", "cast", "where"], 1),
+    **dict.fromkeys(["equal", "not_equal", "less", "less_equal", "greater", "greater_equal"], 1),
+    **dict.fromkeys(["bitwise_and", "bitwise_or", "bitwise_xor", "invert", "copy"], 1),
+    **dict.fromkeys(["floor", "ceil", "trunc", "rint"], 1),
+    **{"divide": 4, "sqrt": 6, "exp": 10, "expm1": 10, "log": 16, "tanh": 16, "normal_cdf": 28},
+    **dict.fromkeys(["sin", "cos", "power"], 200),  # by the C library, one lane at a time
+}
+_FLOATS_ONLY = {name for name, cycles in ELEMENTWISE.items() if cycles > 1} | {"rint"}
+COMPOSED: dict[str, Callable[..., Expr]] = {}  # the ufuncs that are written in terms of those
+
+_known: WeakValueDictionary[Hashable, Expr] = WeakValueDictionary()
+_clock = itertools.count()
+
+
+class Unsupported(Exception):
+    """The op has no compiled form for these inputs, so its forward will run in Python."""
+
+
+class Expr(NDArrayOperatorsMixin):
+    """`op` of `args`. Its `strides` are those that it has, or would have, in memory."""
+
+    __hash__ = object.__hash__
+    # Methods that are defined in `views.py`:
+    transpose: Callable[..., Expr]
+    reshape: Callable[..., Expr]
+    __getitem__: Callable[..., Expr]
+
+    def __init__(
+        self,
+        op: str,
+        args: Sequence[Expr],
+        shape: Ints,
+        dtype: DType,
+        strides: Ints | None = None,
+        detail: Any = None,
+        weak: bool = False,
+    ) -> None:
+        self.op, self.args, self.shape, self.dtype = op, tuple(args), shape, dtype
+        self.strides = dense_strides(shape) if strides is None else strides  # in elements
+        self.detail = detail
+        self.weak = weak  # like a Python number, it takes the dtype of the array that it meets
+        self.ndim, self.size, self.order = len(shape), math.prod(shape), next(_clock)
+
+    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise Unsupported
+
+    def __bool__(self) -> NoReturn:
+        raise Unsupported
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Expr:
+        if method != "__call__" or kwargs:
+            raise Unsupported
+        weak = all(_is_weak(x) for x in inputs)
+        *dtypes, dtype = ufunc.resolve_dtypes((*(_kind(x, weak) for x in inputs), None))
+        args = [cast(x, each) for x, each in zip(inputs, dtypes)]
+        if ufunc.__name__ in COMPOSED:
+            result = COMPOSED[ufunc.__name__](*args)
+            return weaken(result) if weak else result
+        return elementwise(ufunc.__name__, *args, dtype=dtype, weak=weak)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Expr:
+        if function.__name__ not in COMPOSED:
+            raise Unsupported
+        return COMPOSED[function.__name__](*args, **kwargs)
+
+    def astype(self, dtype: Any, copy: bool = True) -> Expr:
+        return cast(self, np.dtype(dtype))
+
+    def sum(self, axes: Ints | None = None, dtype: Any = None, keepdims: bool = False) -> Expr:
+        return reduce("add", self, axes, keepdims, np.dtype(dtype or self.dtype))
+
+    def max(self, axes: Ints | None = None, keepdims: bool = False) -> Expr:
+        return reduce("max", self, axes, keepdims, self.dtype)
+
+    def min(self, axes: Ints | None = None, keepdims: bool = False) -> Expr:
+        return reduce("min", self, axes, keepdims, self.dtype)
+
+
+def node(
+    op: str,
+    args: Sequence[Expr],
+    shape: Ints,
+    dtype: DType,
+    strides: Ints | None = None,
+    detail: Hashable = None,
+    weak: bool = False,
+) -> Expr:
+    """The one Expr with these parts."""
+    key = op, tuple(map(id, args)), shape, dtype, strides, detail, weak
+    found = _known.get(key)
+    if found is None:
+        found = _known[key] = Expr(op, args, shape, dtype, strides, detail, weak)
+    return found
+
+
+def dense_strides(shape: Ints, order: Sequence[int] | None = None) -> Ints:
+    """The strides of an array whose axes lie in memory in this order, the slowest first."""
+    strides, step = [0] * len(shape), 1
+    for axis in reversed(range(len(shape)) if order is None else order):
+        strides[axis] = step if shape[axis] > 1 else 0
+        step *= shape[axis]
+    return tuple(strides)
+
+
+def memory_order(strides: Ints) -> list[int]:
+    return sorted(range(len(strides)), key=lambda axis: -abs(strides[axis]))
+
+
+def constant(value: Operand, dtype: DType | None = None) -> Expr:
+    """A number or an array as an Expr. An array of one repeated value takes no memory."""
+    if isinstance(value, Expr):
+        return value
+    try:
+        with np.errstate(over="ignore"):
+            array = np.asarray(value, dtype)
+    except OverflowError:
+        raise Unsupported from None
+    distinct = array[tuple(slice(None if stride else 1) for stride in array.strides)]
+    bits = distinct.tobytes()
+    if bits != bits[: array.itemsize] * distinct.size:
+        return Expr("array", (), array.shape, array.dtype, detail=np.array(array, order="C"))
+    first = bits[: array.itemsize] or bytes(array.itemsize)
+    return node("constant", (), array.shape, array.dtype, (0,) * array.ndim, first)
+
+
+def value_of(x: Expr) -> Any:
+    """The repeated value of a constant, or else None."""
+    return np.frombuffer(x.detail, x.dtype)[0] if x.op == "constant" else None
+
+
+def weaken(x: Expr) -> Expr:
+    return x if x.weak else elementwise("copy", x, weak=True)
+
+
+def _is_weak(x: Operand) -> bool:
+    return type(x) in (int, float, bool) or getattr(x, "weak", False)
+
+
+def _kind(x: Operand, among_weak: bool) -> Any:
+    dtype = x.dtype if hasattr(x, "dtype") else np.dtype(type(x))
+    return (
+        {"f": float, "i": int}.get(dtype.kind, dtype) if _is_weak(x) and not among_weak else dtype
+    )
+
+
+def cast(x: Operand, dtype: DType) -> Expr:
+    if not isinstance(x, Expr):
+        return constant(x, dtype)
+    if x.dtype == dtype:
+        return x
+    if x.op == "constant":
+        return constant(np.broadcast_to(value_of(x), x.shape), dtype)
+    if x.dtype.kind == "f" and dtype.kind in "iu":  # what NaN becomes is up to NumPy
+        raise Unsupported
+    return elementwise("cast", x, dtype=dtype)
+
+
+def is_native(dtype: DType) -> bool:
+    """Whether loops can compute in it."""
+    return dtype.isnative and (dtype.kind in "biu" or dtype.char in "fd")
+
+
+def elementwise(op: str, *args: Expr, dtype: DType | None = None, weak: bool = False) -> Expr:
+    """A primitive of operands that have its dtypes already. It lies as the first full one does."""
+    last = args[-1].dtype
+    dtype = last if dtype is None else dtype
+    is_mixed = op != "where" and args[0].dtype != last
+    if op not in ELEMENTWISE or is_mixed or not (is_native(dtype) and is_native(last)):
+        raise Unsupported
+    if op in _FLOATS_ONLY and last.kind != "f":
+        raise Unsupported
+    shape = args[0].shape
+    if any(x.shape != shape for x in args):
+        shape = np.broadcast_shapes(*(x.shape for x in args))
+    if op == "multiply":
+        for x, other in (args, args[::-1]):
+            if value_of(x) == 1 and other.shape == shape and other.weak == weak:
+                return other
+    full = (
+        x for x in args if x.shape == shape and all(s or n == 1 for s, n in zip(x.strides, shape))
+    )
+    order = next((memory_order(x.strides) for x in full), None)
+    return node(op, args, shape, dtype, dense_strides(shape, order), weak=weak)
+
+
+def where(condition: Operand, x: Operand, y: Operand) -> Expr:
+    kinds = (_kind(each, False) for each in (x, y))
+    dtype = np.result_type(*(kind(0) if isinstance(kind, type) else kind for kind in kinds))
+    condition, x, y = cast(condition, np.dtype(bool)), cast(x, dtype), cast(y, dtype)
+    result = elementwise("where", condition, x, y)
+    chosen = result if condition.op != "constant" else x if value_of(condition) else y
+    return chosen if chosen.shape == result.shape else result
+
+
+def reduce(how: str, x: Expr, axes: Ints | None, keepdims: bool, dtype: DType) -> Expr:
+    """Combine the values along `axes` by "add", "max" or "min", in `dtype`."""
+    axes = tuple(range(x.ndim)) if axes is None else tuple(axis % x.ndim for axis in axes)
+    if not (is_native(x.dtype) and is_native(dtype)):
+        raise Unsupported
+    is_widening = x.dtype.kind == dtype.kind == "f" and dtype.itemsize >= x.dtype.itemsize
+    x = x if is_widening else cast(x, dtype)
+    long = sorted((axis for axis in axes if x.shape[axis] > 1), key=memory_order(x.strides).index)
+    count, kept = math.prod(x.shape[axis] for axis in long), [*x.shape]
+    for axis in long:
+        kept[axis] = 1
+    if not long:
+        result = cast(x, dtype)
+    elif chunks := _chunks(x, long, count):  # partial results, one for each chunk of an axis
+        wide = np.dtype(np.float64) if how == "add" and dtype.kind == "f" else dtype
+        parts = _reduction(how, x, long, (chunks, *kept), wide, chunks)
+        result = cast(_reduction(how, parts, [0], (1, *kept), wide, 0), dtype)
+    else:
+        result = _reduction(how, x, long, tuple(kept), dtype, 0)
+    return result.reshape(kept if keepdims else [n for i, n in enumerate(kept) if i not in axes])
+
+
+def _chunks(x: Expr, axes: list[int], count: int) -> int:
+    """How many parts to cut the first of `axes` into, for the cache and the threads; or 0."""
+    runs_across = any(
+        abs(x.strides[axes[0]]) > abs(s) > 0 for i, s in enumerate(x.strides) if i not in axes
+    )
+    if x.size < 1 << 15 or count < 128 or not (runs_across or x.size < 8 * count):
+        return 0
+    length, wanted = x.shape[axes[0]], min(x.size >> 13, count // 32)
+    return next((n for n in range(min(wanted, length), 1, -1) if length % n == 0), 0)
+
+
+def _reduction(how: str, x: Expr, axes: list[int], shape: Ints, dtype: DType, chunks: int) -> Expr:
+    order = memory_order(x.strides)
+    order = [0, *(axis + 1 for axis in order)] if chunks else order
+    detail = how, tuple(axes), chunks
+    return node("reduce", (x,), shape, dtype, dense_strides(shape, order), detail)

@@ -1,0 +1,220 @@
+"""Gathering Exprs into as few loops as will compute them, and dropping what nothing uses.
+
+It works in two stages. An elementwise Expr with one user is computed inside that user's loop. Any
+other gets a buffer and a loop; but that loop joins an earlier one if it can walk in step with it.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from minigrad.compiler.expr import ELEMENTWISE, Expr, Ints, constant
+from minigrad.compiler.loops import Buffer, Call, Loop, Term, View, aligner, collapse
+
+MOST_INLINED = 24  # ops in a row. This and the next keep the time to compile linear.
+MOST_TERMS = 120
+LOOK_BACK = 4  # loops, for one that reads the same memory
+
+
+def fuse(roots: Sequence[Expr], buffers: dict[Expr, Buffer]) -> list[Loop | Call]:
+    """The steps that compute `roots`. Those of them in `buffers` are stored there."""
+    exprs = _in_order(roots)
+    scheduler = _Scheduler(_stored(exprs, roots), buffers)
+    for x in exprs:
+        if x in scheduler.stored:
+            scheduler.add(x)
+    read = Counter(view.buffer for step in scheduler.steps for view in step.reads())
+    for step in scheduler.steps:  # what only its own loop reads has stayed in registers
+        if isinstance(step, Loop):
+            step.stores = [s for s in step.stores if read[s.view.buffer] or s.view.buffer.slot]
+    return scheduler.steps
+
+
+def _in_order(roots: Sequence[Expr]) -> list[Expr]:
+    """All that the roots need. Work on inputs that are single numbers comes first."""
+    seen, stack = set(roots), list(roots)
+    while stack:
+        for x in stack.pop().args:
+            if x not in seen:
+                seen.add(x)
+                stack.append(x)
+    exprs, early = sorted(seen, key=lambda x: x.order), set[Expr]()
+    for x in exprs:
+        is_small = x.op == "view" or (x.op in ELEMENTWISE and x.size == 1)
+        if x.op in ("input", "constant") or (is_small and early.issuperset(x.args)):
+            early.add(x)
+    return sorted(exprs, key=lambda x: x not in early)
+
+
+def _stored(exprs: list[Expr], roots: Sequence[Expr]) -> set[Expr]:
+    """The Exprs that get a buffer. The other elementwise ones are computed where they are used."""
+    stored, users = set(roots), Counter[Expr]()
+    for x in exprs:
+        users.update(x.args if x.op == "assemble" else set(x.args))
+        for index, arg in enumerate(x.args):
+            is_same_walk = x.op in ELEMENTWISE and arg.shape == x.shape
+            if not (
+                is_same_walk
+                or x.op in ("reduce", "assemble")
+                or (x.op, index) == ("scatter_add", 0)
+            ):
+                stored.add(arg)
+    cycles: dict[Expr, int] = {}  # of computing it from buffers
+    depth: dict[Expr, int] = {}
+    sources: dict[Expr, set[Expr]] = {}  # the full-size ones among those buffers
+    for x in exprs:
+        if x.op in ELEMENTWISE:
+            inlined = {arg for arg in x.args if arg in cycles and arg not in stored}
+            cycles[x] = ELEMENTWISE[x.op] + sum(cycles[arg] for arg in inlined)
+            depth[x] = 1 + sum(depth[arg] for arg in inlined)
+            full = {a for a in x.args if a not in inlined and a.size == x.size and any(a.strides)}
+            sources[x] = full.union(*(sources[arg] for arg in inlined))
+            is_cheap = cycles[x] <= 3 and len(sources[x]) <= 1  # cheaper to redo than to store
+            ends_product = any(_base(arg).op == "product" for arg in full)
+            if ends_product or depth[x] > MOST_INLINED or (users[x] > 1 and not is_cheap):
+                stored.add(x)
+        elif x.op not in ("constant", "view"):
+            stored.add(x)
+    return {x for x in stored if x.op not in ("constant", "view")}
+
+
+def _base(x: Expr) -> Expr:
+    return x.args[0] if x.op == "view" else x
+
+
+class _Scheduler:
+    def __init__(self, stored: set[Expr], buffers: dict[Expr, Buffer]) -> None:
+        self.stored, self.buffers = stored, buffers
+        self.steps: list[Loop | Call] = []
+        self.writers: dict[Buffer, list[int]] = {}  # by their place among the steps
+
+    def view(self, x: Expr, shape: Ints | None = None) -> View:
+        """Where a stored Expr, or a view of one, lies; broadcast to `shape`."""
+        offset, lead = x.detail if x.op == "view" else 0, len(shape or x.shape) - x.ndim
+        return View(self.buffers[_base(x)], offset, (0,) * lead + x.strides)
+
+    def add(self, x: Expr) -> None:
+        """Give `x` its buffer, and the steps that fill it."""
+        if x.op == "call":
+            inputs = [a if a.op == "constant" else (self.view(a), a.shape) for a in x.args]
+            self.buffers[x] = Buffer(0, x.dtype)
+            self.append(Call(x.detail, inputs), [self.buffers[x]])
+            return
+        buffer = self.buffers.setdefault(x, Buffer(x.size, x.dtype))
+        if x.op == "array":
+            buffer.array = x.detail
+        elif x.op == "result":
+            self.writers[buffer] = self.writers[self.buffers[x.args[0]]]
+            call = self.steps[self.writers[buffer][0]]
+            assert isinstance(call, Call)
+            call.results[x.detail] = self.view(x), x.shape
+        elif x.op == "assemble":
+            pieces, is_disjoint = x.detail
+            for piece, ((offset, shape, strides), adds) in zip(x.args, pieces):
+                loop, target = Loop(shape), View(buffer, offset, strides)
+                value = self.compute(loop, piece, is_root=False)
+                if adds:
+                    value = loop.term(Term("add", x.dtype, (loop.load(target), value)))
+                loop.store(target, value)
+                self.place(loop, after=() if is_disjoint else self.writers.get(buffer, ()))
+        elif x.op == "reduce":
+            self.place(self.reduction(x))
+        elif x.op == "product":
+            (a, b), (summed, axis) = x.args, x.detail
+            loop = Loop(a.shape, summed, factors=(self.view(a), self.view(b)), vector_axis=axis)
+            loop.store(self.view(x), loop.term(Term("product", x.dtype)))
+            self.append(loop, [buffer])
+        elif x.op == "scatter_add":
+            zeros, loop = Loop(x.shape), Loop(x.args[0].shape, is_serial=True)
+            zeros.store(self.view(x), self.compute(zeros, constant(np.zeros((), x.dtype))))
+            value, offsets = (self.compute(loop, arg, is_root=False) for arg in x.args)
+            target = View(buffer, 0, x.detail)
+            total = loop.term(Term("add", x.dtype, (loop.load(target, offsets), value)))
+            loop.store(target, total, offsets=offsets)
+            self.append(zeros, [buffer])
+            self.append(loop, [buffer])
+        elif x.op != "input":
+            loop = Loop(x.shape)
+            loop.store(self.view(x), self.compute(loop, x))
+            self.place(loop)
+
+    def compute(self, loop: Loop, x: Expr, is_root: bool = True) -> int:
+        """Add to `loop` the terms that give `x`, loading what is stored."""
+        if x.op == "constant":
+            return loop.term(Term("constant", x.dtype, (), x.detail))
+        if x.op == "view" or (x in self.stored and not is_root):
+            return loop.load(self.view(x, loop.shape))
+        if x.op == "gather":
+            offsets = self.compute(loop, x.args[1], is_root=False)
+            return loop.load(self.view(x.args[0]), offsets)
+        args = tuple(self.compute(loop, arg, is_root=False) for arg in x.args)
+        return args[0] if x.op == "copy" else loop.term(Term(x.op, x.dtype, args))
+
+    def reduction(self, x: Expr) -> Loop:
+        (source,), (how, axes, chunks) = x.args, x.detail
+        loop = Loop(source.shape, axes)
+        value = self.compute(loop, source, is_root=False)
+        if chunks:
+            loop = loop.split(axes[0], chunks)
+        loop.store(self.view(x), value, how)
+        return loop
+
+    def place(self, loop: Loop, after: Sequence[int] = ()) -> None:
+        """Join `loop` to the last step that it waits for or to a later one; or else append it."""
+        written, reads = [store.view.buffer for store in loop.stores], loop.reads()
+        waits = [*after, *(k for view in reads for k in self.writers.get(view.buffer, ()))]
+        first, count = max(waits, default=-1), len(self.steps)
+        for index in (first, *range(count - 1, max(first, count - 1 - LOOK_BACK), -1)):
+            host = self.steps[index] if index >= 0 and index not in after else None
+            if isinstance(host, Loop) and _join(host, loop):
+                for buffer in written:
+                    self.writers.setdefault(buffer, []).append(index)
+                return
+        self.append(loop, written)
+
+    def append(self, step: Loop | Call, written: Sequence[Buffer]) -> None:
+        for buffer in written:
+            self.writers.setdefault(buffer, []).append(len(self.steps))
+        self.steps.append(step)
+
+
+def _join(host: Loop, guest: Loop) -> bool:
+    """Have `host` do the work of `guest` too, if they meet the cells of some buffer in step."""
+    if host.is_serial or len(host.terms) + len(guest.terms) > MOST_TERMS:
+        return False
+    made = {store.view.buffer: store for store in host.stores}
+    if host.summed and not host.factors:  # two reductions of one array
+        is_alike = (host.shape, host.summed) == (guest.shape, guest.summed)
+        shared = set(host.reads()) & set(guest.reads())
+        if not (is_alike and shared) or any(view.buffer in made for view in guest.reads()):
+            return False
+        host.absorb(guest, lambda view: view)
+        return True
+    if guest.summed:
+        return False
+
+    guest, stored = collapse(guest), {store.view for store in host.stores}
+    needed = [view for view in guest.reads() if view.buffer in made]
+    pairs = [(mine, theirs) for mine in needed[:1] for theirs in stored if theirs[:2] == mine[:2]]
+    if not needed and not host.factors:
+        pairs = [
+            (v, w) for v in guest.reads() if all(v.strides) for w in host.reads() if v[:2] == w[:2]
+        ]
+    for mine, theirs in pairs:
+        if (move := aligner(guest.shape, mine, host.kept_shape, theirs)) is None:
+            continue
+        is_in_step = all(move(view) in stored for view in needed)
+        has_lookup = any(
+            term.op == "load" and term.args and term.detail.buffer in made for term in guest.terms
+        )
+        if not is_in_step or has_lookup:
+            continue
+        axis, used = host.vector_axis, [*guest.reads(), *(store.view for store in guest.stores)]
+        if host.factors and any(move(view).strides[axis] not in (0, 1) for view in used):
+            continue
+        host.absorb(guest, move)
+        return True
+    return False

@@ -1,0 +1,195 @@
+"""The steps of a program: loops over views of buffers, and calls back into Python."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+from minigrad.compiler.expr import DType, Ints
+from minigrad.transforms.graph import Node
+
+
+@dataclass(eq=False)
+class Buffer:
+    """A run of memory: in the program's own block at `offset`, unless it has another `slot`."""
+
+    size: int
+    dtype: DType
+    slot: int = 0  # its entry in the table of addresses
+    offset: int = 0  # in bytes
+    array: Any = None  # if it is a constant
+
+
+class View(NamedTuple):
+    """A walk over a buffer, with a stride for each axis of a loop. It counts in elements."""
+
+    buffer: Buffer
+    offset: int
+    strides: Ints
+
+
+class Term(NamedTuple):
+    """One value inside a loop. `args` are the numbers of earlier terms."""
+
+    op: str  # a primitive; or "load", of the View `detail`, further on by `args[0]` if there is one
+    dtype: DType
+    args: Ints = ()
+    detail: Any = None
+
+
+class Store(NamedTuple):
+    view: Any  # a View; or in a Kernel, the number of an operand
+    term: int
+    how: str = "set"  # or how values combine along the summed axes: "add", "max" or "min"
+    offsets: int | None = None  # a term that moves the place further on
+
+
+@dataclass(eq=False)
+class Loop:
+    """For each cell of `shape`, work out the terms and store some of them.
+
+    With `factors`, their products are first added up along `summed`, to give the term "product".
+    """
+
+    shape: Ints
+    summed: Ints = ()
+    factors: Sequence[View] = ()
+    vector_axis: int = -1  # of a product
+    is_serial: bool = False  # whether two cells may be stored to one place
+    terms: dict[Term, int] = field(default_factory=dict)
+    stores: list[Store] = field(default_factory=list)
+
+    @property
+    def kept_shape(self) -> Ints:
+        return tuple(1 if axis in self.summed else n for axis, n in enumerate(self.shape))
+
+    def term(self, term: Term) -> int:
+        return self.terms.setdefault(term, len(self.terms))
+
+    def load(self, view: View, offsets: int | None = None) -> int:
+        """What this very loop has stored is still in a register."""
+        for stored, term, _, _ in reversed(self.stores):
+            if stored == view and offsets is None:
+                return int(term)
+        return self.term(
+            Term("load", view.buffer.dtype, () if offsets is None else (offsets,), view)
+        )
+
+    def store(self, view: View, term: int, how: str = "set", offsets: int | None = None) -> None:
+        self.stores.append(Store(view, term, how, offsets))
+
+    def reads(self) -> list[View]:
+        return [*self.factors, *(term.detail for term in self.terms if term.op == "load")]
+
+    def writes(self) -> list[View]:
+        return [store.view for store in self.stores]
+
+    def absorb(self, other: Loop, move: Callable[[View], View]) -> None:
+        """Take on the terms and stores of `other`, with each of its views moved."""
+        numbers: list[int] = []
+        for term in other.terms:
+            args = tuple(numbers[k] for k in term.args)
+            is_load = term.op == "load"
+            new = (
+                self.load(move(term.detail), *args)
+                if is_load
+                else self.term(term._replace(args=args))
+            )
+            numbers.append(new)
+        for view, value, how, offsets in other.stores:
+            self.store(
+                move(view), numbers[value], how, None if offsets is None else numbers[offsets]
+            )
+
+    def reshaped(self, shape: Ints, summed: Ints, strides: Callable[[Ints], Ints]) -> Loop:
+        """The same work, on other axes."""
+
+        def move(view: View) -> View:
+            return View(view.buffer, view.offset, strides(view.strides))
+
+        factors = [*map(move, self.factors)]
+        loop = replace(self, shape=shape, summed=summed, factors=factors, terms={}, stores=[])
+        loop.absorb(self, move)
+        return loop
+
+    def split(self, axis: int, parts: int) -> Loop:
+        """With a new first axis, which counts equal parts of `axis`."""
+        n = self.shape[axis] // parts
+        shape = (parts, *self.shape[:axis], n, *self.shape[axis + 1 :])
+        return self.reshaped(shape, tuple(i + 1 for i in self.summed), lambda s: (n * s[axis], *s))
+
+
+@dataclass(eq=False)
+class Call:
+    """An op whose forward runs in Python. Its inputs and results are (view, shape) or constants."""
+
+    node: Node
+    inputs: list[Any]
+    results: dict[int, tuple[View, Ints]] = field(default_factory=dict)
+    frees: Sequence[int] = ()  # the slots of earlier calls' results that are done with by now
+
+    def reads(self) -> list[View]:
+        return [each[0] for each in self.inputs if isinstance(each, tuple)]
+
+    def writes(self) -> list[View]:
+        return [view for view, _ in self.results.values()]
+
+
+def collapse(loop: Loop) -> Loop:
+    """With its axes in the order of memory, and merged wherever all its views allow.
+
+    The summed axes come last. A product's vector axis is the last of the others.
+    """
+    views = [*loop.writes(), *loop.reads()]
+    leaders = [*loop.factors, *views] if loop.factors else views
+
+    def rank(axis: int) -> Any:
+        is_summed, is_vector = axis in loop.summed, bool(loop.factors) and axis == loop.vector_axis
+        steps = (abs(view.strides[axis]) for view in (leaders if is_summed else views))
+        return is_summed, is_vector, -next(filter(None, steps), 0)
+
+    axes: list[int] = []  # the innermost of each merged run
+    sizes: list[int] = []
+    for axis in sorted((i for i, n in enumerate(loop.shape) if n > 1), key=rank):
+        n = loop.shape[axis]
+        is_alike = axes and (axis in loop.summed) == (axes[-1] in loop.summed)
+        if is_alike and all(view.strides[axes[-1]] == n * view.strides[axis] for view in views):
+            axes[-1], sizes[-1] = axis, sizes[-1] * n
+        else:
+            axes.append(axis)
+            sizes.append(n)
+    summed = tuple(k for k, axis in enumerate(axes) if axis in loop.summed)
+    result = loop.reshaped(tuple(sizes), summed, lambda strides: tuple(strides[i] for i in axes))
+    result.vector_axis = len(axes) - len(summed) - 1
+    return result
+
+
+def aligner(shape: Ints, view: View, host_shape: Ints, host: View) -> Callable[[View], View] | None:
+    """How to walk `shape` with the axes of `host_shape`, so that `view` becomes `host`.
+
+    Each axis may be cut into several. None if the two do not visit the same cells once each.
+    """
+    parts: dict[
+        int, tuple[int, int]
+    ] = {}  # a host axis -> the axis that it is part of, and its step
+    places = {host.strides[i]: i for i, n in enumerate(host_shape) if n > 1}
+    for axis, (n, stride) in enumerate(zip(shape, view.strides)):
+        step = 1
+        while step < n:
+            if not stride or (place := places.pop(stride * step, None)) is None:
+                return None
+            parts[place] = axis, step
+            step *= host_shape[place]
+        if step != n:
+            return None
+    if math.prod(shape) != math.prod(host_shape):
+        return None
+    steps = [parts.get(i) for i in range(len(host_shape))]
+
+    def move(other: View) -> View:
+        strides = tuple(other.strides[part[0]] * part[1] if part else 0 for part in steps)
+        return View(other.buffer, other.offset, strides)
+
+    return move

@@ -1,0 +1,199 @@
+"""Program: a Graph after all the passes, as a table of launches over one block of memory."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from minigrad.compiler import memory
+from minigrad.compiler.codegen.kernel import Kernel, without_addresses
+from minigrad.compiler.codegen.machine import compile_all
+from minigrad.compiler.expr import Expr, Ints, dense_strides, is_native, memory_order, value_of
+from minigrad.compiler.fusion import fuse
+from minigrad.compiler.loops import Buffer, Call, Loop, View, collapse
+from minigrad.compiler.lowering import lower
+from minigrad.frontend.tree import leaves
+from minigrad.frontend.user_ops import UserOp
+from minigrad.kernels import memory as allocator
+from minigrad.kernels.numba.runtime import table
+from minigrad.transforms.graph import Graph, Value, values_in
+
+Array = NDArray[Any]
+CYCLES_PER_TASK = 6000  # with fewer, handing a task over takes longer than doing it
+
+
+class Mismatch(Exception):
+    """An input has another shape or dtype than the program was made for."""
+
+
+class BadValue(Exception):
+    """An op would have raised. Running the Graph op by op tells which, and why."""
+
+
+class Block:
+    """The working memory of programs that never run at the same time."""
+
+    array: Array = np.empty(0, np.uint8)
+    address = 0
+
+    def reserve(self, size: int) -> None:
+        if size > self.array.size:
+            array = allocator.empty((size,), np.uint8)
+            self.array, self.address = array, array.ctypes.data
+
+
+class Rows(NamedTuple):
+    """A stretch of the table that runs in one native call."""
+
+    start: int
+    stop: int
+    most_tasks: int
+
+
+class Program:
+    """Slot 0 is the block. Then come the inputs, the outputs, and all else outside it."""
+
+    def __init__(
+        self, graph: Graph, inputs: Sequence[Value], outputs: Sequence[Value], block: Block
+    ) -> None:
+        self.inputs, self.block = inputs, block
+        sources, results, calls, has_failed = lower(graph, inputs, outputs)
+        self.checks = has_failed is not None
+        results += [] if has_failed is None else [has_failed]
+        buffers = {x: Buffer(x.size, x.dtype, slot) for slot, x in enumerate(sources, 1)}
+        self.outputs = [(y.shape, y.dtype) for y in results]
+        late = [(k, y) for k, y in enumerate(results) if not (y.size and is_native(y.dtype))]
+        for slot, y in enumerate(results, 1 + len(inputs)):
+            if y.size and is_native(y.dtype):
+                buffers[_own_memory(y, buffers)] = Buffer(y.size, y.dtype, slot)
+        roots = [*buffers, *calls, *(y for _, y in late)]
+        steps = [step for step in fuse(roots, buffers) if isinstance(step, Call) or step.stores]
+        # Loops cannot copy these outputs, as they are empty or of a dtype that loops lack.
+        self.late = [(k, y if y.op == "constant" else buffers[y]) for k, y in late if y.size]
+
+        self.held: list[Any] = [None] * (1 + len(inputs) + len(results))  # the array in each slot
+        for x, buffer in buffers.items():
+            if x.op in ("array", "result"):
+                buffer.slot = len(self.held)
+                self.held.append(buffer.array)
+        self.slots = np.array([0 if x is None else x.ctypes.data for x in self.held], np.int64)
+        self.expected = table.expectation([*((x.shape, x.dtype) for x in inputs), *self.outputs])
+        self.spans = memory.lifetimes(steps)
+        self.size = memory.plan(self.spans)
+        self._tabulate(steps)
+
+    def _tabulate(self, steps: list[Loop | Call]) -> None:
+        loops = {
+            step: without_addresses(collapse(step)) for step in steps if isinstance(step, Loop)
+        }
+        self.kernels: list[Kernel] = [kernel for kernel, _ in loops.values()]
+        self.code = compile_all(self.kernels)
+        self.stages: list[Rows | Call] = []
+        words, slots = list[int](), self.slots.ctypes.data
+        kept = {source for _, source in self.late}
+        results = [b for b in self.spans if b.slot >= len(self.inputs) + len(self.outputs) + 1]
+        for index, step in enumerate(steps):
+            if isinstance(step, Call):
+                done = [
+                    b
+                    for b in results
+                    if b.array is None and b not in kept and self.spans[b][1] < index
+                ]
+                step.frees = [buffer.slot for buffer in done]
+                kept.update(done)
+                self.stages.append(step)
+                continue
+            kernel, operands = loops[step]
+            code, start = self.code[kernel], len(words)
+            tasks = max(1, min(code.units, int(kernel.cycles / CYCLES_PER_TASK)))
+            words += [table.OPERANDS + 2 * len(operands), code.address, tasks, 1]
+            for buffer, offset, _ in operands:
+                words += [slots + 8 * buffer.slot, buffer.offset + offset * buffer.dtype.itemsize]
+            if self.stages and isinstance(last := self.stages[-1], Rows):
+                start, tasks = last.start, max(tasks, self.stages.pop().most_tasks)  # type: ignore[union-attr]
+            self.stages.append(Rows(start, len(words), tasks))
+        self.table, self.bound = np.array(words, np.int64), self.slots[1:]
+        self.block.reserve(self.size)
+        self.spans.clear()
+
+    def __call__(self, inputs: Sequence[Array]) -> list[Array]:
+        """New arrays for the outputs. No input is written."""
+        outputs = [np.empty(shape, dtype) for shape, dtype in self.outputs]
+        arrays = (*inputs, *outputs)
+        if not table.bind(arrays, self.expected, self.bound):
+            arrays = (*map(_as_expected, inputs, self.inputs), *outputs)
+            self.slots[1 : 1 + len(arrays)] = [x.ctypes.data for x in arrays]
+        self.slots[0], held = self.block.address, None
+        for stage in self.stages:
+            if isinstance(stage, Rows):
+                table.run(self.table, *stage)
+            else:
+                held = held or [self.block.array, *arrays, *self.held[1 + len(arrays) :]]
+                self._call(stage, held)
+        for index, source in self.late:
+            everything = held or [None, *arrays, *self.held[1 + len(arrays) :]]
+            outputs[index][...] = (
+                value_of(source) if isinstance(source, Expr) else everything[source.slot]
+            )
+        if self.checks and outputs.pop():
+            raise BadValue
+        return outputs
+
+    def _call(self, call: Call, held: list[Any]) -> None:
+        for slot in call.frees:
+            held[slot] = None
+        node, is_users = call.node, isinstance(call.node.op, UserOp)
+        arrays = (_array(x, held) for x in call.inputs)
+        arrays = (x.copy() for x in arrays) if is_users else arrays  # it may keep them
+        given = [next(arrays) if isinstance(x, Value) else x for x in node.inputs]
+        try:
+            with np.errstate(all="ignore"):
+                results = leaves(node.op.run(given, node.settings))
+        except Exception as error:  # an earlier op's bad value may be the cause
+            if self.checks:
+                raise BadValue from error
+            raise
+        expected = values_in((node.out, node.saved))
+        found = [(np.shape(y), np.result_type(y)) for y in results]
+        if found != [(y.shape, y.dtype) for y in expected]:
+            raise TypeError(
+                f"{node.op.name}: its shape rule says {expected}, but forward gave {found}. "
+                "To give a dtype, have the rule return an mg.Spec."
+            )
+        for index, (view, _) in call.results.items():
+            array = np.asarray(results[index]).transpose(memory_order(view.strides))
+            is_ready = array.flags.c_contiguous and array.flags.aligned and not is_users
+            if not is_ready or np.may_share_memory(array, held[0]):
+                array = array.copy()
+            held[view.buffer.slot], self.slots[view.buffer.slot] = array, array.ctypes.data
+
+
+def _own_memory(y: Expr, taken: dict[Expr, Buffer]) -> Expr:
+    """An Expr whose buffer, taken as C-contiguous, holds `y`, and that may be handed out."""
+    base = y.args[0] if y.op == "view" and y.detail == 0 else y
+    is_free = base not in taken and base.op not in ("view", "constant", "array", "result")
+    if is_free and base.size == y.size and y.strides == dense_strides(y.shape):
+        return base
+    return Expr("copy", (y,), y.shape, y.dtype)
+
+
+def _as_expected(array: Array, value: Value) -> Array:
+    if array.shape != value.shape or array.dtype != value.dtype:
+        raise Mismatch
+    return np.require(array, requirements=["C", "A"]) if array.ndim else np.array(array)
+
+
+def _array(source: Expr | tuple[View, Ints], held: list[Any]) -> Array:
+    if isinstance(source, Expr):
+        return np.broadcast_to(value_of(source), source.shape)
+    (buffer, offset, strides), shape = source
+    size = buffer.dtype.itemsize
+    if 0 in shape:
+        return np.empty(shape, buffer.dtype)
+    start = buffer.offset + offset * size
+    array = np.ndarray(shape, buffer.dtype, held[buffer.slot], start, [s * size for s in strides])
+    array.setflags(write=False)
+    return array

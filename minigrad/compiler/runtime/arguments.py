@@ -1,0 +1,81 @@
+"""A call's arguments, as the Tensors that are inputs and a key for all the rest."""
+
+import dataclasses
+import enum
+from types import MethodType
+from typing import Any
+
+import numpy as np
+
+from minigrad.autograd.tensor import Tensor, wrap
+from minigrad.frontend.tree import Tree, branches, leaves
+
+# Values that cannot change, and so are compared by content.
+PLAIN = (type(None), int, float, complex, str, bytes, range, slice, type(...), frozenset)
+PLAIN += (np.generic, np.dtype, enum.Enum)  # type: ignore[assignment]
+
+
+def content(value: Any) -> Any:
+    """Of a plain value. Unlike `==`, it tells 1 from 1.0 and 0.0 from -0.0, and NaN is itself."""
+    return type(value), repr(value) if isinstance(
+        value, (float, complex, slice, np.generic)
+    ) else value
+
+
+def is_input(value: Any) -> bool:
+    is_array = type(value) in (np.ndarray, np.memmap)
+    return value.dtype.kind in "biuf" if is_array else isinstance(value, Tensor)
+
+
+def parts(value: Any) -> Any:
+    """What an argument nests. A dataclass that holds more than data counts as one object."""
+    if isinstance(value, (tuple, list, dict)):
+        return branches(value)
+    is_record = dataclasses.is_dataclass(value) and not callable(value)
+    if is_record and all(is_input(x) or isinstance(x, PLAIN) for x in leaves(value)):
+        return branches(value)
+    return None
+
+
+class Arguments:
+    def __init__(self, *trees: Tree) -> None:
+        self.tensors: list[Tensor] = []
+        self.layout: list[Any] = []  # the nesting, and what is known of each Tensor
+        self.values: list[Any] = []  # the other leaves
+        self.objects: list[Any] = []  # those of them that are known by identity, and nested classes
+        self.wrapped: dict[int, tuple[Any, Tensor]] = {}  # each NumPy array, by its id
+        self.copies: dict[int, Any] = {}
+        for tree in trees:
+            self.add(tree)
+
+    def add(self, x: Tree) -> None:
+        if isinstance(x, Tensor):
+            array, needs_grad = x._array, x._requires_grad
+            self.tensors.append(x)
+            self.layout.append((array.shape, array.dtype, needs_grad, needs_grad and x.is_leaf))
+        elif isinstance(x, PLAIN):
+            self.layout.append(None)
+            self.values.append(content(x))
+        elif is_input(x):
+            self.layout.append(np.ndarray)
+            self.add(self.wrapped.setdefault(id(x), (x, wrap(x)))[1])
+        elif (nested := parts(x)) is not None:
+            self.layout.append((type(x), *map(content, nested)))
+            self.objects.append(type(x))
+            for each in nested.values():
+                self.add(each)
+        else:
+            self.layout.append(None)
+            self.values.append((id(x.__self__), x.__func__) if type(x) is MethodType else id(x))
+            self.objects.append(x)
+
+    def copy_arrays(self) -> None:
+        """For a call that may leave records behind, which must not see later writes."""
+        for key, (array, tensor) in self.wrapped.items():
+            tensor._array = self.copies[key] = np.array(array)
+
+    def write_back(self) -> None:
+        """Pass on to the caller's NumPy arrays what the function wrote to their Tensors."""
+        for key, (array, tensor) in self.wrapped.items():
+            if tensor._array is not self.copies.get(key, array):
+                array[...] = tensor._array

@@ -1,0 +1,197 @@
+"""Replay: doing again, with a program, what one staged call did to Tensors.
+
+It works on a table of Tensors: the arguments; those in the places that the function stores to;
+those that it reaches from outside; the gradients that it reads; and last, those that it makes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+from minigrad.autograd.op import AnyOp, Op
+from minigrad.autograd.record import Record
+from minigrad.autograd.spec import Spec
+from minigrad.autograd.tensor import Tensor
+from minigrad.compiler.program import BadValue, Block, Mismatch, Program
+from minigrad.compiler.runtime.arguments import Arguments
+from minigrad.compiler.runtime.guards import MISSING, Check, Guards
+from minigrad.compiler.runtime.reach import Reach
+from minigrad.compiler.runtime.tracing import Tracer
+from minigrad.frontend.tree import Tree, map_leaves, tensors_in
+from minigrad.ops import random
+from minigrad.transforms.graph import Graph, Value
+
+Result = TypeVar("Result")
+
+# A result has no past. One that was swept gets this much, so that it cannot be swept again.
+_JITTED: AnyOp = Op(lambda x: x, "jit", counted=False)
+_UNSEEN = Record(Spec(()))
+
+
+class Compiled:
+    """A program that fails as the plain function would, and then has drawn no random number."""
+
+    def __init__(
+        self, graph: Graph, inputs: Sequence[Value], outputs: Sequence[Value], block: Block
+    ) -> None:
+        self.graph = Graph(constants=graph.constants, nodes=graph.nodes)
+        self.program = Program(graph, inputs, outputs, block)
+        self.draws = any(node.op in random.DRAWS for node in graph.nodes)
+
+    def __call__(self, arrays: Sequence[Any], commit: Callable[[list[Any]], Result]) -> Result:
+        """`commit(outputs)`. After Ctrl-C it has been done in full, or nothing has."""
+        source = random.generator().bit_generator if self.draws else None
+        state, outputs = source and source.state, None
+        try:
+            try:
+                outputs = self.program(arrays)
+            except BadValue:
+                _rewind(source, state)
+            if outputs is not None:
+                return commit(outputs)
+            self.graph.compute(dict(zip(self.program.inputs, arrays)))
+            raise RuntimeError("jit: the program met a bad value that the plain ops let pass.")
+        except BaseException:
+            _rewind(source, state) if outputs is None else commit(outputs)
+            raise
+
+
+def _rewind(source: Any, state: Any) -> None:
+    if source is not None:
+        source.state = state
+
+
+class Row:
+    """Stands, in a nested result, for the Tensor at this place in the table."""
+
+    def __init__(self, index: int) -> None:
+        self.index = index
+
+
+class New(NamedTuple):
+    """What a Tensor is given besides its array."""
+
+    requires_grad: bool
+    is_swept: bool
+    unrecorded: str | None
+
+    @classmethod
+    def like(cls, tensor: Tensor) -> New:
+        is_computed = tensor._unrecorded is not None or not tensor.is_leaf
+        return cls(tensor.requires_grad, not tensor.is_leaf, "jitted call" if is_computed else None)
+
+    def fill(self, tensor: Tensor, array: Any) -> Tensor:
+        tensor._array, tensor._requires_grad, tensor._unrecorded = array, self[0], self[2]
+        tensor._record = Record(array, _JITTED, [_UNSEEN], [0]) if self[1] else None
+        return tensor
+
+
+class Replay:
+    """Made while the stand-ins are in place. `stores` are the checks that staging has broken."""
+
+    def __init__(
+        self,
+        tracer: Tracer,
+        reach: Reach,
+        given: Sequence[Tensor],
+        stores: Sequence[Check],
+        result: Tree,
+    ) -> None:
+        graph, stored = tracer.graph, [check.now() for check in stores]
+        self.stores, found = stores, Arguments(*(check.value for check in stores))
+        self.layout = found.layout
+        reach.tensors.subtract(found.tensors)
+        grads = {owner: grad for owner, grad in tracer.grads.items() if grad is not None}
+        new_grads = {t: t._grad for t, before in tracer.before.items() if "_grad" in before}
+        kept = dict.fromkeys(tensors_in((result, stored, [*new_grads.values()])))
+        made = [tensor for tensor in kept if id(tensor) in tracer.created]
+
+        # A Tensor that came by two ways has two rows, and has to come by both again.
+        varying = dict.fromkeys((*given, *found.tensors, *grads.values()))
+        used = (
+            *varying,
+            *(place.owner for place in graph.reads),
+            *tracer.before,
+            *tracer.grads,
+            *kept,
+        )
+        old = [tensor for tensor in dict.fromkeys(used) if id(tensor) not in tracer.created]
+        self.fixed = [
+            tensor for tensor in old if tensor not in varying or reach.tensors[tensor] > 0
+        ]
+        table = [*given, *found.tensors, *self.fixed, *grads.values()]
+        row: dict[Any, int] = {}
+        for index, tensor in enumerate((*table, *made)):
+            row.setdefault(tensor, index)
+        self.distinct = len(row) - len(made)
+        self.twins = [(k, row[tensor]) for k, tensor in enumerate(table) if row[tensor] != k]
+        self.with_grad = [(row[owner], Arguments(grad).layout) for owner, grad in grads.items()]
+        self.without_grad = [row[owner] for owner in tracer.grads if owner not in grads]
+
+        self.reads = [row[place.owner] for place in graph.reads]
+        written = [place.owner for place in graph.writes]
+        self.writes = [row[tensor] for tensor in written]
+        self.renewed = [(row[t], New.like(t)) for t in written if "_record" in tracer.before[t]]
+        self.made = [New.like(tensor) for tensor in made]
+        self.new_grads = [(row[owner], row.get(grad)) for owner, grad in new_grads.items()]
+        self.result, *self.stored = map_leaves(
+            lambda x: Row(row[x]) if isinstance(x, Tensor) else x, [result, *stored]
+        )
+        self.values = [*graph.reads.values()], [tracer.read(t, "_array") for t in (*written, *made)]
+        replayed = set(map(id, stores))
+        checks = reach.lasting({place.owner for place in graph.reads})
+        self.checks = [check for check in checks if id(check) not in replayed]
+
+    def compile(self, graph: Graph, block: Block) -> None:
+        """The second half of making one, for when all is as it was before staging."""
+        self.guards, self.compiled = Guards(self.checks), Compiled(graph, *self.values, block)
+
+    def _table(self, given: list[Tensor]) -> list[Any] | None:
+        """This call's Tensors, or None if they are not related as the staged ones were."""
+        if self.stores:
+            found = Arguments(*(check.now() for check in self.stores))
+            if found.layout != self.layout or any(x != (type(None), None) for x in found.values):
+                return None
+            given = given + found.tensors
+        table: list[Any] = given + self.fixed
+        for owner, layout in self.with_grad:
+            if (grad := table[owner]._grad) is None or Arguments(grad).layout != layout:
+                return None
+            table.append(grad)
+        if self.without_grad and any(table[k]._grad is not None for k in self.without_grad):
+            return None
+        if self.twins and any(table[k] is not table[first] for k, first in self.twins):
+            return None
+        return table if len(set(table)) == self.distinct else None
+
+    def __call__(self, given: list[Tensor]) -> Tree:
+        """The function's result; or MISSING, with nothing done, if this call is another kind."""
+        if (table := self._table(given)) is None:
+            return MISSING
+        try:
+            return self.compiled(
+                [table[k]._array for k in self.reads], partial(self._commit, table)
+            )
+        except Mismatch:
+            return MISSING
+
+    def _commit(self, table: list[Any], arrays: list[Any]) -> Tree:
+        blank, rest = object.__new__, arrays[len(self.writes) :]
+        table = table + [new.fill(blank(Tensor), y) for new, y in zip(self.made, rest)]
+        for k, array in zip(self.writes, arrays):
+            table[k]._array = array
+        for k, new in self.renewed:
+            new.fill(table[k], table[k]._array)
+        for owner, grad in self.new_grads:
+            table[owner]._grad = None if grad is None else table[grad]
+        for check, tree in zip(self.stores, self.stored):
+            check.put(_filled(tree, table))
+        return _filled(self.result, table)
+
+
+def _filled(tree: Tree, table: list[Any]) -> Tree:
+    if type(tree) is Row:
+        return table[tree.index]
+    return map_leaves(lambda x: table[x.index] if type(x) is Row else x, tree)

@@ -1,0 +1,184 @@
+"""Staging for `jit`. It refuses to guess a value, and can turn into a plain call at any moment."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from minigrad.autograd.context import context
+from minigrad.autograd.interpreter import Interpreter
+from minigrad.autograd.op import AnyOp
+from minigrad.autograd.record import Record, history
+from minigrad.autograd.signature import Settings
+from minigrad.autograd.spec import Spec, is_open, spec_of
+from minigrad.autograd.sweep import Seeds, Targets
+from minigrad.autograd.tensor import Tensor
+from minigrad.frontend.grad_mode import Unpriced
+from minigrad.frontend.source import user_line
+from minigrad.frontend.tree import leaves, map_leaves, tensors_in
+from minigrad.frontend.user_ops import UserOp
+from minigrad.ops import random
+from minigrad.transforms.graph import Graph, Place, Value, values_in
+from minigrad.transforms.staging import Stager
+
+Arrays = dict[Value, Any]
+
+
+class Unknown(Value):
+    """A Value that may be read only if it is the same at every call."""
+
+    recipe: Graph | None = None  # if it is computed from constants alone
+
+    def read(self) -> NDArray[Any]:
+        if self.known is None and self.recipe is not None:
+            return self.recipe.compute({})[self]  # type: ignore[no-any-return]
+        if self.known is None:
+            raise TypeError(
+                "jit: this line reads the value of a Tensor, which differs from call to call:\n"
+                f"  {user_line()}\n"
+                "Choose with mg.where, or return the Tensor and read it outside."
+            )
+        return self.known
+
+
+class Tracer(Stager, random.PrivateDraws):
+    value_type, records_all = Unknown, False
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.start = Record(Spec(())).order
+        self.arrays: Arrays = {}  # what the Graph's reads stand for in this call
+        self.grads: dict[Tensor, Tensor | None] = {}  # each `.grad` that was read, as it was found
+        self.records: list[Record] = []
+        self.fixed = Graph(constants=self.graph.constants)  # the nodes that read constants alone
+        self.refusal: str | None = None  # why it has given up
+
+    def apply(self, op: AnyOp, inputs: Sequence[Any], settings: Settings) -> Any:
+        if isinstance(op, UserOp) and (obstacle := _obstacle(op, inputs, settings)):
+            self.give_up(obstacle)
+            return self.outer.apply(op, inputs, settings)
+        result, node = super().apply(op, inputs, settings), self.graph.nodes[-1]
+        outputs = values_in(node.out)
+        if any(y.shape is None or not all(map(_is_known, y.shape)) for y in outputs):
+            raise TypeError(
+                f"jit: the shape of this {op.name} depends on values, which differ from call to "
+                f"call:\n  {user_line()}\n"
+                "Keep the shape, and mask with mg.where(mask, x, 0)."
+            )
+        is_fixed = all(
+            x.known is not None or x.recipe for x in leaves(node.inputs) if isinstance(x, Unknown)
+        )
+        if is_fixed and op not in random.DRAWS and not isinstance(op, UserOp):
+            self.fixed.nodes.append(node)
+            for y in outputs:
+                y.recipe = self.fixed  # type: ignore[attr-defined]
+        self.records += [y._record for y in tensors_in(result)[:1] if y._record]
+        return result
+
+    def constant(self, array: Any) -> Value:
+        return super().constant(array.copy())
+
+    def read(self, tensor: Tensor, field: str) -> Any:
+        is_untouched = field not in self.before.get(tensor, ()) and id(tensor) not in self.created
+        held = getattr(tensor, field)
+        if is_untouched and field == "_grad":
+            return self.grads.setdefault(tensor, held)
+        if is_untouched and isinstance(held, np.ndarray) and Place(tensor) not in self.graph.reads:
+            value = self.graph.reads[Place(tensor)] = Unknown(spec_of(held))
+            self.arrays[value] = held
+        return super().read(tensor, field)
+
+    def place(self, tensor: Tensor) -> Place:
+        return Place(tensor)
+
+    def write(self, tensor: Tensor, **fields: Any) -> None:
+        if id(tensor) in self.created:  # it needs no putting back, and must not be kept alive
+            return self.outer.write(tensor, **fields)  # type: ignore[no-any-return]
+        return super().write(tensor, **fields)
+
+    def sweep(self, seeds: Seeds, targets: Targets, retain_graph: bool) -> dict[Record, Tensor]:
+        behind = history((record for record, _ in seeds), Record.needed_parents)
+        if any(record.needs and record.order < self.start for record in behind):
+            self.give_up(
+                "its backward pass goes on into ops that ran before the call. "
+                "Move them inside, or .detach() their result"
+            )
+            return dict(self.outer.sweep(seeds, targets, retain_graph))
+        return super().sweep(seeds, targets, retain_graph)
+
+    def note(self, event: object) -> None:
+        if isinstance(event, Unpriced) and context.phase == "backward":
+            self.give_up(f"{event.reason}. Write it with functions that take Tensors too")
+        super().note(event)
+
+    @property
+    def generator(self) -> np.random.Generator:  # type: ignore[override]
+        self.give_up("it shuffles data, or runs an estimate or a check. Do that outside")
+        return random.generator()
+
+    def stand_ins(self) -> list[Tensor]:
+        """The Tensors that are waiting for their values."""
+        everyone = (*self.created.values(), *self.before)
+        return [tensor for tensor in everyone if isinstance(tensor._array, Unknown)]
+
+    def give_up(self, reason: str) -> None:
+        """Do the work so far op by op, and leave the rest of the call to the Evaluator."""
+        self.refusal = reason
+        self.settle(self.graph.compute)
+
+    def settle(self, compute: Callable[[Arrays], Arrays]) -> None:
+        """Give each stand-in its values, and keep all that staging has written."""
+        self.leave()
+        inner, context.interpreter = context.interpreter, self.outer
+        try:
+            arrays = compute(self.arrays)
+        finally:
+            context.interpreter = inner
+
+        def real(x: Any) -> Any:
+            return arrays.get(x, x) if isinstance(x, Value) else x
+
+        for tensor in self.stand_ins():
+            tensor._array = real(tensor._array)
+        for record in self.records:
+            record.kept = map_leaves(real, record.kept)
+            if record.known and record.known[1] in arrays:
+                record.known[1].known = real(record.known[1])
+        self.before, self.undo = {}, {}
+
+    def leave(self) -> None:
+        """Step off the stack, without taking anything back."""
+        Interpreter.__exit__(self)
+
+
+def _is_known(size: Any) -> bool:
+    return not (size is None or isinstance(size, str) or is_open(size))
+
+
+def _obstacle(op: AnyOp, inputs: Sequence[Any], settings: Settings) -> str | None:
+    """Why a user's op cannot be staged, if it cannot."""
+    specs = [
+        x if x is None or np.isscalar(x) else spec_of(x if isinstance(x, Tensor) else np.asarray(x))
+        for x in inputs
+    ]
+    try:
+        out, saved = op.infer(specs, settings)
+        is_told = all(y.shape is not None and all(map(_is_known, y.shape)) for y in op.each(out))
+        if op.saves and op.shape_rule is None:  # an elementwise op, which may save arrays like it
+            empty = [np.zeros(0, x.dtype) if isinstance(x, Spec) else x for x in specs]
+            is_told &= all(
+                getattr(x, "shape", None) == (0,) for x in leaves(op.run(empty, settings)[1])
+            )
+            is_told &= len({x.shape for x in specs if isinstance(x, Spec)}) == 1
+        elif op.saves:
+            is_told &= saved is not None and saved is not out
+            is_told &= all(isinstance(x, Spec) for x in leaves(saved))
+    except Exception:  # if the inputs are at fault, forward will say so
+        is_told = False
+    wanted = "(out, saved) as mg.Specs" if op.saves else "the shape of its result"
+    return (
+        None if is_told else f"{op.name} needs a shape rule, @{op.name}.shape, that gives {wanted}"
+    )

@@ -1,0 +1,160 @@
+"""Views, which are only an offset and strides, and the arrays that are put together from pieces."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from minigrad.compiler.expr import (
+    DType,
+    Expr,
+    Ints,
+    Operand,
+    Unsupported,
+    cast,
+    constant,
+    dense_strides,
+    is_native,
+    memory_order,
+    node,
+)
+
+Region = tuple[int, Ints, Ints]  # an offset, a shape and strides
+
+
+def view(x: Expr, shape: Sequence[int], strides: Sequence[int], shift: int = 0) -> Expr:
+    """The memory of `x`, from `shift` elements on, walked with these strides."""
+    shape, strides = tuple(shape), tuple(s if n > 1 else 0 for n, s in zip(shape, strides))
+    if x.op == "constant":
+        return node("constant", (), shape, x.dtype, (0,) * len(shape), x.detail)
+    base, offset = (x.args[0], x.detail + shift) if x.op == "view" else (x, shift)
+    if (shape, strides, offset) == (base.shape, base.strides, 0):
+        return base
+    return node("view", (base,), shape, x.dtype, strides, offset)
+
+
+def transpose(x: Expr, *axes: Any) -> Expr:
+    axes = axes[0] if len(axes) == 1 and not isinstance(axes[0], int) else axes
+    return view(x, [x.shape[axis] for axis in axes], [x.strides[axis] for axis in axes])
+
+
+def broadcast(x: Expr, shape: Ints) -> Expr:
+    return view(x, shape, (0,) * (len(shape) - x.ndim) + x.strides)
+
+
+def reshape(x: Expr, *shape: Any) -> Expr:
+    """A view if strides can express it, and otherwise a view of a copy."""
+    shape = tuple(shape[0] if len(shape) == 1 and not isinstance(shape[0], int) else shape)
+    old = [(n, stride) for n, stride in zip(x.shape, x.strides) if n > 1]
+    strides, left, step = [], 1, 0  # `left` elements of the old axes in hand, `step` apart
+    for n in reversed(shape):
+        while left % n:
+            size, stride = old.pop()
+            if left > 1 and stride != left * step:
+                return reshape(laid_out(x), shape)
+            left, step = left * size, step if left > 1 else stride
+        strides.append(step)
+        left, step = left // n, step * n
+    return view(x, shape, strides[::-1])
+
+
+def region(shape: Ints, strides: Ints, index: Any) -> Region:
+    """What an index of ints, slices, None and ... selects."""
+    index = index if isinstance(index, tuple) else (index,)
+    rest = (slice(None),) * (len(shape) - sum(i is not None and i is not ... for i in index))
+    at = index.index(...) if ... in index else len(index)
+    offset, kept, axes = 0, [], zip(shape, strides)
+    for entry in (*index[:at], *rest, *index[at + 1 :]):
+        n, stride = (1, 0) if entry is None else next(axes)
+        cells = range(n)[slice(None) if entry is None else entry]
+        if isinstance(cells, range):
+            kept.append((len(cells), stride * cells.step if len(cells) > 1 else 0))
+        offset += stride * (cells.start if isinstance(cells, range) else cells)
+    return offset, tuple(n for n, _ in kept), tuple(stride for _, stride in kept)
+
+
+def getitem(x: Expr, index: Any) -> Expr:
+    offset, shape, strides = region(x.shape, x.strides, index)
+    return view(x, shape, strides, offset)
+
+
+Expr.transpose, Expr.reshape, Expr.__getitem__ = transpose, reshape, getitem
+
+
+def laid_out(x: Expr, order: Sequence[int] | None = None) -> Expr:
+    """`x` in memory of its own with the axes in this order, by default C's."""
+    strides = dense_strides(x.shape, order)
+    if x.strides == strides and x.op != "constant":
+        return x
+    if not is_native(x.dtype):
+        raise Unsupported
+    return node("copy", (x,), x.shape, x.dtype, strides)
+
+
+def assemble(
+    base: Operand,
+    pieces: Sequence[tuple[Any, Expr]],
+    shape: Ints,
+    dtype: DType,
+    order: Sequence[int] | None = None,
+    adds: bool = False,
+) -> Expr:
+    """An array of `base`, with each (index, piece) written to it in turn, or added if `adds`."""
+    strides = dense_strides(shape, order)
+    placed = [(region(shape, strides, index), index, x) for index, x in pieces]
+    placed = [each for each in placed if 0 not in each[0][1]]
+    if not is_native(dtype):
+        raise Unsupported
+    is_disjoint = _are_disjoint(shape, [index for _, index, _ in placed])
+    adds = adds and not (is_disjoint and isinstance(base, int) and base == 0)
+    parts = [(where, broadcast(cast(x, dtype), where[1]), adds) for where, _, x in placed]
+    if adds or not is_disjoint or sum(math.prod(w[1]) for w, _, _ in placed) < math.prod(shape):
+        parts.insert(0, ((0, shape, strides), broadcast(cast(base, dtype), shape), False))
+        is_disjoint = False
+    detail = tuple((where, added) for where, _, added in parts), is_disjoint
+    return node("assemble", [x for _, x, _ in parts], shape, dtype, strides, detail)
+
+
+def _are_disjoint(shape: Ints, indices: Sequence[Any]) -> bool:
+    taken = np.zeros(shape, bool)  # its untouched pages cost nothing
+    for index in indices:
+        if taken[index].any():
+            return False
+        taken[index] = True
+    return True
+
+
+def pad(x: Expr, widths: Sequence[Sequence[int]], fill: Any, order: Any = None) -> Expr:
+    """Each border is written as a piece of its own, so that no cell is written twice."""
+    if not any(map(any, widths)):
+        return x
+    shape = tuple(n + before + after for n, (before, after) in zip(x.shape, widths))
+    inside = tuple(slice(before, before + n) for n, (before, _) in zip(x.shape, widths))
+    pieces = [(inside, x)]
+    for axis, part in enumerate(inside):
+        for border in (slice(part.start), slice(part.stop, None)):
+            pieces.append(((*inside[:axis], border), constant(fill, x.dtype)))
+    return assemble(0, pieces, shape, x.dtype, order)
+
+
+def gather(x: Expr, offsets: Expr) -> Expr:
+    """For each cell of `x`, the value that lies so many elements further on in its memory."""
+    if x.op == "constant":
+        return x
+    if not is_native(x.dtype):
+        raise Unsupported
+    return node("gather", (x, broadcast(offsets, x.shape)), x.shape, x.dtype)
+
+
+def scatter_add(x: Expr, offsets: Expr, strides: Ints, shape: Ints) -> Expr:
+    """Zeros of `shape`, plus each cell of `x` at the place that `strides` and `offsets` give."""
+    if not is_native(x.dtype):
+        raise Unsupported
+    return node("scatter_add", (x, broadcast(offsets, x.shape)), shape, x.dtype, None, strides)
+
+
+def order_of(x: Expr) -> list[int]:
+    return memory_order(x.strides)

@@ -1,0 +1,22 @@
+"""Stopping a training step whose loss is not finite. It is an op, so a staged step stops too."""
+
+import numpy as np
+
+from minigrad.autograd.op import Array, Op
+from minigrad.autograd.tensor import Tensor
+from minigrad.ops.registry import like_input
+
+
+class NotFinite(Exception):
+    """Its argument is a loss that is NaN or infinite."""
+
+
+def _ones_if_finite(loss: Array) -> Array:
+    """The gradient that the sweep starts from."""
+    if not np.isfinite(loss):
+        raise NotFinite(loss.item())
+    return np.ones_like(loss)
+
+
+first_gradient: Op[[Tensor], Tensor] = Op(_ones_if_finite, "ones_if_finite", counted=False)
+first_gradient.shape(like_input)

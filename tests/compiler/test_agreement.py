@@ -1,0 +1,61 @@
+"""Compiled code gives what the plain ops give."""
+
+import numpy as np
+import pytest
+
+import minigrad as mg
+from tests.compiler import random_graphs
+from tests.helpers import needs_numba
+from tests.nn.layer_cases import CASES, RANDOM_CASES, training
+from tests.ops.samples import SAMPLES, variables
+
+pytestmark = [needs_numba, pytest.mark.filterwarnings("error:jit")]
+
+
+def with_gradients(fn):
+    def run(*inputs):
+        out = fn(*inputs)
+        if not out.requires_grad:
+            return [out]
+        wanted = [x for x in inputs if x.requires_grad]
+        seed = mg.cos(mg.arange(out.size).reshape(out.shape)).astype(out.dtype)
+        return [out.detach(), *mg.autograd.grad(out, wanted, seed, materialize_grads=True)]
+
+    return run
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 2e-5), ("float64", 1e-12)])
+@pytest.mark.parametrize("name", SAMPLES)
+def test_every_op_and_its_gradients(name, dtype, tolerance):
+    fn, inputs = with_gradients(SAMPLES[name].fn), variables(SAMPLES[name].arrays(dtype))
+    with mg.use_kernels("numpy"):
+        expected = fn(*inputs)
+    mg.manual_seed(0)
+    try:
+        found = mg.jit(fn)(*inputs)
+    except TypeError as error:
+        assert "depends on values" in str(error)
+        specs = [mg.Spec(x.shape, x.dtype) for x in inputs]
+        assert not all(type(n) is int for n in mg.infer(SAMPLES[name].fn, *specs).shape)
+        return
+    for y, want in zip(found, expected, strict=True):
+        np.testing.assert_allclose(y.numpy(), want.numpy(), tolerance, tolerance, strict=True)
+
+
+@pytest.mark.parametrize("case", [*CASES, *RANDOM_CASES], ids=lambda case: case.layer)
+def test_every_layer_trains_alike(case):
+    def run(wrap):
+        layer, step = training(case)
+        step, inputs = wrap(step), [*map(mg.Tensor, case.inputs)]
+        return [step(*inputs).numpy() for _ in range(3)] + [*layer.state_dict().values()]
+
+    with mg.use_kernels("numpy"):
+        expected = run(lambda step: step)
+    for y, want in zip(run(mg.jit), expected, strict=True):
+        np.testing.assert_allclose(y, want, 1e-4, 1e-5, strict=True)
+
+
+@pytest.mark.parametrize("first", range(0, 1000, 100))
+def test_random_graphs(first):
+    for seed in range(first, first + 100):
+        random_graphs.check(seed)

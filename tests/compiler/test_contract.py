@@ -1,0 +1,581 @@
+"""A jitted function gives the results and leaves the state of the plain one, or says why not.
+
+Most tests tell one story twice, plainly and jitted, and compare all that it yields.
+"""
+
+import contextlib
+import dataclasses
+import random
+import types
+
+import numpy as np
+import pytest
+
+import minigrad as mg
+from minigrad import nn, optim
+from minigrad.compiler.runtime import jitted
+from minigrad.frontend.tree import map_leaves
+from tests.helpers import needs_numba, variable
+from tests.transforms.test_graph import OPTIMISERS, Training
+
+pytestmark = [needs_numba, pytest.mark.filterwarnings("error:jit")]
+F = nn.functional
+SCALE = 2.0
+
+
+def agrees(story, runs_plain=None):
+    """`story(wrap)` yields what it sees. Gives the jitted functions that it made."""
+    made, told = [], []
+
+    def jit(fn):
+        made.append(mg.jit(fn))
+        return made[-1]
+
+    for wrap in (lambda fn: fn, jit):
+        mg.manual_seed(0), np.random.seed(0), random.seed(0)
+        warns = runs_plain and wrap is jit
+        with pytest.warns(match=runs_plain) if warns else contextlib.nullcontext() as caught:
+            told.append([map_leaves(snapshot, seen) for seen in story(wrap)])
+    assert not runs_plain or len(caught) == 1
+    assert told[0]
+    map_leaves(lambda a, b: np.testing.assert_allclose(b, a, 1e-5, 1e-6, strict=True), *told)
+    return made[0] if len(made) == 1 else made
+
+
+def snapshot(x):
+    return np.array(x.numpy() if isinstance(x, mg.Tensor) else x)
+
+
+def stagings(fn):
+    return fn.explain().count("Staged:")
+
+
+def trainer(make=lambda params: optim.Adam(params, lr=0.1)):
+    model = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.Dropout(0.2), nn.Linear(4, 2))
+    model[0].bias = None  # batch norm would leave it a gradient of mere rounding
+    optimizer = make(model.parameters())
+
+    def step(x, y):
+        optimizer.zero_grad()
+        loss = F.cross_entropy(model(x), y)
+        loss.backward()
+        optimizer.step()
+        return loss
+
+    return model, optimizer, step, (mg.randn((5, 3)), mg.Tensor([0, 1, 1, 0, 1]))
+
+
+def state(model, optimizer):
+    return model.state_dict(), optimizer.state_dict()["state"], mg.rand(2).numpy()
+
+
+# Arguments
+
+
+def test_nested_tensors_and_arrays_are_inputs():
+    @dataclasses.dataclass
+    class Batch:
+        x: object
+        weights: dict
+
+    def story(wrap):
+        fn = wrap(lambda batch, *, more: {"y": [mg.sin(batch.x) * batch.weights["w"] + more[0]]})
+        for _ in range(3):
+            yield fn(
+                Batch(mg.randn(3), {"w": np.random.rand(3)}), more=(np.random.rand(2, 6)[0, ::2],)
+            )
+
+    assert stagings(agrees(story)) == 1
+
+
+def test_a_new_shape_or_dtype_stages_again_and_the_cache_is_bounded(monkeypatch):
+    monkeypatch.setattr(jitted, "MOST_PROGRAMS", 3)
+
+    def story(wrap):
+        fn = wrap(lambda x: x * x.shape[0])
+        for n, dtype in [
+            (2, "f4"),
+            (3, "f4"),
+            (2, "f8"),
+            (2, "f4"),
+            (4, "i4"),
+            (2, "f4"),
+            (3, "f4"),
+        ]:
+            yield fn(mg.ones(n, dtype))
+
+    fn = agrees(story)
+    assert (stagings(fn), fn.explain().count("Program")) == (5, 3)
+
+
+def test_other_arguments_are_part_of_the_key():
+    def story(wrap):
+        fn = wrap(lambda x, by: mg.arctan2(x * by, -1.0) if by is not None else x)
+        for by in (1, 1.0, 0.0, 0.0, -0.0, True, True, None, np.float32(3)):
+            yield fn(mg.ones(2, "int8"), by)
+
+    agrees(story)
+
+
+def test_which_arguments_are_one_object_is_part_of_the_key():
+    def story(wrap):
+        outside = mg.ones(2)
+
+        @wrap
+        def fn(a, b):
+            a += 1
+            return a * b + outside
+
+        x, y = mg.ones(2), mg.ones(2)
+        for pair in [(outside, x), (x, y), (x, x), (y, x), (y, outside), (x, y), (outside, y)]:
+            yield fn(*pair), x, y, outside
+
+    agrees(story)
+
+
+def test_grad_mode_is_part_of_the_key():
+    def story(wrap):
+        fn, x = wrap(lambda x: x.detach() * (x * 2).requires_grad), variable([1.0])
+        yield fn(x)
+        with mg.no_grad():
+            yield fn(x)
+
+    agrees(story)
+
+
+def test_writes_reach_the_callers_arrays_and_gradients_their_tensors():
+    def story(wrap):
+        @wrap
+        def fn(array, x):
+            array[0] += 1
+            (x * array).sum().backward()
+
+        array = np.ones(2)
+        for x in [variable([1.0, 2.0])] * 3 + [variable([3.0, 4.0])]:
+            fn(array, x)
+            yield array, x.grad
+
+    agrees(story)
+
+
+def test_methods_and_modules():
+    def story(wrap):
+        class Scaler:
+            def __init__(self, by):
+                self.by = by
+
+            @wrap
+            def apply(self, x):
+                return x * self.by
+
+        first, second, model = Scaler(2), Scaler(3), wrap(nn.Linear(2, 2).requires_grad_(False))
+        for scaler in (first, second, first):
+            yield scaler.apply(mg.ones(2)), model(mg.randn((1, 2)))
+            first.by += 5
+
+    assert stagings(agrees(story)[1]) == 1
+
+
+# State
+
+
+@pytest.mark.parametrize("make_optimiser", OPTIMISERS.values(), ids=OPTIMISERS)
+def test_a_step_under_a_schedule_leaves_the_plain_state_and_is_not_staged_again(make_optimiser):
+    def story(wrap):
+        training = Training(make_optimiser)
+        training.features[0].bias.requires_grad = False
+        step = wrap(training.step)
+        for _ in range(6):
+            with np.errstate(invalid="ignore"):
+                yield step(mg.randn((6, 2, 5, 5), "float64"), np.arange(6) % 4)
+            training.schedule.step()
+        yield state(training.model, training.optimiser)
+        yield [p.grad for p in training.model.parameters()]
+
+    assert stagings(agrees(story)) <= 2  # SGD's first step is a rule of its own
+
+
+def test_state_that_is_changed_between_calls_is_read():
+    def story(wrap):
+        model, optimizer, step, batch = trainer()
+        step, saved = wrap(step), model.state_dict()
+        yield step(*batch)
+        early = optimizer.state_dict()
+        model[0].weight.data[0] *= 2
+        model[3].weight.data = np.asfortranarray(model[3].weight.data)
+        optimizer.param_groups[0].update(lr=0.5, betas=(0.5, 0.6), eps=0.1)
+        yield step(*batch), state(model, optimizer)
+        model.load_state_dict(saved), optimizer.load_state_dict(early)
+        yield step(*batch), state(model, optimizer)
+        optimizer.state.clear()
+        yield step(*batch), state(model, optimizer)
+
+    assert stagings(agrees(story)) == 1
+
+
+CHANGES = {
+    "eval": lambda model, optimizer: model.eval(),
+    "a setting": lambda model, optimizer: setattr(model[2], "p", 0.5),
+    "a layer": lambda model, optimizer: model.__setitem__(2, nn.Tanh()),
+    "one more layer": lambda model, optimizer: model.append(nn.Tanh()),
+    "a hook": lambda model, optimizer: model[3].register_forward_hook(lambda m, x, y: 2 * y),
+    "a parameter": lambda model, optimizer: setattr(model[3], "bias", nn.Parameter(mg.ones(2))),
+    "a dtype": lambda model, optimizer: setattr(model[3].bias, "data", np.ones(2)),
+    "freezing": lambda model, optimizer: model[0].requires_grad_(False),
+    "a switch": lambda model, optimizer: optimizer.param_groups[0].update(weight_decay=0.5),
+    "a group": lambda model, optimizer: optimizer.param_groups[0]["params"].pop(),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
+def test_a_change_to_the_model_or_the_optimiser_stages_again(change):
+    def story(wrap):
+        model, optimizer, step, batch = trainer(lambda params: optim.SGD(params, lr=0.1))
+        step = wrap(step)
+        yield step(*batch)
+        change(model, optimizer)
+        yield step(*batch), step(*batch), state(model, optimizer)
+
+    assert stagings(agrees(story)) > 1
+
+
+def test_all_that_is_reached_by_name_is_checked(monkeypatch):
+    def story(wrap):
+        monkeypatch.setitem(globals(), "SCALE", 2.0)
+
+        class Settings:
+            __slots__ = ("slot",)
+            shared = 1
+
+            @property
+            def total(self):
+                return self.slot + self.shared
+
+        def helper(x, offset=[0]):  # noqa: B006
+            return x * SCALE + offset[0]
+
+        number, array, settings = 1, np.ones(2), Settings()
+        settings.slot, nested = 1, types.SimpleNamespace(table={"a": [1]}, unused=0)
+        fn = wrap(lambda x: helper(x) + number + array * settings.total + sum(nested.table["a"]))
+        yield fn(mg.ones(2))
+        number = 2
+        yield fn(mg.ones(2))
+        for change in [
+            lambda: globals().update(SCALE=3.0),
+            lambda: array.fill(4),
+            lambda: setattr(settings, "slot", 5),
+            lambda: setattr(Settings, "shared", 6),
+            lambda: nested.table["a"].append(7),
+            lambda: helper.__defaults__[0].insert(0, 8),
+            lambda: setattr(nested, "unused", 9),
+            lambda: globals().update(SCALE=float("3")),
+        ]:
+            change()
+            yield fn(mg.ones(2))
+
+    fn = agrees(story)
+    assert stagings(fn) == 8
+    assert "nested.table['a'] changed" in fn.explain()
+
+
+def test_whether_a_gradient_is_none_is_checked():
+    def story(wrap):
+        w = variable([1.0, 2.0])
+        accumulate = wrap(lambda x: (w * x).sum().backward())
+        for k in range(5):
+            accumulate(mg.randn(2))
+            yield w.grad
+            w.grad = None if k == 2 else w.grad
+
+    assert stagings(agrees(story)) == 2
+
+
+RESTLESS = {
+    "np.random": lambda box: np.random.rand(),
+    "random": lambda box: random.random(),
+    "rng": lambda box: box.rng.normal(),
+    "count": lambda box: vars(box).update(count=box.count + 1) or box.count,
+    "numbers": lambda box: next(box.numbers),
+}
+
+
+@pytest.mark.parametrize("cause", RESTLESS)
+def test_what_changes_at_every_call_runs_plain_with_one_warning(cause):
+    def story(wrap):
+        calls, draw = [], RESTLESS[cause]
+        box = {"rng": np.random.default_rng(0), "count": 0, "numbers": iter(range(99))}
+        box = types.SimpleNamespace(**{k: v for k, v in box.items() if k == cause})
+        note = mg.op(elementwise=True)(lambda x: calls.extend(x[:1]) or x)
+        fn = wrap(lambda x: note(x * draw(box)))
+        yield [fn(mg.ones(2)) for _ in range(12)], len(calls)
+
+    fn = agrees(story, runs_plain=f"{cause}.* changed at each of 5 calls.*Pass what changes")
+    assert "runs plain" in fn.explain()
+
+
+def test_an_annealed_number_runs_plain_and_an_unseeded_generator_is_not_frozen():
+    def story(wrap):
+        fn = wrap(lambda x, beta: x * beta)
+        yield [fn(mg.ones(2), k / 10) for k in range(9)]
+
+    agrees(story, runs_plain="an argument that is no Tensor")
+    fn = mg.jit(lambda x: x * np.random.default_rng().random())
+    assert len({fn(mg.ones(1, "float64")).item() for _ in range(3)}) == 3
+
+
+def test_a_stored_tensor_is_replayed():
+    def story(wrap):
+        class Memory(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.cell, self.state = nn.LSTMCell(2, 3), None
+
+            def forward(self, x):
+                self.state = self.cell(x, self.state)
+                return self.state[0]
+
+        model, total, last = Memory(), mg.zeros(()), {"y": None}
+
+        @wrap
+        @mg.no_grad()
+        def fn(x):
+            nonlocal total
+            last["y"] = model(x)
+            total = total + last["y"].sum()
+
+        for k in range(7):
+            fn(mg.randn((1, 2)))
+            yield model.state, total, last["y"], last["y"] is model.state[0]
+            model.state = None if k == 3 else model.state
+
+    assert stagings(agrees(story)) <= 3
+
+
+@pytest.mark.parametrize("is_hidden", [False, True])
+def test_appended_tensors_are_real(is_hidden):
+    def story(wrap):
+        _, _, step, batch = trainer()
+        losses = []
+        keep = (lambda box: lambda x: box.__reduce__()[1][0].append(x))(iter(losses))
+        keep = keep if is_hidden else losses.append
+        fn = wrap(lambda *batch: keep(step(*batch)))
+        for _ in range(8):
+            fn(*batch)
+        yield losses
+
+    agrees(story, runs_plain="return what you would count or append")
+
+
+def test_random_draws_are_fresh_and_the_plain_functions():
+    def story(wrap):
+        fn = wrap(
+            lambda x: (mg.rand(3), F.dropout(x, 0.5) + mg.randn(9), mg.randint(9, shape=2))[1:]
+        )
+        yield [fn(mg.ones(9)) for _ in range(3)], mg.rand(2)
+
+    assert stagings(agrees(story)) == 1
+
+
+# Errors
+
+
+@pytest.mark.parametrize(
+    ("look", "mend"),
+    [
+        (lambda x: x.sum().item(), "read it outside"),
+        (lambda x: 1 if x.sum() > 0 else 0, "mg.where"),
+        (lambda x: np.asarray(x.detach()), "read it outside"),
+        (lambda x: x[x > 0], "Keep the shape"),
+        (lambda x: mg.where(x > 0), "Keep the shape"),
+    ],
+)
+def test_reading_a_value_is_refused_before_anything_has_changed(look, mend):
+    model, optimizer, step, batch = trainer()
+    expected, losses = state(model, optimizer)[:2], []
+
+    @mg.jit
+    def fn(*batch):
+        model.last = step(*batch)
+        losses.append(model.last)
+        return look(model[0].weight)
+
+    with pytest.raises(TypeError, match=f"(?s)test_contract.py:\\d+: .*lambda x.*{mend}"):
+        fn(*batch)
+    np.testing.assert_equal(state(model, optimizer)[:2], expected)
+    assert (losses, hasattr(model, "last"), model[0].weight.grad) == ([], False, None)
+
+
+def test_state_and_arguments_cannot_be_read_but_constants_can():
+    outside = mg.ones(())
+    for fn in (lambda x: x * outside.item(), lambda x: x * x.item()):
+        with pytest.raises(TypeError, match="reads the value"):
+            mg.jit(fn)(mg.ones(()))
+    assert mg.jit(lambda x: x * mg.arange(4).sum().item())(outside).item() == 6
+
+
+@pytest.mark.parametrize("calls_before", [0, 2])
+def test_a_bad_value_raises_the_plain_error_and_changes_nothing(calls_before):
+    model, optimizer, step, (x, y) = trainer()
+    with pytest.raises((IndexError, ValueError)) as plain:
+        step(x, y + 1)
+    step = mg.jit(step)
+    for _ in range(calls_before):
+        step(x, y)
+    mg.manual_seed(1)
+    expected = state(model, optimizer)
+    mg.manual_seed(1)
+    with pytest.raises(plain.type) as found:
+        step(x, y + 1)
+    assert str(found.value) == str(plain.value)
+    np.testing.assert_equal(state(model, optimizer), expected)
+
+
+def test_an_index_out_of_range_raises():
+    for fn in (lambda x, k: x[k], lambda x, k: F.embedding(k, x)):
+        fn = mg.jit(fn)
+        assert fn(mg.eye(2), np.array([1])).tolist() == [[0, 1]]
+        with pytest.raises(IndexError):
+            fn(mg.eye(2), np.array([10**12]))
+
+
+# Results
+
+
+def test_a_later_call_overwrites_nothing():
+    def story(wrap):
+        model, optimizer, step, batch = trainer()
+        step, w = wrap(step), model[0].weight
+        loss, graph = step(*batch), (w * w).sum()
+        kept = loss, w.data, w.grad, dict(optimizer.state[w]), model.state_dict()
+        step(*batch), step(*batch)
+        yield kept, mg.autograd.grad(graph, w)
+
+    agrees(story)
+    x = mg.ones(2)
+    first, second = mg.jit(lambda x: (x.copy(), x.copy()))(x)
+    first.data[0] = 5
+    assert (x.tolist(), second.tolist()) == ([1, 1], [1, 1])
+
+
+def test_a_result_that_needs_a_gradient_stays_differentiable():
+    def story(wrap):
+        model = nn.Linear(2, 2)
+        fn = wrap(model)
+        for _ in range(3):
+            array = np.random.rand(3, 2)
+            out = fn(array)
+            array[:] = 0
+            (out**2).sum().backward()
+            yield model.weight.grad, mg.cost(fn(array)).flops
+
+    agrees(story, runs_plain="still needs a gradient")
+
+
+def test_a_swept_result_cannot_be_swept_again_or_counted():
+    _, _, step, batch = trainer()
+    loss = mg.jit(step)(*batch)
+    with pytest.raises(RuntimeError, match="freed"):
+        loss.backward()
+    with pytest.raises(RuntimeError, match="Tape"):
+        mg.cost(loss)
+
+
+def test_a_backward_pass_may_go_on_outside():
+    def story(wrap):
+        w, fn = variable([1.0, 2.0]), wrap(lambda h: (h * h).sum().backward())
+        for _ in range(2):
+            fn(mg.exp(w))
+            yield w.grad
+
+    agrees(story, runs_plain="ops that ran before the call")
+
+
+def test_derivatives_inside():
+    def story(wrap):
+        fn = wrap(lambda x: (mg.hessian(lambda x: mg.sin(x).prod())(x), mg.jvp(mg.exp, [x], [x])))
+        yield fn(mg.randn(3)), fn(mg.randn(3))
+
+    assert stagings(agrees(story)) == 1
+
+
+# Users' ops
+
+
+def cumulative(shape_rule=lambda x: x.shape, rule=lambda grad, out, x: grad[::-1].cumsum()[::-1]):
+    op = mg.op(lambda x: np.cumsum(x))
+    op.backward("x")(rule)
+    if shape_rule:
+        op.shape(shape_rule)
+    return op
+
+
+def through(op):
+    def story(wrap):
+        w = variable([1.0, 2.0, 3.0])
+
+        @wrap
+        def fn(x):
+            w.grad = None
+            (op(mg.sin(w * x) + mg.rand(3)) ** 2).sum().backward()
+            return w.grad * mg.rand(3)
+
+        yield [fn(mg.randn(3)) for _ in range(3)]
+
+    return story
+
+
+def test_a_users_op_is_one_step_of_the_program():
+    assert "In Python: uniform (2 times), <lambda>" in agrees(through(cumulative())).explain()
+
+
+def test_a_users_op_is_held_to_its_shape_rule():
+    for rule in (lambda x: (1, *x.shape), lambda x: mg.Spec(x.shape, "float16")):
+        with pytest.raises(TypeError, match="its shape rule says"):
+            mg.jit(cumulative(rule))(mg.ones(3))
+
+
+def test_a_users_op_that_cannot_be_staged_runs_plain():
+    agrees(through(cumulative(shape_rule=None)), runs_plain="needs a shape rule")
+    on_arrays = cumulative(rule=lambda grad, out, x: np.array(grad.tolist()[::-1]).cumsum()[::-1])
+    agrees(through(on_arrays), runs_plain="backward rule")
+    saving = mg.op(elementwise=True, saves=True)(lambda x: (x * len(x), len(x)))
+    saving.backward("x")(lambda grad, out, x, saved: grad * saved)
+    agrees(through(saving), runs_plain="saved")
+
+
+# Running plain
+
+
+def test_it_runs_plain_wherever_someone_is_watching(monkeypatch):
+    fn, x = mg.jit(lambda x: mg.sin(x).sum()), variable([1.0, 2.0])
+    with mg.Tape() as tape:
+        fn(x)
+    assert [record.op.name for record in tape] == ["sin", "sum"]
+    assert mg.estimate(fn, mg.Spec(2)).flops == tape.cost().flops
+    np.testing.assert_allclose(mg.grad(fn)(x.detach()), np.cos([1, 2]))
+    assert mg.gradcheck(fn, [x])
+    for name in ("numpy", "reference"):
+        with mg.use_kernels(name):
+            fn(x).backward()
+    assert "has not been staged" in fn.explain()
+    monkeypatch.setattr(jitted, "compiled_available", lambda: False)
+    fn(x).backward()
+    assert stagings(fn) == 0
+
+
+def test_one_jitted_function_may_call_another():
+    def story(wrap):
+        by = 2
+        inner = wrap(lambda x: x * by)
+        outer = wrap(lambda x: inner(x) + 1)
+        yield outer(mg.ones(2)), inner(mg.ones(3)), outer(mg.ones(2))
+        by = 3
+        yield outer(mg.ones(2))
+
+    assert stagings(agrees(story)[1]) == 2
+
+
+def test_python_effects_happen_only_while_staging(capsys):
+    fn = mg.jit(lambda x: print("staged", x.shape) or x + 1)
+    assert [fn(mg.ones(1)).item() for _ in range(3)] == [2, 2, 2]
+    assert capsys.readouterr().out == "staged (1,)\n"

@@ -1,0 +1,160 @@
+"""Threads, forks, Ctrl-C, and the accuracy of the vector functions."""
+
+import os
+import sys
+import threading
+import warnings
+
+import numpy as np
+import pytest
+from scipy import special
+
+import minigrad as mg
+from minigrad import nn, optim
+from tests.compiler.test_contract import state, trainer
+from tests.helpers import needs_numba
+
+pytestmark = [needs_numba, pytest.mark.filterwarnings("error:jit")]
+
+
+@pytest.fixture
+def threads():
+    before = mg.get_num_threads()
+    yield mg.set_num_threads
+    mg.set_num_threads(before)
+
+
+def large_step():
+    mg.manual_seed(0)
+    features = nn.Conv2d(3, 16, 3), nn.BatchNorm2d(16), nn.GELU(), nn.MaxPool2d(2), nn.Flatten()
+    model = nn.Sequential(*features, nn.Linear(16 * 15 * 15, 37), nn.LayerNorm(37))
+    optimizer, x, y = optim.Adam(model.parameters()), mg.randn((9, 3, 32, 32), "f4"), mg.arange(9)
+
+    @mg.jit
+    def step():
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(model(x), y).backward()
+        optimizer.step()
+
+    return model, step
+
+
+def test_the_bits_do_not_depend_on_the_threads(threads):
+    results = []
+    for count in (1, 2, 3, 7):
+        threads(count)
+        model, step = large_step()
+        step(), step()
+        results.append(model.state_dict())
+        np.testing.assert_equal(results[-1], results[0])
+
+
+def test_two_threads_may_call_one_function():
+    total = mg.zeros(50_000)
+
+    @mg.jit
+    def add(x):
+        total.data = total + x
+        return mg.sqrt(x * x).sum()
+
+    def work(k):
+        sums[k] = [add(mg.full(50_000, float(k))).item() for _ in range(100)]
+
+    sums = {}
+    workers = [threading.Thread(target=work, args=(k,)) for k in (1, 2)]
+    [worker.start() for worker in workers], [worker.join() for worker in workers]
+    assert sums == {k: [50_000 * k] * 100 for k in (1, 2)}
+    assert set(total.tolist()) == {300}
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_child_may_call_it(tmp_path):
+    model, step = large_step()
+    step()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)  # of forking with threads
+        child = os.fork()
+    if not child:
+        try:
+            step()
+            np.savez(tmp_path / "child.npz", **model.state_dict())
+        finally:
+            os._exit(0)
+    step()
+    os.waitpid(child, 0)
+    np.testing.assert_equal(dict(np.load(tmp_path / "child.npz")), model.state_dict())
+
+
+def interrupted(work, at):
+    """Raise KeyboardInterrupt at that line of all that `work` runs. Gives the lines that ran."""
+    lines = 0
+
+    def trace(frame, event, _):
+        nonlocal lines
+        lines += event == "line" and "minigrad" in frame.f_code.co_filename
+        if event == "line" and lines == at:
+            lines += 1
+            raise KeyboardInterrupt
+        return trace
+
+    previous = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        work()
+    except KeyboardInterrupt:
+        pass
+    finally:
+        sys.settrace(previous)
+    return lines
+
+
+def test_ctrl_c_at_any_line_leaves_the_state_before_the_step_or_after_it():
+    model, optimizer, step, batch = trainer()
+    step = mg.jit(step)
+    step(*batch)
+    weights, memory = model.state_dict(), optimizer.state_dict()
+
+    def attempt(at):
+        model.load_state_dict(weights), optimizer.load_state_dict(memory), mg.manual_seed(0)
+        return interrupted(lambda: step(*batch), at), repr(state(model, optimizer))
+
+    (lines, after), (_, before) = attempt(-1), attempt(1)
+    assert before != after
+    assert {attempt(at)[1] for at in range(1, lines + 1)} == {before, after}
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    ("fn", "exact"),
+    [
+        (mg.exp, np.exp),
+        (mg.expm1, np.expm1),
+        (mg.log, np.log),
+        (mg.log1p, np.log1p),
+        (mg.tanh, np.tanh),
+    ],
+)
+def test_vector_functions_are_within_a_few_units_in_the_last_place(fn, exact, dtype):
+    info, rng = np.finfo(dtype), np.random.default_rng(0)
+    sizes = 2.0 ** rng.uniform(info.minexp - info.nmant, info.maxexp - 1, 20_000)
+    ranges = [rng.uniform(-n, n, 20_000) for n in (1, 10, 110, 750)]
+    edges = [0, -0.0, 1, -1, np.inf, -np.inf, np.nan, info.max, info.min]
+    x = np.concatenate([sizes, -sizes, *ranges, edges]).astype(dtype)
+    with np.errstate(all="ignore"):
+        expected = exact(x.astype(np.longdouble)).astype(dtype)
+    found, is_finite = mg.jit(fn)(x).numpy(), np.isfinite(expected)
+    np.testing.assert_array_equal(found[~is_finite], expected[~is_finite])
+    np.testing.assert_array_max_ulp(found[is_finite], expected[is_finite], 4)
+
+
+def test_gelu_keeps_its_digits_far_into_the_tail():
+    x = np.linspace(-12, 12, 20_001, dtype=np.float32)
+    expected = (x * special.ndtr(x.astype(float))).astype(np.float32)
+    np.testing.assert_array_max_ulp(mg.jit(mg.gelu)(x).numpy(), expected, 8)
+    np.testing.assert_equal(mg.jit(mg.gelu)(np.array([np.inf, np.nan])).numpy(), [np.inf, np.nan])
+
+
+def test_float32_sums_do_not_drift():
+    x = np.full((1 << 21, 2), 0.1, np.float32)
+    sums = mg.jit(lambda x: (x.sum() / 2, x.sum(0)[0], (x.T @ (x * 0 + 1))[0, 0]))(x)
+    np.testing.assert_allclose([y.item() for y in sums], float(x[0, 0]) * len(x), 1e-5)
