@@ -46,7 +46,7 @@ class SliceGradient(SparseGradient):
 
 @op(keeps=())
 def add_slices(base: Array, *pieces: Array, indices: tuple[Index, ...], shape: Shape) -> Array:
-    out = np.zeros(shape, pieces[0].dtype) if base is None else base.copy("K")
+    out = np.zeros(shape, pieces[0].dtype) if base is None else np.array(base)
     for index, piece in zip(indices, pieces):
         out[index] += piece
     return out

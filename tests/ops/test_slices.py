@@ -51,3 +51,9 @@ def test_overlapping_slices_are_not_all_held():
     tracemalloc.stop()
     assert (x.grad[0].item(), x.grad[1].item()) == (0, 200)
     assert peak < 12 * x.data.nbytes
+
+
+def test_a_single_number_may_be_indexed_and_used_whole():
+    x = mg.Tensor(2.0, requires_grad=True)
+    (x[None].sum() + x[()] + x * x).backward()
+    assert x.grad.item() == 6
