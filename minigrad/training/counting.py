@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections import deque
-from typing import Any
+from typing import Any, NamedTuple
 
 from minigrad.autograd.call import OUTPUT
+from minigrad.autograd.context import context
+from minigrad.autograd.op import Array, Op
 from minigrad.autograd.record import Record
 from minigrad.autograd.spec import Spec, spec_of
-from minigrad.autograd.tensor import Tensor, ensure_record
+from minigrad.autograd.tensor import Tensor, ensure_record, wrap
 from minigrad.frontend.user_ops import UserOp
+from minigrad.transforms.graph import Node, Value
 from minigrad.transforms.staging import trace_backward
 from minigrad.transforms.tape import Tape
 
@@ -32,14 +35,46 @@ class StepCounter:
         for earlier, flops in self.recent:
             if _alike(outline, earlier):
                 return flops
-        backward = trace_backward([ensure_record(loss)])
-        prices = [call.price() for call in (*forward, *backward.counted())]
-        for note in (*forward.unpriced, *backward.unpriced, *(price.doubt for price in prices)):
-            if note and note not in self.notes:
-                self.notes.append(note)
-        flops = int(sum(price.flops for price in prices))
+        flops = self.settle(bill(forward, loss))
         self.recent.appendleft((outline, flops))
         return flops
+
+    def settle(self, bill: Bill) -> int:
+        self.notes += [note for note in dict.fromkeys(bill.doubts) if note not in self.notes]
+        return sum(map(int, bill.flops))
+
+
+class Bill(NamedTuple):
+    flops: tuple[int | Tensor, ...]
+    doubts: tuple[str, ...]
+
+
+def bill(forward: Tape, loss: Tensor) -> Bill:
+    """What a step costs. While it is staged its masks are unknown, so ops will price their work."""
+    backward = trace_backward([ensure_record(loss)])
+    flops, masked = 0, []
+    doubts: list[str | None] = [*forward.unpriced, *backward.unpriced]
+    for call in (*forward, *backward.counted()):
+        assert call.op is not None
+        inputs, by = call.inputs, call.op.priced_by
+        index = call.op.signature.inputs.index(by) if by else 0
+        if by and not context.interpreter.has_values and isinstance(inputs[index], Value):
+            node = Node(call.op, inputs, call.settings, call.out, None)
+            masked.append(_price(wrap(inputs[index]), node=node, index=index))
+        else:
+            price = call.price()
+            flops += int(price.flops)
+            doubts.append(price.doubt)
+    return Bill((flops, *masked), tuple(filter(None, doubts)))
+
+
+def _price_under(mask: Array, *, node: Node, index: int) -> int:
+    inputs = [*node.inputs[:index], Value(mask), *node.inputs[index + 1 :]]
+    return int(node._replace(inputs=inputs).price().flops)
+
+
+_price: Op[..., Tensor] = Op(_price_under, "price", counted=False)
+_price.shape(lambda mask, **settings: Spec((), int))
 
 
 def _cut_off_the_past(tape: Tape) -> None:

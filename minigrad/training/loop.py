@@ -10,23 +10,24 @@ from typing import Any, Literal, NoReturn
 
 import numpy as np
 
+from minigrad import compiler
 from minigrad._interrupts import with_cleanup
-from minigrad.autograd.context import override
+from minigrad.autograd.context import context, override
 from minigrad.autograd.tensor import Tensor
 from minigrad.frontend.recovery import recovering
 from minigrad.frontend.source import warn_user
-from minigrad.frontend.tree import leaves
+from minigrad.frontend.tree import leaves, map_leaves
 from minigrad.nn import Module
 from minigrad.optim import Optimizer
 from minigrad.optim.lr_scheduler import ReduceLROnPlateau
 from minigrad.training import arguments
 from minigrad.training.checkpoint import Checkpoint, Scheduler
-from minigrad.training.counting import StepCounter
+from minigrad.training.counting import Bill, StepCounter, bill
 from minigrad.training.history import History
 from minigrad.training.metrics import Metrics, Tally
 from minigrad.training.passes import in_mode, run_batches
 from minigrad.training.progress import Progress
-from minigrad.training.steps import Loss, forward_pass, training_step, validation_step
+from minigrad.training.steps import Loss, Step, forward_pass, training_step, validation_step
 from minigrad.training.stopping import Stopping
 from minigrad.transforms.tape import Tape
 
@@ -46,6 +47,7 @@ def fit(
     *,
     scheduler: Scheduler | None = None,
     progress: bool = True,
+    jit: bool = False,
     metrics: Metrics | None = None,
     patience: int | None = None,
     clip_norm: float | None = None,
@@ -58,7 +60,7 @@ def fit(
     true result stops the run, and writes `checkpoint`. With `resume` it carries on from that file,
     if there is one, until `epochs` are done in all. With `patience` it stops after that many epochs
     without a better validation loss, and ends with the best weights. A loss or a weight that is not
-    finite raises FloatingPointError.
+    finite raises FloatingPointError. With `jit`, the steps are compiled by `mg.jit`.
 
     >>> from minigrad import data, nn, optim
     >>> train, test = data.load_digits()
@@ -95,6 +97,9 @@ def fit(
         trainer = _Trainer(
             model, loss_fn, metrics, optimizer, clip_norm, scheduler, scheduler_interval, history
         )
+        if jit:
+            trainer.training_step = compiler.jit(trainer.training_step)
+            trainer.validation_step = compiler.jit(trainer.validation_step)
         while len(history) < epochs and not stopping.stopped:
             try:
                 trainer.run_epoch(loader, validation, display)
@@ -136,10 +141,9 @@ class _Trainer:
 
     def __post_init__(self) -> None:
         self.forward = forward_pass(self.model, self.loss_fn)
-        self.training_step = training_step(self._taped_forward, self.optimizer, self.clip_norm)
+        self.training_step = _taped_step(self.forward, self.optimizer, self.clip_norm)
         self.validation_step = validation_step(self.forward)
         self.counter, self.flops = StepCounter(self.history.notes), 0
-        self.tapes: list[tuple[Tape, Tensor]] = []  # this step's forward passes, and their losses
         self.finite = _finite_entries(self.model)  # an attention mask may hold -inf by design
         self.is_first_step = True
 
@@ -181,9 +185,10 @@ class _Trainer:
 
     def _step(self, *batch: Any) -> tuple[Tensor, Any]:
         """A training step, and the bookkeeping round it."""
-        self.tapes.clear()
-        loss, output = self.training_step(*batch)
-        self.flops += sum(self.counter.flops(*taped) for taped in self.tapes)
+        loss, output, passes = self.training_step(*batch)
+        for each in passes:
+            is_priced = isinstance(each, Bill)
+            self.flops += self.counter.settle(each) if is_priced else self.counter.flops(*each)
         if self.scheduler is not None and self.scheduler_interval == "batch":
             self.scheduler.step()
         if self.is_first_step:
@@ -191,11 +196,25 @@ class _Trainer:
             _warn_of_float64(self.model, batch[:-1], output)
         return loss, output
 
-    def _taped_forward(self, *batch: Any) -> tuple[Tensor, Any]:
-        with Tape() as tape:  # a frozen layer's work would otherwise go unrecorded
-            loss, output = self.forward(*batch)
-        self.tapes.append((tape, loss))
-        return loss, output
+
+def _taped_step(forward: Step, optimizer: Optimizer, clip_norm: float | None) -> Callable[..., Any]:
+    """A step that also gives each forward pass: as a Tape and a loss, or if staged as a Bill."""
+
+    def training(*batch: Any) -> tuple[Tensor, Any, list[Any]]:
+        passes: list[Any] = []
+
+        def taped(*batch: Any) -> tuple[Tensor, Any]:
+            with Tape() as tape:  # a frozen layer's work would otherwise go unrecorded
+                loss, output = forward(*batch)
+            passes.append((tape, loss) if context.interpreter.has_values else bill(tape, loss))
+            return loss, output
+
+        loss, output = training_step(taped, optimizer, clip_norm)(*batch)
+        if not context.interpreter.has_values:  # an output that the loss leaves out has no gradient
+            output = map_leaves(lambda y: y.detach() if isinstance(y, Tensor) else y, output)
+        return loss, output, passes
+
+    return training
 
 
 def _warn_of_float64(model: Module, inputs: object, output: object) -> None:

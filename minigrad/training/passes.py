@@ -11,9 +11,10 @@ from minigrad.autograd.signature import Settings
 from minigrad.autograd.tensor import as_tensor
 from minigrad.frontend.recovery import recovering
 from minigrad.nn import Module
+from minigrad.ops.finite import NotFinite
 from minigrad.training import arguments
 from minigrad.training.metrics import Tally
-from minigrad.training.steps import NotFinite, Step, forward_pass, validation_step
+from minigrad.training.steps import Step, forward_pass, validation_step
 from minigrad.transforms.sandbox import sandbox
 
 Result = TypeVar("Result")

@@ -8,6 +8,7 @@ import pytest
 import minigrad as mg
 from minigrad import data, nn, optim
 from minigrad.nn import functional as F
+from minigrad.ops.finite import NotFinite
 from minigrad.optim import lr_scheduler
 from minigrad.training import steps
 from minigrad.transforms.staging import stage
@@ -107,7 +108,7 @@ def test_a_training_step_can_be_staged_and_still_refuses_a_nan():
     graph = stage(steps.training_step(forward, run["optimizer"], 0.5), *2 * [mg.Spec((1, 1))])
     ((x, y),) = run["loader"]
     assert [graph.run(x, y)[0].item() for _ in range(2)] == pytest.approx([99, 98.5])
-    with pytest.raises(steps.NotFinite):
+    with pytest.raises(NotFinite):
         graph.run(x, y * np.nan)
     assert weight(run) == pytest.approx(1 / (1 + 1e-6))  # clipping adds that to the norm
 
