@@ -1,1 +1,1 @@
-"""minigrad beside PyTorch, JAX and HIPS autograd. Run `python -m benchmarks --help`."""
+"""minigrad beside PyTorch and JAX. Run `python -m benchmarks --help`."""

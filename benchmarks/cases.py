@@ -1,206 +1,279 @@
-"""The work that is timed, and its inputs, described without any of the libraries."""
+"""The work that is timed, defined once for all the libraries.
+
+A model is a tuple of layers, named as in PyTorch's `nn`, and a loss function. That function gets
+`lib`, the `with_*` module of one library, and `net`, the layers as that library's Sequential.
+"""
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 
+import minigrad as mg
 
-def normal(shape, seed, scale=1.0):
+SYMBOLS = 65
+
+
+def normal(shape, seed=0, scale=1.0):
     return scale * np.random.default_rng(seed).standard_normal(shape, np.float32)
 
 
-@dataclass(frozen=True)
-class Training:
-    """An Adam step on the cross-entropy. A layer is the name and arguments of an `nn` class."""
+def integers(high, shape, seed=1):
+    return np.random.default_rng(seed).integers(high, size=shape)
 
-    layers: tuple
-    shape: tuple
+
+class Layer:
+    """The name of an `nn` class, and the arguments to make it with."""
+
+    def __init__(self, name, *args, **options):
+        self.name, self.args, self.options = name, args, options
+
+
+def build(nn, layers):
+    if isinstance(layers, Layer):
+        return getattr(nn, layers.name)(*layers.args, **layers.options)
+    return nn.Sequential(*(build(nn, layer) for layer in layers))
+
+
+@dataclass
+class Network:
+    layers: tuple  # Layers; a nested tuple is a nested Sequential
 
     def model(self, nn):
-        return nn.Sequential(*(getattr(nn, name)(**options) for name, options in self.layers))
-
-    def batch(self):
-        classes = self.layers[-1][1]["out_features"]
-        return normal(self.shape, 0), np.random.default_rng(1).integers(classes, size=self.shape[0])
+        return build(nn, self.layers)
 
     def weights(self):
-        """The starting values of the conv and linear layers, under their `state_dict` keys."""
+        """The starting values of the parameters, under their `state_dict` keys."""
         weights = {}
-        for index, (name, options) in enumerate(self.layers):
-            if name == "Linear":
-                shape = options["out_features"], options["in_features"]
-            elif name == "Conv2d":
-                fan_in, size = options["in_channels"] // options["groups"], options["kernel_size"]
-                shape = options["out_channels"], fan_in, size, size
-            else:
-                continue
-            weights[f"{index}.weight"] = normal(shape, 10 + index, math.prod(shape[1:]) ** -0.5)
-            if options.get("bias", True):
-                weights[f"{index}.bias"] = normal(shape[0], 100 + index, 0.1)
+        for seed, (key, parameter) in enumerate(self.model(mg.nn).named_parameters(), 10):
+            shape = parameter.shape
+            scale = math.prod(shape[1:]) ** -0.5 if len(shape) > 1 else 0.1
+            weights[key] = normal(shape, seed, scale)
+            if len(shape) == 1 and key.endswith("weight"):  # the gain of a normalisation
+                weights[key] += 1
         return weights
 
-    def with_batch(self, size):
-        return replace(self, shape=(size, *self.shape[1:]))
+
+@dataclass
+class Training(Network):
+    """An Adam step, with the default settings, on `loss(lib, net, *batch())`."""
+
+    loss: Callable
+    arrays: tuple
+
+    def batch(self):
+        return self.arrays
 
 
-@dataclass(frozen=True)
-class Chain:
-    """Rounds of `x = tanh(x * 1.01 + 0.1)`, and the gradient of the sum."""
-
-    rounds: int
-
-    def input(self):
-        return np.linspace(-1, 1, 8)
-
-
-@dataclass(frozen=True)
-class Conv:
-    """A padded convolution and both its gradients; with a `density`, forward under a mask."""
+@dataclass
+class LoneOp(Network):
+    """One layer, forward and backward, on images of this shape."""
 
     shape: tuple
-    filters: int
-    size: int
-    stride: int = 1
-    groups: int = 1
-    density: float | None = None
 
     def arrays(self):
-        """The input, the weight and the output's gradient."""
-        batch, channels, *sides = self.shape
-        weight = normal((self.filters, channels // self.groups, self.size, self.size), 1, 0.1)
-        out_shape = batch, self.filters, *(-(-side // self.stride) for side in sides)
-        return normal(self.shape, 0), weight, normal(out_shape, 2)
-
-    def mask(self):
-        return np.random.default_rng(3).random(self.arrays()[2][:, 0].shape) < self.density
+        """The input and the output's gradient. No two inputs tie for a pool's maximum."""
+        values = np.linspace(-1, 1, math.prod(self.shape), dtype=np.float32)
+        x = np.random.default_rng(0).permutation(values).reshape(self.shape)
+        with mg.use_kernels("numpy"):  # so that a peer's process never loads Numba
+            return x, normal(self.model(mg.nn)(x).shape, 1)
 
 
-@dataclass(frozen=True)
-class Pool:
-    """A "max" or "avg" pooling and its gradient."""
+@dataclass
+class MaskedConv(LoneOp):
+    """Forward only. The peers compute every position, and are masked only to compare results."""
 
-    kind: str
-    shape: tuple
-    size: int
-    stride: int
-
-    def arrays(self):
-        sides = ((side - self.size) // self.stride + 1 for side in self.shape[2:])
-        return normal(self.shape, 0), normal((*self.shape[:2], *sides), 1)
-
-
-@dataclass(frozen=True)
-class Where:
-    """The coordinates of the true cells."""
-
-    columns: int
     density: float
 
     def mask(self):
-        return np.random.default_rng(0).random((10, self.columns)) < self.density
-
-    def bytes(self):
-        return 10 * self.columns + 16 * int(self.mask().sum())
+        return np.random.default_rng(2).random((self.shape[0], *self.shape[2:])) < self.density
 
 
-@dataclass(frozen=True)
-class Row:
-    name: str
-    title: str
-    work: object
-    target: float | None = None  # PyTorch's time over minigrad's
+@dataclass
+class Where:
+    """The coordinates of the true cells."""
+
+    shape: tuple
+    density: float
+
+    def mask(self):
+        return np.random.default_rng(2).random(self.shape) < self.density
 
 
-def _conv(inputs, outputs, size=3, stride=1, groups=1, bias=True):
-    options = {"in_channels": inputs, "out_channels": outputs, "kernel_size": size}
-    return "Conv2d", options | {
-        "stride": stride,
-        "padding": size // 2,
-        "groups": groups,
-        "bias": bias,
-    }
+RELU, TANH, FLATTEN = Layer("ReLU"), Layer("Tanh"), Layer("Flatten")
+GLOBAL_POOL = Layer("AdaptiveAvgPool2d", 1)
 
 
-def _linear(inputs, outputs):
-    return "Linear", {"in_features": inputs, "out_features": outputs}
+def linear(inputs, outputs):
+    return Layer("Linear", inputs, outputs)
 
 
-RELU, FLATTEN, POOL = ("ReLU", {}), ("Flatten", {}), ("MaxPool2d", {"kernel_size": 2})
+def dense(widths, activation=RELU):
+    return tuple(layer for pair in pairwise(widths) for layer in (linear(*pair), activation))[:-1]
 
 
-def cnn(batch, first=16, second=32, size=3):
-    features = _conv(1, first, size), RELU, POOL, _conv(first, second, size), RELU, POOL
-    return Training((*features, FLATTEN, _linear(second * 49, 10)), (batch, 1, 28, 28))
+def conv(inputs, outputs, size=3, stride=1, **options):
+    return Layer("Conv2d", inputs, outputs, size, stride, size // 2, **options)
 
 
-def mobilenet(batch):
-    convs = [_conv(3, 32, bias=False)]
-    for inputs, outputs, stride in (32, 64, 1), (64, 128, 2), (128, 128, 1):
-        convs.append(_conv(inputs, inputs, 3, stride, groups=inputs, bias=False))
-        convs.append(_conv(inputs, outputs, 1, bias=False))
-    layers = []
-    for conv in convs:
-        layers += conv, ("BatchNorm2d", {"num_features": conv[1]["out_channels"]}), ("ReLU6", {})
-    head = ("AdaptiveAvgPool2d", {"output_size": 1}), FLATTEN, _linear(128, 10)
-    return Training((*layers, *head), (batch, 3, 32, 32))
+def conv_norm(inputs, outputs, size=3, stride=1, groups=1):
+    convolution = conv(inputs, outputs, size, stride, groups=groups, bias=False)
+    return convolution, Layer("BatchNorm2d", outputs)
+
+
+def classifier_loss(lib, net, x, labels):
+    return lib.F.cross_entropy(net(x), labels)
+
+
+def classifier(layers, shape, loss=classifier_loss):
+    classes = layers[-1].args[1]
+    return Training(layers, loss, (normal(shape), integers(classes, shape[0])))
 
 
 def mlp(batch, *widths):
-    layers = [layer for pair in pairwise(widths) for layer in (_linear(*pair), RELU)]
-    return Training(tuple(layers[:-1]), (batch, widths[0]))
+    return classifier(dense(widths), (batch, widths[0]))
 
 
-def _convolution(name, shape, filters, size, stride=1, target=None):
-    """Depthwise if there is no number of `filters`."""
-    kind, to = ("conv", f" to {filters}") if filters else ("depthwise", "")
-    title = f"{kind} {size}x{size}{f', stride {stride},' * (stride > 1)} on {shape}{to}"
-    groups = 1 if filters else shape[1]
-    return Row(name, title, Conv(shape, filters or groups, size, stride, groups), target)
+def cnn(batch, first=16, second=32, size=3):
+    pool = Layer("MaxPool2d", 2)
+    features = conv(1, first, size), RELU, pool, conv(first, second, size), RELU, pool
+    return classifier((*features, FLATTEN, linear(second * 49, 10)), (batch, 1, 28, 28))
 
 
-def _pooling(name, kind, shape, size=2, target=None):
-    title = f"{kind} pool {size}x{size}{', stride 2,' * (size != 2)} on {shape}"
-    return Row(name, title, Pool(kind, shape, size, 2), target)
+def mobilenet(batch):
+    convs = [conv_norm(3, 32)]
+    for inputs, outputs, stride in (32, 64, 1), (64, 128, 2), (128, 128, 1):
+        convs += conv_norm(inputs, inputs, 3, stride, inputs), conv_norm(inputs, outputs, 1)
+    layers = [(*pair, Layer("ReLU6")) for pair in convs]
+    return classifier((*layers, GLOBAL_POOL, FLATTEN, linear(128, 10)), (batch, 3, 32, 32))
 
 
-TARGETS = [
-    Row("cnn", "Adam step, CNN, batch 64", cnn(64), 1.3),
-    Row("mobilenet", "Adam step, MobileNet-style, batch 32", mobilenet(32), 1.3),
-    Row("mlp", "Adam step, MLP 784-256-10, batch 128", mlp(128, 784, 256, 10), 1.5),
-    Row("tiny-mlp", "Adam step, MLP 2-16-16-2, batch 100", mlp(100, 2, 16, 16, 2), 2.5),
-    Row("chain", "100 rounds of tanh on 8 float64s", Chain(100), 1.2),
-    _convolution("depthwise", (32, 64, 28, 28), None, 3, target=2),
-    _pooling("max-pool", "max", (64, 32, 28, 28), target=2),
-    _pooling("avg-pool", "avg", (64, 32, 28, 28), target=2),
-    _convolution("conv3", (32, 32, 28, 28), 64, 3, target=1),
-    _convolution("conv5", (16, 48, 19, 19), 256, 5, target=1),
-    Row(
-        "masked", "that 3x3 conv, 25% mask, forward", Conv((32, 32, 28, 28), 64, 3, 1, 1, 0.25), 2.5
+def resnet_loss(lib, net, x, labels):
+    *stages, pool, flatten, head = net
+    for entry, residual in stages:
+        x = entry(x)
+        x = lib.F.relu(x + residual(x))
+    return lib.F.cross_entropy(head(flatten(pool(x))), labels)
+
+
+def resnet(batch):
+    def stage(inputs, width, stride):
+        entry = *conv_norm(inputs, width, 3, stride), RELU
+        return entry, (*conv_norm(width, width), RELU, *conv_norm(width, width))
+
+    layers = stage(3, 16, 1), stage(16, 32, 2), GLOBAL_POOL, FLATTEN, linear(32, 10)
+    return classifier(layers, (batch, 3, 32, 32), resnet_loss)
+
+
+def pinn_loss(lib, net, t):
+    u, curvature = lib.value_and_second_derivative(net, t)
+    return ((curvature + u - t) ** 2).mean()
+
+
+def pinn(points):
+    t = np.linspace(-1, 1, points, dtype=np.float32)[:, None]
+    return Training(dense((1, 32, 32, 1), TANH), pinn_loss, (t,))
+
+
+def gpt_loss(lib, net, tokens, labels, places):
+    symbols, positions, *blocks, head = net
+    x = symbols(tokens) + positions(places)  # (N, T, width)
+    for project, merge, feed_forward in blocks:
+        q, k, v = (a.reshape(*tokens.shape, 4, -1) for a in lib.split(project(x), 3))
+        x = x + merge(lib.causal_attention(q, k, v).reshape(x.shape))  # q is (N, T, heads, -1)
+        x = x + feed_forward(x)
+    return lib.F.cross_entropy(head(x).reshape(-1, SYMBOLS), labels)
+
+
+def text(batch, length):
+    return integers(SYMBOLS, (batch, length), 0), integers(SYMBOLS, batch * length)
+
+
+def gpt(batch, length, width=64):
+    norm = Layer("LayerNorm", width)
+    feed_forward = norm, *dense((width, 4 * width, width), Layer("GELU"))
+    block = (norm, linear(width, 3 * width)), linear(width, width), feed_forward
+    tables = Layer("Embedding", SYMBOLS, width), Layer("Embedding", length, width)
+    layers = *tables, block, block, (norm, linear(width, SYMBOLS))
+    return Training(layers, gpt_loss, (*text(batch, length), np.arange(length)))
+
+
+def lstm_loss(lib, net, tokens, labels):
+    symbols, recurrent, head = net
+    states, _ = recurrent(symbols(tokens.T))  # (T, N, width)
+    return lib.F.cross_entropy(head(states).reshape(-1, SYMBOLS), labels)
+
+
+def lstm(batch, length):
+    layers = Layer("Embedding", SYMBOLS, 64), Layer("LSTM", 64, 128), linear(128, SYMBOLS)
+    return Training(layers, lstm_loss, text(batch, length))
+
+
+def gru_loss(lib, net, x, labels):
+    cell, head = net
+    return lib.F.cross_entropy(head(lib.last_state(cell, x)), labels)
+
+
+def gru(batch, length):
+    layers = Layer("GRUCell", 16, 64), linear(64, 10)
+    return Training(layers, gru_loss, (normal((length, batch, 16)), integers(10, batch)))
+
+
+def vae_loss(lib, net, x, noise):
+    encoder, decoder = net
+    mean, log_variance = lib.split(encoder(x), 2)
+    logits = decoder(mean + lib.exp(0.5 * log_variance) * noise)
+    divergence = 0.5 * (mean**2 + lib.exp(log_variance) - 1 - log_variance).sum()
+    mismatch = lib.F.binary_cross_entropy_with_logits(logits, x, reduction="sum")
+    return (mismatch + divergence) / x.shape[0]
+
+
+def vae(batch):
+    """The noise is an input, so that every library sees the same."""
+    pixels = np.random.default_rng(0).random((batch, 784), np.float32)
+    layers = dense((784, 256, 2 * 16)), dense((16, 256, 784))
+    return Training(layers, vae_loss, (pixels, normal((batch, 16), 1)))
+
+
+MODELS = {  # name: (title, work)
+    "tiny-mlp": ("MLP 2-16-16-2, batch 100", mlp(100, 2, 16, 16, 2)),
+    "pinn": ("PINN 1-32-32-1, 128 points", pinn(128)),
+    "mlp": ("MLP 784-256-10, batch 128", mlp(128, 784, 256, 10)),
+    "cnn": ("CNN, batch 64", cnn(64)),
+    "cnn-1": ("CNN, batch 1", cnn(1)),
+    "resnet": ("ResNet, batch 32", resnet(32)),
+    "gpt": ("GPT, 16 sequences of 64", gpt(16, 64)),
+    "lstm": ("LSTM, 32 sequences of 50", lstm(32, 50)),
+    "mlp-odd": ("MLP 300-101-53-7, batch 37", mlp(37, 300, 101, 53, 7)),
+    "cnn-odd": ("CNN 1-13-27, 5x5, batch 50", cnn(50, 13, 27, 5)),
+    "mlp-4": ("MLP 784-256-10, batch 4", mlp(4, 784, 256, 10)),
+    "gpt-small": ("GPT, 2 sequences of 23", gpt(2, 23)),
+    "mobilenet": ("MobileNet-style, batch 3", mobilenet(3)),
+    "vae": ("VAE 784-256-16, batch 64", vae(64)),
+    "gru": ("loop over GRUCell, 16 sequences of 30", gru(16, 30)),
+}
+
+OPS = {
+    "conv": ("conv 3x3 on (32, 32, 28, 28) to 64", LoneOp((conv(32, 64),), (32, 32, 28, 28))),
+    "conv-masked": (
+        "that conv, 25% mask, forward",
+        MaskedConv((conv(32, 64),), (32, 32, 28, 28), 0.25),
     ),
-]
-
-NEIGHBOURS = [
-    Row("cnn-odd", "Adam step, CNN 1-13-27, 5x5, batch 50", cnn(50, 13, 27, 5)),
-    Row("cnn-single", "Adam step, CNN, batch 1", cnn(1)),
-    Row("mobilenet-small", "Adam step, MobileNet-style, batch 3", mobilenet(3)),
-    Row("mlp-odd", "Adam step, MLP 300-101-53-7, batch 37", mlp(37, 300, 101, 53, 7)),
-    Row("mlp-single", "Adam step, MLP 784-256-10, batch 1", mlp(1, 784, 256, 10)),
-    Row("mlp-wide", "Adam step, MLP 1024-1024-1024-10, batch 256", mlp(256, *[1024] * 3, 10)),
-    _convolution("depthwise-odd", (32, 37, 27, 27), None, 3),
-    _convolution("depthwise-strided", (32, 64, 28, 28), None, 5, 2),
-    _convolution("depthwise-single", (1, 64, 28, 28), None, 3),
-    _pooling("max-pool-odd", "max", (64, 19, 27, 27), 3),
-    _pooling("avg-pool-single", "avg", (1, 32, 28, 28)),
-    _convolution("conv-odd", (32, 19, 27, 27), 37, 3),
-    _convolution("conv-strided", (32, 32, 28, 28), 64, 3, 2),
-    _convolution("conv-pointwise", (32, 64, 28, 28), 128, 1),
-    _convolution("conv-single", (1, 32, 28, 28), 64, 3),
-]
-
-WHERE = [
-    Row(f"where-{n}-{percent}", f"(10, {n:,}), {percent}% true", Where(n, percent / 100), target)
-    for n, target in [*((10**power, 0.8) for power in range(1, 6)), (10**6, 1.5)]
-    for percent in (1, 50, 99)
-]
+    "depthwise": (
+        "depthwise 3x3 on (32, 64, 28, 28)",
+        LoneOp((conv(64, 64, groups=64),), (32, 64, 28, 28)),
+    ),
+    "max-pool": (
+        "max pool 2x2 on (64, 32, 28, 28)",
+        LoneOp((Layer("MaxPool2d", 2),), (64, 32, 28, 28)),
+    ),
+    "avg-pool": (
+        "avg pool 2x2 on (64, 32, 28, 28)",
+        LoneOp((Layer("AvgPool2d", 2),), (64, 32, 28, 28)),
+    ),
+    "where-small": ("`where` on (10, 10), 50% true", Where((10, 10), 0.5)),
+    "where-sparse": ("`where` on (10, 100000), 1% true", Where((10, 100_000), 0.01)),
+    "where-dense": ("`where` on (10, 100000), 50% true", Where((10, 100_000), 0.5)),
+}

@@ -1,102 +1,103 @@
-"""Timing: each library lives in a process of its own, and they take turns."""
+"""Timing: each contender lives in a process of its own, and they take turns."""
 
+import importlib
 import multiprocessing
+import os
 import statistics
 import time
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
 
 from benchmarks.cases import Training
-from benchmarks.libraries import LIBRARIES
+from minigrad.kernels.memory import keep_freed_memory
 
 TOLERANCE = 2e-4  # of the largest value in an array
+CONTENDERS = {"jit": "minigrad", "plain": "minigrad", "torch": "torch", "jax": "jax"}  # libraries
 
 
-class Pace(NamedTuple):
-    rounds: int
-    settle: float  # seconds, untimed, in which the last library's idle threads stop spinning
-    burst: float  # seconds, timed
+class Job(NamedTuple):
+    """One form of a piece of work. A contender is credited with its quickest form."""
+
+    run: Callable  # does the work once, and waits for it
+    read: Callable  # turns what `run` returned into a list of NumPy arrays, images as NCHW
 
 
-FULL, QUICK = Pace(5, 0.15, 0.15), Pace(1, 0, 0.01)
+_jobs = []  # in a contender's process
 
-_job = None  # in a contestant's process
+
+def use_two_cpus():
+    """Confine this process and its children. Every library then starts two threads."""
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
 
 
 def new_process():
     return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
 
 
-def _prepare(name, work):
-    """Take on the work, and return its results: for training, the losses of three steps."""
-    global _job
-    _job = LIBRARIES[name].job(work)
-    runs = 3 if isinstance(work, Training) else 1
-    return _job and [array for _ in range(runs) for array in _job.read(_job.run())]
+def make_jobs(contender, work):
+    module = importlib.import_module(f"benchmarks.with_{CONTENDERS[contender]}")
+    return module.jobs(work, jit=True) if contender == "jit" else module.jobs(work)
 
 
-def _times(seconds):
-    times, deadline = [], time.perf_counter() + seconds
-    while not times or time.perf_counter() < deadline:
-        start = time.perf_counter()
-        _job.run()
-        times.append(time.perf_counter() - start)
-    return times
-
-
-def _turn(pace):
-    warm = _times(pace.settle)
-    return statistics.median(warm if warm[0] > 1 else _times(pace.burst))  # Once will do, if slow.
-
-
-def _roofline():
-    """The seconds that the machine's measured rates allow for the ops of the job."""
-    import minigrad as mg
-
-    with mg.Tape() as tape:
-        _job.run()
-    machine = mg.Hardware.measure()
-    return tape.cost().seconds(mg.Hardware(machine.flops_per_second, machine.bytes_per_second))
+def first_results(job, work):
+    """What must agree: the losses of four training steps, or an op's output and gradients."""
+    calls = 4 if isinstance(work, Training) else 1
+    return [array for _ in range(calls) for array in job.read(job.run())]
 
 
 def check_equal(label, results, expected):
     for index, (ours, theirs) in enumerate(zip(results, expected, strict=True)):
         scale = TOLERANCE * np.abs(theirs).max(initial=0) if theirs.dtype.kind == "f" else 0
         if np.shape(ours) != theirs.shape or not np.all(np.abs(ours - theirs) <= scale):
-            raise AssertionError(f"{label} disagree on result {index}: {ours} against {theirs}.")
+            with np.printoptions(threshold=8, edgeitems=1):
+                raise AssertionError(f"{label} disagree on result {index}: {ours} and {theirs}.")
 
 
-class Race:
-    """Use it in a `with` block, which ends the processes."""
+def _wait_until_idle():
+    """Thread pools spin for a while after their last job, which would slow the next contender."""
+    for _ in range(50):
+        start = time.process_time()
+        time.sleep(0.02)
+        if time.process_time() - start < 0.002:
+            return
 
-    def __init__(self, names, pace):
-        self.pace, self.processes = pace, {name: new_process() for name in names}
 
-    def __enter__(self):
-        return self
+def _prepare(contender, work):
+    if CONTENDERS[contender] != "minigrad":
+        keep_freed_memory()  # as minigrad's kernels do: page faults slow PyTorch's CNN otherwise
+    _jobs[:] = make_jobs(contender, work)
+    results = [first_results(job, work) for job in _jobs]
+    _wait_until_idle()
+    return results
 
-    def __exit__(self, *error):
-        for process in self.processes.values():
-            process.shutdown()
 
-    def ask(self, name, function, *arguments):
-        return self.processes[name].submit(function, *arguments).result()
+def _median_time(run, seconds):
+    times, deadline = [], time.perf_counter() + seconds
+    while len(times) < 2 or time.perf_counter() < deadline:
+        start = time.perf_counter()
+        run()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times[len(times) // 3 or 1 :])  # The first calls wake the threads.
 
-    def seconds(self, row, skip=()):
-        """The median time of each library that has this work, and "roofline"."""
-        entered, expected = [], None
-        for name in self.processes:
-            if name not in skip and (results := self.ask(name, _prepare, name, row.work)):
-                entered.append(name)
-                expected = expected or results
-                check_equal(f"{row.name}: {name} and {entered[0]}", results, expected)
-        turns = {name: [] for name in entered}
-        for _ in range(self.pace.rounds):
-            for name in entered:
-                turns[name].append(self.ask(name, _turn, self.pace))
-        medians = {name: statistics.median(times) for name, times in turns.items()}
-        if "minigrad" in medians:
-            medians["roofline"] = self.ask("minigrad", _roofline)
-        return medians
+
+def _turn(seconds):
+    times = [_median_time(job.run, seconds) for job in _jobs]
+    _wait_until_idle()
+    return times
+
+
+def race(processes, name, work, turns, seconds):
+    """The median seconds per call of each contender that can do `work`, once they all agree."""
+    prepared = {who: process.submit(_prepare, who, work) for who, process in processes.items()}
+    results = [(who, result) for who, future in prepared.items() for result in future.result()]
+    for who, result in results[1:]:
+        check_equal(f"{name}: {who} and {results[0][0]}", result, results[0][1])
+    times = {who: [] for who, _ in results}
+    for _ in range(turns):
+        for who in times:
+            times[who].append(processes[who].submit(_turn, seconds).result())
+    return {who: np.median(times[who], axis=0).min() for who in times}

@@ -1,78 +1,107 @@
 """The work in minigrad, through its public API and with its default settings."""
 
+import sys
+from functools import partial
+
 import numpy as np
 
 import minigrad as mg
-from benchmarks.libraries import Job
+from benchmarks import cases
+from benchmarks.race import Job
+
+F, exp = mg.nn.functional, mg.exp
 
 
-def _arrays(tensors):
-    return [tensor.numpy() for tensor in tensors]
+def split(x, parts):
+    return mg.split(x, parts, axis=-1)
 
 
-def _image(array, channels_last, requires_grad=False):
-    if channels_last:  # Still indexed as NCHW, but lying in memory as a conv layer leaves it.
-        array = np.ascontiguousarray(array.transpose(0, 2, 3, 1)).transpose(0, 3, 1, 2)
-    return mg.Tensor(array, requires_grad)
+def causal_attention(*qkv):
+    heads_first = (x.swapaxes(1, 2) for x in qkv)
+    return F.scaled_dot_product_attention(*heads_first, is_causal=True).swapaxes(1, 2)
 
 
-def _with_gradients(function, inputs, grad):
-    def run():
-        for x in inputs:
-            x.grad = None
-        out = function(*inputs)
-        out.backward(grad)
-        return out, *(x.grad for x in inputs)
-
-    return Job(run, _arrays)
+def last_state(cell, sequence):
+    h = None
+    for x in sequence:
+        h = cell(x, h)
+    return h
 
 
-def training(work, channels_last):
-    if channels_last:
-        return None
-    model, loss_fn = work.model(mg.nn), mg.nn.CrossEntropyLoss()
+def value_and_second_derivative(net, t):
+    def total(t):
+        u = net(t)
+        return u.sum(), u
+
+    def total_slope(t):
+        slope, u = mg.grad(total, has_aux=True)(t)
+        return slope.sum(), u
+
+    curvature, u = mg.grad(total_slope, has_aux=True)(t)
+    return u, curvature
+
+
+def _model(work):
+    model = work.model(mg.nn)
     model.load_state_dict({**model.state_dict(), **work.weights()})
-    optimizer = mg.optim.Adam(model.parameters())
-    x, labels = map(mg.Tensor, work.batch())
+    return model
 
-    def run():
+
+def make_step(work):
+    """The plain training step of a new model, and its arguments. `work` may be a row's name.
+
+    For example, `step, batch = make_step("gpt")`, then `step(*batch)` or `mg.jit(step)(*batch)`.
+    """
+    work = cases.MODELS[work][1] if isinstance(work, str) else work
+    lib, model, loss_fn = sys.modules[__name__], _model(work), work.loss
+    optimizer = mg.optim.Adam(model.parameters())
+
+    def step(*batch):
         optimizer.zero_grad()
-        loss = loss_fn(model(x), labels)
+        loss = loss_fn(lib, model, *batch)
         loss.backward()
         optimizer.step()
-        return [loss]
+        return loss
 
-    return Job(run, _arrays)
-
-
-def chain(work, channels_last):
-    def rounds(x):
-        for _ in range(work.rounds):
-            x = mg.tanh(x * 1.01 + 0.1)
-        return x.sum()
-
-    x = mg.Tensor(work.input(), requires_grad=True)
-    return None if channels_last else _with_gradients(rounds, [x], None)
+    return step, [mg.Tensor(array) for array in work.batch()]
 
 
-def conv(work, channels_last):
-    x, weight, grad = work.arrays()
-    options = {"stride": work.stride, "padding": work.size // 2, "groups": work.groups}
-    if work.density is not None:
-        x, weight, mask = _image(x, channels_last), mg.Tensor(weight), mg.Tensor(work.mask())
-        return Job(lambda: [mg.conv2d(x, weight, **options, output_mask=mask)], _arrays)
-    inputs = [_image(x, channels_last, True), mg.Tensor(weight, requires_grad=True)]
-    return _with_gradients(
-        lambda x, weight: mg.conv2d(x, weight, **options), inputs, _image(grad, channels_last)
-    )
+def _channels_last(array):
+    """Still indexed as NCHW, but lying in memory as a conv layer leaves it."""
+    return np.ascontiguousarray(array.transpose(0, 2, 3, 1)).transpose(0, 3, 1, 2)
 
 
-def pool(work, channels_last):
-    (x, grad), function = work.arrays(), getattr(mg, f"{work.kind}_pool2d")
-    inputs, grad = [_image(x, channels_last, True)], _image(grad, channels_last)
-    return _with_gradients(lambda x: function(x, work.size, work.stride), inputs, grad)
+def _lone_op(work, layout):
+    (layer,), (x, grad) = _model(work), map(layout, work.arrays())
+
+    @mg.no_grad()
+    def masked(x, mask):
+        return [layer(x, output_mask=mask)]
+
+    if isinstance(work, cases.MaskedConv):
+        return masked, [mg.Tensor(x), mg.Tensor(work.mask())]
+    x = mg.Tensor(x, requires_grad=True)
+    inputs = [x, *layer.parameters()]
+
+    def both(grad):
+        for tensor in inputs:
+            tensor.grad = None
+        out = layer(x)
+        out.backward(grad)
+        return [out.detach(), *(tensor.grad for tensor in inputs)]
+
+    return both, [mg.Tensor(grad)]
 
 
-def where(work, channels_last):
-    mask = mg.Tensor(work.mask())
-    return None if channels_last else Job(lambda: [mg.where(mask)], _arrays)
+def _read(result):
+    return [tensor.numpy() for tensor in (result if isinstance(result, list) else [result])]
+
+
+def jobs(work, jit=False):
+    if isinstance(work, cases.Training):
+        calls = [make_step(work)]
+    elif isinstance(work, cases.LoneOp):
+        calls = [_lone_op(work, layout) for layout in (np.asarray, _channels_last)]
+    else:  # The shape of the result depends on the data, so it cannot be jitted.
+        calls = [] if jit else [(mg.where, [mg.Tensor(work.mask())])]
+    return [Job(partial(mg.jit(fn) if jit else fn, *args), _read) for fn, args in calls]

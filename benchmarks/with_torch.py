@@ -1,83 +1,91 @@
-"""The work in eager PyTorch, with its default settings, in either memory format."""
+"""The work in eager PyTorch, with fused Adam, and images in both memory formats."""
+
+import sys
 
 import torch
-from torch.nn import functional
 
-from benchmarks.libraries import Job
+from benchmarks import cases
+from benchmarks.race import Job
 from minigrad import get_num_threads
 
 torch.set_num_threads(get_num_threads())
+F, exp = torch.nn.functional, torch.exp
 
 
-def _arrays(tensors):
+def split(x, parts):
+    return x.chunk(parts, -1)
+
+
+def causal_attention(*qkv):
+    heads_first = (x.transpose(1, 2) for x in qkv)
+    return F.scaled_dot_product_attention(*heads_first, is_causal=True).transpose(1, 2)
+
+
+def last_state(cell, sequence):
+    h = None
+    for x in sequence:
+        h = cell(x, h)
+    return h
+
+
+def value_and_second_derivative(net, t):
+    t = t.detach().requires_grad_()
+    u = net(t)
+    (slope,) = torch.autograd.grad(u.sum(), t, create_graph=True)
+    return u, *torch.autograd.grad(slope.sum(), t, create_graph=True)
+
+
+def _tensor(array, layout=None):
+    tensor = torch.from_numpy(array)
+    return tensor.clone(memory_format=layout) if array.ndim == 4 else tensor
+
+
+def _read(tensors):
     return [tensor.detach().numpy().copy() for tensor in tensors]
 
 
-def _tensor(array, channels_last, requires_grad=False):
-    layout = torch.channels_last if channels_last else torch.contiguous_format
-    return torch.from_numpy(array).clone(memory_format=layout).requires_grad_(requires_grad)
-
-
-def _with_gradients(function, inputs, grad):
-    def run():
-        for x in inputs:
-            x.grad = None
-        out = function(*inputs)
-        out.backward(grad)
-        return out, *(x.grad for x in inputs)
-
-    return Job(run, _arrays)
-
-
-def training(work, channels_last):
-    if channels_last and len(work.shape) != 4:
-        return None
-    model, loss_fn = work.model(torch.nn), torch.nn.CrossEntropyLoss()
+def _model(work, layout):
+    model = work.model(torch.nn)
     weights = {key: torch.from_numpy(array) for key, array in work.weights().items()}
     model.load_state_dict({**model.state_dict(), **weights})
-    if channels_last:
-        model.to(memory_format=torch.channels_last)
-    optimizer = torch.optim.Adam(model.parameters())
-    x, labels = work.batch()
-    x, labels = _tensor(x, channels_last), torch.from_numpy(labels)
+    return model.to(memory_format=layout)
 
-    def run():
+
+def _training(work, layout):
+    lib, model = sys.modules[__name__], _model(work, layout)
+    optimizer = torch.optim.Adam(model.parameters(), fused=True)
+    batch = [_tensor(array, layout) for array in work.batch()]
+
+    def step():
         optimizer.zero_grad()
-        loss = loss_fn(model(x), labels)
+        loss = work.loss(lib, model, *batch)
         loss.backward()
         optimizer.step()
         return [loss]
 
-    return Job(run, _arrays)
+    return Job(step, _read)
 
 
-def chain(work, channels_last):
-    def rounds(x):
-        for _ in range(work.rounds):
-            x = torch.tanh(x * 1.01 + 0.1)
-        return x.sum()
+def _lone_op(work, layout):
+    (layer,), (x, grad) = _model(work, layout), (_tensor(a, layout) for a in work.arrays())
+    if isinstance(work, cases.MaskedConv):
+        layer.requires_grad_(False)
+        return Job(lambda: layer(x), lambda out: [out.numpy() * work.mask()[:, None]])
+    inputs = [x.requires_grad_(), *layer.parameters()]
 
-    x = _tensor(work.input(), False, requires_grad=True)
-    return None if channels_last else _with_gradients(rounds, [x], None)
+    def both():
+        out = layer(x)
+        return out, *torch.autograd.grad(out, inputs, grad)
 
-
-def conv(work, channels_last):
-    def function(x, weight):
-        return functional.conv2d(x, weight, None, work.stride, work.size // 2, 1, work.groups)
-
-    x, weight, grad = work.arrays()
-    inputs = [_tensor(array, channels_last, work.density is None) for array in (x, weight)]
-    if work.density is not None:  # Dense: the mask is applied only to compare the results.
-        return Job(lambda: function(*inputs), lambda out: [out.numpy() * work.mask()[:, None]])
-    return _with_gradients(function, inputs, _tensor(grad, channels_last))
+    return Job(both, _read)
 
 
-def pool(work, channels_last):
-    (x, grad), function = work.arrays(), getattr(functional, f"{work.kind}_pool2d")
-    inputs, grad = [_tensor(x, channels_last, True)], _tensor(grad, channels_last)
-    return _with_gradients(lambda x: function(x, work.size, work.stride), inputs, grad)
-
-
-def where(work, channels_last):
-    mask = torch.from_numpy(work.mask())
-    return None if channels_last else Job(lambda: [torch.nonzero(mask)], _arrays)
+def jobs(work):
+    layouts = [torch.contiguous_format, torch.channels_last]
+    if isinstance(work, cases.Training):
+        has_images = work.batch()[0].ndim == 4
+        return [_training(work, layout) for layout in (layouts if has_images else layouts[:1])]
+    if isinstance(work, cases.LoneOp):
+        return [_lone_op(work, layout) for layout in layouts]
+    mask = _tensor(work.mask())
+    return [Job(lambda: [torch.nonzero(mask)], _read)]

@@ -1,18 +1,56 @@
 """The benchmarks run, and refuse to time unequal results. No time is asserted."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 
-from benchmarks.__main__ import main
-from benchmarks.race import check_equal
+from benchmarks import footprint
+from benchmarks.__main__ import ROWS, cells, main
+from benchmarks.race import check_equal, first_results, make_jobs
 
 
-def test_quick_run_prints_tables(capsys):
-    main(["--quick", "--libraries", "minigrad", "minigrad-nhwc"])
+@pytest.mark.parametrize("name", ROWS)
+def test_every_case_runs_and_jit_agrees_with_plain(name):
+    _, work = ROWS[name]
+    jobs = make_jobs("plain", work) + make_jobs("jit", work)
+    expected, *others = (first_results(job, work) for job in jobs)
+    assert all(array.dtype != np.float64 and np.isfinite(array).all() for array in expected)
+    for results in others:
+        check_equal(name, results, expected)
+
+
+def test_quick_run_prints_both_tables(capsys):
+    main(["tiny-*", "where-small", "--quick", "--contenders", "jit", "plain"])
     rows = [line.split(" | ") for line in capsys.readouterr().out.splitlines() if " | " in line]
-    timed = [row for row in rows if row[1] != "minigrad"]
-    assert len(timed) == 4
-    assert all(row[1].endswith(("µs", "ms")) for row in timed)
+    _, model, _, where = rows
+    assert float(model[1]) > 0 and float(model[2]) > 0
+    assert where[1] == "-" and float(where[2]) > 0
+
+
+def test_ratios_are_medians_of_each_runs_ratio():
+    times = (1, 4, 2, 3), (2, 8, 8, 6), (1, 2, 6, 5)
+    runs = [dict(zip(("jit", "plain", "torch", "jax"), np.array(run) / 1e3)) for run in times]
+    assert cells(runs) == ("1", "4", "6", "5", "3.00", "1.00")
+
+
+def test_a_step_by_name_imports_no_peer():
+    code = """
+import sys
+from benchmarks.with_minigrad import make_step
+step, batch = make_step("tiny-mlp")
+assert step(*batch) > step(*batch)
+assert not {"torch", "jax"} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[2], check=True)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_footprint_prints_a_table(capsys):
+    footprint.main(["--tables", "peak_memory", "--models", "tiny-mlp"])
+    assert "| MLP 2-16-16-2, batch 100 | " in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("wrong", [[1.0, 2.01], [1.0, np.nan], [[1.0, 2.0]]])
