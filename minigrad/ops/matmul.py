@@ -39,6 +39,8 @@ def matmul(a: ArrayLike, b: ArrayLike) -> Array:
 
 def _product(a: Array, b: Array) -> Array:
     """`a @ b`. BLAS adds in float32, so a very long inner axis is taken block by block."""
+    if type(a) is np.ndarray and min(a.ndim, b.ndim) > 2 and a.shape[-1] == b.shape[-2] == 1:
+        return np.einsum("...ik,...kj->...ij", a, b)  # np.matmul is slow at many outer products
     if type(a) is not np.ndarray or a.size <= _LONG or a.shape[-1] <= _LONG:
         return np.matmul(a, b)
     dtype, axis = np.result_type(a, b), max(b.ndim - 2, 0)

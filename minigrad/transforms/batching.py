@@ -112,6 +112,8 @@ class Batcher(SplitsUserRules):
         elif saved is not None:
             saved = map_leaves(lambda y: Batched(y, self), saved)
         out = Batched(out, self) if op.outputs == 1 else tuple(Batched(y, self) for y in out)
+        if not context.grad_enabled and not context.interpreter.records_all:
+            return off_tape(out) if op.outputs == 1 else tuple(map(off_tape, out))
         values = [array_of(x) if isinstance(x, Tensor) else x for x in inputs]
         return record_call(op, inputs, values, settings, out, saved)
 

@@ -26,10 +26,12 @@ from minigrad.ops.shape import moveaxis
 from minigrad.transforms.batching_call import Call, reshaped, stacked
 
 
-def merge(x: Tensor | None, axis: int = 0) -> Tensor | None:
+def merge(x: Tensor | None, axis: int = 0) -> Any:
     """Join the batch to one axis of the examples: (B, ..., n, ...) -> (..., B * n, ...)."""
     if x is None:
         return None
+    if axis == 1 and x.ndim > 3:  # the copy is made channels-last, which is how kernels read it
+        return moveaxis(merge(moveaxis(x, 2, -1), x.ndim - 2), -1, 1)
     size, *sizes = x.shape
     sizes[axis] *= size
     return reshaped(moveaxis(x, 0, axis) if axis else x, *sizes)

@@ -16,6 +16,7 @@ from minigrad.autograd.record import Record, history
 from minigrad.autograd.spec import is_open
 from minigrad.autograd.tensor import Tensor, array_of, ensure_record
 from minigrad.frontend.tree import Tree, leaves, with_leaves
+from minigrad.kernels.memory import keep_freed_memory
 from minigrad.ops.assemble import concatenate
 from minigrad.ops.creation import arange, check_fits, zeros
 from minigrad.ops.registry import op
@@ -62,6 +63,8 @@ def _rows(trace: Trace, y: Tensor, inputs: list[Tensor], rows: Any = None) -> li
     can_check = context.interpreter.has_values and not trace.reaches_outside([y])
 
     def chunk(entries: Tensor) -> list[Tensor]:
+        if can_check and entries.size * y.size >= 2**15:
+            keep_freed_memory()  # or page faults take half of the time
         with upkeep():
             basis = (entries[:, None] == arange(y.size)).reshape(entries.size, *y.shape)
         if not (can_check and _is_finite(grads := vmap(by_seed)(basis))):
