@@ -10,7 +10,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -20,6 +20,7 @@ from minigrad.autograd.context import context
 from minigrad.autograd.interpreter import OnArrays
 from minigrad.autograd.op import AnyOp
 from minigrad.autograd.record import Record, history
+from minigrad.autograd.rules import as_tensors, kept_arrays
 from minigrad.autograd.signature import Settings
 from minigrad.autograd.spec import NUMBERS, Size, Spec, is_open, same, spec_of
 from minigrad.autograd.sweep import Passed, Seeds, Targets, sweep
@@ -66,7 +67,8 @@ class Batcher(SplitsUserRules):
     def __init__(self, size: Size) -> None:
         self.size = size
         self.arguments: dict[Tensor, Tensor] = {}  # each mapped one -> its batch
-        self.made: WeakValueDictionary[int, Any] = WeakValueDictionary()  # other arrays, by id
+        # The shared Tensors and arrays that the function has made, and so may write to, by id.
+        self.made: WeakValueDictionary[int, Any] = WeakValueDictionary()
 
     def argument(self, whole: Tensor) -> Tensor:
         """The stand-in for one example of `whole`."""
@@ -115,7 +117,10 @@ class Batcher(SplitsUserRules):
         if not context.grad_enabled and not context.interpreter.records_all:
             return off_tape(out) if op.outputs == 1 else tuple(map(off_tape, out))
         values = [array_of(x) if isinstance(x, Tensor) else x for x in inputs]
-        return record_call(op, inputs, values, settings, out, saved)
+        result = record_call(op, inputs, values, settings, out, saved)
+        if not self.outer.has_values:
+            _keep_as_tensors(record_of(op.each(result)[0]))
+        return result
 
     def sweep(self, seeds: Seeds, targets: Targets, retain_graph: bool) -> dict[Record, Tensor]:
         self.check_tape_is_whole([record for record, _ in seeds], targets)
@@ -167,7 +172,9 @@ class Batcher(SplitsUserRules):
 
     def write(self, tensor: Tensor, **fields: Any) -> None:
         is_assignment = fields.keys() == {"_array"}  # its place on the tape stays
-        is_local = self.is_mapped(tensor) or id(tensor._array) in self.made
+        is_local = (
+            self.is_mapped(tensor) or id(tensor) in self.made or id(tensor._array) in self.made
+        )
         is_state = not is_local or (is_assignment and tensor in self.arguments)
         if is_state and ("_array" in fields or fields.get("_grad") is not None):
             raise RuntimeError(
@@ -180,7 +187,7 @@ class Batcher(SplitsUserRules):
             fields["_array"] = Batched(wrap(array_of(new), ensure_record(old), True), self)
         super().write(tensor, **fields)
         if is_local:
-            self.made[id(tensor._array)] = tensor._array
+            self.made[id(tensor)] = tensor
 
     def whole(self, x: Tensor) -> Tensor:
         """`x` for all the examples, even if they share it."""
@@ -189,10 +196,18 @@ class Batcher(SplitsUserRules):
         return as_tensor(self.outside(lambda: np.broadcast_to(x, (self.size, *x.shape)).copy()))
 
     def note(self, event: object) -> None:
-        if isinstance(event, Created) and not self.is_mapped(event.tensor):
-            self.made[id(event.tensor._array)] = event.tensor._array
-        if not isinstance(event, Passed):  # those further out know nothing of the examples' tape
-            super().note(event)
+        is_new = type(event) is Created and type(event.tensor._array) is not Spec
+        if is_new and not self.is_mapped(tensor := cast("Created", event).tensor):
+            self.made[id(tensor)] = tensor
+        if type(event) is not Passed:  # those further out know nothing of the examples' tape
+            self.outer.note(event)
+
+
+def _keep_as_tensors(record: Record | None) -> None:
+    """If `jit` gives up staging, it fills in the values of Tensors, but not of our records."""
+    if record is not None and record.kept is not None:
+        out, _, saved = record.kept
+        record.kept = out, as_tensors(record, kept_arrays(record))[1], saved
 
 
 def _is_plain(x: object) -> bool:

@@ -115,6 +115,8 @@ def loss(call: Call) -> Any:
         x = np.broadcast_to(x[:, None], labels.shape)
     out = split(call.run(merge(x), merge(labels), reduction="none"), call.size, rows)
     is_loss, dtype = out.ndim == 2, out.dtype
+    if rows == 1 and not is_loss:  # as for per-example gradients: there is nothing to divide by
+        return out
     if is_loss and reduction != "none":
         out = _free_sum(out, axes=(1,), keepdims=False, dtype=np.float64)
     if reduction == "mean":

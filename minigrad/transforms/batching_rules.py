@@ -52,9 +52,12 @@ def loop(call: Call) -> Any:
 def elementwise(call: Call) -> Any:
     if call.op.saves:  # what it saves must have the batch axis too
         return call.run(*call.broadcast())
-    indices = range(len(call.inputs))
-    ndim = max(len(call.shape(i)) for i in indices)
-    return call.run(*[call.aligned(i, ndim) for i in indices])
+    ranks = [len(call.shape(i)) for i in range(len(call.inputs))]
+    ndim, inputs = max(ranks), call.inputs.copy()
+    for i, rank in enumerate(ranks):
+        if rank < ndim and call.mapped[i]:
+            inputs[i] = call.aligned(i, ndim)
+    return call.run(*inputs)
 
 
 # What becomes of each setting when a batch axis goes in front.
@@ -115,6 +118,8 @@ def product(call: Call) -> Any:
         return call.run(a, b)
     if left and not call.mapped[0] and len(left) <= 2 and len(right) == 1:
         return call.run(b, a.T)
+    if min(len(left), len(right)) > 1:
+        return elementwise(call)
     out = call.op.infer(call.specs(), {})[0]
     a, b = a if len(left) > 1 else a[..., None, :], b if len(right) > 1 else b[..., None]
     as_matrices = Call(call.op, [a, b], call.mapped, {}, call.size)
