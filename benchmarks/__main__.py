@@ -58,13 +58,13 @@ def machine():
     return f"{processor}, {mg.get_num_threads()} threads. {', '.join(versions)}."
 
 
-def run(names, contenders, turns, seconds):
+def run(names, contenders, turns, seconds, rows=ROWS):
     """Each row's seconds for each contender, in new processes."""
     with contextlib.ExitStack() as stack:
         processes = {who: stack.enter_context(new_process()) for who in contenders}
         times = {}
         for name in names:
-            times[name] = race(processes, name, ROWS[name][1], turns, seconds)
+            times[name] = race(processes, name, rows[name][1], turns, seconds)
             figures = (f"{who} {1e3 * time:.3g}" for who, time in times[name].items())
             print(f"{name}: {', '.join(figures)}", file=sys.stderr)
     return times

@@ -39,6 +39,8 @@ def new_process():
 
 
 def make_jobs(contender, work):
+    if hasattr(work, "jobs"):  # it is written once, for all the libraries
+        return work.jobs(contender)
     module = importlib.import_module(f"benchmarks.with_{CONTENDERS[contender]}")
     return module.jobs(work, jit=True) if contender == "jit" else module.jobs(work)
 
