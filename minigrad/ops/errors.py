@@ -28,7 +28,9 @@ class ExplainedOp(Op[Arguments, Result]):
     ) -> Exception:
         """A shape rule words a mismatch better than NumPy."""
         if not staging and any(isinstance(x, Spec) for x in values):
-            return TypeError(f"{self.name}: an input is a stand-in, kept from an estimate.")
+            return TypeError(
+                f"{self.name}: an input is a stand-in, kept from an estimate or a vmap."
+            )
         specs = describe(values)
         try:
             if self.shape_rule is not None:

@@ -55,7 +55,8 @@ class Batched(Spec):
     def read(self) -> NoReturn:
         raise TypeError(
             "vmap: this code reads the value of a Tensor that differs from example to example. "
-            "Choose with mg.where, compute with mg.* functions, or return it and read it outside."
+            "Choose with mg.where, use mg.* functions, index Tensors and not NumPy arrays, "
+            "or return it and read it outside."
         )
 
 
@@ -72,8 +73,8 @@ class Batcher(SplitsUserRules):
 
     def argument(self, whole: Tensor) -> Tensor:
         """The stand-in for one example of `whole`."""
-        example = Batched(whole, self)
-        x = wrap(example, Record(example), whole.requires_grad)
+        x = wrap(Batched(whole, self), requires_grad=whole.requires_grad)
+        ensure_record(x)  # now, so that a `grad` inside takes it for something from outside
         self.arguments[x] = whole
         return x
 
@@ -113,9 +114,10 @@ class Batcher(SplitsUserRules):
             saved.owner = self
         elif saved is not None:
             saved = map_leaves(lambda y: Batched(y, self), saved)
-        out = Batched(out, self) if op.outputs == 1 else tuple(Batched(y, self) for y in out)
+        each = tuple(Batched(y, self) for y in op.each(out))
         if not context.grad_enabled and not context.interpreter.records_all:
-            return off_tape(out) if op.outputs == 1 else tuple(map(off_tape, out))
+            return off_tape(each[0]) if op.outputs == 1 else tuple(map(off_tape, each))
+        out = each[0] if op.outputs == 1 else each
         values = [array_of(x) if isinstance(x, Tensor) else x for x in inputs]
         result = record_call(op, inputs, values, settings, out, saved)
         if not self.outer.has_values:

@@ -11,19 +11,21 @@ from typing import Any
 import numpy as np
 
 from minigrad.autograd.context import context, override, upkeep
+from minigrad.autograd.interpreter import active
 from minigrad.autograd.op import Array
 from minigrad.autograd.record import Record, history
 from minigrad.autograd.spec import is_open
 from minigrad.autograd.tensor import Tensor, array_of, ensure_record
 from minigrad.frontend.tree import Tree, leaves, with_leaves
 from minigrad.kernels.memory import keep_freed_memory
-from minigrad.ops.assemble import concatenate
+from minigrad.ops.assemble import concatenate, stack
 from minigrad.ops.creation import arange, check_fits, zeros
 from minigrad.ops.registry import op
 from minigrad.ops.views import forget_bases
 from minigrad.ops.where import where
 from minigrad.transforms.batching import vmap
 from minigrad.transforms.derivatives import Argnums, Function, Trace, uneven
+from minigrad.transforms.tape import Tape, Watcher
 
 __all__ = ["hessian", "jacobian"]
 
@@ -76,6 +78,21 @@ def _rows(trace: Trace, y: Tensor, inputs: list[Tensor], rows: Any = None) -> li
         return chunk(rows)
     chunks = [chunk(rows[start : start + step]) for start in range(0, count, step)]
     return [concatenate(column) for column in zip(*chunks)]
+
+
+def _is_watched(trace: Trace, outputs: list[Tensor]) -> bool:
+    """Whether each sweep must be seen alone: by a check, or by a Tape that splits masked work."""
+    watchers = list(active(Watcher)) if context.interpreter.has_values else []
+    if not all(isinstance(watcher, Tape) for watcher in watchers):
+        return True
+    return bool(watchers) and any(record.price().shares for record in _behind(trace, outputs))
+
+
+def _rows_in_turn(trace: Trace, y: Tensor, inputs: list[Tensor]) -> list[Tensor]:
+    with override(grad_enabled=True):
+        entries = list(y.ravel())  # indexing selects
+    rows = [trace.pull(entry, 1.0, inputs) for entry in entries]
+    return [stack(column) for column in zip(*rows)] if rows else _rows(trace, y, inputs)
 
 
 def _goes_forward(trace: Trace, outputs: list[Tensor], inputs: list[Tensor]) -> bool:
@@ -138,7 +155,9 @@ def jacobian(fn: Function, argnums: Argnums = 0, has_aux: bool = False) -> Funct
         outputs, inputs = leaves(trace.out), leaves(trace.inputs)
         for y, x in itertools.product(outputs, inputs):
             check_fits("jacobian", y.shape + x.shape, x.dtype)
-        if inputs and _goes_forward(trace, outputs, inputs):
+        if _is_watched(trace, outputs):
+            blocks = [_rows_in_turn(trace, y, inputs) for y in outputs]
+        elif inputs and _goes_forward(trace, outputs, inputs):
             blocks = _forward(trace, outputs, inputs)
         else:
             blocks = [_rows(trace, y, inputs) for y in outputs]

@@ -96,3 +96,12 @@ def test_rosenbrocks_hessian():
 
     x = np.linspace(-1, 2, 400)
     assert_allclose(mg.hessian(rosenbrock)(x), scipy.optimize.rosen_hess(x), atol=1e-9)
+
+
+def test_checks_and_masked_costs_see_each_sweep():
+    with pytest.raises(FloatingPointError, match="backward rule of sqrt"), mg.detect_anomaly():
+        mg.jacobian(lambda x: mg.sqrt(x) ** 2)(np.array([0.0, 1.0]))
+    mask = np.array([[True, False], [True, True]])
+    with mg.Tape() as tape:
+        mg.jacobian(lambda x: mg.conv1d(x, [[[1.0, 2.0]]], output_mask=mask))(np.ones((2, 1, 3)))
+    assert [example.macs for example in tape.cost().per_example()] == [5 * 2, 5 * 4]

@@ -81,6 +81,15 @@ def test_detach_no_grad_and_local_writes():
     assert_allclose(ours.grad, theirs.grad)
 
 
+def test_backward_may_fill_the_grad_of_an_example():
+    def slope(x):
+        x.requires_grad = True
+        (x * x).sum().backward()
+        return x.grad
+
+    assert_allclose(mg.vmap(slope)(X), 2 * X)
+
+
 INDICES = [
     lambda i, j: i[0],
     lambda i, j: (..., i),
