@@ -81,7 +81,7 @@ class Kernels(Protocol):
         """The int64 coordinates of the true cells of a bool array: (count, rank), row by row."""
 
     def matmul(self, a: Array, b: Array, bias: Array | None = None) -> Array:
-        """`a @ b + bias`, for two matrices."""
+        """`a @ b + bias`, for two matrices, or two stacks of them that have one shape."""
 
     def column_sums(self, x: Array) -> Array:
         """`x.sum(axis=0)` of a matrix, without the drift of a long float32 sum."""
@@ -91,6 +91,18 @@ class Kernels(Protocol):
 
     def clamp_grad(self, grad: Array, clamped: Array, limits: Limits) -> Array:
         """`grad`, but zero where `clamped` sits on a finite limit."""
+
+    def sigmoid(self, x: Array) -> Array:
+        """`1 / (1 + exp(-x))`, for floats of any shape."""
+
+    def softplus(self, x: Array) -> Array:
+        """`log(1 + exp(x))`, for floats of any shape."""
+
+    def normal_cdf(self, x: Array) -> Array:
+        """The chance that a standard normal draw is below `x`, for floats of any shape."""
+
+    def softmax(self, x: Array, axes: tuple[int, ...]) -> Array:
+        """`exp(x)`, scaled to sum to 1 over `axes`. A line with NaN or no finite peak is NaN."""
 
     def moments(self, x: Array) -> tuple[Array, Array]:
         """The mean and the biased variance of each column."""

@@ -1,6 +1,5 @@
 """Smooth and leaky activations, each finite wherever its true value is."""
 
-import functools
 import math
 from collections.abc import Callable
 
@@ -9,6 +8,7 @@ import numpy as np
 from minigrad.autograd.context import upkeep
 from minigrad.autograd.op import Array
 from minigrad.autograd.tensor import Tensor, array_of, as_tensor, ensure_record, wrap
+from minigrad.kernels import choose
 from minigrad.ops.arithmetic import maximum, multiply
 from minigrad.ops.registry import ArrayLike, op
 
@@ -35,8 +35,8 @@ def sigmoid(x: ArrayLike) -> Array:
     >>> mg.sigmoid([-800.0, 0.0, 800.0])
     Tensor([0. , 0.5, 1. ])
     """
-    with np.errstate(over="ignore"):  # 1 / inf is the right answer
-        return 1 / (1 + np.exp(-floats(x)))
+    cells = floats(x)
+    return choose(2 * cells.size, cells.dtype).sigmoid(cells)
 
 
 @sigmoid.backward("x")
@@ -60,7 +60,7 @@ def gated(x: Tensor, gate: Tensor) -> Tensor:
 @op(elementwise=True, flops=6, keeps=("x",))
 def _softplus(x: Array) -> Array:
     x = floats(x)
-    return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
+    return choose(8 * x.size, x.dtype).softplus(x)
 
 
 @_softplus.backward("x")
@@ -119,41 +119,12 @@ def gelu(x: ArrayLike, approximate: str = "none") -> Tensor:
     return gated(x, sigmoid(math.sqrt(8 / math.pi) * near * (1 + 0.044715 * near * near)))
 
 
-_LAST = 40.0  # beyond this many standard deviations, the tail is 0 even in float64
-
-
 @op(elementwise=True, flops=4, keeps=("x",))
 def normal_cdf(x: Array) -> Array:
-    """NumPy has no erf, so the tail is taken as `exp(-x**2 / 2) * t * p(t)`, t = 3 / (3 + |x|)."""
     x = floats(x)
-    distance = np.minimum(np.abs(x), _LAST)
-    t = 3 / (3 + distance)
-    u, tail = 2 * t - 1, np.zeros_like(t)
-    for coefficient in _tail_polynomial(26 if x.itemsize > 4 else 10):
-        tail *= u
-        tail += coefficient
-    tail *= t * np.exp(-0.5 * distance * distance)
-    return np.where(x < 0, tail, 1 - tail)
+    return choose(8 * x.size, x.dtype).normal_cdf(x)
 
 
 @normal_cdf.backward("x")
 def normal_cdf_backward(grad: Array, out: Array, x: Array) -> Array:
     return grad * np.exp(-0.5 * x * x) / math.sqrt(2 * math.pi)
-
-
-@functools.cache
-def _tail_polynomial(degree: int) -> list[float]:
-    """The coefficients of p in `2 * t - 1`, highest first, fitted at Chebyshev points."""
-
-    def exact(u: float) -> float:
-        t = (u + 1) / 2
-        x = 3 / t - 3
-        if x < 3:
-            return math.erfc(x / math.sqrt(2)) / 2 * math.exp(x * x / 2) / t
-        fraction = x  # Laplace's continued fraction, where erfc would underflow
-        for k in range(200, 0, -1):
-            fraction = x + k / fraction
-        return 1 / (fraction * math.sqrt(2 * math.pi) * t)
-
-    series = np.polynomial.chebyshev.chebinterpolate(np.vectorize(exact), degree)
-    return [float(c) for c in np.polynomial.chebyshev.cheb2poly(series)[::-1]]

@@ -9,6 +9,7 @@ from minigrad.autograd.op import Array, Op
 from minigrad.autograd.rules import sum_to
 from minigrad.autograd.spec import Shape, Size, Spec, broadcast, is_open, same, same_shape
 from minigrad.autograd.tensor import Tensor, as_tensor
+from minigrad.kernels import choose
 from minigrad.ops.arithmetic import multiply
 from minigrad.ops.registry import ArrayLike, implements, op, renamed
 from minigrad.ops.shape import AxisArgument, _reshape, ravel, read_axes
@@ -41,6 +42,9 @@ def _product(a: Array, b: Array) -> Array:
     """`a @ b`. BLAS adds in float32, so a very long inner axis is taken block by block."""
     if type(a) is np.ndarray and min(a.ndim, b.ndim) > 2 and a.shape[-1] == b.shape[-2] == 1:
         return np.einsum("...ik,...kj->...ij", a, b)  # np.matmul is slow at many outer products
+    if type(a) is type(b) is np.ndarray and _are_stacks(a, b):
+        # Each product's size decides, as BLAS is quick at small ones and wakes no threads for them.
+        return choose(math.prod(a.shape[-2:]) * b.shape[-1] // 4, a.dtype).matmul(a, b)
     if type(a) is not np.ndarray or a.size <= _LONG or a.shape[-1] <= _LONG:
         return np.matmul(a, b)
     dtype, axis = np.result_type(a, b), max(b.ndim - 2, 0)
@@ -50,6 +54,13 @@ def _product(a: Array, b: Array) -> Array:
     blocks = zip(np.split(a, cuts, -1), np.split(b, cuts, axis))
     total: Array = sum(np.matmul(*pair, dtype=np.float32).astype(np.float64) for pair in blocks)
     return total.astype(dtype)
+
+
+def _are_stacks(a: Array, b: Array) -> bool:
+    """Whether they are matching stacks of matrices, wide enough to fill the kernels' vectors."""
+    if a.ndim < 3 or a.dtype != b.dtype or b.shape[:-1] != (*a.shape[:-2], a.shape[-1]):
+        return False
+    return bool(min(a.shape[-2], b.shape[-1]) >= 8 and a.shape[-1] <= _LONG)
 
 
 def _as_matrices(grad: Array, a: Array, b: Array) -> tuple[Array, Array, Array]:

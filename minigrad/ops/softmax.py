@@ -8,6 +8,7 @@ from minigrad.autograd.op import Array
 from minigrad.autograd.spec import Size, Spec
 from minigrad.autograd.summation import accurate_sum
 from minigrad.autograd.tensor import Tensor, as_tensor
+from minigrad.kernels import choose
 from minigrad.ops.activation import floats
 from minigrad.ops.reduce import kept_shape, reduce, reduction
 from minigrad.ops.registry import ArrayLike, op
@@ -23,9 +24,7 @@ def _peak(x: Array, axes: Axes) -> Array:
 @op(flops=5, keeps=("out",))
 def _softmax(x: Array, *, axes: Axes) -> Array:
     x = floats(x)
-    weights = np.exp(x - _peak(x, axes))
-    weights /= accurate_sum(weights, axes, keepdims=True)
-    return weights.astype(x.dtype, copy=False)
+    return choose(4 * x.size, x.dtype).softmax(x, axes)
 
 
 @_softmax.backward("x")

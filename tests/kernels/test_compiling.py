@@ -101,6 +101,7 @@ def test_kernels_stay_inside_their_arrays():
 
 
 def test_layer_kernels_stay_inside_their_arrays():
-    arguments = "-m", "pytest", "-q", "-k", "numba", "tests/kernels/test_layers.py"
-    run = python(*arguments, cwd=ROOT, NUMBA_BOUNDSCHECK="1", NUMBA_OPT="0")
+    arguments = "-m", "pytest", "-q", "-k", "numba"
+    files = "tests/kernels/test_layers.py", "tests/kernels/test_activations.py"
+    run = python(*arguments, *files, cwd=ROOT, NUMBA_BOUNDSCHECK="1", NUMBA_OPT="0")
     assert run.returncode == 0, run.stdout

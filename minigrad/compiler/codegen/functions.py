@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from minigrad.compiler.codegen.builder import Vector
-from minigrad.ops.activation import _LAST, _tail_polynomial
+from minigrad.kernels.numpy.activations import LAST, tail_polynomial
 
 # log(2) in two parts. The first has so few digits that its multiples are exact.
 LOG_2 = {
@@ -105,10 +105,10 @@ def log(x: Vector) -> Vector:
 def normal_cdf(x: Vector) -> Vector:
     """The formula of the op, with the rounding error of the square put back."""
     size = abs(x)
-    size = (size > _LAST).select(_LAST, size)
+    size = (size > LAST).select(LAST, size)
     t, square = 3 / (size + 3), size * size
     lost = size.intrinsic("fma", size, -square)
-    tail = _polynomial(t.multiply_add(2, -1), _tail_polynomial(26 if x.dtype.itemsize > 4 else 10))
+    tail = _polynomial(t.multiply_add(2, -1), tail_polynomial(26 if x.dtype.itemsize > 4 else 10))
     tail = tail * t * lost.multiply_add(-0.5, 1) * exp(square * -0.5)
     return (x < 0).select(tail, 1 - tail)
 

@@ -1,5 +1,7 @@
 """The elementwise kernels: clamps and Adam."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from minigrad.kernels import memory
@@ -16,9 +18,14 @@ TASK = 1 << 14  # cells
 def clamp(x: Array, limits: Limits) -> Array:
     if x.dtype == bool:
         return numpy_kernels.clamp(x, limits)
+    return each_cell(_clamp, x, float(limits[0]), float(limits[1]))
+
+
+def each_cell(compiled: Callable[..., None], x: Array, *numbers: float) -> Array:
+    """Run an elementwise kernel. The result lies in memory as `x` does."""
     order, back = memory_order(x)
     x, out = contiguous(x.transpose(order)), memory.empty([x.shape[i] for i in order], x.dtype)
-    _clamp(ceil_divide(x.size, TASK), x.ravel(), float(limits[0]), float(limits[1]), out.ravel())
+    compiled(ceil_divide(x.size, TASK), x.ravel(), *numbers, out.ravel())
     return out.transpose(back)
 
 

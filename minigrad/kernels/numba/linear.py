@@ -1,9 +1,10 @@
-"""The product of two plain matrices, without waking BLAS, whose idle threads slow ours down.
+"""Products of matrices or stacks of them, without BLAS, whose idle threads slow ours down.
 
 It is cut up as the convolutions' product is. But it needs no tables and reads either matrix
 transposed, so a layer's weight is never copied whole.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -22,22 +23,29 @@ HEIGHT = 22 * TILE  # the most rows in a task; twice that if its panels must be 
 def matmul(a: Array, b: Array, bias: Array | None = None) -> Array:
     if not (a.size and b.size) or a.dtype == bool:
         return numpy_kernels.matmul(a, b, bias)
-    rows, columns = len(a), b.shape[1]
+    stack, (rows, depth), columns = a.shape[:-2], a.shape[-2:], b.shape[-1]
     # Read across its rows, a large `a` falls out of the cache before its next use.
-    a_flipped = a.flags.f_contiguous and (a.size <= 1 << 16 or columns <= 64)
-    b_flipped = b.flags.f_contiguous
-    a, b = contiguous(a.T if a_flipped else a), contiguous(b.T if b_flipped else b)
+    a_flipped = a.strides[-2] == a.itemsize and (rows * depth <= 1 << 16 or columns <= 64)
+    b_flipped = b.strides[-2] == b.itemsize
+    a, b = _lines(a, a_flipped), _lines(b, b_flipped)
     bias = np.zeros(columns, a.dtype) if bias is None else contiguous(bias)
 
-    strips = ceil_divide(columns, 16)
+    matrices = math.prod(stack)
+    strips = matrices * ceil_divide(columns, 16)
     tallest = 2 * HEIGHT if b_flipped else HEIGHT
     bands = max(ceil_divide(rows, tallest), min(ceil_divide(4, strips), ceil_divide(rows, 32)))
     height, breadth = TILE * ceil_divide(rows, TILE * bands), ceil_divide(strips * bands, TASKS)
     breadth = 16 * min(breadth, 8)
-    out = memory.empty((rows, columns), a.dtype)
-    tasks = ceil_divide(rows, height) * ceil_divide(columns, breadth)
+    out = memory.empty((matrices, rows, columns), a.dtype)
+    tasks = matrices * ceil_divide(rows, height) * ceil_divide(columns, breadth)
     _matmul(tasks, a, b, bias, out, a_flipped, b_flipped, height, breadth)
-    return out
+    return out.reshape(*stack, rows, columns)
+
+
+def _lines(x: Array, is_flipped: bool) -> Array:
+    """The rows of all the matrices, or else their columns, one after another."""
+    x = contiguous(x.swapaxes(-1, -2) if is_flipped else x)
+    return x if x.ndim == 2 else x.reshape(-1, x.shape[-1])
 
 
 @kernel
@@ -52,10 +60,12 @@ def _matmul(
     height: int,
     breadth: int,
 ) -> None:
-    (rows, columns), width, panel = out.shape, simd.lanes(a, 2), simd.scratch(a, PANEL)
-    depth = a.size // rows
+    (matrices, rows, columns), width, panel = out.shape, simd.lanes(a, 2), simd.scratch(a, PANEL)
+    depth = a.size // (matrices * rows)
     down, along = (1, rows) if a_flipped else (depth, 1)
     band, strip = divmod(task, (columns + breadth - 1) // breadth)
+    matrix, band = divmod(band, (rows + height - 1) // height)
+    a, b = simd.tail(a, matrix * rows * depth), simd.tail(b, matrix * depth * columns)
     bottom, right = min(band * height + height, rows), min(strip * breadth + breadth, columns)
     length = (depth - 1) // ((depth - 1) // DEPTH + 1) // 8 * 8 + 8  # Panels of about one size.
     for front in range(0, depth, length):
@@ -63,7 +73,7 @@ def _matmul(
         for j in range(strip * breadth, right, width):
             count = right - j
             if b_flipped:
-                _pack_columns(b, j * depth + front, min(count, width), steps, panel)
+                _pack_columns(b, j * depth + front, depth, min(count, width), steps, panel)
             else:
                 for k in range(steps):
                     values = simd.load(b, (front + k) * columns + j, width, count)
@@ -72,15 +82,15 @@ def _matmul(
             for i in range(band * height, bottom, TILE):
                 sums = _tile(a, i * down + front * along, down, along, bottom - i, steps, panel)
                 for row in range(min(TILE, bottom - i)):
-                    at = (i + row) * columns + j
+                    at = (matrix * rows + i + row) * columns + j
                     before = simd.load(out, at, width, count) if front else initial
                     simd.store(out, at, before + sums[row], count)
 
 
 @inline
-def _pack_columns(b: Input, at: int, count: int, steps: int, panel: Output) -> None:
+def _pack_columns(b: Input, at: int, depth: int, count: int, steps: int, panel: Output) -> None:
     """Make `count` rows of `b`, from `at` on, the columns of the panel."""
-    depth, side, width = b.shape[1], simd.lanes(b, 1), simd.lanes(b, 2)
+    side, width = simd.lanes(b, 1), simd.lanes(b, 2)
     for left in range(0, width, side):
         done = steps // side * side if left + side <= count else 0
         for k in range(0, done, side):

@@ -16,7 +16,8 @@ RUN = 128  # rows that may be summed in their own precision
 
 
 def matmul(a: Array, b: Array, bias: Array | None = None) -> Array:
-    out = a.dot(b) if a.size < SMALL else a @ b  # `dot` starts sooner, but first zeroes `out`.
+    # `dot` starts sooner, but first zeroes `out`.
+    out = a.dot(b) if a.size < SMALL and a.ndim == 2 else a @ b
     if bias is not None:
         out += bias
     return out

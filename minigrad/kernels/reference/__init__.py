@@ -3,6 +3,7 @@
 # mypy: implicit-reexport
 # ruff: noqa: F401
 
+from minigrad.kernels.reference.activations import normal_cdf, sigmoid, softmax, softplus
 from minigrad.kernels.reference.layers import (
     adam_update,
     clamp,

@@ -12,9 +12,9 @@ from minigrad.kernels.protocol import AdamStep, Array, Limits
 
 
 def matmul(a: Array, b: Array, bias: Array | None = None) -> Array:
-    out = np.zeros((len(a), b.shape[1]), a.dtype)
-    for k in range(len(b)):
-        out += np.outer(a[:, k], b[k])
+    out = np.zeros((*a.shape[:-1], b.shape[-1]), a.dtype)
+    for k in range(a.shape[-1]):
+        out += a[..., :, k, None] * b[..., None, k, :]
     return out if bias is None else out + bias
 
 
