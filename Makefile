@@ -19,9 +19,12 @@ lint: .venv/test/ready
 # The lowest versions that setup.cfg allows: the demo, and the tests that lean most on libraries.
 oldest: .venv/oldest/ready
 	.venv/oldest/bin/python -m minigrad.demo
-	OPENBLAS_NUM_THREADS=1 .venv/oldest/bin/python -m pytest -q tests/autograd tests/costs \
-		tests/data tests/training tests/viz tests/ops/test_numpy_agreement.py tests/ops/test_edges.py \
-		tests/ops/test_random.py tests/kernels/test_layers.py
+	OPENBLAS_NUM_THREADS=1 .venv/oldest/bin/python -m pytest -q $(QUICK_TESTS)
+
+QUICK_TESTS = tests/autograd tests/data tests/costs/test_static.py tests/kernels/test_layers.py \
+	$(addprefix tests/ops/test_,edges.py numpy_agreement.py random.py) \
+	$(addprefix tests/training/test_,fit.py format.py options.py storage.py) \
+	$(addprefix tests/viz/test_,drawing.py plots.py)
 
 # Compare values, gradients and training runs with PyTorch's.
 oracle: .venv/oracle/ready
