@@ -19,12 +19,12 @@ lint: .venv/test/ready
 # The lowest versions that setup.cfg allows: the demo, and the tests that lean most on libraries.
 oldest: .venv/oldest/ready
 	.venv/oldest/bin/python -m minigrad.demo
-	OPENBLAS_NUM_THREADS=1 .venv/oldest/bin/python -m pytest -q $(QUICK_TESTS)
+	OPENBLAS_NUM_THREADS=1 .venv/oldest/bin/python -m pytest -q --disable-warnings $(QUICK_TESTS)
 
 QUICK_TESTS = tests/autograd tests/data tests/costs/test_static.py tests/kernels/test_layers.py \
 	$(addprefix tests/ops/test_,edges.py numpy_agreement.py random.py) \
 	$(addprefix tests/training/test_,fit.py format.py options.py storage.py) \
-	$(addprefix tests/viz/test_,drawing.py plots.py)
+	$(addprefix tests/viz/test_,drawing.py plots.py) tests/export/test_model.py
 
 # Compare values, gradients and training runs with PyTorch's.
 oracle: .venv/oracle/ready
@@ -64,7 +64,7 @@ OLDEST_PYTHON ?= $(shell for python in python3.10 python3.11 python3.12 $(PYTHON
 .venv/oldest/ready: setup.cfg
 	$(OLDEST_PYTHON) -m venv --clear $(@D)
 	sed -n 's/^  *\([a-z]*\)>=/\1==/p' setup.cfg > $(@D)/lowest.txt
-	$(PIP_INSTALL) --constraint $(@D)/lowest.txt --editable ".[fast,viz]" hypothesis pytest
+	$(PIP_INSTALL) --constraint $(@D)/lowest.txt --editable ".[fast,onnx,viz]" hypothesis onnxruntime pytest
 	touch $@
 
 .venv/%/ready: setup.cfg
