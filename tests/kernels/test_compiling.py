@@ -32,8 +32,7 @@ HELPER = "from minigrad.kernels.numba.runtime.jit import inline\nnumber = inline
 def folder(tmp_path):
     compiled = tmp_path / "minigrad/kernels/numba"
     shutil.copytree(ROOT / "minigrad/kernels", compiled.parent, ignore=lambda *_: ["__pycache__"])
-    (tmp_path / "minigrad/autograd").mkdir()
-    shutil.copy(ROOT / "minigrad/autograd/context.py", tmp_path / "minigrad/autograd")
+    shutil.copytree(ROOT / "minigrad/autograd", tmp_path / "minigrad/autograd")
     shutil.copy(ROOT / "minigrad/_interrupts.py", tmp_path / "minigrad")
     (compiled / "runtime/other.py").write_text(HELPER.format(1))
     (compiled / "probe.py").write_text("import sys\nLENGTH = int(sys.argv[1])" + PROBE)
