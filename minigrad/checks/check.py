@@ -142,10 +142,9 @@ class Check:
         self.tallies += [replace(tally, name=prefix + tally.name) for tally in comparison.tallies]
         self.kinks = max(self.kinks, sum(tally.kinks for tally in comparison.tallies))
         if self.order == 1 and (epsilon := comparison.jacobian.epsilon) >= FLOAT32_EPSILON:
-            like = ", as in float32" if epsilon < 8 * FLOAT32_EPSILON else ""
             self.notes.append(
-                f"fn has a precision of only about {epsilon:.0e}{like}. "
-                "The step and the tolerance were fitted to that."
+                f"fn has a precision of only about {epsilon:.0e}, as with float32 or an iterative "
+                "solver. The step and the tolerance were fitted to that."
             )
         mismatch = not_finite(comparison.jacobian) or comparison.mismatch
         if mismatch is not None and not self.repeats(30):
@@ -270,6 +269,8 @@ class Check:
         )
         if self.kinks:
             parts.append("1 kink" if self.kinks == 1 else f"{self.kinks} kinks")
+        if has_evidence and (unresolved := sum(tally.unresolved for tally in first_order)):
+            parts.append(f"{unresolved} of {self.first.x.size} entries unresolved")
         details = []
         if names := [tally.name for tally in self.tallies if tally.inconclusive]:
             details.append(

@@ -28,7 +28,9 @@ def diagnose(mismatch: Mismatch, call: Call | None = None) -> str:
             "These entries tie, and their gradients must add up to the slope of moving them "
             "together. Give the gradient to one of them, or share it between them."
         )
-    return _usual_mistake(mismatch, call) or _precision(mismatch) or _dropped_entry(mismatch)
+    usual = _usual_mistake(mismatch, call)
+    hints = usual, _precision(mismatch, bool(usual))
+    return " ".join(hints).strip() or _dropped_entry(mismatch)
 
 
 def _usual_mistake(mismatch: Mismatch, call: Call | None) -> str:
@@ -74,17 +76,18 @@ def _usual_mistake(mismatch: Mismatch, call: Call | None) -> str:
     return ""
 
 
-def _precision(mismatch: Mismatch) -> str:
-    probe, slope = mismatch.probe, mismatch.verdict.right
-    epsilon = max(probe.jacobian.epsilon, FLOAT32_EPSILON)
-    is_coarse = probe.jacobian.epsilon >= FLOAT32_EPSILON
-    limit = (epsilon**0.5 * 10 if is_coarse else 100 * epsilon) * probe.largest
-    if not abs(mismatch.gradient - slope) <= limit:
-        return ""
-    return (
-        "The difference is tiny beside the largest gradient, so precision may be the cause, as "
-        "when a part is computed in float32. Compute in float64, or allow for it with atol=."
-    )
+def _precision(mismatch: Mismatch, is_explained: bool) -> str:
+    """A hint if the miss is tiny and has no other explanation, or the function has tiny steps."""
+    probe, jacobian = mismatch.probe, mismatch.probe.jacobian
+    miss = abs(mismatch.gradient - mismatch.verdict.right)
+    is_tiny = miss <= max(100 * FLOAT32_EPSILON, 10 * jacobian.epsilon**0.5) * probe.largest
+    steps = probe.differences().first_jump(jacobian.noise, 16 * FLOAT32_EPSILON)
+    if (is_tiny and not is_explained) or (steps[mismatch.verdict.row] and miss <= 1e-5):
+        return (
+            "The difference is tiny, so precision is a likely cause: is a part computed in "
+            "float32? Compute it in float64, or allow for it with atol=."
+        )
+    return ""
 
 
 def _dropped_entry(mismatch: Mismatch) -> str:

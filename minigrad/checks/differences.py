@@ -95,14 +95,15 @@ class Differences(NamedTuple):
         first = np.where(sizes > 0, sizes, np.inf).min(axis=0)
         return np.where((self.ahead[0] == 0) | (self.behind[0] == 0), first, 0)
 
-    def first_jump(self, noise: Array) -> Array:
-        """The first sudden departure from a straight line, which may be a rounding step too."""
+    def first_jump(self, noise: Array, limit: Array) -> Array:
+        """The first sudden departure from a straight line, if it is no larger than `limit`."""
         found = []
         for change in (self.ahead, self.behind):
             departure = abs(change[1:] - RATIO * change[:-1])
-            sudden = departure[1:] > 200 * np.maximum(departure[:-1], noise)
+            sudden = departure[1:] > 1e4 * np.fmax(np.fmax.accumulate(departure[:-1]), noise)
             found.append(np.where(sudden, departure[1:], np.inf).min(axis=0))
-        return np.nan_to_num(np.minimum(*found), posinf=0)
+        first = np.minimum(*found)
+        return np.where(first <= limit, first, 0)
 
     def scatter(self, limit: Array) -> Array:
         """The largest scatter up to `limit` that, unlike curvature, does not grow with the step."""

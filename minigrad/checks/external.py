@@ -56,12 +56,12 @@ class NumpyPair(ExternalFunction):
     ) -> None:
         self.fn, self.backward, self.args = fn, backward, map_leaves(_as_array, args)
         self.leaves, self.leaf_names = leaves(self.args), names
-        self.select([k for k, x in enumerate(self.leaves) if _is_float(x) and type(x) is not float])
+        floats = [k for k, x in enumerate(self.leaves) if _is_float(x)]
+        self.select([k for k in floats if isinstance(self.leaves[k], np.ndarray)] or floats)
         self.choose_precision()
         with suppress(Exception):  # the check will meet the error, and report it
             grads = self.run_backward(self.point, list(map(np.ones_like, self.outputs(self.point))))
-            given = [k for k, grad in enumerate(grads) if grad is not None]
-            self.select([k for k in given if _is_float(self.leaves[k])])
+            self.select([k for k in floats if grads[k] is not None])
 
     def select(self, positions: list[int]) -> None:
         self.positions, self.names = positions, [self.leaf_names[k] for k in positions]

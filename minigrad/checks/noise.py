@@ -39,7 +39,18 @@ def measure_noise(trace: Trace, sizes: Array, rng: Generator) -> tuple[Array, fl
     # After growing twice in a row it is curvature, even if it levels off again, as a wave does.
     grows = (longer > 30 * shorter) & (shorter > 0)
     curved = np.logical_or.accumulate(np.pad(grows[1:] & grows[:-1], ((1, 0), (0, 0))))
-    level = (longer <= 8 * shorter) & (shorter <= 8 * longer) & ~curved & (shorter <= 1e-4 * scales)
+    level = (longer <= 8 * shorter) & (shorter <= 8 * longer) & ~curved
+    # Stairs that are both tall and wide are meant, as those of `round` are.
+    level &= (shorter <= 1e-4 * scales) | (STARTS[:-1, None] <= 2.0**-24)
     noise = 2 * np.where(level, np.maximum(shorter, longer), 0).max(axis=0)
-    relative = norm(noise) / (norm(scales) or 1)
-    return noise, max(relative, FLOAT32_EPSILON) if relative > 1e-9 else 0.0
+    # A value that is nothing but noise, as after cancellation, tells nothing of the dtype.
+    relative = norm(noise[noise <= 1e-3 * scales]) / (norm(scales) or 1)
+    gradient, _ = trace.vjp(rng.random(trace.values.size) * np.isfinite(trace.values))
+    is_coarse = relative > 1e-9 or _came_from_float32(values) or _came_from_float32(gradient)
+    return noise, max(relative, FLOAT32_EPSILON) if is_coarse else 0.0
+
+
+def _came_from_float32(values: Array) -> bool:
+    """Whether all fit in float32's 24 bits, and not just because they are round numbers."""
+    mantissas = np.frexp(values[np.isfinite(values)])[0]
+    return bool((mantissas * 2**24 % 1 == 0).all() and (mantissas * 2**16 % 1 != 0).any())

@@ -131,8 +131,9 @@ class Probe:
         limit = np.maximum(small, 1e-6 * jacobian.noise / jacobian.epsilon)
         noises = [np.minimum(differences.first_response(), limit), differences.scatter(small)]
         if is_hidden:
-            small = np.maximum(small, 16 * jacobian.epsilon * jacobian.gains)
-            noises.append(np.minimum(differences.first_jump(jacobian.noise), small))
+            noises.append(
+                differences.first_jump(jacobian.noise, 16 * jacobian.epsilon * jacobian.gains)
+            )
         for noise in noises:
             retry = differences.slope(np.maximum(slope.noise, noise))
             wrong = slope.miss(gradient) > self.tolerance

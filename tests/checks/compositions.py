@@ -65,8 +65,8 @@ BINARY = {
 class Composition:
     """Two to six steps, each on the last result and perhaps an earlier one."""
 
-    def __init__(self, rng):
-        self.steps = []
+    def __init__(self, rng, dtype):
+        self.steps, self.dtype = [], dtype
         for count in range(2, 2 + rng.integers(2, 7)):
             names = list(UNARY if rng.random() < 0.65 else BINARY)
             self.steps.append((names[rng.integers(len(names))], int(rng.integers(count))))
@@ -75,11 +75,17 @@ class Composition:
         self.inputs = tuple(rng.standard_normal(SHAPE) * scale for scale in np.resize(scales, 2))
 
     def __call__(self, x, y):
-        values = [y, x]
+        values = [y, x] if self.dtype is None else [y.astype(self.dtype), x.astype(self.dtype)]
         for name, other in self.steps:
             last = values[-1]
             values.append(UNARY[name](last) if name in UNARY else BINARY[name](last, values[other]))
         return values[-1].sum() if self.summed else values[-1]
+
+    def forward(self, x, y):
+        return self(mg.Tensor(x), mg.Tensor(y)).numpy().astype(np.float64)
+
+    def backward(self, grad, x, y):
+        return [g.numpy() for g in mg.vjp(self, x, y)[1](grad)]
 
     def is_finite(self):
         """Whether the value and the gradient both are, which a check rightly insists on."""
@@ -91,8 +97,8 @@ class Composition:
         return f"{self.steps}, summed={self.summed}, at {[x.tolist() for x in self.inputs]}"
 
 
-def composition(seed):
+def composition(seed, dtype=None):
     rng = np.random.default_rng(seed)
-    while not (drawn := Composition(rng)).is_finite():
+    while not (drawn := Composition(rng, dtype)).is_finite():
         pass
     return drawn

@@ -58,6 +58,13 @@ CASES = {
         lambda xp, g, x: (-1e-7 * g * xp.cos(x),),
         "The sign is wrong",
     ),
+    "a sign at scale 1e-7, in float32": Case(
+        (normal(3),),
+        lambda xp, x: 1e-7 * in_float32(xp, lambda xp, x: xp.sin(x), x),
+        lambda xp, g, x: (1e-7 * g * xp.cos(x),),
+        lambda xp, g, x: (-1e-7 * g * xp.cos(x),),
+        "The sign is wrong",
+    ),
     "forgotten broadcasting": Case(
         (normal(2, 3), normal(3, seed=1)),
         lambda xp, x, b: x * b,
@@ -112,7 +119,7 @@ CASES = {
         lambda xp, x: in_float32(xp, gelu, x),
         lambda xp, g, x: (g * in_float32(xp, gelu_slope, x),),
         lambda xp, g, x: (1.05 * g * in_float32(xp, gelu_slope, x),),
-        "as in float32",
+        "as with float32",
     ),
 }
 

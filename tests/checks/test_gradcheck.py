@@ -10,6 +10,7 @@ import pytest
 
 import minigrad as mg
 from minigrad import nn
+from minigrad.checks import progress
 from tests.checks.wrong_ops import failure, make, normal, sine
 from tests.helpers import variable
 
@@ -57,11 +58,11 @@ def test_the_message_has_the_op_the_input_the_line_and_the_worst_entry():
         (make(np.square, lambda g, out, x: g * np.multiply(x, 2, out=x)), "read-only"),
     ],
 )
-def test_the_usual_slips_are_recognised(op, words):
+def test_the_usual_mistakes_are_recognised(op, words):
     assert words in str(failure(lambda x: mg.tanh(op(x * 0.5)), normal(3, 3)))
 
 
-def test_an_unusual_slip_gets_no_false_diagnosis():
+def test_an_unusual_mistake_gets_no_false_diagnosis():
     text = str(failure(make(np.sin, lambda grad, out, x: grad * out), normal(3, 3)))
     assert not any(word in text for word in ("sign is", "factor", "transpose", "linear", "drops"))
 
@@ -85,6 +86,85 @@ def test_a_false_elementwise_is_caught_although_the_rule_is_right(forward, rule)
     assert mg.gradcheck(make(forward, rule), X)
     report = failure(make(forward, rule, elementwise=True), X)
     assert report.culprit == "mine" and "elementwise=True" in str(report)
+
+
+@pytest.mark.parametrize(
+    ("forward", "shape_rule", "words"),
+    [
+        (np.sum, lambda x: x.shape, "it says float64 (3,), but forward gives float64 ()"),
+        (np.sum, lambda x: x.shape[5], "it raises IndexError"),
+        (np.argmax, lambda x: (), "but forward gives int64 ()"),
+    ],
+)
+def test_a_shape_rule_that_disagrees_with_forward_is_named(forward, shape_rule, words):
+    op = make(forward, lambda grad, out, x: grad * np.ones_like(x))
+    op.shape(shape_rule)
+    report = failure(lambda x: x * op(x), X)
+    assert report.culprit == "mine" and "shape rule" in str(report) and words in str(report)
+    op.shape(lambda x: mg.Spec((), forward(X).dtype))
+    assert mg.gradcheck(lambda x: x * op(x), X)
+
+
+def several(rule, forward=lambda a, b: (a.argmax(), a @ b, a * b), **options):
+    op = mg.op(outputs=len(forward(W, W)), **options)(forward)
+    op.backward("a", "b")(rule)
+    return lambda a, b: op(a, b)
+
+
+def several_backward(grad, out, a, b):
+    return grad[1] @ b.T + grad[2] * b, a.T @ grad[1] + grad[2] * a
+
+
+def shares_a_buffer(grad, out, a, b, *, needed):
+    """It is right for either input alone."""
+    shared = grad[2] * 1.0
+    if "a" in needed:
+        shared *= b
+    return grad[1] @ b.T + shared, a.T @ grad[1] + shared * a
+
+
+@pytest.mark.parametrize(
+    ("rule", "words"),
+    [
+        (lambda g, out, a, b: several_backward((0, g[1], 0 * g[2]), out, a, b), "d out1["),
+        (lambda g, out, a, b: several_backward((0, g[1].T, g[2]), out, a, b), "`grad` transposed"),
+        (shares_a_buffer, "input 'b' is wrong"),
+    ],
+)
+def test_several_outputs_and_a_rule_for_several_inputs(rule, words):
+    inputs = normal(3, 3), W
+    assert mg.gradcheck(several(several_backward), inputs, order=2)
+    report = failure(several(rule), inputs)
+    assert report.culprit == "<lambda>" and words in str(report)
+
+
+def test_a_false_elementwise_is_caught_in_a_later_output():
+    fn = several(
+        lambda g, out, a, b: (g[0], g[0] + g[1][::-1]),
+        lambda a, b: (a + b, b[::-1]),
+        elementwise=True,
+    )
+    assert "elementwise=True" in str(failure(fn, (X, X)))
+
+
+def test_a_returned_gradient_is_said_to_be_unchecked():
+    with pytest.warns(RuntimeWarning, match="both were taken as outputs"):
+        report = mg.gradcheck(lambda x: ((x * x).sum(), 5 * x), X)
+    assert "backward=" in str(report)
+    assert "backward=" not in str(mg.gradcheck(lambda x: (x * x, x.sum()), X))
+
+
+def test_a_deep_stack_takes_a_few_calls_for_each_parameter():
+    model, calls = nn.Sequential(*(nn.Linear(4, 4) for _ in range(30))), []
+    assert mg.gradcheck(lambda x: calls.append(x) or model(x), normal(2, 4), params=model)
+    assert len(calls) < 20 * len(list(model.parameters()))
+
+
+def test_only_a_slow_check_shows_progress(monkeypatch, capsys):
+    for delay, shows in ((np.inf, False), (0, True)):
+        monkeypatch.setattr(progress, "DELAY", delay)
+        mg.gradcheck(mg.sin, X)
+        assert ("gradcheck: entries" in capsys.readouterr().err) == shows
 
 
 def test_what_is_checked_and_what_is_only_passed_on():
@@ -140,7 +220,9 @@ def test_dropout_can_be_checked_with_a_fixed_seed():
     [
         (mg.sin, np.arange(3), {}, ValueError, "nothing to check"),
         (mg.sin, mg.Tensor(X), {}, ValueError, "nothing to check"),
-        (mg.sin, np.zeros(0), {}, ValueError, "nothing to check"),
+        (lambda x: x, np.zeros((0, 3)), {}, ValueError, r"x is empty, of shape \(0, 3\)"),
+        (mg.sin, [], {}, ValueError, "inputs are empty"),
+        (lambda x: x[:0], X, {}, ValueError, "returned only empty arrays"),
         (mg.argmax, X, {}, ValueError, "returned no floats"),
         (lambda x: None, X, {}, ValueError, "returned no floats"),
         (mg.Tensor(X), X, {}, TypeError, "expected a function"),

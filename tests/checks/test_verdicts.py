@@ -1,11 +1,14 @@
 """Right gradients pass and wrong ones fail, at the points where a fixed step goes astray."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
 import minigrad as mg
 from minigrad import nn
 from tests.checks.compositions import composition
+from tests.checks.planted import CASES, assert_judged, gelu, gelu_slope, in_float32
 from tests.checks.wrong_ops import failure, make, normal, sine
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -60,6 +63,7 @@ RIGHT = {  # function, point, kinks
     "a tie that no one entry breaks": (lambda x: x.max() + x.min(), [5.0] * 3, 3),
     "a sorted tie": (mg.sort, [5.0] * 4, 4),
     "a pooled tie": (lambda x: mg.max_pool2d(x, 2), np.ones((1, 1, 2, 2)), 4),
+    "a tie of opposites": (lambda x: abs(x).max(), [2.0, -2.0, 1.0], 2),
     "norm at zero": (mg.linalg.norm, [0.0, 0.0], 2),
     "a jump": (lambda x: mg.floor(x) * x, [2.0, 2.5], 1),
     "a jump on both sides": (lambda x: mg.sign(x) + x, [0.0, 1.0], 1),
@@ -85,6 +89,7 @@ def rectifier(rule):
 
 
 off = sine(1.01)
+all_maxima = make(np.max, lambda g, out, x: g * (x == out))
 WRONG = {
     "tiny and of the wrong sign": (make(lambda x: 1e-7 * x, lambda g, out, x: -1e-7 * g), X),
     "very tiny": (make(lambda x: 1e-30 * x, lambda g, out, x: -1e-30 * g), X),
@@ -122,6 +127,15 @@ WRONG = {
         [1e-9, 1e9],
     ),
     "on the domain's edge": (make(lambda x: x**1.5 + x, lambda g, out, x: 1.5 * g * x**0.5), [0.0]),
+    "a tie of opposites": (
+        make(lambda x: abs(x).max(), lambda g, out, x: g * np.sign(x) * (abs(x) == out)),
+        [2.0, -2.0, 1.0],
+    ),
+    "a tie on another kink": (
+        make(lambda x: x.max(initial=0), lambda g, out, x: g * (x == out) * (out > 0)),
+        [0.0, 0.0],
+    ),
+    "a tie that only the op meets": (lambda x: all_maxima(mg.relu(x) + 1), [-1.0, -2.0]),
     "NaN": (make(np.square, lambda g, out, x: 2 * g * out / x), [0.0, 1.0]),
     "the wrong shape": (make(np.transpose, lambda g, out, x: g), normal(2, 3)),
     "returns nothing": (make(np.sin, lambda g, out, x: None), X),
@@ -172,7 +186,7 @@ def test_it_says_when_it_cannot_tell(fn, x):
         assert "cannot resolve" in str(mg.gradcheck(fn, x))
 
 
-# Rounding in the sweep or in an op, stairs too fine for floats, a zero among huge entries, spikes.
+# Rounding in the sweep or in an op, a floor too fine for floats, a zero among huge entries, spikes.
 HARD = [1988, 2072, 2344, 2578, 2710, 5855, 7322, 7897, 41104]
 
 
@@ -182,6 +196,78 @@ def test_random_compositions_raise_no_false_alarm(seeds, recwarn):
         fn = composition(seed)
         assert mg.gradcheck(fn, fn.inputs, raise_exception=False), (seed, fn)
     assert len(recwarn) <= 10  # few are so saturated or so wild that nothing can be resolved
+
+
+@pytest.mark.parametrize("seeds", np.arange(1000, 1300).reshape(3, 100))
+def test_random_compositions_in_float32_raise_no_false_alarm(seeds, recwarn):
+    """Every other one is hidden behind `backward=`, where only its float64 results show."""
+    for seed in seeds:
+        fn = composition(seed, np.float32)
+        pair = {"fn": fn.forward, "backward": fn.backward} if seed % 2 else {"fn": fn}
+        assert mg.gradcheck(inputs=fn.inputs, raise_exception=False, **pair), (seed, fn)
+    assert len(recwarn) <= 10
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_planted_mistakes_in_an_op(name):
+    case = CASES[name]
+
+    def check(rule):
+        op = mg.op(lambda *xs: case.forward(np, *xs))
+        op.backward("xs")(lambda grad, out, *xs, index: rule(np, grad, *xs)[index])
+        report = mg.gradcheck(op, case.inputs, raise_exception=False)
+        assert report or report.culprit == op.name
+        return report
+
+    assert_judged(case, check)
+
+
+@pytest.mark.parametrize("count", [2, 40])  # the whole Jacobian, and random projections
+def test_the_classic_max_pool_bug_on_digits(count):
+    def pool(normalise):
+        def rule(grad, out, x):
+            is_max = x == out[:, :, None, :, None]
+            share = grad / is_max.sum((2, 4)) if normalise else grad
+            return is_max * share[:, :, None, :, None]
+
+        op = make(lambda x: x.max((2, 4)), rule)
+        return lambda x: op(x.reshape(-1, 4, 2, 4, 2))
+
+    images = mg.data.load_digits()[0][0][:count]
+    assert mg.gradcheck(pool(True), images).kinks
+    report = failure(pool(False), images)
+    assert report.culprit == "mine" and "These entries tie" in str(report)
+
+
+@pytest.mark.parametrize("halvings", [20, 30, 40])
+def test_a_solver_is_judged_by_the_slope_that_larger_steps_show(halvings):
+    def square_root(x):
+        low = np.zeros_like(x)
+        for width in 2.0 ** -np.arange(-1, halvings - 1):
+            low = np.where((low + width) ** 2 < x, low + width, low)
+        return low
+
+    def solver(factor):
+        return make(square_root, lambda grad, out, x: factor * grad / (2 * out))
+
+    x = np.array([0.5, 2.0, 3.0])
+    assert mg.gradcheck(solver(1), x).max_error < 1e-2
+    assert failure(solver(0), x).culprit == failure(solver(1.05), x).culprit == "mine"
+
+
+def test_a_result_that_is_all_rounding_raises_no_false_alarm(recwarn):
+    x = 1e12 * normal(5)
+    assert mg.gradcheck(lambda x: (x - x.mean()).sum(), x, backward=lambda g, x: 0 * g * x)
+
+
+def test_precision_is_named_where_it_is_the_likely_cause():
+    def check(x, backward=lambda grad, x: grad * gelu_slope(np, x), **options):
+        forward = partial(in_float32, np, gelu)
+        return mg.gradcheck(forward, x, backward=backward, raise_exception=False, **options)
+
+    hint = "precision is a likely cause"
+    assert hint in str(check([-6.0])) and check([-6.0], atol=1e-6) and check([-6.0, 1.0])
+    assert hint not in str(check(X, lambda grad, x: grad * x))
 
 
 @pytest.mark.parametrize("factor", [0, 1.01])
