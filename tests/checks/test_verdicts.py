@@ -260,6 +260,12 @@ def test_a_result_that_is_all_rounding_raises_no_false_alarm(recwarn):
     assert mg.gradcheck(lambda x: (x - x.mean()).sum(), x, backward=lambda g, x: 0 * g * x)
 
 
+def test_gelu_in_float32_passes_wherever_its_tail_is_sampled():
+    for x in np.random.default_rng(0).uniform(-6, -3.5, (10, 4)):
+        forward, x = partial(in_float32, np, gelu), np.append(x, 1.5)
+        assert mg.gradcheck(forward, x, backward=lambda grad, x: grad * gelu_slope(np, x))
+
+
 def test_precision_is_named_where_it_is_the_likely_cause():
     def check(x, backward=lambda grad, x: grad * gelu_slope(np, x), **options):
         forward = partial(in_float32, np, gelu)
