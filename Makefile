@@ -28,7 +28,7 @@ QUICK_TESTS = tests/autograd tests/data tests/costs/test_static.py tests/kernels
 
 # Compare values, gradients and training runs with PyTorch's.
 oracle: .venv/oracle/ready
-	.venv/oracle/bin/python -m pytest tests/oracle
+	.venv/oracle/bin/python -m pytest tests/oracle examples/test_gradients.py
 
 bench: .venv/bench/ready
 	.venv/bench/bin/python -m benchmarks
