@@ -134,6 +134,7 @@ class Probe:
             noises.append(
                 differences.first_jump(jacobian.noise, 16 * jacobian.epsilon * jacobian.gains)
             )
+        if is_hidden and jacobian.epsilon > EPSILON:
             # A small output may be what is left of terms as large as the other outputs.
             peers = min(abs(jacobian.trace.values).max(initial=0, where=jacobian.finite), 4)
             noises.append(jacobian.epsilon * peers * jacobian.lengths)
