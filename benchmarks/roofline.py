@@ -1,7 +1,7 @@
-"""`Cost.seconds()` against the clock: python -m benchmarks.roofline
+"""`Cost.seconds()` against the clock, for every model: python -m benchmarks.roofline
 
-The prediction comes from shapes and the three numbers of `Hardware.measure()`. Nothing is fitted to
-these models. The exit status is 1 if a prediction is off by more than a factor of two.
+The prediction comes from shapes and `Hardware.measure()`. A step is the plain one, with its
+optimiser. The exit status is 1 if a prediction is off by more than a factor of two.
 """
 
 import argparse
@@ -9,44 +9,28 @@ import functools
 import time
 
 import minigrad as mg
-from minigrad import nn
+from benchmarks import cases
+from benchmarks.with_minigrad import make_step
 from minigrad.costs.table import Table
 
-
-def mlp():
-    hidden = [nn.Linear(784, 512), nn.ReLU(), nn.Linear(512, 256), nn.ReLU()]
-    return nn.Sequential(nn.Flatten(), *hidden, nn.Linear(256, 10))
+INFERENCE = {"cnn": cases.cnn, "mobilenet": cases.mobilenet}  # also timed on one image
 
 
-def cnn():
-    first = [nn.Conv2d(1, 32, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2)]
-    second = [nn.Conv2d(32, 64, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2)]
-    return nn.Sequential(*first, *second, nn.Flatten(), nn.Linear(64 * 7 * 7, 10))
-
-
-def depthwise():
-    layers = [nn.Conv2d(1, 32, 3, padding=1), nn.ReLU6()]
-    for channels, filters, stride in (32, 64, 2), (64, 64, 1), (64, 128, 2), (128, 128, 1):
-        layers += [nn.Conv2d(channels, channels, 3, stride, 1, groups=channels), nn.ReLU6()]
-        layers += [nn.Conv2d(channels, filters, 1), nn.ReLU6()]
-    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(128, 10))
-
-
-@mg.no_grad()
-def forward(model, images):
-    model(images)
-
-
-def both(model, images):
-    model.zero_grad()
-    model(images).sum().backward()
+def runs(names):
+    for name in names:
+        step, batch = make_step(name)
+        yield name, "training step", functools.partial(step, *batch)
+        if name in INFERENCE:
+            work = INFERENCE[name](1)
+            model, image = work.model(mg.nn).eval(), mg.Tensor(work.batch()[0])
+            yield name, "one image", mg.no_grad()(functools.partial(model, image))
 
 
 def quickest(run, patience, clock):
     """The shortest of the runs that fit into `patience` seconds, after one that compiles."""
     run()
     times = []
-    while sum(times) < patience:
+    while len(times) < 3 or sum(times) < patience:
         start = clock()
         run()
         times.append(clock() - start)
@@ -55,7 +39,7 @@ def quickest(run, patience, clock):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--batches", type=int, nargs="+", default=[64, 256])
+    parser.add_argument("--models", nargs="+", choices=cases.MODELS, default=[*cases.MODELS])
     parser.add_argument("--seconds", type=float, default=1.0, help="how long to time each row")
     parser.add_argument(
         "--one-core", action="store_true", help="one thread, in CPU time: steady on a busy machine"
@@ -66,19 +50,13 @@ def main():
         mg.set_num_threads(1)
 
     machine, rows, ratios = mg.Hardware.measure(), [], []
-    for make in mlp, cnn, depthwise:
-        model = make()
-        for batch in args.batches:
-            images = mg.rand((batch, 1, 28, 28), "float32")
-            for phase in forward, both:
-                run = functools.partial(phase, model, images)
-                cost = mg.estimate(run)
-                predicted, measured = cost.seconds(machine), quickest(run, args.seconds, clock)
-                ratios.append(predicted / measured)
-                figures = cost.flops / 1e6, cost.bytes / 1e6, predicted * 1e3, measured * 1e3
-                cells = [f"{figure:,.2f}" for figure in (*figures, ratios[-1])]
-                rows.append([make.__name__, phase.__name__, str(batch), *cells])
-    header = ["model", "phase", "batch", "MFLOPs", "MB", "predicted ms", "measured ms", "ratio"]
+    for name, work, run in runs(args.models):
+        cost = mg.estimate(run)
+        predicted, measured = cost.seconds(machine), quickest(run, args.seconds, clock)
+        ratios.append(predicted / measured)
+        figures = cost.flops / 1e6, cost.bytes / 1e6, predicted * 1e3, measured * 1e3, ratios[-1]
+        rows.append([name, work, *(f"{figure:,.2f}" for figure in figures)])
+    header = ["model", "work", "MFLOPs", "MB", "predicted ms", "measured ms", "ratio"]
     rates = (
         f"{machine.flops_per_second / 1e9:.0f} GFLOP/s, {machine.bytes_per_second / 1e9:.0f} GB/s, "
         f"{machine.seconds_per_op * 1e6:.1f} microseconds per op"

@@ -56,7 +56,7 @@ ALSO = {
     "index; `hash`, by identity; NumPy's functions, `np.asarray` and DLPack",
     "mg.Spec": "`.shape`, `.dtype`, `.ndim`, `.requires_grad`, `==`, `hash`",
     "mg.Tape": f"`with`; {SEQUENCE}",
-    "mg.Cost": "`==`, `hash`",
+    "mg.Cost": "`+`, `*` by an int; `==`, `hash`",
     "mg.Hardware": "its arguments as attributes; `==`, `hash`",
     "nn.Module": "`.training`; calling it runs `forward`",
     "nn.ModuleDict": CONTAINER,

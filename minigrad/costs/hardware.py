@@ -6,15 +6,18 @@ import functools
 import math
 import numbers
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from minigrad.autograd.interpreter import Evaluator
 from minigrad.autograd.tensor import Tensor
+from minigrad.costs.steps import Step
 from minigrad.kernels import use_kernels
+from minigrad.ops import activation, elementary
 from minigrad.ops.nn.linear import linear
+from minigrad.ops.softmax import log_softmax, softmax
 
 
 @dataclass(frozen=True)
@@ -46,11 +49,72 @@ class Hardware:
         square, tiny = (Tensor(np.ones((n, n), np.float32)) for n in (384, 4))
         a, b = (Tensor(np.ones(1 << 22, np.float32)) for _ in range(2))  # beyond most caches
         with Evaluator(), use_kernels("auto"):
-            return Hardware(
+            return MeasuredHardware(
                 flops_per_second=2 * 384**3 / _quickest(lambda: linear(square, square)),
                 bytes_per_second=3 * a.data.nbytes / _quickest(lambda: a + b),
                 seconds_per_op=_quickest(lambda: linear(tiny, tiny)),
             )
+
+
+class MeasuredHardware(Hardware):
+    """This machine. Here more is known than the three rates: how minigrad's own ops run on it."""
+
+
+# What the Python round an op takes within a model, in multiples of `seconds_per_op`. Some ops have
+# more arguments to check, arrays to lay out and a kernel to plan. These, and EFFICIENCY, were set
+# from the models of `python -m benchmarks.roofline`.
+_STARTS = {
+    9: "conv conv1d conv2d conv3d depthwise_conv2d conv_transpose2d batch_norm batch_norm_eval",
+    8: "conv_grad_input conv_grad_weight max_pool1d max_pool2d max_pool3d max_pool_grad "
+    "avg_pool1d avg_pool2d avg_pool3d avg_pool_grad",
+    6: "batch_norm_sums normalise_sums normalise_grad normal_cdf",
+    4: "cross_entropy cross_entropy_slope softmax log_softmax update conv_grad_bias",
+    3: "conv_grad_clamp clamp_grad mean",
+    2: "linear matmul relu relu6 sum",
+    0.7: "reshape transpose broadcast_to getitem",
+}
+START = {op: multiple for multiple, ops in _STARTS.items() for op in ops.split()}
+USUAL_START, UPKEEP_START = 1.2, 0.7
+EFFICIENCY = 0.7  # the share of a square product's speed that the shapes of real layers reach
+
+
+def seconds_of(steps: Sequence[Step], upkeep: Sequence[Step], hardware: Hardware) -> float:
+    def roofline(step: Step, efficiency: float = 1) -> float:
+        computing = step.flops / (efficiency * hardware.flops_per_second)
+        return float(max(computing, step.bytes / hardware.bytes_per_second))
+
+    def measured(step: Step, start: float = USUAL_START) -> float:
+        busy = max(roofline(step, EFFICIENCY), step.bytes * _seconds_per_byte(step.op))
+        return float(busy + step.calls * START.get(step.op, start) * hardware.seconds_per_op)
+
+    if isinstance(hardware, MeasuredHardware):
+        return float(sum(map(measured, steps)) + sum(measured(s, UPKEEP_START) for s in upkeep))
+    return sum(map(roofline, steps)) + sum(s.calls for s in steps) * float(hardware.seconds_per_op)
+
+
+# NumPy computes these on one core, and most in several passes, so they stay far below the roof.
+_SLOW: dict[str, Callable[[Tensor], Tensor]] = {
+    "cos": elementary.cos,
+    "elu": activation.elu,
+    "exp": elementary.exp,
+    "leaky_relu": activation.leaky_relu,
+    "log_softmax": log_softmax,
+    "normal_cdf": activation.normal_cdf,
+    "sigmoid": activation.sigmoid,
+    "sin": elementary.sin,
+    "softmax": softmax,
+    "softplus": activation.softplus,
+    "tanh": elementary.tanh,
+}
+
+
+@functools.cache
+def _seconds_per_byte(op: str) -> float:
+    if op not in _SLOW:
+        return 0.0
+    x = np.random.default_rng(0).standard_normal((512, 128), np.float32)
+    with Evaluator():
+        return _quickest(functools.partial(_SLOW[op], Tensor(x)), 0.01) / (2 * x.nbytes)
 
 
 def _quickest(run: Callable[[], object], patience: float = 0.06) -> float:

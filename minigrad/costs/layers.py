@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from minigrad.autograd.spec import Shape
+from minigrad.autograd.spec import Shape, spec_of
 from minigrad.autograd.tensor import Tensor
+from minigrad.costs.memory import bytes_of, enclosing
 from minigrad.costs.standins import Run, runs
 from minigrad.costs.static import cheapest
 from minigrad.costs.table import Table
-from minigrad.costs.totals import Cost, enclosing
+from minigrad.costs.totals import Cost
 
 
 class Layer(NamedTuple):
@@ -27,14 +28,14 @@ class Layer(NamedTuple):
 class Summary:
     """What `mg.summary` returns: a table, with its `layers`, `parameters` and `cost`."""
 
-    def __init__(self, layers: list[Layer], total: Layer, trainable: int, cost: Cost) -> None:
+    def __init__(self, layers: list[Layer], total: Layer, cost: Cost, notes: list[str]) -> None:
         self.layers, self.parameters, self.cost = layers, total.parameters, cost
         self._table = Table(
             ["layer", "type", "output shape", "parameters", "MACs", "FLOPs"],
             [_cells(layer) for layer in layers],
             labels=3,
             total=_cells(total),
-            notes=[f"Trainable parameters: {trainable:,}.", *cost._remarks()],
+            notes=notes,
         )
 
     def __repr__(self) -> str:
@@ -44,8 +45,10 @@ class Summary:
         return self._table.html()
 
 
-def summary(model: Callable[..., Any], *specs: object) -> Summary:
+def summary(model: Callable[..., Any], *specs: object, depth: int | None = None) -> Summary:
     """A table of each layer's output shape, parameters, MACs and FLOPs, from shapes alone.
+
+    It ends with the memory that the model needs. `depth=1` lists only the outermost layers.
 
     >>> from minigrad import nn
     >>> mg.summary(nn.Sequential(nn.Linear(3, 4), nn.ReLU()), mg.Spec((2, 3)))
@@ -57,13 +60,20 @@ def summary(model: Callable[..., Any], *specs: object) -> Summary:
     total  Sequential  (2, 4)                16    24     64
     Trainable parameters: 16.
     FLOPs: floating-point operations. MACs: multiply-adds, of 2 FLOPs each.
+    Memory of the parameters: 64 bytes.
+    Beyond that, at the peak of inference: 64 bytes.
+    Or at the peak of a forward and backward pass: 128 bytes.
     """
     if not hasattr(model, "named_modules"):
         raise TypeError(
             f"summary: expected a Module, got {type(model).__name__}. "
             "For a function use mg.estimate."
         )
-    run = cheapest(runs("summary", model, specs, "forward"))
+    if depth is not None and (isinstance(depth, bool) or not hasattr(depth, "__index__")):
+        raise TypeError(f"summary: depth must be an int or None, got {depth!r}.")
+    if depth is not None and depth < 0:
+        raise ValueError(f"summary: depth must be at least 0, got {depth}.")
+    run, training, remarks = _forward_and_both(model, specs)
     modules = dict(model.named_modules(remove_duplicate=False))
 
     def layer(name: str, label: str, cost: Cost | None) -> Layer:
@@ -74,14 +84,59 @@ def summary(model: Callable[..., Any], *specs: object) -> Summary:
 
     with_parameters = [name for name, module in model.named_modules() if _parameters(module)]
     names = _as_tree([*run.outputs, *with_parameters])
-    layers = [layer(name, name, run.cost.by_module.get(name)) for name in names]
+    shown = [name for name in names if depth is None or name.count(".") < depth]
+    layers = [layer(name, name, run.cost.by_module.get(name)) for name in shown]
     listed = {p for name in names for p in _parameters(modules.get(name))}
     unlisted = _count(p for p in _parameters(model) if p not in listed)
     own = run.cost.by_module.get("", Cost(()))
     if layers and (own.flops or unlisted):
         layers.append(Layer("(other ops)", "", "", unlisted, own.macs, own.flops))
     trainable = _count(p for p in _parameters(model) if p.requires_grad)
-    return Summary(layers, layer("", "total", run.cost), trainable, run.cost)
+    weights = bytes_of(map(spec_of, _parameters(model)))
+    notes = [
+        f"Trainable parameters: {trainable:,}.",
+        *run.cost._remarks(),
+        *remarks,
+        f"Memory of the parameters: {_in_words(weights)}.",
+        f"Beyond that, at the peak of inference: {_peak(run.cost)}.",
+        f"Or at the peak of a forward and backward pass: {training}.",
+    ]
+    return Summary(layers, layer("", "total", run.cost), run.cost, notes)
+
+
+def _forward_and_both(model: Any, specs: Sequence[object]) -> tuple[Run, str, list[str]]:
+    """The forward run, the peak of both passes in words, and any remarks."""
+    try:
+        run = cheapest(runs("summary", model, specs, "forward"))
+    except ValueError as error:
+        norms = [m for m in model.modules() if m.training and hasattr(m, "running_mean")]
+        if not norms or "more than one value per channel" not in str(error):
+            raise
+        try:
+            for norm in norms:
+                norm.training = False
+            run, training, remarks = _forward_and_both(model, specs)
+        finally:
+            for norm in norms:
+                norm.training = True
+        return run, training, [*remarks, "On one example, batch norm is counted in eval mode."]
+    try:
+        both = cheapest(runs("summary", model, specs, "both")).cost
+    except (NotImplementedError, RuntimeError, TypeError, ValueError) as error:
+        return run, f"unknown ({error})", []  # the table of the forward pass still stands
+    doubts = [f"Inaccurate: {note}." for note in both.notes if note not in run.cost.notes]
+    return run, _peak(both), doubts
+
+
+def _peak(cost: Cost) -> str:
+    return f"{'at least ' if cost._sizes else ''}{_in_words(cost.peak_bytes)}"
+
+
+def _in_words(count: int) -> str:
+    for unit, size in ("GB", 1e9), ("MB", 1e6):
+        if count >= size:
+            return f"{count:,} bytes ({count / size:,.1f} {unit})"
+    return f"{count:,} bytes"
 
 
 def _parameters(module: Any) -> list[Tensor]:

@@ -8,7 +8,8 @@ from collections.abc import Iterable
 from minigrad.autograd.record import Record, history
 from minigrad.autograd.spec import Shape, Size
 from minigrad.autograd.tensor import Tensor, ensure_record, is_off_tape
-from minigrad.costs.steps import steps_of
+from minigrad.costs.memory import peaks_of
+from minigrad.costs.steps import steps_of, upkeep_of
 from minigrad.costs.totals import Cost
 from minigrad.frontend.tree import tensors_in
 from minigrad.transforms.graph import Graph, Node
@@ -45,11 +46,13 @@ def cost(y: object, phase: str = "forward") -> Cost:
         for record in records
         if (name := record.unrecorded_contraction)
     ]
-    if phase != "forward":
-        backward = backward_graph(results)
-        calls += backward.nodes
-        doubts += backward.unpriced
-    return Cost(steps_of(calls), doubts, leading_axes(result.shape for result in results))
+    backward = [] if phase == "forward" else [backward_graph(results)]
+    for graph in backward:
+        calls += graph.nodes
+        doubts += graph.unpriced
+    peaks = peaks_of(records, backward, map(ensure_record, results), phase)
+    batch_sizes = leading_axes(result.shape for result in results)
+    return Cost(steps_of(calls, peaks), doubts, batch_sizes, upkeep=upkeep_of(calls))
 
 
 def flops_behind(y: Tensor) -> int:
@@ -74,7 +77,12 @@ def tape_cost(tape: Tape) -> Cost:
     forward = [record for record in tape if record.phase == "forward"]
     used = {parent for record in forward for parent in record.parents}
     results = [record.shape for record in forward if record not in used]
-    return Cost(steps_of(tape), list(tape.unpriced), leading_axes(results))
+    # A Tape is not told what its results are: they are what no op read, and someone still holds.
+    alive = [ensure_record(y) for reference in tape.results if (y := reference()) is not None]
+    read = {parent for each in tape.timeline if type(each) is Record for parent in each.parents}
+    peaks = peaks_of(tape.timeline, [], (record for record in alive if record not in read))
+    steps, upkeep = steps_of(tape, peaks), upkeep_of(tape.upkeep)
+    return Cost(steps, list(tape.unpriced), leading_axes(results), upkeep=upkeep)
 
 
 def backward_graph(results: list[Tensor]) -> Graph:

@@ -46,6 +46,16 @@ class OpenSizes:
             raise ValueError(f"{asker}: no sizes can work. The ops need {sizes._conflict({})}.")
         return sizes
 
+    def joined(self, other: OpenSizes) -> OpenSizes:
+        """Those of two estimates. A name is one size in both, unless it depends on the data."""
+        symbols, origins = dict(self.symbols), dict(self.origins)
+        for name, symbol in other.symbols.items():
+            if symbol not in symbols.values():
+                symbols[free := _unused(name, symbols)] = symbol
+                origins |= {free: other.origins[name]} if name in other.origins else {}
+        needs = [(c.left, c.how, c.right) for c in (*self.conditions, *other.conditions)]
+        return OpenSizes(symbols, origins).completed("Cost + Cost", (), needs)
+
     def read(self, given: Mapping[str, Any]) -> Point:
         """The keywords of `Cost.at`, checked."""
         point = {}

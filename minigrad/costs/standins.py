@@ -15,13 +15,15 @@ from minigrad.autograd.call import call_of
 from minigrad.autograd.context import override
 from minigrad.autograd.spec import Size, Spec, is_open
 from minigrad.autograd.tensor import Tensor, ensure_record
+from minigrad.costs.memory import peaks_of
 from minigrad.costs.recorded import backward_graph, leading_axes
-from minigrad.costs.steps import steps_of
+from minigrad.costs.steps import steps_of, upkeep_of
 from minigrad.costs.totals import Cost
 from minigrad.frontend.tree import leaves, map_leaves, tensors_in
 from minigrad.ops.random import PrivateDraws
 from minigrad.transforms.graph import Graph, values_in
 from minigrad.transforms.staging import Stager
+from minigrad.transforms.tape import Tape
 
 if TYPE_CHECKING:
     from minigrad.costs.sizes import OpenSizes
@@ -112,10 +114,12 @@ def _run(name: str, fn: Callable[..., Any], specs: Any, ranks: Sequence[int], ph
     specs, sizes = with_symbols(specs, ranks)
     fresh = override(module="", phase="forward", grad_enabled=True)
     with fresh, PrivateDraws(), _listening(sizes) as compared, Stager() as stager:
-        result = call_staged(name, fn, map_leaves(stager.stand_in, specs), sizes is not None)
+        with Tape() as tape:
+            result = call_staged(name, fn, map_leaves(stager.stand_in, specs), sizes is not None)
         graphs = [forward := stager.graph]
         if phase != "forward":
             graphs.append(backward_graph(_roots(name, result, forward, phase)))
+        peaks = peaks_of(tape.timeline, graphs[1:], map(ensure_record, tensors_in(result)), phase)
         batch_sizes = leading_axes(x.shape for x in tensors_in(result))
         result = map_leaves(as_spec, result)  # before what `fn` wrote is taken back
 
@@ -129,8 +133,9 @@ def _run(name: str, fn: Callable[..., Any], specs: Any, ranks: Sequence[int], ph
 
         assumptions = [each for graph in graphs for each in graph.assumptions]
         sizes = (sizes or OpenSizes()).completed(name, counts, assumptions)
-    steps = steps_of(node for graph in priced for node in graph.nodes)
-    return Run(result, Cost(steps, doubts, batch_sizes, sizes), sizes, forward.module_outputs)
+    nodes = [node for graph in priced for node in graph.nodes]
+    cost = Cost(steps_of(nodes, peaks), doubts, batch_sizes, sizes, upkeep=upkeep_of(nodes))
+    return Run(result, cost, sizes, forward.module_outputs)
 
 
 def _roots(name: str, result: object, graph: Graph, phase: str) -> list[Tensor]:

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
+from minigrad.autograd.call import OUTPUT
 from minigrad.autograd.record import Record
-from minigrad.autograd.spec import Shaped, Size, is_open
+from minigrad.autograd.spec import Size, is_open
+from minigrad.costs.memory import Peaks, bytes_of, is_view, largest
 from minigrad.frontend.tree import leaves
 from minigrad.ops.index import getitem
 from minigrad.ops.nn.batch_norm_rules import _batch_norm
-from minigrad.ops.shape import _broadcast_to, _reshape, _transpose
 from minigrad.transforms.graph import Node
 
 FIGURES = ("flops", "macs", "bytes", "calls")
@@ -30,9 +30,24 @@ class Step(NamedTuple):
     calls: int
     doubt: str | None = None
     shares: tuple[int, ...] | None = None  # under a mask: each example's true cells
+    peaks: tuple[Size, ...] = ()  # the bytes held while it runs, of which the largest counts
+
+    def at(self, point: dict[Size, Size]) -> Step:
+        figures = {figure: fill(getattr(self, figure), point) for figure in FIGURES}
+        return self._replace(**figures, peaks=largest(fill(n, point) for n in self.peaks))
+
+    def repeated(self, times: int) -> Step:
+        return self._replace(**{figure: times * getattr(self, figure) for figure in FIGURES})
 
 
-def steps_of(calls: Iterable[Record | Node]) -> list[Step]:
+def fill(n: Size, point: dict[Size, Size]) -> Size:
+    """`n` with sizes filled in. Summing no elements, `count - 1` steps, is no work, not less."""
+    if is_open(n):
+        n = n.xreplace(point)
+    return n if n is None or is_open(n) else max(int(n), 0)
+
+
+def steps_of(calls: Iterable[Record | Node], peaks: Peaks) -> list[Step]:
     """Price each call. Identical ones become one step, so a long loop stays small."""
     counts = Counter(
         (call.op.name, call.module, call.price(), _bytes_moved(call))
@@ -42,8 +57,19 @@ def steps_of(calls: Iterable[Record | Node]) -> list[Step]:
     steps = []
     for (name, module, price, moved), times in counts.items():
         flops, macs, moved = (times * _whole(n) for n in (price.flops, price.macs, moved))
-        steps.append(Step(name, module, flops, macs, moved, times, price.doubt, price.shares))
+        held = peaks.get((name, module), ())
+        steps.append(Step(name, module, flops, macs, moved, times, price.doubt, price.shares, held))
     return steps
+
+
+def upkeep_of(calls: Iterable[Record | Node]) -> list[Step]:
+    """The calls that a Cost does not show, such as an optimiser's. Only their time is of use."""
+    counts = Counter(
+        (call.op.name, _bytes_moved(call))
+        for call in calls
+        if call.op and call.op is not OUTPUT and call.phase == "uncounted"
+    )
+    return [Step(op, "", 0, 0, times * moved, times) for (op, moved), times in counts.items()]
 
 
 def _whole(n: Size) -> Size:
@@ -53,17 +79,12 @@ def _whole(n: Size) -> Size:
 
 def _bytes_moved(call: Record | Node) -> Size:
     """An op reads each input once and writes its output once, but for views and gathers."""
-    if call.op in (_reshape, _transpose, _broadcast_to):
+    if is_view(call):
         return 0
     if call.op is getitem:
-        indices = call.inputs[1:]
-        return _bytes_of([*indices, call.out, call.out]) if indices else 0
+        return bytes_of([*call.inputs[1:], call.out, call.out])
     outputs = call.out[:1] if call.op is _batch_norm else leaves(call.out)  # less its moments
-    return _bytes_of([*call.inputs, *outputs])
-
-
-def _bytes_of(operands: Iterable[object]) -> Size:
-    return sum(math.prod(x.shape) * x.dtype.itemsize for x in operands if isinstance(x, Shaped))
+    return bytes_of([*call.inputs, *outputs])
 
 
 class Split:
@@ -87,4 +108,5 @@ class Split:
                     start, stop = before // self.n, dealt[figure] // self.n
                 figures.append(stop - start)
             flops, macs, moved, calls = figures
-            yield Step(step.op, step.module, flops, macs, moved, calls, step.doubt)
+            held = tuple(n // self.n for n in step.peaks)
+            yield Step(step.op, step.module, flops, macs, moved, calls, step.doubt, None, held)

@@ -5,11 +5,12 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, SupportsIndex
 
 from minigrad.autograd.spec import Size, is_open
-from minigrad.costs.hardware import Hardware
-from minigrad.costs.steps import FIGURES, Split, Step
+from minigrad.costs.hardware import Hardware, seconds_of
+from minigrad.costs.memory import enclosing
+from minigrad.costs.steps import Split, Step, fill
 from minigrad.costs.table import Table
 
 if TYPE_CHECKING:
@@ -41,12 +42,13 @@ class Cost:
         batch_sizes: Sequence[Size | None] = (),
         sizes: OpenSizes | None = None,
         whole: Cost | None = None,
+        upkeep: Sequence[Step] = (),
     ) -> None:
         # There may be millions of examples, so the steps of each are made only when they are read.
         self._steps = steps if callable(steps) else tuple(steps).__iter__
         self._doubts = doubts  # those that belong to no single step
         self._batch_sizes = batch_sizes  # the leading axis of each result; None for a number
-        self._sizes, self._whole = sizes, whole
+        self._sizes, self._whole, self._upkeep = sizes, whole, upkeep
 
     @cached_property
     def flops(self) -> int:
@@ -62,6 +64,23 @@ class Cost:
     def bytes(self) -> int:
         """The memory traffic, if each op reads its inputs and writes its output once."""
         return sum(self._figures("bytes"))
+
+    @cached_property
+    def peak_bytes(self) -> int:
+        """The most memory that results, saved arrays and gradients hold at once.
+
+        Each is freed after its last use. Parameters, inputs and kernels' scratch are left out.
+
+        >>> mg.estimate(lambda x: mg.exp(mg.exp(mg.exp(x))), mg.Spec((1000,))).peak_bytes
+        8000
+        """
+        peaks: list[Size] = [0, *dict.fromkeys(n for step in self._steps() for n in step.peaks)]
+        if self._sizes is None:
+            return int(max(peaks))
+        # The least that any one moment can hold is a lower bound. Take one that is the fullest.
+        point = self._sizes.smallest(tuple(step.bytes for step in self._steps()))
+        fullest = max(peaks, key=lambda n: fill(n, point))
+        return int(fill(fullest, self._sizes.smallest((fullest,))))
 
     @property
     def notes(self) -> list[str]:
@@ -119,29 +138,60 @@ class Cost:
                 raise ValueError(f"at: this Cost has no open sizes, got {', '.join(sizes)}.")
             return self
         point = self._sizes.read(sizes)
-        steps = [
-            step._replace(**{figure: fill(getattr(step, figure), point) for figure in FIGURES})
-            for step in self._steps()
-        ]
+        steps, upkeep = (
+            [step.at(point) for step in each] for each in (self._steps(), self._upkeep)
+        )
         batch_sizes = [fill(n, point) for n in self._batch_sizes]
-        return Cost(steps, self._doubts, batch_sizes, self._sizes.given(point))
+        return Cost(steps, self._doubts, batch_sizes, self._sizes.given(point), upkeep=upkeep)
 
     def seconds(self, hardware: Hardware | None = None) -> float:
         """The time by the roofline model, op by op, on `hardware` or else on this machine."""
         hardware = Hardware.measure() if hardware is None else hardware
         if not isinstance(hardware, Hardware):
             raise TypeError(f"seconds: expected an mg.Hardware or None, got {hardware!r}.")
-        busy = sum(
-            max(flops / hardware.flops_per_second, moved / hardware.bytes_per_second)
-            for flops, moved in zip(self._figures("flops"), self._figures("bytes"))
-        )
-        return float(busy + sum(self._figures("calls")) * hardware.seconds_per_op)
+        figures = zip(self._steps(), self._figures("flops"), self._figures("bytes"))
+        steps = [step._replace(flops=flops, bytes=moved) for step, flops, moved in figures]
+        point = self._sizes.smallest(tuple(s.bytes for s in self._upkeep)) if self._sizes else {}
+        return seconds_of(steps, [step.at(point) for step in self._upkeep], hardware)
 
     def plot(self, hardware: Hardware | None = None) -> Any:
         """Draw each kind of op under the roofline of `hardware`. It needs matplotlib."""
         from minigrad.viz.plots import plot_roofline
 
         return plot_roofline(self, Hardware.measure() if hardware is None else hardware)
+
+    def __add__(self, other: Cost) -> Cost:
+        """This work and then the other: the figures add up, and the peak is the larger one.
+
+        >>> cost = mg.estimate(mg.exp, mg.Spec((10,)))
+        >>> (cost + 2 * cost).flops, (cost + 2 * cost).peak_bytes
+        (30, 40)
+        """
+        if not isinstance(other, Cost):
+            return NotImplemented
+        sizes = self._sizes or other._sizes
+        if self._sizes and other._sizes:
+            sizes = self._sizes.joined(other._sizes)
+        batch_sizes = list(dict.fromkeys([*self._batch_sizes, *other._batch_sizes]))
+        doubts = list(dict.fromkeys([*self._doubts, *other._doubts]))
+        steps, upkeep = [*self._steps(), *other._steps()], [*self._upkeep, *other._upkeep]
+        return Cost(steps, doubts, batch_sizes, sizes, upkeep=upkeep)
+
+    def __radd__(self, other: int) -> Cost:
+        return self if type(other) is int and other == 0 else NotImplemented  # `sum` starts at 0
+
+    def __mul__(self, times: SupportsIndex) -> Cost:
+        """This work, so many times one after another."""
+        if isinstance(times, bool) or not hasattr(times, "__index__"):
+            return NotImplemented
+        if (n := operator.index(times)) < 0:
+            raise ValueError(f"A Cost can be repeated 0 or more times, got {n}.")
+        if n == 0:
+            return Cost(())
+        steps, upkeep = ([s.repeated(n) for s in each] for each in (self._steps(), self._upkeep))
+        return Cost(steps, self._doubts, self._batch_sizes, self._sizes, upkeep=upkeep)
+
+    __rmul__ = __mul__
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Cost):
@@ -234,16 +284,3 @@ class Cost:
             total=row("at least" if self._sizes else "total", self),
             notes=self._remarks(),
         )
-
-
-def enclosing(path: str) -> list[str]:
-    """A module's dotted name, after those of the modules around it: "a.b" gives "a" and "a.b"."""
-    names = path.split(".")
-    return [".".join(names[: depth + 1]) for depth in range(len(names))]
-
-
-def fill(n: Size, point: dict[Size, Size]) -> Size:
-    """`n` with sizes filled in. Summing no elements, `count - 1` steps, is no work, not less."""
-    if is_open(n):
-        n = n.xreplace(point)
-    return n if n is None or is_open(n) else max(int(n), 0)

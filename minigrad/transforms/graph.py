@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from minigrad.autograd.op import AnyOp, Price
+from minigrad.autograd.record import Record
 from minigrad.autograd.signature import Settings
 from minigrad.autograd.spec import Assumption, Shape, Shaped, Spec
 from minigrad.autograd.tensor import Tensor, array_of, as_tensor, assign, off_tape
@@ -70,6 +71,9 @@ class Graph:
     assumptions: list[Assumption] = field(default_factory=list)
     unpriced: list[str] = field(default_factory=list)  # work that no node accounts for
     module_outputs: dict[str, list[list[Shape]]] = field(default_factory=dict)  # for each call
+    # Of a traced backward pass: where it starts, and the node at which each call's rules begin.
+    roots: list[Record] = field(default_factory=list)
+    recalls: list[tuple[int, Record]] = field(default_factory=list)
 
     def counted(self) -> list[Node]:
         """The nodes that a Cost shows."""

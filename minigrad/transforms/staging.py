@@ -148,6 +148,7 @@ class _BackwardCounter(Stager):
     """Its rules get nothing but shapes, so it can sweep a graph that has been freed."""
 
     def recall(self, record: Record) -> rules.Kept:
+        self.graph.recalls.append((len(self.graph.nodes), record))
         return rules.as_tensors(record, (record.out, record.inputs, record.saved_spec))
 
 
@@ -158,5 +159,6 @@ def trace_backward(
     labels = override(grad_enabled=False, phase="backward", module="", kernels=context.kernels)
     with labels, _BackwardCounter() as counter, nullcontext() if watcher is None else watcher:
         seeds = [(root, counter.stand_in(describe(root))) for root in dict.fromkeys(roots)]
-        sweep(seeds, targets, retain_graph=True)
+        found = sweep(seeds, targets, retain_graph=True)
+        counter.graph.roots, counter.graph.outputs = [*roots], [*map(array_of, found.values())]
     return counter.graph

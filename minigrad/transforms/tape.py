@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import weakref
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -12,9 +13,11 @@ from minigrad.autograd.interpreter import Interpreter
 from minigrad.autograd.op import AnyOp
 from minigrad.autograd.record import Record
 from minigrad.autograd.signature import Settings
+from minigrad.autograd.spec import spec_of
 from minigrad.autograd.sweep import Seeds, Targets
 from minigrad.autograd.tensor import Tensor, array_of, record_of
 from minigrad.frontend.grad_mode import Unpriced
+from minigrad.transforms.graph import Graph, Node
 from minigrad.transforms.staging import trace_backward
 
 if TYPE_CHECKING:
@@ -56,6 +59,9 @@ class Tape(Watcher):
     def __init__(self) -> None:
         self._records: list[Record] = []
         self.unpriced: list[str] = []
+        self.timeline: list[Record | Graph] = []  # with each ordinary backward pass as one entry
+        self.results: list[weakref.ref[Tensor]] = []
+        self.upkeep: list[Node] = []  # ops that it does not list, but that take time
         self._outers: dict[int, Interpreter] = {}  # by thread, since several may share a Tape
 
     @property
@@ -66,15 +72,29 @@ class Tape(Watcher):
     def outer(self, interpreter: Interpreter) -> None:
         self._outers[threading.get_ident()] = interpreter
 
+    def apply(self, op: AnyOp, inputs: Sequence[Any], settings: Settings) -> Any:
+        result = super().apply(op, inputs, settings)
+        if not op.counted or context.phase == "uncounted":
+            specs = [spec_of(x) for x in inputs if isinstance(x, Tensor)]
+            out = tuple(map(spec_of, op.each(result)))
+            self.upkeep.append(Node(op, specs, {}, out, None, phase="uncounted"))
+        return result
+
     def on_op(self, record: Record, inputs: Sequence[Any], result: Any) -> None:
         if record.phase != "uncounted":
             self._records.append(record)
+        if context.phase != "backward" or context.grad_enabled:
+            self.timeline.append(record)
+            self.results += map(weakref.ref, result if type(result) is tuple else (result,))
 
     def sweep(self, seeds: Seeds, targets: Targets, retain_graph: bool) -> dict[Record, Tensor]:
-        if self.has_values and not context.grad_enabled:  # work on bare arrays leaves no records
-            trace_backward([record for record, _ in seeds], targets, watcher := Tape())
-            self._records += watcher
-            self.unpriced += watcher.unpriced
+        if not context.grad_enabled:
+            roots, watcher = [record for record, _ in seeds], Tape()
+            self.timeline.append(trace_backward(roots, targets, watcher))
+            if self.has_values:  # work on bare arrays leaves no records
+                self._records += watcher
+                self.unpriced += watcher.unpriced
+                self.upkeep += watcher.upkeep
         return super().sweep(seeds, targets, retain_graph)
 
     def note(self, event: object) -> None:

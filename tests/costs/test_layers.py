@@ -190,3 +190,42 @@ def test_a_shared_layer_counts_in_each_block_that_calls_it():
     summary = mg.summary(model, x)
     rows = [(row.name, row.parameters, row.macs) for row in summary.layers if row.kind == "Linear"]
     assert rows == [("0.0", 42, 72), ("1.1", 42, 72)] and summary.parameters == 42
+
+
+def test_summary_ends_with_memory():
+    model, x = resnet(1), Spec((64, 3, 32, 32))
+    weights = 4 * sum(p.size for p in model.parameters())
+    peaks = [mg.estimate(model, x, phase=phase).peak_bytes for phase in ("forward", "both")]
+    for line, count in zip(str(mg.summary(model, x)).splitlines()[-3:], [weights, *peaks]):
+        assert f": {count:,} bytes" in line
+    assert "at least" in str(mg.summary(model[0], Spec(("N", 3, 8, 8)))).splitlines()[-1]
+
+
+def test_summary_of_a_model_that_cannot_go_backward():
+    layer = nn.Linear(3, 2)
+    layer.register_forward_hook(lambda _, __, y: mg.op(elementwise=True)(lambda x: x)(y))
+    assert "backward rule of <lambda> could not be counted" in str(mg.summary(layer, Spec((2, 3))))
+    layer.register_forward_hook(lambda _, __, y: y.shape)
+    assert "unknown" in str(mg.summary(layer, Spec((2, 3)))).splitlines()[-1]
+
+
+def test_summary_to_a_depth():
+    model, x = resnet(1), Spec((2, 3, 8, 8))
+    whole = mg.summary(model, x)
+    for depth in range(4):
+        part = mg.summary(model, x, depth=depth)
+        assert part.layers == [row for row in whole.layers if row.name.count(".") < depth]
+        assert (part.cost, part.parameters) == (whole.cost, whole.parameters)
+    for depth, error in (-1, ValueError), (1.0, TypeError), (True, TypeError):
+        with pytest.raises(error, match="depth"):
+            mg.summary(model, x, depth=depth)
+
+
+def test_summary_of_batch_norm_in_training_on_one_example():
+    model = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.BatchNorm1d(4).eval())
+    summary = mg.summary(model, Spec((1, 3)))
+    assert [row.output for row in summary.layers] == ["(1, 4)"] * 3 and "eval mode" in str(summary)
+    assert [layer.training for layer in model] == [True, True, False]
+    assert "eval mode" not in str(mg.summary(model, Spec((2, 3))))
+    with pytest.raises(ValueError, match="more than one value"):
+        mg.estimate(model, Spec((1, 3)))

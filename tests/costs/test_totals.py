@@ -7,7 +7,9 @@ import pytest
 
 import minigrad as mg
 from minigrad import Spec
+from minigrad.costs.hardware import START, MeasuredHardware
 from minigrad.costs.table import Table
+from minigrad.ops.registry import OPS
 from tests.helpers import variable
 
 FIGURES = ("flops", "macs", "bytes")
@@ -108,6 +110,26 @@ def test_the_machine_is_measured_once_and_off_the_tape():
     cost = mg.estimate(mg.relu, Spec((10,)))
     assert len(tape) == 0 and machine is mg.Hardware.measure()
     assert cost.seconds() == cost.seconds(machine) > 0
+
+
+def test_only_the_measured_machine_charges_for_upkeep_and_for_slow_starts():
+    layer = mg.nn.Conv1d(1, 1, 1)
+    optimizer = mg.optim.SGD(layer.parameters(), lr=0.1)
+
+    def step(x):
+        layer(x).sum().backward()
+        optimizer.step()
+
+    x = mg.ones((1, 1, 4), "float32")
+    passes, whole = mg.estimate(lambda x: layer(x).sum(), x, phase="both"), mg.estimate(step, x)
+    with mg.Tape() as tape:
+        step(x)
+    plain, measured = mg.Hardware(1e9, 1e9, 1e-5), MeasuredHardware(1e9, 1e9, 1e-5)
+    assert whole.seconds(plain) == passes.seconds(plain) < passes.seconds(measured)
+    assert passes.seconds(measured) < whole.seconds(measured)
+    assert whole.seconds(measured) == pytest.approx(tape.cost().seconds(measured), rel=0.05)
+    assert (whole + 2 * whole).seconds(measured) == pytest.approx(3 * whole.seconds(measured))
+    assert set(START) <= {op.name for op in OPS}
 
 
 @pytest.mark.parametrize("rates", [(0, 1, 0), (1, -1, 0), (1, 1, -1), (np.nan, 1, 0), ("1", 1, 0)])
