@@ -1,4 +1,4 @@
-"""Counting work. Read `steps`, `memory`, `totals`, `recorded` and `static` first; the rest serves them."""
+"""Counting work. Read `steps`, `totals`, `recorded` and `static` first, and then `memory`."""
 
 from minigrad.costs.hardware import Hardware
 from minigrad.costs.layers import summary

@@ -138,3 +138,9 @@ def test_bad_arguments_leave_an_older_file_as_it_was(tmp_path, monkeypatch):
     with pytest.raises(ImportError, match="pip install onnx"):
         mg.export_onnx(mg.exp, path, ROWS)
     assert path.read_text() == "older"
+
+
+def test_jitted_and_batched_functions_export_as_plain_ones(tmp_path):
+    layer = nn.Linear(3, 2)
+    for fn in mg.jit(layer), mg.vmap(layer):
+        assert_agrees(exported(tmp_path, fn, ROWS), layer, floats(4, 3))
