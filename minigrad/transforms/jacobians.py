@@ -14,16 +14,17 @@ from minigrad.autograd.context import context, override, upkeep
 from minigrad.autograd.interpreter import active
 from minigrad.autograd.op import Array
 from minigrad.autograd.record import Record, history
-from minigrad.autograd.spec import is_open
+from minigrad.autograd.spec import Size, is_open
 from minigrad.autograd.tensor import Tensor, array_of, ensure_record
 from minigrad.frontend.tree import Tree, leaves, with_leaves
 from minigrad.kernels.memory import keep_freed_memory
 from minigrad.ops.assemble import concatenate, stack
-from minigrad.ops.creation import arange, check_fits, zeros
+from minigrad.ops.creation import arange, check_fits, eye, zeros
 from minigrad.ops.registry import op
 from minigrad.ops.views import forget_bases
 from minigrad.ops.where import where
 from minigrad.transforms.batching import vmap
+from minigrad.transforms.batching_call import reshaped
 from minigrad.transforms.derivatives import Argnums, Function, Trace, uneven
 from minigrad.transforms.tape import Tape, Watcher
 
@@ -31,7 +32,7 @@ __all__ = ["hessian", "jacobian"]
 
 CHUNK_SIZE = 2**20  # the most elements in any one gradient of a chunk, unless a single row has more
 
-Blocks = list[list[Tensor]]  # for each output, a matrix for each input
+Blocks = list[list[Tensor]]  # for each output, the derivatives by each input, in any shape
 
 
 def _behind(trace: Trace, outputs: Sequence[Tensor]) -> list[Record]:
@@ -45,12 +46,12 @@ def _is_finite(tensors: Sequence[Tensor]) -> bool:
 
 
 def _rows(trace: Trace, y: Tensor, inputs: list[Tensor], rows: Any = None) -> list[Tensor]:
-    """For each input, the gradients of these entries of `y`, or of all, as a matrix's rows."""
+    """For each input, the gradients of these entries of `y`, or of all, one after another."""
     count = y.size if rows is None else len(rows)
     if count == 0 or not y.requires_grad:
         return [zeros((count, x.size), x.dtype) for x in inputs]
     if y.size == 1:
-        return [grad.reshape(1, grad.size) for grad in trace.pull(y, np.ones_like(y), inputs)]
+        return list(trace.pull(y, np.ones_like(y), inputs))
 
     def by_seed(is_entry: Tensor) -> Any:
         return trace.pull(y, is_entry, inputs)
@@ -64,19 +65,23 @@ def _rows(trace: Trace, y: Tensor, inputs: list[Tensor], rows: Any = None) -> li
     # Neither a staged result nor its higher derivatives can be looked at.
     can_check = context.interpreter.has_values and not trace.reaches_outside([y])
 
-    def chunk(entries: Tensor) -> list[Tensor]:
-        if can_check and entries.size * y.size >= 2**15:
-            keep_freed_memory()  # or page faults take half of the time
+    def chunk(start: int, n: Size) -> Any:
         with upkeep():
-            basis = (entries[:, None] == arange(y.size)).reshape(entries.size, *y.shape)
-        if not (can_check and _is_finite(grads := vmap(by_seed)(basis))):
-            grads = vmap(by_selection)(basis)
-        return [grad.reshape(entries.size, x.size) for grad, x in zip(grads, inputs)]
+            if rows is None:
+                basis = eye(n, y.size, start, y.dtype if can_check else bool)
+            else:
+                basis = rows[start : start + n, None] == arange(y.size)
+            basis = reshaped(basis, n, *y.shape)
+        if can_check and basis.size >= 2**15:
+            keep_freed_memory()  # or page faults take half of the time
+        if can_check and _is_finite(grads := vmap(by_seed)(basis)):
+            return grads
+        return vmap(by_selection)(basis)
 
-    rows, sizes = arange(count) if rows is None else rows, [r.size for r in _behind(trace, [y])]
+    sizes = [record.size for record in _behind(trace, [y])]
     if any(map(is_open, sizes)) or count <= (step := max(CHUNK_SIZE // max(sizes), 1)):
-        return chunk(rows)
-    chunks = [chunk(rows[start : start + step]) for start in range(0, count, step)]
+        return list(chunk(0, count))
+    chunks = [chunk(start, min(step, count - start)) for start in range(0, count, step)]
     return [concatenate(column) for column in zip(*chunks)]
 
 
@@ -106,8 +111,11 @@ def _forward(trace: Trace, outputs: list[Tensor], inputs: list[Tensor]) -> Block
     with override(grad_enabled=True):
         seeds = [trace.variable(uneven(y)) for y in outputs]
         pulled = trace.pull(outputs, seeds, inputs)
-    columns = [_rows(trace, grad, seeds) for grad in pulled]
-    blocks = ([block.T for block in row] for row in zip(*columns))
+    columns = [
+        [reshaped(b, grad.size, u.size).T for b, u in zip(_rows(trace, grad, seeds), seeds)]
+        for grad in pulled
+    ]
+    blocks = map(list, zip(*columns))
     return [_without_stray_nan(trace, y, inputs, row) for y, row in zip(outputs, blocks)]
 
 
@@ -122,7 +130,7 @@ def _without_stray_nan(
     rows = np.flatnonzero(np.any([np.isnan(array_of(block)).any(1) for block in blocks], 0))
     blocks = [block.copy() for block in blocks]
     for block, again in zip(blocks, _rows(trace, y, inputs, Tensor(rows))):
-        block[rows] = where(np.isnan(block[rows]), again, block[rows])
+        block[rows] = where(np.isnan(block[rows]), again.reshape(block[rows].shape), block[rows])
     return blocks
 
 
@@ -163,8 +171,12 @@ def jacobian(fn: Function, argnums: Argnums = 0, has_aux: bool = False) -> Funct
             blocks = [_rows(trace, y, inputs) for y in outputs]
 
         def nested(y: Tensor, row: list[Tensor]) -> Tree:
-            own = (b.astype(x.dtype).reshape(y.shape + x.shape) for b, x in zip(row, inputs))
-            return with_leaves(trace.inputs, map(forget_bases, own))
+            own = []
+            for block, x in zip(row, inputs):
+                if y.size != 1 or block.dtype != x.dtype:  # a batched sweep may give a view
+                    block = block.astype(x.dtype)
+                own.append(forget_bases(reshaped(block, *y.shape, *x.shape)))
+            return with_leaves(trace.inputs, own)
 
         result = with_leaves(trace.out, map(nested, outputs, blocks))
         return (result, trace.aux) if has_aux else result
