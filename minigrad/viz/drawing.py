@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from minigrad.autograd.record import Record
@@ -13,10 +17,33 @@ from minigrad.viz import dot
 from minigrad.viz.graph import arrange, behind
 
 MAX_BOXES = 60
+PNG_DPI, SCREEN_DPI = 144, 96
 NO_GRAPHVIZ = (
     "Laying out a drawing needs pygraphviz: pip install 'pygraphviz>=2'. "
     'Without it, .dot and .save("graph.dot") give text that any Graphviz viewer can show.'
 )
+_stderr_lock = threading.Lock()
+
+
+@contextmanager
+def _without_fontconfig_warnings() -> Iterator[None]:
+    """pygraphviz ships an old Fontconfig, which warns of newer settings in the system's files.
+
+    It writes straight to file descriptor 2. All else that arrives there is passed on.
+    """
+    if sys.__stderr__ is None:  # as under pythonw, which has no such descriptor
+        yield
+        return
+    with _stderr_lock, tempfile.TemporaryFile() as caught:
+        stderr = os.dup(2)
+        try:
+            os.dup2(caught.fileno(), 2)
+            yield
+        finally:
+            os.dup2(stderr, 2)
+            caught.seek(0)
+            with open(stderr, "wb") as file:
+                file.writelines(line for line in caught if not line.startswith(b"Fontconfig warn"))
 
 
 class Drawing:
@@ -42,8 +69,18 @@ class Drawing:
             raise ImportError(NO_GRAPHVIZ) from error
         graph = pygraphviz.AGraph(string=self.dot)
         if kind == "png":
-            graph.graph_attr["dpi"] = "144"
-        return bytes(graph.draw(format=kind, prog="dot"))
+            graph.graph_attr["dpi"] = str(PNG_DPI)
+        with _without_fontconfig_warnings():
+            return bytes(graph.draw(format=kind, prog="dot"))
+
+    def _repr_png_(self) -> tuple[bytes, dict[str, int]] | None:
+        """What JupyterLab shows in an untrusted notebook, where it refuses SVG."""
+        try:
+            png = self._render("png")
+        except ImportError:
+            return None
+        width = int.from_bytes(png[16:20], "big")  # from the PNG's header
+        return png, {"width": width * SCREEN_DPI // PNG_DPI}
 
     def _repr_svg_(self) -> str | None:
         try:

@@ -1,4 +1,5 @@
 import importlib.util
+import os
 import re
 import subprocess
 import sys
@@ -235,11 +236,32 @@ def test_names_stay_text(name, shown):
     assert [box.find("{*}text").text for box in boxes] == [shown, "<op>&"]
 
 
+@needs_graphviz
+def test_an_untrusted_notebook_gets_a_png_as_wide_as_the_svg():
+    drawing = mg.draw(neuron()[1])
+    png, metadata = drawing._repr_png_()
+    points = float(ElementTree.fromstring(drawing._repr_svg_()).get("width").removesuffix("pt"))
+    assert png.startswith(b"\x89PNG")
+    assert metadata["width"] == pytest.approx(points * 96 / 72, rel=0.1)
+
+
+@needs_graphviz
+def test_only_fontconfigs_warnings_are_dropped(monkeypatch, capfd):
+    def draw(*args, **kwargs):
+        os.write(2, b"Fontconfig warning: unknown element\nWarning: graph is too large\n")
+        return b"<svg/>"
+
+    monkeypatch.setattr("pygraphviz.AGraph.draw", draw)
+    mg.draw(neuron()[1])._repr_svg_()
+    os.write(2, b"later\n")
+    assert capfd.readouterr().err == "Warning: graph is too large\nlater\n"
+
+
 def test_without_pygraphviz(monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "pygraphviz", None)
     _, y = neuron()
     drawing = mg.draw(y)
-    assert drawing._repr_svg_() is None
+    assert drawing._repr_svg_() is None and drawing._repr_png_() is None
     assert "pip install 'pygraphviz" in repr(drawing)
     assert mg.backward_steps(y)[0]._repr_html_().startswith("<table")
     drawing.save(tmp_path / "g.dot")
