@@ -1,7 +1,7 @@
 # Each target makes the environment that it needs, under .venv/, from nothing but Python.
 PYTHON ?= python3
 
-.PHONY: demo test lint oldest oracle bench notebooks docs clean
+.PHONY: demo test lint oldest oracle bench lab notebooks docs clean
 
 demo: .venv/demo/ready
 	.venv/demo/bin/python -m minigrad.demo
@@ -33,6 +33,11 @@ oracle: .venv/oracle/ready
 bench: .venv/bench/ready
 	.venv/bench/bin/python -m benchmarks
 
+# Open the course in JupyterLab. Options go in LAB, as in `make lab LAB=--no-browser`.
+lab: .venv/lab/ready
+	OPENBLAS_NUM_THREADS=1 PATH="$(CURDIR)/.venv/lab/bin:$$PATH" jupyter lab $(LAB) \
+		--ServerApp.root_dir=. --LabApp.default_url=/lab/tree/notebooks/01_the_tape.ipynb
+
 # Run the notebooks again, and store their outputs.
 notebooks: .venv/test/ready
 	.venv/test/bin/python notebooks/run.py
@@ -45,6 +50,7 @@ clean:
 	rm -rf .venv build dist *.egg-info
 
 EXTRAS_test = fast,viz,test
+EXTRAS_lab = viz,lab
 EXTRAS_oracle = fast,test,oracle
 EXTRAS_bench = fast,bench
 

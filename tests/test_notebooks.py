@@ -1,7 +1,10 @@
 """The notebooks run, read well as committed, and mark their exercises rightly."""
 
+import csv
 import json
+import linecache
 import re
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -12,74 +15,131 @@ import minigrad as mg
 for library in ("matplotlib", "pygraphviz", "nbclient", "ipykernel"):
     pytest.importorskip(library)
 
-from notebooks import run  # noqa: E402
-from notebooks.course.exercises import CHECKERS, check  # noqa: E402
+sys.path.append(str(Path(__file__).parent.parent / "notebooks"))  # as a notebook finds `course`
 
-each_notebook = pytest.mark.parametrize("path", run.NOTEBOOKS, ids=lambda path: path.stem)
+import matplotlib.pyplot as plt  # noqa: E402
+import nbformat  # noqa: E402
+from course import check, sources  # noqa: E402
+from course.marking import CHECKERS, VERDICTS  # noqa: E402
+from course.sources import EXERCISE, FOLDER, NOTEBOOKS, code_cells, read  # noqa: E402
+
+from notebooks import mark, run  # noqa: E402
+
+USING, BUILDING = NOTEBOOKS[:7], NOTEBOOKS[7:]
+SOLUTIONS = sources.solutions()
+LESSON_OF = {name: path for path in NOTEBOOKS for name in sources.exercises(read(path))}
 LOCAL_PATH = re.compile(
     r"(?<![\w/.:<])/(home|Users|root|tmp|var|usr|opt|work)/|ipykernel_\d|site-packages"
 )
-EXERCISE = re.compile(r'^check\("(\w+)"', re.MULTILINE)
-BLOCKS = re.findall(
-    r"```python\n(.*?)```", (run.FOLDER / "solutions.md").read_text("utf8"), re.DOTALL
-)
-SOLUTIONS = {EXERCISE.search(block)[1]: block for block in BLOCKS}
 
 
-def code_cells(notebook):
-    return [cell for cell in notebook["cells"] if cell["cell_type"] == "code"]
+def each(paths):
+    return pytest.mark.parametrize("path", paths, ids=lambda path: path.stem)
 
 
-def committed(path):
-    return json.loads(path.read_text("utf8"))
+@pytest.fixture(autouse=True)
+def fresh_course(monkeypatch):
+    monkeypatch.setattr(plt, "show", plt.close)
+    VERDICTS.clear()
+    yield
+    plt.close("all")
 
 
-def assert_presentable(notebook):
+def run_cells(cells, variables):
+    """Run code as a kernel would, without the seconds that one takes to start."""
+    for source in cells:
+        name = f"<cell {hash(source)}>"
+        linecache.cache[name] = len(source), None, source.splitlines(True), name
+        exec(compile(source, name, "exec"), variables)
+    return variables
+
+
+def assert_presentable(notebook, least_pictures):
     assert len(json.dumps(notebook, indent=1)) < 1_000_000
     pictures = 0
     for count, cell in enumerate(code_cells(notebook), 1):
-        assert cell["execution_count"] == count
-        for output in cell["outputs"]:
-            assert output["output_type"] != "error"
-            assert output.get("name") != "stderr", output["text"]
+        assert cell.execution_count == count
+        for output in cell.outputs:
+            assert output.output_type != "error"
+            assert output.get("name") != "stderr", output.text
             data = dict(output.get("data", {}))
-            pictures += bool(data.pop("image/png", None) or data.get("image/svg+xml"))
+            # An untrusted notebook shows no SVG.
+            assert "image/png" in data or "image/svg+xml" not in data
+            pictures += bool(data.pop("image/png", None))
             assert not LOCAL_PATH.search(json.dumps([output.get("text"), data]))
-        if EXERCISE.search("".join(cell["source"])):
-            assert "Not answered yet" in "".join(cell["outputs"][-1]["data"]["text/plain"])
-    assert pictures >= 2
+        if EXERCISE.search(cell.source):
+            assert cell.outputs[-1].data["text/plain"].startswith("○ Not")
+    assert pictures >= least_pictures
 
 
-@each_notebook
+@each(USING)
 def test_runs_top_to_bottom(path):
-    assert_presentable(run.execute(path))
+    assert_presentable(run.execute(read(path)), 2)
 
 
-@each_notebook
+@each(BUILDING)
+def test_runs_unanswered(path):
+    run_cells([cell.source for cell in code_cells(read(path))], {})
+    assert {verdict.mark for verdict in VERDICTS.values()} == {"unanswered"}
+
+
+@each(BUILDING)
+def test_runs_answered(path, capsys):
+    run_cells([sources.answered(cell, SOLUTIONS) for cell in code_cells(read(path))], {})
+    assert list(VERDICTS) == sources.exercises(read(path))
+    assert all(VERDICTS.values()), VERDICTS
+    printed = capsys.readouterr().out
+    assert "when you have solved" not in printed
+    if least := {"10": 93, "11": 96, "14": 96}.get(path.name[:2]):
+        assert float(re.search(r"([\d.]+)% of the test images", printed)[1]) > least
+
+
+@each(NOTEBOOKS)
 def test_is_committed_with_its_outputs(path):
-    assert_presentable(committed(path))
+    assert_presentable(read(path), 2 if path in USING else 1)
 
 
-@pytest.mark.parametrize("path", [*run.NOTEBOOKS, run.FOLDER / "README.md"], ids=lambda p: p.stem)
+@each(BUILDING[1:])
+def test_starts_from_the_last_lessons_result(path):
+    assert "class Tensor" in code_cells(read(path))[1].source
+    assert read(path) == sources.with_engine_so_far(path), "run notebooks/run.py"
+
+
+def test_the_finished_engine_is_up_to_date():
+    assert (FOLDER / "engine.py").read_text("utf8") == sources.finished_engine()
+
+
+@each([*NOTEBOOKS, FOLDER / "README.md"])
 def test_links_lead_somewhere(path):
     links = re.findall(r"\]\(([\w./]+\.(?:ipynb|py|md))\)", path.read_text("utf8"))
-    assert links and all(Path(run.FOLDER, link).exists() for link in links)
+    assert links and all(Path(FOLDER, link).exists() for link in links)
 
 
 def test_every_exercise_has_a_check_a_solution_and_a_wrong_answer():
-    cells = [cell for path in run.NOTEBOOKS for cell in code_cells(committed(path))]
-    asked = [name for cell in cells for name in EXERCISE.findall("".join(cell["source"]))]
-    assert len(run.NOTEBOOKS) == 7
-    assert asked == list(CHECKERS) == list(SOLUTIONS)
-    assert set(asked) == {name for name, _, _ in WRONG}
+    assert len(NOTEBOOKS) == 14
+    assert list(LESSON_OF) == list(SOLUTIONS)
+    assert set(LESSON_OF) == set(CHECKERS) == {case[0] for case in [*WRONG, *SLIPS]}
 
 
-@pytest.mark.parametrize("name", SOLUTIONS)
+@pytest.mark.parametrize("name", [name for name, path in LESSON_OF.items() if path in USING])
 def test_the_solution_is_accepted(name):
-    verdicts = []
-    exec(SOLUTIONS[name], {"np": np, "mg": mg, "check": lambda *a: verdicts.append(check(*a))})
-    (verdict,) = verdicts
-    assert verdict and "Right" in repr(verdict), verdict
+    run_cells([SOLUTIONS[name]], {"np": np, "mg": mg, "check": check})
+    assert VERDICTS[name] and "Right" in repr(VERDICTS[name]), VERDICTS[name]
+
+
+def descend_on_new_tensors(loss, w, rate, n):
+    for _ in range(n):
+        loss(w).backward()
+        w = w - rate * w.grad
+    return w
+
+
+def descend_off_the_tape(loss, w, rate, n):
+    for _ in range(n):
+        loss(w).backward()
+        with mg.no_grad():
+            w = w - rate * w.grad
+    return w
 
 
 def descend_without_clearing(loss, w, rate, n):
@@ -107,6 +167,9 @@ WRONG = [  # the exercise, a likely slip, and some words of the hint that it sho
     ("sweep_order", [list("tsq")], "each of"),
     ("descend", [descend_without_clearing], "adds to w.grad"),
     ("descend", [lambda loss, w, rate, n: w + rate * mg.grad(loss)(w)], "uphill"),
+    ("descend", [descend_on_new_tensors], "makes a new Tensor"),
+    ("descend", [descend_on_new_tensors], "of its cell: w = w - rate * w.grad"),
+    ("descend", [descend_off_the_tape], "makes a new Tensor"),
     ("best_step", [1e-5], "Rounding"),
     ("best_step", [0.5], "Truncation"),
     ("richardson", [lambda f, x, h: (f(x + h) - f(x - h)) / (2 * h)], "term is left"),
@@ -122,15 +185,20 @@ WRONG = [  # the exercise, a likely slip, and some words of the hint that it sho
     ("dilations", [[1, 4, 8]], "sees only"),
     ("entropy", [lambda p: -((p > 0) * p * mg.log(p)).sum()], "do not multiply"),
     ("entropy", [lambda p: -(p * mg.log(p + 1e-12)).sum()], "exactly 0"),
+    ("entropy", [lambda p: -mg.where(p > 0, p * mg.log(p + 1e-12), 0).sum()], "epsilon"),
+    ("entropy", [lambda p: -mg.where(p > 0, p * mg.log(p + 1e-100), 0).sum()], "epsilon"),
+    ("entropy", [lambda p: -mg.where(p > 1e-9, p * mg.log(p), 0).sum()], "epsilon"),
     ("missing_rows", [select_too_late], "Select before"),
     ("conv_macs", [lambda size, c_in, c_out, k, _: size**2 * c_in * c_out * k**2], "With groups"),
     ("backward_macs", [120_000], "gradient of the data"),
+    ("backward_macs", [60_000], "The second layer"),
     ("ridge", [21], "ridge is at 10"),
     ("ridge", [23], "smaller batch"),
     ("confusion", [count_repeats_once], "repeats must add up"),
     ("gated_macs", [lambda mask: 64 * 32 * 8 * 9], "a shut one"),
     ("entropy", [lambda p: None], "`return` missing"),
     ("entropy", [lambda p: 1 / 0], "ZeroDivisionError"),
+    ("entropy", [lambda p: p.reshape(7)], "lambda p: p.reshape(7)"),
 ]
 
 
@@ -139,3 +207,121 @@ def test_a_wrong_answer_gets_a_hint(name, answers, hint):
     verdict = check(name, *answers)
     assert not verdict and verdict.mark == "wrong"
     assert hint in verdict.message
+
+
+SLIPS = [  # the exercise, a part of its worked answer, a likely slip in its place, and the hint
+    ("record", "x.value for", "x for", "plain values"),
+    ("record", ", **settings)", ")", "Pass the settings"),
+    ("record", "as_tensor(x)", "x", "in record, line 3 of its cell: value = op.forward("),
+    ("multiply_rule", "grad * b, grad * a", "b, a", "multiplies the local slope by grad"),
+    ("multiply_rule", "grad * b, grad * a", "grad * a, grad * b", "with respect to a is b"),
+    ("exp_and_log_rules", "(grad / x,)", "grad / x", "A tuple of one"),
+    ("exp_and_log_rules", "grad / x", "grad * log(x)", "1 / x"),
+    ("history", "tensor.number", "-tensor.number", "smallest first"),
+    ("history", "if tensor not in seen", "if True", "already seen"),
+    (
+        "history",
+        "waiting.extend(tensor.inputs)",
+        "seen.update(*map(history, tensor.inputs))",
+        "deep",
+    ),
+    ("sweep", "grads.get(x, 0.0) + share", "share", "two shares"),
+    ("sweep", "grads[tensor]", "1.0", "its own Tensor"),
+    ("sweep", "x.value for", "x for", "not a Tensor"),
+    ("unbroadcast", ", keepdims=True", "", "keepdims=True"),
+    ("unbroadcast", "while", "if", "several extra axes"),
+    ("unbroadcast", "sum(axis=0)", "mean(axis=0)", "not the sums"),
+    ("sum_to_rule", " * np.ones(x.shape)", "", "should have shape (3, 4)"),
+    ("array_sweep", "sum_to(share, shape=x.shape)", "share", "through sum_to"),
+    (
+        "array_sweep",
+        "grads[x] = grads.get(x, 0.0) + sum_to(share, shape=x.shape)",
+        "share = sum_to(share, shape=x.shape); grads[x] = grads[x].__iadd__(share) "
+        "if x in grads else share",
+        "not in place",
+    ),
+    ("train_step", "- rate", "+ rate", "uphill"),
+    ("train_step", "leaf.value -", "leaf -", "not a Tensor"),
+    ("matmul_rule", "grad @ b.T", "grad @ b", "shapes do not fit"),
+    ("matmul_rule", "a.T @ grad", "grad.T @ a", "should have shape (3, 4)"),
+    ("logsumexp", "x.max(axis=1, keepdims=True)", "0", "overflows"),
+    ("logsumexp", "x.max(axis=1, keepdims=True)", "x.max()", "its own largest"),
+    ("logsumexp_rule", "exp(x - logsumexp(x))", "exp(x) / exp(logsumexp(x))", "overflows"),
+    ("cross_entropy", " / scores.shape[0]", "", "Divide by the number of rows"),
+    ("cross_entropy", "(scores * ", "(scores.value * ", "off the tape"),
+    ("where_rule", "where(condition, grad, 0.0)", "condition * grad", "do not multiply"),
+    ("where_rule", "0.0, grad", "grad, 0.0", "b gets it elsewhere"),
+    ("add_windows", "+=", "=", "overlap"),
+    (
+        "conv2d",
+        "w.reshape(length, filters)",
+        "w.reshape(filters, length).T",
+        "each filter a column",
+    ),
+    ("find_winners", "/ is_largest.sum(axis=axis, keepdims=True)", "", "tie"),
+    ("op_flops", "2 * cells", "cells", "two FLOPs"),
+    ("op_flops", "first.size - cells", "first.size - 1", "takes 12 FLOPs, not 14"),
+    (
+        "count_flops",
+        "sum(op_flops(tensor) for tensor in history(y))",
+        "op_flops(y) + sum(map(count_flops, y.inputs))",
+        "used twice",
+    ),
+    ("needs_gradient", "history(y)", "reversed(history(y))", "gradient is enough"),
+    ("backward_matmul_flops", " if x in needed", "", "The data needs no gradient"),
+    ("product_tangent", "op(a, db)", "op(db, a)", "on the left"),
+    ("jvp", "np.zeros(tensor.shape)", "0.0", "its own shape"),
+    ("jvp", "np.zeros", "np.ones", "tangent of 0"),
+    ("create_graph", "x if create_graph else x.value", "x.value", "hand the rules Tensors"),
+    ("derivative", " + 0.0", "", "a Tensor of its own"),
+    ("derivative", "as_tensor(x) + 0.0", "Tensor(as_tensor(x).value)", "argument's history"),
+    ("derivative", "grads.get(x, np.zeros(x.shape))", "grads[x]", "not on the tape"),
+    ("trace", "for y in outputs", "for y in outputs[:1]", "every output"),
+    ("replay", "elif tensor not in values", "else", "traced values"),
+    ("jit", "if shapes not in graphs", "if True", "traced again"),
+    ("jit", "np.shape(x) for x in arrays", "", "New shapes need a new graph"),
+    ("cap", "x > 1", "x.value > 1", "not on its .value"),
+]
+
+
+@pytest.mark.parametrize(("name", "old", "new", "hint"), SLIPS, ids=[case[0] for case in SLIPS])
+def test_a_slip_in_the_engine_gets_a_hint(name, old, new, hint):
+    cells = code_cells(read(LESSON_OF[name]))
+    # The imports, the engine and the exercises, but not the pictures or the training.
+    cells = [cells[0], *(c for c in cells if "tags" in c.metadata or EXERCISE.search(c.source))]
+    cells = [sources.answered(cell, SOLUTIONS) for cell in cells]
+    before = cells[: cells.index(SOLUTIONS[name])]
+    assert old in SOLUTIONS[name]
+    run_cells([*before, SOLUTIONS[name].replace(old, new)], {})
+    assert VERDICTS[name].mark == "wrong" and hint in VERDICTS[name].message, VERDICTS[name]
+
+
+def test_a_folder_is_marked(tmp_path):
+    def hand_in(name, *cells):
+        cells = [nbformat.v4.new_code_cell(source) for source in cells]
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        nbformat.write(nbformat.v4.new_notebook(cells=cells), tmp_path / name)
+
+    start = "%matplotlib inline\nfrom course import check"
+    hand_in("ada/one.ipynb", start, "1 +", 'check("by_hand", 11)', 'check("sweep_order", "p")')
+    hand_in("bob.ipynb", start, SOLUTIONS["ridge"], "import os; os._exit(1)")
+    hand_in("empty.ipynb", "pass")
+    hand_in(".ipynb_checkpoints/bob-checkpoint.ipynb", "pass")
+    (tmp_path / "torn.ipynb").write_text("{")
+    mark.main([str(tmp_path), "--output", str(tmp_path / "marks.csv")])
+
+    with open(tmp_path / "marks.csv", encoding="utf8") as file:
+        ada, bob, empty, torn = csv.DictReader(file)
+    assert list(ada.values()) == [
+        *("ada/one.ipynb", "01_the_tape", "1", "3", "by_hand", "sweep_order", "descend"),
+        "code cell 2: SyntaxError",
+    ]
+    assert (bob["right"], bob["notes"]) == ("ridge", "Python stopped with exit code 1")
+    assert "no exercise" in empty["notes"] and "not a notebook" in torn["notes"]
+
+
+def test_an_endless_notebook_is_stopped(tmp_path):
+    cells = [nbformat.v4.new_code_cell(s) for s in ("while True: print(1)", SOLUTIONS["ridge"])]
+    nbformat.write(nbformat.v4.new_notebook(cells=cells), tmp_path / "endless.ipynb")
+    row = mark.mark(tmp_path / "endless.ipynb", seconds=1)
+    assert (row["score"], row["notes"]) == (0, "stopped after 1 s")

@@ -1,6 +1,7 @@
-"""What the notebooks share: the checks of their exercises, and one way to show small images."""
+"""What the notebooks share: the checks of their exercises, and ways to show arrays and graphs."""
 
-from .exercises import check
-from .figures import show
+from . import building, using  # noqa: F401 (importing them registers their checks)
+from .figures import draw, show
+from .marking import check, solved
 
-__all__ = ["check", "show"]
+__all__ = ["check", "draw", "show", "solved"]

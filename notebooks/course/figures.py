@@ -1,7 +1,11 @@
-"""Small arrays as images."""
+"""Small arrays as images, and the graphs of the student's own engine."""
 
 import matplotlib.pyplot as plt
 import numpy as np
+from IPython.display import display
+
+from minigrad.viz import dot
+from minigrad.viz.drawing import Drawing
 
 plt.rcParams.update(
     {
@@ -33,3 +37,29 @@ def show(images, numbers=False, size=2.2):
                 centre = column + 0.5, row + 0.5
                 ax.text(*centre, f"{value:.3g}", ha="center", va="center", size=8, color=colour)
     plt.show()
+
+
+def draw(y, grads=None):
+    """The graph behind a Tensor of the student's engine, with a dict of gradients if given."""
+    tensors, arrows = [y], []
+    for tensor in tensors:  # the list grows as we go
+        tensors += [x for x in dict.fromkeys(tensor.inputs) if x not in tensors]
+        arrows += [f"{x.number} -> {tensor.number}" for x in tensor.inputs]
+    boxes = []
+    for tensor in tensors:
+        rows = [f"<b>{tensor.op.name if tensor.op else 'leaf'}</b>", _describe(tensor.value)]
+        if grads and tensor in grads:
+            rows.append(f'<font color="{dot.GRADIENT}">grad {_describe(grads[tensor])}</font>')
+        fill = dot.PLAIN if tensor.op else dot.LEAF
+        boxes.append(f'{tensor.number} [fillcolor="{fill}", label=<{"<br/>".join(rows)}>]')
+    style = [
+        f'graph [rankdir=LR, size="{dot.PAGE_WIDTH},1000", bgcolor=transparent, ranksep=0.3]',
+        'node [shape=box, style="rounded,filled", fontname=Helvetica, fontsize=10]',
+        f'node [color="{dot.LINE}"] edge [color="{dot.LINE}", arrowsize=0.6]',
+    ]
+    display(Drawing("\n".join(["digraph {", *style, *boxes, *arrows, "}"])))
+
+
+def _describe(value):
+    value = getattr(value, "value", value)
+    return str(np.shape(value)) if np.shape(value) else f"{value:.4g}"

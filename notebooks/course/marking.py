@@ -1,15 +1,21 @@
 """How an answer is marked: right, wrong with a hint, or not given yet."""
 
 import functools
+import inspect
+import linecache
+import traceback
 from dataclasses import dataclass
 
 import numpy as np
 
 import minigrad as mg
 
+CHECKERS = {}
+VERDICTS = {}  # the latest for each exercise
+
 
 class Unanswered(Exception):
-    pass
+    """Its message says what to do first."""
 
 
 class Wrong(Exception):
@@ -28,23 +34,67 @@ class Verdict:
         return {"right": "✓ ", "wrong": "✗ ", "unanswered": "○ "}[self.mark] + self.message
 
 
-def mark(checker, answers):
-    """Run a checker, which raises Wrong or returns a last word on the exercise."""
+def exercise(checker):
+    """Register a checker, which raises Wrong or returns a last word on the exercise."""
+    CHECKERS[checker.__name__] = checker
+    return checker
+
+
+def check(name, *answers):
+    """Mark the answer to the exercise of this name. A wrong answer gets a hint, never an error."""
+    if name not in CHECKERS:
+        raise ValueError(f"check: expected one of {list(CHECKERS)}, got {name!r}.")
     try:
         with np.errstate(all="ignore"):
-            return Verdict("right", f"Right. {checker(*map(_given, answers))}")
-    except Unanswered:
-        return Verdict("unanswered", "Not answered yet. Replace the ... and run the cell again.")
+            verdict = Verdict("right", f"Right. {CHECKERS[name](*map(_given, answers))}")
+    except Unanswered as reason:
+        verdict = Verdict("unanswered", str(reason))
     except Wrong as hint:
-        return Verdict("wrong", f"Not yet. {hint}")
+        verdict = Verdict("wrong", f"Not yet. {hint}{_lines(hint.__cause__, answers)}")
     except Exception as error:
-        return Verdict("wrong", f"Trying your answer raised {type(error).__name__}: {error}")
+        raised = f"Trying your answer raised {type(error).__name__}: {error}"
+        verdict = Verdict("wrong", raised + _lines(error, answers))
+    VERDICTS[name] = verdict
+    return verdict
+
+
+def solved(*names):
+    """Whether these exercises have been marked right. If not, say which are missing."""
+    if missing := _unsolved(names):
+        print(f"Run this cell again when you have solved {missing}.")
+    return not missing
+
+
+def builds_on(*names):
+    """Put off the marking while code that the answer calls is not right."""
+    if missing := _unsolved(names):
+        raise Unanswered(f"Not marked yet. First solve {missing}, then run this cell again.")
+
+
+def _unsolved(names):
+    return " and ".join(f'"{name}"' for name in names if not VERDICTS.get(name))
+
+
+def namespace(answer):
+    """The variables of the notebook in which a function was written."""
+    return getattr(inspect.unwrap(answer), "__globals__", None)
+
+
+def _lines(error, answers):
+    """The last of the student's own lines on the way to an error."""
+    notebooks = [namespace(answer) for answer in answers]
+    lines = []
+    for frame, number in traceback.walk_tb(error and error.__traceback__):
+        if any(frame.f_globals is notebook for notebook in notebooks):
+            text = linecache.getline(frame.f_code.co_filename, number).strip()
+            lines.append(f"\n  in {frame.f_code.co_name}, line {number} of its cell: {text}")
+    return "".join(list(dict.fromkeys(lines))[-4:])
 
 
 def _given(answer):
     """The answer itself, unless it is still `...`, or is a function that returns `...`."""
     if answer is ...:
-        raise Unanswered
+        raise Unanswered("Not answered yet. Replace the ... and run the cell again.")
     if not callable(answer) or isinstance(answer, mg.nn.Module):
         return answer
 

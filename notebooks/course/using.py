@@ -1,4 +1,4 @@
-"""The check of each exercise, lesson by lesson. Students: the answers can be read off from here."""
+"""The checks of lessons 1 to 7. Students: the answers can be read off from here."""
 
 import itertools
 
@@ -6,21 +6,7 @@ import numpy as np
 
 import minigrad as mg
 
-from .marking import close, expect, mark
-
-CHECKERS = {}
-
-
-def check(name, *answers):
-    """Mark the answer to the exercise of this name. A wrong answer gets a hint, never an error."""
-    if name not in CHECKERS:
-        raise ValueError(f"check: expected one of {list(CHECKERS)}, got {name!r}.")
-    return mark(CHECKERS[name], answers)
-
-
-def exercise(checker):
-    CHECKERS[checker.__name__] = checker
-    return checker
+from .marking import Wrong, close, exercise, expect
 
 
 def variable(values):
@@ -52,13 +38,28 @@ def sweep_order(order):
 
 @exercise
 def descend(descend):
-    def loss(w):
-        return ((w - 3) ** 2).sum()
+    def after(n):
+        seen = [variable([1.0, 5.0])]
 
-    w = descend(loss, variable([1.0, 5.0]), 0.25, 1)
+        def loss(w):
+            seen.append(w)
+            return ((w - 3) ** 2).sum()
+
+        try:
+            return descend(loss, seen[0], 0.25, n)
+        except (TypeError, AttributeError, RuntimeError) as error:
+            if seen[-1] is seen[0]:
+                raise
+            raise Wrong(
+                "`w = w - ...` makes a new Tensor, and backward() fills in .grad only for the one "
+                "that was made with requires_grad=True. Change that one: `w -= ...`, inside "
+                "`with mg.no_grad():`."
+            ) from error
+
+    w = after(1)
     expect(not close(w, [0, 6]), "That went uphill. Step against the gradient.")
     expect(close(w, [2, 4]), "One step should take rate * w.grad off w.")
-    w = descend(loss, variable([1.0, 5.0]), 0.25, 3)
+    w = after(3)
     expect(close(w, [2.75, 3.25]), "One step is right, three are not. backward() adds to w.grad.")
     return "That loop, with a better rule for the step, trains every model in this course."
 
@@ -173,6 +174,14 @@ def entropy(entropy):
     h.backward()
     expected = [-np.log(0.25) - 1, 0, -np.log(0.75) - 1]
     expect(close(p.grad, expected), "The value is right. The cell with p = 0 should get exactly 0.")
+    # An epsilon, however small, shows in the slope at a p that is as small.
+    for tiny in (1e-6, 1e-30, 1e-300):
+        p = variable([tiny, 1 - tiny])
+        entropy(p).backward()
+        expect(
+            close(p.grad[0], -np.log(tiny) - 1, 1e-12),
+            f"The slope at p = {tiny:g} is off. Leave out any epsilon or clipping: select p > 0.",
+        )
     return "No epsilon was needed, so neither the value nor the gradient is biased."
 
 
@@ -210,7 +219,12 @@ def conv_macs(conv_macs):
 def backward_macs(macs):
     first, second = 10 * 100 * 50, 10 * 50 * 20
     expect(macs != 2 * (first + second), "Nearly. Does anyone need the gradient of the data?")
-    expect(macs != first + second, "That covers the weights. The first layer also needs a grad.")
+    expect(
+        macs != first + second,
+        "That covers the weights. The second layer must also send a gradient back to its input.",
+    )
+    expect(macs != 2 * first + second, "Which layer's input is the data, and needs no gradient?")
+    expect(macs != 2 * (first + 2 * second), "Those are FLOPs. One multiply-add is one MAC.")
     expect(macs == first + 2 * second, "Each gradient of a matmul costs what its forward did.")
     return "Two weight gradients, and one gradient for the hidden layer."
 
