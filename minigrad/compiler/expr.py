@@ -42,6 +42,7 @@ class Expr(NDArrayOperatorsMixin):
     """`op` of `args`. Its `strides` are those that it has, or would have, in memory."""
 
     __hash__ = object.__hash__
+    products = 0  # how many it has been a factor of, so far
     # Methods that are defined in `views.py`:
     transpose: Callable[..., Expr]
     reshape: Callable[..., Expr]

@@ -6,6 +6,7 @@ other gets a buffer and a loop; but that loop joins an earlier one if it can wal
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 
@@ -13,6 +14,7 @@ import numpy as np
 
 from minigrad.compiler.expr import ELEMENTWISE, Expr, Ints, constant
 from minigrad.compiler.loops import Buffer, Call, Loop, Term, View, aligner, collapse
+from minigrad.compiler.views import base_of
 
 MOST_INLINED = 24  # ops in a row. This and the next keep the time to compile linear.
 MOST_TERMS = 120
@@ -62,6 +64,7 @@ def _stored(exprs: list[Expr], roots: Sequence[Expr]) -> set[Expr]:
                 or (x.op, index) == ("scatter_add", 0)
             ):
                 stored.add(arg)
+    transposed = {x.args[0] for x in exprs if x.op == "copy" and x.strides != x.args[0].strides}
     cycles: dict[Expr, int] = {}  # of computing it from buffers
     depth: dict[Expr, int] = {}
     sources: dict[Expr, set[Expr]] = {}  # the full-size ones among those buffers
@@ -72,17 +75,14 @@ def _stored(exprs: list[Expr], roots: Sequence[Expr]) -> set[Expr]:
             depth[x] = 1 + sum(depth[arg] for arg in inlined)
             full = {a for a in x.args if a not in inlined and a.size == x.size and any(a.strides)}
             sources[x] = full.union(*(sources[arg] for arg in inlined))
-            is_cheap = cycles[x] <= 3 and len(sources[x]) <= 1  # cheaper to redo than to store
-            ends_product = any(_base(arg).op == "product" for arg in full)
-            if ends_product or depth[x] > MOST_INLINED or (users[x] > 1 and not is_cheap):
+            is_cheap = cycles[x] <= 5 and len(sources[x]) <= 1  # cheaper to redo than to store
+            ends_product = x.op != "cast" and any(base_of(arg).op == "product" for arg in full)
+            is_shared = users[x] > 1 or x in transposed
+            if ends_product or depth[x] > MOST_INLINED or (is_shared and not is_cheap):
                 stored.add(x)
         elif x.op not in ("constant", "view"):
             stored.add(x)
     return {x for x in stored if x.op not in ("constant", "view")}
-
-
-def _base(x: Expr) -> Expr:
-    return x.args[0] if x.op == "view" else x
 
 
 class _Scheduler:
@@ -94,7 +94,7 @@ class _Scheduler:
     def view(self, x: Expr, shape: Ints | None = None) -> View:
         """Where a stored Expr, or a view of one, lies; broadcast to `shape`."""
         offset, lead = x.detail if x.op == "view" else 0, len(shape or x.shape) - x.ndim
-        return View(self.buffers[_base(x)], offset, (0,) * lead + x.strides)
+        return View(self.buffers[base_of(x)], offset, (0,) * lead + x.strides)
 
     def add(self, x: Expr) -> None:
         """Give `x` its buffer, and the steps that fill it."""
@@ -193,7 +193,7 @@ def _join(host: Loop, guest: Loop) -> bool:
             return False
         host.absorb(guest, lambda view: view)
         return True
-    if guest.summed:
+    if guest.summed or (host.factors and _streams_state(guest)):
         return False
 
     guest, stored = collapse(guest), {store.view for store in host.stores}
@@ -218,3 +218,9 @@ def _join(host: Loop, guest: Loop) -> bool:
         host.absorb(guest, move)
         return True
     return False
+
+
+def _streams_state(loop: Loop) -> bool:
+    """Whether it reads large inputs, as an optimiser does. Those are best read from end to end."""
+    views = collapse(loop).reads() if math.prod(loop.shape) >= 1 << 15 else ()
+    return any(view.buffer.slot and all(view.strides) for view in views)

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from minigrad.compiler.expr import Expr, Ints, Unsupported, dense_strides, elementwise, node
-from minigrad.compiler.views import broadcast, laid_out, view
+from minigrad.compiler.views import base_of, broadcast, laid_out, view
 
 REGISTER_BYTES = 32
 DEPTH = 256  # the products in one sum, at which a strip of an operand fills half the nearest cache
@@ -21,6 +21,8 @@ def contract(a: Expr, b: Expr, axes: Ints, innermost: int = -1) -> Expr:
         raise Unsupported
     shape = np.broadcast_shapes(a.shape, b.shape)
     a, b, summed = broadcast(a, shape), broadcast(b, shape), [i for i in axes if shape[i] > 1]
+    for x in (a, b):
+        base_of(x).products += 1
     plans = [
         (_cycles(y, axis, summed, innermost % len(shape)), k, axis)
         for k, (x, y) in enumerate([(a, b), (b, a)])
@@ -51,9 +53,9 @@ def _cycles(b: Expr, axis: int, summed: list[int], innermost: int) -> float:
     """With `axis` in the vector: the arithmetic, and transposing `b` and the result if need be."""
     n, lanes = b.shape[axis], REGISTER_BYTES // b.dtype.itemsize
     arithmetic = b.size / n * math.ceil(n / lanes) / (2 if n > lanes else 1.5)
-    return (
-        arithmetic + (b.strides[axis] != 1) * _cells(b) + (axis != innermost) * _results(b, summed)
-    )
+    uses = base_of(b).products  # a weight that a loop uses again and again is transposed once
+    transposing = (b.strides[axis] != 1) * _cells(b) / (uses if uses > 2 else 1)
+    return arithmetic + transposing + (axis != innermost) * _results(b, summed)
 
 
 def _cycles_as_dots(a: Expr, b: Expr, summed: list[int]) -> float:
@@ -110,7 +112,8 @@ def _tiled(a: Expr, b: Expr, summed: list[int], axis: int) -> Expr:
     order = [*(i for i in range(a.ndim) if i != axis), axis]
     strip, n = 2 * REGISTER_BYTES // b.dtype.itemsize, b.shape[axis]
     step = min((abs(b.strides[i]) for i in summed if b.strides[i]), default=0) * b.dtype.itemsize
-    crowds_cache = step >= 512 and a.size >= 24 * _cells(b)  # its rows fall into few cache sets
+    is_wide = step >= 512 or (step >= 256 and math.prod(b.shape[i] for i in summed) >= 128)
+    crowds_cache = is_wide and a.size >= 24 * _cells(b)  # its rows fall into few cache sets
     if b.strides[axis] == 1 and not (crowds_cache and n % strip == 0):
         return node(
             "product", (a, b), kept, a.dtype, dense_strides(kept, order), (tuple(summed), axis)

@@ -65,6 +65,7 @@ class Program:
         results += [] if has_failed is None else [has_failed]
         buffers = {x: Buffer(x.size, x.dtype, slot) for slot, x in enumerate(sources, 1)}
         self.outputs = [(y.shape, y.dtype) for y in results]
+        self.makers = [(_allocator(y), y.shape, y.dtype) for y in results]
         late = [(k, y) for k, y in enumerate(results) if not (y.size and is_native(y.dtype))]
         for slot, y in enumerate(results, 1 + len(inputs)):
             if y.size and is_native(y.dtype):
@@ -121,7 +122,7 @@ class Program:
 
     def __call__(self, inputs: Sequence[Array]) -> list[Array]:
         """New arrays for the outputs. No input is written."""
-        outputs = [np.empty(shape, dtype) for shape, dtype in self.outputs]
+        outputs = [make(shape, dtype) for make, shape, dtype in self.makers]
         arrays = (*inputs, *outputs)
         if not table.bind(arrays, self.expected, self.bound):
             arrays = (*map(_as_expected, inputs, self.inputs), *outputs)
@@ -169,6 +170,13 @@ class Program:
             if not is_ready or np.may_share_memory(array, held[0]):
                 array = array.copy()
             held[view.buffer.slot], self.slots[view.buffer.slot] = array, array.ctypes.data
+
+
+def _allocator(y: Expr) -> Any:
+    if y.size < 1 << 14:
+        return np.empty
+    allocator.keep_freed_memory()
+    return allocator.empty
 
 
 def _own_memory(y: Expr, taken: dict[Expr, Buffer]) -> Expr:

@@ -36,6 +36,10 @@ def view(x: Expr, shape: Sequence[int], strides: Sequence[int], shift: int = 0) 
     return node("view", (base,), shape, x.dtype, strides, offset)
 
 
+def base_of(x: Expr) -> Expr:
+    return x.args[0] if x.op == "view" else x
+
+
 def transpose(x: Expr, *axes: Any) -> Expr:
     axes = axes[0] if len(axes) == 1 and not isinstance(axes[0], int) else axes
     return view(x, [x.shape[axis] for axis in axes], [x.strides[axis] for axis in axes])

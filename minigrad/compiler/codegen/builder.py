@@ -117,11 +117,17 @@ class Vector:
             return self.convert("sext" if old == "i" else "zext", dtype)
         return self.convert("trunc" if growth else "bitcast", dtype)
 
-    def shuffle(self, lanes: Sequence[int], other: Vector | None = None) -> Vector:
+    def shuffle(self, lanes: Sequence[int | str], other: Vector | None = None) -> Vector:
         """These lanes, of this vector and `other` laid end to end."""
         mask = f"<{len(lanes)} x i32> <{', '.join(f'i32 {lane}' for lane in lanes)}>"
         name = self.function.value(f"shufflevector {self}, {other or self}, {mask}")
         return Vector(self.function, name, self.dtype, len(lanes))
+
+    def resized(self, lanes: int) -> Vector:
+        """Its first lanes; or all of them, and then lanes of no meaning."""
+        if lanes == self.lanes:
+            return self
+        return self.shuffle([k if k < self.lanes else "undef" for k in range(lanes)])
 
     def lane(self, index: int) -> str:
         return self.function.value(f"extractelement {self}, i32 {index}")
@@ -208,13 +214,18 @@ class Function:
         """`for i in range(start, stop): carried = body(i, carried)`, which runs at least once."""
         if isinstance(start, int) and stop == start + 1:
             return body(start, list(carried)) or []
+        # Between blocks, LLVM would take apart a vector whose length is no power of two.
+        sizes = [x.lanes for x in carried]
+        carried = [x.resized(1 << (x.lanes - 1).bit_length()) for x in carried]
         before, head, end, index = self.block, self.name(), self.name(), f"%{self.name()}"
         current = [Vector(self, f"%{self.name()}", x.dtype, x.lanes) for x in carried]
         self.lines.append(f"br label %{head}")
         self.start(head)
         at = len(self.lines)
         self.lines.append("")  # for the phi nodes, whose second values are yet to come
-        updated, following = body(index, current) or [], self.integer("add nuw nsw", index, 1)
+        updated = body(index, [*map(Vector.resized, current, sizes)]) or []
+        updated = [x.resized(wide.lanes) for x, wide in zip(updated, current)]
+        following = self.integer("add nuw nsw", index, 1)
         phis = [(index, "i64", start, following)]
         phis += [(x.name, x.type, a.name, b.name) for x, a, b in zip(current, carried, updated)]
         self.lines[at] = "\n".join(
@@ -224,7 +235,7 @@ class Function:
         goes_on = self.integer("icmp ne", following, stop)
         self.lines.append(f"br i1 {goes_on}, label %{head}, label %{end}")
         self.start(end)
-        return updated
+        return [*map(Vector.resized, updated, sizes)]
 
     def when(self, a: str | int, test: str, b: str | int, body: Callable[[], object]) -> None:
         """Run `body` if `a` is "eq" to `b`, or "slt" (less)."""

@@ -18,7 +18,7 @@ class Nest(KernelFunction):
         super().__init__(kernel)
         shape, summed = kernel.shape, range(kernel.kept, len(kernel.shape))
         self.axis = _vector_axis(kernel)
-        self.width = 16 if summed else 8  # two registers' worth keeps a chain of sums busy
+        self.width = 16  # two registers' worth keeps a long chain of steps from stalling
         if self.axis is not None and self.axis in summed:
             self.width = min(16, 1 << (shape[self.axis] - 1).bit_length())
         self.kept, self.summed = (

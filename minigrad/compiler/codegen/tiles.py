@@ -14,6 +14,7 @@ from minigrad.compiler.products import REGISTER_BYTES
 
 SUMS = 12  # registers. With two for the strip and one for a row's value, they fit in sixteen.
 BAND_BYTES = 96 << 10  # of the first factor: it stays in the cache while the strips go by
+FACTOR_BYTES = 256 << 10  # a second factor up to this size stays in the cache as a whole
 
 
 class Tiles(KernelFunction):
@@ -30,6 +31,9 @@ class Tiles(KernelFunction):
         self.height = math.ceil(rows / math.ceil(rows / tallest))
         self.whole = rows // self.height  # tiles. The last band also has the rows that are left.
         most = min(max(BAND_BYTES // (depth * a.dtype.itemsize * self.height), 4), 12)
+        columns = math.prod(n for n, x, y in zip(shape, a.strides, b.strides) if y and not x)
+        if columns >= 64 and columns * depth * b.dtype.itemsize <= FACTOR_BYTES:
+            most = 1  # so that wide rows of the result are written from end to end
         self.band = math.ceil(self.whole / math.ceil(self.whole / most))  # tiles
         self.bands = math.ceil(self.whole / self.band)
 

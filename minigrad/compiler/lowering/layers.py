@@ -40,6 +40,8 @@ def _affine(x: Expr, mean: Expr, scale: Formula, shift: Formula, axis: int) -> F
 
 @lowers(norm.batch_norm_eval)
 def batch_norm_eval(x: Expr, weight: Any, bias: Any, *moments: Expr, axis: int, eps: float) -> Any:
+    if eps == 0:  # its forward looks for a variance of 0
+        raise Unsupported
     scale = norm.scale_of(moments[1].astype(WIDE), weight, eps)
     return _affine(x, moments[0], scale, 0 if bias is None else bias, axis)
 

@@ -36,10 +36,7 @@ class Cache:
         self.lock = threading.RLock()  # its programs share one block of memory
         self.replays = OrderedDict[Hashable, list[Any]]()  # the latest to be used comes last
         self.plain: OrderedDict[Hashable, str] = OrderedDict()  # by layout: why it has given up
-        self.streak: tuple[Hashable, int] = (
-            None,
-            0,
-        )  # the cause of the last stagings, and how many
+        self.streak: tuple[Hashable, int] = None, 0  # the last stagings' cause, and their number
         self.log: deque[str] = deque(maxlen=10)
         self.warned: set[str] = set()
         self.block: Any = None

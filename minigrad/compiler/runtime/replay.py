@@ -12,11 +12,12 @@ from typing import Any, NamedTuple, TypeVar
 
 from minigrad.autograd.op import AnyOp, Op
 from minigrad.autograd.record import Record
-from minigrad.autograd.spec import Spec
+from minigrad.autograd.spec import Spec, spec_of
 from minigrad.autograd.tensor import Tensor
 from minigrad.compiler.program import BadValue, Block, Mismatch, Program
 from minigrad.compiler.runtime.arguments import Arguments
 from minigrad.compiler.runtime.guards import MISSING, Check, Guards
+from minigrad.compiler.runtime.optimiser_state import by_optimiser
 from minigrad.compiler.runtime.reach import Reach
 from minigrad.compiler.runtime.tracing import Tracer
 from minigrad.frontend.tree import Tree, map_leaves, tensors_in
@@ -83,8 +84,8 @@ class New(NamedTuple):
         return cls(tensor.requires_grad, not tensor.is_leaf, "jitted call" if is_computed else None)
 
     def fill(self, tensor: Tensor, array: Any) -> Tensor:
-        tensor._array, tensor._requires_grad, tensor._unrecorded = array, self[0], self[2]
-        tensor._record = Record(array, _JITTED, [_UNSEEN], [0]) if self[1] else None
+        tensor._array, (tensor._requires_grad, is_swept, tensor._unrecorded) = array, self
+        tensor._record = Record(spec_of(array), _JITTED, [_UNSEEN], [0]) if is_swept else None
         return tensor
 
 
@@ -110,17 +111,12 @@ class Replay:
 
         # A Tensor that came by two ways has two rows, and has to come by both again.
         varying = dict.fromkeys((*given, *found.tensors, *grads.values()))
-        used = (
-            *varying,
-            *(place.owner for place in graph.reads),
-            *tracer.before,
-            *tracer.grads,
-            *kept,
-        )
-        old = [tensor for tensor in dict.fromkeys(used) if id(tensor) not in tracer.created]
-        self.fixed = [
-            tensor for tensor in old if tensor not in varying or reach.tensors[tensor] > 0
-        ]
+        sources = {place.owner: value for place, value in graph.reads.items()}
+        self.memories = by_optimiser(sources)
+        entries = dict.fromkeys(entry for each in self.memories for entry in each.entries)
+        used = dict.fromkeys((*varying, *sources, *tracer.before, *tracer.grads, *kept))
+        old = [x for x in used if id(x) not in tracer.created and x not in entries]
+        self.fixed = [x for x in old if x not in varying or reach.tensors[x] > 0]
         table = [*given, *found.tensors, *self.fixed, *grads.values()]
         row: dict[Any, int] = {}
         for index, tensor in enumerate((*table, *made)):
@@ -130,8 +126,9 @@ class Replay:
         self.with_grad = [(row[owner], Arguments(grad).layout) for owner, grad in grads.items()]
         self.without_grad = [row[owner] for owner in tracer.grads if owner not in grads]
 
-        self.reads = [row[place.owner] for place in graph.reads]
-        written = [place.owner for place in graph.writes]
+        read = [tensor for tensor in sources if tensor not in entries]
+        written = [place.owner for place in graph.writes if place.owner not in entries]
+        self.reads, self.entries = [row[tensor] for tensor in read], [*entries]
         self.writes = [row[tensor] for tensor in written]
         self.renewed = [(row[t], New.like(t)) for t in written if "_record" in tracer.before[t]]
         self.made = [New.like(tensor) for tensor in made]
@@ -139,9 +136,10 @@ class Replay:
         self.result, *self.stored = map_leaves(
             lambda x: Row(row[x]) if isinstance(x, Tensor) else x, [result, *stored]
         )
-        self.values = [*graph.reads.values()], [tracer.read(t, "_array") for t in (*written, *made)]
+        outputs = [tracer.read(tensor, "_array") for tensor in (*written, *made, *entries)]
+        self.values = [sources[tensor] for tensor in (*read, *entries)], outputs
         replayed = set(map(id, stores))
-        checks = reach.lasting({place.owner for place in graph.reads})
+        checks = reach.lasting(set(sources))
         self.checks = [check for check in checks if id(check) not in replayed]
 
     def compile(self, graph: Graph, block: Block) -> None:
@@ -170,16 +168,25 @@ class Replay:
         """The function's result; or MISSING, with nothing done, if this call is another kind."""
         if (table := self._table(given)) is None:
             return MISSING
+        arrays, commit = [table[k]._array for k in self.reads], partial(self._commit, table)
+        for memory in self.memories:
+            arrays += memory.read()
         try:
-            return self.compiled(
-                [table[k]._array for k in self.reads], partial(self._commit, table)
-            )
+            return self.compiled(arrays, commit)
+        except Mismatch:  # an Entry itself would convert state of another dtype
+            arrays[len(self.reads) :] = [entry._array for entry in self.entries]
+        try:
+            return self.compiled(arrays, commit)
         except Mismatch:
             return MISSING
 
     def _commit(self, table: list[Any], arrays: list[Any]) -> Tree:
-        blank, rest = object.__new__, arrays[len(self.writes) :]
-        table = table + [new.fill(blank(Tensor), y) for new, y in zip(self.made, rest)]
+        table, at = table.copy(), len(self.writes)
+        for new in self.made:
+            table.append(new.fill(object.__new__(Tensor), arrays[at]))
+            at += 1
+        for memory in self.memories:
+            memory.write(arrays[at : (at := at + len(memory.keys))])
         for k, array in zip(self.writes, arrays):
             table[k]._array = array
         for k, new in self.renewed:

@@ -24,6 +24,7 @@ TASKS_PER_THREAD = 4  # so that a thread that is held up does not hold up the re
 ITEMS, TYPE = tuple.__basicsize__, object.__basicsize__ - 8
 DATA, RANK, SHAPE, _, _, DTYPE, FLAGS = range(object.__basicsize__, object.__basicsize__ + 56, 8)
 READY = 0x101  # the flags "C-contiguous" and "aligned"
+_UNUSED = np.zeros(0, np.int64)  # as the job state, where no loop is shared
 
 
 def _run(job_state: JobState, table: Words, start: int, stop: int, threads: int) -> None:
@@ -71,6 +72,9 @@ def _compiled() -> tuple[Any, Any]:
 def run(table: Words, start: int, stop: int, most_tasks: int) -> None:
     """Run the rows of `table[start:stop]`, none of which has more than so many tasks."""
     launch = _compiled()[0]
+    if most_tasks == 1:
+        launch(_UNUSED, table, start, stop, 1)
+        return
     thread_pool.with_workers(most_tasks, lambda state, n: launch(state, table, start, stop, n))
 
 
