@@ -100,14 +100,19 @@ def train(model, examples, epochs, tau):
     loader = data.DataLoader(examples, batch_size=BATCH, shuffle=True)
     optimizer = optim.Adam(model.parameters(), lr=5e-3)
     schedule = optim.lr_scheduler.CosineAnnealingLR(optimizer, T_max=epochs * len(loader))
+
+    @mg.jit
+    def step(images, labels):
+        logits, ponders = model(images)
+        loss = nn.functional.cross_entropy(logits, labels, label_smoothing=0.1)
+        loss = loss + tau * sum(ponder.mean() for ponder in ponders)
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+
     for _ in range(epochs):
-        for images, labels in loader:
-            logits, ponders = model(images)
-            loss = nn.functional.cross_entropy(logits, labels, label_smoothing=0.1)
-            loss = loss + tau * sum(ponder.mean() for ponder in ponders)
-            optimizer.zero_grad()
-            loss.backward()
-            optimizer.step()
+        for batch in loader:
+            step(*batch)
             schedule.step()
 
 
@@ -121,11 +126,11 @@ def measure(model, images, labels):
             logits, _ = model(batch)
         guesses += logits.argmax(axis=1).tolist()
         flops += [example.flops for example in mg.cost(logits).per_example()]
-    times = []
-    for _ in range(3):
+    times, predict = [], mg.jit(lambda batch: model(batch)[0])
+    for _ in range(5):  # the first round compiles
         start = time.perf_counter()
         for batch in batches:
-            model(batch)
+            predict(batch)
         times.append(time.perf_counter() - start)
     return np.mean(np.equal(guesses, labels)), np.array(flops), min(times) / len(images)
 

@@ -123,8 +123,8 @@ class _Scheduler:
         elif x.op == "reduce":
             self.place(self.reduction(x))
         elif x.op == "product":
-            (a, b), (summed, axis) = x.args, x.detail
-            loop = Loop(a.shape, summed, factors=(self.view(a), self.view(b)), vector_axis=axis)
+            (summed, axis), factors = x.detail, [*map(self.view, x.args)]
+            loop = Loop(x.args[0].shape, summed, factors, vector_axis=axis)
             loop.store(self.view(x), loop.term(Term("product", x.dtype)))
             self.append(loop, [buffer])
         elif x.op == "scatter_add":

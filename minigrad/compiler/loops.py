@@ -51,6 +51,7 @@ class Loop:
     """For each cell of `shape`, work out the terms and store some of them.
 
     With `factors`, their products are first added up along `summed`, to give the term "product".
+    A third factor is a gate: where it is false, that term is zero and costs nothing.
     """
 
     shape: Ints

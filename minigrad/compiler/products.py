@@ -36,6 +36,19 @@ def contract(a: Expr, b: Expr, axes: Ints, innermost: int = -1) -> Expr:
     return result.reshape([n for i, n in enumerate(shape) if i not in axes])
 
 
+def gated(a: Expr, b: Expr, axes: Ints, gate: Expr) -> Expr:
+    """As `contract`, but only the rows of `a` where `gate` holds mean anything, or take time."""
+    shape = np.broadcast_shapes(a.shape, b.shape)
+    summed, axis = [i for i in axes if shape[i] > 1], len(shape) - 1
+    if b.size <= 32:  # looking at the gate would take as long as the row
+        return contract(a, b, axes)
+    if a.dtype != b.dtype or a.dtype.char not in "fd" or shape[axis] == 1 or not summed:
+        raise Unsupported
+    a, b, gate = (broadcast(x, shape) for x in (a, laid_out(b), laid_out(gate)))
+    result = _tiled(a, b, summed, axis, gate)
+    return result.reshape([n for i, n in enumerate(shape) if i not in axes])
+
+
 def _own_axes(x: Expr, other: Expr, summed: list[int]) -> list[int]:
     """The axes of the result along which `x` varies and the other operand does not."""
     return [i for i in range(x.ndim) if x.strides[i] and not other.strides[i] and i not in summed]
@@ -106,7 +119,7 @@ def _split(x: Expr, axis: int, parts: int) -> Expr:
     return view(x, (parts, *shape), (shape[axis] * x.strides[axis], *x.strides))
 
 
-def _tiled(a: Expr, b: Expr, summed: list[int], axis: int) -> Expr:
+def _tiled(a: Expr, b: Expr, summed: list[int], axis: int, *gate: Expr) -> Expr:
     """The product with `axis` of `b` in the vector. The summed axes stay, with size 1."""
     kept = tuple(1 if i in summed else n for i, n in enumerate(a.shape))
     order = [*(i for i in range(a.ndim) if i != axis), axis]
@@ -116,15 +129,21 @@ def _tiled(a: Expr, b: Expr, summed: list[int], axis: int) -> Expr:
     crowds_cache = is_wide and a.size >= 24 * _cells(b)  # its rows fall into few cache sets
     if b.strides[axis] == 1 and not (crowds_cache and n % strip == 0):
         return node(
-            "product", (a, b), kept, a.dtype, dense_strides(kept, order), (tuple(summed), axis)
+            "product",
+            (a, b, *gate),
+            kept,
+            a.dtype,
+            dense_strides(kept, order),
+            (tuple(summed), axis),
         )
     strips = n // strip if n % strip == 0 else 1  # each is copied into one run of memory
     a, b, summed = _split(a, axis, strips), _split(b, axis, strips), [i + 1 for i in summed]
+    gate = tuple(_split(x, axis, strips) for x in gate)
     stack = [i for i in range(1, b.ndim) if i not in summed and i != axis + 1]
     b = _packed(b, [*stack, 0, *summed, axis + 1])
     shape = tuple(1 if i in summed else n for i, n in enumerate(a.shape))
     strides = dense_strides(shape, [*(i + 1 for i in order[:-1]), 0, axis + 1])
-    result = node("product", (a, b), shape, a.dtype, strides, (tuple(summed), axis + 1))
+    result = node("product", (a, b, *gate), shape, a.dtype, strides, (tuple(summed), axis + 1))
     return view(result, kept, dense_strides(kept, order))
 
 

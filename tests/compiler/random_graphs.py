@@ -163,27 +163,35 @@ def draw(seed):
     return fn, inputs, 1e-4 if is_narrow else 1e-12
 
 
-def check(seed):
+def check(seeds):
+    """Graphs are compiled together, which is quicker. Gives the seeds of those that disagree."""
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore", RuntimeWarning)
         warnings.filterwarnings("error", "jit")
         with mg.use_kernels("numpy"):
-            fn, inputs, tolerance = draw(seed)
-            expected = [y.numpy() for y in fn(*inputs)]
-        found = mg.jit(fn)(*inputs)
+            fns, inputs, tolerances = zip(*map(draw, seeds))
+            expected = [fn(*each) for fn, each in zip(fns, inputs)]
+        found = mg.jit(lambda inputs: [fn(*each) for fn, each in zip(fns, inputs)])(inputs)
+    return [seed for seed, *case in zip(seeds, found, expected, tolerances) if not agree(*case)]
+
+
+def agree(found, expected, tolerance):
     for y, want in zip(found, expected, strict=True):
+        y, want = y.numpy(), want.numpy()
         scale = np.abs(want[np.isfinite(want)].astype(float)).max(initial=1)
         atol = tolerance * scale if want.dtype.kind == "f" else 0
-        np.testing.assert_allclose(y.numpy(), want, 0, atol, err_msg=f"seed {seed}", strict=True)
+        if (y.shape, y.dtype) != (want.shape, want.dtype) or not np.allclose(
+            y, want, 0, atol, True
+        ):
+            return False
+    return True
 
 
 if __name__ == "__main__":
     seeds, failures = range(*map(int, sys.argv[1:])), 0
-    for seed in seeds:
-        try:
-            check(seed)
-        except Exception as error:
+    for start in range(0, len(seeds), 25):
+        for seed in check(seeds[start : start + 25]):
             failures += 1
-            print(f"seed {seed}: {type(error).__name__}: {error}", flush=True)
+            print(f"Seed {seed} disagrees.", flush=True)
     print(f"{len(seeds) - failures} of {len(seeds)} graphs agree.")
     sys.exit(failures > 0)

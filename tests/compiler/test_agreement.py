@@ -55,7 +55,6 @@ def test_every_layer_trains_alike(case):
         np.testing.assert_allclose(y, want, 1e-4, 1e-5, strict=True)
 
 
-@pytest.mark.parametrize("first", range(0, 1000, 100))
+@pytest.mark.parametrize("first", range(0, 1000, 25))
 def test_random_graphs(first):
-    for seed in range(first, first + 100):
-        random_graphs.check(seed)
+    assert random_graphs.check(range(first, first + 25)) == []

@@ -28,14 +28,14 @@ class Kernel(NamedTuple):
     operands: tuple[Operand, ...]
     terms: tuple[Term, ...]
     stores: tuple[Store, ...]
-    is_product: bool
+    factors: int  # none; or two, of a product; or those and its gate
     is_serial: bool
 
     @property
     def cycles(self) -> float:
         """On one thread, roughly."""
         each = sum(ELEMENTWISE.get(term.op, 1) for term in self.terms) + 2 * len(self.stores)
-        if not self.is_product:
+        if not self.factors:
             return math.prod(self.shape) * each / 8
         return math.prod(self.shape) / 16 + math.prod(self.shape[: self.kept]) * each / 8
 
@@ -49,7 +49,7 @@ def without_addresses(loop: Loop) -> tuple[Kernel, list[View]]:
     views = [*loop.factors, *others]
     operands = tuple(Operand(view.buffer.dtype, view.strides) for view in views)
     kept = len(loop.shape) - len(loop.summed)
-    parts = operands, tuple(terms), tuple(stores), bool(loop.factors), loop.is_serial
+    parts = operands, tuple(terms), tuple(stores), len(loop.factors), loop.is_serial
     return Kernel(loop.shape, kept, *parts), views
 
 

@@ -11,6 +11,8 @@ from numba import config
 from numba.core.codegen import get_host_cpu_features
 from numba.core.compiler_lock import global_compiler_lock
 
+from minigrad._interrupts import uninterrupted
+from minigrad.compiler.codegen.gated import GatedTiles
 from minigrad.compiler.codegen.kernel import Kernel
 from minigrad.compiler.codegen.nests import Nest
 from minigrad.compiler.codegen.tiles import Tiles
@@ -23,16 +25,17 @@ class Code:
     engine: Any  # which owns the machine code
 
 
+_WRITERS: dict[int, Any] = {0: Nest, 2: Tiles, 3: GatedTiles}
 _compiled: WeakValueDictionary[Kernel, Code] = WeakValueDictionary()  # while a program uses them
 
 
 def compile_all(kernels: Iterable[Kernel]) -> dict[Kernel, Code]:
     found = {kernel: _compiled.get(kernel) for kernel in kernels}
-    new = {k: (Tiles if k.is_product else Nest)(k) for k, code in found.items() if code is None}
+    new = {k: _WRITERS[k.factors](k) for k, code in found.items() if code is None}
     if new:
         texts = [function.text(f"loop{n}") for n, function in enumerate(new.values())]
         texts += sorted({line for function in new.values() for line in function.declarations})
-        with global_compiler_lock:
+        with uninterrupted(), global_compiler_lock:
             module = binding.parse_assembly("\n".join(texts))
             module.triple = binding.get_process_triple()
             module.verify()

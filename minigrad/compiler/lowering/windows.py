@@ -1,6 +1,6 @@
 """The compiled forms of convolution and pooling: sums and maxima over a view of the windows.
 
-A masked convolution is left to the kernels, which skip exactly the work that the mask rules out.
+The gradients of a masked convolution are left to the kernels, which skip what the mask rules out.
 """
 
 import functools
@@ -13,9 +13,9 @@ import numpy as np
 
 from minigrad.compiler import views
 from minigrad.compiler.expr import Expr, Ints, Unsupported, constant, where
-from minigrad.compiler.lowering.graph import lowers
-from minigrad.compiler.lowering.ufuncs import Formula, clamp_grad, floats
-from minigrad.compiler.products import contract
+from minigrad.compiler.lowering.graph import Checked, lowers
+from minigrad.compiler.lowering.ufuncs import Formula, clamp_grad, floats, truth
+from minigrad.compiler.products import contract, gated
 from minigrad.kernels import reference
 from minigrad.kernels.window import Window
 from minigrad.ops.nn import conv_rules, pool_rules
@@ -48,13 +48,17 @@ def _grouped(x: Expr, groups: int) -> Expr:
     return x.reshape(*x.shape[:-1], groups, x.shape[-1] // groups)
 
 
-def _correlate(patches: Expr, weight: Expr) -> Expr:
+def _correlate(patches: Expr, weight: Expr, mask: Expr | None = None) -> Expr:
     """(N, *out, *taps, G * C) times (*taps, G, C, O) gives (N, *out, G * O)."""
     rank, (groups, channels, _) = weight.ndim - 3, weight.shape[-3:]
     if channels == 1:  # the groups will go into the vector
         weight = views.laid_out(weight)
     summed = (*range(1 + rank, 1 + 2 * rank), 2 + 2 * rank)
-    out = contract(_grouped(patches, groups)[..., None], weight, summed)
+    patches = _grouped(patches, groups)[..., None]
+    if mask is None:
+        out = contract(patches, weight, summed)
+    else:
+        out = gated(patches, weight, summed, mask[(..., *[None] * weight.ndim)])
     return out.reshape(*out.shape[:-2], math.prod(out.shape[-2:]))
 
 
@@ -65,13 +69,15 @@ def _unmasked(mask: Expr | None) -> None:
 
 @lowers(conv_rules.conv)
 def conv(x: Expr, weight: Expr, bias: Any, mask: Any, plan: conv_rules.Plan, limits: Any) -> Any:
-    _unmasked(mask)
+    gate = None if mask is None else truth(mask)
     weight, rank = _grouped(plan.taps_first(weight), plan.groups), x.ndim - 2
     weight = weight.transpose(*range(rank), rank + 1, rank, rank + 2)
-    out: Formula = _correlate(_windows(plan.image(x), plan.window), weight)
+    out: Formula = _correlate(_windows(plan.image(x), plan.window), weight, gate)
     out = out if bias is None else out + bias.astype(plan.dtype)
+    out = out if gate is None else where(gate[..., None], out, 0)
     out = from_last(out if limits is None else reference.clamp(out, limits), plan.channels_first)
-    return out, out if limits else None
+    results = out, out if limits else None
+    return results if gate is mask else Checked(results, gate != mask)
 
 
 @lowers(conv_rules.conv_grad_weight)
