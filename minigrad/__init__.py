@@ -18,7 +18,9 @@ from minigrad.kernels import set_num_threads as set_num_threads
 from minigrad.kernels import use_kernels as use_kernels
 from minigrad.ops.activation import *
 from minigrad.ops.arithmetic import *
+from minigrad.ops.arrange import *
 from minigrad.ops.assemble import *
+from minigrad.ops.averages import *
 from minigrad.ops.clamp import *
 from minigrad.ops.creation import *
 from minigrad.ops.deviation import *
@@ -29,8 +31,11 @@ from minigrad.ops.logic import *
 from minigrad.ops.matmul import *
 from minigrad.ops.nn.conv import *
 from minigrad.ops.nn.pool import *
+from minigrad.ops.pointwise import *
+from minigrad.ops.products import *
 from minigrad.ops.random import *
 from minigrad.ops.reduce import *
+from minigrad.ops.sampled import *
 from minigrad.ops.scan import *
 from minigrad.ops.shape import *
 from minigrad.ops.softmax import *

@@ -17,6 +17,11 @@ def to_array(
                 f"{name}: got a masked array, whose mask would be lost. Pass a.filled(value) or "
                 "a.compressed(), or select with mg.where(a.mask, ...)."
             )
+        if hasattr(type(value), "toarray"):  # NumPy would take it for a single object
+            raise TypeError(
+                f"{name}: expected a dense array, got the sparse matrix {type(value).__name__}. "
+                "Make it dense with .toarray(), or give the product a backward rule with mg.op."
+            )
         if is_pandas(value):
             value = _from_pandas(name, value, dtype)
     return np.array(value, dtype, copy=copy)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, cast
 from minigrad.autograd.context import context, override
 from minigrad.autograd.op import F
 from minigrad.autograd.tensor import Tensor
+from minigrad.frontend import scipy_calls
 
 
 class Unpriced(NamedTuple):
@@ -45,6 +46,8 @@ def no_grad() -> _NoGrad:
 def check_can_drop_grad(tensor: Tensor, action: str, mend: str) -> None:
     """Raise if the values are about to go where a needed gradient cannot follow."""
     if tensor.requires_grad and context.grad_enabled:
+        if (name := scipy_calls.running_function()) is not None:
+            action, mend = f"{name} has no backward rule: it", scipy_calls.mend_for(name)
         raise TypeError(f"{action} would drop the gradient of this tensor. {mend}")
     if context.phase == "backward" and context.interpreter.has_values:
         reason = "a backward rule computes outside the registered functions"

@@ -8,11 +8,14 @@ import numpy as np
 
 from minigrad.autograd.context import context
 from minigrad.autograd.convert import is_pandas
+from minigrad.autograd.interpreter import Evaluator, Interpreter, OnArrays, active
 from minigrad.autograd.rules import read_only
 from minigrad.autograd.tensor import Tensor
+from minigrad.frontend import scipy_calls
 from minigrad.frontend.grad_mode import Unpriced, check_can_drop_grad
 from minigrad.frontend.hints import raise_hint
-from minigrad.ops.registry import FUNCTIONS
+from minigrad.ops.registry import FUNCTIONS, ON_DEMAND
+from minigrad.ops.special import SPECIAL
 
 Keywords = dict[str, Any]
 
@@ -26,6 +29,14 @@ _BLIND = {
 }
 _WRITERS = (np.copyto, np.put, np.put_along_axis, np.putmask, np.place, np.fill_diagonal)
 _ARRAY_UFUNC = np.ndarray.__array_ufunc__
+# NumPy's defaults, for the functions whose signatures do not state them.
+_DEFAULTS: dict[str, list[Any]] = {
+    "dtype": [None],
+    "where": [True],
+    "order": ["K"],
+    "subok": [True],
+    "casting": ["safe", "same_kind"],
+}
 
 
 FUNCTIONS[np.shape] = lambda a: a.shape
@@ -53,17 +64,21 @@ def array_function(self: Tensor, function: Any, types: Any, args: Any, kwargs: K
 
 
 def call_function(function: Any, args: Any, kwargs: Keywords) -> Any:
-    if function in FUNCTIONS:
+    if function in FUNCTIONS and not _keeps_numpys_result(function, args, kwargs):
+        ours = FUNCTIONS[function]
         if "out" in kwargs and kwargs["out"] is None:
             del kwargs["out"]
         try:
-            return FUNCTIONS[function](*args, **kwargs)
+            return ours(*args, **kwargs)
         except NotImplementedError:
             pass  # an option that only NumPy has
         except TypeError as error:
-            if _accepts(FUNCTIONS[function], args, kwargs) or not _accepts(function, args, kwargs):
+            if _accepts(ours, args, kwargs) or not _accepts(function, args, kwargs):
                 raise_hint(error, kwargs)
                 raise
+            fewer = _without_defaults(function, kwargs)
+            if fewer.keys() != kwargs.keys() and _needs_ops(args, kwargs):
+                return call_function(function, args, fewer)
     name = f"{function.__module__.replace('numpy', 'np')}.{function.__name__}"
     return _leave_to_numpy(function, name, args, kwargs, writes=function in _WRITERS)
 
@@ -71,12 +86,55 @@ def call_function(function: Any, args: Any, kwargs: Keywords) -> Any:
 def array_ufunc(self: Tensor, ufunc: np.ufunc, method: str, /, *args: Any, **kwargs: Any) -> Any:
     if any(map(has_own_hook, (*args, *kwargs.get("out", ())))):
         return NotImplemented
-    if method == "__call__" and not kwargs and ufunc in FUNCTIONS:
-        return FUNCTIONS[ufunc](*args)
-    if method == "__call__":
-        return _leave_to_numpy(ufunc, f"np.{ufunc.__name__}", args, kwargs, writes=False)
-    name = f"np.{ufunc.__name__}.{method}"
-    return _leave_to_numpy(getattr(ufunc, method), name, args, kwargs, writes=method == "at")
+    ours = FUNCTIONS.get(ufunc) if method == "__call__" else None
+    if ours is not None and not kwargs and ufunc not in ON_DEMAND:
+        return ours(*args)
+    name = f"np.{ufunc.__name__}"
+    if scipy_calls.is_special(ufunc):
+        name, ours = f"scipy.special.{ufunc.__name__}", SPECIAL.get(ufunc.__name__)
+    if method != "__call__":
+        function = getattr(ufunc, method)
+        return _leave_to_numpy(function, f"{name}.{method}", args, kwargs, writes=method == "at")
+    if ours is not None and not _without_defaults(ufunc, kwargs) and _needs_ops(args, kwargs):
+        return ours(*args)
+    return _leave_to_numpy(ufunc, name, args, kwargs, writes=False)
+
+
+def _keeps_numpys_result(function: Any, args: Any, kwargs: Keywords) -> bool:
+    is_on_demand = function in ON_DEMAND and ON_DEMAND[function](*args, **kwargs)
+    return is_on_demand and not _needs_ops(args, kwargs)
+
+
+def _needs_ops(args: Any, kwargs: Keywords) -> bool:
+    """Whether an interpreter intercepts ops, or a gradient is to flow back to these arguments."""
+    for interpreter in active(Interpreter):
+        if type(interpreter) in (Evaluator, OnArrays):  # these pass no op further out
+            break
+        if type(interpreter).apply is not Interpreter.apply:
+            return True
+    return context.grad_enabled and _requires_grad([*args, *kwargs.values()])
+
+
+def _requires_grad(value: Any) -> bool:
+    if isinstance(value, Sequence) and not isinstance(value, (str, bytes)):
+        return any(map(_requires_grad, value))
+    return isinstance(value, Tensor) and value.requires_grad
+
+
+def _without_defaults(function: Any, kwargs: Keywords) -> Keywords:
+    """The keywords that ask NumPy for something other than what it would do anyway."""
+    try:
+        defaults = {p.name: p.default for p in inspect.signature(function).parameters.values()}
+    except ValueError:  # compiled, with no signature to ask
+        defaults = {}
+
+    def is_default(key: str, value: Any) -> bool:
+        stated = defaults.get(key, inspect.Parameter.empty)
+        is_stated = stated is None or isinstance(stated, (bool, int, float, str))
+        usual = [stated] if is_stated else [stated, *_DEFAULTS.get(key, ())]
+        return any(type(value) is type(default) and value == default for default in usual)
+
+    return {key: value for key, value in kwargs.items() if not is_default(key, value)}
 
 
 def _accepts(function: Callable[..., Any], args: Any, kwargs: Keywords) -> bool:
@@ -96,6 +154,8 @@ def _leave_to_numpy(function: Any, name: str, args: Any, kwargs: Keywords, write
     if any(isinstance(target, Tensor) for target in targets):
         raise TypeError(f"{call} cannot write into a Tensor. Use x[...] = value.")
     mend = "Pass t.detach(), or give it a rule with mg.op."
+    if name.startswith("scipy."):
+        mend = scipy_calls.mend_for(name)
     if outs is not None:
         mend = "For an array `a`, write `a = a + t` in place of `a += t`."
 

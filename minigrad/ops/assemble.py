@@ -8,7 +8,7 @@ import numpy as np
 
 from minigrad.autograd.convert import to_array
 from minigrad.autograd.op import Array
-from minigrad.autograd.spec import Shape, Spec, same
+from minigrad.autograd.spec import NUMBERS, Shape, Spec, same
 from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.kernels.window import Pairs
 from minigrad.ops.creation import read_shape, source
@@ -56,16 +56,32 @@ def concatenate_shape(*xs: Spec, axis: int, edges: Shape) -> Shape:
     return _with_size(xs[0].shape, axis, edges[-1])
 
 
-def _tensors(name: str, arrays: Iterable[ArrayLike]) -> list[Tensor]:
-    tensors = [as_tensor(a) for a in arrays]
-    if not tensors:
+def tensors(name: str, arrays: Iterable[ArrayLike]) -> list[Tensor]:
+    """Each array as a Tensor. One that is a list with Tensors in it is stacked."""
+    entries = list(arrays)
+    if not entries:
         raise ValueError(f"{name}: expected at least one array, got none.")
-    return tensors
+    nested = _leaves([a for a in entries if isinstance(a, (list, tuple))])
+    if not any(isinstance(leaf, Tensor) for leaf in nested):
+        return [as_tensor(a) for a in entries]
+    # Python numbers take the dtype of the Tensors among them, as they do in arithmetic.
+    dtype = np.result_type(*(x if type(x) in NUMBERS else as_tensor(x) for x in _leaves(entries)))
+
+    def joined(a: Any) -> Tensor:
+        if isinstance(a, (list, tuple)) and a:
+            return stack([joined(each) for each in a])
+        return Tensor(a, dtype=dtype) if type(a) in NUMBERS else as_tensor(a)
+
+    return [joined(a) for a in entries]
 
 
-def _check_alike(name: str, tensors: list[Tensor], but: int | None = None) -> None:
-    first = tensors[0].shape
-    for x in tensors:
+def _leaves(a: Any) -> list[Any]:
+    return [leaf for each in a for leaf in _leaves(each)] if isinstance(a, (list, tuple)) else [a]
+
+
+def _check_alike(name: str, xs: list[Tensor], but: int | None = None) -> None:
+    first = xs[0].shape
+    for x in xs:
         sizes = (pair for i, pair in enumerate(zip(first, x.shape)) if i != but)
         if x.ndim != len(first) or not all(same(*pair) for pair in sizes):
             rule = "equal shapes" if but is None else f"shapes that differ only on axis {but}"
@@ -79,7 +95,8 @@ def concatenate(arrays: Iterable[ArrayLike], axis: int | None = 0) -> Tensor:
     >>> mg.concatenate([[1, 2], [3]])
     Tensor([1, 2, 3])
     """
-    xs = _tensors("concatenate", arrays if axis is not None else map(ravel, arrays))
+    xs = tensors("concatenate", arrays)
+    xs = xs if axis is not None else [ravel(x) for x in xs]
     axis = read_axis("concatenate", 0 if axis is None else axis, xs[0].ndim)
     _check_alike("concatenate", xs, but=axis)
     if len(xs) > _MOST_INPUTS:
@@ -93,27 +110,22 @@ def concatenate(arrays: Iterable[ArrayLike], axis: int | None = 0) -> Tensor:
 
 @implements(np.stack)
 def stack(arrays: Iterable[ArrayLike], axis: int = 0) -> Tensor:
-    """Join arrays of one shape along a new axis."""
-    xs = _tensors("stack", arrays)
+    """Join arrays of one shape along a new axis. They may be nested lists of Tensors and numbers.
+
+    >>> t = mg.Tensor(0.0, requires_grad=True)
+    >>> mg.stack([[mg.cos(t), 0], [mg.sin(t), 1]]).tolist()
+    [[1.0, 0.0], [0.0, 1.0]]
+    """
+    xs = tensors("stack", arrays)
     _check_alike("stack", xs)
     axis = read_axis("stack", axis, xs[0].ndim + 1)
     return concatenate([expand_dims(x, axis) for x in xs], axis)
 
 
-def _with_rank(a: ArrayLike, ndim: int) -> Tensor:
+def with_rank(a: ArrayLike, ndim: int) -> Tensor:
+    """With axes of size 1 in front, if it has fewer than `ndim`."""
     x = as_tensor(a)
     return x.reshape((1,) * (ndim - x.ndim) + x.shape) if x.ndim < ndim else x
-
-
-@implements(np.vstack)
-def vstack(tup: Iterable[ArrayLike]) -> Tensor:
-    return concatenate([_with_rank(a, 2) for a in tup], 0)
-
-
-@implements(np.hstack)
-def hstack(tup: Iterable[ArrayLike]) -> Tensor:
-    xs = _tensors("hstack", (_with_rank(a, 1) for a in tup))
-    return concatenate(xs, min(1, xs[0].ndim - 1))
 
 
 @implements(np.split)
@@ -244,7 +256,7 @@ def pad_positions(*, widths: Shape, mode: Any, shape: Shape, dtype: np.dtype[Any
 def tile(A: ArrayLike, reps: int | Sequence[int]) -> Tensor:
     """Lay whole copies of an array side by side, so many along each axis."""
     counts = read_shape("tile", reps, what="reps")
-    x = _with_rank(A, len(counts))
+    x = with_rank(A, len(counts))
     axes = list(zip((1,) * (x.ndim - len(counts)) + counts, x.shape))
     spaced = _reshape(x, shape=tuple(size for _, n in axes for size in (1, n)))
     copies = _broadcast_to(spaced, shape=tuple(size for pair in axes for size in pair))

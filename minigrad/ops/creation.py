@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 from minigrad.autograd.context import context
 from minigrad.autograd.convert import to_array
 from minigrad.autograd.op import Array, Op
-from minigrad.autograd.spec import Shape, Size, Spec, check_dtype, is_open
+from minigrad.autograd.spec import Shape, Size, Spec, broadcast, check_dtype, is_open
 from minigrad.autograd.tensor import Tensor, array_of, as_tensor, wrap
 from minigrad.ops.registry import ArrayLike, Sizes, implements, op
 
@@ -173,19 +173,32 @@ def arange(
 
 
 def linspace(
-    start: float,
-    stop: float,
+    start: ArrayLike,
+    stop: ArrayLike,
     num: Size = 50,
     endpoint: bool = True,
     dtype: DTypeLike | None = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    """`num` evenly spaced numbers from `start` to `stop`."""
-    ends = to_array("linspace", start), to_array("linspace", stop)
-    shape = (num, *np.broadcast(*ends).shape)
-    dtype = np.result_type(start, stop, 0.0) if dtype is None and len(shape) == 1 else dtype
+    """`num` evenly spaced numbers from `start` to `stop`. Gradients flow back to both."""
+    as_given = (Tensor, float, int)  # a Python number widens no dtype
+    given: Any = [x if isinstance(x, as_given) else to_array("linspace", x) for x in (start, stop)]
+    shape = (num, *broadcast(*map(np.shape, given)))
+    dtype = np.result_type(*given, 0.0) if dtype is None and len(shape) == 1 else dtype
+    if any(isinstance(x, Tensor) for x in given) and not requires_grad:
+        return _between(*given, shape=shape, endpoint=endpoint, dtype=np.dtype(dtype))
+    ends = map(np.asarray, given)
     make = partial(_linspace, *ends, endpoint=endpoint)
     return create("linspace", make, shape, dtype, requires_grad)
+
+
+def _between(start: Array, stop: Array, *, shape: Shape, endpoint: bool, dtype: Any) -> Tensor:
+    (num,), inexact = read_shape("linspace", shape[0], what="num"), np.result_type(start, stop, 0.0)
+    steps = num - bool(endpoint) if is_open(num) else max(num - bool(endpoint), 1)
+    start, stop = (as_tensor(x).astype(inexact) for x in (start, stop))
+    k = arange(num).reshape((num,) + (1,) * (len(shape) - 1))
+    points: Array = np.where(k == steps, stop, k.astype(inexact) * ((stop - start) / steps) + start)
+    return as_tensor((points if dtype.kind == "f" else points // 1).astype(dtype))
 
 
 def like(a: Any, dtype: DTypeLike | None) -> tuple[Shape, DTypeLike]:

@@ -1,15 +1,16 @@
 """einsum, taken apart into diagonals, sums and matrix products, which bring their own rules."""
 
 import re
+import string
 from itertools import combinations
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from minigrad.autograd.spec import Size, same
 from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.ops.matmul import contract, matmul
-from minigrad.ops.registry import ArrayLike, implements, renamed
+from minigrad.ops.registry import ON_DEMAND, ArrayLike, implements, renamed
 from minigrad.ops.shape import _transpose
 from minigrad.ops.views import as_view
 
@@ -28,14 +29,16 @@ class Term(NamedTuple):
 
 
 @implements(np.einsum)
-def einsum(subscripts: str, *operands: ArrayLike, optimize: object = False) -> Tensor:
+def einsum(subscripts: str | ArrayLike, *operands: ArrayLike, optimize: object = False) -> Tensor:
     """Einstein summation, as in NumPy. It always contracts pair by pair, whatever `optimize` says.
 
     >>> mg.einsum("ij,j->i", [[1, 2], [3, 4]], [10, 1])
     Tensor([12, 34])
+    >>> mg.einsum([[1, 2], [3, 4]], [0, 1], [10, 1], [1], [0])
+    Tensor([12, 34])
     """
     if not isinstance(subscripts, str):
-        raise NotImplementedError("einsum: give the subscripts as a string, such as 'ij,jk->ik'.")
+        subscripts, operands = _from_lists(subscripts, *operands)
     if isinstance(optimize, str) and optimize not in ("greedy", "optimal"):
         raise ValueError(f"einsum: optimize is a bool, 'greedy' or 'optimal', got {optimize!r}.")
     tensors = [as_tensor(x) for x in operands]
@@ -59,6 +62,26 @@ def einsum(subscripts: str, *operands: ArrayLike, optimize: object = False) -> T
     out = terms[0].arranged(output)
     only_moved = len(tensors) == 1 and set(inputs[0]) == set(output)  # NumPy then gives a view
     return as_view(out, tensors[0]) if only_moved else out
+
+
+ON_DEMAND[np.einsum] = lambda *args, **options: not isinstance(args[0], str)
+
+
+def _from_lists(*arguments: Any) -> tuple[str, tuple[ArrayLike, ...]]:
+    """The subscripts and operands of `einsum(a, [0, 1], b, [1, 2], [0, 2])`."""
+    letters: dict[Any, str] = {...: "...", **dict(enumerate(sorted(string.ascii_letters)))}
+    end = len(arguments) // 2 * 2
+    try:
+        inputs, output = (
+            ["".join(letters[label] for label in labels) for labels in lists]
+            for lists in (arguments[1:end:2], arguments[end:])
+        )
+    except (KeyError, TypeError):
+        raise ValueError(
+            "einsum: expected subscripts such as 'ij,jk->ik', or after each operand a list of "
+            "its labels, which are ints from 0 to 51, or `...`."
+        ) from None
+    return "->".join([",".join(inputs), *output]), arguments[:end:2]
 
 
 def _parse(subscripts: str, tensors: list[Tensor]) -> tuple[list[str], str]:

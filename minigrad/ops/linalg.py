@@ -7,27 +7,22 @@ import numpy as np
 
 from minigrad.autograd.op import Array
 from minigrad.autograd.rules import sum_to
-from minigrad.autograd.spec import Shape, Size, Spec, broadcast, same
+from minigrad.autograd.spec import Size, Spec, same
 from minigrad.autograd.tensor import Tensor, as_tensor
+from minigrad.ops.creation import eye
 from minigrad.ops.deviation import length
-from minigrad.ops.registry import ArrayLike, implements, op
-from minigrad.ops.shape import AxisArgument, _transpose, read_axes
+from minigrad.ops.matrices import floating, lu_flops, matrices, side, solution_shape, square_shape
+from minigrad.ops.registry import ON_DEMAND, ArrayLike, implements, on_demand, op
+from minigrad.ops.shape import (
+    AxisArgument,
+    _transpose,
+    broadcast_to,
+    expand_dims,
+    moveaxis,
+    read_axes,
+)
+from minigrad.ops.spectral import svdvals
 from minigrad.ops.where import where
-
-
-def _square(a: Spec) -> Size:
-    if a.ndim < 2 or not same(a.shape[-2], a.shape[-1]):
-        raise np.linalg.LinAlgError("expected a square matrix, or a stack of them.")
-    return a.shape[-1]
-
-
-def _floating(shape: Shape, *inputs: Spec) -> Spec:
-    single = all(x.dtype == np.float32 for x in inputs)
-    return Spec(shape, np.float32 if single else np.float64)
-
-
-def _lu_flops(a: Spec) -> Size:
-    return math.prod(a.shape[:-2]) * (2 * a.shape[-1] ** 3 // 3)
 
 
 @op(keeps=("out", "a"))
@@ -45,17 +40,12 @@ def solve_backward_b(grad: Array, out: Array, a: Array, b: Array) -> Array:
     return sum_to(np.linalg.solve(a.mT, grad), b.shape)
 
 
-@_solve.shape
-def solve_shape(a: Spec, b: Spec) -> Spec:
-    n = _square(a)
-    if b.ndim < 2 or not same(n, b.shape[-2]):
-        raise ValueError(f"expected a right-hand side with {n} rows.")
-    return _floating((*broadcast(a.shape[:-2], b.shape[:-2]), *b.shape[-2:]), a, b)
+_solve.shape(solution_shape)
 
 
 @_solve.cost
 def solve_cost(out: Spec, a: Spec, b: Spec) -> Size:
-    return _lu_flops(a) + 2 * a.shape[-1] * out.size
+    return lu_flops(a) + 2 * a.shape[-1] * out.size
 
 
 @implements(np.linalg.solve)
@@ -86,6 +76,22 @@ def inv_cost(out: Spec, a: Spec) -> Size:
     return 2 * a.shape[-1] * a.size
 
 
+@on_demand(np.linalg.matrix_power)
+def matrix_power(a: ArrayLike, n: int) -> Tensor:
+    """`a @ a @ ...`, with `n` factors. A negative `n` takes powers of the inverse."""
+    x: Array = as_tensor(a)
+    if x.ndim < 2 or not same(*x.shape[-2:]):
+        raise np.linalg.LinAlgError(f"matrix_power: expected square matrices, got shape {x.shape}.")
+    if not hasattr(n, "__index__"):
+        raise TypeError(f"matrix_power: expected an int as the exponent, got {n!r}.")
+    if n < 0:
+        return matrix_power(inv(x), -n)
+    if n <= 1:
+        return (x if n else broadcast_to(eye(x.shape[-1], dtype=x.dtype), x.shape)).copy()
+    half = matrix_power(x, n // 2)
+    return half @ half @ x if n % 2 else half @ half
+
+
 @op(keeps=("a",))
 def _slogdet(a: Array) -> Array:
     return np.stack(np.linalg.slogdet(a), -1)  # (..., 2): the sign, then the logarithm
@@ -98,13 +104,13 @@ def slogdet_backward(grad: Array, out: Array, a: Array) -> Array:
 
 @_slogdet.shape
 def slogdet_shape(a: Spec) -> Spec:
-    _square(a)
-    return _floating((*a.shape[:-2], 2), a)
+    side(a)
+    return floating((*a.shape[:-2], 2), a)
 
 
 @_slogdet.cost
 def slogdet_cost(out: Spec, a: Spec) -> Size:
-    return _lu_flops(a)
+    return lu_flops(a)
 
 
 class SlogdetResult(NamedTuple):
@@ -134,16 +140,13 @@ def cholesky_backward(grad: Array, out: Array, a: Array) -> Array:
     return lower_half(s + s.mT)
 
 
-@inv.shape
-@_cholesky.shape
-def square_shape(a: Spec) -> Spec:
-    _square(a)
-    return _floating(a.shape, a)
+inv.shape(square_shape)
+_cholesky.shape(square_shape)
 
 
 @_cholesky.cost
 def cholesky_cost(out: Spec, a: Spec) -> Size:
-    return math.prod(a.shape[:-2]) * (a.shape[-1] ** 3 // 3)
+    return matrices(a) * (a.shape[-1] ** 3 // 3)
 
 
 @implements(np.linalg.cholesky)
@@ -159,7 +162,7 @@ def cholesky(a: ArrayLike, *, upper: bool = False) -> Tensor:
 def norm(
     x: ArrayLike, ord: float | str | None = None, axis: AxisArgument = None, keepdims: bool = False
 ) -> Tensor:
-    """A vector or matrix norm, as in NumPy, but for those that need singular values.
+    """A vector or matrix norm, as in NumPy.
 
     >>> mg.linalg.norm([3.0, 4.0])
     Tensor(5.)
@@ -176,6 +179,13 @@ def norm(
     if isinstance(ord, str):
         raise ValueError(f"norm: the order of a vector norm is a number, got {ord!r}.")
     return _vector_norm(abs(x), float(ord), axes[0], keepdims)
+
+
+def _needs_svd(x: Tensor, ord: Any = None, axis: Any = None, *rest: Any, **more: Any) -> bool:
+    return ord in (2, -2, "nuc") and (np.ndim(x) if axis is None else np.size(axis)) == 2
+
+
+ON_DEMAND[np.linalg.norm] = _needs_svd
 
 
 def _vector_norm(sizes: Tensor, p: float, axis: int, keepdims: bool) -> Tensor:
@@ -198,9 +208,13 @@ def _vector_norm(sizes: Tensor, p: float, axis: int, keepdims: bool) -> Tensor:
 
 def _matrix_norm(x: Tensor, ord: Any, axes: tuple[int, ...], keepdims: bool) -> Tensor:
     if ord in (2, -2, "nuc"):
-        raise NotImplementedError(f"norm: ord={ord!r} of a matrix needs an SVD, which has no rule.")
+        values = abs(svdvals(moveaxis(x, axes, (-2, -1))))  # `abs` gives a zero no gradient
+        size = _vector_norm(values, 1 if ord == "nuc" else ord * np.inf, -1, keepdims=False)
+        return expand_dims(size, axes) if keepdims else size
     if ord not in (1, -1, np.inf, -np.inf):
-        raise ValueError(f"norm: the order of a matrix norm is 'fro', ±1 or ±inf, got {ord!r}.")
+        raise ValueError(
+            f"norm: the order of a matrix norm is 'fro', 'nuc', ±1, ±2 or ±inf, got {ord!r}."
+        )
     sums = abs(x).sum(axes[0] if abs(ord) == 1 else axes[1], keepdims=True)
     return (sums.max if ord > 0 and sums.size != 0 else sums.min if ord < 0 else sums.sum)(
         axes, keepdims=keepdims

@@ -1,18 +1,20 @@
 """softmax and its relatives. Each subtracts the maximum first, so that `exp` cannot overflow."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from minigrad.autograd.op import Array
-from minigrad.autograd.spec import Size, Spec
+from minigrad.autograd.spec import NUMBERS, Size, Spec
 from minigrad.autograd.summation import accurate_sum
 from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.kernels import choose
-from minigrad.ops.activation import floats
+from minigrad.ops.activation import floats, in_single_precision
 from minigrad.ops.reduce import kept_shape, reduce, reduction
 from minigrad.ops.registry import ArrayLike, op
 from minigrad.ops.shape import Axes, AxisArgument, read_axes
+from minigrad.ops.where import where
 
 __all__ = ["log_softmax", "logsumexp", "softmax"]
 
@@ -100,6 +102,26 @@ def logsumexp_cost(out: Spec, x: Spec, **settings: Any) -> Size:
     return 4 * x.size
 
 
-def logsumexp(x: ArrayLike, axis: AxisArgument = None, *, keepdims: bool = False) -> Tensor:
-    """`log(sum(exp(x)))` over the given axes, or over all, without overflow."""
-    return reduce(_logsumexp, x, axis, keepdims)
+def logsumexp(
+    x: ArrayLike, axis: AxisArgument = None, b: ArrayLike | None = None, *, keepdims: bool = False
+) -> Tensor:
+    """`log(sum(b * exp(x)))` over the given axes, or over all, without overflow.
+
+    >>> mg.logsumexp([800.0, 800.0], b=[0.25, 0.75])
+    Tensor(800.)
+    """
+    if b is None:
+        return reduce(_logsumexp, x, axis, keepdims)
+    dtype = np.result_type(*(v if type(v) in NUMBERS else as_tensor(v) for v in (x, b)), 0.0)
+
+    def weighted(values: Array) -> Array:
+        weights: Array = as_tensor(b).astype(values.dtype)
+        rough = logsumexp(where(weights != 0, values, -np.inf).detach(), axis, keepdims=True)
+        shift = where(np.isinf(rough), 0, rough)  # any constant is exact, and this one is in range
+        # An entry with no weight may lie far above the others, and 0 * inf would be NaN.
+        limit = math.log(np.finfo(values.dtype).max) - 1
+        shifted = where((weights != 0) | (values - shift < limit), values - shift, limit)
+        total = (weights * np.exp(shifted)).sum(axis, keepdims=keepdims)
+        return np.log(total) + shift.reshape(total.shape)
+
+    return in_single_precision(weighted, as_tensor(x).astype(dtype))

@@ -12,7 +12,22 @@ from minigrad.autograd.spec import Shape
 from minigrad.autograd.tensor import Tensor
 from minigrad.frontend.tree import map_leaves
 from minigrad.frontend.user_ops import UserOp
-from minigrad.ops import assemble, index, linalg, random, reduce, scan, shape, slices
+from minigrad.ops import (
+    assemble,
+    determinant,
+    index,
+    least_squares,
+    linalg,
+    products,
+    random,
+    reduce,
+    sampled,
+    scan,
+    shape,
+    slices,
+    spectral,
+    triangular,
+)
 from minigrad.ops.creation import arange
 from minigrad.ops.matmul import matmul
 from minigrad.ops.nn import adaptive_pool, cross_entropy_rules
@@ -110,6 +125,11 @@ def matrices(call: Call) -> Any:
     """For an op on stacks of matrices, which broadcast against each other."""
     call.op.infer(call.specs(), call.settings)  # a batch of vectors must not pass for a matrix
     return elementwise(call)
+
+
+def search(call: Call) -> Any:
+    one_list_of_knots = call.inputs[1].ndim == 1
+    return call.run(*call.inputs if one_list_of_knots else call.wholes())
 
 
 def product(call: Call) -> Any:
@@ -214,6 +234,7 @@ _TABLE: dict[Rule, tuple[AnyOp, ...]] = {
     shifted: (
         *(shape._reshape, assemble._concatenate, assemble._pad, slices.add_slices),
         *(scan._cumsum, scan._argsort, _softmax, _log_softmax),
+        *(products._cumprod, products.recurrence),
         *(adaptive_pool.adaptive_avg_pool, adaptive_pool.adaptive_avg_spread),
         *(index.in_range, cross_entropy_rules.in_range, random._relative_logits, *random.DRAWS),
     ),
@@ -223,7 +244,12 @@ _TABLE: dict[Rule, tuple[AnyOp, ...]] = {
     position: (reduce._argmax, reduce._argmin),
     along_rows: (reduce.product_of_others,),
     product: (matmul,),
-    matrices: (linalg._solve, linalg.inv, linalg._slogdet, linalg._cholesky),
+    matrices: (
+        *(linalg._solve, linalg.inv, linalg._slogdet, linalg._cholesky, least_squares._pinv),
+        *(determinant.det, determinant.cofactors, triangular._solve_triangular, triangular._qr),
+        *(spectral._eigh, spectral._svd),
+    ),
+    search: (sampled.searchsorted,),
     getitem: (index.getitem,),
     scatter_add: (index.scatter_add,),
     setitem: (index.setitem,),

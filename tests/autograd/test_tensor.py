@@ -75,7 +75,7 @@ LEAKS = {
     "item assignment": lambda t: assigned(np.zeros(2), 0, t[0]),
     "dot method": lambda t: np.ones(2).dot(t),
     "math": lambda t: math.sin(t[0]),
-    "no rule": np.median,
+    "no rule": np.ptp,
     "ufunc with no rule": np.cbrt,
     "option with no rule": lambda t: np.sum(t, initial=1),
     "mode with no rule": lambda t: np.pad(t, 1, "median"),
@@ -85,7 +85,7 @@ LEAKS = {
     "reduce": np.add.reduce,
     "at": lambda t: np.add.at(np.zeros(2), [0, 1], t),
     "copyto": lambda t: np.copyto(np.zeros(2), t),
-    "other sequence": lambda t: np.column_stack(collections.deque([t, t])),
+    "other sequence": lambda t: np.dstack(collections.deque([t, t])),
     "method option": lambda t: t.max(initial=0),
     "into ints": lambda t: assigned(mg.zeros(2, int), ..., t),
 }

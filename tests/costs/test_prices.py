@@ -39,8 +39,16 @@ class Terms:
     repeats = property(lambda self: any(index.dtype != bool for index in self.inputs[1:]))
     k = property(lambda self: self.taps * self.plan.fan_in if self.plan else self.first.shape[-1])
 
+    short = property(lambda self: min(self.first.shape[-2:]))
+    long = property(lambda self: max(self.first.shape[-2:]))
+    knots = property(lambda self: self.inputs[1].size)
     pieces = property(lambda self: sum(piece.size for piece in self.inputs[1:]))
     count = property(lambda self: self.settings["count"])
+
+    @property
+    def extra(self):
+        side = self.first.shape[-2] if self.name == "qr" else self.long
+        return side - self.short if self.settings["full"] else 0
 
     @property
     def covered(self):

@@ -133,8 +133,8 @@ def test_a_rule_that_cannot_be_counted_is_flagged():
 
 def test_a_numpy_function_without_a_rule_is_flagged():
     with mg.Tape() as tape:
-        np.median(mg.ones(5))
-    assert tape.cost().notes == ["np.median has no cost rule"]
+        np.ptp(mg.ones(5))
+    assert tape.cost().notes == ["np.ptp has no cost rule"]
 
 
 @pytest.mark.parametrize("answer", [np.int32(2**30), 2.0**30])

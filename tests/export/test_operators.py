@@ -11,9 +11,10 @@ from minigrad.nn import functional as F
 from minigrad.ops.registry import OPS
 from tests.export.runtime import assert_agrees, assert_exports, exported, run
 from tests.nn.layer_cases import CASES, RANDOM_CASES
+from tests.ops.numerical_samples import SAMPLES as NUMERICAL_SAMPLES
 from tests.ops.samples import SAMPLES, written
 
-NO_OPERATOR = ("solve", "inv", "slogdet", "cholesky")
+NO_OPERATOR = {"solve", "inv", "slogdet", "cholesky", *NUMERICAL_SAMPLES} - {"erf", "expit", "ndtr"}
 rng = np.random.default_rng(0)
 
 

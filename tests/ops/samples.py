@@ -10,6 +10,7 @@ from minigrad.ops.clamp import clamp_grad
 from minigrad.ops.registry import OPS
 from minigrad.transforms.tape import Watcher, arrays_of
 from tests.ops.fused_samples import SAMPLES as FUSED_SAMPLES
+from tests.ops.numerical_samples import SAMPLES as NUMERICAL_SAMPLES
 from tests.ops.sample import Sample
 
 POSITIVE, UNIT = (0.3, 2.5), (-0.8, 0.8)
@@ -156,6 +157,7 @@ SAMPLES = {
         with_(mg.nn.functional.adaptive_avg_pool2d, (3, 2)), (2, 2, 5, 4)
     ),
     **FUSED_SAMPLES,
+    **NUMERICAL_SAMPLES,
 }
 
 

@@ -1,6 +1,7 @@
 """Each array function gives NumPy's values, shape and dtype, or fails where NumPy does."""
 
 import warnings
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from hypothesis.extra import numpy as hnp
 import minigrad as mg
 from minigrad.autograd.spec import is_open
 from minigrad.autograd.tensor import wrap
+from minigrad.ops.registry import ON_DEMAND
 from minigrad.transforms.staging import Stager
 
 quick = settings(max_examples=20, derandomize=True, deadline=None, database=None)
@@ -100,7 +102,8 @@ UFUNCS = [name for name in mg.__all__ if isinstance(getattr(np, name, None), np.
 @quick
 @given(a=arrays())
 def test_unary(name, a):
-    agree_by_name(name, a)
+    with mg.Tape() if getattr(np, name) in ON_DEMAND else nullcontext():  # else it gives an array
+        agree_by_name(name, a)
 
 
 @st.composite

@@ -1,0 +1,75 @@
+"""Recognising SciPy's functions, to call them by their names. SciPy itself is never imported."""
+
+import inspect
+import sys
+from collections.abc import Iterator
+from itertools import takewhile
+from types import FrameType
+
+import numpy as np
+
+_LIBRARIES = ("minigrad", "numpy", "scipy", "contextlib")
+_MENDS = {
+    "scipy.special.logsumexp": "Use mg.logsumexp.",
+    "scipy.special.softmax": "Use mg.softmax, and give the axis: its default is -1.",
+    "scipy.special.log_softmax": "Use mg.log_softmax, and give the axis: its default is -1.",
+    "scipy.special.sinc": "Use mg.sinc.",
+    "scipy.special.exp2": "Use mg.exp2.",
+    "scipy.special.expm1": "Use mg.expm1.",
+    "scipy.special.log1p": "Use mg.log1p.",
+    "scipy.integrate.trapezoid": "Use mg.trapezoid.",
+    "scipy.signal.convolve": "Use mg.convolve, or mg.conv2d for images.",
+    "scipy.linalg.cholesky": "Use mg.linalg.cholesky, with upper=True for SciPy's default.",
+    "scipy.linalg.cho_factor": "Use mg.linalg.cholesky.",
+    "scipy.linalg.cho_solve": "Use mg.linalg.solve_triangular twice.",
+    "scipy.optimize.minimize": "Give it arrays, and mg.value_and_grad(fn) with jac=True.",
+}
+_IN_LINALG = "det eigh eigvalsh inv lstsq norm pinv qr solve solve_triangular svd svdvals"
+_MENDS.update({f"scipy.linalg.{name}": f"Use mg.linalg.{name}." for name in _IN_LINALG.split()})
+
+
+def is_special(ufunc: np.ufunc) -> bool:
+    """Whether it belongs to `scipy.special`. A ufunc need not know its own module."""
+    return getattr(sys.modules.get("scipy.special._ufuncs"), ufunc.__name__, None) is ufunc
+
+
+def mend_for(name: str) -> str:
+    """What to do in place of calling this function of SciPy's."""
+    if name.startswith("The sparse matrix"):
+        return "Make it dense with .toarray(), or give the product a backward rule with mg.op."
+    return _MENDS.get(name, "Give it a backward rule with mg.op.")
+
+
+def running_function() -> str | None:
+    """The function of SciPy's that the user's code has called, if that is how we came here."""
+    for frame in reversed(list(_library_frames())):
+        module, code, found = frame.f_globals["__name__"], frame.f_code, frame.f_locals
+        if not module.startswith("scipy."):
+            continue
+        if module.startswith("scipy.sparse") and hasattr(found.get("self"), "toarray"):
+            return f"The sparse matrix {type(found['self']).__name__}"
+        if "self" in found:  # a distribution, such as `norm`, is an object with a name
+            kind = type(found["self"])
+            owner = _public_name(kind.__module__, kind.__name__.removesuffix("_gen"))
+            if owner is not None:
+                return owner if code.co_name[0] == "_" else f"{owner}.{code.co_name}"
+        # The frame may be a decorator's, which holds the function that it wraps.
+        wrapped = [f for f in map(found.get, code.co_freevars) if inspect.isfunction(f)]
+        for place in [(module, code.co_name), *((f.__module__, f.__name__) for f in wrapped)]:
+            if name := _public_name(*place):
+                return name
+    return None
+
+
+def _library_frames() -> Iterator[FrameType]:
+    frame: FrameType | None = sys._getframe()
+    while frame and str(frame.f_globals.get("__name__")).partition(".")[0] in _LIBRARIES:
+        yield frame
+        frame = frame.f_back
+
+
+def _public_name(module: str, name: str) -> str | None:
+    """`scipy.linalg.solve`, for the function `solve` of `scipy.linalg._basic`."""
+    package = ".".join(takewhile(lambda part: part[0] != "_", module.split(".")))
+    is_public = name[0] != "_" and name in getattr(sys.modules.get(package), "__all__", ())
+    return f"{package}.{name}" if is_public and package.startswith("scipy.") else None

@@ -1,0 +1,76 @@
+"""The determinant. Its gradient is the matrix of cofactors, which a singular matrix has too."""
+
+import numpy as np
+
+from minigrad.autograd.op import Array
+from minigrad.autograd.spec import Size, Spec
+from minigrad.ops.matrices import floating, identity_mask, lu_flops, side, square_shape
+from minigrad.ops.reduce import product_of_others
+from minigrad.ops.registry import ArrayLike, on_demand, op
+
+
+@on_demand(np.linalg.det)
+@op(keeps=("a",))
+def det(a: ArrayLike) -> Array:
+    """The determinant. Its derivatives are right at singular matrices too.
+
+    >>> mg.grad(mg.linalg.det)(np.array([[1.0, 2.0], [2.0, 4.0]]))
+    Tensor([[ 4., -2.],
+            [-2.,  1.]])
+    """
+    return np.linalg.det(a)
+
+
+@det.backward("a")
+def det_backward(grad: Array, out: Array, a: Array) -> Array:
+    return grad[..., None, None] * cofactors(a)
+
+
+@det.shape
+def det_shape(a: Spec) -> Spec:
+    side(a)
+    return floating(a.shape[:-2], a)
+
+
+@det.cost
+def det_cost(out: Spec, a: Spec) -> Size:
+    return lu_flops(a)
+
+
+@op(keeps=("a",))
+def cofactors(a: Array) -> Array:
+    """`det(a) * inv(a).T` where that can be computed, and its limit elsewhere."""
+    wide = a.astype(np.float64)
+    out, determinant = np.full_like(wide, np.nan), np.asarray(np.linalg.det(wide))
+    regular = abs(determinant) >= np.finfo(np.float64).tiny
+    out[regular] = determinant[regular][:, None, None] * np.linalg.inv(wide[regular]).mT
+    singular = np.isfinite(a).all((-2, -1)) & ~np.isfinite(out).all((-2, -1))
+    if singular.any():
+        out[singular] = _cofactors_by_svd(wide[singular])
+    return out.astype(floating((), a).dtype)
+
+
+def _cofactors_by_svd(a: Array) -> Array:
+    def others(values: Array) -> Array:  # (matrices, n)
+        return product_of_others.forward(values.T).T
+
+    sizes = abs(a).max(-1)  # rows of one size keep the small ones from being rounded away
+    u, s, vh = np.linalg.svd(a / np.where(sizes == 0, 1, sizes)[..., None])
+    rows = np.sign(np.linalg.det(u @ vh))[:, None] * others(sizes)
+    return rows[..., None] * ((u * others(s)[:, None]) @ vh)
+
+
+@cofactors.backward("a")
+def cofactors_backward(grad: Array, out: Array, a: Array) -> Array:
+    # A cofactor is linear in every row but its own. So replace each row in turn, and add up.
+    replaced = identity_mask(a.shape[-1])[:, :, None]  # (which row, row, 1)
+    each = cofactors(np.where(replaced, grad[..., None, :, :], a[..., None, :, :]))
+    return np.where(replaced, 0, each).sum(-3)
+
+
+cofactors.shape(square_shape)
+
+
+@cofactors.cost
+def cofactors_cost(out: Spec, a: Spec) -> Size:
+    return lu_flops(a) + (2 * a.shape[-1] + 1) * a.size

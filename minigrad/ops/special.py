@@ -1,0 +1,97 @@
+"""The ufuncs of `scipy.special`, as ops. Only a call of one leads here, with SciPy loaded."""
+
+import importlib
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from minigrad.autograd.op import Array, Op
+from minigrad.autograd.tensor import Tensor
+from minigrad.ops.registry import op
+
+SPECIAL: dict[str, Op[..., Tensor]] = {}  # by the `__name__` of SciPy's ufunc
+Slope = Callable[..., Array]  # (out, *inputs) -> the derivative by one input
+
+_ERF_SLOPE, _NORMAL_PEAK = 2 / math.sqrt(math.pi), 1 / math.sqrt(2 * math.pi)
+
+
+def _scipy() -> Any:
+    return importlib.import_module("scipy.special")
+
+
+def _special(name: str, *slopes: Slope, keeps: tuple[str, ...] = ("x", "y")) -> Op[..., Tensor]:
+    """SciPy's function `name`, with a slope for each of its inputs."""
+
+    def unary(x: Array) -> Array:
+        return getattr(_scipy(), name)(x)
+
+    def binary(x: Array, y: Array) -> Array:
+        return getattr(_scipy(), name)(x, y)
+
+    def chain_rule(slope: Slope) -> Callable[..., Array]:
+        return lambda grad, out, *inputs: grad * slope(out, *inputs)
+
+    forward = unary if len(slopes) == 1 else binary
+    forward.__name__ = forward.__qualname__ = name
+    made = SPECIAL[name] = op(elementwise=True, flops=len(slopes), keeps=keeps)(forward)
+    for input_name, slope in zip(made.signature.inputs, slopes):
+        made.backward(input_name)(chain_rule(slope))
+    return made
+
+
+def _ratio(x: Array, y: Array) -> Array:
+    """`x / y`, and 0 for 0 / 0: `0 * log(y)` is flat in `y`, even at 0."""
+    return x / np.where((x == 0) & (y == 0), 1, y)
+
+
+@op(elementwise=True, flops=1, keeps=("x",))
+def polygamma(x: Array, *, order: int) -> Array:
+    """The derivative of `digamma` of this order."""
+    return _scipy().polygamma(order, x).astype(x.dtype)
+
+
+@polygamma.backward("x")
+def polygamma_backward(grad: Array, out: Array, x: Array, *, order: int) -> Array:
+    return grad * polygamma(x, order=order + 1)
+
+
+@op(elementwise=True, flops=3)
+def log_ndtr_slope(x: Array) -> Array:
+    """The normal density over `ndtr`, in a form that is finite where both round to 0."""
+    return 2 * _NORMAL_PEAK / _scipy().erfcx(-x / math.sqrt(2))
+
+
+@log_ndtr_slope.backward("x")
+def log_ndtr_slope_backward(grad: Array, out: Array, x: Array) -> Array:
+    return -grad * out * (x + out)
+
+
+erf: Any = _special("erf", lambda out, x: _ERF_SLOPE * np.exp(-x * x))
+erfc: Any = _special("erfc", lambda out, x: -_ERF_SLOPE * np.exp(-x * x))
+erfinv: Any = _special("erfinv", lambda out, x: np.exp(out * out) / _ERF_SLOPE, keeps=("out",))
+
+ndtr: Any = _special("ndtr", lambda out, x: _NORMAL_PEAK * np.exp(-x * x / 2))
+log_ndtr: Any = _special("log_ndtr", lambda out, x: log_ndtr_slope(x))
+ndtri: Any = _special("ndtri", lambda out, x: np.exp(out * out / 2) / _NORMAL_PEAK, keeps=("out",))
+
+expit: Any = _special("expit", lambda out, x: out * expit(-x), keeps=("out", "x"))
+logit: Any = _special("logit", lambda out, x: 1 / (x * (1 - x)))
+log_expit: Any = _special("log_expit", lambda out, x: expit(-x))
+
+gamma: Any = _special("gamma", lambda out, x: out * digamma(x), keeps=("out", "x"))
+gammaln: Any = _special("gammaln", lambda out, x: digamma(x))
+digamma: Any = _special("digamma", lambda out, x: polygamma(x, order=1))
+SPECIAL["psi"] = digamma
+betaln: Any = _special(
+    "betaln",
+    lambda out, x, y: digamma(x) - digamma(x + y),
+    lambda out, x, y: digamma(y) - digamma(x + y),
+)
+
+xlogy: Any = _special("xlogy", lambda out, x, y: np.log(y), lambda out, x, y: _ratio(x, y))
+xlog1py: Any = _special(
+    "xlog1py", lambda out, x, y: np.log1p(y), lambda out, x, y: _ratio(x, 1 + y)
+)
+entr: Any = _special("entr", lambda out, x: -1 - np.log(x))
