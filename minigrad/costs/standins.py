@@ -188,9 +188,10 @@ def call_staged(name: str, fn: Callable[..., Any], arguments: Sequence[Any], has
     except TypeError as error:
         if not _NEEDS_A_NUMBER.search(str(error)) or not (has_open or "Dummy" in str(error)):
             raise
+        other = "" if name == "export_onnx" else ", or run on real data inside `with mg.Tape():`"
         raise TypeError(
             f"{name}: this code loops over an open size, branches on it or needs it as a number "
-            f"({error}). Give that size as an int, or run on real data inside `with mg.Tape():`. "
+            f"({error}). Give that size as an int{other}. "
             "To compute with it, use mg.zeros(n), mg.arange(n) and n ** 0.5, not np or math."
         ) from error
     if isinstance(result, Iterator):

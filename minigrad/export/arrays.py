@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.autograd.op import Rule
-from minigrad.autograd.spec import Shape, Size, Spec
+from minigrad.autograd.spec import Shape, Size, Spec, is_open
 from minigrad.export.writer import Wire, Writer, widened
 from minigrad.kernels.window import Pairs
 from minigrad.ops.shape import Axes
@@ -19,6 +19,8 @@ def count_to(writer: Writer, n: Size) -> Wire:
 
 def arange(writer: Writer, out: Spec, *, ends: Shape, shape: Shape, dtype: Any) -> Wire:
     start, _, step = ends
+    if dtype.kind != "f" and not any(map(is_open, (start, step))):  # NumPy cuts the first two
+        start, step = int(start), int(start + step) - int(start)
     is_whole = dtype.kind != "f" or (start, step) == (0, 1)
     counts = count_to(writer, shape[0]).cast(np.int64 if is_whole else np.float64)
     return counts if (start, step) == (0, 1) else counts * step + start

@@ -87,6 +87,7 @@ ON_IMAGES = {  # each takes (N, H, W, 2)
         mg.triu(x[0, ..., 0], -1),
         mg.linspace(-1, 2, x.shape[1]),
         mg.arange(2, x.shape[1], 2),
+        mg.arange(0.5, 5, 1.5, dtype=int),
         mg.full(x.shape[1:], 0.5),
     ],
     "moved": lambda x: [x.reshape(x.shape[0], -1), mg.roll(x, 3), mg.roll(x, -2, (1, 2))],
