@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import minigrad as mg
+from minigrad.transforms.batching_rules import loop, rule_of
 from minigrad.transforms.staging import stage
 from tests.ops.samples import SAMPLES, builtin_ops, calls
 
@@ -135,3 +136,8 @@ def test_each_public_function_and_its_jacobian(sample):
     rows = np.stack([pullback(seed)[0] for seed in np.eye(out.size)])
     assert_allclose(mg.jacobian(tall)(x)[: out.size], rows, rtol=1e-6, atol=1e-9)
     assert_allclose(mg.jacobian(lambda x: flat(x)[: x.size])(x), rows[: x.size], 1e-6, 1e-9)
+
+
+def test_only_what_cannot_be_batched_is_looped():
+    """Another op would still work, but deserves a row in transforms/batching_rules.py."""
+    assert {op.name for op in builtin_ops() if rule_of(op) is loop} == set(UNEVEN)
