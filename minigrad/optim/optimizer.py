@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.context import override, upkeep
+from minigrad.autograd.context import context, override, upkeep
 from minigrad.autograd.tensor import Tensor, array_of, assign
 from minigrad.frontend.recovery import recovering
 from minigrad.ops.creation import zeros_like
-from minigrad.optim.update import Group, Handles, Rule, State, state_dtype, update
+from minigrad.optim.update import Group, Handles, Rule, State, state_dtype, update, update_each
 
 Params = Iterable[Tensor] | Iterable[Group]
 
@@ -96,14 +96,21 @@ class Optimizer:
                 loss = closure()
         places: list[Tensor] = []
         results: list[Tensor] = []
+        # A staged step has an op for each parameter, as the compiler has no use for joined arrays.
+        joins = context.interpreter.has_values
         with upkeep():
             for group in self.param_groups:
                 numbers = self._handles.numbers(functools.partial(self._numbers, group))
+                calls: list[tuple[Rule, list[Tensor]]] = []
                 for p, rule in zip(group["params"], self._rules(group)):
                     if (grad := p.grad) is not None:
                         state = self._handles.entries(self, p, rule.state)
                         places += p, *state
-                        results += update(numbers, p, grad, *state, rule=rule)
+                        if not (joins and calls and calls[-1][0] is rule):
+                            calls.append((rule, []))
+                        calls[-1][1].extend((p, grad, *state))
+                for rule, inputs in calls:
+                    results += (update_each if joins else update)(numbers, *inputs, rule=rule)
         for place, new in zip(places, results):  # only now, so that a failed step changes nothing
             assign(place, array_of(new))
         return loss

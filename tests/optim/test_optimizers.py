@@ -298,3 +298,15 @@ def test_only_a_momentum_buffer_tells_that_the_first_step_is_over():
     optimizer.state[p]["label"] = "bias"
     train(optimizer, 1)
     assert p.tolist() == [-1.0]
+
+
+@each_optimizer
+def test_parameters_move_together_exactly_as_they_do_alone(make):
+    def many():  # more than fit in one batch
+        return parameters() + [variable(np.linspace(0, k, 5000), np.float32) for k in range(5)]
+
+    together, alone = make(many()), make([{"params": [p]} for p in many()])
+    for skip in (), (1, 7), ():  # so that the counts of steps come to differ
+        for ours, expected in zip(train(together, 2, skip), train(alone, 2, skip), strict=True):
+            np.testing.assert_array_equal(ours, expected, strict=True)
+    np.testing.assert_equal(together.state_dict()["state"], alone.state_dict()["state"])

@@ -10,6 +10,8 @@ from minigrad import nn, optim
 from minigrad.autograd.interpreter import Interpreter
 from minigrad.autograd.spec import is_open
 from minigrad.ops.registry import OPS
+from minigrad.optim.sgd import sgd
+from minigrad.optim.update import Rule, update
 from minigrad.transforms.staging import stage
 from tests.helpers import variable
 from tests.ops.samples import SAMPLES, variables
@@ -118,6 +120,7 @@ def test_every_uncounted_op_has_a_shape_rule_that_agrees_with_it():
 
     with Compare(), np.errstate(invalid="ignore"):
         Training(optim.Adam).step(mg.randn(IMAGES.shape, "float32"), mg.zeros(6, int))
+        update([0.1], mg.ones(2), mg.ones(2), rule=Rule(sgd, ("lr",), frozenset(), ()))
         x = variable(np.ones((1, 1, 2)))
         mg.conv1d(x, x).backward(create_graph=True)
         rows = nn.functional.embedding(nn.functional.one_hot(mg.arange(2))[0], mg.tril(mg.eye(2)))
