@@ -76,6 +76,7 @@ def main(argv=None):
         checkpoint=args.checkpoint,
         resume=args.checkpoint is not None,
         scheduler=optim.lr_scheduler.CosineAnnealingLR(optimizer, T_max=epochs),
+        jit=not args.quick,  # compiling takes longer than a quick run
     )
 
     print(f"test accuracy {accuracy(model, test):.4f}")

@@ -65,6 +65,7 @@ def main(argv=None):
         epochs=epochs,
         validation=tuple(test),
         scheduler=optim.lr_scheduler.CosineAnnealingLR(optimizer, epochs),
+        jit=not args.quick,  # compiling takes longer than a quick run
     )
     print(f"Test accuracy: {history.val_accuracy[-1]:.3f}")
 

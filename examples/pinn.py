@@ -50,11 +50,17 @@ def solve(steps):
     u, t = Solution(), mg.linspace(0, END, 48, dtype="float32")[:, None]
     optimizer = optim.Adam(u.parameters(), lr=1e-2)
     schedule = optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
-    for step in range(steps):
+
+    @mg.jit
+    def improve():
         loss = (residual(u, t) ** 2).mean()
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
+        return loss
+
+    for step in range(steps):
+        loss = improve()
         schedule.step()
         if step % (steps // 5) == 0:
             print(f"step {step:4}  mean squared residual {loss:.2e}")

@@ -60,12 +60,18 @@ def train(model, codes, held_out, steps, rng):
     optimizer = optim.AdamW(model.parameters(), lr=4e-3, weight_decay=0.1)
     schedule = optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
     held_out_starts = np.linspace(0, len(held_out) - CONTEXT - 1, 4 * BATCH, dtype=int)
-    for step in range(1, steps + 1):
-        loss = loss_at(model, codes, rng.integers(len(codes) - CONTEXT, size=BATCH))
+
+    @mg.jit
+    def improve(codes, starts):
+        loss = loss_at(model, codes, starts)
         optimizer.zero_grad()
         loss.backward()
         nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
+        return loss
+
+    for step in range(1, steps + 1):
+        loss = improve(codes, rng.integers(len(codes) - CONTEXT, size=BATCH))
         schedule.step()
         if step in (1, steps) or step % 200 == 0:
             with mg.no_grad():

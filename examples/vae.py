@@ -51,11 +51,16 @@ def train(epochs):
     model, loader = VAE(), data.DataLoader(seen, batch_size=64, shuffle=True)
     optimizer = optim.Adam(model.parameters())
     schedule = optim.lr_scheduler.OneCycleLR(optimizer, 1e-2, epochs * len(loader))
+
+    @mg.jit
+    def step(images, labels):
+        optimizer.zero_grad()
+        model.loss(images, labels).backward()
+        optimizer.step()
+
     for epoch in range(1, epochs + 1):
         for images, labels in loader:
-            optimizer.zero_grad()
-            model.loss(images, labels).backward()
-            optimizer.step()
+            step(images, labels)
             schedule.step()
         if epoch % (epochs // 5) == 0:
             with mg.no_grad():

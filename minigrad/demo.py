@@ -68,7 +68,8 @@ def train_model(model: nn.Module, train: Split, test: Split, epochs: int) -> His
         # One pass beforehand compiles the kernels, or loads them, outside the timed epochs.
         images, labels = next(iter(loader))
         loss_fn(model(images), labels).backward()
-        return mg.fit(model, loader, loss_fn, optimizer, epochs, test, scheduler=scheduler)
+        jit = epochs * len(loader) > 1000  # over fewer steps, compiling them would not pay
+        return mg.fit(model, loader, loss_fn, optimizer, epochs, test, scheduler=scheduler, jit=jit)
 
 
 def heading(text: str) -> None:

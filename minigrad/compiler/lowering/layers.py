@@ -13,6 +13,7 @@ from minigrad.compiler.products import contract
 from minigrad.ops.finite import first_gradient
 from minigrad.ops.nn import batch_norm_rules as norm
 from minigrad.ops.nn import cross_entropy_rules as losses
+from minigrad.ops.nn.binary_cross_entropy import binary_cross_entropy
 from minigrad.ops.nn.linear import _linear
 from minigrad.optim import clip, update
 
@@ -116,6 +117,13 @@ def cross_entropy_slope(x: Expr, labels: Expr, **settings: Any) -> Expr:
 @lowers(losses.in_range)
 def labels_in_range(labels: Expr, classes: int, ignore_index: int) -> Checked:
     return Checked(labels, _Labels(labels, classes, ignore_index, "none").is_bad)
+
+
+@lowers(binary_cross_entropy)
+def binary_loss(x: Formula, target: Formula) -> Checked:
+    yes, no = np.maximum(np.log(x), -100), np.maximum(np.log1p(-x), -100)
+    is_bad = (x < 0) | (x > 1) | (target < 0) | (target > 1)
+    return Checked(0 - target * yes - (1 - target) * no, is_bad)
 
 
 @lowers(first_gradient)
