@@ -3,9 +3,14 @@
 Most tests tell one story twice, plainly and jitted, and compare all that it yields.
 """
 
+import collections
 import contextlib
+import copy
 import dataclasses
+import enum
+import functools
 import random
+import sys
 import types
 
 import numpy as np
@@ -176,6 +181,72 @@ def test_methods_and_modules():
     assert stagings(agrees(story)[1]) == 1
 
 
+def test_a_new_object_is_not_taken_for_one_that_has_died():
+    def story(wrap):
+        fn = wrap(lambda x, config: x * config.by)
+        for by in range(4):
+            yield fn(mg.ones(2), types.SimpleNamespace(by=by))
+
+    agrees(story)
+
+
+def test_a_function_may_be_named_like_its_argument():
+    class Config:
+        pass
+
+    def story(wrap):
+        by, settings = [1], Config()
+
+        @wrap
+        def config(x, settings):
+            return x * by[0]
+
+        for by[0] in (1, 2):
+            yield config(mg.ones(2), settings)
+
+    agrees(story)
+
+
+def test_containers_keep_their_class_and_their_other_attributes():
+    @dataclasses.dataclass
+    class Config:
+        width: int
+
+    def story(wrap):
+        config, fn = Config(2), wrap(lambda x, config: x * config.derived)
+        ordered = wrap(lambda x: collections.OrderedDict(y=x + 1))
+        for config.derived in (1, 2):
+            yield fn(mg.ones(2), config), ordered(mg.ones(2)).popitem(last=False)[1]
+
+    agrees(story)
+
+
+def test_an_argument_may_be_made_to_require_a_gradient():
+    def story(wrap):
+        @wrap
+        def fn(x):
+            x.requires_grad = True
+            mg.sin(x).sum().backward()
+
+        for x in [mg.randn(2), mg.randn(2)]:
+            fn(x)
+            x.sum().backward()
+            yield x.grad
+
+    assert stagings(agrees(story)) == 1
+
+
+def test_a_deep_copy_runs_its_own_jitted_methods_and_modules():
+    def story(wrap):
+        model = nn.Sequential(nn.Linear(2, 2)).requires_grad_(False)
+        model.fast = [wrap(model.forward), wrap(model[0])]
+        twin = copy.deepcopy(model)
+        twin[0].weight *= 2
+        yield [fn(mg.ones((1, 2))) for fn in (*model.fast, *twin.fast)]
+
+    agrees(story)
+
+
 # State
 
 
@@ -276,6 +347,93 @@ def test_all_that_is_reached_by_name_is_checked(monkeypatch):
     fn = agrees(story)
     assert stagings(fn) == 8
     assert "nested.table['a'] changed" in fn.explain()
+
+
+def test_unusual_ways_to_a_value_are_checked(monkeypatch):
+    def story(wrap):
+        table, box, w = {"a": 1}, [1], mg.ones(2)
+        w.factor, cells, keyed = 1, np.array([{"a": 1}]), {nn.LeakyReLU(1.0): None}
+        wave = types.ModuleType("wave")  # the user's own, with a name from the standard library
+        wave.__file__, wave.speed = "wave.py", 1
+        monkeypatch.setitem(sys.modules, "wave", wave)
+
+        class Limit(enum.Enum):
+            LOW = 0
+
+            def __mod__(self, other):
+                return box[0]
+
+        view, proxy = table.values(), types.MappingProxyType(table)
+        chain = collections.ChainMap(table)
+        for fn in [
+            lambda x, limit: x * chain["a"],
+            lambda x, limit: x * sum(view),
+            lambda x, limit: x * proxy["a"],
+            lambda x, limit: x * (limit % 2),
+            lambda x, limit: x * w.factor,
+            lambda x, limit: x * cells[0]["a"],
+            lambda x, limit: x * wave.speed,
+            lambda x, limit: sum(layer(x) for layer in keyed),
+        ]:
+            fn = wrap(fn)
+            for n in (2, 3):
+                table["a"] = box[0] = w.factor = cells[0]["a"] = wave.speed = n
+                next(iter(keyed)).negative_slope = n
+                yield fn(-mg.ones(2), Limit.LOW)
+
+    agrees(story)
+
+
+def test_steps_that_switch_modes_take_turns_without_staging_again():
+    def story(wrap):
+        model, optimizer, step, batch = trainer()
+        train = wrap(lambda *batch: model.train().requires_grad_(True) and step(*batch))
+        predict = wrap(lambda x: model.eval().requires_grad_(False)(x))
+        for _ in range(6):
+            yield train(*batch), model.training, predict(batch[0]), model[2].training
+            yield model[0].weight.requires_grad, state(model, optimizer)
+
+    assert [*map(stagings, agrees(story))] == [2, 1]
+
+
+def with_another_rate(optimizer, step):
+    optimizer.param_groups[0]["lr"] = 0.5
+    step()
+    optimizer.param_groups[0]["lr"] = 0.1
+
+
+MEDDLING = {
+    "another rate": with_another_rate,
+    "forgetting": lambda optimizer, step: (optimizer.state.clear(), step()),
+    "replacing": lambda optimizer, step: (setattr(optimizer, "state", {}), step()),
+}
+
+
+@pytest.mark.parametrize("meddle", MEDDLING.values(), ids=MEDDLING)
+def test_a_step_may_change_its_optimiser(meddle):
+    def story(wrap):
+        model, optimizer, step, batch = trainer()
+        fn = wrap(lambda: meddle(optimizer, lambda: step(*batch)))
+        for _ in range(3):
+            fn()
+            yield state(model, optimizer)
+
+    agrees(story)
+
+
+def test_the_switches_of_a_subclassed_optimiser_are_checked():
+    class Twice(optim.SGD):
+        def step(self):
+            super().step(), super().step()
+
+    def story(wrap):
+        model, optimizer, step, batch = trainer(lambda params: Twice(params, lr=0.1))
+        step = wrap(step)
+        for decay in (0, 0.5, 0.25):
+            optimizer.param_groups[0]["weight_decay"] = decay
+            yield step(*batch), state(model, optimizer)
+
+    assert stagings(agrees(story)) == 2
 
 
 def test_whether_a_gradient_is_none_is_checked():
@@ -403,6 +561,30 @@ def test_reading_a_value_is_refused_before_anything_has_changed(look, mend):
         fn(*batch)
     np.testing.assert_equal(state(model, optimizer)[:2], expected)
     assert (losses, hasattr(model, "last"), model[0].weight.grad) == ([], False, None)
+
+
+def test_an_error_leaves_no_stand_in_behind():
+    box, given, mask = types.SimpleNamespace(), [], functools.cache(lambda: mg.rand(2) < 2)
+
+    @mg.jit
+    def fn(x, out):
+        box.last = x * mask()
+        out.append(box.last)
+        raise KeyError
+
+    with pytest.raises(KeyError):
+        fn(mg.ones(2), given)
+    assert (vars(box), given, mask().tolist()) == ({}, [], [True, True])
+
+
+def test_catching_the_refusal_does_not_hide_it():
+    def fn(x):
+        with contextlib.suppress(Exception):
+            return x / x.sum().item()
+        return x
+
+    with pytest.raises(TypeError, match="reads the value"):
+        mg.jit(fn)(mg.ones(2))
 
 
 def test_state_and_arguments_cannot_be_read_but_constants_can():

@@ -17,9 +17,8 @@ PLAIN += (np.generic, np.dtype, enum.Enum)  # type: ignore[assignment]
 
 def content(value: Any) -> Any:
     """Of a plain value. Unlike `==`, it tells 1 from 1.0 and 0.0 from -0.0, and NaN is itself."""
-    return type(value), repr(value) if isinstance(
-        value, (float, complex, slice, np.generic)
-    ) else value
+    is_inexact = isinstance(value, (float, complex, slice, np.generic))
+    return type(value), repr(value) if is_inexact else value
 
 
 def is_input(value: Any) -> bool:
@@ -27,14 +26,22 @@ def is_input(value: Any) -> bool:
     return value.dtype.kind in "biuf" if is_array else isinstance(value, Tensor)
 
 
+def has_extras(container: Any) -> bool:
+    """Whether it has attributes besides its items or fields."""
+    return any(
+        name not in (branches(container) or ()) for name in getattr(container, "__dict__", ())
+    )
+
+
 def parts(value: Any) -> Any:
-    """What an argument nests. A dataclass that holds more than data counts as one object."""
-    if isinstance(value, (tuple, list, dict)):
+    """What an argument nests. A container that holds more than data counts as one object."""
+    if type(value) in (tuple, list, dict):
         return branches(value)
-    is_record = dataclasses.is_dataclass(value) and not callable(value)
-    if is_record and all(is_input(x) or isinstance(x, PLAIN) for x in leaves(value)):
-        return branches(value)
-    return None
+    if dataclasses.is_dataclass(value) and not callable(value):
+        is_data = all(is_input(x) or isinstance(x, PLAIN) for x in leaves(value))
+    else:
+        is_data = isinstance(value, (tuple, list, dict))
+    return branches(value) if is_data and not has_extras(value) else None
 
 
 class Arguments:
@@ -56,6 +63,8 @@ class Arguments:
         elif isinstance(x, PLAIN):
             self.layout.append(None)
             self.values.append(content(x))
+            if isinstance(x, enum.Enum):
+                self.objects.append(x)
         elif is_input(x):
             self.layout.append(np.ndarray)
             self.add(self.wrapped.setdefault(id(x), (x, wrap(x)))[1])

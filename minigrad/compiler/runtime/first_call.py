@@ -7,7 +7,8 @@ Otherwise it stands, and the stand-ins are given their values.
 from __future__ import annotations
 
 import gc
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from minigrad._interrupts import uninterrupted
@@ -15,13 +16,15 @@ from minigrad.autograd.call import OUTPUT
 from minigrad.autograd.record import Record, history
 from minigrad.autograd.tensor import Tensor, record_of
 from minigrad.compiler.program import Block
-from minigrad.compiler.runtime.arguments import PLAIN, Arguments, parts
+from minigrad.compiler.runtime.arguments import PLAIN, Arguments, has_extras, parts
 from minigrad.compiler.runtime.guards import BY_IDENTITY, MISSING, Check
-from minigrad.compiler.runtime.reach import Reach
+from minigrad.compiler.runtime.reach import Reach, restorer
 from minigrad.compiler.runtime.replay import Compiled, New, Replay
 from minigrad.compiler.runtime.tracing import Arrays, Tracer
 from minigrad.frontend.recovery import recovering
-from minigrad.frontend.tree import Tree, leaves, map_leaves, tensors_in
+from minigrad.frontend.tree import Tree, branches, leaves, map_leaves, tensors_in
+from minigrad.ops.random import PrivateDraws
+from minigrad.optim.update import Numbers
 
 DIFFERENTIABLE = (
     "a Tensor that it returns or stores still needs a gradient. Call backward() inside, "
@@ -42,19 +45,19 @@ class Outcome(NamedTuple):
 def first_call(
     fn: Callable[..., Any], args: Any, kwargs: Any, given: Arguments, block: Block
 ) -> Outcome:
-    roots = {type(x).__name__.lower() + "'" * k: x for k, x in enumerate(given.objects[::-1])}
-    reach, tracer = Reach({getattr(fn, "__name__", "model"): fn} | roots), Tracer()
+    roots = [(type(x).__name__.lower(), x) for x in given.objects]
+    reach, tracer = Reach([(getattr(fn, "__name__", "model"), fn), *roots]), Tracer()
     given.copy_arrays()
     inner = _with_tensors((args, kwargs), given)
-    before = Arguments(inner)
+    before = _fingerprint(inner)
+    restorers = [restorer(x) for x in _containers(inner) if isinstance(x, (list, dict))]
     try:
         tracer.__enter__()
         result = fn(*inner[0], **inner[1])
         tracer.leave()
-        after = Arguments(inner)
-        is_intact = before.values == after.values and [*map(id, before.tensors)] == [
-            *map(id, after.tensors)
-        ]
+        if tracer.error is not None and tracer.refusal is None:  # the function has caught it
+            raise tracer.error
+        is_intact = _fingerprint(inner) == before
         if not is_intact and given.wrapped:
             raise TypeError(
                 "jit: the function changes a list or a dict that it was given along with NumPy "
@@ -63,13 +66,31 @@ def first_call(
         outcome = _conclude(tracer, reach, given, result, is_intact, block)
         if outcome.replay is None:
             return outcome
-    except BaseException:
+    except BaseException as error:
         if tracer.before or tracer.refusal is None:  # or else it was a plain call by then
             _take_back(tracer, reach)
+            for restore in restorers if _fingerprint(inner) != before else ():
+                restore()
+            if isinstance(error, Exception):
+                _fill_leftovers(tracer)
         raise
     _take_back(tracer, reach)
     outcome.replay.compile(tracer.graph, block)
     return outcome
+
+
+def _fingerprint(tree: Tree) -> Any:
+    """What differs after a list, a dict or a dataclass in `tree` has been changed."""
+    found = Arguments(tree)
+    keys = [list(parts(x)) for x in _containers(tree)]
+    return keys, found.values, [*map(id, found.tensors)]
+
+
+def _containers(tree: Tree, split: Callable[[Tree], Any] = parts) -> Iterator[Tree]:
+    if (nested := split(tree)) is not None:
+        yield tree
+        for each in nested.values():
+            yield from _containers(each, split)
 
 
 def _with_tensors(tree: Tree, given: Arguments) -> Tree:
@@ -87,10 +108,11 @@ def _with_tensors(tree: Tree, given: Arguments) -> Tree:
 def _conclude(
     tracer: Tracer, reach: Reach, given: Arguments, result: Tree, is_intact: bool, block: Block
 ) -> Outcome:
+    """The function has returned. Decide whether a program can do the same."""
     if tracer.refusal is not None:
         return Outcome(None, result, tracer.refusal)
     broken = [check for check in reach.checks if not check.holds()]
-    stores = [check for check in broken if _stores_tensors(check)]
+    stores, switches = [*filter(_stores_tensors, broken)], [*filter(_is_switch, broken)]
     grads = [tensor._grad for tensor, before in tracer.before.items() if "_grad" in before]
     kept = tensors_in((result, [check.now() for check in stores], grads))
     if _strays(tracer, kept):
@@ -100,22 +122,24 @@ def _conclude(
         tracer.give_up(DIFFERENTIABLE)
         return Outcome(None, result, DIFFERENTIABLE)
 
-    made = [tensor for tensor in kept if id(tensor) in tracer.created]
-    objects = [
-        x for x in leaves(result) if not isinstance(x, (Tensor, *PLAIN)) and id(x) not in reach.seen
-    ]
-    changes = [check.path for check in broken if not _stores_tensors(check)] + reach.unseen
-    changes += ["an argument"] * (not is_intact) + ["a place where it stores a Tensor"] * bool(
-        strays
-    )
-    changes += [f"the {type(x).__name__} that it returns" for x in objects]
-    changes += [
-        "a Parameter, or a Tensor with a name or a .grad, that it makes"
-        for x in made
-        if not _is_bare(x)
-    ]
-    if not changes:
-        return Outcome(Replay(tracer, reach, given.tensors, stores, result))
+    changes = [c.path for c in broken if not (_stores_tensors(c) or _is_switch(c))] + reach.unseen
+    if not is_intact:
+        changes.append("an argument")
+    if strays:
+        changes.append("a place where it stores a Tensor")
+    if _has_borrowed_numbers(tracer):
+        changes.append("a number in a parameter group")
+    if not all(_is_bare(tensor) for tensor in kept if id(tensor) in tracer.created):
+        changes.append("a Parameter, or a Tensor with a name or a .grad, that it makes")
+    changes += [f"the {type(x).__name__} that it returns" for x in _new_objects(result, reach)]
+    if changes:
+        _let_stand(tracer, block)
+        return Outcome(None, result, None, changes[0])
+    return Outcome(Replay(tracer, reach, given.tensors, stores, switches, result))
+
+
+def _let_stand(tracer: Tracer, block: Block) -> None:
+    """Compute the stand-ins by a program, so that they get the bits that a Replay would give."""
 
     def compute(arrays: Arrays) -> Arrays:
         values = [*dict.fromkeys(tensor._array for tensor in tracer.stand_ins())]
@@ -128,7 +152,37 @@ def _conclude(
     tracer.settle(compute)
     for tensor in computed:
         New.like(tensor).fill(tensor, tensor._array)
-    return Outcome(None, result, None, changes[0])
+
+
+def _fill_leftovers(tracer: Tracer) -> None:
+    """After an error, stand-ins may live on where no check sees them, as in an `lru_cache`."""
+    with suppress(Exception), PrivateDraws():
+        arrays = tracer.graph.compute(tracer.arrays)
+        for tensor in tracer.stand_ins():
+            New.like(tensor).fill(tensor, arrays[tensor._array])
+
+
+def _new_objects(result: Tree, reach: Reach) -> list[Any]:
+    """The parts of a result that only Python can make again."""
+    others = [x for x in leaves(result) if not isinstance(x, (Tensor, *PLAIN))]
+    return [x for x in others if id(x) not in reach.seen] + [
+        x
+        for x in _containers(result, branches)
+        if has_extras(x) or (isinstance(x, Mapping) and type(x) is not dict)
+    ]
+
+
+def _has_borrowed_numbers(tracer: Tracer) -> bool:
+    """Whether an optimiser stepped with numbers that the function set, and has since set back."""
+    return any(
+        isinstance(place.owner, Numbers) and place.owner.read() != tracer.arrays[value].tolist()
+        for place, value in tracer.graph.reads.items()
+    )
+
+
+def _is_switch(check: Check) -> bool:
+    """Whether it has only been turned on or off, as by `model.eval()`."""
+    return check.read in BY_IDENTITY and type(check.value) is type(check.now()) is bool
 
 
 def _stores_tensors(check: Check) -> bool:
@@ -143,6 +197,7 @@ def _stores_tensors(check: Check) -> bool:
 
 
 def _strays(tracer: Tracer, kept: list[Tensor]) -> list[Tensor]:
+    """The new stand-ins that are alive, though no place that we know holds them."""
     known = set(kept)
     return [x for x in tracer.stand_ins() if x not in known and id(x) in tracer.created]
 
@@ -163,6 +218,7 @@ def _need_gradients(tensors: Iterable[Tensor], start: int) -> bool:
 
 
 def _take_back(tracer: Tracer, reach: Reach) -> None:
+    """Leave Tensors, and all that the checks see, as they were before the call."""
     with uninterrupted():
         tracer.__exit__()
         broken = [check for check in reach.checks if not check.holds()]

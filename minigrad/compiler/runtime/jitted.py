@@ -8,6 +8,7 @@ import threading
 import weakref
 from collections import OrderedDict, deque
 from collections.abc import Callable, Hashable
+from types import FunctionType
 from typing import Any, Protocol, TypeVar, cast
 
 from minigrad._interrupts import uninterrupted
@@ -143,7 +144,16 @@ def jit(fn: Callable[..., Result]) -> Jitted[Result]:
         return fn(*args, **kwargs)
 
     vars(jitted)["explain"] = lambda: explain(cache)
+    if not isinstance(fn, FunctionType):
+        return cast("Jitted[Result]", functools.update_wrapper(_Copyable(jitted), jitted))
     return cast("Jitted[Result]", jitted)
+
+
+class _Copyable(functools.partial[Any]):
+    """A jitted method or Module. A deep copy of it runs the copy, as the plain one's would."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return jit, (vars(self.func)["__wrapped__"],)
 
 
 def _after_fork() -> None:

@@ -90,7 +90,7 @@ class New(NamedTuple):
 
 
 class Replay:
-    """Made while the stand-ins are in place. `stores` are the checks that staging has broken."""
+    """Made while the stand-ins are in place. `stores` and `switches` are the broken checks."""
 
     def __init__(
         self,
@@ -98,6 +98,7 @@ class Replay:
         reach: Reach,
         given: Sequence[Tensor],
         stores: Sequence[Check],
+        switches: Sequence[Check],
         result: Tree,
     ) -> None:
         graph, stored = tracer.graph, [check.now() for check in stores]
@@ -131,6 +132,10 @@ class Replay:
         self.reads, self.entries = [row[tensor] for tensor in read], [*entries]
         self.writes = [row[tensor] for tensor in written]
         self.renewed = [(row[t], New.like(t)) for t in written if "_record" in tracer.before[t]]
+        self.switches = [(check, check.now()) for check in switches]
+        for t in given:  # as by `x.requires_grad = True`
+            if tracer.before.get(t, {}).get("_requires_grad", t.requires_grad) != t.requires_grad:
+                self.renewed.append((row[t], New.like(t)))
         self.made = [New.like(tensor) for tensor in made]
         self.new_grads = [(row[owner], row.get(grad)) for owner, grad in new_grads.items()]
         self.result, *self.stored = map_leaves(
@@ -193,6 +198,8 @@ class Replay:
             new.fill(table[k], table[k]._array)
         for owner, grad in self.new_grads:
             table[owner]._grad = None if grad is None else table[grad]
+        for check, value in self.switches:
+            check.put(value)
         for check, tree in zip(self.stores, self.stored):
             check.put(_filled(tree, table))
         return _filled(self.result, table)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from minigrad.autograd.context import context
-from minigrad.autograd.interpreter import Interpreter
+from minigrad.autograd.interpreter import Interpreter, active
 from minigrad.autograd.op import AnyOp
 from minigrad.autograd.record import Record, history
 from minigrad.autograd.signature import Settings
@@ -36,10 +36,12 @@ class Unknown(Value):
         if self.known is None and self.recipe is not None:
             return self.recipe.compute({})[self]  # type: ignore[no-any-return]
         if self.known is None:
-            raise TypeError(
+            raise _refusal(
                 "jit: this line reads the value of a Tensor, which differs from call to call:\n"
                 f"  {user_line()}\n"
-                "Choose with mg.where, or return the Tensor and read it outside."
+                "Choose with mg.where, or return the Tensor and read it outside. A NumPy argument "
+                "is a Tensor already, and needs no mg.Tensor(...). To set a parameter, write "
+                "p[...] = new under mg.no_grad(), without .data."
             )
         return self.known
 
@@ -55,6 +57,7 @@ class Tracer(Stager, random.PrivateDraws):
         self.records: list[Record] = []
         self.fixed = Graph(constants=self.graph.constants)  # the nodes that read constants alone
         self.refusal: str | None = None  # why it has given up
+        self.error: TypeError | None = None  # the first that it raised for want of a value
 
     def apply(self, op: AnyOp, inputs: Sequence[Any], settings: Settings) -> Any:
         if isinstance(op, UserOp) and (obstacle := _obstacle(op, inputs, settings)):
@@ -63,7 +66,7 @@ class Tracer(Stager, random.PrivateDraws):
         result, node = super().apply(op, inputs, settings), self.graph.nodes[-1]
         outputs = values_in(node.out)
         if any(y.shape is None or not all(map(_is_known, y.shape)) for y in outputs):
-            raise TypeError(
+            raise _refusal(
                 f"jit: the shape of this {op.name} depends on values, which differ from call to "
                 f"call:\n  {user_line()}\n"
                 "Keep the shape, and mask with mg.where(mask, x, 0)."
@@ -152,6 +155,13 @@ class Tracer(Stager, random.PrivateDraws):
     def leave(self) -> None:
         """Step off the stack, without taking anything back."""
         Interpreter.__exit__(self)
+
+
+def _refusal(message: str) -> TypeError:
+    """The Tracer remembers it, lest an `except` in the function turn it into a wrong result."""
+    for tracer in active(Tracer):
+        tracer.error = tracer.error or TypeError(message)
+    return TypeError(message)
 
 
 def _is_known(size: Any) -> bool:
