@@ -149,6 +149,7 @@ _ARITHMETIC: dict[str, Formula] = {
     "cumsum": lambda x, axis, dtype: x.CumSum(x.writer.constant(axis, np.int64)),
     "matmul": "MatMul",
     "softmax": lambda x, axes: arrays.softmax("Softmax", x, axes),
+    "hide": lambda x, bias, spoilt, hidden: (bias.IsInf() & (bias < 0)).Where(hidden, x + spoilt),
     "log_softmax": lambda x, axes: arrays.softmax("LogSoftmax", x, axes),
 }
 

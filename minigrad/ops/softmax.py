@@ -61,6 +61,16 @@ def _whole_lines(selected: Array, out: Array, x: Array, *, axes: Axes, index: in
 _softmax.mask_rule = _log_softmax.mask_rule = _whole_lines
 
 
+@op(elementwise=True, counted=False)
+def hide(scores: Array, bias: Array, spoilt: Array, hidden: Array) -> Array:
+    """`hidden` where `bias`, which is part of `scores`, is -inf; elsewhere `scores + spoilt`."""
+    if type(scores) is np.ndarray and not spoilt.any() and (hidden == -np.inf).all():
+        shape = np.broadcast(scores, bias, spoilt, hidden).shape
+        if shape == scores.shape and not np.isnan(scores.max(initial=0)):
+            return scores  # The bias has hidden them already.
+    return np.where(bias == -np.inf, hidden, scores + spoilt)
+
+
 def softmax(x: ArrayLike, axis: AxisArgument = -1) -> Tensor:
     """`exp(x)`, scaled to sum to 1 along `axis`.
 

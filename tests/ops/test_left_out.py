@@ -104,6 +104,13 @@ def test_a_nan_key_reaches_only_the_queries_that_see_it():
     assert out[:2].tolist() == expected[:2].tolist() and mg.isnan(out[2]).all()
 
 
+def test_a_hidden_score_may_overflow():
+    q, k = np.float32([[[1e30], [0]], [[0], [1e30]]])
+    with np.errstate(over="ignore", invalid="ignore"):
+        out = F.scaled_dot_product_attention(q, k, np.float32([[2], [4]]), is_causal=True)
+    assert out.tolist() == [[2], [3]]
+
+
 @pytest.mark.parametrize("layout", ["batch first", "steps first", "one sequence"])
 def test_padding_does_not_reach_the_projections(layout):
     mg.manual_seed(0)

@@ -125,6 +125,7 @@ def test_every_uncounted_op_has_a_shape_rule_that_agrees_with_it():
         mg.conv1d(x, x).backward(create_graph=True)
         rows = nn.functional.embedding(nn.functional.one_hot(mg.arange(2))[0], mg.tril(mg.eye(2)))
         nn.functional.cross_entropy(rows, [0, 1], label_smoothing=0.1)
+        nn.functional.scaled_dot_product_attention(rows, rows, rows, is_causal=True)
         mg.pad(mg.linspace(0, 1, 3), 1, "edge")
         mg.categorical(mg.permutation(mg.randint(3, shape=2)))
         mg.vmap(mg.jacobian(lambda x: x * mg.ones(2)))(mg.ones(1))
