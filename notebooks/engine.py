@@ -136,7 +136,7 @@ def reshape_backward(grad, x, shape):
 transpose = Op("transpose", np.transpose, lambda grad, x: (transpose(grad),))
 reshape = Op("reshape", lambda x, shape: x.reshape(shape), reshape_backward)
 Tensor.T = property(transpose)
-Tensor.reshape = lambda x, *shape: reshape(x, shape=shape)
+Tensor.reshape = lambda x, *sizes: reshape(x, shape=sizes[0] if len(sizes) == 1 else sizes)
 
 
 def matmul_backward(grad, a, b):
@@ -293,7 +293,9 @@ def tangent_of(tensor, tangents):
         return np.zeros(tensor.shape)
     if op in (exp, log, power, logsumexp, maximum):
         (slopes,) = op.backward(1.0, *values, **settings)
-        return sum_to(where(tangents[0], slopes, 0.0) * tangents[0], shape=tensor.shape)
+        # A cell that stands still adds 0, even if its slope is infinite.
+        moves = where(tangents[0], slopes, 0.0) * tangents[0]
+        return sum_to(moves, shape=tensor.shape)  # add up the cells that feed one result
     raise NotImplementedError(f"{op.name} has no tangent rule.")
 
 

@@ -240,6 +240,7 @@ SLIPS = [  # the exercise, a part of its worked answer, a likely slip in its pla
         "if x in grads else share",
         "not in place",
     ),
+    ("array_sweep", "shape=x.shape", "x.shape", "settings by name"),
     ("train_step", "- rate", "+ rate", "uphill"),
     ("train_step", "leaf.value -", "leaf -", "not a Tensor"),
     ("matmul_rule", "grad @ b.T", "grad @ b", "shapes do not fit"),
@@ -249,6 +250,7 @@ SLIPS = [  # the exercise, a part of its worked answer, a likely slip in its pla
     ("logsumexp_rule", "exp(x - logsumexp(x))", "exp(x) / exp(logsumexp(x))", "overflows"),
     ("cross_entropy", " / scores.shape[0]", "", "Divide by the number of rows"),
     ("cross_entropy", "(scores * ", "(scores.value * ", "off the tape"),
+    ("cross_entropy", ".sum() - (scores * targets).sum())", " - scores * targets).sum()", "(n, 1)"),
     ("where_rule", "where(condition, grad, 0.0)", "condition * grad", "do not multiply"),
     ("where_rule", "0.0, grad", "grad, 0.0", "b gets it elsewhere"),
     ("add_windows", "+=", "=", "overlap"),
@@ -258,6 +260,10 @@ SLIPS = [  # the exercise, a part of its worked answer, a likely slip in its pla
         "w.reshape(filters, length).T",
         "each filter a column",
     ),
+    ("conv2d", "size=size, stride=1", "size, 1", "settings by name"),
+    ("conv2d", "w.reshape(length, filters)", "reshape(w, (length, filters))", "settings by name"),
+    ("find_winners", "max(axis=axis, keepdims=True)", "max(axis=axis)", "Use keepdims=True"),
+    ("find_winners", "sum(axis=axis, keepdims=True)", "sum(axis=axis)", "Use keepdims=True"),
     ("find_winners", "/ is_largest.sum(axis=axis, keepdims=True)", "", "tie"),
     ("op_flops", "2 * cells", "cells", "two FLOPs"),
     ("op_flops", "first.size - cells", "first.size - 1", "takes 12 FLOPs, not 14"),
@@ -267,12 +273,15 @@ SLIPS = [  # the exercise, a part of its worked answer, a likely slip in its pla
         "op_flops(y) + sum(map(count_flops, y.inputs))",
         "used twice",
     ),
-    ("needs_gradient", "history(y)", "reversed(history(y))", "gradient is enough"),
+    ("needs_gradient", "history(y)", "reversed(history(y))", "Go forwards"),
+    ("needs_gradient", "any(", "tensor.inputs and all(", "gradient is enough"),
     ("backward_matmul_flops", " if x in needed", "", "The data needs no gradient"),
     ("product_tangent", "op(a, db)", "op(db, a)", "on the left"),
     ("jvp", "np.zeros(tensor.shape)", "0.0", "its own shape"),
     ("jvp", "np.zeros", "np.ones", "tangent of 0"),
     ("create_graph", "x if create_graph else x.value", "x.value", "hand the rules Tensors"),
+    ("create_graph", "x if create_graph else x.value", "x", "When create_graph is false"),
+    ("create_graph", "shape=x.shape", "x.shape", "settings by name"),
     ("derivative", " + 0.0", "", "a Tensor of its own"),
     ("derivative", "as_tensor(x) + 0.0", "Tensor(as_tensor(x).value)", "argument's history"),
     ("derivative", "grads.get(x, np.zeros(x.shape))", "grads[x]", "not on the tape"),
@@ -280,12 +289,18 @@ SLIPS = [  # the exercise, a part of its worked answer, a likely slip in its pla
     ("replay", "elif tensor not in values", "else", "traced values"),
     ("jit", "if shapes not in graphs", "if True", "traced again"),
     ("jit", "np.shape(x) for x in arrays", "", "New shapes need a new graph"),
+    ("jit", "for x in arrays", "for x in arrays[:1]", "shape of every argument"),
+    ("jit", "np.shape(x)", "np.size(x)", "whole shape"),
     ("cap", "x > 1", "x.value > 1", "not on its .value"),
+    ("cap", "x > 1, 1.0, x", "x <= 1, x, 1.0", "but not <= or >="),
+    ("cap", "[where(x > 1, 1.0, x)]", "where(x > 1, 1.0, x)", "Return a list"),
+    ("cap", "where(", "np.where(", "not np.where"),
+    ("cap", "where(x > 1, 1.0, x)", "np.minimum(x, 1)", "Use your op where"),
 ]
 
 
-@pytest.mark.parametrize(("name", "old", "new", "hint"), SLIPS, ids=[case[0] for case in SLIPS])
-def test_a_slip_in_the_engine_gets_a_hint(name, old, new, hint):
+def verdict_on_variant(name, old, new):
+    """Mark the worked answer, with a part of it replaced."""
     cells = code_cells(read(LESSON_OF[name]))
     # The imports, the engine and the exercises, but not the pictures or the training.
     cells = [cells[0], *(c for c in cells if "tags" in c.metadata or EXERCISE.search(c.source))]
@@ -293,7 +308,20 @@ def test_a_slip_in_the_engine_gets_a_hint(name, old, new, hint):
     before = cells[: cells.index(SOLUTIONS[name])]
     assert old in SOLUTIONS[name]
     run_cells([*before, SOLUTIONS[name].replace(old, new)], {})
-    assert VERDICTS[name].mark == "wrong" and hint in VERDICTS[name].message, VERDICTS[name]
+    return VERDICTS[name]
+
+
+@pytest.mark.parametrize(("name", "old", "new", "hint"), SLIPS, ids=[case[0] for case in SLIPS])
+def test_a_slip_in_the_engine_gets_a_hint(name, old, new, hint):
+    verdict = verdict_on_variant(name, old, new)
+    assert verdict.mark == "wrong" and hint in verdict.message, verdict
+    assert "finite differences" not in verdict.message  # gradcheck's report uses untaught words
+
+
+def test_the_engine_reshapes_to_a_tuple_too():
+    assert verdict_on_variant(
+        "conv2d", "w.reshape(length, filters)", "w.reshape((length, filters))"
+    )
 
 
 def test_a_folder_is_marked(tmp_path):

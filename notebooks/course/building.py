@@ -1,8 +1,10 @@
 """The checks of lessons 8 to 14. Students: the answers can be read off from here."""
 
+import contextlib
 import functools
 import itertools
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 
@@ -45,8 +47,21 @@ def expect_rule(forward, rule, inputs, hint):
         not any(np.any(a) and close(a, b) for a, b in zip(shares, rule(2 * grad, *inputs))),
         "A share does not depend on grad. The chain rule multiplies the local slope by grad.",
     )
-    report = mg.gradcheck(forward, inputs, backward=rule, raise_exception=False)
-    expect(report.ok, f"{hint}\n\n{report}")
+    expect(mg.gradcheck(forward, inputs, backward=rule, raise_exception=False).ok, hint)
+
+
+@contextlib.contextmanager
+def settings_by_name(op, example):
+    """Refuse a setting that is passed by position to this op of one input. It can work by luck."""
+    forward = op.forward
+
+    def guarded(*inputs, **settings):
+        hint = f"Pass settings by name, as in {example}: anything passed by position is an input."
+        expect(len(inputs) == 1, hint)
+        return forward(*inputs, **settings)
+
+    with mock.patch.object(op, "forward", guarded):
+        yield
 
 
 def expect_gradients(got, expected, hint):
@@ -200,7 +215,8 @@ def array_sweep(gradients):
     builds_on("unbroadcast", "sum_to_rule")
     e = engine_of(gradients)
     a, b = map(e.Tensor, normal((3, 1), (4,)))
-    got = gradients((a * b).sum())
+    with settings_by_name(e.sum_to, "sum_to(share, shape=x.shape)"):
+        got = gradients((a * b).sum())
     expect(
         not isinstance(got, dict) or np.shape(got.get(b)) != (3, 4),
         "An input of shape (4,) got a gradient of shape (3, 4). Pass each share through sum_to.",
@@ -288,6 +304,12 @@ def cross_entropy(cross_entropy):
         expect(np.isfinite(loss.value), "Scores of 1000 overflow. Use logsumexp, not exp and log.")
         total = log_of_sum(x).sum() - (x * targets).sum()
         expect(not close(loss.value, total), "That is the sum. Divide by the number of rows.")
+        repeated = (log_of_sum(x) - x * targets).sum()
+        expect(
+            not any(close(loss.value, repeated / count) for count in (1, len(x), x.size)),
+            "L has shape (n, 1), so broadcasting counted it once for each class. "
+            "Sum L and the true scores separately.",
+        )
         expect(close(loss.value, total / len(x)), "Count L once for each row, less its true score.")
         expect(
             close(e.gradients(loss).get(scores, 0), (np.exp(x - log_of_sum(x)) - targets) / len(x)),
@@ -352,7 +374,11 @@ def conv2d(conv2d):
         with mg.use_kernels("numpy"):
             expected = reference(x.value, w.value).numpy()
             dx, dw = mg.grad(lambda x, w: (reference(x, w) ** 2).sum(), (0, 1))(x.value, w.value)
-        y = conv2d(x, w)
+        with (
+            settings_by_name(e.windows, "windows(x, size=size, stride=1)"),
+            settings_by_name(e.reshape, "reshape(x, shape=(2, 3))"),
+        ):
+            y = conv2d(x, w)
         expect(isinstance(y, e.Tensor), "Return a Tensor: use your ops, and do not read .value.")
         expect(
             y.shape == expected.shape,
@@ -372,7 +398,11 @@ def conv2d(conv2d):
 def find_winners(find_winners):
     (x,) = normal((2, 3, 4))
     for axis in (2, 0, 1):
-        expect_array(find_winners(x, axis), x.shape, "The result")
+        try:
+            expect_array(find_winners(x, axis), x.shape, "The result")
+        except ValueError as error:
+            hint = "The shapes do not fit. Use keepdims=True in each max and sum along the axis."
+            raise Wrong(hint) from error
         expect_rule(
             functools.partial(np.max, axis=axis, keepdims=True),
             lambda grad, x, axis=axis: (grad * find_winners(x, axis),),
@@ -426,8 +456,12 @@ def needs_gradient(needs_gradient):
     got = needs_gradient(y, [w, unused])
     expect(isinstance(got, (set, frozenset)), "Return a set of Tensors.")
     expect(w in got, "A parameter needs a gradient itself.")
-    expect(a in got, "One input that needs a gradient is enough.")
-    expect({b, y} <= got, "The need is passed on from inputs to results, so go forwards.")
+    chain = (w**2) ** 2  # each op has one input, so only the order of the walk matters
+    expect(
+        chain in needs_gradient(chain, [w]),
+        "Go forwards: a Tensor's inputs must be decided before it is.",
+    )
+    expect({a, b, y} <= got, "One input that needs a gradient is enough.")
     expect(not got & {x, data, v}, "What was computed from no parameter needs no gradient.")
     expect(got == {w, a, b, y}, "Include only Tensors that are on the tape of y.")
     return "A sweep could skip all the others."
@@ -489,9 +523,16 @@ def create_graph(gradients):
     x, w = map(e.Tensor, normal((2, 3), (3,)))
     y = ((x * w) ** 3).sum()
     cubes = (x.value**3).sum(axis=0)
-    hint = "Without create_graph, the sweep should work as before."
-    expect_gradients(gradients(y), {w: 3 * w.value**2 * cubes}, hint)
-    first = gradients(y, create_graph=True)[w]
+    with settings_by_name(e.sum_to, "sum_to(share, shape=x.shape)"):
+        plain = gradients(y)
+        expect(
+            not (isinstance(plain, dict) and isinstance(plain.get(w), e.Tensor)),
+            "When create_graph is false, a gradient should be a plain number or array, "
+            "not a Tensor: hand the rules values, as before.",
+        )
+        hint = "Without create_graph, the sweep should work as before."
+        expect_gradients(plain, {w: 3 * w.value**2 * cubes}, hint)
+        first = gradients(y, create_graph=True)[w]
     expect(isinstance(first, e.Tensor), "With create_graph, hand the rules Tensors, not values.")
     hint = "The gradient has lost some of its history. Do not read a share's .value, or rewrap it."
     expect(close(gradients(first.sum()).get(w, 0), 6 * w.value * cubes), hint)
@@ -597,13 +638,30 @@ def jit(jit):
     expect(len(calls) == 2, "f was traced again for shapes that it had met. Keep the graphs.")
     other = jit(lambda x, w: [x.sum() + w])(np.ones(3), 2.0)
     expect(close(other[0], 5), "Two functions share their graphs. Make the dict inside jit.")
+    fast = jit(lambda *tensors: [sum(x.sum() / x.shape[-1] for x in tensors)])
+    for shapes in itertools.product([(2, 3), (3, 2), (2, 4)], repeat=3):
+        (got,) = fast(*map(np.ones, shapes))
+        hint = "The key must hold the whole shape of every argument."
+        expect(close(got, sum(rows for rows, _ in shapes)), hint)
     return "Trace once, and replay ever after."
 
 
 @exercise
 def cap(cap):
     builds_on("jit")
-    fast = engine_of(cap).jit(cap)
+    e = engine_of(cap)
+    use_where = "Use your op where, not np.where or another NumPy function, and do not read .value."
+    try:
+        outputs = cap(e.Tensor([0.5, 7.0]))
+    except TypeError as error:
+        if "<=" in str(error) or ">=" in str(error):
+            raise Wrong("Your Tensors have > and <, but not <= or >=.") from error
+        if "ufunc" in str(error):
+            raise Wrong(use_where) from error
+        raise
+    expect(isinstance(outputs, (list, tuple)) and len(outputs) == 1, "Return a list: [result].")
+    expect(isinstance(outputs[0], e.Tensor), use_where)
+    fast = e.jit(cap)
     for x in (0.5, 7.0, -3.0, [0.5, 7.0], [7.0, -2.0]):
         (got,) = fast(np.array(x))
         hint = "Choose with where and >, on the Tensor itself and not on its .value."
