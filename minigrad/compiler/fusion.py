@@ -65,6 +65,7 @@ def _stored(exprs: list[Expr], roots: Sequence[Expr]) -> set[Expr]:
             ):
                 stored.add(arg)
     transposed = {x.args[0] for x in exprs if x.op == "copy" and x.strides != x.args[0].strides}
+    last_user = {base_of(arg): x for x in exprs if x.op != "view" for arg in x.args}
     cycles: dict[Expr, int] = {}  # of computing it from buffers
     depth: dict[Expr, int] = {}
     sources: dict[Expr, set[Expr]] = {}  # the full-size ones among those buffers
@@ -77,12 +78,20 @@ def _stored(exprs: list[Expr], roots: Sequence[Expr]) -> set[Expr]:
             sources[x] = full.union(*(sources[arg] for arg in inlined))
             is_cheap = cycles[x] <= 5 and len(sources[x]) <= 1  # cheaper to redo than to store
             ends_product = x.op != "cast" and any(base_of(arg).op == "product" for arg in full)
+            # Such as the signs that relu's gradient reads: noting them frees a larger array early.
+            is_last = [last_user[base_of(a)] is x and base_of(a).op != "input" for a in full]
+            if x.size >= 1 << 14 and is_last == [True] and _is_test_of_one(x):
+                stored.add(x)
             is_shared = users[x] > 1 or x in transposed
             if ends_product or depth[x] > MOST_INLINED or (is_shared and not is_cheap):
                 stored.add(x)
         elif x.op not in ("constant", "view"):
             stored.add(x)
     return {x for x in stored if x.op not in ("constant", "view")}
+
+
+def _is_test_of_one(x: Expr) -> bool:
+    return x.dtype.kind == "b" and x.args[0].dtype.kind == "f" and x.args[-1].op == "constant"
 
 
 class _Scheduler:

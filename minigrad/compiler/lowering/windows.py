@@ -206,7 +206,10 @@ def max_pool_grad(y: Expr, winners: Expr, plan: pool_rules.Plan) -> Any:
     size, rank = plan.window.size, len(plan.window.size)
     numbers = np.arange(math.prod(size), dtype=np.int32).reshape(*size, 1)
     y = views.laid_out(_at_each_tap(y, plan))
-    shares = where(_at_each_tap(winners, plan).astype(np.int32) == constant(numbers), y, 0)
+    winners = views.broadcast(
+        _at_each_tap(winners, plan), np.broadcast_shapes(y.shape, numbers.shape)
+    )
+    shares = where(winners.astype(np.int32) == constant(numbers), y, 0)
     order = [0, *(i + k for i in range(1, rank + 1) for k in (0, rank)), 2 * rank + 1]
     return _spread(views.laid_out(shares, order), plan)
 
