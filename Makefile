@@ -24,6 +24,7 @@ oldest: .venv/oldest/ready
 QUICK_TESTS = tests/autograd tests/data tests/costs/test_static.py tests/kernels/test_layers.py \
 	$(addprefix tests/ops/test_,edges.py numpy_agreement.py random.py) \
 	$(addprefix tests/training/test_,fit.py format.py options.py storage.py) \
+	$(addprefix tests/compiler/test_,contract.py machine.py masks.py) \
 	$(addprefix tests/viz/test_,drawing.py plots.py) tests/export/test_model.py
 
 # Compare values, gradients and training runs with PyTorch's.
@@ -70,7 +71,7 @@ OLDEST_PYTHON ?= $(shell for python in python3.10 python3.11 python3.12 $(PYTHON
 .venv/oldest/ready: setup.cfg
 	$(OLDEST_PYTHON) -m venv --clear $(@D)
 	sed -n 's/^  *\([a-z]*\)>=/\1==/p' setup.cfg > $(@D)/lowest.txt
-	$(PIP_INSTALL) --constraint $(@D)/lowest.txt --editable ".[fast,onnx,viz]" hypothesis onnxruntime pytest
+	$(PIP_INSTALL) --constraint $(@D)/lowest.txt --editable ".[fast,onnx,viz]" hypothesis onnxruntime pytest scipy
 	touch $@
 
 .venv/%/ready: setup.cfg
