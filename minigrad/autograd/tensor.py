@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from minigrad.autograd.context import context
+from minigrad.autograd.context import context, upkeep
 from minigrad.autograd.convert import to_array
 from minigrad.autograd.record import Record
 from minigrad.autograd.spec import Shape, Spec, check_dtype
@@ -52,7 +52,12 @@ class Tensor(TensorMethods):
         dtype: DTypeLike | None = None,
         name: str | None = None,
     ) -> None:
-        self._array = to_array("Tensor", data, dtype)
+        is_constant = isinstance(data, Tensor) and not data._requires_grad
+        if is_constant and not context.interpreter.has_values:  # while staging, a copy is an op
+            with upkeep():
+                self._array = array_of(data.astype(data.dtype if dtype is None else dtype))
+        else:
+            self._array = to_array("Tensor", data, dtype)
         check_dtype("Tensor", self._array.dtype, requires_grad)
         self._requires_grad, self._name = bool(requires_grad), name
         context.interpreter.note(Created(self))

@@ -93,6 +93,19 @@ def test_nested_tensors_and_arrays_are_inputs():
     assert stagings(agrees(story)) == 1
 
 
+def test_an_array_argument_may_be_made_a_tensor():
+    def story(wrap):
+        @wrap
+        def fn(array):
+            x = mg.Tensor(array, requires_grad=True, dtype="float32")
+            (x * mg.Tensor(array)).sum().backward()
+            return x.grad
+
+        yield fn(np.random.rand(2)), fn(np.random.rand(2))
+
+    assert stagings(agrees(story)) == 1
+
+
 def test_a_new_shape_or_dtype_stages_again_and_the_cache_is_bounded(monkeypatch):
     monkeypatch.setattr(jitted, "MOST_PROGRAMS", 3)
 

@@ -39,9 +39,8 @@ class Unknown(Value):
             raise _refusal(
                 "jit: this line reads the value of a Tensor, which differs from call to call:\n"
                 f"  {user_line()}\n"
-                "Choose with mg.where, or return the Tensor and read it outside. A NumPy argument "
-                "is a Tensor already, and needs no mg.Tensor(...). To set a parameter, write "
-                "p[...] = new under mg.no_grad(), without .data."
+                "Choose with mg.where, or return the Tensor and read it outside. To set a "
+                "parameter, write p[...] = new under mg.no_grad(), without .data."
             )
         return self.known
 
@@ -87,8 +86,8 @@ class Tracer(Stager, random.PrivateDraws):
     def read(self, tensor: Tensor, field: str) -> Any:
         is_untouched = field not in self.before.get(tensor, ()) and id(tensor) not in self.created
         held = getattr(tensor, field)
-        if is_untouched and field == "_grad":
-            return self.grads.setdefault(tensor, held)
+        if field == "_grad":
+            return self.grads.setdefault(tensor, held) if is_untouched else held
         if is_untouched and isinstance(held, np.ndarray) and Place(tensor) not in self.graph.reads:
             value = self.graph.reads[Place(tensor)] = Unknown(spec_of(held))
             self.arrays[value] = held
