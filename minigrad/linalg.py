@@ -1,5 +1,6 @@
 """Linear algebra, named as in `np.linalg`."""
 
+from minigrad.frontend.hints import explain_functions as _explain_functions
 from minigrad.ops.determinant import det
 from minigrad.ops.least_squares import lstsq, pinv
 from minigrad.ops.linalg import cholesky, inv, matrix_power, norm, slogdet, solve
@@ -23,3 +24,5 @@ __all__ = [
     "svd",
     "svdvals",
 ]
+
+_explain_functions(globals())

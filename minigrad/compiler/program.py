@@ -22,7 +22,7 @@ from minigrad.kernels.numba.runtime import table
 from minigrad.transforms.graph import Graph, Value, values_in
 
 Array = NDArray[Any]
-CYCLES_PER_TASK = 6000  # with fewer, handing a task over takes longer than doing it
+CYCLES_PER_TASK = 15_000  # with fewer, handing a task over takes longer than doing it
 
 
 class Mismatch(Exception):

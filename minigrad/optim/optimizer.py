@@ -96,8 +96,8 @@ class Optimizer:
                 loss = closure()
         places: list[Tensor] = []
         results: list[Tensor] = []
-        # A staged step has an op for each parameter, as the compiler has no use for joined arrays.
-        joins = context.interpreter.has_values
+        # Staged or watched, a step has an op for each parameter: a compiler has no use for joining.
+        joins = context.interpreter.has_values and not context.interpreter.records_all
         with upkeep():
             for group in self.param_groups:
                 numbers = self._handles.numbers(functools.partial(self._numbers, group))

@@ -54,6 +54,10 @@ def names_in(namespace: Any, is_watched: Callable[[str], bool]) -> list[str]:
     return [*filter(is_watched, namespace)]
 
 
+def length(container: Any, _: None) -> int:
+    return len(container)
+
+
 class Guards:
     """Checks, sorted so that most of them run without a line of Python each."""
 
@@ -66,13 +70,13 @@ class Guards:
         for read in BY_IDENTITY:
             if chosen := [(c.holder, c.key, c.now()) for c in self.checks if c.read is read]:
                 self.places.append((read, *zip(*chosen)))
-        self.namespaces = [c.holder for c in self.checks if c.read is names_in]
-        self.sizes = [*map(len, self.namespaces)]
-        self.others = [c for c in self.checks if c.read not in (*BY_IDENTITY, names_in)]
+        self.sized = [c.holder for c in self.checks if c.read in (names_in, length)]
+        self.sizes = [*map(len, self.sized)]
+        self.others = [c for c in self.checks if c.read not in (*BY_IDENTITY, names_in, length)]
 
     def hold(self) -> bool:
         try:
-            is_untouched = [*map(len, self.namespaces)] == self.sizes
+            is_untouched = [*map(len, self.sized)] == self.sizes
             for read, holders, keys, values in self.places:
                 is_untouched &= all(map(operator.is_, map(read, holders, keys), values))
             if is_untouched:

@@ -38,7 +38,7 @@ import numpy as np
 from minigrad.autograd.op import Op
 from minigrad.autograd.tensor import Tensor
 from minigrad.compiler.runtime.arguments import PLAIN
-from minigrad.compiler.runtime.guards import Check, Read, names_in
+from minigrad.compiler.runtime.guards import Check, Read, length, names_in
 from minigrad.compiler.runtime.jitted import Cache
 from minigrad.frontend.user_ops import UserOp
 from minigrad.nn.module import Module
@@ -210,7 +210,7 @@ class Reach:
             self.unseen.append(path)
 
     def _container(self, path: str, x: Any) -> None:
-        self._check(path, _keys, x)
+        self._check(path, length if isinstance(x, (list, deque)) or not x else _keys, x)
         self.undo.append(restorer(x))
         if isinstance(x, (dict, set)):
             self._queue += [(f"a key of {path}", key) for key in x]
@@ -338,8 +338,6 @@ def _bits(array: Any, _: None) -> Any:
 
 
 def _keys(container: Any, _: None) -> Any:
-    if isinstance(container, (list, deque)):
-        return len(container)
     return [id(key) if isinstance(key, Tensor) else key for key in container]
 
 
