@@ -124,8 +124,14 @@ class Program:
         """New arrays for the outputs. No input is written."""
         outputs = [make(shape, dtype) for make, shape, dtype in self.makers]
         arrays = (*inputs, *outputs)
-        if not table.bind(arrays, self.expected, self.bound):
-            arrays = (*map(_as_expected, inputs, self.inputs), *outputs)
+        mended = -1
+        while mended < (k := table.bind(arrays, self.expected, self.bound)) < len(inputs):
+            mended, arrays = (
+                k,
+                (*arrays[:k], _as_expected(arrays[k], self.inputs[k]), *arrays[k + 1 :]),
+            )
+        if k >= 0:  # a rare dtype, which `bind` cannot recognise
+            arrays = (*map(_as_expected, arrays, self.inputs), *outputs)
             self.slots[1 : 1 + len(arrays)] = [x.ctypes.data for x in arrays]
         self.slots[0], held = self.block.address, None
         for stage in self.stages:

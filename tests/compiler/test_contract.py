@@ -9,6 +9,7 @@ import copy
 import dataclasses
 import enum
 import functools
+import pickle
 import random
 import sys
 import types
@@ -104,6 +105,15 @@ def test_an_array_argument_may_be_made_a_tensor():
         yield fn(np.random.rand(2)), fn(np.random.rand(2))
 
     assert stagings(agrees(story)) == 1
+
+
+def test_arrays_may_lie_in_memory_in_any_way():
+    def story(wrap):
+        fn, x = wrap(lambda a, b: a + 2 * b), np.random.rand(3, 3)
+        for a in (x, x.T, x[::-1], pickle.loads(pickle.dumps(x)), x.astype(">f8")):
+            yield fn(mg.Tensor(x), a), fn(mg.Tensor(a), a.T)
+
+    agrees(story)
 
 
 def test_a_new_shape_or_dtype_stages_again_and_the_cache_is_bounded(monkeypatch):

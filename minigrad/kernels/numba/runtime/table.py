@@ -20,9 +20,10 @@ Words = NDArray[np.int64]
 LENGTH, ENTRY, MOST_TASKS, TASKS, OPERANDS = range(5)  # the start of a row
 TASKS_PER_THREAD = 4  # so that a thread that is held up does not hold up the rest
 
-# Where things lie in Python's tuples and NumPy's arrays, in bytes: both are part of their C APIs.
+# Where things lie in Python's tuples and NumPy's arrays and dtypes, in bytes, by their C APIs.
 ITEMS, TYPE = tuple.__basicsize__, object.__basicsize__ - 8
 DATA, RANK, SHAPE, _, _, DTYPE, FLAGS = range(object.__basicsize__, object.__basicsize__ + 56, 8)
+SCALAR_TYPE, LETTERS, BIG_ENDIAN = object.__basicsize__, object.__basicsize__ + 8, ord(">")
 READY = 0x101  # the flags "C-contiguous" and "aligned"
 _UNUSED = np.zeros(0, np.int64)  # as the job state, where no loop is shared
 
@@ -39,26 +40,25 @@ def _run(job_state: JobState, table: Words, start: int, stop: int, threads: int)
         start += table[start + LENGTH]
 
 
-def _bind(arrays: int, expected: Words, slots: Words) -> bool:
+def _bind(arrays: int, expected: Words, slots: Words) -> int:
     at = slot = 0
     while at < len(expected):
         array, rank = atomics.peek(arrays + ITEMS + 8 * slot), expected[at + 2]
-        if (
-            atomics.peek(array + TYPE) != expected[at]
-            or atomics.peek(array + DTYPE) != expected[at + 1]
-        ):
-            return False
-        if (
-            atomics.peek(array + RANK) & 0xFFFF != rank
-            or atomics.peek(array + FLAGS) & READY != READY
-        ):
-            return False
+        if atomics.peek(array + TYPE) != expected[at]:
+            return slot
+        dtype = atomics.peek(array + DTYPE)  # equal dtypes need not be one object
+        is_swapped = atomics.peek(dtype + LETTERS) >> 16 & 0xFF == BIG_ENDIAN
+        if atomics.peek(dtype + SCALAR_TYPE) != expected[at + 1] or is_swapped:
+            return slot
+        is_ready = atomics.peek(array + FLAGS) & READY == READY
+        if atomics.peek(array + RANK) & 0xFFFF != rank or not is_ready:
+            return slot
         for axis in range(rank):
             if atomics.peek(atomics.peek(array + SHAPE) + 8 * axis) != expected[at + 3 + axis]:
-                return False
+                return slot
         slots[slot] = atomics.peek(array + DATA)
         at, slot = at + 3 + rank, slot + 1
-    return True
+    return -1
 
 
 @functools.cache
@@ -80,13 +80,13 @@ def run(table: Words, start: int, stop: int, most_tasks: int) -> None:
 
 def expectation(arrays: Sequence[tuple[tuple[int, ...], np.dtype[Any]]]) -> Words:
     """For `bind`: what arrays of these shapes and dtypes look like."""
-    rows = [(id(np.ndarray), id(np.dtype(d.char)), len(shape), *shape) for shape, d in arrays]
+    rows = [(id(np.ndarray), id(d.type) * d.isnative, len(shape), *shape) for shape, d in arrays]
     return np.array([word for row in rows for word in row], np.int64)
 
 
-def bind(arrays: tuple[Any, ...], expected: Words, slots: Words) -> bool:
-    """Put each array's address in its slot, if all are C-contiguous and as expected.
+def bind(arrays: tuple[Any, ...], expected: Words, slots: Words) -> int:
+    """Put each array's address in its slot. Gives the first that is not as expected, or -1.
 
     Asking Python for the addresses would take longer than a small model's whole step.
     """
-    return bool(_compiled()[1](id(arrays), expected, slots))
+    return int(_compiled()[1](id(arrays), expected, slots))
