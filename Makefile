@@ -68,7 +68,7 @@ PIP_INSTALL = $(@D)/bin/python -m pip install --quiet --prefer-binary
 OLDEST_PYTHON ?= $(shell for python in python3.10 python3.11 python3.12 $(PYTHON); do \
 	$$python -c pass 2>/dev/null && echo $$python && break; done)
 
-.venv/oldest/ready: setup.cfg
+.venv/oldest/ready: setup.cfg Makefile
 	$(OLDEST_PYTHON) -m venv --clear $(@D)
 	sed -n 's/^  *\([a-z]*\)>=/\1==/p' setup.cfg > $(@D)/lowest.txt
 	$(PIP_INSTALL) --constraint $(@D)/lowest.txt --editable ".[fast,onnx,viz]" hypothesis onnxruntime pytest scipy
