@@ -6,7 +6,6 @@ multiply that by inf or NaN. Calling 0 * inf zero would hide real faults, such a
 None means every cell.
 """
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,13 +14,15 @@ from minigrad.autograd.context import override
 from minigrad.autograd.op import AnyOp, Array
 from minigrad.autograd.record import Record
 from minigrad.autograd.rules import SparseGradient, dense, sum_to
+from minigrad.autograd.signature import Settings
 
 
 def follow(
-    op: AnyOp, record: Record, index: int, grad: Array, selected: Array, arguments: Sequence[Any]
+    record: Record, index: int, grad: Array, selected: Array, arguments: Any, settings: Settings
 ) -> tuple[Array, Array]:
     """Clear what no selected output used of one input's `grad`, and give its selected cells."""
-    parent = record.sources[index]
+    op, parent = record.op, record.sources[index]
+    assert op is not None
     can_spoil, is_wanted = selected is not None and _can_spoil(op), _is_wanted(parent)
     if not _carries(op) or not (can_spoil or is_wanted):
         return grad, None
@@ -31,9 +32,9 @@ def follow(
             marks = np.ones_like(arguments[0], bool) if selected is None else selected
             given = (marks, *arguments[1:])
             if op.mask_rule is not None:
-                selected = op.mask_rule(*given, index=index, **record.settings)
+                selected = op.mask_rule(*given, index=index, **settings)
             else:  # an op that only moves values moves their marks too, by its backward rule
-                (selected,) = op.run_backward([index], given, record.settings)
+                (selected,) = op.run_backward([index], given, settings)
             if not isinstance(selected, SparseGradient) and selected.dtype != bool:
                 selected = selected != 0
         is_clean = not can_spoil or (type(grad) is np.ndarray and not np.isnan(grad).any())

@@ -53,7 +53,7 @@ def sweep(seeds: Seeds, targets: Targets, retain_graph: bool) -> dict[Record, Ar
         for index, input_grad in zip(needs, op.run_backward(needs, arguments, settings)):
             cells = None
             if selected is not None or op.selects:
-                input_grad, cells = follow(op, record, index, input_grad, selected, arguments)
+                input_grad, cells = follow(record, index, input_grad, selected, arguments, settings)
             input_grad = rules.match_input(op, record, index, input_grad)
             if is_watched:
                 interpreter.note(Passed(record, grad, index, input_grad))

@@ -11,7 +11,7 @@ from typing import Any, Literal, NoReturn, overload
 
 import numpy as np
 
-from minigrad.autograd.context import context
+from minigrad.autograd.context import context, override
 from minigrad.autograd.convert import to_array
 from minigrad.autograd.interpreter import Evaluator, Interpreter, OnArrays, active
 from minigrad.autograd.op import AnyOp, Arguments, F, Op, Result, Rule
@@ -20,7 +20,7 @@ from minigrad.autograd.signature import Settings, Signature
 from minigrad.autograd.spec import Shaped, Spec
 from minigrad.autograd.tensor import Tensor, array_of, as_tensor, record_of, wrap
 from minigrad.frontend.grad_mode import Unpriced, check_can_drop_grad
-from minigrad.frontend.tree import map_leaves
+from minigrad.frontend.tree import leaves, map_leaves
 from minigrad.ops.errors import ExplainedOp
 
 
@@ -71,7 +71,9 @@ class UserOp(ExplainedOp[Arguments, Result]):
                 if grad is None or isinstance(grad, (tuple, Shaped)):
                     raise TypeError(f"{rule_name(self, index)} must return one array, got {grad}.")
             # Read-only, since a rule may hand out one array twice, or one that it will use again.
-            return [read_only(_array(g)) if on_arrays else as_tensor(g) for g in grads]
+            if on_arrays:
+                return [read_only(_array(g)) for g in grads]
+            return self._without_shortcut([*map(as_tensor, grads)], indices, arguments, settings)
         except Exception as error:
             if on_arrays:
                 raise
@@ -88,6 +90,24 @@ class UserOp(ExplainedOp[Arguments, Result]):
                 return [wrap(grad) for grad in self.run_backward(indices, given, settings)]
         inputs = (arguments[2 + index] for index in indices)
         return [UNKNOWN(shape=x.shape, dtype=x.dtype, reason=reason) for x in inputs]
+
+    def _without_shortcut(
+        self, grads: list[Tensor], indices: Sequence[int], arguments: Any, settings: Settings
+    ) -> list[Tensor]:
+        """A rule may answer a gradient of zeros with constant zeros, which have no derivative.
+
+        A rule is linear in its gradient, so `rule(grad + 1) - rule(1)` is the same, but has one.
+        """
+        if not context.grad_enabled or all(grad.requires_grad for grad in grads):
+            return grads
+        moving = [y for y in leaves(arguments[0]) if y.requires_grad]
+        if not context.interpreter.has_values or all(y.data.any() for y in moving):
+            return grads
+        with override(phase="uncounted"):
+            moved, ones = (map_leaves(f, arguments[0]) for f in (lambda y: y + 1, np.ones_like))
+            high = super().run_backward(indices, (moved, *arguments[1:]), settings)
+            low = super().run_backward(indices, (ones, *arguments[1:]), settings)
+            return [as_tensor(a) - b for a, b in zip(high, low)]
 
 
 def _refuse_to_run(*, shape: Any, dtype: Any, reason: str) -> NoReturn:

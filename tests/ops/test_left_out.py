@@ -22,6 +22,12 @@ CHOICES = {
     "min": lambda y: -(-y)[None].min(1, keepdims=True),
     "relu": lambda y: mg.relu(y + 1),
     "relu6": lambda y: -mg.relu6(3 - y),
+    "max pooling": lambda y: mg.max_pool1d(y[None, None], 2),
+    "max pooling, padded": lambda y: mg.max_pool2d(y[None, None, None], 3, 1, 1)[..., 0],
+    "nll_loss": lambda y: -F.nll_loss(y[None], [1]),
+    "nll_loss, an ignored row": lambda y: -F.nll_loss(y[:, None], [-100, 0]),
+    "nll_loss, a row not chosen": lambda y: -F.nll_loss(y[:, None], [0, 0], reduction="none")[1],
+    "nll_loss, weighted": lambda y: -F.nll_loss(y, 1, [1.0, 2.0]),
     "far behind": lambda y: mg.relu(sum([1.0] * 50, y)),
 }
 
@@ -31,6 +37,7 @@ def test_what_was_not_chosen_gets_zero(choose):
     slope, x = mg.grad(lambda x: choose(mg.log(x)).sum()), np.array([0.0, 2.0])
     assert slope(x).tolist() == [0, 0.5]
     assert stage(slope, mg.Spec((2,), "float64")).run(x).tolist() == [0, 0.5]
+    assert mg.jit(slope)(x).tolist() == mg.vmap(slope)(x[None])[0].tolist() == [0, 0.5]
     assert mg.grad(lambda x: slope(x).sum())(x).tolist() == [0, -0.25]
 
 
@@ -45,11 +52,18 @@ def test_gates_are_shut_at_minus_infinity(fn, dtype):
     y = fn(x)
     (3 * y).sum().backward()
     assert (y[0].item(), x.grad[0].item(), y.dtype) == (0, 0, dtype)
+    assert mg.jit(fn)(x.detach())[0].item() == 0
     assert x[0].item() == -np.inf and np.isnan(fn(np.nan).item()) and fn(np.inf).item() == np.inf
 
 
 @pytest.mark.parametrize(
-    "length", [mg.linalg.norm, mg.std, lambda x: mg.hypot(x[0], x[1]), lambda x: mg.hypot(x, 0)[0]]
+    "length",
+    [
+        mg.linalg.norm,
+        mg.std,
+        lambda x: mg.hypot(x[0], x[1]),
+        lambda x: mg.hypot(x, 0)[0],
+    ],
 )
 def test_the_hessian_of_a_squared_length_at_zero_is_not_zero(length):
     assert mg.grad(length)(np.zeros(2)).tolist() == [0, 0]
@@ -63,6 +77,12 @@ def test_a_singular_row_spoils_no_other():
     np.testing.assert_allclose(hessian[1, :, 1], 2 * np.eye(2), atol=1e-12)
     hessian = mg.hessian(lambda x: mg.linalg.norm(x, axis=1)[1] ** 2)(x)
     np.testing.assert_allclose(hessian.reshape(4, 4), np.diag([0, 0, 2, 2]), atol=1e-12)
+
+
+def test_a_rule_that_skips_a_gradient_of_zeros_has_its_second_derivative():
+    square = mg.op(lambda x: x * x)
+    square.backward("x")(lambda grad, out, x: 2 * x * grad if grad.any() else np.zeros_like(x))
+    assert mg.hessian(lambda x: (square(x) - 1) ** 2)(1.0).item() == 8
 
 
 def results(fn, *arrays, parameters=()):
@@ -95,6 +115,18 @@ def test_attention_ignores_what_is_hidden(mask, bad):
     found = results(attend, 9 * q, spoilt(k, bad), spoilt(v, bad))
     for got, expected in zip(found, results(attend, 9 * q, k, v)):
         np.testing.assert_array_equal(got, expected)
+
+
+@pytest.mark.parametrize("mask", MASKS.values(), ids=MASKS)
+def test_jitted_attention_ignores_it_too(mask):
+    def loss(*inputs):
+        return (F.scaled_dot_product_attention(*inputs, **mask) ** 2).sum()
+
+    q, k, v = (np.random.default_rng(n).normal(size=(2, n, 4)) for n in (2, 3, 3))
+    slopes = mg.grad(loss, (0, 1, 2))
+    found = mg.jit(slopes)(q, spoilt(k, np.nan), spoilt(v, np.inf))
+    for got, expected in zip(found, slopes(q, k, v)):
+        np.testing.assert_allclose(got, expected, atol=1e-12)
 
 
 def test_a_nan_key_reaches_only_the_queries_that_see_it():

@@ -61,7 +61,7 @@ def _loss_shape(x: Spec, labels: Spec, *, ignore_index: int, reduction: str) -> 
     return Spec(labels.shape if reduction == "none" else (), x.dtype)
 
 
-@op(keeps=("labels",))
+@op(keeps=("labels",), selects=True)
 def _nll_loss(x: Array, labels: Array, *, ignore_index: int, reduction: str) -> Array:
     in_range.forward(labels, classes=x.shape[1], ignore_index=ignore_index)
     rows, columns = _labelled(labels, ignore_index)
@@ -74,6 +74,14 @@ _nll_loss.shape(_loss_shape)
 @_nll_loss.backward("x")
 def nll_loss_backward(grad: Array, out: Array, x: Array, labels: Array, **settings: Any) -> Array:
     return nll_loss_grad(grad, labels, classes=x.shape[1], **settings)
+
+
+def _at_labels(selected: Array, out: Array, x: Array, labels: Array, **settings: Any) -> Array:
+    del settings["index"]
+    return nll_loss_grad(selected.astype(np.float32), labels, classes=x.shape[1], **settings)
+
+
+_nll_loss.mask_rule = _at_labels
 
 
 @_nll_loss.cost

@@ -56,7 +56,7 @@ class Plan(NamedTuple):
         return join_shape(batch, spatial, channels, self.channels_first)
 
 
-@op(saves=True, keeps=())
+@op(saves=True, keeps=(), selects=True)
 def max_pool(x: Array, *, plan: Plan) -> Array:
     return plan.run(lambda kernels: kernels.max_pool, x)
 
@@ -64,6 +64,13 @@ def max_pool(x: Array, *, plan: Plan) -> Array:
 @max_pool.backward("x")
 def max_pool_backward(grad: Array, out: Array, x: Array, *, plan: Plan, saved: Array) -> Array:
     return max_pool_grad(grad, saved, plan=plan)
+
+
+def _winners(selected: Array, *_: Array, index: int, plan: Plan, saved: Array) -> Array:
+    return max_pool_grad(selected.astype(np.float32), saved, plan=plan)
+
+
+max_pool.mask_rule = _winners
 
 
 @max_pool.shape
