@@ -171,7 +171,9 @@ class Program:
                 "To give a dtype, have the rule return an mg.Spec."
             )
         for index, (view, _) in call.results.items():
-            array = np.asarray(results[index]).transpose(memory_order(view.strides))
+            array = np.asarray(results[index])
+            if is_native(array.dtype):  # else no loop reads it, and it has to keep its shape
+                array = array.transpose(memory_order(view.strides))
             is_ready = array.flags.c_contiguous and array.flags.aligned and not is_users
             if not is_ready or np.may_share_memory(array, held[0]):
                 array = array.copy()

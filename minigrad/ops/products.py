@@ -5,6 +5,7 @@ from numpy.typing import DTypeLike
 
 from minigrad.autograd.op import Array
 from minigrad.autograd.spec import Spec
+from minigrad.autograd.summation import RUN
 from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.ops.assemble import pad, stack, with_rank
 from minigrad.ops.matmul import tensordot
@@ -56,7 +57,8 @@ def cross(
 
 @op(flops=1)
 def _cumprod(x: Array) -> Array:
-    return x.cumprod(-1, x.dtype)
+    is_long = x.dtype == np.float16 or (x.dtype == np.float32 and x.shape[-1] > RUN)
+    return x.cumprod(-1, np.float64 if is_long else x.dtype).astype(x.dtype, copy=False)
 
 
 def _shifted(x: Array, first: float) -> Array:
@@ -80,12 +82,13 @@ _cumprod.shape(like_input)
 @op(flops=2, keeps=("out", "factors"))
 def recurrence(factors: Array, terms: Array) -> Array:
     """`y[i] = terms[i] + factors[i] * y[i - 1]` along the last axis, in steps that double."""
-    factors, y, step = factors.copy(), terms.astype(np.result_type(factors, terms)), 1
+    dtype = np.result_type(factors, terms)
+    factors, y, step = factors.astype(np.float64), terms.astype(np.float64), 1  # errors double too
     while step < y.shape[-1]:
         y[..., step:] += factors[..., step:] * y[..., :-step]
         factors[..., step:] = factors[..., step:] * factors[..., :-step]
         step *= 2
-    return y
+    return y.astype(dtype, copy=False)
 
 
 @recurrence.backward("factors", "terms")

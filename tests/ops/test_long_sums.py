@@ -8,6 +8,7 @@ import pytest
 import minigrad as mg
 from minigrad.autograd.summation import accurate_sum
 from minigrad.nn import functional as F
+from tests.helpers import KERNEL_SETS
 
 N = 200_000
 
@@ -105,6 +106,44 @@ def test_the_gradient_of_a_weight_over_many_rows():
 def test_a_long_product():
     x = np.full((N, 2), 1 + 2.0**-20, "float32")
     np.testing.assert_allclose(mg.prod(x, 0), (1 + 2.0**-20) ** N, rtol=1e-6)
+
+
+def test_a_long_running_product():
+    x = mg.Tensor(np.full(N, 1 + 2.0**-20, "float32"), requires_grad=True)
+    (last := mg.cumprod(x)[-1]).backward()
+    np.testing.assert_allclose([last.item(), x.grad[0].item()], (1 + 2.0**-20) ** N, rtol=2e-6)
+
+
+@pytest.mark.parametrize("kernels", KERNEL_SETS[1:])
+def test_a_dense_layer_over_a_million_rows(kernels):
+    x, w = np.full((10**6, 2), 0.1, "float32"), mg.ones((3, 2), "float32", requires_grad=True)
+    with mg.use_kernels(kernels):
+        F.linear(x, w).sum().backward()
+        deep = F.linear(x.T, np.ones((1, 10**6), "float32"), np.float32([7]))
+    np.testing.assert_allclose(w.grad, 10**5, rtol=5e-6)
+    np.testing.assert_allclose(deep, np.full((2, 1), 10**5 + 7, "float32"), 5e-6, strict=True)
+
+
+@pytest.mark.parametrize("wrap", [lambda fn: fn, mg.jit], ids=["plain", "jit"])
+@pytest.mark.parametrize("groups", [1, 2])
+def test_a_convolution_in_float16(groups, wrap):
+    x, w = np.full((4, 2, 64, 64), 0.1, "float16"), np.ones((2, 2 // groups, 3, 3), "float16")
+    grad = wrap(mg.grad(lambda w, x: mg.conv2d(x, w, groups=groups).sum()))(w, x)
+    np.testing.assert_allclose(grad, np.full_like(w, 0.4 * 62**2), rtol=1e-3, strict=True)
+
+
+def test_long_sums_under_jit():
+    @mg.jit
+    def sums(rows, close, tenths, b):
+        of_bias = mg.grad(lambda b: (rows + b).mean())(b)
+        softmax = mg.softmax(0 * rows[:5000].astype("float16"), 0)
+        return rows.var(0), close.var(), tenths.cumsum()[-1], of_bias, softmax.max()
+
+    rows = np.tile(np.float32([[1000.25], [1001.25]]), (500_000, 2))
+    close, tenths = np.float32([1e7, 1e7 + 1, 1e7 + 1]), np.full(10**6, 0.1, "float32")
+    found = sums(rows, close, tenths, np.zeros(2, "float32"))
+    for got, expected in zip(found, [0.25, 2 / 9, 100_000, 0.5, np.float16(2e-4)], strict=True):
+        np.testing.assert_allclose(got, expected, rtol=2e-6)
 
 
 @pytest.mark.parametrize(("name", "copies"), [("sum", 0.1), ("mean", 0.1), ("cumsum", 1.4)])

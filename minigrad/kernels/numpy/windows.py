@@ -4,8 +4,10 @@ A convolution gathers each output's patch into a row of a matrix ("im2col") and 
 the weights. Only the rows that a mask wants are gathered.
 """
 
+import functools
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -13,6 +15,8 @@ from minigrad.kernels.numpy.patches import corners, gather, pad, padded_layout, 
 from minigrad.kernels.protocol import Array, Limits
 from minigrad.kernels.tables import cached
 from minigrad.kernels.window import Window
+
+Kernel = TypeVar("Kernel", bound=Callable[..., Array])
 
 
 def _rows(images: Array, mask: Array | None = None) -> Array:
@@ -45,10 +49,24 @@ def _padded_zeros(like: Array, window: Window, channels: int) -> Array:
     return np.zeros((len(like), *padded_layout(window).shape, channels), like.dtype)
 
 
+def _float16_in_float32(kernel: Kernel) -> Kernel:
+    """A total in float16 stops growing after 2,048 equal terms, and BLAS has no such products."""
+
+    @functools.wraps(kernel)
+    def run(first: Array, *rest: Any, **more: Any) -> Array:
+        if first.dtype.char != "e":
+            return kernel(first, *rest, **more)
+        wide = (x.astype("f") if getattr(x, "dtype", None) == "e" else x for x in (first, *rest))
+        return kernel(*wide, **more).astype(first.dtype)
+
+    return cast("Kernel", run)
+
+
 def contiguous(array: Array) -> Array:
     return np.ascontiguousarray(array)
 
 
+@_float16_in_float32
 def conv(
     x: Array,
     weight: Array,
@@ -80,6 +98,7 @@ def conv(
     return out
 
 
+@_float16_in_float32
 def conv_grad_input(
     grad: Array, weight: Array, window: Window, groups: int, mask: Array | None
 ) -> Array:
@@ -101,6 +120,7 @@ def conv_grad_input(
     return np.ascontiguousarray(grad_x[padded_layout(window).inside])
 
 
+@_float16_in_float32
 def conv_grad_weight(
     grad: Array, x: Array, window: Window, groups: int, mask: Array | None
 ) -> Array:
