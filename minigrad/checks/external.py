@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from minigrad.autograd.convert import to_array
 from minigrad.autograd.op import Array
 from minigrad.checks.function import EPSILON, Function, Point, Trace, flatten, unflatten
 from minigrad.frontend.tree import Tree, branches, leaves, map_leaves, with_leaves
@@ -148,7 +149,7 @@ def _as_array(value: Any) -> Any:
     """A plain array in place of any library's tensor. Other things are left as they are."""
     if not hasattr(value, "__array__") or isinstance(value, (type, np.integer, np.bool_)):
         return value
-    return np.asarray(value.detach() if hasattr(value, "detach") else value)
+    return to_array("gradcheck", value.detach() if hasattr(value, "detach") else value, copy=None)
 
 
 def _is_float(value: Any) -> bool:

@@ -42,6 +42,7 @@ def w():
         "setattr(w, 'grad', ma)",
         "(2 * w).backward(ma)",
         "mg.grad(mg.sum)(ma)",
+        "mg.gradcheck(np.sin, ma, backward=lambda grad, x: grad * np.cos(x))",
         "mg.op(lambda x: x * ma)(w)",
         "mg.op(lambda x, *, by: x * by)(w, by=ma)",
         "nn.Parameter(ma)",
@@ -54,6 +55,10 @@ def test_a_mask_is_never_dropped(use, w, tmp_path):
     names = {"ma": np.ma.array([3.0, 4.0], mask=[False, True]), "w": w, "path": tmp_path / "file"}
     with pytest.raises(TypeError, match="masked array"):
         eval(use, {"np": np, "mg": mg, "nn": nn, **names})
+
+
+def test_with_no_gradient_to_lose_a_masked_array_keeps_its_mask(w):
+    assert (np.ma.array([3.0, 4.0], mask=[False, True]) - w.detach()).tolist() == [2, None]
 
 
 def test_a_masked_array_is_no_weight():
@@ -84,6 +89,16 @@ def test_products_with_a_frame(pd, w):
     assert (w @ frame).requires_grad and mg.matmul(frame, w).requires_grad
     with pytest.raises(TypeError, match=r"mg.matmul\(frame, w\)"):  # pandas' @ asks nobody
         frame @ w
+
+
+def test_a_jitted_function_sees_a_frame_change(pd):
+    frame = pd.DataFrame({"a": [1.0, 2.0], "b": [True, False]})
+    product = mg.jit(lambda w: mg.matmul(frame[["a", "b"]], w))
+    assert [product(np.ones(2)).tolist() for _ in range(8)] == [[2, 2]] * 8
+    frame.loc[0, "a"] = 5
+    assert product(np.ones(2)).tolist() == [6, 2]
+    frame.columns = ["b", "a"]
+    assert product(np.arange(2.0)).tolist() == [5, 2]
 
 
 def test_mixed_and_nullable_columns(pd):

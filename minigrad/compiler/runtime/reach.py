@@ -35,6 +35,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from minigrad.autograd.convert import is_pandas
 from minigrad.autograd.op import Op
 from minigrad.autograd.tensor import Tensor
 from minigrad.compiler.runtime.arguments import PLAIN
@@ -155,6 +156,8 @@ class Reach:
             self._queue.append((path, rules))
         elif isinstance(x, type):
             self._class(path, x, CONSTRUCTORS)
+        elif is_pandas(x) and type(x).__module__.startswith("pandas"):  # its code is vast
+            self._check(path, _pickled, x)
         elif isinstance(x, ModuleType):
             if not _is_library(x.__name__):
                 self._watch_names(x.__name__, vars(x), self._is_named)
@@ -339,6 +342,10 @@ def _bits(array: Any, _: None) -> Any:
 
 def _keys(container: Any, _: None) -> Any:
     return [id(key) if isinstance(key, Tensor) else key for key in container]
+
+
+def _pickled(table: Any, _: None) -> Any:
+    return pickle.dumps(table)
 
 
 def _random_state(source: Any, _: None) -> Any:
