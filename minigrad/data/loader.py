@@ -12,6 +12,12 @@ from minigrad.frontend.tree import leaves, map_leaves
 from minigrad.ops.assemble import stack
 from minigrad.ops.random import generator
 
+# PyTorch's other options, which are taken if they ask for nothing.
+_DEFAULTS = {
+    **dict.fromkeys(["sampler", "batch_sampler", "worker_init_fn", "multiprocessing_context"]),
+    **{"generator": None, "prefetch_factor": None, "timeout": 0, "persistent_workers": False},
+}
+
 
 class DataLoader:
     """Batches of Tensors from a data set, or from an array or a tuple or dict of arrays.
@@ -31,13 +37,16 @@ class DataLoader:
         self,
         dataset: Any,
         batch_size: int = 1,
-        shuffle: bool = False,
-        *,
+        shuffle: bool | None = False,
+        sampler: None = None,
+        batch_sampler: None = None,
         num_workers: int = 0,
         collate_fn: Callable[[list[Any]], Any] | None = None,
         pin_memory: bool = False,
         drop_last: bool = False,
+        **defaults: Any,
     ) -> None:
+        _check_defaults({"sampler": sampler, "batch_sampler": batch_sampler, **defaults})
         if isinstance(batch_size, bool) or not isinstance(batch_size, (int, np.integer)):
             raise TypeError(f"DataLoader: expected an int as batch_size, got {batch_size!r}.")
         if batch_size < 1:
@@ -50,7 +59,7 @@ class DataLoader:
         if collate_fn is not None and not callable(collate_fn):
             raise TypeError(f"DataLoader: expected a function as collate_fn, got {collate_fn!r}.")
         self.dataset, self.collate_fn = as_dataset(dataset, collate_fn is not None), collate_fn
-        self.batch_size, self.shuffle, self.drop_last = int(batch_size), shuffle, drop_last
+        self.batch_size, self.shuffle, self.drop_last = int(batch_size), bool(shuffle), drop_last
 
     def __len__(self) -> int:
         full, rest = divmod(len(self.dataset), self.batch_size)
@@ -71,6 +80,18 @@ class DataLoader:
             f"DataLoader({len(self.dataset)} examples, batch_size={self.batch_size}, "
             f"shuffle={self.shuffle}, drop_last={self.drop_last})"
         )
+
+
+def _check_defaults(options: dict[str, Any]) -> None:
+    for name, value in options.items():
+        if name not in _DEFAULTS:
+            raise TypeError(f"DataLoader: got an unexpected keyword argument {name!r}.")
+        if type(value) is not type(_DEFAULTS[name]) or value != _DEFAULTS[name]:
+            raise TypeError(
+                f"DataLoader: there are no samplers, workers or generators, so {name} can only be "
+                f"{_DEFAULTS[name]}, got {value!r}. For an order of your own, pass a Subset; to "
+                "fix the shuffling, call mg.manual_seed."
+            )
 
 
 def _batch(dataset: Any, indices: NDArray[np.intp]) -> Any:

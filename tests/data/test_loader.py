@@ -73,12 +73,20 @@ def test_batches_and_examples_do_not_share_memory_with_the_data():
         (X, {"batch_size": 2.0}, TypeError, "an int"),
         (X, {"num_workers": 2}, TypeError, "num_workers"),
         (X, {"pin_memory": True}, TypeError, "pin_memory"),
+        (X, {"sampler": np.arange(3)}, TypeError, "no samplers"),
+        (X, {"persistent_workers": True}, TypeError, "persistent_workers"),
+        (X, {"shufle": True}, TypeError, "unexpected keyword argument 'shufle'"),
         (X, {"collate_fn": "pad"}, TypeError, "collate_fn"),
     ],
 )
 def test_bad_arguments(dataset, options, error, words):
     with pytest.raises(error, match=words):
         DataLoader(dataset, **options)
+
+
+def test_pytorchs_defaults_are_taken():
+    loader = DataLoader(Y, 4, None, None, None, 0, None, False, True, timeout=0, generator=None)
+    assert [batch.tolist() for batch in loader] == [[0, 1, 2, 3], [4, 5, 6, 7]]
 
 
 def test_digits_are_split_evenly_and_always_alike():
