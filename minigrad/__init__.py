@@ -11,6 +11,7 @@ from minigrad import linalg as linalg
 from minigrad.autograd.spec import Spec as Spec
 from minigrad.autograd.tensor import Tensor as Tensor
 from minigrad.frontend import hints as _hints
+from minigrad.frontend import recovery as _recovery
 from minigrad.frontend.grad_mode import no_grad as no_grad
 from minigrad.frontend.user_ops import op as op
 from minigrad.kernels import get_num_threads as get_num_threads
@@ -66,6 +67,7 @@ if _typing.TYPE_CHECKING:
 else:
     __all__ = _lazy.public_names(globals())
     _hints.explain_functions(globals())
+    autograd.grad = _recovery.recovering(autograd.grad)
     autograd.__getattr__ = _hints.lacking(autograd.__name__, "torch.autograd")
 
     def __getattr__(name: str) -> object:

@@ -24,10 +24,12 @@ from minigrad.checks.progress import Progress
 from minigrad.checks.recorded import RecordedTrace
 from minigrad.checks.replay import Fault, Replay, false_declaration
 from minigrad.checks.report import GradcheckError, Report
+from minigrad.frontend.recovery import recovering
 from minigrad.ops.random import generator
 from minigrad.transforms.sandbox import sandbox
 
 
+@recovering
 def gradcheck(
     fn: Callable[..., Any],
     inputs: Any,

@@ -12,6 +12,7 @@ from minigrad.costs.standins import Run, runs
 from minigrad.costs.static import cheapest
 from minigrad.costs.table import Table
 from minigrad.costs.totals import Cost
+from minigrad.frontend.recovery import recovering
 
 
 class Layer(NamedTuple):
@@ -45,6 +46,7 @@ class Summary:
         return self._table.html()
 
 
+@recovering
 def summary(model: Callable[..., Any], *specs: object, depth: int | None = None) -> Summary:
     """A table of each layer's output shape, parameters, MACs and FLOPs, from shapes alone.
 

@@ -11,6 +11,7 @@ from minigrad.autograd.tensor import Tensor, ensure_record, is_off_tape
 from minigrad.costs.memory import peaks_of
 from minigrad.costs.steps import steps_of, upkeep_of
 from minigrad.costs.totals import Cost
+from minigrad.frontend.recovery import recovering
 from minigrad.frontend.tree import tensors_in
 from minigrad.transforms.graph import Graph, Node
 from minigrad.transforms.staging import trace_backward
@@ -22,6 +23,7 @@ _OFF_TAPE = (
 )
 
 
+@recovering
 def cost(y: object, phase: str = "forward") -> Cost:
     """The Cost of the graph behind `y`: "forward", "backward" or "both". No gradient is computed.
 

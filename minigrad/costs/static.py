@@ -7,9 +7,11 @@ from minigrad.autograd.spec import Spec, is_open
 from minigrad.costs.recorded import check_phase
 from minigrad.costs.standins import Run, runs
 from minigrad.costs.totals import Cost
+from minigrad.frontend.recovery import recovering
 from minigrad.frontend.tree import map_leaves
 
 
+@recovering
 def estimate(fn: Callable[..., Any], *specs: object, phase: str = "forward") -> Cost:
     """The Cost of `fn(*specs)` from shapes alone. The model and the random state do not change.
 
@@ -27,6 +29,7 @@ def cheapest(choices: list[Run]) -> Run:
     return choices[0] if len(choices) == 1 else min(choices, key=lambda run: run.cost.flops)
 
 
+@recovering
 def infer(fn: Callable[..., Any], *specs: object) -> Any:
     """The Spec of `fn(*specs)`, or a tuple, list, dict or dataclass of them, from shapes alone.
 

@@ -6,11 +6,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from minigrad.frontend.recovery import recovering
 from minigrad.training.atomic import write_atomically
 
 __all__ = ["export_onnx"]
 
 
+@recovering
 def export_onnx(model: Callable[..., Any], path: str | os.PathLike[str], *specs: object) -> None:
     """Write a Module in eval mode, or a function, as an ONNX file. Named sizes stay dynamic.
 

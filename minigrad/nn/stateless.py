@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from minigrad._interrupts import with_cleanup
 from minigrad.autograd.tensor import Tensor, array_of, as_tensor, ensure_record, record_of, wrap
 from minigrad.nn.module import Module
 from minigrad.nn.parameter import Parameter
@@ -52,14 +53,18 @@ def functional_call(
             )
     new = {held: _in_place_of(held, as_tensor(value)) for held, value in given.items()}
     swaps = [place for place in places.values() if place[2] in new]
-    try:
+
+    def run() -> Any:
         for owner, name, held in swaps:
             owner._remember()  # or an estimate would put the replacement back when it ends
             vars(owner)[name] = new[held]
         return module(*args if isinstance(args, tuple) else (args,), **kwargs or {})
-    finally:
+
+    def put_back() -> None:
         for owner, name, held in swaps:
             vars(owner)[name] = held
+
+    return with_cleanup(run, put_back)
 
 
 def _merged(parameters: Named | Sequence[Named]) -> Named:

@@ -34,6 +34,7 @@ from minigrad.autograd.tensor import (
     record_of,
     wrap,
 )
+from minigrad.frontend.recovery import recovering
 from minigrad.frontend.tree import Tree, branches, leaves, map_leaves, tensors_in, with_leaves
 from minigrad.frontend.user_ops import SplitsUserRules, UserOp
 from minigrad.ops.random import DRAWS
@@ -281,6 +282,7 @@ def vmap(fn: Callable[..., Any], in_axes: Tree = 0, out_axes: Tree = 0) -> Calla
         raise TypeError(f"vmap: expected a function or a Module, got a {type(fn).__name__}.")
 
     @functools.wraps(fn, updated=())
+    @recovering
     def mapped(*args: Any, **kwargs: Any) -> Tree:
         axes = [*_axis_of_each_leaf("in_axes", in_axes, args), *[0] * len(leaves(kwargs))]
         pairs = enumerate(zip(leaves((args, kwargs)), axes))

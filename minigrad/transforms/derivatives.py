@@ -18,6 +18,7 @@ from minigrad.autograd.interpreter import Interpreter
 from minigrad.autograd.record import Record, history
 from minigrad.autograd.spec import Spec, check_dtype, same, spec_of
 from minigrad.autograd.tensor import Tensor, array_of, as_tensor, ensure_record, off_tape, wrap
+from minigrad.frontend.recovery import recovering
 from minigrad.frontend.tree import Tree, leaves, map_leaves, tensors_in
 from minigrad.frontend.user_ops import UserOp
 from minigrad.ops.creation import arange
@@ -115,6 +116,7 @@ def value_and_grad(fn: Function, argnums: Argnums = 0, has_aux: bool = False) ->
     """
 
     @functools.wraps(fn, updated=())
+    @recovering
     def evaluate(*args: Any, **kwargs: Any) -> tuple[Any, Tree]:
         trace = Trace("grad", fn, args, kwargs, argnums, has_aux)
         out = trace.out
@@ -143,6 +145,7 @@ def grad(fn: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     return evaluate
 
 
+@recovering
 def vjp(fn: Function, *x: Tree, has_aux: bool = False) -> tuple[Any, ...]:
     """`fn(*x)`, and a function from a gradient of that output to a tuple of those of `x`.
 
@@ -152,10 +155,11 @@ def vjp(fn: Function, *x: Tree, has_aux: bool = False) -> tuple[Any, ...]:
     """
     trace = Trace("vjp", fn, x, {}, range(len(x)), has_aux)
     out = map_leaves(trace.release, trace.out)
-    pullback = functools.partial(trace.pull, trace.out, inputs=trace.inputs)
+    pullback = functools.partial(recovering(trace.pull), trace.out, inputs=trace.inputs)
     return (out, pullback, trace.aux) if has_aux else (out, pullback)
 
 
+@recovering
 def jvp(
     fn: Function, primals: Sequence[Tree], tangents: Sequence[Tree], has_aux: bool = False
 ) -> tuple[Any, ...]:

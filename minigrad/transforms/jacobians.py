@@ -16,6 +16,7 @@ from minigrad.autograd.op import Array
 from minigrad.autograd.record import Record, history
 from minigrad.autograd.spec import Size, is_open
 from minigrad.autograd.tensor import Tensor, array_of, ensure_record
+from minigrad.frontend.recovery import recovering
 from minigrad.frontend.tree import Tree, leaves, with_leaves
 from minigrad.kernels.memory import keep_freed_memory
 from minigrad.ops.assemble import concatenate, stack
@@ -158,6 +159,7 @@ def jacobian(fn: Function, argnums: Argnums = 0, has_aux: bool = False) -> Funct
     """
 
     @functools.wraps(fn, updated=())
+    @recovering
     def evaluate(*args: Any, **kwargs: Any) -> Tree:
         trace = Trace("jacobian", fn, args, kwargs, argnums, has_aux)
         outputs, inputs = leaves(trace.out), leaves(trace.inputs)

@@ -4,12 +4,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import minigrad as mg
 from minigrad.autograd.context import override
 from minigrad.autograd.interpreter import Interpreter
+from minigrad.frontend.recovery import recovering
 from minigrad.training.locks import LockedFile
+from minigrad.transforms.sandbox import sandbox
 from tests.training.interrupts import modes
 from tests.training.runs import make_run
 
@@ -56,6 +59,14 @@ def test_ctrl_c_just_as_a_block_ends(tmp_path, monkeypatch, owner, name):
         lambda run: next(run["model"].parameters()).sum().backward(),
         lambda run: mg.nn.utils.clip_grad_norm_(run["model"].parameters(), 1),
         lambda run: run["optimizer"].step(),
+        lambda run: mg.autograd.grad(x := mg.Tensor(1.0, requires_grad=True), x),
+        lambda run: mg.grad(mg.sin)(1.0),
+        lambda run: mg.vjp(mg.var, np.ones(2)),
+        lambda run: mg.jvp(mg.sin, (1.0,), (1.0,)),
+        lambda run: mg.hessian(mg.var)(np.ones(2)),
+        lambda run: mg.vmap(mg.var)(np.ones((2, 2))),
+        lambda run: mg.gradcheck(mg.sin, 1.0),
+        lambda run: mg.estimate(mg.var, mg.Spec((2,))),
     ],
 )
 def test_ctrl_c_outside_fit(monkeypatch, use):
@@ -65,3 +76,21 @@ def test_ctrl_c_outside_fit(monkeypatch, use):
     with pytest.raises(KeyboardInterrupt):
         use(run)
     assert modes(run["model"]) == before
+
+
+def test_a_block_that_was_left_open_takes_nothing_back_later():
+    """A notebook keeps the last error, and so the block's generator ends only at the next one."""
+    x, block = mg.Tensor(1.0), sandbox()
+
+    @recovering
+    def interrupted():
+        block.__enter__()
+        x[...] = 2
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        interrupted()
+    assert x.item() == 1
+    x[...] = 3
+    block.gen.close()
+    assert x.item() == 3
