@@ -1,53 +1,50 @@
 """Giving each buffer a place in one block of memory, which others reuse once it is done with."""
 
-from bisect import insort
-from collections import defaultdict
 from collections.abc import Sequence
 
+import numpy as np
+
 from minigrad.compiler.loops import Buffer, Call, Loop
+from minigrad.kernels.memory import CACHE_LINE
 
-ALIGNMENT = 64  # a cache line
+Spans = dict[Buffer, tuple[int, int]]
 
 
-def lifetimes(steps: Sequence[Loop | Call]) -> dict[Buffer, tuple[int, int]]:
+def lifetimes(steps: Sequence[Loop | Call]) -> Spans:
     """The first and the last step that touch each buffer."""
-    spans: dict[Buffer, tuple[int, int]] = {}
+    spans: Spans = {}
     for index, step in enumerate(steps):
         for view in (*step.reads(), *step.writes()):
             spans[view.buffer] = spans.get(view.buffer, (index,))[0], index
     return spans
 
 
-def plan(spans: dict[Buffer, tuple[int, int]]) -> int:
-    """Set the offset of each buffer that has no slot. Returns the size of the block, in bytes."""
-    events = defaultdict[tuple[int, bool], list[Buffer]](list)
-    for buffer, (first, last) in spans.items():
-        if not buffer.slot:
-            events[first, False].append(buffer)
-            events[last, True].append(buffer)
-    gaps: list[tuple[int, int]] = []  # (start, end), in order
-    top = 0
-    for (_, is_freed), buffers in sorted(events.items(), key=lambda event: event[0]):
-        for buffer in buffers:
-            # A spare line keeps buffers that are read together out of the same cache sets.
-            size = (buffer.size * buffer.dtype.itemsize // ALIGNMENT + 1) * ALIGNMENT
-            if is_freed:
-                _release(gaps, buffer.offset, buffer.offset + size)
-                continue
-            fitting = (gap for gap in gaps if gap[1] - gap[0] >= size or gap[1] == top)
-            start, end = min(
-                fitting, key=lambda gap: (gap[1] == top, gap[1] - gap[0]), default=(top, top)
-            )
-            if start < end:
-                gaps.remove((start, end))
-            if start + size < end:
-                insort(gaps, (start + size, end))
-            buffer.offset, top = start, max(top, start + size)
-    return top
+def may_overwrite(new: Buffer, old: Buffer, steps: Sequence[Loop | Call], spans: Spans) -> bool:
+    """Whether the two may lie at one place: no cell of `old` is read after `new` has that cell."""
+    first, last = spans[new][0], spans[old][1]
+    if first != last or not isinstance(loop := steps[first], Loop):
+        return first > last
+    walks = {view[1:] for view in (*loop.reads(), *loop.writes()) if view.buffer in (new, old)}
+    lookups = [term.detail for term in loop.terms if term.op == "load" and term.args]
+    is_scanned = any(view.buffer is old for view in (*loop.factors, *lookups))
+    is_reduction = loop.summed and not loop.factors
+    return len(walks) == 1 and not (is_scanned or is_reduction or loop.is_serial)
 
 
-def _release(gaps: list[tuple[int, int]], start: int, end: int) -> None:
-    for gap in [gap for gap in gaps if gap[1] == start or gap[0] == end]:
-        gaps.remove(gap)
-        start, end = min(start, gap[0]), max(end, gap[1])
-    insort(gaps, (start, end))
+def plan(spans: Spans) -> int:
+    """Set the offset of each buffer that has no slot. Returns the size of the block, in bytes.
+
+    The largest go first, each to the lowest place that is free for all of its life.
+    """
+    buffers = sorted((x for x in spans if not x.slot), key=lambda x: -x.size * x.dtype.itemsize)
+    firsts, lasts, starts, ends = np.zeros((4, len(buffers)), np.int64)
+    for k, buffer in enumerate(buffers):
+        # A spare line keeps buffers that are read together out of the same cache sets.
+        size = (buffer.size * buffer.dtype.itemsize // CACHE_LINE + 1) * CACHE_LINE
+        firsts[k], lasts[k] = spans[buffer]
+        meets = (firsts[:k] <= lasts[k]) & (lasts[:k] >= firsts[k])
+        # With both in order, a gap is wherever the n-th end comes before the next start.
+        lows, highs = np.sort(np.append(ends[:k][meets], 0)), np.sort(starts[:k][meets])
+        buffer.offset = int(lows[np.append(highs - lows[:-1] >= size, True).argmax()])
+        starts[k], ends[k] = buffer.offset, buffer.offset + size
+    return int(ends.max(initial=0))

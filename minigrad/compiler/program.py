@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from minigrad.compiler import memory
-from minigrad.compiler.codegen.kernel import Kernel, without_addresses
+from minigrad.compiler.codegen.kernel import without_addresses
 from minigrad.compiler.codegen.machine import compile_all
 from minigrad.compiler.expr import Expr, Ints, dense_strides, is_native, memory_order, value_of
 from minigrad.compiler.fusion import fuse
 from minigrad.compiler.loops import Buffer, Call, Loop, View, collapse
 from minigrad.compiler.lowering import lower
+from minigrad.compiler.memory import Spans
 from minigrad.frontend.tree import leaves
 from minigrad.frontend.user_ops import UserOp
 from minigrad.kernels import memory as allocator
@@ -54,54 +56,81 @@ class Rows(NamedTuple):
 
 
 class Program:
-    """Slot 0 is the block. Then come the inputs, the outputs, and all else outside it."""
+    """Slot 0 is the block. Then come the inputs, the outputs, and all else outside it.
+
+    `replaces` gives, for some outputs, the input that the caller is going to drop in their favour.
+    """
 
     def __init__(
-        self, graph: Graph, inputs: Sequence[Value], outputs: Sequence[Value], block: Block
+        self,
+        graph: Graph,
+        inputs: Sequence[Value],
+        outputs: Sequence[Value],
+        block: Block,
+        replaces: Mapping[int, int],
     ) -> None:
-        self.inputs, self.block = inputs, block
+        self.inputs, self.block, self.status = inputs, block, np.zeros(2, np.int64)
         sources, results, calls, has_failed = lower(graph, inputs, outputs)
-        self.checks = has_failed is not None
-        results += [] if has_failed is None else [has_failed]
         buffers = {x: Buffer(x.size, x.dtype, slot) for slot, x in enumerate(sources, 1)}
-        self.outputs = [(y.shape, y.dtype) for y in results]
-        self.makers = [(_allocator(y), y.shape, y.dtype) for y in results]
+        self.held: list[Any] = [None] * (1 + len(inputs) + len(results))  # the array in each slot
         late = [(k, y) for k, y in enumerate(results) if not (y.size and is_native(y.dtype))]
         for slot, y in enumerate(results, 1 + len(inputs)):
             if y.size and is_native(y.dtype):
                 buffers[_own_memory(y, buffers)] = Buffer(y.size, y.dtype, slot)
+        flag = Buffer(1, np.dtype(bool), len(self.held))
+        self.held.append(self.status)
+        self.checks = has_failed is not None
+        if has_failed is not None:
+            buffers[_own_memory(has_failed, buffers)] = flag
         roots = [*buffers, *calls, *(y for _, y in late)]
         steps = [step for step in fuse(roots, buffers) if isinstance(step, Call) or step.stores]
         # Loops cannot copy these outputs, as they are empty or of a dtype that loops lack.
         self.late = [(k, y if y.op == "constant" else buffers[y]) for k, y in late if y.size]
 
-        self.held: list[Any] = [None] * (1 + len(inputs) + len(results))  # the array in each slot
         for x, buffer in buffers.items():
             if x.op in ("array", "result"):
                 buffer.slot = len(self.held)
                 self.held.append(buffer.array)
         self.slots = np.array([0 if x is None else x.ctypes.data for x in self.held], np.int64)
-        self.expected = table.expectation([*((x.shape, x.dtype) for x in inputs), *self.outputs])
-        self.spans = memory.lifetimes(steps)
-        self.size = memory.plan(self.spans)
-        self._tabulate(steps)
+        self.bind_inputs = table.Binder([(x.shape, x.dtype) for x in inputs], self.slots[1:])
+        self.bind_outputs = table.Binder(
+            [(y.shape, y.dtype) for y in results], self.slots[1 + len(inputs) :]
+        )
+        spans = memory.lifetimes(steps)
+        self.size = memory.plan(spans)
+        self.reuses = {} if late else self._reusable(replaces, steps, spans, flag)
+        self.makers = [
+            (self.reuses.get(k, -1), _allocator(y), y.shape, y.dtype) for k, y in enumerate(results)
+        ]
+        self._tabulate(steps, spans)
 
-    def _tabulate(self, steps: list[Loop | Call]) -> None:
+    def _reusable(
+        self, replaces: Mapping[int, int], steps: list[Loop | Call], spans: Spans, flag: Buffer
+    ) -> dict[int, int]:
+        """The outputs that may be written over their inputs, once nothing can fail any more."""
+        calls = (k for k, step in enumerate(steps) if isinstance(step, Call))
+        last_risk = max(spans.get(flag, (-1, -1))[1], *calls, -1)
+        in_slot, found = {buffer.slot: buffer for buffer in spans}, {}
+        for k, j in replaces.items():
+            new, old = in_slot[1 + len(self.inputs) + k], in_slot.get(1 + j)
+            if old and spans[new][0] > last_risk and memory.may_overwrite(new, old, steps, spans):
+                found[k] = j
+        return found
+
+    def _tabulate(self, steps: list[Loop | Call], spans: Spans) -> None:
         loops = {
             step: without_addresses(collapse(step)) for step in steps if isinstance(step, Loop)
         }
-        self.kernels: list[Kernel] = [kernel for kernel, _ in loops.values()]
+        self.kernels = Counter(kernel for kernel, _ in loops.values())
         self.code = compile_all(self.kernels)
         self.stages: list[Rows | Call] = []
         words, slots = list[int](), self.slots.ctypes.data
         kept = {source for _, source in self.late}
-        results = [b for b in self.spans if b.slot >= len(self.inputs) + len(self.outputs) + 1]
+        results = [b for b in spans if b.slot > 1 + len(self.inputs) + len(self.makers)]
         for index, step in enumerate(steps):
             if isinstance(step, Call):
                 done = [
-                    b
-                    for b in results
-                    if b.array is None and b not in kept and self.spans[b][1] < index
+                    b for b in results if b.array is None and b not in kept and spans[b][1] < index
                 ]
                 step.frees = [buffer.slot for buffer in done]
                 kept.update(done)
@@ -116,38 +145,44 @@ class Program:
             if self.stages and isinstance(last := self.stages[-1], Rows):
                 start, tasks = last.start, max(tasks, self.stages.pop().most_tasks)  # type: ignore[union-attr]
             self.stages.append(Rows(start, len(words), tasks))
-        self.table, self.bound = np.array(words, np.int64), self.slots[1:]
+        self.table = np.array(words, np.int64)
         self.block.reserve(self.size)
-        self.spans.clear()
 
-    def __call__(self, inputs: Sequence[Array]) -> list[Array]:
-        """New arrays for the outputs. No input is written."""
-        outputs = [make(shape, dtype) for make, shape, dtype in self.makers]
-        arrays = (*inputs, *outputs)
-        mended = -1
-        while mended < (k := table.bind(arrays, self.expected, self.bound)) < len(inputs):
-            mended, arrays = (
-                k,
-                (*arrays[:k], _as_expected(arrays[k], self.inputs[k]), *arrays[k + 1 :]),
-            )
-        if k >= 0:  # a rare dtype, which `bind` cannot recognise
-            arrays = (*map(_as_expected, arrays, self.inputs), *outputs)
-            self.slots[1 : 1 + len(arrays)] = [x.ctypes.data for x in arrays]
+    def __call__(self, inputs: list[Array], outputs: list[Array]) -> None:
+        """Fill `outputs`. Each is new, or is an input that it replaces and nobody else holds."""
+        status, mended = self.status, -1
+        status.fill(0)
+        while mended < (k := self.bind_inputs(inputs)):
+            mended, inputs[k] = k, _as_expected(inputs[k], self.inputs[k])
+        if k >= 0:  # a rare dtype, which a Binder cannot recognise
+            inputs[:] = map(_as_expected, inputs, self.inputs)
+            self.bind_inputs.by_python(inputs)
+        spare = self.bind_inputs.spare.tolist()
+        outputs += [inputs[j] if spare[j] else make(n, kind) for j, make, n, kind in self.makers]
+        if self.bind_outputs(outputs) >= 0:
+            self.bind_outputs.by_python(outputs)
         self.slots[0], held = self.block.address, None
         for stage in self.stages:
             if isinstance(stage, Rows):
-                table.run(self.table, *stage)
+                table.run(self.table, status, *stage)
             else:
-                held = held or [self.block.array, *arrays, *self.held[1 + len(arrays) :]]
+                held = held or self._everything(inputs, outputs)
                 self._call(stage, held)
+            if status[table.FAILED]:
+                raise BadValue
         for index, source in self.late:
-            everything = held or [None, *arrays, *self.held[1 + len(arrays) :]]
+            held = held or self._everything(inputs, outputs)
             outputs[index][...] = (
-                value_of(source) if isinstance(source, Expr) else everything[source.slot]
+                value_of(source) if isinstance(source, Expr) else held[source.slot]
             )
-        if self.checks and outputs.pop():
-            raise BadValue
-        return outputs
+
+    @property
+    def has_overwritten(self) -> bool:
+        """Whether the latest call got as far as to replace inputs, even if Ctrl-C ended it."""
+        return bool(self.reuses) and self.status[table.REACHED] == len(self.table)
+
+    def _everything(self, inputs: list[Array], outputs: list[Array]) -> list[Any]:
+        return [self.block.array, *inputs, *outputs, *self.held[1 + len(inputs) + len(outputs) :]]
 
     def _call(self, call: Call, held: list[Any]) -> None:
         for slot in call.frees:
@@ -181,7 +216,7 @@ class Program:
 
 
 def _allocator(y: Expr) -> Any:
-    if y.size < 1 << 14:
+    if y.size < table.LARGE:
         return np.empty
     allocator.keep_freed_memory()
     return allocator.empty

@@ -71,9 +71,11 @@ class Adagrad(Optimizer):
                 start = np.full(p.shape, group["initial_accumulator_value"], state_dtype(p))
                 self.state[p].update(step=0, sum=start)
 
-    def _rule(self, group: Group) -> Rule:
+    def _rules(self, group: Group) -> list[Rule]:
         self._start_sums(group)  # of a group that was added, or a state that was cleared
-        return Rule(adagrad, self._options, self._on(group), ("step", "sum"))
+        return [Rule(adagrad, self._options, self._on(group), ("step", "sum"))] * len(
+            group["params"]
+        )
 
 
 class Adadelta(Optimizer):

@@ -160,6 +160,7 @@ class Optimizer:
             raise NotImplementedError(f"{self._name}: differentiable=True is not supported.")
 
     def _rule(self, group: Group) -> Rule:
+        """It may depend on `_on(group)` alone. To look at the state as well, override `_rules`."""
         raise NotImplementedError(f"{self._name} must define step().")
 
     def _rules(self, group: Group) -> list[Rule]:

@@ -19,6 +19,7 @@ import pytest
 
 import minigrad as mg
 from minigrad import nn, optim
+from minigrad.autograd.tensor import array_of
 from minigrad.compiler.runtime import jitted
 from minigrad.frontend.tree import map_leaves
 from tests.helpers import needs_numba, variable
@@ -444,6 +445,16 @@ def test_a_step_may_change_its_optimiser(meddle):
     agrees(story)
 
 
+def test_state_that_does_not_start_at_zero_may_be_cleared():
+    def story(wrap):
+        model, optimizer, step, batch = trainer(OPTIMISERS["Adagrad"])
+        step = wrap(step)
+        step(*batch), step(*batch), optimizer.state.clear(), step(*batch)
+        yield state(model, optimizer)
+
+    agrees(story)
+
+
 def test_the_switches_of_a_subclassed_optimiser_are_checked():
     class Twice(optim.SGD):
         def step(self):
@@ -627,7 +638,7 @@ def test_a_bad_value_raises_the_plain_error_and_changes_nothing(calls_before):
     for _ in range(calls_before):
         step(x, y)
     mg.manual_seed(1)
-    expected = state(model, optimizer)
+    expected = copy.deepcopy(state(model, optimizer))
     mg.manual_seed(1)
     with pytest.raises(plain.type) as found:
         step(x, y + 1)
@@ -660,6 +671,78 @@ def test_a_later_call_overwrites_nothing():
     first, second = mg.jit(lambda x: (x.copy(), x.copy()))(x)
     first.data[0] = 5
     assert (x.tolist(), second.tolist()) == ([1, 1], [1, 1])
+
+
+HOLDS = {
+    "the array": lambda x: x,
+    "a view": lambda x: x[1:].T,
+    "a view of a view": lambda x: x.reshape(-1)[::2][1:],
+    "a memoryview": memoryview,
+    "its base": lambda x: x if x.base is None else x.base,
+}
+
+
+@pytest.mark.parametrize("width", [3, 200])  # a large array is itself a view, to align it
+@pytest.mark.parametrize("hold", HOLDS.values(), ids=HOLDS)
+def test_state_is_updated_in_place_only_while_nobody_else_holds_it(width, hold):
+    layer = nn.Linear(width, width)
+    optimizer = optim.Adam(layer.parameters())
+
+    @mg.jit
+    def step(x):
+        optimizer.zero_grad()
+        (layer(x) ** 2).sum().backward()
+        optimizer.step()
+
+    def arrays():
+        return array_of(layer.weight), optimizer.state[layer.weight]["exp_avg"]
+
+    def addresses():
+        step(mg.ones((2, width), "float32"))
+        return [array.ctypes.data for array in arrays()]
+
+    addresses()
+    assert addresses() == addresses()
+    held = [*map(hold, arrays())]
+    before = [*map(np.array, held)]
+    addresses()
+    np.testing.assert_equal([*map(np.array, held)], before)
+
+
+@pytest.mark.parametrize(
+    "new",
+    [
+        lambda w: w.T + 1,
+        lambda w: w[::-1] * 2,
+        lambda w: w @ w,
+        lambda w: w + w[0],
+        lambda w: w[[1] * 20],
+    ],
+)
+def test_a_tensor_may_be_overwritten_from_its_own_other_cells(new):
+    def story(wrap):
+        w = mg.rand((20, 20)) / 10
+
+        @wrap
+        def overwrite():
+            old = w.copy()
+            w[...] = new(w)
+            return old
+
+        for _ in range(3):
+            yield overwrite(), w
+
+    agrees(story)
+
+
+def test_a_bad_value_after_the_update_changes_nothing():
+    model, optimizer, train, batch = trainer()
+    step = mg.jit(lambda k: (train(*batch), model[0].weight.detach()[k]))
+    step(np.array([0])), step(np.array([0]))
+    expected = repr(state(model, optimizer)[:2])  # a state dict would hold on to the arrays
+    with pytest.raises(IndexError):
+        step(np.array([9]))
+    assert repr(state(model, optimizer)[:2]) == expected
 
 
 def test_a_result_that_needs_a_gradient_stays_differentiable():

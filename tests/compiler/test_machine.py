@@ -116,6 +116,7 @@ def test_ctrl_c_at_any_line_leaves_the_state_before_the_step_or_after_it():
 
     def attempt(at):
         model.load_state_dict(weights), optimizer.load_state_dict(memory), mg.manual_seed(0)
+        step(*batch)  # Its arrays are held by nobody else, so the next step overwrites them.
         return interrupted(lambda: step(*batch), at), repr(state(model, optimizer))
 
     (lines, after), (_, before) = attempt(-1), attempt(1)

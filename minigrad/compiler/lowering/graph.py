@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-import operator
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -50,7 +48,7 @@ def lowers(*ops: AnyOp) -> Callable[[F], F]:
 def lower(graph: Graph, inputs: Sequence[Value], outputs: Sequence[Value]) -> Lowered:
     exprs = {v: Expr("input", (), v.shape, v.dtype) for v in inputs}
     arrays = {value: value.known for value in graph.constants}  # what is known already
-    calls, failures = [], []
+    calls, has_failed = [], None
 
     def expr(value: Any) -> Any:
         if isinstance(value, Value) and value not in exprs:
@@ -66,18 +64,16 @@ def lower(graph: Graph, inputs: Sequence[Value], outputs: Sequence[Value]) -> Lo
         given = list(map(expr, node.inputs))
         new = None if has_effects else _rewritten(node, given, results)
         if isinstance(new, Checked):
-            failures.append(new.is_bad.max())
+            has_failed = new.is_bad.max() if has_failed is None else has_failed | new.is_bad.max()
             new = new.result
         if new is None:
             call = Expr(
                 "call", [x for x in given if isinstance(x, Expr)], (), np.dtype(bool), None, node
             )
-            calls += [call] * (
-                has_effects or not node.op.counted
-            )  # an uncounted one may be a check
+            if has_effects or not node.op.counted:  # an uncounted one may be a check
+                calls.append(call)
             new = [_result(call, index, value) for index, value in enumerate(results)]
         exprs.update(zip(results, new))
-    has_failed = functools.reduce(operator.or_, failures) if failures else None
     return Lowered(list(map(expr, inputs)), list(map(expr, outputs)), calls, has_failed)
 
 

@@ -143,7 +143,7 @@ def _let_stand(tracer: Tracer, block: Block) -> None:
 
     def compute(arrays: Arrays) -> Arrays:
         values = [*dict.fromkeys(tensor._array for tensor in tracer.stand_ins())]
-        compiled = Compiled(tracer.graph, [*arrays], values, block)
+        compiled = Compiled(tracer.graph, [*arrays], values, block, {})
         return compiled([*arrays.values()], lambda outputs: dict(zip(values, outputs)))
 
     computed = [

@@ -73,6 +73,7 @@ class Guards:
         self.sized = [c.holder for c in self.checks if c.read in (names_in, length)]
         self.sizes = [*map(len, self.sized)]
         self.others = [c for c in self.checks if c.read not in (*BY_IDENTITY, names_in, length)]
+        self.summaries = [c.value for c in self.others]
 
     def hold(self) -> bool:
         try:
@@ -81,7 +82,7 @@ class Guards:
                 is_untouched &= all(map(operator.is_, map(read, holders, keys), values))
             if is_untouched:
                 return all(
-                    read(holder, key) == value for _, read, holder, key, value in self.others
+                    map(operator.eq, [c.read(c.holder, c.key) for c in self.others], self.summaries)
                 )
         except (LookupError, AttributeError, ValueError):
             pass

@@ -4,7 +4,7 @@ One by one they would take longer than all the arithmetic of a small model's ste
 """
 
 from collections.abc import Iterable
-from operator import getitem
+from operator import getitem, setitem
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ class Entries:
     def __init__(self, optimizer: Any, entries: Iterable[Entry]) -> None:
         self.optimizer, self.entries = optimizer, sorted(entries, key=lambda x: x.key == "step")
         self.parameters = [entry.parameter for entry in self.entries]
+        self.owners = [*dict.fromkeys(self.parameters)]
         self.keys = [entry.key for entry in self.entries]
         self.counts = slice(len(self.keys) - self.keys.count("step"), None)  # kept as Python ints
 
@@ -31,8 +32,10 @@ class Entries:
 
     def write(self, arrays: list[Any]) -> None:
         arrays[self.counts], state = map(int, arrays[self.counts]), self.optimizer.state
-        for parameter, key, array in zip(self.parameters, self.keys, arrays):
-            state.setdefault(parameter, {})[key] = array
+        for parameter in self.owners:
+            if parameter not in state:
+                state[parameter] = {}
+        any(map(setitem, map(state.get, self.parameters), self.keys, arrays))
 
 
 def by_optimiser(tensors: Iterable[Any]) -> list[Entries]:

@@ -266,8 +266,9 @@ class Reach:
         """Its numbers and state are inputs of the program, unless the user's code touches them."""
         groups, kind = optimizer.param_groups, type(optimizer)
         has_rules = (kind._rule, kind._rules) != (Optimizer._rule, Optimizer._rules)
-        recipe = _recipe if has_rules else _members
-        self._check(f"the parameters or switches of {path}", recipe, optimizer)
+        # `_rule` depends on a group's switches alone, and those are quicker to read.
+        recipe = optimizer._on if kind._rules is Optimizer._rules else optimizer._rules
+        self._check(f"the parameters or switches of {path}", _recipe, optimizer, recipe)
         self._queue += [(f"a parameter of {path}", p) for group in groups for p in group["params"]]
         for index, group in enumerate(groups):
             for key in group.keys() - {"params"}:
@@ -352,12 +353,10 @@ def _random_state(source: Any, _: None) -> Any:
     return pickle.dumps(source)
 
 
-def _members(optimizer: Optimizer, _: None) -> Any:
-    return [(id(group), *map(id, group["params"])) for group in optimizer.param_groups]
-
-
-def _recipe(optimizer: Optimizer, _: None) -> Any:
-    return _members(optimizer, None), [*map(optimizer._rules, optimizer.param_groups)]
+def _recipe(optimizer: Optimizer, rules: Callable[[Any], Any]) -> Any:
+    return [
+        (id(group), rules(group), *map(id, group["params"])) for group in optimizer.param_groups
+    ]
 
 
 def _is_blank(optimizer: Optimizer, _: None) -> bool:

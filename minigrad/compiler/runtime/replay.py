@@ -6,7 +6,7 @@ those that it reaches from outside; the gradients that it reads; and last, those
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -35,27 +35,36 @@ class Compiled:
     """A program that fails as the plain function would, and then has drawn no random number."""
 
     def __init__(
-        self, graph: Graph, inputs: Sequence[Value], outputs: Sequence[Value], block: Block
+        self,
+        graph: Graph,
+        inputs: Sequence[Value],
+        outputs: Sequence[Value],
+        block: Block,
+        replaces: Mapping[int, int],
     ) -> None:
         self.graph = Graph(constants=graph.constants, nodes=graph.nodes)
-        self.program = Program(graph, inputs, outputs, block)
+        self.program = Program(graph, inputs, outputs, block, replaces)
         self.draws = any(node.op in random.DRAWS for node in graph.nodes)
 
-    def __call__(self, arrays: Sequence[Any], commit: Callable[[list[Any]], Result]) -> Result:
+    def __call__(self, arrays: list[Any], commit: Callable[[list[Any]], Result]) -> Result:
         """`commit(outputs)`. After Ctrl-C it has been done in full, or nothing has."""
         source = random.generator().bit_generator if self.draws else None
-        state, outputs = source and source.state, None
+        state, has_run = source and source.state, False
+        outputs: list[Any] = []
         try:
             try:
-                outputs = self.program(arrays)
+                self.program(arrays, outputs)
+                has_run = True
+                return commit(outputs)
             except BadValue:
                 _rewind(source, state)
-            if outputs is not None:
-                return commit(outputs)
             self.graph.compute(dict(zip(self.program.inputs, arrays)))
             raise RuntimeError("jit: the program met a bad value that the plain ops let pass.")
         except BaseException:
-            _rewind(source, state) if outputs is None else commit(outputs)
+            if has_run or (outputs and self.program.has_overwritten):
+                commit(outputs)
+            else:
+                _rewind(source, state)
             raise
 
 
@@ -85,7 +94,7 @@ class New(NamedTuple):
 
     def fill(self, tensor: Tensor, array: Any) -> Tensor:
         tensor._array, (tensor._requires_grad, is_swept, tensor._unrecorded) = array, self
-        tensor._record = Record(spec_of(array), _JITTED, [_UNSEEN], [0]) if is_swept else None
+        tensor._record = Record(array, _JITTED, [_UNSEEN], [0]) if is_swept else None
         return tensor
 
 
@@ -143,13 +152,20 @@ class Replay:
         )
         outputs = [tracer.read(tensor, "_array") for tensor in (*written, *made, *entries)]
         self.values = [sources[tensor] for tensor in (*read, *entries)], outputs
+        place = {tensor: k for k, tensor in enumerate((*read, *entries))}
+        self.replaces = {
+            k: place[t]
+            for k, t in enumerate((*written, *made, *entries))
+            if t in place and spec_of(self.values[0][place[t]]) == spec_of(outputs[k])
+        }
         replayed = set(map(id, stores))
         checks = reach.lasting(set(sources))
         self.checks = [check for check in checks if id(check) not in replayed]
 
     def compile(self, graph: Graph, block: Block) -> None:
         """The second half of making one, for when all is as it was before staging."""
-        self.guards, self.compiled = Guards(self.checks), Compiled(graph, *self.values, block)
+        self.guards = Guards(self.checks)
+        self.compiled = Compiled(graph, *self.values, block, self.replaces)
 
     def _table(self, given: list[Tensor]) -> list[Any] | None:
         """This call's Tensors, or None if they are not related as the staged ones were."""
