@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from minigrad.autograd.spec import spec_of
 from minigrad.compiler import memory
 from minigrad.compiler.codegen.kernel import without_addresses
 from minigrad.compiler.codegen.machine import compile_all
@@ -67,7 +68,7 @@ class Program:
         inputs: Sequence[Value],
         outputs: Sequence[Value],
         block: Block,
-        replaces: Mapping[int, int],
+        replaces: Mapping[int, Value],
     ) -> None:
         self.inputs, self.block, self.status = inputs, block, np.zeros(2, np.int64)
         sources, results, calls, has_failed = lower(graph, inputs, outputs)
@@ -98,23 +99,30 @@ class Program:
         )
         spans = memory.lifetimes(steps)
         self.size = memory.plan(spans)
-        self.reuses = {} if late else self._reusable(replaces, steps, spans, flag)
+        alike = {k: x for k, x in replaces.items() if spec_of(x) == spec_of(outputs[k])}
+        self.reuses = {} if late else self._reusable(alike, steps, spans, flag)
         self.makers = [
             (self.reuses.get(k, -1), _allocator(y), y.shape, y.dtype) for k, y in enumerate(results)
         ]
         self._tabulate(steps, spans)
 
     def _reusable(
-        self, replaces: Mapping[int, int], steps: list[Loop | Call], spans: Spans, flag: Buffer
+        self, replaces: Mapping[int, Value], steps: list[Loop | Call], spans: Spans, flag: Buffer
     ) -> dict[int, int]:
         """The outputs that may be written over their inputs, once nothing can fail any more."""
         calls = (k for k, step in enumerate(steps) if isinstance(step, Call))
         last_risk = max(spans.get(flag, (-1, -1))[1], *calls, -1)
         in_slot, found = {buffer.slot: buffer for buffer in spans}, {}
-        for k, j in replaces.items():
-            new, old = in_slot[1 + len(self.inputs) + k], in_slot.get(1 + j)
-            if old and spans[new][0] > last_risk and memory.may_overwrite(new, old, steps, spans):
-                found[k] = j
+        place = {value: j for j, value in enumerate(self.inputs)}
+        for k, value in replaces.items():
+            new, old = in_slot.get(1 + len(place) + k), in_slot.get(1 + place[value])
+            if (
+                new
+                and old
+                and spans[new][0] > last_risk
+                and memory.may_overwrite(new, old, steps, spans)
+            ):
+                found[k] = place[value]
         return found
 
     def _tabulate(self, steps: list[Loop | Call], spans: Spans) -> None:

@@ -73,9 +73,8 @@ class Adagrad(Optimizer):
 
     def _rules(self, group: Group) -> list[Rule]:
         self._start_sums(group)  # of a group that was added, or a state that was cleared
-        return [Rule(adagrad, self._options, self._on(group), ("step", "sum"))] * len(
-            group["params"]
-        )
+        rule = Rule(adagrad, self._options, self._on(group), ("step", "sum"))
+        return [rule] * len(group["params"])
 
 
 class Adadelta(Optimizer):

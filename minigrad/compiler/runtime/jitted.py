@@ -50,13 +50,15 @@ class Cache:
         key = (layout, *given.values)
         replays = self.replays.get(key)
         if replays is not None:
-            self.replays.move_to_end(key)
+            if len(self.replays) > 1:
+                self.replays.move_to_end(key)
             for replay in reversed(replays):
                 if replay.guards.hold() and (result := replay(given.tensors)) is not MISSING:
                     if replay is not replays[-1]:
                         replays.sort(key=lambda each: each is replay)
                     self.streak = (None, 0)
-                    given.write_back()
+                    if given.wrapped:
+                        given.write_back()
                     return result
         return MISSING if layout in self.plain else self.stage(args, kwargs, given, key)
 

@@ -7,12 +7,14 @@ those that it reaches from outside; the gradients that it reads; and last, those
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from itertools import repeat
+from typing import Any, TypeVar
 
 from minigrad.autograd.op import AnyOp, Op
 from minigrad.autograd.record import Record
-from minigrad.autograd.spec import Spec, spec_of
+from minigrad.autograd.spec import Spec
 from minigrad.autograd.tensor import Tensor
 from minigrad.compiler.program import BadValue, Block, Mismatch, Program
 from minigrad.compiler.runtime.arguments import Arguments
@@ -22,6 +24,7 @@ from minigrad.compiler.runtime.reach import Reach
 from minigrad.compiler.runtime.tracing import Tracer
 from minigrad.frontend.tree import Tree, map_leaves, tensors_in
 from minigrad.ops import random
+from minigrad.optim.update import Entry
 from minigrad.transforms.graph import Graph, Value
 
 Result = TypeVar("Result")
@@ -40,7 +43,7 @@ class Compiled:
         inputs: Sequence[Value],
         outputs: Sequence[Value],
         block: Block,
-        replaces: Mapping[int, int],
+        replaces: Mapping[int, Value],
     ) -> None:
         self.graph = Graph(constants=graph.constants, nodes=graph.nodes)
         self.program = Program(graph, inputs, outputs, block, replaces)
@@ -80,7 +83,8 @@ class Row:
         self.index = index
 
 
-class New(NamedTuple):
+@dataclass(slots=True)
+class New:
     """What a Tensor is given besides its array."""
 
     requires_grad: bool
@@ -93,8 +97,9 @@ class New(NamedTuple):
         return cls(tensor.requires_grad, not tensor.is_leaf, "jitted call" if is_computed else None)
 
     def fill(self, tensor: Tensor, array: Any) -> Tensor:
-        tensor._array, (tensor._requires_grad, is_swept, tensor._unrecorded) = array, self
-        tensor._record = Record(array, _JITTED, [_UNSEEN], [0]) if is_swept else None
+        tensor._array, tensor._requires_grad = array, self.requires_grad
+        tensor._record = Record(array, _JITTED, [_UNSEEN], [0]) if self.is_swept else None
+        tensor._unrecorded = self.unrecorded
         return tensor
 
 
@@ -122,8 +127,11 @@ class Replay:
         # A Tensor that came by two ways has two rows, and has to come by both again.
         varying = dict.fromkeys((*given, *found.tensors, *grads.values()))
         sources = {place.owner: value for place, value in graph.reads.items()}
-        self.memories = by_optimiser(sources)
-        entries = dict.fromkeys(entry for each in self.memories for entry in each.entries)
+        entries = {
+            x: (value, tracer.read(x, "_array"))
+            for x, value in sources.items()
+            if isinstance(x, Entry)
+        }
         used = dict.fromkeys((*varying, *sources, *tracer.before, *tracer.grads, *kept))
         old = [x for x in used if id(x) not in tracer.created and x not in entries]
         self.fixed = [x for x in old if x not in varying or reach.tensors[x] > 0]
@@ -138,7 +146,7 @@ class Replay:
 
         read = [tensor for tensor in sources if tensor not in entries]
         written = [place.owner for place in graph.writes if place.owner not in entries]
-        self.reads, self.entries = [row[tensor] for tensor in read], [*entries]
+        self.reads = [row[tensor] for tensor in read]
         self.writes = [row[tensor] for tensor in written]
         self.renewed = [(row[t], New.like(t)) for t in written if "_record" in tracer.before[t]]
         self.switches = [(check, check.now()) for check in switches]
@@ -147,25 +155,28 @@ class Replay:
                 self.renewed.append((row[t], New.like(t)))
         self.made = [New.like(tensor) for tensor in made]
         self.new_grads = [(row[owner], row.get(grad)) for owner, grad in new_grads.items()]
-        self.result, *self.stored = map_leaves(
+        self.result, *trees = map_leaves(
             lambda x: Row(row[x]) if isinstance(x, Tensor) else x, [result, *stored]
         )
-        outputs = [tracer.read(tensor, "_array") for tensor in (*written, *made, *entries)]
-        self.values = [sources[tensor] for tensor in (*read, *entries)], outputs
-        place = {tensor: k for k, tensor in enumerate((*read, *entries))}
-        self.replaces = {
-            k: place[t]
-            for k, t in enumerate((*written, *made, *entries))
-            if t in place and spec_of(self.values[0][place[t]]) == spec_of(outputs[k])
-        }
+        self.stored = [*zip(stores, trees)]
+        self.inputs = [sources[tensor] for tensor in read]
+        self.outputs = [tracer.read(tensor, "_array") for tensor in (*written, *made)]
+        self.replaces = {k: sources[t] for k, t in enumerate(written) if t in sources}
+        self.memories = by_optimiser(entries)
+        for memory in self.memories:
+            self.replaces.update(enumerate(memory.inputs, len(self.outputs)))
+            self.inputs += memory.inputs
+            self.outputs += memory.outputs
         replayed = set(map(id, stores))
         checks = reach.lasting(set(sources))
         self.checks = [check for check in checks if id(check) not in replayed]
 
     def compile(self, graph: Graph, block: Block) -> None:
         """The second half of making one, for when all is as it was before staging."""
+        for memory in self.memories:
+            graph.nodes = [*memory.unpacking, *graph.nodes, *memory.packing]
         self.guards = Guards(self.checks)
-        self.compiled = Compiled(graph, *self.values, block, self.replaces)
+        self.compiled = Compiled(graph, self.inputs, self.outputs, block, self.replaces)
 
     def _table(self, given: list[Tensor]) -> list[Any] | None:
         """This call's Tensors, or None if they are not related as the staged ones were."""
@@ -189,25 +200,22 @@ class Replay:
         """The function's result; or MISSING, with nothing done, if this call is another kind."""
         if (table := self._table(given)) is None:
             return MISSING
-        arrays, commit = [table[k]._array for k in self.reads], partial(self._commit, table)
-        for memory in self.memories:
-            arrays += memory.read()
-        try:
-            return self.compiled(arrays, commit)
-        except Mismatch:  # an Entry itself would convert state of another dtype
-            arrays[len(self.reads) :] = [entry._array for entry in self.entries]
-        try:
-            return self.compiled(arrays, commit)
-        except Mismatch:
-            return MISSING
+        for converts in (False, True):
+            arrays = [table[k]._array for k in self.reads]
+            for memory in self.memories:
+                arrays += memory.read(converts)
+            try:
+                return self.compiled(arrays, partial(self._commit, table))
+            except Mismatch:
+                pass
+        return MISSING
 
     def _commit(self, table: list[Any], arrays: list[Any]) -> Tree:
-        table, at = table.copy(), len(self.writes)
-        for new in self.made:
-            table.append(new.fill(object.__new__(Tensor), arrays[at]))
-            at += 1
+        at = len(self.writes) + len(self.made)
+        made = map(object.__new__, repeat(Tensor))
+        table = [*table, *map(New.fill, self.made, made, arrays[len(self.writes) : at])]
         for memory in self.memories:
-            memory.write(arrays[at : (at := at + len(memory.keys))])
+            memory.write(arrays[at : (at := at + len(memory.outputs))])
         for k, array in zip(self.writes, arrays):
             table[k]._array = array
         for k, new in self.renewed:
@@ -216,7 +224,7 @@ class Replay:
             table[owner]._grad = None if grad is None else table[grad]
         for check, value in self.switches:
             check.put(value)
-        for check, tree in zip(self.stores, self.stored):
+        for check, tree in self.stored:
             check.put(_filled(tree, table))
         return _filled(self.result, table)
 

@@ -87,15 +87,17 @@ def _bind(arrays: int, expected: Words, slots: Words, spare: Words) -> int:
 
 
 @functools.cache
-def _compiled() -> tuple[Any, Any]:
+def _compiled() -> tuple[Any, ...]:
+    """Without Numba's dispatchers, as the types never vary."""
     words, word = numba.int64[::1], numba.int64
     launch = build(_run, (JOB_STATE_TYPE, words, words, word, word, word))
-    return launch, build(_bind, (word, words, words, words), nogil=False)
+    bind = build(_bind, (word, words, words, words), nogil=False)
+    return tuple(each.overloads[each.signatures[0]] for each in (launch, bind))
 
 
 def run(table: Words, status: Words, start: int, stop: int, most_tasks: int) -> None:
     """Run the rows of `table[start:stop]`, none of which has more than so many tasks."""
-    launch = _compiled()[0]
+    launch = _compiled()[0].entry_point
     if most_tasks == 1:
         launch(_UNUSED, table, status, start, stop, 1)
         return
@@ -115,7 +117,7 @@ class Binder:
     ) -> None:
         rows = [(id(np.ndarray), id(d.type) * d.isnative, len(shape), *shape) for shape, d in specs]
         self.expected = np.array([word for row in rows for word in row], np.int64)
-        self.slots, self.native = slots, _compiled()[1]
+        self.slots, self.native = slots, _compiled()[1].entry_point
         self.spare = np.zeros(len(specs) + 1, np.int64)  # which may be overwritten; never the last
 
     def __call__(self, arrays: list[Any]) -> int:
