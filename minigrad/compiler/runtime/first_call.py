@@ -17,9 +17,10 @@ from minigrad.autograd.record import Record, history
 from minigrad.autograd.tensor import Tensor, record_of
 from minigrad.compiler.program import Block
 from minigrad.compiler.runtime.arguments import PLAIN, Arguments, has_extras, parts
+from minigrad.compiler.runtime.commit import finish
 from minigrad.compiler.runtime.guards import BY_IDENTITY, MISSING, Check
 from minigrad.compiler.runtime.reach import Reach, restorer
-from minigrad.compiler.runtime.replay import Compiled, New, Replay
+from minigrad.compiler.runtime.replay import Compiled, Replay
 from minigrad.compiler.runtime.tracing import Arrays, Tracer
 from minigrad.frontend.recovery import recovering
 from minigrad.frontend.tree import Tree, branches, leaves, map_leaves, tensors_in
@@ -151,7 +152,7 @@ def _let_stand(tracer: Tracer, block: Block) -> None:
     ]
     tracer.settle(compute)
     for tensor in computed:
-        New.like(tensor).fill(tensor, tensor._array)
+        finish(tensor, tensor._array)
 
 
 def _fill_leftovers(tracer: Tracer) -> None:
@@ -159,7 +160,7 @@ def _fill_leftovers(tracer: Tracer) -> None:
     with suppress(Exception), PrivateDraws():
         arrays = tracer.graph.compute(tracer.arrays)
         for tensor in tracer.stand_ins():
-            New.like(tensor).fill(tensor, arrays[tensor._array])
+            finish(tensor, arrays[tensor._array])
 
 
 def _new_objects(result: Tree, reach: Reach) -> list[Any]:

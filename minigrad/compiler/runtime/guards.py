@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import keyword
 import operator
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from minigrad.compiler.runtime.arguments import PLAIN, content
+from minigrad.compiler.runtime.script import Script
 
 Read = Callable[[Any, Any], Any]
 MISSING = object()
@@ -58,38 +60,47 @@ def length(container: Any, _: None) -> int:
     return len(container)
 
 
+def is_on(group: Any, key: str) -> bool:
+    return bool(group[key])
+
+
 class Guards:
-    """Checks, sorted so that most of them run without a line of Python each."""
+    """Checks, with a quicker and stricter test of them all: that no object has been replaced."""
 
     def __init__(self, checks: Iterable[Check]) -> None:
-        self.checks = list(checks)
-        self._sort()
-
-    def _sort(self) -> None:
-        self.places: list[Any] = []
-        for read in BY_IDENTITY:
-            if chosen := [(c.holder, c.key, c.now()) for c in self.checks if c.read is read]:
-                self.places.append((read, *zip(*chosen)))
-        self.sized = [c.holder for c in self.checks if c.read in (names_in, length)]
-        self.sizes = [*map(len, self.sized)]
-        self.others = [c for c in self.checks if c.read not in (*BY_IDENTITY, names_in, length)]
-        self.summaries = [c.value for c in self.others]
+        self.checks, self.script = list(checks), Script()
+        tests = " and ".join(["True", *(_test(check, self.script.name) for check in self.checks)])
+        self.is_untouched = self.script.function("", [f"return {tests}"])
 
     def hold(self) -> bool:
         try:
-            is_untouched = [*map(len, self.sized)] == self.sizes
-            for read, holders, keys, values in self.places:
-                is_untouched &= all(map(operator.is_, map(read, holders, keys), values))
-            if is_untouched:
-                return all(
-                    map(operator.eq, [c.read(c.holder, c.key) for c in self.others], self.summaries)
-                )
+            if self.is_untouched():
+                return True
         except (LookupError, AttributeError, ValueError):
             pass
         if self.broken() is not None:
             return False
-        self._sort()  # something was replaced by its equal
+        again = Script()  # Something was replaced by its equal, so expect that from now on.
+        for check in self.checks:
+            _test(check, again.name)
+        self.script.names.update(again.names)
         return True
 
     def broken(self) -> Check | None:
         return next((check for check in self.checks if not check.holds()), None)
+
+
+def _test(check: Check, name: Callable[[Any], str]) -> str:
+    """As source code."""
+    _, read, holder, key, value = check
+    if read in (names_in, length):
+        return f"len({name(holder)}) == {name(len(holder))}"
+    if read is is_on:
+        return f"{'' if value else 'not '}{name(holder)}[{name(key)}]"
+    if read is operator.getitem:
+        place = f"{name(holder)}[{name(key)}]"
+    elif read is getattr and not keyword.iskeyword(key):
+        place = f"{name(holder)}.{key}"
+    else:
+        place = f"{name(read)}({name(holder)}, {name(key)})"
+    return f"{place} is {name(check.now())}" if read in BY_IDENTITY else f"{place} == {name(value)}"

@@ -39,7 +39,7 @@ from minigrad.autograd.convert import is_pandas
 from minigrad.autograd.op import Op
 from minigrad.autograd.tensor import Tensor
 from minigrad.compiler.runtime.arguments import PLAIN
-from minigrad.compiler.runtime.guards import Check, Read, length, names_in
+from minigrad.compiler.runtime.guards import Check, Read, is_on, length, names_in
 from minigrad.compiler.runtime.jitted import Cache
 from minigrad.frontend.user_ops import UserOp
 from minigrad.nn.module import Module
@@ -266,13 +266,18 @@ class Reach:
         """Its numbers and state are inputs of the program, unless the user's code touches them."""
         groups, kind = optimizer.param_groups, type(optimizer)
         has_rules = (kind._rule, kind._rules) != (Optimizer._rule, Optimizer._rules)
-        # `_rule` depends on a group's switches alone, and those are quicker to read.
-        recipe = optimizer._on if kind._rules is Optimizer._rules else optimizer._rules
-        self._check(f"the parameters or switches of {path}", _recipe, optimizer, recipe)
-        self._queue += [(f"a parameter of {path}", p) for group in groups for p in group["params"]]
+        if kind._rules is not Optimizer._rules:  # or else they depend on the switches alone
+            self._check(f"the switches of {path}", _rules, optimizer)
+        self._check(f"{path}.param_groups", getattr, optimizer, "param_groups")
+        self._check(f"{path}.param_groups", length, groups)
         for index, group in enumerate(groups):
+            where = f"{path}.param_groups[{index}]"
+            self._check(where, operator.getitem, groups, index)
+            self._watch(f"{where}['params']", operator.getitem, group, "params")
+            for key in optimizer._switches:
+                self._check(f"{where}[{key!r}]", is_on, group, key)
             for key in group.keys() - {"params"}:
-                place = f"{path}.param_groups[{index}][{key!r}]", operator.getitem, group, key
+                place = f"{where}[{key!r}]", operator.getitem, group, key
                 if "param_groups" in self.names and key in self.strings:
                     self._watch(*place)
                 else:
@@ -288,8 +293,8 @@ class Reach:
         places: list[tuple[Read, Any, Any]] = [
             (dict.get, optimizer.state, p) for p in optimizer.state
         ]
-        for where in (*places, (getattr, optimizer, "state")):
-            self._passing.add(id(self._check(f"{path}.state", *where)))
+        for each in (*places, (getattr, optimizer, "state")):
+            self._passing.add(id(self._check(f"{path}.state", *each)))
 
 
 def restorer(container: Any) -> Callable[[], None]:
@@ -353,10 +358,8 @@ def _random_state(source: Any, _: None) -> Any:
     return pickle.dumps(source)
 
 
-def _recipe(optimizer: Optimizer, rules: Callable[[Any], Any]) -> Any:
-    return [
-        (id(group), rules(group), *map(id, group["params"])) for group in optimizer.param_groups
-    ]
+def _rules(optimizer: Optimizer, _: None) -> Any:
+    return [*map(optimizer._rules, optimizer.param_groups)]
 
 
 def _is_blank(optimizer: Optimizer, _: None) -> bool:

@@ -7,31 +7,23 @@ those that it reaches from outside; the gradients that it reads; and last, those
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
-from itertools import repeat
 from typing import Any, TypeVar
 
-from minigrad.autograd.op import AnyOp, Op
-from minigrad.autograd.record import Record
-from minigrad.autograd.spec import Spec
 from minigrad.autograd.tensor import Tensor
 from minigrad.compiler.program import BadValue, Block, Mismatch, Program
 from minigrad.compiler.runtime.arguments import Arguments
+from minigrad.compiler.runtime.commit import Commit
 from minigrad.compiler.runtime.guards import MISSING, Check, Guards
 from minigrad.compiler.runtime.optimiser_state import by_optimiser
 from minigrad.compiler.runtime.reach import Reach
 from minigrad.compiler.runtime.tracing import Tracer
-from minigrad.frontend.tree import Tree, map_leaves, tensors_in
+from minigrad.frontend.tree import Tree, tensors_in
 from minigrad.ops import random
 from minigrad.optim.update import Entry
 from minigrad.transforms.graph import Graph, Value
 
 Result = TypeVar("Result")
-
-# A result has no past. One that was swept gets this much, so that it cannot be swept again.
-_JITTED: AnyOp = Op(lambda x: x, "jit", counted=False)
-_UNSEEN = Record(Spec(()))
 
 
 class Compiled:
@@ -74,33 +66,6 @@ class Compiled:
 def _rewind(source: Any, state: Any) -> None:
     if source is not None:
         source.state = state
-
-
-class Row:
-    """Stands, in a nested result, for the Tensor at this place in the table."""
-
-    def __init__(self, index: int) -> None:
-        self.index = index
-
-
-@dataclass(slots=True)
-class New:
-    """What a Tensor is given besides its array."""
-
-    requires_grad: bool
-    is_swept: bool
-    unrecorded: str | None
-
-    @classmethod
-    def like(cls, tensor: Tensor) -> New:
-        is_computed = tensor._unrecorded is not None or not tensor.is_leaf
-        return cls(tensor.requires_grad, not tensor.is_leaf, "jitted call" if is_computed else None)
-
-    def fill(self, tensor: Tensor, array: Any) -> Tensor:
-        tensor._array, tensor._requires_grad = array, self.requires_grad
-        tensor._record = Record(array, _JITTED, [_UNSEEN], [0]) if self.is_swept else None
-        tensor._unrecorded = self.unrecorded
-        return tensor
 
 
 class Replay:
@@ -147,26 +112,33 @@ class Replay:
         read = [tensor for tensor in sources if tensor not in entries]
         written = [place.owner for place in graph.writes if place.owner not in entries]
         self.reads = [row[tensor] for tensor in read]
-        self.writes = [row[tensor] for tensor in written]
-        self.renewed = [(row[t], New.like(t)) for t in written if "_record" in tracer.before[t]]
-        self.switches = [(check, check.now()) for check in switches]
-        for t in given:  # as by `x.requires_grad = True`
-            if tracer.before.get(t, {}).get("_requires_grad", t.requires_grad) != t.requires_grad:
-                self.renewed.append((row[t], New.like(t)))
-        self.made = [New.like(tensor) for tensor in made]
-        self.new_grads = [(row[owner], row.get(grad)) for owner, grad in new_grads.items()]
-        self.result, *trees = map_leaves(
-            lambda x: Row(row[x]) if isinstance(x, Tensor) else x, [result, *stored]
-        )
-        self.stored = [*zip(stores, trees)]
         self.inputs = [sources[tensor] for tensor in read]
         self.outputs = [tracer.read(tensor, "_array") for tensor in (*written, *made)]
         self.replaces = {k: sources[t] for k, t in enumerate(written) if t in sources}
         self.memories = by_optimiser(entries)
+
+        commit = Commit(row)
+        for k, tensor in enumerate(made, len(written)):
+            commit.make(tensor, k)
         for memory in self.memories:
-            self.replaces.update(enumerate(memory.inputs, len(self.outputs)))
+            start = len(self.outputs)
+            self.replaces.update(enumerate(memory.inputs, start))
             self.inputs += memory.inputs
             self.outputs += memory.outputs
+            commit.pass_outputs(memory.write, start, len(self.outputs))
+        for k, tensor in enumerate(written):
+            commit.write(tensor, k)
+            if "_record" in tracer.before[tensor]:
+                commit.describe(tensor)
+        for t in given:  # as by `x.requires_grad = True`
+            if tracer.before.get(t, {}).get("_requires_grad", t.requires_grad) != t.requires_grad:
+                commit.describe(t)
+        for owner, grad in new_grads.items():
+            commit.set_grad(owner, grad)
+        for check in (*switches, *stores):
+            commit.pass_tree(check.put, check.now())
+        self.commit = commit.returning(result)
+
         replayed = set(map(id, stores))
         checks = reach.lasting(set(sources))
         self.checks = [check for check in checks if id(check) not in replayed]
@@ -205,31 +177,7 @@ class Replay:
             for memory in self.memories:
                 arrays += memory.read(converts)
             try:
-                return self.compiled(arrays, partial(self._commit, table))
+                return self.compiled(arrays, partial(self.commit, table))
             except Mismatch:
                 pass
         return MISSING
-
-    def _commit(self, table: list[Any], arrays: list[Any]) -> Tree:
-        at = len(self.writes) + len(self.made)
-        made = map(object.__new__, repeat(Tensor))
-        table = [*table, *map(New.fill, self.made, made, arrays[len(self.writes) : at])]
-        for memory in self.memories:
-            memory.write(arrays[at : (at := at + len(memory.outputs))])
-        for k, array in zip(self.writes, arrays):
-            table[k]._array = array
-        for k, new in self.renewed:
-            new.fill(table[k], table[k]._array)
-        for owner, grad in self.new_grads:
-            table[owner]._grad = None if grad is None else table[grad]
-        for check, value in self.switches:
-            check.put(value)
-        for check, tree in self.stored:
-            check.put(_filled(tree, table))
-        return _filled(self.result, table)
-
-
-def _filled(tree: Tree, table: list[Any]) -> Tree:
-    if type(tree) is Row:
-        return table[tree.index]
-    return map_leaves(lambda x: table[x.index] if type(x) is Row else x, tree)
