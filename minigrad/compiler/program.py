@@ -80,6 +80,7 @@ class Program:
                 buffers[_own_memory(y, buffers)] = Buffer(y.size, y.dtype, slot)
         flag = Buffer(1, np.dtype(bool), len(self.held))
         self.held.append(self.status)
+        self.flags = self.status.data  # quicker to read and write than the array
         self.checks = has_failed is not None
         if has_failed is not None:
             buffers[_own_memory(has_failed, buffers)] = flag
@@ -93,8 +94,8 @@ class Program:
                 buffer.slot = len(self.held)
                 self.held.append(buffer.array)
         self.slots = np.array([0 if x is None else x.ctypes.data for x in self.held], np.int64)
-        self.bind_inputs = table.Binder([(x.shape, x.dtype) for x in inputs], self.slots[1:])
-        self.bind_outputs = table.Binder(
+        self.ins = table.Binder([(x.shape, x.dtype) for x in inputs], self.slots[1:])
+        self.outs = table.Binder(
             [(y.shape, y.dtype) for y in results], self.slots[1 + len(inputs) :]
         )
         spans = memory.lifetimes(steps)
@@ -156,23 +157,23 @@ class Program:
         self.table = np.array(words, np.int64)
         self.block.reserve(self.size)
 
-    def __call__(self, inputs: list[Array], outputs: list[Array]) -> None:
+    def run(self, inputs: list[Array], outputs: list[Array]) -> None:
         """Fill `outputs`. Each is new, or is an input that it replaces and nobody else holds."""
-        status, mended = self.status, -1
-        status.fill(0)
-        while mended < (k := self.bind_inputs(inputs)):
+        status, mended = self.flags, -1
+        status[table.FAILED] = status[table.REACHED] = 0
+        while mended < (k := self.ins.bind(inputs)):
             mended, inputs[k] = k, _as_expected(inputs[k], self.inputs[k])
         if k >= 0:  # a rare dtype, which a Binder cannot recognise
             inputs[:] = map(_as_expected, inputs, self.inputs)
-            self.bind_inputs.by_python(inputs)
-        spare = self.bind_inputs.spare.tolist()
+            self.ins.bind_slowly(inputs)
+        spare = self.ins.spare.tolist()
         outputs += [inputs[j] if spare[j] else make(n, kind) for j, make, n, kind in self.makers]
-        if self.bind_outputs(outputs) >= 0:
-            self.bind_outputs.by_python(outputs)
+        if self.outs.bind(outputs) >= 0:
+            self.outs.bind_slowly(outputs)
         self.slots[0], held = self.block.address, None
         for stage in self.stages:
             if isinstance(stage, Rows):
-                table.run(self.table, status, *stage)
+                table.run(self.table, self.status, *stage)
             else:
                 held = held or self._everything(inputs, outputs)
                 self._call(stage, held)

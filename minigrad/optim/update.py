@@ -137,7 +137,7 @@ class Numbers(Tensor):
 
     @property
     def _array(self) -> Array:
-        return np.array([*map(float, self.read())])
+        return np.fromiter(map(float, self.read()), float)
 
 
 class Entry(Tensor):

@@ -57,9 +57,8 @@ class Commit(Script):
         self.lines.append(f"{it}._unrecorded = {_unrecorded(tensor)!r}")
         if tensor.requires_grad or not (is_new and tensor.is_leaf):
             record = None if tensor.is_leaf else f"{self.name(_swept)}({it}._array)"
-            self.lines.append(
-                f"{it}._requires_grad, {it}._record = {tensor.requires_grad}, {record}"
-            )
+            self.lines.append(f"{it}._requires_grad = {tensor.requires_grad}")
+            self.lines.append(f"{it}._record = {record}")
 
     def set_grad(self, owner: Tensor, grad: Tensor | None) -> None:
         self.lines.append(f"{self.source(owner)}._grad = {self.source(grad)}")

@@ -145,7 +145,7 @@ def _let_stand(tracer: Tracer, block: Block) -> None:
     def compute(arrays: Arrays) -> Arrays:
         values = [*dict.fromkeys(tensor._array for tensor in tracer.stand_ins())]
         compiled = Compiled(tracer.graph, [*arrays], values, block, {})
-        return compiled([*arrays.values()], lambda outputs: dict(zip(values, outputs)))
+        return compiled.run([*arrays.values()], lambda *pairs: dict(zip(*pairs)), values)
 
     computed = [
         t for t in tracer.stand_ins() if id(t) in tracer.created or "_record" in tracer.before[t]

@@ -35,7 +35,8 @@ class Cache:
     def __init__(self, fn: Callable[..., Any]) -> None:
         self.fn, self.name = fn, getattr(fn, "__name__", type(fn).__name__)
         self.lock = threading.RLock()  # its programs share one block of memory
-        self.replays = OrderedDict[Hashable, list[Any]]()  # the latest to be used comes last
+        self.replays = OrderedDict[Hashable, list[Any]]()  # by key
+        self.latest: Any = None  # the Replay that served the last call
         self.plain: OrderedDict[Hashable, str] = OrderedDict()  # by layout: why it has given up
         self.streak: tuple[Hashable, int] = None, 0  # the last stagings' cause, and their number
         self.log: deque[str] = deque(maxlen=10)
@@ -48,32 +49,33 @@ class Cache:
         given = Arguments(*args, kwargs) if kwargs else Arguments(*args)
         layout = (context.grad_enabled, len(args), *given.layout)
         key = (layout, *given.values)
-        replays = self.replays.get(key)
-        if replays is not None:
-            if len(self.replays) > 1:
-                self.replays.move_to_end(key)
-            for replay in reversed(replays):
-                if replay.guards.hold() and (result := replay(given.tensors)) is not MISSING:
-                    if replay is not replays[-1]:
-                        replays.sort(key=lambda each: each is replay)
-                    self.streak = (None, 0)
-                    if given.wrapped:
-                        given.write_back()
-                    return result
+        for replay in self.replays.get(key, ()):
+            if replay.guards.hold() and (result := replay.run(given.tensors)) is not MISSING:
+                if replay is not self.latest:
+                    self.promote(key, replay)
+                if given.wrapped:
+                    given.write_back()
+                return result
         return MISSING if layout in self.plain else self.stage(args, kwargs, given, key)
+
+    def promote(self, key: Hashable, replay: Any) -> None:
+        """It has served a call: it is the first to be tried, and the last to be forgotten."""
+        self.replays.move_to_end(key)
+        self.replays[key].sort(key=lambda each: each is not replay)
+        self.latest, self.streak = replay, (None, 0)
 
     def stage(self, args: Any, kwargs: Any, given: Arguments, key: tuple[Any, ...]) -> Any:
         with uninterrupted():
             from minigrad.compiler.program import Block  # Importing LLVM takes a while.
             from minigrad.compiler.runtime.first_call import first_call
 
-        cause, self.block = self.cause(key), self.block or Block()
+        cause, self.block, self.latest = self.cause(key), self.block or Block(), None
         replay, result, refusal, change = first_call(self.fn, args, kwargs, given, self.block)
         if replay is not None:
-            self.replays.setdefault(key, []).append(replay)
+            self.replays.setdefault(key, []).insert(0, replay)
             if sum(map(len, self.replays.values())) > MOST_PROGRAMS:
                 self.forget()
-            result = replay(given.tensors)
+            result = replay.run(given.tensors)
         given.write_back()
         cause = cause if change is None else f"{change} changed"
         self.log.append(cause)
@@ -91,7 +93,7 @@ class Cache:
 
     def cause(self, key: tuple[Any, ...]) -> str:
         if self.replays.get(key):
-            check = self.replays[key][-1].guards.broken()
+            check = self.replays[key][0].guards.broken()
             vague = "a shape, a dtype, a .grad being None, or which Tensors are the same one"
             return f"{check.path if check else vague} changed"
         if any(other[0] == key[0] for other in self.replays):  # type: ignore[index]
@@ -100,7 +102,7 @@ class Cache:
 
     def forget(self) -> None:
         oldest = next(iter(self.replays))
-        del self.replays[oldest][:1]
+        del self.replays[oldest][-1:]
         if not self.replays[oldest]:
             del self.replays[oldest]
 

@@ -54,7 +54,7 @@ class Entries:
         if converts:
             held = [entry._array for entry in self.entries]
         if self.packing:
-            held[self.counts] = [np.array(held[self.counts])]
+            held[self.counts] = [np.fromiter(held[self.counts], int)]
         return held
 
     def write(self, arrays: list[Any]) -> None:

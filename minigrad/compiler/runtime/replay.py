@@ -7,7 +7,6 @@ those that it reaches from outside; the gradients that it reads; and last, those
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from typing import Any, TypeVar
 
 from minigrad.autograd.tensor import Tensor
@@ -41,23 +40,23 @@ class Compiled:
         self.program = Program(graph, inputs, outputs, block, replaces)
         self.draws = any(node.op in random.DRAWS for node in graph.nodes)
 
-    def __call__(self, arrays: list[Any], commit: Callable[[list[Any]], Result]) -> Result:
-        """`commit(outputs)`. After Ctrl-C it has been done in full, or nothing has."""
+    def run(self, arrays: list[Any], commit: Callable[[Any, list[Any]], Result], to: Any) -> Result:
+        """`commit(to, outputs)`. After Ctrl-C it has been done in full, or nothing has."""
         source = random.generator().bit_generator if self.draws else None
         state, has_run = source and source.state, False
         outputs: list[Any] = []
         try:
             try:
-                self.program(arrays, outputs)
+                self.program.run(arrays, outputs)
                 has_run = True
-                return commit(outputs)
+                return commit(to, outputs)
             except BadValue:
                 _rewind(source, state)
             self.graph.compute(dict(zip(self.program.inputs, arrays)))
             raise RuntimeError("jit: the program met a bad value that the plain ops let pass.")
         except BaseException:
             if has_run or (outputs and self.program.has_overwritten):
-                commit(outputs)
+                commit(to, outputs)
             else:
                 _rewind(source, state)
             raise
@@ -168,7 +167,7 @@ class Replay:
             return None
         return table if len(set(table)) == self.distinct else None
 
-    def __call__(self, given: list[Tensor]) -> Tree:
+    def run(self, given: list[Tensor]) -> Tree:
         """The function's result; or MISSING, with nothing done, if this call is another kind."""
         if (table := self._table(given)) is None:
             return MISSING
@@ -177,7 +176,7 @@ class Replay:
             for memory in self.memories:
                 arrays += memory.read(converts)
             try:
-                return self.compiled(arrays, partial(self.commit, table))
+                return self.compiled.run(arrays, self.commit, table)
             except Mismatch:
                 pass
         return MISSING

@@ -120,9 +120,10 @@ class Binder:
         self.slots, self.native = slots, _compiled()[1].entry_point
         self.spare = np.zeros(len(specs) + 1, np.int64)  # which may be overwritten; never the last
 
-    def __call__(self, arrays: list[Any]) -> int:
+    def bind(self, arrays: list[Any]) -> int:
         """Gives the place of the first array that is not as expected, or -1."""
         return self.native(id(arrays), self.expected, self.slots, self.spare)  # type: ignore[no-any-return]
 
-    def by_python(self, arrays: list[Any]) -> None:
+    def bind_slowly(self, arrays: list[Any]) -> None:
+        """For arrays that are known to be right, of a dtype that `bind` cannot recognise."""
         self.slots[: len(arrays)], self.spare[:] = [x.ctypes.data for x in arrays], 0
