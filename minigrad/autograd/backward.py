@@ -28,15 +28,17 @@ def gradients(
 ) -> dict[Record, Tensor]:
     """Sweep from `outputs`, and give each gradient found as a Tensor that owns its array."""
     # The sweep sets `module` and `kernels` to each record's; naming them here restores them.
-    labels = {"phase": "backward", "module": "", "kernels": context.kernels}
-    with override(grad_enabled=create_graph, **labels), np.errstate(all="ignore"):
+    modes = override(
+        grad_enabled=create_graph, phase="backward", module="", kernels=context.kernels
+    )
+    with modes, np.errstate(all="ignore"):
         seeds = [_seed(y, grad) for y, grad in zip(outputs, grads)]
         retain_graph = create_graph if retain_graph is None else retain_graph
-        return dict(context.interpreter.sweep(seeds, targets, retain_graph))
+        return context.interpreter.sweep(seeds, targets, retain_graph)  # type: ignore[no-any-return]
 
 
 def _seed(output: Tensor, grad: Any) -> tuple[Record, Any]:
-    if not isinstance(output, Tensor) or not output.requires_grad:
+    if not isinstance(output, Tensor) or not output._requires_grad:
         raise RuntimeError(
             "backward: this result does not require a gradient. Make an input with "
             "requires_grad=True, and compute outside mg.no_grad()."
@@ -73,15 +75,19 @@ def backward(
     grad = gradient if grad is None else grad
     # Nothing is added until the sweep is through, so a failed one leaves every `.grad` as it was.
     found = gradients([self], [grad], None, retain_graph, create_graph)
-    quiet = np.errstate(all="ignore")
-    with _accumulating, override(grad_enabled=create_graph, phase="uncounted"), quiet:
+    with _accumulating:
         for record, new in found.items():
             owner = record.owner() if record.owner else None
-            if owner is None or not owner.requires_grad:  # gone, or frozen since
+            if owner is None or not owner._requires_grad:  # gone, or frozen since
                 continue
             if owner._record is record or spec_of(owner) == spec_of(record):  # else, given new data
-                old = owner.grad
-                context.interpreter.write(owner, _grad=new if old is None else old + new)
+                if (old := context.interpreter.read(owner, "_grad")) is not None:
+                    with (
+                        override(grad_enabled=create_graph, phase="uncounted"),
+                        np.errstate(all="ignore"),
+                    ):
+                        new = old + new
+                context.interpreter.write(owner, _grad=new)
 
 
 def grad(

@@ -27,7 +27,7 @@ class Interpreter:
     outer: Any = None  # the one that was innermost when this one was entered
 
     def __enter__(self: Kind) -> Kind:
-        if self in active(Interpreter):
+        if self.outer is not None and self in active(Interpreter):
             raise RuntimeError(f"This {type(self).__name__} is already open; make a new one.")
         self.outer, context.interpreter = context.interpreter, self
         return self
@@ -35,6 +35,7 @@ class Interpreter:
     def __exit__(self, *error: object) -> None:
         if context.interpreter is self:
             context.interpreter = self.outer
+            return
         for inner in active(Interpreter):  # blocks in generators may end out of turn
             if inner.outer is self:
                 inner.outer = self.outer
@@ -126,6 +127,11 @@ def active(kind: type[Kind]) -> Iterator[Kind]:
         if isinstance(interpreter, kind):
             yield interpreter
         interpreter = interpreter.outer
+
+
+def is_intercepted() -> bool:
+    """Whether any interpreter has been entered."""
+    return context.interpreter.outer is not None
 
 
 Context.interpreter = Evaluator()

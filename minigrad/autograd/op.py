@@ -102,10 +102,10 @@ class Op(Generic[Arguments, Result]):
         self, indices: Sequence[int], arguments: Sequence[Any], settings: Settings
     ) -> list[Any]:
         """The gradients of the inputs at `indices`, from `(grad, out, *inputs)`."""
-        grads = []
+        grads, inputs, fixed = [], self.signature.inputs, self.signature.fixed
         answers: dict[Rule, Any] = {}  # of the rules that serve several inputs
         for index in indices:
-            name, rest = self.signature.input_name(index), index - self.signature.fixed
+            name, rest = inputs[index if index < fixed else -1], index - fixed
             if name not in self.backward_rules:
                 raise NotImplementedError(
                     f"{self.name} has no backward rule for {name!r}. Attach one with "

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import weakref
 from collections.abc import Callable, Iterable, Sequence
+from operator import attrgetter
 from typing import Any
 
 from minigrad.autograd.context import context
@@ -97,4 +98,4 @@ def history(
             if parent is not None and parent not in seen:
                 seen.add(parent)
                 stack.append(parent)
-    return sorted(seen, key=lambda record: record.order)
+    return sorted(seen, key=attrgetter("order"))

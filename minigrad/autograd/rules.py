@@ -39,19 +39,21 @@ def kept_arrays(record: Record) -> Kept:
 
 def as_tensors(record: Record, kept: Kept) -> Kept:
     """The same as Tensors, each in the place on the tape that it had in the forward pass."""
+    out, values, saved = kept
+    inputs, needs = [], set(record.needs)
+    for index, (value, source) in enumerate(zip(values, record.sources)):
+        if isinstance(value, (np.ndarray, Shaped)):
+            value = value if isinstance(value, np.ndarray) else describe(value)
+            value = wrap(value, source if type(source) is Record else None, index in needs)
+        inputs.append(value)
+    return wrap_outputs(record, describe(out) if out is record else out), inputs, _lift_saved(saved)
 
-    def lift(value: Any, source: Record | None = None, needs_grad: bool = False) -> Any:
-        value = describe(value) if isinstance(value, Shaped) else value
-        return wrap(value, source, needs_grad) if isinstance(value, (np.ndarray, Shaped)) else value
 
-    def lift_saved(saved: Any) -> Any:  # real ones stay as they are: constants
-        if type(saved) is tuple:
-            return tuple(map(lift_saved, saved))
-        return lift(saved) if isinstance(saved, Shaped) else saved
-
-    (out, inputs, saved), needs = kept, set(record.needs)
-    inputs = [lift(x, p, i in needs) for i, (x, p) in enumerate(zip(inputs, record.parents))]
-    return wrap_outputs(record, describe(out) if out is record else out), inputs, lift_saved(saved)
+def _lift_saved(saved: Any) -> Any:
+    """Saved stand-ins become Tensors. Real arrays stay as they are: constants."""
+    if type(saved) is tuple:
+        return tuple(map(_lift_saved, saved))
+    return wrap(describe(saved)) if isinstance(saved, Shaped) else saved
 
 
 def with_zeros(record: Record, grads: dict[int, Array]) -> tuple[Array, ...]:

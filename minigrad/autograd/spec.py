@@ -125,7 +125,7 @@ def check_dtype(name: str, dtype: np.dtype[Any], requires_grad: bool = False) ->
 
 def is_open(n: Size) -> bool:
     """Whether `n` is a SymPy expression with a size still to be filled in."""
-    return bool(getattr(n, "free_symbols", None))
+    return type(n) is not int and bool(getattr(n, "free_symbols", None))
 
 
 class Assumption(NamedTuple):

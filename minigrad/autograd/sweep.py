@@ -71,7 +71,7 @@ def sweep(seeds: Seeds, targets: Targets, retain_graph: bool) -> dict[Record, Ar
             found[record] = grad
         if record.value is not None and grad is not None and has_values:  # small enough to draw
             record.grad = (grad._array if isinstance(grad, Tensor) else grad).tolist()
-        needs = record.needs if wanted is None else _leading(record, wanted)
+        needs = record.needs if wanted is None else wanted.get(record)
         if record.op is None or not needs:
             continue
         if type(grad) is ndarray:  # read-only, as several rules and records may share it
@@ -91,15 +91,12 @@ def sweep(seeds: Seeds, targets: Targets, retain_graph: bool) -> dict[Record, Ar
     return found
 
 
-def _leading_to(targets: Collection[Record], roots: list[Record]) -> set[Record]:
-    """The records that a gradient must pass to get from the roots to a target."""
+def _leading_to(targets: Collection[Record], roots: list[Record]) -> dict[Record, Needs]:
+    """The records between the roots and a target, each with those of its inputs that lead on."""
     first = min((target.order for target in targets), default=0)
-    wanted = set(targets)
+    wanted: dict[Record, Needs] = dict.fromkeys(targets, ())
     for record in history(roots, lambda r: r.needed_parents() if r.order > first else ()):
-        if _leading(record, wanted):
-            wanted.add(record)
+        for index in record.needs:
+            if record.sources[index] in wanted:
+                wanted[record] = [*wanted.get(record, ()), index]
     return wanted
-
-
-def _leading(record: Record, wanted: set[Record]) -> list[int]:
-    return [index for index in record.needs if record.sources[index] in wanted]

@@ -7,7 +7,8 @@ through the functions at the end of this file.
 from __future__ import annotations
 
 import weakref
-from typing import TYPE_CHECKING, Any, NamedTuple
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -62,15 +63,8 @@ class Tensor(TensorMethods):
         self._requires_grad, self._name = bool(requires_grad), name
         context.interpreter.note(Created(self))
 
-    @property
-    def shape(self) -> Shape:
-        """The size of each axis."""
-        return self._array.shape  # type: ignore[no-any-return]
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        """The NumPy type of the values."""
-        return self._array.dtype  # type: ignore[no-any-return]
+    shape: Shape = cast(Any, property(attrgetter("_array.shape"), doc="The size of each axis."))
+    dtype: np.dtype[Any] = cast(Any, property(attrgetter("_array.dtype"), doc="The values' type."))
 
 
 def wrap(array: Any, record: Record | None = None, requires_grad: bool = False) -> Tensor:

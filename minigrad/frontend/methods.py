@@ -9,7 +9,7 @@ import math
 import operator
 import weakref
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 Method = Callable[..., Tensor]
 Operator = Callable[[Any, Any], Tensor]
 _OURS = {Tensor, np.ndarray, float, int}
+_CONSTANTS = "__pandas_priority__", "_view_bases"
 
 
 def _method(function: Any) -> Method:
@@ -141,10 +142,7 @@ class TensorMethods(TensorAttributes):
             )
         return shape.transpose(self, axes[0] if len(axes) == 1 else axes or None)
 
-    @property
-    def ndim(self: Any) -> int:
-        """The number of axes."""
-        return len(self.shape)
+    ndim: int = cast(Any, property(operator.attrgetter("_array.ndim"), doc="The number of axes."))
 
     @property
     def size(self: Any) -> Size:
@@ -252,6 +250,6 @@ class TensorMethods(TensorAttributes):
 
 
 for _name, _member in (vars(TensorAttributes) | vars(TensorMethods)).items():
-    if callable(_member) or isinstance(_member, property) or _name == "__pandas_priority__":
+    if callable(_member) or isinstance(_member, property) or _name in _CONSTANTS:
         setattr(Tensor, _name, _member)
 hints.explain_attributes(Tensor, "x")

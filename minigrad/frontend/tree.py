@@ -12,6 +12,8 @@ Tree = Any
 
 def branches(tree: Tree) -> Mapping[Any, Tree] | None:
     """What a container holds, by key, position or field. A leaf gives None."""
+    if type(tree) is Tensor:  # the commonest leaf; the checks below are slow
+        return None
     if isinstance(tree, (tuple, list)):
         return dict(enumerate(tree))
     if dataclasses.is_dataclass(tree) and not isinstance(tree, type):

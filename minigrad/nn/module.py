@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from minigrad.autograd.context import context
-from minigrad.autograd.interpreter import active
+from minigrad.autograd.interpreter import active, is_intercepted
 from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.frontend.hints import explain_attributes
 from minigrad.frontend.recovery import recovering
@@ -60,23 +60,23 @@ class Module:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Run `forward`, with this Module's path on the record of every op."""
-        self._remember()
         paths, caller = context.module_paths, context.module
         if paths is None:
             return _call_outermost(self, args, kwargs)
+        if is_watched := is_intercepted():
+            self._remember()
+        own = paths.get(id(self))  # a Module from elsewhere has none, and is part of its caller
         try:
-            path, *others = paths.get(id(self), [caller])
-            if others:  # a shared Module works under the name that its caller has for it
-                path = _nearest(caller, [path, *others])
-            context.module = path
+            if own:  # a shared Module works under the name that its caller has for it
+                context.module = own[0] if len(own) == 1 else _nearest(caller, own)
             if self._forward_hooks:
                 out = forward_with_hooks(self, args, kwargs)
             else:
                 out = self.forward(*args, **kwargs)
+            if own and is_watched:
+                context.interpreter.note(Returned(context.module, out))
         finally:
             context.module = caller
-        if id(self) in paths:  # a Module from elsewhere counts as part of its caller
-            context.interpreter.note(Returned(path, out))
         return out
 
     def register_forward_pre_hook(

@@ -32,11 +32,13 @@ __all__ = [
 def read_shape(name: str, shape: Any, least: int = 0, what: str = "a shape") -> Shape:
     """One size, or a sequence of them, as a tuple."""
     sizes = shape if isinstance(shape, (tuple, list)) or np.ndim(shape) else (shape,)
-    if not all(is_open(n) or hasattr(n, "__index__") for n in sizes):
-        raise TypeError(f"{name}: {what} is an int or a tuple of ints, got {shape!r}.")
-    sizes = tuple(n if is_open(n) else n.__index__() for n in sizes)
-    if any(not is_open(n) and n < least for n in sizes):
-        raise ValueError(f"{name}: {what} cannot go below {least}, got {sizes}.")
+    try:
+        sizes = tuple([n if type(n) is int or is_open(n) else n.__index__() for n in sizes])
+    except AttributeError:
+        raise TypeError(f"{name}: {what} is an int or a tuple of ints, got {shape!r}.") from None
+    for n in sizes:
+        if not is_open(n) and n < least:
+            raise ValueError(f"{name}: {what} cannot go below {least}, got {sizes}.")
     return sizes
 
 

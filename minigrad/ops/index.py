@@ -51,12 +51,12 @@ class Coordinates(Tensor):
 def _take_apart(index: Any) -> tuple[Pattern, list[Array]]:
     pattern, arrays = [], []
     for entry in index if isinstance(index, tuple) else (index,):
-        if isinstance(entry, Coordinates):
+        if type(entry) is slice:
+            entry = slice(_bound(entry.start), _bound(entry.stop), _bound(entry.step))
+        elif isinstance(entry, Coordinates):
             raise TypeError(
                 "x[mg.where(m)] would gather whole rows of x. Write x[m] to select the true cells."
             )
-        if isinstance(entry, slice):
-            entry = slice(*map(_bound, (entry.start, entry.stop, entry.step)))
         elif isinstance(entry, np.integer):
             entry = int(entry)
         elif not (entry is None or entry is ... or type(entry) is int or is_open(entry)):
@@ -67,7 +67,7 @@ def _take_apart(index: Any) -> tuple[Pattern, list[Array]]:
 
 
 def _bound(n: Any) -> Size:
-    return n if n is None or is_open(n) else operator.index(n)
+    return n if n is None or type(n) is int or is_open(n) else operator.index(n)
 
 
 def _index_array(entry: Any) -> Array:

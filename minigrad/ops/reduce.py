@@ -20,12 +20,12 @@ __all__ = ["all", "any", "argmax", "argmin", "max", "mean", "min", "prod", "sum"
 
 def kept_shape(shape: Shape, axes: Axes) -> Shape:
     """The shape of a reduction's result with `keepdims`."""
-    return tuple(1 if i in axes else n for i, n in enumerate(shape))
+    return tuple([1 if i in axes else n for i, n in enumerate(shape)])
 
 
 def count(x: Array, axes: Axes) -> Size:
     """How many elements go into each result."""
-    return math.prod(x.shape[i] for i in axes)
+    return math.prod(map(x.shape.__getitem__, axes))
 
 
 def spread(grad: Array, out: Array, x: Array, *, axes: Axes, **settings: Any) -> Array:

@@ -34,9 +34,10 @@ AxisArgument = int | Sequence[int] | None
 
 def read_axis(name: str, axis: Any, ndim: int) -> int:
     """One axis, counted from the front."""
-    is_int = hasattr(axis, "__index__") and getattr(axis, "shape", ()) == ()
-    if not is_int or isinstance(axis, bool):
-        raise TypeError(f"{name}: an axis is an int, got {axis!r}.")
+    if type(axis) is not int:
+        is_int = hasattr(axis, "__index__") and getattr(axis, "shape", ()) == ()
+        if not is_int or isinstance(axis, bool):
+            raise TypeError(f"{name}: an axis is an int, got {axis!r}.")
     return normalize_axis_index(axis, ndim, name)
 
 
@@ -45,8 +46,9 @@ def read_axes(name: str, axis: Any, ndim: int) -> Axes:
     if axis is None:
         return tuple(range(ndim))
     is_list = isinstance(axis, (tuple, list, range)) or (type(axis) is np.ndarray and axis.ndim)
-    listed = axis if is_list else (axis,)
-    axes = tuple(read_axis(name, a, ndim) for a in listed)
+    if not is_list:
+        return (read_axis(name, axis, ndim),)
+    axes = tuple([read_axis(name, a, ndim) for a in axis])
     if len(set(axes)) != len(axes):
         raise ValueError(f"{name}: each axis may be given once, got {axis}.")
     return axes
@@ -117,10 +119,10 @@ def reshape(a: ArrayLike, shape: Sizes, order: str = "C") -> Tensor:
         return transpose(reshape(transpose(a), wanted[::-1]))
     if order != "C":
         raise NotImplementedError(f"reshape: order must be 'C' or 'F', got {order!r}.")
-    rest = math.prod(n for n in wanted if n != -1)
     shape = wanted
-    if wanted.count(-1) == 1 and rest != 0:
-        shape = read_shape("reshape", [a.size // rest if n == -1 else n for n in wanted])
+    if wanted.count(-1) == 1 and (rest := -math.prod(wanted)) != 0:
+        at = wanted.index(-1)
+        shape = (*wanted[:at], *read_shape("reshape", [a.size // rest]), *wanted[at + 1 :])
     if -1 in shape or not same(math.prod(shape), a.size):
         raise ValueError(
             f"reshape: the {a.size} elements of shape {a.shape} cannot fill shape {wanted}."
@@ -177,7 +179,7 @@ def _transpose(x: Array, *, axes: Axes) -> Array:
 
 @_transpose.backward("x")
 def transpose_backward(grad: Array, out: Array, x: Array, *, axes: Axes) -> Array:
-    return grad.transpose([axes.index(i) for i in range(len(axes))])
+    return grad.transpose([*map(axes.index, range(len(axes)))])
 
 
 @_transpose.shape
@@ -189,7 +191,9 @@ def transpose_shape(x: Spec, *, axes: Axes) -> Shape:
 def transpose(a: ArrayLike, axes: Sequence[int] | None = None) -> Tensor:
     """The axes in the given order, or reversed."""
     a = as_tensor(a)
-    order = tuple(range(a.ndim))[::-1] if axes is None else read_axes("transpose", axes, a.ndim)
+    order = (
+        tuple(range(a.ndim - 1, -1, -1)) if axes is None else read_axes("transpose", axes, a.ndim)
+    )
     if len(order) != a.ndim:
         raise ValueError(
             f"transpose: expected an order for all {a.ndim} axes of shape {a.shape}, got {axes}. "
@@ -205,7 +209,7 @@ def swapaxes(a: ArrayLike, axis1: int, axis2: int) -> Tensor:
     order = list(range(a.ndim))
     i, j = read_axis("swapaxes", axis1, a.ndim), read_axis("swapaxes", axis2, a.ndim)
     order[i], order[j] = j, i
-    return transpose(a, order)
+    return as_view(_transpose(a, axes=tuple(order)), a)
 
 
 @implements(np.matrix_transpose)

@@ -7,16 +7,19 @@ from minigrad.autograd.tensor import Tensor
 
 def as_view(result: Tensor, base: Tensor) -> Tensor:
     """Note that `result` is taken from `base`, or from what that was taken from."""
-    earlier = [each for each in vars(base).get("_view_bases", ()) if each() is not None]
-    vars(result)["_view_bases"] = ref(base), *earlier[-1:]
+    bases = [ref(base)]
+    for earlier in base._view_bases:
+        if earlier() is not None:
+            bases[1:] = [earlier]
+    result._view_bases = bases
     return result
 
 
 def is_view(tensor: Tensor) -> bool:
-    return any(base() is not None for base in vars(tensor).get("_view_bases", ()))
+    return any(base() is not None for base in tensor._view_bases)
 
 
 def forget_bases(tensor: Tensor) -> Tensor:
     """For a result that is a view only of what the library made on the way to it."""
-    vars(tensor).pop("_view_bases", None)
+    tensor._view_bases = ()
     return tensor

@@ -9,11 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.context import context, override, upkeep
+from minigrad.autograd.context import override, upkeep
+from minigrad.autograd.interpreter import is_intercepted
 from minigrad.autograd.tensor import Tensor, array_of, assign
 from minigrad.frontend.recovery import recovering
 from minigrad.ops.creation import zeros_like
-from minigrad.optim.update import Group, Handles, Rule, State, state_dtype, update, update_each
+from minigrad.optim import joined
+from minigrad.optim.update import Group, Handles, Rule, State, state_dtype, update
 
 Params = Iterable[Tensor] | Iterable[Group]
 
@@ -84,8 +86,9 @@ class Optimizer:
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Forget the gradients, which `backward` would otherwise add to."""
-        for p in self._params():
-            p.grad = None if set_to_none or p.grad is None else zeros_like(p)
+        for group in self.param_groups:
+            for p in group["params"]:
+                p.grad = None if set_to_none or p.grad is None else zeros_like(p)
 
     @recovering
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
@@ -94,26 +97,34 @@ class Optimizer:
         if closure is not None:
             with override(grad_enabled=True):
                 loss = closure()
-        places: list[Tensor] = []
-        results: list[Tensor] = []
-        # Staged or watched, a step has an op for each parameter: a compiler has no use for joining.
-        joins = context.interpreter.has_values and not context.interpreter.records_all
+        if is_intercepted():
+            self._step_as_ops()
+        else:
+            self._step_on_arrays()
+        return loss
+
+    def _step_as_ops(self) -> None:
+        """An op for each parameter, with its state as Tensors, for an interpreter to see."""
+        writes: list[tuple[Tensor, Tensor]] = []
         with upkeep():
             for group in self.param_groups:
                 numbers = self._handles.numbers(functools.partial(self._numbers, group))
-                calls: list[tuple[Rule, list[Tensor]]] = []
                 for p, rule in zip(group["params"], self._rules(group)):
                     if (grad := p.grad) is not None:
                         state = self._handles.entries(self, p, rule.state)
-                        places += p, *state
-                        if not (joins and calls and calls[-1][0] is rule):
-                            calls.append((rule, []))
-                        calls[-1][1].extend((p, grad, *state))
-                for rule, inputs in calls:
-                    results += (update_each if joins else update)(numbers, *inputs, rule=rule)
-        for place, new in zip(places, results):  # only now, so that a failed step changes nothing
+                        writes += zip((p, *state), update(numbers, p, grad, *state, rule=rule))
+        for place, new in writes:  # only now, so that a failed step changes nothing
             assign(place, array_of(new))
-        return loss
+
+    def _step_on_arrays(self) -> None:
+        results = []
+        for group in self.param_groups:
+            rules, numbers = self._rules(group), [*map(float, self._numbers(group))]
+            results += joined.updated(group["params"], rules, self.state, numbers)
+        for p, weight, state in results:
+            assign(p, weight)
+            if state:
+                self.state.setdefault(p, {}).update(state)
 
     def state_dict(self) -> dict[str, Any]:
         """A snapshot of the state and the options. Parameters are known by their position."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -18,8 +18,6 @@ from minigrad.transforms.staging import Stager
 
 State = dict[str, Any]  # an optimiser's memory of a parameter: arrays of its shape, and a count
 Group = dict[str, Any]
-Batch = list[list[Any]]  # parameters that are updated as one array: the inputs of each
-JOINED = 1 << 14  # cells in a batch, from which on it would wait for a compiled kernel
 
 
 class Rule(NamedTuple):
@@ -50,23 +48,13 @@ class Rule(NamedTuple):
 
 def state_dtype(weight: Array) -> np.dtype[Any]:
     """At least float32: in float16 an `eps` and the squares of most gradients are zero."""
-    return np.promote_types(weight.dtype, np.float32)
+    dtype: np.dtype[Any] = weight.dtype
+    return dtype if dtype.itemsize >= 4 else np.dtype(np.float32)
 
 
 @op(outputs=None, counted=False)
 def update(numbers: Array, weight: Array, grad: Array, *state: Array, rule: Rule) -> Array:
     """The new weight and state of a parameter."""
-    held = _checked(weight, state, rule)
-    return rule(numbers.tolist(), weight, grad, *held)  # Python's numbers do not widen float32
-
-
-@update.shape
-def update_shape(numbers: Spec, weight: Spec, grad: Spec, *state: Spec, rule: Rule) -> Any:
-    return weight, *state
-
-
-def _checked(weight: Array, state: Sequence[Array], rule: Rule) -> list[Any]:
-    """The state as a rule takes it."""
     held = []
     for name, value in zip(rule.state, state):
         if name != "step" and value.shape != weight.shape:
@@ -74,55 +62,12 @@ def _checked(weight: Array, state: Sequence[Array], rule: Rule) -> list[Any]:
                 "a parameter has changed its shape since the last step. Make a new optimiser."
             )
         held.append(int(value) if name == "step" else value)
-    return held
+    return rule(numbers.tolist(), weight, grad, *held)  # Python's numbers do not widen float32
 
 
-@op(outputs=None, counted=False)
-def update_each(numbers: Array, *arrays: Array, rule: Rule) -> Array:
-    """`update` for several parameters, whose inputs follow one another, as do their results.
-
-    On a small array NumPy takes longer to start than to compute, so those are laid end to end.
-    """
-    width, options = 2 + len(rule.state), numbers.tolist()
-    count = rule.state.index("step") if "step" in rule.state else None
-    results: list[list[Array]] = []
-    batches: list[Batch] = []
-    filling: dict[object, tuple[Batch, int]] = {}  # by what its members share; with its cells
-    for at in range(0, len(arrays), width):
-        weight, grad = arrays[at : at + 2]
-        held = _checked(weight, arrays[at + 2 : at + width], rule)
-        kind = weight.dtype, grad.dtype, count is None or held[count]
-        batch, cells = filling.get(kind, ([], JOINED))
-        if cells + weight.size >= JOINED:
-            batches.append(batch := [])
-            cells = 0
-        if weight.size < JOINED:
-            filling[kind] = batch, cells + weight.size
-        results.append([weight, grad, *held])
-        batch.append(results[-1])
-    for batch in batches:
-        _update_joined(batch, options, rule)
-    return [array for new in results for array in new]
-
-
-def _update_joined(batch: Batch, options: list[float], rule: Rule) -> None:
-    """Replace each member's inputs by its results."""
-    if len(batch) == 1:
-        batch[0][:] = rule(options, *batch[0])
-        return
-    joined = [xs[0] if type(xs[0]) is int else np.concatenate(xs, None) for xs in zip(*batch)]
-    new, stop = rule(options, *joined), 0
-    for member in batch:
-        start, stop, shape = stop, stop + member[0].size, member[0].shape
-        member[:] = [y if type(y) is int else y[start:stop].reshape(shape) for y in new]
-
-
-@update_each.shape
-def update_each_shape(numbers: Spec, *arrays: Spec, rule: Rule) -> Any:
-    return tuple(x for k, x in enumerate(arrays) if k % (2 + len(rule.state)) != 1)
-
-
-update_each.name = "update"  # for its errors
+@update.shape
+def update_shape(numbers: Spec, weight: Spec, grad: Spec, *state: Spec, rule: Rule) -> Any:
+    return weight, *state
 
 
 def decayed(weight: Array, grad: Array, options: Any, on: frozenset[str]) -> Array:

@@ -27,6 +27,7 @@ __all__ = ["grad", "jvp", "value_and_grad", "vjp"]
 
 Function = Callable[..., Any]
 Argnums = int | Sequence[int]
+_NOTHING = Spec(())
 
 
 class Trace:
@@ -38,7 +39,7 @@ class Trace:
     def __init__(
         self, name: str, fn: Function, args: Any, kwargs: Any, argnums: Argnums, has_aux: bool
     ) -> None:
-        self.name, self.start = name, Record(Spec(())).order
+        self.name, self.start = name, Record(_NOTHING).order
         numbers = argnums if isinstance(argnums, Sequence) else [argnums]
         if not all(-len(args) <= n < len(args) for n in numbers):
             raise ValueError(f"{name}: argnums={argnums}, but fn got {len(args)} by position.")
@@ -65,9 +66,16 @@ class Trace:
 
     def reaches_outside(self, values: Sequence[Tensor]) -> bool:
         """Whether the caller could differentiate any of `values` by something not made here."""
-        roots = [ensure_record(x) for x in values if x.requires_grad and context.grad_enabled]
-        records = history(roots, lambda r: r.needed_parents() if r.order > self.start else ())
-        return any(r.order < self.start or (r.owner and not r.op) for r in records)
+        stack = [ensure_record(x) for x in values if x.requires_grad and context.grad_enabled]
+        seen = set()
+        while stack:
+            record = stack.pop()
+            if record.order < self.start or (record.owner and not record.op):
+                return True
+            if record not in seen:
+                seen.add(record)
+                stack += record.needed_parents()
+        return False
 
     def user_ops(self) -> list[str]:
         """The names of the users' ops whose rules a gradient would pass."""
@@ -81,6 +89,14 @@ class Trace:
             return off_tape(array_of(value))
         return value
 
+    def gradient(self) -> Tree:
+        """That of the output, which must be a single number."""
+        out = self.out
+        if not isinstance(out, Tensor) or not same(out.size, 1) or out.dtype.kind != "f":
+            came = f"{out.dtype} {out.shape}" if isinstance(out, Tensor) else type(out).__name__
+            raise TypeError(f"grad: fn must return one float, got {came}. See mg.jacobian.")
+        return self._sweep([out], [None], self.inputs, self.reaches_outside([out]))
+
     def pull(self, outputs: Tree, seeds: Tree, inputs: Tree) -> Tree:
         """The gradients of `inputs`, given those of `outputs`: zero where nothing connects them."""
         seeds, outputs = (
@@ -91,10 +107,12 @@ class Trace:
             if seed.shape != y.shape:
                 raise ValueError(f"{self.name}: expected shape {y.shape}, got {seed.shape}.")
         graph = context.grad_enabled and any(seed.requires_grad for seed in seeds)
-        graph = graph or self.reaches_outside(outputs)
+        return self._sweep(outputs, seeds, inputs, graph or self.reaches_outside(outputs))
+
+    def _sweep(self, outputs: list[Tensor], seeds: list[Any], inputs: Tree, graph: bool) -> Tree:
         seeds = [seed for y, seed in zip(outputs, seeds) if y.requires_grad]
         outputs = [y for y in outputs if y.requires_grad]
-        found = gradients(outputs, seeds, {ensure_record(x) for x in leaves(inputs)}, True, graph)
+        found = gradients(outputs, seeds, set(map(ensure_record, leaves(inputs))), True, graph)
         return map_leaves(
             lambda x: found[ensure_record(x)] if ensure_record(x) in found else _zeros(x), inputs
         )
@@ -119,12 +137,7 @@ def value_and_grad(fn: Function, argnums: Argnums = 0, has_aux: bool = False) ->
     @recovering
     def evaluate(*args: Any, **kwargs: Any) -> tuple[Any, Tree]:
         trace = Trace("grad", fn, args, kwargs, argnums, has_aux)
-        out = trace.out
-        if not isinstance(out, Tensor) or not same(out.size, 1) or out.dtype.kind != "f":
-            came = f"{out.dtype} {out.shape}" if isinstance(out, Tensor) else type(out).__name__
-            raise TypeError(f"grad: fn must return one float, got {came}. See mg.jacobian.")
-        grads = trace.pull(out, np.ones_like(out), trace.inputs)
-        value = trace.release(out)
+        grads, value = trace.gradient(), trace.release(trace.out)
         return ((value, trace.aux) if has_aux else value), grads
 
     return evaluate
@@ -139,8 +152,8 @@ def grad(fn: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
 
     @functools.wraps(fn, updated=())
     def evaluate(*args: Any, **kwargs: Any) -> Tree:
-        value, grads = value_and_grad(fn, argnums, has_aux)(*args, **kwargs)
-        return (grads, value[1]) if has_aux else grads
+        trace = Trace("grad", fn, args, kwargs, argnums, has_aux)
+        return (trace.gradient(), trace.aux) if has_aux else trace.gradient()
 
     return evaluate
 
