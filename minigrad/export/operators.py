@@ -208,6 +208,8 @@ RULES: dict[str, Rule] = {
     "adaptive_avg_pool": layers.adaptive_avg_pool,
     "batch_norm": layers.batch_norm,
     "batch_norm_eval": layers.batch_norm_eval,
+    "lstm_cell": layers.lstm_cell,
+    "lstm_cell_grad": layers.lstm_cell_grad,
     "cross_entropy": layers.loss("SoftmaxCrossEntropyLoss"),
     "nll_loss": layers.loss("NegativeLogLikelihoodLoss"),
 }

@@ -121,6 +121,14 @@ class Kernels(Protocol):
         The last two terms are what reaches `x` through the moments.
         """
 
+    def lstm_cell(self, gates: Array, c: Array) -> tuple[Array, Array]:
+        """The new `h` and `c`, from (..., 4 * units) and (..., units). See `lstm.py`."""
+
+    def lstm_cell_grad(
+        self, grad_h: Array, grad_new_c: Array, gates: Array, c: Array
+    ) -> tuple[Array, Array]:
+        """The gradients of `lstm_cell` for `gates` and `c`."""
+
     def adam_update(
         self, weight: Array, grad: Array, mean: Array, square: Array, step: AdamStep
     ) -> tuple[Array, Array, Array]:

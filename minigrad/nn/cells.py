@@ -7,6 +7,8 @@ layers of `recurrent.py` can map the inputs of all steps in one product.
 import math
 from typing import ClassVar
 
+import numpy as np
+
 from minigrad.autograd.op import Array
 from minigrad.autograd.spec import Shape, same, same_shape
 from minigrad.autograd.tensor import Tensor, as_tensor
@@ -18,6 +20,7 @@ from minigrad.ops.clamp import relu
 from minigrad.ops.creation import zeros
 from minigrad.ops.elementary import tanh
 from minigrad.ops.nn.linear import linear
+from minigrad.ops.nn.lstm import lstm_cell
 from minigrad.ops.registry import ArrayLike
 
 
@@ -26,9 +29,12 @@ def rnn_step(from_x: Tensor, from_h: Tensor, nonlinearity: str) -> Tensor:
 
 
 def lstm_step(from_x: Tensor, from_h: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
-    admit, forget, candidate, emit = split(from_x + from_h, 4, axis=-1)
-    c = sigmoid(forget) * c + sigmoid(admit) * tanh(candidate)
-    return sigmoid(emit) * tanh(c), c
+    gates = from_x + from_h
+    if gates.dtype != c.dtype:
+        dtype = np.result_type(gates.dtype, c.dtype)
+        gates, c = gates.astype(dtype), c.astype(dtype)
+    h, c = lstm_cell(gates, c)
+    return h, c
 
 
 def gru_step(from_x: Tensor, from_h: Tensor, h: Tensor) -> Tensor:

@@ -13,6 +13,7 @@ from minigrad.nn.layer import DType
 from minigrad.ops.assemble import concatenate, stack
 from minigrad.ops.nn.linear import linear
 from minigrad.ops.registry import ArrayLike
+from minigrad.ops.views import forget_bases
 
 State = tuple[Tensor, ...]  # (h,), or an LSTM's (h, c)
 
@@ -78,7 +79,8 @@ class _Recurrent(Gated):
             if weight_hr is not None:
                 state = linear(state[0], weight_hr), *state[1:]
             outputs.append(state[0])
-        return stack(outputs[order]), state
+        joined = concatenate(outputs[order])  # `stack` would take an op for each step
+        return forget_bases(joined.reshape(len(outputs), *state[0].shape)), state
 
     def _time_major(self, x: Tensor) -> Tensor:
         name, size = type(self).__name__, self.input_size

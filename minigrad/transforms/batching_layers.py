@@ -19,6 +19,7 @@ from minigrad.ops.arithmetic import divide
 from minigrad.ops.nn import batch_norm_rules as norms
 from minigrad.ops.nn import conv_rules as convs
 from minigrad.ops.nn import cross_entropy_rules as losses
+from minigrad.ops.nn import lstm
 from minigrad.ops.nn import pool_rules as pools
 from minigrad.ops.nn.linear import _linear
 from minigrad.ops.reduce import _sum
@@ -131,6 +132,7 @@ def loss(call: Call) -> Any:
 
 LAYER_RULES: dict[Callable[[Call], Any], tuple[AnyOp, ...]] = {
     linear: (_linear,),
+    (lambda call: call.run(*call.wholes())): (lstm.lstm_cell, lstm.lstm_cell_grad),
     convolution: (
         *(convs.conv, convs.channels_last, convs.conv_grad_clamp),
         *(convs.conv_grad_input, convs.conv_grad_weight, convs.conv_grad_bias),

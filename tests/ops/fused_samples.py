@@ -6,6 +6,7 @@ from minigrad.ops.nn.batch_norm import batch_norm
 from minigrad.ops.nn.binary_cross_entropy import binary_cross_entropy
 from minigrad.ops.nn.cross_entropy import cross_entropy, nll_loss
 from minigrad.ops.nn.linear import linear
+from minigrad.ops.nn.lstm import lstm_cell
 from tests.ops.sample import Sample
 
 LABELS = np.array([2, 0, -100, 1])
@@ -16,6 +17,8 @@ SAMPLES = {
     "linear": Sample(linear, (4, 3), (2, 3), (2,)),
     "linear on a stack": Sample(linear, (2, 4, 3), (5, 3), (5,)),
     "linear on a vector": Sample(linear, (3,), (2, 3)),
+    "lstm_cell": Sample(lambda *inputs: np.stack(lstm_cell(*inputs)), (3, 8), (3, 2)),
+    "lstm_cell with only h used": Sample(lambda *inputs: lstm_cell(*inputs)[0], (12,), (3,)),
     "cross_entropy": Sample(cross_entropy, (4, 3), LABELS),
     "cross_entropy summed": Sample(
         lambda x, y: cross_entropy(x, y, reduction="sum"), (4, 3), LABELS

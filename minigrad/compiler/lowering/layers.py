@@ -10,9 +10,13 @@ from minigrad.compiler.lowering.arrays import shifted
 from minigrad.compiler.lowering.graph import Checked, lowers
 from minigrad.compiler.lowering.ufuncs import Formula
 from minigrad.compiler.products import contract
+from minigrad.compiler.views import assemble
+from minigrad.kernels.lstm import Cell, quarters
+from minigrad.kernels.numpy import sigmoid
 from minigrad.ops.finite import first_gradient
 from minigrad.ops.nn import batch_norm_rules as norm
 from minigrad.ops.nn import cross_entropy_rules as losses
+from minigrad.ops.nn import lstm
 from minigrad.ops.nn.binary_cross_entropy import binary_cross_entropy
 from minigrad.ops.nn.linear import _linear
 from minigrad.optim import clip, update
@@ -69,6 +73,19 @@ def normalise_sums(grad: Expr, x: Expr, mean: Expr, axis: int) -> Any:
 def normalise_grad(y: Expr, x: Expr, mean: Expr, scale: Expr, *terms: Expr, axis: int) -> Formula:
     slope, shift = terms
     return _affine(x, mean, slope, shift, axis) + y * norm.along(scale.astype(x.dtype), x, axis)
+
+
+def _cell(gates: Expr, c: Expr) -> Cell:
+    return Cell([gates[part] for part in quarters(c.shape[-1])], c, sigmoid, np.tanh)
+
+
+lowers(lstm.lstm_cell)(lambda gates, c: _cell(gates, c).outputs())
+
+
+@lowers(lstm.lstm_cell_grad)
+def lstm_cell_grad(grad_h: Expr, grad_new_c: Expr, gates: Expr, c: Expr, chained: bool) -> Any:
+    pieces, grad_c = _cell(gates, c).grads(grad_h, grad_new_c)
+    return assemble(0, list(zip(quarters(c.shape[-1]), pieces)), gates.shape, c.dtype), grad_c
 
 
 class _Labels:

@@ -4,6 +4,7 @@
 # ruff: noqa: F401
 
 from minigrad.kernels.numba.activations import normal_cdf, sigmoid, softmax, softplus
+from minigrad.kernels.numba.cells import lstm_cell, lstm_cell_grad
 from minigrad.kernels.numba.convolution import conv, conv_grad_input, conv_grad_weight
 from minigrad.kernels.numba.coordinates import argwhere
 from minigrad.kernels.numba.layers import adam_update, clamp, clamp_grad

@@ -21,6 +21,7 @@ LONGEST = 256 * WIDTH  # cells in a row of softmax, beyond which its float32 sum
 ROOM = LONGEST + WIDTH
 EXP = tuple(1 / math.factorial(k) for k in range(7, -1, -1))  # Series start at the highest power.
 ARTANH = tuple(1 / k for k in range(15, 0, -2))
+TANH = (-1382 / 155925, 62 / 2835, -17 / 315, 2 / 15, -1 / 3, 1.0)
 TAIL = tuple(tail_polynomial(10))
 
 
@@ -73,13 +74,27 @@ def _size(x: Vector) -> Vector:
     return simd.where(x < 0, x * -1, x)
 
 
+@inline
+def logistic(x: Vector) -> Vector:
+    small = _exp(_size(x) * -1)
+    return simd.where(x < 0, small, 1) / (1 + small)
+
+
+@inline
+def tanh(x: Vector) -> Vector:
+    size = _size(x)
+    small, near = _exp(size * -2), simd.where(size < 1e-4, 0, size)
+    far = (1 - small) / (1 + small)  # It would cancel near 0, where a series is used.
+    return simd.where(
+        size < 0.35, x * _polynomial(near * near, TANH), simd.where(x < 0, far * -1, far)
+    )
+
+
 @kernel
 def _sigmoid(task: int, cells: Input, out: Output) -> None:
     stop = min(task * TASK + TASK, len(cells))
     for at in range(task * TASK, stop, WIDTH):
-        x = simd.load(cells, at, WIDTH, stop - at)
-        small = _exp(_size(x) * -1)
-        simd.store(out, at, simd.where(x < 0, small, 1) / (1 + small), stop - at)
+        simd.store(out, at, logistic(simd.load(cells, at, WIDTH, stop - at)), stop - at)
 
 
 @kernel

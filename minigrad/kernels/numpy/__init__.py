@@ -4,6 +4,7 @@
 # ruff: noqa: F401
 
 from minigrad.kernels.numpy.activations import normal_cdf, sigmoid, softmax, softplus
+from minigrad.kernels.numpy.cells import lstm_cell, lstm_cell_grad
 from minigrad.kernels.numpy.layers import (
     adam_update,
     clamp,

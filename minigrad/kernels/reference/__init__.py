@@ -4,6 +4,7 @@
 # ruff: noqa: F401
 
 from minigrad.kernels.reference.activations import normal_cdf, sigmoid, softmax, softplus
+from minigrad.kernels.reference.cells import lstm_cell, lstm_cell_grad
 from minigrad.kernels.reference.layers import (
     adam_update,
     clamp,
