@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from typing import Any
-from weakref import WeakValueDictionary
+from weakref import ref
 
 import numpy as np
 
@@ -77,9 +77,11 @@ def wrap_outputs(record: Record, out: Any) -> Any:
     results = []
     for index, y in enumerate(out):
         needs = [0] if record.needs and y.dtype.kind == "f" else []
-        own = Record(y, OUTPUT, [record], needs, {"index": index}) if index else None
         # A rule's `out` must get the same record as the caller's did, if that is still alive.
-        results.append(wrap(y, record.later.setdefault(index, own) if own else record, bool(needs)))
+        own = record.later[index]() if index in record.later else None
+        if index and own is None:
+            record.later[index] = ref(own := Record(y, OUTPUT, [record], needs, {"index": index}))
+        results.append(wrap(y, own or record, bool(needs)))
     return tuple(results)
 
 
@@ -92,7 +94,7 @@ def _record_extras(record: Record, op: AnyOp, values: list[Any], out: Any, saved
     """What few ops have: saved arrays, several outputs, or a price that depends on values."""
     record.saved_spec = describe(saved)
     if op.outputs != 1:
-        record.outputs, record.later = describe(out), WeakValueDictionary()
+        record.outputs, record.later = describe(out), {}
     if record.outputs and record.kept and op.keeps is not None and not op.keeps_out:
         some = (y if f"out[{k}]" in op.keeps else describe(y) for k, y in enumerate(out))
         record.kept = tuple(some), record.kept[1], saved

@@ -46,7 +46,7 @@ class Op(Generic[Arguments, Result]):
     priced_by: str | None = None  # an input whose values the cost rule sees, as `.known`
 
     def __post_init__(self) -> None:
-        functools.update_wrapper(self, self.forward)
+        functools.update_wrapper(self, self.forward, updated=())
         self.signature = Signature(self.name, self.forward)
         self.backward_rules: dict[str, tuple[Rule, tuple[str, ...]]] = {}  # with its inputs
         self.shape_rule: Rule | None = None

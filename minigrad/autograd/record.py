@@ -27,7 +27,7 @@ class Record(Shaped):
     kept: tuple[Any, Sequence[Any], Any] | None = None  # (out, inputs, saved), until it is swept
     saved_spec: Any = None  # the shapes of what forward saved, which outlast a sweep
     outputs: tuple[Spec, ...] = ()  # if there are several. The record stands for the first.
-    later: weakref.WeakValueDictionary[int, Record]  # the records of the others, by position
+    later: dict[int, weakref.ref[Record]]  # the records of the others, by position
     known: tuple[int, Spec] | None = None  # the input that the op is `priced_by`
     owner: weakref.ref[Any] | None = None  # the Tensor whose `.grad` its gradient goes to
     unrecorded_contraction: str | None = None  # one that ran off the tape, behind this leaf

@@ -58,11 +58,12 @@ def _lift_saved(saved: Any) -> Any:
 
 def with_zeros(record: Record, grads: dict[int, Array]) -> tuple[Array, ...]:
     """The gradients of all the outputs of a call, with zeros for those that were not used."""
-    like = next(grad for grad in grads.values() if grad is not None)  # an array, or a Tensor
-    return tuple(
-        np.zeros_like(like, y.dtype, shape=y.shape) if grads.get(k) is None else grads[k]
-        for k, y in enumerate(record.outputs)
-    )
+    each = [*map(grads.get, range(len(record.outputs)))]
+    for k, y in enumerate(record.outputs):
+        if each[k] is None:  # of the same kind as the others: an array, or a Tensor
+            like = next(grad for grad in each if grad is not None)
+            each[k] = np.zeros_like(like, y.dtype, shape=y.shape)
+    return tuple(each)
 
 
 def dense(grad: Array) -> Array:

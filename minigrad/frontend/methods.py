@@ -15,6 +15,7 @@ import numpy as np
 
 from minigrad.autograd.backward import backward
 from minigrad.autograd.interpreter import active
+from minigrad.autograd.record import Record
 from minigrad.autograd.rules import read_only
 from minigrad.autograd.spec import Size, Spec
 from minigrad.autograd.tensor import Tensor, ensure_record, wrap
@@ -253,3 +254,10 @@ for _name, _member in (vars(TensorAttributes) | vars(TensorMethods)).items():
     if callable(_member) or isinstance(_member, property) or _name in _CONSTANTS:
         setattr(Tensor, _name, _member)
 hints.explain_attributes(Tensor, "x")
+
+# CPython keeps an object's attributes in a quick, compact form only if the first objects of its
+# class had them all. Most of these are set late or seldom, so a throwaway object shows them.
+for _kind, _more in (Tensor, ["_view_bases"]), (Record, []):
+    _first = object.__new__(_kind)
+    for _name in sorted({*_kind.__annotations__, *_more} - {"shape", "dtype"}):
+        setattr(_first, _name, None)

@@ -1,5 +1,6 @@
 """The list of built-in ops, and the table through which `np.sin(t)` and `x * y` find theirs."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol, SupportsIndex, overload
 
@@ -42,9 +43,17 @@ def op(**options: Any) -> Callable[[Callable[Arguments, Any]], Op[Arguments, Any
 
 def renamed(original: Op[Arguments, Result], name: str) -> Op[Arguments, Result]:
     """The same op, with the rules that it has by now, under another label."""
-    twin: Op[Arguments, Result] = object.__new__(type(original))
-    vars(twin).update(vars(original), name=name)
+    twin = with_same_rules(original)
+    twin.name = name
     OPS.append(twin)
+    return twin
+
+
+def with_same_rules(original: Op[Arguments, Result]) -> Op[Arguments, Result]:
+    """A copy. It is not made through `vars`, after which Python reads attributes more slowly."""
+    twin = dataclasses.replace(original)
+    twin.backward_rules, twin.mask_rule = original.backward_rules, original.mask_rule
+    twin.shape_rule, twin.cost_rule = original.shape_rule, original.cost_rule
     return twin
 
 

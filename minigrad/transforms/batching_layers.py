@@ -23,6 +23,7 @@ from minigrad.ops.nn import lstm
 from minigrad.ops.nn import pool_rules as pools
 from minigrad.ops.nn.linear import _linear
 from minigrad.ops.reduce import _sum
+from minigrad.ops.registry import with_same_rules
 from minigrad.ops.shape import moveaxis
 from minigrad.transforms.batching_call import Call, reshaped, stacked
 
@@ -100,8 +101,8 @@ def normalisation(call: Call) -> Any:
 
 def _free(op: AnyOp) -> AnyOp:
     """The op with no price, for work that a fused op's price includes already."""
-    twin: AnyOp = object.__new__(type(op))
-    vars(twin).update(vars(op), cost_rule=lambda *specs, **settings: 0)
+    twin = with_same_rules(op)
+    twin.cost(lambda *specs, **settings: 0)
     return twin
 
 
