@@ -47,12 +47,12 @@ def choose(work: int, dtype: np.dtype[Any]) -> Kernels:
     name = context.kernels
     if name == "reference":
         return reference
-    if dtype not in MIN_WORK:
+    least = MIN_WORK.get(dtype)
+    if least is None or (work < least and name != "numba"):
         return numpy_kernels
-    is_large = work >= MIN_WORK[dtype]
-    if is_large:
+    if work >= least:
         memory.keep_freed_memory()
-    if name == "numba" or (name == "auto" and is_large and compiled_available()):
+    if name == "numba" or (name == "auto" and compiled_available()):
         return _compiled()
     return numpy_kernels
 

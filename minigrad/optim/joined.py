@@ -3,7 +3,7 @@
 The update is elementwise, so every parameter gets the very bits that it would get alone.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,35 +27,14 @@ def updated(
 ) -> list[Result]:
     """What `update` gives for each parameter that has a gradient. Nothing is written."""
     results = []
-    for rule, batch in _batches(params, rules, states):
-        if len(batch) == 1:
-            ((p, inputs),) = batch.items()
-            (weight, *held), _ = update.run([np.array(numbers), *inputs], {"rule": rule})
-            state = {name: int(y) if name == "step" else y for name, y in zip(rule.state, held)}
-            results.append((p, weight, state))
-            continue
-        columns = zip(*batch.values())
-        joined = [xs[0] if type(xs[0]) is int else np.concatenate(xs, None) for xs in columns]
-        (weights, *held), stop = rule(numbers, *joined), 0
-        for p, (old, *_) in batch.items():
-            start, stop, shape, state = stop, stop + old.size, old.shape, {}
-            for name, y in zip(rule.state, held):
-                state[name] = y if name == "step" else y[start:stop].reshape(shape)
-            results.append((p, weights[start:stop].reshape(shape), state))
-    return results
-
-
-def _batches(
-    params: Sequence[Tensor], rules: Sequence[Rule], states: Mapping[Tensor, State]
-) -> Iterator[tuple[Rule, Batch]]:
-    """Small parameters that agree in rule, dtypes and count go together, and others alone."""
-    filling: dict[tuple[Any, ...], tuple[Batch, int]] = {}  # by what they share; with the cells
+    batches: list[tuple[Rule, Batch]] = []
+    kind, cells = None, 0  # of the last batch: what its members share, and their size
     for p, rule in zip(params, rules):
         if (grad := p.grad) is None:
             continue
-        weight, state = array_of(p), states.get(p, {})
-        inputs, shape, dtype = [weight, array_of(grad)], weight.shape, state_dtype(weight)
-        count, can_join = 0, type(weight) is type(inputs[1]) is np.ndarray and weight.size < SMALL
+        weight, grad, state = array_of(p), array_of(grad), states.get(p) or {}
+        inputs, shape, dtype = [weight, grad], weight.shape, state_dtype(weight)
+        count, can_join = 0, type(weight) is type(grad) is np.ndarray and weight.size < SMALL
         for name in rule.state:
             held = state.get(name)
             if name == "step":
@@ -65,14 +44,32 @@ def _batches(
                 can_join = can_join and held.shape == shape  # if not, `update` will say so
             inputs.append(held)
         if not can_join:
-            yield rule, {p: inputs}
+            results.append(_alone(p, inputs, rule, numbers))
             continue
-        kind = rule, weight.dtype, inputs[1].dtype, count
-        batch, cells = filling.get(kind) or ({}, 0)
-        if cells + weight.size >= JOINED:
-            yield rule, batch
-            batch, cells = {}, 0
-        batch[p] = inputs
-        filling[kind] = batch, cells + weight.size
-    for (rule, *_), (batch, _) in filling.items():
-        yield rule, batch
+        own, cells = (rule, weight.dtype, grad.dtype, count), cells + weight.size
+        if own != kind or cells >= JOINED:
+            batches.append((rule, {}))
+            kind, cells = own, weight.size
+        batches[-1][1][p] = inputs
+    for rule, batch in batches:
+        results += _together(batch, rule, numbers)
+    return results
+
+
+def _alone(p: Tensor, inputs: list[Any], rule: Rule, numbers: list[float]) -> Result:
+    (weight, *held), _ = update.run([np.array(numbers), *inputs], {"rule": rule})
+    return p, weight, {name: int(y) if name == "step" else y for name, y in zip(rule.state, held)}
+
+
+def _together(batch: Batch, rule: Rule, numbers: list[float]) -> list[Result]:
+    columns = zip(*batch.values())
+    joined = [xs[0] if type(xs[0]) is int else np.concatenate(xs, None) for xs in columns]
+    weights, *held = rule(numbers, *joined)
+    results, named, start = [], [*zip(rule.state, held)], 0
+    for p, inputs in batch.items():
+        shape, state = inputs[0].shape, {}
+        part = slice(start, start := start + inputs[0].size)
+        for name, y in named:
+            state[name] = y if name == "step" else y[part].reshape(shape)
+        results.append((p, weights[part].reshape(shape), state))
+    return results

@@ -12,6 +12,7 @@ from minigrad.kernels import reference
 from minigrad.kernels.protocol import AdamStep, Array, Limits
 
 SMALL = 1 << 12  # cells
+INTS = {size: np.dtype(f"i{size}") for size in (1, 2, 4, 8)}
 RUN = 128  # rows that may be summed in their own precision
 
 
@@ -65,7 +66,7 @@ def clamp_grad(grad: Array, clamped: Array, limits: Limits) -> Array:
         return np.where(stopped, 0, grad)
     # `np.where` is slow here, as its branch is unpredictable. Multiplying the bits as integers by 0
     # or 1 has no branch, and zeroes even a NaN.
-    return np.multiply(grad.view(f"i{grad.itemsize}"), ~stopped).view(grad.dtype)
+    return np.multiply(grad.view(INTS[grad.itemsize]), ~stopped).view(grad.dtype)
 
 
 def split_mean(mean: Array, dtype: np.dtype[np.floating]) -> tuple[Array, Array]:
