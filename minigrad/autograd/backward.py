@@ -28,10 +28,8 @@ def gradients(
 ) -> dict[Record, Tensor]:
     """Sweep from `outputs`, and give each gradient found as a Tensor that owns its array."""
     # The sweep sets `module` and `kernels` to each record's; naming them here restores them.
-    modes = override(
-        grad_enabled=create_graph, phase="backward", module="", kernels=context.kernels
-    )
-    with modes, np.errstate(all="ignore"):
+    labels = {"phase": "backward", "module": "", "kernels": context.kernels}
+    with override(grad_enabled=create_graph, **labels), np.errstate(all="ignore"):
         seeds = [_seed(y, grad) for y, grad in zip(outputs, grads)]
         retain_graph = create_graph if retain_graph is None else retain_graph
         return context.interpreter.sweep(seeds, targets, retain_graph)  # type: ignore[no-any-return]
@@ -82,10 +80,8 @@ def backward(
                 continue
             if owner._record is record or spec_of(owner) == spec_of(record):  # else, given new data
                 if (old := context.interpreter.read(owner, "_grad")) is not None:
-                    with (
-                        override(grad_enabled=create_graph, phase="uncounted"),
-                        np.errstate(all="ignore"),
-                    ):
+                    uncounted = override(grad_enabled=create_graph, phase="uncounted")
+                    with uncounted, np.errstate(all="ignore"):
                         new = old + new
                 context.interpreter.write(owner, _grad=new)
 

@@ -129,9 +129,4 @@ def active(kind: type[Kind]) -> Iterator[Kind]:
         interpreter = interpreter.outer
 
 
-def is_intercepted() -> bool:
-    """Whether any interpreter has been entered."""
-    return context.interpreter.outer is not None
-
-
 Context.interpreter = Evaluator()

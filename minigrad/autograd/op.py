@@ -118,8 +118,8 @@ class Op(Generic[Arguments, Result]):
                 continue
             if rule not in answers:
                 needed = {"needed": set(map(self.signature.input_name, indices))}
-                asks = _asks_for_needed(rule) and "needed" not in settings
-                answers[rule] = rule(*arguments, **settings, **needed if asks else {})
+                given = needed | settings if _asks_for_needed(rule) else settings
+                answers[rule] = rule(*arguments, **given)
             answer = answers[rule][names.index(name)]
             grads.append(answer[rest] if rest >= 0 else answer)
         return grads

@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import weakref
 from collections.abc import Callable, Iterable, Sequence
-from operator import attrgetter
 from typing import Any
 
 from minigrad.autograd.context import context
@@ -43,9 +42,8 @@ class Record(Shaped):
         settings: Any = None,
     ) -> None:
         self.shape, self.dtype = out.shape, out.dtype
-        self.op, self.settings = op, settings
+        self.op, self.settings, self.needs = op, settings, needs
         self.sources = sources  # per input: a Tensor's record, an array's Spec, a number or None
-        self.needs = needs
         self.order = next(_clock)  # its place on the tape: always after its parents
         self.module, self.kernels = context.module, context.kernels
         self.phase = context.phase if op is None or op.counted else "uncounted"
@@ -98,4 +96,4 @@ def history(
             if parent is not None and parent not in seen:
                 seen.add(parent)
                 stack.append(parent)
-    return sorted(seen, key=attrgetter("order"))
+    return sorted(seen, key=lambda record: record.order)

@@ -39,13 +39,11 @@ def kept_arrays(record: Record) -> Kept:
 
 def as_tensors(record: Record, kept: Kept) -> Kept:
     """The same as Tensors, each in the place on the tape that it had in the forward pass."""
-    out, values, saved = kept
-    inputs, needs = [], set(record.needs)
-    for index, (value, source) in enumerate(zip(values, record.sources)):
-        if isinstance(value, (np.ndarray, Shaped)):
-            value = value if isinstance(value, np.ndarray) else describe(value)
-            value = wrap(value, source if type(source) is Record else None, index in needs)
-        inputs.append(value)
+    out, inputs, saved, needs = kept[0], [*kept[1]], kept[2], set(record.needs)
+    for index, (x, source) in enumerate(zip(inputs, record.sources)):
+        if isinstance(x, (np.ndarray, Shaped)):
+            x = x if isinstance(x, np.ndarray) else describe(x)
+            inputs[index] = wrap(x, source if type(source) is Record else None, index in needs)
     return wrap_outputs(record, describe(out) if out is record else out), inputs, _lift_saved(saved)
 
 
@@ -58,12 +56,11 @@ def _lift_saved(saved: Any) -> Any:
 
 def with_zeros(record: Record, grads: dict[int, Array]) -> tuple[Array, ...]:
     """The gradients of all the outputs of a call, with zeros for those that were not used."""
-    each = [*map(grads.get, range(len(record.outputs)))]
     for k, y in enumerate(record.outputs):
-        if each[k] is None:  # of the same kind as the others: an array, or a Tensor
-            like = next(grad for grad in each if grad is not None)
-            each[k] = np.zeros_like(like, y.dtype, shape=y.shape)
-    return tuple(each)
+        if grads.get(k) is None:
+            like = next(grad for grad in grads.values() if grad is not None)  # an array or a Tensor
+            grads[k] = np.zeros_like(like, y.dtype, shape=y.shape)
+    return tuple(map(grads.get, range(len(record.outputs))))
 
 
 def dense(grad: Array) -> Array:

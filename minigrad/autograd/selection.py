@@ -6,7 +6,7 @@ multiply that by inf or NaN. Calling 0 * inf zero would hide real faults, such a
 None means every cell.
 """
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -21,8 +21,7 @@ def follow(
     record: Record, index: int, grad: Array, selected: Array, arguments: Any, settings: Settings
 ) -> tuple[Array, Array]:
     """Clear what no selected output used of one input's `grad`, and give its selected cells."""
-    op, parent = record.op, record.sources[index]
-    assert op is not None
+    op, parent = cast(AnyOp, record.op), record.sources[index]
     can_spoil, is_wanted = selected is not None and _can_spoil(op), _is_wanted(parent)
     if not _carries(op) or not (can_spoil or is_wanted):
         return grad, None

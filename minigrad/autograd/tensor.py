@@ -64,7 +64,7 @@ class Tensor(TensorMethods):
         context.interpreter.note(Created(self))
 
     shape: Shape = cast(Any, property(attrgetter("_array.shape"), doc="The size of each axis."))
-    dtype: np.dtype[Any] = cast(Any, property(attrgetter("_array.dtype"), doc="The values' type."))
+    dtype: np.dtype[Any] = cast(Any, property(attrgetter("_array.dtype"), doc="Its NumPy type."))
 
 
 def wrap(array: Any, record: Record | None = None, requires_grad: bool = False) -> Tensor:

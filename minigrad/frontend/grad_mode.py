@@ -43,6 +43,11 @@ def no_grad() -> _NoGrad:
     return _NoGrad(grad_enabled=False)
 
 
+def is_intercepted() -> bool:
+    """Whether any interpreter has been entered, such as a Tape or a Stager."""
+    return context.interpreter.outer is not None
+
+
 def check_can_drop_grad(tensor: Tensor, action: str, mend: str) -> None:
     """Raise if the values are about to go where a needed gradient cannot follow."""
     if tensor.requires_grad and context.grad_enabled:

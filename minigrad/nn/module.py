@@ -12,8 +12,9 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from minigrad.autograd.context import context
-from minigrad.autograd.interpreter import active, is_intercepted
+from minigrad.autograd.interpreter import active
 from minigrad.autograd.tensor import Tensor, as_tensor
+from minigrad.frontend.grad_mode import is_intercepted
 from minigrad.frontend.hints import explain_attributes
 from minigrad.frontend.recovery import recovering
 from minigrad.nn import state, unregistered

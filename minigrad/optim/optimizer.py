@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from minigrad.autograd.context import override, upkeep
-from minigrad.autograd.interpreter import is_intercepted
 from minigrad.autograd.tensor import Tensor, array_of, assign
+from minigrad.frontend.grad_mode import is_intercepted
 from minigrad.frontend.recovery import recovering
 from minigrad.ops.creation import zeros_like
 from minigrad.optim import joined

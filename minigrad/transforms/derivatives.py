@@ -151,6 +151,7 @@ def grad(fn: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     """
 
     @functools.wraps(fn, updated=())
+    @recovering
     def evaluate(*args: Any, **kwargs: Any) -> Tree:
         trace = Trace("grad", fn, args, kwargs, argnums, has_aux)
         return (trace.gradient(), trace.aux) if has_aux else trace.gradient()

@@ -24,8 +24,9 @@ def lstm_cell_grad(grad_h: Array, grad_new_c: Array, gates: Array, c: Array) -> 
     if c.dtype != np.float32 or not c.size:
         return numpy_kernels.lstm_cell_grad(grad_h, grad_new_c, gates, c)
     grad_gates, grad_c = np.empty(gates.shape, c.dtype), np.empty(c.shape, c.dtype)
-    inputs = [contiguous(x).ravel() for x in (grad_h, grad_new_c, gates, c)]
-    _backward(*_split(c), *inputs, grad_gates.ravel(), grad_c.ravel())
+    grads = contiguous(grad_h).ravel(), contiguous(grad_new_c).ravel()
+    inputs = contiguous(gates).ravel(), contiguous(c).ravel()
+    _backward(*_split(c), *grads, *inputs, grad_gates.ravel(), grad_c.ravel())
     return grad_gates, grad_c
 
 
