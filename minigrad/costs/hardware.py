@@ -67,8 +67,9 @@ _STARTS = {
     9: "conv conv1d conv2d conv3d depthwise_conv2d conv_transpose2d batch_norm batch_norm_eval",
     8: "conv_grad_input conv_grad_weight max_pool1d max_pool2d max_pool3d max_pool_grad "
     "avg_pool1d avg_pool2d avg_pool3d avg_pool_grad",
-    6: "batch_norm_sums normalise_sums normalise_grad normal_cdf",
-    4: "cross_entropy cross_entropy_slope softmax log_softmax update conv_grad_bias",
+    6: "batch_norm_sums normalise_sums normalise_grad",
+    4: "cross_entropy cross_entropy_slope softmax log_softmax update conv_grad_bias "
+    "gelu gelu_grad softmax_grad standardise standardise_grad",
     3: "conv_grad_clamp clamp_grad mean",
     2: "linear matmul relu relu6 sum",
     0.7: "reshape transpose broadcast_to getitem",
@@ -97,9 +98,10 @@ _SLOW: dict[str, Callable[[Tensor], Tensor]] = {
     "cos": elementary.cos,
     "elu": activation.elu,
     "exp": elementary.exp,
+    "gelu": activation.gelu,
+    "gelu_grad": lambda x: activation.gelu_grad(x, x),
     "leaky_relu": activation.leaky_relu,
     "log_softmax": log_softmax,
-    "normal_cdf": activation.normal_cdf,
     "sigmoid": activation.sigmoid,
     "sin": elementary.sin,
     "softmax": softmax,

@@ -14,6 +14,7 @@ from minigrad.autograd.op import AnyOp, Rule
 from minigrad.autograd.spec import Spec, describe
 from minigrad.export import arrays, indexing, layers
 from minigrad.export.writer import Wire, Writer, floor_divide, remainder, widened
+from minigrad.kernels.numpy.activations import LAST, PEAK
 from minigrad.ops.registry import OPS
 
 Formula = str | Callable[..., Wire]  # an operator's name, or a function of Wires
@@ -98,6 +99,30 @@ def _binary_cross_entropy(x: Wire, target: Wire) -> Wire:
     return 0 - target * x.Log().Max(-100) - (1 - target) * _log1p(x.Neg()).Max(-100)
 
 
+def _normal_cdf(x: Wire) -> Wire:
+    return ((x / math.sqrt(2)).Erf() + 1) * 0.5
+
+
+def _gelu_grad(y: Wire, x: Wire) -> Wire:
+    return y * (_normal_cdf(x) + x.Clip(-LAST, LAST) * (x * x * -0.5).Exp() * PEAK)
+
+
+def _softmax_grad(y: Wire, p: Wire, *, axes: tuple[int, ...]) -> Wire:
+    return p * (y - (y * p).ReduceSum(list(axes), noop_with_empty_axes=1))
+
+
+def _standardised(x: Wire, axes: list[int], eps: float) -> tuple[Wire, Wire]:
+    x = x - x.Slice([0] * len(axes), [1] * len(axes), axes)  # so that a large mean does no harm
+    centred = x - x.ReduceMean(axes)
+    spread = ((centred * centred).ReduceMean(axes) + eps).Sqrt()
+    return centred / spread, spread
+
+
+def _standardise_grad(y: Wire, x: Wire, *, axes: tuple[int, ...], eps: float) -> Wire:
+    z, spread = _standardised(x, list(axes), eps)
+    return (y - y.ReduceMean(list(axes)) - z * (y * z).ReduceMean(list(axes))) / spread
+
+
 def _where(writer: Writer, out: Spec, condition: Any, x: Any, y: Any) -> Wire:
     choices = (writer.wire(each, widened(out.dtype)).numeric() for each in (x, y))
     return writer.wire(condition, bool).Where(*choices)
@@ -141,7 +166,12 @@ _ARITHMETIC: dict[str, Formula] = {
     "softplus": "Softplus",
     "expit": "Sigmoid",
     "erf": "Erf",
-    **dict.fromkeys(["normal_cdf", "ndtr"], lambda x: ((x / math.sqrt(2)).Erf() + 1) * 0.5),
+    "ndtr": _normal_cdf,
+    "gelu": lambda x: x.Max(-LAST) * _normal_cdf(x),
+    "gelu_grad": _gelu_grad,
+    "softmax_grad": _softmax_grad,
+    "standardise": lambda x, axes, eps: _standardised(x, list(axes), eps)[0],
+    "standardise_grad": _standardise_grad,
     "binary_cross_entropy": _binary_cross_entropy,
     "astype": lambda x, dtype: x,
     "stop_gradient": lambda x: x,

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple, Protocol
 
 from numpy.typing import NDArray
 
-from minigrad.kernels.window import Window
+from minigrad.kernels.window import Ints, Window
 
 Array = NDArray[Any]
 Limits = tuple[float, float]  # (low, high)
@@ -27,8 +27,8 @@ class Kernels(Protocol):
     (N, *out). Arguments have been checked and share one dtype. They may be strided or read-only,
     and are never written; results are new arrays.
 
-    In the kernels of normalisation, `x` and `grad` are matrices with a column per channel. Values
-    per channel are float64, so that a large mean does not swallow a small spread.
+    In the kernels of batch norm, `x` and `grad` are matrices with a column per channel. Values per
+    channel are float64, so that a large mean does not swallow a small spread.
     """
 
     def contiguous(self, array: Array) -> Array:
@@ -81,7 +81,7 @@ class Kernels(Protocol):
         """The int64 coordinates of the true cells of a bool array: (count, rank), row by row."""
 
     def matmul(self, a: Array, b: Array, bias: Array | None = None) -> Array:
-        """`a @ b + bias`, for two matrices, or two stacks of them that have one shape."""
+        """`a @ b + bias`, for two matrices or two stacks of one shape. Long sums do not drift."""
 
     def column_sums(self, x: Array) -> Array:
         """`x.sum(axis=0)` of a matrix, without the drift of a long float32 sum."""
@@ -98,11 +98,23 @@ class Kernels(Protocol):
     def softplus(self, x: Array) -> Array:
         """`log(1 + exp(x))`, for floats of any shape."""
 
-    def normal_cdf(self, x: Array) -> Array:
-        """The chance that a standard normal draw is below `x`, for floats of any shape."""
+    def gelu(self, x: Array) -> Array:
+        """`x` times the chance that a standard normal draw is below it, for floats of any shape."""
 
-    def softmax(self, x: Array, axes: tuple[int, ...]) -> Array:
+    def gelu_grad(self, grad: Array, x: Array) -> Array:
+        """`grad` times the slope of `gelu` at `x`, which has the same shape."""
+
+    def softmax(self, x: Array, axes: Ints) -> Array:
         """`exp(x)`, scaled to sum to 1 over `axes`. A line with NaN or no finite peak is NaN."""
+
+    def softmax_grad(self, grad: Array, out: Array, axes: Ints) -> Array:
+        """The gradient of the input of a softmax that gave `out`."""
+
+    def standardise(self, x: Array, axes: Ints, eps: float) -> Array:
+        """`(x - mean) / sqrt(variance + eps)`, with both moments taken over `axes`."""
+
+    def standardise_grad(self, grad: Array, x: Array, axes: Ints, eps: float) -> Array:
+        """The gradient of `standardise` for `x`."""
 
     def moments(self, x: Array) -> tuple[Array, Array]:
         """The mean and the biased variance of each column."""

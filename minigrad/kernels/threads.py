@@ -2,8 +2,9 @@
 
 import math
 import os
+import time
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -60,6 +61,16 @@ def get_num_threads() -> int:
     return count
 
 
+def recent_num_threads() -> int:
+    """The same, up to a second old: asking the system takes as long as starting a kernel."""
+    return _chosen or _default_during(int(time.monotonic()))
+
+
+@lru_cache(1)
+def _default_during(second: int) -> int:
+    return get_num_threads()
+
+
 def set_num_threads(n: int | None) -> None:
     """Share each compiled kernel among `n` threads; None restores the default.
 
@@ -76,3 +87,4 @@ def set_num_threads(n: int | None) -> None:
     if n is not None and n < 1:
         raise ValueError(f"set_num_threads: expected at least 1 thread, got {n}.")
     _chosen = None if n is None else int(n)
+    _default_during.cache_clear()

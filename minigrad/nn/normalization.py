@@ -15,6 +15,7 @@ from minigrad.nn.parameter import Parameter
 from minigrad.ops.arithmetic import sqrt, square
 from minigrad.ops.creation import ones, read_shape, zeros
 from minigrad.ops.nn.batch_norm import batch_norm as normalise
+from minigrad.ops.nn.standardise import standardise
 from minigrad.ops.registry import ArrayLike
 
 
@@ -191,11 +192,7 @@ def layer_norm(
     shape = _read_trailing("layer_norm", x, normalized_shape, weight=weight, bias=bias)
     if x.dtype == np.float16:  # its squares overflow at 256
         return layer_norm(x.astype(np.float32), shape, weight, bias, eps).astype(x.dtype)
-    axes = tuple(range(-len(shape), 0))
-    # A shift changes nothing, but without it the rounding of a large mean would pass for spread.
-    x = x - x[(..., *[slice(1)] * len(shape))].detach()
-    centred = x - x.mean(axes, keepdims=True)
-    out = centred * (1 / sqrt(square(centred).mean(axes, keepdims=True) + float(eps)))
+    out = standardise(x, axes=tuple(range(x.ndim - len(shape), x.ndim)), eps=float(eps))
     if weight is not None:
         out = out * weight
     return out if bias is None else out + bias

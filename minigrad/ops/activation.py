@@ -9,8 +9,9 @@ from minigrad.autograd.context import upkeep
 from minigrad.autograd.op import Array
 from minigrad.autograd.tensor import Tensor, array_of, as_tensor, ensure_record, wrap
 from minigrad.kernels import choose
+from minigrad.kernels.numpy.activations import LAST, PEAK
 from minigrad.ops.arithmetic import maximum, multiply
-from minigrad.ops.registry import ArrayLike, op
+from minigrad.ops.registry import ArrayLike, by_transpose, op
 
 __all__ = ["elu", "gelu", "leaky_relu", "sigmoid", "silu", "softplus"]
 
@@ -21,6 +22,15 @@ def floats(x: Array) -> Array:
     """The array `x`, as float64 if it holds ints or bools."""
     x = np.asarray(x)
     return x if x.dtype.kind == "f" else x.astype(np.float64)
+
+
+def alike(y: Array, x: Array) -> tuple[Array, Array]:
+    """Two arrays with one shape and one dtype, as a kernel takes them."""
+    if y.shape == x.shape and y.dtype == x.dtype:
+        return y, x
+    dtype = np.result_type(y, x)
+    y, x = np.broadcast_arrays(y.astype(dtype, copy=False), x.astype(dtype, copy=False))
+    return y, x
 
 
 def in_single_precision(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
@@ -112,19 +122,31 @@ def gelu(x: ArrayLike, approximate: str = "none") -> Tensor:
     """
     x = as_tensor(x)
     if approximate == "none":
-        return gated(x, normal_cdf(x))
+        return _gelu(x)
     if approximate != "tanh":
         raise ValueError(f"gelu: approximate must be 'none' or 'tanh', got {approximate!r}.")
     near = x.clip(-30.0, 30.0)  # the gate is 0 or 1 by then, and the cube cannot overflow
     return gated(x, sigmoid(math.sqrt(8 / math.pi) * near * (1 + 0.044715 * near * near)))
 
 
-@op(elementwise=True, flops=4, keeps=("x",))
-def normal_cdf(x: Array) -> Array:
+@op(elementwise=True, flops=5, keeps=("x",))
+def _gelu(x: Array) -> Array:
     x = floats(x)
-    return choose(8 * x.size, x.dtype).normal_cdf(x)
+    return choose(8 * x.size, x.dtype).gelu(x)
 
 
-@normal_cdf.backward("x")
-def normal_cdf_backward(grad: Array, out: Array, x: Array) -> Array:
-    return grad * np.exp(-0.5 * x * x) / math.sqrt(2 * math.pi)
+@op(elementwise=True, flops=8, keeps=("y", "x"))
+def gelu_grad(y: Array, x: Array) -> Array:
+    """`y` times the slope of GELU at `x`."""
+    y, x = alike(y, x)
+    return choose(8 * x.size, x.dtype).gelu_grad(y, x)
+
+
+_gelu.backward("x")(lambda grad, out, x: gelu_grad(grad, x))
+gelu_grad.backward("y")(by_transpose(gelu_grad))
+
+
+@gelu_grad.backward("x")
+def gelu_grad_backward(grad: Array, out: Array, y: Array, x: Array) -> Array:
+    square = np.square(np.clip(x, -LAST, LAST))
+    return grad * y * (2 - square) * np.exp(-0.5 * square) * PEAK

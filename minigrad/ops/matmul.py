@@ -10,13 +10,14 @@ from minigrad.autograd.rules import sum_to
 from minigrad.autograd.spec import Shape, Size, Spec, broadcast, is_open, same, same_shape
 from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.kernels import choose
+from minigrad.kernels.numpy.layers import accurate_matmul
 from minigrad.ops.arithmetic import multiply
 from minigrad.ops.registry import ArrayLike, implements, op, renamed
 from minigrad.ops.shape import AxisArgument, _reshape, ravel, read_axes
 
 __all__ = ["dot", "matmul", "outer", "tensordot"]
 
-_LONG = 1 << 14
+_HUGE = 1 << 30  # multiply-adds
 
 
 def as_rows(x: Array) -> Array:
@@ -39,28 +40,26 @@ def matmul(a: ArrayLike, b: ArrayLike) -> Array:
 
 
 def _product(a: Array, b: Array) -> Array:
-    """`a @ b`. BLAS adds in float32, so a very long inner axis is taken block by block."""
-    if type(a) is np.ndarray and min(a.ndim, b.ndim) > 2 and a.shape[-1] == b.shape[-2] == 1:
+    """`a @ b`, of arrays or, in a backward rule, of Tensors."""
+    if type(a) is not np.ndarray or type(b) is not np.ndarray:
+        return np.matmul(a, b)
+    if min(a.ndim, b.ndim) > 2 and a.shape[-1] == b.shape[-2] == 1:
         return np.einsum("...ik,...kj->...ij", a, b)  # np.matmul is slow at many outer products
-    if type(a) is type(b) is np.ndarray and _are_stacks(a, b):
-        # Each product's size decides, as BLAS is quick at small ones and wakes no threads for them.
-        return choose(math.prod(a.shape[-2:]) * b.shape[-1] // 4, a.dtype).matmul(a, b)
-    if type(a) is not np.ndarray or a.size <= _LONG or a.shape[-1] <= _LONG:
-        return np.matmul(a, b)
-    dtype, axis = np.result_type(a, b), max(b.ndim - 2, 0)
-    if dtype.char not in "ef" or b.shape[axis : axis + 1] != a.shape[-1:]:
-        return np.matmul(a, b)
-    cuts = range(1024, a.shape[-1], 1024)
-    blocks = zip(np.split(a, cuts, -1), np.split(b, cuts, axis))
-    total: Array = sum(np.matmul(*pair, dtype=np.float32).astype(np.float64) for pair in blocks)
-    return total.astype(dtype)
+    if _suit_kernels(a, b):
+        return choose(a.size * b.shape[-1] // 4, a.dtype).matmul(a, b)
+    return accurate_matmul(a, b)
 
 
-def _are_stacks(a: Array, b: Array) -> bool:
-    """Whether they are matching stacks of matrices, wide enough to fill the kernels' vectors."""
-    if a.ndim < 3 or a.dtype != b.dtype or b.shape[:-1] != (*a.shape[:-2], a.shape[-1]):
+def _suit_kernels(a: Array, b: Array) -> bool:
+    """Whether they are matching float32 matrices, or stacks of them, of the sizes that layers have.
+
+    BLAS leaves its threads spinning, which slows the kernels for far longer than such a product.
+    """
+    if a.size < 1 << 10 or a.ndim < 2 or b.shape[:-1] != (*a.shape[:-2], a.shape[-1]):
         return False
-    return bool(min(a.shape[-2], b.shape[-1]) >= 8 and a.shape[-1] <= _LONG)
+    (rows, depth), columns = a.shape[-2:], b.shape[-1]
+    is_usual = min(rows, columns) >= 8 and rows * depth * columns <= _HUGE
+    return bool(is_usual and a.dtype == b.dtype == np.float32)
 
 
 def _as_matrices(grad: Array, a: Array, b: Array) -> tuple[Array, Array, Array]:

@@ -10,9 +10,9 @@ from minigrad.autograd.spec import NUMBERS, Size, Spec
 from minigrad.autograd.summation import accurate_sum
 from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.kernels import choose
-from minigrad.ops.activation import floats, in_single_precision
+from minigrad.ops.activation import alike, floats, in_single_precision
 from minigrad.ops.reduce import kept_shape, reduce, reduction
-from minigrad.ops.registry import ArrayLike, op
+from minigrad.ops.registry import ArrayLike, by_transpose, op
 from minigrad.ops.shape import Axes, AxisArgument, read_axes
 from minigrad.ops.where import where
 
@@ -29,9 +29,27 @@ def _softmax(x: Array, *, axes: Axes) -> Array:
     return choose(4 * x.size, x.dtype).softmax(x, axes)
 
 
-@_softmax.backward("x")
-def softmax_backward(grad: Array, out: Array, x: Array, *, axes: Axes) -> Array:
-    return out * (grad - accurate_sum(grad * out, axes, keepdims=True))
+@op(keeps=("y", "p"))
+def softmax_grad(y: Array, p: Array, *, axes: Axes) -> Array:
+    """`p * (y - sum(y * p))`: the gradient `y`, carried back through a softmax that gave `p`."""
+    y, p = alike(y, p)
+    return choose(4 * p.size, p.dtype).softmax_grad(y, p, axes)
+
+
+_softmax.backward("x")(lambda grad, out, x, axes: softmax_grad(grad, out, axes=axes))
+softmax_grad.backward("y")(by_transpose(softmax_grad))
+softmax_grad.shape(lambda y, p, axes: p.shape)
+
+
+@softmax_grad.backward("p")
+def softmax_grad_backward(grad: Array, out: Array, y: Array, p: Array, *, axes: Axes) -> Array:
+    of_y, of_grad = (accurate_sum(each * p, axes, keepdims=True) for each in (y, grad))
+    return grad * (y - of_y) - y * of_grad
+
+
+@softmax_grad.cost
+def softmax_grad_cost(out: Spec, y: Spec, p: Spec, *, axes: Axes) -> Size:
+    return 4 * p.size - math.prod(kept_shape(p.shape, axes)) if p.size != 0 else 0
 
 
 @op(flops=5, keeps=("out",))
@@ -54,11 +72,12 @@ def softmax_shape(x: Spec, *, axes: Axes) -> Spec:
     return Spec(x.shape, np.result_type(x.dtype, 0.0))
 
 
-def _whole_lines(selected: Array, out: Array, x: Array, *, axes: Axes, index: int) -> Array:
-    return np.broadcast_to(selected.any(axes, keepdims=True), x.shape)
+def whole_lines(selected: Array, out: Array, *inputs: Array, axes: Axes, **_: Any) -> Array:
+    """The mask rule of an op in which each output reads the whole of its line along `axes`."""
+    return np.broadcast_to(selected.any(axes, keepdims=True), selected.shape)
 
 
-_softmax.mask_rule = _log_softmax.mask_rule = _whole_lines
+_softmax.mask_rule = _log_softmax.mask_rule = softmax_grad.mask_rule = whole_lines
 
 
 @op(elementwise=True, counted=False)

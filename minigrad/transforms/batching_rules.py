@@ -30,8 +30,8 @@ from minigrad.ops import (
 )
 from minigrad.ops.creation import arange
 from minigrad.ops.matmul import matmul
-from minigrad.ops.nn import adaptive_pool, cross_entropy_rules
-from minigrad.ops.softmax import _log_softmax, _softmax
+from minigrad.ops.nn import adaptive_pool, cross_entropy_rules, standardise
+from minigrad.ops.softmax import _log_softmax, _softmax, softmax_grad
 from minigrad.transforms.batching_call import Call, reshaped, stacked
 from minigrad.transforms.batching_layers import LAYER_RULES
 
@@ -233,7 +233,8 @@ def last_writes(call: Call) -> Any:
 _TABLE: dict[Rule, tuple[AnyOp, ...]] = {
     shifted: (
         *(shape._reshape, assemble._concatenate, assemble._pad, slices.add_slices),
-        *(scan._cumsum, scan._argsort, _softmax, _log_softmax),
+        *(scan._cumsum, scan._argsort, _softmax, _log_softmax, softmax_grad),
+        *(standardise.standardise, standardise.standardise_grad),
         *(products._cumprod, products.recurrence),
         *(adaptive_pool.adaptive_avg_pool, adaptive_pool.adaptive_avg_spread),
         *(index.in_range, cross_entropy_rules.in_range, random._relative_logits, *random.DRAWS),

@@ -47,6 +47,10 @@ class Terms:
     count = property(lambda self: self.settings["count"])
 
     @property
+    def lines(self):
+        return self.x // math.prod(self.first.shape[axis] for axis in self.settings["axes"])
+
+    @property
     def extra(self):
         side = self.first.shape[-2] if self.name == "qr" else self.long
         return side - self.short if self.settings["full"] else 0

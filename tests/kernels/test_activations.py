@@ -1,4 +1,4 @@
-"""The kernels of the smooth activations against their formulas, cell by cell."""
+"""The kernels of the smooth activations and of whole rows against their formulas, cell by cell."""
 
 import numpy as np
 import pytest
@@ -9,6 +9,19 @@ from tests.helpers import KERNEL_SETS
 from tests.kernels import fuzz
 
 EDGES = [0, -0.0, 1e-30, -1e-30, 3e38, -3e38, np.inf, -np.inf, np.nan]
+LAYOUTS = {
+    "rows": np.asarray,
+    "columns": lambda x: x.mT.copy().mT,
+    "fortran": np.asfortranarray,
+    "heads": lambda x: (
+        np.concatenate([x, x], -1).swapaxes(0, -2).copy().swapaxes(0, -2)[..., x.shape[-1] :]
+    ),
+    "every other": lambda x: x.repeat(2, -1)[..., ::2],
+    "reversed": np.flip,
+    "broadcast": lambda x: np.broadcast_to(x[:1], x.shape),
+    "one column": lambda x: np.broadcast_to(x[..., :1].copy(), x.shape),
+    "packed": lambda x: np.rec.fromarrays([x, np.zeros(x.shape, "i1")])["f0"].view(np.ndarray),
+}
 
 
 @pytest.fixture(params=KERNEL_SETS[1:])
@@ -21,8 +34,8 @@ def kernels(request):
     [
         ("sigmoid", 110, 5e-7),
         ("softplus", 110, 5e-7),
-        ("normal_cdf", 4, 2e-6),
-        ("normal_cdf", 16, 2e-5),
+        ("gelu", 4, 2e-6),
+        ("gelu", 12, 2e-5),
     ],
 )
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -32,6 +45,34 @@ def test_elementwise(kernels, name, reach, rtol, dtype):
     with np.errstate(invalid="ignore"):
         expected = getattr(reference, name)(x)
     np.testing.assert_allclose(getattr(kernels, name)(x), expected, rtol, 1e-38, strict=True)
+
+
+@pytest.mark.parametrize("dtype, atol", [(np.float32, 1e-6), (np.float64, 1e-13)])
+def test_gelu_grad(kernels, dtype, atol):
+    x = np.array([*np.linspace(-16, 16, 20_001), *EDGES], dtype).reshape(30, -1).T
+    grad = np.broadcast_to(np.linspace(-2, 2, 30, dtype=dtype), x.shape)
+    result = kernels.gelu_grad(grad, x)
+    np.testing.assert_allclose(result, reference.gelu_grad(grad, x), 0, atol, strict=True)
+    np.testing.assert_array_equal(result[-3:, -1], [2, 0, np.nan])
+
+
+@pytest.mark.parametrize(
+    "shape, axes",
+    [((0, 3), (1,)), ((9, 1), (1,)), ((2, 500, 17), (2,)), ((5, 4, 16), (1, 2)), ((5, 4, 16), (1,))]
+    + [((6, n), (1,)) for n in (4095, 4096, 300_000)],
+)
+@pytest.mark.parametrize("name", ["softmax_grad", "standardise", "standardise_grad"])
+def test_rows(kernels, name, shape, axes):
+    """A large mean does no harm, and a NaN stays within its row."""
+    x, grad = np.random.default_rng(0).standard_normal((2, *shape), np.float32)
+    x.ravel()[-1:] = np.nan
+    arguments = {
+        "softmax_grad": (grad[::-1], reference.softmax(x, axes), axes),
+        "standardise": (x[::-1] + 1e5, axes, 1e-2),
+        "standardise_grad": (grad[::-1], x + 1e5, axes, 1e-2),
+    }[name]
+    result, expected = (getattr(each, name)(*arguments) for each in (kernels, reference))
+    np.testing.assert_allclose(result, expected, 1e-6, 2e-6, strict=True)
 
 
 @pytest.mark.parametrize("shape", [(0, 3), (3, 0), (9, 1), (2, 500, 17), (7, 4096), (6, 4097)])
@@ -48,9 +89,12 @@ def test_softmax(kernels, shape, axis):
 
 
 @pytest.mark.parametrize("name", KERNEL_SETS)
-@pytest.mark.parametrize("sizes", [(2, 3, 9, 5, 19), (1, 2, 140, 300, 8), (5, 1, 8, 1, 150)])
-@pytest.mark.parametrize("layout", [np.asarray, np.asfortranarray, lambda x: x.mT.copy().mT])
-def test_products_of_stacks(name, sizes, layout):
+@pytest.mark.parametrize(
+    "sizes",
+    [(2, 3, 9, 25, 19), (1, 2, 140, 300, 8), (5, 7, 8, 1, 150), (300, 250, 70), (2, 3, 20_000, 1)],
+)
+@pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
+def test_products(name, sizes, layout):
     *stack, rows, depth, columns = sizes
     rng = np.random.default_rng(0)
     a, b, grad = (

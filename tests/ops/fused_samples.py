@@ -2,11 +2,15 @@
 
 import numpy as np
 
+from minigrad.nn.functional import layer_norm
+from minigrad.ops.activation import gelu_grad
 from minigrad.ops.nn.batch_norm import batch_norm
 from minigrad.ops.nn.binary_cross_entropy import binary_cross_entropy
 from minigrad.ops.nn.cross_entropy import cross_entropy, nll_loss
 from minigrad.ops.nn.linear import linear
 from minigrad.ops.nn.lstm import lstm_cell
+from minigrad.ops.nn.standardise import standardise_grad
+from minigrad.ops.softmax import softmax_grad
 from tests.ops.sample import Sample
 
 LABELS = np.array([2, 0, -100, 1])
@@ -37,6 +41,12 @@ SAMPLES = {
     "binary_cross_entropy": Sample(binary_cross_entropy, (4, 3), (4, 3), domain=(0.1, 0.9)),
     "nll_loss": Sample(nll_loss, (4, 3), LABELS),
     "nll_loss per row": Sample(lambda x, y: nll_loss(x, y, reduction="none"), (4, 3), LABELS),
+    "layer_norm": Sample(lambda x: layer_norm(x, (2, 3)), (2, 2, 3)),
+    "gelu_grad": Sample(gelu_grad, (2, 3), (3,)),
+    "softmax_grad": Sample(lambda y, p: softmax_grad(y, p, axes=(1,)), (2, 3), (2, 3)),
+    "standardise_grad": Sample(
+        lambda y, x: standardise_grad(y, x, axes=(1,), eps=0.1), (2, 4), (2, 4)
+    ),
     "batch_norm": Sample(
         lambda x, w, b: batch_norm(x, None, None, w, b, training=True), (2, 3, 2, 2), (3,), (3,)
     ),

@@ -11,14 +11,15 @@ from minigrad.compiler.lowering.graph import Checked, lowers
 from minigrad.compiler.lowering.ufuncs import Formula
 from minigrad.compiler.products import contract
 from minigrad.compiler.views import assemble
+from minigrad.kernels import numpy as formulas
 from minigrad.kernels.lstm import Cell, quarters
-from minigrad.kernels.numpy import sigmoid
 from minigrad.ops.finite import first_gradient
 from minigrad.ops.nn import batch_norm_rules as norm
 from minigrad.ops.nn import cross_entropy_rules as losses
-from minigrad.ops.nn import lstm
+from minigrad.ops.nn import lstm, standardise
 from minigrad.ops.nn.binary_cross_entropy import binary_cross_entropy
 from minigrad.ops.nn.linear import _linear
+from minigrad.ops.softmax import softmax_grad
 from minigrad.optim import clip, update
 
 WIDE = np.dtype(np.float64)
@@ -28,6 +29,11 @@ WIDE = np.dtype(np.float64)
 def linear(x: Expr, weight: Expr, bias: Expr | None) -> Formula:
     out = contract(x[..., None], weight.transpose(1, 0), (x.ndim - 1,))
     return out if bias is None else out + bias
+
+
+lowers(standardise.standardise)(formulas.standardise)
+lowers(standardise.standardise_grad)(formulas.standardise_grad)
+lowers(softmax_grad)(formulas.softmax_grad)
 
 
 def _centred(x: Expr, mean: Expr, axis: int) -> tuple[Formula, Formula]:
@@ -76,7 +82,7 @@ def normalise_grad(y: Expr, x: Expr, mean: Expr, scale: Expr, *terms: Expr, axis
 
 
 def _cell(gates: Expr, c: Expr) -> Cell:
-    return Cell([gates[part] for part in quarters(c.shape[-1])], c, sigmoid, np.tanh)
+    return Cell([gates[part] for part in quarters(c.shape[-1])], c, formulas.sigmoid, np.tanh)
 
 
 lowers(lstm.lstm_cell)(lambda gates, c: _cell(gates, c).outputs())

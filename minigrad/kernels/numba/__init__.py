@@ -3,7 +3,16 @@
 # mypy: implicit-reexport
 # ruff: noqa: F401
 
-from minigrad.kernels.numba.activations import normal_cdf, sigmoid, softmax, softplus
+from minigrad.kernels.numba.activations import (
+    gelu,
+    gelu_grad,
+    sigmoid,
+    softmax,
+    softmax_grad,
+    softplus,
+    standardise,
+    standardise_grad,
+)
 from minigrad.kernels.numba.cells import lstm_cell, lstm_cell_grad
 from minigrad.kernels.numba.convolution import conv, conv_grad_input, conv_grad_weight
 from minigrad.kernels.numba.coordinates import argwhere

@@ -1,4 +1,7 @@
-"""The smooth activations, in one pass each. The series are for float32; NumPy does the rest."""
+"""The smooth activations, and the kernels that work on whole rows: one pass each.
+
+The series are for float32; NumPy does the rest.
+"""
 
 import math
 from collections.abc import Callable
@@ -6,18 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.kernels import memory
 from minigrad.kernels import numpy as numpy_kernels
 from minigrad.kernels.numba.layers import TASK, each_cell
 from minigrad.kernels.numba.layout import contiguous
 from minigrad.kernels.numba.runtime import simd
 from minigrad.kernels.numba.runtime.jit import Input, Output, ceil_divide, inline, kernel
-from minigrad.kernels.numpy.activations import LAST, tail_polynomial
+from minigrad.kernels.numpy.activations import LAST, PEAK, tail_polynomial
 from minigrad.kernels.protocol import Array
+from minigrad.kernels.window import Ints
 
 Vector = Any
 WIDTH = 16  # lanes
-LONGEST = 256 * WIDTH  # cells in a row of softmax, beyond which its float32 sums would drift
+LONGEST = 256 * WIDTH  # cells in a row, beyond which its float32 sums would drift
 ROOM = LONGEST + WIDTH
 EXP = tuple(1 / math.factorial(k) for k in range(7, -1, -1))  # Series start at the highest power.
 ARTANH = tuple(1 / k for k in range(15, 0, -2))
@@ -25,29 +28,58 @@ TANH = (-1382 / 155925, 62 / 2835, -17 / 315, 2 / 15, -1 / 3, 1.0)
 TAIL = tuple(tail_polynomial(10))
 
 
-def _apply(compiled: Callable[..., None], otherwise: Callable[[Array], Array], x: Array) -> Array:
-    return each_cell(compiled, x) if x.dtype == np.float32 else otherwise(x)
+def _by_cell(compiled: Callable[..., None], otherwise: Callable[..., Array], *xs: Array) -> Array:
+    return each_cell(compiled, xs) if xs[0].dtype == np.float32 else otherwise(*xs)
 
 
 def sigmoid(x: Array) -> Array:
-    return _apply(_sigmoid, numpy_kernels.sigmoid, x)
+    return _by_cell(_sigmoid, numpy_kernels.sigmoid, x)
 
 
 def softplus(x: Array) -> Array:
-    return _apply(_softplus, numpy_kernels.softplus, x)
+    return _by_cell(_softplus, numpy_kernels.softplus, x)
 
 
-def normal_cdf(x: Array) -> Array:
-    return _apply(_normal_cdf, numpy_kernels.normal_cdf, x)
+def gelu(x: Array) -> Array:
+    return _by_cell(_gelu, numpy_kernels.gelu, x)
 
 
-def softmax(x: Array, axes: tuple[int, ...]) -> Array:
-    if x.dtype != np.float32 or axes != (x.ndim - 1,) or not 0 < x.shape[-1] <= LONGEST:
-        return numpy_kernels.softmax(x, axes)
-    rows, out = contiguous(x).reshape(-1, x.shape[-1]), memory.empty(x.shape, x.dtype)
-    step = TASK // x.shape[-1]
-    _softmax(ceil_divide(len(rows), step), step, rows, out.ravel())
+def gelu_grad(grad: Array, x: Array) -> Array:
+    return _by_cell(_gelu_grad, numpy_kernels.gelu_grad, grad, x)
+
+
+def _by_row(
+    compiled: Callable[..., None],
+    otherwise: Callable[..., Array],
+    xs: tuple[Array, ...],
+    axes: Ints,
+    *numbers: float,
+) -> Array:
+    """Run a kernel whose rows are made of `axes`, if those are the last ones."""
+    x, first = xs[0], xs[0].ndim - len(axes)
+    length = math.prod(x.shape[first:])
+    if x.dtype != np.float32 or min(axes, default=None) != first or not 0 < length <= LONGEST:
+        return otherwise(*xs, axes, *numbers)
+    out, span = np.empty(x.shape, x.dtype), TASK // length * length
+    cells = [contiguous(each).ravel() for each in xs]
+    compiled(ceil_divide(x.size, span), span, length, *cells, *numbers, out.ravel())
     return out
+
+
+def softmax(x: Array, axes: Ints) -> Array:
+    return _by_row(_softmax, numpy_kernels.softmax, (x,), axes)
+
+
+def softmax_grad(grad: Array, out: Array, axes: Ints) -> Array:
+    return _by_row(_softmax_grad, numpy_kernels.softmax_grad, (grad, out), axes)
+
+
+def standardise(x: Array, axes: Ints, eps: float) -> Array:
+    return _by_row(_standardise, numpy_kernels.standardise, (x,), axes, eps)
+
+
+def standardise_grad(grad: Array, x: Array, axes: Ints, eps: float) -> Array:
+    return _by_row(_standardise_grad, numpy_kernels.standardise_grad, (grad, x), axes, eps)
 
 
 @inline
@@ -109,22 +141,36 @@ def _softplus(task: int, cells: Input, out: Output) -> None:
         simd.store(out, at, simd.where(x < 0, 0, x) + rest, stop - at)
 
 
+@inline
+def _normal(x: Vector) -> tuple[Vector, Vector]:
+    """The standard normal distribution function, and its density."""
+    distance = simd.clamp(_size(x), 0, LAST)
+    t, bell = 3 / (3 + distance), _exp(-0.5 * distance * distance)
+    tail = t * _polynomial(2 * t - 1, TAIL) * bell
+    return simd.where(x < 0, tail, 1 - tail), bell * PEAK
+
+
 @kernel
-def _normal_cdf(task: int, cells: Input, out: Output) -> None:
+def _gelu(task: int, cells: Input, out: Output) -> None:
     stop = min(task * TASK + TASK, len(cells))
     for at in range(task * TASK, stop, WIDTH):
-        x = simd.load(cells, at, WIDTH, stop - at)
-        distance = simd.clamp(_size(x), 0, LAST)
-        t = 3 / (3 + distance)
-        tail = t * _polynomial(2 * t - 1, TAIL) * _exp(-0.5 * distance * distance)
-        simd.store(out, at, simd.where(x < 0, tail, 1 - tail), stop - at)
+        x = simd.clamp(simd.load(cells, at, WIDTH, stop - at), -LAST, math.inf)
+        simd.store(out, at, x * _normal(x)[0], stop - at)
 
 
 @kernel
-def _softmax(task: int, step: int, x: Input, out: Output) -> None:
-    length, row = x.shape[1], simd.scratch(x, ROOM)
-    lowest = simd.full(x, -math.inf, WIDTH)
-    for start in range(task * step * length, min(task * step + step, len(x)) * length, length):
+def _gelu_grad(task: int, grad: Input, cells: Input, out: Output) -> None:
+    stop = min(task * TASK + TASK, len(cells))
+    for at in range(task * TASK, stop, WIDTH):
+        x = simd.clamp(simd.load(cells, at, WIDTH, stop - at), -LAST, LAST)
+        gate, density = _normal(x)
+        simd.store(out, at, simd.load(grad, at, WIDTH, stop - at) * (gate + x * density), stop - at)
+
+
+@kernel
+def _softmax(task: int, span: int, length: int, x: Input, out: Output) -> None:
+    row, lowest = simd.scratch(x, ROOM), simd.full(x, -math.inf, WIDTH)
+    for start in range(task * span, min(task * span + span, len(x)), length):
         for k in range(0, length, WIDTH):
             simd.store(row, k, simd.load(x, start + k, WIDTH, length - k), WIDTH)
         simd.store(row, length, lowest, WIDTH)  # The lanes beyond the row get no weight.
@@ -137,6 +183,63 @@ def _softmax(task: int, step: int, x: Input, out: Output) -> None:
             weights = _exp(simd.subtract(simd.load(row, k, WIDTH, WIDTH), peak))
             simd.store(row, k, weights, WIDTH)
             total += weights
-        total = simd.total(total)
+        scale = 1 / simd.total(total)
         for k in range(0, length, WIDTH):
-            simd.store(out, start + k, simd.load(row, k, WIDTH, WIDTH) / total, length - k)
+            simd.store(out, start + k, simd.load(row, k, WIDTH, WIDTH) * scale, length - k)
+
+
+@inline
+def _sums(grad: Input, row: Input, length: int) -> tuple[Vector, Vector]:
+    """The sums of the first cells of `grad`, and of their products with those of `row`."""
+    total = product = simd.full(grad, 0, WIDTH)
+    for k in range(0, length, WIDTH):
+        values = simd.load(grad, k, WIDTH, length - k)
+        total += values
+        product += values * simd.load(row, k, WIDTH, length - k)
+    return simd.total(total), simd.total(product)
+
+
+@kernel
+def _softmax_grad(task: int, span: int, length: int, grad: Input, y: Input, out: Output) -> None:
+    for start in range(task * span, min(task * span + span, len(y)), length):
+        _, product = _sums(simd.tail(grad, start), simd.tail(y, start), length)
+        stop = start + length
+        for at in range(start, stop, WIDTH):
+            excess = simd.subtract(simd.load(grad, at, WIDTH, stop - at), product)
+            simd.store(out, at, simd.load(y, at, WIDTH, stop - at) * excess, stop - at)
+
+
+@inline
+def _centre(x: Input, length: int, eps: float, row: Output) -> Vector:
+    """Fill `row` with the first cells of `x`, less their mean. Returns one over their spread."""
+    first = simd.full(x, simd.item(x, 0), WIDTH)
+    for k in range(0, length, WIDTH):
+        simd.store(row, k, simd.subtract(simd.load(x, k, WIDTH, length - k), first), WIDTH)
+    mean = _sums(row, row, length)[0] / length
+    for k in range(0, length, WIDTH):
+        simd.store(row, k, simd.subtract(simd.load(row, k, WIDTH, WIDTH), mean), WIDTH)
+    return 1 / simd.sqrt(_sums(row, row, length)[1] / length + eps)
+
+
+@kernel
+def _standardise(task: int, span: int, length: int, x: Input, eps: float, out: Output) -> None:
+    row = simd.scratch(x, ROOM)
+    for start in range(task * span, min(task * span + span, len(x)), length):
+        scale = _centre(simd.tail(x, start), length, eps, row)
+        for k in range(0, length, WIDTH):
+            simd.store(out, start + k, simd.load(row, k, WIDTH, WIDTH) * scale, length - k)
+
+
+@kernel
+def _standardise_grad(
+    task: int, span: int, length: int, grad: Input, x: Input, eps: float, out: Output
+) -> None:
+    row = simd.scratch(x, ROOM)
+    for start in range(task * span, min(task * span + span, len(x)), length):
+        scale = _centre(simd.tail(x, start), length, eps, row)
+        total, product = _sums(simd.tail(grad, start), row, length)
+        mean, slope = total / length, product * scale * scale / length
+        for k in range(0, length, WIDTH):
+            excess = simd.subtract(simd.load(grad, start + k, WIDTH, length - k), mean)
+            excess -= simd.load(row, k, WIDTH, WIDTH) * slope
+            simd.store(out, start + k, excess * scale, length - k)

@@ -5,10 +5,9 @@ from itertools import product
 
 import numpy as np
 
-from minigrad.kernels import memory
 from minigrad.kernels import numpy as numpy_kernels
 from minigrad.kernels.numba import depthwise
-from minigrad.kernels.numba.gemm import NO_LIMITS, Groups, Tables, multiply, multiply_split_depth
+from minigrad.kernels.numba.gemm import NO_LIMITS, Tables, multiply, multiply_split_depth
 from minigrad.kernels.numba.layout import contiguous, pad, zeros
 from minigrad.kernels.numpy.patches import corners, grid, padded_layout
 from minigrad.kernels.protocol import Array, Limits
@@ -21,10 +20,9 @@ def _is_depthwise(channels: int, filters: int, groups: int) -> bool:
     return channels == 1 and (filters == 1 or (groups > 1 and filters < 8 * groups))
 
 
-def _by_filters(channels: int, filters: int, groups: int) -> Groups:
-    """The groups of a product whose columns are filters."""
-    columns = filters // groups
-    return Groups(groups, columns, a_step=channels, b_step=columns, out_step=columns)
+def _groups(number: int, a_step: int, b_step: int, columns: int) -> Array:
+    """Where each group of channels starts."""
+    return np.outer(np.arange(number), (a_step, b_step, columns, columns))
 
 
 def _sums(outer: Array, inner: Array) -> Array:
@@ -34,12 +32,14 @@ def _sums(outer: Array, inner: Array) -> Array:
 @cached
 def _forward_tables(window: Window, batch: int, channels: int, filters: int, groups: int) -> Tables:
     """Rows are output positions; the depth runs over taps, and within them over channels."""
-    taps, inputs = math.prod(window.size), np.arange(channels // groups)
+    taps, inputs, columns = math.prod(window.size), np.arange(channels // groups), filters // groups
     return Tables(
         a_rows=corners(window, batch) * channels,
         a_depth=_sums(padded_layout(window).offsets * channels, inputs),
         b_depth=_sums(np.arange(taps), inputs * taps) * filters,  # in (C / groups, *taps, O)
         out_rows=np.arange(batch * math.prod(window.out_shape)) * filters,
+        groups=_groups(groups, len(inputs), columns, columns),
+        columns=columns,
     )
 
 
@@ -65,12 +65,11 @@ def conv(
     if _is_depthwise(channels, filters, groups):
         return depthwise.conv(x, weight, bias, window, mask, limits or NO_LIMITS)
     tables = _masked(_forward_tables(window, len(x), x.shape[-1], filters, groups), mask)
-    allocate = memory.empty if mask is None else zeros
+    allocate = np.empty if mask is None else zeros
     out = allocate((len(x), *window.out_shape, filters), x.dtype)
     # This order is a plain transpose of PyTorch's, in which layers keep their weights.
     weight = contiguous(weight.reshape(-1, channels, filters).transpose(1, 0, 2))
-    by_group = _by_filters(channels, filters, groups)
-    multiply(pad(x, window), weight, out, tables, by_group, bias, limits)
+    multiply(pad(x, window), weight, out, tables, bias, limits)
     return out
 
 
@@ -83,10 +82,9 @@ def conv_grad_weight(
     if _is_depthwise(channels, filters, groups):
         return depthwise.conv_grad_weight(grad, x, window, mask)
     forward = _masked(_forward_tables(window, len(x), x.shape[-1], filters, groups), mask)
-    out_rows = np.arange(len(forward.a_depth)) * filters
-    tables = Tables(forward.a_depth, forward.a_rows, forward.out_rows, out_rows)
-    by_group = _by_filters(channels, filters, groups)
-    total = multiply_split_depth(pad(x, window), contiguous(grad), tables, by_group)
+    out_rows = np.arange(0, len(forward.a_depth) * filters, filters)
+    tables = Tables(forward.a_depth, forward.a_rows, forward.out_rows, out_rows, *forward[4:])
+    total = multiply_split_depth(pad(x, window), contiguous(grad), tables)
     return total.reshape(*window.size, channels, filters)
 
 
@@ -99,30 +97,33 @@ def conv_grad_input(
     if _is_depthwise(channels, filters, groups):
         return depthwise.conv_grad_input(grad, weight, window, groups, mask)
     weight = contiguous(weight.reshape(-1, channels, filters).transpose(2, 0, 1))  # (O, taps, C)
-    by_group = Groups(
-        groups, channels, a_step=filters // groups, b_step=weight.size // groups, out_step=channels
-    )
     if mask is not None:
-        return _scatter(contiguous(grad), weight, window, by_group, mask)
+        return _scatter(contiguous(grad), weight, window, groups, mask)
     padding, phases = _backward_tables(window, len(grad), groups * channels, filters, groups)
-    grad_x = memory.empty((len(grad), *window.in_shape, groups * channels), grad.dtype)
+    grad_x = np.empty((len(grad), *window.in_shape, groups * channels), grad.dtype)
     grad = pad(grad, padding)
     for tables in phases:
-        multiply(grad, weight, grad_x, tables, by_group)
+        multiply(grad, weight, grad_x, tables)
     return grad_x
 
 
-def _scatter(grad: Array, weight: Array, window: Window, groups: Groups, mask: Array) -> Array:
+def _by_inputs(window: Window, channels: int, filters: int, groups: int) -> Array:
+    """The groups of a product whose columns are the input's channels."""
+    outputs, columns = filters // groups, channels // groups
+    return _groups(groups, outputs, outputs * math.prod(window.size) * columns, columns)
+
+
+def _scatter(grad: Array, weight: Array, window: Window, groups: int, mask: Array) -> Array:
     """The input's gradient from the wanted outputs alone, added up tap by tap."""
-    (filters, taps, _), layout = weight.shape, padded_layout(window)
-    channels = groups.number * groups.columns
-    forward = _masked(_forward_tables(window, len(grad), channels, filters, groups.number), mask)
+    (filters, taps, columns), layout = weight.shape, padded_layout(window)
+    channels, outputs = groups * columns, np.arange(filters // groups)
+    forward = _masked(_forward_tables(window, len(grad), channels, filters, groups), mask)
     grad_x = zeros((len(grad), *layout.shape, channels), grad.dtype)
-    outputs = np.arange(filters // groups.number)
+    starts = _by_inputs(window, channels, filters, groups)
     for tap, offset in enumerate(layout.offsets):
-        b_depth = (outputs * taps + tap) * groups.columns
-        tables = Tables(forward.out_rows, outputs, b_depth, forward.a_rows + offset * channels)
-        multiply(grad, weight, grad_x, tables, groups, accumulate=True)
+        b_depth, out_rows = (outputs * taps + tap) * columns, forward.a_rows + offset * channels
+        tables = Tables(forward.out_rows, outputs, b_depth, out_rows, starts, columns)
+        multiply(grad, weight, grad_x, tables, accumulate=True)
     return np.ascontiguousarray(grad_x[layout.inside])
 
 
@@ -162,6 +163,8 @@ def _backward_tables(
             a_depth=_sums(grid(offsets, shape) * filters, outputs),
             b_depth=weights * (channels // groups),
             out_rows=grid((examples, *targets), (batch, *window.in_shape)) * channels,
+            groups=_by_inputs(window, channels, filters, groups),
+            columns=channels // groups,
         )
         products.append(tables)
     return padding, products

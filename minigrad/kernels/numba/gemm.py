@@ -1,4 +1,4 @@
-"""An indirect matrix product (GEMM): every dense or grouped convolution, and both its gradients.
+"""An indirect matrix product (GEMM): every `@`, every dense convolution, and their gradients.
 
 The matrices are never built. Each is an array with tables that say where its cells lie:
 
@@ -8,12 +8,12 @@ With `a_rows` the corners of the windows and `a_depth` the offsets of their taps
 is a convolution. Swap the two and it is the weights' gradient. Leave rows out and it is masked.
 """
 
+import functools
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from minigrad.kernels import memory
 from minigrad.kernels.numba.layout import contiguous
 from minigrad.kernels.numba.runtime import simd
 from minigrad.kernels.numba.runtime.jit import Input, Output, ceil_divide, inline, kernel
@@ -21,7 +21,7 @@ from minigrad.kernels.protocol import Array, Limits
 
 TILE = 6  # rows of two registers each: twelve sums, two of `b` and one of `a` fit in sixteen
 DEPTH = 256  # rows in a panel of `b`, which then takes half of the first-level cache
-PANEL = DEPTH * 16
+PANEL, SUMS = DEPTH * 16, TILE * 16  # cells
 TASKS = 16  # enough to keep the threads evenly busy
 NO_LIMITS = (-math.inf, math.inf)
 
@@ -31,21 +31,15 @@ class Tables(NamedTuple):
     a_depth: Array
     b_depth: Array
     out_rows: Array
-
-
-class Groups(NamedTuple):
-    """Independent products of `columns` columns each, and how far apart their matrices lie."""
-
-    number: int
+    groups: Array  # a row for each independent product: where it starts in a, b, out and bias
     columns: int
-    a_step: int
-    b_step: int
-    out_step: int
+    b_step: int = 1  # between the columns of `b`. If it is not 1, `b_depth` must count 0, 1, 2, ...
 
 
 class Block(NamedTuple):
     """The size of one task's block of the product."""
 
+    groups: int
     rows: int
     columns: int
     depth: int
@@ -56,34 +50,30 @@ def multiply(
     b: Array,
     out: Array,
     tables: Tables,
-    groups: Groups,
     bias: Array | None = None,
     limits: Limits | None = None,
     accumulate: bool = False,
 ) -> None:
     """Write the product, plus the bias and clamped, to the rows of `out`; or add it to them."""
-    block = _block_size(len(tables.a_rows), groups, max(1, len(tables.a_depth)))
-    bias = np.zeros(groups.number * groups.columns, a.dtype) if bias is None else contiguous(bias)
-    tasks, (low, high) = _count_tasks(tables, groups, block), map(float, limits or NO_LIMITS)
+    sizes = len(tables.groups), len(tables.a_rows), tables.columns, len(tables.a_depth)
+    (tasks, block), (low, high) = _split(*sizes), limits or NO_LIMITS
+    bias = np.empty(0, a.dtype) if bias is None else contiguous(bias)
     arrays = a.ravel(), b.ravel(), out.reshape(1, -1), bias
-    _product(tasks, *arrays, *tables, groups, block, low, high, accumulate)
+    _product(tasks, *arrays, tables, block, float(low), float(high), accumulate)
 
 
-def multiply_split_depth(a: Array, b: Array, tables: Tables, groups: Groups) -> Array:
-    """Return a small product with a long sum. Tasks each take a stretch of the sum.
+def multiply_split_depth(a: Array, b: Array, tables: Tables) -> Array:
+    """Return the cells of a small product with a long sum. Tasks each take a stretch of the sum.
 
     Their parts are added in float64, so the error hardly grows with the batch.
     """
-    rows, depth, columns = len(tables.a_rows), len(tables.a_depth), groups.number * groups.columns
-    block = Block(_even_size(rows, 96 * TILE, TILE), _even_size(groups.columns, 64, 16), depth)
-    blocks = _count_tasks(tables, groups, block)
-    stretch = min(max(ceil_divide(depth * blocks, TASKS), 2 * DEPTH), 256 * DEPTH)
-    parts = memory.empty((max(1, ceil_divide(depth, stretch)), rows * columns), a.dtype)
-    block = block._replace(depth=max(1, ceil_divide(depth, len(parts))))
-    arrays = a.ravel(), b.ravel(), parts, np.zeros(columns, a.dtype)
-    _product(len(parts) * blocks, *arrays, *tables, groups, block, *NO_LIMITS, False)
-    total = parts[0] if len(parts) == 1 else parts.sum(axis=0, dtype=np.float64).astype(a.dtype)
-    return np.asarray(total.reshape(rows, columns))
+    sizes = len(tables.groups), len(tables.a_rows), tables.columns, len(tables.a_depth)
+    stretches, tasks, block = _split_depth(*sizes)
+    parts = np.empty((stretches, math.prod(sizes[:3])), a.dtype)
+    arrays = a.ravel(), b.ravel(), parts, np.empty(0, a.dtype)
+    _product(tasks, *arrays, tables, block, *NO_LIMITS, False)
+    total: Array = parts[0] if stretches == 1 else np.add.reduce(parts, 0, np.float64)
+    return total.astype(a.dtype, copy=False)
 
 
 def _even_size(n: int, most: int, multiple: int) -> int:
@@ -92,18 +82,34 @@ def _even_size(n: int, most: int, multiple: int) -> int:
     return multiple * max(1, ceil_divide(n, pieces * multiple))
 
 
-def _block_size(rows: int, groups: Groups, depth: int) -> Block:
-    """Tall tasks, which use each panel many times, and narrow ones if that leaves too few."""
-    height = _even_size(rows, TILE * (32 if depth * groups.columns > 4096 else 96), TILE)
-    blocks = max(1, groups.number * ceil_divide(rows, height))
-    width = _even_size(groups.columns, max(16, groups.columns * blocks // TASKS), 16)
-    return Block(height, width, depth)
+@functools.lru_cache(1024)
+def _split(groups: int, rows: int, columns: int, depth: int) -> tuple[int, Block]:
+    """Tall tasks, which use each panel many times; narrow or short ones if that leaves too few."""
+    strips = groups * ceil_divide(columns, 16)
+    tallest = TILE * (32 if depth * columns > 4096 else 96)
+    height = _even_size(rows, min(tallest, max(32, ceil_divide(rows * strips, 4))), TILE)
+    bands = groups * ceil_divide(rows, height)
+    width = _even_size(columns, min(max(16, columns * bands // TASKS), 256), 16)
+    is_small = height * width * depth < 1 << 20  # Claiming each as a task would take a while.
+    block = Block(ceil_divide(groups, TASKS) if is_small else 1, height, width, max(1, depth))
+    return math.prod(map(ceil_divide, (groups, rows, columns), block)), block
 
 
-def _count_tasks(tables: Tables, groups: Groups, block: Block) -> int:
-    """The tasks for each part of the depth."""
-    row_blocks = ceil_divide(len(tables.a_rows), block.rows)
-    return groups.number * row_blocks * ceil_divide(groups.columns, block.columns)
+@functools.lru_cache(1024)
+def _split_depth(groups: int, rows: int, columns: int, depth: int) -> tuple[int, int, Block]:
+    """The number of stretches, that of tasks, and their size."""
+    size = 1, _even_size(rows, 96 * TILE, TILE), _even_size(columns, 64, 16)
+    blocks = math.prod(map(ceil_divide, (groups, rows, columns), size))
+    stretch = min(max(ceil_divide(depth * blocks, TASKS), 2 * DEPTH), 256 * DEPTH)
+    stretches = max(1, ceil_divide(depth, stretch))
+    return stretches, stretches * blocks, Block(*size, max(1, ceil_divide(depth, stretches)))
+
+
+@inline
+def _cut(task: int, n: int, size: int) -> tuple[int, int, int]:
+    """What is left of a task's number, and the ends of its piece of an axis of length `n`."""
+    rest, piece = divmod(task, (n + size - 1) // size)
+    return rest, piece * size, min(piece * size + size, n)
 
 
 @kernel
@@ -113,58 +119,79 @@ def _product(
     b: Input,
     parts: Output,
     bias: Input,
-    a_rows: Input,
-    a_depth: Input,
-    b_depth: Input,
-    out_rows: Input,
-    groups: Groups,
+    tables: Tables,
     block: Block,
     low: float,
     high: float,
     accumulate: bool,
 ) -> None:
-    """One block of the product, for one group, over one part of the depth."""
-    task, column_block = divmod(task, (groups.columns + block.columns - 1) // block.columns)
-    task, group = divmod(task, groups.number)
-    part, row_block = divmod(task, (len(a_rows) + block.rows - 1) // block.rows)
-    top, left, front = row_block * block.rows, column_block * block.columns, part * block.depth
-    bottom = min(top + block.rows, len(a_rows))
-    right = min(left + block.columns, groups.columns)
-    back = min(front + block.depth, len(a_depth))
-    a_shift, b_shift = group * groups.a_step, group * groups.b_step
-    out_shift = part * parts.shape[1] + group * groups.out_step
-
-    width, panel = simd.lanes(a, 2), simd.scratch(a, PANEL)
+    """One block of the product, over one part of the depth."""
+    task, left, right = _cut(task, tables.columns, block.columns)
+    task, first, last = _cut(task, len(tables.groups), block.groups)
+    part, top, bottom = _cut(task, len(tables.a_rows), block.rows)
+    front, back = part * block.depth, min(part * block.depth + block.depth, len(tables.a_depth))
+    width, panel, sums = simd.lanes(a, 2), simd.scratch(a, PANEL), simd.scratch(a, SUMS)
     panels = max(1, (back - front + DEPTH - 1) // DEPTH)
-    for p in range(panels):
-        start = front + (back - front) * p // panels
-        stop = front + (back - front) * (p + 1) // panels
-        adds = p > 0 or accumulate
-        clamps = p == panels - 1 and (low > -math.inf or high < math.inf)
-        for j in range(left, right, width):
-            count = right - j
-            for k in range(start, stop):  # Copied side by side, the rows of `b` stay in the cache.
-                values = simd.load(b, b_shift + simd.item(b_depth, k) + j, width, count)
-                simd.store(panel, (k - start) * width, values, width)
-            biases = simd.load(bias, group * groups.columns + j, width, count)
-            for i in range(top, bottom, TILE):
-                sums = _tile(a, a_shift, a_rows[i:bottom], a_depth[start:stop], panel)
-                for row in range(min(TILE, bottom - i)):
-                    at = out_shift + simd.item(out_rows, i + row) + j
-                    total = sums[row] + (simd.load(parts, at, width, count) if adds else biases)
-                    simd.store(parts, at, simd.clamp(total, low, high) if clamps else total, count)
+    length = ((back - front + panels - 1) // panels + 7) // 8 * 8  # Panels of about one size.
+    for group in range(first, last):
+        starts = tables.groups[group]
+        matrix, out = simd.tail(a, starts[0]), simd.tail(parts, part * parts.shape[1] + starts[2])
+        for p in range(panels):
+            start, stop = front + p * length, min(front + p * length + length, back)
+            adds, depth = p > 0 or accumulate, tables.a_depth[start:stop]
+            clamps = p == panels - 1 and (low > -math.inf or high < math.inf)
+            for j in range(left, right, width):
+                count, strip = right - j, simd.tail(b, starts[1] + j * tables.b_step)
+                if tables.b_step == 1:
+                    _pack_rows(strip, tables.b_depth[start:stop], count, panel)
+                else:
+                    _pack_columns(simd.tail(strip, start), tables.b_step, len(depth), count, panel)
+                biases = simd.full(a, 0, width)
+                if len(bias):
+                    biases = simd.load(bias, starts[3] + j, width, count)
+                for i in range(top, bottom, TILE):
+                    _tile(matrix, simd.tail(tables.a_rows, i), bottom - i - 1, depth, panel, sums)
+                    for row in range(min(TILE, bottom - i)):
+                        at = simd.item(tables.out_rows, i + row) + j
+                        total = simd.load(sums, row * width, width, width)
+                        total += simd.load(out, at, width, count) if adds else biases
+                        total = simd.clamp(total, low, high) if clamps else total
+                        simd.store(out, at, total, count)
 
 
 @inline
-def _tile(a: Input, shift: int, rows: Input, depth: Input, panel: Input) -> tuple[Any, ...]:
+def _pack_rows(b: Input, places: Input, count: int, panel: Output) -> None:
+    """Copied side by side, the rows of `b` stay in the cache."""
+    width = simd.lanes(b, 2)
+    for k in range(len(places)):
+        simd.store(panel, k * width, simd.load(b, simd.item(places, k), width, count), width)
+
+
+@inline
+def _pack_columns(b: Input, step: int, length: int, count: int, panel: Output) -> None:
+    """The same for a transposed `b`, as a layer's weight is: square by square, then the edges."""
+    side, width = simd.lanes(b, 1), simd.lanes(b, 2)
+    for left in range(0, width, side):
+        done = length // side * side if left + side <= count else 0
+        for k in range(0, done, side):
+            for i, line in enumerate(simd.load_transposed(b, left * step + k, step, side)):
+                simd.store(panel, (k + i) * width + left, line, side)
+        for k in range(done, length):
+            simd.store(panel, k * width + left, simd.full(b, 0, side), side)
+            for j in range(left, min(left + side, count)):
+                panel[k * width + j] = simd.item(b, j * step + k)
+
+
+@inline
+def _tile(a: Input, rows: Input, last: int, depth: Input, panel: Input, sums: Output) -> None:
     """Six rows of `a` times a panel of `b`. Nearly all of the time goes here."""
-    last, width = len(rows) - 1, simd.lanes(a, 2)  # Missing rows repeat the last one.
-    a0 = simd.tail(a, shift + simd.item(rows, 0))
-    a1 = simd.tail(a, shift + simd.item(rows, min(1, last)))
-    a2 = simd.tail(a, shift + simd.item(rows, min(2, last)))
-    a3 = simd.tail(a, shift + simd.item(rows, min(3, last)))
-    a4 = simd.tail(a, shift + simd.item(rows, min(4, last)))
-    a5 = simd.tail(a, shift + simd.item(rows, min(5, last)))
+    width = simd.lanes(a, 2)
+    a0 = simd.tail(a, simd.item(rows, 0))
+    a1 = simd.tail(a, simd.item(rows, min(1, last)))  # Missing rows repeat the last one.
+    a2 = simd.tail(a, simd.item(rows, min(2, last)))
+    a3 = simd.tail(a, simd.item(rows, min(3, last)))
+    a4 = simd.tail(a, simd.item(rows, min(4, last)))
+    a5 = simd.tail(a, simd.item(rows, min(5, last)))
     sum0 = sum1 = sum2 = sum3 = sum4 = sum5 = simd.full(a, 0, width)
     for k in range(len(depth)):
         at, b = simd.item(depth, k), simd.load(panel, k * width, width, width)
@@ -174,4 +201,5 @@ def _tile(a: Input, shift: int, rows: Input, depth: Input, panel: Input) -> tupl
         sum3 += simd.item(a3, at) * b
         sum4 += simd.item(a4, at) * b
         sum5 += simd.item(a5, at) * b
-    return sum0, sum1, sum2, sum3, sum4, sum5
+    for row, total in enumerate((sum0, sum1, sum2, sum3, sum4, sum5)):
+        simd.store(sums, row * width, total, width)

@@ -4,12 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from minigrad.kernels import memory
 from minigrad.kernels import numpy as numpy_kernels
 from minigrad.kernels.numba.layout import contiguous
 from minigrad.kernels.numba.runtime import simd
 from minigrad.kernels.numba.runtime.jit import Input, Output, ceil_divide, kernel
-from minigrad.kernels.numpy.layers import memory_order
 from minigrad.kernels.protocol import AdamStep, Array, Limits
 
 TASK = 1 << 14  # cells
@@ -18,24 +16,27 @@ TASK = 1 << 14  # cells
 def clamp(x: Array, limits: Limits) -> Array:
     if x.dtype == bool:
         return numpy_kernels.clamp(x, limits)
-    return each_cell(_clamp, x, float(limits[0]), float(limits[1]))
+    return each_cell(_clamp, (x,), float(limits[0]), float(limits[1]))
 
 
-def each_cell(compiled: Callable[..., None], x: Array, *numbers: float) -> Array:
-    """Run an elementwise kernel. The result lies in memory as `x` does."""
-    order, back = memory_order(x)
-    x, out = contiguous(x.transpose(order)), memory.empty([x.shape[i] for i in order], x.dtype)
-    compiled(ceil_divide(x.size, TASK), x.ravel(), *numbers, out.ravel())
-    return out.transpose(back)
+def each_cell(compiled: Callable[..., None], arrays: tuple[Array, ...], *numbers: float) -> Array:
+    """Run an elementwise kernel on arrays of one shape. The result lies as the last one does."""
+    out = np.empty_like(arrays[-1])
+    cells = [_cells(x, out) for x in arrays]
+    compiled(ceil_divide(out.size, TASK), *cells, *numbers, out.ravel("K"))
+    return out
+
+
+def _cells(x: Array, like: Array) -> Array:
+    """The cells of `x`, in the order in which those of `like` lie in memory."""
+    if x.strides == like.strides and x.flags.aligned:
+        return x.ravel("K")
+    return contiguous(x.transpose(np.argsort(like.strides)[::-1])).ravel()
 
 
 def clamp_grad(grad: Array, clamped: Array, limits: Limits) -> Array:
-    order, back = memory_order(clamped)
-    grad, clamped = contiguous(grad.transpose(order)), contiguous(clamped.transpose(order))
-    out = memory.empty(grad.shape, grad.dtype)
     low, high = float(limits[0]), float(limits[1]) if limits[1] < np.inf else np.nan
-    _clamp_grad(ceil_divide(out.size, TASK), grad.ravel(), clamped.ravel(), low, high, out.ravel())
-    return out.transpose(back)
+    return each_cell(_clamp_grad, (grad, clamped), low, high)
 
 
 def _flat(array: Array) -> Array:
@@ -46,7 +47,7 @@ def adam_update(
     weight: Array, grad: Array, mean: Array, square: Array, step: AdamStep
 ) -> tuple[Array, Array, Array]:
     inputs = _flat(weight), _flat(grad), _flat(mean), _flat(square)
-    weight, mean, square = [memory.empty(grad.shape, grad.dtype) for _ in range(3)]
+    weight, mean, square = [np.empty(grad.shape, grad.dtype) for _ in range(3)]
     numbers = np.array([1 - step.beta1, 1 - step.beta2, *step[1:]], grad.dtype)
     _adam(
         ceil_divide(grad.size, TASK), numbers, *inputs, weight.ravel(), mean.ravel(), square.ravel()

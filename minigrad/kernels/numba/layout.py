@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.kernels import memory
 from minigrad.kernels.numba.runtime import simd
 from minigrad.kernels.numba.runtime.jit import Input, Output, ceil_divide, inline, kernel
 from minigrad.kernels.numpy.patches import padded_layout
@@ -24,7 +23,7 @@ def contiguous(array: Array) -> Array:
         return array
     if array.size < SMALL or not array.flags.aligned or array.dtype.char not in "fd":
         return array.copy()
-    out = memory.empty(array.shape, array.dtype)
+    out = np.empty(array.shape, array.dtype)
     if not (_copy_broadcast(array, out) or _copy_transposed(array, out)):
         out[...] = array
     return out
@@ -90,7 +89,7 @@ def pad(images: Array, window: Window) -> Array:
     if layout.shape == window.in_shape:
         return images
     channels = images.shape[-1]
-    out = memory.empty((len(images), *layout.shape, channels), images.dtype)
+    out = np.empty((len(images), *layout.shape, channels), images.dtype)
     lines = out.reshape(-1, layout.shape[-1] * channels)
     source = images.reshape(len(images), -1, window.in_shape[-1] * channels)
     step, lead = ceil_divide(TASK, lines.shape[1]), window.padding[-1][0] * channels
@@ -126,7 +125,7 @@ def _pad_lines(task: int, step: int, source: Input, numbers: Input, lead: int, o
 
 def zeros(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     """`np.zeros`, on all threads."""
-    out = memory.empty(shape, dtype)
+    out = np.empty(shape, dtype)
     _zero(ceil_divide(out.size, TASK), out.ravel())
     return out
 

@@ -5,7 +5,6 @@
 
 import numpy as np
 
-from minigrad.kernels import memory
 from minigrad.kernels import numpy as numpy_kernels
 from minigrad.kernels.numba.layout import contiguous
 from minigrad.kernels.numba.runtime import simd
@@ -44,7 +43,7 @@ def moments(x: Array) -> tuple[Array, Array]:
 
 
 def normalise(x: Array, mean: Array, scale: Array, shift: Array) -> Array:
-    out = memory.empty(x.shape, x.dtype)
+    out = np.empty(x.shape, x.dtype)
     _affine(*_split_tasks(x), contiguous(x), _terms(x, mean, scale, shift), None, out)
     return out
 
@@ -64,7 +63,7 @@ def normalise_sums(grad: Array, x: Array, mean: Array) -> tuple[Array, Array]:
 def normalise_grad(
     grad: Array, x: Array, mean: Array, scale: Array, slope: Array, shift: Array
 ) -> Array:
-    terms, out = _terms(x, mean, slope, shift, scale), memory.empty(x.shape, x.dtype)
+    terms, out = _terms(x, mean, slope, shift, scale), np.empty(x.shape, x.dtype)
     _affine(*_split_tasks(x), contiguous(x), terms, contiguous(grad), out)
     return out
 

@@ -9,7 +9,6 @@ import math
 
 import numpy as np
 
-from minigrad.kernels import memory
 from minigrad.kernels import numpy as numpy_kernels
 from minigrad.kernels.numba import planes
 from minigrad.kernels.numba.layout import zeros
@@ -41,7 +40,7 @@ def _are_planes(images: Array, window: Window) -> bool:
 def max_pool(x: Array, window: Window) -> tuple[Array, Array]:
     if not _is_supported(x):
         return numpy_kernels.max_pool(x, window)
-    out = memory.empty((len(x), *window.out_shape, x.shape[-1]), x.dtype)
+    out = np.empty((len(x), *window.out_shape, x.shape[-1]), x.dtype)
     winners = np.empty(out.shape, window.tap_dtype)
     if _are_planes(x, window):
         job = planes.split_tasks(window, len(x))
@@ -62,13 +61,13 @@ def _writes_every_cell(window: Window) -> bool:
 def avg_pool(x: Array, window: Window, divisor: Array) -> Array:
     if not _is_supported(x):
         return numpy_kernels.avg_pool(x, window, divisor)
-    out = memory.empty((len(x), *window.out_shape, x.shape[-1]), x.dtype)
+    out = np.empty((len(x), *window.out_shape, x.shape[-1]), x.dtype)
     divisor = divisor.astype(x.dtype, copy=False).ravel()
     if _are_planes(x, window):
         planes.average(*planes.split_tasks(window, len(x)), as_rows(x), divisor, out.ravel())
         return out
     stencil = tiled_stencil(window, 4)
-    _average(*split_tasks(stencil, out), padded_rows(x), divisor, as_rows(out))
+    _gather(*split_tasks(stencil, out), padded_rows(x), None, None, divisor, as_rows(out))
     return out
 
 
@@ -85,22 +84,21 @@ def avg_pool_grad(grad: Array, window: Window, divisor: Array) -> Array:
 
 
 def _pool_grad(grad: Array, window: Window, winners: Array | None, scale: Array | None) -> Array:
-    """Give a window's gradient to its winner, or `scale` times it to each of its cells.
-
-    Numba compiles each case separately, and drops the branches on None.
-    """
-    allocate = memory.empty if _writes_every_cell(window) else zeros
+    """Give a window's gradient to its winner, or `scale` times it to each of its cells."""
+    allocate = np.empty if _writes_every_cell(window) else zeros
     out = allocate((len(grad), *window.in_shape, grad.shape[-1]), grad.dtype)
     are_planes = _are_planes(grad, window)
     flatten = as_rows if are_planes else padded_rows
     grad, winners = flatten(grad), None if winners is None else flatten(winners)
     if are_planes:
-        job = planes.split_tasks(window, len(out))
-        planes.scatter_grad(*job, grad, winners, scale, out.ravel())
+        strips = planes.split_tasks(window, len(out))
+        planes.scatter_grad(*strips, grad, winners, scale, out.ravel())
+    elif window.overlaps:
+        job = split_tasks(tiled_stencil(window, 4, backward=True), out)
+        _gather(*job, grad, winners, scale, None, as_rows(out))
     else:
-        stencil = tiled_stencil(window, 4, backward=window.overlaps)
-        method = _gather_grad if window.overlaps else _scatter_grad
-        method(*split_tasks(stencil, out), grad, winners, scale, as_rows(out))
+        job = split_tasks(tiled_stencil(window, 4), out)
+        _scatter_grad(*job, grad, winners, scale, as_rows(out))
     return out
 
 
@@ -128,9 +126,20 @@ def _maximum(
 
 
 @kernel
-def _average(
-    task: int, chunk: Chunk, stencil: Stencil, x: Input, divisor: Input, out: Output
+def _gather(
+    task: int,
+    chunk: Chunk,
+    stencil: Stencil,
+    x: Input,
+    winners: Input | None,
+    scale: Input | None,
+    divisor: Input | None,
+    out: Output,
 ) -> None:
+    """Add up the cells that each position reads: those that it won, or all, scaled before or after.
+
+    Numba compiles each case separately, and drops the branches on None.
+    """
     width, (examples, tiles) = simd.lanes(x, 2), task_ranges(task, chunk, stencil)
     for n in examples:
         for t in tiles:
@@ -139,38 +148,17 @@ def _average(
                 c = rows.fit_column(column, width, out)
                 total = simd.full(x, 0, simd.times(width, targets))
                 for i in range(start, stop):
-                    shift = n * stencil.sources + simd.item(stencil.offsets, i)
-                    total += rows.load(x, anchors, shift, c, width)
-                mean = total / rows.broadcast(out, divisor, targets, 0, width)
-                rows.store(out, targets, n * stencil.positions, c, mean)
-
-
-@kernel
-def _gather_grad(
-    task: int,
-    chunk: Chunk,
-    stencil: Stencil,
-    grad: Input,
-    winners: Input | None,
-    scale: Input | None,
-    out: Output,
-) -> None:
-    width, (examples, tiles) = simd.lanes(grad, 2), task_ranges(task, chunk, stencil)
-    for n in examples:
-        for t in tiles:
-            targets, anchors, start, stop = tile(stencil, t)
-            for column in range(0, out.shape[1], width):
-                c = rows.fit_column(column, width, out)
-                total = simd.full(grad, 0, simd.times(width, targets))
-                for i in range(start, stop):
                     offset, tap = simd.item(stencil.offsets, i), simd.item(stencil.taps, i)
                     shift = n * stencil.sources + offset
-                    values = rows.load(grad, anchors, shift, c, width)
+                    values = rows.load(x, anchors, shift, c, width)
                     if winners is not None:
                         won = rows.load(winners, anchors, shift, c, width) == tap
-                        total += simd.where(won, values, 0)
+                        values = simd.where(won, values, 0)
                     if scale is not None:
-                        total += values * rows.broadcast(out, scale, anchors, offset, width)
+                        values *= rows.broadcast(out, scale, anchors, offset, width)
+                    total += values
+                if divisor is not None:
+                    total /= rows.broadcast(out, divisor, targets, 0, width)
                 rows.store(out, targets, n * stencil.positions, c, total)
 
 

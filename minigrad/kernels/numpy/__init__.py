@@ -3,7 +3,16 @@
 # mypy: implicit-reexport
 # ruff: noqa: F401
 
-from minigrad.kernels.numpy.activations import normal_cdf, sigmoid, softmax, softplus
+from minigrad.kernels.numpy.activations import (
+    gelu,
+    gelu_grad,
+    sigmoid,
+    softmax,
+    softmax_grad,
+    softplus,
+    standardise,
+    standardise_grad,
+)
 from minigrad.kernels.numpy.cells import lstm_cell, lstm_cell_grad
 from minigrad.kernels.numpy.layers import (
     adam_update,

@@ -1,4 +1,4 @@
-"""The smooth activations in NumPy."""
+"""The smooth activations, and the kernels that work on whole rows, in NumPy."""
 
 # NumPy's stubs give `Any` for sums and products of arrays.
 # mypy: no-warn-return-any
@@ -10,8 +10,10 @@ import numpy as np
 
 from minigrad.autograd.summation import accurate_sum
 from minigrad.kernels.protocol import Array
+from minigrad.kernels.window import Ints
 
 LAST = 40.0  # beyond this many standard deviations, the tail is 0 even in float64
+PEAK = 1 / math.sqrt(2 * math.pi)  # of the standard normal density
 
 
 def sigmoid(x: Array) -> Array:
@@ -23,13 +25,52 @@ def softplus(x: Array) -> Array:
     return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
 
 
-def softmax(x: Array, axes: tuple[int, ...]) -> Array:
+def softmax(x: Array, axes: Ints) -> Array:
     weights = np.exp(x - x.max(axes, keepdims=True, initial=-np.inf))
     weights /= accurate_sum(weights, axes, keepdims=True)
     return weights.astype(x.dtype, copy=False)
 
 
-def normal_cdf(x: Array) -> Array:
+# Only operators and sums follow, down to `gelu`, so these run on Tensors and in the compiler too.
+
+
+def softmax_grad(grad: Array, out: Array, axes: Ints) -> Array:
+    excess = grad - accurate_sum(grad * out, axes, keepdims=True)
+    return (out * excess).astype(out.dtype, copy=False)
+
+
+def _mean(x: Array, axes: Ints) -> Array:
+    return accurate_sum(x, axes, keepdims=True) / math.prod(x.shape[axis] for axis in axes)
+
+
+def standardised(x: Array, axes: Ints, eps: float) -> tuple[Array, Array]:
+    """`standardise`, and the factor by which it scaled each row."""
+    # A shift changes nothing, but without it the rounding of a large mean would pass for spread.
+    x = x - x[tuple(slice(1 if axis in axes else None) for axis in range(x.ndim))]
+    centred = x - _mean(x, axes)
+    scale = 1 / np.sqrt(_mean(centred * centred, axes) + eps)
+    return centred * scale, scale
+
+
+def standardise(x: Array, axes: Ints, eps: float) -> Array:
+    return standardised(x, axes, eps)[0]
+
+
+def standardise_grad(grad: Array, x: Array, axes: Ints, eps: float) -> Array:
+    out, scale = standardised(x, axes, eps)
+    return (grad - _mean(grad, axes) - out * _mean(grad * out, axes)) * scale
+
+
+def gelu(x: Array) -> Array:
+    return np.maximum(x, -LAST) * _normal_cdf(x)  # -inf * 0 would be NaN
+
+
+def gelu_grad(grad: Array, x: Array) -> Array:
+    x = np.maximum(np.minimum(x, LAST), -LAST)
+    return grad * (_normal_cdf(x) + PEAK * x * np.exp(-0.5 * x * x))
+
+
+def _normal_cdf(x: Array) -> Array:
     """NumPy has no erf, so the tail is taken as `exp(-x**2 / 2) * t * p(t)`, t = 3 / (3 + |x|)."""
     distance = np.minimum(np.abs(x), LAST)
     t = 3 / (3 + distance)

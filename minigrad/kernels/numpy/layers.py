@@ -13,12 +13,26 @@ from minigrad.kernels.protocol import AdamStep, Array, Limits
 
 SMALL = 1 << 12  # cells
 INTS = {size: np.dtype(f"i{size}") for size in (1, 2, 4, 8)}
+LONG = 1 << 14  # products in one sum, beyond which it would drift in float32
 RUN = 128  # rows that may be summed in their own precision
+
+
+def accurate_matmul(a: Array, b: Array) -> Array:
+    """`np.matmul`. BLAS adds in float32, so a very long inner axis is taken block by block."""
+    if a.size <= LONG or a.shape[-1] <= LONG:
+        return np.matmul(a, b)
+    dtype, axis = np.result_type(a, b), max(b.ndim - 2, 0)
+    if dtype.char not in "ef" or b.shape[axis : axis + 1] != a.shape[-1:]:
+        return np.matmul(a, b)
+    cuts = range(1024, a.shape[-1], 1024)
+    blocks = zip(np.split(a, cuts, -1), np.split(b, cuts, axis))
+    total = sum(np.matmul(*pair, dtype=np.float32).astype(np.float64) for pair in blocks)
+    return np.asarray(total, dtype)
 
 
 def matmul(a: Array, b: Array, bias: Array | None = None) -> Array:
     # `dot` starts sooner, but first zeroes `out`.
-    out = a.dot(b) if a.size < SMALL and a.ndim == 2 else a @ b
+    out = a.dot(b) if a.size < SMALL and a.ndim == 2 else accurate_matmul(a, b)
     if bias is not None:
         out += bias
     return out
@@ -43,13 +57,6 @@ def column_sums(x: Array) -> Array:
     if len(x) <= RUN and x.dtype.char in "fd":
         return _ones(len(x), x.dtype).dot(x)
     return _sums(x).astype(x.dtype)
-
-
-def memory_order(x: Array) -> tuple[list[int], list[int]]:
-    """The transposition that lists the axes of `x` as they lie in memory, and its inverse."""
-    steps = [-abs(stride) for stride in x.strides]
-    order = sorted(range(x.ndim), key=steps.__getitem__)
-    return order, sorted(range(x.ndim), key=order.__getitem__)
 
 
 def clamp(x: Array, limits: Limits) -> Array:

@@ -3,7 +3,16 @@
 # mypy: implicit-reexport
 # ruff: noqa: F401
 
-from minigrad.kernels.reference.activations import normal_cdf, sigmoid, softmax, softplus
+from minigrad.kernels.reference.activations import (
+    gelu,
+    gelu_grad,
+    sigmoid,
+    softmax,
+    softmax_grad,
+    softplus,
+    standardise,
+    standardise_grad,
+)
 from minigrad.kernels.reference.cells import lstm_cell, lstm_cell_grad
 from minigrad.kernels.reference.layers import (
     adam_update,

@@ -12,10 +12,10 @@ from minigrad.kernels.protocol import AdamStep, Array, Limits
 
 
 def matmul(a: Array, b: Array, bias: Array | None = None) -> Array:
-    out = np.zeros((*a.shape[:-1], b.shape[-1]), a.dtype)
+    out = np.zeros((*a.shape[:-1], b.shape[-1]), np.float64 if a.dtype.char in "ef" else a.dtype)
     for k in range(a.shape[-1]):
         out += a[..., :, k, None] * b[..., None, k, :]
-    return out if bias is None else out + bias
+    return (out if bias is None else out + bias).astype(a.dtype)
 
 
 def column_sums(x: Array) -> Array:

@@ -11,7 +11,7 @@ from minigrad.autograd.op import Array
 from minigrad.autograd.spec import at_least, same
 from minigrad.autograd.tensor import Tensor, array_of, as_tensor, assign
 from minigrad.ops.nn.batch_norm_rules import _batch_norm, batch_norm_eval
-from minigrad.ops.registry import ArrayLike
+from minigrad.ops.registry import ArrayLike, op
 from minigrad.ops.shape import read_axis
 
 
@@ -69,9 +69,15 @@ def batch_norm(
 
     out, mean, variance = _batch_norm(x, weight, bias, axis=axis, eps=float(eps))
     with upkeep():
-        for old, new in zip(running, (mean, variance * (count / (count - 1)))):
-            assign(old, array_of((old + momentum * (new - old)).astype(old.dtype)))
+        for old, new, factor in zip(running, (mean, variance), (1.0, count / (count - 1))):
+            assign(old, array_of(moving_average(old, new, factor, momentum)))
     return out
+
+
+@op(elementwise=True, counted=False)
+def moving_average(old: Array, new: Array, factor: Array, momentum: Array) -> Array:
+    """`old`, moved `momentum` of the way towards `new * factor`."""
+    return (old + momentum * (new * factor - old)).astype(old.dtype)
 
 
 def per_channel(

@@ -7,7 +7,7 @@ import numpy as np
 from minigrad.autograd.op import Array
 from minigrad.autograd.spec import Size, Spec
 from minigrad.ops.registry import like_input, op
-from minigrad.ops.softmax import softmax, softmax_backward
+from minigrad.ops.softmax import softmax, softmax_grad
 
 
 @op(counted=False)
@@ -180,7 +180,7 @@ def cross_entropy_slope_backward(
     if reduction == "mean":
         grad = grad / np.maximum(counts.sum(), 1).astype(grad.dtype)
     probabilities = softmax(np.where(counts, x, 0))  # An ignored row may hold anything.
-    return softmax_backward(np.where(counts, grad, 0), probabilities, x, axes=(1,))
+    return softmax_grad(np.where(counts, grad, 0), probabilities, axes=(1,))
 
 
 cross_entropy_slope.shape(like_input)

@@ -5,30 +5,17 @@ import numpy as np
 from minigrad.autograd.op import Array
 from minigrad.autograd.spec import Shape, Size, Spec, is_open, same, same_shape
 from minigrad.autograd.tensor import Tensor, as_tensor
-from minigrad.kernels import Kernels, choose
+from minigrad.kernels import choose
 from minigrad.ops.matmul import as_rows
 from minigrad.ops.reduce import _sum
 from minigrad.ops.registry import ArrayLike, op
-
-LONG, BLOCK = 1 << 14, 1 << 10  # a long sum of products, and the blocks that it is cut into
-
-
-def _in_blocks(kernels: Kernels, a: Array, b: Array, bias: Array) -> Array:
-    """`a @ b + bias`, with the inner axis cut into blocks whose totals are added in float64."""
-    total = np.zeros((len(a), b.shape[1])) + (0 if bias is None else bias)
-    for start in range(0, len(b), BLOCK):
-        total += kernels.matmul(a[:, start : start + BLOCK], b[start : start + BLOCK], None)
-    return total.astype(a.dtype)
 
 
 @op(keeps=("x", "weight"))
 def _linear(x: Array, weight: Array, bias: Array) -> Array:
     # A product does several multiply-adds in the time that other kernels take to visit one cell.
     kernels = choose(x.size * len(weight) // 4, x.dtype)
-    if x.shape[-1] > LONG and x.dtype == np.float32:  # as the batch is, in the weight's gradient
-        out = _in_blocks(kernels, as_rows(x), weight.T, bias)
-    else:
-        out = kernels.matmul(as_rows(x), weight.T, bias)
+    out = kernels.matmul(as_rows(x), weight.T, bias)
     return out if x.ndim == 2 else out.reshape(*x.shape[:-1], len(weight))
 
 

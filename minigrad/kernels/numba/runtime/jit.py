@@ -51,12 +51,12 @@ def kernel(
     launchers: dict[tuple[Any, ...], thread_pool.Launcher] = {}
 
     def run(tasks: int, /, *arguments: Any) -> None:
-        key = tuple(map(_type_key, arguments))
-        if key not in launchers:
+        key = tuple([_type_key(value) for value in arguments])
+        if (launcher := launchers.get(key)) is None:
             types = tuple(map(_numba_type, arguments, annotations))
             compiled = build(body, (numba.int64, *types), no_cpython_wrapper=True)
-            launchers[key] = thread_pool.Launcher(compiled, types)
-        thread_pool.run(launchers[key], tasks, arguments)
+            launcher = launchers[key] = thread_pool.Launcher(compiled, types)
+        launcher(tasks, arguments)
 
     return cast(Callable[Concatenate[int, Arguments], None], run)
 

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from minigrad.kernels.numba.runtime import atomics
 from minigrad.kernels.numba.runtime.cache import OPTIONS, build
-from minigrad.kernels.threads import get_num_threads
+from minigrad.kernels.threads import recent_num_threads
 
 UNCLAIMED, UNFINISHED, FRONT, BACK, FAILED, ENTRY, JOB, THREADS = FIELDS = range(8)
 JobState = NDArray[np.int64]  # with a cell for each of these fields
@@ -83,8 +83,8 @@ class Launcher:
             _launch, (JOB_STATE_TYPE, numba.int64, numba.int64, numba.types.Tuple(types))
         )
 
-    def __call__(self, job_state: JobState, tasks: int, arguments: tuple[Any, ...]) -> None:
-        if self.launch(job_state, self.address, tasks, arguments):
+    def __call__(self, tasks: int, arguments: tuple[Any, ...]) -> None:
+        if with_workers(tasks, lambda state, _: self.launch(state, self.address, tasks, arguments)):
             raise IndexError(f"The kernel {self.code.fndesc.qualname} went outside an array.")
 
 
@@ -123,16 +123,11 @@ if hasattr(os, "register_at_fork"):  # A child has none of its parent's threads.
     os.register_at_fork(after_in_child=lambda: ThreadPool.__init__(_pool))
 
 
-def with_workers(tasks: int, launch: Callable[[JobState, int], object]) -> None:
+def with_workers(tasks: int, launch: Callable[[JobState, int], object]) -> object:
     """Call `launch(job_state, threads)`: with the pool, or alone if another thread has that."""
-    workers = min(tasks, get_num_threads()) - 1 if tasks > 1 else 0
+    workers = min(tasks, recent_num_threads()) - 1 if tasks > 1 else 0
     if workers and not _pool.in_use.locked():
         with _pool.in_use:
             _pool.wake(workers)
-            launch(_pool.job_state, workers + 1)
-    else:
-        launch(np.zeros(len(FIELDS), np.int64), 1)
-
-
-def run(launcher: Launcher, tasks: int, arguments: tuple[Any, ...]) -> None:
-    with_workers(tasks, lambda job_state, _: launcher(job_state, tasks, arguments))
+            return launch(_pool.job_state, workers + 1)
+    return launch(np.zeros(len(FIELDS), np.int64), 1)
