@@ -80,7 +80,7 @@ def gradcheck(
             check.look_for_returned_gradient()
         report = check.run(order)
     for warning in check.warnings if report.ok else ():
-        warnings.warn(f"gradcheck: {warning}", RuntimeWarning, stacklevel=2)
+        warnings.warn(f"gradcheck: {warning}", RuntimeWarning, stacklevel=3)
     if raise_exception and not report.ok:
         raise GradcheckError(report)
     return report

@@ -11,6 +11,8 @@ from minigrad.autograd.context import context
 from minigrad.autograd.interpreter import Interpreter, active
 from minigrad.autograd.op import F
 
+__tracebackhide__ = True  # pytest leaves this file's frames out of its reports
+
 
 def recovering(function: F) -> F:
     """If `function` raises, leave the context and NumPy's error modes as they were before it."""
