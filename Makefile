@@ -7,8 +7,10 @@ demo: .venv/demo/ready
 	.venv/demo/bin/python -m minigrad.demo
 
 # Two test processes, each with one BLAS thread: more would only spin against each other.
+# Files run in their own order, which ends with short ones, so that neither process waits long.
 test: .venv/test/ready
-	OPENBLAS_NUM_THREADS=1 .venv/test/bin/python -m pytest -n 2 --dist loadfile --ignore tests/oracle
+	OPENBLAS_NUM_THREADS=1 .venv/test/bin/python -m pytest -n 2 --dist loadfile \
+		--no-loadscope-reorder --ignore tests/oracle
 
 lint: .venv/test/ready
 	.venv/test/bin/ruff check .

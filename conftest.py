@@ -1,7 +1,16 @@
+import gc
+
 import numpy as np
 import pytest
 
 import minigrad as mg
+
+# With ten thousand tests in memory, the cycle collector's usual pace slows the whole run.
+gc.set_threshold(50_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

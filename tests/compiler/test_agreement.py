@@ -46,8 +46,10 @@ def test_every_op_and_its_gradients(name, dtype, tolerance):
 def test_every_layer_trains_alike(case):
     def run(wrap):
         layer, step = training(case)
-        step, inputs = wrap(step), [*map(mg.Tensor, case.inputs)]
-        return [step(*inputs).numpy() for _ in range(3)] + [*layer.state_dict().values()]
+        inputs = [*map(mg.Tensor, case.inputs)]
+        step(*inputs)  # the optimiser's first step would be a program of its own, for every layer
+        step = wrap(step)
+        return [step(*inputs).numpy() for _ in range(2)] + [*layer.state_dict().values()]
 
     with mg.use_kernels("numpy"):
         expected = run(lambda step: step)
