@@ -71,7 +71,7 @@ _STARTS = {
     4: "cross_entropy cross_entropy_slope softmax log_softmax update conv_grad_bias "
     "gelu gelu_grad softmax_grad standardise standardise_grad",
     3: "conv_grad_clamp clamp_grad mean",
-    2: "linear matmul relu relu6 sum",
+    2: "linear recurrent_linear matmul relu relu6 sum",
     0.7: "reshape transpose broadcast_to getitem",
 }
 START = {op: multiple for multiple, ops in _STARTS.items() for op in ops.split()}

@@ -230,7 +230,7 @@ RULES: dict[str, Rule] = {
     "add_slices": indexing.add_slices,
     "in_range": indexing.in_range,
     "argwhere": indexing.argwhere,
-    "linear": layers.linear,
+    **dict.fromkeys(["linear", "recurrent_linear"], layers.linear),
     "conv": layers.conv,
     "conv_grad_input": layers.conv_transpose,
     "max_pool": layers.max_pool,

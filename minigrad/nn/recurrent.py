@@ -4,6 +4,8 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from minigrad.autograd.op import Array
 from minigrad.autograd.spec import same
 from minigrad.autograd.tensor import Tensor, as_tensor
@@ -12,14 +14,20 @@ from minigrad.nn.dropout import dropout, read_probability
 from minigrad.nn.layer import DType
 from minigrad.ops.assemble import concatenate, stack
 from minigrad.ops.nn.linear import linear
+from minigrad.ops.nn.recurrent_linear import recurrent_linear
 from minigrad.ops.registry import ArrayLike
 from minigrad.ops.views import forget_bases
 
 State = tuple[Tensor, ...]  # (h,), or an LSTM's (h, c)
 
 
+def _cast(x: Tensor | None, dtype: np.dtype[Any]) -> Any:
+    return x if x is None or x.dtype == dtype else x.astype(dtype)
+
+
 class _Recurrent(Gated):
     proj_size = 0
+    _adds_maps = True  # whether a step reads only the sum of `from_x` and `from_h`
 
     def __init__(
         self,
@@ -72,10 +80,17 @@ class _Recurrent(Gated):
             for name in ("weight_ih", "bias_ih", "weight_hh", "bias_hh", "weight_hr")
         )
         assert weight_ih is not None and weight_hh is not None
+        if bias_hh is not None and self._adds_maps:  # then one bias serves for both
+            bias_ih, bias_hh = bias_ih + bias_hh, None
+        from_xs = linear(x, weight_ih, bias_ih)  # one product for all steps
+        dtype = np.result_type(from_xs.dtype, weight_hh.dtype, *(part.dtype for part in state))
+        state, bias_hh = tuple(_cast(part, dtype) for part in state), _cast(bias_hh, dtype)
+        # Through a view of its own, the weight's gradient is summed as soon as the steps are swept.
+        weight_hh = _cast(weight_hh, dtype).reshape(weight_hh.shape)
         order = slice(None, None, -1 if suffix.endswith("reverse") else 1)
         outputs = []
-        for from_x in list(linear(x, weight_ih, bias_ih))[order]:  # one product for all steps
-            state = self._step(from_x, linear(state[0], weight_hh, bias_hh), state)
+        for from_x in list(from_xs)[order]:
+            state = self._step(from_x, recurrent_linear(state[0], weight_hh, bias_hh), state)
             if weight_hr is not None:
                 state = linear(state[0], weight_hr), *state[1:]
             outputs.append(state[0])
@@ -161,7 +176,7 @@ class GRU(_Recurrent):
     ((7, 4, 10), (2, 4, 5))
     """
 
-    _gates = 3
+    _gates, _adds_maps = 3, False
 
     def _step(self, from_x: Tensor, from_h: Tensor, state: State) -> State:
         return (gru_step(from_x, from_h, state[0]),)

@@ -9,7 +9,7 @@ import numpy as np
 
 from minigrad.autograd.context import context
 from minigrad.autograd.op import Array
-from minigrad.autograd.rules import SparseGradient
+from minigrad.autograd.rules import SparseGradient, dense
 from minigrad.autograd.spec import Shape, Size, Spec
 from minigrad.ops.registry import op
 
@@ -28,7 +28,7 @@ class SliceGradient(SparseGradient):
 
     def __add__(self, other: Array) -> Array:
         if not isinstance(other, SliceGradient):
-            self.base = other if self.base is None else self.base + other
+            self.base = dense(other) if self.base is None else self.base + dense(other)
             return self
         self.indices += other.indices
         self.pieces += other.pieces

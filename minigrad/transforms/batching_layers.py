@@ -22,6 +22,7 @@ from minigrad.ops.nn import cross_entropy_rules as losses
 from minigrad.ops.nn import lstm
 from minigrad.ops.nn import pool_rules as pools
 from minigrad.ops.nn.linear import _linear
+from minigrad.ops.nn.recurrent_linear import recurrent_linear
 from minigrad.ops.reduce import _sum
 from minigrad.ops.registry import with_same_rules
 from minigrad.ops.shape import moveaxis
@@ -132,7 +133,7 @@ def loss(call: Call) -> Any:
 
 
 LAYER_RULES: dict[Callable[[Call], Any], tuple[AnyOp, ...]] = {
-    linear: (_linear,),
+    linear: (_linear, recurrent_linear),
     (lambda call: call.run(*call.wholes())): (lstm.lstm_cell, lstm.lstm_cell_grad),
     convolution: (
         *(convs.conv, convs.channels_last, convs.conv_grad_clamp),

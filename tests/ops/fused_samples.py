@@ -9,6 +9,7 @@ from minigrad.ops.nn.binary_cross_entropy import binary_cross_entropy
 from minigrad.ops.nn.cross_entropy import cross_entropy, nll_loss
 from minigrad.ops.nn.linear import linear
 from minigrad.ops.nn.lstm import lstm_cell
+from minigrad.ops.nn.recurrent_linear import recurrent_linear
 from minigrad.ops.nn.standardise import standardise_grad
 from minigrad.ops.softmax import softmax_grad
 from tests.ops.sample import Sample
@@ -21,6 +22,12 @@ SAMPLES = {
     "linear": Sample(linear, (4, 3), (2, 3), (2,)),
     "linear on a stack": Sample(linear, (2, 4, 3), (5, 3), (5,)),
     "linear on a vector": Sample(linear, (3,), (2, 3)),
+    "recurrent_linear, twice and beside another use": Sample(
+        lambda x, w, b: recurrent_linear(recurrent_linear(x, w, b), w, None) @ w,
+        (2, 3),
+        (3, 3),
+        (3,),
+    ),
     "lstm_cell": Sample(lambda *inputs: np.stack(lstm_cell(*inputs)), (3, 8), (3, 2)),
     "lstm_cell with only h used": Sample(lambda *inputs: lstm_cell(*inputs)[0], (12,), (3,)),
     "cross_entropy": Sample(cross_entropy, (4, 3), LABELS),

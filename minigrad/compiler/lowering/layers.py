@@ -19,13 +19,14 @@ from minigrad.ops.nn import cross_entropy_rules as losses
 from minigrad.ops.nn import lstm, standardise
 from minigrad.ops.nn.binary_cross_entropy import binary_cross_entropy
 from minigrad.ops.nn.linear import _linear
+from minigrad.ops.nn.recurrent_linear import recurrent_linear
 from minigrad.ops.softmax import softmax_grad
 from minigrad.optim import clip, update
 
 WIDE = np.dtype(np.float64)
 
 
-@lowers(_linear)
+@lowers(_linear, recurrent_linear)
 def linear(x: Expr, weight: Expr, bias: Expr | None) -> Formula:
     out = contract(x[..., None], weight.transpose(1, 0), (x.ndim - 1,))
     return out if bias is None else out + bias

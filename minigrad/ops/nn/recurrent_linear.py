@@ -1,0 +1,52 @@
+"""A dense layer that runs at every step of a sequence.
+
+The gradient of its weight is a sum of one thin product per step. Laid side by side, their factors
+give that sum in one large product, which is much quicker.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from minigrad.autograd.op import Array
+from minigrad.autograd.rules import SparseGradient
+from minigrad.ops.matmul import as_rows
+from minigrad.ops.nn import linear
+from minigrad.ops.registry import op
+
+
+class Factors(SparseGradient):
+    """The sum of `grad.T @ x` over the steps, not yet multiplied out."""
+
+    __array_ufunc__ = None  # so that `array + self` comes here
+
+    def __init__(self, weight: Array, grad: Array, x: Array) -> None:
+        self.shape, self.dtype, self.grads, self.xs = weight.shape, weight.dtype, [grad], [x]
+
+    def __add__(self, other: Array) -> Array:
+        if not isinstance(other, Factors):
+            return self.dense() + other
+        self.grads += other.grads
+        self.xs += other.xs
+        return self
+
+    __radd__ = __add__
+
+    def dense(self) -> Array:
+        return linear._linear(np.concatenate(self.grads).T, np.concatenate(self.xs).T, None)
+
+
+@op(keeps=("x", "weight"))
+def recurrent_linear(x: Array, weight: Array, bias: Array) -> Array:
+    return linear._linear.forward(x, weight, bias)
+
+
+@recurrent_linear.backward("weight")
+def weight_backward(grad: Array, out: Array, x: Array, weight: Array, bias: Array) -> Factors:
+    return Factors(weight, as_rows(grad), as_rows(x))
+
+
+recurrent_linear.backward("x")(linear.linear_backward_x)
+recurrent_linear.backward("bias")(linear.linear_backward_bias)
+recurrent_linear.shape(linear.linear_shape)
+recurrent_linear.cost(linear.linear_cost)
