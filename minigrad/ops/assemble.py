@@ -12,7 +12,7 @@ from minigrad.autograd.spec import NUMBERS, Shape, Spec, same
 from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.kernels.window import Pairs
 from minigrad.ops.creation import read_shape, source
-from minigrad.ops.index import take
+from minigrad.ops.index import getitem, read_bound, take
 from minigrad.ops.registry import ArrayLike, Sizes, implements, like_input, op
 from minigrad.ops.shape import (
     Axes,
@@ -25,6 +25,7 @@ from minigrad.ops.shape import (
     read_axes,
     read_axis,
 )
+from minigrad.ops.views import as_view
 
 __all__ = ["concatenate", "flip", "pad", "repeat", "roll", "split", "stack", "tile"]
 
@@ -138,15 +139,16 @@ def split(ary: ArrayLike, indices_or_sections: int | Sequence[int], axis: int = 
     ary = as_tensor(ary)
     axis = read_axis("split", axis, ary.ndim)
     cuts: Any = indices_or_sections
-    if not isinstance(cuts, (tuple, list)) and np.ndim(cuts) == 0:
-        n, (parts,) = (
+    if type(cuts) is int or (not isinstance(cuts, (tuple, list)) and np.ndim(cuts) == 0):
+        n, (count,) = (
             ary.shape[axis],
             read_shape("split", cuts, least=1, what="the number of parts"),
         )
-        if not same(n // parts * parts, n):
-            raise ValueError(f"split: an axis of size {n} does not fall into {parts} equal parts.")
-        cuts = [n // parts * k for k in range(1, parts)]
-    return [ary[_along(axis, slice(*ends))] for ends in pairwise([None, *cuts, None])]
+        if not same(n // count * count, n):
+            raise ValueError(f"split: an axis of size {n} does not fall into {count} equal parts.")
+        cuts = [n // count * k for k in range(1, count)]
+    parts = [_along(axis, slice(*ends)) for ends in pairwise([None, *map(read_bound, cuts), None])]
+    return [as_view(getitem(ary, pattern=part), ary) for part in parts]
 
 
 @implements(np.flip)

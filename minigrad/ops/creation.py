@@ -31,7 +31,8 @@ __all__ = [
 
 def read_shape(name: str, shape: Any, least: int = 0, what: str = "a shape") -> Shape:
     """One size, or a sequence of them, as a tuple."""
-    sizes = shape if isinstance(shape, (tuple, list)) or np.ndim(shape) else (shape,)
+    is_list = isinstance(shape, (tuple, list)) or (type(shape) is not int and np.ndim(shape))
+    sizes = shape if is_list else (shape,)
     try:
         sizes = tuple([n if type(n) is int or is_open(n) else n.__index__() for n in sizes])
     except AttributeError:

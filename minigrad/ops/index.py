@@ -52,7 +52,7 @@ def _take_apart(index: Any) -> tuple[Pattern, list[Array]]:
     pattern, arrays = [], []
     for entry in index if isinstance(index, tuple) else (index,):
         if type(entry) is slice:
-            entry = slice(_bound(entry.start), _bound(entry.stop), _bound(entry.step))
+            entry = slice(read_bound(entry.start), read_bound(entry.stop), read_bound(entry.step))
         elif isinstance(entry, Coordinates):
             raise TypeError(
                 "x[mg.where(m)] would gather whole rows of x. Write x[m] to select the true cells."
@@ -66,7 +66,8 @@ def _take_apart(index: Any) -> tuple[Pattern, list[Array]]:
     return tuple(pattern), arrays
 
 
-def _bound(n: Any) -> Size:
+def read_bound(n: Any) -> Size:
+    """An end or the step of a slice."""
     return n if n is None or type(n) is int or is_open(n) else operator.index(n)
 
 
