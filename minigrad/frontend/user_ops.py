@@ -96,18 +96,18 @@ class UserOp(ExplainedOp[Arguments, Result]):
     ) -> list[Tensor]:
         """A rule may answer a gradient of zeros with constant zeros, which have no derivative.
 
-        A rule is linear in its gradient, so `rule(grad + 1) - rule(1)` is the same, but has one.
+        A rule is linear in its gradient, so adding `rule(grad + 1) - rule(1)` gives them one.
         """
         if not context.grad_enabled or all(grad.requires_grad for grad in grads):
             return grads
         moving = [y for y in leaves(arguments[0]) if y.requires_grad]
-        if not context.interpreter.has_values or all(y.data.any() for y in moving):
+        if not (moving and context.interpreter.has_values) or any(y.data.any() for y in moving):
             return grads
         with override(phase="uncounted"):
             moved, ones = (map_leaves(f, arguments[0]) for f in (lambda y: y + 1, np.ones_like))
             high = super().run_backward(indices, (moved, *arguments[1:]), settings)
             low = super().run_backward(indices, (ones, *arguments[1:]), settings)
-            return [as_tensor(a) - b for a, b in zip(high, low)]
+            return [grad + (as_tensor(a) - b) for grad, a, b in zip(grads, high, low)]
 
 
 def _refuse_to_run(*, shape: Any, dtype: Any, reason: str) -> NoReturn:

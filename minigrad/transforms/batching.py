@@ -18,7 +18,7 @@ import numpy as np
 from minigrad.autograd.call import record_call
 from minigrad.autograd.context import context
 from minigrad.autograd.interpreter import OnArrays
-from minigrad.autograd.op import AnyOp
+from minigrad.autograd.op import AnyOp, Op
 from minigrad.autograd.record import Record, history
 from minigrad.autograd.rules import as_tensors, kept_arrays
 from minigrad.autograd.signature import Settings
@@ -145,11 +145,18 @@ class Batcher(SplitsUserRules):
     def run_user_rule(
         self, op: AnyOp, indices: Sequence[int], arguments: Sequence[Any], settings: Settings
     ) -> list[Any] | None:
-        """A user's rule may need real arrays, so it is batched as its op is, and not op by op."""
+        """A user's rule may need real arrays, so it is batched as its op is, and not op by op.
+
+        That goes round the examples' tape, so a rule to be differentiated is first tried op by op.
+        """
         flat, saved = leaves(arguments), settings.get("saved", Saved())
         is_ours = isinstance(saved, Saved) and saved.owner is self
         if not any(mapped := [self.is_mapped(x) for x in flat]) and not is_ours:
             return None
+        variables = [x for x in tensors_in(flat) if x.requires_grad and context.grad_enabled]
+        if variables and not is_ours:
+            with suppress(Exception):  # it may read values; any other fault shows again below
+                return [*map(as_tensor, Op.run_backward(op, indices, arguments, settings))]
         call = Call(op, [self.unwrap(x) for x in flat], mapped, settings, self.size)
 
         def run(inputs: list[Any], saved: Any) -> list[Any]:
@@ -170,8 +177,11 @@ class Batcher(SplitsUserRules):
             rows = [run(inputs, saved.each[i] if is_ours else saved) for i, inputs in examples]
             return [stacked(op, column) for column in zip(*rows)]
 
-        grads = self.outside(on_batch)
-        return [wrap(Batched(grad, self), None, grad.requires_grad) for grad in grads]
+        grads = [Batched(grad, self) for grad in self.outside(on_batch)]
+        if not variables:
+            return [wrap(grad, None, grad.whole.requires_grad) for grad in grads]
+        values, named = [*map(array_of, variables)], {"name": op.name}
+        return [record_call(_opaque_rule, variables, values, named, grad, None) for grad in grads]
 
     def write(self, tensor: Tensor, **fields: Any) -> None:
         is_assignment = fields.keys() == {"_array"}  # its place on the tape stays
@@ -204,6 +214,19 @@ class Batcher(SplitsUserRules):
             self.made[id(tensor)] = tensor
         if type(event) is not Passed:  # those further out know nothing of the examples' tape
             self.outer.note(event)
+
+
+def _refuse(*_: Any, name: str, **settings: Any) -> NoReturn:
+    raise RuntimeError(
+        f"vmap: the backward rule of {name} reads values or uses `saved`, so it cannot be "
+        "differentiated inside vmap, as jvp and second derivatives need. Compute with its "
+        "arguments alone, or take that derivative outside the vmap."
+    )
+
+
+# Stands on the examples' tape for a user's rule that ran outside it, lest it pass for a constant.
+_opaque_rule: AnyOp = Op(lambda *inputs, name: _refuse(name=name), "opaque_rule", counted=False)
+_opaque_rule.backward("inputs")(_refuse)
 
 
 def _keep_as_tensors(record: Record | None) -> None:

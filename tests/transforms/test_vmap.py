@@ -247,6 +247,33 @@ def test_users_ops_are_batched_if_elementwise_and_otherwise_looped(name, runs):
     assert_allclose(mg.vmap(mg.jacobian(op), (0, None))(X, scale)[0], rows)
 
 
+DERIVATIVES = {
+    "second": lambda f: mg.grad(mg.grad(f)),
+    "third": lambda f: mg.grad(mg.hessian(f)),
+    "jvp": lambda f: lambda x: mg.jvp(f, (x,), (x,))[1],
+    "penalty": lambda f: mg.grad(lambda x: x * mg.grad(f)(x)),
+}
+
+
+@pytest.mark.parametrize("elementwise", [False, True])
+@pytest.mark.parametrize("derivative", DERIVATIVES.values(), ids=DERIVATIVES)
+def test_a_users_rule_is_differentiated_again_inside(derivative, elementwise):
+    cube = mg.op(elementwise=elementwise)(lambda x: x**3)
+    cube.backward("x")(lambda grad, out, x: 3 * x * x * grad)
+    expected = mg.vmap(mg.vmap(derivative(lambda x: x**3)))(X)
+    assert_allclose(mg.vmap(derivative(cube))(X[0]), expected[0])
+    assert_allclose(mg.vmap(mg.vmap(derivative(cube)))(X), expected)
+
+
+@pytest.mark.parametrize("saves", [False, True])
+def test_a_rule_that_needs_values_is_differentiated_outside_or_refused(saves):
+    cube = mg.op(saves=saves)(lambda x: (x**3, 3) if saves else x**3)
+    cube.backward("x")(lambda grad, out, x, saved=None: (saved or 3 * bool(x)) * x * x * grad)
+    assert_allclose(mg.grad(lambda x: mg.vmap(mg.grad(cube))(x).sum())(X[0]), 6 * X[0])
+    with pytest.raises(RuntimeError, match="cannot be differentiated inside vmap"):
+        mg.vmap(mg.grad(mg.grad(cube)))(X[0])
+
+
 @pytest.mark.parametrize("images", [1, 2])
 def test_masked_work_goes_to_its_example(images):
     rng = np.random.default_rng(0)
