@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,12 +10,15 @@ import pytest
 
 from benchmarks import footprint
 from benchmarks.__main__ import ROWS, cells, main
+from benchmarks.cases import LoneOp
 from benchmarks.race import check_equal, first_results, make_jobs
 
 
 @pytest.mark.parametrize("name", ROWS)
 def test_every_case_runs_and_jit_agrees_with_plain(name):
     _, work = ROWS[name]
+    if isinstance(work, LoneOp):  # two images take the same code as a whole batch
+        work = replace(work, shape=(2, *work.shape[1:]))
     jobs = make_jobs("plain", work) + make_jobs("jit", work)
     expected, *others = (first_results(job, work) for job in jobs)
     assert all(array.dtype != np.float64 and np.isfinite(array).all() for array in expected)
