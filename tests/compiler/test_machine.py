@@ -1,6 +1,7 @@
 """Threads, forks, Ctrl-C, and the accuracy of the vector functions."""
 
 import os
+import signal
 import sys
 import threading
 import warnings
@@ -85,19 +86,20 @@ def test_a_forked_child_may_call_it(tmp_path):
     np.testing.assert_equal(dict(np.load(tmp_path / "child.npz")), model.state_dict())
 
 
-def interrupted(work, at):
-    """Raise KeyboardInterrupt at that line of all that `work` runs. Gives the lines that ran."""
-    lines = 0
+def interrupted(work, at, files=("minigrad",)):
+    """Press Ctrl-C at that line of those that `work` runs in these files. Gives the lines."""
+    lines = []
 
     def trace(frame, event, _):
-        nonlocal lines
-        lines += event == "line" and "minigrad" in frame.f_code.co_filename
-        if event == "line" and lines == at:
-            lines += 1
-            raise KeyboardInterrupt
+        if not any(name in frame.f_code.co_filename for name in files):
+            return None
+        if event == "line":
+            lines.append((frame.f_code, frame.f_lineno))
+            if len(lines) == at:
+                signal.raise_signal(signal.SIGINT)
         return trace
 
-    previous = sys.gettrace()
+    previous, handler = sys.gettrace(), signal.signal(signal.SIGINT, signal.default_int_handler)
     sys.settrace(trace)
     try:
         work()
@@ -105,7 +107,30 @@ def interrupted(work, at):
         pass
     finally:
         sys.settrace(previous)
+        signal.signal(signal.SIGINT, handler)
     return lines
+
+
+@pytest.mark.parametrize("counts", [False, True])  # a call that counts cannot be replayed
+def test_ctrl_c_around_staging_leaves_the_state_before_the_step_or_after_it(counts):
+    def attempt(at):
+        w, calls = mg.ones(2, requires_grad=True), []
+        optimizer = mg.optim.SGD([w], lr=0.5)
+
+        def step():
+            (w * mg.rand(2)).sum().backward()
+            optimizer.step()
+            calls.extend([1] * counts)
+
+        mg.manual_seed(0)
+        lines = interrupted(mg.jit(step), at, ("first_call.py", "jitted.py", "commit.py"))
+        return lines, repr((w, w.grad, calls, mg.rand(2)))
+
+    attempt(-1)  # so that no later attempt imports or compiles
+    (lines, after), (_, before) = attempt(-1), attempt(1)
+    assert before != after
+    firsts = {lines.index(line) + 1 for line in lines}
+    assert {attempt(at)[1] for at in firsts} == {before, after}
 
 
 def test_ctrl_c_at_any_line_leaves_the_state_before_the_step_or_after_it():
@@ -121,7 +146,7 @@ def test_ctrl_c_at_any_line_leaves_the_state_before_the_step_or_after_it():
 
     (lines, after), (_, before) = attempt(-1), attempt(1)
     assert before != after
-    assert {attempt(at)[1] for at in range(1, lines + 1)} == {before, after}
+    assert {attempt(at)[1] for at in range(1, len(lines) + 1)} == {before, after}
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -1,6 +1,7 @@
 """Having LLVM turn kernels into functions for this processor."""
 
 import functools
+from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -27,6 +28,7 @@ class Code:
 
 _WRITERS: dict[int, Any] = {0: Nest, 2: Tiles, 3: GatedTiles}
 _compiled: WeakValueDictionary[Kernel, Code] = WeakValueDictionary()  # while a program uses them
+_recent: deque[object] = deque(maxlen=4)  # for a function that is made again, as by a second `fit`
 
 
 def compile_all(kernels: Iterable[Kernel]) -> dict[Kernel, Code]:
@@ -44,6 +46,7 @@ def compile_all(kernels: Iterable[Kernel]) -> dict[Kernel, Code]:
             for n, (kernel, function) in enumerate(new.items()):
                 address = engine.get_function_address(f"loop{n}")
                 found[kernel] = _compiled[kernel] = Code(address, function.units, engine)
+        _recent.append(found)
     return {kernel: code for kernel, code in found.items() if code is not None}
 
 

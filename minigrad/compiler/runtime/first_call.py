@@ -21,11 +21,12 @@ from minigrad.compiler.runtime.commit import finish
 from minigrad.compiler.runtime.guards import BY_IDENTITY, MISSING, Check
 from minigrad.compiler.runtime.reach import Reach, restorer
 from minigrad.compiler.runtime.replay import Compiled, Replay
-from minigrad.compiler.runtime.tracing import Arrays, Tracer
+from minigrad.compiler.runtime.tracing import Tracer
 from minigrad.frontend.recovery import recovering
 from minigrad.frontend.tree import Tree, branches, leaves, map_leaves, tensors_in
 from minigrad.ops.random import PrivateDraws
 from minigrad.optim.update import Numbers
+from minigrad.transforms.graph import Value
 
 DIFFERENTIABLE = (
     "a Tensor that it returns or stores still needs a gradient. Call backward() inside, "
@@ -67,15 +68,15 @@ def first_call(
         outcome = _conclude(tracer, reach, given, result, is_intact, block)
         if outcome.replay is None:
             return outcome
+        _take_back(tracer, reach)
     except BaseException as error:
-        if tracer.before or tracer.refusal is None:  # or else it was a plain call by then
+        if not tracer.is_settled:  # or else it was as good as a plain call by then
             _take_back(tracer, reach)
             for restore in restorers if _fingerprint(inner) != before else ():
                 restore()
             if isinstance(error, Exception):
                 _fill_leftovers(tracer)
         raise
-    _take_back(tracer, reach)
     outcome.replay.compile(tracer.graph, block)
     return outcome
 
@@ -141,18 +142,18 @@ def _conclude(
 
 def _let_stand(tracer: Tracer, block: Block) -> None:
     """Compute the stand-ins by a program, so that they get the bits that a Replay would give."""
-
-    def compute(arrays: Arrays) -> Arrays:
-        values = [*dict.fromkeys(tensor._array for tensor in tracer.stand_ins())]
-        compiled = Compiled(tracer.graph, [*arrays], values, block, {})
-        return compiled.run([*arrays.values()], lambda *pairs: dict(zip(*pairs)), values)
-
+    values = [*dict.fromkeys(tensor._array for tensor in tracer.stand_ins())]
     computed = [
         t for t in tracer.stand_ins() if id(t) in tracer.created or "_record" in tracer.before[t]
     ]
-    tracer.settle(compute)
-    for tensor in computed:
-        finish(tensor, tensor._array)
+
+    def commit(values: list[Value], outputs: list[Any]) -> None:
+        tracer.settle(dict(zip(values, outputs)))
+        for tensor in computed:
+            finish(tensor, tensor._array)
+
+    compiled = Compiled(tracer.graph, [*tracer.arrays], values, block, {})
+    compiled.run([*tracer.arrays.values()], commit, values)
 
 
 def _fill_leftovers(tracer: Tracer) -> None:

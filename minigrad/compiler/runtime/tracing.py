@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from minigrad.autograd.context import context
+from minigrad.autograd.context import context, override
 from minigrad.autograd.interpreter import Interpreter, active
 from minigrad.autograd.op import AnyOp
 from minigrad.autograd.record import Record, history
@@ -46,7 +46,7 @@ class Unknown(Value):
 
 
 class Tracer(Stager, random.PrivateDraws):
-    value_type, records_all = Unknown, False
+    value_type, records_all, is_settled = Unknown, False, False
 
     def __init__(self) -> None:
         super().__init__()
@@ -129,16 +129,12 @@ class Tracer(Stager, random.PrivateDraws):
     def give_up(self, reason: str) -> None:
         """Do the work so far op by op, and leave the rest of the call to the Evaluator."""
         self.refusal = reason
-        self.settle(self.graph.compute)
-
-    def settle(self, compute: Callable[[Arrays], Arrays]) -> None:
-        """Give each stand-in its values, and keep all that staging has written."""
         self.leave()
-        inner, context.interpreter = context.interpreter, self.outer
-        try:
-            arrays = compute(self.arrays)
-        finally:
-            context.interpreter = inner
+        with override(interpreter=self.outer):
+            self.settle(self.graph.compute(self.arrays))
+
+    def settle(self, arrays: Arrays) -> None:
+        """Give each stand-in its values, and keep all that staging has written."""
 
         def real(x: Any) -> Any:
             return arrays.get(x, x) if isinstance(x, Value) else x
@@ -149,7 +145,7 @@ class Tracer(Stager, random.PrivateDraws):
             record.kept = map_leaves(real, record.kept)
             if record.known and record.known[1] in arrays:
                 record.known[1].known = real(record.known[1])
-        self.before, self.undo = {}, {}
+        self.before, self.undo, self.is_settled = {}, {}, True
 
     def leave(self) -> None:
         """Step off the stack, without taking anything back."""
