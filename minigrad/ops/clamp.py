@@ -21,7 +21,7 @@ def comparisons(limits: Limits) -> int:
 
 def _clamp(x: Array, limits: Limits) -> Array:
     x = np.asarray(x)
-    return choose(x.size, x.dtype).clamp(x, limits)
+    return choose(2 * x.size, x.dtype).clamp(x, limits)
 
 
 @op(elementwise=True, flops=1, keeps=("out",), selects=True)
@@ -65,7 +65,7 @@ def clamp_grad(x: Array, clamped: Array, *, limits: Limits) -> Array:
     """`x` where `clamped` lies strictly between the limits, and zero where it sits on one."""
     if x.shape != clamped.shape:
         x, clamped = np.broadcast_arrays(x, clamped)
-    return choose(x.size, x.dtype).clamp_grad(x, clamped.astype(x.dtype, copy=False), limits)
+    return choose(2 * x.size, x.dtype).clamp_grad(x, clamped.astype(x.dtype, copy=False), limits)
 
 
 clamp_grad.backward("x")(by_transpose(clamp_grad))

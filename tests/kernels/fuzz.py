@@ -133,6 +133,15 @@ def wide(rng, dtype):
     return conv_calls(rng, dtype, window, batch, 1, *rng.integers(60, 130, 2).tolist())
 
 
+def many(rng, dtype):
+    """So many positions that each edge and corner is a product of its own."""
+    while math.prod((window := any_window(rng, pick(rng, [1, 2, 2, 3]))).size) > 12:
+        pass
+    batch = 200 * math.prod(window.size) // min(map(math.prod, window[:2])) + 1
+    sizes = pick(rng, [1, 1, 2]), size(rng, 4, 40) + 1, size(rng, 10, 40)
+    return conv_calls(rng, dtype, window, batch, *sizes)
+
+
 def masked(rng, dtype):
     return conv(rng, dtype, masked=True)
 
@@ -186,6 +195,7 @@ KINDS = {
     "depthwise": depthwise,
     "conv": conv,
     "wide": wide,
+    "many": many,
     "masked": masked,
     "pool": pool,
     "planes": planes,

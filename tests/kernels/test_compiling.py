@@ -85,7 +85,7 @@ def test_nowhere_to_cache(folder):
 CHECKED = """
 from tests.kernels import fuzz
 sets = [fuzz.kernel_set("numba")]
-for kind, cases in dict(depthwise=60, conv=40, masked=40, pool=40, wide=2).items():
+for kind, cases in dict(depthwise=60, conv=40, masked=40, pool=40, wide=2, many=8).items():
     for seed in range(cases):
         fuzz.check(kind, 4 * seed, sets)  # float32 only, for half the compiling
 for seed in range(20):

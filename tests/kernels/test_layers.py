@@ -109,3 +109,14 @@ def test_adam_update(name, shape, layout, shrink):
         assert type(result) is np.ndarray and result.dtype == np.float32
         assert not any(np.shares_memory(result, array) for array in arrays)
         assert_close(result, expected)
+
+
+def test_a_kernel_refuses_memory_that_it_would_misread(compiled):
+    from minigrad.kernels.numba.layers import _clamp
+
+    x, out = np.arange(8, dtype=np.float32), np.zeros(4, np.float32)
+    _clamp(1, x[:4], 1.0, 2.0, out)
+    assert out.tolist() == [1, 1, 2, 2]
+    for cells, target in (x[::2], out), (x[:4], np.broadcast_to(out, 4)):
+        with pytest.raises(TypeError, match="C-contiguous arrays, and writable"):
+            _clamp(1, cells, 1.0, 2.0, target)

@@ -6,7 +6,7 @@ import pytest
 from minigrad.kernels.window import slide, slide_transposed
 from tests.kernels import fuzz
 
-CASES = {"depthwise": 300, "conv": 100, "wide": 8, "masked": 100, "pool": 100}
+CASES = {"depthwise": 300, "conv": 100, "wide": 8, "many": 30, "masked": 100, "pool": 100}
 
 
 @pytest.mark.parametrize("kind", CASES)

@@ -7,6 +7,7 @@ import minigrad as mg
 from minigrad import nn
 from minigrad.nn import functional as F
 from minigrad.transforms.staging import stage
+from tests.helpers import KERNEL_SETS
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -160,3 +161,14 @@ def test_padding_does_not_reach_the_projections(layout):
     found = results(attend, q, spoilt(memory, np.nan), parameters=parameters)
     for got, expected in zip(found, results(attend, q, memory, parameters=parameters)):
         np.testing.assert_array_equal(got, expected)
+
+
+@pytest.mark.parametrize("kernels", KERNEL_SETS)
+@pytest.mark.parametrize("fn", [mg.gelu, mg.softmax, lambda x: F.layer_norm(x, 3)])
+def test_a_nan_row_that_is_dropped_after_a_fused_op_gets_no_gradient(fn, kernels):
+    x = mg.Tensor(np.float32([[1, 2, 4], [0, np.nan, 1]]), requires_grad=True)
+    alone, grad = mg.Tensor(x.numpy()[:1], requires_grad=True), np.float32([1, 0, -2])
+    with mg.use_kernels(kernels), np.errstate(invalid="ignore"):
+        fn(x)[0].backward(grad)
+        fn(alone)[0].backward(grad)
+    assert x.grad.tolist() == [*alone.grad.tolist(), [0, 0, 0]]

@@ -1,53 +1,33 @@
-"""Convolution: the tables that turn a dense or grouped one into `gemm.multiply`."""
+"""Convolution: the tables that turn a dense or grouped one into `gemm.multiply`.
 
+Positions are of a few kinds, by the taps that they use: the interior, each edge and each corner;
+and for the input's gradient under a stride of 2, even cells and odd ones. Each kind is a product of
+its own, so padding is neither copied nor multiplied. If that would make the products too small, the
+images are padded, which leaves no edges.
+"""
+
+import itertools
 import math
-from itertools import product
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from minigrad.kernels import numpy as numpy_kernels
 from minigrad.kernels.numba import depthwise
-from minigrad.kernels.numba.gemm import NO_LIMITS, Tables, multiply, multiply_split_depth
+from minigrad.kernels.numba.gemm import NO_LIMITS, Product, Tables, multiply, split, split_depth
 from minigrad.kernels.numba.layout import contiguous, pad, zeros
-from minigrad.kernels.numpy.patches import corners, grid, padded_layout
+from minigrad.kernels.numpy.patches import grid, padded_layout
 from minigrad.kernels.protocol import Array, Limits
 from minigrad.kernels.tables import cached
-from minigrad.kernels.window import Window
+from minigrad.kernels.window import Ints, Window
+
+MAX_TAPS, MIN_POSITIONS = 49, 128  # for edges to be products of their own; positions for each tap
 
 
 def _is_depthwise(channels: int, filters: int, groups: int) -> bool:
     """Whether a group has one channel, and too few filters for a matrix product to pay."""
     return channels == 1 and (filters == 1 or (groups > 1 and filters < 8 * groups))
-
-
-def _groups(number: int, a_step: int, b_step: int, columns: int) -> Array:
-    """Where each group of channels starts."""
-    return np.outer(np.arange(number), (a_step, b_step, columns, columns))
-
-
-def _sums(outer: Array, inner: Array) -> Array:
-    return np.add.outer(outer, inner).ravel()
-
-
-@cached
-def _forward_tables(window: Window, batch: int, channels: int, filters: int, groups: int) -> Tables:
-    """Rows are output positions; the depth runs over taps, and within them over channels."""
-    taps, inputs, columns = math.prod(window.size), np.arange(channels // groups), filters // groups
-    return Tables(
-        a_rows=corners(window, batch) * channels,
-        a_depth=_sums(padded_layout(window).offsets * channels, inputs),
-        b_depth=_sums(np.arange(taps), inputs * taps) * filters,  # in (C / groups, *taps, O)
-        out_rows=np.arange(batch * math.prod(window.out_shape)) * filters,
-        groups=_groups(groups, len(inputs), columns, columns),
-        columns=columns,
-    )
-
-
-def _masked(tables: Tables, mask: Array | None) -> Tables:
-    if mask is None:
-        return tables
-    rows = np.flatnonzero(mask)
-    return tables._replace(a_rows=tables.a_rows.take(rows), out_rows=tables.out_rows.take(rows))
 
 
 def conv(
@@ -64,12 +44,13 @@ def conv(
         return numpy_kernels.conv(x, weight, bias, window, groups, mask, limits)
     if _is_depthwise(channels, filters, groups):
         return depthwise.conv(x, weight, bias, window, mask, limits or NO_LIMITS)
-    tables = _masked(_forward_tables(window, len(x), x.shape[-1], filters, groups), mask)
-    allocate = np.empty if mask is None else zeros
-    out = allocate((len(x), *window.out_shape, filters), x.dtype)
+    sizes = len(x), groups, channels, filters // groups
+    padding, product = _plan(window, sizes, False, mask is not None)
+    product = product if mask is None else split(_masked(product.tables, mask))
+    out = (np.empty if mask is None else zeros)((len(x), *window.out_shape, filters), x.dtype)
     # This order is a plain transpose of PyTorch's, in which layers keep their weights.
     weight = contiguous(weight.reshape(-1, channels, filters).transpose(1, 0, 2))
-    multiply(pad(x, window), weight, out, tables, bias, limits)
+    multiply(pad(x, padding), weight, out, product, bias, limits)
     return out
 
 
@@ -81,11 +62,12 @@ def conv_grad_weight(
         return numpy_kernels.conv_grad_weight(grad, x, window, groups, mask)
     if _is_depthwise(channels, filters, groups):
         return depthwise.conv_grad_weight(grad, x, window, mask)
-    forward = _masked(_forward_tables(window, len(x), x.shape[-1], filters, groups), mask)
-    out_rows = np.arange(0, len(forward.a_depth) * filters, filters)
-    tables = Tables(forward.a_depth, forward.a_rows, forward.out_rows, out_rows, *forward[4:])
-    total = multiply_split_depth(pad(x, window), contiguous(grad), tables)
-    return total.reshape(*window.size, channels, filters)
+    sizes = len(x), groups, channels, filters // groups
+    padding, forward = _plan(window, sizes, False, True)
+    product = _by_taps(window, sizes) if mask is None else _swapped(_masked(forward.tables, mask))
+    out = np.empty((*window.size, channels, filters), x.dtype)
+    multiply(pad(x, padding), contiguous(grad), out, product)
+    return out
 
 
 def conv_grad_input(
@@ -99,72 +81,118 @@ def conv_grad_input(
     weight = contiguous(weight.reshape(-1, channels, filters).transpose(2, 0, 1))  # (O, taps, C)
     if mask is not None:
         return _scatter(contiguous(grad), weight, window, groups, mask)
-    padding, phases = _backward_tables(window, len(grad), groups * channels, filters, groups)
-    grad_x = np.empty((len(grad), *window.in_shape, groups * channels), grad.dtype)
-    grad = pad(grad, padding)
-    for tables in phases:
-        multiply(grad, weight, grad_x, tables)
-    return grad_x
-
-
-def _by_inputs(window: Window, channels: int, filters: int, groups: int) -> Array:
-    """The groups of a product whose columns are the input's channels."""
-    outputs, columns = filters // groups, channels // groups
-    return _groups(groups, outputs, outputs * math.prod(window.size) * columns, columns)
+    padding, product = _plan(window, (len(grad), groups, filters // groups, channels), True, False)
+    out = np.empty((len(grad), *window.in_shape, groups * channels), grad.dtype)
+    multiply(pad(grad, padding), weight, out, product)
+    return out
 
 
 def _scatter(grad: Array, weight: Array, window: Window, groups: int, mask: Array) -> Array:
     """The input's gradient from the wanted outputs alone, added up tap by tap."""
-    (filters, taps, columns), layout = weight.shape, padded_layout(window)
-    channels, outputs = groups * columns, np.arange(filters // groups)
-    forward = _masked(_forward_tables(window, len(grad), channels, filters, groups), mask)
-    grad_x = zeros((len(grad), *layout.shape, channels), grad.dtype)
-    starts = _by_inputs(window, channels, filters, groups)
-    for tap, offset in enumerate(layout.offsets):
-        b_depth, out_rows = (outputs * taps + tap) * columns, forward.a_rows + offset * channels
-        tables = Tables(forward.out_rows, outputs, b_depth, out_rows, starts, columns)
-        multiply(grad, weight, grad_x, tables, accumulate=True)
-    return np.ascontiguousarray(grad_x[layout.inside])
+    (filters, taps, channels), outputs = weight.shape, np.arange(len(weight) // groups)
+    padding, product = _plan(window, (len(grad), groups, channels, filters // groups), False, True)
+    forward, layout = _masked(product.tables, mask), padded_layout(padding)
+    out = zeros((len(grad), *layout.shape, groups * channels), grad.dtype)
+    starts = _starts(groups, len(outputs), weight.size // groups, channels)
+    for tap, offset in enumerate(forward.a_depth[::channels]):
+        b_depth, out_rows = (outputs * taps + tap) * channels, forward.a_rows + offset
+        tables = Tables(forward.out_rows, outputs, b_depth, out_rows, starts, channels)
+        multiply(grad, weight, out, split(tables), accumulate=True)
+    return np.ascontiguousarray(out[layout.inside])
+
+
+def _masked(tables: Tables, mask: Array) -> Tables:
+    rows = np.flatnonzero(mask)
+    return tables._replace(a_rows=tables.a_rows.take(rows), out_rows=tables.out_rows.take(rows))
+
+
+def _swapped(forward: Tables) -> Product:
+    """The weights' gradient: its rows are taps and channels, and its sum runs over positions."""
+    a_rows, a_depth, _, out_rows, groups, columns, _ = forward
+    weights = np.arange(len(a_depth)) * len(groups) * columns
+    return split_depth(Tables(a_depth, a_rows, out_rows, weights, groups, columns))
 
 
 @cached
-def _backward_tables(
-    window: Window, batch: int, channels: int, filters: int, groups: int
-) -> tuple[Window, list[Tables]]:
-    """The input's gradient as convolutions of the padded output gradient, one for each phase.
+def _by_taps(window: Window, sizes: Ints) -> Product:
+    return _swapped(_plan(window, sizes, False, True)[1].tables)
 
-    With a stride of 2, even cells are read by one set of taps and odd cells by another. A phase is
-    such a class of cells. Cell `i` of it gets gradient, through its tap `k`, from the output
-    `(i + before) // stride - k * dilation // stride`.
-    """
-    pairs, axes = [], []
+
+def _starts(groups: int, a_step: int, b_step: int, columns: int) -> Array:
+    return np.outer(np.arange(groups), (a_step, b_step, columns, columns))
+
+
+class _Kind(NamedTuple):
+    """Along one axis, `targets[i]` reads the cell `origins[i] + offsets[k]` through `taps[k]`."""
+
+    targets: Array
+    origins: Array
+    taps: Array
+    offsets: Array  # in rising order
+
+
+def _phases(window: Window, backward: bool) -> Iterator[list[_Kind]]:
+    """For each axis, the kinds that it would have if it had no ends."""
     for n, outputs, size, stride, dilation, (before, _) in zip(*window):
-        cells, taps = np.arange(n), np.arange(size)
-        nearest, back = (cells + before) // stride, taps * dilation // stride
-        lead = max(0, int(back[-1] - nearest[0]))
-        pairs.append((lead, max(0, int(nearest[-1]) + 1 - outputs)))
+        cells, taps = np.arange(n if backward else outputs), np.arange(size)
+        if not backward:
+            yield [_Kind(cells, cells * stride - before, taps, taps * dilation)]
+            continue
         phases = []
         for first in range(min(stride, n)):
-            reads = taps * dilation % stride == (first + before) % stride
-            sources = nearest[first::stride] + lead - back[-1]
-            phases.append((cells[first::stride], sources, taps[reads], back[-1] - back[reads]))
-        axes.append(phases)
-    shape = tuple(n + sum(pair) for n, pair in zip(window.out_shape, pairs))
-    ones = (1,) * len(shape)
-    padding = Window(window.out_shape, shape, ones, ones, ones, tuple(pairs))
+            targets, used = (
+                cells[first::stride],
+                taps[(taps * dilation - first - before) % stride == 0],
+            )
+            back = used[::-1] * dilation // stride
+            phases.append(_Kind(targets, (targets + before) // stride, used[::-1], -back))
+        yield phases
 
-    examples, outputs = np.arange(batch), np.arange(filters // groups)
-    products = []
-    for phase in product(*axes):
-        targets, origins, used, offsets = zip(*phase)
-        weights = _sums(grid(used, window.size), outputs * math.prod(window.size))
-        tables = Tables(
-            a_rows=grid((examples, *origins), (batch, *shape)) * filters,
-            a_depth=_sums(grid(offsets, shape) * filters, outputs),
-            b_depth=weights * (channels // groups),
-            out_rows=grid((examples, *targets), (batch, *window.in_shape)) * channels,
-            groups=_by_inputs(window, channels, filters, groups),
-            columns=channels // groups,
-        )
-        products.append(tables)
-    return padding, products
+
+def _overhang(phases: list[_Kind], n: int) -> tuple[int, int]:
+    """How many cells they read before an axis of length `n`, and after it."""
+    ends = [kind.origins[[0, -1]] + kind.offsets[[0, -1]] for kind in phases if len(kind.taps)]
+    return -int(np.min(ends, initial=0)), int(np.max(ends, initial=n - 1)) + 1 - n
+
+
+def _within(kind: _Kind, lead: int, n: int) -> Iterator[_Kind]:
+    """Its runs of positions that keep the same taps, on `n` cells of which `lead` are padding."""
+    origins = kind.origins + lead
+    firsts, lasts = np.searchsorted(kind.offsets, [-origins, n - origins])
+    for run in np.split(np.arange(len(origins)), np.flatnonzero(np.diff(firsts + lasts)) + 1):
+        used = slice(firsts[run[0]], lasts[run[0]])
+        least = kind.offsets[used][:1].sum()
+        cells = np.clip(origins[run] + least, 0, n - 1)  # Those with no taps may lie anywhere.
+        yield _Kind(kind.targets[run], cells, kind.taps[used], kind.offsets[used] - least)
+
+
+@cached
+def _plan(window: Window, sizes: Ints, backward: bool, must_pad: bool) -> tuple[Window, Product]:
+    """How to pad the images that are read, and the product. Padded, its rows are in order.
+
+    `sizes` are the batch, the groups, and the channels in a group that are read and written.
+    """
+    (batch, groups, channels, columns), taps = sizes, math.prod(window.size)
+    read, written = (window.in_shape, window.out_shape)[:: -1 if backward else 1]
+    pads = must_pad or taps > MAX_TAPS or batch * math.prod(written) < MIN_POSITIONS * taps
+    axes, pairs, shape = [], [], []
+    for phases, n in zip(_phases(window, backward), read):
+        pairs.append(pair := _overhang(phases, n) if pads else (0, 0))
+        shape.append(n + sum(pair))
+        axes.append([kind for phase in phases for kind in _within(phase, pair[0], shape[-1])])
+
+    # The weight is (a group's channels, taps, all columns); backward (all channels, taps, columns).
+    line, b_step = (columns, channels * taps * columns) if backward else (groups * columns, columns)
+    examples, inner, kinds = np.arange(batch), np.arange(channels), []
+    for kind in itertools.product(*axes):
+        targets, origins, used, offsets = zip(*kind)
+        a_rows = grid((examples, *origins), (batch, *shape)) * groups * channels
+        a_depth = np.add.outer(grid(offsets, shape) * groups * channels, inner).ravel()
+        b_depth = np.add.outer(grid(used, window.size), inner * taps).ravel() * line
+        out_rows = grid((examples, *targets), (batch, *written)) * groups * columns
+        kinds.append((a_rows, a_depth, b_depth, out_rows))
+    a_rows, a_depth, b_depth, out_rows = map(np.concatenate, zip(*kinds))
+    starts, ones = _starts(groups, channels, b_step, columns), (1,) * len(shape)
+    tables = Tables(a_rows, a_depth, b_depth, out_rows, starts, columns)
+    padding = Window(read, tuple(shape), ones, ones, ones, tuple(pairs))
+    return padding, split(tables, [(len(rows), len(depth)) for rows, depth, *_ in kinds])

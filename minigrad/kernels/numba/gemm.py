@@ -8,16 +8,18 @@ With `a_rows` the corners of the windows and `a_depth` the offsets of their taps
 is a convolution. Swap the two and it is the weights' gradient. Leave rows out and it is masked.
 """
 
-import functools
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from minigrad.autograd.summation import accurate_sum
 from minigrad.kernels.numba.layout import contiguous
 from minigrad.kernels.numba.runtime import simd
 from minigrad.kernels.numba.runtime.jit import Input, Output, ceil_divide, inline, kernel
 from minigrad.kernels.protocol import Array, Limits
+from minigrad.kernels.window import Ints
 
 TILE = 6  # rows of two registers each: twelve sums, two of `b` and one of `a` fit in sixteen
 DEPTH = 256  # rows in a panel of `b`, which then takes half of the first-level cache
@@ -36,44 +38,50 @@ class Tables(NamedTuple):
     b_step: int = 1  # between the columns of `b`. If it is not 1, `b_depth` must count 0, 1, 2, ...
 
 
-class Block(NamedTuple):
-    """The size of one task's block of the product."""
+class Product(NamedTuple):
+    """The tables, cut into tasks. Each takes one band, so many groups and so many columns."""
 
+    tables: Tables
+    bands: Array  # a row for each: (top, bottom) in the rows, (front, back) in the depth, its part
     groups: int
-    rows: int
     columns: int
-    depth: int
+    tasks: int
+    parts: int  # of a long sum, each with an `out` of its own
 
 
-def multiply(
-    a: Array,
-    b: Array,
-    out: Array,
-    tables: Tables,
-    bias: Array | None = None,
-    limits: Limits | None = None,
-    accumulate: bool = False,
-) -> None:
-    """Write the product, plus the bias and clamped, to the rows of `out`; or add it to them."""
-    sizes = len(tables.groups), len(tables.a_rows), tables.columns, len(tables.a_depth)
-    (tasks, block), (low, high) = _split(*sizes), limits or NO_LIMITS
-    bias = np.empty(0, a.dtype) if bias is None else contiguous(bias)
-    arrays = a.ravel(), b.ravel(), out.reshape(1, -1), bias
-    _product(tasks, *arrays, tables, block, float(low), float(high), accumulate)
+def split(tables: Tables, pieces: Sequence[tuple[int, int]] = ()) -> Product:
+    """Tall tasks, which use each panel many times; narrow or short ones if that leaves too few.
 
-
-def multiply_split_depth(a: Array, b: Array, tables: Tables) -> Array:
-    """Return the cells of a small product with a long sum. Tasks each take a stretch of the sum.
-
-    Their parts are added in float64, so the error hardly grows with the batch.
+    `pieces` are the rows and depths of several products, if the tables hold those end to end.
     """
-    sizes = len(tables.groups), len(tables.a_rows), tables.columns, len(tables.a_depth)
-    stretches, tasks, block = _split_depth(*sizes)
-    parts = np.empty((stretches, math.prod(sizes[:3])), a.dtype)
-    arrays = a.ravel(), b.ravel(), parts, np.empty(0, a.dtype)
-    _product(tasks, *arrays, tables, block, *NO_LIMITS, False)
-    total: Array = parts[0] if stretches == 1 else np.add.reduce(parts, 0, np.float64)
-    return total.astype(a.dtype, copy=False)
+    groups, rows, columns = len(tables.groups), len(tables.a_rows), tables.columns
+    pieces = pieces or [(rows, len(tables.a_depth))]
+    deepest = max(depth for _, depth in pieces)
+    tallest = TILE * (32 if deepest * columns > 4096 else 96)
+    tallest = min(tallest, max(32, ceil_divide(rows * groups * ceil_divide(columns, 16), 4)))
+    bands, top, front = [], 0, 0
+    for length, depth in pieces:
+        height, bottom, back = _even_size(length, tallest, TILE), top + length, front + depth
+        bands += [(i, min(i + height, bottom), front, back, 0) for i in range(top, bottom, height)]
+        top, front = bottom, back
+    width = _even_size(columns, min(max(16, columns * groups * len(bands) // TASKS), 256), 16)
+    is_small = min(rows, tallest) * width * deepest < 1 << 20  # not worth a task for each group
+    return _as_tasks(tables, bands, ceil_divide(groups, TASKS) if is_small else 1, width, 1)
+
+
+def split_depth(tables: Tables) -> Product:
+    """For a small product with a long sum. Tasks each take a part, so that it cannot drift."""
+    rows, depth = len(tables.a_rows), len(tables.a_depth)
+    height, width = _even_size(rows, 96 * TILE, TILE), _even_size(tables.columns, 64, 16)
+    blocks = len(tables.groups) * ceil_divide(rows, height) * ceil_divide(tables.columns, width)
+    longest = min(max(ceil_divide(depth * blocks, TASKS), 2 * DEPTH), 256 * DEPTH)
+    parts = max(1, ceil_divide(depth, longest))
+    bands = [
+        (i, min(i + height, rows), depth * part // parts, depth * (part + 1) // parts, part)
+        for part in range(parts)
+        for i in range(0, rows, height)
+    ]
+    return _as_tasks(tables, bands, 1, width, parts)
 
 
 def _even_size(n: int, most: int, multiple: int) -> int:
@@ -82,27 +90,35 @@ def _even_size(n: int, most: int, multiple: int) -> int:
     return multiple * max(1, ceil_divide(n, pieces * multiple))
 
 
-@functools.lru_cache(1024)
-def _split(groups: int, rows: int, columns: int, depth: int) -> tuple[int, Block]:
-    """Tall tasks, which use each panel many times; narrow or short ones if that leaves too few."""
-    strips = groups * ceil_divide(columns, 16)
-    tallest = TILE * (32 if depth * columns > 4096 else 96)
-    height = _even_size(rows, min(tallest, max(32, ceil_divide(rows * strips, 4))), TILE)
-    bands = groups * ceil_divide(rows, height)
-    width = _even_size(columns, min(max(16, columns * bands // TASKS), 256), 16)
-    is_small = height * width * depth < 1 << 20  # Claiming each as a task would take a while.
-    block = Block(ceil_divide(groups, TASKS) if is_small else 1, height, width, max(1, depth))
-    return math.prod(map(ceil_divide, (groups, rows, columns), block)), block
+def _as_tasks(
+    tables: Tables, bands: Sequence[Ints], groups: int, width: int, parts: int
+) -> Product:
+    each = ceil_divide(len(tables.groups), groups) * ceil_divide(tables.columns, width)
+    table = np.array(bands, np.int64).reshape(-1, 5)
+    return Product(tables, table, groups, width, len(bands) * each, parts)
 
 
-@functools.lru_cache(1024)
-def _split_depth(groups: int, rows: int, columns: int, depth: int) -> tuple[int, int, Block]:
-    """The number of stretches, that of tasks, and their size."""
-    size = 1, _even_size(rows, 96 * TILE, TILE), _even_size(columns, 64, 16)
-    blocks = math.prod(map(ceil_divide, (groups, rows, columns), size))
-    stretch = min(max(ceil_divide(depth * blocks, TASKS), 2 * DEPTH), 256 * DEPTH)
-    stretches = max(1, ceil_divide(depth, stretch))
-    return stretches, stretches * blocks, Block(*size, max(1, ceil_divide(depth, stretches)))
+def multiply(
+    a: Array,
+    b: Array,
+    out: Array,
+    product: Product,
+    bias: Array | None = None,
+    limits: Limits | None = None,
+    accumulate: bool = False,
+) -> None:
+    """Write the product, plus the bias and clamped, to the rows of `out`; or add it to them.
+
+    A product in several parts has no options.
+    """
+    bias, (low, high) = out.ravel()[:0] if bias is None else contiguous(bias), limits or NO_LIMITS
+    parts = (
+        out.reshape(1, -1) if product.parts == 1 else np.empty((product.parts, out.size), a.dtype)
+    )
+    arrays = a.ravel(), b.ravel(), parts, bias
+    _product(product.tasks, *arrays, product, float(low), float(high), accumulate)
+    if product.parts > 1:
+        out.ravel()[:] = accurate_sum(parts, (0,))
 
 
 @inline
@@ -119,23 +135,22 @@ def _product(
     b: Input,
     parts: Output,
     bias: Input,
-    tables: Tables,
-    block: Block,
+    product: Product,
     low: float,
     high: float,
     accumulate: bool,
 ) -> None:
-    """One block of the product, over one part of the depth."""
-    task, left, right = _cut(task, tables.columns, block.columns)
-    task, first, last = _cut(task, len(tables.groups), block.groups)
-    part, top, bottom = _cut(task, len(tables.a_rows), block.rows)
-    front, back = part * block.depth, min(part * block.depth + block.depth, len(tables.a_depth))
+    tables = product.tables
+    task, left, right = _cut(task, tables.columns, product.columns)
+    task, first, last = _cut(task, len(tables.groups), product.groups)
+    band = product.bands[task]
+    top, bottom, front, back = band[0], band[1], band[2], band[3]
     width, panel, sums = simd.lanes(a, 2), simd.scratch(a, PANEL), simd.scratch(a, SUMS)
     panels = max(1, (back - front + DEPTH - 1) // DEPTH)
     length = ((back - front + panels - 1) // panels + 7) // 8 * 8  # Panels of about one size.
     for group in range(first, last):
         starts = tables.groups[group]
-        matrix, out = simd.tail(a, starts[0]), simd.tail(parts, part * parts.shape[1] + starts[2])
+        matrix, out = simd.tail(a, starts[0]), simd.tail(parts[band[4]], starts[2])
         for p in range(panels):
             start, stop = front + p * length, min(front + p * length + length, back)
             adds, depth = p > 0 or accumulate, tables.a_depth[start:stop]

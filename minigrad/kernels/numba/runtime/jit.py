@@ -14,6 +14,7 @@ Tasks write to separate cells, and are cut by the data's shape alone. So it neve
 result which thread runs which, or how many threads there are.
 """
 
+import functools
 import inspect
 from collections.abc import Callable
 from typing import Annotated, Any, Concatenate, ParamSpec, TypeVar, cast
@@ -51,27 +52,36 @@ def kernel(
     launchers: dict[tuple[Any, ...], thread_pool.Launcher] = {}
 
     def run(tasks: int, /, *arguments: Any) -> None:
-        key = tuple([_type_key(value) for value in arguments])
-        if (launcher := launchers.get(key)) is None:
+        # Numba's own check of the types takes many microseconds, so it is made once for each key.
+        key = [
+            (x.dtype, x.ndim, x.flags.num) if isinstance(x, np.ndarray) else _type_key(x)
+            for x in arguments
+        ]
+        if (launcher := launchers.get(tuple(key))) is None:
             types = tuple(map(_numba_type, arguments, annotations))
-            compiled = build(body, (numba.int64, *types), no_cpython_wrapper=True)
-            launcher = launchers[key] = thread_pool.Launcher(compiled, types)
-        launcher(tasks, arguments)
+            launcher = launchers[tuple(key)] = _launcher(body, types)
+        if thread_pool.with_workers(tasks, launcher.launch, launcher.address, tasks, arguments):
+            raise IndexError(f"The kernel {body.__name__} went outside an array.")
 
     return cast(Callable[Concatenate[int, Arguments], None], run)
 
 
+@functools.cache
+def _launcher(body: Callable[..., None], types: tuple[Any, ...]) -> thread_pool.Launcher:
+    return thread_pool.Launcher(build(body, (numba.int64, *types), no_cpython_wrapper=True), types)
+
+
 def _type_key(value: object) -> object:
-    """A quick stand-in for the Numba type, which takes many microseconds to work out."""
-    if isinstance(value, np.ndarray):
-        return value.dtype, value.ndim
+    """Named tuples of one class may differ only in the lengths of the plain tuples in them."""
     if isinstance(value, tuple):
-        return len(value), *[len(field) for field in value if isinstance(field, tuple)]
+        return type(value), *[len(field) for field in value if type(field) is tuple]
     return type(value)
 
 
 def _numba_type(value: object, annotation: object) -> Any:
     if not isinstance(value, np.ndarray):
         return numba.typeof(value)
-    dtype = numba.from_dtype(value.dtype)
-    return numba.types.Array(dtype, value.ndim, "C", readonly=annotation != Output)
+    is_written, flags = annotation == Output, value.flags
+    if not (flags.c_contiguous and flags.aligned) or (is_written and not flags.writeable):
+        raise TypeError("A kernel takes aligned, C-contiguous arrays, and writable outputs.")
+    return numba.types.Array(numba.from_dtype(value.dtype), value.ndim, "C", not is_written)

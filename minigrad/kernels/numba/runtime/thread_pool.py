@@ -61,7 +61,7 @@ def share(job_state: JobState, entry: int, job: int, tasks: int) -> int:
     return int(job_state[FAILED])
 
 
-def _launch(job_state: JobState, address: int, tasks: int, arguments: tuple[Any, ...]) -> int:
+def _launch(job_state: JobState, _: int, address: int, tasks: int, arguments: Any) -> int:
     entry, job = atomics.pack_job(address, arguments)
     return int(share(job_state, entry, job, tasks))
 
@@ -79,13 +79,10 @@ class Launcher:
     def __init__(self, kernel: Any, types: tuple[Any, ...]) -> None:
         (self.code,) = kernel.overloads.values()
         self.address = self.code.library.get_pointer_to_function(self.code.fndesc.llvm_func_name)
-        self.launch = build(
-            _launch, (JOB_STATE_TYPE, numba.int64, numba.int64, numba.types.Tuple(types))
-        )
-
-    def __call__(self, tasks: int, arguments: tuple[Any, ...]) -> None:
-        if with_workers(tasks, lambda state, _: self.launch(state, self.address, tasks, arguments)):
-            raise IndexError(f"The kernel {self.code.fndesc.qualname} went outside an array.")
+        signature = JOB_STATE_TYPE, *[numba.int64] * 3, numba.types.Tuple(types)
+        self.checked = build(_launch, signature)
+        (unchecked,) = self.checked.overloads.values()
+        self.launch = self.checked if numba.config.BOUNDSCHECK else unchecked.entry_point
 
 
 class ThreadPool:
@@ -123,11 +120,11 @@ if hasattr(os, "register_at_fork"):  # A child has none of its parent's threads.
     os.register_at_fork(after_in_child=lambda: ThreadPool.__init__(_pool))
 
 
-def with_workers(tasks: int, launch: Callable[[JobState, int], object]) -> object:
-    """Call `launch(job_state, threads)`: with the pool, or alone if another thread has that."""
+def with_workers(tasks: int, launch: Callable[..., object], *more: object) -> object:
+    """Call `launch(job_state, threads, *more)`: with the pool, or alone if that is taken."""
     workers = min(tasks, recent_num_threads()) - 1 if tasks > 1 else 0
     if workers and not _pool.in_use.locked():
         with _pool.in_use:
             _pool.wake(workers)
-            return launch(_pool.job_state, workers + 1)
-    return launch(np.zeros(len(FIELDS), np.int64), 1)
+            return launch(_pool.job_state, workers + 1, *more)
+    return launch(np.zeros(len(FIELDS), np.int64), 1, *more)
