@@ -19,6 +19,7 @@ Ints = tuple[int, ...]
 Pairs = tuple[tuple[int, int], ...]
 IntOrInts = int | Sequence[int]
 Padding = str | int | Sequence[int | Sequence[int]]
+_PLAIN = {int, str, type(None)}
 
 
 class Window(NamedTuple):
@@ -79,10 +80,12 @@ def remembered(function: F) -> F:
     return cast("F", run)
 
 
-def _is_plain(value: object) -> bool:
-    """Whether it is safe as a cache key: 2.0 and True equal ints, but must still be refused."""
-    is_leaf = value is None or type(value) in (int, str)
-    return all(map(_is_plain, value)) if type(value) is tuple else is_leaf
+def _is_plain(values: tuple[Any, ...]) -> bool:
+    """Whether they are safe as a cache key: 2.0 and True equal ints, but must still be refused."""
+    for value in values:
+        if type(value) not in _PLAIN and not (type(value) is tuple and _is_plain(value)):
+            return False
+    return True
 
 
 def slide(

@@ -32,11 +32,13 @@ def batch_optional(
 
     @functools.wraps(function, assigned=("__name__", "__qualname__"))
     def run(input: ArrayLike, *args: Any, **kwargs: Any) -> Tensor:
-        given = [(option, kwargs.pop(option)) for option in lacking.keys() & kwargs]
+        for option in lacking:
+            if option in kwargs:
+                only_default(function.__name__, option, kwargs.pop(option), lacking[option])
         if 0 < len(args) - positions <= len(lacking):  # in PyTorch they come after the others
-            args, given = args[:positions], [*given, *zip(lacking, args[positions:])]
-        for option, value in given:
-            only_default(function.__name__, option, value, lacking[option])
+            for option, value in zip(lacking, args[positions:]):
+                only_default(function.__name__, option, value, lacking[option])
+            args = args[:positions]
         x = as_tensor(input)
         if x.ndim != rank + 1:
             return function(x, *args, **kwargs)

@@ -85,10 +85,14 @@ def _transpose(task: int, source: Input, out: Output, band: int) -> None:
 
 def pad(images: Array, window: Window) -> Array:
     """`patches.pad` with zeros."""
-    images, layout = contiguous(images), padded_layout(window)
+    channels, layout = images.shape[-1], padded_layout(window)
     if layout.shape == window.in_shape:
-        return images
-    channels = images.shape[-1]
+        return contiguous(images)
+    if images.size < SMALL // 2:  # NumPy is done before a kernel has started
+        out = np.zeros((len(images), *layout.shape, channels), images.dtype)
+        out[layout.inside] = images
+        return out
+    images = contiguous(images)
     out = np.empty((len(images), *layout.shape, channels), images.dtype)
     lines = out.reshape(-1, layout.shape[-1] * channels)
     source = images.reshape(len(images), -1, window.in_shape[-1] * channels)

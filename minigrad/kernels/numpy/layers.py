@@ -135,7 +135,14 @@ def adam_update(
     weight: Array, grad: Array, mean: Array, square: Array, step: AdamStep
 ) -> tuple[Array, Array, Array]:
     beta1, beta2, rate, eps, shrink = step
-    mean = (grad - mean) * (1 - beta1) + mean  # NumPy reuses large temporaries.
-    square = grad * grad * (1 - beta2) + square * beta2
-    weight = mean / (np.sqrt(square) + eps) * -rate + (weight if shrink == 1 else weight * shrink)
-    return np.asarray(weight), np.asarray(mean), np.asarray(square)  # 0-d arrays gave scalars.
+    if weight.flags.c_contiguous:  # A conv's gradient lies otherwise, and is read three times.
+        grad = np.asarray(grad, order="C")
+    new_mean, new_square = grad - mean, grad * grad
+    new_mean *= 1 - beta1
+    new_mean += mean
+    new_square *= 1 - beta2
+    new_square += square * beta2
+    move = new_mean / (np.sqrt(new_square) + eps)
+    move *= -rate
+    move += weight if shrink == 1 else weight * shrink
+    return np.asarray(move), np.asarray(new_mean), np.asarray(new_square)  # 0-d gave scalars.

@@ -1,6 +1,7 @@
 """Convolution as users call it: arguments are checked here, and `conv_rules` does the rest."""
 
 import math
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.kernels.window import (
     IntOrInts,
     Padding,
+    Window,
     per_axis,
     remembered,
     slide,
@@ -28,7 +30,6 @@ from minigrad.ops.registry import ArrayLike, renamed
 
 __all__ = ["conv1d", "conv2d", "conv3d", "conv_transpose2d", "depthwise_conv2d"]
 
-_slide = remembered(slide)
 _OPS = {name: renamed(conv, name) for name in ("conv1d", "conv2d", "conv3d", "depthwise_conv2d")}
 _conv_transpose2d = renamed(conv_grad_input, "conv_transpose2d")
 
@@ -197,12 +198,19 @@ def _convolve(
         raise ValueError(
             f"{name}: activation must be None or one of {[*LIMITS]}, got {activation!r}."
         )
-    window = _slide(name, spatial, size, *_spatial(name, rank, first, geometry))
+    window = _window(name, spatial, size, geometry, first=first)
     bias = _read_bias(name, bias, filters)
     plan = Plan(window, groups, first, _dtype(x, weight, bias), batch, fan_in, filters)
     if mask is not None:
         mask = _read_mask(name, mask, (batch, *window.out_shape))
     return _OPS[name](x, weight, bias, mask, plan=plan, limits=LIMITS.get(activation or ""))
+
+
+@remembered
+def _window(
+    name: str, shape: Shape, size: Shape, geometry: tuple[Any, ...], *, first: bool
+) -> Window:
+    return slide(name, shape, size, *_spatial(name, len(size), first, geometry))
 
 
 def _spatial(name: str, rank: int, first: bool, geometry: tuple[Any, ...]) -> list[Any]:
@@ -211,7 +219,12 @@ def _spatial(name: str, rank: int, first: bool, geometry: tuple[Any, ...]) -> li
 
 
 def _dtype(*inputs: Tensor | None) -> np.dtype[Any]:
-    return np.result_type(*(x.dtype for x in inputs if x is not None), 0.0)
+    return _float_type(*[x.dtype for x in inputs if x is not None])
+
+
+@cache
+def _float_type(*dtypes: np.dtype[Any]) -> np.dtype[Any]:
+    return np.result_type(*dtypes, 0.0)
 
 
 def _divides(a: Size, b: Size) -> bool:

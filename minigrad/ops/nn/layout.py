@@ -1,5 +1,6 @@
 """The two layouts of images. Kernels compute channels-last; channels-first callers get views."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,11 @@ from minigrad.autograd.op import Array
 from minigrad.autograd.spec import Shape, Size
 
 _AXES = {1: "W", 2: "HW", 3: "DHW"}
+_TO_LAST = {rank + 2: (0, *range(2, rank + 2), 1) for rank in _AXES}  # orders of axes, by ndim
+_FROM_LAST = {rank + 2: (0, rank + 1, *range(1, rank + 1)) for rank in _AXES}
 
 
+@cache
 def format_name(rank: int, channels_first: bool) -> str:
     return f"NC{_AXES[rank]}" if channels_first else f"N{_AXES[rank]}C"
 
@@ -30,12 +34,12 @@ def is_channels_first(name: str, data_format: str, x: Array, rank: int) -> bool:
 
 def to_last(x: Array, channels_first: bool) -> Array:
     """(N, C, *spatial) -> (N, *spatial, C), as a view."""
-    return x.transpose(0, *range(2, x.ndim), 1) if channels_first else x
+    return x.transpose(_TO_LAST[x.ndim]) if channels_first else x
 
 
 def from_last(x: Array, channels_first: bool) -> Array:
     """(N, *spatial, C) -> (N, C, *spatial), as a view."""
-    return x.transpose(0, x.ndim - 1, *range(1, x.ndim - 1)) if channels_first else x
+    return x.transpose(_FROM_LAST[x.ndim]) if channels_first else x
 
 
 def split_shape(shape: Shape, channels_first: bool) -> tuple[Size, Shape, Size]:

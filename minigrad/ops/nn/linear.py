@@ -53,9 +53,9 @@ def linear(x: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None) -> Te
     """
     x, weight, bias = as_tensor(x), as_tensor(weight), None if bias is None else as_tensor(bias)
     _check_shapes(x.shape, weight.shape, None if bias is None else bias.shape)
-    if len(dtypes := {x.dtype, weight.dtype, (x if bias is None else bias).dtype}) == 1:
+    if x.dtype == weight.dtype and (bias is None or bias.dtype == x.dtype):
         return _linear(x, weight, bias)
-    dtype = np.result_type(*dtypes)
+    dtype = np.result_type(x.dtype, weight.dtype, (x if bias is None else bias).dtype)
     inputs = (t if t is None or t.dtype == dtype else t.astype(dtype) for t in (x, weight, bias))
     return _linear(*inputs)
 

@@ -35,7 +35,7 @@ class Plan(NamedTuple):
         """Call a kernel on arrays in the caller's layout, and give its results in that layout."""
         batch, _, channels = split_shape(images[0].shape, self.channels_first)
         work = batch * channels * math.prod(self.window.out_shape + self.window.size)
-        kernels = choose(work, images[0].dtype)
+        kernels = choose(16 * work, images[0].dtype)  # NumPy takes many passes over the windows
         as_planes = self.planar and work and kernels.pools_planes(self.window)
 
         def given(x: Array) -> Array:  # as planes, each channel is an image of its own
