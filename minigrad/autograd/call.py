@@ -96,7 +96,7 @@ def _record_extras(record: Record, op: AnyOp, values: list[Any], out: Any, saved
     if op.outputs != 1:
         record.outputs, record.later = describe(out), {}
     if record.outputs and record.kept and op.keeps is not None and not op.keeps_out:
-        some = (y if f"out[{k}]" in op.keeps else describe(y) for k, y in enumerate(out))
+        some = [y if f"out[{k}]" in op.keeps else record.outputs[k] for k, y in enumerate(out)]
         record.kept = tuple(some), record.kept[1], saved
     if op.priced_by is not None:
         index = op.signature.inputs.index(op.priced_by)
