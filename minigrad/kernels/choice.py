@@ -20,6 +20,7 @@ NAMES = ("auto", "numba", "numpy", "reference")
 # The dtypes that have compiled kernels, with the least work for which "auto" uses them. Gradient
 # checks run in float64, and should not wait for a compiler, so its bar is higher.
 MIN_WORK = {np.dtype(np.float32): 1 << 16, np.dtype(np.float64): 1 << 22, np.dtype(bool): 1 << 16}
+LEAST_WORK = min(MIN_WORK.values())
 
 
 def use_kernels(name: str) -> AbstractContextManager[None]:
@@ -45,14 +46,15 @@ def choose(work: int, dtype: np.dtype[Any]) -> Kernels:
     A dtype without compiled kernels, such as an int, gets the NumPy set in place of Numba's.
     """
     name = context.kernels
+    if work < LEAST_WORK and name == "auto":
+        return numpy_kernels
     if name == "reference":
         return reference
-    least = MIN_WORK.get(dtype)
-    if least is None or (work < least and name != "numba"):
+    if (least := MIN_WORK.get(dtype)) is None:
         return numpy_kernels
     if work >= least:
         memory.keep_freed_memory()
-    if name == "numba" or (name == "auto" and compiled_available()):
+    if name == "numba" or (name == "auto" and work >= least and compiled_available()):
         return _compiled()
     return numpy_kernels
 

@@ -26,25 +26,28 @@ def updated(
     numbers: list[float],
 ) -> list[Result]:
     """What `update` gives for each parameter that has a gradient. Nothing is written."""
-    results = []
+    results: list[Result] = []
     batches: list[tuple[Rule, Batch]] = []
-    kind, cells = None, 0  # of the last batch: what its members share, and their size
+    kind, cells = None, 0  # of the batch that is being filled: what its members share, and its size
     for p, rule in zip(params, rules):
         if (grad := p.grad) is None:
             continue
         weight, grad, state = array_of(p), array_of(grad), states.get(p) or {}
         inputs, shape, dtype = [weight, grad], weight.shape, state_dtype(weight)
-        count, can_join = 0, type(weight) is type(grad) is np.ndarray and weight.size < SMALL
+        count, is_sound = 0, type(weight) is type(grad) is np.ndarray
         for name in rule.state:
             held = state.get(name)
             if name == "step":
                 held = count = int(held or 0)
             else:
                 held = np.zeros(shape, dtype) if held is None else np.asarray(held, dtype)
-                can_join = can_join and held.shape == shape  # if not, `update` will say so
+                is_sound = is_sound and held.shape == shape
             inputs.append(held)
-        if not can_join:
-            results.append(_alone(p, inputs, rule, numbers))
+        if not is_sound:  # the op says what is wrong
+            update.run([np.array(numbers), *inputs], {"rule": rule})
+        if weight.size >= SMALL:
+            weight, *new = rule(numbers, *inputs)
+            results.append((p, weight, dict(zip(rule.state, new))))
             continue
         own, cells = (rule, weight.dtype, grad.dtype, count), cells + weight.size
         if own != kind or cells >= JOINED:
@@ -54,11 +57,6 @@ def updated(
     for rule, batch in batches:
         results += _together(batch, rule, numbers)
     return results
-
-
-def _alone(p: Tensor, inputs: list[Any], rule: Rule, numbers: list[float]) -> Result:
-    (weight, *held), _ = update.run([np.array(numbers), *inputs], {"rule": rule})
-    return p, weight, {name: int(y) if name == "step" else y for name, y in zip(rule.state, held)}
 
 
 def _together(batch: Batch, rule: Rule, numbers: list[float]) -> list[Result]:

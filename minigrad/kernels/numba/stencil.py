@@ -5,6 +5,7 @@ edge, each corner), and those of one kind share their list of taps. A kernel wor
 several such positions at once, and so looks up each tap and weight once for all of them.
 """
 
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -182,16 +183,17 @@ class Chunk(NamedTuple):
 
 def split_tasks(stencil: Stencil, images: Array) -> tuple[int, Chunk, Stencil]:
     """A kernel's first arguments: the number of tasks for a batch, their size, and the stencil."""
-    tiles, channels = len(stencil.targets), max(MAX_LANES, images.shape[-1])
-    per_tile = len(stencil.target_slots) * max(4, stencil.max_taps) * channels
-    cells = min(max(len(images) * tiles * per_tile // TASKS, MIN_CELLS), MAX_CELLS)
+    slots = len(stencil.target_slots) * max(4, stencil.max_taps)
+    return *_split(len(images), len(stencil.targets), slots, images.shape[-1]), stencil
+
+
+@functools.lru_cache(1024)
+def _split(batch: int, tiles: int, slots: int, channels: int) -> tuple[int, Chunk]:
+    per_tile = slots * max(MAX_LANES, channels)
+    cells = min(max(batch * tiles * per_tile // TASKS, MIN_CELLS), MAX_CELLS)
     most = min(max(cells // per_tile, 8), 1024)  # A task's float32 sums must not grow long.
-    chunk = Chunk(max(1, most // tiles), ceil_divide(tiles, ceil_divide(tiles, most)), len(images))
-    return (
-        ceil_divide(chunk.batch, chunk.examples) * ceil_divide(tiles, chunk.tiles),
-        chunk,
-        stencil,
-    )
+    chunk = Chunk(max(1, most // tiles), ceil_divide(tiles, ceil_divide(tiles, most)), batch)
+    return ceil_divide(batch, chunk.examples) * ceil_divide(tiles, chunk.tiles), chunk
 
 
 @inline

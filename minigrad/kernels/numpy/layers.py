@@ -56,6 +56,10 @@ def _ones(n: int, dtype: np.dtype[np.floating]) -> Array:
 def column_sums(x: Array) -> Array:
     if len(x) <= RUN and x.dtype.char in "fd":
         return _ones(len(x), x.dtype).dot(x)
+    if len(x) <= RUN * 32 and x.dtype.char in "fd" and x.flags.c_contiguous:  # in two short sums
+        runs, channels = len(x) // 32, x.shape[1]
+        parts = _ones(runs, x.dtype).dot(x[: 32 * runs].reshape(runs, 32 * channels))
+        return column_sums(np.concatenate([parts.reshape(32, channels), x[32 * runs :]]))
     return _sums(x).astype(x.dtype)
 
 

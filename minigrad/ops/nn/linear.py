@@ -13,10 +13,10 @@ from minigrad.ops.registry import ArrayLike, op
 
 @op(keeps=("x", "weight"))
 def _linear(x: Array, weight: Array, bias: Array) -> Array:
+    if x.ndim != 2:
+        return _linear.forward(as_rows(x), weight, bias).reshape(*x.shape[:-1], len(weight))
     # A product does several multiply-adds in the time that other kernels take to visit one cell.
-    kernels = choose(x.size * len(weight) // 4, x.dtype)
-    out = kernels.matmul(as_rows(x), weight.T, bias)
-    return out if x.ndim == 2 else out.reshape(*x.shape[:-1], len(weight))
+    return choose(x.size * len(weight) // 4, x.dtype).matmul(x, weight.T, bias)
 
 
 @_linear.backward("x")
