@@ -58,7 +58,7 @@ def test_ctrl_c_just_as_a_block_ends(tmp_path, monkeypatch, owner, name):
         lambda run: run["model"](run["validation"][0]),
         lambda run: next(run["model"].parameters()).sum().backward(),
         lambda run: mg.nn.utils.clip_grad_norm_(run["model"].parameters(), 1),
-        lambda run: run["optimizer"].step(),
+        lambda run: run["optimizer"].step(lambda: None),  # only its closure has a mode switched
         lambda run: mg.autograd.grad(x := mg.Tensor(1.0, requires_grad=True), x),
         lambda run: mg.grad(mg.sin)(1.0),
         lambda run: mg.vjp(mg.var, np.ones(2)),
