@@ -15,7 +15,16 @@ import numpy as np
 
 from minigrad.kernels import numpy as numpy_kernels
 from minigrad.kernels.numba import depthwise
-from minigrad.kernels.numba.gemm import NO_LIMITS, Product, Tables, multiply, split, split_depth
+from minigrad.kernels.numba.gemm import (
+    NO_LIMITS,
+    Pieces,
+    Product,
+    Tables,
+    add_up,
+    multiply,
+    split,
+    split_depth,
+)
 from minigrad.kernels.numba.layout import contiguous, pad, zeros
 from minigrad.kernels.numpy.patches import grid, padded_layout
 from minigrad.kernels.protocol import Array, Limits
@@ -45,7 +54,7 @@ def conv(
     if _is_depthwise(channels, filters, groups):
         return depthwise.conv(x, weight, bias, window, mask, limits or NO_LIMITS)
     sizes = len(x), groups, channels, filters // groups
-    padding, product = _plan(window, sizes, False, mask is not None)
+    padding, product, _ = _plan(window, sizes, False, mask is not None)
     product = product if mask is None else split(_masked(product.tables, mask))
     out = (np.empty if mask is None else zeros)((len(x), *window.out_shape, filters), x.dtype)
     # This order is a plain transpose of PyTorch's, in which layers keep their weights.
@@ -63,11 +72,14 @@ def conv_grad_weight(
     if _is_depthwise(channels, filters, groups):
         return depthwise.conv_grad_weight(grad, x, window, mask)
     sizes = len(x), groups, channels, filters // groups
-    padding, forward = _plan(window, sizes, False, True)
-    product = _by_taps(window, sizes) if mask is None else _swapped(_masked(forward.tables, mask))
-    out = np.empty((*window.size, channels, filters), x.dtype)
-    multiply(pad(x, padding), contiguous(grad), out, product)
-    return out
+    shape = channels, *window.size, filters
+    if mask is None:  # Each kind has a sum of its own to clear and add: is that less than padding?
+        padding, product = _by_taps(window, sizes, math.prod(shape + window.size) > x.size)
+    else:
+        padding, forward, _ = _plan(window, sizes, False, True)
+        product = _swapped(_masked(forward.tables, mask), [])
+    total = add_up(pad(x, padding), contiguous(grad), shape, product)
+    return total.transpose(*range(1, total.ndim - 1), 0, -1)
 
 
 def conv_grad_input(
@@ -81,7 +93,8 @@ def conv_grad_input(
     weight = contiguous(weight.reshape(-1, channels, filters).transpose(2, 0, 1))  # (O, taps, C)
     if mask is not None:
         return _scatter(contiguous(grad), weight, window, groups, mask)
-    padding, product = _plan(window, (len(grad), groups, filters // groups, channels), True, False)
+    sizes = len(grad), groups, filters // groups, channels
+    padding, product, _ = _plan(window, sizes, True, False)
     out = np.empty((len(grad), *window.in_shape, groups * channels), grad.dtype)
     multiply(pad(grad, padding), weight, out, product)
     return out
@@ -90,7 +103,8 @@ def conv_grad_input(
 def _scatter(grad: Array, weight: Array, window: Window, groups: int, mask: Array) -> Array:
     """The input's gradient from the wanted outputs alone, added up tap by tap."""
     (filters, taps, channels), outputs = weight.shape, np.arange(len(weight) // groups)
-    padding, product = _plan(window, (len(grad), groups, channels, filters // groups), False, True)
+    sizes = len(grad), groups, channels, filters // groups
+    padding, product, _ = _plan(window, sizes, False, True)
     forward, layout = _masked(product.tables, mask), padded_layout(padding)
     out = zeros((len(grad), *layout.shape, groups * channels), grad.dtype)
     starts = _starts(groups, len(outputs), weight.size // groups, channels)
@@ -106,16 +120,17 @@ def _masked(tables: Tables, mask: Array) -> Tables:
     return tables._replace(a_rows=tables.a_rows.take(rows), out_rows=tables.out_rows.take(rows))
 
 
-def _swapped(forward: Tables) -> Product:
+def _swapped(forward: Tables, pieces: Pieces) -> Product:
     """The weights' gradient: its rows are taps and channels, and its sum runs over positions."""
-    a_rows, a_depth, _, out_rows, groups, columns, _ = forward
-    weights = np.arange(len(a_depth)) * len(groups) * columns
-    return split_depth(Tables(a_depth, a_rows, out_rows, weights, groups, columns))
+    a_rows, a_depth, b_depth, out_rows, groups, columns, _ = forward
+    swapped = [(front, back, top, bottom) for top, bottom, front, back in pieces]
+    return split_depth(Tables(a_depth, a_rows, out_rows, b_depth, groups, columns), swapped)
 
 
 @cached
-def _by_taps(window: Window, sizes: Ints) -> Product:
-    return _swapped(_plan(window, sizes, False, True)[1].tables)
+def _by_taps(window: Window, sizes: Ints, must_pad: bool) -> tuple[Window, Product]:
+    padding, forward, pieces = _plan(window, sizes, False, must_pad)
+    return padding, _swapped(forward.tables, pieces)
 
 
 def _starts(groups: int, a_step: int, b_step: int, columns: int) -> Array:
@@ -167,9 +182,12 @@ def _within(kind: _Kind, lead: int, n: int) -> Iterator[_Kind]:
 
 
 @cached
-def _plan(window: Window, sizes: Ints, backward: bool, must_pad: bool) -> tuple[Window, Product]:
-    """How to pad the images that are read, and the product. Padded, its rows are in order.
+def _plan(
+    window: Window, sizes: Ints, backward: bool, must_pad: bool
+) -> tuple[Window, Product, Pieces]:
+    """How to pad the images that are read, the product, and its kinds.
 
+    Padded, its rows are in the order of the positions.
     `sizes` are the batch, the groups, and the channels in a group that are read and written.
     """
     (batch, groups, channels, columns), taps = sizes, math.prod(window.size)
@@ -195,4 +213,8 @@ def _plan(window: Window, sizes: Ints, backward: bool, must_pad: bool) -> tuple[
     starts, ones = _starts(groups, channels, b_step, columns), (1,) * len(shape)
     tables = Tables(a_rows, a_depth, b_depth, out_rows, starts, columns)
     padding = Window(read, tuple(shape), ones, ones, ones, tuple(pairs))
-    return padding, split(tables, [(len(rows), len(depth)) for rows, depth, *_ in kinds])
+    ends = np.cumsum([(0, 0), *((len(rows), len(depth)) for rows, depth, *_ in kinds)], 0).tolist()
+    pieces = [
+        (top, bottom, front, back) for (top, front), (bottom, back) in itertools.pairwise(ends)
+    ]
+    return padding, split(tables, pieces), pieces

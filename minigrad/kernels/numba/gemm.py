@@ -27,6 +27,9 @@ PANEL, SUMS = DEPTH * 16, TILE * 16  # cells
 TASKS = 16  # enough to keep the threads evenly busy
 NO_LIMITS = (-math.inf, math.inf)
 
+# Tables may hold several products end to end: each has rows top:bottom, and the depth front:back.
+Pieces = Sequence[tuple[int, int, int, int]]
+
 
 class Tables(NamedTuple):
     a_rows: Array
@@ -49,39 +52,40 @@ class Product(NamedTuple):
     parts: int  # of a long sum, each with an `out` of its own
 
 
-def split(tables: Tables, pieces: Sequence[tuple[int, int]] = ()) -> Product:
-    """Tall tasks, which use each panel many times; narrow or short ones if that leaves too few.
-
-    `pieces` are the rows and depths of several products, if the tables hold those end to end.
-    """
+def split(tables: Tables, pieces: Pieces = ()) -> Product:
+    """Tall tasks, which use each panel many times; narrow or short ones if that leaves too few."""
     groups, rows, columns = len(tables.groups), len(tables.a_rows), tables.columns
-    pieces = pieces or [(rows, len(tables.a_depth))]
-    deepest = max(depth for _, depth in pieces)
+    pieces = pieces or [(0, rows, 0, len(tables.a_depth))]
+    deepest = max(back - front for *_, front, back in pieces)
     tallest = TILE * (32 if deepest * columns > 4096 else 96)
     tallest = min(tallest, max(32, ceil_divide(rows * groups * ceil_divide(columns, 16), 4)))
-    bands, top, front = [], 0, 0
-    for length, depth in pieces:
-        height, bottom, back = _even_size(length, tallest, TILE), top + length, front + depth
-        bands += [(i, min(i + height, bottom), front, back, 0) for i in range(top, bottom, height)]
-        top, front = bottom, back
+    bands = [band for piece in pieces for band in _bands(tallest, *piece, 0)]
     width = _even_size(columns, min(max(16, columns * groups * len(bands) // TASKS), 256), 16)
     is_small = min(rows, tallest) * width * deepest < 1 << 20  # not worth a task for each group
     return _as_tasks(tables, bands, ceil_divide(groups, TASKS) if is_small else 1, width, 1)
 
 
-def split_depth(tables: Tables) -> Product:
-    """For a small product with a long sum. Tasks each take a part, so that it cannot drift."""
-    rows, depth = len(tables.a_rows), len(tables.a_depth)
-    height, width = _even_size(rows, 96 * TILE, TILE), _even_size(tables.columns, 64, 16)
-    blocks = len(tables.groups) * ceil_divide(rows, height) * ceil_divide(tables.columns, width)
-    longest = min(max(ceil_divide(depth * blocks, TASKS), 2 * DEPTH), 256 * DEPTH)
-    parts = max(1, ceil_divide(depth, longest))
-    bands = [
-        (i, min(i + height, rows), depth * part // parts, depth * (part + 1) // parts, part)
-        for part in range(parts)
-        for i in range(0, rows, height)
-    ]
-    return _as_tasks(tables, bands, 1, width, parts)
+def split_depth(tables: Tables, pieces: Pieces = ()) -> Product:
+    """For a small product with a long sum. Tasks each take a part, so that it cannot drift.
+
+    Here the pieces may write to the same rows, and are added up too.
+    """
+    pieces = pieces or [(0, len(tables.a_rows), 0, len(tables.a_depth))]
+    tallest, width = 96 * TILE, _even_size(tables.columns, 64, 16)
+    blocks = ceil_divide(max(bottom - top for top, bottom, *_ in pieces), tallest)
+    blocks *= len(tables.groups) * ceil_divide(tables.columns, width)
+    longest = min(max(ceil_divide(len(tables.a_depth) * blocks, TASKS), 2 * DEPTH), 256 * DEPTH)
+    parts = []
+    for top, bottom, front, back in pieces:
+        length = _even_size(back - front, longest, 1)
+        parts += [(top, bottom, k, min(k + length, back)) for k in range(front, back, length)]
+    bands = [band for part, ends in enumerate(parts) for band in _bands(tallest, *ends, part)]
+    return _as_tasks(tables, bands, 1, width, len(parts))
+
+
+def _bands(tallest: int, top: int, bottom: int, *rest: int) -> list[Ints]:
+    height = _even_size(bottom - top, tallest, TILE)
+    return [(i, min(i + height, bottom), *rest) for i in range(top, bottom, height)]
 
 
 def _even_size(n: int, most: int, multiple: int) -> int:
@@ -107,18 +111,19 @@ def multiply(
     limits: Limits | None = None,
     accumulate: bool = False,
 ) -> None:
-    """Write the product, plus the bias and clamped, to the rows of `out`; or add it to them.
-
-    A product in several parts has no options.
-    """
+    """Write the product, plus the bias and clamped, to the rows of `out`; or add it to them."""
     bias, (low, high) = out.ravel()[:0] if bias is None else contiguous(bias), limits or NO_LIMITS
-    parts = (
-        out.reshape(1, -1) if product.parts == 1 else np.empty((product.parts, out.size), a.dtype)
-    )
-    arrays = a.ravel(), b.ravel(), parts, bias
+    arrays = a.ravel(), b.ravel(), out.reshape(product.parts, -1), bias
     _product(product.tasks, *arrays, product, float(low), float(high), accumulate)
-    if product.parts > 1:
-        out.ravel()[:] = accurate_sum(parts, (0,))
+
+
+def add_up(a: Array, b: Array, shape: Ints, product: Product) -> Array:
+    """The sum of the parts of a product from `split_depth`."""
+    parts = np.zeros((product.parts, *shape), a.dtype)
+    if product.parts:
+        multiply(a, b, parts, product)
+    total: Array = parts[0] if product.parts == 1 else accurate_sum(parts, (0,))
+    return total
 
 
 @inline

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from minigrad.kernels import numpy as numpy_kernels
-from minigrad.kernels.numba.gemm import Product, Tables, multiply, split, split_depth
+from minigrad.kernels.numba.gemm import Product, Tables, add_up, multiply, split, split_depth
 from minigrad.kernels.numba.layout import contiguous
 from minigrad.kernels.numpy.layers import LONG
 from minigrad.kernels.protocol import Array
@@ -25,9 +25,12 @@ def matmul(a: Array, b: Array, bias: Array | None = None) -> Array:
         a = contiguous(a)  # Read across its rows, it would fall out of the cache before each use.
     (a_cells, a_strides), (b_cells, b_strides) = _cells(a), _cells(b)
     product = _product(a.shape, a_strides, b.shape, b_strides, a.itemsize)
-    out, is_whole = np.empty((*a.shape[:-1], columns), a.dtype), product.parts == 1
-    multiply(a_cells, b_cells, out, product, bias if is_whole else None)
-    return out if is_whole or bias is None else out + bias
+    if depth > LONG:
+        out = add_up(a_cells, b_cells, (*a.shape[:-1], columns), product)
+        return out if bias is None else out + bias
+    out = np.empty((*a.shape[:-1], columns), a.dtype)
+    multiply(a_cells, b_cells, out, product, bias)
+    return out
 
 
 def _cells(x: Array) -> tuple[Array, Ints]:

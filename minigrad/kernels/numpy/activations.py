@@ -62,24 +62,28 @@ def standardise_grad(grad: Array, x: Array, axes: Ints, eps: float) -> Array:
 
 
 def gelu(x: Array) -> Array:
-    return np.maximum(x, -LAST) * _normal_cdf(x)  # -inf * 0 would be NaN
+    return np.maximum(x, -LAST) * _normal(x)[0]  # -inf * 0 would be NaN
 
 
 def gelu_grad(grad: Array, x: Array) -> Array:
-    x = np.maximum(np.minimum(x, LAST), -LAST)
-    return grad * (_normal_cdf(x) + PEAK * x * np.exp(-0.5 * x * x))
+    gate, bell = _normal(x)
+    return grad * (gate + PEAK * bell * x.clip(-LAST, LAST))
 
 
-def _normal_cdf(x: Array) -> Array:
-    """NumPy has no erf, so the tail is taken as `exp(-x**2 / 2) * t * p(t)`, t = 3 / (3 + |x|)."""
+def _normal(x: Array) -> tuple[Array, Array]:
+    """The standard normal distribution function, and `bell = exp(-x**2 / 2)`.
+
+    NumPy has no erf, so the tail is taken as `bell * t * p(t)`, with t = 3 / (3 + |x|).
+    """
     distance = np.minimum(np.abs(x), LAST)
     t = 3 / (3 + distance)
     u, tail = 2 * t - 1, np.zeros_like(t)
     for coefficient in tail_polynomial(26 if x.itemsize > 4 else 10):
         tail *= u
         tail += coefficient
-    tail *= t * np.exp(-0.5 * distance * distance)
-    return np.where(x < 0, tail, 1 - tail)
+    bell = np.exp(-0.5 * distance * distance)
+    # `tail` to the left of 0 and `1 - tail` to the right, without the slow branch of `np.where`.
+    return ~np.signbit(x) - np.copysign(tail * t * bell, x), bell
 
 
 @functools.cache
