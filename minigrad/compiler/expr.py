@@ -24,7 +24,8 @@ ELEMENTWISE = {
     **dict.fromkeys(["equal", "not_equal", "less", "less_equal", "greater", "greater_equal"], 1),
     **dict.fromkeys(["bitwise_and", "bitwise_or", "bitwise_xor", "invert", "copy"], 1),
     **dict.fromkeys(["floor", "ceil", "trunc", "rint"], 1),
-    **{"divide": 4, "sqrt": 6, "exp": 10, "expm1": 10, "log": 16, "tanh": 16, "normal_cdf": 28},
+    **{"divide": 4, "sqrt": 6, "exp": 10, "expm1": 10, "log": 16, "tanh": 16},
+    **{"bell": 10, "steep_bell": 10, "normal_cdf": 16},
     **dict.fromkeys(["sin", "cos", "power"], 200),  # by the C library, one lane at a time
 }
 _FLOATS_ONLY = {name for name, cycles in ELEMENTWISE.items() if cycles > 1} | {"rint"}
@@ -43,6 +44,7 @@ class Expr(NDArrayOperatorsMixin):
 
     __hash__ = object.__hash__
     products = 0  # how many it has been a factor of, so far
+    is_kept = False  # whether it has to get a buffer, which the backward pass will read
     # Methods that are defined in `views.py`:
     transpose: Callable[..., Expr]
     reshape: Callable[..., Expr]
@@ -203,7 +205,17 @@ def elementwise(op: str, *args: Expr, dtype: DType | None = None, weak: bool = F
         x for x in args if x.shape == shape and all(s or n == 1 for s, n in zip(x.strides, shape))
     )
     order = next((memory_order(x.strides) for x in full), None)
-    return node(op, args, shape, dtype, dense_strides(shape, order), weak=weak)
+    strides = dense_strides(shape, order)
+    return node(op, [_suited(x, shape, strides) for x in args], shape, dtype, strides, weak=weak)
+
+
+def _suited(x: Expr, shape: Ints, strides: Ints) -> Expr:
+    """An operand that is read many times over is first laid out as the loop will walk it."""
+    walk = strides[len(shape) - x.ndim :]
+    is_scattered = any(step == 1 and abs(own) > 1 for step, own in zip(walk, x.strides))
+    if not is_scattered or 8 * x.size > math.prod(shape):
+        return x
+    return node("copy", (x,), x.shape, x.dtype, dense_strides(x.shape, memory_order(walk)))
 
 
 def where(condition: Operand, x: Operand, y: Operand) -> Expr:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -53,41 +53,48 @@ def _in_order(roots: Sequence[Expr]) -> list[Expr]:
 
 def _stored(exprs: list[Expr], roots: Sequence[Expr]) -> set[Expr]:
     """The Exprs that get a buffer. The other elementwise ones are computed where they are used."""
-    stored, users = set(roots), Counter[Expr]()
+    stored, users = {*roots, *_worth_storing(exprs)}, Counter[Expr]()
     for x in exprs:
         users.update(x.args if x.op == "assemble" else set(x.args))
-        for index, arg in enumerate(x.args):
-            is_same_walk = x.op in ELEMENTWISE and arg.shape == x.shape
-            if not (
-                is_same_walk
-                or x.op in ("reduce", "assemble")
-                or (x.op, index) == ("scatter_add", 0)
-            ):
-                stored.add(arg)
+        stored.update(arg for index, arg in enumerate(x.args) if not _can_inline(x, index))
     transposed = {x.args[0] for x in exprs if x.op == "copy" and x.strides != x.args[0].strides}
     last_user = {base_of(arg): x for x in exprs if x.op != "view" for arg in x.args}
     cycles: dict[Expr, int] = {}  # of computing it from buffers
     depth: dict[Expr, int] = {}
     sources: dict[Expr, set[Expr]] = {}  # the full-size ones among those buffers
-    for x in exprs:
-        if x.op in ELEMENTWISE:
-            inlined = {arg for arg in x.args if arg in cycles and arg not in stored}
-            cycles[x] = ELEMENTWISE[x.op] + sum(cycles[arg] for arg in inlined)
-            depth[x] = 1 + sum(depth[arg] for arg in inlined)
-            full = {a for a in x.args if a not in inlined and a.size == x.size and any(a.strides)}
-            sources[x] = full.union(*(sources[arg] for arg in inlined))
-            is_cheap = cycles[x] <= 5 and len(sources[x]) <= 1  # cheaper to redo than to store
-            ends_product = x.op != "cast" and any(base_of(arg).op == "product" for arg in full)
-            # Such as the signs that relu's gradient reads: noting them frees a larger array early.
-            is_last = [last_user[base_of(a)] is x and base_of(a).op != "input" for a in full]
-            if x.size >= 1 << 14 and is_last == [True] and _is_test_of_one(x):
-                stored.add(x)
-            is_shared = users[x] > 1 or x in transposed
-            if ends_product or depth[x] > MOST_INLINED or (is_shared and not is_cheap):
-                stored.add(x)
-        elif x.op not in ("constant", "view"):
+    for x in filter(lambda x: x.op in ELEMENTWISE, exprs):
+        inlined = {arg for arg in x.args if arg in cycles and arg not in stored}
+        cycles[x] = ELEMENTWISE[x.op] + sum(cycles[arg] for arg in inlined)
+        depth[x] = 1 + sum(depth[arg] for arg in inlined)
+        full = {a for a in x.args if a not in inlined and a.size == x.size and any(a.strides)}
+        sources[x] = full.union(*(sources[arg] for arg in inlined))
+        is_cheap = cycles[x] <= 5 and len(sources[x]) <= 1  # cheaper to redo than to store
+        # Such as the signs that relu's gradient reads: noting them frees a larger array early.
+        is_last = [last_user[base_of(a)] is x and base_of(a).op != "input" for a in full]
+        frees_memory = x.size >= 1 << 14 and is_last == [True] and _is_test_of_one(x)
+        is_shared = users[x] > 1 or x in transposed
+        if frees_memory or depth[x] > MOST_INLINED or (is_shared and not is_cheap):
             stored.add(x)
     return {x for x in stored if x.op not in ("constant", "view")}
+
+
+def _can_inline(user: Expr, index: int) -> bool:
+    """Whether it reads each cell of that operand once, in step with its own loop."""
+    if user.op in ELEMENTWISE:
+        return user.args[index].shape == user.shape
+    return user.op in ("reduce", "assemble") or (user.op, index) == ("scatter_add", 0)
+
+
+def _worth_storing(exprs: list[Expr]) -> Iterator[Expr]:
+    """Those that are not elementwise, that ask for it, or that a product's loop can end in."""
+    waits: dict[Expr, int] = {}  # for the last product, reduction or the like that it needs
+    for x in exprs:
+        is_direct = x.op in ELEMENTWISE or x.op in ("view", "constant", "array")
+        waits[x] = max((waits[arg] for arg in x.args), default=-1) if is_direct else x.order
+        products = [a for a in x.args if base_of(a).op == "product" and a.size == x.size]
+        ends_product = x.op != "cast" and any(waits[a] == waits[x] for a in products)
+        if x.op not in ELEMENTWISE or x.is_kept or ends_product:
+            yield x
 
 
 def _is_test_of_one(x: Expr) -> bool:

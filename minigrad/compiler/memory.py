@@ -19,18 +19,6 @@ def lifetimes(steps: Sequence[Loop | Call]) -> Spans:
     return spans
 
 
-def may_overwrite(new: Buffer, old: Buffer, steps: Sequence[Loop | Call], spans: Spans) -> bool:
-    """Whether the two may lie at one place: no cell of `old` is read after `new` has that cell."""
-    first, last = spans[new][0], spans[old][1]
-    if first != last or not isinstance(loop := steps[first], Loop):
-        return first > last
-    walks = {view[1:] for view in (*loop.reads(), *loop.writes()) if view.buffer in (new, old)}
-    lookups = [term.detail for term in loop.terms if term.op == "load" and term.args]
-    is_scanned = any(view.buffer is old for view in (*loop.factors, *lookups))
-    is_reduction = loop.summed and not loop.factors
-    return len(walks) == 1 and not (is_scanned or is_reduction or loop.is_serial)
-
-
 def plan(spans: Spans) -> int:
     """Set the offset of each buffer that has no slot. Returns the size of the block, in bytes.
 
@@ -48,3 +36,26 @@ def plan(spans: Spans) -> int:
         buffer.offset = int(lows[np.append(highs - lows[:-1] >= size, True).argmax()])
         starts[k], ends[k] = buffer.offset, buffer.offset + size
     return int(ends.max(initial=0))
+
+
+class InPlace:
+    """Which outputs may be written over which inputs. `flag` is set if the program has to stop."""
+
+    def __init__(self, steps: Sequence[Loop | Call], spans: Spans, flag: Buffer) -> None:
+        self.steps, self.spans, self.in_slot = steps, spans, {x.slot: x for x in spans}
+        calls = (index for index, step in enumerate(steps) if isinstance(step, Call))
+        self.last_risk = max(spans.get(flag, (-1, -1))[1], *calls, -1)
+
+    def allows(self, output_slot: int, input_slot: int) -> bool:
+        """Whether nothing can fail by then, and no cell is read once it has been replaced."""
+        new, old = self.in_slot.get(output_slot), self.in_slot.get(input_slot)
+        if new is None or old is None or self.spans[new][0] <= self.last_risk:
+            return False
+        first, last = self.spans[new][0], self.spans[old][1]
+        if first != last or not isinstance(loop := self.steps[first], Loop):
+            return first > last
+        walks = {view[1:] for view in (*loop.reads(), *loop.writes()) if view.buffer in (new, old)}
+        lookups = [term.detail for term in loop.terms if term.op == "load" and term.args]
+        is_scanned = any(view.buffer is old for view in (*loop.factors, *lookups))
+        is_reduction = loop.summed and not loop.factors
+        return len(walks) == 1 and not (is_scanned or is_reduction or loop.is_serial)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.compiler.expr import (
+    ELEMENTWISE,
     DType,
     Expr,
     Ints,
@@ -23,6 +24,7 @@ from minigrad.compiler.expr import (
 )
 
 Region = tuple[int, Ints, Ints]  # an offset, a shape and strides
+MOST_REDONE = 16  # elementwise steps
 
 
 def view(x: Expr, shape: Sequence[int], strides: Sequence[int], shift: int = 0) -> Expr:
@@ -142,6 +144,24 @@ def pad(x: Expr, widths: Sequence[Sequence[int]], fill: Any, order: Any = None) 
         for border in (slice(part.start), slice(part.stop, None)):
             pieces.append(((*inside[:axis], border), constant(fill, x.dtype)))
     return assemble(0, pieces, shape, x.dtype, order)
+
+
+def recomputed(x: Expr) -> Expr:
+    """`x` anew, if a few cheap steps give it from arrays that are kept anyway. It can then go."""
+    steps, pending = set[Expr](), [base_of(x)]
+    while pending:
+        step = pending.pop()
+        if step in steps or step.is_kept or 8 * base_of(step).size <= x.size:
+            continue
+        if len(steps) == MOST_REDONE or not (step.op == "view" or ELEMENTWISE.get(step.op) == 1):
+            return x
+        steps.add(step)
+        pending += step.args
+    new: dict[Expr, Expr] = {}
+    for y in sorted({*steps, x} if x.op == "view" else steps, key=lambda y: y.order):
+        args, mark = [new.get(arg, arg) for arg in y.args], y.detail if y.op == "view" else "again"
+        new[y] = node(y.op, args, y.shape, y.dtype, y.strides, mark, y.weak)
+    return new.get(x, x)
 
 
 def gather(x: Expr, offsets: Expr) -> Expr:

@@ -22,6 +22,7 @@ from minigrad import nn, optim
 from minigrad.autograd.tensor import array_of
 from minigrad.compiler.runtime import jitted
 from minigrad.frontend.tree import map_leaves
+from minigrad.transforms.jacobians import _warn_of_nan
 from tests.helpers import needs_numba, variable
 from tests.transforms.test_graph import OPTIMISERS, Training
 
@@ -731,6 +732,22 @@ def test_a_tensor_may_be_overwritten_from_its_own_other_cells(new):
 
         for _ in range(3):
             yield overwrite(), w
+
+    agrees(story)
+
+
+def test_an_op_in_python_may_give_back_the_array_that_is_then_updated():
+    def story(wrap):
+        w = mg.Tensor([[1.0, 2.0], [3.0, 4.0]])
+
+        @wrap
+        def double():
+            old = _warn_of_nan(w)
+            w[...] = w * 2
+            return old
+
+        for _ in range(3):
+            yield double().numpy(), w.numpy()
 
     agrees(story)
 

@@ -1,5 +1,6 @@
 """Threads, forks, Ctrl-C, and the accuracy of the vector functions."""
 
+import math
 import os
 import signal
 import sys
@@ -180,7 +181,32 @@ def test_gelu_keeps_its_digits_far_into_the_tail():
     np.testing.assert_equal(mg.jit(mg.gelu)(np.array([np.inf, np.nan])).numpy(), [np.inf, np.nan])
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("fn", [special.erf, special.erfc, special.ndtr, special.log_expit])
+def test_scipys_error_functions_are_compiled_and_keep_their_digits(fn, dtype):
+    x = np.concatenate([np.linspace(-4, 4, 8001), np.geomspace(1e-30, 1, 500)]).astype(dtype)
+    jitted, edges = mg.jit(lambda x: fn(x)), np.array([np.nan, np.inf, -np.inf, 0, 1e30], dtype)
+    exact = {special.erfc: np.vectorize(math.erfc)}.get(fn, fn)(x.astype(float)).astype(dtype)
+    if fn is special.ndtr:  # in float64, SciPy's own has lost digits to the square in the tail
+        x, exact = x[x > -1], exact[x > -1]
+    np.testing.assert_array_max_ulp(jitted(x).numpy(), exact, 10)
+    np.testing.assert_allclose(jitted(edges).numpy(), fn(edges), 1e-6)
+    assert jitted.explain().count("In Python: nothing") == 2
+
+
 def test_float32_sums_do_not_drift():
     x = np.full((1 << 21, 2), 0.1, np.float32)
     sums = mg.jit(lambda x: (x.sum() / 2, x.sum(0)[0], (x.T @ (x * 0 + 1))[0, 0]))(x)
     np.testing.assert_allclose([y.item() for y in sums], float(x[0, 0]) * len(x), 1e-5)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int16", "bool"])
+@pytest.mark.parametrize("shape", [(8, 4), (19, 35), (3, 64, 9), (2, 17, 16)])
+def test_arrays_that_lie_across_one_another_meet_cell_by_cell(shape, dtype):
+    def mixed(a, b):
+        return a.mT.copy(), mg.where(a > 0, b.mT, a), (a * b.mT).mT, a[..., ::-1, :] + b.mT
+
+    a, b = (mg.randint(0, 2 if dtype == "bool" else 99, shape).astype(dtype) for _ in range(2))
+    b = mg.Tensor(b.mT.numpy().copy())
+    for found, expected in zip(mg.jit(mixed)(a, b), mixed(a, b)):
+        np.testing.assert_array_equal(found.numpy(), expected.numpy(), strict=True)

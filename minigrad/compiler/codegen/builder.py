@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import struct
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -123,6 +125,9 @@ class Vector:
         name = self.function.value(f"shufflevector {self}, {other or self}, {mask}")
         return Vector(self.function, name, self.dtype, len(lanes))
 
+    def permuted(self, lanes: Sequence[int]) -> Vector:
+        return self if list(lanes) == list(range(self.lanes)) else self.shuffle(lanes)
+
     def resized(self, lanes: int) -> Vector:
         """Its first lanes; or all of them, and then lanes of no meaning."""
         if lanes == self.lanes:
@@ -131,6 +136,27 @@ class Vector:
 
     def lane(self, index: int) -> str:
         return self.function.value(f"extractelement {self}, i32 {index}")
+
+
+def joined(vectors: Sequence[Vector]) -> Vector:
+    """End to end."""
+    if len(vectors) == 1:
+        return vectors[0]
+    half = (len(vectors) + 1) // 2
+    first, rest = joined(vectors[:half]), joined(vectors[half:])
+    return first.shuffle(range(first.lanes + rest.lanes), rest.resized(first.lanes))
+
+
+def _runs(places: Sequence[Any]) -> tuple[Sequence[Any], int, list[int]]:
+    """The places as equal runs of neighbours: the starts, the length, and each place's position.
+
+    Places that are known only at run time are taken one by one.
+    """
+    is_known = all(isinstance(place, int) for place in places)
+    distinct = sorted(set(places)) if is_known else [*dict.fromkeys(places)]
+    breaks = (k for k, (a, b) in enumerate(pairwise(distinct), 1) if not is_known or b > a + 1)
+    length, index = math.gcd(len(distinct), *breaks), {x: k for k, x in enumerate(distinct)}
+    return distinct[::length], length, [index[place] for place in places]
 
 
 class Function:
@@ -171,34 +197,38 @@ class Function:
         count = steps * stride if isinstance(steps, int) else self.integer("mul nsw", steps, stride)
         return self.value(f"getelementptr inbounds {kind}, {kind}* {pointer}, i64 {count}")
 
-    def load(self, pointer: str, dtype: DType, lanes: int, places: Sequence[str | int]) -> Vector:
+    def load(self, pointer: str, dtype: DType, places: Sequence[str | int]) -> Vector:
         """The elements that lie at `places` after `pointer`."""
-        kind = element_type(dtype, True)
-        held, vector = np.dtype(np.uint8) if dtype == BOOL else dtype, f"<{lanes} x {kind}>"
-        if list(places) == list(range(lanes)):
-            address = self.value(f"bitcast {kind}* {pointer} to {vector}*")
-            name = self.value(f"load {vector}, {vector}* {address}, align 1")
+        kind, held = element_type(dtype, True), np.dtype(np.uint8) if dtype == BOOL else dtype
+        starts, length, order = _runs(places)
+        if length > 1:
+            runs = [self._at(pointer, dtype, start, length) for start in starts]
+            names = (self.value(f"load <{length} x {kind}>, {run}, align 1") for run in runs)
+            result = joined([Vector(self, name, held, length) for name in names])
         else:
-            name, is_uniform = "undef", len(set(places)) == 1
-            for lane, place in enumerate(places[:1] if is_uniform else places):
-                element = self.value(f"load {kind}, {kind}* {self.advance(pointer, dtype, place)}")
-                name = self.value(f"insertelement {vector} {name}, {kind} {element}, i32 {lane}")
-            if is_uniform:
-                name = Vector(self, name, held, lanes).shuffle([0] * lanes).name
-        result = Vector(self, name, held, lanes).astype(dtype)
+            result = Vector(self, "undef", held, len(starts))
+            for lane, start in enumerate(starts):
+                element = self.value(f"load {kind}, {kind}* {self.advance(pointer, dtype, start)}")
+                result = result.new(f"insertelement {result}, {kind} {element}, i32 {lane}")
+        result = result.permuted(order).astype(dtype)
         result.is_uniform = len(set(places)) == 1
         return result
 
     def store(self, pointer: str, vector: Vector, places: Sequence[str | int]) -> None:
         vector = vector.astype(np.dtype(np.uint8)) if vector.dtype == BOOL else vector
-        kind = element_type(vector.dtype)
-        if list(places) == list(range(vector.lanes)):
-            address = self.value(f"bitcast {kind}* {pointer} to {vector.type}*")
-            self.lines.append(f"store {vector}, {vector.type}* {address}, align 1")
-            return
-        for lane, place in enumerate(places):
-            element, address = vector.lane(lane), self.advance(pointer, vector.dtype, place)
-            self.lines.append(f"store {kind} {element}, {kind}* {address}")
+        starts, length, order = _runs(places)
+        lanes = {place: lane for lane, place in enumerate(order)}
+        vector = vector.permuted([lanes[place] for place in range(len(lanes))])
+        for k, start in enumerate(starts):
+            run = vector.permuted(range(k * length, (k + 1) * length))
+            target = self._at(pointer, run.dtype, start, length)
+            self.lines.append(f"store {run}, {target}, align 1")
+
+    def _at(self, pointer: str, dtype: DType, place: str | int, lanes: int) -> str:
+        """A pointer to a vector, with its type."""
+        kind, start = element_type(dtype, True), self.advance(pointer, dtype, place)
+        wanted = f"<{lanes} x {kind}>*"
+        return f"{wanted} {self.value(f'bitcast {kind}* {start} to {wanted}')}"
 
     def start(self, block: str) -> None:
         self.lines.append(f"{block}:")

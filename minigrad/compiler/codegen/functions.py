@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from minigrad.compiler.codegen.builder import Vector
-from minigrad.kernels.numpy.activations import LAST, tail_polynomial
+from minigrad.kernels.numpy.activations import tail_polynomial
 
 # log(2) in two parts. The first has so few digits that its multiples are exact.
 LOG_2 = {
@@ -36,15 +36,21 @@ def _power_of_two(n: Vector, like: Vector) -> Vector:
     return ((n + (info.maxexp - 1)) << info.nmant).convert("bitcast", like.dtype)
 
 
-def _reduced(x: Vector, low: float, high: float) -> tuple[Vector, Vector]:
-    """The int n and `exp(r) - 1`, where `x`, held between the bounds, is `n * log(2) + r`."""
-    x = (x < low).select(low, x)
-    x = (x > high).select(high, x)
+def _clipped(x: Vector, low: float | None, high: float) -> Vector:
+    x = x if low is None else (x < low).select(low, x)
+    return (x > high).select(high, x)
+
+
+def _reduced(x: Vector, factor: Vector | None = None) -> tuple[Vector, Vector]:
+    """The int n and `exp(r) - 1`, where `x`, or exactly `x * factor`, is `n * log(2) + r`."""
     magic = x.like(1.5 * 2.0 ** np.finfo(x.dtype).nmant)  # adding it rounds to a whole number
-    shifted = x.multiply_add(math.log2(math.e), magic)
-    r, whole = x, shifted - magic
-    for part in LOG_2[x.dtype.itemsize]:
-        r = whole.multiply_add(-part, r)
+    shifted = (x if factor is None else x * factor).multiply_add(math.log2(math.e), magic)
+    whole, (high, low) = shifted - magic, LOG_2[x.dtype.itemsize]
+    if factor is None:
+        r = whole.multiply_add(-high, x)
+    else:
+        r = x.intrinsic("fma", factor, whole * -high)
+    r = whole.multiply_add(-low, r)
     degree = 7 if x.dtype.itemsize == 4 else 13
     series = _polynomial(r, [1 / math.factorial(k) for k in range(degree, 1, -1)])
     return _bits(shifted) - _bits(magic), (r * r).multiply_add(series, r)
@@ -65,13 +71,13 @@ def _scaled(x: Vector, n: Vector) -> Vector:
 def exp(x: Vector) -> Vector:
     low, high = _range(x)
     is_zero = x < low  # as for a masked score; an underflow would take some processors long
-    n, rest = _reduced(is_zero.select(0, x), low, high)
+    n, rest = _reduced(_clipped(is_zero.select(0, x), None, high))
     return is_zero.select(0, _scaled(rest + 1, n))
 
 
 def _expm1(x: Vector) -> Vector:
     """For `x` up to 40 in size, beyond which the 1 or the exponential is lost in rounding."""
-    n, rest = _reduced(x, -40, 40)
+    n, rest = _reduced(_clipped(x, -40, 40))
     scale = _power_of_two(n, x)
     return scale.multiply_add(rest, scale - 1)
 
@@ -102,14 +108,24 @@ def log(x: Vector) -> Vector:
     return ((x > 0) & (x < np.inf)).select(out, edge)
 
 
-def normal_cdf(x: Vector) -> Vector:
-    """The formula of the op, with the rounding error of the square put back."""
-    size = abs(x)
-    size = (size > LAST).select(LAST, size)
-    t, square = 3 / (size + 3), size * size
-    lost = size.intrinsic("fma", size, -square)
+def _distance(x: Vector, steepness: float = 0.5) -> Vector:
+    """`abs(x)`, but no further out than where the bell curve has become 0."""
+    return _clipped(abs(x), None, math.sqrt(-_range(x)[0] / steepness))
+
+
+def bell(x: Vector, steepness: float = 0.5) -> Vector:
+    """`exp(-steepness * x * x)`. Rounding the square would cost the tail its last digits."""
+    distance = _distance(x, steepness)
+    n, rest = _reduced(distance, distance * -steepness)
+    scale = _power_of_two(n + 64, x)
+    return scale.multiply_add(rest, scale) * 2.0**-64
+
+
+def normal_cdf(x: Vector, bell: Vector) -> Vector:
+    """The formula of the op."""
+    t = 3 / (_distance(x) + 3)
     tail = _polynomial(t.multiply_add(2, -1), tail_polynomial(26 if x.dtype.itemsize > 4 else 10))
-    tail = tail * t * lost.multiply_add(-0.5, 1) * exp(square * -0.5)
+    tail = tail * t * bell
     return (x < 0).select(tail, 1 - tail)
 
 
@@ -122,8 +138,9 @@ def _of_floats(name: str) -> Callable[[Vector], Vector]:
 
 
 FUNCTIONS: dict[str, Callable[..., Vector]] = {
-    **{function.__name__: function for function in (exp, expm1, log, tanh, normal_cdf)},
+    **{function.__name__: function for function in (exp, expm1, log, tanh, bell, normal_cdf)},
     **{name: _of_floats(name) for name in ("floor", "ceil", "trunc", "rint", "sqrt", "sin", "cos")},
+    "steep_bell": lambda x: bell(x, 1),
     "power": lambda x, y: x.intrinsic("pow", y),
     "negative": Vector.__neg__,
     "absolute": abs,

@@ -43,7 +43,7 @@ class GatedTiles(KernelFunction):
         return self.moved(pointers, axes[0], number) if axes else pointers
 
     def listed(self, pointers: Sequence[str], rows: str, index: Any) -> Sequence[str]:
-        row = self.load(self.advance(rows, INDEX, index), INDEX, 1, [0]).lane(0)
+        row = self.load(self.advance(rows, INDEX, index), INDEX, [0]).lane(0)
         return self.at(pointers, self.row_axes, row)
 
     def stretch(self, number: Any, _: object) -> None:
@@ -55,7 +55,7 @@ class GatedTiles(KernelFunction):
             entry = counts[0].new(f"bitcast i64 {row} to <1 x i64>")
             for rows, count in zip((self.wanted, self.unwanted), counts):
                 self.store(self.advance(rows, INDEX, count.lane(0)), entry, [0])
-            gate = self.load(self.at(self.pointers, self.row_axes, row)[2], BOOL, 1, [0])
+            gate = self.load(self.at(self.pointers, self.row_axes, row)[2], BOOL, [0])
             return [counts[0] + gate.astype(INDEX), counts[1] + (1 - gate.astype(INDEX))]
 
         counts = [x.lane(0) for x in self.loop(0, length, sort, [self.constant(0, INDEX, 1)] * 2)]
@@ -90,12 +90,12 @@ class GatedTiles(KernelFunction):
             def finish(row: Any, _: object) -> None:
                 at = self.advance(self.scratch, self.dtype, row, self.width)
                 cell = self.listed(pointers, self.wanted, self.integer("add", first, row))
-                self.body(cell, self.axis, lanes, self.load(at, self.dtype, lanes, range(lanes)))
+                self.body(cell, {self.axis: lanes}, self.load(at, self.dtype, range(lanes)))
 
             self.loop(0, self.smaller(self.integer("sub", wanted, first), self.height), finish)
 
         def skip(index: Any, _: object) -> None:
-            self.body(self.listed(pointers, self.unwanted, index), self.axis, lanes, zero)
+            self.body(self.listed(pointers, self.unwanted, index), {self.axis: lanes}, zero)
 
         tiles = self.integer("udiv", self.integer("add", last, self.height), self.height)
         self.when(0, "slt", wanted, lambda: self.loop(0, tiles, tile))
@@ -106,8 +106,8 @@ class GatedTiles(KernelFunction):
     ) -> list[Vector]:
         if axis == len(self.kernel.shape):
             lanes = sums[0].lanes
-            column = self.load(strip, self.dtype, lanes, range(lanes))
-            values = (self.load(row, self.dtype, lanes, [0] * lanes) for row in rows)
+            column = self.load(strip, self.dtype, range(lanes))
+            values = (self.load(row, self.dtype, [0] * lanes) for row in rows)
             return [value.multiply_add(column, total) for value, total in zip(values, sums)]
 
         def turn(index: Any, sums: list[Vector]) -> list[Vector]:

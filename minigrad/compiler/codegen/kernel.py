@@ -14,6 +14,8 @@ from minigrad.compiler.expr import ELEMENTWISE, DType, Ints
 from minigrad.compiler.loops import Loop, Store, Term, View
 from minigrad.kernels.numba.runtime import table
 
+Block = dict[int, int]  # how many cells, along each of some axes
+
 
 class Operand(NamedTuple):
     dtype: DType
@@ -86,15 +88,11 @@ class KernelFunction(Function):
         return [self.advance(p, x.dtype, steps, by * x.strides[axis]) for p, x in operands]
 
     def places(
-        self,
-        pointer: str,
-        operand: int,
-        axis: int | None,
-        lanes: int,
-        offsets: Vector | None = None,
+        self, pointer: str, operand: int, block: Block, offsets: Vector | None = None
     ) -> tuple[str, Sequence[str | int]]:
-        dtype, strides = self.kernel.operands[operand]
-        places = [lane * (0 if axis is None else strides[axis]) for lane in range(lanes)]
+        (dtype, strides), places = self.kernel.operands[operand], [0]
+        for axis, count in block.items():
+            places = [place + k * strides[axis] for place in places for k in range(count)]
         if offsets is None:
             return pointer, places
         if offsets.is_uniform:
@@ -102,15 +100,16 @@ class KernelFunction(Function):
         return pointer, [self.integer("add", offsets.lane(k), n) for k, n in enumerate(places)]
 
     def body(
-        self, pointers: Sequence[str], axis: int | None, lanes: int, product: Vector | None = None
+        self, pointers: Sequence[str], block: Block, product: Vector | None = None
     ) -> list[Vector]:
-        """Work out the terms for so many cells along `axis`, and make the plain stores."""
+        """Work out the terms for a block of cells, one to a lane, and make the plain stores."""
+        lanes = math.prod(block.values())
         values: list[Vector] = []
         for op, dtype, numbers, detail in self.kernel.terms:
             args = [values[k] for k in numbers]
             if op == "load":
-                at, places = self.places(pointers[detail], detail, axis, lanes, *args)
-                values.append(self.load(at, dtype, lanes, places))
+                at, places = self.places(pointers[detail], detail, block, *args)
+                values.append(self.load(at, dtype, places))
             elif op == "constant":
                 values.append(self.constant(np.frombuffer(detail, dtype)[0], dtype, lanes))
             elif op == "product":
@@ -122,7 +121,7 @@ class KernelFunction(Function):
         for operand, term, how, offsets in self.kernel.stores:
             if how == "set":
                 moves = None if offsets is None else values[offsets]
-                at, places = self.places(pointers[operand], operand, axis, lanes, moves)
+                at, places = self.places(pointers[operand], operand, block, moves)
                 self.store(at, values[term], places)
         return values
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.compiler.codegen.builder import Vector
-from minigrad.compiler.codegen.kernel import Kernel, KernelFunction
+from minigrad.compiler.codegen.kernel import Block, Kernel, KernelFunction
 from minigrad.compiler.expr import DType
 
 MOST_NARROW = 64  # values that one lane may add up in float32
@@ -21,35 +21,40 @@ class Nest(KernelFunction):
         self.width = 16  # two registers' worth keeps a long chain of steps from stalling
         if self.axis is not None and self.axis in summed:
             self.width = min(16, 1 << (shape[self.axis] - 1).bit_length())
+        self.steps = {} if self.axis is None else {self.axis: self.width}
+        across = _across(kernel, self.axis)
+        if self.axis is not None and across is not None:
+            self.steps = {across: 8, self.axis: 4}  # a block, which is transposed in registers
         self.kept, self.summed = (
-            sorted(axes, key=lambda axis: axis == self.axis)
+            sorted(axes, key=lambda axis: (axis == self.axis, axis == across))
             for axes in (range(kernel.kept), summed)
         )
         self.units = 1 if kernel.is_serial or not self.kept else max(1, self.turns(self.kept[0]))
-        self.outer(self.kept, self.pointers, 1)
+        self.outer(self.kept, self.pointers, {})
 
     def turns(self, axis: int) -> int:
-        return self.kernel.shape[axis] // (self.width if axis == self.axis else 1)
+        return self.kernel.shape[axis] // self.steps.get(axis, 1)
 
-    def outer(self, axes: Sequence[int], pointers: Sequence[str], lanes: int) -> None:
+    def outer(self, axes: Sequence[int], pointers: Sequence[str], block: Block) -> None:
         """Loop over the axes that are kept. The tasks share out the first."""
         if not axes:
-            return self.reduce(pointers, lanes) if self.summed else self.cell(pointers, lanes)
-        axis, turns = axes[0], self.turns(axes[0])
-        step = self.width if axis == self.axis else 1
+            return self.innermost(pointers, block)
+        axis, turns, step = axes[0], self.turns(axes[0]), self.steps.get(axes[0], 1)
         is_shared = axis == self.kept[0] and self.units > 1
         start, stop = self.share(turns) if is_shared else (0, turns)
 
-        def turn(index: Any, lanes: int) -> None:
-            self.outer(axes[1:], self.moved(pointers, axis, index, step), lanes)
+        def turn(index: Any, count: int) -> None:
+            self.outer(axes[1:], self.moved(pointers, axis, index, step), {**block, axis: count})
 
         if turns:
             self.loop(start, stop, lambda index, _: turn(index, step))
         if rest := self.kernel.shape[axis] % step:
             self.when(stop, "eq", turns, lambda: turn(turns, rest))
 
-    def cell(self, pointers: Sequence[str], lanes: int) -> None:
-        self.body(pointers, self.axis, lanes)
+    def innermost(self, pointers: Sequence[str], block: Block) -> None:
+        if self.summed:
+            return self.reduce(pointers, math.prod(block.values()))
+        self.body(pointers, block)
 
     def reduce(self, pointers: Sequence[str], lanes: int) -> None:
         kernel, is_across = self.kernel, self.axis in self.summed
@@ -76,10 +81,8 @@ class Nest(KernelFunction):
     ) -> list[Vector]:
         """Loop over the summed axes. With `lanes`, only so many lanes get a value."""
         if not axes:
-            values, width = (
-                self.body(pointers, self.axis, lanes or totals[0].lanes),
-                totals[0].lanes,
-            )
+            width = totals[0].lanes
+            values = self.body(pointers, {} if self.axis is None else {self.axis: lanes or width})
             updated = []
             for store, total in zip(self.kernel.stores, totals):
                 value = values[store.term].astype(total.dtype)
@@ -119,6 +122,16 @@ def _vector_axis(kernel: Kernel) -> int | None:
         target = kernel.operands[kernel.stores[0].view]
         return next((axis for axis in axes if target.strides[axis] == 1), None)
     return min(reversed(axes), key=cycles, default=None)
+
+
+def _across(kernel: Kernel, axis: int | None) -> int | None:
+    """A second axis for the vector, if operands that are scattered along the first lie along it."""
+    has_lookups = any(term.op == "load" and term.args for term in kernel.terms)
+    if axis is None or kernel.kept < len(kernel.shape) or kernel.is_serial or has_lookups:
+        return None
+    scattered = [x.strides for x in kernel.operands if abs(x.strides[axis]) > 1]
+    votes = [sum(s[i] == 1 for s in scattered) * (n >= 8) for i, n in enumerate(kernel.shape)]
+    return votes.index(max(votes)) if any(votes) else None
 
 
 def _identity(how: str, dtype: DType) -> Any:

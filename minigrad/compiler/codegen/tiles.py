@@ -79,8 +79,8 @@ class Tiles(KernelFunction):
 
         def finish(row: Any, _: object) -> None:
             at = self.advance(self.scratch, self.dtype, row, self.width)
-            total = self.load(at, self.dtype, lanes, range(lanes))
-            self.body(self.moved(pointers, self.row_axis, row), self.axis, lanes, total)
+            total = self.load(at, self.dtype, range(lanes))
+            self.body(self.moved(pointers, self.row_axis, row), {self.axis: lanes}, total)
 
         self.loop(0, rows, finish)
 
@@ -92,8 +92,6 @@ class Tiles(KernelFunction):
 
             return self.loop(0, self.kernel.shape[axis], turn, sums)
         lanes, down = sums[0].lanes, self.kernel.operands[0].strides[self.row_axis]
-        strip = self.load(pointers[1], self.dtype, lanes, range(lanes))
-        rows = (
-            self.load(pointers[0], self.dtype, lanes, [k * down] * lanes) for k in range(len(sums))
-        )
+        strip = self.load(pointers[1], self.dtype, range(lanes))
+        rows = (self.load(pointers[0], self.dtype, [k * down] * lanes) for k in range(len(sums)))
         return [row.multiply_add(strip, total) for row, total in zip(rows, sums)]

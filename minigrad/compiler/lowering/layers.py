@@ -10,7 +10,7 @@ from minigrad.compiler.lowering.arrays import shifted
 from minigrad.compiler.lowering.graph import Checked, lowers
 from minigrad.compiler.lowering.ufuncs import Formula
 from minigrad.compiler.products import contract
-from minigrad.compiler.views import assemble
+from minigrad.compiler.views import assemble, base_of
 from minigrad.kernels import numpy as formulas
 from minigrad.kernels.lstm import Cell, quarters
 from minigrad.ops.finite import first_gradient
@@ -61,6 +61,7 @@ def batch_norm_eval(x: Expr, weight: Any, bias: Any, *moments: Expr, axis: int, 
 @lowers(norm._batch_norm)
 def batch_norm(x: Expr, weight: Any, bias: Any, axis: int, eps: float) -> Any:
     # One pass in float64, about a value from the batch, so that the squares do not cancel.
+    base_of(x).is_kept = True
     others, count = norm.other_axes(x, axis), x.size // x.shape[axis]
     first = x[tuple(slice(None) if i == axis else 0 for i in range(x.ndim))].astype(WIDE)
     distance = x.astype(WIDE) - norm.along(first, x, axis)

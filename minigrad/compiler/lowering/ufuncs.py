@@ -18,7 +18,6 @@ from minigrad.compiler.expr import (
 )
 from minigrad.compiler.lowering.graph import lowers
 from minigrad.kernels import reference
-from minigrad.kernels.numpy.activations import LAST, PEAK
 from minigrad.ops import activation, arithmetic, clamp, logic, shape
 
 Formula = Any  # an Expr, to which NumPy's functions are applied
@@ -77,18 +76,19 @@ COMPOSED.update(
 lowers(shape._astype)(lambda x, dtype: cast(x, dtype))
 lowers(shape.stop_gradient)(lambda x: x)
 lowers(arithmetic.power)(np.power)
-lowers(activation.sigmoid)(lambda x: 1 / (1 + np.exp(-floats(x))))
-lowers(activation._softplus)(lambda x: np.maximum(x, 0) + np.log1p(np.exp(-abs(floats(x)))))
 lowers(activation._elu)(lambda x, alpha: where(x > 0, x, alpha * np.expm1(floats(x))))
-lowers(activation._gelu)(lambda x: np.maximum(x, -LAST) * elementwise("normal_cdf", floats(x)))
 lowers(clamp.relu)(lambda x: reference.clamp(x, clamp.LIMITS["relu"]))
 lowers(clamp.relu6)(lambda x: reference.clamp(x, clamp.LIMITS["relu6"]))
 
 
-@lowers(activation.gelu_grad)
-def gelu_grad(y: Formula, x: Formula) -> Formula:
-    bump = PEAK * np.clip(x, -LAST, LAST) * np.exp(-0.5 * x * x)
-    return y * (elementwise("normal_cdf", x) + bump)
+@lowers(activation.sigmoid)
+def sigmoid(x: Expr) -> Formula:
+    return 1 / (1 + np.exp(-floats(x)))
+
+
+@lowers(activation._softplus)
+def softplus(x: Formula) -> Formula:
+    return np.maximum(x, 0) + np.log1p(np.exp(-abs(floats(x))))
 
 
 @lowers(clamp.clamp_grad)

@@ -30,13 +30,13 @@ def explain(cache: Cache) -> str:
 
 
 def _program(number: int, compiled: Compiled) -> list[str]:
-    program = compiled.program
-    calls = Counter(each.node.op.name for each in program.stages if isinstance(each, Call))
+    program, launches = compiled.program, compiled.program.launches
+    calls = Counter(each.node.op.name for each in launches.stages if isinstance(each, Call))
     return [
-        f"Program {number}: {len(compiled.graph.nodes)} ops, fused into {program.kernels.total()} "
+        f"Program {number}: {len(compiled.graph.nodes)} ops, fused into {launches.kernels.total()} "
         f"loops that work in {program.size:,} bytes.",
         f"  In Python: {', '.join(_counted(calls)) or 'nothing'}.",
-        *(f"  {line}" for line in _counted(Counter(map(_loop, program.kernels.elements())))),
+        *(f"  {line}" for line in _counted(Counter(map(_loop, launches.kernels.elements())))),
     ]
 
 

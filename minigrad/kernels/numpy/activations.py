@@ -93,12 +93,17 @@ def tail_polynomial(degree: int) -> list[float]:
     def exact(u: float) -> float:
         t = (u + 1) / 2
         x = 3 / t - 3
-        if x < 3:
+        if x < 1:
             return math.erfc(x / math.sqrt(2)) / 2 * math.exp(x * x / 2) / t
-        fraction = x  # Laplace's continued fraction, where erfc would underflow
-        for k in range(200, 0, -1):
+        fraction = (
+            x  # Laplace's continued fraction, where erfc would lose digits, and then underflow
+        )
+        for k in range(500, 0, -1):
             fraction = x + k / fraction
         return 1 / (fraction * math.sqrt(2 * math.pi) * t)
 
-    series = np.polynomial.chebyshev.chebinterpolate(np.vectorize(exact), degree)
-    return [float(c) for c in np.polynomial.chebyshev.cheb2poly(series)[::-1]]
+    chebyshev, values = np.polynomial.chebyshev, np.vectorize(exact)
+    series = chebyshev.chebinterpolate(values, degree)
+    # Fitting what its rounding has left takes the error in float64 from 60 units to 5.
+    series += chebyshev.chebinterpolate(lambda u: values(u) - chebyshev.chebval(u, series), degree)
+    return [float(c) for c in chebyshev.cheb2poly(series)[::-1]]
