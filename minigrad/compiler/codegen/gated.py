@@ -10,27 +10,23 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.compiler.codegen.builder import BOOL, Vector, element_type
-from minigrad.compiler.codegen.kernel import Kernel, KernelFunction
-from minigrad.compiler.codegen.tiles import SUMS
-from minigrad.compiler.products import REGISTER_BYTES
+from minigrad.compiler.codegen.builder import BOOL, Vector
+from minigrad.compiler.codegen.kernel import Kernel
+from minigrad.compiler.codegen.tiles import SUMS, ProductFunction
 
 STRETCH = 192  # rows
 INDEX = np.dtype(np.int64)
 
 
-class GatedTiles(KernelFunction):
+class GatedTiles(ProductFunction):
     def __init__(self, kernel: Kernel) -> None:
         super().__init__(kernel)
-        (a, b, *_), shape = kernel.operands, kernel.shape
-        self.dtype, self.axis = a.dtype, kernel.kept - 1
-        self.width = 2 * REGISTER_BYTES // a.dtype.itemsize
+        b, shape = kernel.operands[1], kernel.shape
         self.height = SUMS // 2
         self.row_axes = [i for i in range(self.axis) if not b.strides[i]]
         self.column_axes = [i for i in range(self.axis) if b.strides[i]]
         self.rows = math.prod(shape[i] for i in self.row_axes)
         self.wanted, self.unwanted = (self.value(f"alloca i64, i64 {STRETCH}") for _ in range(2))
-        self.scratch = self.value(f"alloca {element_type(a.dtype)}, i64 {SUMS * self.width}")
         self.units = math.ceil(self.rows / STRETCH)
         self.loop(*self.share(self.units), self.stretch)
 
@@ -81,16 +77,11 @@ class GatedTiles(KernelFunction):
             first = self.integer("mul", number, self.height)
             places = (self.smaller(self.integer("add", first, k), last) for k in range(self.height))
             rows = [self.listed(pointers[:1], self.wanted, place)[0] for place in places]
-            sums = self.accumulate(self.kernel.kept, rows, pointers[1], [zero] * self.height)
-            for row, total in enumerate(sums):
-                self.store(
-                    self.advance(self.scratch, self.dtype, row, self.width), total, range(lanes)
-                )
+            self.multiply([(row, 0) for row in rows], pointers[1], lanes)
 
             def finish(row: Any, _: object) -> None:
-                at = self.advance(self.scratch, self.dtype, row, self.width)
                 cell = self.listed(pointers, self.wanted, self.integer("add", first, row))
-                self.body(cell, {self.axis: lanes}, self.load(at, self.dtype, range(lanes)))
+                self.finish(cell, row, lanes)
 
             self.loop(0, self.smaller(self.integer("sub", wanted, first), self.height), finish)
 
@@ -100,21 +91,3 @@ class GatedTiles(KernelFunction):
         tiles = self.integer("udiv", self.integer("add", last, self.height), self.height)
         self.when(0, "slt", wanted, lambda: self.loop(0, tiles, tile))
         self.when(0, "slt", unwanted, lambda: self.loop(0, unwanted, skip))
-
-    def accumulate(
-        self, axis: int, rows: list[str], strip: str, sums: list[Vector]
-    ) -> list[Vector]:
-        if axis == len(self.kernel.shape):
-            lanes = sums[0].lanes
-            column = self.load(strip, self.dtype, range(lanes))
-            values = (self.load(row, self.dtype, [0] * lanes) for row in rows)
-            return [value.multiply_add(column, total) for value, total in zip(values, sums)]
-
-        def turn(index: Any, sums: list[Vector]) -> list[Vector]:
-            a, b = (x.strides[axis] for x in self.kernel.operands[:2])
-            further = [self.advance(row, self.dtype, index, a) for row in rows]
-            return self.accumulate(
-                axis + 1, further, self.advance(strip, self.dtype, index, b), sums
-            )
-
-        return self.loop(0, self.kernel.shape[axis], turn, sums)

@@ -15,16 +15,53 @@ from minigrad.compiler.products import REGISTER_BYTES
 SUMS = 12  # registers. With two for the strip and one for a row's value, they fit in sixteen.
 BAND_BYTES = 96 << 10  # of the first factor: it stays in the cache while the strips go by
 FACTOR_BYTES = 256 << 10  # a second factor up to this size stays in the cache as a whole
+Rows = Sequence[tuple[str, int]]  # where each begins: a pointer, and so many elements further on
 
 
-class Tiles(KernelFunction):
+class ProductFunction(KernelFunction):
+    def __init__(self, kernel: Kernel) -> None:
+        super().__init__(kernel)
+        self.dtype, self.axis = kernel.operands[0].dtype, kernel.kept - 1
+        self.width = 2 * REGISTER_BYTES // self.dtype.itemsize  # of a strip
+        kind = element_type(self.dtype)
+        self.scratch = self.value(f"alloca {kind}, i64 {SUMS * self.width}, align 64")
+
+    def multiply(self, rows: Rows, strip: str, lanes: int) -> None:
+        """Leave in `scratch` the tile of these rows of the first factor, times a strip."""
+        zeros = [self.constant(0, self.dtype, lanes)] * len(rows)
+        for row, total in enumerate(self.accumulate(self.kernel.kept, rows, strip, zeros)):
+            self.store(self.advance(self.scratch, self.dtype, row, self.width), total, range(lanes))
+
+    def accumulate(self, axis: int, rows: Rows, strip: str, sums: list[Vector]) -> list[Vector]:
+        if axis == len(self.kernel.shape):
+            lanes = sums[0].lanes
+            column = self.load(strip, self.dtype, range(lanes))
+            values = (self.load(start, self.dtype, [offset] * lanes) for start, offset in rows)
+            return [value.multiply_add(column, total) for value, total in zip(values, sums)]
+
+        def turn(index: Any, sums: list[Vector]) -> list[Vector]:
+            a, b = (x.strides[axis] for x in self.kernel.operands[:2])
+            further = [
+                (self.advance(start, self.dtype, index, a), offset) for start, offset in rows
+            ]
+            next_strip = self.advance(strip, self.dtype, index, b)
+            return self.accumulate(axis + 1, further, next_strip, sums)
+
+        return self.loop(0, self.kernel.shape[axis], turn, sums)
+
+    def finish(self, pointers: Sequence[str], row: Any, lanes: int) -> None:
+        """Apply the loop's other terms to a row of the tile."""
+        at = self.advance(self.scratch, self.dtype, row, self.width)
+        self.body(pointers, {self.axis: lanes}, self.load(at, self.dtype, range(lanes)))
+
+
+class Tiles(ProductFunction):
     def __init__(self, kernel: Kernel) -> None:
         super().__init__(kernel)
         (a, b, *_), shape = kernel.operands, kernel.shape
-        self.dtype, self.axis, lanes = a.dtype, kernel.kept - 1, REGISTER_BYTES // a.dtype.itemsize
         own = [i for i in range(self.axis) if a.strides[i] and not b.strides[i]]
-        self.width, self.row_axis = 2 * lanes, own[-1]
-        tallest = SUMS // (2 if shape[self.axis] > lanes else 1)
+        self.row_axis = own[-1]
+        tallest = SUMS // (2 if 2 * shape[self.axis] > self.width else 1)
         if shape[self.row_axis] < 4:
             self.row_axis = max(own, key=shape.__getitem__)
         rows, depth = shape[self.row_axis], math.prod(shape[kernel.kept :])
@@ -37,8 +74,6 @@ class Tiles(KernelFunction):
         self.band = math.ceil(self.whole / math.ceil(self.whole / most))  # tiles
         self.bands = math.ceil(self.whole / self.band)
 
-        kind = element_type(self.dtype)
-        self.scratch = self.value(f"alloca {kind}, i64 {self.height * self.width}, align 64")
         others = [i for i in range(self.axis) if i != self.row_axis]
         late = [i for i in others if not a.strides[i]]  # these reuse a band, as the strips do
         self.counts = {i: shape[i] for i in others if i not in late}
@@ -73,25 +108,9 @@ class Tiles(KernelFunction):
             self.when(band, "eq", self.bands - 1, lambda: tile(count, rest))
 
     def tile(self, pointers: Sequence[str], rows: int, lanes: int) -> None:
-        zeros = [self.constant(0, self.dtype, lanes)] * rows
-        for row, total in enumerate(self.accumulate(self.kernel.kept, pointers[:2], zeros)):
-            self.store(self.advance(self.scratch, self.dtype, row, self.width), total, range(lanes))
-
         def finish(row: Any, _: object) -> None:
-            at = self.advance(self.scratch, self.dtype, row, self.width)
-            total = self.load(at, self.dtype, range(lanes))
-            self.body(self.moved(pointers, self.row_axis, row), {self.axis: lanes}, total)
+            self.finish(self.moved(pointers, self.row_axis, row), row, lanes)
 
+        down = self.kernel.operands[0].strides[self.row_axis]
+        self.multiply([(pointers[0], row * down) for row in range(rows)], pointers[1], lanes)
         self.loop(0, rows, finish)
-
-    def accumulate(self, axis: int, pointers: Sequence[str], sums: list[Vector]) -> list[Vector]:
-        if axis < len(self.kernel.shape):
-
-            def turn(index: Any, sums: list[Vector]) -> list[Vector]:
-                return self.accumulate(axis + 1, self.moved(pointers, axis, index), sums)
-
-            return self.loop(0, self.kernel.shape[axis], turn, sums)
-        lanes, down = sums[0].lanes, self.kernel.operands[0].strides[self.row_axis]
-        strip = self.load(pointers[1], self.dtype, range(lanes))
-        rows = (self.load(pointers[0], self.dtype, [k * down] * lanes) for k in range(len(sums)))
-        return [row.multiply_add(strip, total) for row, total in zip(rows, sums)]
