@@ -80,7 +80,7 @@ class _Recurrent(Gated):
             for name in ("weight_ih", "bias_ih", "weight_hh", "bias_hh", "weight_hr")
         )
         assert weight_ih is not None and weight_hh is not None
-        if bias_hh is not None and self._adds_maps:  # then one bias serves for both
+        if self._adds_maps and bias_ih is not None and bias_hh is not None:  # one serves for both
             bias_ih, bias_hh = bias_ih + bias_hh, None
         from_xs = linear(x, weight_ih, bias_ih)  # one product for all steps
         dtype = np.result_type(from_xs.dtype, weight_hh.dtype, *(part.dtype for part in state))

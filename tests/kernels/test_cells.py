@@ -60,3 +60,32 @@ def test_a_wider_memory_widens_the_results():
     state = mg.zeros((2, 5), "float32"), mg.ones((2, 5), "float64")
     h, c = mg.nn.LSTMCell(3, 5)(mg.ones((2, 3), "float32"), state)
     assert h.dtype == c.dtype == np.float64
+
+
+@pytest.mark.parametrize("name", [*KERNEL_SETS, "jit"])
+def test_nan_padding_that_where_leaves_out_gets_no_gradient(name):
+    cell, is_real = mg.nn.LSTMCell(2, 3), np.array([[True, True], [True, False]])[..., None]
+
+    def loss(steps):
+        state = [mg.zeros((2, 3), "float32")] * 2
+        for x, mask in zip(steps, is_real):
+            state = [mg.where(mask, new, old) for new, old in zip(cell(x, state), state)]
+        return state[0].sum()
+
+    padded = np.where(is_real, np.float32(1), np.float32(np.nan))[..., [0, 0]]
+    gradient = mg.jit(mg.grad(loss)) if name == "jit" else mg.grad(loss)
+    with (
+        mg.use_kernels("auto" if name == "jit" else name),
+        mg.no_grad(),
+        np.errstate(invalid="ignore"),
+    ):
+        np.testing.assert_array_equal(gradient(padded), gradient(np.nan_to_num(padded)))
+        assert np.isnan(gradient(padded[::-1]).numpy()[0, 1]).all()  # a NaN that is used
+
+
+def test_either_bias_may_be_taken_away():
+    lstm, x = mg.nn.LSTM(3, 5), mg.ones((4, 2, 3), "float32")
+    with mg.no_grad():
+        lstm.bias_ih_l0[...] = 0
+        expected, lstm.bias_ih_l0 = lstm(x)[0], None
+        np.testing.assert_allclose(lstm(x)[0], expected, 1e-5, 1e-7)

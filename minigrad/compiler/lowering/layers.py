@@ -93,6 +93,8 @@ lowers(lstm.lstm_cell)(lambda gates, c: _cell(gates, c).outputs())
 @lowers(lstm.lstm_cell_grad)
 def lstm_cell_grad(grad_h: Expr, grad_new_c: Expr, gates: Expr, c: Expr, chained: bool) -> Any:
     pieces, grad_c = _cell(gates, c).grads(grad_h, grad_new_c)
+    is_used = (grad_h != 0) | (grad_new_c != 0)
+    *pieces, grad_c = (where(is_used, grad, 0) for grad in (*pieces, grad_c))
     return assemble(0, list(zip(quarters(c.shape[-1]), pieces)), gates.shape, c.dtype), grad_c
 
 

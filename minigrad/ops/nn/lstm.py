@@ -33,8 +33,17 @@ lstm_cell.cost(lambda out, gates, c: 18 * c.size)
 def lstm_cell_grad(
     grad_h: Array, grad_new_c: Array, gates: Array, c: Array, *, chained: bool
 ) -> Pair:
-    """The gradients of `gates` and `c`. The latter goes on to an earlier step if `chained`."""
-    return choose(16 * gates.size, c.dtype).lstm_cell_grad(grad_h, grad_new_c, gates, c)
+    """The gradients of `gates` and `c`. The latter goes on to an earlier step if `chained`.
+
+    A unit that gets no gradient sends none, even if it is NaN, as when `where` leaves out padding.
+    That hides no fault, since the cell's slopes are finite wherever its inputs are.
+    """
+    kernels = choose(16 * gates.size, c.dtype)
+    grad_gates, grad_c = kernels.lstm_cell_grad(grad_h, grad_new_c, gates, c)
+    if not np.isnan(grad_gates).any():
+        return grad_gates, grad_c
+    is_used = (grad_h != 0) | (grad_new_c != 0)
+    return np.where(np.tile(is_used, 4), grad_gates, 0), np.where(is_used, grad_c, 0)
 
 
 @lstm_cell_grad.backward("grad_h", "grad_new_c", "gates", "c")
