@@ -238,8 +238,8 @@ def reduce(how: str, x: Expr, axes: Ints | None, keepdims: bool, dtype: DType) -
     count, kept = math.prod(x.shape[axis] for axis in long), [*x.shape]
     for axis in long:
         kept[axis] = 1
-    if not long:
-        result = cast(x, dtype)
+    if not long:  # a sum starts from 0, so that of a lone -0.0 is 0.0
+        result = cast(x, dtype) + 0 if how == "add" and dtype.kind == "f" else cast(x, dtype)
     elif chunks := _chunks(x, long, count):  # partial results, one for each chunk of an axis
         wide = np.dtype(np.float64) if how == "add" and dtype.kind == "f" else dtype
         parts = _reduction(how, x, long, (chunks, *kept), wide, chunks)

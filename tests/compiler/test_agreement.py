@@ -60,3 +60,23 @@ def test_every_layer_trains_alike(case):
 @pytest.mark.parametrize("first", range(0, 1000, 25))
 def test_random_graphs(first):
     assert random_graphs.check(range(first, first + 25)) == []
+
+
+@pytest.mark.parametrize(
+    "total",
+    [
+        lambda x: x.sum(0),
+        lambda x: x.sum(1),
+        lambda x: x.sum(()),
+        lambda x: x.mean(0),
+        lambda x: x.T @ mg.ones((1, 3)),
+    ],
+)
+def test_a_sum_of_negative_zeros_is_positive_even_if_it_has_one_term(total):
+    def inverse(x):
+        return 1 / total(x)
+
+    x = mg.Tensor(np.full((1, 4), -0.0))
+    with np.errstate(divide="ignore"):
+        assert (inverse(x).numpy() == np.inf).all()
+    assert (mg.jit(inverse)(x).numpy() == np.inf).all()
