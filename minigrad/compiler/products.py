@@ -10,8 +10,8 @@ import numpy as np
 
 from minigrad.compiler.expr import Expr, Ints, Unsupported, dense_strides, elementwise, node
 from minigrad.compiler.views import base_of, broadcast, laid_out, view
+from minigrad.kernels.numba.runtime import processor
 
-REGISTER_BYTES = 32
 DEPTH = 256  # the products in one sum, at which a strip of an operand fills half the nearest cache
 
 
@@ -64,7 +64,7 @@ def _results(x: Expr, summed: list[int]) -> int:
 
 def _cycles(b: Expr, axis: int, summed: list[int], innermost: int) -> float:
     """With `axis` in the vector: the arithmetic, and transposing `b` and the result if need be."""
-    n, lanes = b.shape[axis], REGISTER_BYTES // b.dtype.itemsize
+    n, lanes = b.shape[axis], processor.REGISTER_BYTES // b.dtype.itemsize
     arithmetic = b.size / n * math.ceil(n / lanes) / (2 if n > lanes else 1.5)
     uses = base_of(b).products  # a weight that a loop uses again and again is transposed once
     transposing = (b.strides[axis] != 1) * _cells(b) / (uses if uses > 2 else 1)
@@ -75,7 +75,7 @@ def _cycles_as_dots(a: Expr, b: Expr, summed: list[int]) -> float:
     """With no tiles: each result as a dot product of two runs of memory."""
     if not any(a.strides[i] == b.strides[i] == 1 and a.shape[i] >= 16 for i in summed):
         return math.inf
-    return a.size * a.dtype.itemsize / REGISTER_BYTES * 1.25 + 10 * _results(a, summed)
+    return a.size * a.dtype.itemsize / processor.REGISTER_BYTES * 1.25 + 10 * _results(a, summed)
 
 
 def _in_stretches(a: Expr, b: Expr, summed: list[int], axis: int) -> Expr:
@@ -123,7 +123,7 @@ def _tiled(a: Expr, b: Expr, summed: list[int], axis: int, *gate: Expr) -> Expr:
     """The product with `axis` of `b` in the vector. The summed axes stay, with size 1."""
     kept = tuple(1 if i in summed else n for i, n in enumerate(a.shape))
     order = [*(i for i in range(a.ndim) if i != axis), axis]
-    strip, n = 2 * REGISTER_BYTES // b.dtype.itemsize, b.shape[axis]
+    strip, n = 2 * processor.REGISTER_BYTES // b.dtype.itemsize, b.shape[axis]
     step = min((abs(b.strides[i]) for i in summed if b.strides[i]), default=0) * b.dtype.itemsize
     is_wide = step >= 512 or (step >= 256 and math.prod(b.shape[i] for i in summed) >= 128)
     crowds_cache = is_wide and a.size >= 24 * _cells(b)  # its rows fall into few cache sets

@@ -210,3 +210,25 @@ def test_arrays_that_lie_across_one_another_meet_cell_by_cell(shape, dtype):
     b = mg.Tensor(b.mT.numpy().copy())
     for found, expected in zip(mg.jit(mixed)(a, b), mixed(a, b)):
         np.testing.assert_array_equal(found.numpy(), expected.numpy(), strict=True)
+
+
+@pytest.mark.parametrize("register_bytes", [32, 64])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_products_are_right_with_either_size_of_register(register_bytes, dtype, monkeypatch):
+    """Any processor can run the code for both. Whole numbers make every sum exact."""
+    monkeypatch.setattr("minigrad.kernels.numba.runtime.processor.REGISTER_BYTES", register_bytes)
+    rng, extra = np.random.default_rng(0), register_bytes // 32  # so that no cached table is met
+
+    def products(pairs):
+        return [(mg.relu(a @ b).sum(1), b.T.copy() @ a.T, a @ b.T.copy().T) for a, b in pairs]
+
+    sizes = [(13, 7, 5), (50, 33, 27), (25, 40, 77), (100, 300, 128), (17, 9000, 48)]
+    pairs = [
+        [rng.integers(-3, 4, shape).astype(dtype) for shape in [(m + extra, k), (k, n)]]
+        for m, k, n in sizes
+    ]
+    expected = [(np.maximum(a @ b, 0).sum(1), (a @ b).T, a @ b) for a, b in pairs]
+    tensors = [[*map(mg.Tensor, pair)] for pair in pairs]
+    with mg.use_kernels("numba"):
+        for run in products, mg.jit(products):
+            np.testing.assert_equal([[y.numpy() for y in ys] for ys in run(tensors)], expected)

@@ -12,7 +12,7 @@ import numpy as np
 
 from minigrad.compiler.codegen.builder import BOOL, Vector
 from minigrad.compiler.codegen.kernel import Kernel
-from minigrad.compiler.codegen.tiles import SUMS, ProductFunction
+from minigrad.compiler.codegen.tiles import TALLEST, ProductFunction
 
 STRETCH = 192  # rows
 INDEX = np.dtype(np.int64)
@@ -22,7 +22,7 @@ class GatedTiles(ProductFunction):
     def __init__(self, kernel: Kernel) -> None:
         super().__init__(kernel)
         b, shape = kernel.operands[1], kernel.shape
-        self.height = SUMS // 2
+        self.height = TALLEST // 2  # Each row's address takes a register too.
         self.row_axes = [i for i in range(self.axis) if not b.strides[i]]
         self.column_axes = [i for i in range(self.axis) if b.strides[i]]
         self.rows = math.prod(shape[i] for i in self.row_axes)

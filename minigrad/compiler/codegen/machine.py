@@ -1,6 +1,5 @@
 """Having LLVM turn kernels into functions for this processor."""
 
-import functools
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -8,8 +7,6 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from llvmlite import binding
-from numba import config
-from numba.core.codegen import get_host_cpu_features
 from numba.core.compiler_lock import global_compiler_lock
 
 from minigrad._interrupts import uninterrupted
@@ -17,6 +14,7 @@ from minigrad.compiler.codegen.gated import GatedTiles
 from minigrad.compiler.codegen.kernel import Kernel
 from minigrad.compiler.codegen.nests import Nest
 from minigrad.compiler.codegen.tiles import Tiles
+from minigrad.kernels.numba.runtime import processor
 
 
 @dataclass
@@ -52,15 +50,7 @@ def compile_all(kernels: Iterable[Kernel]) -> dict[Kernel, Code]:
 
 def _target_machine() -> Any:
     """The code is in vectors already, so it needs none of LLVM's passes but the last."""
-    cpu, features = _processor()
-    target = binding.Target.from_triple(binding.get_process_triple())
-    return target.create_target_machine(cpu, features, opt=2, jit=True)
-
-
-@functools.cache
-def _processor() -> tuple[str, str]:
-    """The one that Numba compiles for, which NUMBA_CPU_NAME may set."""
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
-    features = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
-    return config.CPU_NAME or binding.get_host_cpu_name(), features
+    target = binding.Target.from_triple(binding.get_process_triple())
+    return target.create_target_machine(processor.NAME, processor.FEATURES, opt=2, jit=True)

@@ -9,6 +9,7 @@ import numpy as np
 from minigrad.compiler.codegen.builder import Vector
 from minigrad.compiler.codegen.kernel import Block, Kernel, KernelFunction
 from minigrad.compiler.expr import DType
+from minigrad.kernels.numba.runtime import processor
 
 MOST_NARROW = 64  # values that one lane may add up in float32
 
@@ -18,9 +19,9 @@ class Nest(KernelFunction):
         super().__init__(kernel)
         shape, summed = kernel.shape, range(kernel.kept, len(kernel.shape))
         self.axis = _vector_axis(kernel)
-        self.width = 16  # two registers' worth keeps a long chain of steps from stalling
+        self.width = processor.REGISTER_BYTES // 2  # With two registers, a long chain stalls less.
         if self.axis is not None and self.axis in summed:
-            self.width = min(16, 1 << (shape[self.axis] - 1).bit_length())
+            self.width = min(self.width, 1 << (shape[self.axis] - 1).bit_length())
         self.steps = {} if self.axis is None else {self.axis: self.width}
         across = _across(kernel, self.axis)
         if self.axis is not None and across is not None:

@@ -10,9 +10,9 @@ from typing import Any
 
 from minigrad.compiler.codegen.builder import Vector, element_type
 from minigrad.compiler.codegen.kernel import Kernel, KernelFunction
-from minigrad.compiler.products import REGISTER_BYTES
+from minigrad.kernels.numba.runtime import processor
 
-SUMS = 12  # registers. With two for the strip and one for a row's value, they fit in sixteen.
+TALLEST = 12  # rows of a tile
 BAND_BYTES = 96 << 10  # of the first factor: it stays in the cache while the strips go by
 FACTOR_BYTES = 256 << 10  # a second factor up to this size stays in the cache as a whole
 Rows = Sequence[tuple[str, int]]  # where each begins: a pointer, and so many elements further on
@@ -22,9 +22,9 @@ class ProductFunction(KernelFunction):
     def __init__(self, kernel: Kernel) -> None:
         super().__init__(kernel)
         self.dtype, self.axis = kernel.operands[0].dtype, kernel.kept - 1
-        self.width = 2 * REGISTER_BYTES // self.dtype.itemsize  # of a strip
+        self.width = 2 * processor.REGISTER_BYTES // self.dtype.itemsize  # of a strip
         kind = element_type(self.dtype)
-        self.scratch = self.value(f"alloca {kind}, i64 {SUMS * self.width}, align 64")
+        self.scratch = self.value(f"alloca {kind}, i64 {TALLEST * self.width}, align 64")
 
     def multiply(self, rows: Rows, strip: str, lanes: int) -> None:
         """Leave in `scratch` the tile of these rows of the first factor, times a strip."""
@@ -61,7 +61,9 @@ class Tiles(ProductFunction):
         (a, b, *_), shape = kernel.operands, kernel.shape
         own = [i for i in range(self.axis) if a.strides[i] and not b.strides[i]]
         self.row_axis = own[-1]
-        tallest = SUMS // (2 if 2 * shape[self.axis] > self.width else 1)
+        # The sums take 12 of AVX2's 16 registers, or 24 of AVX-512's 32. The factors need three.
+        is_narrow = 2 * shape[self.axis] <= self.width
+        tallest = TALLEST if is_narrow or processor.REGISTER_BYTES == 64 else TALLEST // 2
         if shape[self.row_axis] < 4:
             self.row_axis = max(own, key=shape.__getitem__)
         rows, depth = shape[self.row_axis], math.prod(shape[kernel.kept :])

@@ -16,14 +16,14 @@ import numpy as np
 
 from minigrad.autograd.summation import accurate_sum
 from minigrad.kernels.numba.layout import contiguous
-from minigrad.kernels.numba.runtime import simd
+from minigrad.kernels.numba.runtime import processor, simd
 from minigrad.kernels.numba.runtime.jit import Input, Output, ceil_divide, inline, kernel
 from minigrad.kernels.protocol import Array, Limits
 from minigrad.kernels.window import Ints
 
 TILE = 6  # rows of two registers each: twelve sums, two of `b` and one of `a` fit in sixteen
 DEPTH = 256  # rows in a panel of `b`, which then takes half of the first-level cache
-PANEL, SUMS = DEPTH * 16, TILE * 16  # cells
+PANEL, SUMS = DEPTH * 32, TILE * 32  # cells, for the widest strip
 TASKS = 16  # enough to keep the threads evenly busy
 NO_LIMITS = (-math.inf, math.inf)
 
@@ -50,6 +50,7 @@ class Product(NamedTuple):
     columns: int
     tasks: int
     parts: int  # of a long sum, each with an `out` of its own
+    slots: Ints  # There for its length, a strip's bytes over 32, which Numba compiles for.
 
 
 def split(tables: Tables, pieces: Pieces = ()) -> Product:
@@ -58,9 +59,10 @@ def split(tables: Tables, pieces: Pieces = ()) -> Product:
     pieces = pieces or [(0, rows, 0, len(tables.a_depth))]
     deepest = max(back - front for *_, front, back in pieces)
     tallest = TILE * (32 if deepest * columns > 4096 else 96)
-    tallest = min(tallest, max(32, ceil_divide(rows * groups * ceil_divide(columns, 16), 4)))
+    strip = _strip(tables)
+    tallest = min(tallest, max(32, ceil_divide(rows * groups * ceil_divide(columns, strip), 4)))
     bands = [band for piece in pieces for band in _bands(tallest, *piece, 0)]
-    width = _even_size(columns, min(max(16, columns * groups * len(bands) // TASKS), 256), 16)
+    width = _even_size(columns, min(max(strip, columns * groups * len(bands) // TASKS), 256), strip)
     is_small = min(rows, tallest) * width * deepest < 1 << 20  # not worth a task for each group
     return _as_tasks(tables, bands, ceil_divide(groups, TASKS) if is_small else 1, width, 1)
 
@@ -71,7 +73,7 @@ def split_depth(tables: Tables, pieces: Pieces = ()) -> Product:
     Here the pieces may write to the same rows, and are added up too.
     """
     pieces = pieces or [(0, len(tables.a_rows), 0, len(tables.a_depth))]
-    tallest, width = 96 * TILE, _even_size(tables.columns, 64, 16)
+    tallest, width = 96 * TILE, _even_size(tables.columns, 64, _strip(tables))
     blocks = ceil_divide(max(bottom - top for top, bottom, *_ in pieces), tallest)
     blocks *= len(tables.groups) * ceil_divide(tables.columns, width)
     longest = min(max(ceil_divide(len(tables.a_depth) * blocks, TASKS), 2 * DEPTH), 256 * DEPTH)
@@ -81,6 +83,11 @@ def split_depth(tables: Tables, pieces: Pieces = ()) -> Product:
         parts += [(top, bottom, k, min(k + length, back)) for k in range(front, back, length)]
     bands = [band for part, ends in enumerate(parts) for band in _bands(tallest, *ends, part)]
     return _as_tasks(tables, bands, 1, width, len(parts))
+
+
+def _strip(tables: Tables) -> int:
+    """The float32 columns in a tile: two registers' worth, or one if that holds them all."""
+    return processor.REGISTER_BYTES // 2 if tables.columns > 16 else 16
 
 
 def _bands(tallest: int, top: int, bottom: int, *rest: int) -> list[Ints]:
@@ -99,7 +106,8 @@ def _as_tasks(
 ) -> Product:
     each = ceil_divide(len(tables.groups), groups) * ceil_divide(tables.columns, width)
     table = np.array(bands, np.int64).reshape(-1, 5)
-    return Product(tables, table, groups, width, len(bands) * each, parts)
+    slots = (0,) * (_strip(tables) // 8)
+    return Product(tables, table, groups, width, len(bands) * each, parts, slots)
 
 
 def multiply(
@@ -150,7 +158,8 @@ def _product(
     task, first, last = _cut(task, len(tables.groups), product.groups)
     band = product.bands[task]
     top, bottom, front, back = band[0], band[1], band[2], band[3]
-    width, panel, sums = simd.lanes(a, 2), simd.scratch(a, PANEL), simd.scratch(a, SUMS)
+    slots, panel, sums = product.slots, simd.scratch(a, PANEL), simd.scratch(a, SUMS)
+    width = simd.times(simd.lanes(a, 1), slots)
     panels = max(1, (back - front + DEPTH - 1) // DEPTH)
     length = ((back - front + panels - 1) // panels + 7) // 8 * 8  # Panels of about one size.
     for group in range(first, last):
@@ -163,14 +172,16 @@ def _product(
             for j in range(left, right, width):
                 count, strip = right - j, simd.tail(b, starts[1] + j * tables.b_step)
                 if tables.b_step == 1:
-                    _pack_rows(strip, tables.b_depth[start:stop], count, panel)
+                    _pack_rows(strip, tables.b_depth[start:stop], count, panel, slots)
                 else:
-                    _pack_columns(simd.tail(strip, start), tables.b_step, len(depth), count, panel)
+                    step = tables.b_step
+                    _pack_columns(simd.tail(strip, start), step, len(depth), count, panel, slots)
                 biases = simd.full(a, 0, width)
                 if len(bias):
                     biases = simd.load(bias, starts[3] + j, width, count)
                 for i in range(top, bottom, TILE):
-                    _tile(matrix, simd.tail(tables.a_rows, i), bottom - i - 1, depth, panel, sums)
+                    rows = tables.a_rows[i:bottom]
+                    _tile(matrix, rows, depth, panel, sums, slots)
                     for row in range(min(TILE, bottom - i)):
                         at = simd.item(tables.out_rows, i + row) + j
                         total = simd.load(sums, row * width, width, width)
@@ -180,17 +191,17 @@ def _product(
 
 
 @inline
-def _pack_rows(b: Input, places: Input, count: int, panel: Output) -> None:
+def _pack_rows(b: Input, places: Input, count: int, panel: Output, slots: Ints) -> None:
     """Copied side by side, the rows of `b` stay in the cache."""
-    width = simd.lanes(b, 2)
+    width = simd.times(simd.lanes(b, 1), slots)
     for k in range(len(places)):
         simd.store(panel, k * width, simd.load(b, simd.item(places, k), width, count), width)
 
 
 @inline
-def _pack_columns(b: Input, step: int, length: int, count: int, panel: Output) -> None:
+def _pack_columns(b: Input, step: int, length: int, count: int, panel: Output, slots: Ints) -> None:
     """The same for a transposed `b`, as a layer's weight is: square by square, then the edges."""
-    side, width = simd.lanes(b, 1), simd.lanes(b, 2)
+    side, width = simd.lanes(b, 1), simd.times(simd.lanes(b, 1), slots)
     for left in range(0, width, side):
         done = length // side * side if left + side <= count else 0
         for k in range(0, done, side):
@@ -203,9 +214,9 @@ def _pack_columns(b: Input, step: int, length: int, count: int, panel: Output) -
 
 
 @inline
-def _tile(a: Input, rows: Input, last: int, depth: Input, panel: Input, sums: Output) -> None:
+def _tile(a: Input, rows: Input, depth: Input, panel: Input, sums: Output, slots: Ints) -> None:
     """Six rows of `a` times a panel of `b`. Nearly all of the time goes here."""
-    width = simd.lanes(a, 2)
+    width, last = simd.times(simd.lanes(a, 1), slots), len(rows) - 1
     a0 = simd.tail(a, simd.item(rows, 0))
     a1 = simd.tail(a, simd.item(rows, min(1, last)))  # Missing rows repeat the last one.
     a2 = simd.tail(a, simd.item(rows, min(2, last)))
