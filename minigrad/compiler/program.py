@@ -170,6 +170,7 @@ def _own_memory(y: Expr, taken: dict[Expr, Buffer]) -> Expr:
 
 
 def _as_expected(array: Array, value: Value) -> Array:
-    if array.shape != value.shape or array.dtype != value.dtype:
+    is_array = isinstance(array, (np.ndarray, np.generic))  # an optimiser's state may be anything
+    if not is_array or array.shape != value.shape or array.dtype != value.dtype:
         raise Mismatch
     return np.require(array, requirements=["C", "A"]) if array.ndim else np.array(array)

@@ -101,7 +101,8 @@ class Entry(Tensor):
         held = state.get(self.key) if state else None
         if held is None or isinstance(held, Spec):
             return self.blank if held is None else held
-        return np.asarray(held, self.blank.dtype)
+        # Any other object may only lend its array, which `jit` would then take for the state's own.
+        return np.asarray(held).astype(self.blank.dtype, copy=type(held) is not np.ndarray)
 
     @_array.setter
     def _array(self, array: Array) -> None:

@@ -456,6 +456,40 @@ def test_state_that_does_not_start_at_zero_may_be_cleared():
     agrees(story)
 
 
+class Labelled:
+    """It lends NumPy the very array that it holds, as the arrays of xarray do."""
+
+    def __init__(self, array):
+        self.array, self.shape, self.dtype, self.ndim = array, array.shape, array.dtype, array.ndim
+
+    def __array__(self, dtype=None, copy=None):
+        return self.array.copy() if copy else self.array
+
+
+@pytest.mark.parametrize(
+    ("key", "make"),
+    [
+        ("exp_avg", lambda: None),
+        ("step", lambda: None),
+        ("exp_avg", lambda: [1.0, 2.0]),
+        ("exp_avg", lambda: mg.Tensor([1.0, 2.0])),
+        ("exp_avg", lambda: Labelled(np.array([1.0, 2.0]))),
+    ],
+)
+def test_state_may_be_set_to_what_is_no_array_and_that_is_not_overwritten(key, make):
+    def story(wrap):
+        w = mg.Tensor([1.0, -1.0], requires_grad=True)
+        optimizer = optim.Adam([w], lr=0.1)
+        step = wrap(lambda: (optimizer.zero_grad(), (w * w).sum().backward(), optimizer.step()))
+        step(), step()
+        optimizer.state[w][key] = given = make()
+        step()
+        np.testing.assert_equal(np.asarray(given), np.asarray(make()))
+        yield w, optimizer.state[w][key]
+
+    assert stagings(agrees(story)) == 1
+
+
 def test_the_switches_of_a_subclassed_optimiser_are_checked():
     class Twice(optim.SGD):
         def step(self):

@@ -47,12 +47,15 @@ class Entries:
 
     def read(self, converts: bool) -> list[Any]:
         """With `converts`, state of another dtype is made to fit, as an Entry itself would."""
-        try:
-            held = [*map(getitem, map(self.optimizer.state.get, self.parameters), self.keys)]
-        except (KeyError, TypeError):  # there is no state yet
-            converts = True
         if converts:
-            held = [entry._array for entry in self.entries]
+            return self._packed([entry._array for entry in self.entries])
+        states = map(self.optimizer.state.get, self.parameters)
+        try:
+            return self._packed([*map(getitem, states, self.keys)])
+        except (KeyError, TypeError):  # there is no state yet, or a count is None
+            return self.read(converts=True)
+
+    def _packed(self, held: list[Any]) -> list[Any]:
         if self.packing:
             held[self.counts] = [np.fromiter(held[self.counts], int)]
         return held
