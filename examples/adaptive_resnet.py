@@ -117,22 +117,28 @@ def train(model, examples, epochs, tau):
 
 
 @mg.no_grad()
-def measure(model, images, labels):
-    """The accuracy, each image's FLOPs, and the seconds per image."""
-    batches = [mg.Tensor(images[start : start + BATCH]) for start in range(0, len(images), BATCH)]
+def measure(model, batches, labels):
+    """The accuracy, and each image's FLOPs."""
     guesses, flops = [], []
     for batch in batches:
         with mg.Tape():
             logits, _ = model(batch)
         guesses += logits.argmax(axis=1).tolist()
         flops += [example.flops for example in mg.cost(logits).per_example()]
-    times, predict = [], mg.jit(lambda batch: model(batch)[0])
-    for _ in range(5):  # the first round compiles
+    return np.mean(np.equal(guesses, labels)), np.array(flops)
+
+
+@mg.no_grad()
+def seconds_to_predict(models, batches):
+    """For each model. They take turns, so that a busy machine slows them alike."""
+    predictors = [mg.jit(lambda batch, model=model: model(batch)[0]) for model in models]
+    times = np.zeros((7, len(models)))  # The first round compiles.
+    for turn, index in np.ndindex(times.shape):
         start = time.perf_counter()
         for batch in batches:
-            predict(batch)
-        times.append(time.perf_counter() - start)
-    return np.mean(np.equal(guesses, labels)), np.array(flops), min(times) / len(images)
+            predictors[index](batch)
+        times[turn, index] = time.perf_counter() - start
+    return np.median(times, axis=0)
 
 
 @mg.no_grad()
@@ -167,23 +173,28 @@ def main(argv=None):
     if args.quick:
         examples, test, epochs = *(tuple(a[:32] for a in split) for split in (examples, test)), 1
 
+    (images, labels), models = test, {}
+    for name, block in ("plain", PlainBlock), ("adaptive", AdaptiveBlock):
+        mg.manual_seed(args.seed)
+        models[name] = ResNet(block, side=images.shape[-1])
+        print(f"Training the {name} network.", flush=True)
+        train(models[name], examples, epochs, args.tau)
+
+    batches = [mg.Tensor(images[start : start + BATCH]) for start in range(0, len(images), BATCH)]
+    times, means = seconds_to_predict(models.values(), batches) / len(images), []
     print(
         "network   accuracy  FLOPs per image: mean, std, min, max          microseconds per image"
     )
-    means = []
-    for name, block in ("plain", PlainBlock), ("adaptive", AdaptiveBlock):
-        mg.manual_seed(args.seed)
-        model = ResNet(block, side=test[0].shape[-1])
-        train(model, examples, epochs, args.tau)
-        accuracy, flops, seconds = measure(model, *test)
+    for (name, model), seconds in zip(models.items(), times):
+        accuracy, flops = measure(model, batches, labels)
         spread = (flops.mean(), flops.std(), flops.min(), flops.max())
         figures = "".join(f"{n:11,.0f}" for n in spread)
-        print(f"{name:8}  {accuracy:8.2%}  {figures}  {seconds * 1e6:22.1f}", flush=True)
+        print(f"{name:8}  {accuracy:8.2%}  {figures}  {seconds * 1e6:22.1f}")
         means.append(flops.mean())
     print(f"The adaptive network uses {means[1] / means[0]:.0%} of the plain one's FLOPs.")
 
     if importlib.util.find_spec("matplotlib"):
-        save_picture(model, test[0][:10], args.picture)
+        save_picture(models["adaptive"], images[:10], args.picture)
         print(f"Saved where it spent its work in {args.picture}.")
     else:
         print("Install matplotlib to get a picture of where it spent its work.")

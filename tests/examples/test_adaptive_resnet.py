@@ -17,7 +17,7 @@ def no_compiling():
 def test_quick_mode_reports_both_networks(tmp_path, capsys):
     adaptive_resnet.main(["--quick", "--picture", str(tmp_path / "work.png")])
     lines = capsys.readouterr().out.splitlines()
-    assert [line.split()[0] for line in lines[1:3]] == ["plain", "adaptive"]
+    assert [line.split()[0] for line in lines[3:5]] == ["plain", "adaptive"]
     assert (tmp_path / "work.png").exists() == bool(importlib.util.find_spec("matplotlib"))
 
 
