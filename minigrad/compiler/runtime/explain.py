@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 def explain(cache: Cache) -> str:
     if not compiled_available():
-        return f"{cache.name} runs plain, as Numba is missing. Run `pip install minigrad[fast]`."
+        return f"{cache.name} runs plain, as Numba is missing. Install the [fast] extra."
     with cache.lock:
         programs = [replay.compiled for each in cache.replays.values() for replay in each]
         lines = [f"{cache.name} runs plain, because {why}." for why in {*cache.plain.values()}]
