@@ -55,7 +55,8 @@ def compile_seconds(work):
 
 def peak_megabytes(contender, work):
     """The peak of what a model, its optimiser and its step allocate; and the process's peak."""
-    call_seconds(make_jobs(contender, work)[0], 6)  # This loads all the code.
+    (earlier,) = make_jobs(contender, work)  # It loads all the code, and keeps its names interned.
+    call_seconds(earlier, 6)
     resident = resident_megabytes("VmHWM")
     tracemalloc.start()
     (job,) = make_jobs(contender, work)

@@ -19,12 +19,14 @@ from minigrad.compiler.views import base_of
 MOST_INLINED = 24  # ops in a row. This and the next keep the time to compile linear.
 MOST_TERMS = 120
 LOOK_BACK = 4  # loops, for one that reads the same memory
+Homes = dict[Expr, tuple[Expr, int]]  # for a piece: the array that it lies in, and its offset
 
 
 def fuse(roots: Sequence[Expr], buffers: dict[Expr, Buffer]) -> list[Loop | Call]:
     """The steps that compute `roots`. Those of them in `buffers` are stored there."""
     exprs = _in_order(roots)
-    scheduler = _Scheduler(_stored(exprs, roots), buffers)
+    stored = _stored(exprs, roots)
+    scheduler = _Scheduler(stored, buffers, _homes(exprs, stored - {*roots}))
     for x in exprs:
         if x in scheduler.stored:
             scheduler.add(x)
@@ -101,16 +103,31 @@ def _is_test_of_one(x: Expr) -> bool:
     return x.dtype.kind == "b" and x.args[0].dtype.kind == "f" and x.args[-1].op == "constant"
 
 
+def _homes(exprs: list[Expr], movable: set[Expr]) -> Homes:
+    """Pieces that can be computed straight into the array that is assembled from them."""
+    homes: Homes = {}
+    for x in reversed(exprs):  # so that an array that is itself a piece has its home by then
+        if x.op == "assemble" and x in movable and x.detail[1]:
+            whole, start = homes.get(x, (x, 0))
+            for piece, ((offset, _, strides), _) in zip(x.args, x.detail[0]):
+                is_computed = piece.op in ELEMENTWISE or piece.op == "assemble"
+                if is_computed and piece in movable and piece.strides == strides:
+                    homes[piece] = whole, start + offset
+    return homes
+
+
 class _Scheduler:
-    def __init__(self, stored: set[Expr], buffers: dict[Expr, Buffer]) -> None:
-        self.stored, self.buffers = stored, buffers
+    def __init__(self, stored: set[Expr], buffers: dict[Expr, Buffer], homes: Homes) -> None:
+        self.stored, self.buffers, self.homes = stored, buffers, homes
         self.steps: list[Loop | Call] = []
         self.writers: dict[Buffer, list[int]] = {}  # by their place among the steps
 
     def view(self, x: Expr, shape: Ints | None = None) -> View:
         """Where a stored Expr, or a view of one, lies; broadcast to `shape`."""
         offset, lead = x.detail if x.op == "view" else 0, len(shape or x.shape) - x.ndim
-        return View(self.buffers[base_of(x)], offset, (0,) * lead + x.strides)
+        whole, start = self.homes.get(base_of(x), (base_of(x), 0))
+        buffer = self.buffers.setdefault(whole, Buffer(whole.size, whole.dtype))
+        return View(buffer, start + offset, (0,) * lead + x.strides)
 
     def add(self, x: Expr) -> None:
         """Give `x` its buffer, and the steps that fill it."""
@@ -119,7 +136,7 @@ class _Scheduler:
             self.buffers[x] = Buffer(0, x.dtype)
             self.append(Call(x.detail, inputs), [self.buffers[x]])
             return
-        buffer = self.buffers.setdefault(x, Buffer(x.size, x.dtype))
+        buffer, start, _ = self.view(x)
         if x.op == "array":
             buffer.array = x.detail
         elif x.op == "result":
@@ -130,7 +147,9 @@ class _Scheduler:
         elif x.op == "assemble":
             pieces, is_disjoint = x.detail
             for piece, ((offset, shape, strides), adds) in zip(x.args, pieces):
-                loop, target = Loop(shape), View(buffer, offset, strides)
+                loop, target = Loop(shape), View(buffer, start + offset, strides)
+                if piece in self.homes and self.view(piece) == target:
+                    continue
                 value = self.compute(loop, piece, is_root=False)
                 if adds:
                     value = loop.term(Term("add", x.dtype, (loop.load(target), value)))

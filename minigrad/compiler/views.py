@@ -25,6 +25,7 @@ from minigrad.compiler.expr import (
 
 Region = tuple[int, Ints, Ints]  # an offset, a shape and strides
 MOST_REDONE = 16  # elementwise steps
+LEAST_REDONE = 1 << 16  # cells
 
 
 def view(x: Expr, shape: Sequence[int], strides: Sequence[int], shift: int = 0) -> Expr:
@@ -148,6 +149,8 @@ def pad(x: Expr, widths: Sequence[Sequence[int]], fill: Any, order: Any = None) 
 
 def recomputed(x: Expr) -> Expr:
     """`x` anew, if a few cheap steps give it from arrays that are kept anyway. It can then go."""
+    if x.size < LEAST_REDONE:
+        return x
     steps, pending = set[Expr](), [base_of(x)]
     while pending:
         step = pending.pop()

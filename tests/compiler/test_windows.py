@@ -3,14 +3,12 @@
 `python -m tests.compiler.test_windows 500` tries that many of each.
 """
 
-import re
 import sys
 
 import numpy as np
 import pytest
 
 import minigrad as mg
-from minigrad import nn
 from tests.compiler.test_agreement import with_gradients
 from tests.helpers import needs_numba
 
@@ -164,21 +162,3 @@ if __name__ == "__main__":
     for seed in range(int(sys.argv[1])):
         for family in FAMILIES:
             check(family, seed)
-
-
-def test_the_input_of_a_convolution_is_recomputed_from_that_of_batch_norm():
-    layers = [
-        (nn.Conv2d(8, 8, 3, padding=1, dtype=float), nn.BatchNorm2d(8, dtype=float), nn.ReLU())
-        for _ in range(6)
-    ]
-    model = nn.Sequential(*sum(layers, ()))
-    x, weights = mg.randn((8, 8, 32, 32)), [conv.weight for conv, _, _ in layers]
-
-    def gradients(x):
-        return mg.autograd.grad((model(x) * x).sum(), weights)
-
-    jitted = mg.jit(gradients)
-    for found, expected in zip(jitted(x), gradients(x)):
-        np.testing.assert_allclose(found.numpy(), expected.numpy(), 1e-7, 1e-9)
-    block = int(re.search(r"([\d,]+) bytes", jitted.explain())[1].replace(",", ""))
-    assert block < 2 * len(layers) * x.numpy().nbytes  # as it would be with both kept

@@ -10,7 +10,7 @@ from minigrad.compiler.lowering.arrays import shifted
 from minigrad.compiler.lowering.graph import Checked, lowers
 from minigrad.compiler.lowering.ufuncs import Formula
 from minigrad.compiler.products import contract
-from minigrad.compiler.views import assemble, base_of
+from minigrad.compiler.views import assemble, base_of, recomputed
 from minigrad.kernels import numpy as formulas
 from minigrad.kernels.lstm import Cell, quarters
 from minigrad.ops.finite import first_gradient
@@ -28,11 +28,17 @@ WIDE = np.dtype(np.float64)
 
 @lowers(_linear, recurrent_linear)
 def linear(x: Expr, weight: Expr, bias: Expr | None) -> Formula:
+    weight = recomputed(weight)  # For a weight's gradient, this is the layer's input.
     out = contract(x[..., None], weight.transpose(1, 0), (x.ndim - 1,))
     return out if bias is None else out + bias
 
 
-lowers(standardise.standardise)(formulas.standardise)
+@lowers(standardise.standardise)
+def standardised(x: Formula, **settings: Any) -> Formula:
+    base_of(x).is_kept = True
+    return formulas.standardise(x, **settings)
+
+
 lowers(standardise.standardise_grad)(formulas.standardise_grad)
 lowers(softmax_grad)(formulas.softmax_grad)
 

@@ -84,7 +84,7 @@ def conv(x: Expr, weight: Expr, bias: Any, mask: Any, plan: conv_rules.Plan, lim
 def conv_grad_weight(y: Expr, x: Expr, mask: Any, plan: conv_rules.Plan) -> Expr:
     _unmasked(mask)
     rank, y = x.ndim - 2, _grouped(views.laid_out(plan.image(y)), plan.groups)
-    x = views.recomputed(x) if x.size >= 1 << 16 else x  # as after batch norm and relu
+    x = views.recomputed(x)  # as after batch norm and relu
     patches = _grouped(_windows(plan.image(x), plan.window), plan.groups)
     y = y[(..., *[None] * rank, slice(None), None, slice(None))]
     out = contract(patches[..., None], y, tuple(range(1 + rank)))  # (*taps, G, C, O)
