@@ -126,8 +126,7 @@ class _Scheduler:
         """Where a stored Expr, or a view of one, lies; broadcast to `shape`."""
         offset, lead = x.detail if x.op == "view" else 0, len(shape or x.shape) - x.ndim
         whole, start = self.homes.get(base_of(x), (base_of(x), 0))
-        buffer = self.buffers.setdefault(whole, Buffer(whole.size, whole.dtype))
-        return View(buffer, start + offset, (0,) * lead + x.strides)
+        return View(self.buffers[whole], start + offset, (0,) * lead + x.strides)
 
     def add(self, x: Expr) -> None:
         """Give `x` its buffer, and the steps that fill it."""
@@ -136,7 +135,8 @@ class _Scheduler:
             self.buffers[x] = Buffer(0, x.dtype)
             self.append(Call(x.detail, inputs), [self.buffers[x]])
             return
-        buffer, start, _ = self.view(x)
+        whole, start = self.homes.get(x, (x, 0))
+        buffer = self.buffers.setdefault(whole, Buffer(whole.size, whole.dtype))
         if x.op == "array":
             buffer.array = x.detail
         elif x.op == "result":

@@ -44,6 +44,8 @@ def gated(a: Expr, b: Expr, axes: Ints, gate: Expr) -> Expr:
         return contract(a, b, axes)
     if a.dtype != b.dtype or a.dtype.char not in "fd" or shape[axis] == 1 or not summed:
         raise Unsupported
+    if a.op == "constant":  # a factor has to lie in memory
+        a = _packed(a, [*range(a.ndim)])
     a, b, gate = (broadcast(x, shape) for x in (a, laid_out(b), laid_out(gate)))
     result = _tiled(a, b, summed, axis, gate)
     return result.reshape([n for i, n in enumerate(shape) if i not in axes])

@@ -42,3 +42,9 @@ def test_it_is_compiled_leaves_out_nan_and_checks_its_mask():
     assert "In Python: nothing" in fn.explain()
     with pytest.raises(ValueError, match="only 0 and 1"):
         fn(x, np.array([[1, 2]]))
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_its_input_may_be_a_constant(dtype):
+    fn = mg.jit(lambda w, mask: mg.conv1d(3 * mg.ones((1, 8, 5), dtype), w, output_mask=mask))
+    assert fn(mg.ones((8, 8, 3), dtype), np.array([[1, 0, 1]])).tolist() == [[[72, 0, 72]] * 8]
