@@ -2,10 +2,12 @@
 
 import math
 import os
+import platform
 import signal
 import sys
 import threading
 import warnings
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -232,3 +234,26 @@ def test_products_are_right_with_either_size_of_register(register_bytes, dtype, 
     with mg.use_kernels("numba"):
         for run in products, mg.jit(products):
             np.testing.assert_equal([[y.numpy() for y in ys] for ys in run(tensors)], expected)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="needs LLVM's x86 back end")
+@pytest.mark.parametrize("size", [3, 5, 20])
+def test_bools_that_llvm_knows_compile_for_avx512(size, monkeypatch):
+    """LLVM 14 aborts on a shuffle of known bits. Code for AVX-512 is made here, and not run."""
+    from llvmlite import binding
+
+    def compiler(module, machine):
+        wide = binding.Target.from_triple(module.triple).create_target_machine("skylake-avx512")
+        objects.append(wide.emit_object(module.clone()))
+        return binding.create_mcjit_compiler(module, machine)
+
+    def known(w):
+        is_high = mg.full(size, 2.0) > 1
+        return w[[1] * size], mg.where(is_high.all(), w, 0), mg.where(is_high.any(), 0, w)
+
+    objects, w = [], mg.Tensor(np.arange(size + 41.0))
+    llvm = SimpleNamespace(**vars(binding) | {"create_mcjit_compiler": compiler})
+    monkeypatch.setattr("minigrad.compiler.codegen.machine.binding", llvm)
+    found = [y.tolist() for y in mg.jit(known)(w)]
+    assert objects
+    assert found == [[1] * size, w.tolist(), [0] * len(w)]

@@ -12,7 +12,7 @@ import numpy as np
 
 from minigrad.compiler.expr import DType
 
-BOOL = np.dtype(bool)
+BOOL, BYTE = np.dtype(bool), np.dtype(np.uint8)
 _COMPARISONS = {"less": "lt", "less_equal": "le", "greater": "gt", "greater_equal": "ge"}
 _ARITHMETIC = {  # for floats, ints and bools
     "add": ("fadd", "add", "or"),
@@ -121,6 +121,8 @@ class Vector:
 
     def shuffle(self, lanes: Sequence[int | str], other: Vector | None = None) -> Vector:
         """These lanes, of this vector and `other` laid end to end."""
+        if self.dtype == BOOL:  # With AVX-512, LLVM 14 aborts on a shuffle of bits that it knows.
+            return self.astype(BYTE).shuffle(lanes, (other or self).astype(BYTE)).astype(BOOL)
         mask = f"<{len(lanes)} x i32> <{', '.join(f'i32 {lane}' for lane in lanes)}>"
         name = self.function.value(f"shufflevector {self}, {other or self}, {mask}")
         return Vector(self.function, name, self.dtype, len(lanes))
@@ -199,7 +201,7 @@ class Function:
 
     def load(self, pointer: str, dtype: DType, places: Sequence[str | int]) -> Vector:
         """The elements that lie at `places` after `pointer`."""
-        kind, held = element_type(dtype, True), np.dtype(np.uint8) if dtype == BOOL else dtype
+        kind, held = element_type(dtype, True), BYTE if dtype == BOOL else dtype
         starts, length, order = _runs(places)
         if length > 1:
             runs = [self._at(pointer, dtype, start, length) for start in starts]
@@ -215,7 +217,7 @@ class Function:
         return result
 
     def store(self, pointer: str, vector: Vector, places: Sequence[str | int]) -> None:
-        vector = vector.astype(np.dtype(np.uint8)) if vector.dtype == BOOL else vector
+        vector = vector.astype(BYTE) if vector.dtype == BOOL else vector
         starts, length, order = _runs(places)
         lanes = {place: lane for lane, place in enumerate(order)}
         vector = vector.permuted([lanes[place] for place in range(len(lanes))])
