@@ -17,6 +17,7 @@ lint: .venv/test/ready
 	.venv/test/bin/ruff format --check .
 	.venv/test/bin/mypy
 	.venv/test/bin/lint-imports --no-cache
+	.venv/test/bin/python tools/count_lines.py
 
 # The lowest versions that setup.cfg allows: the demo, and the tests that lean most on libraries.
 oldest: .venv/oldest/ready

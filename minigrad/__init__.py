@@ -47,7 +47,7 @@ from minigrad.transforms.derivatives import *
 from minigrad.transforms.jacobians import *
 from minigrad.transforms.tape import Tape as Tape
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 if _typing.TYPE_CHECKING:
     from minigrad import data as data
