@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks.cases import Training
-from minigrad.kernels.memory import keep_freed_memory
+from minigrad.kernels.cpu.memory import keep_freed_memory
 
 TOLERANCE = 2e-4  # of the largest value in an array
 CONTENDERS = {"jit": "minigrad", "plain": "minigrad", "torch": "torch", "jax": "jax"}  # libraries

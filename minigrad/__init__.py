@@ -53,8 +53,8 @@ if _typing.TYPE_CHECKING:
     from minigrad import data as data
     from minigrad import nn as nn
     from minigrad import optim as optim
+    from minigrad.capture import *
     from minigrad.checks import *
-    from minigrad.compiler import *
     from minigrad.costs import *
     from minigrad.export import *
     from minigrad.nn.stateless import functional_call as functional_call

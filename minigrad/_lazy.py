@@ -8,8 +8,8 @@ from minigrad._interrupts import uninterrupted
 
 # What each package adds to `minigrad`. One that adds no names is itself public.
 NAMES = {
+    "capture": ("jit",),
     "checks": ("GradcheckError", "detect_anomaly", "gradcheck"),
-    "compiler": ("jit",),
     "costs": ("Cost", "Hardware", "cost", "estimate", "infer", "summary"),
     "data": (),
     "export": ("export_onnx",),

@@ -1,17 +1,10 @@
-"""`mg.jit`: from a Graph to one fused native program.
+"""From array expressions to fused loops, for a Target. It knows no op, layer, optimiser or device.
 
-The passes, in the order in which they run:
+In the order in which it works:
 
-- `lowering/` rewrites each op in a few primitives, as `expr`, `views` and `products` define them.
-  That drops repeated work, and folds views into strides.
-- `fusion` drops dead work, and gathers the rest into loops.
+- `expr`, `views` and `products` define the few primitives. `functions`, `arrays` and `windows`
+  write NumPy's functions, convolution and pooling in them, so that an op's formula runs on Exprs.
+- `fusion` drops dead work, and gathers the rest into `loops`.
 - `memory` gives each array a place in one block.
-- `codegen/` writes LLVM for each loop, and `launches` lists them in a table.
-- `program` runs that table, and the `callbacks` for ops that have no compiled form.
-
-`runtime/` decides when a program may stand in for the Python function.
+- `schedule` runs those passes, and a `target` turns their result into a program for its device.
 """
-
-from minigrad.compiler.runtime.jitted import jit
-
-__all__ = ["jit"]

@@ -9,10 +9,11 @@ import itertools
 import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NoReturn
-from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
+
+from minigrad.compiler.target import current_build
 
 Ints = tuple[int, ...]
 DType = np.dtype[Any]
@@ -31,7 +32,6 @@ ELEMENTWISE = {
 _FLOATS_ONLY = {name for name, cycles in ELEMENTWISE.items() if cycles > 1} | {"rint"}
 COMPOSED: dict[str, Callable[..., Expr]] = {}  # the ufuncs that are written in terms of those
 
-_known: WeakValueDictionary[Hashable, Expr] = WeakValueDictionary()
 _clock = itertools.count()
 
 
@@ -112,9 +112,10 @@ def node(
 ) -> Expr:
     """The one Expr with these parts."""
     key = op, tuple(map(id, args)), shape, dtype, strides, detail, weak
-    found = _known.get(key)
+    known = current_build().exprs
+    found = known.get(key)
     if found is None:
-        found = _known[key] = Expr(op, args, shape, dtype, strides, detail, weak)
+        found = known[key] = Expr(op, args, shape, dtype, strides, detail, weak)
     return found
 
 
@@ -206,16 +207,8 @@ def elementwise(op: str, *args: Expr, dtype: DType | None = None, weak: bool = F
     )
     order = next((memory_order(x.strides) for x in full), None)
     strides = dense_strides(shape, order)
-    return node(op, [_suited(x, shape, strides) for x in args], shape, dtype, strides, weak=weak)
-
-
-def _suited(x: Expr, shape: Ints, strides: Ints) -> Expr:
-    """An operand that is read many times over is first laid out as the loop will walk it."""
-    walk = strides[len(shape) - x.ndim :]
-    is_scattered = any(step == 1 and abs(own) > 1 for step, own in zip(walk, x.strides))
-    if not is_scattered or 8 * x.size > math.prod(shape):
-        return x
-    return node("copy", (x,), x.shape, x.dtype, dense_strides(x.shape, memory_order(walk)))
+    operands = [current_build().target.operand(x, shape, strides) for x in args]
+    return node(op, operands, shape, dtype, strides, weak=weak)
 
 
 def where(condition: Operand, x: Operand, y: Operand) -> Expr:
@@ -235,29 +228,16 @@ def reduce(how: str, x: Expr, axes: Ints | None, keepdims: bool, dtype: DType) -
     is_widening = x.dtype.kind == dtype.kind == "f" and dtype.itemsize >= x.dtype.itemsize
     x = x if is_widening else cast(x, dtype)
     long = sorted((axis for axis in axes if x.shape[axis] > 1), key=memory_order(x.strides).index)
-    count, kept = math.prod(x.shape[axis] for axis in long), [*x.shape]
-    for axis in long:
-        kept[axis] = 1
+    kept = [1 if axis in long else n for axis, n in enumerate(x.shape)]
     if not long:  # a sum starts from 0, so that of a lone -0.0 is 0.0
         result = cast(x, dtype) + 0 if how == "add" and dtype.kind == "f" else cast(x, dtype)
-    elif chunks := _chunks(x, long, count):  # partial results, one for each chunk of an axis
+    elif chunks := current_build().target.chunks(x, long):  # a partial result for each
         wide = np.dtype(np.float64) if how == "add" and dtype.kind == "f" else dtype
         parts = _reduction(how, x, long, (chunks, *kept), wide, chunks)
         result = cast(_reduction(how, parts, [0], (1, *kept), wide, 0), dtype)
     else:
         result = _reduction(how, x, long, tuple(kept), dtype, 0)
     return result.reshape(kept if keepdims else [n for i, n in enumerate(kept) if i not in axes])
-
-
-def _chunks(x: Expr, axes: list[int], count: int) -> int:
-    """How many parts to cut the first of `axes` into, for the cache and the threads; or 0."""
-    runs_across = any(
-        abs(x.strides[axes[0]]) > abs(s) > 0 for i, s in enumerate(x.strides) if i not in axes
-    )
-    if x.size < 1 << 15 or count < 128 or not (runs_across or x.size < 8 * count):
-        return 0
-    length, wanted = x.shape[axes[0]], min(x.size >> 13, count // 32)
-    return next((n for n in range(min(wanted, length), 1, -1) if length % n == 0), 0)
 
 
 def _reduction(how: str, x: Expr, axes: list[int], shape: Ints, dtype: DType, chunks: int) -> Expr:

@@ -163,12 +163,10 @@ class _Scheduler:
             loop.store(self.view(x), loop.term(Term("product", x.dtype)))
             self.append(loop, [buffer])
         elif x.op == "scatter_add":
-            zeros, loop = Loop(x.shape), Loop(x.args[0].shape, is_serial=True)
+            zeros, loop = Loop(x.shape), Loop(x.args[0].shape)
             zeros.store(self.view(x), self.compute(zeros, constant(np.zeros((), x.dtype))))
             value, offsets = (self.compute(loop, arg, is_root=False) for arg in x.args)
-            target = View(buffer, 0, x.detail)
-            total = loop.term(Term("add", x.dtype, (loop.load(target, offsets), value)))
-            loop.store(target, total, offsets=offsets)
+            loop.store(View(buffer, 0, x.detail), value, "scatter", offsets)
             self.append(zeros, [buffer])
             self.append(loop, [buffer])
         elif x.op != "input":
@@ -218,7 +216,7 @@ class _Scheduler:
 
 def _join(host: Loop, guest: Loop) -> bool:
     """Have `host` do the work of `guest` too, if they meet the cells of some buffer in step."""
-    if host.is_serial or len(host.terms) + len(guest.terms) > MOST_TERMS:
+    if host.scatters or len(host.terms) + len(guest.terms) > MOST_TERMS:
         return False
     made = {store.view.buffer: store for store in host.stores}
     if host.summed and not host.factors:  # two reductions of one array

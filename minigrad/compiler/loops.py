@@ -8,7 +8,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from minigrad.compiler.expr import DType, Ints
-from minigrad.transforms.graph import Node
 
 
 @dataclass(eq=False)
@@ -43,7 +42,7 @@ class Store(NamedTuple):
     view: Any  # a View; or in a Kernel, the number of an operand
     term: int
     how: str = "set"  # or how values combine along the summed axes: "add", "max" or "min"
-    offsets: int | None = None  # a term that moves the place further on
+    offsets: int | None = None  # for "scatter", which adds: a term that moves the place further on
 
 
 @dataclass(eq=False)
@@ -58,13 +57,17 @@ class Loop:
     summed: Ints = ()
     factors: Sequence[View] = ()
     vector_axis: int = -1  # of a product
-    is_serial: bool = False  # whether two cells may be stored to one place
     terms: dict[Term, int] = field(default_factory=dict)
     stores: list[Store] = field(default_factory=list)
 
     @property
     def kept_shape(self) -> Ints:
         return tuple(1 if axis in self.summed else n for axis, n in enumerate(self.shape))
+
+    @property
+    def scatters(self) -> bool:
+        """Whether several of its cells may be added to one place."""
+        return any(store.how == "scatter" for store in self.stores)
 
     def term(self, term: Term) -> int:
         return self.terms.setdefault(term, len(self.terms))
@@ -122,11 +125,18 @@ class Loop:
         return self.reshaped(shape, tuple(i + 1 for i in self.summed), lambda s: (n * s[axis], *s))
 
 
+class Callback(NamedTuple):
+    """A function of arrays that has no compiled form."""
+
+    name: str
+    run: Callable[[list[Any]], list[Any]]
+
+
 @dataclass(eq=False)
 class Call:
-    """An op whose forward runs in Python. Its inputs and results are (view, shape) or constants."""
+    """A step that runs in Python. Its inputs and results are (view, shape) or constants."""
 
-    node: Node
+    function: Callback
     inputs: list[Any]
     results: dict[int, tuple[View, Ints]] = field(default_factory=dict)
     frees: Sequence[int] = ()  # the slots of earlier calls' results that are done with by now

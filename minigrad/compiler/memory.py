@@ -1,12 +1,12 @@
 """Giving each buffer a place in one block of memory, which others reuse once it is done with."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from minigrad.compiler.loops import Buffer, Call, Loop
-from minigrad.kernels.memory import CACHE_LINE
 
+CACHE_LINE = 64  # bytes
 Spans = dict[Buffer, tuple[int, int]]
 
 
@@ -38,6 +38,16 @@ def plan(spans: Spans) -> int:
     return int(ends.max(initial=0))
 
 
+def note_frees(steps: Sequence[Loop | Call], spans: Spans, kept: Iterable[Buffer]) -> None:
+    """Tell each call which results of earlier ones are done with. Those in `kept` never are."""
+    alive: set[Buffer] = set()
+    for index, step in enumerate(steps):
+        if isinstance(step, Call):
+            done = {buffer for buffer in alive if spans[buffer][1] < index}
+            step.frees = [buffer.slot for buffer in done]
+            alive = (alive - done) | {view.buffer for view in step.writes()}.difference(kept)
+
+
 class InPlace:
     """Which outputs may be written over which inputs. `flag` is set if the program has to stop."""
 
@@ -58,4 +68,4 @@ class InPlace:
         lookups = [term.detail for term in loop.terms if term.op == "load" and term.args]
         is_scanned = any(view.buffer is old for view in (*loop.factors, *lookups))
         is_reduction = loop.summed and not loop.factors
-        return len(walks) == 1 and not (is_scanned or is_reduction or loop.is_serial)
+        return len(walks) == 1 and not (is_scanned or is_reduction or loop.scatters)

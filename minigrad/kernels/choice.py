@@ -11,8 +11,9 @@ import numpy as np
 
 from minigrad._interrupts import uninterrupted
 from minigrad.autograd.context import context, override
-from minigrad.kernels import memory, reference
 from minigrad.kernels import numpy as numpy_kernels
+from minigrad.kernels import reference
+from minigrad.kernels.cpu import memory
 from minigrad.kernels.protocol import Kernels
 
 NAMES = ("auto", "numba", "numpy", "reference")
@@ -92,6 +93,6 @@ def _numba_error() -> Exception | None:
 @cache
 def _compiled() -> Kernels:
     with uninterrupted():
-        from minigrad.kernels import numba as numba_kernels  # Importing Numba takes a while.
+        from minigrad.kernels.cpu import numba as numba_kernels  # Importing Numba takes a while.
 
     return numba_kernels

@@ -10,7 +10,7 @@ from typing import Any, Literal, NoReturn
 
 import numpy as np
 
-from minigrad import compiler
+from minigrad import capture
 from minigrad._interrupts import with_cleanup
 from minigrad.autograd.context import context, override
 from minigrad.autograd.tensor import Tensor
@@ -98,8 +98,8 @@ def fit(
             model, loss_fn, metrics, optimizer, clip_norm, scheduler, scheduler_interval, history
         )
         if jit:
-            trainer.training_step = compiler.jit(trainer.training_step)
-            trainer.validation_step = compiler.jit(trainer.validation_step)
+            trainer.training_step = capture.jit(trainer.training_step)
+            trainer.validation_step = capture.jit(trainer.validation_step)
         while len(history) < epochs and not stopping.stopped:
             try:
                 trainer.run_epoch(loader, validation, display)

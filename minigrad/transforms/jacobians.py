@@ -18,7 +18,7 @@ from minigrad.autograd.spec import Size, is_open
 from minigrad.autograd.tensor import Tensor, array_of, ensure_record
 from minigrad.frontend.recovery import recovering
 from minigrad.frontend.tree import Tree, leaves, with_leaves
-from minigrad.kernels.memory import keep_freed_memory
+from minigrad.kernels.cpu.memory import keep_freed_memory
 from minigrad.ops.assemble import concatenate, stack
 from minigrad.ops.creation import arange, check_fits, eye, zeros
 from minigrad.ops.registry import op

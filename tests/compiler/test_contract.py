@@ -20,7 +20,7 @@ import pytest
 import minigrad as mg
 from minigrad import nn, optim
 from minigrad.autograd.tensor import array_of
-from minigrad.compiler.runtime import jitted
+from minigrad.capture import jitted
 from minigrad.frontend.tree import map_leaves
 from minigrad.transforms.jacobians import _warn_of_nan
 from tests.helpers import needs_numba, variable

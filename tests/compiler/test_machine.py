@@ -218,7 +218,9 @@ def test_arrays_that_lie_across_one_another_meet_cell_by_cell(shape, dtype):
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_products_are_right_with_either_size_of_register(register_bytes, dtype, monkeypatch):
     """Any processor can run the code for both. Whole numbers make every sum exact."""
-    monkeypatch.setattr("minigrad.kernels.numba.runtime.processor.REGISTER_BYTES", register_bytes)
+    monkeypatch.setattr(
+        "minigrad.kernels.cpu.numba.runtime.processor.REGISTER_BYTES", register_bytes
+    )
     rng, extra = np.random.default_rng(0), register_bytes // 32  # so that no cached table is met
 
     def products(pairs):
@@ -253,7 +255,7 @@ def test_bools_that_llvm_knows_compile_for_avx512(size, monkeypatch):
 
     objects, w = [], mg.Tensor(np.arange(size + 41.0))
     llvm = SimpleNamespace(**vars(binding) | {"create_mcjit_compiler": compiler})
-    monkeypatch.setattr("minigrad.compiler.codegen.machine.binding", llvm)
+    monkeypatch.setattr("minigrad.kernels.cpu.codegen.machine.binding", llvm)
     found = [y.tolist() for y in mg.jit(known)(w)]
     assert objects
     assert found == [[1] * size, w.tolist(), [0] * len(w)]

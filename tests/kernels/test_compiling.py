@@ -13,9 +13,9 @@ pytest.importorskip("numba")
 ROOT = Path(__file__).parents[2]
 PROBE = """
 import numpy as np
-from minigrad.kernels.numba.runtime import simd
-from minigrad.kernels.numba.runtime.jit import Output, kernel
-from minigrad.kernels.numba.runtime.other import number
+from minigrad.kernels.cpu.numba.runtime import simd
+from minigrad.kernels.cpu.numba.runtime.jit import Output, kernel
+from minigrad.kernels.cpu.numba.runtime.other import number
 
 @kernel
 def write(task: int, out: Output):
@@ -25,14 +25,17 @@ out = np.zeros(12)
 write(1, out[:LENGTH])
 print(out[4])
 """
-HELPER = "from minigrad.kernels.numba.runtime.jit import inline\nnumber = inline(lambda: {})"
+HELPER = "from minigrad.kernels.cpu.numba.runtime.jit import inline\nnumber = inline(lambda: {})"
 
 
 @pytest.fixture
 def folder(tmp_path):
-    compiled = tmp_path / "minigrad/kernels/numba"
-    shutil.copytree(ROOT / "minigrad/kernels", compiled.parent, ignore=lambda *_: ["__pycache__"])
+    compiled = tmp_path / "minigrad/kernels/cpu/numba"
+    shutil.copytree(
+        ROOT / "minigrad/kernels", compiled.parents[1], ignore=lambda *_: ["__pycache__"]
+    )
     shutil.copytree(ROOT / "minigrad/autograd", tmp_path / "minigrad/autograd")
+    shutil.copytree(ROOT / "minigrad/compiler", tmp_path / "minigrad/compiler")
     shutil.copy(ROOT / "minigrad/_interrupts.py", tmp_path / "minigrad")
     (compiled / "runtime/other.py").write_text(HELPER.format(1))
     (compiled / "probe.py").write_text("import sys\nLENGTH = int(sys.argv[1])" + PROBE)
@@ -50,8 +53,10 @@ def python(*arguments, cwd, **variables):
 
 def probe(folder, length="12", **variables):
     """What the probe printed, and whether it had to compile."""
-    (folder.parents[1] / "__init__.py").touch()
-    run = python("-m", "minigrad.kernels.numba.probe", length, cwd=folder.parents[2], **variables)
+    (folder.parents[2] / "__init__.py").touch()
+    run = python(
+        "-m", "minigrad.kernels.cpu.numba.probe", length, cwd=folder.parents[3], **variables
+    )
     return run.stdout.strip() or run.stderr.splitlines()[-1], run.stderr.count("compiling kernels")
 
 

@@ -112,7 +112,7 @@ def test_adam_update(name, shape, layout, shrink):
 
 
 def test_a_kernel_refuses_memory_that_it_would_misread(compiled):
-    from minigrad.kernels.numba.layers import _clamp
+    from minigrad.kernels.cpu.numba.layers import _clamp
 
     x, out = np.arange(8, dtype=np.float32), np.zeros(4, np.float32)
     _clamp(1, x[:4], 1.0, 2.0, out)

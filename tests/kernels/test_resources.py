@@ -13,7 +13,8 @@ import pytest
 
 import minigrad as mg
 from minigrad import kernels
-from minigrad.kernels import tables, threads
+from minigrad.kernels import tables
+from minigrad.kernels.cpu import threads
 from tests.helpers import KERNEL_SETS
 
 

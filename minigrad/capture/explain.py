@@ -1,0 +1,52 @@
+"""What `explain()` says of a jitted function."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import TYPE_CHECKING
+
+from minigrad.compiler.kernel import without_addresses
+from minigrad.compiler.loops import Call, Loop, collapse
+from minigrad.kernels import compiled_available
+
+if TYPE_CHECKING:
+    from minigrad.capture.jitted import Cache
+    from minigrad.capture.replay import Compiled
+    from minigrad.compiler.kernel import Kernel
+
+
+def explain(cache: Cache) -> str:
+    if not compiled_available():
+        return f"{cache.name} runs plain, as Numba is missing. Install the [fast] extra."
+    with cache.lock:
+        programs = [replay.compiled for each in cache.replays.values() for replay in each]
+        lines = [f"{cache.name} runs plain, because {why}." for why in {*cache.plain.values()}]
+        lines += [f"Staged: {cause}." for cause in cache.log]
+    for number, compiled in enumerate(programs, 1):
+        lines += _program(number, compiled)
+    return "\n".join(lines) or (
+        f"{cache.name} has not been staged. Inside a Tape, a transform, a check or "
+        'use_kernels("numpy" or "reference"), it runs plain.'
+    )
+
+
+def _program(number: int, compiled: Compiled) -> list[str]:
+    schedule = compiled.program.schedule
+    calls = Counter(step.function.name for step in schedule.steps if isinstance(step, Call))
+    loops = [without_addresses(collapse(x))[0] for x in schedule.steps if isinstance(x, Loop)]
+    return [
+        f"Program {number}: {len(compiled.graph.nodes)} ops, fused into {len(loops)} "
+        f"loops that work in {schedule.block_size:,} bytes.",
+        f"  In Python: {', '.join(_counted(calls)) or 'nothing'}.",
+        *(f"  {line}" for line in _counted(Counter(map(_loop, loops)))),
+    ]
+
+
+def _loop(kernel: Kernel) -> str:
+    steps = [term.op for term in kernel.terms if term.op not in ("load", "constant", "cast")]
+    steps += [{"add": "sum"}.get(s.how, s.how) for s in kernel.stores if s.how != "set"]
+    return f"{kernel.shape}: {', '.join(_counted(Counter(steps))) or 'copy'}"
+
+
+def _counted(counts: Counter[str]) -> list[str]:
+    return [name if n == 1 else f"{name} ({n} times)" for name, n in counts.items()]

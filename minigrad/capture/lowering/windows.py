@@ -1,0 +1,235 @@
+"""The compiled forms of convolution and pooling: sums and maxima over a view of the windows.
+
+The gradients of a masked convolution are left to the kernels, which skip what the mask rules out.
+"""
+
+import functools
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from minigrad.capture.lowering.graph import Checked, lowers
+from minigrad.capture.lowering.ufuncs import Formula, clamp_grad, floats, truth
+from minigrad.compiler import views
+from minigrad.compiler.expr import Expr, Ints, Unsupported, constant, where
+from minigrad.compiler.products import contract
+from minigrad.kernels import reference
+from minigrad.kernels.window import Window
+from minigrad.ops.nn import conv_rules, pool_rules
+from minigrad.ops.nn.layout import from_last, to_last
+
+MOST_TAPS = 27  # of a pooling window whose taps are written out one by one
+
+
+def _padding(window: Window) -> list[tuple[int, int]]:
+    """For (N, *spatial, C): just enough for every window, those that hang over included."""
+    widths = [
+        (before, max(0, (outputs - 1) * stride + (size - 1) * dilation + 1 - n - before))
+        for n, outputs, size, stride, dilation, (before, _) in zip(*window)
+    ]
+    return [(0, 0), *widths, (0, 0)]
+
+
+def _patches(x: Expr, out: Ints, size: Ints, stride: Ints, dilation: Ints) -> Expr:
+    """(N, *spatial, C) -> (N, *out, *taps, C), as a view."""
+    example, *axes, channel = x.strides
+    steps = [axis * step for steps in (stride, dilation) for axis, step in zip(axes, steps)]
+    return views.view(x, (x.shape[0], *out, *size, x.shape[-1]), (example, *steps, channel))
+
+
+def _windows(x: Expr, window: Window, fill: Any = 0) -> Expr:
+    return _patches(views.pad(x, _padding(window), fill), *window[1:5])
+
+
+def _grouped(x: Expr, groups: int) -> Expr:
+    return x.reshape(*x.shape[:-1], groups, x.shape[-1] // groups)
+
+
+def _correlate(patches: Expr, weight: Expr, mask: Expr | None = None) -> Expr:
+    """(N, *out, *taps, G * C) times (*taps, G, C, O) gives (N, *out, G * O)."""
+    rank, (groups, channels, _) = weight.ndim - 3, weight.shape[-3:]
+    if channels == 1:  # the groups will go into the vector
+        weight = views.laid_out(weight)
+    summed = (*range(1 + rank, 1 + 2 * rank), 2 + 2 * rank)
+    patches = _grouped(patches, groups)[..., None]
+    if mask is None:
+        out = contract(patches, weight, summed)
+    else:
+        out = contract(patches, weight, summed, mask[(..., *[None] * weight.ndim)])
+    return out.reshape(*out.shape[:-2], math.prod(out.shape[-2:]))
+
+
+def _unmasked(mask: Expr | None) -> None:
+    if mask is not None:
+        raise Unsupported
+
+
+@lowers(conv_rules.conv)
+def conv(x: Expr, weight: Expr, bias: Any, mask: Any, plan: conv_rules.Plan, limits: Any) -> Any:
+    gate = None if mask is None else truth(mask)
+    weight, rank = _grouped(plan.taps_first(weight), plan.groups), x.ndim - 2
+    weight = weight.transpose(*range(rank), rank + 1, rank, rank + 2)
+    out: Formula = _correlate(_windows(plan.image(x), plan.window), weight, gate)
+    out = out if bias is None else out + bias.astype(plan.dtype)
+    out = out if gate is None else where(gate[..., None], out, 0)
+    out = from_last(out if limits is None else reference.clamp(out, limits), plan.channels_first)
+    results = out, out if limits else None
+    return results if gate is mask else Checked(results, gate != mask)
+
+
+@lowers(conv_rules.conv_grad_weight)
+def conv_grad_weight(y: Expr, x: Expr, mask: Any, plan: conv_rules.Plan) -> Expr:
+    _unmasked(mask)
+    rank, y = x.ndim - 2, _grouped(views.laid_out(plan.image(y)), plan.groups)
+    x = views.recomputed(x)  # as after batch norm and relu
+    patches = _grouped(_windows(plan.image(x), plan.window), plan.groups)
+    y = y[(..., *[None] * rank, slice(None), None, slice(None))]
+    out = contract(patches[..., None], y, tuple(range(1 + rank)))  # (*taps, G, C, O)
+    out = out.transpose(*range(rank), rank + 1, rank, rank + 2)
+    out = out.reshape(*plan.window.size, plan.fan_in, plan.filters)
+    return out.transpose(rank + 1, rank, *range(rank)) if plan.channels_first else out
+
+
+def _phases(n: int, size: int, stride: int, dilation: int, before: int) -> Iterator[Any]:
+    """Along one axis, each class of cells that the same taps read: with a stride of 2, the even
+    cells and the odd. Yields the cells, those taps, and the output that the first of each meet at.
+    """
+    for first in range(min(stride, n)):
+        taps = [k for k in range(size) if (first + before - k * dilation) % stride == 0][::-1]
+        if taps:
+            step = stride // math.gcd(stride, dilation)
+            start = (first + before - taps[0] * dilation) // stride
+            yield (
+                range(first, n, stride),
+                range(taps[0], -1, -step),
+                start,
+                step * dilation // stride,
+            )
+
+
+@lowers(conv_rules.conv_grad_input)
+def conv_grad_input(y: Expr, weight: Expr, mask: Any, plan: conv_rules.Plan) -> Any:
+    """A convolution of the padded gradient for each phase, with the taps reversed."""
+    _unmasked(mask)
+    window, rank = plan.window, y.ndim - 2
+    axes = [list(_phases(n, k, s, d, pair[0])) for n, _, k, s, d, pair in zip(*window)]
+    widths = []
+    for outputs, phases in zip(window.out_shape, axes):
+        reach = [(at, at + len(cells) + (len(taps) - 1) * gap) for cells, taps, at, gap in phases]
+        starts, ends = zip((0, outputs), *reach)
+        widths.append((-min(starts), max(ends) - outputs))
+    y = views.pad(plan.image(y), [(0, 0), *widths, (0, 0)], 0)
+    weight = _grouped(plan.taps_first(weight), plan.groups)
+    weight, pieces = weight.transpose(*range(rank), rank + 1, rank + 2, rank), []
+    for phase in itertools.product(*axes):
+        cells, taps, starts, gaps = zip(*phase)
+        source = y[
+            (slice(None), *(slice(at + lead, None) for at, (lead, _) in zip(starts, widths)))
+        ]
+        patches = _patches(source, (*map(len, cells),), (*map(len, taps),), (1,) * rank, gaps)
+        piece = _correlate(patches, weight[tuple(slice(k.start, None, k.step) for k in taps)])
+        pieces.append(((slice(None), *(slice(i.start, None, i.step) for i in cells)), piece))
+    shape = (plan.batch, *window.in_shape, plan.fan_in * plan.groups)
+    is_whole = len(pieces) == 1 and pieces[0][1].shape == shape
+    out = pieces[0][1] if is_whole else views.assemble(0, pieces, shape, plan.dtype)
+    return from_last(out, plan.channels_first)
+
+
+@lowers(conv_rules.conv_grad_bias)
+def conv_grad_bias(y: Expr, mask: Any, plan: conv_rules.Plan) -> Any:
+    _unmasked(mask)
+    return plan.image(y).sum(tuple(range(y.ndim - 1)))
+
+
+lowers(conv_rules.channels_last)(lambda y, plan: y)
+lowers(conv_rules.conv_grad_clamp)(lambda y, out, mask, plan, limits: clamp_grad(y, out, limits))
+
+
+def _taps(window: Window) -> list[Ints]:
+    if math.prod(window.size) > MOST_TAPS:
+        raise Unsupported
+    return list(np.ndindex(window.size))
+
+
+@lowers(pool_rules.max_pool)
+def max_pool(x: Expr, plan: pool_rules.Plan) -> Any:
+    window, taps = plan.window, _taps(plan.window)
+    if x.dtype.kind != "f":
+        raise Unsupported
+    patches = _windows(to_last(x, plan.channels_first), window, -np.inf)
+    values = [patches[(..., *tap, slice(None))] for tap in taps]
+    # Padding may tie with a real cell, and must not win even then: start from the first real tap.
+    firsts = [
+        np.maximum(0, -((np.arange(outputs) * stride - before) // dilation))
+        for _, outputs, _, stride, dilation, (before, _) in zip(*window)
+    ]
+    best: Formula = values[0]
+    winners = constant(
+        np.expand_dims(np.ravel_multi_index(np.ix_(*firsts), window.size), -1), np.dtype("i4")
+    )
+    for number, value in enumerate(values[1:], 1):
+        wins = ~(value <= best) & (best == best)
+        best, winners = where(wins, value, best), where(wins, number, winners)
+    winners = views.broadcast(winners.astype(window.tap_dtype), best.shape)
+    return from_last(best, plan.channels_first), from_last(winners, plan.channels_first)
+
+
+def _spread(shares: Expr, plan: pool_rules.Plan) -> Any:
+    """The transpose of `_windows`: add each (N, *out, *taps, C) to the cell that it stands for."""
+    window, rank, widths = plan.window, len(plan.window.size), _padding(plan.window)
+    batch, channels = shares.shape[0], shares.shape[-1]
+    if window.size == window.stride and set(window.dilation) == {1}:  # the windows tile the image
+        order = [0, *(i + k for i in range(1, rank + 1) for k in (0, rank)), 2 * rank + 1]
+        covered = [n * k for n, k in zip(window.out_shape, window.size)]
+        out = shares.transpose(order).reshape(batch, *covered, channels)
+        missed = [max(0, n + w[0] - c) for n, c, w in zip(window.in_shape, covered, widths[1:])]
+        out = views.pad(out, [(0, 0), *((0, n) for n in missed), (0, 0)], 0)
+    else:
+        axes, pieces = list(zip(window.dilation, window.out_shape, window.stride)), []
+        for tap in _taps(window):
+            cells = [slice(k * d, k * d + (n - 1) * s + 1, s) for k, (d, n, s) in zip(tap, axes)]
+            pieces.append(((slice(None), *cells), shares[(..., *tap, slice(None))]))
+        padded = (n + sum(pair) for n, pair in zip(window.in_shape, widths[1:]))
+        out = views.assemble(0, pieces, (batch, *padded, channels), shares.dtype, adds=True)
+    inside = (slice(pair[0], pair[0] + n) for n, pair in zip(window.in_shape, widths[1:]))
+    return from_last(out[(slice(None), *inside)], plan.channels_first)
+
+
+def _at_each_tap(y: Expr, plan: pool_rules.Plan) -> Any:
+    return to_last(y, plan.channels_first)[(..., *[None] * len(plan.window.size), slice(None))]
+
+
+@lowers(pool_rules.max_pool_grad)
+def max_pool_grad(y: Expr, winners: Expr, plan: pool_rules.Plan) -> Any:
+    size, rank = plan.window.size, len(plan.window.size)
+    numbers = np.arange(math.prod(size), dtype=np.int32).reshape(*size, 1)
+    y = views.laid_out(_at_each_tap(y, plan))
+    winners = views.broadcast(
+        _at_each_tap(winners, plan), np.broadcast_shapes(y.shape, numbers.shape)
+    )
+    shares = where(winners.astype(np.int32) == constant(numbers), y, 0)
+    order = [0, *(i + k for i in range(1, rank + 1) for k in (0, rank)), 2 * rank + 1]
+    return _spread(views.laid_out(shares, order), plan)
+
+
+def _divisor(plan: pool_rules.Plan, include_padding: bool, like: Expr) -> Expr:
+    counts = functools.reduce(np.multiply.outer, plan.window.tap_counts(include_padding))
+    return constant(counts[..., None], like.dtype)
+
+
+@lowers(pool_rules.avg_pool)
+def avg_pool(x: Expr, plan: pool_rules.Plan, include_padding: bool) -> Any:
+    rank, x = len(plan.window.size), floats(to_last(x, plan.channels_first))
+    sums = _windows(x, plan.window).sum(tuple(range(1 + rank, 1 + 2 * rank)))
+    return from_last(sums / _divisor(plan, include_padding, x), plan.channels_first)
+
+
+@lowers(pool_rules.avg_pool_grad)
+def avg_pool_grad(y: Expr, plan: pool_rules.Plan, include_padding: bool) -> Any:
+    share = views.laid_out(to_last(y, plan.channels_first) / _divisor(plan, include_padding, y))
+    share = _at_each_tap(from_last(share, plan.channels_first), plan)
+    shape = (*share.shape[: y.ndim - 1], *plan.window.size, share.shape[-1])
+    return _spread(views.broadcast(share, shape), plan)

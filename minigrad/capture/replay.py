@@ -1,0 +1,183 @@
+"""Replay: doing again, with a program, what one staged call did to Tensors.
+
+It works on a table of Tensors: the arguments; those in the places that the function stores to;
+those that it reaches from outside; the gradients that it reads; and last, those that it makes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+from minigrad.autograd.tensor import Tensor
+from minigrad.capture.arguments import Arguments
+from minigrad.capture.commit import Commit
+from minigrad.capture.guards import MISSING, Check, Guards
+from minigrad.capture.lowering import compile_graph
+from minigrad.capture.optimizer_state import by_optimiser
+from minigrad.capture.reach import Reach
+from minigrad.capture.tracing import Tracer
+from minigrad.compiler.target import BadValue, Mismatch, Target
+from minigrad.frontend.tree import Tree, tensors_in
+from minigrad.ops import random
+from minigrad.optim.update import Entry
+from minigrad.transforms.graph import Graph, Value
+
+Result = TypeVar("Result")
+
+
+class Compiled:
+    """A program that fails as the plain function would, and then has drawn no random number."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        inputs: Sequence[Value],
+        outputs: Sequence[Value],
+        target: Target,
+        replaces: Mapping[int, Value],
+    ) -> None:
+        self.graph = Graph(constants=graph.constants, nodes=graph.nodes)
+        self.inputs, self.program = inputs, compile_graph(graph, inputs, outputs, target, replaces)
+        self.draws = any(node.op in random.DRAWS for node in graph.nodes)
+
+    def run(self, arrays: list[Any], commit: Callable[[Any, list[Any]], Result], to: Any) -> Result:
+        """`commit(to, outputs)`. After Ctrl-C it has been done in full, or nothing has."""
+        source = random.generator().bit_generator if self.draws else None
+        state, has_run = source and source.state, False
+        outputs: list[Any] = []
+        try:
+            try:
+                self.program.run(arrays, outputs)
+                has_run = True
+                return commit(to, outputs)
+            except BadValue:
+                _rewind(source, state)
+            self.graph.compute(dict(zip(self.inputs, arrays)))
+            raise RuntimeError("jit: the program met a bad value that the plain ops let pass.")
+        except BaseException:
+            if has_run or (outputs and self.program.has_overwritten):
+                commit(to, outputs)
+            else:
+                _rewind(source, state)
+            raise
+
+
+def _rewind(source: Any, state: Any) -> None:
+    if source is not None:
+        source.state = state
+
+
+class Replay:
+    """Made while the stand-ins are in place. `stores` and `switches` are the broken checks."""
+
+    def __init__(
+        self,
+        tracer: Tracer,
+        reach: Reach,
+        given: Sequence[Tensor],
+        stores: Sequence[Check],
+        switches: Sequence[Check],
+        result: Tree,
+    ) -> None:
+        graph, stored = tracer.graph, [check.now() for check in stores]
+        self.stores, found = stores, Arguments(*(check.value for check in stores))
+        self.layout = found.layout
+        reach.tensors.subtract(found.tensors)
+        grads = {owner: grad for owner, grad in tracer.grads.items() if grad is not None}
+        new_grads = {t: t._grad for t, before in tracer.before.items() if "_grad" in before}
+        kept = dict.fromkeys(tensors_in((result, stored, [*new_grads.values()])))
+        made = [tensor for tensor in kept if id(tensor) in tracer.created]
+
+        # A Tensor that came by two ways has two rows, and has to come by both again.
+        varying = dict.fromkeys((*given, *found.tensors, *grads.values()))
+        sources = {place.owner: value for place, value in graph.reads.items()}
+        entries = {
+            x: (value, tracer.read(x, "_array"))
+            for x, value in sources.items()
+            if isinstance(x, Entry)
+        }
+        used = dict.fromkeys((*varying, *sources, *tracer.before, *tracer.grads, *kept))
+        old = [x for x in used if id(x) not in tracer.created and x not in entries]
+        self.fixed = [x for x in old if x not in varying or reach.tensors[x] > 0]
+        table = [*given, *found.tensors, *self.fixed, *grads.values()]
+        row: dict[Any, int] = {}
+        for index, tensor in enumerate((*table, *made)):
+            row.setdefault(tensor, index)
+        self.distinct = len(row) - len(made)
+        self.twins = [(k, row[tensor]) for k, tensor in enumerate(table) if row[tensor] != k]
+        self.with_grad = [(row[owner], Arguments(grad).layout) for owner, grad in grads.items()]
+        self.without_grad = [row[owner] for owner in tracer.grads if owner not in grads]
+
+        read = [tensor for tensor in sources if tensor not in entries]
+        written = [place.owner for place in graph.writes if place.owner not in entries]
+        self.reads = [row[tensor] for tensor in read]
+        self.inputs = [sources[tensor] for tensor in read]
+        self.outputs = [tracer.read(tensor, "_array") for tensor in (*written, *made)]
+        self.replaces = {k: sources[t] for k, t in enumerate(written) if t in sources}
+        self.memories = by_optimiser(entries)
+
+        commit = Commit(row)
+        for k, tensor in enumerate(made, len(written)):
+            commit.make(tensor, k)
+        for memory in self.memories:
+            start = len(self.outputs)
+            self.replaces.update(enumerate(memory.inputs, start))
+            self.inputs += memory.inputs
+            self.outputs += memory.outputs
+            commit.pass_outputs(memory.write, start, len(self.outputs))
+        for k, tensor in enumerate(written):
+            commit.write(tensor, k)
+            if "_record" in tracer.before[tensor]:
+                commit.describe(tensor)
+        for t in given:  # as by `x.requires_grad = True`
+            if tracer.before.get(t, {}).get("_requires_grad", t.requires_grad) != t.requires_grad:
+                commit.describe(t)
+        for owner, grad in new_grads.items():
+            commit.set_grad(owner, grad)
+        for check in (*switches, *stores):
+            commit.pass_tree(check.put, check.now())
+        self.commit = commit.returning(result)
+
+        replayed = set(map(id, stores))
+        checks = reach.lasting(set(sources))
+        self.checks = [check for check in checks if id(check) not in replayed]
+
+    def compile(self, graph: Graph, target: Target) -> None:
+        """The second half of making one, for when all is as it was before staging."""
+        for memory in self.memories:
+            graph.nodes = [*memory.unpacking, *graph.nodes, *memory.packing]
+        self.guards = Guards(self.checks)
+        self.compiled = Compiled(graph, self.inputs, self.outputs, target, self.replaces)
+
+    def _table(self, given: list[Tensor]) -> list[Any] | None:
+        """This call's Tensors, or None if they are not related as the staged ones were."""
+        if self.stores:
+            found = Arguments(*(check.now() for check in self.stores))
+            if found.layout != self.layout or any(x != (type(None), None) for x in found.values):
+                return None
+            given = given + found.tensors
+        table: list[Any] = given + self.fixed
+        for owner, layout in self.with_grad:
+            if (grad := table[owner]._grad) is None or Arguments(grad).layout != layout:
+                return None
+            table.append(grad)
+        if self.without_grad and any(table[k]._grad is not None for k in self.without_grad):
+            return None
+        if self.twins and any(table[k] is not table[first] for k, first in self.twins):
+            return None
+        return table if len(set(table)) == self.distinct else None
+
+    def run(self, given: list[Tensor]) -> Tree:
+        """The function's result; or MISSING, with nothing done, if this call is another kind."""
+        if (table := self._table(given)) is None:
+            return MISSING
+        for converts in (False, True):
+            arrays = [table[k]._array for k in self.reads]
+            for memory in self.memories:
+                arrays += memory.read(converts)
+            try:
+                return self.compiled.run(arrays, self.commit, table)
+            except Mismatch:
+                pass
+        return MISSING

@@ -1,0 +1,47 @@
+"""Kernel: a loop without its addresses, so that equal loops can share their code."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from minigrad.compiler.expr import ELEMENTWISE, DType, Ints
+from minigrad.compiler.loops import Loop, Store, Term, View
+
+
+class Operand(NamedTuple):
+    dtype: DType
+    strides: Ints
+
+
+class Kernel(NamedTuple):
+    """As a Loop, with the number of an operand in place of each view. Factors come first."""
+
+    shape: Ints
+    kept: int  # how many axes, from the first, are not summed
+    operands: tuple[Operand, ...]
+    terms: tuple[Term, ...]
+    stores: tuple[Store, ...]
+    factors: int  # none; or two, of a product; or those and its gate
+    scatters: bool
+
+    @property
+    def cycles(self) -> float:
+        """On one thread, roughly."""
+        each = sum(ELEMENTWISE.get(term.op, 1) for term in self.terms) + 2 * len(self.stores)
+        if not self.factors:
+            return math.prod(self.shape) * each / 8
+        return math.prod(self.shape) / 16 + math.prod(self.shape[: self.kept]) * each / 8
+
+
+def without_addresses(loop: Loop) -> tuple[Kernel, list[View]]:
+    """For a loop that has been collapsed. Also gives the view that each operand stands for."""
+    others = list(dict.fromkeys([*loop.reads()[len(loop.factors) :], *loop.writes()]))
+    number = {view: k for k, view in enumerate(others, len(loop.factors))}
+    terms = (t._replace(detail=number[t.detail]) if t.op == "load" else t for t in loop.terms)
+    stores = (store._replace(view=number[store.view]) for store in loop.stores)
+    views = [*loop.factors, *others]
+    operands = tuple(Operand(view.buffer.dtype, view.strides) for view in views)
+    kept = len(loop.shape) - len(loop.summed)
+    parts = operands, tuple(terms), tuple(stores), len(loop.factors), loop.scatters
+    return Kernel(loop.shape, kept, *parts), views

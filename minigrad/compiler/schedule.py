@@ -1,0 +1,84 @@
+"""Schedule: the loops that compute some Exprs, and where their arrays lie, on any device."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from minigrad.compiler import memory
+from minigrad.compiler.expr import Expr, dense_strides, is_native
+from minigrad.compiler.fusion import fuse
+from minigrad.compiler.loops import Buffer, Call
+from minigrad.compiler.target import current_build
+
+
+class Schedule:
+    """Every array has a slot, which holds its address at run time.
+
+    Slot 0 is one block for all that is temporary. Then come the inputs, the outputs and the flag
+    that a failed check sets; and last, constants and the results of calls.
+
+    `effects` are calls that must run even if nothing uses them. `replaces` gives, for some outputs,
+    the input that the caller is going to drop in their favour.
+    """
+
+    def __init__(
+        self,
+        inputs: Sequence[Expr],
+        outputs: Sequence[Expr],
+        effects: Sequence[Expr] = (),
+        replaces: Mapping[int, int] | None = None,
+    ) -> None:
+        self.inputs, self.outputs = ([_bare(x) for x in xs] for xs in (inputs, outputs))
+        self.first_output = 1 + len(inputs)
+        self.flag = Buffer(1, np.dtype(bool), self.first_output + len(outputs))
+        buffers = {x: Buffer(x.size, x.dtype, slot) for slot, x in enumerate(inputs, 1)}
+        uncopied = {}  # loops cannot copy an output whose dtype they lack
+        for index, y in enumerate(outputs):
+            if y.size and is_native(y.dtype):
+                slot = self.first_output + index
+                buffers[_own_memory(y, buffers)] = Buffer(y.size, y.dtype, slot)
+            elif y.size:
+                uncopied[index] = y
+        failures = [is_bad.max() for is_bad in current_build().failures]
+        self.has_checks = bool(failures)
+        if failures:
+            buffers[_own_memory(functools.reduce(operator.or_, failures), buffers)] = self.flag
+
+        steps = fuse([*buffers, *effects, *uncopied.values()], buffers)
+        self.steps = [step for step in steps if isinstance(step, Call) or step.stores]
+        # For each such output: the buffer that it is copied from at the end, or its constant.
+        self.uncopied = {k: y if y.op == "constant" else buffers[y] for k, y in uncopied.items()}
+        self.outside = [buffer for x, buffer in buffers.items() if x.op in ("array", "result")]
+        for slot, buffer in enumerate(self.outside, self.flag.slot + 1):
+            buffer.slot = slot
+
+        spans = memory.lifetimes(self.steps)
+        self.block_size = memory.plan(spans)
+        kept = [x for x in self.uncopied.values() if isinstance(x, Buffer)]
+        memory.note_frees(self.steps, spans, kept)
+        in_place = memory.InPlace(self.steps, spans, self.flag)
+        self.reuses = {  # the outputs that may be written over an input, and which
+            k: j
+            for k, j in (replaces or {}).items()
+            if (inputs[j].shape, inputs[j].dtype) == (outputs[k].shape, outputs[k].dtype)
+            and not uncopied
+            and in_place.allows(self.first_output + k, 1 + j)
+        }
+
+
+def _bare(x: Expr) -> Expr:
+    """Its shape and dtype, without the expression behind it, which may then be freed."""
+    return Expr("input", (), x.shape, x.dtype)
+
+
+def _own_memory(y: Expr, taken: dict[Expr, Buffer]) -> Expr:
+    """An Expr whose buffer, taken as C-contiguous, holds `y`, and that may be handed out."""
+    base = y.args[0] if y.op == "view" and y.detail == 0 else y
+    is_free = base not in taken and base.op not in ("view", "constant", "array", "result")
+    if is_free and base.size == y.size and y.strides == dense_strides(y.shape):
+        return base
+    return Expr("copy", (y,), y.shape, y.dtype)

@@ -1,0 +1,83 @@
+"""Target: what the compiler has to know of a device, and the Build for which it is working."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Protocol
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from minigrad.compiler.expr import Expr, Ints
+    from minigrad.compiler.schedule import Schedule
+
+
+class Mismatch(Exception):
+    """An input has another shape or dtype than the program was made for."""
+
+
+class BadValue(Exception):
+    """A check has failed. Running the formulas on arrays tells which, and why."""
+
+
+class Program(Protocol):
+    """A Schedule in a device's own code."""
+
+    schedule: Schedule
+
+    def run(self, inputs: list[NDArray[Any]], outputs: list[NDArray[Any]]) -> None:
+        """Fill `outputs`. Each is new, or is an input that it replaces and nobody else holds."""
+
+    @property
+    def has_overwritten(self) -> bool:
+        """Whether the latest run got as far as to replace inputs, even if Ctrl-C ended it."""
+
+
+class Target(ABC):
+    """One is made for each family of programs that never run together, and so may share memory."""
+
+    @abstractmethod
+    def chunks(self, x: Expr, axes: list[int]) -> int:
+        """Into how many parts a reduction of `x` cuts the first of its `axes`; or 0."""
+
+    def operand(self, x: Expr, shape: Ints, strides: Ints) -> Expr:
+        """`x`, or a copy that is quicker to read in a loop that walks `shape` with `strides`."""
+        return x
+
+    @abstractmethod
+    def product(self, a: Expr, b: Expr, summed: list[int], gate: Expr | None) -> Expr | None:
+        """`(a * b).sum(summed, keepdims=True)` in tiles, or None if a plain reduction is as good.
+
+        All have one shape. Rows of `a` where `gate` is false need not be computed.
+        """
+
+    @abstractmethod
+    def program(self, schedule: Schedule) -> Program:
+        """Compile the loops, and set aside their memory."""
+
+
+@dataclass
+class Build:
+    """The Exprs of one program."""
+
+    target: Target
+    exprs: dict[Hashable, Expr] = field(default_factory=dict)  # by their parts
+    failures: list[Expr] = field(default_factory=list)  # bools: if any is true, the program stops
+
+
+_build = ContextVar[Build]("build")
+current_build = _build.get
+
+
+@contextmanager
+def building(target: Target) -> Iterator[Build]:
+    """A block in which Exprs can be made."""
+    token = _build.set(Build(target))
+    try:
+        yield _build.get()
+    finally:
+        _build.reset(token)

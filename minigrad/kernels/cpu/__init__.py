@@ -1,0 +1,1 @@
+"""All that is particular to the CPU: its Target, its threads, and the hand-tuned kernels."""

@@ -1,0 +1,99 @@
+"""What the code of all kinds of loop has in common."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from minigrad.compiler.expr import DType
+from minigrad.compiler.kernel import Kernel
+from minigrad.kernels.cpu.codegen.builder import Function, Vector, element_type
+from minigrad.kernels.cpu.codegen.functions import FUNCTIONS
+from minigrad.kernels.cpu.numba.runtime import table
+
+Block = dict[int, int]  # how many cells, along each of some axes
+
+
+class KernelFunction(Function):
+    """`entry(row, task)`, which does its share of the work that a row of the table describes."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        super().__init__()
+        self.kernel = kernel
+        self.pointers = []
+        for k, operand in enumerate(kernel.operands):
+            slot = self.word("%row", table.OPERANDS + 2 * k)
+            address = self.integer(
+                "add", self.word(slot), self.word("%row", table.OPERANDS + 2 * k + 1)
+            )
+            kind = element_type(operand.dtype, True)
+            self.pointers.append(self.value(f"inttoptr i64 {address} to {kind}*"))
+
+    def word(self, address: str, index: int = 0) -> str:
+        pointer = self.value(f"inttoptr i64 {self.integer('add', address, 8 * index)} to i64*")
+        return self.value(f"load i64, i64* {pointer}")
+
+    def share(self, units: int) -> tuple[str | int, str | int]:
+        """This task's range of so many units. It is never empty, as there are no more tasks."""
+        if units == 1:
+            return 0, 1
+        tasks, ends = self.word("%row", table.TASKS), ("%task", self.integer("add", "%task", 1))
+        start, stop = (self.integer("udiv", self.integer("mul", k, units), tasks) for k in ends)
+        return start, stop
+
+    def moved(self, pointers: Sequence[str], axis: int, steps: str | int, by: int = 1) -> list[str]:
+        """The operands' pointers, `steps * by` further along an axis."""
+        operands = zip(pointers, self.kernel.operands)
+        return [self.advance(p, x.dtype, steps, by * x.strides[axis]) for p, x in operands]
+
+    def places(
+        self, pointer: str, operand: int, block: Block, offsets: Vector | None = None
+    ) -> tuple[str, Sequence[str | int]]:
+        (dtype, strides), places = self.kernel.operands[operand], [0]
+        for axis, count in block.items():
+            places = [place + k * strides[axis] for place in places for k in range(count)]
+        if offsets is None:
+            return pointer, places
+        if offsets.is_uniform:
+            return self.advance(pointer, dtype, offsets.lane(0)), places
+        return pointer, [self.integer("add", offsets.lane(k), n) for k, n in enumerate(places)]
+
+    def body(
+        self, pointers: Sequence[str], block: Block, product: Vector | None = None
+    ) -> list[Vector]:
+        """Work out the terms for a block of cells, one to a lane, and make the plain stores."""
+        lanes = math.prod(block.values())
+        values: list[Vector] = []
+        for op, dtype, numbers, detail in self.kernel.terms:
+            args = [values[k] for k in numbers]
+            if op == "load":
+                at, places = self.places(pointers[detail], detail, block, *args)
+                values.append(self.load(at, dtype, places))
+            elif op == "constant":
+                values.append(self.constant(np.frombuffer(detail, dtype)[0], dtype, lanes))
+            elif op == "product":
+                assert product is not None
+                values.append(product)
+            else:
+                values.append(_apply(op, dtype, args))
+                values[-1].is_uniform = all(arg.is_uniform for arg in args)
+        for operand, term, how, offsets in self.kernel.stores:
+            if how in ("set", "scatter"):
+                value, moves = values[term], None if offsets is None else values[offsets]
+                at, places = self.places(pointers[operand], operand, block, moves)
+                if how == "scatter":  # It runs as one task, so nothing comes between these.
+                    value = self.load(at, value.dtype, places) + value
+                self.store(at, value, places)
+        return values
+
+    def text(self, name: str) -> str:
+        head = f"define i64 @{name}(i64 %row, i64 %task) nounwind {{"
+        return "\n".join([head, "entry:", *self.lines, "ret i64 0", "}"])
+
+
+def _apply(op: str, dtype: DType, args: list[Vector]) -> Vector:
+    if op == "cast":
+        return args[0].astype(dtype)
+    return FUNCTIONS[op](*args) if op in FUNCTIONS else args[0].binary(op, args[1])

@@ -1,0 +1,152 @@
+"""The code of elementwise loops and reductions: a nest of loops, with one axis in a vector."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from minigrad.compiler.expr import DType
+from minigrad.compiler.kernel import Kernel
+from minigrad.kernels.cpu.codegen.builder import Vector
+from minigrad.kernels.cpu.codegen.kernel import Block, KernelFunction
+from minigrad.kernels.cpu.numba.runtime import processor
+
+MOST_NARROW = 64  # values that one lane may add up in float32
+
+
+class Nest(KernelFunction):
+    def __init__(self, kernel: Kernel) -> None:
+        super().__init__(kernel)
+        shape, summed = kernel.shape, range(kernel.kept, len(kernel.shape))
+        self.axis = _vector_axis(kernel)
+        self.width = processor.REGISTER_BYTES // 2  # With two registers, a long chain stalls less.
+        if self.axis is not None and self.axis in summed:
+            self.width = min(self.width, 1 << (shape[self.axis] - 1).bit_length())
+        self.steps = {} if self.axis is None else {self.axis: self.width}
+        across = _across(kernel, self.axis)
+        if self.axis is not None and across is not None:
+            self.steps = {across: 8, self.axis: 4}  # a block, which is transposed in registers
+        self.kept, self.summed = (
+            sorted(axes, key=lambda axis: (axis == self.axis, axis == across))
+            for axes in (range(kernel.kept), summed)
+        )
+        self.units = 1 if kernel.scatters or not self.kept else max(1, self.turns(self.kept[0]))
+        self.outer(self.kept, self.pointers, {})
+
+    def turns(self, axis: int) -> int:
+        return self.kernel.shape[axis] // self.steps.get(axis, 1)
+
+    def outer(self, axes: Sequence[int], pointers: Sequence[str], block: Block) -> None:
+        """Loop over the axes that are kept. The tasks share out the first."""
+        if not axes:
+            return self.innermost(pointers, block)
+        axis, turns, step = axes[0], self.turns(axes[0]), self.steps.get(axes[0], 1)
+        is_shared = axis == self.kept[0] and self.units > 1
+        start, stop = self.share(turns) if is_shared else (0, turns)
+
+        def turn(index: Any, count: int) -> None:
+            self.outer(axes[1:], self.moved(pointers, axis, index, step), {**block, axis: count})
+
+        if turns:
+            self.loop(start, stop, lambda index, _: turn(index, step))
+        if rest := self.kernel.shape[axis] % step:
+            self.when(stop, "eq", turns, lambda: turn(turns, rest))
+
+    def innermost(self, pointers: Sequence[str], block: Block) -> None:
+        if self.summed:
+            return self.reduce(pointers, math.prod(block.values()))
+        self.body(pointers, block)
+
+    def reduce(self, pointers: Sequence[str], lanes: int) -> None:
+        kernel, is_across = self.kernel, self.axis in self.summed
+        lanes = self.width if is_across else lanes
+        count = math.prod(kernel.shape[kernel.kept :]) // (lanes if is_across else 1)
+        totals = []
+        for store in kernel.stores:
+            dtype = kernel.terms[store.term].dtype
+            if store.how == "add" and dtype.kind == "f" and count > MOST_NARROW:
+                dtype = np.dtype(np.float64)
+            totals.append(self.constant(_identity(store.how, dtype), dtype, lanes))
+        for store, total in zip(kernel.stores, self.inner(self.summed, pointers, totals)):
+            dtype, strides = kernel.operands[store.view]
+            total = total.astype(np.promote_types(total.dtype, dtype))
+            while is_across and total.lanes > 1:
+                half = total.lanes // 2
+                total = _combine(store.how, *(total.shuffle(range(k, k + half)) for k in (0, half)))
+            stride = 0 if self.axis is None else strides[self.axis]
+            places = [lane * stride for lane in range(total.lanes)]
+            self.store(pointers[store.view], total.astype(dtype), places)
+
+    def inner(
+        self, axes: Sequence[int], pointers: Sequence[str], totals: list[Vector], lanes: int = 0
+    ) -> list[Vector]:
+        """Loop over the summed axes. With `lanes`, only so many lanes get a value."""
+        if not axes:
+            width = totals[0].lanes
+            values = self.body(pointers, {} if self.axis is None else {self.axis: lanes or width})
+            updated = []
+            for store, total in zip(self.kernel.stores, totals):
+                value = values[store.term].astype(total.dtype)
+                if lanes:
+                    blank = value.like(_identity(store.how, value.dtype))
+                    value = value.shuffle([min(lane, lanes) for lane in range(width)], blank)
+                updated.append(_combine(store.how, total, value))
+            return updated
+        axis, turns = axes[0], self.turns(axes[0])
+        step = self.width if axis == self.axis else 1
+
+        def turn(index: Any, totals: list[Vector], lanes: int = 0) -> list[Vector]:
+            return self.inner(axes[1:], self.moved(pointers, axis, index, step), totals, lanes)
+
+        totals = self.loop(0, turns, turn, totals) if turns else totals
+        rest = self.kernel.shape[axis] % step
+        return turn(turns, totals, rest) if rest else totals
+
+
+def _vector_axis(kernel: Kernel) -> int | None:
+    """The axis along which a vector does the work in the fewest cycles."""
+    cells, results = math.prod(kernel.shape), math.prod(kernel.shape[: kernel.kept])
+    lookups = [term.args[0] for term in kernel.terms if term.op == "load" and term.args]
+    tables = [
+        kernel.operands[kernel.terms[k].detail] for k in lookups if kernel.terms[k].op == "load"
+    ]
+
+    def cycles(axis: int) -> float:
+        lanes = kernel.shape[axis] / math.ceil(kernel.shape[axis] / 8)
+        scattered = sum(x.strides[axis] not in (0, 1) for x in kernel.operands)
+        scattered += sum(table.strides[axis] != 0 for table in tables)
+        across = 10 * results * (axis >= kernel.kept)
+        return 8 * kernel.cycles / lanes + cells * scattered + across
+
+    axes = range(len(kernel.shape))
+    if kernel.scatters:  # two lanes must not meet in one cell
+        target = kernel.operands[kernel.stores[0].view]
+        return next((axis for axis in axes if target.strides[axis] == 1), None)
+    return min(reversed(axes), key=cycles, default=None)
+
+
+def _across(kernel: Kernel, axis: int | None) -> int | None:
+    """A second axis for the vector, if operands that are scattered along the first lie along it."""
+    has_lookups = any(term.op == "load" and term.args for term in kernel.terms)
+    if axis is None or kernel.kept < len(kernel.shape) or kernel.scatters or has_lookups:
+        return None
+    scattered = [x.strides for x in kernel.operands if abs(x.strides[axis]) > 1]
+    votes = [sum(s[i] == 1 for s in scattered) * (n >= 8) for i, n in enumerate(kernel.shape)]
+    return votes.index(max(votes)) if any(votes) else None
+
+
+def _identity(how: str, dtype: DType) -> Any:
+    if how == "add" or dtype.kind == "b":
+        return how == "min"
+    low, high = (
+        (-np.inf, np.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    )
+    return low if how == "max" else high
+
+
+def _combine(how: str, total: Vector, value: Vector) -> Vector:
+    if how == "add":
+        return total + value
+    best = (value > total if how == "max" else value < total).select(value, total)
+    return value.differs(value).select(value, best) if value.dtype.kind == "f" else best

@@ -1,0 +1,309 @@
+"""Moving vectors between arrays and registers, for use inside kernels.
+
+An array is read as one flat row of cells, whatever its shape. A `width` is a constant, or comes
+from `lanes`. A `count` is the number of cells left: only so many lanes are touched, if it is under
+the width. All of these check their bounds under NUMBA_BOUNDSCHECK=1.
+
+Each is a Numba intrinsic: it gets its arguments' types, and returns its signature along with a
+function that emits its LLVM instructions.
+"""
+
+# mypy: allow-untyped-decorators
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from minigrad.kernels.cpu.numba.runtime import access
+from minigrad.kernels.cpu.numba.runtime.vector import (
+    INT64,
+    Vector,
+    as_vector,
+    common_vector,
+    shuffle,
+)
+
+REGISTER_BYTES = 32  # AVX2's. On NEON, which has twice as many of half the size, LLVM pairs them.
+INDEX = types.int64
+
+with_constants = intrinsic(prefer_literal=True)
+
+
+@with_constants
+def lanes(_: Any, array: Any, registers: Any) -> Any:
+    """How many cells of `array` fill so many registers: a constant."""
+    width = registers.literal_value * REGISTER_BYTES * 8 // array.dtype.bitwidth
+    return types.literal(width)(array, registers), lambda *_: INT64(width)
+
+
+@with_constants
+def times(_: Any, width: Any, slots: Any) -> Any:
+    """`width * len(slots)`: a constant."""
+    product = width.literal_value * len(slots)
+    return types.literal(product)(width, slots), lambda *_: INT64(product)
+
+
+@with_constants
+def full(_: Any, array: Any, value: Any, width: Any) -> Any:
+    """A vector of the dtype of `array`, with `value` in every lane."""
+    vector = Vector(array.dtype, width.literal_value)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return as_vector(context, builder, arguments[1], value, vector)
+
+    return vector(array, value, width), generate
+
+
+@intrinsic
+def item(_: Any, array: Any, at: Any) -> Any:
+    """`array.flat[at]`, without the test for a negative index."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        source = context.make_array(array)(context, builder, arguments[0])
+        return builder.load(access.pointer(context, builder, source, [arguments[1]], INT64(1)))
+
+    return array.dtype(array, INDEX), generate
+
+
+@with_constants
+def load(_: Any, array: Any, at: Any, width: Any, count: Any) -> Any:
+    """The cells from `at` on. Lanes beyond `count` are zero."""
+    vector = Vector(array.dtype, width.literal_value)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        source = context.make_array(array)(context, builder, arguments[0])
+        return access.load(context, builder, source, [[arguments[1]]], vector, arguments[3])[0]
+
+    return vector(array, INDEX, width, INDEX), generate
+
+
+@intrinsic
+def store(_: Any, array: Any, at: Any, vector: Any, count: Any) -> Any:
+    """Write a vector to the cells from `at` on."""
+    if not array.mutable or vector.dtype != array.dtype:
+        return None
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        target = context.make_array(array)(context, builder, arguments[0])
+        access.store(context, builder, target, [[arguments[1]]], [arguments[2]], arguments[3])
+
+    return types.none(array, INDEX, vector, INDEX), generate
+
+
+@intrinsic
+def where(_: Any, condition: Any, a: Any, b: Any) -> Any:
+    """`np.where`, lane by lane. One of `a` and `b` may be a scalar."""
+    vector = common_vector(a, b)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        choices = [
+            as_vector(context, builder, *pair, vector) for pair in zip(arguments[1:], (a, b))
+        ]
+        return builder.select(arguments[0], *choices)
+
+    return vector(condition, a, b), generate
+
+
+@intrinsic
+def clamp(_: Any, vector: Any, low: Any, high: Any) -> Any:
+    """`np.clip`. NaN fails both comparisons, and so passes through."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        value = arguments[0]
+        for beyond, limit, limit_type in zip("<>", arguments[1:], (low, high)):
+            limit = as_vector(context, builder, limit, limit_type, vector)
+            value = builder.select(builder.fcmp_ordered(beyond, value, limit), limit, value)
+        return value
+
+    return vector(vector, low, high), generate
+
+
+@intrinsic
+def bits(_: Any, condition: Any) -> Any:
+    """Up to 64 truth values as the bits of an integer, the first lane lowest."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.zext(builder.bitcast(arguments[0], ir.IntType(condition.width)), INT64)
+
+    return types.int64(condition), generate
+
+
+@intrinsic
+def count(_: Any, condition: Any) -> Any:
+    """How many lanes are true, of up to 64."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        word = builder.bitcast(arguments[0], ir.IntType(condition.width))
+        return builder.zext(builder.ctpop(word), INT64)
+
+    return types.int64(condition), generate
+
+
+@with_constants
+def deinterleave(_: Any, vector: Any, width: Any) -> Any:
+    """The columns of `vector.reshape(width, -1)`, as a tuple of vectors."""
+    step = vector.width // width.literal_value
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        whole = arguments[0]
+        parts = [shuffle(builder, whole, whole, range(k, vector.width, step)) for k in range(step)]
+        return context.make_tuple(builder, signature.return_type, parts)
+
+    return types.UniTuple(Vector(vector.dtype, width.literal_value), step)(vector, width), generate
+
+
+@with_constants
+def repeat(_: Any, vector: Any, width: Any) -> Any:
+    """`np.repeat`, as many times as makes `width` lanes."""
+    picks = [lane * vector.width // width.literal_value for lane in range(width.literal_value)]
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return shuffle(builder, arguments[0], arguments[0], picks)
+
+    return Vector(vector.dtype, len(picks))(vector, width), generate
+
+
+@intrinsic
+def arange(_: Any, array: Any, first: Any, slots: Any) -> Any:
+    """`first + np.arange(len(slots))`, in the integer dtype of `array`."""
+    vector = Vector(array.dtype, len(slots))
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        firsts = as_vector(context, builder, arguments[1], INDEX, vector)
+        return builder.add(firsts, firsts.type(list(range(vector.width))))
+
+    return vector(array, INDEX, slots), generate
+
+
+@with_constants
+def load_transposed(_: Any, array: Any, at: Any, step: Any, side: Any) -> Any:
+    """The columns of the square block at `at`, whose rows are `step` cells apart."""
+    n = side.literal_value
+    vector = Vector(array.dtype, n)
+    zipped = [lane + which * n for lane in range(n) for which in (0, 1)]
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        source, at, step, side = arguments
+        source = context.make_array(array)(context, builder, source)
+        places = [[at, builder.mul(step, INT64(i))] for i in range(n)]
+        rows = access.load(context, builder, source, places, vector, side)
+        for _ in range(n.bit_length() - 1):  # log2(n) perfect shuffles make a transpose.
+            pairs = zip(rows[: n // 2], rows[n // 2 :])
+            halves = zipped[:n], zipped[n:]
+            rows = [shuffle(builder, a, b, half) for a, b in pairs for half in halves]
+        return context.make_tuple(builder, signature.return_type, rows)
+
+    return types.UniTuple(vector, n)(array, INDEX, INDEX, side), generate
+
+
+def _flat_array(context: Any, builder: Any, array_type: Any, data: Any, length: Any) -> Any:
+    array = context.make_array(array_type)(context, builder)
+    itemsize = INT64(array_type.dtype.bitwidth // 8)
+    context.populate_array(
+        array, data=data, shape=[length], strides=[itemsize], itemsize=itemsize, meminfo=None
+    )
+    return array._getvalue()
+
+
+@intrinsic
+def tail(_: Any, array: Any, at: Any) -> Any:
+    """`array.ravel()[at:]`: a loop that reads through it need not add `at` each time round."""
+    flat = array.copy(ndim=1)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        source = context.make_array(array)(context, builder, arguments[0])
+        data = access.pointer(context, builder, source, [arguments[1]], INT64(0))
+        return _flat_array(context, builder, flat, data, builder.sub(source.nitems, arguments[1]))
+
+    return flat(array, INDEX), generate
+
+
+@with_constants
+def scratch(_: Any, array: Any, length: Any) -> Any:
+    """An uninitialised array of the dtype of `array` on the stack. Its length is a constant."""
+    flat = types.Array(array.dtype, 1, "C")
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data = cgutils.alloca_once(builder, context.get_data_type(flat.dtype), length.literal_value)
+        data.align = 64
+        return _flat_array(context, builder, flat, data, INT64(length.literal_value))
+
+    return flat(array, length), generate
+
+
+def _llvm_function(name: str, vector: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        full_name = f"llvm.{name}.v{vector.width}f{vector.dtype.bitwidth}"
+        function_type = ir.FunctionType(arguments[0].type, [arguments[0].type])
+        function = cgutils.get_or_insert_function(builder.module, function_type, full_name)
+        return builder.call(function, arguments)
+
+    return vector(vector), generate
+
+
+@intrinsic
+def sqrt(_: Any, vector: Any) -> Any:
+    """`np.sqrt`, lane by lane."""
+    return _llvm_function("sqrt", vector)
+
+
+@intrinsic
+def rint(_: Any, vector: Any) -> Any:
+    """`np.rint`, lane by lane."""
+    return _llvm_function("rint", vector)
+
+
+@intrinsic
+def ldexp(_: Any, vector: Any, n: Any) -> Any:
+    """`vector * 2 ** n` in float32, for whole numbers `n` from -190 to 63."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        x, n = arguments
+        # From 2 ** 23 on, the last bits of a float count ones. Shifted, they are an exponent. It
+        # is 64 too high, since `2 ** n` alone may be too small for one.
+        ints = ir.VectorType(ir.IntType(32), vector.width)
+        exponent = builder.fadd(n, n.type(2.0**23 + 127 + 64), flags=["contract"])
+        power = builder.bitcast(builder.shl(builder.bitcast(exponent, ints), ints(23)), x.type)
+        for factor in power, x.type(2.0**-64):
+            x = builder.fmul(x, factor, flags=["contract"])  # in this order: see `subtract`
+        return x
+
+    return vector(vector, n), generate
+
+
+def _across_lanes(vector: Any, combine: Callable[[Any, Any, Any], Any]) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        (x,), apart = arguments, vector.width
+        while apart := apart // 2:
+            x = combine(
+                builder, x, shuffle(builder, x, x, [i ^ apart for i in range(vector.width)])
+            )
+        return x
+
+    return vector(vector), generate
+
+
+@intrinsic
+def total(_: Any, vector: Any) -> Any:
+    """The sum of the lanes, in every lane."""
+    return _across_lanes(vector, lambda builder, a, b: builder.fadd(a, b, flags=["contract"]))
+
+
+@intrinsic
+def largest(_: Any, vector: Any) -> Any:
+    """The largest of the lanes, none of them NaN, in every lane."""
+    return _across_lanes(vector, lambda at, a, b: at.select(at.fcmp_ordered(">", a, b), a, b))
+
+
+@intrinsic
+def subtract(_: Any, a: Any, b: Any) -> Any:
+    """`a - b`, which LLVM may not regroup with its neighbours: it is there to cancel first."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.fsub(*arguments, flags=["contract"])  # Numba adds no flags to a flagged op.
+
+    return a(a, b), generate

@@ -1,0 +1,225 @@
+"""Stencils: the cells of one image that each cell of another reads, where channels never mix.
+
+Padding is left out, so nothing is copied. Positions are of a few kinds (the interior, each
+edge, each corner), and those of one kind share their list of taps. A kernel works on a tile of
+several such positions at once, and so looks up each tap and weight once for all of them.
+"""
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from minigrad.kernels.cpu.numba.layout import contiguous
+from minigrad.kernels.cpu.numba.runtime import rows, simd
+from minigrad.kernels.cpu.numba.runtime.jit import ceil_divide, inline
+from minigrad.kernels.numpy.patches import first_slice, grid
+from minigrad.kernels.protocol import Array
+from minigrad.kernels.tables import cached
+from minigrad.kernels.window import Ints, Window
+
+TASKS, MIN_CELLS, MAX_CELLS = 32, 1 << 15, 1 << 20  # tasks to aim for; cells that one reads
+RUN = 4  # positions in a sliding tile
+MAX_LANES = 16  # lanes in a kernel's vector for one row: two registers of float32
+
+
+class Stencil(NamedTuple):
+    """In tile `t`, the positions `targets[t]` read the cells `anchors[t] + offsets[i]`,
+    through the tap number `taps[i]`, for each `i` in `range(starts[t], stops[t])`.
+
+    A sliding tile is a run of neighbours, which share cells. It has more anchors than targets, and
+    each `i` stands for a row of taps: target `a` reads anchor `a + j` through the tap
+    `taps[i] + tap_steps[j]`. An anchor in the padding is `rows.PADDING`.
+    """
+
+    targets: Array
+    anchors: Array
+    starts: Array
+    stops: Array
+    offsets: Array
+    taps: Array
+    fractions: Array  # 1 / the number of times that each position is a target
+    tap_steps: Ints
+    target_slots: Ints  # These two are there for their lengths, which Numba compiles for.
+    anchor_slots: Ints
+    sources: int  # positions in the image that is read
+    positions: int  # in the image that is written
+    max_taps: int
+
+
+class _Axis(NamedTuple):
+    anchors: Array  # for each position
+    kinds: Array  # for each position
+    offsets: Array  # for each tap
+    pairs: tuple[Array, Array]  # (kind, tap), for each tap that a kind has
+
+
+@cached
+def _axis(
+    backward: bool, n: int, outputs: int, size: int, stride: int, dilation: int, pads: Ints
+) -> _Axis:
+    before, _ = pads
+    corners, tap_steps = np.arange(outputs) * stride - before, np.arange(size) * dilation
+    cells = corners[:, None] + tap_steps
+    positions, taps = np.nonzero((cells >= 0) & (cells < n))
+    anchors, offsets = corners, tap_steps
+    if backward:
+        positions = cells[positions, taps]
+        anchors, offsets = (np.arange(n) + before) // stride, -(tap_steps // stride)
+    # A position's taps are evenly spaced, so the first and their number tell its kind.
+    first = np.full(len(anchors), size)
+    np.minimum.at(first, positions, taps)
+    keys = first * (size + 1) + np.bincount(positions, minlength=len(anchors))
+    _, examples, kinds = np.unique(keys, return_index=True, return_inverse=True)
+    is_example = examples[kinds[positions]] == positions
+    return _Axis(anchors, kinds, offsets, (kinds[positions[is_example]], taps[is_example]))
+
+
+@cached
+def single_stencil(window: Window, backward: bool = False) -> Stencil:
+    """The input cells that each output reads or, backward, the outputs that read each input cell.
+
+    Each tile is one position.
+    """
+    axes = [_axis(backward, *axis) for axis in zip(*window)]
+    shape = window.out_shape if backward else window.in_shape
+    counts = [int(axis.kinds.max()) + 1 for axis in axes]
+    tap_kinds = grid([axis.pairs[0] for axis in axes], counts)
+    taps = grid([axis.pairs[1] for axis in axes], window.size)
+    taps = taps[np.lexsort((taps, tap_kinds))]
+    lengths = np.bincount(tap_kinds, minlength=math.prod(counts))
+    kinds = grid([axis.kinds for axis in axes], counts)
+    stops = lengths.cumsum()[kinds]
+    return Stencil(
+        targets=np.arange(len(kinds)).reshape(-1, 1),
+        anchors=grid([axis.anchors for axis in axes], shape).reshape(-1, 1),
+        starts=stops - lengths[kinds],
+        stops=stops,
+        offsets=grid([axis.offsets for axis in axes], shape)[taps],
+        taps=taps,
+        fractions=np.ones(len(kinds), np.float32),
+        tap_steps=(0,),
+        target_slots=(0,),
+        anchor_slots=(0,),
+        sources=math.prod(shape),
+        positions=len(kinds),
+        max_taps=int(lengths.max()),
+    )
+
+
+def _fractions(targets: Array) -> Array:
+    """Exact, as a position is named once, twice or four times."""
+    return np.asarray(1 / np.bincount(targets.ravel()), np.float32)
+
+
+@cached
+def tiled_stencil(window: Window, size: int, backward: bool = False) -> Stencil:
+    """Positions grouped by kind, `size` to a tile. A short tile names some twice or four times."""
+    singles = single_stencil(window, backward)
+    keys = singles.starts + singles.stops  # the same within a kind only
+    counts = np.unique(keys, return_counts=True)[1]
+    tiles = -(-counts // size)
+    number = np.arange(tiles.sum()) - np.repeat(tiles.cumsum() - tiles, tiles)  # within its kind
+    first = np.repeat(counts.cumsum() - counts, tiles) + number * size
+    filled = np.minimum(np.repeat(counts, tiles) - number * size, size)
+    slots = first[:, None] + np.arange(size) * filled[:, None] // size
+    targets = np.argsort(keys, kind="stable")[slots]
+    targets = targets[np.argsort(targets[:, 0])]  # One sweep through memory.
+    return singles._replace(
+        targets=targets,
+        anchors=singles.anchors[targets, 0],
+        starts=singles.starts[targets[:, 0]],
+        stops=singles.stops[targets[:, 0]],
+        fractions=_fractions(targets),
+        target_slots=(0,) * size,
+        anchor_slots=(0,) * size,
+    )
+
+
+def can_slide(window: Window) -> bool:
+    """Each kernel size compiles anew, so only the usual ones slide."""
+    n, outputs, size, stride, dilation, _ = next(zip(*window))
+    return bool(stride == dilation == 1 and size in (3, 5, 7) and min(n, outputs) >= RUN)
+
+
+@cached
+def sliding_stencil(window: Window, backward: bool = False) -> Stencil:
+    """Tiles that run along the first axis. The last is moved back, to end within the image."""
+    n, outputs, size, _, _, (before, _) = next(zip(*window))
+    written, read, lead = (n, outputs, size - 1 - before) if backward else (outputs, n, before)
+    within = single_stencil(first_slice(window), backward)
+    heads = np.minimum(np.arange(0, written, RUN), written - RUN).reshape(-1, 1, 1)
+    targets = (heads + np.arange(RUN)) * within.positions + within.targets
+    slices = heads - lead + np.arange(RUN + size - 1)  # (heads, 1, anchors)
+    least = within.offsets.min(initial=0)
+    anchors = slices * within.sources + within.anchors + least
+    anchors = np.where((slices >= 0) & (slices < read), anchors, rows.PADDING)
+    tap_steps = range(0, math.prod(window.size), math.prod(window.size[1:]))
+    return Stencil(
+        targets=targets.reshape(-1, RUN),
+        anchors=anchors.reshape(-1, RUN + size - 1),
+        starts=np.tile(within.starts, len(heads)),
+        stops=np.tile(within.stops, len(heads)),
+        offsets=within.offsets - least,
+        taps=within.taps,
+        fractions=_fractions(targets),
+        tap_steps=tuple(tap_steps[::-1] if backward else tap_steps),
+        target_slots=(0,) * RUN,
+        anchor_slots=(0,) * (RUN + size - 1),
+        sources=read * within.sources,
+        positions=written * within.positions,
+        max_taps=size * within.max_taps,
+    )
+
+
+class Chunk(NamedTuple):
+    """One task takes so many examples of the batch, and so many of each one's tiles."""
+
+    examples: int
+    tiles: int
+    batch: int
+
+
+def split_tasks(stencil: Stencil, images: Array) -> tuple[int, Chunk, Stencil]:
+    """A kernel's first arguments: the number of tasks for a batch, their size, and the stencil."""
+    slots = len(stencil.target_slots) * max(4, stencil.max_taps)
+    return *_split(len(images), len(stencil.targets), slots, images.shape[-1]), stencil
+
+
+@functools.lru_cache(1024)
+def _split(batch: int, tiles: int, slots: int, channels: int) -> tuple[int, Chunk]:
+    per_tile = slots * max(MAX_LANES, channels)
+    cells = min(max(batch * tiles * per_tile // TASKS, MIN_CELLS), MAX_CELLS)
+    most = min(max(cells // per_tile, 8), 1024)  # A task's float32 sums must not grow long.
+    chunk = Chunk(max(1, most // tiles), ceil_divide(tiles, ceil_divide(tiles, most)), batch)
+    return ceil_divide(batch, chunk.examples) * ceil_divide(tiles, chunk.tiles), chunk
+
+
+@inline
+def task_ranges(task: int, chunk: Chunk, stencil: Stencil) -> tuple[range, range]:
+    """The examples and the tiles of one task."""
+    block, band = divmod(task, (len(stencil.targets) + chunk.tiles - 1) // chunk.tiles)
+    examples = range(block * chunk.examples, min((block + 1) * chunk.examples, chunk.batch))
+    return examples, range(band * chunk.tiles, min((band + 1) * chunk.tiles, len(stencil.targets)))
+
+
+def as_rows(images: Array) -> Array:
+    """(..., C) -> (positions, C), C-contiguous"""
+    return contiguous(images).reshape(-1, images.shape[-1])
+
+
+def padded_rows(images: Array) -> Array:
+    """`as_rows`, with spare rows for `rows.load` to run on into if the rows are short."""
+    matrix = as_rows(images)
+    if matrix.shape[1] >= MAX_LANES:
+        return matrix
+    return np.concatenate([matrix, np.zeros((MAX_LANES, matrix.shape[1]), matrix.dtype)])
+
+
+@inline
+def tile(stencil: Stencil, t: int) -> tuple[Any, Any, int, int]:
+    """A tile's targets and anchors, as tuples, and the range of its taps."""
+    targets = rows.take(stencil.targets, t, stencil.target_slots)
+    anchors = rows.take(stencil.anchors, t, stencil.anchor_slots)
+    return targets, anchors, simd.item(stencil.starts, t), simd.item(stencil.stops, t)

@@ -1,0 +1,111 @@
+"""Program: a Schedule as a table of launches over one block of memory."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from minigrad.compiler.expr import Expr, value_of
+from minigrad.compiler.loops import Call
+from minigrad.compiler.schedule import Schedule
+from minigrad.compiler.target import BadValue, Mismatch
+from minigrad.kernels.cpu import callbacks
+from minigrad.kernels.cpu import memory as allocator
+from minigrad.kernels.cpu.launches import Launches, Rows
+from minigrad.kernels.cpu.numba.runtime import table
+from minigrad.kernels.cpu.numba.runtime.binding import LARGE, Binder
+
+Array = NDArray[Any]
+
+
+class Block:
+    """The working memory of programs that never run at the same time."""
+
+    array: Array = np.empty(0, np.uint8)
+    address = 0
+
+    def reserve(self, size: int) -> None:
+        if size > self.array.size:
+            array = allocator.empty((size,), np.uint8)
+            self.array, self.address = array, array.ctypes.data
+
+
+class Program:
+    def __init__(self, schedule: Schedule, block: Block) -> None:
+        self.schedule, self.block, self.status = schedule, block, np.zeros(2, np.int64)
+        self.flags = self.status.data  # quicker to read and write than the array
+        self.held = [self.status, *(buffer.array for buffer in schedule.outside)]  # the last slots
+        addresses = (0 if x is None else x.ctypes.data for x in self.held)
+        self.slots = np.array([*[0] * schedule.flag.slot, *addresses], np.int64)
+        self.ins = Binder(schedule.inputs, self.slots[1:])
+        self.outs = Binder(schedule.outputs, self.slots[schedule.first_output :])
+        self.block.reserve(schedule.block_size)
+        self.launches = Launches(schedule.steps, self.slots.ctypes.data)
+        self.makers = [
+            (schedule.reuses.get(k, -1), _allocator(y), y.shape, y.dtype)
+            for k, y in enumerate(schedule.outputs)
+        ]
+
+    def run(self, inputs: list[Array], outputs: list[Array]) -> None:
+        """Fill `outputs`. Each is new, or is an input that it replaces and nobody else holds."""
+        status, mended = self.flags, -1
+        status[table.FAILED] = status[table.REACHED] = 0
+        while mended < (k := self.ins.bind(inputs)):
+            mended, inputs[k] = k, _as_expected(inputs[k], self.schedule.inputs[k])
+        if k >= 0:  # a rare dtype, which a Binder cannot recognise
+            inputs[:] = map(_as_expected, inputs, self.schedule.inputs)
+            self.ins.bind_slowly(inputs)
+        spare = self.ins.spare.tolist()
+        outputs += [inputs[j] if spare[j] else make(n, kind) for j, make, n, kind in self.makers]
+        if self.outs.bind(outputs) >= 0:
+            self.outs.bind_slowly(outputs)
+        self.slots[0], held = self.block.address, None
+        for stage in self.launches.stages:
+            if isinstance(stage, Rows):
+                table.run(self.launches.table, self.status, *stage)
+            else:
+                held = held or self._everything(inputs, outputs)
+                self._call(stage, held)
+            if status[table.FAILED]:
+                raise BadValue
+        for index, source in self.schedule.uncopied.items():
+            held = held or self._everything(inputs, outputs)
+            outputs[index][...] = (
+                value_of(source) if isinstance(source, Expr) else held[source.slot]
+            )
+
+    @property
+    def has_overwritten(self) -> bool:
+        """Whether the latest call got as far as to replace inputs, even if Ctrl-C ended it."""
+        return bool(self.schedule.reuses) and self.flags[table.REACHED] == len(self.launches.table)
+
+    def _everything(self, inputs: list[Array], outputs: list[Array]) -> list[Any]:
+        return [self.block.array, *inputs, *outputs, *self.held]
+
+    def _call(self, call: Call, held: list[Any]) -> None:
+        for slot in call.frees:
+            held[slot] = None
+        try:
+            results = callbacks.call(call, held)
+        except Exception as error:  # an earlier op's bad value may be the cause
+            if self.schedule.has_checks:
+                raise BadValue from error
+            raise
+        for slot, array in results.items():
+            held[slot], self.slots[slot] = array, array.ctypes.data
+
+
+def _allocator(y: Expr) -> Any:
+    if y.size < LARGE:
+        return np.empty
+    allocator.keep_freed_memory()
+    return allocator.empty
+
+
+def _as_expected(array: Array, value: Expr) -> Array:
+    is_array = isinstance(array, (np.ndarray, np.generic))  # an optimiser's state may be anything
+    if not is_array or array.shape != value.shape or array.dtype != value.dtype:
+        raise Mismatch
+    return np.require(array, requirements=["C", "A"]) if array.ndim else np.array(array)

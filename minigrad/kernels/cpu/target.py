@@ -1,0 +1,38 @@
+"""The CPU as the compiler's Target."""
+
+import math
+
+from minigrad.compiler.expr import Expr, Ints, dense_strides, memory_order, node
+from minigrad.compiler.schedule import Schedule
+from minigrad.compiler.target import Target
+from minigrad.kernels.cpu import products
+from minigrad.kernels.cpu.program import Block, Program
+
+
+class CPU(Target):
+    def __init__(self) -> None:
+        self.block = Block()
+
+    def chunks(self, x: Expr, axes: list[int]) -> int:
+        """Parts stay in the cache, and give each thread a share."""
+        count, first = math.prod(x.shape[axis] for axis in axes), axes[0]
+        kept_strides = (stride for axis, stride in enumerate(x.strides) if axis not in axes)
+        runs_across = any(abs(x.strides[first]) > abs(stride) > 0 for stride in kept_strides)
+        if x.size < 1 << 15 or count < 128 or not (runs_across or x.size < 8 * count):
+            return 0
+        length, wanted = x.shape[first], min(x.size >> 13, count // 32)
+        return next((n for n in range(min(wanted, length), 1, -1) if length % n == 0), 0)
+
+    def operand(self, x: Expr, shape: Ints, strides: Ints) -> Expr:
+        """One that is read many times over is first laid out as the loop will walk it."""
+        walk = strides[len(shape) - x.ndim :]
+        is_scattered = any(step == 1 and abs(own) > 1 for step, own in zip(walk, x.strides))
+        if not is_scattered or 8 * x.size > math.prod(shape):
+            return x
+        return node("copy", (x,), x.shape, x.dtype, dense_strides(x.shape, memory_order(walk)))
+
+    def product(self, a: Expr, b: Expr, summed: list[int], gate: Expr | None) -> Expr | None:
+        return products.product(a, b, summed, gate)
+
+    def program(self, schedule: Schedule) -> Program:
+        return Program(schedule, self.block)
