@@ -8,13 +8,12 @@ import numpy as np
 
 from minigrad.autograd.context import context
 from minigrad.autograd.convert import is_pandas
-from minigrad.autograd.interpreter import Evaluator, Interpreter, OnArrays, active
 from minigrad.autograd.rules import read_only
 from minigrad.autograd.tensor import Tensor
 from minigrad.frontend import scipy_calls
 from minigrad.frontend.grad_mode import Unpriced, check_can_drop_grad
 from minigrad.frontend.hints import raise_hint
-from minigrad.ops.registry import FUNCTIONS, ON_DEMAND
+from minigrad.ops.registry import FUNCTIONS
 from minigrad.ops.special import SPECIAL
 
 Keywords = dict[str, Any]
@@ -64,7 +63,7 @@ def array_function(self: Tensor, function: Any, types: Any, args: Any, kwargs: K
 
 
 def call_function(function: Any, args: Any, kwargs: Keywords) -> Any:
-    if function in FUNCTIONS and not _keeps_numpys_result(function, args, kwargs):
+    if function in FUNCTIONS:
         ours = FUNCTIONS[function]
         if "out" in kwargs and kwargs["out"] is None:
             del kwargs["out"]
@@ -77,7 +76,7 @@ def call_function(function: Any, args: Any, kwargs: Keywords) -> Any:
                 raise_hint(error, kwargs)
                 raise
             fewer = _without_defaults(function, kwargs)
-            if fewer.keys() != kwargs.keys() and _needs_ops(args, kwargs):
+            if fewer.keys() != kwargs.keys():
                 return call_function(function, args, fewer)
     name = f"{function.__module__.replace('numpy', 'np')}.{function.__name__}"
     return _leave_to_numpy(function, name, args, kwargs, writes=function in _WRITERS)
@@ -87,7 +86,7 @@ def array_ufunc(self: Tensor, ufunc: np.ufunc, method: str, /, *args: Any, **kwa
     if any(map(has_own_hook, (*args, *kwargs.get("out", ())))):
         return NotImplemented
     ours = FUNCTIONS.get(ufunc) if method == "__call__" else None
-    if ours is not None and not kwargs and ufunc not in ON_DEMAND:
+    if ours is not None and not kwargs:
         return ours(*args)
     name = f"np.{ufunc.__name__}"
     if scipy_calls.is_special(ufunc):
@@ -95,30 +94,9 @@ def array_ufunc(self: Tensor, ufunc: np.ufunc, method: str, /, *args: Any, **kwa
     if method != "__call__":
         function = getattr(ufunc, method)
         return _leave_to_numpy(function, f"{name}.{method}", args, kwargs, writes=method == "at")
-    if ours is not None and not _without_defaults(ufunc, kwargs) and _needs_ops(args, kwargs):
+    if ours is not None and not _without_defaults(ufunc, kwargs):
         return ours(*args)
     return _leave_to_numpy(ufunc, name, args, kwargs, writes=False)
-
-
-def _keeps_numpys_result(function: Any, args: Any, kwargs: Keywords) -> bool:
-    is_on_demand = function in ON_DEMAND and ON_DEMAND[function](*args, **kwargs)
-    return is_on_demand and not _needs_ops(args, kwargs)
-
-
-def _needs_ops(args: Any, kwargs: Keywords) -> bool:
-    """Whether an interpreter intercepts ops, or a gradient is to flow back to these arguments."""
-    for interpreter in active(Interpreter):
-        if type(interpreter) in (Evaluator, OnArrays):  # these pass no op further out
-            break
-        if type(interpreter).apply is not Interpreter.apply:
-            return True
-    return context.grad_enabled and _requires_grad([*args, *kwargs.values()])
-
-
-def _requires_grad(value: Any) -> bool:
-    if isinstance(value, Sequence) and not isinstance(value, (str, bytes)):
-        return any(map(_requires_grad, value))
-    return isinstance(value, Tensor) and value.requires_grad
 
 
 def _without_defaults(function: Any, kwargs: Keywords) -> Keywords:

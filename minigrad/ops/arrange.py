@@ -9,7 +9,7 @@ from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.kernels.window import smaller
 from minigrad.ops.assemble import concatenate, flip, split, tensors, with_rank
 from minigrad.ops.creation import read_shape
-from minigrad.ops.registry import ArrayLike, implements, on_demand
+from minigrad.ops.registry import ArrayLike, implements
 from minigrad.ops.shape import broadcast_to, moveaxis, ravel, read_axis
 
 __all__ = [
@@ -32,13 +32,13 @@ def _at_least(ndim: int, arrays: Sequence[ArrayLike]) -> Any:
     return results[0] if len(results) == 1 else results
 
 
-@on_demand(np.atleast_1d)
+@implements(np.atleast_1d)
 def atleast_1d(*arys: ArrayLike) -> Any:
     """The array, with a number made a vector. Several arrays give a tuple."""
     return _at_least(1, arys)
 
 
-@on_demand(np.atleast_2d)
+@implements(np.atleast_2d)
 def atleast_2d(*arys: ArrayLike) -> Any:
     """The array, with a number or a vector made a row. Several arrays give a tuple."""
     return _at_least(2, arys)
@@ -57,20 +57,20 @@ def hstack(tup: Iterable[ArrayLike]) -> Tensor:
     return concatenate(xs, min(1, xs[0].ndim - 1))
 
 
-@on_demand(np.column_stack)
+@implements(np.column_stack)
 def column_stack(tup: Iterable[ArrayLike]) -> Tensor:
     """Join arrays along their second axis. A vector is a column."""
     xs = tensors("column_stack", tup)
     return concatenate([with_rank(x, 2).T if x.ndim < 2 else x for x in xs], 1)
 
 
-@on_demand(np.append)
+@implements(np.append)
 def append(arr: ArrayLike, values: ArrayLike, axis: int | None = None) -> Tensor:
     """`values` joined to the end of `arr` along an axis; with None, both flattened."""
     return concatenate([arr, values], axis)
 
 
-@on_demand(np.array_split)
+@implements(np.array_split)
 def array_split(
     ary: ArrayLike, indices_or_sections: int | Sequence[int], axis: int = 0
 ) -> list[Tensor]:
@@ -84,14 +84,14 @@ def array_split(
     return split(x, cuts, axis)
 
 
-@on_demand(*[np.unstack] if hasattr(np, "unstack") else [])  # it came with NumPy 2.1
+@implements(*[np.unstack] if hasattr(np, "unstack") else [])  # it came with NumPy 2.1
 def unstack(x: ArrayLike, *, axis: int = 0) -> tuple[Tensor, ...]:
     """The slices along an axis: the reverse of `stack`."""
     x = as_tensor(x)
     return tuple(moveaxis(x, read_axis("unstack", axis, x.ndim), 0))
 
 
-@on_demand(np.meshgrid)
+@implements(np.meshgrid)
 def meshgrid(
     *xi: ArrayLike, copy: bool = True, sparse: bool = False, indexing: str = "xy"
 ) -> tuple[Tensor, ...]:
@@ -114,13 +114,13 @@ def meshgrid(
     return tuple(x.copy() if copy else x for x in grids)
 
 
-@on_demand(np.fliplr)
+@implements(np.fliplr)
 def fliplr(m: ArrayLike) -> Tensor:
     """Reverse the order of the columns."""
     return flip(m, read_axis("fliplr", 1, np.ndim(m)))
 
 
-@on_demand(np.flipud)
+@implements(np.flipud)
 def flipud(m: ArrayLike) -> Tensor:
     """Reverse the order of the rows."""
     return flip(m, read_axis("flipud", 0, np.ndim(m)))

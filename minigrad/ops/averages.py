@@ -9,7 +9,7 @@ from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.ops.creation import full
 from minigrad.ops.logic import isnan
 from minigrad.ops.reduce import count, kept_shape
-from minigrad.ops.registry import ArrayLike, on_demand
+from minigrad.ops.registry import ArrayLike, implements
 from minigrad.ops.scan import sort
 from minigrad.ops.shape import AxisArgument, broadcast_to, read_axes, transpose
 from minigrad.ops.where import where
@@ -17,7 +17,7 @@ from minigrad.ops.where import where
 __all__ = ["average", "median"]
 
 
-@on_demand(np.average)
+@implements(np.average)
 def average(
     a: ArrayLike,
     axis: AxisArgument = None,
@@ -51,7 +51,7 @@ def average(
     return (mean, broadcast_to(total, mean.shape).copy()) if returned else mean
 
 
-@on_demand(np.median)
+@implements(np.median)
 def median(a: ArrayLike, axis: AxisArgument = None, *, keepdims: bool = False) -> Tensor:
     """The middle value over the given axes, or over all; or the mean of the middle two."""
     x = as_tensor(a)

@@ -6,10 +6,10 @@ from minigrad.autograd.op import Array
 from minigrad.autograd.spec import Size, Spec
 from minigrad.ops.matrices import floating, identity_mask, lu_flops, side, square_shape
 from minigrad.ops.reduce import product_of_others
-from minigrad.ops.registry import ArrayLike, on_demand, op
+from minigrad.ops.registry import ArrayLike, implements, op
 
 
-@on_demand(np.linalg.det)
+@implements(np.linalg.det)
 @op(keeps=("a",))
 def det(a: ArrayLike) -> Array:
     """The determinant. Its derivatives are right at singular matrices too.

@@ -10,7 +10,7 @@ import numpy as np
 from minigrad.autograd.spec import Size, same
 from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.ops.matmul import contract, matmul
-from minigrad.ops.registry import ON_DEMAND, ArrayLike, implements, renamed
+from minigrad.ops.registry import ArrayLike, implements, renamed
 from minigrad.ops.shape import _transpose
 from minigrad.ops.views import as_view
 
@@ -62,9 +62,6 @@ def einsum(subscripts: str | ArrayLike, *operands: ArrayLike, optimize: object =
     out = terms[0].arranged(output)
     only_moved = len(tensors) == 1 and set(inputs[0]) == set(output)  # NumPy then gives a view
     return as_view(out, tensors[0]) if only_moved else out
-
-
-ON_DEMAND[np.einsum] = lambda *args, **options: not isinstance(args[0], str)
 
 
 def _from_lists(*arguments: Any) -> tuple[str, tuple[ArrayLike, ...]]:

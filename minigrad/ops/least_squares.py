@@ -7,7 +7,7 @@ from minigrad.autograd.spec import Size, Spec, is_open, same
 from minigrad.autograd.tensor import Tensor, array_of, as_tensor
 from minigrad.ops.creation import arange, eye
 from minigrad.ops.matrices import floating, matrices, sides
-from minigrad.ops.registry import ArrayLike, on_demand, op
+from minigrad.ops.registry import ArrayLike, implements, op
 from minigrad.ops.spectral import svd, svd_cost, svdvals
 from minigrad.ops.triangle import tril
 from minigrad.ops.where import where
@@ -60,7 +60,7 @@ def _pseudo_inverse(a: Tensor, rcond: float | None) -> Tensor:
     return where(is_cut, truncated, _pinv(where(is_cut, harmless, a), rcond=rcond))
 
 
-@on_demand(np.linalg.pinv)
+@implements(np.linalg.pinv)
 def pinv(
     a: ArrayLike, rcond: float | None = None, hermitian: bool = False, *, rtol: float | None = 1e-15
 ) -> Tensor:
@@ -83,7 +83,7 @@ def pinv(
     return _pseudo_inverse(tril(a) + tril(a, -1).mT if hermitian else a, float(rcond))
 
 
-@on_demand(np.linalg.lstsq)
+@implements(np.linalg.lstsq)
 def lstsq(
     a: ArrayLike, b: ArrayLike, rcond: float | None = None
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:

@@ -12,7 +12,7 @@ from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.ops.creation import eye
 from minigrad.ops.deviation import length
 from minigrad.ops.matrices import floating, lu_flops, matrices, side, solution_shape, square_shape
-from minigrad.ops.registry import ON_DEMAND, ArrayLike, implements, on_demand, op
+from minigrad.ops.registry import ArrayLike, implements, op
 from minigrad.ops.shape import (
     AxisArgument,
     _transpose,
@@ -76,7 +76,7 @@ def inv_cost(out: Spec, a: Spec) -> Size:
     return 2 * a.shape[-1] * a.size
 
 
-@on_demand(np.linalg.matrix_power)
+@implements(np.linalg.matrix_power)
 def matrix_power(a: ArrayLike, n: int) -> Tensor:
     """`a @ a @ ...`, with `n` factors. A negative `n` takes powers of the inverse."""
     x: Array = as_tensor(a)
@@ -179,13 +179,6 @@ def norm(
     if isinstance(ord, str):
         raise ValueError(f"norm: the order of a vector norm is a number, got {ord!r}.")
     return _vector_norm(abs(x), float(ord), axes[0], keepdims)
-
-
-def _needs_svd(x: Tensor, ord: Any = None, axis: Any = None, *rest: Any, **more: Any) -> bool:
-    return ord in (2, -2, "nuc") and (np.ndim(x) if axis is None else np.size(axis)) == 2
-
-
-ON_DEMAND[np.linalg.norm] = _needs_svd
 
 
 def _vector_norm(sizes: Tensor, p: float, axis: int, keepdims: bool) -> Tensor:

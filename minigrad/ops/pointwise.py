@@ -9,7 +9,7 @@ from minigrad.ops.assemble import tensors
 from minigrad.ops.creation import zeros_like
 from minigrad.ops.elementary import sin
 from minigrad.ops.logic import isnan
-from minigrad.ops.registry import ArrayLike, on_demand
+from minigrad.ops.registry import ArrayLike, implements
 from minigrad.ops.where import where
 
 __all__ = ["deg2rad", "exp2", "nan_to_num", "polyval", "rad2deg", "sinc"]
@@ -23,25 +23,25 @@ def _inexact(x: ArrayLike) -> Tensor:
     return x if x.dtype.kind == "f" else x.astype(np.result_type(x.dtype, np.float16))
 
 
-@on_demand(np.exp2)
+@implements(np.exp2)
 def exp2(x: ArrayLike) -> Tensor:
     """2 to the power `x`."""
     return 2.0 ** _inexact(x)
 
 
-@on_demand(np.deg2rad, np.radians)
+@implements(np.deg2rad, np.radians)
 def deg2rad(x: ArrayLike) -> Tensor:
     """Degrees as radians."""
     return _inexact(x) * (math.pi / 180)
 
 
-@on_demand(np.rad2deg, np.degrees)
+@implements(np.rad2deg, np.degrees)
 def rad2deg(x: ArrayLike) -> Tensor:
     """Radians as degrees."""
     return _inexact(x) * (180 / math.pi)
 
 
-@on_demand(np.polyval)
+@implements(np.polyval)
 def polyval(p: ArrayLike, x: ArrayLike) -> Tensor:
     """The polynomial with the coefficients `p`, highest power first, at `x`.
 
@@ -55,7 +55,7 @@ def polyval(p: ArrayLike, x: ArrayLike) -> Tensor:
     return y
 
 
-@on_demand(np.sinc)
+@implements(np.sinc)
 def sinc(x: ArrayLike) -> Tensor:
     """`sin(pi * x) / (pi * x)`, and 1 at 0."""
     y = as_tensor(x) * math.pi
@@ -64,7 +64,7 @@ def sinc(x: ArrayLike) -> Tensor:
     return where(small, series, sin(y) / where(small, 1, y))
 
 
-@on_demand(np.nan_to_num)
+@implements(np.nan_to_num)
 def nan_to_num(
     x: ArrayLike,
     copy: bool = True,

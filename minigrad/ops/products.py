@@ -9,20 +9,20 @@ from minigrad.autograd.summation import RUN
 from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.ops.assemble import pad, stack, with_rank
 from minigrad.ops.matmul import tensordot
-from minigrad.ops.registry import ArrayLike, like_input, on_demand, op
+from minigrad.ops.registry import ArrayLike, implements, like_input, op
 from minigrad.ops.shape import along_axis, moveaxis
 
 __all__ = ["cross", "cumprod", "inner", "kron"]
 
 
-@on_demand(np.inner)
+@implements(np.inner)
 def inner(a: ArrayLike, b: ArrayLike) -> Tensor:
     """Sum products over the last axis of each."""
     a, b = as_tensor(a), as_tensor(b)
     return a * b if a.ndim == 0 or b.ndim == 0 else tensordot(a, b, (-1, -1))
 
 
-@on_demand(np.kron)
+@implements(np.kron)
 def kron(a: ArrayLike, b: ArrayLike) -> Tensor:
     """The Kronecker product: a copy of `b` for each element of `a`, scaled by it.
 
@@ -35,7 +35,7 @@ def kron(a: ArrayLike, b: ArrayLike) -> Tensor:
     return (blocks * cells).reshape([n * m for n, m in zip(a.shape, b.shape)]).copy()
 
 
-@on_demand(np.cross)
+@implements(np.cross)
 def cross(
     a: ArrayLike,
     b: ArrayLike,
@@ -102,7 +102,7 @@ def recurrence_shape(factors: Spec, terms: Spec) -> Spec:
     return Spec(terms.shape, np.result_type(factors.dtype, terms.dtype))
 
 
-@on_demand(np.cumprod)
+@implements(np.cumprod)
 def cumprod(a: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = None) -> Tensor:
     """The running product along an axis, or of the flattened array. Zeros get a gradient too."""
     x, axis = along_axis("cumprod", with_rank(a, 1), axis)

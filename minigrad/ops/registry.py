@@ -21,7 +21,6 @@ Sizes = SupportsIndex | Sequence[SupportsIndex] | SupportsArray  # one size, or 
 
 OPS: list[AnyOp] = []
 FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {}  # NumPy's function -> ours
-ON_DEMAND: dict[Callable[..., Any], Callable[..., bool]] = {}  # -> which calls; see `on_demand`
 
 
 @overload
@@ -75,12 +74,3 @@ def implements(*functions: Callable[..., Any]) -> Callable[[F], F]:
         return ours
 
     return register
-
-
-def on_demand(*functions: Callable[..., Any]) -> Callable[[F], F]:
-    """`implements`, for calls that need a gradient or are intercepted, as by a Tape or `jit`.
-
-    Other calls give NumPy's own results, which programs written for version 0.1 rely on.
-    """
-    ON_DEMAND.update(dict.fromkeys(functions, lambda *args, **kwargs: True))
-    return implements(*functions)

@@ -13,7 +13,7 @@ from minigrad.ops.assemble import concatenate, pad, with_rank
 from minigrad.ops.creation import linspace
 from minigrad.ops.logic import isfinite, isnan
 from minigrad.ops.nn.conv import conv1d
-from minigrad.ops.registry import ArrayLike, on_demand, op
+from minigrad.ops.registry import ArrayLike, implements, op
 from minigrad.ops.scan import argsort, argsort_cost
 from minigrad.ops.shape import astype, broadcast_to, moveaxis, read_axis
 from minigrad.ops.where import where
@@ -27,7 +27,7 @@ def _neighbours(x: Tensor, axis: int) -> tuple[Tensor, Tensor]:
     return x[(*front, slice(1, None))], x[(*front, slice(None, -1))]
 
 
-@on_demand(np.diff)
+@implements(np.diff)
 def diff(
     a: ArrayLike,
     n: int = 1,
@@ -54,7 +54,7 @@ def diff(
     return x
 
 
-@on_demand(np.trapezoid)
+@implements(np.trapezoid)
 def trapezoid(
     y: ArrayLike, x: ArrayLike | None = None, dx: ArrayLike = 1.0, axis: int = -1
 ) -> Tensor:
@@ -88,7 +88,7 @@ def searchsorted_cost(out: Spec, x: Spec, knots: Spec) -> Size:
     return argsort_cost(out, Spec((x.size, knots.shape[-1])), axis=1) // knots.shape[-1]
 
 
-@on_demand(np.interp)
+@implements(np.interp)
 def interp(
     x: ArrayLike,
     xp: ArrayLike,
@@ -128,7 +128,7 @@ def interp(
     return where(x > xp[-1], fp[-1] if right is None else right, y)
 
 
-@on_demand(np.convolve)
+@implements(np.convolve)
 def convolve(a: ArrayLike, v: ArrayLike, mode: str = "full") -> Tensor:
     """The convolution of two vectors: `"full"`, the `"same"` length as the longer, or `"valid"`.
 
@@ -151,7 +151,7 @@ def convolve(a: ArrayLike, v: ArrayLike, mode: str = "full") -> Tensor:
     return sum(terms, a[: a.size - n + 1] * v[0])
 
 
-@on_demand(np.linspace)
+@implements(np.linspace)
 def _numpy_linspace(
     start: Array,
     stop: Array,

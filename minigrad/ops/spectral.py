@@ -23,7 +23,7 @@ from minigrad.ops.matrices import (
     undetermined,
     unless_arbitrary,
 )
-from minigrad.ops.registry import ArrayLike, on_demand, op, renamed
+from minigrad.ops.registry import ArrayLike, implements, op, renamed
 
 
 def _repeated(values: Array) -> Array:
@@ -87,7 +87,7 @@ class EighResult(NamedTuple):
     eigenvectors: Tensor
 
 
-@on_demand(np.linalg.eigh)
+@implements(np.linalg.eigh)
 def eigh(a: ArrayLike, UPLO: str = "L") -> EighResult:
     """A symmetric matrix's eigenvalues, in rising order, and its eigenvectors, as columns.
 
@@ -103,7 +103,7 @@ def eigh(a: ArrayLike, UPLO: str = "L") -> EighResult:
 _eigvalsh = renamed(_eigh, "eigvalsh")  # the gradient of the values needs the vectors
 
 
-@on_demand(np.linalg.eigvalsh)
+@implements(np.linalg.eigvalsh)
 def eigvalsh(a: ArrayLike, UPLO: str = "L") -> Tensor:
     """A symmetric matrix's eigenvalues, in rising order. Only the triangle `UPLO` is read."""
     return _eigvalsh(a, uplo=_read_uplo("eigvalsh", UPLO))[0]
@@ -167,7 +167,7 @@ def svd(
 def svd(
     a: ArrayLike, full_matrices: bool = ..., compute_uv: bool = ..., hermitian: bool = ...
 ) -> SVDResult | Tensor: ...
-@on_demand(np.linalg.svd)
+@implements(np.linalg.svd)
 def svd(
     a: ArrayLike, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
 ) -> SVDResult | Tensor:
@@ -198,7 +198,7 @@ def _symmetric_svd(a: ArrayLike) -> SVDResult:
 _svdvals = renamed(_svd, "svdvals")
 
 
-@on_demand(np.linalg.svdvals)
+@implements(np.linalg.svdvals)
 def svdvals(x: ArrayLike) -> Tensor:
     """The singular values, largest first."""
     return _svdvals(x, full=False)[1]

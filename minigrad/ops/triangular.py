@@ -21,7 +21,7 @@ from minigrad.ops.matrices import (
     undetermined,
     unless_arbitrary,
 )
-from minigrad.ops.registry import ArrayLike, on_demand, op
+from minigrad.ops.registry import ArrayLike, implements, op
 from minigrad.ops.where import where
 
 _BLOCK = 64  # rows that a general solver is given at once
@@ -137,7 +137,7 @@ class QRResult(NamedTuple):
     R: Tensor
 
 
-@on_demand(np.linalg.qr)
+@implements(np.linalg.qr)
 def qr(a: ArrayLike, mode: str = "reduced") -> Any:
     """`Q` with orthonormal columns and upper triangular `R`, with `Q @ R == a`.
 

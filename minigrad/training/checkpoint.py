@@ -34,11 +34,8 @@ class Checkpoint:
         optimizer: Optimizer,
         scheduler: Scheduler | None,
         interval: str,
-        is_plain: bool,
     ) -> None:
-        """A plain run is one without metrics, patience, clipping or `on_epoch`."""
         self.path, self.model, self.optimizer, self.scheduler = path, model, optimizer, scheduler
-        self.is_plain = is_plain and interval == "epoch"
         self.lock = LockedFile(hidden_sibling(path, ".lock"))
         self.setup = {
             "optimizer": type(optimizer).__name__,
@@ -80,19 +77,15 @@ class Checkpoint:
         self.lock.release()
 
     def save(self, history: History, stopping: Stopping) -> None:
-        training: dict[str, Any] = {
+        training = {
             "epoch": len(history),
-            "setup": dict(self.setup),
+            "setup": self.setup,
             "first_settings": self.first_settings,
             "history": asdict(history),
             "stopping": vars(stopping),
             **self._state(),
         }
-        version = 1 if self.is_plain and not history.metrics else 2
-        if version == 1:  # which the first release can resume too
-            del training["stopping"], training["history"]["metrics"]
-            del training["setup"]["scheduler_interval"]
-        write_state(self.path, self.model.state_dict(), training, version)
+        write_state(self.path, self.model.state_dict(), training)
 
     def _state(self) -> dict[str, Any]:
         return {
@@ -115,7 +108,7 @@ class Checkpoint:
                 "it holds no training state, so fit did not write it. To start from its weights, "
                 "call model.load_state_dict(mg.load(path)) and give fit another checkpoint path"
             )
-        try:
+        try:  # format 1 has no metrics, stopping or scheduler_interval
             history = History(**training["history"])
             stopping = Stopping(**training.get("stopping", {}))
             setup = {"scheduler_interval": "epoch", **training["setup"]}

@@ -49,10 +49,10 @@ _LOOKALIKES: dict[bytes | tuple[bytes, ...], str] = {  # by their first bytes
 }
 
 
-def write_container(path: Path, arrays: Arrays, metadata: dict[str, str], version: int) -> None:
+def write_container(path: Path, arrays: Arrays, metadata: dict[str, str]) -> None:
     """One array at a time. The library would copy them all, and abort if memory ran out."""
     arrays = dict(sorted(arrays.items(), key=lambda item: -item[1].itemsize))  # keeps them aligned
-    header = _header(arrays, {CHECKSUM_KEY: 8 * "0", VERSION_KEY: str(version), **metadata})
+    header = _header(arrays, {CHECKSUM_KEY: 8 * "0", VERSION_KEY: str(FORMAT_VERSION), **metadata})
 
     def write(file: BinaryIO) -> None:
         file.write(header)

@@ -82,9 +82,8 @@ def fit(
         validation = arguments.as_loader("fit: validation", validation, batch_size, epochs)
     file = None
     if checkpoint is not None:
-        is_plain = not (metrics or patience or clip_norm or on_epoch)
         path = Path(checkpoint).expanduser()
-        file = Checkpoint(path, model, optimizer, scheduler, scheduler_interval, is_plain)
+        file = Checkpoint(path, model, optimizer, scheduler, scheduler_interval)
     elif resume:
         raise ValueError("fit: resume=True needs the path of a checkpoint, but none was given.")
     display = Progress(epochs, progress)

@@ -51,10 +51,7 @@ def load(path: str | os.PathLike[str]) -> LoadedState:
 
 
 def write_state(
-    path: Path,
-    state: Mapping[str, Any],
-    training: Mapping[str, Any] | None = None,
-    version: int = 1,
+    path: Path, state: Mapping[str, Any], training: Mapping[str, Any] | None = None
 ) -> None:
     arrays: dict[str, Any] = {}
     tree = encode(state, arrays)
@@ -63,7 +60,7 @@ def write_state(
     if training is not None:
         metadata[TRAINING_KEY] = encode(training, arrays, (TRAINING_KEY,))
     texts = {key: json.dumps(value) for key, value in metadata.items()}
-    write_container(path, arrays, texts, version)
+    write_container(path, arrays, texts)
 
 
 def read_state(path: Path) -> tuple[LoadedState, dict[str, Any] | None]:

@@ -130,7 +130,7 @@ OTHERS = [
     pair("hstack", lambda *xs: mg.hstack(xs), lambda *xs: np.hstack(xs), (2, 1), (2, 2)),
     pair("vstack", lambda *xs: mg.vstack(xs), lambda *xs: np.vstack(xs), (2,), (2, 2)),
 ]
-# NumPy's and SciPy's own spellings, which give Tensors only on demand.
+# NumPy's and SciPy's own spellings.
 THEIR_SPELLING = [
     *(spelled_once(n, getattr(scipy.special, n), *special(n).arrays()) for n in SPECIAL.split()),
     spelled_once("xlogy of a number", lambda y: scipy.special.xlogy(2.0, y), RISING + 1),
@@ -180,8 +180,7 @@ def test_numpys_spelling_on_floats_and_ints(sample):
     arrays = sample.arrays()
     assert_agree(sample.fn(np, *variables(arrays)), sample.fn(np, *arrays))
     ints = [(10 * a).astype(np.int64) for a in arrays]
-    with mg.Tape():
-        assert_agree(sample.fn(np, *variables(ints)), sample.fn(np, *ints))
+    assert_agree(sample.fn(np, *variables(ints)), sample.fn(np, *ints))
 
 
 @each_case
@@ -217,17 +216,15 @@ def test_vmap_is_a_loop(sample):
 
 
 @pytest.mark.parametrize("sample", NUMPY + THEIR_SPELLING)
-def test_with_no_gradient_to_keep_the_result_is_numpys(sample):
+def test_with_no_gradient_to_keep_the_result_is_still_a_tensor(sample):
     arrays = sample.arrays()
-    expected = parts(sample.fn(np, *arrays))
+    expected = sample.fn(np, *arrays)
     for mode, inputs in [
         (contextlib.nullcontext(), map(mg.Tensor, arrays)),
         (mg.no_grad(), variables(arrays)),
     ]:
         with mode:
-            found = parts(sample.fn(np, *inputs))
-        for x, y in zip(found, expected, strict=True):
-            assert type(x) is type(y) and np.array_equal(x, y)
+            assert_agree(sample.fn(np, *inputs), expected)
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,6 @@
 """Each array function gives NumPy's values, shape and dtype, or fails where NumPy does."""
 
 import warnings
-from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -12,7 +11,6 @@ from hypothesis.extra import numpy as hnp
 import minigrad as mg
 from minigrad.autograd.spec import is_open
 from minigrad.autograd.tensor import wrap
-from minigrad.ops.registry import ON_DEMAND
 from minigrad.transforms.staging import Stager
 
 quick = settings(max_examples=20, derandomize=True, deadline=None, database=None)
@@ -102,8 +100,7 @@ UFUNCS = [name for name in mg.__all__ if isinstance(getattr(np, name, None), np.
 @quick
 @given(a=arrays())
 def test_unary(name, a):
-    with mg.Tape() if getattr(np, name) in ON_DEMAND else nullcontext():  # else it gives an array
-        agree_by_name(name, a)
+    agree_by_name(name, a)
 
 
 @st.composite

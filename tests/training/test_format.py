@@ -5,8 +5,6 @@ fit-v2.safetensors holds the first five epochs of `make_full_run()`.
 """
 
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +14,6 @@ import safetensors.numpy
 import minigrad as mg
 from minigrad.training import History
 from minigrad.training.container import FORMAT_VERSION
-from tests.release.history import RELEASES, extract
 from tests.training.runs import everything, make_full_run, make_run
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -98,22 +95,10 @@ def test_v2_gives_its_last_weights_and_resumes_to_its_best(tmp_path):
         np.testing.assert_array_equal(array, best, strict=True)
 
 
-def test_only_a_run_with_the_later_options_writes_v2(tmp_path):
-    for name, options in {"1": {}, "2": {"clip_norm": 1}}.items():
-        mg.fit(**make_run(epochs=1, **options), checkpoint=tmp_path / name)
+def test_every_file_is_written_in_the_newest_format(tmp_path):
+    mg.fit(**make_run(epochs=1), checkpoint=tmp_path / "new")
+    mg.fit(**make_run(epochs=3), checkpoint=shutil.copy(V1, tmp_path / "resumed"), resume=True)
+    mg.save({"weight": np.ones(2)}, tmp_path / "saved")
+    for name in ("new", "resumed", "saved"):
         with safetensors.safe_open(tmp_path / name, "np") as file:
-            assert file.metadata()["minigrad.format_version"] == name
-
-
-def test_the_first_release_resumes_todays_v1(tmp_path):
-    extract(RELEASES[0], tmp_path, "minigrad/", "tests/training/runs.py")
-    mg.fit(**make_run(epochs=1), checkpoint=tmp_path / "run")
-    script = (
-        "import runpy, minigrad as mg;"
-        "run = runpy.run_path('tests/training/runs.py')['make_run']();"
-        "mg.fit(**run, checkpoint='run', resume=True); print(mg.__file__)"
-    )
-    child = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True)
-    assert Path(child.stdout.decode()).is_relative_to(tmp_path), child.stderr
-    history = mg.fit(**make_run(), checkpoint=tmp_path / "run", resume=True)
-    assert history.loss == pytest.approx(mg.fit(**make_run()).loss, rel=1e-5)
+            assert file.metadata()["minigrad.format_version"] == str(FORMAT_VERSION)

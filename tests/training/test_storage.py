@@ -62,7 +62,7 @@ def test_order_path_and_version_are_kept(path):
     assert (list(loaded), loaded.path) == (list(ARRAYS), path)
     assert loaded["sliced"].flags.writeable
     with safe_open(path, "np") as file:
-        assert file.metadata()["minigrad.format_version"] == "1"
+        assert file.metadata()["minigrad.format_version"] == "2"
 
 
 @pytest.mark.parametrize(
