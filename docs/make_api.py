@@ -33,7 +33,7 @@ TOPICS = {
     "autograd": "Tensors and derivatives",
     "nn": "Modules as functions",
     "ops": "Array functions",
-    "compiler": "Compiling",
+    "capture": "Compiling",
     "kernels": "Kernels",
     "costs": "Costs",
     "checks": "Checks",
@@ -81,6 +81,10 @@ RESULTS = {
     "One step": (Step, "`.record`, `.grad`, `.arrivals`"),
     "An arrival": (None, "`.receiver`, the `.share` that it was sent, and its `.total` by then"),
     "From `mg.linalg.slogdet`": (None, "the named tuple `(sign, logabsdet)`"),
+    "From `mg.linalg.eigh`, `qr` and `svd`": (
+        None,
+        "the named tuples `(eigenvalues, eigenvectors)`, `(Q, R)` and `(U, S, Vh)`",
+    ),
     "From `load_state_dict`": (None, "the named tuple `(missing_keys, unexpected_keys)`"),
 }
 

@@ -1,6 +1,7 @@
 """NumPy's functions on Tensors: ours if there is one, else NumPy's if no gradient is lost."""
 
 import inspect
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -26,6 +27,8 @@ _BLIND = {
     *(np.argpartition, np.nanargmax, np.nanargmin, np.isneginf, np.isposinf),
     *(np.empty_like, np.zeros_like, np.ones_like, np.tril_indices_from, np.triu_indices_from),
 }
+# SciPy calls these where it wants an array, as on the gradient that an objective returns.
+_CONVERTERS = (np.atleast_1d, np.atleast_2d)
 _WRITERS = (np.copyto, np.put, np.put_along_axis, np.putmask, np.place, np.fill_diagonal)
 _ARRAY_UFUNC = np.ndarray.__array_ufunc__
 # NumPy's defaults, for the functions whose signatures do not state them.
@@ -59,6 +62,8 @@ def array_function(self: Tensor, function: Any, types: Any, args: Any, kwargs: K
     plain = np.ndarray.__array_function__
     if not all(issubclass(kind, Tensor) or kind.__array_function__ is plain for kind in types):
         return NotImplemented
+    if function in _CONVERTERS and scipy_calls.is_scipy_frame(sys._getframe(1)):
+        return _leave_to_numpy(function, f"np.{function.__name__}", args, kwargs, writes=False)
     return call_function(function, args, kwargs)
 
 

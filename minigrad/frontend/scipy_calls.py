@@ -33,6 +33,10 @@ def is_special(ufunc: np.ufunc) -> bool:
     return getattr(sys.modules.get("scipy.special._ufuncs"), ufunc.__name__, None) is ufunc
 
 
+def is_scipy_frame(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).startswith("scipy.")
+
+
 def mend_for(name: str) -> str:
     """What to do in place of calling this function of SciPy's."""
     if name.startswith("The sparse matrix"):
@@ -44,7 +48,7 @@ def running_function() -> str | None:
     """The function of SciPy's that the user's code has called, if that is how we came here."""
     for frame in reversed(list(_library_frames())):
         module, code, found = frame.f_globals["__name__"], frame.f_code, frame.f_locals
-        if not module.startswith("scipy."):
+        if not is_scipy_frame(frame):
             continue
         if module.startswith("scipy.sparse") and hasattr(found.get("self"), "toarray"):
             return f"The sparse matrix {type(found['self']).__name__}"

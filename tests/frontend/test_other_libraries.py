@@ -158,3 +158,30 @@ def test_pytorchs_name_for_the_first_gradient(w):
     assert w.grad.tolist() == [2, 40]
     with pytest.raises(TypeError, match="once"):
         (w * w).backward([1.0, 1.0], gradient=[1.0, 1.0])
+
+
+def bowl(x):
+    return ((x - 1) ** 2).sum()
+
+
+@pytest.mark.parametrize(
+    "method", ["BFGS", "L-BFGS-B", "CG", "TNC", "SLSQP", "Newton-CG", "trust-exact", "trust-constr"]
+)
+def test_scipy_minimises_with_tensors_as_derivatives(method):
+    optimize = pytest.importorskip("scipy.optimize")
+    hessian = {"hess": mg.hessian(bowl)} if method.startswith(("Newton", "trust")) else {}
+    result = optimize.minimize(
+        mg.value_and_grad(bowl), np.zeros(2), method=method, jac=True, **hessian
+    )
+    np.testing.assert_allclose(result.x, 1, atol=1e-4)
+
+
+@pytest.mark.parametrize("solver", ["least_squares", "root"])
+def test_scipy_solves_with_tensors_as_residuals(solver):
+    solve = getattr(pytest.importorskip("scipy.optimize"), solver)
+
+    def residuals(x):
+        return mg.exp(x) - 2
+
+    result = solve(residuals, np.zeros(2), jac=mg.jacobian(residuals))
+    np.testing.assert_allclose(result.x, np.log(2), atol=1e-6)

@@ -8,8 +8,9 @@ from pathlib import Path
 
 import pytest
 
-# To pin another release, add its commit here, and any new kind of result to `surface.RESULTS`.
-RELEASES = ("a18a63743ae8711dde9f71ce044002d72437daaa",)
+# To pin another release, add its commit here, and any new kind of result to `surface.RESULTS`,
+# and write its pickles with `pickled.py`.
+RELEASES = ("b5ca5acc71de8a9957b1b016639479f04e5a2556",)
 
 ROOT = Path(__file__).resolve().parents[2]
 

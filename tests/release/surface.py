@@ -38,10 +38,22 @@ OTHER_NAMES = (
 ARGUMENTS = {
     "data": "[[1.0]], requires_grad=True",
     "dataset": "np.ones(2)",
+    "decoder_layer": "nn.ReLU()",
     "defaults": "{}",
+    "encoder_layer": "nn.ReLU()",
+    "indices": "[0]",
+    "lr_lambda": "abs",
+    "milestones": "[1]",
     "optimizer": "optim.SGD([x])",
     "params": "[x]",
     "shape": "(2,)",
+}
+CALLS = {  # where that is not enough, or would be slow
+    "nn.Transformer": "2, 1, 1, 1, 2",
+    "data.TensorDataset": "np.ones(2)",
+    "nn.Upsample": "2",
+    "lr_scheduler.OneCycleLR": "optim.SGD([x]), 1.0, 2",
+    "lr_scheduler.SequentialLR": "sgd := optim.SGD([x]), [lr_scheduler.LinearLR(sgd)], []",
 }
 NOT_MADE_BY_USERS = ("mg.Cost", "mg.GradcheckError")  # so their constructors are internal
 ABSTRACT = ("lr_scheduler.LRScheduler",)  # its members are seen in its subclasses
@@ -64,6 +76,11 @@ RESULTS = {
     "mg.backward_steps(x * x)[0].arrivals[0]": "receiver share total",
     "training_history()": None,
     "linalg.slogdet(np.eye(2))": "sign logabsdet __getitem__ __iter__",
+    "linalg.eigh(np.eye(2))": "eigenvalues eigenvectors __getitem__ __iter__",
+    "linalg.qr(np.eye(2))": "Q R __getitem__ __iter__",
+    "linalg.svd(np.eye(2))": "U S Vh __getitem__ __iter__",
+    "mg.jit(mg.exp)": "explain __call__",
+    "nn.ReLU().register_forward_hook(print)": "remove __enter__ __exit__",
     "nn.ReLU().load_state_dict({})": "missing_keys unexpected_keys __getitem__ __iter__",
 }
 INTERNAL_MEMBERS = {"data_format"}  # an attribute of layers that neither PyTorch nor the manual has
@@ -131,7 +148,7 @@ def describe():
         surface.setdefault(owner, {})[member] = found
         if inspect.isclass(thing) and name not in NOT_MADE_BY_USERS + ABSTRACT:
             required = [ARGUMENTS.get(p.name, "2") for p in found or () if is_required(p)]
-            objects[f"{name}({', '.join(required)})"] = None
+            objects[f"{name}({CALLS.get(name, ', '.join(required))})"] = None
 
     for expression, listed in {**objects, **RESULTS}.items():
         thing = evaluate(expression)

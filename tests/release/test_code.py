@@ -1,19 +1,25 @@
 """A release's README, manual, examples and lessons run on today's package."""
 
-import json
+import importlib
+import linecache
 import re
 import runpy
 import sys
 from fnmatch import fnmatch
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 import minigrad as mg
 from tests.release.history import RELEASES, ROOT, archive, extract
 
 CODE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+MAGIC = re.compile(r"^%.*", re.MULTILINE)  # a line for IPython
+SECTION = re.compile(r"^(?=## )", re.MULTILINE)
+
+# Not promised: the sections for contributors, and those that CHANGELOG.md has upgrade steps for.
+FOR_CONTRIBUTORS = ("Adding a kernel", "Interpreters", "The Graph")
+CHANGED = ("When `np.name` gives an array",)
 
 
 def each_file(*patterns, containing=""):
@@ -49,15 +55,23 @@ def course(path, monkeypatch):
     monkeypatch.setattr(plt, "show", lambda: plt.close("all"))
     monkeypatch.syspath_prepend(path.parent)
     plt.switch_backend("agg")
+    for name in course_modules():  # today's, which other tests have imported
+        monkeypatch.delitem(sys.modules, name)
     with plt.rc_context():
         yield __import__("course")
     plt.close("all")
-    for name in [name for name in sys.modules if name.partition(".")[0] == "course"]:
+    for name in course_modules():
         del sys.modules[name]
 
 
+def course_modules():
+    return [name for name in sys.modules if name.partition(".")[0] == "course"]
+
+
 def run_blocks(page, namespace):
-    text = page.read_text("utf-8")
+    left_out = tuple(f"## {title}\n" for title in FOR_CONTRIBUTORS + CHANGED)
+    sections = SECTION.split(page.read_text("utf-8"))
+    text = "".join("\n" * s.count("\n") if s.startswith(left_out) else s for s in sections)
     for block in CODE.finditer(text):
         lines_before = "\n" * text.count("\n", 0, block.start(1))
         exec(compile(lines_before + block[1], page, "exec"), namespace)
@@ -75,16 +89,13 @@ def test_the_example_runs(path, monkeypatch):
 
 
 @each_file("notebooks/*.ipynb")
-def test_the_lesson_runs(path, course):
-    namespace = {"__name__": "__main__"}
-    for number, cell in enumerate(json.loads(path.read_text("utf-8"))["cells"]):
-        if cell["cell_type"] == "code":
-            source = "".join(line for line in cell["source"] if not line.startswith("%"))
-            exec(compile(source, f"<{path.name}, cell {number}>", "exec"), namespace)
-
-
-@each_file("notebooks/solutions.md")
-def test_the_solutions_are_accepted(path, course):
-    verdicts = []
-    run_blocks(path, {"np": np, "mg": mg, "check": lambda *a: verdicts.append(course.check(*a))})
-    assert verdicts and all(verdicts), [verdict for verdict in verdicts if not verdict]
+def test_the_lesson_runs_and_its_solutions_are_accepted(path, course):
+    sources, marking = map(importlib.import_module, ("course.sources", "course.marking"))
+    notebook, namespace = sources.read(path), {"__name__": "__main__"}
+    for number, cell in enumerate(sources.code_cells(notebook)):
+        source = MAGIC.sub("", sources.answered(cell, sources.solutions()))
+        name = f"<{path.name}, cell {number}>"
+        linecache.cache[name] = len(source), None, source.splitlines(True), name
+        exec(compile(source, name, "exec"), namespace)
+    assert list(marking.VERDICTS) == sources.exercises(notebook)
+    assert all(marking.VERDICTS.values()), marking.VERDICTS
