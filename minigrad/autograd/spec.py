@@ -3,14 +3,17 @@
 import math
 import operator
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from minigrad.autograd.context import context
+from minigrad.autograd.open_size import OpenSize, as_size
 
-Size = Any  # an int or, while estimating, a SymPy expression
+# An int or, while staging, an OpenSize. As a union it would need a cast in every forward, which
+# shares its settings with the shape rule but only ever gets ints.
+Size = Any
 Shape = tuple[Size, ...]
 NUMBERS = {float, int, bool}  # these reach NumPy as they are, so that they never widen float32
 
@@ -80,7 +83,9 @@ class Spec(Shaped):
 
 
 def _read_size(n: Size) -> Size:
-    if n is None or isinstance(n, str) or is_open(n):
+    if type(n) is int and n >= 0:
+        return n
+    if n is None or isinstance(n, str) or is_open(n := as_size(n)):
         return n
     if not hasattr(n, "__index__"):
         raise TypeError(f"Spec: a size is an int, a name or None, got {n!r}.")
@@ -104,8 +109,8 @@ def describe(value: Any) -> Any:
         return value if isinstance(value, Spec) else spec_of(value)
     if isinstance(value, (tuple, list)):
         return tuple([describe(each) for each in value])
-    if hasattr(value, "free_symbols"):  # an open size, used as a number: only its kind matters
-        return 1 if value.is_integer else 1.0
+    if is_open(value):  # used as a number: only its kind matters
+        return 1 if value.expr.is_integer else 1.0
     return None
 
 
@@ -123,16 +128,16 @@ def check_dtype(name: str, dtype: np.dtype[Any], requires_grad: bool = False) ->
         )
 
 
-def is_open(n: Size) -> bool:
-    """Whether `n` is a SymPy expression with a size still to be filled in."""
-    return type(n) is not int and bool(getattr(n, "free_symbols", None))
+def is_open(n: object) -> TypeGuard[OpenSize]:
+    """Whether `n` is a size that has no value yet."""
+    return type(n) is OpenSize
 
 
 class Assumption(NamedTuple):
     """What a shape rule took for granted about open sizes."""
 
     left: Size
-    relation: str
+    relation: str  # "==" or ">="
     right: Size
 
 

@@ -13,7 +13,7 @@ from minigrad.autograd.interpreter import Interpreter, active
 from minigrad.autograd.op import AnyOp
 from minigrad.autograd.record import Record, history
 from minigrad.autograd.signature import Settings
-from minigrad.autograd.spec import Spec, is_open, spec_of
+from minigrad.autograd.spec import Spec, spec_of
 from minigrad.autograd.sweep import Seeds, Targets
 from minigrad.autograd.tensor import Tensor
 from minigrad.frontend.grad_mode import Unpriced
@@ -160,7 +160,7 @@ def _refusal(message: str) -> TypeError:
 
 
 def _is_known(size: Any) -> bool:
-    return not (size is None or isinstance(size, str) or is_open(size))
+    return isinstance(size, (int, np.integer))
 
 
 def _obstacle(op: AnyOp, inputs: Sequence[Any], settings: Settings) -> str | None:

@@ -12,6 +12,7 @@ from typing import Any
 
 import sympy
 
+from minigrad.autograd.open_size import OpenSize, as_size, substitute, symbols_in, to_expr
 from minigrad.autograd.spec import Shape, Size, is_open
 from minigrad.costs.formulas import tidy, tidy_sum
 from minigrad.costs.search import Condition, Point, cheapest_point
@@ -82,7 +83,7 @@ class OpenSizes:
     def smallest(self, terms: tuple[Size, ...]) -> Point:
         """The sizes, among those that the ops allow, at which the sum of `terms` is least."""
         if terms not in self._smallest:
-            total = sympy.Add(*terms).xreplace(self.implied)
+            total = sympy.Add(*map(to_expr, terms)).xreplace(self.implied)
             conditions = [condition.at(self.implied) for condition in self.conditions]
             point = cheapest_point(total, conditions, list(self.symbols.values())) or {}
             point |= {symbol: value.xreplace(point) for symbol, value in self.implied.items()}
@@ -97,11 +98,11 @@ class OpenSizes:
         if not is_open(n):
             return int(n)
         named = {symbol for name, symbol in self.symbols.items() if name not in self.origins}
-        known = {s: v for s, v in self.implied.items() if s not in named or not is_open(v)}
+        known = {s: v for s, v in self.implied.items() if s not in named or v.is_Integer}
         n = self._simplest(n, known)
         if not n.free_symbols <= named:
             return None
-        return n.name if n.is_Symbol else self._plain(n) if is_open(n) else int(n)
+        return n.name if n.is_Symbol else self._plain(n) if n.free_symbols else int(n)
 
     def notes(self) -> list[str]:
         return [
@@ -148,11 +149,11 @@ def name_sizes(shapes: Sequence[Shape]) -> tuple[list[Shape], OpenSizes]:
     origins = {}
 
     def symbol(name: str) -> Size:
-        return symbols.setdefault(name, sympy.Symbol(name, integer=True, positive=True))
+        return OpenSize(symbols.setdefault(name, sympy.Symbol(name, integer=True, positive=True)))
 
     def named(n: Size) -> Size:
-        if is_open(n):  # an expression that `infer` gave
-            return n.xreplace({s: symbol(s.name) for s in sorted(n.free_symbols, key=str)})
+        if is_open(n := as_size(n)):  # an expression that `infer` gave
+            return substitute(n, {s: symbol(s.name) for s in symbols_in(n)})
         return symbol(n) if isinstance(n, str) else n
 
     filled = [list(map(named, shape)) for shape in shapes]
@@ -174,7 +175,7 @@ def _implied(conditions: Iterable[Condition], symbols: list[Size]) -> Point:
     implied: Point = {}
     for condition in conditions:
         gap = condition.at(implied).gap
-        if condition.how != "==" or not is_open(gap):
+        if condition.how != "==" or not gap.free_symbols:
             continue
         symbol = max(gap.free_symbols, key=symbols.index)
         slope = gap.coeff(symbol)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -13,7 +12,8 @@ import numpy as np
 from minigrad._interrupts import uninterrupted
 from minigrad.autograd.call import call_of
 from minigrad.autograd.context import override
-from minigrad.autograd.spec import Size, Spec, is_open
+from minigrad.autograd.open_size import symbols_in
+from minigrad.autograd.spec import Spec
 from minigrad.autograd.tensor import Tensor, ensure_record
 from minigrad.costs.memory import peaks_of
 from minigrad.costs.recorded import backward_graph, leading_axes
@@ -33,8 +33,7 @@ ENOUGH = 16  # of the choices of ranks that work, this many of the lowest are co
 
 # How Python, NumPy and SymPy complain when they are given a symbol for a number.
 _NEEDS_A_NUMBER = re.compile(
-    r"cannot be interpreted as an integer|truth value of Relational|[Cc]an(not|'t) convert"
-    r"|loop of ufunc|indices must be integers|can't multiply sequence|sequence of integers"
+    r"an open size|truth value of Relational|[Cc]an(not|'t) convert|loop of ufunc|of integers"
 )
 
 
@@ -113,7 +112,7 @@ def specs_in(nest: Any) -> list[Spec]:
 def _run(name: str, fn: Callable[..., Any], specs: Any, ranks: Sequence[int], phase: str) -> Run:
     specs, sizes = with_symbols(specs, ranks)
     fresh = override(module="", phase="forward", grad_enabled=True)
-    with fresh, PrivateDraws(), _listening(sizes) as compared, Stager() as stager:
+    with fresh, PrivateDraws(), Stager() as stager:
         with Tape() as tape:
             result = call_staged(name, fn, map_leaves(stager.stand_in, specs), sizes is not None)
         graphs = [forward := stager.graph]
@@ -124,17 +123,21 @@ def _run(name: str, fn: Callable[..., Any], specs: Any, ranks: Sequence[int], ph
         result = map_leaves(as_spec, result)  # before what `fn` wrote is taken back
 
     priced = graphs[1:] if phase == "backward" else graphs
-    doubts = [*compared, *(reason for graph in priced for reason in graph.unpriced)]
+    nodes = [node for graph in priced for node in graph.nodes]
+    with Stager() as pricer:  # a cost rule may branch on a size too
+        steps = steps_of(nodes, peaks)
+    doubts = [branch for graph in (*graphs, pricer.graph) for branch in graph.branches]
+    doubts += (reason for graph in priced for reason in graph.unpriced)
     if ranks:
         doubts.append(f"a rank is unknown, and was taken as {', '.join(map(str, ranks))}")
-    counts = _open_sizes_in(graphs)
+    results = values_in([node.out for graph in graphs for node in graph.nodes])
+    counts = symbols_in(*(n for value in results for n in value.shape))
     if sizes or counts:
         from minigrad.costs.sizes import OpenSizes
 
         assumptions = [each for graph in graphs for each in graph.assumptions]
         sizes = (sizes or OpenSizes()).completed(name, counts, assumptions)
-    nodes = [node for graph in priced for node in graph.nodes]
-    cost = Cost(steps_of(nodes, peaks), doubts, batch_sizes, sizes, upkeep=upkeep_of(nodes))
+    cost = Cost(steps, doubts, batch_sizes, sizes, upkeep=upkeep_of(nodes))
     return Run(result, cost, sizes, forward.module_outputs)
 
 
@@ -174,19 +177,11 @@ def with_symbols(specs: Any, ranks: Sequence[int]) -> tuple[Any, OpenSizes | Non
     return map_leaves(filled, specs), sizes
 
 
-def _listening(sizes: OpenSizes | None) -> AbstractContextManager[list[str]]:
-    if sizes is None:
-        return nullcontext([])
-    from minigrad.costs.comparisons import noting_comparisons
-
-    return noting_comparisons()
-
-
 def call_staged(name: str, fn: Callable[..., Any], arguments: Sequence[Any], has_open: bool) -> Any:
     try:
         result = fn(*arguments)
     except TypeError as error:
-        if not _NEEDS_A_NUMBER.search(str(error)) or not (has_open or "Dummy" in str(error)):
+        if not _NEEDS_A_NUMBER.search(str(error)) or not (has_open or "an open size" in str(error)):
             raise
         other = "" if name == "export_onnx" else ", or run on real data inside `with mg.Tape():`"
         raise TypeError(
@@ -200,9 +195,3 @@ def call_staged(name: str, fn: Callable[..., Any], arguments: Sequence[Any], has
             "Have it return a list."
         )
     return result
-
-
-def _open_sizes_in(graphs: list[Graph]) -> list[Size]:
-    results = values_in([node.out for graph in graphs for node in graph.nodes])
-    open_sizes = dict.fromkeys(n for value in results for n in value.shape if is_open(n))
-    return list(dict.fromkeys(s for n in open_sizes for s in sorted(n.free_symbols, key=str)))

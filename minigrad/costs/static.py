@@ -1,9 +1,10 @@
 """Costs and shapes without data: the user's own function runs, unchanged, on stand-ins."""
 
+import copy
 from collections.abc import Callable
 from typing import Any
 
-from minigrad.autograd.spec import Spec, is_open
+from minigrad.autograd.spec import Shape, Spec, is_open
 from minigrad.costs.recorded import check_phase
 from minigrad.costs.standins import Run, runs
 from minigrad.costs.totals import Cost
@@ -49,7 +50,7 @@ def _result(run: Run) -> Any:
             return spec
         if not isinstance(spec, Spec):
             return run.sizes.public(spec) if is_open(spec) else spec
-        return Spec(map(run.sizes.public, spec.shape), spec.dtype, spec.requires_grad)
+        return _with_shape(spec, tuple(map(run.sizes.public, spec.shape)))
 
     return map_leaves(publish, run.result)
 
@@ -61,4 +62,10 @@ def _common(first: Any, *others: Any) -> Any:
     shapes = [spec.shape for spec in (first, *others)]
     shape = [sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*shapes)]
     same_rank = len(set(map(len, shapes))) == 1
-    return Spec(shape if same_rank else None, first.dtype, first.requires_grad)
+    return _with_shape(first, tuple(shape) if same_rank else None)
+
+
+def _with_shape(like: Spec, shape: Shape | None) -> Spec:
+    spec = copy.copy(like)
+    spec.shape = shape  # the constructor would turn a SymPy expression back into an OpenSize
+    return spec

@@ -8,6 +8,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from minigrad.autograd.call import OUTPUT
+from minigrad.autograd.open_size import as_size, substitute
 from minigrad.autograd.record import Record
 from minigrad.autograd.spec import Size, is_open
 from minigrad.costs.memory import Peaks, bytes_of, is_view, largest
@@ -42,8 +43,7 @@ class Step(NamedTuple):
 
 def fill(n: Size, point: dict[Size, Size]) -> Size:
     """`n` with sizes filled in. Summing no elements, `count - 1` steps, is no work, not less."""
-    if is_open(n):
-        n = n.xreplace(point)
+    n = substitute(n, point)
     return n if n is None or is_open(n) else max(int(n), 0)
 
 
@@ -56,7 +56,7 @@ def steps_of(calls: Iterable[Record | Node], peaks: Peaks) -> list[Step]:
     )
     steps = []
     for (name, module, price, moved), times in counts.items():
-        flops, macs, moved = (times * _whole(n) for n in (price.flops, price.macs, moved))
+        flops, macs, moved = (times * _whole(as_size(n)) for n in (price.flops, price.macs, moved))
         held = peaks.get((name, module), ())
         steps.append(Step(name, module, flops, macs, moved, times, price.doubt, price.shares, held))
     return steps
@@ -74,7 +74,7 @@ def upkeep_of(calls: Iterable[Record | Node]) -> list[Step]:
 
 def _whole(n: Size) -> Size:
     """A cost rule may answer with a NumPy integer, which would overflow, or with a float."""
-    return n if is_open(n) else int(round(n))  # noqa: RUF046 (SymPy rounds to its own Integer)
+    return n if is_open(n) else round(n)
 
 
 def _bytes_moved(call: Record | Node) -> Size:

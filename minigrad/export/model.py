@@ -11,9 +11,9 @@ import onnx
 
 from minigrad.autograd.context import context, override
 from minigrad.autograd.op import AnyOp
+from minigrad.autograd.open_size import symbols_in
 from minigrad.autograd.signature import Settings
 from minigrad.autograd.spec import is_open
-from minigrad.costs.comparisons import noting_comparisons
 from minigrad.costs.standins import as_spec, call_staged, check_call, specs_in, with_symbols
 from minigrad.export.operators import rule_for
 from minigrad.export.writer import CannotWrite, Wire, Writer
@@ -102,13 +102,13 @@ def _stage(model: Callable[..., Any], specs: Sequence[Any]) -> tuple[Graph, list
         raise ValueError(f"{NAME}: each input needs a known rank, but a Spec has shape=None.")
     specs, sizes = with_symbols(specs, ())
     fresh = override(module="", phase="forward", grad_enabled=True)
-    with fresh, PrivateDraws(), noting_comparisons() as compared, _LineStager() as stager:
+    with fresh, PrivateDraws(), _LineStager() as stager:
         result = call_staged(NAME, model, map_leaves(stager.stand_in, specs), sizes is not None)
         graph = stager.finish(result)
-    if compared:
+    if graph.branches:
         raise ValueError(
             f"{NAME}: the file would follow one branch at every size. Give that size as an int, "
-            f"or do without the test: {compared[0]}"
+            f"or do without the test: {graph.branches[0]}"
         )
     if graph.writes:
         raise ValueError(
@@ -122,13 +122,12 @@ def _stage(model: Callable[..., Any], specs: Sequence[Any]) -> tuple[Graph, list
 def _needed(graph: Graph, lines: list[Line]) -> list[tuple[Node, Line]]:
     """The nodes that lead to an output, or that tell a size which such a node needs. In order."""
     values = values_in([graph.inputs, *(node.out for node in graph.nodes)])
-    first_with = {n: value for value in reversed(values) for n in value.shape if is_open(n)}
+    first_with = {n.expr: value for value in reversed(values) for n in value.shape if is_open(n)}
     live, needed = set(values_in(graph.outputs)), []
     for node, line in reversed(list(zip(graph.nodes, lines))):
         if live.intersection(values_in(node.out)):
             sizes = [*node.inputs, *(n for y in values_in(node.out) for n in y.shape)]
-            symbols = {symbol for n in sizes if is_open(n) for symbol in n.free_symbols}
-            live.update(values_in([node.inputs, *map(first_with.get, symbols)]))
+            live.update(values_in([node.inputs, *map(first_with.get, symbols_in(*sizes))]))
             needed.append((node, line))
     return needed[::-1]
 

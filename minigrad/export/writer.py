@@ -18,6 +18,7 @@ from numpy.typing import DTypeLike
 from onnx import helper, numpy_helper
 
 import minigrad
+from minigrad.autograd.open_size import Expr, symbols_in
 from minigrad.autograd.spec import Shape, Size, Spec, is_open
 
 OPSET, IR_VERSION = 18, 8
@@ -110,7 +111,7 @@ class Writer:
         self.outputs: list[Any] = []
         self.names: set[str] = set()
         self.made: dict[Any, Any] = {}  # equal nodes and equal small constants are written once
-        self.axes: dict[Size, tuple[Wire, int]] = {}  # where each open size can be read
+        self.axes: dict[Expr, tuple[Wire, int]] = {}  # where each open size can be read
         self.bytes = 0
 
     def unique(self, name: str) -> str:
@@ -134,7 +135,7 @@ class Writer:
         """`wire`, which is now known to have the shape of `spec`."""
         for axis, n in enumerate(spec.shape):
             if is_open(n):
-                self.axes.setdefault(n, (wire, axis))
+                self.axes.setdefault(n.expr, (wire, axis))
         return replace(wire, shape=spec.shape)
 
     def constant(self, value: Any, dtype: DTypeLike | None = None, name: str | None = None) -> Wire:
@@ -154,7 +155,7 @@ class Writer:
         """A Wire, a number or an open size, as a Wire of `dtype`."""
         if isinstance(x, Wire):
             return x.cast(dtype)
-        return self._computed(x).cast(dtype) if is_open(x) else self.constant(x, dtype)
+        return self._computed(x.expr).cast(dtype) if is_open(x) else self.constant(x, dtype)
 
     def sizes(self, sizes: Iterable[Size]) -> Wire:
         """A vector of int64."""
@@ -195,9 +196,9 @@ class Writer:
             producer_version=minigrad.__version__,
         )
 
-    def _computed(self, n: Size) -> Wire:
+    def _computed(self, n: Expr) -> Wire:
         """A SymPy expression in open sizes: int64 where its parts are whole, else float64."""
-        if not is_open(n):
+        if not n.free_symbols:
             return self.constant(int(n) if n.is_Integer else float(n))
         if n in self.axes:
             wire, axis = self.axes[n]
@@ -243,6 +244,6 @@ def _declared(name: str, spec: Spec) -> Any:
     def size(n: Size) -> int | str | None:
         if not is_open(n):
             return int(n)
-        return None if any(symbol.is_Dummy for symbol in n.free_symbols) else str(n)
+        return None if any(symbol.is_Dummy for symbol in symbols_in(n)) else str(n)
 
     return helper.make_tensor_value_info(name, _element_type(spec.dtype), [*map(size, spec.shape)])

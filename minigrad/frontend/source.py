@@ -8,7 +8,7 @@ import warnings
 from types import FrameType
 from typing import NamedTuple
 
-_LIBRARIES = ("minigrad", "numpy", "contextlib")
+_LIBRARIES = ("minigrad", "numpy", "contextlib", "collections")
 
 
 class Line(NamedTuple):

@@ -1,6 +1,6 @@
 """Where a sliding window stands: the geometry that convolution and pooling share.
 
-Sizes meet only `+`, `-`, `*`, `//` and `abs`, so the same lines serve ints and SymPy symbols.
+Sizes meet only `+`, `-`, `*`, `//` and `abs`, so the same lines serve ints and open sizes.
 """
 
 import math

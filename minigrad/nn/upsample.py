@@ -8,6 +8,7 @@ import numpy as np
 from minigrad.autograd.context import upkeep
 from minigrad.autograd.spec import Size, at_least, is_open
 from minigrad.autograd.tensor import Tensor, as_tensor
+from minigrad.kernels.window import smaller
 from minigrad.nn.layer import Layer, only_default
 from minigrad.ops.arithmetic import clip, minimum
 from minigrad.ops.assemble import repeat
@@ -106,7 +107,8 @@ def _linear(x: Tensor, axis: int, count: Size, step: float, align_corners: bool)
     last = x.shape[axis] - 1
     with upkeep():
         if align_corners:
-            places = arange(count, dtype=float) * (0 if count == 1 else last / (count - 1))
+            step = last / (count - smaller(count - 1, 1))  # count - 1 gaps, but at least 1
+            places = arange(count, dtype=float) * step
         else:
             places = clip((arange(count, dtype=float) + 0.5) * step - 0.5, 0, last)
         below = places.astype(np.intp)

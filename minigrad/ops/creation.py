@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 from minigrad.autograd.context import context
 from minigrad.autograd.convert import to_array
 from minigrad.autograd.op import Array, Op
+from minigrad.autograd.open_size import as_size
 from minigrad.autograd.spec import Shape, Size, Spec, broadcast, check_dtype, is_open
 from minigrad.autograd.tensor import Tensor, array_of, as_tensor, wrap
 from minigrad.ops.registry import ArrayLike, Sizes, implements, op
@@ -34,13 +35,17 @@ def read_shape(name: str, shape: Any, least: int = 0, what: str = "a shape") -> 
     is_list = isinstance(shape, (tuple, list)) or (type(shape) is not int and np.ndim(shape))
     sizes = shape if is_list else (shape,)
     try:
-        sizes = tuple([n if type(n) is int or is_open(n) else n.__index__() for n in sizes])
+        sizes = tuple([n if type(n) is int else _read_size(n) for n in sizes])
     except AttributeError:
         raise TypeError(f"{name}: {what} is an int or a tuple of ints, got {shape!r}.") from None
     for n in sizes:
         if not is_open(n) and n < least:
             raise ValueError(f"{name}: {what} cannot go below {least}, got {sizes}.")
     return sizes
+
+
+def _read_size(n: Any) -> Size:
+    return n if is_open(n := as_size(n)) else n.__index__()
 
 
 def check_fits(name: str, shape: Shape, dtype: np.dtype[Any]) -> None:
@@ -166,12 +171,12 @@ def arange(
     if step == 0:
         raise ValueError("arange: the step must not be 0.")
     ends: Any = tuple(
-        n.item() if isinstance(n, (Tensor, np.ndarray)) else n for n in (start, stop, step)
+        n.item() if isinstance(n, (Tensor, np.ndarray)) else as_size(n) for n in (start, stop, step)
     )
     span = ends[1] - ends[0]
     length = -(-span // ends[2]) if is_open(span) else max(math.ceil(span / ends[2]), 0)
     if dtype is None:
-        dtype = np.result_type(int, *(n for n in ends if not hasattr(n, "free_symbols")))
+        dtype = np.result_type(int, *(n for n in ends if not is_open(n)))
     return create("arange", partial(_arange, ends=ends), length, dtype, requires_grad)
 
 

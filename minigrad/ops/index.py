@@ -14,6 +14,7 @@ import numpy as np
 from minigrad.autograd.context import context
 from minigrad.autograd.convert import to_array
 from minigrad.autograd.op import Array
+from minigrad.autograd.open_size import as_size, substitute, symbols_in, unknown_size
 from minigrad.autograd.rules import sum_to
 from minigrad.autograd.spec import (
     Shape,
@@ -38,6 +39,8 @@ __all__ = ["take", "take_along_axis"]
 
 Pattern = tuple[Any, ...]
 _BLOCK = 1 << 16  # cells
+_PLAIN_ENTRIES = {int, type(None), type(...)}
+_LARGE_PRIME = 1_000_003
 
 
 class Slot(NamedTuple):
@@ -59,7 +62,7 @@ def _take_apart(index: Any) -> tuple[Pattern, list[Array]]:
             )
         elif isinstance(entry, np.integer):
             entry = int(entry)
-        elif not (entry is None or entry is ... or type(entry) is int or is_open(entry)):
+        elif not (type(entry) in _PLAIN_ENTRIES or is_open(entry := as_size(entry))):
             arrays.append(_index_array(entry))
             entry = _slot(arrays[-1])
         pattern.append(entry)
@@ -68,7 +71,7 @@ def _take_apart(index: Any) -> tuple[Pattern, list[Array]]:
 
 def read_bound(n: Any) -> Size:
     """An end or the step of a slice."""
-    return n if n is None or type(n) is int or is_open(n) else operator.index(n)
+    return n if n is None or type(n) is int or is_open(n := as_size(n)) else operator.index(n)
 
 
 def _index_array(entry: Any) -> Array:
@@ -86,13 +89,6 @@ def _slot(array: Array) -> Slot:
     mask = array_of(array) if isinstance(array, Tensor) else array
     mask = mask.known if isinstance(mask, Spec) else mask
     return Slot(unknown_size() if mask is None else int(np.count_nonzero(mask)))
-
-
-def unknown_size() -> Size:
-    """A size that depends on the data, and may be zero."""
-    import sympy
-
-    return sympy.Dummy("count", integer=True, nonnegative=True)
 
 
 def _put_together(pattern: Pattern, arrays: tuple[Array, ...]) -> tuple[Any, ...]:
@@ -141,7 +137,12 @@ def _selected_shape(shape: Shape, arrays: tuple[Spec, ...], pattern: Pattern) ->
 
 
 def _is_negative(n: Size) -> bool:
-    return bool((n.subs(dict.fromkeys(n.free_symbols, 2**20)) if is_open(n) else n) < 0)
+    """An open index is taken to have the sign that it has at large sizes."""
+    if not is_open(n):
+        return bool(n < 0)
+    is_negative = bool(substitute(n, dict.fromkeys(symbols_in(n), _LARGE_PRIME)) < 0)
+    at_least(-n - 1 if is_negative else n, 0)
+    return is_negative
 
 
 def _slice_length(part: slice, n: Size) -> Size:

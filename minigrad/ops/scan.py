@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from minigrad.autograd.op import Array
-from minigrad.autograd.spec import Size, Spec, is_open
+from minigrad.autograd.spec import Size, Spec, at_least, is_open
 from minigrad.autograd.summation import RUN
 from minigrad.autograd.tensor import Tensor
 from minigrad.ops.arithmetic import subtract
@@ -121,7 +121,7 @@ def top_k(x: ArrayLike, k: int, axis: int = -1) -> tuple[Tensor, Tensor]:
     n = x.shape[axis]
     if isinstance(k, bool) or not isinstance(k, (int, np.integer)):
         raise TypeError(f"top_k: expected an int as k, got {k!r}.")
-    if k < 0 or (not is_open(n) and k > n):
+    if k < 0 or not at_least(n, k):
         raise ValueError(f"top_k: expected k from 0 to {n}, the length of axis {axis}, got {k}.")
     # Sorting the reverse and reversing that keeps ties in order; negating would wrap unsigned ints.
     from_end = flip(_argsort(flip(x, axis), axis=axis), axis)

@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 
 from minigrad.autograd.context import upkeep
 from minigrad.autograd.op import Array
+from minigrad.autograd.open_size import branch_on_equal
 from minigrad.autograd.rules import sum_to
 from minigrad.autograd.spec import Shape, Spec, check_dtype, same
 from minigrad.autograd.tensor import Tensor, as_tensor
@@ -156,8 +157,9 @@ def flatten(self: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
 def squeeze(a: ArrayLike, axis: AxisArgument = None) -> Tensor:
     """Drop the given axes of size 1, or all of them."""
     a = as_tensor(a)
-    ones = [i for i, n in enumerate(a.shape) if n == 1]
-    axes = read_axes("squeeze", ones if axis is None else axis, a.ndim)
+    if axis is None:
+        axis = [i for i, n in enumerate(a.shape) if branch_on_equal(n, 1)]
+    axes = read_axes("squeeze", axis, a.ndim)
     if not all(same(a.shape[i], 1) for i in axes):
         raise ValueError(f"squeeze: expected size 1 on axis {axis}, got shape {a.shape}.")
     return reshape(a, [n for i, n in enumerate(a.shape) if i not in axes])

@@ -6,9 +6,10 @@ import numpy as np
 
 from minigrad import kernels
 from minigrad.autograd.op import Array
+from minigrad.autograd.open_size import unknown_size
 from minigrad.autograd.spec import Spec
 from minigrad.autograd.tensor import Tensor
-from minigrad.ops.index import Coordinates, unknown_size
+from minigrad.ops.index import Coordinates
 from minigrad.ops.registry import ArrayLike, implements, op
 
 __all__ = ["where"]

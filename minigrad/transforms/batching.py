@@ -237,7 +237,7 @@ def _keep_as_tensors(record: Record | None) -> None:
 
 
 def _is_plain(x: object) -> bool:
-    return isinstance(x, Tensor) or x is None or type(x) in NUMBERS or hasattr(x, "free_symbols")
+    return isinstance(x, Tensor) or x is None or type(x) in NUMBERS or is_open(x)
 
 
 def _run_user_rule(

@@ -14,12 +14,14 @@ from minigrad.autograd.call import as_operand, record_call
 from minigrad.autograd.context import context, override
 from minigrad.autograd.interpreter import Evaluator, Interpreter
 from minigrad.autograd.op import AnyOp
+from minigrad.autograd.open_size import Branch, as_size
 from minigrad.autograd.record import Record, history
 from minigrad.autograd.signature import Settings
-from minigrad.autograd.spec import Assumption, Spec, describe
+from minigrad.autograd.spec import Assumption, Spec, describe, is_open
 from minigrad.autograd.sweep import Seeds, Targets, sweep
 from minigrad.autograd.tensor import Created, Tensor, array_of, off_tape, wrap
 from minigrad.frontend.grad_mode import Unpriced
+from minigrad.frontend.source import user_line
 from minigrad.frontend.tree import Tree, map_leaves, tensors_in
 from minigrad.ops.random import PrivateDraws
 from minigrad.transforms.graph import Graph, Node, Place, Value
@@ -55,7 +57,7 @@ class Stager(Rollback):
     def operand(self, op: AnyOp, x: Any) -> Any:
         if isinstance(x, Tensor):
             return self.read(x, "_array")
-        value = x if hasattr(x, "free_symbols") else as_operand(op, x)
+        value = x if is_open(x := as_size(x)) else as_operand(op, x)
         return self.constant(value) if isinstance(value, np.ndarray) else value
 
     def constant(self, array: Any) -> Value:
@@ -102,6 +104,8 @@ class Stager(Rollback):
             self.created[id(event.tensor)] = event.tensor
         elif isinstance(event, Assumption):
             self.graph.assumptions.append(event)
+        elif isinstance(event, Branch):
+            self.graph.branches.append(f"{event.reason}, at {user_line()}")
         elif isinstance(event, Returned):
             shapes = [x.shape for x in tensors_in(event.out)]
             self.graph.module_outputs.setdefault(event.module, []).append(shapes)

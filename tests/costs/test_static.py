@@ -338,17 +338,73 @@ def test_a_tidy_formula_keeps_its_value(step):
         lambda x: x.shape == (3, 2),
         lambda x: x[2:].shape[0] // 2 in (1, None),
         lambda x: np.int64(3) == x.size * 3 // 2,
+        lambda x: np.array_equal(x.shape, (3, 2)),
+        lambda x: x.shape[0] % 4,
+        lambda x: not x.shape[0] - 1,
+        lambda x: x.shape[0] in {4, 8},
+        lambda x: {(4, 2): True}.get(x.shape),
+        lambda x: collections.Counter(x.shape)[2] == 2,
+        lambda x: x.squeeze().ndim == 1,
     ],
 )
-def test_testing_an_open_size_for_equality_leaves_a_note(test):
+def test_a_branch_on_an_open_size_leaves_a_note(test):
     cost = mg.estimate(lambda x: x + x if test(x) else x * x, mg.Spec(("N", 2))).at(N=3)
     (note,) = cost.notes
-    assert "was taken as False" in note and "test_static.py" in note
+    assert "was taken" in note and "test_static.py" in note
+
+
+@pytest.mark.parametrize(
+    "use",
+    [int, float, round, range, np.sqrt, math.ceil, lambda n: max(n, 4), lambda n: [0] * n],
+)
+def test_what_needs_the_value_of_an_open_size_is_refused(use):
+    with pytest.raises(TypeError, match="Give that size as an int"):
+        mg.estimate(lambda x: use(x.shape[0]), Spec("N"))
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        lambda n: 2 * (n % 3) % 5,
+        lambda n: -n % 4 + 7 // n + 7 % n,
+        lambda n: sum(divmod(n, 3)) + abs(3 - n) * 2**n,
+        lambda n: np.prod((n, 3)) + np.int64(2) * n + True,
+    ],
+)
+def test_arithmetic_on_an_open_size_is_pythons(formula):
+    cost = mg.estimate(lambda x: -mg.ones(formula(x.shape[0])), Spec("n"))
+    assert [cost.at(n=n).flops for n in range(1, 9)] == [formula(n) for n in range(1, 9)]
+
+
+def test_rules_may_use_sympy_and_their_branches_are_noted():
+    @mg.op
+    def halved(x):
+        return x[::2]
+
+    halved.shape(lambda x: (sympy.ceiling(x.shape[0] / 2),))
+    halved.cost(lambda out, x: 0 if x.size == 1 else sympy.Max(x.size, 4) * out.size)
+    cost = mg.estimate(lambda x: -halved(x)[: sympy.Min(x.size, 9)], Spec("n")).at(n=3)
+    (note,) = cost.notes
+    assert cost.flops == 4 * 2 + 2 and "n == 1 was taken as False" in note
+
+
+def test_an_open_index_keeps_the_sign_that_was_assumed():
+    cost = mg.estimate(lambda x: -x[: x.shape[0] - 5], Spec("n"))
+    assert cost.at(n=7).flops == 2
+    with pytest.raises(ValueError, match="n - 5 >= 0"):
+        cost.at(n=3)
+
+
+def test_sympy_is_left_as_it_is():
+    before = dict(vars(sympy.Expr))
+    assert mg.infer(lambda x: dict(vars(sympy.Expr)) == before, Spec("N"))
 
 
 def test_an_equality_that_holds_or_fails_at_every_size_leaves_no_note():
     def fn(x, y):
         assert x.shape == y.shape and x.shape[0] != 0 and x.shape[0] != "N"
-        return (x + y).squeeze()
+        n = x.shape[0]
+        assert n and n > 0 and (n + 1) * n == n * n + n and 4 * n % 2 == 0
+        return x + y
 
     assert mg.estimate(fn, mg.Spec(("N", 2)), mg.Spec(("N", 2))).at(N=3).notes == []

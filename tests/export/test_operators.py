@@ -80,8 +80,12 @@ ON_IMAGES = {  # each takes (N, H, W, 2)
         F.interpolate(x.transpose(0, 3, 1, 2), scale_factor=1.5, mode=mode)
         for mode in ("nearest", "bilinear")
     ],
+    "resize to one row": lambda x: F.interpolate(
+        x, (x.shape[1] // 6, 3), mode="bilinear", align_corners=True
+    ),
     "pads": lambda x: [mg.pad(x[0, :, 0], 9, m) for m in ("edge", "wrap", "reflect", "symmetric")],
     "sizes as numbers": lambda x: x / x.shape[1] ** 0.5 + x.shape[2] % 4 - x.shape[1] // 3,
+    "positions": lambda x: [x.shape[1] + mg.arange(x.shape[2]), mg.ones(2 * (x.shape[1] % 3) % 5)],
     "made to size": lambda x: [
         mg.eye(x.shape[1], x.shape[2], 1),
         mg.triu(x[0, ..., 0], -1),
