@@ -115,7 +115,8 @@ def _linear(x: Tensor, axis: int, count: Size, step: float, align_corners: bool)
         above = minimum(below + 1, last)
         share = (places - below).astype(x.dtype).reshape(count, *[1] * (x.ndim - 1 - axis))
         rest = 1 - share
-    return take(x, below, axis) * rest + take(x, above, axis) * share
+    blend: Tensor = take(x, below, axis) * rest + take(x, above, axis) * share
+    return blend
 
 
 class Upsample(Layer):
