@@ -12,7 +12,7 @@ from minigrad.autograd.context import context, override
 from minigrad.autograd.record import Record
 from minigrad.autograd.spec import same, same_shape, spec_of
 from minigrad.autograd.sweep import Targets
-from minigrad.autograd.tensor import Tensor, as_tensor, ensure_record
+from minigrad.autograd.tensor import GRAD, Tensor, as_tensor, ensure_record
 
 _accumulating = threading.RLock()  # threads may share a leaf
 if hasattr(os, "register_at_fork"):  # the thread that holds it may not exist in a forked child
@@ -79,7 +79,7 @@ def backward(
             if owner is None or not owner._requires_grad:  # gone, or frozen since
                 continue
             if owner._record is record or spec_of(owner) == spec_of(record):  # else, given new data
-                if (old := context.interpreter.read(owner, "_grad")) is not None:
+                if (old := context.interpreter.read(owner, GRAD)) is not None:
                     uncounted = override(grad_enabled=create_graph, phase="uncounted")
                     with uncounted, np.errstate(all="ignore"):
                         new = old + new

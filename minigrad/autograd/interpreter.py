@@ -16,7 +16,7 @@ from minigrad.autograd.op import AnyOp
 from minigrad.autograd.record import Record
 from minigrad.autograd.signature import Settings
 from minigrad.autograd.sweep import Seeds, Targets, sweep
-from minigrad.autograd.tensor import Tensor, off_tape
+from minigrad.autograd.tensor import Field, Tensor, off_tape
 
 Kind = TypeVar("Kind", bound="Interpreter")
 
@@ -65,12 +65,12 @@ class Interpreter:
         """
         return self.outer.recall(record)  # type: ignore[no-any-return]
 
-    def read(self, tensor: Tensor, field: str) -> Any:
+    def read(self, tensor: Tensor, field: Field) -> Any:
         """A Tensor's array or gradient is read."""
         return self.outer.read(tensor, field)
 
     def write(self, tensor: Tensor, **fields: Any) -> None:
-        """A Tensor is changed."""
+        """A Tensor is changed. Each keyword is a `Field`."""
         self.outer.write(tensor, **fields)
 
     def note(self, event: object) -> None:

@@ -1,14 +1,15 @@
 """Tensor: an array, and its place on the tape.
 
 `frontend/` gives it its attributes, operators and methods. Other packages reach its inside only
-through the functions at the end of this file.
+through the names below the class, and its state changes only through an interpreter's `write`.
 """
 
 from __future__ import annotations
 
 import weakref
-from operator import attrgetter
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from collections.abc import Callable
+from operator import attrgetter, methodcaller
+from typing import TYPE_CHECKING, Any, Final, Literal, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -22,6 +23,14 @@ if TYPE_CHECKING:
     from minigrad.frontend.methods import TensorMethods
 else:
     TensorMethods = object
+
+# The parts of a Tensor's state, as an interpreter's `read` and `write` are told of them.
+Field = Literal["_array", "_grad", "_record", "_requires_grad", "_unrecorded"]
+ARRAY: Final = "_array"
+GRAD: Final = "_grad"
+RECORD: Final = "_record"
+REQUIRES_GRAD: Final = "_requires_grad"
+UNRECORDED: Final = "_unrecorded"
 
 
 class Created(NamedTuple):
@@ -65,6 +74,31 @@ class Tensor(TensorMethods):
 
     shape: Shape = cast(Any, property(attrgetter("_array.shape"), doc="The size of each axis."))
     dtype: np.dtype[Any] = cast(Any, property(attrgetter("_array.dtype"), doc="Its NumPy type."))
+    ndim: int = cast(Any, property(attrgetter("_array.ndim"), doc="The number of axes."))
+
+    @property
+    def name(self) -> str | None:
+        """A label for drawings and tables. Assignable."""
+        return self._name
+
+    @name.setter
+    def name(self, value: str | None) -> None:
+        self._name = value
+        if self._record is not None:
+            self._record.name = value
+
+
+class Proxy(Tensor):
+    """A Tensor whose array lives elsewhere. A subclass has `load()` and, to be written, `store`."""
+
+    _array = property(methodcaller("load"), lambda self, array: self.store(array))
+
+
+# What a Tensor holds, unknown to interpreters. These cost no Python call.
+held_array: Callable[[Tensor], Any] = attrgetter(ARRAY)
+held_grad: Callable[[Tensor], Tensor | None] = attrgetter(GRAD)
+record_of: Callable[[Tensor], Record | None] = attrgetter(RECORD)
+needs_grad: Callable[[Tensor], bool] = attrgetter(REQUIRES_GRAD)
 
 
 def wrap(array: Any, record: Record | None = None, requires_grad: bool = False) -> Tensor:
@@ -83,7 +117,7 @@ def as_tensor(value: object) -> Tensor:
 
 def array_of(tensor: Tensor) -> Any:
     """What ops compute on: its array or, while staging, a Spec that stands for it."""
-    return context.interpreter.read(tensor, "_array")
+    return context.interpreter.read(tensor, ARRAY)
 
 
 def assign(tensor: Tensor, array: Any) -> None:
@@ -91,13 +125,33 @@ def assign(tensor: Tensor, array: Any) -> None:
     context.interpreter.write(tensor, _array=array)
 
 
-def make_leaf(tensor: Tensor, array: Any) -> None:
-    """Start a Tensor afresh, as a leaf with these values that requires a gradient."""
-    context.interpreter.write(tensor, _array=array, _record=None, _requires_grad=True, _grad=None)
+def assign_grad(tensor: Tensor, grad: Tensor | None) -> None:
+    context.interpreter.write(tensor, _grad=grad)
 
 
-def record_of(tensor: Tensor) -> Record | None:
-    return tensor._record
+def assign_record(
+    tensor: Tensor, record: Record | None, requires_grad: bool, unrecorded: str | None = None
+) -> None:
+    """Give a Tensor another place on the tape. Its values stay."""
+    changes = {RECORD: record, REQUIRES_GRAD: requires_grad, UNRECORDED: unrecorded}
+    context.interpreter.write(tensor, **changes)
+
+
+def become(tensor: Tensor, other: Tensor) -> None:
+    """Give a Tensor the values of another, and its place on the tape."""
+    fields = ARRAY, REQUIRES_GRAD, RECORD, UNRECORDED
+    context.interpreter.write(tensor, **{field: getattr(other, field) for field in fields})
+
+
+def make_leaf(tensor: Tensor, array: Any, requires_grad: bool = True) -> None:
+    """Start a Tensor afresh, as a leaf with these values and no `.grad`."""
+    changes = {ARRAY: array, RECORD: None, REQUIRES_GRAD: requires_grad, GRAD: None}
+    context.interpreter.write(tensor, **changes)
+
+
+def leaf_state(name: str | None, grad: Tensor | None) -> dict[str, object]:
+    """What a pickle holds of a Tensor besides its values. Old files hold these very keys."""
+    return {"_name": name, GRAD: grad}
 
 
 def ensure_record(tensor: Tensor) -> Record:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.tensor import Tensor, wrap
+from minigrad.autograd.tensor import Tensor, assign, held_array, needs_grad, wrap
 from minigrad.frontend.tree import Tree, branches, leaves
 
 # Values that cannot change, and so are compared by content.
@@ -57,9 +57,9 @@ class Arguments:
 
     def add(self, x: Tree) -> None:
         if isinstance(x, Tensor):
-            array, needs_grad = x._array, x._requires_grad
+            array, is_variable = held_array(x), needs_grad(x)
             self.tensors.append(x)
-            self.layout.append((array.shape, array.dtype, needs_grad, needs_grad and x.is_leaf))
+            self.layout.append((array.shape, array.dtype, is_variable, is_variable and x.is_leaf))
         elif isinstance(x, PLAIN):
             self.layout.append(None)
             self.values.append(content(x))
@@ -81,10 +81,11 @@ class Arguments:
     def copy_arrays(self) -> None:
         """For a call that may leave records behind, which must not see later writes."""
         for key, (array, tensor) in self.wrapped.items():
-            tensor._array = self.copies[key] = np.array(array)
+            self.copies[key] = np.array(array)
+            assign(tensor, self.copies[key])
 
     def write_back(self) -> None:
         """Pass on to the caller's NumPy arrays what the function wrote to their Tensors."""
         for key, (array, tensor) in self.wrapped.items():
-            if tensor._array is not self.copies.get(key, array):
-                array[...] = tensor._array
+            if held_array(tensor) is not self.copies.get(key, array):
+                array[...] = held_array(tensor)

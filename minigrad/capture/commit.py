@@ -8,27 +8,38 @@ from typing import Any
 from minigrad.autograd.op import AnyOp, Op
 from minigrad.autograd.record import Record
 from minigrad.autograd.spec import Spec
-from minigrad.autograd.tensor import Tensor
+from minigrad.autograd.tensor import (
+    ARRAY,
+    RECORD,
+    REQUIRES_GRAD,
+    UNRECORDED,
+    Field,
+    Tensor,
+    assign,
+    assign_record,
+    is_off_tape,
+)
 from minigrad.capture.script import Script
 from minigrad.frontend.tree import Tree, map_leaves
 
-# A result has no past. One that was swept gets this much, so that it cannot be swept again.
+# A result has no history. One that was swept gets a freed record, so that a second sweep raises.
 _JITTED: AnyOp = Op(lambda x: x, "jit", counted=False)
-_UNSEEN = Record(Spec(()))
+_UNKNOWN_INPUT = Record(Spec(()))
 
 
 def finish(tensor: Tensor, array: Any) -> None:
     """Turn a stand-in into what a later call would give in its place."""
-    tensor._array, tensor._unrecorded = array, _unrecorded(tensor)
-    tensor._record = None if tensor.is_leaf else _swept(array)
+    record = None if tensor.is_leaf else _swept(array)
+    assign_record(tensor, record, tensor.requires_grad, _unrecorded(tensor))
+    assign(tensor, array)
 
 
 def _unrecorded(tensor: Tensor) -> str | None:
-    return "jitted call" if tensor._unrecorded is not None or not tensor.is_leaf else None
+    return "jitted call" if is_off_tape(tensor) or not tensor.is_leaf else None
 
 
 def _swept(array: Any) -> Record:
-    return Record(array, _JITTED, [_UNSEEN], [0])
+    return Record(array, _JITTED, [_UNKNOWN_INPUT], [0])
 
 
 class Commit(Script):
@@ -46,22 +57,22 @@ class Commit(Script):
         """The next row of the table: a new Tensor."""
         self.lines.append(f"table.append({self.name(object.__new__)}({self.name(Tensor)}))")
         self.write(tensor, output)
-        self.describe(tensor, is_new=True)
+        self.copy_tape_state(tensor, is_new=True)
 
     def write(self, tensor: Tensor, output: int) -> None:
-        self.lines.append(f"{self.source(tensor)}._array = new[{output}]")
+        self.set(tensor, ARRAY, f"new[{output}]")
 
-    def describe(self, tensor: Tensor, is_new: bool = False) -> None:
+    def copy_tape_state(self, tensor: Tensor, is_new: bool = False) -> None:
         """Give it all that the staged one has besides its array, as `finish` does."""
-        it = self.source(tensor)
-        self.lines.append(f"{it}._unrecorded = {_unrecorded(tensor)!r}")
+        self.set(tensor, UNRECORDED, repr(_unrecorded(tensor)))
         if tensor.requires_grad or not (is_new and tensor.is_leaf):
-            record = None if tensor.is_leaf else f"{self.name(_swept)}({it}._array)"
-            self.lines.append(f"{it}._requires_grad = {tensor.requires_grad}")
-            self.lines.append(f"{it}._record = {record}")
+            swept = f"{self.name(_swept)}({self.source(tensor)}.{ARRAY})"
+            self.set(tensor, REQUIRES_GRAD, repr(tensor.requires_grad))
+            self.set(tensor, RECORD, "None" if tensor.is_leaf else swept)
 
-    def set_grad(self, owner: Tensor, grad: Tensor | None) -> None:
-        self.lines.append(f"{self.source(owner)}._grad = {self.source(grad)}")
+    def set(self, tensor: Tensor, field: Field, expression: str) -> None:
+        """A program runs with no interpreter entered, so there is none to tell of the write."""
+        self.lines.append(f"{self.source(tensor)}.{field} = {expression}")
 
     def pass_outputs(self, receiver: Callable[[Any], object], start: int, stop: int) -> None:
         self.lines.append(f"{self.name(receiver)}(new[{start}:{stop}])")
@@ -78,8 +89,8 @@ class Commit(Script):
             return f"table[{self.rows[tree]}]"
         if tree is None or type(tree) is bool:
             return repr(tree)
-        blank = map_leaves(lambda x: _Row(self.rows[x]) if isinstance(x, Tensor) else x, tree)
-        return f"{self.name(_filled)}({self.name(blank)}, table)"
+        template = map_leaves(lambda x: _Row(self.rows[x]) if isinstance(x, Tensor) else x, tree)
+        return f"{self.name(_filled)}({self.name(template)}, table)"
 
 
 class _Row:

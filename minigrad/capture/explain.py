@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from minigrad.compiler.kernel import without_addresses
@@ -10,22 +11,21 @@ from minigrad.compiler.loops import Call, Loop, collapse
 from minigrad.kernels import compiled_available
 
 if TYPE_CHECKING:
-    from minigrad.capture.jitted import Cache
     from minigrad.capture.replay import Compiled
     from minigrad.compiler.kernel import Kernel
 
 
-def explain(cache: Cache) -> str:
+def explain(
+    name: str, refusals: Iterable[str], log: Iterable[str], programs: Iterable[Compiled]
+) -> str:
     if not compiled_available():
-        return f"{cache.name} runs plain, as Numba is missing. Install the [fast] extra."
-    with cache.lock:
-        programs = [replay.compiled for each in cache.replays.values() for replay in each]
-        lines = [f"{cache.name} runs plain, because {why}." for why in {*cache.plain.values()}]
-        lines += [f"Staged: {cause}." for cause in cache.log]
+        return f"{name} runs plain, as Numba is missing. Install the [fast] extra."
+    lines = [f"{name} runs plain, because {why}." for why in refusals]
+    lines += [f"Staged: {cause}." for cause in log]
     for number, compiled in enumerate(programs, 1):
         lines += _program(number, compiled)
     return "\n".join(lines) or (
-        f"{cache.name} has not been staged. Inside a Tape, a transform, a check or "
+        f"{name} has not been staged. Inside a Tape, a transform, a check or "
         'use_kernels("numpy" or "reference"), it runs plain.'
     )
 

@@ -14,11 +14,11 @@ from typing import Any, NamedTuple
 from minigrad._interrupts import uninterrupted
 from minigrad.autograd.call import OUTPUT
 from minigrad.autograd.record import Record, history
-from minigrad.autograd.tensor import Tensor, record_of
+from minigrad.autograd.tensor import RECORD, Tensor, held_array, held_grad, record_of
 from minigrad.capture.arguments import PLAIN, Arguments, has_extras, parts
 from minigrad.capture.commit import finish
-from minigrad.capture.guards import BY_IDENTITY, MISSING, Check
-from minigrad.capture.reach import Reach, restorer
+from minigrad.capture.guards import BY_IDENTITY, Check
+from minigrad.capture.reach import Reach
 from minigrad.capture.replay import Compiled, Replay
 from minigrad.capture.tracing import Tracer
 from minigrad.compiler.target import Target
@@ -48,11 +48,14 @@ def first_call(
     fn: Callable[..., Any], args: Any, kwargs: Any, given: Arguments, target: Target
 ) -> Outcome:
     roots = [(type(x).__name__.lower(), x) for x in given.objects]
-    reach, tracer = Reach([(getattr(fn, "__name__", "model"), fn), *roots]), Tracer()
+    tracer = Tracer()
+    reach = Reach([(getattr(fn, "__name__", "model"), fn), *roots], tracer)
     given.copy_arrays()
     inner = _with_tensors((args, kwargs), given)
     before = _fingerprint(inner)
-    restorers = [restorer(x) for x in _containers(inner) if isinstance(x, (list, dict))]
+    for container in _containers(inner):
+        if isinstance(container, (list, dict)):
+            tracer.save_contents(container)
     try:
         tracer.__enter__()
         result = fn(*inner[0], **inner[1])
@@ -68,12 +71,10 @@ def first_call(
         outcome = _conclude(tracer, reach, given, result, is_intact, target)
         if outcome.replay is None:
             return outcome
-        _take_back(tracer, reach)
+        _roll_back(tracer)
     except BaseException as error:
         if not tracer.is_settled:  # or else it was as good as a plain call by then
-            _take_back(tracer, reach)
-            for restore in restorers if _fingerprint(inner) != before else ():
-                restore()
+            _roll_back(tracer)
             if isinstance(error, Exception):
                 _fill_leftovers(tracer)
         raise
@@ -115,19 +116,19 @@ def _conclude(
         return Outcome(None, result, tracer.refusal)
     broken = [check for check in reach.checks if not check.holds()]
     stores, switches = [*filter(_stores_tensors, broken)], [*filter(_is_switch, broken)]
-    grads = [tensor._grad for tensor, before in tracer.before.items() if "_grad" in before]
+    grads = tracer.written_grads()
     kept = tensors_in((result, [check.now() for check in stores], grads))
-    if _strays(tracer, kept):
+    if _escaped_tensors(tracer, kept):
         gc.collect()  # they may be garbage
-    strays = _strays(tracer, kept)
-    if _need_gradients((*kept, *strays, *tracer.before), tracer.start):
+    escaped = _escaped_tensors(tracer, kept)
+    if _need_gradients((*kept, *escaped, *tracer.before), tracer.start):
         tracer.give_up(DIFFERENTIABLE)
         return Outcome(None, result, DIFFERENTIABLE)
 
     changes = [c.path for c in broken if not (_stores_tensors(c) or _is_switch(c))] + reach.unseen
     if not is_intact:
         changes.append("an argument")
-    if strays:
+    if escaped:
         changes.append("a place where it stores a Tensor")
     if _has_borrowed_numbers(tracer):
         changes.append("a number in a parameter group")
@@ -135,22 +136,22 @@ def _conclude(
         changes.append("a Parameter, or a Tensor with a name or a .grad, that it makes")
     changes += [f"the {type(x).__name__} that it returns" for x in _new_objects(result, reach)]
     if changes:
-        _let_stand(tracer, target)
+        _keep_effects(tracer, target)
         return Outcome(None, result, None, changes[0])
     return Outcome(Replay(tracer, reach, given.tensors, stores, switches, result))
 
 
-def _let_stand(tracer: Tracer, target: Target) -> None:
+def _keep_effects(tracer: Tracer, target: Target) -> None:
     """Compute the stand-ins by a program, so that they get the bits that a Replay would give."""
-    values = [*dict.fromkeys(tensor._array for tensor in tracer.stand_ins())]
+    values = [*dict.fromkeys(map(held_array, tracer.stand_ins()))]
     computed = [
-        t for t in tracer.stand_ins() if id(t) in tracer.created or "_record" in tracer.before[t]
+        t for t in tracer.stand_ins() if id(t) in tracer.created or RECORD in tracer.before[t]
     ]
 
     def commit(values: list[Value], outputs: list[Any]) -> None:
         tracer.settle(dict(zip(values, outputs)))
         for tensor in computed:
-            finish(tensor, tensor._array)
+            finish(tensor, held_array(tensor))
 
     compiled = Compiled(tracer.graph, [*tracer.arrays], values, target, {})
     compiled.run([*tracer.arrays.values()], commit, values)
@@ -161,7 +162,7 @@ def _fill_leftovers(tracer: Tracer) -> None:
     with suppress(Exception), PrivateDraws():
         arrays = tracer.graph.compute(tracer.arrays)
         for tensor in tracer.stand_ins():
-            finish(tensor, arrays[tensor._array])
+            finish(tensor, arrays[held_array(tensor)])
 
 
 def _new_objects(result: Tree, reach: Reach) -> list[Any]:
@@ -198,14 +199,14 @@ def _stores_tensors(check: Check) -> bool:
     return check.read in BY_IDENTITY and is_simple(check.value) and is_simple(check.now())
 
 
-def _strays(tracer: Tracer, kept: list[Tensor]) -> list[Tensor]:
+def _escaped_tensors(tracer: Tracer, kept: list[Tensor]) -> list[Tensor]:
     """The new stand-ins that are alive, though no place that we know holds them."""
     known = set(kept)
     return [x for x in tracer.stand_ins() if x not in known and id(x) in tracer.created]
 
 
 def _is_bare(tensor: Tensor) -> bool:
-    return type(tensor) is Tensor and tensor.name is None and tensor._grad is None
+    return type(tensor) is Tensor and tensor.name is None and held_grad(tensor) is None
 
 
 def _need_gradients(tensors: Iterable[Tensor], start: int) -> bool:
@@ -219,13 +220,8 @@ def _need_gradients(tensors: Iterable[Tensor], start: int) -> bool:
     return not spent.issuperset(roots)
 
 
-def _take_back(tracer: Tracer, reach: Reach) -> None:
+def _roll_back(tracer: Tracer) -> None:
     """Leave Tensors, and all that the checks see, as they were before the call."""
     with uninterrupted():
+        tracer.leave()
         tracer.__exit__()
-        broken = [check for check in reach.checks if not check.holds()]
-        for check in broken:
-            if check.read in BY_IDENTITY and check.now() is not MISSING:
-                check.put(check.value)
-        for step in reach.undo if any(not check.holds() for check in broken) else ():
-            step()

@@ -42,6 +42,14 @@ class Check(NamedTuple):
     def put(self, value: Any) -> None:
         BY_IDENTITY[self.read](self.holder, self.key, value)
 
+    def restore(self) -> None:
+        if self.read in BY_IDENTITY and not self.holds() and self.now() is not MISSING:
+            self.put(self.value)
+
+
+class Unwatched:
+    """The base of `jit`'s own state, which a jitted function may reach but which needs no check."""
+
 
 def _is_same(a: Any, b: Any) -> bool:
     if a is b or type(a) is not type(b):

@@ -15,7 +15,7 @@ from minigrad._interrupts import uninterrupted
 from minigrad.autograd.context import Context, context
 from minigrad.capture.arguments import Arguments
 from minigrad.capture.explain import explain
-from minigrad.capture.guards import MISSING
+from minigrad.capture.guards import MISSING, Unwatched
 from minigrad.frontend.source import warn_user
 from minigrad.kernels import compiled_available
 
@@ -31,7 +31,7 @@ class Jitted(Protocol[Result]):
     def explain(self) -> str: ...
 
 
-class Cache:
+class Cache(Unwatched):
     def __init__(self, fn: Callable[..., Any]) -> None:
         self.fn, self.name = fn, getattr(fn, "__name__", type(fn).__name__)
         self.lock = threading.RLock()  # its programs share one block of memory
@@ -100,6 +100,11 @@ class Cache:
             return "an argument that is no Tensor or array changed"
         return "new shapes, dtypes or grad mode" if self.log else "the first call"
 
+    def explain(self) -> str:
+        with self.lock:
+            programs = [replay.compiled for each in self.replays.values() for replay in each]
+            return explain(self.name, {*self.plain.values()}, self.log, programs)
+
     def forget(self) -> None:
         oldest = next(iter(self.replays))
         del self.replays[oldest][-1:]
@@ -147,7 +152,7 @@ def jit(fn: Callable[..., Result]) -> Jitted[Result]:
                 return result
         return fn(*args, **kwargs)
 
-    vars(jitted)["explain"] = lambda: explain(cache)
+    vars(jitted)["explain"] = cache.explain
     if not isinstance(fn, FunctionType):
         return cast("Jitted[Result]", functools.update_wrapper(_Copyable(jitted), jitted))
     return cast("Jitted[Result]", jitted)

@@ -37,13 +37,14 @@ import numpy as np
 
 from minigrad.autograd.convert import is_pandas
 from minigrad.autograd.op import Op
-from minigrad.autograd.tensor import Tensor
+from minigrad.autograd.tensor import REQUIRES_GRAD, Tensor
 from minigrad.capture.arguments import PLAIN
-from minigrad.capture.guards import Check, Read, is_on, length, names_in
-from minigrad.capture.jitted import Cache
+from minigrad.capture.guards import Check, Read, Unwatched, is_on, length, names_in
 from minigrad.frontend.user_ops import UserOp
-from minigrad.nn.module import Module
-from minigrad.optim.optimizer import Optimizer
+from minigrad.nn.module import PATH_CACHE, Module
+from minigrad.optim.optimizer import Optimizer, rule_inputs
+from minigrad.optim.update import Handles
+from minigrad.transforms.sandbox import Rollback
 
 WRAPPERS: dict[type, tuple[str, ...]] = {
     MethodType: ("__self__", "__func__"),
@@ -71,16 +72,19 @@ class Namespace(NamedTuple):
 
 
 class Reach:
-    """The checks on all that `roots` lead to. Each root is given by its name in messages."""
+    """The checks on all that `roots` lead to. Each root is given by its name in messages.
 
-    def __init__(self, roots: Sequence[tuple[str, Any]]) -> None:
+    `rollback` is told how to put back all that the checks see.
+    """
+
+    def __init__(self, roots: Sequence[tuple[str, Any]], rollback: Rollback) -> None:
+        self.rollback = rollback
         self.checks: list[Check] = []
         self.tensors = Counter[Tensor]()  # how many ways lead to each
         self.names = {"forward", "__wrapped__"}  # in the user's code: attributes, and its strings
         self.strings: set[str] = set()
         self.seen: dict[int, Any] = {}
         self.unseen: list[str] = []  # what changes in ways that no check can tell
-        self.undo: list[Callable[[], object]] = []  # to give containers their contents back
         self._on_entry: list[Check] = []  # those that a call is free to break
         self._passing: set[int] = set()  # the checks, by id, that only staging has to leave true
         self._namespaces: list[Namespace] = []
@@ -96,7 +100,8 @@ class Reach:
         for path, members, is_watched, _ in self._namespaces:
             self._check(f"the attributes of {path}", names_in, members, is_watched)
             if isinstance(members, dict):
-                self.undo.append(functools.partial(_drop_new, members, {*members}, is_watched))
+                undo = functools.partial(_drop_new, members, {*members}, is_watched)
+                rollback.on_exit(undo, undo)
 
     def lasting(self, read_by_program: set[Tensor]) -> list[Check]:
         """The checks that later calls need, given that staging has left all of them true."""
@@ -120,8 +125,9 @@ class Reach:
                     self._watch(f"{path}.{name}", operator.getitem, members, name)
 
     def _check(self, path: str, read: Read, holder: Any, key: Any = None) -> Check:
-        self.checks.append(Check(path, read, holder, key, read(holder, key)))
-        return self.checks[-1]
+        self.checks.append(check := Check(path, read, holder, key, read(holder, key)))
+        self.rollback.on_exit(check, check.restore)
+        return check
 
     def _watch(self, path: str, read: Read, holder: Any, key: Any) -> None:
         """Check a place, and search on from what it holds."""
@@ -199,7 +205,7 @@ class Reach:
 
     def _contents(self, path: str, x: Any) -> None:
         if isinstance(x, Tensor):
-            self._check(f"{path}.requires_grad", getattr, x, "_requires_grad")
+            self._check(f"{path}.requires_grad", getattr, x, REQUIRES_GRAD)
             self._check(f"the shape or dtype of {path}", _spec, x)
         elif isinstance(x, (np.ndarray, bytearray)):
             self._check(path, _bits, x)
@@ -214,7 +220,7 @@ class Reach:
 
     def _container(self, path: str, x: Any) -> None:
         self._check(path, length if isinstance(x, (list, deque)) or not x else _keys, x)
-        self.undo.append(restorer(x))
+        self.rollback.save_contents(x)
         if isinstance(x, (dict, set)):
             self._queue += [(f"a key of {path}", key) for key in x]
         if not isinstance(x, set):
@@ -230,7 +236,7 @@ class Reach:
                     with suppress(AttributeError):  # it is empty
                         self._watch(f"{path}.{name}", getattr, x, name)
         members = getattr(x, "__dict__", None)
-        if not isinstance(members, dict) or type(x) is Cache:
+        if not isinstance(members, dict) or isinstance(x, (Unwatched, Handles)):
             return
         # Our own code is not searched, so it may read any attribute of our own classes.
         ours = {c for c in type(x).__mro__ if c.__module__.partition(".")[0] == "minigrad"}
@@ -238,12 +244,12 @@ class Reach:
         hidden: tuple[str, ...] = ()  # what is checked in another way, or is an input
         if isinstance(x, Optimizer):
             self._optimizers.append((path, x))
-            is_all_read, hidden = False, ("state", "param_groups", "_handles")
+            is_all_read, hidden = False, ("state", "param_groups")
         elif isinstance(x, Tensor):
             is_all_read, hidden = False, (*Tensor.__annotations__, "_view_bases")
         elif isinstance(x, Module):  # its class gives these until they are first set
             self._check(f"{path}.training", getattr, x, "training")
-            hidden = ("training", "_paths")
+            hidden = ("training", PATH_CACHE)
         may_reflect, names = not ours or not _is_library(type(x).__module__), self.names
 
         def is_watched(name: str) -> bool:
@@ -264,17 +270,16 @@ class Reach:
 
     def _optimizer(self, path: str, optimizer: Optimizer) -> None:
         """Its numbers and state are inputs of the program, unless the user's code touches them."""
-        groups, kind = optimizer.param_groups, type(optimizer)
-        has_rules = (kind._rule, kind._rules) != (Optimizer._rule, Optimizer._rules)
-        if kind._rules is not Optimizer._rules:  # or else they depend on the switches alone
-            self._check(f"the switches of {path}", _rules, optimizer)
+        groups, inputs = optimizer.param_groups, rule_inputs(optimizer)
+        if inputs.read_rules is not None:
+            self._check(f"the switches of {path}", _called, inputs.read_rules)
         self._check(f"{path}.param_groups", getattr, optimizer, "param_groups")
         self._check(f"{path}.param_groups", length, groups)
         for index, group in enumerate(groups):
             where = f"{path}.param_groups[{index}]"
             self._check(where, operator.getitem, groups, index)
             self._watch(f"{where}['params']", operator.getitem, group, "params")
-            for key in optimizer._switches:
+            for key in inputs.switches:
                 self._check(f"{where}[{key!r}]", is_on, group, key)
             for key in group.keys() - {"params"}:
                 place = f"{where}[{key!r}]", operator.getitem, group, key
@@ -284,8 +289,7 @@ class Reach:
                     self._passing.add(id(self._check(*place)))
         if self.names.isdisjoint({"state", "load_state_dict"}):
             return
-        rules = [rule for group in groups for rule in optimizer._rules(group)] if has_rules else []
-        if not has_rules or any(name in self.strings for rule in rules for name in rule.state):
+        if not inputs.state_names or not inputs.state_names.isdisjoint(self.strings):
             return self._watch(f"{path}.state", getattr, optimizer, "state")
         # It may be reset inside, which shows only once there is something to forget.
         is_blank = Check(f"{path}.state", _is_blank, optimizer, None, not optimizer.state)
@@ -295,17 +299,6 @@ class Reach:
         ]
         for each in (*places, (getattr, optimizer, "state")):
             self._passing.add(id(self._check(f"{path}.state", *each)))
-
-
-def restorer(container: Any) -> Callable[[], None]:
-    """What gives a list, a deque, a set or a dict its present contents again."""
-    contents = dict(container) if isinstance(container, dict) else [*container]
-
-    def restore() -> None:
-        container.clear()
-        (container.extend if isinstance(container, (list, deque)) else container.update)(contents)
-
-    return restore
 
 
 def _drop_new(members: dict[str, Any], old: set[str], is_watched: Callable[[str], bool]) -> None:
@@ -358,8 +351,8 @@ def _random_state(source: Any, _: None) -> Any:
     return pickle.dumps(source)
 
 
-def _rules(optimizer: Optimizer, _: None) -> Any:
-    return [*map(optimizer._rules, optimizer.param_groups)]
+def _called(function: Callable[[], object], _: None) -> Any:
+    return function()
 
 
 def _is_blank(optimizer: Optimizer, _: None) -> bool:

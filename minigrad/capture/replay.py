@@ -9,18 +9,26 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from minigrad.autograd.tensor import Tensor
+from minigrad.autograd.tensor import (
+    ARRAY,
+    GRAD,
+    RECORD,
+    REQUIRES_GRAD,
+    Tensor,
+    held_array,
+    held_grad,
+)
 from minigrad.capture.arguments import Arguments
 from minigrad.capture.commit import Commit
 from minigrad.capture.guards import MISSING, Check, Guards
 from minigrad.capture.lowering import compile_graph
-from minigrad.capture.optimizer_state import by_optimiser
+from minigrad.capture.optimizer_state import PackedState
 from minigrad.capture.reach import Reach
 from minigrad.capture.tracing import Tracer
 from minigrad.compiler.target import BadValue, Mismatch, Target
 from minigrad.frontend.tree import Tree, tensors_in
 from minigrad.ops import random
-from minigrad.optim.update import Entry
+from minigrad.optim.state import Entry, by_optimizer
 from minigrad.transforms.graph import Graph, Value
 
 Result = TypeVar("Result")
@@ -69,7 +77,7 @@ def _rewind(source: Any, state: Any) -> None:
 
 
 class Replay:
-    """Made while the stand-ins are in place. `stores` and `switches` are the broken checks."""
+    """Made while the stand-ins are in place. `stores` and `switches` are failed checks."""
 
     def __init__(
         self,
@@ -85,15 +93,15 @@ class Replay:
         self.layout = found.layout
         reach.tensors.subtract(found.tensors)
         grads = {owner: grad for owner, grad in tracer.grads.items() if grad is not None}
-        new_grads = {t: t._grad for t, before in tracer.before.items() if "_grad" in before}
+        new_grads = tracer.written_grads()
         kept = dict.fromkeys(tensors_in((result, stored, [*new_grads.values()])))
         made = [tensor for tensor in kept if id(tensor) in tracer.created]
 
-        # A Tensor that came by two ways has two rows, and has to come by both again.
+        # A Tensor that is reached in two ways has two rows, which must be aliases at every call.
         varying = dict.fromkeys((*given, *found.tensors, *grads.values()))
         sources = {place.owner: value for place, value in graph.reads.items()}
         entries = {
-            x: (value, tracer.read(x, "_array"))
+            x: (value, tracer.read(x, ARRAY))
             for x, value in sources.items()
             if isinstance(x, Entry)
         }
@@ -105,7 +113,7 @@ class Replay:
         for index, tensor in enumerate((*table, *made)):
             row.setdefault(tensor, index)
         self.distinct = len(row) - len(made)
-        self.twins = [(k, row[tensor]) for k, tensor in enumerate(table) if row[tensor] != k]
+        self.aliases = [(k, row[tensor]) for k, tensor in enumerate(table) if row[tensor] != k]
         self.with_grad = [(row[owner], Arguments(grad).layout) for owner, grad in grads.items()]
         self.without_grad = [row[owner] for owner in tracer.grads if owner not in grads]
 
@@ -113,28 +121,28 @@ class Replay:
         written = [place.owner for place in graph.writes if place.owner not in entries]
         self.reads = [row[tensor] for tensor in read]
         self.inputs = [sources[tensor] for tensor in read]
-        self.outputs = [tracer.read(tensor, "_array") for tensor in (*written, *made)]
+        self.outputs = [tracer.read(tensor, ARRAY) for tensor in (*written, *made)]
         self.replaces = {k: sources[t] for k, t in enumerate(written) if t in sources}
-        self.memories = by_optimiser(entries)
+        self.optimizer_states = [PackedState(each, entries) for each in by_optimizer(entries)]
 
         commit = Commit(row)
         for k, tensor in enumerate(made, len(written)):
             commit.make(tensor, k)
-        for memory in self.memories:
+        for state in self.optimizer_states:
             start = len(self.outputs)
-            self.replaces.update(enumerate(memory.inputs, start))
-            self.inputs += memory.inputs
-            self.outputs += memory.outputs
-            commit.pass_outputs(memory.write, start, len(self.outputs))
+            self.replaces.update(enumerate(state.inputs, start))
+            self.inputs += state.inputs
+            self.outputs += state.outputs
+            commit.pass_outputs(state.entries.write, start, len(self.outputs))
         for k, tensor in enumerate(written):
             commit.write(tensor, k)
-            if "_record" in tracer.before[tensor]:
-                commit.describe(tensor)
+            if RECORD in tracer.before[tensor]:
+                commit.copy_tape_state(tensor)
         for t in given:  # as by `x.requires_grad = True`
-            if tracer.before.get(t, {}).get("_requires_grad", t.requires_grad) != t.requires_grad:
-                commit.describe(t)
+            if tracer.before.get(t, {}).get(REQUIRES_GRAD, t.requires_grad) != t.requires_grad:
+                commit.copy_tape_state(t)
         for owner, grad in new_grads.items():
-            commit.set_grad(owner, grad)
+            commit.set(owner, GRAD, commit.source(grad))
         for check in (*switches, *stores):
             commit.pass_tree(check.put, check.now())
         self.commit = commit.returning(result)
@@ -145,8 +153,8 @@ class Replay:
 
     def compile(self, graph: Graph, target: Target) -> None:
         """The second half of making one, for when all is as it was before staging."""
-        for memory in self.memories:
-            graph.nodes = [*memory.unpacking, *graph.nodes, *memory.packing]
+        for state in self.optimizer_states:
+            graph.nodes = [*state.unpacking, *graph.nodes, *state.packing]
         self.guards = Guards(self.checks)
         self.compiled = Compiled(graph, self.inputs, self.outputs, target, self.replaces)
 
@@ -159,12 +167,12 @@ class Replay:
             given = given + found.tensors
         table: list[Any] = given + self.fixed
         for owner, layout in self.with_grad:
-            if (grad := table[owner]._grad) is None or Arguments(grad).layout != layout:
+            if (grad := held_grad(table[owner])) is None or Arguments(grad).layout != layout:
                 return None
             table.append(grad)
-        if self.without_grad and any(table[k]._grad is not None for k in self.without_grad):
+        if self.without_grad and any(held_grad(table[k]) is not None for k in self.without_grad):
             return None
-        if self.twins and any(table[k] is not table[first] for k, first in self.twins):
+        if self.aliases and any(table[k] is not table[first] for k, first in self.aliases):
             return None
         return table if len(set(table)) == self.distinct else None
 
@@ -173,9 +181,9 @@ class Replay:
         if (table := self._table(given)) is None:
             return MISSING
         for converts in (False, True):
-            arrays = [table[k]._array for k in self.reads]
-            for memory in self.memories:
-                arrays += memory.read(converts)
+            arrays = [held_array(table[k]) for k in self.reads]
+            for state in self.optimizer_states:
+                arrays += state.entries.read(converts)
             try:
                 return self.compiled.run(arrays, self.commit, table)
             except Mismatch:

@@ -15,7 +15,7 @@ from minigrad.autograd.record import Record, history
 from minigrad.autograd.signature import Settings
 from minigrad.autograd.spec import Spec, spec_of
 from minigrad.autograd.sweep import Seeds, Targets
-from minigrad.autograd.tensor import Tensor
+from minigrad.autograd.tensor import GRAD, Field, Tensor, assign, held_array, held_grad, record_of
 from minigrad.frontend.grad_mode import Unpriced
 from minigrad.frontend.source import user_line
 from minigrad.frontend.tree import leaves, map_leaves, tensors_in
@@ -27,16 +27,16 @@ from minigrad.transforms.staging import Stager
 Arrays = dict[Value, Any]
 
 
-class Unknown(Value):
+class TracedValue(Value):
     """A Value that may be read only if it is the same at every call."""
 
-    recipe: Graph | None = None  # if it is computed from constants alone
+    constant_graph: Graph | None = None  # if it is computed from constants alone
 
     def read(self) -> NDArray[Any]:
-        if self.known is None and self.recipe is not None:
-            return self.recipe.compute({})[self]  # type: ignore[no-any-return]
+        if self.known is None and self.constant_graph is not None:
+            return self.constant_graph.compute({})[self]  # type: ignore[no-any-return]
         if self.known is None:
-            raise _refusal(
+            raise _needs_value_error(
                 "jit: this line reads the value of a Tensor, which differs from call to call:\n"
                 f"  {user_line()}\n"
                 "Choose with mg.where, or return the Tensor and read it outside. To set a "
@@ -46,7 +46,7 @@ class Unknown(Value):
 
 
 class Tracer(Stager, random.PrivateDraws):
-    value_type, records_all, is_settled = Unknown, False, False
+    value_type, records_all, is_settled = TracedValue, False, False
 
     def __init__(self) -> None:
         super().__init__()
@@ -54,42 +54,41 @@ class Tracer(Stager, random.PrivateDraws):
         self.arrays: Arrays = {}  # what the Graph's reads stand for in this call
         self.grads: dict[Tensor, Tensor | None] = {}  # each `.grad` that was read, as it was found
         self.records: list[Record] = []
-        self.fixed = Graph(constants=self.graph.constants)  # the nodes that read constants alone
+        self.constant_graph = Graph(constants=self.graph.constants)  # nodes of constants alone
         self.refusal: str | None = None  # why it has given up
         self.error: TypeError | None = None  # the first that it raised for want of a value
 
     def apply(self, op: AnyOp, inputs: Sequence[Any], settings: Settings) -> Any:
-        if isinstance(op, UserOp) and (obstacle := _obstacle(op, inputs, settings)):
-            self.give_up(obstacle)
+        if isinstance(op, UserOp) and (reason := _why_not_stageable(op, inputs, settings)):
+            self.give_up(reason)
             return self.outer.apply(op, inputs, settings)
         result, node = super().apply(op, inputs, settings), self.graph.nodes[-1]
         outputs = values_in(node.out)
-        if any(y.shape is None or not all(map(_is_known, y.shape)) for y in outputs):
-            raise _refusal(
+        if not all(map(_has_known_shape, outputs)):
+            raise _needs_value_error(
                 f"jit: the shape of this {op.name} depends on values, which differ from call to "
                 f"call:\n  {user_line()}\n"
                 "Keep the shape, and mask with mg.where(mask, x, 0)."
             )
-        is_fixed = all(
-            x.known is not None or x.recipe for x in leaves(node.inputs) if isinstance(x, Unknown)
-        )
-        if is_fixed and op not in random.DRAWS and not isinstance(op, UserOp):
-            self.fixed.nodes.append(node)
+        operands = [x for x in leaves(node.inputs) if isinstance(x, TracedValue)]
+        is_constant = all(x.known is not None or x.constant_graph for x in operands)
+        if is_constant and op not in random.DRAWS and not isinstance(op, UserOp):
+            self.constant_graph.nodes.append(node)
             for y in outputs:
-                y.recipe = self.fixed  # type: ignore[attr-defined]
-        self.records += [y._record for y in tensors_in(result)[:1] if y._record]
+                y.constant_graph = self.constant_graph  # type: ignore[attr-defined]
+        self.records += filter(None, map(record_of, tensors_in(result)[:1]))
         return result
 
     def constant(self, array: Any) -> Value:
         return super().constant(array.copy())
 
-    def read(self, tensor: Tensor, field: str) -> Any:
+    def read(self, tensor: Tensor, field: Field) -> Any:
         is_untouched = field not in self.before.get(tensor, ()) and id(tensor) not in self.created
         held = getattr(tensor, field)
-        if field == "_grad":
+        if field == GRAD:
             return self.grads.setdefault(tensor, held) if is_untouched else held
         if is_untouched and isinstance(held, np.ndarray) and Place(tensor) not in self.graph.reads:
-            value = self.graph.reads[Place(tensor)] = Unknown(spec_of(held))
+            value = self.graph.reads[Place(tensor)] = TracedValue(spec_of(held))
             self.arrays[value] = held
         return super().read(tensor, field)
 
@@ -121,10 +120,14 @@ class Tracer(Stager, random.PrivateDraws):
         self.give_up("it shuffles data, or runs an estimate or a check. Do that outside")
         return random.generator()
 
+    def written_grads(self) -> dict[Tensor, Tensor | None]:
+        """Each `.grad` that the function has set, by its owner."""
+        return {tensor: held_grad(tensor) for tensor, was in self.before.items() if GRAD in was}
+
     def stand_ins(self) -> list[Tensor]:
         """The Tensors that are waiting for their values."""
         everyone = (*self.created.values(), *self.before)
-        return [tensor for tensor in everyone if isinstance(tensor._array, Unknown)]
+        return [tensor for tensor in everyone if isinstance(held_array(tensor), TracedValue)]
 
     def give_up(self, reason: str) -> None:
         """Do the work so far op by op, and leave the rest of the call to the Evaluator."""
@@ -140,30 +143,31 @@ class Tracer(Stager, random.PrivateDraws):
             return arrays.get(x, x) if isinstance(x, Value) else x
 
         for tensor in self.stand_ins():
-            tensor._array = real(tensor._array)
+            assign(tensor, real(held_array(tensor)))
         for record in self.records:
             record.kept = map_leaves(real, record.kept)
             if record.known and record.known[1] in arrays:
                 record.known[1].known = real(record.known[1])
-        self.before, self.undo, self.is_settled = {}, {}, True
+        self.keep_effects()
+        self.is_settled = True
 
     def leave(self) -> None:
-        """Step off the stack, without taking anything back."""
+        """Leave the stack, without rolling back."""
         Interpreter.__exit__(self)
 
 
-def _refusal(message: str) -> TypeError:
-    """The Tracer remembers it, lest an `except` in the function turn it into a wrong result."""
+def _needs_value_error(message: str) -> TypeError:
+    """The Tracer remembers it, so that a function that catches it gives no wrong result."""
     for tracer in active(Tracer):
         tracer.error = tracer.error or TypeError(message)
     return TypeError(message)
 
 
-def _is_known(size: Any) -> bool:
-    return isinstance(size, (int, np.integer))
+def _has_known_shape(spec: Spec) -> bool:
+    return spec.shape is not None and all(isinstance(n, (int, np.integer)) for n in spec.shape)
 
 
-def _obstacle(op: AnyOp, inputs: Sequence[Any], settings: Settings) -> str | None:
+def _why_not_stageable(op: AnyOp, inputs: Sequence[Any], settings: Settings) -> str | None:
     """Why a user's op cannot be staged, if it cannot."""
     specs = [
         x if x is None or np.isscalar(x) else spec_of(x if isinstance(x, Tensor) else np.asarray(x))
@@ -171,19 +175,19 @@ def _obstacle(op: AnyOp, inputs: Sequence[Any], settings: Settings) -> str | Non
     ]
     try:
         out, saved = op.infer(specs, settings)
-        is_told = all(y.shape is not None and all(map(_is_known, y.shape)) for y in op.each(out))
+        is_inferred = all(map(_has_known_shape, op.each(out)))
         if op.saves and op.shape_rule is None:  # an elementwise op, which may save arrays like it
             empty = [np.zeros(0, x.dtype) if isinstance(x, Spec) else x for x in specs]
-            is_told &= all(
+            is_inferred &= all(
                 getattr(x, "shape", None) == (0,) for x in leaves(op.run(empty, settings)[1])
             )
-            is_told &= len({x.shape for x in specs if isinstance(x, Spec)}) == 1
+            is_inferred &= len({x.shape for x in specs if isinstance(x, Spec)}) == 1
         elif op.saves:
-            is_told &= saved is not None and saved is not out
-            is_told &= all(isinstance(x, Spec) for x in leaves(saved))
+            is_inferred &= saved is not None and saved is not out
+            is_inferred &= all(isinstance(x, Spec) for x in leaves(saved))
     except Exception:  # if the inputs are at fault, forward will say so
-        is_told = False
+        is_inferred = False
+    if is_inferred:
+        return None
     wanted = "(out, saved) as mg.Specs" if op.saves else "the shape of its result"
-    return (
-        None if is_told else f"{op.name} needs a shape rule, @{op.name}.shape, that gives {wanted}"
-    )
+    return f"{op.name} needs a shape rule, @{op.name}.shape, that gives {wanted}"

@@ -9,7 +9,20 @@ from weakref import ref
 from minigrad.autograd.context import context
 from minigrad.autograd.convert import to_array
 from minigrad.autograd.spec import Spec, check_dtype
-from minigrad.autograd.tensor import Tensor, array_of, as_tensor, assign
+from minigrad.autograd.tensor import (
+    GRAD,
+    Tensor,
+    array_of,
+    as_tensor,
+    assign,
+    assign_grad,
+    assign_record,
+    held_grad,
+    is_off_tape,
+    make_leaf,
+    needs_grad,
+    record_of,
+)
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -28,11 +41,11 @@ class TensorAttributes:
     def data(self: Any, value: Any) -> None:
         is_tensor = isinstance(value, Tensor)
         array = array_of(value) if is_tensor else to_array("Tensor.data", value, copy=None)
-        check_dtype("Tensor.data", array.dtype, self._requires_grad)
+        check_dtype("Tensor.data", array.dtype, needs_grad(self))
         if array.shape == self.shape and array.dtype == self.dtype:
             assign(self, array)
         elif self.is_leaf:  # the old record and gradient no longer describe it
-            context.interpreter.write(self, _array=array, _record=None, _grad=None)
+            make_leaf(self, array, needs_grad(self))
         else:
             raise ValueError(
                 f"Tensor.data: expected {self.dtype} {self.shape}, got {array.dtype} "
@@ -42,44 +55,32 @@ class TensorAttributes:
     @property
     def grad(self: Any) -> Tensor | None:
         """The gradient that `backward` has accumulated here, or None."""
-        return context.interpreter.read(self, "_grad")  # type: ignore[no-any-return]
+        return context.interpreter.read(self, GRAD)  # type: ignore[no-any-return]
 
     @grad.setter
     def grad(self: Any, value: Any) -> None:
-        if value is not None and value is not self._grad:
+        if value is not None and value is not held_grad(self):
             value = as_tensor(value).astype(self.dtype)  # a copy, so that it owns its array
             if value.shape != self.shape:
                 raise ValueError(f"Tensor.grad: expected shape {self.shape}, got {value.shape}.")
-        context.interpreter.write(self, _grad=value)
+        assign_grad(self, value)
 
     @property
     def requires_grad(self: Any) -> bool:
         """Whether gradients flow back to this tensor. Assignable on a leaf."""
-        return bool(self._requires_grad)
+        return needs_grad(self)
 
     @requires_grad.setter
     def requires_grad(self: Any, value: bool) -> None:
         check_dtype("Tensor.requires_grad", self.dtype, value)
-        if bool(value) != self._requires_grad:
+        if bool(value) != needs_grad(self):
             if not self.is_leaf:
                 raise RuntimeError("Only a leaf can stop requiring a gradient. Use .detach().")
-            is_computed = self._unrecorded is not None or (self._record and self._record.op)
-            record = None if is_computed else self._record  # a computed tensor starts afresh
-            changes = {"_requires_grad": bool(value), "_record": record, "_unrecorded": None}
-            context.interpreter.write(self, **changes)
+            record = record_of(self)
+            is_computed = is_off_tape(self) or (record and record.op)  # if so, it starts afresh
+            assign_record(self, None if is_computed else record, bool(value))
 
     @property
     def is_leaf(self: Any) -> bool:
         """Whether gradients stop here."""
-        return not (self._requires_grad and self._record and self._record.needs)
-
-    @property
-    def name(self: Any) -> str | None:
-        """A label for drawings and tables. Assignable."""
-        return self._name  # type: ignore[no-any-return]
-
-    @name.setter
-    def name(self: Any, value: str | None) -> None:
-        self._name = value
-        if self._record is not None:
-            self._record.name = value
+        return not (needs_grad(self) and (record := record_of(self)) and record.needs)

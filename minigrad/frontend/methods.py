@@ -9,7 +9,7 @@ import math
 import operator
 import weakref
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from minigrad.autograd.interpreter import active
 from minigrad.autograd.record import Record
 from minigrad.autograd.rules import read_only
 from minigrad.autograd.spec import Size, Spec
-from minigrad.autograd.tensor import Tensor, ensure_record, wrap
+from minigrad.autograd.tensor import Tensor, ensure_record, held_array, leaf_state, wrap
 from minigrad.frontend import hints, numpy_hooks, writing
 from minigrad.frontend.attributes import TensorAttributes
 from minigrad.frontend.grad_mode import check_can_drop_grad
@@ -143,8 +143,6 @@ class TensorMethods(TensorAttributes):
             )
         return shape.transpose(self, axes[0] if len(axes) == 1 else axes or None)
 
-    ndim: int = cast(Any, property(operator.attrgetter("_array.ndim"), doc="The number of axes."))
-
     @property
     def size(self: Any) -> Size:
         """The number of values."""
@@ -227,13 +225,13 @@ class TensorMethods(TensorAttributes):
         if not self.is_leaf:
             raise RuntimeError("Only a leaf can be copied or pickled. Use .copy() or .detach().")
         grad = None if self.grad is None else wrap(self.grad.numpy())
-        return type(self), (self.data, self.requires_grad), {"_name": self.name, "_grad": grad}
+        return type(self), (self.data, self.requires_grad), leaf_state(self.name, grad)
 
     def __repr__(self: Any) -> str:
         prefix = f"{type(self).__name__}("
-        if isinstance(self._array, Spec):
-            return f"{prefix}{self._array})"
-        parts = [np.array2string(self._array, separator=", ", prefix=prefix)]
+        if isinstance(array := held_array(self), Spec):
+            return f"{prefix}{array})"
+        parts = [np.array2string(array, separator=", ", prefix=prefix)]
         if self.size == 0:
             parts.append(f"shape={self.shape}")
         if self.dtype not in (np.float64, np.int64, np.bool_):
@@ -259,5 +257,5 @@ hints.explain_attributes(Tensor, "x")
 # class had them all. Most of these are set late or seldom, so a throwaway object shows them.
 for _kind, _more in (Tensor, ["_view_bases"]), (Record, []):
     _first = object.__new__(_kind)
-    for _name in sorted({*_kind.__annotations__, *_more} - {"shape", "dtype"}):
+    for _name in sorted({*_kind.__annotations__, *_more} - {"shape", "dtype", "ndim"}):
         setattr(_first, _name, None)

@@ -7,7 +7,7 @@ import numpy as np
 from minigrad.autograd.context import context
 from minigrad.autograd.interpreter import active
 from minigrad.autograd.spec import same_shape
-from minigrad.autograd.tensor import Tensor, assign
+from minigrad.autograd.tensor import Tensor, assign, become, held_array, record_of
 from minigrad.frontend.user_ops import InUserRule
 from minigrad.ops import index, scan, views
 from minigrad.ops.shape import read_axis
@@ -15,20 +15,19 @@ from minigrad.ops.shape import read_axis
 
 def overwrite(tensor: Tensor, result: Tensor) -> None:
     """Have `tensor` become `result`. The tape keeps the old array, so older records stay right."""
-    if tensor._requires_grad and not context.grad_enabled:
-        return assign(tensor, result._array)
-    if tensor._requires_grad and tensor.is_leaf:
+    if tensor.requires_grad and not context.grad_enabled:
+        return assign(tensor, held_array(result))
+    if tensor.requires_grad and tensor.is_leaf:
         raise RuntimeError(
             "This leaf requires a gradient, so it cannot be written in place. Write to a "
             ".copy(), or inside `with mg.no_grad():` to update a parameter."
         )
-    old, new = tensor._record, result._record
+    old, new = record_of(tensor), record_of(result)
     if new is not None:
-        new.name = tensor._name
+        new.name = tensor.name
         if old is not None and old.needs:  # `retain_grad` follows the tensor
             old.owner, new.owner = None, old.owner
-    fields = ("_array", "_requires_grad", "_record", "_unrecorded")
-    context.interpreter.write(tensor, **{field: getattr(result, field) for field in fields})
+    become(tensor, result)
 
 
 def setitem(self: Tensor, key: Any, value: Any) -> None:

@@ -32,6 +32,7 @@ Self = TypeVar("Self", bound="Module")
 Member = TypeVar("Member")
 
 
+PATH_CACHE = "_paths"  # the attribute in which a Module keeps the paths of those below it
 _wiring = object()  # replaced whenever any Module gains or loses a child, which dates all paths
 
 
@@ -114,11 +115,11 @@ class Module:
             paths: dict[int, list[str]] = {}
             for path, module in self.named_modules(remove_duplicate=False):
                 paths.setdefault(id(module), []).append(path)
-            vars(self)["_paths"] = _wiring, paths
+            vars(self)[PATH_CACHE] = _wiring, paths
         return self._paths[1]
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_paths"}
+        return {name: value for name, value in vars(self).items() if name != PATH_CACHE}
 
     # What a Module holds
 
@@ -155,19 +156,9 @@ class Module:
     def _remember(self) -> None:
         """Let a Rollback put back the attributes, and what caches and logs among them hold."""
         rollback = next(active(Rollback), None)
-        if rollback is None or id(self) in rollback.undo:
-            return
-        before = dict(vars(self))
-        containers = unregistered.find(before, (list, dict, set, deque))
-        steps = [*map(unregistered.restorer, containers), _rewire]
-
-        def restore() -> None:
-            vars(self).clear()
-            vars(self).update(before)
-            for step in steps:
-                step()
-
-        rollback.undo[id(self)] = restore
+        if rollback is not None and rollback.on_exit(self, _rewire):
+            for container in vars(self), *unregistered.find(vars(self), (list, dict, set, deque)):
+                rollback.save_contents(container)
 
     def _check_initialised(self) -> None:
         if "_buffers" not in vars(self):

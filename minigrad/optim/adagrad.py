@@ -6,7 +6,8 @@ import numpy as np
 
 from minigrad.autograd.op import Array
 from minigrad.optim.optimizer import Optimizer, Params
-from minigrad.optim.update import Group, Rule, State, decayed, state_dtype
+from minigrad.optim.state import State, state_dtype
+from minigrad.optim.update import Group, Rule, decayed
 
 
 def adagrad(weight: Array, grad: Array, state: State, options: Any, on: frozenset[str]) -> Array:

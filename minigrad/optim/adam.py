@@ -8,7 +8,8 @@ from minigrad.autograd.op import Array
 from minigrad.kernels import choose
 from minigrad.kernels.protocol import AdamStep
 from minigrad.optim.optimizer import Optimizer, Params
-from minigrad.optim.update import Group, Rule, State, decayed
+from minigrad.optim.state import State
+from minigrad.optim.update import Group, Rule, decayed
 
 _STATE = frozenset({"step", "exp_avg", "exp_avg_sq"})
 

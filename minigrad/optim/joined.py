@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from minigrad.autograd.op import Array
-from minigrad.autograd.tensor import Tensor, array_of
-from minigrad.optim.update import Rule, State, state_dtype, update
+from minigrad.autograd.tensor import Tensor, held_array, held_grad
+from minigrad.optim.state import State, read_state
+from minigrad.optim.update import Rule, apply_rule, update
 
 SMALL = 1 << 11  # cells in a parameter, from which on copying it costs more than joining saves
 JOINED = 1 << 14  # cells in a batch, from which on it would wait for a compiled kernel
@@ -25,28 +26,22 @@ def updated(
     states: Mapping[Tensor, State],
     numbers: list[float],
 ) -> list[Result]:
-    """What `update` gives for each parameter that has a gradient. Nothing is written."""
+    """What `update` gives for each parameter that has a gradient. No interpreter is told."""
     results: list[Result] = []
     batches: list[tuple[Rule, Batch]] = []
     kind, cells = None, 0  # of the batch that is being filled: what its members share, and its size
     for p, rule in zip(params, rules):
-        if (grad := p.grad) is None:
+        if (grad := held_grad(p)) is None:
             continue
-        weight, grad, state = array_of(p), array_of(grad), states.get(p) or {}
-        inputs, shape, dtype = [weight, grad], weight.shape, state_dtype(weight)
-        count, is_sound = 0, type(weight) is type(grad) is np.ndarray
-        for name in rule.state:
-            held = state.get(name)
-            if name == "step":
-                held = count = int(held or 0)
-            else:
-                held = np.zeros(shape, dtype) if held is None else np.asarray(held, dtype)
-                is_sound = is_sound and held.shape == shape
-            inputs.append(held)
-        if not is_sound:  # the op says what is wrong
-            update.run([np.array(numbers), *inputs], {"rule": rule})
+        weight, count = held_array(p), 0
+        inputs = [weight, held_array(grad), *read_state(states.get(p) or {}, rule.state, weight)]
+        for x in inputs:
+            if type(x) is int:
+                count = x
+            elif type(x) is not np.ndarray or x.shape != weight.shape:  # the op says what is wrong
+                update.run([np.array(numbers), *inputs], {"rule": rule})
         if weight.size >= SMALL:
-            weight, *new = rule(numbers, *inputs)
+            weight, *new = apply_rule(rule, numbers, *inputs)
             results.append((p, weight, dict(zip(rule.state, new))))
             continue
         own, cells = (rule, weight.dtype, grad.dtype, count), cells + weight.size
@@ -62,13 +57,13 @@ def updated(
 def _together(batch: Batch, rule: Rule, numbers: list[float]) -> list[Result]:
     columns = zip(*batch.values())
     joined = [xs[0] if type(xs[0]) is int else np.concatenate(xs, None) for xs in columns]
-    weights, *held = rule(numbers, *joined)
+    weights, *held = apply_rule(rule, numbers, *joined)
     results, named, start = [], [*zip(rule.state, held)], 0
     for p, inputs in batch.items():
         shape, state = inputs[0].shape, {}
         part = slice(start, start := start + inputs[0].size)
         is_flat = len(shape) == 1  # as biases are, which saves a call
         for name, y in named:
-            state[name] = y if name == "step" else y[part] if is_flat else y[part].reshape(shape)
+            state[name] = y if type(y) is int else y[part] if is_flat else y[part].reshape(shape)
         results.append((p, weights[part] if is_flat else weights[part].reshape(shape), state))
     return results

@@ -13,7 +13,8 @@ from minigrad.autograd.tensor import Tensor, array_of, assign
 from minigrad.frontend.recovery import recovering
 from minigrad.optim.line_search import Point, strong_wolfe
 from minigrad.optim.optimizer import Optimizer, Params
-from minigrad.optim.update import Group, State, state_dtype
+from minigrad.optim.state import State, state_dtype
+from minigrad.optim.update import Group
 
 Closure = Callable[[], Any]
 

@@ -5,7 +5,7 @@ import functools
 import numbers
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,8 @@ from minigrad.frontend.grad_mode import is_intercepted
 from minigrad.frontend.recovery import recovering
 from minigrad.ops.creation import zeros_like
 from minigrad.optim import joined
-from minigrad.optim.update import Group, Handles, Rule, State, state_dtype, update
+from minigrad.optim.state import State, read_state
+from minigrad.optim.update import Group, Handles, Rule, update
 
 Params = Iterable[Tensor] | Iterable[Group]
 
@@ -223,11 +224,28 @@ class Optimizer:
                 f"{self._name}: parameter {key} has the state {sorted(state)}, "
                 f"expected {sorted(self._state_names[0])}."
             )
+        state = dict(zip(state, map(copy.copy, read_state(state, state, p))))
         for name, value in state.items():
-            state[name] = int(value) if name == "step" else np.asarray(value).astype(state_dtype(p))
-            if name != "step" and state[name].shape != p.shape:
+            if type(value) is not int and value.shape != p.shape:
                 raise ValueError(
                     f"{self._name}: the saved {name} of parameter {key} has shape "
-                    f"{state[name].shape}, but the parameter has {p.shape}."
+                    f"{value.shape}, but the parameter has {p.shape}."
                 )
         return state
+
+
+class RuleInputs(NamedTuple):
+    """What an optimiser's Rules depend on, for whoever would reuse a staged step."""
+
+    switches: tuple[str, ...]  # the options that they branch on
+    state_names: frozenset[str]  # all that they may keep; none, if it has no Rules
+    read_rules: Callable[[], list[list[Rule]]] | None  # by group, if the state chooses them too
+
+
+def rule_inputs(optimizer: Optimizer) -> RuleInputs:
+    def read_rules() -> list[list[Rule]]:
+        return [*map(optimizer._rules, optimizer.param_groups)]
+
+    names = frozenset[str]().union(*optimizer._state_names or ())
+    reads_state = type(optimizer)._rules is not Optimizer._rules
+    return RuleInputs(optimizer._switches, names, read_rules if reads_state else None)

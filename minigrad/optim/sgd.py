@@ -4,7 +4,8 @@ from typing import Any
 
 from minigrad.autograd.op import Array
 from minigrad.optim.optimizer import Optimizer, Params
-from minigrad.optim.update import Group, Rule, State, decayed
+from minigrad.optim.state import State
+from minigrad.optim.update import Group, Rule, decayed
 
 
 def sgd(weight: Array, grad: Array, state: State, options: Any, on: frozenset[str]) -> Array:

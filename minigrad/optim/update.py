@@ -12,11 +12,11 @@ import numpy as np
 from minigrad.autograd.interpreter import active
 from minigrad.autograd.op import Array
 from minigrad.autograd.spec import Spec
-from minigrad.autograd.tensor import Created, Tensor
+from minigrad.autograd.tensor import Created, Proxy, Tensor
 from minigrad.ops.registry import op
+from minigrad.optim.state import COUNT, Entry, State, state_dtype
 from minigrad.transforms.staging import Stager
 
-State = dict[str, Any]  # an optimiser's memory of a parameter: arrays of its shape, and a count
 Group = dict[str, Any]
 
 
@@ -35,8 +35,8 @@ class Rule(NamedTuple):
     def __call__(self, numbers: Any, weight: Array, grad: Array, *held: Array) -> tuple[Array, ...]:
         options, state = SimpleNamespace(), dict(zip(self.state, held))
         options.__dict__.update(zip(self.options, numbers))
-        if "step" in state:
-            state["step"] = state["step"] + 1
+        if COUNT in state:
+            state[COUNT] = state[COUNT] + 1
         dtype = weight.dtype
         is_narrow = dtype.itemsize < 4
         if is_narrow:
@@ -46,23 +46,24 @@ class Rule(NamedTuple):
         return new.astype(dtype) if is_narrow else new, *state.values()
 
 
-def state_dtype(weight: Array) -> np.dtype[Any]:
-    """At least float32: in float16 an `eps` and the squares of most gradients are zero."""
-    dtype: np.dtype[Any] = weight.dtype
-    return dtype if dtype.itemsize >= 4 else np.dtype(np.float32)
+def apply_rule(rule: Rule, numbers: list[float], *inputs: Array) -> tuple[Array, ...]:
+    """The new weight and state, from the weight, the gradient and the state as plain arrays.
+
+    Every update that is not staged comes through here. The count is an int, and the numbers are
+    Python's, which do not widen float32.
+    """
+    return rule(numbers, *inputs)
 
 
 @op(outputs=None, counted=False)
 def update(numbers: Array, weight: Array, grad: Array, *state: Array, rule: Rule) -> Array:
     """The new weight and state of a parameter."""
-    held = []
-    for name, value in zip(rule.state, state):
-        if name != "step" and value.shape != weight.shape:
-            raise ValueError(
-                "a parameter has changed its shape since the last step. Make a new optimiser."
-            )
-        held.append(int(value) if name == "step" else value)
-    return rule(numbers.tolist(), weight, grad, *held)  # Python's numbers do not widen float32
+    held = [int(x) if name == COUNT else x for name, x in zip(rule.state, state)]
+    if any(not isinstance(x, int) and x.shape != weight.shape for x in held):
+        raise ValueError(
+            "a parameter has changed its shape since the last step. Make a new optimiser."
+        )
+    return apply_rule(rule, numbers.tolist(), weight, grad, *held)
 
 
 @update.shape
@@ -74,52 +75,21 @@ def decayed(weight: Array, grad: Array, options: Any, on: frozenset[str]) -> Arr
     return grad + options.weight_decay * weight if "weight_decay" in on else grad
 
 
-class Numbers(Tensor):
+class Numbers(Proxy):
     """The numbers of a parameter group, as they are whenever it is read."""
 
     def __init__(self, read: Callable[[], list[float]]) -> None:
         self.read = read
 
-    @property
-    def _array(self) -> Array:
+    def load(self) -> Array:
         return np.fromiter(map(float, self.read()), float)
 
 
-class Entry(Tensor):
-    """One entry of a parameter's state, as a Tensor that can be written. It starts as zeros."""
-
-    def __init__(self, optimizer: Any, parameter: Tensor, key: str) -> None:
-        self.optimizer = weakref.ref(optimizer)  # a cycle would hold the state until a collection
-        self.parameter, self.key = parameter, key
-        shape, dtype = ((), int) if key == "step" else (parameter.shape, state_dtype(parameter))
-        self.blank = np.broadcast_to(np.zeros((), dtype), shape)
-
-    @property
-    def _array(self) -> Array:
-        optimizer = self.optimizer()
-        state = optimizer.state.get(self.parameter) if optimizer is not None else None
-        held = state.get(self.key) if state else None
-        if held is None or isinstance(held, Spec):
-            return self.blank if held is None else held
-        # Any other object may only lend its array, which `jit` would then take for the state's own.
-        return np.asarray(held).astype(self.blank.dtype, copy=type(held) is not np.ndarray)
-
-    @_array.setter
-    def _array(self, array: Array) -> None:
-        if (optimizer := self.optimizer()) is None:
-            return
-        state = optimizer.state.setdefault(self.parameter, {})
-        if array is not self.blank:
-            is_count = self.key == "step" and not isinstance(array, Spec)
-            state[self.key] = int(array) if is_count else array
-            return
-        state.pop(self.key, None)  # a write has been taken back
-        if not state:
-            del optimizer.state[self.parameter]
-
-
 class Handles:
-    """Makes an optimiser's Numbers and Entries, and keeps the Entries from step to step."""
+    """Makes an optimiser's Numbers and Entries, and keeps the Entries from step to step.
+
+    Pickled optimisers name this class, so it stays in this file.
+    """
 
     def __init__(self) -> None:
         self.made: dict[Tensor, tuple[object, list[Tensor]]] = {}  # with what they were made for

@@ -23,13 +23,16 @@ from minigrad.autograd.record import Record, history
 from minigrad.autograd.rules import as_tensors, kept_arrays
 from minigrad.autograd.signature import Settings
 from minigrad.autograd.spec import NUMBERS, Size, Spec, is_open, same, spec_of
-from minigrad.autograd.sweep import Passed, Seeds, Targets, sweep
+from minigrad.autograd.sweep import Passed, Seeds, Targets
 from minigrad.autograd.tensor import (
+    ARRAY,
+    GRAD,
     Created,
     Tensor,
     array_of,
     as_tensor,
     ensure_record,
+    held_array,
     off_tape,
     record_of,
     wrap,
@@ -42,6 +45,7 @@ from minigrad.ops.shape import moveaxis, read_axis
 from minigrad.ops.views import forget_bases
 from minigrad.transforms.batching_call import Call, Saved, stacked
 from minigrad.transforms.batching_rules import batch
+from minigrad.transforms.staging import sweep_stand_ins
 
 __all__ = ["vmap"]
 
@@ -80,13 +84,17 @@ class Batcher(SplitsUserRules):
         return x
 
     def is_mapped(self, x: object) -> bool:
-        return isinstance(x, Tensor) and type(x._array) is Batched and x._array.batcher is self
+        return (
+            isinstance(x, Tensor)
+            and type(held := held_array(x)) is Batched
+            and held.batcher is self
+        )
 
     def unwrap(self, x: Any) -> Any:
         """The batch behind a stand-in. It requires a gradient if the stand-in does."""
         if not self.is_mapped(x):
             return x
-        whole = x._array.whole
+        whole = held_array(x).whole
         if whole.requires_grad == x.requires_grad:
             return whole
         record = Record(spec_of(whole)) if x.requires_grad else record_of(whole)
@@ -105,7 +113,7 @@ class Batcher(SplitsUserRules):
         if not any(mapped) and not (op in DRAWS and "shape" in settings):
             result = self.outer.apply(op, inputs, settings)
             for y in op.each(result):
-                self.made[id(y._array)] = y._array
+                self.made[id(held_array(y))] = held_array(y)
             return result
         inputs = [x if _is_plain(x) else as_tensor(x) for x in inputs]
         call = Call(op, [self.unwrap(x) for x in inputs], mapped, settings, self.size)
@@ -127,9 +135,7 @@ class Batcher(SplitsUserRules):
 
     def sweep(self, seeds: Seeds, targets: Targets, retain_graph: bool) -> dict[Record, Tensor]:
         self.check_tape_is_whole([record for record, _ in seeds], targets)
-        found = sweep(seeds, targets, retain_graph)
-        own = (lambda y: y.copy()) if context.grad_enabled else (lambda y: off_tape(array_of(y)))
-        return {record: own(grad) for record, grad in found.items()}
+        return sweep_stand_ins(seeds, targets, retain_graph)
 
     def check_tape_is_whole(self, roots: list[Record], targets: Targets) -> None:
         """The tape of examples begins at the arguments, so no gradient gets behind them."""
@@ -184,20 +190,20 @@ class Batcher(SplitsUserRules):
         return [record_call(_opaque_rule, variables, values, named, grad, None) for grad in grads]
 
     def write(self, tensor: Tensor, **fields: Any) -> None:
-        is_assignment = fields.keys() == {"_array"}  # its place on the tape stays
+        is_assignment = fields.keys() == {ARRAY}  # its place on the tape stays
         is_local = (
-            self.is_mapped(tensor) or id(tensor) in self.made or id(tensor._array) in self.made
+            self.is_mapped(tensor) or id(tensor) in self.made or id(held_array(tensor)) in self.made
         )
         is_state = not is_local or (is_assignment and tensor in self.arguments)
-        if is_state and ("_array" in fields or fields.get("_grad") is not None):
+        if is_state and (ARRAY in fields or fields.get(GRAD) is not None):
             raise RuntimeError(
                 "vmap: the function writes to state, a Tensor from outside or its .grad, which "
                 "the examples cannot share. Return the new value, use mg.grad in place of "
                 "backward(), and put batch norm in eval mode."
             )
-        if is_assignment and tensor.requires_grad and isinstance(fields["_array"], Batched):
-            old, new = self.whole(tensor), self.whole(wrap(fields["_array"]))
-            fields["_array"] = Batched(wrap(array_of(new), ensure_record(old), True), self)
+        if is_assignment and tensor.requires_grad and isinstance(fields[ARRAY], Batched):
+            old, new = self.whole(tensor), self.whole(wrap(fields[ARRAY]))
+            fields[ARRAY] = Batched(wrap(array_of(new), ensure_record(old), True), self)
         super().write(tensor, **fields)
         if is_local:
             self.made[id(tensor)] = tensor
@@ -209,7 +215,7 @@ class Batcher(SplitsUserRules):
         return as_tensor(self.outside(lambda: np.broadcast_to(x, (self.size, *x.shape)).copy()))
 
     def note(self, event: object) -> None:
-        is_new = type(event) is Created and type(event.tensor._array) is not Spec
+        is_new = type(event) is Created and type(held_array(event.tensor)) is not Spec
         if is_new and not self.is_mapped(tensor := cast("Created", event).tensor):
             self.made[id(tensor)] = tensor
         if type(event) is not Passed:  # those further out know nothing of the examples' tape
@@ -315,7 +321,7 @@ def vmap(fn: Callable[..., Any], in_axes: Tree = 0, out_axes: Tree = 0) -> Calla
             given = (examples.get(i, x) for i, x in enumerate(leaves((args, kwargs))))
             args, kwargs = with_leaves((args, kwargs), given)
             out = fn(*args, **kwargs)
-        taken = {id(x._array) for x in tensors_in(wholes)}
+        taken = {id(held_array(x)) for x in tensors_in(wholes)}
 
         def result(y: Any, axis: int | None) -> Any:
             if axis is None and batcher.is_mapped(y):
@@ -323,8 +329,8 @@ def vmap(fn: Callable[..., Any], in_axes: Tree = 0, out_axes: Tree = 0) -> Calla
             if axis is None:
                 return y
             whole = batcher.whole(as_tensor(y))
-            whole = whole.copy() if id(whole._array) in taken else whole  # each owns its array
-            taken.add(id(whole._array))
+            whole = whole.copy() if id(held_array(whole)) in taken else whole  # each owns its array
+            taken.add(id(held_array(whole)))
             axis = read_axis("vmap: out_axes", axis, whole.ndim)
             return forget_bases(moveaxis(whole, 0, axis) if axis else whole)
 

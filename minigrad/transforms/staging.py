@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from functools import partial
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
@@ -12,14 +13,24 @@ import numpy as np
 from minigrad.autograd import rules
 from minigrad.autograd.call import as_operand, record_call
 from minigrad.autograd.context import context, override
-from minigrad.autograd.interpreter import Evaluator, Interpreter
+from minigrad.autograd.interpreter import Interpreter
 from minigrad.autograd.op import AnyOp
 from minigrad.autograd.open_size import Branch, as_size
 from minigrad.autograd.record import Record, history
 from minigrad.autograd.signature import Settings
 from minigrad.autograd.spec import Assumption, Spec, describe, is_open
 from minigrad.autograd.sweep import Seeds, Targets, sweep
-from minigrad.autograd.tensor import Created, Tensor, array_of, off_tape, wrap
+from minigrad.autograd.tensor import (
+    ARRAY,
+    GRAD,
+    Created,
+    Field,
+    Tensor,
+    array_of,
+    held_array,
+    off_tape,
+    wrap,
+)
 from minigrad.frontend.grad_mode import Unpriced
 from minigrad.frontend.source import user_line
 from minigrad.frontend.tree import Tree, map_leaves, tensors_in
@@ -56,7 +67,7 @@ class Stager(Rollback):
 
     def operand(self, op: AnyOp, x: Any) -> Any:
         if isinstance(x, Tensor):
-            return self.read(x, "_array")
+            return self.read(x, ARRAY)
         value = x if is_open(x := as_size(x)) else as_operand(op, x)
         return self.constant(value) if isinstance(value, np.ndarray) else value
 
@@ -64,11 +75,11 @@ class Stager(Rollback):
         self.graph.constants.append(self.value_type(array))
         return self.graph.constants[-1]
 
-    def read(self, tensor: Tensor, field: str) -> Any:
+    def read(self, tensor: Tensor, field: Field) -> Any:
         held, is_written = getattr(tensor, field), field in self.before.get(tensor, ())
-        if field == "_grad" and held is not None and not is_written:
+        if field == GRAD and held is not None and not is_written:
             self.grad_of[held] = tensor
-        if field == "_grad" or not isinstance(held, np.ndarray):
+        if field == GRAD or not isinstance(held, np.ndarray):
             return held
         if is_written or id(tensor) in self.created:
             return self.constant(held)
@@ -81,20 +92,18 @@ class Stager(Rollback):
 
     def write(self, tensor: Tensor, **fields: Any) -> None:
         super().write(tensor, **fields)
-        if "_array" in fields and self.is_state(tensor):
-            self.graph.writes[self.place(tensor)] = self.read(tensor, "_array")
+        if ARRAY in fields and self.is_state(tensor):
+            self.graph.writes[self.place(tensor)] = self.read(tensor, ARRAY)
 
     def is_state(self, tensor: Tensor) -> bool:
         """Whether it was there, with real values, before staging began."""
-        first = self.before.get(tensor, {}).get("_array", Evaluator().read(tensor, "_array"))
+        first = self.before.get(tensor, {}).get(ARRAY, held_array(tensor))
         return isinstance(first, np.ndarray) and id(tensor) not in self.created
 
     def sweep(self, seeds: Seeds, targets: Targets, retain_graph: bool) -> dict[Record, Tensor]:
         for record in history(record for record, _ in seeds):  # a real graph must not be freed
-            self.undo.setdefault(id(record), _restorer(record))
-        found = sweep(seeds, targets, retain_graph)
-        own = (lambda y: y.copy()) if context.grad_enabled else (lambda y: off_tape(array_of(y)))
-        return {record: own(grad) for record, grad in found.items()}
+            self.on_exit(record, partial(setattr, record, "kept", record.kept))
+        return sweep_stand_ins(seeds, targets, retain_graph)
 
     def recall(self, record: Record) -> rules.Kept:
         return rules.as_tensors(record, rules.kept_arrays(record))
@@ -116,10 +125,10 @@ class Stager(Rollback):
         """The Graph, with `result` as its outputs and the gradients that Tensors are left with."""
 
         def value(leaf: Any) -> Any:
-            return self.read(leaf, "_array") if isinstance(leaf, Tensor) else leaf
+            return self.read(leaf, ARRAY) if isinstance(leaf, Tensor) else leaf
 
         for tensor, before in self.before.items():
-            if "_grad" in before and self.is_state(tensor):
+            if GRAD in before and self.is_state(tensor):
                 self.graph.new_grads[tensor] = value(tensor.grad)
         self.graph.outputs = map_leaves(value, result)
         return self.graph
@@ -132,9 +141,10 @@ class Stager(Rollback):
         return wrap(self.graph.inputs[-1], requires_grad=spec.requires_grad)
 
 
-def _restorer(record: Record) -> Callable[[], None]:
-    kept = record.kept
-    return lambda: setattr(record, "kept", kept)
+def sweep_stand_ins(seeds: Seeds, targets: Targets, retain_graph: bool) -> dict[Record, Tensor]:
+    """A sweep whose rules always get Tensors. Each gradient comes in a Tensor of its own."""
+    own = (lambda y: y.copy()) if context.grad_enabled else (lambda y: off_tape(array_of(y)))
+    return {record: own(grad) for record, grad in sweep(seeds, targets, retain_graph).items()}
 
 
 def stage(fn: Callable[..., Any], *specs: Tree) -> Graph:
