@@ -17,40 +17,40 @@ from minigrad.transforms.staging import trace_backward
 from minigrad.transforms.tape import Tape
 
 
+class StepCost(NamedTuple):
+    """The FLOPs of a forward and a backward pass, and the reasons to doubt that count."""
+
+    flops: tuple[int | Tensor, ...]  # to be added up; a Tensor holds work that depends on a mask
+    notes: tuple[str, ...]
+
+
 class StepCounter:
     """Pricing a small step takes longer than running it, but most steps are like the last.
 
     Cost rules see shapes and settings, and a mask, but nothing else.
-    So two steps with the same `_outline` cost the same.
+    So two steps with the same `_cache_key` cost the same.
     """
 
-    def __init__(self, notes: list[str]) -> None:
-        self.notes = notes  # reasons to doubt the count are added here
-        self.recent: deque[tuple[list[Any], int]] = deque(maxlen=4)
+    __slots__ = ("recent",)  # jit watches an object's dict, and a cache is no reason to restage
 
-    def flops(self, forward: Tape, loss: Tensor) -> int:
+    def __init__(self) -> None:
+        self.recent: deque[tuple[list[Any], StepCost]] = deque(maxlen=4)
+
+    def cost(self, forward: Tape, loss: Tensor) -> StepCost:
         """The work on the tape `forward`, and that of the backward pass from `loss`."""
-        _cut_off_the_past(forward)
-        outline = _outline(forward, ensure_record(loss))
-        for earlier, flops in self.recent:
-            if _alike(outline, earlier):
-                return flops
-        flops = self.settle(bill(forward, loss))
-        self.recent.appendleft((outline, flops))
-        return flops
-
-    def settle(self, bill: Bill) -> int:
-        self.notes += [note for note in dict.fromkeys(bill.doubts) if note not in self.notes]
-        return sum(map(int, bill.flops))
+        if not context.interpreter.has_values:  # a staged step is priced only once anyway
+            return _step_cost(forward, loss)
+        _detach_earlier_steps(forward)
+        key = _cache_key(forward, ensure_record(loss))
+        for earlier, cost in self.recent:
+            if _same_key(key, earlier):
+                return cost
+        self.recent.appendleft((key, cost := _step_cost(forward, loss)))
+        return cost
 
 
-class Bill(NamedTuple):
-    flops: tuple[int | Tensor, ...]
-    doubts: tuple[str, ...]
-
-
-def bill(forward: Tape, loss: Tensor) -> Bill:
-    """What a step costs. While it is staged its masks are unknown, so ops will price their work."""
+def _step_cost(forward: Tape, loss: Tensor) -> StepCost:
+    """A staged step's masks are unknown, so an op is added that prices each when it runs."""
     backward = trace_backward([ensure_record(loss)])
     flops, masked = 0, []
     doubts: list[str | None] = [*forward.unpriced, *backward.unpriced]
@@ -65,7 +65,7 @@ def bill(forward: Tape, loss: Tensor) -> Bill:
             price = call.price()
             flops += int(price.flops)
             doubts.append(price.doubt)
-    return Bill((flops, *masked), tuple(filter(None, doubts)))
+    return StepCost((flops, *masked), tuple(dict.fromkeys(filter(None, doubts))))
 
 
 def _price_under(mask: Array, *, node: Node, index: int) -> int:
@@ -77,7 +77,7 @@ _price: Op[..., Tensor] = Op(_price_under, "price", counted=False)
 _price.shape(lambda mask, **settings: Spec((), int))
 
 
-def _cut_off_the_past(tape: Tape) -> None:
+def _detach_earlier_steps(tape: Tape) -> None:
     """A tape records even `with no_grad(): self.mean = ...`, so that would keep all steps alive."""
     start = tape[0].order if tape else 0
     for record in tape:
@@ -88,31 +88,31 @@ def _cut_off_the_past(tape: Tape) -> None:
                 sources[index] = spec_of(source)
 
 
-def _outline(tape: Tape, root: Record) -> list[Any]:
+def _cache_key(tape: Tape, root: Record) -> list[Any]:
     """All that the price of a step depends on: its ops, their wiring, shapes and settings.
 
     What cannot be told from those stands as a new `object()`, which equals no other.
     """
-    places: dict[Record, int] = {}  # by first appearance
-    outline: list[Any] = [tape.unpriced]
+    positions: dict[Record, int] = {}  # by first appearance
+    key: list[Any] = [tape.unpriced]
     for record in tape:
-        outline += (record.op, record.needs, record.shape, record.dtype, _sizes(record.saved_spec))
+        key += (record.op, record.needs, record.shape, record.dtype, _sizes(record.saved_spec))
         is_fixed = not isinstance(record.op, UserOp) or _is_plain(list(record.settings.values()))
-        outline.append(record.settings if is_fixed else object())
+        key.append(record.settings if is_fixed else object())
         if record.known is not None and record.known[1] is not None:
-            outline.append(record.price())
+            key.append(record.price())
         for source in record.sources:
             if type(source) is not Record:  # the Spec of a plain array, a Python number or None
-                outline.append(_sizes(source))
-            elif source.op is OUTPUT and source.sources[0] in places:
-                outline += (places[source.sources[0]], source.settings)
-            elif source.op is None or source in places:
-                outline += (places.setdefault(source, len(places)), source.shape, source.dtype)
+                key.append(_sizes(source))
+            elif source.op is OUTPUT and source.sources[0] in positions:
+                key += (positions[source.sources[0]], source.settings)
+            elif source.op is None or source in positions:
+                key += (positions.setdefault(source, len(positions)), source.shape, source.dtype)
             else:  # computed before this step, and the backward pass may go on through it
-                outline.append(object())
-        places[record] = len(places)
-    outline.append(places.get(root, object()))
-    return outline
+                key.append(object())
+        positions[record] = len(positions)
+    key.append(positions.get(root, object()))
+    return key
 
 
 def _sizes(value: Any) -> Any:
@@ -129,8 +129,8 @@ def _is_plain(setting: object) -> bool:
     return setting is None or isinstance(setting, (int, float, str))
 
 
-def _alike(outline: list[Any], other: list[Any]) -> bool:
+def _same_key(key: list[Any], other: list[Any]) -> bool:
     try:
-        return outline == other
+        return key == other
     except ValueError:  # a setting is an array, and not the same one
         return False

@@ -13,7 +13,7 @@ from minigrad.nn import Module
 from minigrad.training import arguments
 from minigrad.training.metrics import Metrics, Tally
 from minigrad.training.passes import in_mode, run_batches
-from minigrad.training.steps import Loss, forward_pass, validation_step
+from minigrad.training.steps import Loss, forward_pass
 
 BATCH_SIZE = 256
 
@@ -32,7 +32,7 @@ def evaluate(
     arguments.check_model("evaluate", model)
     arguments.check_scoring("evaluate", loss_fn, metrics)
     batches = arguments.as_loader("evaluate: data", data, BATCH_SIZE)
-    step, tally = validation_step(forward_pass(model, loss_fn)), Tally(loss_fn, metrics)
+    step, tally = no_grad()(forward_pass(model, loss_fn)), Tally(loss_fn, metrics)
     in_mode(model, False, lambda: run_batches("evaluate: data", model, step, batches, tally))
     accuracy = {} if tally.accuracy is None else {"accuracy": tally.accuracy}
     return {"loss": tally.loss, **accuracy, **tally.metrics}

@@ -14,6 +14,7 @@ from minigrad import capture
 from minigrad._interrupts import with_cleanup
 from minigrad.autograd.context import context, override
 from minigrad.autograd.tensor import Tensor
+from minigrad.frontend.grad_mode import no_grad
 from minigrad.frontend.recovery import recovering
 from minigrad.frontend.source import warn_user
 from minigrad.frontend.tree import leaves, map_leaves
@@ -22,12 +23,12 @@ from minigrad.optim import Optimizer
 from minigrad.optim.lr_scheduler import ReduceLROnPlateau
 from minigrad.training import arguments
 from minigrad.training.checkpoint import Checkpoint, Scheduler
-from minigrad.training.counting import Bill, StepCounter, bill
+from minigrad.training.counting import StepCost, StepCounter
 from minigrad.training.history import History
 from minigrad.training.metrics import Metrics, Tally
 from minigrad.training.passes import in_mode, run_batches
 from minigrad.training.progress import Progress
-from minigrad.training.steps import Loss, Step, forward_pass, training_step, validation_step
+from minigrad.training.steps import Loss, Step, forward_pass, training_step
 from minigrad.training.stopping import Stopping
 from minigrad.transforms.tape import Tape
 
@@ -139,23 +140,23 @@ class _Trainer:
     history: History
 
     def __post_init__(self) -> None:
-        self.forward = forward_pass(self.model, self.loss_fn)
-        self.training_step = _taped_step(self.forward, self.optimizer, self.clip_norm)
-        self.validation_step = validation_step(self.forward)
-        self.counter, self.flops = StepCounter(self.history.notes), 0
+        forward = forward_pass(self.model, self.loss_fn)
+        self.training_step = _counted_step(forward, self.optimizer, self.clip_norm)
+        self.validation_step = no_grad()(forward)
+        self.flops = 0
         self.finite = _finite_entries(self.model)  # an attention mask may hold -inf by design
         self.is_first_step = True
 
     def run_epoch(self, loader: Iterable[Any], validation: Any, display: Progress) -> None:
         model, lr, self.flops = self.model, float(self.optimizer.param_groups[0]["lr"]), 0
         train, held_out = Tally(self.loss_fn, self.metrics), Tally(self.loss_fn, self.metrics)
-        _lay_out_as_saved(model)
+        _make_contiguous(model)
         with display.bar(loader, len(self.history) + 1, train) as batches:
             start = time.perf_counter()
             in_mode(model, True, lambda: self._train(batches, train))
             seconds = time.perf_counter() - start
-        if spoilt := self.finite - _finite_entries(model):
-            raise _Diverged(f"{min(spoilt)} is no longer finite at the end")
+        if diverged := self.finite - _finite_entries(model):
+            raise _Diverged(f"{min(diverged)} is no longer finite at the end")
         if validation is not None:
             in_mode(model, False, lambda: self._validate(validation, held_out))
         self.history._add_epoch(
@@ -184,10 +185,10 @@ class _Trainer:
 
     def _step(self, *batch: Any) -> tuple[Tensor, Any]:
         """A training step, and the bookkeeping round it."""
-        loss, output, passes = self.training_step(*batch)
-        for each in passes:
-            is_priced = isinstance(each, Bill)
-            self.flops += self.counter.settle(each) if is_priced else self.counter.flops(*each)
+        loss, output, costs = self.training_step(*batch)
+        for cost in costs:
+            self.flops += sum(map(int, cost.flops))
+            self.history.notes += [note for note in cost.notes if note not in self.history.notes]
         if self.scheduler is not None and self.scheduler_interval == "batch":
             self.scheduler.step()
         if self.is_first_step:
@@ -196,22 +197,25 @@ class _Trainer:
         return loss, output
 
 
-def _taped_step(forward: Step, optimizer: Optimizer, clip_norm: float | None) -> Callable[..., Any]:
-    """A step that also gives each forward pass: as a Tape and a loss, or if staged as a Bill."""
+def _counted_step(
+    forward: Step, optimizer: Optimizer, clip_norm: float | None
+) -> Callable[..., Any]:
+    """A step that also gives the cost of each of its passes. LBFGS makes several."""
+    counter = StepCounter()
 
-    def training(*batch: Any) -> tuple[Tensor, Any, list[Any]]:
-        passes: list[Any] = []
+    def training(*batch: Any) -> tuple[Tensor, Any, list[StepCost]]:
+        costs = []
 
         def taped(*batch: Any) -> tuple[Tensor, Any]:
             with Tape() as tape:  # a frozen layer's work would otherwise go unrecorded
                 loss, output = forward(*batch)
-            passes.append((tape, loss) if context.interpreter.has_values else bill(tape, loss))
+            costs.append(counter.cost(tape, loss))
             return loss, output
 
         loss, output = training_step(taped, optimizer, clip_norm)(*batch)
         if not context.interpreter.has_values:  # an output that the loss leaves out has no gradient
             output = map_leaves(lambda y: y.detach() if isinstance(y, Tensor) else y, output)
-        return loss, output, passes
+        return loss, output, costs
 
     return training
 
@@ -228,7 +232,7 @@ def _warn_of_float64(model: Module, inputs: object, output: object) -> None:
         )
 
 
-def _lay_out_as_saved(model: Module) -> None:
+def _make_contiguous(model: Module) -> None:
     """A transposed array comes back from a checkpoint in C order, and BLAS rounds the two apart."""
     for tensor in (*model.parameters(), *model.buffers()):
         if not tensor.data.flags.c_contiguous:

@@ -9,12 +9,13 @@ from minigrad.autograd.interpreter import Interpreter
 from minigrad.autograd.op import AnyOp
 from minigrad.autograd.signature import Settings
 from minigrad.autograd.tensor import as_tensor
+from minigrad.frontend.grad_mode import no_grad
 from minigrad.frontend.recovery import recovering
 from minigrad.nn import Module
 from minigrad.ops.finite import NotFinite
 from minigrad.training import arguments
 from minigrad.training.metrics import Tally
-from minigrad.training.steps import Step, forward_pass, validation_step
+from minigrad.training.steps import Step, forward_pass
 from minigrad.transforms.sandbox import sandbox
 
 Result = TypeVar("Result")
@@ -83,6 +84,6 @@ class _LabelsLeft(Interpreter):
 
 def _ignores_every_label(forward: Step, batch: Sequence[Any]) -> bool:
     """A Tally cannot see into a loss of the user's own, so a NaN from it is looked into."""
-    with sandbox(), _LabelsLeft() as labels:
-        validation_step(forward)(*batch)
+    with sandbox(), no_grad(), _LabelsLeft() as labels:
+        forward(*batch)
     return bool(labels.found) and not any(labels.found)

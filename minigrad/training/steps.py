@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any
 
 from minigrad.autograd.tensor import Tensor
-from minigrad.frontend.grad_mode import no_grad
 from minigrad.nn import Module
 from minigrad.ops.finite import first_gradient
 from minigrad.optim import Optimizer
@@ -23,14 +22,6 @@ def forward_pass(model: Module, loss_fn: Loss) -> Step:
         return _checked(loss_fn(output, target)), output
 
     return forward
-
-
-def validation_step(forward: Step) -> Step:
-    def step(*batch: Any) -> tuple[Tensor, Any]:
-        with no_grad():
-            return forward(*batch)
-
-    return step
 
 
 def training_step(forward: Step, optimizer: Optimizer, clip_norm: float | None) -> Step:
