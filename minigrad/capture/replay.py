@@ -15,7 +15,6 @@ from minigrad.autograd.tensor import (
     RECORD,
     REQUIRES_GRAD,
     Tensor,
-    held_array,
     held_grad,
 )
 from minigrad.capture.arguments import Arguments
@@ -24,6 +23,7 @@ from minigrad.capture.guards import MISSING, Check, Guards
 from minigrad.capture.lowering import compile_graph
 from minigrad.capture.optimizer_state import PackedState
 from minigrad.capture.reach import Reach
+from minigrad.capture.script import Script
 from minigrad.capture.tracing import Tracer
 from minigrad.compiler.target import BadValue, Mismatch, Target
 from minigrad.frontend.tree import Tree, tensors_in
@@ -119,7 +119,8 @@ class Replay:
 
         read = [tensor for tensor in sources if tensor not in entries]
         written = [place.owner for place in graph.writes if place.owner not in entries]
-        self.reads = [row[tensor] for tensor in read]
+        arrays = ", ".join(f"table[{row[tensor]}].{ARRAY}" for tensor in read)
+        self.read_arrays = Script().function("table", [f"return [{arrays}]"])
         self.inputs = [sources[tensor] for tensor in read]
         self.outputs = [tracer.read(tensor, ARRAY) for tensor in (*written, *made)]
         self.replaces = {k: sources[t] for k, t in enumerate(written) if t in sources}
@@ -181,7 +182,7 @@ class Replay:
         if (table := self._table(given)) is None:
             return MISSING
         for converts in (False, True):
-            arrays = [held_array(table[k]) for k in self.reads]
+            arrays = self.read_arrays(table)
             for state in self.optimizer_states:
                 arrays += state.entries.read(converts)
             try:
