@@ -1,4 +1,6 @@
 import gc
+import os
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -7,6 +9,9 @@ import minigrad as mg
 
 # With ten thousand tests in memory, the cycle collector's usual pace slows the whole run.
 gc.set_threshold(50_000)
+
+# The user's own cache of machine code is left alone, also by the processes that tests start.
+os.environ["MINIGRAD_CACHE_DIR"] = str(Path(__file__).parent / ".pytest_cache" / "minigrad")
 
 
 def pytest_collection_finish():

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from minigrad.compiler.kernel import without_addresses
 from minigrad.compiler.loops import Call, Loop, collapse
-from minigrad.kernels import compiled_available
+from minigrad.kernels.cpu import can_compile
 
 if TYPE_CHECKING:
     from minigrad.capture.replay import Compiled
@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 def explain(
     name: str, refusals: Iterable[str], log: Iterable[str], programs: Iterable[Compiled]
 ) -> str:
-    if not compiled_available():
-        return f"{name} runs plain, as Numba is missing. Install the [fast] extra."
+    if not can_compile():
+        return f"{name} runs plain, as llvmlite is missing. Install the [fast] extra."
     lines = [f"{name} runs plain, because {why}." for why in refusals]
     lines += [f"Staged: {cause}." for cause in log]
     for number, compiled in enumerate(programs, 1):

@@ -11,13 +11,12 @@ from collections.abc import Callable, Hashable
 from types import FunctionType
 from typing import Any, Protocol, TypeVar, cast
 
-from minigrad._interrupts import uninterrupted
 from minigrad.autograd.context import Context, context
 from minigrad.capture.arguments import Arguments
 from minigrad.capture.explain import explain
 from minigrad.capture.guards import MISSING, Unwatched
 from minigrad.frontend.source import warn_user
-from minigrad.kernels import compiled_available
+from minigrad.kernels.cpu import can_compile, compiling
 
 Result = TypeVar("Result", covariant=True)
 
@@ -65,7 +64,7 @@ class Cache(Unwatched):
         self.latest, self.streak = replay, (None, 0)
 
     def stage(self, args: Any, kwargs: Any, given: Arguments, key: tuple[Any, ...]) -> Any:
-        with uninterrupted():
+        with compiling():
             from minigrad.capture.first_call import first_call
             from minigrad.kernels.cpu.target import CPU  # Importing LLVM takes a while.
 
@@ -145,7 +144,7 @@ def jit(fn: Callable[..., Result]) -> Jitted[Result]:
     @functools.wraps(fn, updated=())
     def jitted(*args: Any, **kwargs: Any) -> Any:
         is_alone = context.interpreter is Context.interpreter
-        if is_alone and context.kernels in ("auto", "numba") and compiled_available():
+        if is_alone and context.kernels in ("auto", "numba") and can_compile():
             with cache.lock:
                 result = cache.call(args, kwargs)
             if result is not MISSING:

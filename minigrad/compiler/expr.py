@@ -229,10 +229,13 @@ def reduce(how: str, x: Expr, axes: Ints | None, keepdims: bool, dtype: DType) -
     x = x if is_widening else cast(x, dtype)
     long = sorted((axis for axis in axes if x.shape[axis] > 1), key=memory_order(x.strides).index)
     kept = [1 if axis in long else n for axis, n in enumerate(x.shape)]
+    wide = np.dtype(np.float64) if how == "add" and dtype.kind == "f" else dtype
     if not long:  # a sum starts from 0, so that of a lone -0.0 is 0.0
         result = cast(x, dtype) + 0 if how == "add" and dtype.kind == "f" else cast(x, dtype)
+    elif math.prod(x.shape[axis] for axis in long[1:]) > 1 << 24:  # too long even for one chunk
+        parts = reduce(how, x, tuple(long[1:]), True, wide)
+        result = cast(reduce(how, parts, (long[0],), True, wide), dtype)
     elif chunks := current_build().target.chunks(x, long):  # a partial result for each
-        wide = np.dtype(np.float64) if how == "add" and dtype.kind == "f" else dtype
         parts = _reduction(how, x, long, (chunks, *kept), wide, chunks)
         result = cast(_reduction(how, parts, [0], (1, *kept), wide, 0), dtype)
     else:

@@ -27,11 +27,18 @@ class Kernel(NamedTuple):
 
     @property
     def cycles(self) -> float:
-        """On one thread, roughly."""
-        each = sum(ELEMENTWISE.get(term.op, 1) for term in self.terms) + 2 * len(self.stores)
-        if not self.factors:
-            return math.prod(self.shape) * each / 8
-        return math.prod(self.shape) / 16 + math.prod(self.shape[: self.kept]) * each / 8
+        return _cycles(self, math.prod(self.shape[: self.kept]))
+
+
+def cycles(loop: Loop) -> float:
+    """On one thread, roughly."""
+    return _cycles(loop, math.prod(loop.kept_shape))
+
+
+def _cycles(loop: Loop | Kernel, results: int) -> float:
+    each = sum(ELEMENTWISE.get(term.op, 1) for term in loop.terms) + 2 * len(loop.stores)
+    cells = math.prod(loop.shape)
+    return cells / 16 + results * each / 8 if loop.factors else cells * each / 8
 
 
 def without_addresses(loop: Loop) -> tuple[Kernel, list[View]]:

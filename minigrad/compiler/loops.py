@@ -125,6 +125,23 @@ class Loop:
         return self.reshaped(shape, tuple(i + 1 for i in self.summed), lambda s: (n * s[axis], *s))
 
 
+class Cursor(NamedTuple):
+    """A buffer with a slot of its own, that lies in another: `step` elements on at each turn."""
+
+    buffer: Buffer
+    start: View
+    step: int
+
+
+@dataclass(eq=False)
+class Repeat:
+    """Run `steps` so many times in order, or until a check fails."""
+
+    turns: int
+    cursors: Sequence[Cursor]
+    steps: Sequence[Loop | Repeat]
+
+
 class Callback(NamedTuple):
     """A function of arrays that has no compiled form."""
 

@@ -4,9 +4,11 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from minigrad.compiler.kernel import cycles
 from minigrad.compiler.loops import Buffer, Call, Loop
 
 CACHE_LINE = 64  # bytes
+MOST_UNINTERRUPTED = 1e9  # cycles. Once an input has been overwritten, Ctrl-C has to wait.
 Spans = dict[Buffer, tuple[int, int]]
 
 
@@ -55,6 +57,9 @@ class InPlace:
         self.steps, self.spans, self.in_slot = steps, spans, {x.slot: x for x in spans}
         calls = (index for index, step in enumerate(steps) if isinstance(step, Call))
         self.last_risk = max(spans.get(flag, (-1, -1))[1], *calls, -1)
+        costs = [cycles(step) if isinstance(step, Loop) else 0 for step in reversed(steps)]
+        short_end = int(np.searchsorted(np.cumsum(costs), MOST_UNINTERRUPTED))  # so many steps
+        self.last_risk = max(self.last_risk, len(steps) - 1 - short_end)
 
     def allows(self, output_slot: int, input_slot: int) -> bool:
         """Whether nothing can fail by then, and no cell is read once it has been replaced."""

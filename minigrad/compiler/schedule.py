@@ -68,6 +68,9 @@ class Schedule:
             and not uncopied
             and in_place.allows(self.first_output + k, 1 + j)
         }
+        firsts = (spans[in_place.in_slot[self.first_output + k]][0] for k in self.reuses)
+        # The steps from the first such output on, which have to run to their end once begun.
+        self.overwriting = self.steps[min(firsts, default=len(self.steps)) :]
 
 
 def _bare(x: Expr) -> Expr:

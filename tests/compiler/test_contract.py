@@ -897,7 +897,7 @@ def test_it_runs_plain_wherever_someone_is_watching(monkeypatch):
         with mg.use_kernels(name):
             fn(x).backward()
     assert "has not been staged" in fn.explain()
-    monkeypatch.setattr(jitted, "compiled_available", lambda: False)
+    monkeypatch.setattr(jitted, "can_compile", lambda: False)
     fn(x).backward()
     assert stagings(fn) == 0
 

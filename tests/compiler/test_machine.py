@@ -7,7 +7,6 @@ import signal
 import sys
 import threading
 import warnings
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -218,9 +217,7 @@ def test_arrays_that_lie_across_one_another_meet_cell_by_cell(shape, dtype):
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_products_are_right_with_either_size_of_register(register_bytes, dtype, monkeypatch):
     """Any processor can run the code for both. Whole numbers make every sum exact."""
-    monkeypatch.setattr(
-        "minigrad.kernels.cpu.numba.runtime.processor.REGISTER_BYTES", register_bytes
-    )
+    monkeypatch.setattr("minigrad.kernels.cpu.processor.REGISTER_BYTES", register_bytes)
     rng, extra = np.random.default_rng(0), register_bytes // 32  # so that no cached table is met
 
     def products(pairs):
@@ -240,22 +237,25 @@ def test_products_are_right_with_either_size_of_register(register_bytes, dtype, 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="needs LLVM's x86 back end")
 @pytest.mark.parametrize("size", [3, 5, 20])
-def test_bools_that_llvm_knows_compile_for_avx512(size, monkeypatch):
+def test_bools_that_llvm_knows_compile_for_avx512(size, monkeypatch, tmp_path):
     """LLVM 14 aborts on a shuffle of known bits. Code for AVX-512 is made here, and not run."""
     from llvmlite import binding
 
-    def compiler(module, machine):
-        wide = binding.Target.from_triple(module.triple).create_target_machine("skylake-avx512")
-        objects.append(wide.emit_object(module.clone()))
-        return binding.create_mcjit_compiler(module, machine)
+    from minigrad.kernels.cpu.codegen import machine
+
+    def compile_both(text):
+        wide = binding.Target.from_default_triple().create_target_machine("skylake-avx512")
+        objects.append(wide.emit_object(binding.parse_assembly(text)))
+        return compile_for_host(text)
 
     def known(w):
         is_high = mg.full(size, 2.0) > 1
         return w[[1] * size], mg.where(is_high.all(), w, 0), mg.where(is_high.any(), 0, w)
 
     objects, w = [], mg.Tensor(np.arange(size + 41.0))
-    llvm = SimpleNamespace(**vars(binding) | {"create_mcjit_compiler": compiler})
-    monkeypatch.setattr("minigrad.kernels.cpu.codegen.machine.binding", llvm)
+    compile_for_host = machine._compile
+    monkeypatch.setattr(machine, "_compile", compile_both)
+    monkeypatch.setenv("MINIGRAD_CACHE_DIR", str(tmp_path))
     found = [y.tolist() for y in mg.jit(known)(w)]
     assert objects
     assert found == [[1] * size, w.tolist(), [0] * len(w)]

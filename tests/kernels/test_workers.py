@@ -41,7 +41,7 @@ def test_several_callers_at_once(work):
 @pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_forked_child(work):
-    from minigrad.kernels.cpu.numba.runtime import thread_pool
+    from minigrad.kernels.cpu import thread_pool
 
     def check():
         assert work() == expected

@@ -1,1 +1,43 @@
 """All that is particular to the CPU: its Target, its threads, and the hand-tuned kernels."""
+
+import importlib
+import os
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+
+from minigrad._interrupts import uninterrupted
+
+_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_lock.acquire,
+        after_in_parent=_lock.release,
+        after_in_child=_lock._at_fork_reinit,  # type: ignore[attr-defined]
+    )
+
+
+@contextmanager
+def compiling() -> Iterator[None]:
+    """A block that imports or runs a compiler. Other such blocks, a fork and Ctrl-C wait for it.
+
+    Cut short, it would leave modules half made; and a child would find their locks held for ever.
+    """
+    with uninterrupted(), _lock:
+        yield
+
+
+@cache
+def can_compile() -> bool:
+    """Whether llvmlite works. If it is installed and does not, the first call warns."""
+    try:
+        with compiling():
+            importlib.import_module("llvmlite.binding").check_jit_execution()
+    except (ImportError, OSError) as error:  # OSError: LLVM did not load, or its code may not run.
+        if not (isinstance(error, ModuleNotFoundError) and error.name == "llvmlite"):
+            message = f"minigrad is running without its compiler, as llvmlite failed: {error}"
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
+        return False
+    return True

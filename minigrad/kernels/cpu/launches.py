@@ -1,54 +1,92 @@
-"""Turning the steps of a program into a table of launches, with Python's calls in between."""
+"""Turning the steps of a program into tables of launches, with Python's calls in between."""
 
+import itertools
 import math
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from minigrad.compiler.kernel import Kernel, without_addresses
-from minigrad.compiler.loops import Buffer, Call, Loop, collapse
-from minigrad.kernels.cpu.codegen.machine import compile_all
-from minigrad.kernels.cpu.numba.runtime import table
+from minigrad.compiler.loops import Buffer, Call, Loop, Repeat, View, collapse
+from minigrad.kernels.cpu import table
+from minigrad.kernels.cpu.codegen import machine
+from minigrad.kernels.cpu.codegen.gated import GatedTiles
+from minigrad.kernels.cpu.codegen.nests import Nest
+from minigrad.kernels.cpu.codegen.tiles import Tiles
 
 CYCLES_PER_TASK = 15_000  # with fewer, handing a task over takes longer than doing it
 CYCLES_TO_STAY_SPREAD = 4000
+CYCLES_PER_LAUNCH = 100
 
 
-class Rows(NamedTuple):
-    """A stretch of the table that runs in one native call."""
+class Table(NamedTuple):
+    """The rows that run in one native call."""
 
-    start: int
-    stop: int
-    most_tasks: int
+    words: NDArray[np.int64]
+    address: int
+    most_tasks: int  # of any one row
 
 
 class Launches:
-    """`slots` is the address of the array that will hold each slot's address."""
+    """`stages` are run in turn. Ctrl-C is held back during the steps that are `uninterrupted`."""
 
-    def __init__(self, steps: Sequence[Loop | Call], slots: int) -> None:
-        loops = {x: without_addresses(collapse(x)) for x in steps if isinstance(x, Loop)}
-        self.kernels = Counter(kernel for kernel, _ in loops.values())
-        self.code = compile_all(self.kernels)
-        self.stages: list[Rows | Call] = []
-        words, spread = list[int](), set[Buffer]()
-        for step in steps:
-            if isinstance(step, Call):
-                self.stages.append(step)
+    def __init__(
+        self, steps: Sequence[Loop | Repeat | Call], uninterrupted: Iterable[object] = ()
+    ) -> None:
+        self.loops = {loop: without_addresses(collapse(loop)) for loop in _loops(steps)}
+        self.code = machine.load({kernel for kernel, _ in self.loops.values()}, _write)
+        self.uninterrupted, self.spread = set(uninterrupted), set[Buffer]()
+        self.stages: list[Table | Call] = []
+        for is_call, group in itertools.groupby(steps, lambda step: isinstance(step, Call)):
+            if is_call:
+                self.stages += [step for step in group if isinstance(step, Call)]
                 continue
-            kernel, operands = loops[step]
-            code, start = self.code[kernel], len(words)
-            tasks = min(code.units, _tasks(step, kernel, spread))
-            spread.update(view.buffer for view in step.writes() if tasks > 1)
-            words += [table.OPERANDS + 2 * len(operands), code.address, tasks, 1]
-            for buffer, offset, _ in operands:
-                words += [slots + 8 * buffer.slot, buffer.offset + offset * buffer.dtype.itemsize]
-            if self.stages and isinstance(last := self.stages[-1], Rows):
-                self.stages[-1] = Rows(last.start, len(words), max(tasks, last.most_tasks))
-            else:
-                self.stages.append(Rows(start, len(words), tasks))
-        self.table = np.array(words, np.int64)
+            self.most_tasks = 1
+            words = np.array(self._rows(group), np.int64)
+            self.stages.append(Table(words, words.ctypes.data, self.most_tasks))
+
+    def _rows(self, steps: Iterable[Loop | Repeat | Call]) -> list[int]:
+        words: list[int] = []
+        for step in steps:
+            assert not isinstance(step, Call)
+            row = self._launch(step) if isinstance(step, Loop) else self._repeat(step)
+            words += [8 * (1 + len(row)), *row]
+        return [*words, 0]
+
+    def _launch(self, loop: Loop) -> list[int]:
+        kernel, operands = self.loops[loop]
+        tasks = min(self.code[kernel].units, _tasks(loop, kernel, self.spread))
+        self.spread.update(view.buffer for view in loop.writes() if tasks > 1)
+        self.most_tasks = max(self.most_tasks, tasks)
+        cycles = 0 if loop in self.uninterrupted else int(kernel.cycles) + CYCLES_PER_LAUNCH
+        return [self.code[kernel].address, tasks, cycles, *(x for v in operands for x in _place(v))]
+
+    def _repeat(self, repeat: Repeat) -> list[int]:
+        cursors: list[int] = []
+        for buffer, start, step in repeat.cursors:
+            cursors += [buffer.slot, *_place(start), step * start.buffer.dtype.itemsize]
+        inner_rows = 8 * (table.CURSORS + len(cursors))
+        return [0, repeat.turns, inner_rows, *cursors, *self._rows(repeat.steps)]
+
+
+def _loops(steps: Sequence[Loop | Repeat | Call]) -> Iterator[Loop]:
+    for step in steps:
+        if isinstance(step, Repeat):
+            yield from _loops(step.steps)
+        elif isinstance(step, Loop):
+            yield step
+
+
+def _write(kernel: Kernel, name: str) -> tuple[str, int]:
+    function = {0: Nest, 2: Tiles, 3: GatedTiles}[kernel.factors](kernel)
+    return function.text(name), function.units
+
+
+def _place(view: View) -> tuple[int, int]:
+    """Where it starts: a slot, and so many bytes further on."""
+    return view.buffer.slot, view.buffer.offset + view.offset * view.buffer.dtype.itemsize
 
 
 def _tasks(loop: Loop, kernel: Kernel, spread: set[Buffer]) -> int:

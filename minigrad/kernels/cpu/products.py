@@ -10,7 +10,7 @@ import numpy as np
 
 from minigrad.compiler.expr import Expr, Unsupported, dense_strides, elementwise, node
 from minigrad.compiler.views import base_of, broadcast, laid_out, view
-from minigrad.kernels.cpu.numba.runtime import processor
+from minigrad.kernels.cpu import processor
 
 DEPTH = 256  # the products in one sum, at which a strip of an operand fills half the nearest cache
 

@@ -11,11 +11,12 @@ from minigrad.compiler.expr import Expr, value_of
 from minigrad.compiler.loops import Call
 from minigrad.compiler.schedule import Schedule
 from minigrad.compiler.target import BadValue, Mismatch
-from minigrad.kernels.cpu import callbacks
+from minigrad.kernels.cpu import callbacks, table
 from minigrad.kernels.cpu import memory as allocator
-from minigrad.kernels.cpu.launches import Launches, Rows
-from minigrad.kernels.cpu.numba.runtime import table
-from minigrad.kernels.cpu.numba.runtime.binding import LARGE, Binder
+from minigrad.kernels.cpu.binding import LARGE, Binder
+from minigrad.kernels.cpu.codegen.routines import native
+from minigrad.kernels.cpu.launches import Launches, Table
+from minigrad.kernels.cpu.thread_pool import with_workers
 
 Array = NDArray[Any]
 
@@ -34,7 +35,8 @@ class Block:
 
 class Program:
     def __init__(self, schedule: Schedule, block: Block) -> None:
-        self.schedule, self.block, self.status = schedule, block, np.zeros(2, np.int64)
+        self.schedule, self.block = schedule, block
+        self.status = np.zeros(len(table.STATUS), np.int64)
         self.flags = self.status.data  # quicker to read and write than the array
         self.held = [self.status, *(buffer.array for buffer in schedule.outside)]  # the last slots
         addresses = (0 if x is None else x.ctypes.data for x in self.held)
@@ -42,7 +44,9 @@ class Program:
         self.ins = Binder(schedule.inputs, self.slots[1:])
         self.outs = Binder(schedule.outputs, self.slots[schedule.first_output :])
         self.block.reserve(schedule.block_size)
-        self.launches = Launches(schedule.steps, self.slots.ctypes.data)
+        self.launches = Launches(schedule.steps, schedule.overwriting)
+        self.native = native(table.run).call
+        self.addresses = self.status.ctypes.data, self.slots.ctypes.data
         self.makers = [
             (schedule.reuses.get(k, -1), _allocator(y), y.shape, y.dtype)
             for k, y in enumerate(schedule.outputs)
@@ -51,10 +55,10 @@ class Program:
     def run(self, inputs: list[Array], outputs: list[Array]) -> None:
         """Fill `outputs`. Each is new, or is an input that it replaces and nobody else holds."""
         status, mended = self.flags, -1
-        status[table.FAILED] = status[table.REACHED] = 0
+        status[table.FAILED] = status[table.FINISHED] = 0
         while mended < (k := self.ins.bind(inputs)):
             mended, inputs[k] = k, _as_expected(inputs[k], self.schedule.inputs[k])
-        if k >= 0:  # a rare dtype, which a Binder cannot recognise
+        if k >= 0:  # a rare dtype or Python, which a Binder cannot read
             inputs[:] = map(_as_expected, inputs, self.schedule.inputs)
             self.ins.bind_slowly(inputs)
         spare = self.ins.spare.tolist()
@@ -63,8 +67,8 @@ class Program:
             self.outs.bind_slowly(outputs)
         self.slots[0], held = self.block.address, None
         for stage in self.launches.stages:
-            if isinstance(stage, Rows):
-                table.run(self.launches.table, self.status, *stage)
+            if isinstance(stage, Table):
+                with_workers(stage.most_tasks, self.native, *self.addresses, stage.address)
             else:
                 held = held or self._everything(inputs, outputs)
                 self._call(stage, held)
@@ -79,7 +83,8 @@ class Program:
     @property
     def has_overwritten(self) -> bool:
         """Whether the latest call got as far as to replace inputs, even if Ctrl-C ended it."""
-        return bool(self.schedule.reuses) and self.flags[table.REACHED] == len(self.launches.table)
+        last = self.launches.stages[-1] if self.schedule.reuses else None
+        return isinstance(last, Table) and self.flags[table.FINISHED] == last.address
 
     def _everything(self, inputs: list[Array], outputs: list[Array]) -> list[Any]:
         return [self.block.array, *inputs, *outputs, *self.held]

@@ -7,6 +7,7 @@ from minigrad.compiler.schedule import Schedule
 from minigrad.compiler.target import Target
 from minigrad.kernels.cpu import products
 from minigrad.kernels.cpu.program import Block, Program
+from minigrad.kernels.cpu.row_program import RowProgram
 
 
 class CPU(Target):
@@ -14,13 +15,15 @@ class CPU(Target):
         self.block = Block()
 
     def chunks(self, x: Expr, axes: list[int]) -> int:
-        """Parts stay in the cache, and give each thread a share."""
+        """Parts stay in the cache, give each thread a share, and let Ctrl-C in between them."""
         count, first = math.prod(x.shape[axis] for axis in axes), axes[0]
         kept_strides = (stride for axis, stride in enumerate(x.strides) if axis not in axes)
         runs_across = any(abs(x.strides[first]) > abs(stride) > 0 for stride in kept_strides)
-        if x.size < 1 << 15 or count < 128 or not (runs_across or x.size < 8 * count):
+        has_few_tasks = x.size < 8 * count or count > 1 << 24
+        if x.size < 1 << 15 or count < 128 or not (runs_across or has_few_tasks):
             return 0
-        length, wanted = x.shape[first], min(x.size >> 13, count // 32)
+        room = (count << 22) // x.size  # for the partial results
+        length, wanted = x.shape[first], min(x.size >> 13, count // 32, room)
         return next((n for n in range(min(wanted, length), 1, -1) if length % n == 0), 0)
 
     def operand(self, x: Expr, shape: Ints, strides: Ints) -> Expr:
@@ -36,3 +39,6 @@ class CPU(Target):
 
     def program(self, schedule: Schedule) -> Program:
         return Program(schedule, self.block)
+
+    def row_program(self, schedule: Schedule, shared: int) -> RowProgram:
+        return RowProgram(schedule, shared)

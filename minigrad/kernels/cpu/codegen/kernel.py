@@ -9,37 +9,39 @@ import numpy as np
 
 from minigrad.compiler.expr import DType
 from minigrad.compiler.kernel import Kernel
+from minigrad.kernels.cpu import table
 from minigrad.kernels.cpu.codegen.builder import Function, Vector, element_type
 from minigrad.kernels.cpu.codegen.functions import FUNCTIONS
-from minigrad.kernels.cpu.numba.runtime import table
 
 Block = dict[int, int]  # how many cells, along each of some axes
 
 
 class KernelFunction(Function):
-    """`entry(row, task)`, which does its share of the work that a row of the table describes."""
+    """`entry(job, task)`, which does its share of the work that a row of the table describes."""
+
+    units: int  # the most tasks that it can be cut into
 
     def __init__(self, kernel: Kernel) -> None:
         super().__init__()
         self.kernel = kernel
         self.pointers = []
+        row, slots = self.word("%job", table.ROW), self.word("%job", table.SLOTS)
         for k, operand in enumerate(kernel.operands):
-            slot = self.word("%row", table.OPERANDS + 2 * k)
-            address = self.integer(
-                "add", self.word(slot), self.word("%row", table.OPERANDS + 2 * k + 1)
-            )
+            slot, offset = (self.word(row, table.OPERANDS + 2 * k + n) for n in range(2))
+            address = self.integer("add", self.word(slots, slot), offset)
             kind = element_type(operand.dtype, True)
             self.pointers.append(self.value(f"inttoptr i64 {address} to {kind}*"))
 
-    def word(self, address: str, index: int = 0) -> str:
-        pointer = self.value(f"inttoptr i64 {self.integer('add', address, 8 * index)} to i64*")
+    def word(self, address: str, index: str | int) -> str:
+        words = self.value(f"inttoptr i64 {address} to i64*")
+        pointer = self.advance(words, np.dtype(np.int64), index)
         return self.value(f"load i64, i64* {pointer}")
 
     def share(self, units: int) -> tuple[str | int, str | int]:
         """This task's range of so many units. It is never empty, as there are no more tasks."""
         if units == 1:
             return 0, 1
-        tasks, ends = self.word("%row", table.TASKS), ("%task", self.integer("add", "%task", 1))
+        tasks, ends = self.word("%job", table.TASKS), ("%task", self.integer("add", "%task", 1))
         start, stop = (self.integer("udiv", self.integer("mul", k, units), tasks) for k in ends)
         return start, stop
 
@@ -89,8 +91,10 @@ class KernelFunction(Function):
         return values
 
     def text(self, name: str) -> str:
-        head = f"define i64 @{name}(i64 %row, i64 %task) nounwind {{"
-        return "\n".join([head, "entry:", *self.lines, "ret i64 0", "}"])
+        head = f"define i64 @{name}(i64 %job, i64 %task) nounwind {{"
+        return "\n".join(
+            [head, "entry:", *self.lines, "ret i64 0", "}", *sorted(self.declarations)]
+        )
 
 
 def _apply(op: str, dtype: DType, args: list[Vector]) -> Vector:

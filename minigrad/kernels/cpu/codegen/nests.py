@@ -8,11 +8,12 @@ import numpy as np
 
 from minigrad.compiler.expr import DType
 from minigrad.compiler.kernel import Kernel
+from minigrad.kernels.cpu import processor
 from minigrad.kernels.cpu.codegen.builder import Vector
 from minigrad.kernels.cpu.codegen.kernel import Block, KernelFunction
-from minigrad.kernels.cpu.numba.runtime import processor
 
 MOST_NARROW = 64  # values that one lane may add up in float32
+LONGEST_TURN = 20_000_000  # cycles
 
 
 class Nest(KernelFunction):
@@ -31,18 +32,21 @@ class Nest(KernelFunction):
             sorted(axes, key=lambda axis: (axis == self.axis, axis == across))
             for axes in (range(kernel.kept), summed)
         )
-        self.units = 1 if kernel.scatters or not self.kept else max(1, self.turns(self.kept[0]))
+        # Tasks share the first axis, unless its turns are so long that they would hold up Ctrl-C.
+        short = (i for i in self.kept if kernel.cycles < LONGEST_TURN * max(1, self.turns(i)))
+        self.shared = next(short, max(self.kept, key=self.turns, default=None))
+        self.units = 1 if kernel.scatters or self.shared is None else self.turns(self.shared) or 1
         self.outer(self.kept, self.pointers, {})
 
     def turns(self, axis: int) -> int:
         return self.kernel.shape[axis] // self.steps.get(axis, 1)
 
     def outer(self, axes: Sequence[int], pointers: Sequence[str], block: Block) -> None:
-        """Loop over the axes that are kept. The tasks share out the first."""
+        """Loop over the axes that are kept."""
         if not axes:
             return self.innermost(pointers, block)
         axis, turns, step = axes[0], self.turns(axes[0]), self.steps.get(axes[0], 1)
-        is_shared = axis == self.kept[0] and self.units > 1
+        is_shared = axis == self.shared and self.units > 1
         start, stop = self.share(turns) if is_shared else (0, turns)
 
         def turn(index: Any, count: int) -> None:

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from minigrad.compiler.kernel import Kernel
+from minigrad.kernels.cpu import processor
 from minigrad.kernels.cpu.codegen.builder import Vector, element_type
 from minigrad.kernels.cpu.codegen.kernel import KernelFunction
-from minigrad.kernels.cpu.numba.runtime import processor
 
 TALLEST = 12  # rows of a tile
 BAND_BYTES = 96 << 10  # of the first factor: it stays in the cache while the strips go by

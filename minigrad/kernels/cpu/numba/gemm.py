@@ -15,8 +15,9 @@ from typing import NamedTuple
 import numpy as np
 
 from minigrad.autograd.summation import accurate_sum
+from minigrad.kernels.cpu import processor
 from minigrad.kernels.cpu.numba.layout import contiguous
-from minigrad.kernels.cpu.numba.runtime import processor, simd
+from minigrad.kernels.cpu.numba.runtime import simd
 from minigrad.kernels.cpu.numba.runtime.jit import Input, Output, ceil_divide, inline, kernel
 from minigrad.kernels.protocol import Array, Limits
 from minigrad.kernels.window import Ints

@@ -1,10 +1,8 @@
 """Compiling a function with Numba, through a disk cache that is never stale and never fatal."""
 
 import hashlib
-import os
 import pickle
 import sys
-import threading
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,7 +14,7 @@ from typing import Any
 import numba
 from numba.core import caching, event, serialize
 
-from minigrad._interrupts import uninterrupted
+from minigrad.kernels.cpu import compiling, processor
 
 OPTIONS = {
     "nogil": True,
@@ -25,15 +23,6 @@ OPTIONS = {
     "no_cfunc_wrapper": True,
     "_nrt": False,  # Kernels allocate nothing, so they need not count references either.
 }
-
-# A fork in the middle of a compile would leave Numba locked in the child, so a fork waits.
-_compiling = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_compiling.acquire,
-        after_in_parent=_compiling.release,
-        after_in_child=_compiling._at_fork_reinit,  # type: ignore[attr-defined]
-    )
 
 
 @cache
@@ -51,7 +40,7 @@ class _CompileListener(event.Listener):  # type: ignore[misc]
         pass
 
 
-_PATHS = sorted(Path(__file__).parents[1].rglob("*.py"))  # all of `kernels/numba/`
+_PATHS = sorted(Path(__file__).parents[1].rglob("*.py"))  # all of `kernels/cpu/numba/`
 _SOURCES = hashlib.sha256(b"".join(map(Path.read_bytes, _PATHS))).hexdigest()
 
 
@@ -61,7 +50,8 @@ def _renamed(function: Callable[..., Any], signature: tuple[Any, ...]) -> Functi
     Numba itself watches only the function's own file, and ignores NUMBA_BOUNDSCHECK. A file for
     each signature also keeps processes that compile at the same time out of each other's way.
     """
-    key = f"{_SOURCES} {signature} {numba.config.BOUNDSCHECK} {int(numba.config.OPT)}"
+    settings = numba.config.BOUNDSCHECK, int(numba.config.OPT), processor.REGISTER_BYTES
+    key = f"{_SOURCES} {signature} {settings}"
     copy = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
     copy.__qualname__ = f"{function.__name__}_{hashlib.sha256(key.encode()).hexdigest()[:16]}"
     return copy
@@ -101,7 +91,7 @@ class _Cache(caching.FunctionCache):  # type: ignore[misc]
 def build(function: Callable[..., Any], signature: tuple[Any, ...], **options: bool) -> Any:
     """Compile `function` for these argument types and no others, or load it from the cache."""
     # Numba imports much of itself at its first compile, and keeps locks and tables throughout.
-    with uninterrupted(), _compiling, event.install_listener("numba:compile", _CompileListener()):
+    with compiling(), event.install_listener("numba:compile", _CompileListener()):
         compiled = numba.njit(**OPTIONS | options)(_renamed(function, signature))
         with suppress(Exception):  # There may be no folder to write in.
             compiled._cache = _Cache(compiled.py_func)

@@ -22,8 +22,9 @@ from typing import Annotated, Any, Concatenate, ParamSpec, TypeVar, cast
 import numba
 import numpy as np
 
-from minigrad.kernels.cpu.numba.runtime import thread_pool
+from minigrad.kernels.cpu import thread_pool
 from minigrad.kernels.cpu.numba.runtime.cache import OPTIONS, build
+from minigrad.kernels.cpu.numba.runtime.launcher import Launcher
 from minigrad.kernels.protocol import Array
 
 # A kernel's annotations say which arrays it writes, so a read-only input does not compile anew.
@@ -49,7 +50,7 @@ def kernel(
 ) -> Callable[Concatenate[int, Arguments], None]:
     """Turn `body(task, ...)` into `run(tasks, ...)`, compiled at the first call with each dtype."""
     annotations = [p.annotation for p in inspect.signature(body).parameters.values()][1:]
-    launchers: dict[tuple[Any, ...], thread_pool.Launcher] = {}
+    launchers: dict[tuple[Any, ...], Launcher] = {}
 
     def run(tasks: int, /, *arguments: Any) -> None:
         # Numba's own check of the types takes many microseconds, so it is made once for each key.
@@ -67,8 +68,8 @@ def kernel(
 
 
 @functools.cache
-def _launcher(body: Callable[..., None], types: tuple[Any, ...]) -> thread_pool.Launcher:
-    return thread_pool.Launcher(build(body, (numba.int64, *types), no_cpython_wrapper=True), types)
+def _launcher(body: Callable[..., None], types: tuple[Any, ...]) -> Launcher:
+    return Launcher(build(body, (numba.int64, *types), no_cpython_wrapper=True), types)
 
 
 def _type_key(value: object) -> object:

@@ -1,0 +1,78 @@
+"""Running a table of launches in one native call.
+
+A row launches a function `entry(job, task)`, and has a slot and an offset in bytes for each of its
+operands. A slot holds an array's address, so a table never changes, and threads can share it.
+
+A row without an entry is a repeat: it runs the rows inside it so many times. Before each turn it
+sets its cursors, which are slots, each to another slot's address plus an offset and so many steps.
+"""
+
+from minigrad.kernels.cpu.codegen.routines import Routine, Word
+from minigrad.kernels.cpu.thread_pool import share
+
+LENGTH, ENTRY, MOST_TASKS, CYCLES, OPERANDS = range(5)  # a launch. Its length is in bytes.
+TURNS, INNER_ROWS, CURSORS = range(2, 5)  # a repeat, after its length and a 0
+ROW, SLOTS, TASKS = range(3)  # a job
+# The status of a run. A loop may set the first word, which ends the run.
+FAILED, FINISHED, POOL, THREADS, UNTIL_SIGNALS, PYTHON = STATUS = range(6)
+
+TASKS_PER_THREAD = 4  # so that a thread that is held up does not hold up the rest
+CYCLES_BETWEEN_SIGNALS = 100_000_000  # for each thread. Taking the GIL can cost milliseconds.
+
+
+def run(f: Routine, pool: Word, threads: Word, status: Word, slots: Word, rows: Word) -> int:
+    """Run the rows up to one of length 0, without the GIL."""
+    status[POOL], status[THREADS] = pool, threads
+    status[UNTIL_SIGNALS] = CYCLES_BETWEEN_SIGNALS * threads
+    status[PYTHON] = f.call("PyEval_SaveThread")
+    f.call(run_rows, status, slots, rows)
+    status[FINISHED] = status[FAILED].select(0, rows)
+    f.call("PyEval_RestoreThread", status[PYTHON])
+    return 0
+
+
+def run_rows(f: Routine, status: Word, slots: Word, rows: Word) -> int:
+    row = f.variable(rows)
+    with f.loop(lambda: status[FAILED].select(0, row[LENGTH])):
+        f.call(row[ENTRY].select(f.address(_launch), f.address(_repeat)), status, slots, row)
+        row.set(row + row[LENGTH])
+    return 0
+
+
+def _repeat(f: Routine, status: Word, slots: Word, row: Word) -> int:
+    inner_rows = row + row[INNER_ROWS]
+    with f.range(0, row[TURNS]) as turn:
+        f.return_if(status[FAILED], 0)
+        with f.range(row + 8 * CURSORS, inner_rows, 8 * 4) as cursor:
+            slot, source, offset, step = (cursor[k] for k in range(4))
+            slots[slot] = slots[source] + offset + turn * step
+        f.call(run_rows, status, slots, inner_rows)
+    return 0
+
+
+def count_tasks(most: Word, threads: Word, rounds: Word | int = 1) -> Word:
+    """Into how many tasks to cut some work: where it allows, the same few for each thread."""
+    tasks = most.at_most((threads > 1).select(TASKS_PER_THREAD * threads, 1) * rounds)
+    return (tasks > threads).select(tasks // threads * threads, tasks)
+
+
+def _launch(f: Routine, status: Word, slots: Word, row: Word) -> int:
+    """A long loop is run in rounds, between which Python gets to handle Ctrl-C."""
+    threads, cycles = status[THREADS], row[CYCLES]
+    allowance = CYCLES_BETWEEN_SIGNALS * threads
+    is_short = row[MOST_TASKS].equals(1) & (cycles < status[UNTIL_SIGNALS])
+    with f.when(is_short):  # The divisions below could take as long as it does.
+        status[UNTIL_SIGNALS] -= cycles
+        f.leave(f.call(row[ENTRY], f.array(row, slots, 1), 0))
+    tasks = count_tasks(row[MOST_TASKS], threads, cycles // allowance + 1)
+    job, per_round = f.array(row, slots, tasks), count_tasks(tasks, threads)
+    with f.range(0, tasks, per_round) as start:
+        status[UNTIL_SIGNALS] -= cycles // tasks * per_round
+        with f.when(status[UNTIL_SIGNALS] < 0):
+            f.call("PyEval_RestoreThread", status[PYTHON])
+            has_raised = f.call("PyErr_CheckSignals") & 1
+            status[PYTHON], status[UNTIL_SIGNALS] = f.call("PyEval_SaveThread"), allowance
+            status[FAILED] |= has_raised
+            f.return_if(has_raised, 0)
+        f.call(share, status[POOL], row[ENTRY], job, start, tasks.at_most(start + per_round))
+    return 0
