@@ -11,7 +11,7 @@ import time
 import minigrad as mg
 from benchmarks import cases
 from benchmarks.with_minigrad import make_step
-from minigrad.costs.table import Table
+from minigrad.frontend.table import Table
 
 INFERENCE = {"cnn": cases.cnn, "mobilenet": cases.mobilenet}  # also timed on one image
 

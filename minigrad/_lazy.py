@@ -21,11 +21,15 @@ NAMES = {
 }
 
 
+def callables(namespace: dict[str, Any]) -> list[str]:
+    """The public functions and classes that a package has gathered from its modules."""
+    return sorted(name for name, value in namespace.items() if callable(value) and name[0] != "_")
+
+
 def public_names(loaded: dict[str, Any]) -> list[str]:
     """The functions and classes that `minigrad` has, those still to load, and its namespaces."""
-    names = [name for name, value in loaded.items() if callable(value) and name[0] != "_"]
     late = [name for package, added in NAMES.items() for name in added or [package]]
-    return sorted([*names, *late, "autograd", "linalg"])
+    return sorted([*callables(loaded), *late, "autograd", "linalg"])
 
 
 def load(name: str) -> Any:

@@ -3,19 +3,14 @@
 Run it as `python -m minigrad.demo`. With `--data FOLDER` it trains on MNIST or Fashion-MNIST.
 """
 
-from __future__ import annotations
-
 import argparse
 import sys
-from typing import TYPE_CHECKING
 
 import minigrad as mg
 from minigrad import data, nn, optim
+from minigrad.data.digits import Split
 from minigrad.kernels import compiled_available
-
-if TYPE_CHECKING:
-    from minigrad.data.digits import Split
-    from minigrad.training import History
+from minigrad.training import History
 
 BATCH_SIZE = 64
 

@@ -1,7 +1,5 @@
 """Tracing a NaN back to the op that made it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any

@@ -1,7 +1,5 @@
 """Whose code `gradcheck` was given, which arguments are checked, and what the report calls them."""
 
-from __future__ import annotations
-
 import inspect
 import sys
 from collections.abc import Callable, Iterator, Mapping

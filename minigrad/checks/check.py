@@ -1,7 +1,5 @@
 """`gradcheck`: run the comparison and the replay, and word the result."""
 
-from __future__ import annotations
-
 import math
 import warnings
 from collections.abc import Callable, Iterable

@@ -1,7 +1,5 @@
 """Which directions to probe, and what they add up to."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The usual ways in which a backward rule goes wrong, and how to tell them apart."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import suppress
 

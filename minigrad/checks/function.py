@@ -5,15 +5,13 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from numpy.random import Generator
 
 from minigrad.autograd.op import Array
 from minigrad.autograd.spec import Shape
-
-if TYPE_CHECKING:
-    from numpy.random import Generator
 
 Point = list[Array]  # one float64 array per variable
 EPSILON = float(np.finfo(np.float64).eps)

@@ -1,20 +1,16 @@
 """The backward side of a check: rows of the Jacobian, one backward pass each."""
 
-from __future__ import annotations
-
 import math
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.random import Generator
 
 from minigrad.autograd.op import Array
 from minigrad.checks.function import Trace, flatten, norm, random_weights, typical_size
 from minigrad.checks.noise import measure_noise
 from minigrad.checks.progress import Progress
-
-if TYPE_CHECKING:
-    from numpy.random import Generator
 
 RTOL = 1e-6
 MAX_ROWS = 256

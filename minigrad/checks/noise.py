@@ -5,17 +5,11 @@ noise. Curvature leaves something too, but that grows fast with the interval. A 
 shows in one interval only. Noise is what stays level from one interval to the next.
 """
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
+from numpy.random import Generator
 
 from minigrad.autograd.op import Array
 from minigrad.checks.function import FLOAT32_EPSILON, Trace, norm
-
-if TYPE_CHECKING:
-    from numpy.random import Generator
 
 STARTS = 2.0 ** np.arange(-44, -8, 4)  # each interval ends where the next starts
 SAMPLES = 7  # in each interval
@@ -40,7 +34,7 @@ def measure_noise(trace: Trace, sizes: Array, rng: Generator) -> tuple[Array, fl
     grows = (longer > 30 * shorter) & (shorter > 0)
     curved = np.logical_or.accumulate(np.pad(grows[1:] & grows[:-1], ((1, 0), (0, 0))))
     level = (longer <= 8 * shorter) & (shorter <= 8 * longer) & ~curved
-    # Stairs that are both tall and wide are meant, as those of `round` are.
+    # Jumps that are large and far apart, as those of `round`, are no noise.
     level &= (shorter <= 1e-4 * scales) | (STARTS[:-1, None] <= 2.0**-24)
     noise = 2 * np.where(level, np.maximum(shorter, longer), 0).max(axis=0)
     # A value that is nothing but noise, as after cancellation, tells nothing of the dtype.

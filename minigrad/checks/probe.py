@@ -1,7 +1,5 @@
 """The gradient against the function's slope, along one direction."""
 
-from __future__ import annotations
-
 import math
 from typing import Literal, NamedTuple
 
@@ -103,7 +101,7 @@ class Probe:
         steps = first, self.own_exponent + relative, first - 3, max(first + 3, relative), wide + 2
         for step in steps[:tries]:
             agrees = self.agrees(step, max_noise)
-            if step > first:  # a wide step may agree by leaping over stairs, or over a wave
+            if step > first:  # a large step can skip a jump or an oscillation, and agree by chance
                 agrees &= self.agrees(first)
             error = max(error, self.misses(step)[0].max(initial=0, where=agrees & unsettled))
             unsettled &= ~agrees

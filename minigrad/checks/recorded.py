@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.random import Generator
 
 from minigrad.autograd.backward import gradients
 from minigrad.autograd.call import call_of
@@ -30,9 +31,6 @@ from minigrad.frontend.tree import leaves
 from minigrad.frontend.user_ops import UserOp
 from minigrad.transforms.sandbox import Rollback
 from minigrad.transforms.tape import Watcher, arrays_of
-
-if TYPE_CHECKING:
-    from numpy.random import Generator
 
 _ROUNDING_OPS = ("floor", "ceil", "round", "trunc", "floor_divide")
 
@@ -108,7 +106,7 @@ class RecordedTrace(Trace, Watcher):
         built_in = [call for call in calls if not isinstance(call.op, UserOp)]
         rounded = [call.outputs[0] for call in built_in if call.op.name in _ROUNDING_OPS]
         self.rounds_huge_numbers = any((self.epsilon * abs(y) > 1e-5).any() for y in rounded)
-        # The steps of `floor` are meant, and must not be measured as noise.
+        # The jumps of `floor` belong to the function, and must not be measured as noise.
         self.has_hidden_rounding = len(built_in) < len(calls) and not rounded
 
     def on_op(self, record: Record, inputs: Sequence[Any], result: Any) -> None:

@@ -1,13 +1,12 @@
 """Replay the tape op by op, checking each rule on the inputs that it really had."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.random import Generator
 
 from minigrad.autograd.op import Array
 from minigrad.autograd.spec import Spec
@@ -17,9 +16,6 @@ from minigrad.checks.diagnose import diagnose
 from minigrad.checks.function import Trace, flatten, typical_size
 from minigrad.checks.jacobian import Options
 from minigrad.checks.recorded import Call, RecordedFunction, RecordedTrace
-
-if TYPE_CHECKING:
-    from numpy.random import Generator
 
 
 class Fault(NamedTuple):

@@ -1,11 +1,11 @@
 """What a gradient check found, as text and as HTML."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
+from html import escape
 
 from minigrad.checks.compare import Tally
+from minigrad.frontend.table import Table
 
 _COLUMNS = ("checked", "shape", "error", "result")
 
@@ -33,8 +33,6 @@ class Report:
         return "\n".join([self._title, *self._details])
 
     def _repr_html_(self) -> str:
-        from html import escape
-
         # Text and background are the page's own; these two colours stand out on white and on black.
         colour = "#2a9d55" if self.ok else "#e5484d"
         parts = [f"<strong>{escape(self._title)}</strong>"]
@@ -43,13 +41,7 @@ class Report:
             details = escape("\n".join(self._details))
             parts.append(f'<pre style="{style}">{details}</pre>')
         if self._tallies:
-            rows = [("th", _COLUMNS), *(("td", _cells(tally)) for tally in self._tallies)]
-            style = "text-align:left;padding:.1em 1.2em .1em 0"
-            lines = (
-                "".join(f'<{tag} style="{style}">{escape(cell)}</{tag}>' for cell in cells)
-                for tag, cells in rows
-            )
-            parts.append(f"<table>{''.join(f'<tr>{line}</tr>' for line in lines)}</table>")
+            parts.append(Table(_COLUMNS, list(map(_cells, self._tallies)), len(_COLUMNS)).html())
         style = f"border-left:4px solid {colour};padding:.3em .8em"
         return f'<div style="{style}">{"".join(parts)}</div>'
 

@@ -10,9 +10,9 @@ from minigrad.autograd.tensor import Tensor
 from minigrad.costs.memory import bytes_of, enclosing
 from minigrad.costs.standins import Run, runs
 from minigrad.costs.static import cheapest
-from minigrad.costs.table import Table
 from minigrad.costs.totals import Cost
 from minigrad.frontend.recovery import recovering
+from minigrad.frontend.table import Table
 
 
 class Layer(NamedTuple):

@@ -11,7 +11,7 @@ from minigrad.autograd.spec import Size, is_open
 from minigrad.costs.hardware import Hardware, seconds_of
 from minigrad.costs.memory import enclosing
 from minigrad.costs.steps import Split, Step, fill
-from minigrad.costs.table import Table
+from minigrad.frontend.table import Table
 
 if TYPE_CHECKING:
     from minigrad.costs.sizes import OpenSizes

@@ -1,15 +1,9 @@
 """The handwritten digits that come with the package. CREDIT.md says whose they are."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
+from numpy.typing import NDArray
 
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-    Split = tuple[NDArray[np.float32], NDArray[np.int64]]  # images and their labels
+Split = tuple[NDArray[np.float32], NDArray[np.int64]]  # images and their labels
 
 
 def load_digits() -> tuple[Split, Split]:

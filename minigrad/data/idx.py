@@ -1,23 +1,18 @@
 """MNIST's file format, IDX: a magic number, a size for each axis, and then one byte a value."""
 
-from __future__ import annotations
-
 import math
 import os
 import re
 import struct
 import zlib
+from io import BufferedIOBase
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-if TYPE_CHECKING:
-    from io import BufferedIOBase
-
-    from numpy.typing import NDArray
-
-    from minigrad.data.digits import Split
+from minigrad.data.digits import Split
 
 MAGIC = {"images": b"\0\0\x08\x03", "labels": b"\0\0\x08\x01"}  # 8: bytes; then the rank
 NAME = re.compile(r"(?:emnist-(\w+)-)?(train|t10k|test)-(images|labels)[-.]idx\d[-.]ubyte(?:\.gz)?")

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.data.datasets import Columns, Subset, as_dataset
+from minigrad.frontend.arguments import read_int
 from minigrad.frontend.tree import leaves, map_leaves
 from minigrad.ops.assemble import stack
 from minigrad.ops.random import generator
@@ -47,10 +48,7 @@ class DataLoader:
         **defaults: Any,
     ) -> None:
         _check_defaults({"sampler": sampler, "batch_sampler": batch_sampler, **defaults})
-        if isinstance(batch_size, bool) or not isinstance(batch_size, (int, np.integer)):
-            raise TypeError(f"DataLoader: expected an int as batch_size, got {batch_size!r}.")
-        if batch_size < 1:
-            raise ValueError(f"DataLoader: expected a batch_size of at least 1, got {batch_size}.")
+        self.batch_size = read_int("DataLoader", "batch_size", batch_size)
         if num_workers or pin_memory:
             raise TypeError(
                 "DataLoader: there are no worker processes and no GPU, so it takes only "
@@ -59,7 +57,7 @@ class DataLoader:
         if collate_fn is not None and not callable(collate_fn):
             raise TypeError(f"DataLoader: expected a function as collate_fn, got {collate_fn!r}.")
         self.dataset, self.collate_fn = as_dataset(dataset, collate_fn is not None), collate_fn
-        self.batch_size, self.shuffle, self.drop_last = int(batch_size), bool(shuffle), drop_last
+        self.shuffle, self.drop_last = bool(shuffle), drop_last
 
     def __len__(self) -> int:
         full, rest = divmod(len(self.dataset), self.batch_size)

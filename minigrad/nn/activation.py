@@ -10,10 +10,27 @@ from minigrad.ops import softmax as normalised
 from minigrad.ops.registry import ArrayLike
 from minigrad.ops.where import where
 
+__all__ = [
+    "ELU",
+    "GELU",
+    "Hardsigmoid",
+    "Hardswish",
+    "LeakyReLU",
+    "LogSoftmax",
+    "PReLU",
+    "ReLU",
+    "ReLU6",
+    "SiLU",
+    "Sigmoid",
+    "Softmax",
+    "Softplus",
+    "Tanh",
+]
 
-def written_to(input: ArrayLike, result: Tensor) -> Tensor:
-    """What `inplace=True` means: the input Tensor becomes the result, as it does in `x += y`."""
-    if not isinstance(input, Tensor):
+
+def maybe_inplace(input: ArrayLike, result: Tensor, inplace: bool) -> Tensor:
+    """With `inplace`, the input Tensor becomes the result, as it does in `x += y`."""
+    if not (inplace and isinstance(input, Tensor)):
         return result
     overwrite(input, result)
     return input
@@ -21,44 +38,37 @@ def written_to(input: ArrayLike, result: Tensor) -> Tensor:
 
 def relu(input: ArrayLike, inplace: bool = False) -> Tensor:
     """`mg.relu`"""
-    out = clamp.relu(input)
-    return written_to(input, out) if inplace else out
+    return maybe_inplace(input, clamp.relu(input), inplace)
 
 
 def relu6(input: ArrayLike, inplace: bool = False) -> Tensor:
     """`mg.relu6`"""
-    out = clamp.relu6(input)
-    return written_to(input, out) if inplace else out
+    return maybe_inplace(input, clamp.relu6(input), inplace)
 
 
 def leaky_relu(input: ArrayLike, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
     """`mg.leaky_relu`"""
-    out = activation.leaky_relu(input, negative_slope)
-    return written_to(input, out) if inplace else out
+    return maybe_inplace(input, activation.leaky_relu(input, negative_slope), inplace)
 
 
 def elu(input: ArrayLike, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """`mg.elu`"""
-    out = activation.elu(input, alpha)
-    return written_to(input, out) if inplace else out
+    return maybe_inplace(input, activation.elu(input, alpha), inplace)
 
 
 def silu(input: ArrayLike, inplace: bool = False) -> Tensor:
     """`mg.silu`"""
-    out = activation.silu(input)
-    return written_to(input, out) if inplace else out
+    return maybe_inplace(input, activation.silu(input), inplace)
 
 
 def hardsigmoid(input: ArrayLike, inplace: bool = False) -> Tensor:
     """A straight ramp from 0 at -3 to 1 at 3."""
-    out = clamp.relu6(as_tensor(input) + 3.0) / 6
-    return written_to(input, out) if inplace else out
+    return maybe_inplace(input, clamp.relu6(as_tensor(input) + 3.0) / 6, inplace)
 
 
 def hardswish(input: ArrayLike, inplace: bool = False) -> Tensor:
     """`input * hardsigmoid(input)`"""
-    out = activation.gated(as_tensor(input), hardsigmoid(input))
-    return written_to(input, out) if inplace else out
+    return maybe_inplace(input, activation.gated(as_tensor(input), hardsigmoid(input)), inplace)
 
 
 def prelu(input: ArrayLike, weight: ArrayLike) -> Tensor:
@@ -120,13 +130,13 @@ def _along(name: str, input: ArrayLike, dim: int | None, dtype: DType) -> tuple[
     return x, -1 if dim is None else dim
 
 
-class _InPlace(Layer):
+class _InplaceActivation(Layer):
     def __init__(self, inplace: bool = False) -> None:
         super().__init__()
         self.inplace = inplace
 
 
-class ReLU(_InPlace):
+class ReLU(_InplaceActivation):
     """`mg.relu` as a layer.
 
     >>> mg.nn.ReLU()([-1.0, 2.0])
@@ -137,28 +147,28 @@ class ReLU(_InPlace):
         return relu(input, self.inplace)
 
 
-class ReLU6(_InPlace):
+class ReLU6(_InplaceActivation):
     """`mg.relu6` as a layer."""
 
     def forward(self, input: ArrayLike) -> Tensor:
         return relu6(input, self.inplace)
 
 
-class SiLU(_InPlace):
+class SiLU(_InplaceActivation):
     """`mg.silu` as a layer."""
 
     def forward(self, input: ArrayLike) -> Tensor:
         return silu(input, self.inplace)
 
 
-class Hardsigmoid(_InPlace):
+class Hardsigmoid(_InplaceActivation):
     """`hardsigmoid` as a layer."""
 
     def forward(self, input: ArrayLike) -> Tensor:
         return hardsigmoid(input, self.inplace)
 
 
-class Hardswish(_InPlace):
+class Hardswish(_InplaceActivation):
     """`hardswish` as a layer."""
 
     def forward(self, input: ArrayLike) -> Tensor:
@@ -187,7 +197,7 @@ class PReLU(Layer):
         return prelu(input, self.weight)
 
 
-class LeakyReLU(_InPlace):
+class LeakyReLU(_InplaceActivation):
     """`mg.leaky_relu` as a layer."""
 
     def __init__(self, negative_slope: float = 0.01, inplace: bool = False) -> None:
@@ -198,7 +208,7 @@ class LeakyReLU(_InPlace):
         return leaky_relu(input, self.negative_slope, self.inplace)
 
 
-class ELU(_InPlace):
+class ELU(_InplaceActivation):
     """`mg.elu` as a layer."""
 
     def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:

@@ -15,6 +15,8 @@ from minigrad.ops.index import take, take_along_axis
 from minigrad.ops.nn.adaptive_pool import adaptive_avg_pool
 from minigrad.ops.registry import ArrayLike
 
+__all__ = ["AdaptiveAvgPool1d", "AdaptiveAvgPool2d", "AdaptiveMaxPool2d"]
+
 OutputSize = int | Sequence[int | None]
 
 

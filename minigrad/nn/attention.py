@@ -14,7 +14,7 @@ from minigrad.nn import init
 from minigrad.nn.dropout import dropout, read_probability
 from minigrad.nn.layer import DType, Layer, only_default
 from minigrad.nn.linear import Linear
-from minigrad.nn.loss import cast_like, stretches
+from minigrad.nn.loss import broadcasts_to, cast_like
 from minigrad.ops.arithmetic import multiply
 from minigrad.ops.assemble import split
 from minigrad.ops.creation import tri
@@ -24,6 +24,8 @@ from minigrad.ops.registry import ArrayLike
 from minigrad.ops.shape import broadcast_to
 from minigrad.ops.softmax import hide, softmax
 from minigrad.ops.where import where
+
+__all__ = ["MultiheadAttention"]
 
 
 def scaled_dot_product_attention(
@@ -59,7 +61,7 @@ def scaled_dot_product_attention(
         )
     masks = [] if attn_mask is None else [as_tensor(attn_mask)]
     weights, seen = _attention_weights(q, k, masks, is_causal, scale)
-    return dropout(weights, dropout_p) @ _only_seen(v, seen)
+    return dropout(weights, dropout_p) @ _zero_unseen(v, seen)
 
 
 def _attention_weights(
@@ -104,7 +106,7 @@ def _visible(masks: Sequence[Tensor], is_causal: bool, scores: Shape) -> Tensor:
     return functools.reduce(operator.and_, allowed)
 
 
-def _only_seen(x: Tensor, seen: Tensor | None) -> Tensor:
+def _zero_unseen(x: Tensor, seen: Tensor | None) -> Tensor:
     """Keys or values, with zeros for those that no query sees."""
     if seen is None:
         return x
@@ -121,7 +123,7 @@ def _causal_bias(scores: Tensor) -> Tensor:
 
 def _as_bias(mask: Tensor, scores: Tensor) -> Tensor:
     """What to add to the scores: -inf where a bool mask is False."""
-    if mask.ndim == 0 or not stretches(mask.shape, scores.shape):
+    if mask.ndim == 0 or not broadcasts_to(mask.shape, scores.shape):
         raise ValueError(
             f"attention: a mask of shape {mask.shape} does not broadcast to the scores, "
             f"of shape {scores.shape}."
@@ -210,11 +212,11 @@ class MultiheadAttention(Layer):
         masks = self._read_masks(scores, attn_mask, key_padding_mask)
         if _may_hide_keys(masks, is_causal, scores):  # a NaN would reach the weights' gradients
             used = self._seen_by_any_head(scores, masks, is_causal)
-            inputs[1:] = (_only_seen(x, used) for x in inputs[1:])
+            inputs[1:] = (_zero_unseen(x, used) for x in inputs[1:])
         q, k, v = map(self._split_heads, self._project(inputs))
         weights, seen = _attention_weights(q, k, masks, is_causal)
         weights = dropout(weights, self.dropout, self.training)
-        out = self.out_proj(self._join_heads(weights @ _only_seen(v, seen)))
+        out = self.out_proj(self._join_heads(weights @ _zero_unseen(v, seen)))
         if not need_weights:
             return out, None
         return out, weights.mean(-3) if average_attn_weights else weights

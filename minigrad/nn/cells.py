@@ -23,6 +23,8 @@ from minigrad.ops.nn.linear import linear
 from minigrad.ops.nn.lstm import lstm_cell
 from minigrad.ops.registry import ArrayLike
 
+__all__ = ["GRUCell", "LSTMCell", "RNNCell"]
+
 
 def rnn_step(from_x: Tensor, from_h: Tensor, nonlinearity: str) -> Tensor:
     return (tanh if nonlinearity == "tanh" else relu)(from_x + from_h)

@@ -1,7 +1,5 @@
 """Modules that hold numbered or named members."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
 from typing import Any, ClassVar, Generic, TypeVar
@@ -10,10 +8,12 @@ from minigrad.autograd.tensor import Tensor
 from minigrad.nn.module import Member, Module
 from minigrad.nn.parameter import Parameter
 
-Self = TypeVar("Self", bound="_Row[Any]")
+__all__ = ["ModuleDict", "ModuleList", "ParameterList", "Sequential"]
+
+Self = TypeVar("Self", bound="_ModuleSequence[Any]")
 
 
-class _Row(Module, Generic[Member]):
+class _ModuleSequence(Module, Generic[Member]):
     """Members in order, as in a list. Each is an attribute, named by its number by default."""
 
     _kind: ClassVar[type] = Module
@@ -107,7 +107,7 @@ class _Row(Module, Generic[Member]):
         raise NotImplementedError
 
 
-class Sequential(_Row[Module]):
+class Sequential(_ModuleSequence[Module]):
     """Layers that run one after another. Given one dict of them, it keeps their names.
 
     >>> mg.nn.Sequential(mg.nn.Linear(4, 2), mg.nn.ReLU())
@@ -134,7 +134,7 @@ class Sequential(_Row[Module]):
         return Sequential({name: getattr(self, name) for name in names})
 
 
-class ModuleList(_Row[Module]):
+class ModuleList(_ModuleSequence[Module]):
     """A list whose layers are trained and saved with the Module that holds it.
 
     >>> list(mg.nn.ModuleList([mg.nn.Linear(2, 2, bias=False)]).state_dict())
@@ -149,7 +149,7 @@ class ModuleList(_Row[Module]):
         return ModuleList(getattr(self, name) for name in names)
 
 
-class ParameterList(_Row[Parameter]):
+class ParameterList(_ModuleSequence[Parameter]):
     """`ModuleList` for Parameters. A plain Tensor is made into one."""
 
     _kind = Parameter

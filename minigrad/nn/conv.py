@@ -21,6 +21,8 @@ from minigrad.ops.assemble import pad
 from minigrad.ops.nn import conv, transposed_conv1d
 from minigrad.ops.registry import ArrayLike
 
+__all__ = ["Conv1d", "Conv2d", "Conv3d", "ConvTranspose1d", "ConvTranspose2d"]
+
 conv1d = batch_optional(conv.conv1d, 1)
 conv2d = batch_optional(conv.conv2d, 2)
 conv3d = batch_optional(conv.conv3d, 3)

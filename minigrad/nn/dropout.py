@@ -5,10 +5,12 @@ import numpy as np
 from minigrad.autograd.context import upkeep
 from minigrad.autograd.spec import Shape
 from minigrad.autograd.tensor import Tensor, as_tensor, ensure_record
-from minigrad.nn.activation import written_to
+from minigrad.nn.activation import maybe_inplace
 from minigrad.nn.layer import Layer
 from minigrad.ops.random import rand
 from minigrad.ops.registry import ArrayLike
+
+__all__ = ["Dropout", "Dropout2d"]
 
 
 def read_probability(name: str, p: float) -> float:
@@ -50,8 +52,7 @@ def _drop(x: Tensor, draws: Shape, p: float, training: bool, inplace: bool) -> T
         kept = rand(draws, np.float32) >= p
         factors = kept * np.result_type(x.dtype, 0.0).type(1 / (1 - p) if p < 1 else 0)
         ensure_record(factors)  # a leaf that is made as upkeep counts towards peak memory
-    out = x * factors
-    return written_to(x, out) if inplace else out
+    return maybe_inplace(x, x * factors, inplace)
 
 
 class _Dropout(Layer):

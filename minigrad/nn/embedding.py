@@ -1,7 +1,5 @@
 """From integers to vectors: looking up rows of a table, and one-hot codes."""
 
-from __future__ import annotations
-
 from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.frontend.grad_mode import no_grad
 from minigrad.nn import init
@@ -11,6 +9,8 @@ from minigrad.ops.index import embedding_indices, one_hot_indices, take
 from minigrad.ops.logic import equal
 from minigrad.ops.registry import ArrayLike
 from minigrad.ops.where import where
+
+__all__ = ["Embedding"]
 
 
 def _read_indices(name: str, indices: ArrayLike) -> Tensor:

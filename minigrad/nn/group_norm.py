@@ -7,12 +7,14 @@ import numpy as np
 from minigrad.autograd.context import upkeep
 from minigrad.autograd.spec import at_least, same
 from minigrad.autograd.tensor import Tensor, array_of, as_tensor, assign
-from minigrad.kernels.window import per_axis
+from minigrad.frontend.arguments import read_int
 from minigrad.nn.layer import DType
 from minigrad.nn.normalization import ChannelNorm, Norm, batch_norm, layer_norm
 from minigrad.ops.nn.batch_norm import per_channel, read_running
 from minigrad.ops.registry import ArrayLike
 from minigrad.ops.shape import moveaxis
+
+__all__ = ["GroupNorm", "InstanceNorm2d"]
 
 
 def group_norm(
@@ -27,7 +29,7 @@ def group_norm(
     >>> mg.nn.functional.group_norm([[1.0, 3.0, 9.0, 5.0]], 2).round(3).tolist()
     [[-1.0, 1.0, 1.0, -1.0]]
     """
-    x, (groups,) = as_tensor(input), per_axis("group_norm", "num_groups", num_groups, 1)
+    x, groups = as_tensor(input), read_int("group_norm", "num_groups", num_groups)
     if x.ndim < 2 or not same(x.shape[1] // groups * groups, x.shape[1]):
         raise ValueError(
             f"group_norm: expected a shape (N, C, ...) where num_groups={groups} divides C, "

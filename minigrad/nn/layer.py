@@ -1,20 +1,17 @@
 """What the built-in layers share: their repr, and how they read PyTorch's arguments."""
 
-from __future__ import annotations
-
 import inspect
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from minigrad.autograd.spec import Shape
 from minigrad.autograd.tensor import Tensor
+from minigrad.frontend.arguments import read_int
 from minigrad.nn.module import Module
 from minigrad.nn.parameter import Parameter
 from minigrad.ops.creation import zeros
-
-if TYPE_CHECKING:
-    from numpy.typing import DTypeLike
 
 DType = Any  # whatever `np.dtype` reads, or None for float32
 
@@ -40,12 +37,7 @@ class Layer(Module):
         return Parameter(zeros(shape, "float32"), dtype=dtype)
 
     def _read_size(self, argument: str, value: Any) -> int:
-        message = f"{type(self).__name__}: {argument} must be a positive int, got {value!r}."
-        if isinstance(value, bool) or not hasattr(value, "__index__"):
-            raise TypeError(message)
-        if value < 1:
-            raise ValueError(message)
-        return int(value)
+        return read_int(type(self).__name__, argument, value)
 
 
 def _is_default(value: Any, default: Any) -> bool:

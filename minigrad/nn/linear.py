@@ -9,6 +9,8 @@ from minigrad.nn.module import Module
 from minigrad.ops.nn.linear import linear as affine
 from minigrad.ops.registry import ArrayLike
 
+__all__ = ["Flatten", "Identity", "Linear"]
+
 
 def linear(input: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None) -> Tensor:
     """`input @ weight.T + bias`, over the last axis.

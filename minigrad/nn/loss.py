@@ -15,6 +15,18 @@ from minigrad.ops.nn.binary_cross_entropy import binary_cross_entropy as of_prob
 from minigrad.ops.registry import ArrayLike
 from minigrad.ops.where import where
 
+__all__ = [
+    "BCELoss",
+    "BCEWithLogitsLoss",
+    "CrossEntropyLoss",
+    "HuberLoss",
+    "KLDivLoss",
+    "L1Loss",
+    "MSELoss",
+    "NLLLoss",
+    "SmoothL1Loss",
+]
+
 
 def cast_like(x: Tensor, value: ArrayLike) -> Tensor:
     """`value` in the dtype of the floats `x`, so that it cannot widen them."""
@@ -22,7 +34,7 @@ def cast_like(x: Tensor, value: ArrayLike) -> Tensor:
     return tensor if tensor.dtype == x.dtype else tensor.astype(x.dtype)
 
 
-def stretches(shape: Shape, full: Shape) -> bool:
+def broadcasts_to(shape: Shape, full: Shape) -> bool:
     """Whether `shape` broadcasts to `full` without making that larger."""
     pairs = zip(reversed(shape), reversed(full))
     return len(shape) <= len(full) and all(n == 1 or same(n, m) for n, m in pairs)
@@ -40,14 +52,16 @@ def _read_pair(name: str, input: ArrayLike, target: ArrayLike) -> tuple[Tensor, 
     return x, cast_like(x, y)
 
 
-def _read_weight(name: str, argument: str, x: Tensor, value: ArrayLike) -> Tensor:
-    weight = cast_like(x, value)
-    if not stretches(weight.shape, x.shape):
+def _weighted(name: str, x: Tensor, weight: ArrayLike | None, argument: str = "weight") -> Tensor:
+    if weight is None:
+        return x
+    factors = cast_like(x, weight)
+    if not broadcasts_to(factors.shape, x.shape):
         raise ValueError(
-            f"{name}: a {argument} of shape {weight.shape} does not broadcast to the input's "
+            f"{name}: a {argument} of shape {factors.shape} does not broadcast to the input's "
             f"shape {x.shape}."
         )
-    return weight
+    return x * factors
 
 
 def _read_reduction(
@@ -109,9 +123,7 @@ def huber_loss(
     x, y = _read_pair("huber_loss", input, target)
     if not delta > 0:
         raise ValueError(f"huber_loss: delta must be above 0, got {delta}.")
-    losses = _huber(x - y, float(delta))
-    if weight is not None:
-        losses = losses * _read_weight("huber_loss", "weight", x, weight)
+    losses = _weighted("huber_loss", _huber(x - y, float(delta)), weight)
     return _reduced(losses, _read_reduction("huber_loss", None, None, reduction))
 
 
@@ -156,7 +168,7 @@ def kl_div(
     reduction = _read_reduction("kl_div", size_average, reduce, reduction, "batchmean")
     p = exp(y) if log_target else y
     log_p = where(p == 0, 0, y) if log_target else log(where(p == 0, 1, p))  # 0 * log(0) is 0
-    total = _reduced(_expected(p, log_p - x), reduction)
+    total = _reduced(_times_log(p, log_p - x), reduction)
     return total / x.shape[0] if reduction == "batchmean" and x.ndim else total
 
 
@@ -177,9 +189,7 @@ def binary_cross_entropy(
     """
     name = "binary_cross_entropy"
     x, y = _read_pair(name, input, target)
-    losses = of_probabilities(x, y)
-    if weight is not None:
-        losses = losses * _read_weight(name, "weight", x, weight)
+    losses = _weighted(name, of_probabilities(x, y), weight)
     return _reduced(losses, _read_reduction(name, size_average, reduce, reduction))
 
 
@@ -199,16 +209,18 @@ def binary_cross_entropy_with_logits(
     """
     name = "binary_cross_entropy_with_logits"
     x, y = _read_pair(name, input, target)
-    positive = y if pos_weight is None else y * _read_weight(name, "pos_weight", x, pos_weight)
-    losses = _expected(positive, softplus(-x)) + _expected(1 - y, softplus(x))
-    if weight is not None:
-        losses = losses * _read_weight(name, "weight", x, weight)
+    positive = _weighted(name, y, pos_weight, "pos_weight")
+    losses = _weighted(
+        name,
+        _times_log(positive, softplus(-x)) + _times_log(1 - y, softplus(x)),
+        weight,
+    )
     return _reduced(losses, _read_reduction(name, size_average, reduce, reduction))
 
 
-def _expected(probability: Tensor, surprise: Tensor) -> Tensor:
-    """Their product, where what never happens costs nothing even if it was ruled out."""
-    return probability * where((probability == 0) & isinf(surprise), 0, surprise)
+def _times_log(probability: Tensor, log_term: Tensor) -> Tensor:
+    """Their product, with 0 for a probability of 0 even if the logarithm is infinite."""
+    return probability * where((probability == 0) & isinf(log_term), 0, log_term)
 
 
 def cross_entropy(

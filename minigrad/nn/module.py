@@ -25,6 +25,8 @@ from minigrad.ops.registry import ArrayLike
 from minigrad.transforms.sandbox import Rollback
 from minigrad.transforms.staging import Returned
 
+__all__ = ["Module"]
+
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 

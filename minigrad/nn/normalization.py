@@ -18,6 +18,8 @@ from minigrad.ops.nn.batch_norm import batch_norm as normalise
 from minigrad.ops.nn.standardise import standardise
 from minigrad.ops.registry import ArrayLike
 
+__all__ = ["BatchNorm1d", "BatchNorm2d", "BatchNorm3d", "LayerNorm", "RMSNorm"]
+
 
 class Norm(Layer):
     """After standardising, a norm layer may scale by `weight` and shift by `bias`."""

@@ -1,16 +1,15 @@
 """Parameter: a Tensor that a Module trains."""
 
-from __future__ import annotations
+from typing import Any
 
-from typing import TYPE_CHECKING, Any
+from numpy.typing import DTypeLike
 
 from minigrad.autograd.context import upkeep
 from minigrad.autograd.tensor import Tensor
 from minigrad.ops.registry import ArrayLike
 from minigrad.ops.shape import astype
 
-if TYPE_CHECKING:
-    from numpy.typing import DTypeLike
+__all__ = ["Parameter"]
 
 
 class Parameter(Tensor):

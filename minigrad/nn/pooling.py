@@ -9,6 +9,8 @@ from minigrad.nn.layer import Layer, only_default
 from minigrad.ops.nn import pool
 from minigrad.ops.registry import ArrayLike
 
+__all__ = ["AvgPool1d", "AvgPool2d", "AvgPool3d", "MaxPool1d", "MaxPool2d", "MaxPool3d"]
+
 max_pool1d = batch_optional(pool.max_pool1d, 1, return_indices=False)
 max_pool2d = batch_optional(pool.max_pool2d, 2, return_indices=False)
 max_pool3d = batch_optional(pool.max_pool3d, 3, return_indices=False)

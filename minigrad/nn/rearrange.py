@@ -6,12 +6,14 @@ from functools import partial
 
 from minigrad.autograd.spec import Size, at_least, is_open, same
 from minigrad.autograd.tensor import Tensor, as_tensor
-from minigrad.kernels.window import per_axis
+from minigrad.frontend.arguments import read_int
 from minigrad.nn.layer import Layer
 from minigrad.ops import assemble
 from minigrad.ops.creation import read_shape
 from minigrad.ops.registry import ArrayLike
 from minigrad.ops.shape import moveaxis, read_axis
+
+__all__ = ["PixelShuffle", "Unflatten"]
 
 COPYING_MODES = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}  # in NumPy's words
 _NUMPY_MODES = {"constant": "constant", **COPYING_MODES}
@@ -49,7 +51,7 @@ def pixel_shuffle(input: ArrayLike, upscale_factor: int) -> Tensor:
     [[[0, 1], [2, 3]]]
     """
     x = as_tensor(input)
-    (r,) = per_axis("pixel_shuffle", "upscale_factor", upscale_factor, 1)
+    r = read_int("pixel_shuffle", "upscale_factor", upscale_factor)
     if x.ndim < 3 or not same(x.shape[-3] // r**2 * r**2, x.shape[-3]):
         raise ValueError(f"pixel_shuffle: expected a shape (..., C * {r**2}, H, W), got {x.shape}.")
     *batch, channels, height, width = x.shape

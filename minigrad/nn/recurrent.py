@@ -18,6 +18,8 @@ from minigrad.ops.nn.recurrent_linear import recurrent_linear
 from minigrad.ops.registry import ArrayLike
 from minigrad.ops.views import forget_bases
 
+__all__ = ["GRU", "LSTM", "RNN"]
+
 State = tuple[Tensor, ...]  # (h,), or an LSTM's (h, c)
 
 

@@ -1,17 +1,13 @@
 """State dicts: taking a snapshot of named tensors, and putting one back whole or not at all."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from minigrad.autograd.convert import to_array
 from minigrad.autograd.tensor import Tensor, assign
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 MOST_LISTED = 8  # of one kind of fault, in an error message
 

@@ -51,7 +51,7 @@ def functional_call(
                 f"functional_call: {key!r} is tied to another name that was given a different "
                 "value. Give only one of them, as named_parameters() does."
             )
-    new = {held: _in_place_of(held, as_tensor(value)) for held, value in given.items()}
+    new = {held: _as_replacement(held, as_tensor(value)) for held, value in given.items()}
     swaps = [place for place in places.values() if place[2] in new]
 
     def run() -> Any:
@@ -81,11 +81,11 @@ def _merged(parameters: Named | Sequence[Named]) -> Named:
     return {key: value for part in parts for key, value in part.items()}
 
 
-def _in_place_of(held: Tensor, new: Tensor) -> Tensor:
+def _as_replacement(held: Tensor, new: Tensor) -> Tensor:
     """A Parameter for a Parameter, so that `self.parameters()` still finds it in `forward`."""
     if not isinstance(held, Parameter) or isinstance(new, Parameter):
         return new
     record = ensure_record(new) if new.requires_grad else record_of(new)
-    twin = wrap(array_of(new), record, new.requires_grad)
-    twin.__class__ = Parameter
-    return twin
+    parameter = wrap(array_of(new), record, new.requires_grad)
+    parameter.__class__ = Parameter
+    return parameter

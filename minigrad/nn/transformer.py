@@ -21,6 +21,8 @@ from minigrad.ops.creation import full
 from minigrad.ops.registry import ArrayLike
 from minigrad.ops.triangle import triu
 
+__all__ = ["Transformer", "TransformerDecoder", "TransformerEncoder"]
+
 
 class _Stack(Layer):
     def __init__(self, layer: Module, num_layers: int, norm: Module | None) -> None:

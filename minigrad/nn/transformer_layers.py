@@ -14,6 +14,8 @@ from minigrad.nn.module import Module
 from minigrad.nn.normalization import LayerNorm
 from minigrad.ops.registry import ArrayLike
 
+__all__ = ["TransformerDecoderLayer", "TransformerEncoderLayer"]
+
 Branch = Callable[[Tensor], Tensor]
 Mask = ArrayLike | None
 

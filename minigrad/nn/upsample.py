@@ -16,6 +16,8 @@ from minigrad.ops.creation import arange, read_shape
 from minigrad.ops.index import take
 from minigrad.ops.registry import ArrayLike
 
+__all__ = ["Upsample"]
+
 Sizes = int | Sequence[int] | None
 Factors = float | Sequence[float] | None
 

@@ -69,10 +69,10 @@ def undetermined(x: Array, arbitrary: Array) -> Array:
 
 @undetermined.backward("x")
 def undetermined_backward(grad: Array, out: Array, x: Array, arbitrary: Array) -> Array:
-    return _spoiled(grad, arbitrary)
+    return _nan_where(grad, arbitrary)
 
 
-def _spoiled(grad: Array, cells: Array) -> Array:
+def _nan_where(grad: Array, cells: Array) -> Array:
     """With NaN in these cells. As a product, it gives NaN in forward mode too."""
     return grad * np.where(cells, np.nan, np.ones((), grad.dtype))
 
@@ -82,7 +82,7 @@ def unless_arbitrary(grad: Array, arbitrary: Array) -> Array:
 
     A rule cannot tell an unused column from one whose gradient happens to be 0. `undetermined` can.
     """
-    return _spoiled(grad, arbitrary & (grad != 0))
+    return _nan_where(grad, arbitrary & (grad != 0))
 
 
 def outside_span(grad: Array, basis: Array, inside: Array) -> Array:

@@ -59,7 +59,7 @@ def polyval(p: ArrayLike, x: ArrayLike) -> Tensor:
 def sinc(x: ArrayLike) -> Tensor:
     """`sin(pi * x) / (pi * x)`, and 1 at 0."""
     y = as_tensor(x) * math.pi
-    small = abs(y) < 0.5  # there, rounding spoils the derivatives of the quotient
+    small = abs(y) < 0.5  # there, the quotient's derivatives are lost in rounding
     series = polyval(np.array(_SINC_SERIES[::-1], y.dtype), where(small, y, 0) ** 2)
     return where(small, series, sin(y) / where(small, 1, y))
 

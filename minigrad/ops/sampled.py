@@ -121,7 +121,7 @@ def interp(
     before = maximum(after - 1, 0)
     x0, x1, f0, f1 = xp[before], xp[after], fp[before], fp[after]
     t = where((x0 == x1) & ~isnan(x), 1, (x - x0) / where(x0 == x1, 1, x1 - x0))
-    with np.errstate(invalid="ignore"):  # `where` leaves out what infinities spoil
+    with np.errstate(invalid="ignore"):  # `where` leaves out the NaN that infinities give
         infinite = where(t == 0, f0, where(t == 1, f1, f0 + f1))
         y = where(isfinite(f1 - f0) | isnan(x), f0 + t * (f1 - f0), infinite)
     y = where(x < xp[0], fp[0] if left is None else left, y)

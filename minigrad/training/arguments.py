@@ -6,6 +6,7 @@ from typing import Any
 
 from minigrad.data import DataLoader, Dataset
 from minigrad.data.datasets import is_array
+from minigrad.frontend.arguments import read_int
 from minigrad.frontend.tree import leaves
 from minigrad.nn import Module
 from minigrad.optim import Optimizer
@@ -64,8 +65,8 @@ def check_scheduler(scheduler: object, interval: str, optimizer: object, validat
         raise ValueError(f'fit: scheduler_interval is "epoch" or "batch", got {interval!r}.')
     if interval == "batch" and scheduler is None:
         raise ValueError('fit: scheduler_interval="batch" needs a scheduler, but none was given.')
-    is_plateau = isinstance(scheduler, ReduceLROnPlateau)
-    if is_plateau and not (validates and interval == "epoch" and vars(scheduler)["mode"] == "min"):
+    has_loss = validates and interval == "epoch"
+    if isinstance(scheduler, ReduceLROnPlateau) and not (has_loss and scheduler.mode == "min"):
         raise ValueError(
             "fit: ReduceLROnPlateau is given each epoch's validation loss, so it needs "
             'validation=, mode="min" and scheduler_interval="epoch".'
@@ -74,20 +75,13 @@ def check_scheduler(scheduler: object, interval: str, optimizer: object, validat
 
 def check_length(epochs: object, patience: object, on_epoch: object, validates: bool) -> None:
     """The arguments that say when a run ends."""
-    _check_count("epochs", epochs, 0)
+    read_int("fit", "epochs", epochs, 0)
     if patience is not None:
-        _check_count("patience", patience, 1)
+        read_int("fit", "patience", patience, 1)
         if not validates:
             raise ValueError("fit: patience follows the validation loss, so it needs validation=.")
     if on_epoch is not None and not _is_function(on_epoch):
         raise TypeError(f"fit: expected a function of the history as on_epoch, got {on_epoch!r}.")
-
-
-def _check_count(name: str, count: object, least: int) -> None:
-    if isinstance(count, bool) or not isinstance(count, numbers.Integral):
-        raise TypeError(f"fit: expected an int as {name}, got {count!r}.")
-    if int(count) < least:
-        raise ValueError(f"fit: expected {least} or more as {name}, got {count}.")
 
 
 def _is_function(value: object) -> bool:

@@ -24,7 +24,7 @@ def write_atomically(path: Path, write: Callable[[BufferedRandom], object]) -> N
     """Write a sibling file, get it onto the disk, and rename it: a rename is all or nothing."""
 
     def write_and_rename(partial: LockedFile, target: Path) -> None:
-        file = _patiently(partial.acquire)
+        file = _with_retries(partial.acquire)
         if target.exists():
             partial.path.chmod(target.stat().st_mode & 0o777)
         write(file)
@@ -32,7 +32,7 @@ def write_atomically(path: Path, write: Callable[[BufferedRandom], object]) -> N
         os.fsync(file.fileno())
         if sys.platform == "win32":  # an open file cannot be renamed there
             file.close()
-        _patiently(lambda: os.replace(partial.path, target))
+        _with_retries(lambda: os.replace(partial.path, target))
         _sync_folder(target.parent)
 
     _with_sibling(path, write_and_rename)
@@ -40,7 +40,7 @@ def write_atomically(path: Path, write: Callable[[BufferedRandom], object]) -> N
 
 def check_writable(path: Path) -> None:
     """Raise now if `path` could not be written later."""
-    _with_sibling(path, lambda partial, _: _patiently(partial.acquire))
+    _with_sibling(path, lambda partial, _: _with_retries(partial.acquire))
 
 
 def hidden_sibling(path: Path, ending: str) -> Path:
@@ -72,7 +72,7 @@ def _clear_leftovers(target: Path) -> None:
                 with_cleanup(leftover.acquire, leftover.release)
 
 
-def _patiently(action: Callable[[], Result]) -> Result:
+def _with_retries(action: Callable[[], Result]) -> Result:
     """A file may be held for a moment: by a virus scanner, or a save that is clearing leftovers."""
     for delay in RETRY_DELAYS:
         with suppress(PermissionError, BlockingIOError):

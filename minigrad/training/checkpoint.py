@@ -1,27 +1,20 @@
 """The checkpoint of `fit`: all that the next epoch depends on, in one file."""
 
-from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from minigrad.frontend.source import warn_user
 from minigrad.nn import Module
 from minigrad.ops.random import generator
 from minigrad.optim import Optimizer
+from minigrad.optim.lr_scheduler import LRScheduler
 from minigrad.training.atomic import check_writable, hidden_sibling
 from minigrad.training.history import History
 from minigrad.training.locks import LockedFile
-from minigrad.training.stopping import Stopping
+from minigrad.training.stopping import EarlyStopping
 from minigrad.training.storage import read_state, write_state
 from minigrad.training.tree import encode
-
-
-class Scheduler(Protocol):
-    @property
-    def step(self) -> Callable[..., None]: ...
-    def state_dict(self) -> dict[str, Any]: ...
-    def load_state_dict(self, state_dict: dict[str, Any], /) -> None: ...
 
 
 class Checkpoint:
@@ -32,7 +25,7 @@ class Checkpoint:
         path: Path,
         model: Module,
         optimizer: Optimizer,
-        scheduler: Scheduler | None,
+        scheduler: LRScheduler | None,
         interval: str,
     ) -> None:
         self.path, self.model, self.optimizer, self.scheduler = path, model, optimizer, scheduler
@@ -46,7 +39,7 @@ class Checkpoint:
         self.first_settings = _settings(self._state())
         encode(self._state(), {})  # what cannot be saved should not cost an epoch to find
 
-    def begin(self, resume: bool, epochs: int) -> tuple[History, Stopping]:
+    def begin(self, resume: bool, epochs: int) -> tuple[History, EarlyStopping]:
         """The run so far, restored to its end. Raises if saving would fail."""
         try:
             self.lock.acquire()
@@ -64,7 +57,7 @@ class Checkpoint:
             )
         if not self.path.is_file():
             check_writable(self.path)
-            return History(), Stopping()
+            return History(), EarlyStopping()
         weights, training = read_state(self.path)
         history, stopping = self._check(training)
         if len(history) < epochs and not stopping.stopped:
@@ -72,11 +65,7 @@ class Checkpoint:
         self._restore(weights, training, stopping.best_weights)
         return history, stopping
 
-    def end(self) -> None:
-        """Let another run have the path."""
-        self.lock.release()
-
-    def save(self, history: History, stopping: Stopping) -> None:
+    def save(self, history: History, stopping: EarlyStopping) -> None:
         training = {
             "epoch": len(history),
             "setup": self.setup,
@@ -101,24 +90,24 @@ class Checkpoint:
             self.scheduler.load_state_dict(state["scheduler"])
         generator().bit_generator.state = state["random"]
 
-    def _check(self, training: Any) -> tuple[History, Stopping]:
+    def _check(self, training: Any) -> tuple[History, EarlyStopping]:
         """The saved progress, if `training` is whole and comes from the same kind of run."""
         if training is None:
-            raise self._refusal(
+            raise self._resume_error(
                 "it holds no training state, so fit did not write it. To start from its weights, "
                 "call model.load_state_dict(mg.load(path)) and give fit another checkpoint path"
             )
         try:  # format 1 has no metrics, stopping or scheduler_interval
             history = History(**training["history"])
-            stopping = Stopping(**training.get("stopping", {}))
+            stopping = EarlyStopping(**training.get("stopping", {}))
             setup = {"scheduler_interval": "epoch", **training["setup"]}
             for role in ("optimizer", "scheduler", "scheduler_interval"):
                 if setup[role] != self.setup[role]:
-                    raise self._refusal(
+                    raise self._resume_error(
                         f"its {role} is {setup[role]}, but fit was given {self.setup[role]}"
                     )
         except (KeyError, TypeError) as error:
-            raise self._refusal(f"its training state is damaged ({error!r})") from None
+            raise self._resume_error(f"its training state is damaged ({error!r})") from None
         return history, stopping
 
     def _restore(self, weights: dict[str, Any], training: Any, best: dict[str, Any] | None) -> None:
@@ -127,13 +116,17 @@ class Checkpoint:
         try:
             self.model.load_state_dict(weights)  # first, for it words a wrong model best
             self.model.load_state_dict(best or weights)  # it must fit when the run ends
-            self._check_parameters(training["setup"]["parameters"])
+            if (saved := training["setup"]["parameters"]) != self.setup["parameters"]:
+                raise ValueError(
+                    f"its optimiser trained the parameter groups {saved}, "
+                    f"but this one has {self.setup['parameters']}"
+                )
             self._set_state(weights, training)
             first_settings, last_settings = training["first_settings"], _settings(training)
         except (KeyError, TypeError, ValueError, RuntimeError) as error:
             self._set_state(old_weights, old_state)
             cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
-            raise self._refusal(cause.rstrip(".")) from None
+            raise self._resume_error(cause.rstrip(".")) from None
         if self.first_settings not in (first_settings, last_settings):
             warn_user(
                 f"fit: the run in {self.path} goes on with its own optimiser and scheduler "
@@ -142,14 +135,7 @@ class Checkpoint:
             )
         self.first_settings = first_settings
 
-    def _check_parameters(self, saved: list[list[str]]) -> None:
-        if saved != self.setup["parameters"]:
-            raise ValueError(
-                f"its optimiser trained the parameter groups {saved}, "
-                f"but this one has {self.setup['parameters']}"
-            )
-
-    def _refusal(self, cause: str) -> ValueError:
+    def _resume_error(self, cause: str) -> ValueError:
         return ValueError(f"fit: cannot resume from {self.path}: {cause}.")
 
 

@@ -3,22 +3,18 @@
 The file is the length of its header in 8 bytes, the header in JSON, and then the arrays' bytes.
 """
 
-from __future__ import annotations
-
 import json
 import zlib
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
+from numpy.typing import NDArray
 
 from minigrad._interrupts import uninterrupted
 from minigrad.training.atomic import write_atomically
 
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-    Arrays = dict[str, NDArray[Any]]
+Arrays = dict[str, NDArray[Any]]
 
 FORMAT_VERSION = 2  # docs/training.md describes every version. All of them stay readable.
 VERSION_KEY = "minigrad.format_version"
@@ -39,7 +35,7 @@ DTYPES = {
 
 _FROM_TORCH = "In PyTorch, save the state dict with safetensors.torch.save_file."
 _FROM_NUMPY = "Convert it with mg.save(dict(np.load(old)), new)."
-_LOOKALIKES: dict[bytes | tuple[bytes, ...], str] = {  # by their first bytes
+_OTHER_FORMATS: dict[bytes | tuple[bytes, ...], str] = {  # by their first bytes
     b"\x93NUMPY": "a NumPy .npy file. Open it with np.load.",
     b"\x89HDF": "an HDF5 file.",
     b"\x1f\x8b": "a gzip file. Unpack it first.",
@@ -125,7 +121,7 @@ def _check_start(path: Path, start: bytes) -> None:
             f"{path} is not safetensors but a zip archive, like the pickle that torch.save "
             f"writes, which could run code and is never opened. {_FROM_TORCH}"
         )
-    for magic, kind in _LOOKALIKES.items():
+    for magic, kind in _OTHER_FORMATS.items():
         if start.startswith(magic) and any(start[2:8]):  # zeros would be a header's length
             raise ValueError(f"{path} is not safetensors but {kind}")
     if len(start) < 9:

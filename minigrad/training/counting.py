@@ -1,7 +1,5 @@
 """The FLOPs of training steps, forward and backward, without pricing the same step twice."""
 
-from __future__ import annotations
-
 from collections import deque
 from typing import Any, NamedTuple
 

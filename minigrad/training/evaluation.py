@@ -11,7 +11,7 @@ from minigrad.frontend.grad_mode import no_grad
 from minigrad.frontend.tree import map_leaves
 from minigrad.nn import Module
 from minigrad.training import arguments
-from minigrad.training.metrics import Metrics, Tally
+from minigrad.training.metrics import Meter, Metrics
 from minigrad.training.passes import in_mode, run_batches
 from minigrad.training.steps import Loss, forward_pass
 
@@ -32,10 +32,10 @@ def evaluate(
     arguments.check_model("evaluate", model)
     arguments.check_scoring("evaluate", loss_fn, metrics)
     batches = arguments.as_loader("evaluate: data", data, BATCH_SIZE)
-    step, tally = no_grad()(forward_pass(model, loss_fn)), Tally(loss_fn, metrics)
-    in_mode(model, False, lambda: run_batches("evaluate: data", model, step, batches, tally))
-    accuracy = {} if tally.accuracy is None else {"accuracy": tally.accuracy}
-    return {"loss": tally.loss, **accuracy, **tally.metrics}
+    step, meter = no_grad()(forward_pass(model, loss_fn)), Meter(loss_fn, metrics)
+    in_mode(model, False, lambda: run_batches("evaluate: data", model, step, batches, meter))
+    accuracy = {} if meter.accuracy is None else {"accuracy": meter.accuracy}
+    return {"loss": meter.loss, **accuracy, **meter.metrics}
 
 
 def predict(model: Module, data: Any, batch_size: int = BATCH_SIZE) -> Any:

@@ -1,7 +1,5 @@
 """History: what `fit` measured, epoch by epoch."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, field
 from typing import Any

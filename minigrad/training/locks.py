@@ -67,7 +67,7 @@ def _lock(descriptor: int) -> None:
         pass  # a file system without locks should still take files
 
 
-def _let_go() -> None:
+def _close_in_child() -> None:
     """A forked child, such as a loader's worker, may outlive the holder, and must not hold on."""
     for locked in _instances:
         if locked.file is not None:
@@ -77,4 +77,4 @@ def _let_go() -> None:
 
 _instances: WeakSet[LockedFile] = WeakSet()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_let_go)
+    os.register_at_fork(after_in_child=_close_in_child)

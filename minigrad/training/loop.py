@@ -20,16 +20,16 @@ from minigrad.frontend.source import warn_user
 from minigrad.frontend.tree import leaves, map_leaves
 from minigrad.nn import Module
 from minigrad.optim import Optimizer
-from minigrad.optim.lr_scheduler import ReduceLROnPlateau
+from minigrad.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 from minigrad.training import arguments
-from minigrad.training.checkpoint import Checkpoint, Scheduler
+from minigrad.training.checkpoint import Checkpoint
 from minigrad.training.counting import StepCost, StepCounter
 from minigrad.training.history import History
-from minigrad.training.metrics import Metrics, Tally
+from minigrad.training.metrics import Meter, Metrics
 from minigrad.training.passes import in_mode, run_batches
 from minigrad.training.progress import Progress
 from minigrad.training.steps import Loss, Step, forward_pass, training_step
-from minigrad.training.stopping import Stopping
+from minigrad.training.stopping import EarlyStopping
 from minigrad.transforms.tape import Tape
 
 BATCH_SIZE = 64  # for data that comes without a loader
@@ -46,7 +46,7 @@ def fit(
     checkpoint: str | os.PathLike[str] | None = None,
     resume: bool = False,
     *,
-    scheduler: Scheduler | None = None,
+    scheduler: LRScheduler | None = None,
     progress: bool = True,
     jit: bool = False,
     metrics: Metrics | None = None,
@@ -90,7 +90,7 @@ def fit(
     display = Progress(epochs, progress)
 
     def run() -> History:
-        history, stopping = file.begin(resume, epochs) if file else (History(), Stopping())
+        history, stopping = file.begin(resume, epochs) if file else (History(), EarlyStopping())
         if history:
             display.say(f"resuming {checkpoint}: {len(history)} of {epochs} epochs are done")
             stopping = stopping.resumed(history, model, patience, epochs)
@@ -104,7 +104,9 @@ def fit(
             try:
                 trainer.run_epoch(loader, validation, display)
             except _Diverged as cause:
-                raise FloatingPointError(_why_stopped(cause, len(history), checkpoint)) from None
+                raise FloatingPointError(
+                    _divergence_message(cause, len(history), checkpoint)
+                ) from None
             if patience is not None:
                 stopping.observe(history.val_loss[-1], model, patience)
             if on_epoch is not None and on_epoch(history):
@@ -123,7 +125,7 @@ def fit(
             display.say(f"the FLOP count is inaccurate: {note}")
         return history
 
-    return run() if file is None else with_cleanup(run, file.end)
+    return run() if file is None else with_cleanup(run, file.lock.release)
 
 
 @dataclass
@@ -135,7 +137,7 @@ class _Trainer:
     metrics: Metrics | None
     optimizer: Optimizer
     clip_norm: float | None
-    scheduler: Scheduler | None
+    scheduler: LRScheduler | None
     scheduler_interval: str
     history: History
 
@@ -149,7 +151,10 @@ class _Trainer:
 
     def run_epoch(self, loader: Iterable[Any], validation: Any, display: Progress) -> None:
         model, lr, self.flops = self.model, float(self.optimizer.param_groups[0]["lr"]), 0
-        train, held_out = Tally(self.loss_fn, self.metrics), Tally(self.loss_fn, self.metrics)
+        train, held_out = (
+            Meter(self.loss_fn, self.metrics),
+            Meter(self.loss_fn, self.metrics),
+        )
         _make_contiguous(model)
         with display.bar(loader, len(self.history) + 1, train) as batches:
             start = time.perf_counter()
@@ -174,14 +179,14 @@ class _Trainer:
         elif self.scheduler is not None and self.scheduler_interval == "epoch":
             self.scheduler.step()
 
-    def _train(self, batches: Iterable[Any], tally: Tally) -> None:
+    def _train(self, batches: Iterable[Any], meter: Meter) -> None:
         stop = partial(_stop, "loss")
         with override(grad_enabled=True):
-            run_batches("fit: loader", self.model, self._step, batches, tally, stop)
+            run_batches("fit: loader", self.model, self._step, batches, meter, stop)
 
-    def _validate(self, batches: Iterable[Any], tally: Tally) -> None:
+    def _validate(self, batches: Iterable[Any], meter: Meter) -> None:
         stop = partial(_stop, "validation loss")
-        run_batches("fit: validation", self.model, self.validation_step, batches, tally, stop)
+        run_batches("fit: validation", self.model, self.validation_step, batches, meter, stop)
 
     def _step(self, *batch: Any) -> tuple[Tensor, Any]:
         """A training step, and the bookkeeping round it."""
@@ -252,7 +257,7 @@ def _finite_entries(model: Module) -> set[str]:
     return {name for name, tensor in entries if np.isfinite(tensor.data).all()}
 
 
-def _why_stopped(cause: _Diverged, done: int, checkpoint: object) -> str:
+def _divergence_message(cause: _Diverged, done: int, checkpoint: object) -> str:
     left = f" {checkpoint} still holds epoch {done}." if checkpoint and done else ""
     return (
         f"fit: {cause} of epoch {done + 1}.{left} Lower the learning rate or check the data; "

@@ -23,7 +23,7 @@ _BINARY = (*_LOGITS, nn.BCELoss, nn.functional.binary_cross_entropy)
 _CLASSES = (nn.CrossEntropyLoss, nn.NLLLoss, nn.functional.cross_entropy, nn.functional.nll_loss)
 
 
-class Tally:
+class Meter:
     """Sums that come out the same however the batches were cut."""
 
     def __init__(self, loss_fn: Loss, metrics: Metrics | None = None) -> None:
@@ -60,10 +60,10 @@ class Tally:
         self.total_weight += weight
         self.total_loss += loss if self.loss_is_sum else loss * weight
         if isinstance(output, Tensor) and (target := self._values(batch[-1])) is not None:
-            hits = self._hits(output.data, target)
-            if hits is not None:
-                self.correct += int(np.count_nonzero(hits))
-                self.answers += hits.size
+            is_correct = self._correct(output.data, target)
+            if is_correct is not None:
+                self.correct += int(np.count_nonzero(is_correct))
+                self.answers += is_correct.size
         if self.metric_fns:
             self.examples += (size := _size(batch))
             for name, fn in self.metric_fns.items():
@@ -91,7 +91,7 @@ class Tally:
             return np.asarray(target.detach() if hasattr(target, "detach") else target)
         return None
 
-    def _hits(self, scores: NDArray[Any], target: NDArray[Any]) -> Any:
+    def _correct(self, scores: NDArray[Any], target: NDArray[Any]) -> Any:
         """Which answers are right, or None if the task is not classification."""
         if self.is_binary:
             return (scores > self.threshold) == (target > 0.5)

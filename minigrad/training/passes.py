@@ -14,7 +14,7 @@ from minigrad.frontend.recovery import recovering
 from minigrad.nn import Module
 from minigrad.ops.finite import NotFinite
 from minigrad.training import arguments
-from minigrad.training.metrics import Tally
+from minigrad.training.metrics import Meter
 from minigrad.training.steps import Step, forward_pass
 from minigrad.transforms.sandbox import sandbox
 
@@ -42,17 +42,17 @@ def run_batches(
     model: Module,
     step: Step,
     batches: Iterable[Any],
-    tally: Tally,
+    meter: Meter,
     on_not_finite: Callable[[float, int], object] | None = None,
 ) -> None:
-    """Run `step` on each batch that has something to score, and add its results to `tally`.
+    """Run `step` on each batch that has something to score, and add its results to `meter`.
 
     `on_not_finite` is given such a loss and the number of its batch, and is there to raise.
     """
     number = 0
     for number, batch in enumerate(batches, 1):
         batch = arguments.as_batch(name, batch)
-        if not (weight := tally.weight(batch)):
+        if not (weight := meter.weight(batch)):
             continue
         try:
             loss, output = step(*batch)
@@ -60,13 +60,13 @@ def run_batches(
         except NotFinite as error:
             (value,), output = error.args, None
         if not math.isfinite(value):
-            if _ignores_every_label(forward_pass(model, tally.loss_fn), batch):
+            if _ignores_every_label(forward_pass(model, meter.loss_fn), batch):
                 continue
             if on_not_finite is not None:
                 on_not_finite(value, number)
-        tally.add(batch, weight, value, output)
+        meter.add(batch, weight, value, output)
     arguments.check_not_empty(name, number)
-    if not tally.total_weight:
+    if not meter.total_weight:
         raise ValueError(f"{name} has nothing to score: every label is ignored, or has no weight.")
 
 
@@ -83,7 +83,7 @@ class _LabelsLeft(Interpreter):
 
 
 def _ignores_every_label(forward: Step, batch: Sequence[Any]) -> bool:
-    """A Tally cannot see into a loss of the user's own, so a NaN from it is looked into."""
+    """A Meter cannot see into a loss of the user's own, so a NaN from it is looked into."""
     with sandbox(), no_grad(), _LabelsLeft() as labels:
         forward(*batch)
     return bool(labels.found) and not any(labels.found)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TextIO
 
 from minigrad._interrupts import uninterrupted
 from minigrad.training.history import History
-from minigrad.training.metrics import Tally
+from minigrad.training.metrics import Meter
 
 if TYPE_CHECKING:
     from tqdm import tqdm
@@ -44,8 +44,8 @@ class Progress:
         self.say(f"{self._title(len(history))}  {figures}")
 
     @contextmanager
-    def bar(self, loader: Iterable[Any], epoch: int, tally: Tally) -> Iterator[Iterable[Any]]:
-        """The batches of `loader`, under a bar that shows the loss of `tally`."""
+    def bar(self, loader: Iterable[Any], epoch: int, meter: Meter) -> Iterator[Iterable[Any]]:
+        """The batches of `loader`, under a bar that shows the loss of `meter`."""
         if not self.enabled:
             yield loader
             return
@@ -65,14 +65,14 @@ class Progress:
                     dynamic_ncols=self.in_terminal,
                 )
                 stack.callback(uninterrupted()(bar.close))
-            yield self._advancing(bar, loader, tally)
+            yield self._advancing(bar, loader, meter)
 
-    def _advancing(self, bar: tqdm[NoReturn], loader: Iterable[Any], tally: Tally) -> Iterator[Any]:
+    def _advancing(self, bar: tqdm[NoReturn], loader: Iterable[Any], meter: Meter) -> Iterator[Any]:
         drawn = time.monotonic()
         for done, batch in enumerate(loader, 1):
             yield batch
             if time.monotonic() - drawn >= self.interval:  # small steps should not pay for the bar
-                bar.set_postfix_str(f"loss {tally.loss:#.4g}", refresh=False)
+                bar.set_postfix_str(f"loss {meter.loss:#.4g}", refresh=False)
                 with uninterrupted():
                     bar.update(done - bar.n)
                 drawn = time.monotonic()

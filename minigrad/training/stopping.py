@@ -9,7 +9,7 @@ from minigrad.training.history import History
 
 
 @dataclass
-class Stopping:
+class EarlyStopping:
     """Whether a run has been stopped, and its best epoch so far if it has a `patience`."""
 
     stopped: bool = False
@@ -26,11 +26,11 @@ class Stopping:
 
     def resumed(
         self, history: History, model: Module, patience: int | None, epochs: int
-    ) -> "Stopping":
+    ) -> "EarlyStopping":
         """The saved state, for a run that goes on and may have gained or lost its `patience`."""
         if self.stopped or len(history) >= epochs or (patience and self.best_weights is not None):
             return self
-        fresh = Stopping()
+        fresh = EarlyStopping()
         if patience and history.val_loss and not math.isnan(history.val_loss[-1]):
             fresh.observe(history.val_loss[-1], model, patience)
         return fresh

@@ -1,7 +1,5 @@
 """`save` and `load`: state dicts in safetensors files."""
 
-from __future__ import annotations
-
 import json
 import os
 from collections.abc import Mapping

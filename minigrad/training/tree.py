@@ -1,19 +1,14 @@
 """Nested state as JSON, with its arrays set aside under names. docs/training.md has the grammar."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from minigrad.autograd.convert import to_array
 from minigrad.autograd.tensor import Tensor
-from minigrad.training.container import DTYPES
-
-if TYPE_CHECKING:
-    from minigrad.training.container import Arrays
+from minigrad.training.container import DTYPES, Arrays
 
 ARRAY_TYPES = (np.ndarray, np.generic, Tensor)
 
@@ -22,7 +17,7 @@ def encode(value: Any, arrays: Arrays, place: tuple[str | int, ...] = ()) -> Any
     """`value` as JSON. Its arrays are added to `arrays`, each named after its `place`."""
     if isinstance(value, ARRAY_TYPES):
         kind = "scalar" if isinstance(value, np.generic) else "array"
-        return {kind: _set_aside(value, arrays, _name(place))}
+        return {kind: _store_array(value, arrays, _name(place))}
     if isinstance(value, float) and not math.isfinite(value):
         return {"float": repr(value)}
     if value is None or isinstance(value, (bool, int, float, str)):
@@ -72,7 +67,7 @@ def _key(key: object) -> str | int:
     return key
 
 
-def _set_aside(value: Any, arrays: Arrays, name: str) -> str:
+def _store_array(value: Any, arrays: Arrays, name: str) -> str:
     array = value.data if isinstance(value, Tensor) else to_array("save", value, copy=None)
     if array.dtype.newbyteorder("<") not in DTYPES.values():
         raise TypeError(f"save: expected bools, ints or floats, but {name!r} is {array.dtype}.")

@@ -4,8 +4,6 @@ Each box is an opaque card, joined by mid-grey arrows on no background, so that 
 on a light page and on a dark one.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping
 from html import escape
 from textwrap import wrap
@@ -24,7 +22,7 @@ MAX_LINE = 32  # characters of a value
 PAGE_WIDTH = 8.6  # inches, to which a chain across the page is shrunk
 
 
-class Moment(NamedTuple):
+class SweepState(NamedTuple):
     """A moment of a backward sweep: the gradients so far, and who is sending to whom."""
 
     names: Mapping[Record, str]
@@ -33,14 +31,14 @@ class Moment(NamedTuple):
     receivers: Collection[Record]
 
 
-def write(boxes: list[Box], direction: str | None, moment: Moment | None = None) -> str:
+def write(boxes: list[Box], direction: str | None, moment: SweepState | None = None) -> str:
     arrows = _arrows(boxes, moment)
     layout = f"rankdir={direction or 'TB'}"
     if direction is None and _longest_chain(boxes, arrows) <= MAX_COLUMNS:
         layout = f'rankdir=LR, size="{PAGE_WIDTH},1000"'
     prices = {box: [record.price() for record in box.records] for box in boxes}
     flops = {box: sum(price.flops for price in prices[box]) for box in boxes}
-    shares = _costly(flops)
+    shares = _expensive_boxes(flops)
     needed = {p for box in boxes for record in box.records for p in record.needed_parents()}
     ids = {box: f"n{i}" for i, box in enumerate(boxes)}
 
@@ -59,13 +57,13 @@ def write(boxes: list[Box], direction: str | None, moment: Moment | None = None)
         if box in shares:
             cost += f" · {shares[box]:.0%}"
         style = _style(box, shares, box.result in needed, moment)
-        card = _card(box, cost, box in shares, moment)
+        card = _label(box, cost, box in shares, moment)
         lines.append(f"  {ids[box]} [{style}, label=<{card}>]")
     lines += [f"  {ids[a]} -> {ids[b]}{style}" for a, b, style in arrows]
     return "\n".join([*lines, "}\n"])
 
 
-def _arrows(boxes: list[Box], moment: Moment | None) -> list[tuple[Box, Box, str]]:
+def _arrows(boxes: list[Box], moment: SweepState | None) -> list[tuple[Box, Box, str]]:
     """One arrow per use of a value: dashed if no gradient can come back along it."""
     box_of = owners(boxes)
     arrows: list[tuple[Box, Box, str]] = []
@@ -92,7 +90,7 @@ def _longest_chain(boxes: list[Box], arrows: list[tuple[Box, Box, str]]) -> int:
     return max(length.values())
 
 
-def _costly(flops: dict[Box, Size]) -> dict[Box, float]:
+def _expensive_boxes(flops: dict[Box, Size]) -> dict[Box, float]:
     """The boxes that do twice the average work, or most of it, with their shares of the whole."""
     work = {box: n for box, n in flops.items() if box.result.op}
     total = sum(work.values())
@@ -102,7 +100,7 @@ def _costly(flops: dict[Box, Size]) -> dict[Box, float]:
     return {box: share for box, share in shares.items() if share >= min(2 / len(work), 2 / 3)}
 
 
-def _style(box: Box, shares: dict[Box, float], needed: bool, moment: Moment | None) -> str:
+def _style(box: Box, shares: dict[Box, float], needed: bool, moment: SweepState | None) -> str:
     fill, outline = PLAIN, ""
     if box.result.op is None:
         tensor = live_tensor(box.result)
@@ -115,7 +113,7 @@ def _style(box: Box, shares: dict[Box, float], needed: bool, moment: Moment | No
     return f'fillcolor="{fill}"{outline}'
 
 
-def _card(box: Box, cost: str, costly: bool, moment: Moment | None) -> str:
+def _label(box: Box, cost: str, costly: bool, moment: SweepState | None) -> str:
     record = box.result
     name = moment.names[record] if moment else labels.name_of(record)
     rows = [_text(_heading(box, name), INK, size=11, bold=True)]

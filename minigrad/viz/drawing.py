@@ -1,7 +1,5 @@
 """`draw`: the graph behind a tensor, as a picture."""
 
-from __future__ import annotations
-
 import os
 import sys
 import tempfile
@@ -14,7 +12,7 @@ from minigrad.autograd.record import Record
 from minigrad.autograd.tensor import Tensor, ensure_record, is_off_tape
 from minigrad.transforms.tape import Tape
 from minigrad.viz import dot
-from minigrad.viz.graph import arrange, behind
+from minigrad.viz.graph import arrange, bounded_history
 
 MAX_BOXES = 60
 PNG_DPI, SCREEN_DPI = 144, 96
@@ -123,7 +121,7 @@ def draw(
         raise ValueError(f'draw: expected direction "LR" or "TB", got {direction!r}.')
     if not isinstance(max_boxes, int) or max_boxes < 2:
         raise ValueError(f"draw: expected max_boxes to be an int from 2 up, got {max_boxes!r}.")
-    records = behind("draw", _roots(y))
+    records = bounded_history("draw", _roots(y))
     return Drawing(dot.write(arrange(records, depth, max_boxes), direction))
 
 

@@ -1,7 +1,5 @@
 """From records to the boxes of a drawing: what to show, and what to fold away."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -29,14 +27,14 @@ class Box:
         return self.records[-1]
 
 
-def behind(asker: str, roots: Iterable[Record]) -> list[Record]:
+def bounded_history(caller: str, roots: Iterable[Record]) -> list[Record]:
     """The history of `roots`. The walk gives up early on one that is too long to show."""
     visited = count(1)
 
     def follow(record: Record) -> Sequence[Record | None]:
         if next(visited) > MAX_RECORDS:
             raise ValueError(
-                f"{asker}: expected a graph of at most {MAX_RECORDS:,} records, got more. "
+                f"{caller}: expected a graph of at most {MAX_RECORDS:,} records, got more. "
                 "Show a part of it: .detach() a tensor to cut off what came before."
             )
         return record.parents

@@ -1,7 +1,5 @@
 """The backward sweep, one record at a time."""
 
-from __future__ import annotations
-
 from collections import UserList
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -14,10 +12,10 @@ from minigrad.autograd.record import PREVIEW_SIZE, Record
 from minigrad.autograd.rules import dense
 from minigrad.autograd.sweep import Passed
 from minigrad.autograd.tensor import Tensor, record_of
-from minigrad.costs.table import Table
+from minigrad.frontend.table import Table
 from minigrad.viz import dot, labels
 from minigrad.viz.drawing import MAX_BOXES, Drawing
-from minigrad.viz.graph import arrange, behind
+from minigrad.viz.graph import arrange, bounded_history
 from minigrad.viz.tables import abridge
 
 HEADER = ("step", "record", "its gradient", "sends", "to", "which now has")
@@ -33,7 +31,7 @@ class Arrival(NamedTuple):
     total: Any
 
 
-class _Witness(Interpreter):
+class _ArrivalRecorder(Interpreter):
     records_all = True
 
     def __init__(self) -> None:
@@ -69,7 +67,7 @@ class Step:
             grads.update({arrival.receiver: arrival.total for arrival in arrivals})
         words = {record: _describe(grad) for record, grad in grads.items()}
         receivers = {arrival.receiver for arrival in self.arrivals}
-        moment = dot.Moment(self._names, words, self.record, receivers)
+        moment = dot.SweepState(self._names, words, self.record, receivers)
         return Drawing(dot.write(arrange(list(self._names), None, MAX_BOXES), None, moment))
 
     def _rows(self) -> list[list[str]]:
@@ -127,16 +125,16 @@ def backward_steps(y: Tensor, grad: Any = None) -> Steps:
     """
     if not isinstance(y, Tensor):
         raise TypeError(f"backward_steps: expected a Tensor, got {type(y).__name__}.")
-    records = behind("backward_steps", filter(None, [record_of(y)]))
+    records = bounded_history("backward_steps", filter(None, [record_of(y)]))
     previews = [record.grad for record in records]
-    witness = _Witness()
+    recorder = _ArrivalRecorder()
     try:
-        with Evaluator(), witness:  # an open tape must not count this sweep
+        with Evaluator(), recorder:  # an open tape must not count this sweep
             gradients([y], [grad], None, retain_graph=True, create_graph=False)
     finally:
         for record, preview in zip(records, previews):
             record.grad = preview
 
     names = labels.numbered(records)
-    sweep = [list(run) for _, run in groupby(witness.arrivals, lambda arrival: arrival.sender)]
+    sweep = [list(run) for _, run in groupby(recorder.arrivals, lambda arrival: arrival.sender)]
     return Steps([Step(number, sweep, names) for number in range(len(sweep))])

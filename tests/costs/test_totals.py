@@ -8,7 +8,7 @@ import pytest
 import minigrad as mg
 from minigrad import Spec
 from minigrad.costs.hardware import START, MeasuredHardware
-from minigrad.costs.table import Table
+from minigrad.frontend.table import Table
 from minigrad.ops.registry import OPS
 from tests.helpers import variable
 

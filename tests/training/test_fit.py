@@ -366,7 +366,7 @@ def test_a_log_file_gets_plain_lines(monkeypatch, capsys):
         ({"scheduler": "cosine"}, TypeError, "a scheduler"),
         ({"scheduler": make_run()["scheduler"]}, ValueError, "another optimiser"),
         ({"epochs": 2.5}, TypeError, "an int"),
-        ({"epochs": -1}, ValueError, "0 or more"),
+        ({"epochs": -1}, ValueError, "at least 0"),
         ({"resume": True}, ValueError, "path of a checkpoint"),
     ],
 )

@@ -265,7 +265,7 @@ def test_evaluate_reports_a_nan():
         ({"metrics": ["mae"]}, TypeError, "metrics such as"),
         ({"metrics": {"mae": nn.L1Loss}}, TypeError, "metrics such as"),
         ({"metrics": {"a": len, "val_a": len}}, ValueError, "'val_a' is taken"),
-        ({"patience": 0}, ValueError, "1 or more"),
+        ({"patience": 0}, ValueError, "at least 1"),
         ({"patience": True}, TypeError, "an int"),
         ({"patience": 2, "validation": None}, ValueError, "needs validation="),
         ({"clip_norm": 0}, ValueError, "above 0"),

@@ -7,6 +7,8 @@ from typing import Any
 
 from minigrad.optim.optimizer import Optimizer
 
+__all__ = ["LRScheduler"]
+
 
 class LRScheduler:
     """The base of the schedules. A subclass gives the rates for `last_epoch` in `get_lr`.

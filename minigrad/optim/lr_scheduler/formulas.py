@@ -9,6 +9,8 @@ from typing import Any
 from minigrad.optim.lr_scheduler.base import LRScheduler
 from minigrad.optim.optimizer import Optimizer
 
+__all__ = ["CosineAnnealingLR", "ExponentialLR", "LambdaLR", "LinearLR", "MultiStepLR", "StepLR"]
+
 
 class _Relative(LRScheduler):
     """Each epoch's rates follow from those of the epoch before: by default, through a factor."""

@@ -8,6 +8,8 @@ from typing import Any
 from minigrad.optim.lr_scheduler.base import LRScheduler
 from minigrad.optim.optimizer import Optimizer
 
+__all__ = ["OneCycleLR"]
+
 
 class OneCycleLR(LRScheduler):
     """Raise the rates to `max_lr`, then lower them far below their start. Step it after each batch.

@@ -8,6 +8,8 @@ from minigrad.autograd.tensor import Tensor
 from minigrad.optim.lr_scheduler.base import LRScheduler
 from minigrad.optim.optimizer import Optimizer
 
+__all__ = ["ReduceLROnPlateau"]
+
 
 class ReduceLROnPlateau(LRScheduler):
     """Multiply the rates by `factor` after more than `patience` epochs without a better metric.

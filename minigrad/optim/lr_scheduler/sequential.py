@@ -8,6 +8,8 @@ from minigrad.optim.lr_scheduler.base import LRScheduler
 from minigrad.optim.lr_scheduler.plateau import ReduceLROnPlateau
 from minigrad.optim.optimizer import Optimizer
 
+__all__ = ["SequentialLR"]
+
 
 class SequentialLR(LRScheduler):
     """Follow the first of `schedulers`, and start the next at each epoch in `milestones`.
