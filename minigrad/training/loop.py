@@ -12,25 +12,23 @@ import numpy as np
 
 from minigrad import capture
 from minigrad._interrupts import with_cleanup
-from minigrad.autograd.context import context, override
+from minigrad.autograd.context import override
 from minigrad.autograd.tensor import Tensor
 from minigrad.frontend.grad_mode import no_grad
 from minigrad.frontend.recovery import recovering
 from minigrad.frontend.source import warn_user
-from minigrad.frontend.tree import leaves, map_leaves
+from minigrad.frontend.tree import leaves
 from minigrad.nn import Module
 from minigrad.optim import Optimizer
 from minigrad.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 from minigrad.training import arguments
 from minigrad.training.checkpoint import Checkpoint
-from minigrad.training.counting import StepCost, StepCounter
 from minigrad.training.history import History
 from minigrad.training.metrics import Meter, Metrics
 from minigrad.training.passes import in_mode, run_batches
 from minigrad.training.progress import Progress
-from minigrad.training.steps import Loss, Step, forward_pass, training_step
+from minigrad.training.steps import Loss, forward_pass, training_step
 from minigrad.training.stopping import EarlyStopping
-from minigrad.transforms.tape import Tape
 
 BATCH_SIZE = 64  # for data that comes without a loader
 
@@ -143,7 +141,7 @@ class _Trainer:
 
     def __post_init__(self) -> None:
         forward = forward_pass(self.model, self.loss_fn)
-        self.training_step = _counted_step(forward, self.optimizer, self.clip_norm)
+        self.training_step = training_step(forward, self.optimizer, self.clip_norm)
         self.validation_step = no_grad()(forward)
         self.flops = 0
         self.finite = _finite_entries(self.model)  # an attention mask may hold -inf by design
@@ -200,29 +198,6 @@ class _Trainer:
             self.is_first_step = False
             _warn_of_float64(self.model, batch[:-1], output)
         return loss, output
-
-
-def _counted_step(
-    forward: Step, optimizer: Optimizer, clip_norm: float | None
-) -> Callable[..., Any]:
-    """A step that also gives the cost of each of its passes. LBFGS makes several."""
-    counter = StepCounter()
-
-    def training(*batch: Any) -> tuple[Tensor, Any, list[StepCost]]:
-        costs = []
-
-        def taped(*batch: Any) -> tuple[Tensor, Any]:
-            with Tape() as tape:  # a frozen layer's work would otherwise go unrecorded
-                loss, output = forward(*batch)
-            costs.append(counter.cost(tape, loss))
-            return loss, output
-
-        loss, output = training_step(taped, optimizer, clip_norm)(*batch)
-        if not context.interpreter.has_values:  # an output that the loss leaves out has no gradient
-            output = map_leaves(lambda y: y.detach() if isinstance(y, Tensor) else y, output)
-        return loss, output, costs
-
-    return training
 
 
 def _warn_of_float64(model: Module, inputs: object, output: object) -> None:

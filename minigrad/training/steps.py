@@ -1,15 +1,18 @@
 """The work on one batch: functions from Tensors to Tensors, which read no values and so stage."""
 
-import functools
 import inspect
 from collections.abc import Callable
 from typing import Any
 
+from minigrad.autograd.context import context
 from minigrad.autograd.tensor import Tensor
+from minigrad.frontend.tree import map_leaves
 from minigrad.nn import Module
 from minigrad.ops.finite import first_gradient
 from minigrad.optim import Optimizer
 from minigrad.optim.clip import clip_grad_norm_
+from minigrad.training.counting import StepCost, StepCounter
+from minigrad.transforms.tape import Tape
 
 Loss = Callable[[Any, Any], Tensor]
 Step = Callable[..., tuple[Tensor, Any]]  # (*inputs, target) -> (loss, output)
@@ -24,41 +27,43 @@ def forward_pass(model: Module, loss_fn: Loss) -> Step:
     return forward
 
 
-def training_step(forward: Step, optimizer: Optimizer, clip_norm: float | None) -> Step:
-    """A loss that is not finite raises NotFinite, before any parameter has changed."""
+def training_step(
+    forward: Step, optimizer: Optimizer, clip_norm: float | None
+) -> Callable[..., tuple[Tensor, Any, list[StepCost]]]:
+    """A step that gives the loss, the output, and the cost of each pass: LBFGS makes several.
 
-    def gradients(*batch: Any) -> tuple[Tensor, Any]:
-        optimizer.zero_grad()
-        loss, output = forward(*batch)
-        loss.backward(first_gradient(loss.detach()))
-        if clip_norm is not None:
-            trained = [p for group in optimizer.param_groups for p in group["params"]]
-            clip_grad_norm_(trained, clip_norm)
-        return loss, output
+    A loss that is not finite raises NotFinite, before any parameter has changed.
+    """
+    counter = StepCounter()
+    parameter = inspect.signature(optimizer.step).parameters.get("closure")
+    needs_closure = parameter is not None and parameter.default is parameter.empty
 
-    def step(*batch: Any) -> tuple[Tensor, Any]:
-        result = gradients(*batch)
-        optimizer.step()
-        return result
-
-    def step_with_closure(*batch: Any) -> tuple[Tensor, Any]:
-        results = []
+    def step(*batch: Any) -> tuple[Tensor, Any, list[StepCost]]:
+        results, costs = [], []
 
         def closure() -> Tensor:
-            results.append(gradients(*batch))
-            return results[-1][0]
+            optimizer.zero_grad()
+            with Tape() as tape:  # a frozen layer's work would otherwise go unrecorded
+                loss, output = forward(*batch)
+            results.append((loss, output))
+            costs.append(counter.cost(tape, loss))
+            loss.backward(first_gradient(loss.detach()))
+            if clip_norm is not None:
+                trained = [p for group in optimizer.param_groups for p in group["params"]]
+                clip_grad_norm_(trained, clip_norm)
+            return loss
 
-        optimizer.step(closure)
-        return results[0]
+        if needs_closure:
+            optimizer.step(closure)
+        else:
+            closure()
+            optimizer.step()
+        loss, output = results[0]
+        if not context.interpreter.has_values:  # an output that the loss leaves out has no gradient
+            output = map_leaves(lambda y: y.detach() if isinstance(y, Tensor) else y, output)
+        return loss, output, costs
 
-    return step_with_closure if _needs_closure(type(optimizer).step) else step
-
-
-@functools.lru_cache
-def _needs_closure(step: Callable[..., Any]) -> bool:
-    """As LBFGS does."""
-    parameter = inspect.signature(step).parameters.get("closure")
-    return parameter is not None and parameter.default is parameter.empty
+    return step
 
 
 def _checked(loss: object) -> Tensor:

@@ -58,3 +58,18 @@ def test_a_loss_that_is_not_finite_changes_no_weight():
     with pytest.raises(FloatingPointError, match="the loss is nan"):
         run(images=IMAGES * np.nan, model=model, jit=True)
     np.testing.assert_equal(model.state_dict(), before)
+
+
+def test_batches_that_run_plain_cost_the_same_and_do_not_restage_the_others(capsys):
+    unstageable = mg.op(flops=0)(lambda x: x.copy())  # it has no shape rule
+
+    class Picky(Net):
+        def forward(self, x):
+            if len(x) < 8:
+                return self.head(self.conv(unstageable(x)))
+            return super().forward(x)
+
+    with pytest.warns(UserWarning, match="runs plain"):
+        found = run(model=Picky(False), jit=True)[1]
+    assert capsys.readouterr().out.count("Python ran") == 2  # for training, and for validation
+    assert found.flops == run()[1].flops
