@@ -93,7 +93,7 @@ def run_steps(steps, arrays, status=None):
     slots = np.array([x.ctypes.data for x in arrays] + [0] * 4)
     (stage,) = (launches := Launches(steps)).stages
     addresses = status.ctypes.data, slots.ctypes.data, stage.address
-    with_workers(stage.most_tasks, native(table.run).call, *addresses)
+    with_workers(stage.most_tasks, native(table.run), *addresses)
     return launches
 
 

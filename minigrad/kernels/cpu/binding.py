@@ -85,7 +85,7 @@ class Binder:
             words += [id(x.dtype.type) * x.dtype.isnative, x.size, x.ndim, *x.shape]
         self.plan = np.array(words, np.int64)
         self.address = self.plan.ctypes.data
-        self.native = native(_bind).call if is_layout_known() else None
+        self.native = native(_bind) if is_layout_known() else None
 
     def bind(self, arrays: list[NDArray[Any]]) -> int:
         """Gives the place of the first array that it does not recognise as expected, or -1."""

@@ -45,7 +45,7 @@ class Program:
         self.outs = Binder(schedule.outputs, self.slots[schedule.first_output :])
         self.block.reserve(schedule.block_size)
         self.launches = Launches(schedule.steps, schedule.overwriting)
-        self.native = native(table.run).call
+        self.native = native(table.run)
         self.addresses = self.status.ctypes.data, self.slots.ctypes.data
         self.makers = [
             (schedule.reuses.get(k, -1), _allocator(y), y.shape, y.dtype)

@@ -64,7 +64,7 @@ class RowProgram:
         has_calls = any(isinstance(step, Call) for step in schedule.steps)
         if has_calls or schedule.has_checks or schedule.uncopied or not schedule.steps:
             raise Unsupported
-        self.launches, self.native = Launches(schedule.steps), native(_run).call
+        self.launches, self.native = Launches(schedule.steps), native(_run)
         (stage,) = self.launches.stages
         assert isinstance(stage, Table)
         self.inputs, self.height = len(schedule.inputs), schedule.inputs[0].shape[0]

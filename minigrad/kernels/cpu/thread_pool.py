@@ -83,7 +83,7 @@ class ThreadPool:
                 wakeup.release()
 
     def _spawn(self) -> None:
-        poll, wakeup, thread = native(_poll).call, threading.Lock(), len(self.wakeups) + 1
+        poll, wakeup, thread = native(_poll), threading.Lock(), len(self.wakeups) + 1
 
         def serve() -> None:
             while wakeup.acquire():

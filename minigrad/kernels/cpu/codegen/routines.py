@@ -15,7 +15,6 @@ import ctypes
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache
-from typing import NamedTuple
 
 from llvmlite import ir
 
@@ -23,6 +22,12 @@ from minigrad.kernels.cpu.codegen import machine
 
 INT = ir.IntType(64)
 Body = Callable[..., "Word | int"]  # of a Routine, and a Word for each argument
+
+METH_FASTCALL = 0x80
+# Of a PyMethodDef, an object that the function keeps alive, and a module.
+_new_function = ctypes.PYFUNCTYPE(
+    ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
+)(("PyCFunction_NewEx", ctypes.pythonapi))
 
 
 def _operator(instruction: str) -> Callable[[Word, Word | int], Word]:
@@ -184,18 +189,35 @@ def _signature(arguments: int) -> ir.FunctionType:
     return ir.FunctionType(INT, [INT] * arguments)
 
 
-class Native(NamedTuple):
-    code: machine.Code
-    call: Callable[..., int]  # takes ints; and holds the GIL, unless the routine lets it go
-
-
 @cache
-def native(body: Body) -> Native:
-    """The routine as machine code. An exception that it sets in Python is raised by its call."""
+def compiled(body: Body) -> machine.Code:
+    """The routine as machine code, which is kept for good."""
 
     def write(_: str, name: str) -> tuple[str, int]:
         return str(Routine(ir.Module(), body, name).function.module), 1
 
-    (code,) = machine.load([f"{body.__module__}.{body.__name__}"], write).values()
-    words = [ctypes.c_void_p] * (body.__code__.co_argcount - 1)
-    return Native(code, ctypes.PYFUNCTYPE(ctypes.c_int64, *words)(code.address))
+    (code,) = machine.load([f"{body.__module__}.{body.__qualname__}"], write).values()
+    return code
+
+
+@cache
+def native(body: Body) -> Callable[..., int]:
+    """The routine as a built-in function of ints, which costs a tenth of a call through ctypes.
+
+    It holds the GIL unless the routine lets it go, and raises any exception that the routine sets.
+    """
+
+    def entry(f: Routine, _: Word, arguments: Word, given: Word) -> Word:
+        count = body.__code__.co_argcount - 1
+        with f.when(given.differs(count)):
+            f.call("PyErr_BadArgument")
+            f.leave(0)
+        result = f.call(body, *(f.call("PyLong_AsLongLong", arguments[k]) for k in range(count)))
+        f.return_if(f.call("PyErr_Occurred"), 0)
+        return f.call("PyLong_FromLongLong", result)
+
+    entry.__qualname__ = f"entry of {body.__module__}.{body.__qualname__}"
+    name, code = ctypes.create_string_buffer(body.__name__.encode()), compiled(entry)
+    method = (ctypes.c_int64 * 4)(ctypes.addressof(name), code.address, METH_FASTCALL, 0)
+    function: Callable[..., int] = _new_function(method, (method, name), None)
+    return function

@@ -10,7 +10,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from minigrad.kernels.cpu import thread_pool
-from minigrad.kernels.cpu.codegen.routines import INT, native
+from minigrad.kernels.cpu.codegen.routines import INT, compiled
 from minigrad.kernels.cpu.numba.runtime.cache import build
 
 ENTRY_TYPE = ir.FunctionType(INT, [INT, INT])  # failed = entry(job, task)
@@ -58,7 +58,7 @@ class Launcher:
     """A compiled kernel, with the code that publishes its arguments as a job."""
 
     def __init__(self, kernel: Any, argument_types: tuple[Any, ...]) -> None:
-        binding.add_symbol(_share.symbol, native(thread_pool.share).code.address)
+        binding.add_symbol(_share.symbol, compiled(thread_pool.share).address)
         (self.code,) = kernel.overloads.values()
         self.address = self.code.library.get_pointer_to_function(self.code.fndesc.llvm_func_name)
         self.checked = build(_launch, (*[types.int64] * 4, types.Tuple(argument_types)))
