@@ -42,6 +42,7 @@ from minigrad.capture.arguments import PLAIN
 from minigrad.capture.guards import Check, Read, Unwatched, is_on, length, names_in
 from minigrad.frontend.user_ops import UserOp
 from minigrad.nn.module import PATH_CACHE, Module
+from minigrad.ops.views import VIEW_BASES
 from minigrad.optim.optimizer import Optimizer, rule_inputs
 from minigrad.optim.update import Handles
 from minigrad.transforms.sandbox import Rollback
@@ -246,7 +247,7 @@ class Reach:
             self._optimizers.append((path, x))
             is_all_read, hidden = False, ("state", "param_groups")
         elif isinstance(x, Tensor):
-            is_all_read, hidden = False, (*Tensor.__annotations__, "_view_bases")
+            is_all_read, hidden = False, (*Tensor.__annotations__, VIEW_BASES)
         elif isinstance(x, Module):  # its class gives these until they are first set
             self._check(f"{path}.training", getattr, x, "training")
             hidden = ("training", PATH_CACHE)

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
-from weakref import ref
 
 from minigrad.autograd.context import context
 from minigrad.autograd.convert import to_array
@@ -29,8 +27,6 @@ if TYPE_CHECKING:
 
 
 class TensorAttributes:
-    _view_bases: Sequence[ref[Tensor]] = ()  # see `ops/views.py`
-
     @property
     def data(self: Any) -> NDArray[Any]:
         """The live array. Writing to it goes round every check."""

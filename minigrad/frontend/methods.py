@@ -26,6 +26,7 @@ from minigrad.frontend.recovery import recovering
 from minigrad.frontend.user_ops import InUserRule
 from minigrad.ops import index, shape
 from minigrad.ops.registry import FUNCTIONS
+from minigrad.ops.views import VIEW_BASES
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -33,7 +34,6 @@ if TYPE_CHECKING:
 Method = Callable[..., Tensor]
 Operator = Callable[[Any, Any], Tensor]
 _OURS = {Tensor, np.ndarray, float, int}
-_CONSTANTS = "__pandas_priority__", "_view_bases"
 
 
 def _method(function: Any) -> Method:
@@ -249,13 +249,13 @@ class TensorMethods(TensorAttributes):
 
 
 for _name, _member in (vars(TensorAttributes) | vars(TensorMethods)).items():
-    if callable(_member) or isinstance(_member, property) or _name in _CONSTANTS:
+    if callable(_member) or isinstance(_member, property) or _name == "__pandas_priority__":
         setattr(Tensor, _name, _member)
 hints.explain_attributes(Tensor, "x")
 
 # CPython keeps an object's attributes in a quick, compact form only if the first objects of its
 # class had them all. Most of these are set late or seldom, so a throwaway object shows them.
-for _kind, _more in (Tensor, ["_view_bases"]), (Record, []):
+for _kind, _more in (Tensor, [VIEW_BASES]), (Record, []):
     _first = object.__new__(_kind)
     for _name in sorted({*_kind.__annotations__, *_more} - {"shape", "dtype", "ndim"}):
         setattr(_first, _name, None)

@@ -4,22 +4,24 @@ from weakref import ref
 
 from minigrad.autograd.tensor import Tensor
 
+VIEW_BASES = "_view_bases"  # an attribute that this file gives to Tensors: weak references
+
 
 def as_view(result: Tensor, base: Tensor) -> Tensor:
     """Note that `result` is taken from `base`, or from what that was taken from."""
     bases = [ref(base)]
-    for earlier in base._view_bases:
+    for earlier in getattr(base, VIEW_BASES, ()):
         if earlier() is not None:
             bases[1:] = [earlier]
-    result._view_bases = bases
+    setattr(result, VIEW_BASES, bases)
     return result
 
 
 def is_view(tensor: Tensor) -> bool:
-    return any(base() is not None for base in tensor._view_bases)
+    return any(base() is not None for base in getattr(tensor, VIEW_BASES, ()))
 
 
 def forget_bases(tensor: Tensor) -> Tensor:
     """For a result that is a view only of what the library made on the way to it."""
-    tensor._view_bases = ()
+    setattr(tensor, VIEW_BASES, ())
     return tensor

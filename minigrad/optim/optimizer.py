@@ -16,7 +16,7 @@ from minigrad.frontend.recovery import recovering
 from minigrad.ops.creation import zeros_like
 from minigrad.optim import joined
 from minigrad.optim.state import State, read_state
-from minigrad.optim.update import Group, Handles, Rule, update
+from minigrad.optim.update import Group, Handles, Numbers, Rule, update
 
 Params = Iterable[Tensor] | Iterable[Group]
 
@@ -109,7 +109,7 @@ class Optimizer:
         writes: list[tuple[Tensor, Tensor]] = []
         with upkeep():
             for group in self.param_groups:
-                numbers = self._handles.numbers(functools.partial(self._numbers, group))
+                numbers = self._handles.announce(Numbers(functools.partial(self._numbers, group)))
                 for p, rule in zip(group["params"], self._rules(group)):
                     if (grad := p.grad) is not None:
                         state = self._handles.entries(self, p, rule.state)

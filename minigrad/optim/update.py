@@ -86,7 +86,7 @@ class Numbers(Proxy):
 
 
 class Handles:
-    """Makes an optimiser's Numbers and Entries, and keeps the Entries from step to step.
+    """Makes an optimiser's Entries, and keeps them from step to step.
 
     Pickled optimisers name this class, so it stays in this file.
     """
@@ -94,9 +94,6 @@ class Handles:
     def __init__(self) -> None:
         self.made: dict[Tensor, tuple[object, list[Tensor]]] = {}  # with what they were made for
         self.stagers = list(active(Stager))
-
-    def numbers(self, read: Callable[[], list[float]]) -> Tensor:
-        return self.announce(Numbers(read))
 
     def entries(self, optimizer: Any, p: Tensor, names: tuple[str, ...]) -> list[Tensor]:
         made_for, entries = self.made.get(p, (None, []))

@@ -77,10 +77,14 @@ class Trace:
                 stack += record.needed_parents()
         return False
 
+    def records_behind(self, outputs: Sequence[Tensor]) -> list[Record]:
+        """Those that a sweep from `outputs` may pass."""
+        roots = [ensure_record(y) for y in outputs if y.requires_grad]
+        return history(roots, lambda r: r.needed_parents() if r.order > self.start else ())
+
     def user_ops(self) -> list[str]:
         """The names of the users' ops whose rules a gradient would pass."""
-        roots = [ensure_record(y) for y in tensors_in(self.out) if y.requires_grad]
-        records = history(roots, lambda r: r.needed_parents() if r.order > self.start else ())
+        records = self.records_behind(tensors_in(self.out))
         return sorted({r.op.name for r in records if isinstance(r.op, UserOp)})
 
     def release(self, value: Any) -> Any:

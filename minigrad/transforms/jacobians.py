@@ -13,9 +13,8 @@ import numpy as np
 from minigrad.autograd.context import context, override, upkeep
 from minigrad.autograd.interpreter import active
 from minigrad.autograd.op import Array
-from minigrad.autograd.record import Record, history
 from minigrad.autograd.spec import Size, is_open
-from minigrad.autograd.tensor import Tensor, array_of, ensure_record
+from minigrad.autograd.tensor import Tensor, array_of
 from minigrad.frontend.recovery import recovering
 from minigrad.frontend.tree import Tree, leaves, with_leaves
 from minigrad.kernels.cpu.memory import keep_freed_memory
@@ -34,12 +33,6 @@ __all__ = ["hessian", "jacobian"]
 CHUNK_SIZE = 2**20  # the most elements in any one gradient of a chunk, unless a single row has more
 
 Blocks = list[list[Tensor]]  # for each output, the derivatives by each input, in any shape
-
-
-def _behind(trace: Trace, outputs: Sequence[Tensor]) -> list[Record]:
-    """The records that a sweep from `outputs` may pass."""
-    roots = [ensure_record(y) for y in outputs if y.requires_grad]
-    return history(roots, lambda r: r.needed_parents() if r.order > trace.start else ())
 
 
 def _is_finite(tensors: Sequence[Tensor]) -> bool:
@@ -79,7 +72,7 @@ def _rows(trace: Trace, y: Tensor, inputs: list[Tensor], rows: Any = None) -> li
             return grads
         return vmap(by_selection)(basis)
 
-    sizes = [record.size for record in _behind(trace, [y])]
+    sizes = [record.size for record in trace.records_behind([y])]
     if any(map(is_open, sizes)) or count <= (step := max(CHUNK_SIZE // max(sizes), 1)):
         return list(chunk(0, count))
     chunks = [chunk(start, min(step, count - start)) for start in range(0, count, step)]
@@ -91,7 +84,7 @@ def _is_watched(trace: Trace, outputs: list[Tensor]) -> bool:
     watchers = list(active(Watcher)) if context.interpreter.has_values else []
     if not all(isinstance(watcher, Tape) for watcher in watchers):
         return True
-    return bool(watchers) and any(record.price().shares for record in _behind(trace, outputs))
+    return bool(watchers) and any(record.price().shares for record in trace.records_behind(outputs))
 
 
 def _rows_in_turn(trace: Trace, y: Tensor, inputs: list[Tensor]) -> list[Tensor]:
