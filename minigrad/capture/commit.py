@@ -20,7 +20,7 @@ from minigrad.autograd.tensor import (
     is_off_tape,
 )
 from minigrad.capture.script import Script
-from minigrad.frontend.tree import Tree, map_leaves
+from minigrad.frontend.tree import Tree, leaves, map_leaves, with_leaves
 
 # A result has no history. One that was swept gets a freed record, so that a second sweep raises.
 _JITTED: AnyOp = Op(lambda x: x, "jit", counted=False)
@@ -89,16 +89,6 @@ class Commit(Script):
             return f"table[{self.rows[tree]}]"
         if tree is None or type(tree) is bool:
             return repr(tree)
-        template = map_leaves(lambda x: _Row(self.rows[x]) if isinstance(x, Tensor) else x, tree)
-        return f"{self.name(_filled)}({self.name(template)}, table)"
-
-
-class _Row:
-    """Stands, in a nested result, for the Tensor at this place in the table."""
-
-    def __init__(self, index: int) -> None:
-        self.index = index
-
-
-def _filled(tree: Tree, table: list[Any]) -> Tree:
-    return map_leaves(lambda x: table[x.index] if type(x) is _Row else x, tree)
+        parts = (self.source(x) if isinstance(x, Tensor) else self.name(x) for x in leaves(tree))
+        template = map_leaves(lambda _: 0, tree)  # which keeps no staged Tensor alive
+        return f"{self.name(with_leaves)}({self.name(template)}, [{', '.join(parts)}])"
