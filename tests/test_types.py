@@ -10,13 +10,11 @@ import pytest
 PROGRAM = """\
 import numpy as np
 import minigrad as mg
-from minigrad.kernels import choose
 
 x = mg.ones((1, 1, 3, 3))
 y: mg.Tensor = mg.exp(mg.conv2d(x, np.ones((1, 1, 2, 2)), [0.5])).sum() + 1
 mg.conv2d("cat", {})  # rejected
 mg.exp(1, 2, 3)  # rejected
-choose(1, x.dtype).no_such_kernel(x.data)  # rejected
 x.no_such_method()  # rejected
 """
 

@@ -47,6 +47,7 @@ class Op(Generic[Arguments, Result]):
 
     def __post_init__(self) -> None:
         functools.update_wrapper(self, self.forward, updated=())
+        self.compute = self.forward  # or a faster form of it
         self.signature = Signature(self.name, self.forward)
         self.backward_rules: dict[str, tuple[Rule, tuple[str, ...]]] = {}  # with its inputs
         self.shape_rule: Rule | None = None
@@ -88,7 +89,7 @@ class Op(Generic[Arguments, Result]):
     def run(self, values: Sequence[Any], settings: Settings) -> tuple[Any, Any]:
         """Run forward on arrays. Gives the output, and what was saved."""
         try:
-            out = self.forward(*values, **settings)
+            out = self.compute(*values, **settings)
         except Exception as error:
             self.explain(error, values, settings)
             raise

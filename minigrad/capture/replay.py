@@ -20,7 +20,6 @@ from minigrad.autograd.tensor import (
 from minigrad.capture.arguments import Arguments
 from minigrad.capture.commit import Commit
 from minigrad.capture.guards import MISSING, Check, Guards
-from minigrad.capture.lowering import compile_graph
 from minigrad.capture.optimizer_state import PackedState
 from minigrad.capture.reach import Reach
 from minigrad.capture.script import Script
@@ -30,6 +29,7 @@ from minigrad.frontend.tree import Tree, tensors_in
 from minigrad.ops import random
 from minigrad.optim.state import Entry, by_optimizer
 from minigrad.transforms.graph import Graph, Value
+from minigrad.transforms.lowering import compile_graph
 
 Result = TypeVar("Result")
 

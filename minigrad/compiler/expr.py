@@ -5,6 +5,7 @@ Asking twice for the same thing gives the same Expr, so repeated work never aris
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Hashable, Sequence
@@ -12,6 +13,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
+from numpy.typing import DTypeLike
 
 from minigrad.compiler.target import current_build
 
@@ -26,17 +28,20 @@ ELEMENTWISE = {
     **dict.fromkeys(["bitwise_and", "bitwise_or", "bitwise_xor", "invert", "copy"], 1),
     **dict.fromkeys(["floor", "ceil", "trunc", "rint"], 1),
     **{"divide": 4, "sqrt": 6, "exp": 10, "expm1": 10, "log": 16, "tanh": 16},
-    **{"bell": 10, "steep_bell": 10, "normal_cdf": 16},
-    **dict.fromkeys(["sin", "cos", "power"], 200),  # by the C library, one lane at a time
+    **{"gaussian": 10, "steep_gaussian": 10, "normal_cdf": 16},
+    **dict.fromkeys(["sin", "cos", "power", "log2", "log10"], 200),  # by the C library
 }
 _FLOATS_ONLY = {name for name, cycles in ELEMENTWISE.items() if cycles > 1} | {"rint"}
-COMPOSED: dict[str, Callable[..., Expr]] = {}  # the ufuncs that are written in terms of those
+_UFUNCS = {
+    ufunc: name for name in ELEMENTWISE if type(ufunc := getattr(np, name, None)) is np.ufunc
+}
+FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {}  # the rest of NumPy that Exprs know
 
 _clock = itertools.count()
 
 
 class Unsupported(Exception):
-    """The op has no compiled form for these inputs, so its forward will run in Python."""
+    """A formula has gone beyond what Exprs can do, so it will run on arrays."""
 
 
 class Expr(NDArrayOperatorsMixin):
@@ -45,7 +50,8 @@ class Expr(NDArrayOperatorsMixin):
     __hash__ = object.__hash__
     products = 0  # how many it has been a factor of, so far
     is_kept = False  # whether it has to get a buffer, which the backward pass will read
-    # Methods that are defined in `views.py`:
+    __iter__ = None
+    # Methods that are given in `arrays.py`:
     transpose: Callable[..., Expr]
     reshape: Callable[..., Expr]
     __getitem__: Callable[..., Expr]
@@ -78,27 +84,41 @@ class Expr(NDArrayOperatorsMixin):
         weak = all(_is_weak(x) for x in inputs)
         *dtypes, dtype = ufunc.resolve_dtypes((*(_kind(x, weak) for x in inputs), None))
         args = [cast(x, each) for x, each in zip(inputs, dtypes)]
-        if ufunc.__name__ in COMPOSED:
-            result = COMPOSED[ufunc.__name__](*args)
-            return weaken(result) if weak else result
-        return elementwise(ufunc.__name__, *args, dtype=dtype, weak=weak)
+        if ufunc in _UFUNCS:
+            return elementwise(_UFUNCS[ufunc], *args, dtype=dtype, weak=weak)
+        result = self.__array_function__(ufunc, (), args, {})
+        return weaken(result) if weak else result
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Expr:
-        if function.__name__ not in COMPOSED:
+        if function not in FUNCTIONS:
             raise Unsupported
-        return COMPOSED[function.__name__](*args, **kwargs)
+        result: Expr = FUNCTIONS[function](*args, **kwargs)
+        return result
 
-    def astype(self, dtype: Any, copy: bool = True) -> Expr:
+    def __getattr__(self, name: str) -> Callable[..., Expr]:
+        """An array's method is NumPy's function of that name."""
+        if name.startswith("_") or not hasattr(np.ndarray, name):
+            raise AttributeError(name)
+        if (function := getattr(np, name, None)) not in FUNCTIONS:
+            raise Unsupported
+        return functools.partial(FUNCTIONS[function], self)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    @property
+    def T(self) -> Expr:
+        return self.transpose()
+
+    def astype(self, dtype: DTypeLike, copy: bool = True) -> Expr:
         return cast(self, np.dtype(dtype))
 
-    def sum(self, axes: Ints | None = None, dtype: Any = None, keepdims: bool = False) -> Expr:
-        return reduce("add", self, axes, keepdims, np.dtype(dtype or self.dtype))
+    def item(self) -> Expr:
+        return weaken(self.reshape(()))
 
-    def max(self, axes: Ints | None = None, keepdims: bool = False) -> Expr:
-        return reduce("max", self, axes, keepdims, self.dtype)
-
-    def min(self, axes: Ints | None = None, keepdims: bool = False) -> Expr:
-        return reduce("min", self, axes, keepdims, self.dtype)
+    def tolist(self) -> list[Expr]:
+        """Of a vector."""
+        return [self[index].item() for index in range(len(self))]
 
 
 def node(
@@ -159,7 +179,7 @@ def weaken(x: Expr) -> Expr:
 
 
 def _is_weak(x: Operand) -> bool:
-    return type(x) in (int, float, bool) or getattr(x, "weak", False)
+    return x.weak if isinstance(x, Expr) else type(x) in (int, float, bool)
 
 
 def _kind(x: Operand, among_weak: bool) -> Any:
@@ -220,9 +240,8 @@ def where(condition: Operand, x: Operand, y: Operand) -> Expr:
     return chosen if chosen.shape == result.shape else result
 
 
-def reduce(how: str, x: Expr, axes: Ints | None, keepdims: bool, dtype: DType) -> Expr:
+def reduce(how: str, x: Expr, axes: Ints, keepdims: bool, dtype: DType) -> Expr:
     """Combine the values along `axes` by "add", "max" or "min", in `dtype`."""
-    axes = tuple(range(x.ndim)) if axes is None else tuple(axis % x.ndim for axis in axes)
     if not (is_native(x.dtype) and is_native(dtype)):
         raise Unsupported
     is_widening = x.dtype.kind == dtype.kind == "f" and dtype.itemsize >= x.dtype.itemsize

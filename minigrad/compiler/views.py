@@ -19,7 +19,6 @@ from minigrad.compiler.expr import (
     constant,
     dense_strides,
     is_native,
-    memory_order,
     node,
 )
 
@@ -45,6 +44,7 @@ def base_of(x: Expr) -> Expr:
 
 def transpose(x: Expr, *axes: Any) -> Expr:
     axes = axes[0] if len(axes) == 1 and not isinstance(axes[0], int) else axes
+    axes = axes or tuple(reversed(range(x.ndim)))
     return view(x, [x.shape[axis] for axis in axes], [x.strides[axis] for axis in axes])
 
 
@@ -55,6 +55,7 @@ def broadcast(x: Expr, shape: Ints) -> Expr:
 def reshape(x: Expr, *shape: Any) -> Expr:
     """A view if strides can express it, and otherwise a view of a copy."""
     shape = tuple(shape[0] if len(shape) == 1 and not isinstance(shape[0], int) else shape)
+    shape = tuple(x.size // -math.prod(shape) if n == -1 else n for n in shape)
     old = [(n, stride) for n, stride in zip(x.shape, x.strides) if n > 1]
     strides, left, step = [], 1, 0  # `left` elements of the old axes in hand, `step` apart
     for n in reversed(shape):
@@ -68,27 +69,23 @@ def reshape(x: Expr, *shape: Any) -> Expr:
     return view(x, shape, strides[::-1])
 
 
-def region(shape: Ints, strides: Ints, index: Any) -> Region:
+def spelt_out(index: tuple[Any, ...], ndim: int) -> tuple[Any, ...]:
+    """With a slice for each axis that the index leaves to `...`, or leaves out."""
+    rest = (slice(None),) * (ndim - sum(i is not None and i is not ... for i in index))
+    at = next((k for k, entry in enumerate(index) if entry is ...), len(index))
+    return (*index[:at], *rest, *index[at + 1 :])
+
+
+def region(shape: Ints, strides: Ints, index: tuple[Any, ...]) -> Region:
     """What an index of ints, slices, None and ... selects."""
-    index = index if isinstance(index, tuple) else (index,)
-    rest = (slice(None),) * (len(shape) - sum(i is not None and i is not ... for i in index))
-    at = index.index(...) if ... in index else len(index)
     offset, kept, axes = 0, [], zip(shape, strides)
-    for entry in (*index[:at], *rest, *index[at + 1 :]):
+    for entry in spelt_out(index, len(shape)):
         n, stride = (1, 0) if entry is None else next(axes)
         cells = range(n)[slice(None) if entry is None else entry]
         if isinstance(cells, range):
             kept.append((len(cells), stride * cells.step if len(cells) > 1 else 0))
         offset += stride * (cells.start if isinstance(cells, range) else cells)
     return offset, tuple(n for n, _ in kept), tuple(stride for _, stride in kept)
-
-
-def getitem(x: Expr, index: Any) -> Expr:
-    offset, shape, strides = region(x.shape, x.strides, index)
-    return view(x, shape, strides, offset)
-
-
-Expr.transpose, Expr.reshape, Expr.__getitem__ = transpose, reshape, getitem
 
 
 def laid_out(x: Expr, order: Sequence[int] | None = None) -> Expr:
@@ -181,7 +178,3 @@ def scatter_add(x: Expr, offsets: Expr, strides: Ints, shape: Ints) -> Expr:
     if not is_native(x.dtype):
         raise Unsupported
     return node("scatter_add", (x, broadcast(offsets, x.shape)), shape, x.dtype, None, strides)
-
-
-def order_of(x: Expr) -> list[int]:
-    return memory_order(x.strides)

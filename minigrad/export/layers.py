@@ -7,10 +7,8 @@ import numpy as np
 from minigrad.autograd.op import Rule
 from minigrad.autograd.spec import Size, Spec, is_open
 from minigrad.export.arrays import count_to, pad
-from minigrad.export.indexing import read
 from minigrad.export.writer import CannotWrite, Wire, Writer, widened
-from minigrad.kernels.lstm import Cell, quarters
-from minigrad.kernels.protocol import Limits
+from minigrad.kernels.types import Limits
 from minigrad.kernels.window import Pairs, Window
 from minigrad.ops.nn import conv_rules, pool_rules
 
@@ -193,22 +191,6 @@ def batch_norm(
     y = y if weight is None else y * weight.cast(x.dtype).Unsqueeze(others)
     y = y if bias is None else y + bias.cast(x.dtype).Unsqueeze(others)
     return y, mean.Squeeze(others), variance.Squeeze(others)
-
-
-def _cell(gates: Wire, c: Wire) -> Cell:
-    parts = [read(gates, (), part) for part in quarters(c.shape[-1])]
-    return Cell(parts, c, lambda x: x.Sigmoid(), lambda x: x.Tanh())
-
-
-def lstm_cell(writer: Writer, out: tuple[Spec, ...], gates: Wire, c: Wire) -> tuple[Wire, Wire]:
-    return _cell(gates, c).outputs()
-
-
-def lstm_cell_grad(
-    writer: Writer, out: tuple[Spec, ...], *inputs: Wire, chained: bool
-) -> tuple[Wire, Wire]:
-    pieces, grad_c = _cell(*inputs[2:]).grads(*inputs[:2])
-    return writer.node("Concat", *pieces, axis=-1), grad_c
 
 
 def loss(kind: str) -> Rule:

@@ -12,9 +12,9 @@ import numpy as np
 
 from minigrad.autograd.op import AnyOp, Rule
 from minigrad.autograd.spec import Spec, describe
+from minigrad.compiler.formula import NORMAL_END, NORMAL_PEAK
 from minigrad.export import arrays, indexing, layers
 from minigrad.export.writer import Wire, Writer, floor_divide, remainder, widened
-from minigrad.kernels.numpy.activations import LAST, PEAK
 from minigrad.ops.registry import OPS
 
 Formula = str | Callable[..., Wire]  # an operator's name, or a function of Wires
@@ -104,7 +104,9 @@ def _normal_cdf(x: Wire) -> Wire:
 
 
 def _gelu_grad(y: Wire, x: Wire) -> Wire:
-    return y * (_normal_cdf(x) + x.Clip(-LAST, LAST) * (x * x * -0.5).Exp() * PEAK)
+    return y * (
+        _normal_cdf(x) + x.Clip(-NORMAL_END, NORMAL_END) * (x * x * -0.5).Exp() * NORMAL_PEAK
+    )
 
 
 def _softmax_grad(y: Wire, p: Wire, *, axes: tuple[int, ...]) -> Wire:
@@ -167,7 +169,7 @@ _ARITHMETIC: dict[str, Formula] = {
     "expit": "Sigmoid",
     "erf": "Erf",
     "ndtr": _normal_cdf,
-    "gelu": lambda x: x.Max(-LAST) * _normal_cdf(x),
+    "gelu": lambda x: x.Max(-NORMAL_END) * _normal_cdf(x),
     "gelu_grad": _gelu_grad,
     "softmax_grad": _softmax_grad,
     "standardise": lambda x, axes, eps: _standardised(x, list(axes), eps)[0],
@@ -179,7 +181,9 @@ _ARITHMETIC: dict[str, Formula] = {
     "cumsum": lambda x, axis, dtype: x.CumSum(x.writer.constant(axis, np.int64)),
     "matmul": "MatMul",
     "softmax": lambda x, axes: arrays.softmax("Softmax", x, axes),
-    "hide": lambda x, bias, spoilt, hidden: (bias.IsInf() & (bias < 0)).Where(hidden, x + spoilt),
+    "mask_scores": lambda x, bias, spoilt, hidden: (bias.IsInf() & (bias < 0)).Where(
+        hidden, x + spoilt
+    ),
     "log_softmax": lambda x, axes: arrays.softmax("LogSoftmax", x, axes),
 }
 
@@ -238,8 +242,6 @@ RULES: dict[str, Rule] = {
     "adaptive_avg_pool": layers.adaptive_avg_pool,
     "batch_norm": layers.batch_norm,
     "batch_norm_eval": layers.batch_norm_eval,
-    "lstm_cell": layers.lstm_cell,
-    "lstm_cell_grad": layers.lstm_cell_grad,
     "cross_entropy": layers.loss("SoftmaxCrossEntropyLoss"),
     "nll_loss": layers.loss("NegativeLogLikelihoodLoss"),
 }

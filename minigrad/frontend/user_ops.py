@@ -21,10 +21,10 @@ from minigrad.autograd.spec import Shaped, Spec
 from minigrad.autograd.tensor import Tensor, array_of, as_tensor, record_of, wrap
 from minigrad.frontend.grad_mode import Unpriced, check_can_drop_grad
 from minigrad.frontend.tree import leaves, map_leaves
-from minigrad.ops.errors import ExplainedOp
+from minigrad.ops.formula_op import FormulaOp
 
 
-class UserOp(ExplainedOp[Arguments, Result]):
+class UserOp(FormulaOp[Arguments, Result]):
     """What `mg.op` makes. Call it like its function, and attach its rules as decorators."""
 
     def __call__(self, /, *args: Arguments.args, **keywords: Arguments.kwargs) -> Result:
@@ -281,6 +281,8 @@ def op(  # type: ignore[overload-overlap]
     keeps: Sequence[str] | None = None,
     moves: bool = False,
     outputs: Literal[1] = 1,
+    along: str | int | None = None,
+    fused: bool = False,
 ) -> Callable[[Callable[Arguments, Any]], UserOp[Arguments, Tensor]]: ...
 @overload
 def op(
@@ -296,6 +298,8 @@ def op(  # type: ignore[misc]
     keeps: Sequence[str] | None = None,
     moves: bool = False,
     outputs: int = 1,
+    along: str | int | None = None,
+    fused: bool = False,
 ) -> Any:
     """Turn a function on arrays into an op. Arrays are positional, settings keyword-only.
 
@@ -305,6 +309,8 @@ def op(  # type: ignore[misc]
     - `keeps`: which of the inputs and "out" backward reads; it gets Specs for the rest.
     - `moves`: it only rearranges values, so it is free and passes on what `where` selected.
     - `outputs`: forward returns a tuple of so many, and rules get `grad` and `out` as tuples.
+    - `along`: the setting that holds the axes that it works along, all others being independent.
+    - `fused`: forward is a formula of its arguments alone, to be compiled and exported.
 
     >>> @mg.op(elementwise=True, flops=2)
     ... def cube(x):
@@ -328,7 +334,16 @@ def op(  # type: ignore[misc]
             keeps=keeps if keeps is None else (keeps,) if isinstance(keeps, str) else tuple(keeps),
             moves=moves,
             outputs=outputs,
+            along=along,
+            passes=4 if fused and (elementwise or along is not None) and not saves else 0,
+            has_effects=not fused,
         )
+        made.formula = forward
+        if not (along is None or along in made.signature.settings or along in range(-64, 0)):
+            raise ValueError(
+                f"{made.name}: along must name a keyword-only setting, one of "
+                f"{sorted(made.signature.settings)}, or be a negative axis; got {along!r}."
+            )
         each_output = [f"out[{k}]" for k in range(outputs) if outputs > 1]
         names = ("out", *each_output, *made.signature.inputs)
         if not set(made.keeps or ()) <= set(names):

@@ -1,8 +1,15 @@
-"""Arrays in, arrays out: three interchangeable sets of kernels, and the choice between them."""
+"""All that is particular to a device: convolution, pooling, products and `argwhere`; and Targets.
+
+Each of these modules has those kernels, and `choose` picks one for a job:
+
+- `reference`: loops that can be checked by eye.
+- `numpy`: whole-array NumPy, for every dtype.
+- `cpu.numba`: hand-tuned, threaded and vectorised.
+- `lowered`: on the compiler's Exprs, for any Target.
+"""
 
 from minigrad.kernels.choice import choose, compiled_available, use_kernels
 from minigrad.kernels.cpu.threads import get_num_threads, set_num_threads
-from minigrad.kernels.protocol import Kernels as Kernels
 
 __all__ = [
     "choose",

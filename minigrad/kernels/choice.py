@@ -5,16 +5,17 @@ import sys
 import warnings
 from contextlib import AbstractContextManager
 from functools import cache
-from typing import Any
+from types import ModuleType
 
 import numpy as np
 
 from minigrad._interrupts import uninterrupted
 from minigrad.autograd.context import context, override
+from minigrad.compiler.expr import Expr
+from minigrad.kernels import lowered, reference
 from minigrad.kernels import numpy as numpy_kernels
-from minigrad.kernels import reference
-from minigrad.kernels.cpu import memory
-from minigrad.kernels.protocol import Kernels
+from minigrad.kernels.cpu import can_compile, memory
+from minigrad.kernels.types import Array
 
 NAMES = ("auto", "numba", "numpy", "reference")
 
@@ -41,23 +42,33 @@ def use_kernels(name: str) -> AbstractContextManager[None]:
     return override(kernels=name)
 
 
-def choose(work: int, dtype: np.dtype[Any]) -> Kernels:
-    """The kernel set for a job of about `work` multiply-adds or cell visits.
+def compiles(work: int, like: Array) -> bool:
+    """Whether a formula is compiled for a job of about `work` cell visits on this array."""
+    return _is_worth_compiling(work, like) and can_compile()
 
-    A dtype without compiled kernels, such as an int, gets the NumPy set in place of Numba's.
-    """
+
+def choose(work: int, like: Array | Expr) -> ModuleType:
+    """The kernels for a job of about `work` multiply-adds or cell visits on this array."""
+    if type(like) is Expr:
+        return lowered
     name = context.kernels
     if work < LEAST_WORK and name == "auto":
         return numpy_kernels
     if name == "reference":
         return reference
-    if (least := MIN_WORK.get(dtype)) is None:
-        return numpy_kernels
+    return (
+        _compiled() if _is_worth_compiling(work, like) and compiled_available() else numpy_kernels
+    )
+
+
+def _is_worth_compiling(work: int, like: Array | Expr) -> bool:
+    """A dtype without compiled kernels, such as an int, stays with NumPy whatever was asked for."""
+    if (least := MIN_WORK.get(like.dtype)) is None:
+        return False
     if work >= least:
         memory.keep_freed_memory()
-    if name == "numba" or (name == "auto" and work >= least and compiled_available()):
-        return _compiled()
-    return numpy_kernels
+        return context.kernels in ("auto", "numba")
+    return context.kernels == "numba"
 
 
 @cache
@@ -91,7 +102,7 @@ def _numba_error() -> Exception | None:
 
 
 @cache
-def _compiled() -> Kernels:
+def _compiled() -> ModuleType:
     with uninterrupted():
         from minigrad.kernels.cpu import numba as numba_kernels  # Importing Numba takes a while.
 

@@ -22,7 +22,7 @@ from minigrad.ops.logic import isfinite
 from minigrad.ops.nn.linear import linear
 from minigrad.ops.registry import ArrayLike
 from minigrad.ops.shape import broadcast_to
-from minigrad.ops.softmax import hide, softmax
+from minigrad.ops.softmax import mask_scores, softmax
 from minigrad.ops.where import where
 
 __all__ = ["MultiheadAttention"]
@@ -86,9 +86,9 @@ def _attention_weights(
     scores = scores + (bias if sighted is None else where(sighted, bias, 0))
     with upkeep():  # hidden cells get no weight and so no gradient: only their values need change
         visible, number = (bias if bias.ndim > 1 else bias[None]) != -math.inf, scores.dtype.type
-        spoilt = where(is_finite.all(-1)[..., None, :], 0, number(np.nan))
-        hidden = where(visible.any(-1, keepdims=True), number(-np.inf), 0)
-        assign(scores, array_of(hide(scores, bias, spoilt, hidden)))
+        nan_marks = where(is_finite.all(-1)[..., None, :], 0, number(np.nan))
+        masked = where(visible.any(-1, keepdims=True), number(-np.inf), 0)
+        assign(scores, array_of(mask_scores(scores, bias, nan_marks, masked)))
         seen = visible.any(-2) if _may_hide_keys(masks, is_causal, scores.shape) else None
     return softmax(scores) if sighted is None else multiply(softmax(scores), sighted), seen
 

@@ -8,8 +8,7 @@ import numpy as np
 from minigrad.autograd.context import upkeep
 from minigrad.autograd.op import Array
 from minigrad.autograd.tensor import Tensor, array_of, as_tensor, ensure_record, wrap
-from minigrad.kernels import choose
-from minigrad.kernels.numpy.activations import LAST, PEAK
+from minigrad.compiler.formula import NORMAL_END, NORMAL_PEAK, floats, gaussian, kept, normal_cdf
 from minigrad.ops.arithmetic import maximum, multiply
 from minigrad.ops.registry import ArrayLike, by_transpose, op
 
@@ -18,35 +17,20 @@ __all__ = ["elu", "gelu", "leaky_relu", "sigmoid", "silu", "softplus"]
 _CLOSED = -800.0  # exp of this is 0, even in float64
 
 
-def floats(x: Array) -> Array:
-    """The array `x`, as float64 if it holds ints or bools."""
-    x = np.asarray(x)
-    return x if x.dtype.kind == "f" else x.astype(np.float64)
-
-
-def alike(y: Array, x: Array) -> tuple[Array, Array]:
-    """Two arrays with one shape and one dtype, as a kernel takes them."""
-    if y.shape == x.shape and y.dtype == x.dtype:
-        return y, x
-    dtype = np.result_type(y, x)
-    y, x = np.broadcast_arrays(y.astype(dtype, copy=False), x.astype(dtype, copy=False))
-    return y, x
-
-
 def in_single_precision(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
     """`function(x)`, computed in at least float32: sums in float16 soon stall or overflow."""
     return function(x.astype(np.float32)).astype(x.dtype) if x.dtype == np.float16 else function(x)
 
 
-@op(elementwise=True, flops=4, keeps=("out",))
+@op(elementwise=True, flops=4, keeps=("out",), passes=2)
 def sigmoid(x: ArrayLike) -> Array:
     """`1 / (1 + exp(-x))`
 
     >>> mg.sigmoid([-800.0, 0.0, 800.0])
     Tensor([0. , 0.5, 1. ])
     """
-    cells = floats(x)
-    return choose(2 * cells.size, cells.dtype).sigmoid(cells)
+    with np.errstate(over="ignore"):  # 1 / inf is the right answer
+        return 1 / (1 + np.exp(-floats(x)))
 
 
 @sigmoid.backward("x")
@@ -67,10 +51,10 @@ def gated(x: Tensor, gate: Tensor) -> Tensor:
     return multiply(x, gate)
 
 
-@op(elementwise=True, flops=6, keeps=("x",))
+@op(elementwise=True, flops=6, keeps=("x",), passes=8)
 def _softplus(x: Array) -> Array:
     x = floats(x)
-    return choose(8 * x.size, x.dtype).softplus(x)
+    return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
 
 
 @_softplus.backward("x")
@@ -129,17 +113,18 @@ def gelu(x: ArrayLike, approximate: str = "none") -> Tensor:
     return gated(x, sigmoid(math.sqrt(8 / math.pi) * near * (1 + 0.044715 * near * near)))
 
 
-@op(elementwise=True, flops=5, keeps=("x",))
+@op(elementwise=True, flops=5, keeps=("x",), passes=8)
 def _gelu(x: Array) -> Array:
     x = floats(x)
-    return choose(8 * x.size, x.dtype).gelu(x)
+    return np.maximum(x, -NORMAL_END) * normal_cdf(x, gaussian(x))  # -inf * 0 would be NaN
 
 
-@op(elementwise=True, flops=8, keeps=("y", "x"))
+@op(elementwise=True, flops=8, keeps=("y", "x"), passes=8)
 def gelu_grad(y: Array, x: Array) -> Array:
     """`y` times the slope of GELU at `x`."""
-    y, x = alike(y, x)
-    return choose(8 * x.size, x.dtype).gelu_grad(y, x)
+    density = gaussian(x)
+    slope = normal_cdf(x, density) + NORMAL_PEAK * np.clip(x, -NORMAL_END, NORMAL_END) * density
+    return y * kept(slope)  # A compiled forward pass then works it out, and keeps nothing else.
 
 
 _gelu.backward("x")(lambda grad, out, x: gelu_grad(grad, x))
@@ -148,5 +133,5 @@ gelu_grad.backward("y")(by_transpose(gelu_grad))
 
 @gelu_grad.backward("x")
 def gelu_grad_backward(grad: Array, out: Array, y: Array, x: Array) -> Array:
-    square = np.square(np.clip(x, -LAST, LAST))
-    return grad * y * (2 - square) * np.exp(-0.5 * square) * PEAK
+    square = np.square(np.clip(x, -NORMAL_END, NORMAL_END))
+    return grad * y * (2 - square) * np.exp(-0.5 * square) * NORMAL_PEAK

@@ -10,6 +10,8 @@ from minigrad.autograd.convert import to_array
 from minigrad.autograd.op import Array
 from minigrad.autograd.spec import NUMBERS, Shape, Spec, same
 from minigrad.autograd.tensor import Tensor, as_tensor
+from minigrad.compiler import views
+from minigrad.compiler.expr import memory_order
 from minigrad.kernels.window import Pairs
 from minigrad.ops.creation import read_shape, source
 from minigrad.ops.index import getitem, read_bound, take
@@ -189,6 +191,11 @@ def _pad(x: Array, *, widths: Pairs, value: float) -> Array:
     out = np.full_like(x, value, shape=pad_shape(x, widths=widths, value=value))  # in x's layout
     out[_inside(x.shape, widths)] = x
     return out
+
+
+@_pad.override("compiler")
+def pad_in_pieces(x: Array, *, widths: Pairs, value: float) -> Array:
+    return views.pad(x, widths, value, memory_order(x.strides))
 
 
 @_pad.backward("x")

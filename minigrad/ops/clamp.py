@@ -4,14 +4,14 @@ import numpy as np
 
 from minigrad.autograd.op import Array
 from minigrad.autograd.spec import Size, Spec
-from minigrad.kernels import choose
-from minigrad.kernels.protocol import Limits
+from minigrad.kernels.types import Limits
 from minigrad.ops.logic import flat_backward
 from minigrad.ops.registry import ArrayLike, by_transpose, op
 
 __all__ = ["relu", "relu6"]
 
 LIMITS: dict[str, Limits] = {"relu": (0, np.inf), "relu6": (0, 6), "relu1": (-1, 1)}
+_INTS = {size: np.dtype(f"i{size}") for size in (1, 2, 4, 8)}
 
 
 def comparisons(limits: Limits) -> int:
@@ -19,19 +19,14 @@ def comparisons(limits: Limits) -> int:
     return 1 if limits[1] == np.inf else 2
 
 
-def _clamp(x: Array, limits: Limits) -> Array:
-    x = np.asarray(x)
-    return choose(2 * x.size, x.dtype).clamp(x, limits)
-
-
-@op(elementwise=True, flops=1, keeps=("out",), selects=True)
+@op(elementwise=True, flops=1, keeps=("out",), selects=True, passes=2)
 def relu(x: ArrayLike) -> Array:
     """`max(x, 0)`. Its gradient at 0 is 0.
 
     >>> mg.relu([-1.0, 2.0])
     Tensor([0., 2.])
     """
-    return _clamp(x, LIMITS["relu"])
+    return np.maximum(x, 0)
 
 
 @relu.backward("x")
@@ -42,14 +37,14 @@ def relu_backward(grad: Array, out: Array, x: Array) -> Array:
 relu.mask_rule = lambda selected, out, x, index: selected & (out != 0)
 
 
-@op(elementwise=True, flops=2, keeps=("out",), selects=True)
+@op(elementwise=True, flops=2, keeps=("out",), selects=True, passes=2)
 def relu6(x: ArrayLike) -> Array:
     """`x` held between 0 and 6. Its gradient at both is 0.
 
     >>> mg.relu6([-1.0, 2.0, 7.0])
     Tensor([0., 2., 6.])
     """
-    return _clamp(x, LIMITS["relu6"])
+    return np.clip(x, 0, 6)
 
 
 @relu6.backward("x")
@@ -60,12 +55,23 @@ def relu6_backward(grad: Array, out: Array, x: Array) -> Array:
 relu6.mask_rule = lambda selected, out, x, index: selected & (out != 0) & (out != 6)
 
 
-@op(elementwise=True, keeps=("clamped",))
+@op(elementwise=True, keeps=("clamped",), passes=2)
 def clamp_grad(x: Array, clamped: Array, *, limits: Limits) -> Array:
     """`x` where `clamped` lies strictly between the limits, and zero where it sits on one."""
-    if x.shape != clamped.shape:
-        x, clamped = np.broadcast_arrays(x, clamped)
-    return choose(2 * x.size, x.dtype).clamp_grad(x, clamped.astype(x.dtype, copy=False), limits)
+    return np.where(_on_limit(clamped, limits), 0, x)
+
+
+def _on_limit(clamped: Array, limits: Limits) -> Array:
+    low, high = limits
+    return clamped <= low if high == np.inf else (clamped <= low) | (clamped >= high)
+
+
+@clamp_grad.override("numpy")
+def clamp_grad_without_branch(x: Array, clamped: Array, *, limits: Limits) -> Array:
+    """`np.where` is slow when its branch is unpredictable. Bits times 0 are zero, even a NaN's."""
+    if x.itemsize not in _INTS:
+        return clamp_grad.forward(x, clamped, limits=limits)
+    return np.multiply(x.view(_INTS[x.itemsize]), ~_on_limit(clamped, limits)).view(x.dtype)
 
 
 clamp_grad.backward("x")(by_transpose(clamp_grad))

@@ -63,9 +63,9 @@ def check_fits(name: str, shape: Shape, dtype: np.dtype[Any]) -> None:
         )
 
 
-def source(forward: Callable[..., Array]) -> Op[..., Tensor]:
+def source(forward: Callable[..., Array], has_effects: bool = False) -> Op[..., Tensor]:
     """An uncounted op that makes an array of the `shape` and `dtype` among its settings."""
-    made = op(counted=False)(forward)
+    made = op(counted=False, has_effects=has_effects)(forward)
     made.shape(lambda *inputs, shape, dtype, **settings: Spec(shape, dtype))
     return made
 

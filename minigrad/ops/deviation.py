@@ -10,7 +10,9 @@ from minigrad.autograd.op import Array
 from minigrad.autograd.spec import Size, Spec, is_open
 from minigrad.autograd.summation import accurate_sum
 from minigrad.autograd.tensor import Tensor, array_of, as_tensor, assign
-from minigrad.ops.activation import floats, in_single_precision
+from minigrad.compiler.expr import Unsupported
+from minigrad.compiler.formula import floats
+from minigrad.ops.activation import in_single_precision
 from minigrad.ops.arithmetic import divide, square
 from minigrad.ops.elementary import divisor
 from minigrad.ops.reduce import count, kept_shape, reduce, reduction
@@ -28,6 +30,13 @@ def _norm(x: Array, *, axes: Axes, keepdims: bool) -> Array:
     _, exponent = np.frexp(np.abs(x).max(axes, keepdims=True, initial=0))
     length = np.sqrt(accurate_sum(np.square(np.ldexp(x, -exponent)), axes, keepdims))
     return np.ldexp(length, exponent.reshape(length.shape))
+
+
+@_norm.override("compiler")
+def norm_in_float64(x: Array, *, axes: Axes, keepdims: bool) -> Array:
+    if x.dtype != np.float32:  # there is nothing wider, in which its squares cannot overflow
+        raise Unsupported
+    return np.sqrt(np.square(x.astype(np.float64)).sum(axes, keepdims=keepdims)).astype(x.dtype)
 
 
 @_norm.backward("x")

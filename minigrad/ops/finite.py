@@ -4,6 +4,8 @@ import numpy as np
 
 from minigrad.autograd.op import Array, Op
 from minigrad.autograd.tensor import Tensor
+from minigrad.compiler.formula import refuse
+from minigrad.ops.formula_op import FormulaOp
 from minigrad.ops.registry import like_input
 
 
@@ -13,10 +15,9 @@ class NotFinite(Exception):
 
 def _ones_if_finite(loss: Array) -> Array:
     """The gradient that the sweep starts from."""
-    if not np.isfinite(loss):
-        raise NotFinite(loss.item())
+    refuse(~np.isfinite(loss), lambda: NotFinite(loss.item()))
     return np.ones_like(loss)
 
 
-first_gradient: Op[[Tensor], Tensor] = Op(_ones_if_finite, "ones_if_finite", counted=False)
+first_gradient: Op[[Tensor], Tensor] = FormulaOp(_ones_if_finite, "ones_if_finite", counted=False)
 first_gradient.shape(like_input)

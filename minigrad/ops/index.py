@@ -28,6 +28,10 @@ from minigrad.autograd.spec import (
 )
 from minigrad.autograd.summation import RUN
 from minigrad.autograd.tensor import Tensor, array_of
+from minigrad.compiler import arrays as compiler_arrays
+from minigrad.compiler import views
+from minigrad.compiler.expr import Unsupported, memory_order
+from minigrad.compiler.formula import refuse
 from minigrad.kernels.window import smaller
 from minigrad.ops.creation import arange
 from minigrad.ops.registry import ArrayLike, implements, like_input, op, renamed
@@ -93,7 +97,7 @@ def _slot(array: Array) -> Slot:
 
 def _put_together(pattern: Pattern, arrays: tuple[Array, ...]) -> tuple[Any, ...]:
     # In C order, so that among repeated writes it is always the last that wins.
-    remaining = (np.asarray(array, order="C") for array in arrays)
+    remaining = (np.asarray(x, order="C") if type(x) is np.ndarray else x for x in arrays)
     return tuple(next(remaining) if type(entry) is Slot else entry for entry in pattern)
 
 
@@ -207,6 +211,11 @@ def scatter_add(x: Array, *arrays: Array, pattern: Pattern, shape: Shape) -> Arr
     return out.reshape(shape).astype(x.dtype, copy=False)
 
 
+@scatter_add.override("compiler")
+def scatter_add_in_a_loop(x: Array, *arrays: Array, pattern: Pattern, shape: Shape) -> Array:
+    return compiler_arrays.scatter_add(x, _put_together(pattern, arrays), shape)
+
+
 @scatter_add.backward("x")
 def scatter_add_backward(
     grad: Array, out: Array, x: Array, *arrays: Array, pattern: Pattern, shape: Shape
@@ -229,6 +238,13 @@ def setitem(x: Array, value: Array, *arrays: Array, pattern: Pattern) -> Array:
     out = x.copy("K")
     out[_put_together(pattern, arrays)] = np.asarray(value, x.dtype, order="C")
     return out
+
+
+@setitem.override("compiler")
+def setitem_in_pieces(x: Array, value: Array, *arrays: Array, pattern: Pattern) -> Array:
+    if arrays or len(_selected_shape(x.shape, (), pattern)) < getattr(value, "ndim", 0):
+        raise Unsupported
+    return views.assemble(x, [(pattern, value)], x.shape, x.dtype, memory_order(x.strides))
 
 
 @setitem.backward("x")
@@ -290,9 +306,10 @@ def write(x: Tensor, index: Any, value: ArrayLike) -> Tensor:
 @op(counted=False)
 def in_range(indices: Array, *, count: Size, error: type[Exception]) -> Array:
     """The indices, once they are checked. NumPy would read -1 as the last, and hide a fault."""
-    outside = indices[(indices < 0) | (indices >= count)]
-    if outside.size:
-        raise error(f"expected values from 0 to {count - 1}, got {outside[0]}.")
+    is_bad = (indices < 0) | (indices > count - 1)
+    refuse(
+        is_bad, lambda: error(f"expected values from 0 to {count - 1}, got {indices[is_bad][0]}.")
+    )
     return indices
 
 

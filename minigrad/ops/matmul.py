@@ -10,7 +10,7 @@ from minigrad.autograd.rules import sum_to
 from minigrad.autograd.spec import Shape, Size, Spec, broadcast, is_open, same, same_shape
 from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.kernels import choose
-from minigrad.kernels.numpy.layers import accurate_matmul
+from minigrad.kernels.numpy.products import accurate_matmul
 from minigrad.ops.arithmetic import multiply
 from minigrad.ops.registry import ArrayLike, implements, op, renamed
 from minigrad.ops.shape import AxisArgument, _reshape, ravel, read_axes
@@ -33,6 +33,11 @@ def matmul(a: ArrayLike, b: ArrayLike) -> Array:
     >>> mg.matmul([[1, 2], [3, 4]], [10, 1])
     Tensor([12, 34])
     """
+    return np.matmul(a, b)
+
+
+@matmul.override("numpy")
+def matmul_by_kernels(a: Array, b: Array) -> Array:
     a, b = np.asarray(a), np.asarray(b)
     if b.ndim == 2 and a.ndim > 2:  # one large product is quicker than a stack of them
         return _product(as_rows(a), b).reshape(*a.shape[:-1], b.shape[1])
@@ -46,7 +51,7 @@ def _product(a: Array, b: Array) -> Array:
     if min(a.ndim, b.ndim) > 2 and a.shape[-1] == b.shape[-2] == 1:
         return np.einsum("...ik,...kj->...ij", a, b)  # np.matmul is slow at many outer products
     if _suit_kernels(a, b):
-        return choose(a.size * b.shape[-1] // 4, a.dtype).matmul(a, b)
+        return choose(a.size * b.shape[-1] // 4, a).matmul(a, b)
     return accurate_matmul(a, b)
 
 

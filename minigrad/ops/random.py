@@ -11,6 +11,7 @@ from minigrad.autograd.interpreter import Interpreter, active
 from minigrad.autograd.op import Array
 from minigrad.autograd.spec import Shape, Size, Spec, is_open
 from minigrad.autograd.tensor import Tensor, as_tensor
+from minigrad.compiler.formula import refuse
 from minigrad.ops.creation import create, like, read_shape, source
 from minigrad.ops.registry import ArrayLike, Sizes, like_input, op
 from minigrad.ops.shape import read_axis
@@ -45,7 +46,7 @@ def _shared_generator() -> np.random.Generator:
     return np.random.default_rng()
 
 
-@op(counted=False)
+@op(counted=False, has_effects=True)
 def _seed(*, n: int) -> Array:
     generator().bit_generator.state = np.random.PCG64(n).state
     return np.array(True)
@@ -66,31 +67,34 @@ def manual_seed(n: int) -> None:
     _seed(n=int(n) % 2**64)
 
 
-@source
+draw = functools.partial(source, has_effects=True)  # it moves the generator on
+
+
+@draw
 def uniform(*, shape: Shape, dtype: np.dtype[Any]) -> Array:
     if dtype == np.float16:  # rounding a finer draw could give 1
         return np.asarray(generator().integers(2**11, size=shape) / 2**11, dtype)
     return generator().random(shape, dtype)
 
 
-@source
+@draw
 def normal(*, shape: Shape, dtype: np.dtype[Any]) -> Array:
     return np.asarray(generator().standard_normal(shape, np.promote_types(dtype, "f4")), dtype)
 
 
-@source
+@draw
 def integers(*, low: Size, high: Size, shape: Shape, dtype: np.dtype[Any]) -> Array:
     return np.asarray(generator().integers(low, high, shape, dtype))
 
 
-@source
+@draw
 def shuffled(*, shape: Shape, dtype: np.dtype[Any]) -> Array:
     """The positions along the last axis, in a random order."""
     positions = np.broadcast_to(np.arange(shape[-1], dtype=dtype), shape)
     return generator().permuted(positions, axis=-1)
 
 
-@source
+@draw
 def gumbel(*, shape: Shape, dtype: np.dtype[Any]) -> Array:
     return np.asarray(generator().gumbel(size=shape), dtype)
 
@@ -153,8 +157,8 @@ def permutation(x: ArrayLike | Size) -> Tensor:
 def _relative_logits(logits: Array, *, axis: int) -> Array:
     """Less their largest, so that noise is not lost in rounding."""
     peak = logits.max(axis, keepdims=True, initial=-np.inf)
-    if not np.isfinite(peak).all():
-        raise ValueError("the logits hold NaN or +inf, or are all -inf along the axis")
+    reason = "the logits hold NaN or +inf, or are all -inf along the axis"
+    refuse(~np.isfinite(peak), lambda: ValueError(reason))
     return logits - peak
 
 

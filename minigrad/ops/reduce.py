@@ -11,7 +11,8 @@ from minigrad.autograd.op import Array, Op
 from minigrad.autograd.spec import Shape, Size, Spec
 from minigrad.autograd.summation import RUN, accurate_sum
 from minigrad.autograd.tensor import Tensor, as_tensor
-from minigrad.kernels import choose
+from minigrad.kernels.rows import column_sums
+from minigrad.ops.formula_op import FormulaOp
 from minigrad.ops.registry import ArrayLike, implements, like_input, op
 from minigrad.ops.shape import Axes, AxisArgument, read_axes, read_axis
 
@@ -33,7 +34,7 @@ def spread(grad: Array, out: Array, x: Array, *, axes: Axes, **settings: Any) ->
     return np.broadcast_to(grad.reshape(kept_shape(x.shape, axes)), x.shape)
 
 
-def reduction(reducer: Op[..., Tensor]) -> Op[..., Tensor]:
+def reduction(reducer: FormulaOp[..., Tensor]) -> FormulaOp[..., Tensor]:
     """Give an op with the settings `axes` and `keepdims` the rules that all reductions share."""
 
     @reducer.shape
@@ -77,7 +78,7 @@ def _wide_sum(x: Array, axes: Axes, keepdims: bool) -> Array:
 @op(keeps=())
 def _sum(x: Array, *, axes: Axes, keepdims: bool, dtype: DTypeLike | None) -> Array:
     if x.ndim == 2 and axes == (0,) and x.dtype.kind == "f" and dtype is None and not keepdims:
-        return choose(x.size, x.dtype).column_sums(x)
+        return column_sums(x)
     if (narrow := narrow_result(x, dtype)) is None:
         return x.sum(axes, dtype, keepdims=keepdims)
     return _wide_sum(x, axes, keepdims).astype(narrow, copy=False)

@@ -6,10 +6,10 @@ from typing import Any, Protocol, SupportsIndex, overload
 
 from numpy.typing import NDArray
 
-from minigrad.autograd.op import AnyOp, Arguments, F, Op, Result, Rule
+from minigrad.autograd.op import AnyOp, Arguments, F, Result, Rule
 from minigrad.autograd.spec import Spec
 from minigrad.autograd.tensor import Tensor
-from minigrad.ops.errors import ExplainedOp
+from minigrad.ops.formula_op import FormulaOp
 
 
 class SupportsArray(Protocol):
@@ -19,40 +19,44 @@ class SupportsArray(Protocol):
 ArrayLike = SupportsArray | float | list[Any] | tuple[Any, ...] | range  # Tensors are among them
 Sizes = SupportsIndex | Sequence[SupportsIndex] | SupportsArray  # one size, or several
 
-OPS: list[AnyOp] = []
+OPS: list[FormulaOp[..., Any]] = []
 FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {}  # NumPy's function -> ours
 
 
 @overload
 def op(
     *, outputs: int | None, **options: Any
-) -> Callable[[Callable[Arguments, Any]], Op[Arguments, tuple[Tensor, ...]]]: ...
+) -> Callable[[Callable[Arguments, Any]], FormulaOp[Arguments, tuple[Tensor, ...]]]: ...
 @overload
-def op(**options: Any) -> Callable[[Callable[Arguments, Any]], Op[Arguments, Tensor]]: ...
-def op(**options: Any) -> Callable[[Callable[Arguments, Any]], Op[Arguments, Any]]:
+def op(**options: Any) -> Callable[[Callable[Arguments, Any]], FormulaOp[Arguments, Tensor]]: ...
+def op(**options: Any) -> Callable[[Callable[Arguments, Any]], FormulaOp[Arguments, Any]]:
     """`mg.op` without its guards. The op `_sum` stands behind the public function `sum`."""
 
-    def register(forward: Callable[Arguments, Any]) -> Op[Arguments, Any]:
-        made: Op[Arguments, Any] = ExplainedOp(forward, forward.__name__.lstrip("_"), **options)
+    def register(forward: Callable[Arguments, Any]) -> FormulaOp[Arguments, Any]:
+        made: FormulaOp[Arguments, Any] = FormulaOp(
+            forward, forward.__name__.lstrip("_"), **options
+        )
         OPS.append(made)
         return made
 
     return register
 
 
-def renamed(original: Op[Arguments, Result], name: str) -> Op[Arguments, Result]:
+def renamed(original: FormulaOp[Arguments, Result], name: str) -> FormulaOp[Arguments, Result]:
     """The same op, with the rules that it has by now, under another label."""
-    twin = with_same_rules(original)
+    twin: FormulaOp[Arguments, Result] = with_same_rules(original)
     twin.name = name
     OPS.append(twin)
     return twin
 
 
-def with_same_rules(original: Op[Arguments, Result]) -> Op[Arguments, Result]:
+def with_same_rules(original: Any) -> Any:
     """A copy. It is not made through `vars`, after which Python reads attributes more slowly."""
     twin = dataclasses.replace(original)
-    twin.backward_rules, twin.mask_rule = original.backward_rules, original.mask_rule
+    twin.backward_rules, twin.mask_rule = {**original.backward_rules}, original.mask_rule
     twin.shape_rule, twin.cost_rule = original.shape_rule, original.cost_rule
+    twin.original, twin.overrides = original.original, original.overrides
+    twin.compute = original.compute
     return twin
 
 

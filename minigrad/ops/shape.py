@@ -14,6 +14,7 @@ from minigrad.autograd.open_size import branch_on_equal
 from minigrad.autograd.rules import sum_to
 from minigrad.autograd.spec import Shape, Spec, check_dtype, same
 from minigrad.autograd.tensor import Tensor, as_tensor
+from minigrad.compiler.formula import as_array
 from minigrad.ops.creation import read_shape
 from minigrad.ops.registry import ArrayLike, Sizes, implements, op
 from minigrad.ops.views import as_view
@@ -57,7 +58,7 @@ def read_axes(name: str, axis: Any, ndim: int) -> Axes:
 
 @op(elementwise=True, flops=0, keeps=())
 def _astype(x: Array, *, dtype: np.dtype[Any]) -> Array:
-    return np.array(x, dtype)
+    return as_array(x).astype(dtype)
 
 
 @_astype.backward("x")

@@ -11,6 +11,7 @@ from minigrad.autograd.context import context
 from minigrad.autograd.op import Array
 from minigrad.autograd.rules import SparseGradient, dense
 from minigrad.autograd.spec import Shape, Size, Spec
+from minigrad.compiler import views
 from minigrad.ops.registry import op
 
 Index = tuple[Any, ...]  # of ints, slices, None and ...
@@ -50,6 +51,14 @@ def add_slices(base: Array, *pieces: Array, indices: tuple[Index, ...], shape: S
     for index, piece in zip(indices, pieces):
         out[index] += piece
     return out
+
+
+@add_slices.override("compiler")
+def add_slices_in_place(
+    base: Array, *pieces: Array, indices: tuple[Index, ...], shape: Shape
+) -> Array:
+    start = 0 if base is None else base
+    return views.assemble(start, list(zip(indices, pieces)), shape, pieces[0].dtype, adds=True)
 
 
 @add_slices.backward("base", "pieces")

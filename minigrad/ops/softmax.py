@@ -9,8 +9,8 @@ from minigrad.autograd.op import Array
 from minigrad.autograd.spec import NUMBERS, Size, Spec
 from minigrad.autograd.summation import accurate_sum
 from minigrad.autograd.tensor import Tensor, as_tensor
-from minigrad.kernels import choose
-from minigrad.ops.activation import alike, floats, in_single_precision
+from minigrad.compiler.formula import floats
+from minigrad.ops.activation import in_single_precision
 from minigrad.ops.reduce import kept_shape, reduce, reduction
 from minigrad.ops.registry import ArrayLike, by_transpose, op
 from minigrad.ops.shape import Axes, AxisArgument, read_axes
@@ -23,17 +23,22 @@ def _peak(x: Array, axes: Axes) -> Array:
     return x.max(axes, keepdims=True, initial=-np.inf)
 
 
-@op(flops=5, keeps=("out",))
+@op(flops=5, keeps=("out",), along="axes", passes=4)
 def _softmax(x: Array, *, axes: Axes) -> Array:
     x = floats(x)
-    return choose(4 * x.size, x.dtype).softmax(x, axes)
+    weights = np.exp(x - _peak(x, axes))
+    with np.errstate(divide="ignore"):  # an empty line has a total of 0
+        scale = 1 / accurate_sum(weights, axes, keepdims=True)
+    return (weights * scale).astype(x.dtype, copy=False)
 
 
-@op(keeps=("y", "p"))
+@op(keeps=("y", "p"), along="axes", passes=4)
 def softmax_grad(y: Array, p: Array, *, axes: Axes) -> Array:
     """`p * (y - sum(y * p))`: the gradient `y`, carried back through a softmax that gave `p`."""
-    y, p = alike(y, p)
-    return choose(4 * p.size, p.dtype).softmax_grad(y, p, axes)
+    weighted = y * p
+    return (p * (y - accurate_sum(weighted, axes, keepdims=True))).astype(
+        weighted.dtype, copy=False
+    )
 
 
 _softmax.backward("x")(lambda grad, out, x, axes: softmax_grad(grad, out, axes=axes))
@@ -52,12 +57,12 @@ def softmax_grad_cost(out: Spec, y: Spec, p: Spec, *, axes: Axes) -> Size:
     return 4 * p.size - math.prod(kept_shape(p.shape, axes)) if p.size != 0 else 0
 
 
-@op(flops=5, keeps=("out",))
+@op(flops=5, keeps=("out",), along="axes", passes=4)
 def _log_softmax(x: Array, *, axes: Axes) -> Array:
     x = floats(x)
     shifted = x - _peak(x, axes)
     if x.size:
-        shifted -= np.log(accurate_sum(np.exp(shifted), axes, keepdims=True))
+        shifted = shifted - np.log(accurate_sum(np.exp(shifted), axes, keepdims=True))
     return shifted.astype(x.dtype, copy=False)
 
 
@@ -81,13 +86,18 @@ _softmax.mask_rule = _log_softmax.mask_rule = softmax_grad.mask_rule = whole_lin
 
 
 @op(elementwise=True, counted=False)
-def hide(scores: Array, bias: Array, spoilt: Array, hidden: Array) -> Array:
-    """`hidden` where `bias`, which is part of `scores`, is -inf; elsewhere `scores + spoilt`."""
-    if type(scores) is np.ndarray and not spoilt.any() and (hidden == -np.inf).all():
-        shape = np.broadcast(scores, bias, spoilt, hidden).shape
+def mask_scores(scores: Array, bias: Array, nan_marks: Array, masked: Array) -> Array:
+    """`masked` where `bias`, which is part of `scores`, is -inf; elsewhere `scores + nan_marks`."""
+    return np.where(bias == -np.inf, masked, scores + nan_marks)
+
+
+@mask_scores.override("numpy")
+def mask_scores_if_needed(scores: Array, bias: Array, nan_marks: Array, masked: Array) -> Array:
+    if not nan_marks.any() and (masked == -np.inf).all():
+        shape = np.broadcast(scores, bias, nan_marks, masked).shape
         if shape == scores.shape and not np.isnan(scores.max(initial=0)):
-            return scores  # The bias has hidden them already.
-    return np.where(bias == -np.inf, hidden, scores + spoilt)
+            return scores  # The bias has masked them already.
+    return mask_scores.forward(scores, bias, nan_marks, masked)
 
 
 def softmax(x: ArrayLike, axis: AxisArgument = -1) -> Tensor:
@@ -107,7 +117,7 @@ def log_softmax(x: ArrayLike, axis: AxisArgument = -1) -> Tensor:
 
 
 @reduction
-@op()
+@op(along="axes")
 def _logsumexp(x: Array, *, axes: Axes, keepdims: bool) -> Array:
     x = floats(x)
     peak = _peak(x, axes)

@@ -9,12 +9,15 @@ import numpy as np
 
 from minigrad.autograd.op import Array, Op
 from minigrad.autograd.tensor import Tensor
+from minigrad.compiler.expr import elementwise
+from minigrad.compiler.formula import NORMAL_PEAK, floats, gaussian, normal_cdf
+from minigrad.ops.activation import _softplus, sigmoid
 from minigrad.ops.registry import op
 
 SPECIAL: dict[str, Op[..., Tensor]] = {}  # by the `__name__` of SciPy's ufunc
 Slope = Callable[..., Array]  # (out, *inputs) -> the derivative by one input
 
-_ERF_SLOPE, _NORMAL_PEAK = 2 / math.sqrt(math.pi), 1 / math.sqrt(2 * math.pi)
+_ERF_SLOPE = 2 / math.sqrt(math.pi)
 
 
 def _scipy() -> Any:
@@ -60,7 +63,7 @@ def polygamma_backward(grad: Array, out: Array, x: Array, *, order: int) -> Arra
 @op(elementwise=True, flops=3)
 def log_ndtr_slope(x: Array) -> Array:
     """The normal density over `ndtr`, in a form that is finite where both round to 0."""
-    return 2 * _NORMAL_PEAK / _scipy().erfcx(-x / math.sqrt(2))
+    return 2 * NORMAL_PEAK / _scipy().erfcx(-x / math.sqrt(2))
 
 
 @log_ndtr_slope.backward("x")
@@ -72,9 +75,9 @@ erf: Any = _special("erf", lambda out, x: _ERF_SLOPE * np.exp(-x * x))
 erfc: Any = _special("erfc", lambda out, x: -_ERF_SLOPE * np.exp(-x * x))
 erfinv: Any = _special("erfinv", lambda out, x: np.exp(out * out) / _ERF_SLOPE, keeps=("out",))
 
-ndtr: Any = _special("ndtr", lambda out, x: _NORMAL_PEAK * np.exp(-x * x / 2))
+ndtr: Any = _special("ndtr", lambda out, x: NORMAL_PEAK * np.exp(-x * x / 2))
 log_ndtr: Any = _special("log_ndtr", lambda out, x: log_ndtr_slope(x))
-ndtri: Any = _special("ndtri", lambda out, x: np.exp(out * out / 2) / _NORMAL_PEAK, keeps=("out",))
+ndtri: Any = _special("ndtri", lambda out, x: np.exp(out * out / 2) / NORMAL_PEAK, keeps=("out",))
 
 expit: Any = _special("expit", lambda out, x: out * expit(-x), keeps=("out", "x"))
 logit: Any = _special("logit", lambda out, x: 1 / (x * (1 - x)))
@@ -95,3 +98,28 @@ xlog1py: Any = _special(
     "xlog1py", lambda out, x, y: np.log1p(y), lambda out, x, y: _ratio(x, 1 + y)
 )
 entr: Any = _special("entr", lambda out, x: -1 - np.log(x))
+
+# SciPy cannot take Exprs, so the commonest of its functions have formulas for the compiler.
+
+ndtr.override("compiler")(lambda x: normal_cdf(floats(x), gaussian(floats(x))))
+expit.override("compiler")(sigmoid.forward)
+log_expit.override("compiler")(lambda x: -_softplus.forward(-floats(x)))
+
+
+def _erfc(x: Array) -> Array:
+    """The Gaussian is that of `x` itself, as the tail would magnify the rounding of a multiple."""
+    x = floats(x)
+    return 2 * normal_cdf(-math.sqrt(2) * x, elementwise("steep_gaussian", x))
+
+
+def _erf(x: Array) -> Array:
+    """Near 0 by its Taylor series, since `1 - erfc(x)` would cancel."""
+    x, series = floats(x), 0.0
+    for n in reversed(range(10 if x.dtype == np.float32 else 18)):
+        series = series * (x * x) + (-1) ** n / (math.factorial(n) * (2 * n + 1))
+    far = 1 - _erfc(abs(x))
+    return np.where(abs(x) < 0.9, _ERF_SLOPE * x * series, np.where(x < 0, -far, far))
+
+
+erfc.override("compiler")(_erfc)
+erf.override("compiler")(_erf)

@@ -33,7 +33,7 @@ def where_backward_y(grad: Array, out: Array, condition: Array, x: Array, y: Arr
 @op(flops=0)
 def argwhere(condition: Array) -> Array:
     condition = np.asarray(condition, bool)
-    return kernels.choose(condition.size, condition.dtype).argwhere(condition)
+    return kernels.choose(condition.size, condition).argwhere(condition)
 
 
 @argwhere.shape

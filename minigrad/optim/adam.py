@@ -5,8 +5,6 @@ from typing import Any
 import numpy as np
 
 from minigrad.autograd.op import Array
-from minigrad.kernels import choose
-from minigrad.kernels.protocol import AdamStep
 from minigrad.optim.optimizer import Optimizer, Params
 from minigrad.optim.state import State
 from minigrad.optim.update import Group, Rule, decayed
@@ -16,21 +14,18 @@ _STATE = frozenset({"step", "exp_avg", "exp_avg_sq"})
 
 def adam(weight: Array, grad: Array, state: State, options: Any, on: frozenset[str]) -> Array:
     lr, beta1, beta2, count = options.lr, options.beta1, options.beta2, state["step"]
-    decoupled = "decoupled_weight_decay" in on
-    grad = grad if decoupled else decayed(weight, grad, options, on)
-    shrink = 1 - lr * options.weight_decay if decoupled else 1.0
+    if "decoupled_weight_decay" in on:
+        weight = weight * (1 - lr * options.weight_decay)
+    else:
+        grad = decayed(weight, grad, options, on)
+    mean = state["exp_avg"] = state["exp_avg"] + (grad - state["exp_avg"]) * (1 - beta1)
+    square = state["exp_avg_sq"] = state["exp_avg_sq"] * beta2 + grad * grad * (1 - beta2)
+    if "amsgrad" in on:  # divide by the largest mean square so far instead
+        square = state["max_exp_avg_sq"] = np.maximum(state["max_exp_avg_sq"], square)
     # The averages start at zero, and so fall short by a factor of 1 - beta ** count.
     root = (1 - beta2**count) ** 0.5
-    step = AdamStep(beta1, beta2, lr * root / (1 - beta1**count), options.eps * root, shrink)
-    kernels = choose(4 * weight.size, weight.dtype)
-    new, mean, square = kernels.adam_update(
-        weight, grad, state["exp_avg"], state["exp_avg_sq"], step
-    )
-    state["exp_avg"], state["exp_avg_sq"] = mean, square
-    if "amsgrad" in on:  # divide by the largest mean square so far instead
-        peak = state["max_exp_avg_sq"] = np.maximum(state["max_exp_avg_sq"], square)
-        new = shrink * weight - step.rate * mean / (np.sqrt(peak) + step.eps)
-    return new
+    rate = lr * root / (1 - beta1**count)
+    return weight - mean / (np.sqrt(square) + options.eps * root) * rate
 
 
 class Adam(Optimizer):

@@ -8,6 +8,8 @@ from minigrad.autograd.context import upkeep
 from minigrad.autograd.op import Array
 from minigrad.autograd.spec import Spec
 from minigrad.autograd.tensor import Tensor, array_of, assign, wrap
+from minigrad.compiler.expr import Unsupported
+from minigrad.compiler.formula import refuse
 from minigrad.frontend.recovery import recovering
 from minigrad.ops.arithmetic import clip, minimum
 from minigrad.ops.registry import op
@@ -38,12 +40,27 @@ def _norm(values: Array, order: float) -> float:
 @op(counted=False)
 def joint_norm(*grads: Array, order: float, must_be_finite: bool) -> Array:
     total = _norm(np.array([_norm(grad, order) for grad in grads]), order)
-    if must_be_finite and not np.isfinite(total):
-        raise RuntimeError(
+    return _checked(np.float64(total), must_be_finite)
+
+
+@joint_norm.override("compiler")
+def joint_norm_in_float64(*grads: Array, order: float, must_be_finite: bool) -> Array:
+    if order != 2 or any(grad.dtype != np.float32 for grad in grads):
+        raise Unsupported
+    total = sum(np.square(grad.astype(np.float64)).sum() for grad in grads)
+    return _checked(np.sqrt(total), must_be_finite)
+
+
+def _checked(total: Array, must_be_finite: bool) -> Array:
+    def error() -> RuntimeError:
+        return RuntimeError(
             f"clip_grad_norm_: the gradients' norm is {total}, so they cannot be clipped. "
             "mg.detect_anomaly() finds where a NaN came from."
         )
-    return np.float64(total)
+
+    if must_be_finite:
+        refuse(~np.isfinite(total), error)
+    return total
 
 
 joint_norm.shape(lambda *grads, **settings: Spec((), np.float64))

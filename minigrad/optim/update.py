@@ -13,6 +13,9 @@ from minigrad.autograd.interpreter import active
 from minigrad.autograd.op import Array
 from minigrad.autograd.spec import Spec
 from minigrad.autograd.tensor import Created, Proxy, Tensor
+from minigrad.compiler.formula import as_array
+from minigrad.kernels.choice import compiles
+from minigrad.kernels.rows import by_rows
 from minigrad.ops.registry import op
 from minigrad.optim.state import COUNT, Entry, State, state_dtype
 from minigrad.transforms.staging import Stager
@@ -46,23 +49,38 @@ class Rule(NamedTuple):
         return new.astype(dtype) if is_narrow else new, *state.values()
 
 
-def apply_rule(rule: Rule, numbers: list[float], *inputs: Array) -> tuple[Array, ...]:
-    """The new weight and state, from the weight, the gradient and the state as plain arrays.
+def apply_rule(rule: Rule, numbers: list[float], weight: Array, grad: Array, *held: Any) -> Any:
+    """The new weight and state. The count and the numbers are Python's, and so widen no float32."""
+    if type(weight) is np.ndarray and compiles(4 * weight.size, weight):
+        state, settings = dict(zip(rule.state, held)), dict(zip(rule.options, numbers))
+        count = state.pop(COUNT, 0)
+        arrays = [grad, *state.values(), weight]  # so that the results lie as the weight does
+        new = by_rows(_on_rows, arrays, {"rule": rule, "count": float(count), **settings})
+        if new is not None:
+            new = [*new] if state else [new]
+            if COUNT in rule.state:
+                new.insert(1 + rule.state.index(COUNT), count + 1)
+            return tuple(new)
+    return rule(numbers, weight, grad, *held)
 
-    Every update that is not staged comes through here. The count is an int, and the numbers are
-    Python's, which do not widen float32.
-    """
-    return rule(numbers, *inputs)
+
+def _on_rows(grad: Array, *arrays: Array, rule: Rule, count: Array, **numbers: Array) -> Any:
+    """The rule as a formula that takes and gives arrays alone."""
+    *state, weight = arrays
+    held = [count if name == COUNT else state.pop(0) for name in rule.state]
+    new_weight, *new = rule(numbers.values(), weight, grad, *held)
+    return new_weight, *(x for name, x in zip(rule.state, new) if name != COUNT)
 
 
 @op(outputs=None, counted=False)
 def update(numbers: Array, weight: Array, grad: Array, *state: Array, rule: Rule) -> Array:
     """The new weight and state of a parameter."""
-    held = [int(x) if name == COUNT else x for name, x in zip(rule.state, state)]
-    if any(not isinstance(x, int) and x.shape != weight.shape for x in held):
+    named = [*zip(rule.state, map(as_array, state))]
+    if any(name != COUNT and x.shape != weight.shape for name, x in named):
         raise ValueError(
             "a parameter has changed its shape since the last step. Make a new optimiser."
         )
+    held = [x.item() if name == COUNT else x for name, x in named]
     return apply_rule(rule, numbers.tolist(), weight, grad, *held)
 
 

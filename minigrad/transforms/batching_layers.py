@@ -102,7 +102,7 @@ def normalisation(call: Call) -> Any:
 
 def _free(op: AnyOp) -> AnyOp:
     """The op with no price, for work that a fused op's price includes already."""
-    twin = with_same_rules(op)
+    twin: AnyOp = with_same_rules(op)
     twin.cost(lambda *specs, **settings: 0)
     return twin
 

@@ -204,7 +204,7 @@ KINDS = {
 
 def kernel_set(name):
     with kernels.use_kernels(name):
-        return kernels.choose(1, np.dtype(np.float32))
+        return kernels.choose(1, np.ones(1, np.float32))
 
 
 def fast_sets():

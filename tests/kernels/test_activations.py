@@ -1,12 +1,16 @@
-"""The kernels of the smooth activations and of whole rows against their formulas, cell by cell."""
+"""The smooth activations and the ops of whole rows against the oracle, compiled and not."""
+
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import minigrad as mg
-from minigrad.kernels import reference
+from minigrad.autograd.tensor import wrap
+from minigrad.ops.registry import OPS
 from tests.helpers import KERNEL_SETS
 from tests.kernels import fuzz
+from tests.ops import oracle
 
 EDGES = [0, -0.0, 1e-30, -1e-30, 3e38, -3e38, np.inf, -np.inf, np.nan]
 LAYOUTS = {
@@ -26,7 +30,17 @@ LAYOUTS = {
 
 @pytest.fixture(params=KERNEL_SETS[1:])
 def kernels(request):
-    return fuzz.kernel_set(request.param)
+    """Each fused op by its name, as a function of arrays and then of its settings."""
+
+    def on_arrays(op):
+        def run(*arguments):
+            inputs, rest = arguments[: op.signature.fixed], arguments[op.signature.fixed :]
+            return op(*map(wrap, inputs), **dict(zip(("axes", "eps"), rest))).data
+
+        return run
+
+    with mg.use_kernels(request.param):
+        yield SimpleNamespace(**{op.name: on_arrays(op) for op in OPS if op.passes})
 
 
 @pytest.mark.parametrize(
@@ -43,7 +57,7 @@ def test_elementwise(kernels, name, reach, rtol, dtype):
     """Far out in the normal distribution's tail, the rounding of `x * x` shows."""
     x = np.array([*np.linspace(-reach, reach, 20_001), *EDGES], dtype).reshape(30, -1).T
     with np.errstate(invalid="ignore"):
-        expected = getattr(reference, name)(x)
+        expected = getattr(oracle, name)(x)
     np.testing.assert_allclose(getattr(kernels, name)(x), expected, rtol, 1e-38, strict=True)
 
 
@@ -52,7 +66,7 @@ def test_gelu_grad(kernels, dtype, atol):
     x = np.array([*np.linspace(-16, 16, 20_001), *EDGES], dtype).reshape(30, -1).T
     grad = np.broadcast_to(np.linspace(-2, 2, 30, dtype=dtype), x.shape)
     result = kernels.gelu_grad(grad, x)
-    np.testing.assert_allclose(result, reference.gelu_grad(grad, x), 0, atol, strict=True)
+    np.testing.assert_allclose(result, oracle.gelu_grad(grad, x), 0, atol, strict=True)
     np.testing.assert_array_equal(result[-3:, -1], [2, 0, np.nan])
 
 
@@ -67,11 +81,11 @@ def test_rows(kernels, name, shape, axes):
     x, grad = np.random.default_rng(0).standard_normal((2, *shape), np.float32)
     x.ravel()[-1:] = np.nan
     arguments = {
-        "softmax_grad": (grad[::-1], reference.softmax(x, axes), axes),
+        "softmax_grad": (grad[::-1], oracle.softmax(x, axes), axes),
         "standardise": (x[::-1] + 1e5, axes, 1e-2),
         "standardise_grad": (grad[::-1], x + 1e5, axes, 1e-2),
     }[name]
-    result, expected = (getattr(each, name)(*arguments) for each in (kernels, reference))
+    result, expected = (getattr(each, name)(*arguments) for each in (kernels, oracle))
     np.testing.assert_allclose(result, expected, 1e-6, 2e-6, strict=True)
 
 
@@ -84,7 +98,7 @@ def test_softmax(kernels, shape, axis):
         rows[0], rows[1, ::2], rows[2, -1], rows[3, 0] = -np.inf, -np.inf, np.nan, np.inf
     axes = (axis % x.ndim,)
     with np.errstate(invalid="ignore"):
-        result, expected = kernels.softmax(x[::-1], axes), reference.softmax(x[::-1], axes)
+        result, expected = kernels.softmax(x[::-1], axes), oracle.softmax(x[::-1], axes)
     np.testing.assert_allclose(result, expected, 1e-6, strict=True)
 
 

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import minigrad as mg
-from minigrad.kernels import reference
 from minigrad.nn import cells
+from minigrad.ops.nn.lstm import lstm_cell
 from tests.helpers import KERNEL_SETS
-from tests.kernels import fuzz
+from tests.ops import oracle
 
 
 def composed(from_x, from_h, c):
@@ -37,10 +37,10 @@ def test_tanh_is_accurate_near_zero_and_at_the_edges(name):
     x = np.float32([sizes, np.negative(sizes)])
     wide_open = np.full_like(x, np.inf)
     inputs = np.concatenate([wide_open, wide_open, x, wide_open], -1), np.zeros_like(x)
-    with np.errstate(invalid="ignore"):
-        pairs = zip(fuzz.kernel_set(name).lstm_cell(*inputs), reference.lstm_cell(*inputs))
+    with np.errstate(invalid="ignore"), mg.use_kernels(name):
+        pairs = zip(lstm_cell(*inputs), oracle.lstm_cell(*inputs))
     for ours, expected in pairs:
-        np.testing.assert_allclose(ours, expected, 5e-7, strict=True)
+        np.testing.assert_allclose(ours.numpy(), expected, 5e-7, strict=True)
 
 
 def test_a_sequence_costs_what_the_small_ops_would(monkeypatch):

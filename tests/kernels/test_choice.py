@@ -12,7 +12,7 @@ import pytest
 from minigrad.kernels import choose, reference, use_kernels
 from minigrad.kernels import numpy as numpy_kernels
 
-FLOAT32, LARGE = np.dtype(np.float32), 10**9
+FLOAT32, LARGE = np.ones(1, np.float32), 10**9
 
 
 def test_blocks_nest_unwind_and_belong_to_one_thread():
@@ -27,12 +27,12 @@ def test_blocks_nest_unwind_and_belong_to_one_thread():
 
 
 def test_auto_compiles_only_for_large_inputs_of_known_dtypes(compiled):
-    assert choose(LARGE, FLOAT32) is choose(LARGE, np.dtype(np.float64)) is compiled
-    assert choose(1000, FLOAT32) is choose(10**6, np.dtype(np.float64)) is numpy_kernels
+    assert choose(LARGE, FLOAT32) is choose(LARGE, np.ones(1)) is compiled
+    assert choose(1000, FLOAT32) is choose(10**6, np.ones(1)) is numpy_kernels
     with use_kernels("numba"):
         assert choose(1, FLOAT32) is compiled
-        for dtype in np.float16, np.int32, FLOAT32.newbyteorder():
-            assert choose(LARGE, np.dtype(dtype)) is numpy_kernels
+        for dtype in np.float16, np.int32, ">f4":
+            assert choose(LARGE, np.ones(1, dtype)) is numpy_kernels
 
 
 def test_unknown_name_raises_at_once():
@@ -44,7 +44,7 @@ WITHOUT_NUMBA = """
 import numpy as np
 from minigrad import kernels
 for _ in range(2):
-    assert kernels.choose(10**9, np.dtype("float32")).__name__.endswith("numpy")
+    assert kernels.choose(10**9, np.ones(1, "float32")).__name__.endswith("numpy")
 assert not kernels.compiled_available()
 kernels.use_kernels("numba")
 """
@@ -86,15 +86,15 @@ x = mg.ones((300, 300), "float32")
 try:
     exec(sys.argv[2])
 except KeyboardInterrupt:
-    print(mg.relu(x).sum().item(), mg.kernels.compiled_available())
+    print((x @ x / 300).sum().item(), mg.kernels.compiled_available())
 """
 
 
 @pytest.mark.parametrize(
     ("module", "code", "is_compiled"),
     [
-        ("numba.core.decorators", "mg.relu(x)", True),
-        ("numba.cpython.unicode", "mg.relu(x)", True),
+        ("numba.core.decorators", "(x @ x / 300)", True),
+        ("numba.cpython.unicode", "(x @ x / 300)", True),
         ("numba.core.decorators", "import numba", False),
     ],
 )

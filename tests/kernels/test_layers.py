@@ -1,13 +1,17 @@
-"""The kernels of the fused layers against their formulas, in float64."""
+"""The ops of the fused layers against the oracle, compiled and not."""
+
+from functools import partial
 
 import numpy as np
 import pytest
 
 import minigrad as mg
-from minigrad.kernels import choose, reference
-from minigrad.kernels.protocol import AdamStep
+from minigrad.autograd.tensor import wrap
+from minigrad.kernels import choose
+from minigrad.ops.clamp import clamp_grad, relu6
+from minigrad.ops.nn import batch_norm_rules as norm
 from tests.helpers import KERNEL_SETS
-from tests.kernels import fuzz
+from tests.ops import oracle
 
 SHAPES = [(1, 1), (5, 3), (131, 16), (2100, 37), (17, 2051)]
 LAYOUTS = {
@@ -16,22 +20,48 @@ LAYOUTS = {
     "reversed": lambda a: a[::-1],
     "broadcast": lambda a: np.broadcast_to(a[0], a.shape),
 }
-CALLS = {
-    "column_sums": lambda x, y, v: (x,),
-    "clamp": lambda x, y, v: (x, (-1, 1)),
-    "clamp_grad": lambda x, y, v: (np.array(y, order="C"), x, (0, np.inf)),
-    "moments": lambda x, y, v: (x,),
-    "normalise": lambda x, y, v: (x, *v[:3]),
-    "normalise_sums": lambda x, y, v: (y, x, v[0]),
-    "normalise_grad": lambda x, y, v: (y, x, *v),
-    "matmul": lambda x, y, v: (x[:40], y[:23].T, v[0, :1].repeat(len(y[:23])).astype(x.dtype)),
+
+
+def moments(x):
+    return norm._batch_norm.compute(x, None, None, axis=1, eps=1e-5)[1:]
+
+
+def normalise(x, mean, scale, shift):
+    return norm.batch_norm_eval.compute(x, scale, shift, mean, np.ones_like(mean), axis=1, eps=0)
+
+
+CALLS = {  # ours, the oracle's, and their arguments
+    "sum": (lambda x: wrap(x).sum(0).data, oracle.column_sums, lambda x, y, v: (x,)),
+    "relu6": (relu6.compute, lambda x: oracle.clamp(x, (0, 6)), lambda x, y, v: (x,)),
+    "clamp_grad": (
+        partial(clamp_grad.compute, limits=(0, np.inf)),
+        partial(oracle.clamp_grad, limits=(0, np.inf)),
+        lambda x, y, v: (np.array(y, order="C"), x),
+    ),
+    "moments": (moments, oracle.moments, lambda x, y, v: (x,)),
+    "normalise": (normalise, oracle.normalise, lambda x, y, v: (x, *v[:3])),
+    "normalise_sums": (
+        partial(norm.normalise_sums.compute, axis=1),
+        oracle.normalise_sums,
+        lambda x, y, v: (y, x, v[0]),
+    ),
+    "normalise_grad": (
+        partial(norm.normalise_grad.compute, axis=1),
+        oracle.normalise_grad,
+        lambda x, y, v: (y, x, *v),
+    ),
+    "matmul": (
+        lambda a, b, bias: choose(0, a).matmul(a, b, bias),
+        lambda a, b, bias: a @ b + bias,
+        lambda x, y, v: (x[:40], y[:23].T, v[0, :1].repeat(len(y[:23])).astype(x.dtype)),
+    ),
 }
 
 
 @pytest.fixture(params=KERNEL_SETS[1:])
 def kernels(request):
     with mg.use_kernels(request.param):
-        yield choose(0, np.dtype(np.float32))
+        yield
 
 
 def widened(arguments):
@@ -54,9 +84,10 @@ def test_kernel(kernels, name, layout, poison):
         x[-1, -1] = y[0, 0] = poison
         x, y = LAYOUTS[layout](x), LAYOUTS[layout](y)
         x.flags.writeable = y.flags.writeable = False
-        arguments = CALLS[name](x, y, rng.normal(size=(4, shape[1])))
-        result = getattr(kernels, name)(*arguments)
-        assert_close(result, getattr(reference, name)(*widened(arguments)))
+        ours, expected, pick = CALLS[name]
+        arguments = pick(x, y, rng.normal(size=(4, shape[1])))
+        result = ours(*arguments)
+        assert_close(result, expected(*widened(arguments)))
         assert isinstance(result, tuple) or result.dtype == np.float32
 
 
@@ -74,20 +105,20 @@ def test_linear_layer_forward_and_backward(kernels, has_bias):
 def test_the_chosen_set_can_do_any_dtype(name, dtype):
     x = np.array([[1, 0], [-1, 2]]).astype(dtype)
     with mg.use_kernels(name):
-        chosen = choose(10**9, x.dtype)
-    np.testing.assert_array_equal(chosen.clamp(x, (0, np.inf)), np.maximum(x, 0), strict=True)
+        chosen = choose(10**9, x)
+        np.testing.assert_array_equal(mg.relu(x).numpy(), np.maximum(x, 0), strict=True)
     np.testing.assert_array_equal(chosen.matmul(x, x, x[0]), x @ x + x[0], strict=True)
 
 
-def test_moments_when_the_sampled_rows_mislead(kernels):
+def test_moments_when_the_first_row_misleads(kernels):
     x = np.zeros((1 << 18, 2), np.float32)
     x[0] = 1e4 / 3
-    np.testing.assert_allclose(kernels.moments(x), reference.moments(x), rtol=2e-5)
+    np.testing.assert_allclose(moments(x), oracle.moments(x), rtol=2e-5)
 
 
 def test_a_long_sum_does_not_drift(kernels):
     x = np.full((1 << 20, 2), 0.1, np.float32)
-    np.testing.assert_allclose(kernels.column_sums(x), reference.column_sums(x), rtol=1e-5)
+    np.testing.assert_allclose(mg.sum(x, 0), oracle.column_sums(x), rtol=1e-5)
 
 
 @pytest.mark.parametrize("name", KERNEL_SETS)
@@ -95,28 +126,34 @@ def test_a_long_sum_does_not_drift(kernels):
 @pytest.mark.parametrize(
     "layout", [np.asarray, np.transpose, np.flip, lambda a: np.broadcast_to(np.float32(2), a.shape)]
 )
-@pytest.mark.parametrize("shrink", [1.0, 0.9])
-def test_adam_update(name, shape, layout, shrink):
-    rng, step = np.random.default_rng(0), AdamStep(0.9, 0.999, 0.1, 1e-3, shrink)
+@pytest.mark.parametrize("decay", [0.0, 1.0])
+def test_adam_update(name, shape, layout, decay):
+    rng = np.random.default_rng(0)
     arrays = [rng.random(shape, np.float32) for _ in range(4)]
     arrays[1].ravel()[5:6] = np.nan
     arrays = [np.asarray(layout(array)) for array in arrays]
-    before = widened(arrays)
-    results = fuzz.kernel_set(name).adam_update(*arrays, step)
+    before, weight = widened(arrays), wrap(arrays[0], requires_grad=True)
+    weight.grad = wrap(arrays[1])
+    optimizer = mg.optim.AdamW([weight], 0.1, eps=1e-3, weight_decay=decay)
+    state = optimizer.state[weight] = {"step": 4, "exp_avg": arrays[2], "exp_avg_sq": arrays[3]}
+    with mg.use_kernels(name):
+        optimizer.step()
 
     np.testing.assert_array_equal(arrays, before)
-    for result, expected in zip(results, reference.adam_update(*before, step), strict=True):
+    assert state["step"] == 5 and type(state["step"]) is int
+    results = weight.data, state["exp_avg"], state["exp_avg_sq"]
+    for result, expected in zip(results, oracle.adam(*before, 5, 0.1, 0.9, 0.999, 1e-3, decay)):
         assert type(result) is np.ndarray and result.dtype == np.float32
         assert not any(np.shares_memory(result, array) for array in arrays)
         assert_close(result, expected)
 
 
 def test_a_kernel_refuses_memory_that_it_would_misread(compiled):
-    from minigrad.kernels.cpu.numba.layers import _clamp
+    from minigrad.kernels.cpu.numba.layout import _repeat
 
-    x, out = np.arange(8, dtype=np.float32), np.zeros(4, np.float32)
-    _clamp(1, x[:4], 1.0, 2.0, out)
-    assert out.tolist() == [1, 1, 2, 2]
-    for cells, target in (x[::2], out), (x[:4], np.broadcast_to(out, 4)):
+    x, out = np.arange(8, dtype=np.float32)[None], np.zeros((1, 4), np.float32)
+    _repeat(1, x[:, :2], out)
+    assert out.tolist() == [[0, 1, 0, 1]]
+    for rows, target in (x[:, ::4], out), (x[:, :2], np.broadcast_to(out, (1, 4))):
         with pytest.raises(TypeError, match="C-contiguous arrays, and writable"):
-            _clamp(1, cells, 1.0, 2.0, target)
+            _repeat(1, rows, target)

@@ -50,9 +50,9 @@ def test_channels_last_stays_so_in_memory(kernels):
 
 
 def test_backward_uses_the_kernels_of_forward(monkeypatch):
-    x = variable([1.0])
+    x = variable([[[1.0]]])
     with mg.use_kernels("reference"):
-        out = mg.relu(x)
-    monkeypatch.setattr(reference, "clamp_grad", lambda grad, *_: 5 * grad)
+        out = mg.avg_pool1d(x, 1)
+    monkeypatch.setattr(reference, "avg_pool_grad", lambda grad, *_, **__: 5 * grad)
     out.backward()
     assert x.grad.item() == 5

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from minigrad.kernels.protocol import Array
 from minigrad.kernels.tables import cached
+from minigrad.kernels.types import Array
 from minigrad.kernels.window import Ints, Window
 
 BLOCK = 1 << 18  # Values gathered at a time: they stay in the cache, whatever the batch size.

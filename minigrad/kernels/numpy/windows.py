@@ -12,8 +12,8 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from minigrad.kernels.numpy.patches import corners, gather, pad, padded_layout, tap_views
-from minigrad.kernels.protocol import Array, Limits
 from minigrad.kernels.tables import cached
+from minigrad.kernels.types import Array, Limits
 from minigrad.kernels.window import Window
 
 Kernel = TypeVar("Kernel", bound=Callable[..., Array])

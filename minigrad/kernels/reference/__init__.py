@@ -1,30 +1,9 @@
-"""The `Kernels` as plain loops and formulas that can be checked by eye: the others' oracle."""
+"""The kernels as plain loops that can be checked by eye: the others' oracle."""
 
 # mypy: implicit-reexport
 # ruff: noqa: F401
 
-from minigrad.kernels.reference.activations import (
-    gelu,
-    gelu_grad,
-    sigmoid,
-    softmax,
-    softmax_grad,
-    softplus,
-    standardise,
-    standardise_grad,
-)
-from minigrad.kernels.reference.cells import lstm_cell, lstm_cell_grad
-from minigrad.kernels.reference.layers import (
-    adam_update,
-    clamp,
-    clamp_grad,
-    column_sums,
-    matmul,
-    moments,
-    normalise,
-    normalise_grad,
-    normalise_sums,
-)
+from minigrad.kernels.reference.products import matmul
 from minigrad.kernels.reference.windows import (
     argwhere,
     avg_pool,

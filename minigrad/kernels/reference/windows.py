@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from minigrad.kernels.protocol import Array, Limits
+from minigrad.kernels.types import Array, Limits
 from minigrad.kernels.window import Ints, Window
 
 
@@ -20,6 +20,7 @@ def _split(array: Array, groups: int) -> Array:
 
 
 def contiguous(array: Array) -> Array:
+    """`array`, or a copy that this set reads faster: worth it if several kernels read it."""
     return array
 
 
@@ -32,6 +33,10 @@ def conv(
     mask: Array | None,
     limits: Limits | None,
 ) -> Array:
+    """Correlate, add the bias, clamp to `limits`. Where the mask is false the result is zero.
+
+    An output depends on the cells in its window and on no others, not even through rounding.
+    """
     out = np.zeros((len(x), *window.out_shape, weight.shape[-1]), x.dtype)
     x, weight = _split(x, groups), _split(weight, groups)
     for n, position in _outputs(window, mask):
@@ -48,6 +53,7 @@ def conv(
 def conv_grad_input(
     grad: Array, weight: Array, window: Window, groups: int, mask: Array | None
 ) -> Array:
+    """Send each output's gradient back to the cells that it read."""
     grad_x = np.zeros((len(grad), *window.in_shape, groups, weight.shape[-2]), grad.dtype)
     grad, weight = _split(grad, groups), _split(weight, groups)
     for n, position in _outputs(window, mask):
@@ -59,6 +65,7 @@ def conv_grad_input(
 def conv_grad_weight(
     grad: Array, x: Array, window: Window, groups: int, mask: Array | None
 ) -> Array:
+    """Give each tap the products of the cells that it read and their outputs' gradients."""
     grad_weight = np.zeros((*window.size, x.shape[-1] // groups, grad.shape[-1]), x.dtype)
     grad, x, by_group = _split(grad, groups), _split(x, groups), _split(grad_weight, groups)
     for n, position in _outputs(window, mask):
@@ -68,10 +75,12 @@ def conv_grad_weight(
 
 
 def pools_planes(window: Window) -> bool:
+    """Whether channels-first memory is best pooled in place, as many images of one channel."""
     return False
 
 
 def max_pool(x: Array, window: Window) -> tuple[Array, Array]:
+    """Each window's first maximum or first NaN, and the row-major number of the winning tap."""
     out = np.empty((len(x), *window.out_shape, x.shape[-1]), x.dtype)
     winners = np.empty(out.shape, window.tap_dtype)
     for n, position in _outputs(window, None):
@@ -84,6 +93,7 @@ def max_pool(x: Array, window: Window) -> tuple[Array, Array]:
 
 
 def max_pool_grad(grad: Array, winners: Array, window: Window) -> Array:
+    """Send each output's gradient to the cell that won."""
     grad_x = np.zeros((len(grad), *window.in_shape, grad.shape[-1]), grad.dtype)
     for n, position in _outputs(window, None):
         for tap, cell in window.taps(position):
@@ -93,6 +103,7 @@ def max_pool_grad(grad: Array, winners: Array, window: Window) -> Array:
 
 
 def max_pool_pick(x: Array, winners: Array, window: Window) -> Array:
+    """Read `x` at the cells that won: the transpose of `max_pool_grad`, and so its gradient."""
     out = np.zeros(winners.shape, x.dtype)
     for n, position in _outputs(window, None):
         for tap, cell in window.taps(position):
@@ -102,6 +113,7 @@ def max_pool_pick(x: Array, winners: Array, window: Window) -> Array:
 
 
 def avg_pool(x: Array, window: Window, divisor: Array) -> Array:
+    """Each window's sum over its entry of `divisor`, which has the shape `window.out_shape`."""
     out = np.zeros((len(x), *window.out_shape, x.shape[-1]), x.dtype)
     for n, position in _outputs(window, None):
         for _, cell in window.taps(position):
@@ -110,6 +122,7 @@ def avg_pool(x: Array, window: Window, divisor: Array) -> Array:
 
 
 def avg_pool_grad(grad: Array, window: Window, divisor: Array) -> Array:
+    """Share each output's gradient among the cells of its window."""
     grad_x = np.zeros((len(grad), *window.in_shape, grad.shape[-1]), grad.dtype)
     for n, position in _outputs(window, None):
         for _, cell in window.taps(position):
@@ -118,5 +131,6 @@ def avg_pool_grad(grad: Array, window: Window, divisor: Array) -> Array:
 
 
 def argwhere(condition: Array) -> Array:
+    """The int64 coordinates of the true cells of a bool array: (count, rank), row by row."""
     cells = [cell for cell in np.ndindex(condition.shape) if condition[cell]]
     return np.array(cells, np.int64).reshape(len(cells), condition.ndim)

@@ -5,7 +5,7 @@ import numpy as np
 from minigrad.autograd.op import Array
 from minigrad.autograd.spec import Size, Spec
 from minigrad.autograd.summation import accurate_sum
-from minigrad.ops.activation import floats
+from minigrad.compiler.formula import floats
 from minigrad.ops.registry import by_transpose, op
 
 

@@ -9,7 +9,8 @@ from minigrad.autograd.context import override
 from minigrad.autograd.op import Array
 from minigrad.autograd.spec import Size, Spec
 from minigrad.autograd.summation import accurate_sum
-from minigrad.kernels import choose
+from minigrad.compiler.formula import kept, refuse
+from minigrad.kernels.rows import Formula, map_columns, sum_columns
 from minigrad.ops.matmul import as_rows
 from minigrad.ops.registry import like_input, op, renamed
 
@@ -33,6 +34,54 @@ def _shaped_like(x: Array, rows: Array, axis: int) -> Array:
     return last.transpose(*range(axis), x.ndim - 1, *range(axis, x.ndim - 1))
 
 
+def _per_cell(formula: Formula, images: list[Array], vectors: list[Array], axis: int) -> Array:
+    """An elementwise `formula(*images, *vectors)`. A vector has a value for each channel."""
+    x = images[0]
+    if type(x) is np.ndarray:
+        return _shaped_like(
+            x, map_columns(formula, [_rows(y, axis) for y in images], vectors), axis
+        )
+    return formula(*images, *(along(vector, x, axis) for vector in vectors))
+
+
+def _channel_sums(terms: Formula, images: list[Array], vectors: list[Array], axis: int) -> Any:
+    """The same for a formula that gives several terms, each summed by channel in float64."""
+    x = images[0]
+    if type(x) is np.ndarray:
+        return sum_columns(terms, [_rows(y, axis) for y in images], vectors)
+    cells = terms(*images, *(along(vector, x, axis) for vector in vectors))
+    return [term.sum(other_axes(x, axis), np.float64) for term in cells]
+
+
+def _split_mean(mean: Array, like: Array) -> tuple[Array, Array]:
+    """The nearest value in the dtype of `like`, and the rest. A large mean then costs no digits."""
+    centre = mean.astype(like.dtype)
+    return centre, mean.astype(np.float64) - centre
+
+
+def _affine_terms(x: Array, mean: Array, scale: Array, shift: Array) -> list[Array]:
+    """The vectors with which `_affine` gives `(x - mean) * scale + shift`."""
+    centre, rest = _split_mean(mean, x)
+    return [centre, scale.astype(x.dtype), (shift - rest * scale).astype(x.dtype)]
+
+
+def _affine(x: Array, centre: Array, scale: Array, shift: Array) -> Array:
+    return (x - centre) * scale + shift
+
+
+def _distances(x: Array, origin: Array) -> tuple[Array, Array]:
+    distance = x.astype(np.float64) - origin
+    return distance, distance * distance
+
+
+def _products(grad: Array, x: Array, centre: Array) -> tuple[Array, Array]:
+    return grad, grad * (x - centre)
+
+
+def _affine_plus(x: Array, y: Array, factor: Array, *terms: Array) -> Array:
+    return _affine(x, *terms) + y * factor
+
+
 def scale_of(variance: Array, weight: Array, eps: float) -> Array:
     return (1 if weight is None else weight) / np.sqrt(variance + eps)
 
@@ -41,15 +90,16 @@ def scale_of(variance: Array, weight: Array, eps: float) -> Array:
 def batch_norm_eval(
     x: Array, weight: Array, bias: Array, mean: Array, variance: Array, *, axis: int, eps: float
 ) -> Array:
-    if eps == 0 and not variance.all():
-        raise ValueError(
+    def error() -> ValueError:
+        return ValueError(
             f"channel {np.argmax(variance == 0)} has a variance of 0, and with eps=0 it would be "
             "divided by that. Use an eps above 0."
         )
+
+    if eps == 0:
+        refuse(variance == 0, error)
     scale = scale_of(variance.astype(np.float64), weight, eps)
-    shift = np.zeros(len(mean)) if bias is None else bias
-    rows = choose(x.size, x.dtype).normalise(_rows(x, axis), mean.astype(np.float64), scale, shift)
-    return _shaped_like(x, rows, axis)
+    return _per_cell(_affine, [x], _affine_terms(x, mean, scale, 0 if bias is None else bias), axis)
 
 
 @batch_norm_eval.backward("x")
@@ -83,7 +133,14 @@ def eval_cost(out: Any, x: Spec, weight: Spec, bias: Spec, *_: Spec, axis: int, 
 @op(outputs=3, keeps=("out[1]", "out[2]", "x", "weight"))
 def _batch_norm(x: Array, weight: Array, bias: Array, *, axis: int, eps: float) -> Array:
     """The result, and the batch's mean and variance."""
-    moments = choose(x.size, x.dtype).moments(_rows(x, axis))
+    # One pass in float64, about a value from the batch, so that the squares do not cancel.
+    first = kept(x)[tuple(slice(None) if i == axis else 0 for i in range(x.ndim))].astype(
+        np.float64
+    )
+    count = math.prod(x.shape[i] for i in other_axes(x, axis))
+    with np.errstate(invalid="ignore"):  # an infinite value gives NaN
+        offset, square = (total / count for total in _channel_sums(_distances, [x], [first], axis))
+        moments = first + offset, np.maximum(square - offset * offset, 0)
     return batch_norm_eval.forward(x, weight, bias, *moments, axis=axis, eps=eps), *moments
 
 
@@ -125,8 +182,9 @@ def batch_norm_cost(out: Any, x: Spec, *inputs: Spec, **settings: Any) -> Size:
 @op(outputs=2)
 def normalise_sums(grad: Array, x: Array, mean: Array, *, axis: int) -> Array:
     """Per channel, the sums of `grad` and of `grad * (x - mean)`."""
-    kernels = choose(x.size, x.dtype)
-    return kernels.normalise_sums(_rows(grad, axis), _rows(x, axis), mean.astype(np.float64))
+    centre, rest = _split_mean(mean, x)
+    total, product = _channel_sums(_products, [grad, x], [centre], axis)
+    return total, product - rest * total
 
 
 @normalise_sums.backward("grad", "x", "mean")
@@ -150,8 +208,8 @@ def normalise_grad(
     y: Array, x: Array, mean: Array, scale: Array, slope: Array, shift: Array, *, axis: int
 ) -> Array:
     """`y * scale + (x - mean) * slope + shift`"""
-    kernels, terms = choose(x.size, x.dtype), (mean, scale, slope, shift)
-    return _shaped_like(x, kernels.normalise_grad(_rows(y, axis), _rows(x, axis), *terms), axis)
+    vectors = [scale.astype(x.dtype), *_affine_terms(x, mean, slope, shift)]
+    return _per_cell(_affine_plus, [x, y], vectors, axis)
 
 
 @normalise_grad.backward("y", "x", "mean", "scale", "slope", "shift")

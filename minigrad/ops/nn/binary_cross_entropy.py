@@ -3,16 +3,22 @@
 import numpy as np
 
 from minigrad.autograd.op import Array
+from minigrad.compiler.formula import refuse
 from minigrad.ops.registry import op
+
+
+def _check_range(name: str, values: Array, mend: str = "") -> None:
+    def error() -> ValueError:
+        first = np.extract(is_bad, values)[0]
+        return ValueError(f"the {name} must be from 0 to 1, but it holds {first}{mend}.")
+
+    refuse(is_bad := (values < 0) | (values > 1), error)
 
 
 @op(elementwise=True, flops=10)
 def binary_cross_entropy(x: Array, target: Array) -> Array:
-    for name, values in ("input", x), ("target", target):
-        outside = np.extract((values < 0) | (values > 1), values)
-        if outside.size:
-            mend = ": for logits use BCEWithLogitsLoss" if name == "input" else ""
-            raise ValueError(f"the {name} must be from 0 to 1, but it holds {outside[0]}{mend}.")
+    _check_range("input", x, ": for logits use BCEWithLogitsLoss")
+    _check_range("target", target)
     with np.errstate(divide="ignore"):
         yes, no = np.maximum(np.log(x), -100), np.maximum(np.log1p(-x), -100)
     return 0 - target * yes - (1 - target) * no  # starting from 0 avoids a result of -0

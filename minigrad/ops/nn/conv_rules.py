@@ -5,16 +5,19 @@ for each factor in turn. So the gradients of each are the other two, at the same
 """
 
 import math
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from minigrad.autograd.op import Array, Price
 from minigrad.autograd.spec import Shape, Size, Spec
-from minigrad.kernels import Kernels, choose
-from minigrad.kernels.protocol import Limits
+from minigrad.compiler.formula import refuse
+from minigrad.kernels import choose
+from minigrad.kernels.rows import column_sums
+from minigrad.kernels.types import Limits
 from minigrad.kernels.window import Window
-from minigrad.ops.clamp import comparisons
+from minigrad.ops.clamp import clamp_grad, comparisons
 from minigrad.ops.matmul import as_rows
 from minigrad.ops.nn.layout import from_last, join_shape, split_shape, to_last
 from minigrad.ops.registry import by_transpose, like_input, op
@@ -33,10 +36,9 @@ class Plan(NamedTuple):
     # Under `vmap`: its number of examples, and which one this batch is, or None if all.
     examples: tuple[Size, int | None] | None = None
 
-    @property
-    def kernels(self) -> Kernels:
+    def kernels(self, image: Array) -> ModuleType:
         cells = self.batch * math.prod(self.window.out_shape + self.window.size)
-        return choose(cells * self.fan_in * self.filters, self.dtype)
+        return choose(cells * self.fan_in * self.filters, image)
 
     def image(self, x: Array) -> Array:
         """An input or output as the kernels take it."""
@@ -73,8 +75,8 @@ class Plan(NamedTuple):
 def as_bools(mask: Array) -> Array:
     if mask is None or mask.dtype == bool:
         return mask
-    if not ((mask == 0) | (mask == 1)).all():
-        raise ValueError("an output_mask holds bools, or only 0 and 1, but this one has others.")
+    reason = "an output_mask holds bools, or only 0 and 1, but this one has others."
+    refuse((mask != 0) & (mask != 1), lambda: ValueError(reason))
     return mask.astype(bool)
 
 
@@ -83,8 +85,8 @@ def conv(
     x: Array, weight: Array, bias: Array, mask: Array, *, plan: Plan, limits: Limits | None
 ) -> tuple[Array, Array]:
     bias = None if bias is None else bias.astype(plan.dtype, copy=False)
-    arrays = plan.image(x), plan.taps_first(weight), bias
-    out = plan.kernels.conv(*arrays, plan.window, plan.groups, as_bools(mask), limits)
+    x, weight = plan.image(x), plan.taps_first(weight)
+    out = plan.kernels(x).conv(x, weight, bias, plan.window, plan.groups, as_bools(mask), limits)
     out = from_last(out, plan.channels_first)
     return out, out if limits else None  # backward reads the output only under a clamp
 
@@ -121,7 +123,8 @@ def conv_cost(
 @op(keeps=(), counted=False)
 def channels_last(y: Array, *, plan: Plan) -> Array:
     """The same values, copied now if each of three kernels would otherwise make that copy."""
-    return from_last(plan.kernels.contiguous(plan.image(y)), plan.channels_first)
+    y = plan.image(y)
+    return from_last(plan.kernels(y).contiguous(y), plan.channels_first)
 
 
 channels_last.backward("y")(lambda grad, out, y, plan: grad)
@@ -130,8 +133,8 @@ channels_last.shape(like_input)
 
 @op(keeps=("y", "weight", "mask"), priced_by="mask")
 def conv_grad_input(y: Array, weight: Array, mask: Array, *, plan: Plan) -> Array:
-    arrays = plan.image(y), plan.taps_first(weight)
-    out = plan.kernels.conv_grad_input(*arrays, plan.window, plan.groups, as_bools(mask))
+    y, weight = plan.image(y), plan.taps_first(weight)
+    out = plan.kernels(y).conv_grad_input(y, weight, plan.window, plan.groups, as_bools(mask))
     return from_last(out, plan.channels_first)
 
 
@@ -150,9 +153,8 @@ def conv_grad_input_shape(*inputs: Spec, plan: Plan) -> Spec:
 
 @op(keeps=("y", "x", "mask"), priced_by="mask")
 def conv_grad_weight(y: Array, x: Array, mask: Array, *, plan: Plan) -> Array:
-    out = plan.kernels.conv_grad_weight(
-        plan.image(y), plan.image(x), plan.window, plan.groups, as_bools(mask)
-    )
+    y, x = plan.image(y), plan.image(x)
+    out = plan.kernels(y).conv_grad_weight(y, x, plan.window, plan.groups, as_bools(mask))
     return out.transpose(-1, -2, *range(out.ndim - 2)) if plan.channels_first else out
 
 
@@ -182,7 +184,7 @@ def conv_grad_cost(out: Spec, y: Spec, other: Spec, mask: Spec, *, plan: Plan) -
 @op(keeps=("mask",), priced_by="mask")
 def conv_grad_bias(y: Array, mask: Array, *, plan: Plan) -> Array:
     y = plan.image(y)
-    return plan.kernels.column_sums(as_rows(y) if mask is None else y[as_bools(mask)])
+    return column_sums(as_rows(y) if mask is None else y[as_bools(mask)])
 
 
 @conv_grad_bias.backward("y")
@@ -206,7 +208,7 @@ def conv_grad_bias_cost(out: Spec, y: Spec, mask: Spec, *, plan: Plan) -> Price:
 @op(keeps=("clamped", "mask"), priced_by="mask")
 def conv_grad_clamp(y: Array, clamped: Array, mask: Array, *, plan: Plan, limits: Limits) -> Array:
     """`clamp_grad`, priced only where the mask is true."""
-    return plan.kernels.clamp_grad(y.astype(plan.dtype, copy=False), clamped, limits)
+    return clamp_grad.compute(y.astype(plan.dtype, copy=False), clamped, limits=limits)
 
 
 conv_grad_clamp.backward("y")(by_transpose(conv_grad_clamp))

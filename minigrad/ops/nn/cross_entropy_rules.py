@@ -6,18 +6,21 @@ import numpy as np
 
 from minigrad.autograd.op import Array
 from minigrad.autograd.spec import Size, Spec
+from minigrad.autograd.summation import accurate_sum
+from minigrad.compiler.formula import refuse
 from minigrad.ops.registry import like_input, op
 from minigrad.ops.softmax import softmax, softmax_grad
 
 
 @op(counted=False)
 def in_range(labels: Array, *, classes: Size, ignore_index: int) -> Array:
-    wrong = labels[((labels < 0) | (labels >= classes)) & (labels != ignore_index)]
-    if wrong.size:
-        raise ValueError(
-            f"the label {wrong[0]} is out of range for {classes} classes: expected "
+    def error() -> ValueError:
+        return ValueError(
+            f"the label {labels[is_bad][0]} is out of range for {classes} classes: expected "
             f"0 to {classes - 1}, or ignore_index ({ignore_index})."
         )
+
+    refuse(is_bad := ((labels < 0) | (labels >= classes)) & (labels != ignore_index), error)
     return labels
 
 
@@ -25,36 +28,30 @@ in_range.shape(like_input)
 in_range.name = "cross_entropy"  # for its errors
 
 
-def _labelled(labels: Array, ignore_index: int) -> tuple[Array, Array]:
-    """The rows that count, and their labels."""
-    (rows,) = (labels != ignore_index).nonzero()
-    return rows, labels[rows].astype(np.intp, copy=False)
+class Labels:
+    """Checked labels for rows of so many classes. A row that is ignored gets the label 0."""
 
+    def __init__(self, labels: Array, classes: Size, ignore_index: int, reduction: str) -> None:
+        labels = in_range.forward(
+            labels.astype(np.int64), classes=classes, ignore_index=ignore_index
+        )
+        self.classes, self.reduction, self.counts = classes, reduction, labels != ignore_index
+        self.columns = np.where(self.counts, labels, 0)
 
-def _locate(labels: Array, classes: int, ignore_index: int, order: Any) -> tuple[Array, Array]:
-    """The rows that count, and their labels' flat places in a (classes, rows) matrix."""
-    if ignore_index < 0 and labels.size:  # Usually all count, and one call checks them too.
-        rows = np.arange(len(labels))
-        try:
-            return rows, np.ravel_multi_index((labels, rows), (classes, len(rows)), "raise", order)
-        except (ValueError, TypeError):
-            pass
-    in_range.forward(labels, classes=classes, ignore_index=ignore_index)
-    rows, columns = _labelled(labels, ignore_index)
-    place = np.arange(len(rows))
-    return rows, columns * len(rows) + place if order == "C" else place * classes + columns
+    def pick(self, x: Array) -> Array:
+        return x[np.arange(len(x)), self.columns]
 
+    def one_hot(self) -> Array:
+        return self.columns.astype(np.int32)[:, None] == np.arange(self.classes, dtype=np.int32)
 
-def _reduce(losses: Array, rows: Array, x: Array, reduction: str) -> Array:
-    """From the `losses` of the rows that count to the result."""
-    if reduction == "none":
-        out = np.zeros(len(x), x.dtype)
-        out[rows] = losses
-        return out
-    total = float(np.add.reduce(losses.astype(np.float64)))
-    if reduction == "mean":
-        total = total / len(rows) if len(rows) else np.nan
-    return np.array(total, x.dtype)
+    def divided(self, y: Array) -> Array:
+        """By the number of rows that count, for a mean."""
+        with np.errstate(invalid="ignore", divide="ignore"):  # the mean of none is NaN
+            return y / self.counts.sum(dtype=np.float64) if self.reduction == "mean" else y
+
+    def reduce(self, losses: Array) -> Array:
+        losses = np.where(self.counts, losses, 0)
+        return losses if self.reduction == "none" else self.divided(losses.sum(dtype=np.float64))
 
 
 def _loss_shape(x: Spec, labels: Spec, *, ignore_index: int, reduction: str) -> Spec:
@@ -63,9 +60,8 @@ def _loss_shape(x: Spec, labels: Spec, *, ignore_index: int, reduction: str) -> 
 
 @op(keeps=("labels",), selects=True)
 def _nll_loss(x: Array, labels: Array, *, ignore_index: int, reduction: str) -> Array:
-    in_range.forward(labels, classes=x.shape[1], ignore_index=ignore_index)
-    rows, columns = _labelled(labels, ignore_index)
-    return _reduce(-x[rows, columns], rows, x, reduction)
+    checked = Labels(labels, x.shape[1], ignore_index, reduction)
+    return checked.reduce(-checked.pick(x)).astype(x.dtype)
 
 
 _nll_loss.shape(_loss_shape)
@@ -93,12 +89,9 @@ def nll_loss_cost(out: Spec, x: Spec, labels: Spec, *, ignore_index: int, reduct
 def nll_loss_grad(
     y: Array, labels: Array, *, classes: Size, ignore_index: int, reduction: str
 ) -> Array:
-    rows, columns = _labelled(labels, ignore_index)
-    out = np.zeros((len(labels), classes), y.dtype)
-    if reduction == "mean":
-        y = y / np.float64(max(len(rows), 1))
-    out[rows, columns] = -(y[rows] if reduction == "none" else y)
-    return out
+    checked = Labels(labels, classes, ignore_index, reduction)
+    per_row = np.where(checked.counts, -checked.divided(y).astype(y.dtype), 0)
+    return np.where(checked.one_hot(), per_row[:, None], 0)
 
 
 @nll_loss_grad.backward("y")
@@ -118,23 +111,54 @@ def nll_loss_grad_cost(out: Spec, y: Spec, labels: Spec, **settings: Any) -> Siz
     return labels.size
 
 
-def _shifted(x: Array, labels: Array, ignore_index: int) -> tuple[Array, Array, Array]:
-    """The rows that count; those less their maxima, as (classes, rows); the labels' places."""
-    # NumPy is slow along a short axis, so few classes are laid out one after the other.
-    order = "C" if x.shape[1] < min(len(x), 64) else "F"
-    rows, at_label = _locate(labels, x.shape[1], ignore_index, order)
-    counted = x if len(rows) == len(x) else x[rows]
-    shifted = counted.T.astype(x.dtype if x.itemsize > 2 else np.float32, order)
-    shifted -= np.maximum.reduce(shifted, initial=-np.inf)
-    return rows, shifted, at_label
+def _exponentials(x: Array) -> tuple[Array, Array, Array]:
+    """Each row's peak; the exponentials of the row less that, in at least float32; their sums."""
+    x = x.astype(np.promote_types(x.dtype, np.float32), copy=False)
+    peak = x.max(1, keepdims=True, initial=-np.inf)
+    with np.errstate(invalid="ignore"):  # an ignored row may hold anything
+        weights = np.exp(x - peak)
+    return peak[:, 0], weights, accurate_sum(weights, (1,))
+
+
+def _in_columns(x: Array, labels: Array, ignore_index: int) -> tuple[Array, Array] | None:
+    """`x` less its peaks, as (classes, rows), and the labels' flat places; if every label counts.
+
+    NumPy is slow along a short axis, and a small model's step would notice each further call.
+    """
+    if ignore_index >= 0 or not x.size or x.itemsize < 4:
+        return None
+    order: Any = "C" if x.shape[1] < min(len(x), 64) else "F"
+    try:
+        places = np.ravel_multi_index((labels, np.arange(len(x))), x.shape[::-1], "raise", order)
+    except (ValueError, TypeError):
+        return None
+    shifted = x.T.copy(order)
+    shifted -= np.maximum.reduce(shifted)
+    return shifted, places
 
 
 @op(keeps=("x", "labels"))
 def _cross_entropy(x: Array, labels: Array, *, ignore_index: int, reduction: str) -> Array:
     """`nll_loss(log_softmax(x))`"""
-    rows, shifted, at_label = _shifted(x, labels, ignore_index)
-    picked = shifted.ravel("K")[at_label]
-    return _reduce(np.log(np.add.reduce(np.exp(shifted, shifted))) - picked, rows, x, reduction)
+    checked, (peak, _, total) = (
+        Labels(labels, x.shape[1], ignore_index, reduction),
+        _exponentials(x),
+    )
+    with np.errstate(invalid="ignore"):
+        return checked.reduce(np.log(total) - (checked.pick(x) - peak)).astype(x.dtype)
+
+
+@_cross_entropy.override("numpy")
+def cross_entropy_in_columns(x: Array, labels: Array, *, ignore_index: int, reduction: str) -> Any:
+    if (found := _in_columns(x, labels, ignore_index)) is None:
+        return _cross_entropy.forward(x, labels, ignore_index=ignore_index, reduction=reduction)
+    shifted, places = found
+    picked = shifted.ravel("K")[places]
+    losses = np.log(np.add.reduce(np.exp(shifted, shifted))) - picked
+    if reduction == "none":
+        return losses
+    total = float(np.add.reduce(losses.astype(np.float64)))
+    return np.array(total / len(x) if reduction == "mean" else total, x.dtype)
 
 
 @_cross_entropy.backward("x")
@@ -160,16 +184,26 @@ _cross_entropy.mask_rule = _whole_rows
 @op()
 def cross_entropy_slope(x: Array, labels: Array, *, ignore_index: int, reduction: str) -> Array:
     """The probabilities, less 1 at each label."""
-    rows, slope, at_label = _shifted(x, labels, ignore_index)
+    checked = Labels(labels, x.shape[1], ignore_index, reduction)
+    _, weights, total = _exponentials(x)
+    share = checked.divided(np.float64(1)).astype(total.dtype)
+    with np.errstate(invalid="ignore"):
+        slope = (weights / total[:, None] - checked.one_hot()) * share
+    return np.where(checked.counts[:, None], slope, 0).astype(x.dtype, copy=False)
+
+
+@cross_entropy_slope.override("numpy")
+def slope_in_columns(x: Array, labels: Array, *, ignore_index: int, reduction: str) -> Array:
+    if (found := _in_columns(x, labels, ignore_index)) is None:
+        return cross_entropy_slope.forward(
+            x, labels, ignore_index=ignore_index, reduction=reduction
+        )
+    slope, places = found
     slope /= np.add.reduce(np.exp(slope, slope))
-    slope.ravel("K")[at_label] -= 1
+    slope.ravel("K")[places] -= 1
     if reduction == "mean":
-        slope /= len(rows)
-    if len(rows) == len(x):
-        return slope.T.astype(x.dtype, copy=False)
-    padded = np.zeros(x.shape, x.dtype)
-    padded[rows] = slope.T
-    return padded
+        slope /= len(x)
+    return slope.T
 
 
 @cross_entropy_slope.backward("x")

@@ -5,6 +5,7 @@ import numpy as np
 from minigrad.autograd.op import Array
 from minigrad.autograd.spec import Shape, Size, Spec, is_open, same, same_shape
 from minigrad.autograd.tensor import Tensor, as_tensor
+from minigrad.compiler.formula import recomputed
 from minigrad.kernels import choose
 from minigrad.ops.matmul import as_rows
 from minigrad.ops.reduce import _sum
@@ -13,10 +14,16 @@ from minigrad.ops.registry import ArrayLike, op
 
 @op(keeps=("x", "weight"))
 def _linear(x: Array, weight: Array, bias: Array) -> Array:
+    out = x @ recomputed(weight).T  # For a weight's gradient, `weight` is the layer's input.
+    return out if bias is None else out + bias
+
+
+@_linear.override("numpy")
+def linear_by_kernels(x: Array, weight: Array, bias: Array) -> Array:
     if x.ndim != 2:
-        return _linear.forward(as_rows(x), weight, bias).reshape(*x.shape[:-1], len(weight))
+        return linear_by_kernels(as_rows(x), weight, bias).reshape(*x.shape[:-1], len(weight))
     # A product does several multiply-adds in the time that other kernels take to visit one cell.
-    return choose(x.size * len(weight) // 4, x.dtype).matmul(x, weight.T, bias)
+    return choose(x.size * len(weight) // 4, x).matmul(x, weight.T, bias)
 
 
 @_linear.backward("x")

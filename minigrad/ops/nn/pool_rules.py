@@ -7,6 +7,7 @@ another's transpose, and one another's backward rule.
 import functools
 import math
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,14 +15,14 @@ import numpy as np
 from minigrad.autograd.op import Array
 from minigrad.autograd.spec import Shape, Size, Spec
 from minigrad.autograd.summation import RUN
-from minigrad.kernels import Kernels, choose
+from minigrad.compiler.formula import floats
+from minigrad.kernels import choose
 from minigrad.kernels.tables import cached
 from minigrad.kernels.window import Window
-from minigrad.ops.activation import floats
 from minigrad.ops.nn.layout import from_last, join_shape, split_shape, to_last
 from minigrad.ops.registry import by_transpose, op
 
-Kernel = Callable[[Kernels], Callable[..., Array]]  # picks one from a set
+Kernel = Callable[[ModuleType], Callable[..., Array]]  # picks one from a set
 
 
 class Plan(NamedTuple):
@@ -35,7 +36,7 @@ class Plan(NamedTuple):
         """Call a kernel on arrays in the caller's layout, and give its results in that layout."""
         batch, _, channels = split_shape(images[0].shape, self.channels_first)
         work = batch * channels * math.prod(self.window.out_shape + self.window.size)
-        kernels = choose(16 * work, images[0].dtype)  # NumPy takes many passes over the windows
+        kernels = choose(16 * work, images[0])  # NumPy takes many passes over the windows
         as_planes = self.planar and work and kernels.pools_planes(self.window)
 
         def given(x: Array) -> Array:  # as planes, each channel is an image of its own
@@ -120,8 +121,9 @@ def _divisor(window: Window, include_padding: bool, dtype: np.dtype[Any]) -> Arr
 
 
 def _average(kernel: Kernel, x: Array, plan: Plan, include_padding: bool) -> Array:
-    """Kernels add up a window's taps one after another, so a very large one is done in float64."""
-    wide = x.astype(np.float64) if x.itemsize < 8 and math.prod(plan.window.size) > RUN else x
+    """Kernels on arrays add up a window's taps in turn, so a very large one would drift."""
+    is_long = type(x) is np.ndarray and x.itemsize < 8 and math.prod(plan.window.size) > RUN
+    wide = x.astype(np.float64) if is_long else x
     divisor = _divisor(plan.window, include_padding, wide.dtype)
     return plan.run(kernel, wide, divisor=divisor).astype(x.dtype, copy=False)
 

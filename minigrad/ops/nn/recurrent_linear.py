@@ -12,7 +12,7 @@ from minigrad.autograd.op import Array
 from minigrad.autograd.rules import SparseGradient
 from minigrad.ops.matmul import as_rows
 from minigrad.ops.nn import linear
-from minigrad.ops.registry import op
+from minigrad.ops.registry import renamed
 
 
 class Factors(SparseGradient):
@@ -36,17 +36,9 @@ class Factors(SparseGradient):
         return linear._linear(np.concatenate(self.grads).T, np.concatenate(self.xs).T, None)
 
 
-@op(keeps=("x", "weight"))
-def recurrent_linear(x: Array, weight: Array, bias: Array) -> Array:
-    return linear._linear.forward(x, weight, bias)
-
-
-@recurrent_linear.backward("weight")
-def weight_backward(grad: Array, out: Array, x: Array, weight: Array, bias: Array) -> Factors:
+def _weight_backward(grad: Array, out: Array, x: Array, weight: Array, bias: Array) -> Factors:
     return Factors(weight, as_rows(grad), as_rows(x))
 
 
-recurrent_linear.backward("x")(linear.linear_backward_x)
-recurrent_linear.backward("bias")(linear.linear_backward_bias)
-recurrent_linear.shape(linear.linear_shape)
-recurrent_linear.cost(linear.linear_cost)
+recurrent_linear = renamed(linear._linear, "recurrent_linear")
+recurrent_linear.backward("weight")(_weight_backward)

@@ -2,27 +2,41 @@
 
 import math
 
+import numpy as np
+
 from minigrad.autograd.op import Array
 from minigrad.autograd.spec import Size, Spec
-from minigrad.kernels import choose
-from minigrad.kernels.numpy.activations import standardised
-from minigrad.ops.activation import alike
-from minigrad.ops.reduce import kept_shape
+from minigrad.autograd.summation import accurate_sum
+from minigrad.compiler.formula import kept
+from minigrad.ops.reduce import count, kept_shape
 from minigrad.ops.registry import by_transpose, like_input, op
 from minigrad.ops.shape import Axes
 from minigrad.ops.softmax import whole_lines
 
 
-@op(keeps=("x",))
+def _mean(x: Array, axes: Axes) -> Array:
+    return accurate_sum(x, axes, keepdims=True) / count(x, axes)
+
+
+def standardised(x: Array, axes: Axes, eps: float) -> tuple[Array, Array]:
+    """`(x - mean) / sqrt(variance + eps)`, and the factor by which that scaled each line."""
+    # A shift changes nothing, but without it the rounding of a large mean would pass for spread.
+    x = x - x[tuple(slice(1 if axis in axes else None) for axis in range(x.ndim))]
+    centred = x - _mean(x, axes)
+    scale = 1 / np.sqrt(_mean(centred * centred, axes) + eps)
+    return centred * scale, scale
+
+
+@op(keeps=("x",), along="axes", passes=4)
 def standardise(x: Array, *, axes: Axes, eps: float) -> Array:
-    return choose(4 * x.size, x.dtype).standardise(x, axes, eps)
+    return standardised(kept(x), axes, eps)[0]
 
 
-@op(keeps=("out", "y", "x"))
+@op(keeps=("out", "y", "x"), along="axes", passes=4)
 def standardise_grad(y: Array, x: Array, *, axes: Axes, eps: float) -> Array:
     """`y` times the Jacobian of `standardise` at `x`, which is symmetric."""
-    y, x = alike(y, x)
-    return choose(4 * x.size, x.dtype).standardise_grad(y, x, axes, eps)
+    z, scale = standardised(x, axes, eps)
+    return (y - _mean(y, axes) - z * _mean(y * z, axes)) * scale
 
 
 standardise.backward("x")(lambda grad, out, x, **settings: standardise_grad(grad, x, **settings))

@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from minigrad.compiler.formula import tail_polynomial
 from minigrad.kernels.cpu.codegen.builder import Vector
-from minigrad.kernels.numpy.activations import tail_polynomial
 
 # log(2) in two parts. The first has so few digits that its multiples are exact.
 LOG_2 = {
@@ -109,11 +109,11 @@ def log(x: Vector) -> Vector:
 
 
 def _distance(x: Vector, steepness: float = 0.5) -> Vector:
-    """`abs(x)`, but no further out than where the bell curve has become 0."""
+    """`abs(x)`, but no further out than where the Gaussian has become 0."""
     return _clipped(abs(x), None, math.sqrt(-_range(x)[0] / steepness))
 
 
-def bell(x: Vector, steepness: float = 0.5) -> Vector:
+def gaussian(x: Vector, steepness: float = 0.5) -> Vector:
     """`exp(-steepness * x * x)`. Rounding the square would cost the tail its last digits."""
     distance = _distance(x, steepness)
     n, rest = _reduced(distance, distance * -steepness)
@@ -121,11 +121,11 @@ def bell(x: Vector, steepness: float = 0.5) -> Vector:
     return scale.multiply_add(rest, scale) * 2.0**-64
 
 
-def normal_cdf(x: Vector, bell: Vector) -> Vector:
-    """The formula of the op."""
+def normal_cdf(x: Vector, gaussian: Vector) -> Vector:
+    """As `formula.normal_cdf` does on arrays."""
     t = 3 / (_distance(x) + 3)
-    tail = _polynomial(t.multiply_add(2, -1), tail_polynomial(26 if x.dtype.itemsize > 4 else 10))
-    tail = tail * t * bell
+    tail = _polynomial(t.multiply_add(2, -1), tail_polynomial(x.dtype))
+    tail = tail * t * gaussian
     return (x < 0).select(tail, 1 - tail)
 
 
@@ -138,9 +138,10 @@ def _of_floats(name: str) -> Callable[[Vector], Vector]:
 
 
 FUNCTIONS: dict[str, Callable[..., Vector]] = {
-    **{function.__name__: function for function in (exp, expm1, log, tanh, bell, normal_cdf)},
-    **{name: _of_floats(name) for name in ("floor", "ceil", "trunc", "rint", "sqrt", "sin", "cos")},
-    "steep_bell": lambda x: bell(x, 1),
+    **{function.__name__: function for function in (exp, expm1, log, tanh, gaussian, normal_cdf)},
+    **{name: _of_floats(name) for name in ("floor", "ceil", "trunc", "rint", "sqrt")},
+    **{name: _of_floats(name) for name in ("sin", "cos", "log2", "log10")},
+    "steep_gaussian": lambda x: gaussian(x, 1),
     "power": lambda x, y: x.intrinsic("pow", y),
     "negative": Vector.__neg__,
     "absolute": abs,

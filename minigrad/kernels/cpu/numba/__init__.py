@@ -1,31 +1,12 @@
-"""The `Kernels` in Numba: compiled, threaded and vectorised."""
+"""The hand-tuned kernels, in Numba: compiled, threaded and vectorised."""
 
 # mypy: implicit-reexport
 # ruff: noqa: F401
 
-from minigrad.kernels.cpu.numba.activations import (
-    gelu,
-    gelu_grad,
-    sigmoid,
-    softmax,
-    softmax_grad,
-    softplus,
-    standardise,
-    standardise_grad,
-)
-from minigrad.kernels.cpu.numba.cells import lstm_cell, lstm_cell_grad
 from minigrad.kernels.cpu.numba.convolution import conv, conv_grad_input, conv_grad_weight
 from minigrad.kernels.cpu.numba.coordinates import argwhere
-from minigrad.kernels.cpu.numba.layers import adam_update, clamp, clamp_grad
 from minigrad.kernels.cpu.numba.layout import contiguous
 from minigrad.kernels.cpu.numba.linear import matmul
-from minigrad.kernels.cpu.numba.normalisation import (
-    column_sums,
-    moments,
-    normalise,
-    normalise_grad,
-    normalise_sums,
-)
 from minigrad.kernels.cpu.numba.planes import pools_planes
 from minigrad.kernels.cpu.numba.pool import avg_pool, avg_pool_grad, max_pool, max_pool_grad
 from minigrad.kernels.numpy import max_pool_pick  # Only second derivatives need it.

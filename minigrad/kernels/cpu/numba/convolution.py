@@ -27,8 +27,8 @@ from minigrad.kernels.cpu.numba.gemm import (
 )
 from minigrad.kernels.cpu.numba.layout import contiguous, pad, zeros
 from minigrad.kernels.numpy.patches import grid, padded_layout
-from minigrad.kernels.protocol import Array, Limits
 from minigrad.kernels.tables import cached
+from minigrad.kernels.types import Array, Limits
 from minigrad.kernels.window import Ints, Window
 
 MAX_TAPS, MIN_POSITIONS = 49, 128  # for edges to be products of their own; positions for each tap

@@ -6,7 +6,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from minigrad.kernels import numpy as numpy_kernels
 from minigrad.kernels.cpu.numba.runtime import simd
 from minigrad.kernels.cpu.numba.runtime.jit import Input, Output, ceil_divide, kernel
-from minigrad.kernels.protocol import Array
+from minigrad.kernels.types import Array
 
 TASK = 1 << 15  # cells
 WORD = 64  # cells that are looked at together, as the bits of one integer

@@ -26,7 +26,7 @@ from minigrad.kernels.cpu.numba.stencil import (
     tile,
     tiled_stencil,
 )
-from minigrad.kernels.protocol import Array, Limits
+from minigrad.kernels.types import Array, Limits
 from minigrad.kernels.window import Window
 
 

@@ -19,7 +19,7 @@ from minigrad.kernels.cpu import processor
 from minigrad.kernels.cpu.numba.layout import contiguous
 from minigrad.kernels.cpu.numba.runtime import simd
 from minigrad.kernels.cpu.numba.runtime.jit import Input, Output, ceil_divide, inline, kernel
-from minigrad.kernels.protocol import Array, Limits
+from minigrad.kernels.types import Array, Limits
 from minigrad.kernels.window import Ints
 
 TILE = 6  # rows of two registers each: twelve sums, two of `b` and one of `a` fit in sixteen

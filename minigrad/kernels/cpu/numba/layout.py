@@ -8,8 +8,8 @@ import numpy as np
 from minigrad.kernels.cpu.numba.runtime import simd
 from minigrad.kernels.cpu.numba.runtime.jit import Input, Output, ceil_divide, inline, kernel
 from minigrad.kernels.numpy.patches import padded_layout
-from minigrad.kernels.protocol import Array
 from minigrad.kernels.tables import cached
+from minigrad.kernels.types import Array
 from minigrad.kernels.window import Window
 
 SMALL = 1 << 15  # cells: below this, NumPy's copy is not worth replacing

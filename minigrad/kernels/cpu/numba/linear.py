@@ -11,9 +11,9 @@ from numpy.lib.stride_tricks import as_strided
 from minigrad.kernels import numpy as numpy_kernels
 from minigrad.kernels.cpu.numba.gemm import Product, Tables, add_up, multiply, split, split_depth
 from minigrad.kernels.cpu.numba.layout import contiguous
-from minigrad.kernels.numpy.layers import LONG
-from minigrad.kernels.protocol import Array
+from minigrad.kernels.numpy.products import LONG
 from minigrad.kernels.tables import cached
+from minigrad.kernels.types import Array
 from minigrad.kernels.window import Ints
 
 

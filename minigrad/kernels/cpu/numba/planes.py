@@ -12,8 +12,8 @@ import numpy as np
 from minigrad.kernels.cpu.numba.runtime import simd
 from minigrad.kernels.cpu.numba.runtime.jit import Input, Output, ceil_divide, inline, kernel
 from minigrad.kernels.numpy.patches import grid
-from minigrad.kernels.protocol import Array
 from minigrad.kernels.tables import cached
+from minigrad.kernels.types import Array
 from minigrad.kernels.window import Ints, Window
 
 WIDTH = 8  # windows in a strip

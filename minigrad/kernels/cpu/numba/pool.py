@@ -24,8 +24,8 @@ from minigrad.kernels.cpu.numba.stencil import (
     tile,
     tiled_stencil,
 )
-from minigrad.kernels.protocol import Array
 from minigrad.kernels.tables import cached
+from minigrad.kernels.types import Array
 from minigrad.kernels.window import Window
 
 

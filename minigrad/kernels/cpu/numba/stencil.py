@@ -15,8 +15,8 @@ from minigrad.kernels.cpu.numba.layout import contiguous
 from minigrad.kernels.cpu.numba.runtime import rows, simd
 from minigrad.kernels.cpu.numba.runtime.jit import ceil_divide, inline
 from minigrad.kernels.numpy.patches import first_slice, grid
-from minigrad.kernels.protocol import Array
 from minigrad.kernels.tables import cached
+from minigrad.kernels.types import Array
 from minigrad.kernels.window import Ints, Window
 
 TASKS, MIN_CELLS, MAX_CELLS = 32, 1 << 15, 1 << 20  # tasks to aim for; cells that one reads

@@ -25,7 +25,7 @@ import numpy as np
 from minigrad.kernels.cpu import thread_pool
 from minigrad.kernels.cpu.numba.runtime.cache import OPTIONS, build
 from minigrad.kernels.cpu.numba.runtime.launcher import Launcher
-from minigrad.kernels.protocol import Array
+from minigrad.kernels.types import Array
 
 # A kernel's annotations say which arrays it writes, so a read-only input does not compile anew.
 Input = Annotated[Array, "C-contiguous, only read"]

@@ -1,9 +1,8 @@
-"""The compiled forms of convolution and pooling: sums and maxima over a view of the windows.
+"""The kernels on Exprs, for any Target: sums and maxima over a view of the windows.
 
-The gradients of a masked convolution are left to the kernels, which skip what the mask rules out.
+The gradients of a masked convolution are left to the other kernels, which skip what it rules out.
 """
 
-import functools
 import itertools
 import math
 from collections.abc import Iterator
@@ -11,15 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.capture.lowering.graph import Checked, lowers
-from minigrad.capture.lowering.ufuncs import Formula, clamp_grad, floats, truth
 from minigrad.compiler import views
 from minigrad.compiler.expr import Expr, Ints, Unsupported, constant, where
 from minigrad.compiler.products import contract
-from minigrad.kernels import reference
+from minigrad.kernels.types import Array, Limits
 from minigrad.kernels.window import Window
-from minigrad.ops.nn import conv_rules, pool_rules
-from minigrad.ops.nn.layout import from_last, to_last
 
 MOST_TAPS = 27  # of a pooling window whose taps are written out one by one
 
@@ -67,30 +62,35 @@ def _unmasked(mask: Expr | None) -> None:
         raise Unsupported
 
 
-@lowers(conv_rules.conv)
-def conv(x: Expr, weight: Expr, bias: Any, mask: Any, plan: conv_rules.Plan, limits: Any) -> Any:
-    gate = None if mask is None else truth(mask)
-    weight, rank = _grouped(plan.taps_first(weight), plan.groups), x.ndim - 2
-    weight = weight.transpose(*range(rank), rank + 1, rank, rank + 2)
-    out: Formula = _correlate(_windows(plan.image(x), plan.window), weight, gate)
-    out = out if bias is None else out + bias.astype(plan.dtype)
-    out = out if gate is None else where(gate[..., None], out, 0)
-    out = from_last(out if limits is None else reference.clamp(out, limits), plan.channels_first)
-    results = out, out if limits else None
-    return results if gate is mask else Checked(results, gate != mask)
+def contiguous(array: Expr) -> Expr:
+    return array
 
 
-@lowers(conv_rules.conv_grad_weight)
-def conv_grad_weight(y: Expr, x: Expr, mask: Any, plan: conv_rules.Plan) -> Expr:
+def conv(
+    x: Expr,
+    weight: Expr,
+    bias: Expr | None,
+    window: Window,
+    groups: int,
+    mask: Expr | None,
+    limits: Limits | None,
+) -> Expr:
+    rank = x.ndim - 2
+    weight = _grouped(weight, groups).transpose(*range(rank), rank + 1, rank, rank + 2)
+    out = _correlate(_windows(x, window), weight, mask)
+    out = out if bias is None else out + bias
+    out = out if mask is None else where(mask[..., None], out, 0)
+    return out if limits is None else out.clip(limits[0], limits[1] if limits[1] < np.inf else None)
+
+
+def conv_grad_weight(grad: Expr, x: Expr, window: Window, groups: int, mask: Expr | None) -> Expr:
     _unmasked(mask)
-    rank, y = x.ndim - 2, _grouped(views.laid_out(plan.image(y)), plan.groups)
-    x = views.recomputed(x)  # as after batch norm and relu
-    patches = _grouped(_windows(plan.image(x), plan.window), plan.groups)
+    rank, y = x.ndim - 2, _grouped(views.laid_out(grad), groups)
+    patches = _grouped(_windows(views.recomputed(x), window), groups)  # as after batch norm
     y = y[(..., *[None] * rank, slice(None), None, slice(None))]
     out = contract(patches[..., None], y, tuple(range(1 + rank)))  # (*taps, G, C, O)
     out = out.transpose(*range(rank), rank + 1, rank, rank + 2)
-    out = out.reshape(*plan.window.size, plan.fan_in, plan.filters)
-    return out.transpose(rank + 1, rank, *range(rank)) if plan.channels_first else out
+    return out.reshape(*window.size, x.shape[-1] // groups, grad.shape[-1])
 
 
 def _phases(n: int, size: int, stride: int, dilation: int, before: int) -> Iterator[Any]:
@@ -110,19 +110,20 @@ def _phases(n: int, size: int, stride: int, dilation: int, before: int) -> Itera
             )
 
 
-@lowers(conv_rules.conv_grad_input)
-def conv_grad_input(y: Expr, weight: Expr, mask: Any, plan: conv_rules.Plan) -> Any:
+def conv_grad_input(
+    grad: Expr, weight: Expr, window: Window, groups: int, mask: Expr | None
+) -> Expr:
     """A convolution of the padded gradient for each phase, with the taps reversed."""
     _unmasked(mask)
-    window, rank = plan.window, y.ndim - 2
+    rank, shape = grad.ndim - 2, (len(grad), *window.in_shape, weight.shape[-2] * groups)
     axes = [list(_phases(n, k, s, d, pair[0])) for n, _, k, s, d, pair in zip(*window)]
     widths = []
     for outputs, phases in zip(window.out_shape, axes):
         reach = [(at, at + len(cells) + (len(taps) - 1) * gap) for cells, taps, at, gap in phases]
         starts, ends = zip((0, outputs), *reach)
         widths.append((-min(starts), max(ends) - outputs))
-    y = views.pad(plan.image(y), [(0, 0), *widths, (0, 0)], 0)
-    weight = _grouped(plan.taps_first(weight), plan.groups)
+    y = views.pad(grad, [(0, 0), *widths, (0, 0)], 0)
+    weight = _grouped(weight, groups)
     weight, pieces = weight.transpose(*range(rank), rank + 1, rank + 2, rank), []
     for phase in itertools.product(*axes):
         cells, taps, starts, gaps = zip(*phase)
@@ -132,20 +133,8 @@ def conv_grad_input(y: Expr, weight: Expr, mask: Any, plan: conv_rules.Plan) -> 
         patches = _patches(source, (*map(len, cells),), (*map(len, taps),), (1,) * rank, gaps)
         piece = _correlate(patches, weight[tuple(slice(k.start, None, k.step) for k in taps)])
         pieces.append(((slice(None), *(slice(i.start, None, i.step) for i in cells)), piece))
-    shape = (plan.batch, *window.in_shape, plan.fan_in * plan.groups)
     is_whole = len(pieces) == 1 and pieces[0][1].shape == shape
-    out = pieces[0][1] if is_whole else views.assemble(0, pieces, shape, plan.dtype)
-    return from_last(out, plan.channels_first)
-
-
-@lowers(conv_rules.conv_grad_bias)
-def conv_grad_bias(y: Expr, mask: Any, plan: conv_rules.Plan) -> Any:
-    _unmasked(mask)
-    return plan.image(y).sum(tuple(range(y.ndim - 1)))
-
-
-lowers(conv_rules.channels_last)(lambda y, plan: y)
-lowers(conv_rules.conv_grad_clamp)(lambda y, out, mask, plan, limits: clamp_grad(y, out, limits))
+    return pieces[0][1] if is_whole else views.assemble(0, pieces, shape, grad.dtype)
 
 
 def _taps(window: Window) -> list[Ints]:
@@ -154,32 +143,33 @@ def _taps(window: Window) -> list[Ints]:
     return list(np.ndindex(window.size))
 
 
-@lowers(pool_rules.max_pool)
-def max_pool(x: Expr, plan: pool_rules.Plan) -> Any:
-    window, taps = plan.window, _taps(plan.window)
+def pools_planes(window: Window) -> bool:
+    return False
+
+
+def max_pool(x: Expr, window: Window) -> tuple[Expr, Expr]:
     if x.dtype.kind != "f":
         raise Unsupported
-    patches = _windows(to_last(x, plan.channels_first), window, -np.inf)
-    values = [patches[(..., *tap, slice(None))] for tap in taps]
+    patches = _windows(x, window, -np.inf)
+    values = [patches[(..., *tap, slice(None))] for tap in _taps(window)]
     # Padding may tie with a real cell, and must not win even then: start from the first real tap.
     firsts = [
         np.maximum(0, -((np.arange(outputs) * stride - before) // dilation))
         for _, outputs, _, stride, dilation, (before, _) in zip(*window)
     ]
-    best: Formula = values[0]
+    best = values[0]
     winners = constant(
         np.expand_dims(np.ravel_multi_index(np.ix_(*firsts), window.size), -1), np.dtype("i4")
     )
     for number, value in enumerate(values[1:], 1):
         wins = ~(value <= best) & (best == best)
         best, winners = where(wins, value, best), where(wins, number, winners)
-    winners = views.broadcast(winners.astype(window.tap_dtype), best.shape)
-    return from_last(best, plan.channels_first), from_last(winners, plan.channels_first)
+    return best, views.broadcast(winners.astype(window.tap_dtype), best.shape)
 
 
-def _spread(shares: Expr, plan: pool_rules.Plan) -> Any:
+def _spread(shares: Expr, window: Window) -> Expr:
     """The transpose of `_windows`: add each (N, *out, *taps, C) to the cell that it stands for."""
-    window, rank, widths = plan.window, len(plan.window.size), _padding(plan.window)
+    rank, widths = len(window.size), _padding(window)
     batch, channels = shares.shape[0], shares.shape[-1]
     if window.size == window.stride and set(window.dilation) == {1}:  # the windows tile the image
         order = [0, *(i + k for i in range(1, rank + 1) for k in (0, rank)), 2 * rank + 1]
@@ -195,41 +185,31 @@ def _spread(shares: Expr, plan: pool_rules.Plan) -> Any:
         padded = (n + sum(pair) for n, pair in zip(window.in_shape, widths[1:]))
         out = views.assemble(0, pieces, (batch, *padded, channels), shares.dtype, adds=True)
     inside = (slice(pair[0], pair[0] + n) for n, pair in zip(window.in_shape, widths[1:]))
-    return from_last(out[(slice(None), *inside)], plan.channels_first)
+    return out[(slice(None), *inside)]
 
 
-def _at_each_tap(y: Expr, plan: pool_rules.Plan) -> Any:
-    return to_last(y, plan.channels_first)[(..., *[None] * len(plan.window.size), slice(None))]
+def _at_each_tap(y: Expr, window: Window) -> Expr:
+    return y[(..., *[None] * len(window.size), slice(None))]
 
 
-@lowers(pool_rules.max_pool_grad)
-def max_pool_grad(y: Expr, winners: Expr, plan: pool_rules.Plan) -> Any:
-    size, rank = plan.window.size, len(plan.window.size)
+def max_pool_grad(grad: Expr, winners: Expr, window: Window) -> Expr:
+    size, rank = window.size, len(window.size)
     numbers = np.arange(math.prod(size), dtype=np.int32).reshape(*size, 1)
-    y = views.laid_out(_at_each_tap(y, plan))
+    y = views.laid_out(_at_each_tap(grad, window))
     winners = views.broadcast(
-        _at_each_tap(winners, plan), np.broadcast_shapes(y.shape, numbers.shape)
+        _at_each_tap(winners, window), np.broadcast_shapes(y.shape, numbers.shape)
     )
     shares = where(winners.astype(np.int32) == constant(numbers), y, 0)
     order = [0, *(i + k for i in range(1, rank + 1) for k in (0, rank)), 2 * rank + 1]
-    return _spread(views.laid_out(shares, order), plan)
+    return _spread(views.laid_out(shares, order), window)
 
 
-def _divisor(plan: pool_rules.Plan, include_padding: bool, like: Expr) -> Expr:
-    counts = functools.reduce(np.multiply.outer, plan.window.tap_counts(include_padding))
-    return constant(counts[..., None], like.dtype)
+def avg_pool(x: Expr, window: Window, divisor: Array) -> Any:
+    rank = len(window.size)
+    return _windows(x, window).sum(tuple(range(1 + rank, 1 + 2 * rank))) / divisor[..., None]
 
 
-@lowers(pool_rules.avg_pool)
-def avg_pool(x: Expr, plan: pool_rules.Plan, include_padding: bool) -> Any:
-    rank, x = len(plan.window.size), floats(to_last(x, plan.channels_first))
-    sums = _windows(x, plan.window).sum(tuple(range(1 + rank, 1 + 2 * rank)))
-    return from_last(sums / _divisor(plan, include_padding, x), plan.channels_first)
-
-
-@lowers(pool_rules.avg_pool_grad)
-def avg_pool_grad(y: Expr, plan: pool_rules.Plan, include_padding: bool) -> Any:
-    share = views.laid_out(to_last(y, plan.channels_first) / _divisor(plan, include_padding, y))
-    share = _at_each_tap(from_last(share, plan.channels_first), plan)
-    shape = (*share.shape[: y.ndim - 1], *plan.window.size, share.shape[-1])
-    return _spread(views.broadcast(share, shape), plan)
+def avg_pool_grad(grad: Expr, window: Window, divisor: Array) -> Expr:
+    share = _at_each_tap(views.laid_out(grad / divisor[..., None]), window)
+    shape = (*grad.shape[:-1], *window.size, grad.shape[-1])
+    return _spread(views.broadcast(share, shape), window)

@@ -1,0 +1,161 @@
+"""NumPy's reductions, products, joining and indexing, in terms of the primitives."""
+
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.typing import DTypeLike
+
+from minigrad.compiler import views
+from minigrad.compiler.expr import (
+    FUNCTIONS,
+    Expr,
+    Ints,
+    Operand,
+    Unsupported,
+    cast,
+    constant,
+    dense_strides,
+    memory_order,
+    reduce,
+    where,
+)
+from minigrad.compiler.functions import truth
+from minigrad.compiler.products import contract
+from minigrad.compiler.target import current_build
+
+Axis = int | Ints | None
+INDEX = np.dtype(np.int64)
+MOST_NARROW = 256  # values that may be scattered into one cell of float32
+
+
+def _axes(x: Expr, axis: Axis) -> Ints:
+    return tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)
+
+
+def _sum(
+    x: Expr, axis: Axis = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
+) -> Expr:
+    return reduce("add", x, _axes(x, axis), keepdims, np.zeros(0, x.dtype).sum(dtype=dtype).dtype)
+
+
+def _mean(
+    x: Expr, axis: Axis = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
+) -> Any:
+    dtype = np.dtype(dtype or np.result_type(x.dtype, 0.0))
+    if dtype.kind != "f":
+        raise Unsupported
+    return _sum(x, axis, dtype, keepdims=keepdims) / math.prod(x.shape[i] for i in _axes(x, axis))
+
+
+def _extreme(
+    how: str, x: Expr, axis: Axis = None, *, keepdims: bool = False, initial: float | None = None
+) -> Expr:
+    if initial not in (None, -np.inf if how == "max" else np.inf):  # those change nothing
+        raise Unsupported
+    return reduce(how, x, _axes(x, axis), keepdims, x.dtype)
+
+
+def _position(how: str, x: Expr, axis: int | None = None, *, keepdims: bool = False) -> Expr:
+    """Of the first extreme value, or the first NaN."""
+    lines = [n if i in _axes(x, axis) else 1 for i, n in enumerate(x.shape)]
+    positions = constant(np.arange(math.prod(lines)).reshape(lines))
+    is_best = (x == _extreme(how, x, axis, keepdims=True)) | (x != x)
+    return _extreme("min", where(is_best, positions, x.size), axis, keepdims=keepdims)
+
+
+def _matmul(a: Expr, b: Expr) -> Expr:
+    left, right = a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
+    axis = max(left.ndim, right.ndim) - 1  # of (..., rows, summed, columns)
+    out = contract(left[..., None], right[..., None, :, :], (axis,))
+    return out[..., 0 if a.ndim == 1 else slice(None), 0 if b.ndim == 1 else slice(None)]
+
+
+def _concatenate(arrays: Sequence[Operand], axis: int = 0) -> Expr:
+    xs = [constant(x) for x in arrays]
+    first, axis = xs[0], axis % xs[0].ndim
+    edges = [0, *itertools.accumulate(x.shape[axis] for x in xs)]
+    parts = [(*[slice(None)] * axis, slice(*ends)) for ends in itertools.pairwise(edges)]
+    shape = (*first.shape[:axis], edges[-1], *first.shape[axis + 1 :])
+    order = memory_order(first.strides) if all(first.strides) else None
+    dtype = np.result_type(*(x.dtype for x in xs))
+    return views.assemble(0, list(zip(parts, xs)), shape, dtype, order)
+
+
+def _reshaped_by(function: Any, x: Expr, *args: Any, **kwargs: Any) -> Expr:
+    """For a function that only changes the shape. NumPy works that out, on no memory."""
+    return views.reshape(x, function(np.broadcast_to(0, x.shape), *args, **kwargs).shape)
+
+
+def _is_array(entry: Any) -> bool:
+    return isinstance(entry, (Expr, np.ndarray, list))
+
+
+def _locate(shape: Ints, strides: Ints, index: tuple[Any, ...]) -> tuple[Ints, Ints, Expr]:
+    """For an index with arrays of ints: the shape that it selects, the strides that its slices
+    take, and the offsets that all else adds."""
+    picks = [k for k, entry in enumerate(index) if _is_array(entry) or type(entry) is int]
+    is_adjacent = picks[-1] - picks[0] == len(picks) - 1
+    index = views.spelt_out(index, len(shape))
+    arrays = {k: constant(x) for k, x in enumerate(index) if _is_array(x) or type(x) is int}
+    slices = tuple(slice(None) if k in arrays else entry for k, entry in enumerate(index))
+    start, shape, strides = views.region(shape, strides, slices)
+    offsets = constant(start, INDEX)
+    for axis, array in arrays.items():
+        if array.dtype.kind == "b" or array.dtype == np.uint64:
+            raise Unsupported
+        position, n = cast(array, INDEX), shape[axis]
+        is_outside = (position < -n) | (position >= n)
+        current_build().failures.append(is_outside)
+        position = where(is_outside, 0, where(position < 0, position + n, position))
+        offsets = offsets + position * strides[axis]
+    # The picked axes stay in place if they stand side by side, and otherwise go first.
+    at = min(arrays) if is_adjacent else 0
+    sizes, steps = ([n for k, n in enumerate(each) if k not in arrays] for each in (shape, strides))
+    trailing = (1,) * len(sizes[at:])
+    sizes[at:at], steps[at:at] = offsets.shape, [0] * offsets.ndim
+    return tuple(sizes), tuple(steps), offsets.reshape(offsets.shape + trailing)
+
+
+def _getitem(x: Expr, index: Any) -> Expr:
+    index = index if isinstance(index, tuple) else (index,)
+    if not any(map(_is_array, index)):
+        offset, shape, strides = views.region(x.shape, x.strides, index)
+        return views.view(x, shape, strides, offset)
+    shape, strides, offsets = _locate(x.shape, x.strides, index)
+    return views.gather(views.view(x, shape, strides), offsets)
+
+
+def scatter_add(x: Expr, index: tuple[Any, ...], shape: Ints) -> Expr:
+    """Zeros of `shape`, after `np.add.at(zeros, index, x)`."""
+    if not any(map(_is_array, index)):
+        return views.assemble(0, [(index, x)], shape, x.dtype)
+    _, strides, offsets = _locate(shape, dense_strides(shape), index)
+    wide = x.astype(np.float64) if x.dtype.kind == "f" and offsets.size > MOST_NARROW else x
+    return views.scatter_add(wide, offsets, strides, shape).astype(x.dtype)
+
+
+Expr.transpose, Expr.reshape, Expr.__getitem__ = views.transpose, views.reshape, _getitem
+FUNCTIONS.update(
+    {
+        np.sum: _sum,
+        np.mean: _mean,
+        np.max: functools.partial(_extreme, "max"),
+        np.min: functools.partial(_extreme, "min"),
+        np.any: lambda x, *args, **kwargs: _extreme("max", truth(x), *args, **kwargs),
+        np.all: lambda x, *args, **kwargs: _extreme("min", truth(x), *args, **kwargs),
+        np.argmax: functools.partial(_position, "max"),
+        np.argmin: functools.partial(_position, "min"),
+        np.matmul: _matmul,
+        np.concatenate: _concatenate,
+        np.broadcast_to: lambda x, shape: views.broadcast(x, np.broadcast_shapes(x.shape, shape)),
+        np.transpose: views.transpose,
+        np.squeeze: functools.partial(_reshaped_by, np.squeeze),
+        np.expand_dims: functools.partial(_reshaped_by, np.expand_dims),
+        np.reshape: views.reshape,
+    }
+)

@@ -1,0 +1,91 @@
+"""NumPy's elementwise functions that are no primitives, in terms of those that are."""
+
+import functools
+import operator
+from typing import Any
+
+import numpy as np
+
+from minigrad.compiler.expr import (
+    FUNCTIONS,
+    Expr,
+    Operand,
+    Unsupported,
+    cast,
+    constant,
+    elementwise,
+    value_of,
+    where,
+)
+
+
+def truth(x: Expr) -> Expr:
+    return cast(x, np.dtype(bool))
+
+
+def _power(x: Expr, y: Expr) -> Any:
+    n = value_of(y) if y.size == 1 and y.ndim <= x.ndim else None
+    if n in (1, 2, 3, 4):
+        return functools.reduce(operator.mul, [x] * int(n))
+    if x.dtype.kind == "f" and n in (0.5, -1):
+        return np.sqrt(x) if n == 0.5 else 1 / x
+    return elementwise("power", x, y)
+
+
+def _log1p(x: Expr) -> Expr:
+    """The second factor makes up for the rounding of `1 + x`."""
+    u = 1 + x
+    return where((u == 1) | (u == np.inf), x, np.log(u) * (x / (u - 1)))
+
+
+def _reciprocal(x: Expr) -> Any:
+    if x.dtype.kind != "f":
+        raise Unsupported
+    return 1 / x
+
+
+def _extreme(beats: np.ufunc, x: Expr, y: Expr) -> Expr:
+    """`y` where it beats `x`, and NaN if either is NaN."""
+    is_number = y.op == "constant" and not np.isnan(value_of(y))
+    return where(beats(y, x) if is_number else beats(y, x) | (y != y), y, x)
+
+
+def _clip(x: Operand, low: Operand, high: Operand) -> Any:
+    x = x if low is None else np.maximum(x, low)
+    return x if high is None else np.minimum(x, high)
+
+
+def _round(x: Expr, decimals: int = 0) -> Expr:
+    if decimals:
+        raise Unsupported
+    return elementwise("rint", x)
+
+
+def _full_like(x: Expr, value: float, dtype: Any = None) -> Expr:
+    return constant(np.broadcast_to(np.array(value, dtype or x.dtype), x.shape))
+
+
+FUNCTIONS.update(
+    {
+        np.where: where,
+        np.power: _power,
+        np.log1p: _log1p,
+        np.reciprocal: _reciprocal,
+        np.square: lambda x: x * x,
+        np.maximum: functools.partial(_extreme, np.greater),
+        np.minimum: functools.partial(_extreme, np.less),
+        np.clip: _clip,
+        np.round: _round,
+        np.sign: lambda x: where(x != x, x, cast(x > 0, x.dtype) - cast(x < 0, x.dtype)),
+        np.isnan: lambda x: x != x,
+        np.isinf: lambda x: abs(x) == np.inf,
+        np.isfinite: lambda x: abs(x) < np.inf,
+        np.logical_and: lambda x, y: truth(x) & truth(y),
+        np.logical_or: lambda x, y: truth(x) | truth(y),
+        np.logical_xor: lambda x, y: truth(x) ^ truth(y),
+        np.logical_not: lambda x: ~truth(x),
+        np.copy: lambda x, order="K": x,
+        np.zeros_like: lambda x, dtype=None: _full_like(x, 0, dtype),
+        np.ones_like: lambda x, dtype=None: _full_like(x, 1, dtype),
+    }
+)

@@ -1,0 +1,73 @@
+"""An op is written once: its forward is a formula, in the part of NumPy that docs/new-op.md lists.
+
+That formula runs on arrays, on the compiler's Exprs, and on Tensors, where it falls into simpler
+ops for ONNX. A faster form for one of those is an override, which tests hold to the formula.
+"""
+
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from minigrad.autograd.op import Arguments, F, Result, Rule
+from minigrad.autograd.signature import Settings
+from minigrad.kernels.choice import compiles
+from minigrad.kernels.rows import by_rows
+from minigrad.ops.errors import ExplainedOp
+
+Backend = Literal["numpy", "compiler"]
+
+
+@dataclass(eq=False, repr=False)
+class FormulaOp(ExplainedOp[Arguments, Result]):
+    _: KW_ONLY
+    # The setting that holds the axis or axes that it works along, or a fixed axis from the end.
+    # Places on the other axes do not affect one another.
+    along: str | int | None = None
+    passes: int = 0  # that NumPy makes over its input. If there are any, a large one is compiled.
+    has_effects: bool = False  # forward has to run at every call, as a random draw's does
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.formula = self.forward  # a user's op has guards round its forward, but not round this
+        self.original: FormulaOp[Arguments, Result] = self  # or the op that it is another name for
+        self.overrides: dict[Backend, Rule] = {}
+        if self.passes:
+            self.compute = self._fused
+
+    def override(self, backend: Backend) -> Callable[[F], F]:
+        """Attach what runs in place of the formula on NumPy's arrays, or in the compiler."""
+
+        def attach(rule: F) -> F:
+            self.overrides[backend] = rule
+            if backend == "numpy" and not self.passes:
+                self.compute = rule
+            return rule
+
+        return attach
+
+    def _fused(self, *inputs: Any, **settings: Any) -> Any:
+        x = inputs[0]
+        if type(x) is not np.ndarray:
+            return self.forward(*inputs, **settings)
+        is_large = compiles(self.passes * x.size, x)
+        if is_large and (out := self._by_rows(inputs, settings)) is not None:
+            return out
+        return self.overrides.get("numpy", self.forward)(*inputs, **settings)
+
+    def _by_rows(self, inputs: tuple[Any, ...], settings: Settings) -> Any:
+        """The compiled formula's result; or None, unless the axes that it works along come last."""
+        if self.elementwise:
+            return by_rows(self.formula, inputs, settings)
+        ndim = inputs[0].ndim
+        given = settings[self.along] if isinstance(self.along, str) else self.along
+        axes = given if type(given) is tuple else (given,)
+        if not all(type(axis) is int and -ndim <= axis < ndim for axis in axes):
+            return None
+        if sorted(axis % ndim for axis in axes) != [*range(ndim - len(axes), ndim)]:
+            return None
+        if isinstance(self.along, str):
+            own = tuple(axis % ndim - ndim + len(axes) + 1 for axis in axes)  # behind the rows
+            settings = settings | {self.along: own if type(given) is tuple else own[0]}
+        return by_rows(self.formula, inputs, settings, len(axes))

@@ -1,0 +1,134 @@
+"""From a Graph to a program. Each op is folded into a constant, run on Exprs, or left to Python."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from minigrad.autograd.context import override
+from minigrad.compiler.expr import (
+    Expr,
+    constant,
+    dense_strides,
+    is_native,
+    memory_order,
+)
+from minigrad.compiler.loops import Callback
+from minigrad.compiler.schedule import Schedule
+from minigrad.compiler.target import Program, Target, building
+from minigrad.frontend.tree import leaves
+from minigrad.frontend.user_ops import UserOp
+from minigrad.ops.creation import _full
+from minigrad.ops.formula_op import FormulaOp
+from minigrad.transforms.graph import Graph, Node, Value, values_in
+
+
+def compile_graph(
+    graph: Graph,
+    inputs: Sequence[Value],
+    outputs: Sequence[Value],
+    target: Target,
+    replaces: Mapping[int, Value],
+) -> Program:
+    """`replaces` gives, for some outputs, the input that the caller will drop in their favour."""
+    place = {value: index for index, value in enumerate(inputs)}
+    with building(target):
+        sources = {value: Expr("input", (), value.shape, value.dtype) for value in inputs}
+        lowering = Lowering(graph, sources)
+        schedule = Schedule(
+            [*sources.values()],
+            [*map(lowering.expr, outputs)],
+            lowering.effects,
+            {k: place[value] for k, value in replaces.items()},
+        )
+    return target.program(schedule)
+
+
+class Lowering:
+    """The Expr of each Value of a Graph, given those of its inputs."""
+
+    def __init__(self, graph: Graph, sources: Mapping[Value, Expr]) -> None:
+        self.exprs = dict(sources)
+        self.arrays = {value: value.known for value in graph.constants}  # what is known already
+        self.effects: list[Expr] = []  # calls that must run even if nothing uses them
+        for node in graph.nodes:
+            self.add(node)
+
+    def expr(self, value: Value) -> Expr:
+        if value not in self.exprs:
+            self.exprs[value] = constant(self.arrays[value])
+        return self.exprs[value]
+
+    def add(self, node: Node) -> None:
+        op, results = node.op, values_in((node.out, node.saved))
+        is_pure = isinstance(op, FormulaOp) and not op.has_effects
+        if is_pure and (folded := self.folded(node)) is not None:
+            self.arrays.update(zip(results, folded))
+            return
+        given = [self.expr(x) if isinstance(x, Value) else x for x in node.inputs]
+        new = _on_exprs(node, given, results) if is_pure else None
+        if new is None:
+            arrays = [x for x in given if isinstance(x, Expr)]
+            call = Expr("call", arrays, (), np.dtype(bool), None, _callback(node))
+            if not (is_pure and op.counted):  # an uncounted one may be a check
+                self.effects.append(call)
+            new = [_result(call, index, value) for index, value in enumerate(results)]
+        self.exprs.update(zip(results, new))
+
+    def folded(self, node: Node) -> list[Any] | None:
+        """The op's results, if its inputs are all known."""
+        if any(isinstance(x, Value) and x not in self.arrays for x in node.inputs):
+            return None
+        given = [self.arrays[x] if isinstance(x, Value) else x for x in node.inputs]
+        with suppress(Exception), np.errstate(all="ignore"), override(kernels="numpy"):
+            if node.op is _full:  # which then takes no memory
+                value = np.asarray(given[0]).astype(node.out.dtype)
+                return [np.broadcast_to(value, node.out.shape)]
+            return leaves(node.op.run(given, node.settings))
+        return None  # it will raise again when the program runs
+
+
+def _on_exprs(node: Node, given: list[Any], results: list[Value]) -> list[Expr] | None:
+    """The op's results by its formula, or None if that goes beyond what Exprs can do."""
+    assert isinstance(node.op, FormulaOp)
+    arrays = [x for x in (*given, *results) if isinstance(x, (Expr, Value))]
+    if not all(x.size and is_native(x.dtype) for x in arrays):
+        return None
+    rule = node.op.overrides.get("compiler", node.op.formula)
+    with suppress(Exception):  # if the inputs are at fault, forward will say so
+        new = [constant(y) for y in leaves(rule(*given, **node.settings))]
+        if [(y.shape, y.dtype) for y in new] == [(y.shape, y.dtype) for y in results]:
+            return new
+    return None
+
+
+def _callback(node: Node) -> Callback:
+    is_users, expected = isinstance(node.op, UserOp), values_in((node.out, node.saved))
+
+    def run(arrays: list[Any]) -> list[Any]:
+        given = (x.copy() if is_users else x for x in arrays)  # a user's op may keep them
+        inputs = [next(given) if isinstance(x, Value) else x for x in node.inputs]
+        with np.errstate(all="ignore"):
+            results = leaves(node.op.run(inputs, node.settings))
+        found = [(np.shape(y), np.result_type(y)) for y in results]
+        if found != [(y.shape, y.dtype) for y in expected]:
+            raise TypeError(
+                f"{node.op.name}: its shape rule says {expected}, but forward gave {found}. "
+                "To give a dtype, have the rule return an mg.Spec."
+            )
+        return [np.array(y) for y in results] if is_users else results
+
+    return Callback(node.op.name, run)
+
+
+def _result(call: Expr, index: int, value: Value) -> Expr:
+    """One of the arrays that a call gives. It is likely to lie as the first input does."""
+    first, order = next(iter(call.args), None), None
+    if first is not None and first.ndim == value.ndim and is_native(value.dtype):
+        is_dense = all(stride or n == 1 for n, stride in zip(first.shape, first.strides))
+        order = memory_order(first.strides) if is_dense else None
+    strides = dense_strides(value.shape, order)
+    return Expr("result", (call,), value.shape, value.dtype, strides, index)
