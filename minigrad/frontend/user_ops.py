@@ -27,6 +27,8 @@ from minigrad.ops.formula_op import FormulaOp
 class UserOp(FormulaOp[Arguments, Result]):
     """What `mg.op` makes. Call it like its function, and attach its rules as decorators."""
 
+    is_builtin = False
+
     def __call__(self, /, *args: Arguments.args, **keywords: Arguments.kwargs) -> Result:
         inputs, settings = self.signature.bind(args, keywords)
         settings = {k: _snapshot(v, f"{self.name}: the setting {k}=") for k, v in settings.items()}
@@ -110,6 +112,9 @@ class UserOp(FormulaOp[Arguments, Result]):
             return [grad + (as_tensor(a) - b) for grad, a, b in zip(grads, high, low)]
 
 
+AnyUserOp = UserOp[..., Any]
+
+
 def _refuse_to_run(*, shape: Any, dtype: Any, reason: str) -> NoReturn:
     raise RuntimeError(reason)
 
@@ -123,7 +128,7 @@ class SplitsUserRules(Interpreter):
     """One whose stand-ins a user's backward rule is not to meet: `vmap`'s."""
 
     def run_user_rule(
-        self, op: AnyOp, indices: Sequence[int], arguments: Sequence[Any], settings: Settings
+        self, op: AnyUserOp, indices: Sequence[int], arguments: Sequence[Any], settings: Settings
     ) -> list[Any] | None:
         """What `op.run_backward` would give, or None if it is given none of those stand-ins."""
         raise NotImplementedError

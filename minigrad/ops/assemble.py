@@ -13,6 +13,7 @@ from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.compiler import views
 from minigrad.compiler.expr import memory_order
 from minigrad.kernels.window import Pairs
+from minigrad.ops.batching import Call, batch_along, reshaped
 from minigrad.ops.creation import read_shape, source
 from minigrad.ops.index import getitem, read_bound, take
 from minigrad.ops.registry import ArrayLike, Sizes, implements, like_input, op
@@ -42,7 +43,7 @@ def _with_size(shape: Shape, axis: int, *sizes: Any) -> Shape:
     return (*shape[:axis], *sizes, *shape[axis + 1 :])
 
 
-@op(moves=True, keeps=())
+@op(along="axis", moves=True, keeps=())
 def _concatenate(*xs: Array, axis: int, edges: Shape) -> Array:
     return np.concatenate(xs, axis)
 
@@ -161,7 +162,7 @@ def flip(m: ArrayLike, axis: AxisArgument = None) -> Tensor:
     return x[tuple(slice(None, None, -1 if i in axes else 1) for i in range(x.ndim))]
 
 
-@op(moves=True, keeps=())
+@op(along="axes", moves=True, keeps=())
 def _roll(x: Array, *, shifts: Shape, axes: Axes | None) -> Array:
     return np.roll(x, shifts, axes)
 
@@ -172,6 +173,15 @@ def roll_backward(grad: Array, out: Array, x: Array, *, shifts: Shape, axes: Axe
 
 
 _roll.shape(like_input)
+
+
+@_roll.batch
+def roll_batch(call: Call) -> Any:
+    if call.settings["axes"] is not None:
+        return batch_along(call)
+    (x,), (example,) = call.inputs, call.specs()
+    axes = (1,) * len(call.settings["shifts"])
+    return reshaped(call.run(reshaped(x, call.size, example.size), axes=axes), *x.shape)
 
 
 @implements(np.roll)
@@ -206,6 +216,9 @@ def pad_backward(grad: Array, out: Array, x: Array, *, widths: Pairs, value: flo
 @_pad.shape
 def pad_shape(x: Spec, *, widths: Pairs, value: float) -> Shape:
     return tuple(n + before + after for n, (before, after) in zip(x.shape, widths))
+
+
+_pad.batch(lambda call: call.run(*call.inputs, widths=((0, 0), *call.settings["widths"])))
 
 
 def _pairs(argument: str, value: Any, ndim: int) -> Any:

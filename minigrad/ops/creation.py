@@ -11,10 +11,11 @@ from numpy.typing import DTypeLike
 
 from minigrad.autograd.context import context
 from minigrad.autograd.convert import to_array
-from minigrad.autograd.op import Array, Op
+from minigrad.autograd.op import Array
 from minigrad.autograd.open_size import as_size
 from minigrad.autograd.spec import Shape, Size, Spec, broadcast, check_dtype, is_open
 from minigrad.autograd.tensor import Tensor, array_of, as_tensor, wrap
+from minigrad.ops.formula_op import FormulaOp
 from minigrad.ops.registry import ArrayLike, Sizes, implements, op
 
 __all__ = [
@@ -63,7 +64,7 @@ def check_fits(name: str, shape: Shape, dtype: np.dtype[Any]) -> None:
         )
 
 
-def source(forward: Callable[..., Array], has_effects: bool = False) -> Op[..., Tensor]:
+def source(forward: Callable[..., Array], has_effects: bool = False) -> FormulaOp[..., Tensor]:
     """An uncounted op that makes an array of the `shape` and `dtype` among its settings."""
     made = op(counted=False, has_effects=has_effects)(forward)
     made.shape(lambda *inputs, shape, dtype, **settings: Spec(shape, dtype))

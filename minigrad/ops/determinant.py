@@ -10,7 +10,7 @@ from minigrad.ops.registry import ArrayLike, implements, op
 
 
 @implements(np.linalg.det)
-@op(keeps=("a",))
+@op(along=(-2, -1), keeps=("a",))
 def det(a: ArrayLike) -> Array:
     """The determinant. Its derivatives are right at singular matrices too.
 
@@ -37,7 +37,7 @@ def det_cost(out: Spec, a: Spec) -> Size:
     return lu_flops(a)
 
 
-@op(keeps=("a",))
+@op(along=(-2, -1), keeps=("a",))
 def cofactors(a: Array) -> Array:
     """`det(a) * inv(a).T` where that can be computed, and its limit elsewhere."""
     wide = a.astype(np.float64)

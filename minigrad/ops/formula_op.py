@@ -6,7 +6,7 @@ ops for ONNX. A faster form for one of those is an override, which tests hold to
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -22,19 +22,26 @@ Backend = Literal["numpy", "compiler"]
 @dataclass(eq=False, repr=False)
 class FormulaOp(ExplainedOp[Arguments, Result]):
     _: KW_ONLY
-    # The setting that holds the axis or axes that it works along, or a fixed axis from the end.
+    # The setting that holds the axis or axes that it works along, or fixed axes from the end.
     # Places on the other axes do not affect one another.
-    along: str | int | None = None
+    along: str | int | tuple[int, ...] | None = None
     passes: int = 0  # that NumPy makes over its input. If there are any, a large one is compiled.
     has_effects: bool = False  # forward has to run at every call, as a random draw's does
+    is_builtin: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self.formula = self.forward  # a user's op has guards round its forward, but not round this
         self.original: FormulaOp[Arguments, Result] = self  # or the op that it is another name for
+        self.batch_rule: Rule | None = None
         self.overrides: dict[Backend, Rule] = {}
         if self.passes:
             self.compute = self._fused
+
+    def batch(self, rule: F) -> F:
+        """Attach the rule `(call)` that runs the op on many examples; see `batching.py`."""
+        self.batch_rule = rule
+        return rule
 
     def override(self, backend: Backend) -> Callable[[F], F]:
         """Attach what runs in place of the formula on NumPy's arrays, or in the compiler."""

@@ -13,7 +13,7 @@ import numpy as np
 
 from minigrad.autograd.context import context
 from minigrad.autograd.convert import to_array
-from minigrad.autograd.op import Array
+from minigrad.autograd.op import Array, Rule
 from minigrad.autograd.open_size import as_size, substitute, symbols_in, unknown_size
 from minigrad.autograd.rules import sum_to
 from minigrad.autograd.spec import (
@@ -33,9 +33,10 @@ from minigrad.compiler import views
 from minigrad.compiler.expr import Unsupported, memory_order
 from minigrad.compiler.formula import refuse
 from minigrad.kernels.window import smaller
+from minigrad.ops.batching import Call, reshaped
 from minigrad.ops.creation import arange
 from minigrad.ops.registry import ArrayLike, implements, like_input, op, renamed
-from minigrad.ops.shape import along_axis
+from minigrad.ops.shape import along_axis, moveaxis
 from minigrad.ops.slices import SliceGradient
 from minigrad.ops.views import as_view
 
@@ -303,7 +304,7 @@ def write(x: Tensor, index: Any, value: ArrayLike) -> Tensor:
     return setitem(x, value, *arrays, pattern=pattern)
 
 
-@op(counted=False)
+@op(along=(), counted=False)
 def in_range(indices: Array, *, count: Size, error: type[Exception]) -> Array:
     """The indices, once they are checked. NumPy would read -1 as the last, and hide a fault."""
     is_bad = (indices < 0) | (indices > count - 1)
@@ -350,3 +351,94 @@ def take_along_axis(arr: ArrayLike, indices: ArrayLike, axis: int | None = -1) -
         for i, n in enumerate(arr.shape)
     ]
     return gather(arr, tuple(index))
+
+
+# Batching
+
+
+class BatchIndex:
+    """An index into one example, as an index into the batch, or into an array that is `shared`.
+
+    NumPy puts the axes that index arrays pick in their place if the arrays stand side by side, and
+    otherwise first. So the selection may need its axes moved, from `source` to `destination`.
+    """
+
+    def __init__(self, call: Call, first: int, sizes: Shape, shared: bool = False) -> None:
+        pattern, places = call.settings["pattern"], range(first, len(call.inputs))
+        specs = call.specs()[first:]
+        self.ndim = len(_selected_shape(sizes, tuple(specs), pattern))
+        picked = max((1 if x.dtype == bool else x.ndim for x in specs), default=0)
+        picks = [i for i, e in enumerate(pattern) if not (e in (None, ...) or type(e) is slice)]
+        together = not specs or picks[-1] - picks[0] == len(picks) - 1
+        start = 0
+        if specs and together:
+            others = sum(e is None or type(e) is slice for e in pattern)
+            before = pattern[: picks[0]]
+            start = len(before) + (self.ndim - picked - others - 1 if ... in before else 0)
+        self.arrays = [call.aligned(i, picked) for i in places]
+        self.source: Any = [start]
+        self.destination: Any = [0]
+        if shared:
+            self.pattern = pattern
+        elif not any(call.mapped[first:]):
+            self.pattern, self.source = (slice(None), *pattern), [0 if together else picked]
+        else:
+            self.pattern = (Slot(), *pattern)
+            self.arrays.insert(0, reshaped(arange(call.size), call.size, *(1,) * picked))
+            self.source = range(1, picked + 1)
+            self.destination = range(start + 1, start + picked + 1)
+
+    def selected(self, y: Tensor) -> Tensor:
+        return _moved(y, self.source, self.destination)
+
+    def to_write(self, value: Tensor) -> Tensor:
+        return _moved(value, self.destination, self.source)
+
+
+def _moved(x: Tensor, source: Any, destination: Any) -> Tensor:
+    return x if source == destination else moveaxis(x, source, destination)
+
+
+def _unless_masks_differ(rule: Rule) -> Rule:
+    """Masks that differ by example select different numbers of cells, so they need the loop."""
+
+    def checked(call: Call) -> Any:
+        arrays = list(zip(call.inputs, call.mapped))[call.op.signature.fixed :]
+        return None if any(mapped and x.dtype == bool for x, mapped in arrays) else rule(call)
+
+    return checked
+
+
+@getitem.batch
+@_unless_masks_differ
+def getitem_batch(call: Call) -> Any:
+    if len(call.inputs) == 1:
+        return call.run(*call.inputs, pattern=(slice(None), *call.settings["pattern"]))
+    at = BatchIndex(call, 1, call.shape(0), shared=not call.mapped[0])
+    return at.selected(call.run(call.inputs[0], *at.arrays, pattern=at.pattern))
+
+
+@scatter_add.batch
+@_unless_masks_differ
+def scatter_add_batch(call: Call) -> Any:
+    at = BatchIndex(call, 1, sizes := call.settings["shape"])
+    x = at.to_write(call.whole(0))
+    return call.run(x, *at.arrays, pattern=at.pattern, shape=(call.size, *sizes))
+
+
+@setitem.batch
+@_unless_masks_differ
+def setitem_batch(call: Call) -> Any:
+    call.op.infer(call.specs(), call.settings)  # the value must fit one example's selection
+    at, value = BatchIndex(call, 2, call.shape(0)), call.inputs[1]
+    if isinstance(value, Tensor):
+        sizes = ((1,) * at.ndim + call.shape(1))[len(call.shape(1)) :]
+        value = at.to_write(reshaped(value, call.size if call.mapped[1] else 1, *sizes))
+    return call.run(call.whole(0), value, *at.arrays, pattern=at.pattern)
+
+
+@last_writes.batch
+@_unless_masks_differ
+def last_writes_batch(call: Call) -> Any:
+    at = BatchIndex(call, 0, sizes := call.settings["shape"])
+    return at.selected(call.run(*at.arrays, pattern=at.pattern, shape=(call.size, *sizes)))

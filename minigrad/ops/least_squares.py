@@ -15,7 +15,7 @@ from minigrad.ops.where import where
 _EPS = float(np.finfo(np.float64).eps)  # NumPy factorises in float64, whatever it is given
 
 
-@op(keeps=("out", "a"))
+@op(along=(-2, -1), keeps=("out", "a"))
 def _pinv(a: Array, *, rcond: float | None) -> Array:
     return np.linalg.pinv(a, _cutoff(a, rcond)).astype(floating((), a).dtype, copy=False)
 

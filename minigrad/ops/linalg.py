@@ -9,6 +9,7 @@ from minigrad.autograd.op import Array
 from minigrad.autograd.rules import sum_to
 from minigrad.autograd.spec import Size, Spec, same
 from minigrad.autograd.tensor import Tensor, as_tensor
+from minigrad.ops.batching import batch_matrices
 from minigrad.ops.creation import eye
 from minigrad.ops.deviation import length
 from minigrad.ops.matrices import floating, lu_flops, matrices, side, solution_shape, square_shape
@@ -48,6 +49,9 @@ def solve_cost(out: Spec, a: Spec, b: Spec) -> Size:
     return lu_flops(a) + 2 * a.shape[-1] * out.size
 
 
+_solve.batch(batch_matrices)
+
+
 @implements(np.linalg.solve)
 def solve(a: ArrayLike, b: ArrayLike) -> Tensor:
     """The `x` for which `a @ x == b`.
@@ -60,7 +64,7 @@ def solve(a: ArrayLike, b: ArrayLike) -> Tensor:
 
 
 @implements(np.linalg.inv)
-@op(keeps=("out",))
+@op(along=(-2, -1), keeps=("out",))
 def inv(a: ArrayLike) -> Array:
     """The inverse of a matrix."""
     return np.linalg.inv(a)
@@ -92,7 +96,7 @@ def matrix_power(a: ArrayLike, n: int) -> Tensor:
     return half @ half @ x if n % 2 else half @ half
 
 
-@op(keeps=("a",))
+@op(along=(-2, -1), keeps=("a",))
 def _slogdet(a: Array) -> Array:
     return np.stack(np.linalg.slogdet(a), -1)  # (..., 2): the sign, then the logarithm
 
@@ -125,7 +129,7 @@ def slogdet(a: ArrayLike) -> SlogdetResult:
     return SlogdetResult(both[..., 0].detach(), both[..., 1])
 
 
-@op(keeps=("out",))
+@op(along=(-2, -1), keeps=("out",))
 def _cholesky(a: Array) -> Array:
     return np.linalg.cholesky(a)
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.kernels import choose
 from minigrad.kernels.numpy.products import accurate_matmul
 from minigrad.ops.arithmetic import multiply
+from minigrad.ops.batching import Call, batch_elementwise, reshaped
 from minigrad.ops.registry import ArrayLike, implements, op, renamed
 from minigrad.ops.shape import AxisArgument, _reshape, ravel, read_axes
 
@@ -111,6 +113,21 @@ def matmul_shape(a: Spec, b: Spec) -> Shape:
 def matmul_cost(out: Spec, a: Spec, b: Spec) -> tuple[Size, Size]:
     inner = b.shape[-2:][0] if is_open(a.shape[-1]) else a.shape[-1]
     return 2 * out.size * inner, out.size * inner
+
+
+@matmul.batch
+def matmul_batch(call: Call) -> Any:
+    (a, b), (left, right) = call.inputs, map(call.shape, (0, 1))
+    if left and right and not call.mapped[1] and len(right) <= 2:
+        return call.run(a, b)
+    if left and not call.mapped[0] and len(left) <= 2 and len(right) == 1:
+        return call.run(b, a.T)
+    if min(len(left), len(right)) > 1:
+        return batch_elementwise(call)
+    out = call.op.infer(call.specs(), {})[0]
+    a, b = a if len(left) > 1 else a[..., None, :], b if len(right) > 1 else b[..., None]
+    as_matrices = Call(call.op, [a, b], call.mapped, {}, call.size)
+    return reshaped(batch_elementwise(as_matrices), call.size, *out.shape)
 
 
 def contract(

@@ -55,7 +55,7 @@ def cross(
     return stack([u[i] * v[j] - u[j] * v[i] for i, j in ((1, 2), (2, 0), (0, 1))], axisc)
 
 
-@op(flops=1)
+@op(along=-1, flops=1)
 def _cumprod(x: Array) -> Array:
     is_long = x.dtype == np.float16 or (x.dtype == np.float32 and x.shape[-1] > RUN)
     return x.cumprod(-1, np.float64 if is_long else x.dtype).astype(x.dtype, copy=False)
@@ -79,7 +79,7 @@ def cumprod_backward(grad: Array, out: Array, x: Array) -> Array:
 _cumprod.shape(like_input)
 
 
-@op(flops=2, keeps=("out", "factors"))
+@op(along=-1, flops=2, keeps=("out", "factors"))
 def recurrence(factors: Array, terms: Array) -> Array:
     """`y[i] = terms[i] + factors[i] * y[i - 1]` along the last axis, in steps that double."""
     dtype = np.result_type(factors, terms)

@@ -14,7 +14,7 @@ from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.compiler.formula import refuse
 from minigrad.ops.creation import create, like, read_shape, source
 from minigrad.ops.registry import ArrayLike, Sizes, like_input, op
-from minigrad.ops.shape import read_axis
+from minigrad.ops.shape import batch_by_shape, read_axis
 
 __all__ = [
     "categorical",
@@ -99,6 +99,9 @@ def gumbel(*, shape: Shape, dtype: np.dtype[Any]) -> Array:
     return np.asarray(generator().gumbel(size=shape), dtype)
 
 
+for _draw in uniform, normal, integers, shuffled, gumbel:  # under `vmap`, each example has its own
+    _draw.batch(batch_by_shape)
+
 DRAWS = (_seed, uniform, normal, integers, shuffled, gumbel)  # the ops that move the generator on
 
 
@@ -153,7 +156,7 @@ def permutation(x: ArrayLike | Size) -> Tensor:
     return x[permutation(x.shape[0])]
 
 
-@op(counted=False)
+@op(along="axis", counted=False)
 def _relative_logits(logits: Array, *, axis: int) -> Array:
     """Less their largest, so that noise is not lost in rounding."""
     peak = logits.max(axis, keepdims=True, initial=-np.inf)

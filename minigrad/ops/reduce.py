@@ -12,6 +12,7 @@ from minigrad.autograd.spec import Shape, Size, Spec
 from minigrad.autograd.summation import RUN, accurate_sum
 from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.kernels.rows import column_sums
+from minigrad.ops.batching import Call, batch_along, reshaped
 from minigrad.ops.formula_op import FormulaOp
 from minigrad.ops.registry import ArrayLike, implements, like_input, op
 from minigrad.ops.shape import Axes, AxisArgument, read_axes, read_axis
@@ -51,7 +52,7 @@ def reduction(reducer: FormulaOp[..., Tensor]) -> FormulaOp[..., Tensor]:
         """Combining n values takes n - 1 steps. An op that does more attaches its own rule."""
         return x.size - out.size if x.size != 0 else 0
 
-    reducer.mask_rule = spread
+    reducer.along, reducer.mask_rule = "axes", spread
     return reducer
 
 
@@ -168,6 +169,7 @@ product_of_others.mask_rule = lambda selected, out, x, index: np.broadcast_to(
 
 
 product_of_others.shape(like_input)
+product_of_others.batch(lambda call: call.run(call.inputs[0].swapaxes(0, 1)).swapaxes(0, 1))
 
 
 def _by_pairs(x: Array) -> Array:
@@ -261,6 +263,17 @@ def _argmax(x: Array, *, axes: Axes, keepdims: bool) -> Array:
 @op()
 def _argmin(x: Array, *, axes: Axes, keepdims: bool) -> Array:
     return x.argmin(axes[0] if len(axes) == 1 else None, keepdims=keepdims)
+
+
+@_argmax.batch
+@_argmin.batch
+def position_batch(call: Call) -> Any:
+    """argmax and argmin take one axis, or flatten."""
+    if len(call.settings["axes"]) == 1:
+        return batch_along(call)
+    (x,), ndim = call.specs(), len(call.shape(0))
+    out = call.run(reshaped(call.inputs[0], call.size, x.size), axes=(1,), keepdims=False)
+    return reshaped(out, call.size, *(1,) * ndim * call.settings["keepdims"])
 
 
 def _position(reducer: Op[..., Tensor], a: ArrayLike, axis: int | None, keepdims: bool) -> Tensor:

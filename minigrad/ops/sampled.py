@@ -10,6 +10,7 @@ from minigrad.autograd.spec import Size, Spec, at_least, same_shape
 from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.ops.arithmetic import clip, maximum
 from minigrad.ops.assemble import concatenate, pad, with_rank
+from minigrad.ops.batching import Call
 from minigrad.ops.creation import linspace
 from minigrad.ops.logic import isfinite, isnan
 from minigrad.ops.nn.conv import conv1d
@@ -86,6 +87,12 @@ def searchsorted_shape(x: Spec, knots: Spec) -> Spec:
 def searchsorted_cost(out: Spec, x: Spec, knots: Spec) -> Size:
     """Bisection takes as many comparisons for each `x` as a merge sort takes for each knot."""
     return argsort_cost(out, Spec((x.size, knots.shape[-1])), axis=1) // knots.shape[-1]
+
+
+@searchsorted.batch
+def searchsorted_batch(call: Call) -> Any:
+    one_list_of_knots = call.inputs[1].ndim == 1
+    return call.run(*call.inputs if one_list_of_knots else call.wholes())
 
 
 @implements(np.interp)

@@ -21,7 +21,7 @@ _BLOCK = 1 << 16  # cells
 _SORTS = (None, "quicksort", "mergesort", "heapsort", "stable")
 
 
-@op(flops=1, keeps=())
+@op(along="axis", flops=1, keeps=())
 def _cumsum(x: Array, *, axis: int, dtype: DTypeLike | None) -> Array:
     narrow = narrow_result(x, dtype)
     if narrow is None or x.size == 0 or (narrow == np.float32 and x.shape[axis] <= RUN):
@@ -59,7 +59,7 @@ def cumsum(a: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = None
     return _cumsum(a, axis=axis, dtype=dtype)
 
 
-@op()
+@op(along="axis")
 def _argsort(x: Array, *, axis: int) -> Array:
     return x.argsort(axis, kind="stable")
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
@@ -18,6 +18,9 @@ from minigrad.compiler.formula import as_array
 from minigrad.ops.creation import read_shape
 from minigrad.ops.registry import ArrayLike, Sizes, implements, op
 from minigrad.ops.views import as_view
+
+if TYPE_CHECKING:
+    from minigrad.ops.batching import Call
 
 __all__ = [
     "broadcast_to",
@@ -108,6 +111,12 @@ def reshape_shape(x: Spec, *, shape: Shape) -> Shape:
     return shape
 
 
+@_reshape.batch
+def batch_by_shape(call: "Call") -> Any:
+    """For an op that is told the `shape` of its result."""
+    return call.run(*call.inputs, shape=(call.size, *call.settings["shape"]))
+
+
 @implements(np.reshape)
 def reshape(a: ArrayLike, shape: Sizes, order: str = "C") -> Tensor:
     """The same values, row by row, in another shape. One size may be -1.
@@ -190,6 +199,11 @@ def transpose_shape(x: Spec, *, axes: Axes) -> Shape:
     return tuple(x.shape[i] for i in axes)
 
 
+@_transpose.batch
+def transpose_batch(call: "Call") -> Any:
+    return call.run(*call.inputs, axes=(0, *(axis + 1 for axis in call.settings["axes"])))
+
+
 @implements(np.transpose)
 def transpose(a: ArrayLike, axes: Sequence[int] | None = None) -> Tensor:
     """The axes in the given order, or reversed."""
@@ -249,6 +263,12 @@ def broadcast_to_shape(x: Spec, *, shape: Shape) -> Shape:
     if x.ndim > len(shape) or not all(n == 1 or same(n, m) for n, m in pairs):
         raise ValueError(f"cannot reach shape {shape}: only axes of size 1 can be stretched.")
     return shape
+
+
+@_broadcast_to.batch
+def broadcast_to_batch(call: "Call") -> Any:
+    sizes = call.settings["shape"]
+    return call.run(call.aligned(0, len(sizes)), shape=(call.size, *sizes))
 
 
 @implements(np.broadcast_to)

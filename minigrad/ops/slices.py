@@ -12,6 +12,7 @@ from minigrad.autograd.op import Array
 from minigrad.autograd.rules import SparseGradient, dense
 from minigrad.autograd.spec import Shape, Size, Spec
 from minigrad.compiler import views
+from minigrad.ops.batching import Call
 from minigrad.ops.registry import op
 
 Index = tuple[Any, ...]  # of ints, slices, None and ...
@@ -85,3 +86,9 @@ def add_slices_shape(base: Spec | None, *pieces: Spec, shape: Shape, **_: Any) -
 @add_slices.cost
 def add_slices_cost(out: Spec, base: Spec | None, *pieces: Spec, **_: Any) -> Size:
     return sum(piece.size for piece in pieces)
+
+
+@add_slices.batch
+def add_slices_batch(call: Call) -> Any:
+    indices = tuple((slice(None), *index) for index in call.settings["indices"])
+    return call.run(*call.wholes(), indices=indices, shape=(call.size, *call.settings["shape"]))

@@ -57,7 +57,7 @@ def _read_uplo(name: str, uplo: str) -> Any:
     return uplo.upper()
 
 
-@op(outputs=3, keeps=("out",))
+@op(along=(-2, -1), outputs=3, keeps=("out",))
 def _eigh(a: Array, *, uplo: Any) -> Array:
     values, vectors = np.linalg.eigh(a, uplo)
     return values, vectors, _repeated(values)
@@ -109,7 +109,7 @@ def eigvalsh(a: ArrayLike, UPLO: str = "L") -> Tensor:
     return _eigvalsh(a, uplo=_read_uplo("eigvalsh", UPLO))[0]
 
 
-@op(outputs=5, keeps=("out",))
+@op(along=(-2, -1), outputs=5, keeps=("out",))
 def _svd(a: Array, *, full: bool) -> Array:
     u, s, vh = np.linalg.svd(a, full)
 

@@ -8,6 +8,7 @@ from minigrad.autograd.op import Array
 from minigrad.autograd.rules import sum_to
 from minigrad.autograd.spec import Size, Spec
 from minigrad.autograd.tensor import Tensor, as_tensor
+from minigrad.ops.batching import batch_matrices
 from minigrad.ops.creation import tri
 from minigrad.ops.matrices import (
     floating,
@@ -65,6 +66,9 @@ def triangular_cost(out: Spec, a: Spec, b: Spec, *, lower: bool) -> Size:
     return a.shape[-1] * out.size
 
 
+_solve_triangular.batch(batch_matrices)
+
+
 def solve_triangular(
     a: ArrayLike,
     b: ArrayLike,
@@ -91,7 +95,7 @@ def solve_triangular(
     return x[..., 0] if b.ndim == 1 else x
 
 
-@op(outputs=2, keeps=("out",))
+@op(along=(-2, -1), outputs=2, keeps=("out",))
 def _qr(a: Array, *, full: bool) -> Array:
     return np.linalg.qr(a, "complete" if full else "reduced")
 

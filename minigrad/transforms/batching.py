@@ -1,7 +1,7 @@
 """`mg.vmap`: a function written for one example, run on a whole batch at once.
 
 The function gets stand-ins with one example's shape. Behind each is a Tensor with the batch on
-axis 0, and each op on stand-ins becomes a few ops on those (`batching_rules.py`). So there are two
+axis 0, and each op on stand-ins becomes a few ops on those (`ops/batching.py`). So there are two
 tapes: one of examples, for a `grad` inside, and one of batches, for a `grad` outside.
 """
 
@@ -39,12 +39,11 @@ from minigrad.autograd.tensor import (
 )
 from minigrad.frontend.recovery import recovering
 from minigrad.frontend.tree import Tree, branches, leaves, map_leaves, tensors_in, with_leaves
-from minigrad.frontend.user_ops import SplitsUserRules, UserOp
-from minigrad.ops.random import DRAWS
+from minigrad.frontend.user_ops import AnyUserOp, SplitsUserRules
+from minigrad.ops.batching import Call, Saved, batch, stacked
+from minigrad.ops.formula_op import FormulaOp
 from minigrad.ops.shape import moveaxis, read_axis
 from minigrad.ops.views import forget_bases
-from minigrad.transforms.batching_call import Call, Saved, stacked
-from minigrad.transforms.batching_rules import batch
 from minigrad.transforms.staging import sweep_stand_ins
 
 __all__ = ["vmap"]
@@ -110,11 +109,13 @@ class Batcher(SplitsUserRules):
 
     def apply(self, op: AnyOp, inputs: Sequence[Any], settings: Settings) -> Any:
         mapped = [self.is_mapped(x) for x in inputs]
-        if not any(mapped) and not (op in DRAWS and "shape" in settings):
+        is_draw = not inputs and isinstance(op, FormulaOp) and op.batch_rule is not None
+        if not any(mapped) and not is_draw:
             result = self.outer.apply(op, inputs, settings)
             for y in op.each(result):
                 self.made[id(held_array(y))] = held_array(y)
             return result
+        assert isinstance(op, FormulaOp)  # as is every op that is called with inputs
         inputs = [x if _is_plain(x) else as_tensor(x) for x in inputs]
         call = Call(op, [self.unwrap(x) for x in inputs], mapped, settings, self.size)
         result = self.outside(batch, call)
@@ -149,7 +150,7 @@ class Batcher(SplitsUserRules):
             )
 
     def run_user_rule(
-        self, op: AnyOp, indices: Sequence[int], arguments: Sequence[Any], settings: Settings
+        self, op: AnyUserOp, indices: Sequence[int], arguments: Sequence[Any], settings: Settings
     ) -> list[Any] | None:
         """A user's rule may need real arrays, so it is batched as its op is, and not op by op.
 
@@ -247,10 +248,9 @@ def _is_plain(x: object) -> bool:
 
 
 def _run_user_rule(
-    op: AnyOp, indices: Sequence[int], arguments: Sequence[Any], settings: Settings
+    op: AnyUserOp, indices: Sequence[int], arguments: Sequence[Any], settings: Settings
 ) -> list[Any]:
     """On arrays if that will do, since every rule can take those."""
-    assert isinstance(op, UserOp)
     if context.grad_enabled or not context.interpreter.has_values:
         return op.run_backward(indices, arguments, settings)
     if context.interpreter.records_all:

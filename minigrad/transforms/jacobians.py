@@ -19,12 +19,12 @@ from minigrad.frontend.recovery import recovering
 from minigrad.frontend.tree import Tree, leaves, with_leaves
 from minigrad.kernels.cpu.memory import keep_freed_memory
 from minigrad.ops.assemble import concatenate, stack
+from minigrad.ops.batching import reshaped
 from minigrad.ops.creation import arange, check_fits, eye, zeros
 from minigrad.ops.registry import op
 from minigrad.ops.views import forget_bases
 from minigrad.ops.where import where
 from minigrad.transforms.batching import vmap
-from minigrad.transforms.batching_call import reshaped
 from minigrad.transforms.derivatives import Argnums, Function, Trace, uneven
 from minigrad.transforms.tape import Tape, Watcher
 

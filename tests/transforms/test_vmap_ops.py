@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import minigrad as mg
-from minigrad.transforms.batching_rules import loop, rule_of
+from minigrad.ops.batching import batch_by_loop, rule_of
 from minigrad.transforms.staging import stage
 from tests.ops.samples import SAMPLES, builtin_ops, calls
 
@@ -139,5 +139,5 @@ def test_each_public_function_and_its_jacobian(sample):
 
 
 def test_only_what_cannot_be_batched_is_looped():
-    """Another op would still work, but deserves a row in transforms/batching_rules.py."""
-    assert {op.name for op in builtin_ops() if rule_of(op) is loop} == set(UNEVEN)
+    """Another op would still work, but deserves `along=` or a batching rule."""
+    assert {op.name for op in builtin_ops() if rule_of(op) is batch_by_loop} == set(UNEVEN)

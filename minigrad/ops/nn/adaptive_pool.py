@@ -18,14 +18,14 @@ def _resized(x: Spec, axis: int, size: Size) -> Spec:
     return Spec((*x.shape[:axis], size, *x.shape[axis + 1 :]), np.result_type(x.dtype, 0.0))
 
 
-@op(keeps=())
+@op(along="axis", keeps=())
 def adaptive_avg_pool(x: Array, *, axis: int, cells: Size, count: int) -> Array:
     lines = np.moveaxis(floats(x), axis, 0)
     means = [accurate_sum(lines[w], (0,)) / (w.stop - w.start) for w in _windows(cells, count)]
     return np.stack(means, axis, dtype=lines.dtype)
 
 
-@op(keeps=())
+@op(along="axis", keeps=())
 def adaptive_avg_spread(x: Array, *, axis: int, cells: Size, count: int) -> Array:
     """Share each value out over its window: the transpose of `adaptive_avg_pool`."""
     wide = np.float64 if count > cells else x.dtype  # a cell may then be in very many windows

@@ -11,6 +11,7 @@ from minigrad.autograd.spec import Size, Spec
 from minigrad.autograd.summation import accurate_sum
 from minigrad.compiler.formula import kept, refuse
 from minigrad.kernels.rows import Formula, map_columns, sum_columns
+from minigrad.ops.batching import Call, map_outputs, merge_batch, split_batch
 from minigrad.ops.matmul import as_rows
 from minigrad.ops.registry import like_input, op, renamed
 
@@ -223,3 +224,20 @@ def normalise_grad_backward(
 
 
 normalise_grad.shape(like_input)
+
+
+@_batch_norm.batch
+@normalise_sums.batch
+@normalise_grad.batch
+def channels_batch(call: Call) -> Any:
+    axis = call.settings["axis"]
+    inputs = [x if x is None else merge_batch(x, axis if x.ndim > 2 else 0) for x in call.wholes()]
+    out, count = call.run(*inputs), call.shape(0)[axis]
+    return map_outputs(lambda y: split_batch(y, call.size, count, axis if y.ndim > 1 else 0), out)
+
+
+@batch_norm_eval.batch
+def batch_norm_eval_batch(call: Call) -> Any:
+    if any(call.mapped[1:]):
+        return channels_batch(call)
+    return call.run(*call.inputs, axis=call.settings["axis"] + 1)

@@ -5,8 +5,10 @@ for each factor in turn. So the gradients of each are the other two, at the same
 """
 
 import math
+from collections.abc import Sequence
+from functools import partial
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -17,10 +19,13 @@ from minigrad.kernels import choose
 from minigrad.kernels.rows import column_sums
 from minigrad.kernels.types import Limits
 from minigrad.kernels.window import Window
+from minigrad.ops.batching import Call, map_outputs, merge_batch, split_batch, stacked
 from minigrad.ops.clamp import clamp_grad, comparisons
 from minigrad.ops.matmul import as_rows
 from minigrad.ops.nn.layout import from_last, join_shape, split_shape, to_last
 from minigrad.ops.registry import by_transpose, like_input, op
+
+Role = Literal["image", "weight", "bias"]
 
 
 class Plan(NamedTuple):
@@ -220,3 +225,35 @@ def conv_grad_clamp_cost(
     out: Spec, y: Spec, clamped: Spec, mask: Spec, *, plan: Plan, limits: Limits
 ) -> Price:
     return plan.price(mask, False, comparisons(limits))
+
+
+def conv_batch(call: Call, takes: Sequence[Role], gives: Role = "image") -> Any:
+    plan, size = call.settings["plan"], call.size
+    first, last = plan.channels_first, len(plan.window.size) + 1
+    axes = {"weight": 0 if first else last, "bias": 0}  # of channels; a mask counts as an image
+
+    if gives == "image" and not any(m for m, role in zip(call.mapped, takes) if role in axes):
+        inputs = [
+            call.inputs[i] if x in axes else merge_batch(call.whole(i)) for i, x in enumerate(takes)
+        ]
+        out = call.run(*inputs, plan=plan._replace(batch=size * plan.batch, examples=(size, None)))
+        return map_outputs(lambda y: split_batch(y, size, plan.batch), out)
+
+    if call.inputs[-1] is not None or size == 0:  # groups of channels cannot differ in their masks
+        examples = enumerate(call.examples())
+        results = [call.run(*xs, plan=plan._replace(examples=(size, i))) for i, xs in examples]
+        return stacked(call.op, results)
+
+    image = 1 if first else last
+    inputs = [merge_batch(x, axes.get(role, image)) for x, role in zip(call.wholes(), takes)]
+    wider = plan._replace(groups=size * plan.groups, filters=size * plan.filters)
+    out, axis = call.run(*inputs, plan=wider), axes.get(gives, image)
+    return map_outputs(lambda y: split_batch(y, size, y.shape[axis] // size, axis), out)
+
+
+conv.batch(partial(conv_batch, takes=("image", "weight", "bias", "image")))
+channels_last.batch(partial(conv_batch, takes=("image",)))
+conv_grad_input.batch(partial(conv_batch, takes=("image", "weight", "image")))
+conv_grad_weight.batch(partial(conv_batch, takes=("image",) * 3, gives="weight"))
+conv_grad_bias.batch(partial(conv_batch, takes=("image",) * 2, gives="bias"))
+conv_grad_clamp.batch(partial(conv_batch, takes=("image",) * 3))

@@ -4,15 +4,20 @@ from typing import Any
 
 import numpy as np
 
+from minigrad.autograd.context import upkeep
 from minigrad.autograd.op import Array
 from minigrad.autograd.spec import Size, Spec
 from minigrad.autograd.summation import accurate_sum
 from minigrad.compiler.formula import refuse
-from minigrad.ops.registry import like_input, op
+from minigrad.ops.arithmetic import divide
+from minigrad.ops.batching import Call, merge_batch, split_batch
+from minigrad.ops.formula_op import FormulaOp
+from minigrad.ops.reduce import _sum
+from minigrad.ops.registry import like_input, op, with_same_rules
 from minigrad.ops.softmax import softmax, softmax_grad
 
 
-@op(counted=False)
+@op(along=(), counted=False)
 def in_range(labels: Array, *, classes: Size, ignore_index: int) -> Array:
     def error() -> ValueError:
         return ValueError(
@@ -224,3 +229,40 @@ cross_entropy_slope.shape(like_input)
 def cross_entropy_slope_cost(out: Spec, x: Spec, labels: Spec, **settings: Any) -> Size:
     """Scaling the probabilities that forward found, and subtracting at the labels."""
     return x.size + labels.size
+
+
+def _free(op: FormulaOp[..., Any]) -> FormulaOp[..., Any]:
+    """The op with no price, for work that a fused op's price includes already."""
+    twin: FormulaOp[..., Any] = with_same_rules(op)
+    twin.cost(lambda *specs, **settings: 0)
+    return twin
+
+
+_free_sum, _free_divide = _free(_sum), _free(divide)
+
+
+@_nll_loss.batch
+@nll_loss_grad.batch
+@_cross_entropy.batch
+@cross_entropy_slope.batch
+def loss_batch(call: Call) -> Any:
+    """The rows of all examples are one batch, but each example reduces its own."""
+    (x, labels), reduction = call.wholes(), call.settings["reduction"]
+    rows, is_gradient = labels.shape[1], call.op is nll_loss_grad
+    if is_gradient and reduction != "none":
+        x = np.broadcast_to(x[:, None], labels.shape)
+    out = call.run(merge_batch(x), merge_batch(labels), reduction="none")
+    out = split_batch(out, call.size, rows)
+    is_loss, dtype = out.ndim == 2, out.dtype
+    if rows == 1 and not is_loss:  # as for per-example gradients: there is nothing to divide by
+        return out
+    if is_loss and reduction != "none":
+        out = _free_sum(out, axes=(1,), keepdims=False, dtype=np.float64)
+    if reduction == "mean":
+        with upkeep():
+            count = (labels != call.settings["ignore_index"]).sum(1)
+            if not is_loss:
+                count = np.maximum(count, 1).astype(np.promote_types(dtype, "f4"))[:, None, None]
+        with np.errstate(invalid="ignore"):  # the mean of no rows is NaN
+            out = out / count if is_loss else _free_divide(out, count)
+    return out if out.dtype == dtype else out.astype(dtype)

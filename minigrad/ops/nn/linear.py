@@ -1,5 +1,8 @@
 """A dense layer as one op. Both of its large gradients are that op again, with the same MACs."""
 
+import math
+from typing import Any
+
 import numpy as np
 
 from minigrad.autograd.op import Array
@@ -7,6 +10,7 @@ from minigrad.autograd.spec import Shape, Size, Spec, is_open, same, same_shape
 from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.compiler.formula import recomputed
 from minigrad.kernels import choose
+from minigrad.ops.batching import Call, reshaped
 from minigrad.ops.matmul import as_rows
 from minigrad.ops.reduce import _sum
 from minigrad.ops.registry import ArrayLike, op
@@ -50,6 +54,19 @@ def linear_shape(x: Spec, weight: Spec, bias: Spec | None) -> Shape:
 def linear_cost(out: Spec, x: Spec, weight: Spec, bias: Spec | None) -> tuple[Size, Size]:
     macs = out.size * (weight.shape[1] if is_open(x.shape[-1]) else x.shape[-1])
     return 2 * macs + (0 if bias is None else out.size), macs
+
+
+@_linear.batch
+def linear_batch(call: Call) -> Any:
+    if not any(call.mapped[1:]):
+        return call.run(*call.inputs)
+    (x, weight, bias), (*leading, features) = call.inputs, call.shape(0)
+    if call.mapped[1]:
+        x = reshaped(x, *x.shape[: call.mapped[0]], math.prod(leading), features)
+        out = reshaped(x @ weight.mT, call.size, *leading, call.shape(1)[0])
+    else:
+        out = call.run(x, weight, None)
+    return out if bias is None else out + call.aligned(2, len(leading) + 1)
 
 
 def linear(x: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None) -> Tensor:

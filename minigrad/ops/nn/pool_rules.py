@@ -19,6 +19,7 @@ from minigrad.compiler.formula import floats
 from minigrad.kernels import choose
 from minigrad.kernels.tables import cached
 from minigrad.kernels.window import Window
+from minigrad.ops.batching import Call, map_outputs, merge_batch, split_batch
 from minigrad.ops.nn.layout import from_last, join_shape, split_shape, to_last
 from minigrad.ops.registry import by_transpose, op
 
@@ -160,3 +161,13 @@ def avg_pool_grad_shape(y: Spec, *, plan: Plan, include_padding: bool) -> Shape:
 @avg_pool_grad.cost
 def avg_pool_grad_cost(out: Spec, y: Spec, *, plan: Plan, include_padding: bool) -> Size:
     return y.size * math.prod(plan.window.size)
+
+
+@max_pool.batch
+@max_pool_grad.batch
+@max_pool_pick.batch
+@avg_pool.batch
+@avg_pool_grad.batch
+def pool_batch(call: Call) -> Any:
+    out = call.run(*map(merge_batch, call.wholes()))
+    return map_outputs(lambda y: split_batch(y, call.size, call.shape(0)[0]), out)

@@ -42,3 +42,4 @@ def _weight_backward(grad: Array, out: Array, x: Array, weight: Array, bias: Arr
 
 recurrent_linear = renamed(linear._linear, "recurrent_linear")
 recurrent_linear.backward("weight")(_weight_backward)
+recurrent_linear.batch(linear.linear_batch)
