@@ -9,12 +9,11 @@ from types import ModuleType
 
 import numpy as np
 
-from minigrad._interrupts import uninterrupted
 from minigrad.autograd.context import context, override
 from minigrad.compiler.expr import Expr
 from minigrad.kernels import lowered, reference
 from minigrad.kernels import numpy as numpy_kernels
-from minigrad.kernels.cpu import can_compile, memory
+from minigrad.kernels.cpu import can_compile, compiling, memory
 from minigrad.kernels.types import Array
 
 NAMES = ("auto", "numba", "numpy", "reference")
@@ -94,16 +93,16 @@ def _numba_error() -> Exception | None:
     if "numba" not in sys.modules and any(name.startswith("numba.") for name in [*sys.modules]):
         return ImportError("an earlier `import numba` failed half way, so Python needs a restart")
     try:
-        with uninterrupted():
-            numba = importlib.import_module("numba")
-    except (ImportError, OSError) as error:  # OSError: LLVM's shared library did not load.
+        with compiling():
+            if importlib.import_module("numba").config.DISABLE_JIT:
+                return ImportError("NUMBA_DISABLE_JIT is set")
+            _compiled()
+    # LLVM's shared library may not load, and a new Numba may lack a name that the kernels use.
+    except (ImportError, OSError, AttributeError) as error:
         return error
-    return ImportError("NUMBA_DISABLE_JIT is set") if numba.config.DISABLE_JIT else None
+    return None
 
 
 @cache
 def _compiled() -> ModuleType:
-    with uninterrupted():
-        from minigrad.kernels.cpu import numba as numba_kernels  # Importing Numba takes a while.
-
-    return numba_kernels
+    return importlib.import_module("minigrad.kernels.cpu.numba")  # Importing Numba takes a while.

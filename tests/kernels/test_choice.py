@@ -103,3 +103,21 @@ def test_ops_work_after_ctrl_c_inside_an_import_of_numba(compiled, module, code,
     run = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert run.stdout.split() == ["90000.0", str(is_compiled)], run.stderr
     assert ("needs a restart" in run.stderr) != is_compiled
+
+
+DROPPED = """
+import {0}, minigrad as mg
+del {0}.{1}
+x = mg.ones((4, 8, 32, 32), "float32")
+print(*(mg.conv2d(x, x[:, :, :3, :3]).max().item() for _ in range(2)))
+"""
+
+
+@pytest.mark.parametrize(
+    "name", ["numba.core.caching.FunctionCache", "numba.cpython.unsafe.numbers.trailing_zeros"]
+)
+def test_a_numba_that_has_dropped_a_name_costs_one_warning(name):
+    pytest.importorskip("numba")
+    command = [sys.executable, "-W", "always", "-c", DROPPED.format(*name.rsplit(".", 1))]
+    run = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    assert (run.stdout, run.stderr.count("slower NumPy kernels")) == ("72.0 72.0\n", 1)

@@ -10,7 +10,6 @@ function that emits its LLVM instructions.
 
 # mypy: allow-untyped-decorators
 
-from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
@@ -233,77 +232,3 @@ def scratch(_: Any, array: Any, length: Any) -> Any:
         return _flat_array(context, builder, flat, data, INT64(length.literal_value))
 
     return flat(array, length), generate
-
-
-def _llvm_function(name: str, vector: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        full_name = f"llvm.{name}.v{vector.width}f{vector.dtype.bitwidth}"
-        function_type = ir.FunctionType(arguments[0].type, [arguments[0].type])
-        function = cgutils.get_or_insert_function(builder.module, function_type, full_name)
-        return builder.call(function, arguments)
-
-    return vector(vector), generate
-
-
-@intrinsic
-def sqrt(_: Any, vector: Any) -> Any:
-    """`np.sqrt`, lane by lane."""
-    return _llvm_function("sqrt", vector)
-
-
-@intrinsic
-def rint(_: Any, vector: Any) -> Any:
-    """`np.rint`, lane by lane."""
-    return _llvm_function("rint", vector)
-
-
-@intrinsic
-def ldexp(_: Any, vector: Any, n: Any) -> Any:
-    """`vector * 2 ** n` in float32, for whole numbers `n` from -190 to 63."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        x, n = arguments
-        # From 2 ** 23 on, the last bits of a float count ones. Shifted, they are an exponent. It
-        # is 64 too high, since `2 ** n` alone may be too small for one.
-        ints = ir.VectorType(ir.IntType(32), vector.width)
-        exponent = builder.fadd(n, n.type(2.0**23 + 127 + 64), flags=["contract"])
-        power = builder.bitcast(builder.shl(builder.bitcast(exponent, ints), ints(23)), x.type)
-        for factor in power, x.type(2.0**-64):
-            x = builder.fmul(x, factor, flags=["contract"])  # in this order: see `subtract`
-        return x
-
-    return vector(vector, n), generate
-
-
-def _across_lanes(vector: Any, combine: Callable[[Any, Any, Any], Any]) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        (x,), apart = arguments, vector.width
-        while apart := apart // 2:
-            x = combine(
-                builder, x, shuffle(builder, x, x, [i ^ apart for i in range(vector.width)])
-            )
-        return x
-
-    return vector(vector), generate
-
-
-@intrinsic
-def total(_: Any, vector: Any) -> Any:
-    """The sum of the lanes, in every lane."""
-    return _across_lanes(vector, lambda builder, a, b: builder.fadd(a, b, flags=["contract"]))
-
-
-@intrinsic
-def largest(_: Any, vector: Any) -> Any:
-    """The largest of the lanes, none of them NaN, in every lane."""
-    return _across_lanes(vector, lambda at, a, b: at.select(at.fcmp_ordered(">", a, b), a, b))
-
-
-@intrinsic
-def subtract(_: Any, a: Any, b: Any) -> Any:
-    """`a - b`, which LLVM may not regroup with its neighbours: it is there to cancel first."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.fsub(*arguments, flags=["contract"])  # Numba adds no flags to a flagged op.
-
-    return a(a, b), generate

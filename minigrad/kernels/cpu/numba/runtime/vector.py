@@ -1,7 +1,7 @@
 """A Numba type for a short vector of numbers that lives in registers, and its operators.
 
-`+ - * /`, comparisons and `& |` work lane by lane, and a scalar operand stands for a vector full of
-it. The vectors are LLVM's generic ones, which it maps to whatever the processor has.
+`+ * / == != <= |` work lane by lane, and a scalar operand stands for a vector full of it.
+The vectors are LLVM's generic ones, which it maps to whatever the processor has.
 """
 
 import operator
@@ -80,14 +80,9 @@ def _define(functions: list[Any], instruction: str) -> None:
 
 
 _define([operator.add, operator.iadd], "fadd")
-_define([operator.sub, operator.isub], "fsub")
 _define([operator.mul, operator.imul], "fmul")
 _define([operator.truediv, operator.itruediv], "fdiv")
-_define([operator.and_], "and_")
 _define([operator.or_], "or_")
 _define([operator.eq], "==")
 _define([operator.ne], "!=")
-_define([operator.lt], "<")
 _define([operator.le], "<=")
-_define([operator.gt], ">")
-_define([operator.ge], ">=")
