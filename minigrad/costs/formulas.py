@@ -5,10 +5,10 @@ from collections.abc import Iterable
 
 import sympy
 
-from minigrad.autograd.spec import Size
+from minigrad.autograd.open_size import Expr
 
 
-def tidy(size: Size) -> Size:
+def tidy(size: Expr) -> Expr:
     """The same value, with `Min` in place of `abs`, and one rounding in place of nested ones.
 
     >>> n = sympy.Symbol("n", integer=True, positive=True)
@@ -19,14 +19,14 @@ def tidy(size: Size) -> Size:
     return size.replace(sympy.floor, _rounded_up).replace(sympy.Add, _into_extreme)
 
 
-def tidy_sum(terms: Iterable[Size]) -> Size:
+def tidy_sum(terms: Iterable[Expr]) -> Expr:
     """The shortest of a few ways to write a sum."""
     total = sympy.Add(*(times * _factored(tidy(term)) for term, times in Counter(terms).items()))
     forms = [total, total.expand()]
     return _shortest([*forms, *map(_common_sizes_first, forms)])
 
 
-def _as_minimum(x: Size) -> Size:
+def _as_minimum(x: Expr) -> Expr:
     """floor((a + b - |a - b|) / 2) is min(a, b)."""
     for term in sympy.Add.make_args(x):
         weight, factor = term.as_coeff_Mul()
@@ -37,7 +37,7 @@ def _as_minimum(x: Size) -> Size:
     return sympy.floor(x)
 
 
-def _into_extreme(*terms: Size) -> Size:
+def _into_extreme(*terms: Expr) -> Expr:
     """n + min(0, 2 - n) is min(n, 2), and n - min(n, 2) is max(0, n - 2)."""
     total = sympy.Add(*terms)
     forms = [total]
@@ -49,11 +49,11 @@ def _into_extreme(*terms: Size) -> Size:
     return _shortest(forms)
 
 
-def _shortest(forms: list[Size]) -> Size:
+def _shortest(forms: list[Expr]) -> Expr:
     return forms[0] if len(forms) == 1 else min(forms, key=lambda form: len(str(form)))
 
 
-def _merged(x: Size) -> Size:
+def _merged(x: Expr) -> Expr:
     """floor((floor(a) + k) / m) is floor((a + k) / m), for whole k and m."""
     top, bottom = x.as_numer_denom()
     for term in sympy.Add.make_args(top):
@@ -62,7 +62,7 @@ def _merged(x: Size) -> Size:
     return sympy.floor(x)
 
 
-def _rounded_up(x: Size) -> Size:
+def _rounded_up(x: Expr) -> Expr:
     """floor((a + m - 1) / m) is ceiling(a / m)."""
     constant, rest = x.as_coeff_Add()
     top, bottom = rest.as_numer_denom()
@@ -71,13 +71,13 @@ def _rounded_up(x: Size) -> Size:
     return sympy.floor(x)
 
 
-def _factored(product: Size) -> Size:
+def _factored(product: Expr) -> Expr:
     """SymPy writes 8 * (H - 2) * W as (8 * H - 16) * W, which hides that two products are alike."""
     numbers, rests = zip(*(factor.primitive() for factor in sympy.Mul.make_args(product)))
     return sympy.Mul(*numbers, *rests)
 
 
-def _common_sizes_first(total: Size) -> Size:
+def _common_sizes_first(total: Expr) -> Expr:
     terms = sympy.Add.make_args(total)
     common = set.intersection(*(set(sympy.Mul.make_args(term)) for term in terms))
     front = sympy.Mul(*(factor for factor in common if not factor.is_Number))

@@ -11,6 +11,7 @@ from minigrad.costs.memory import bytes_of, enclosing
 from minigrad.costs.standins import Run, runs
 from minigrad.costs.static import cheapest
 from minigrad.costs.totals import Cost
+from minigrad.frontend.arguments import read_int
 from minigrad.frontend.recovery import recovering
 from minigrad.frontend.table import Table
 
@@ -71,10 +72,7 @@ def summary(model: Callable[..., Any], *specs: object, depth: int | None = None)
             f"summary: expected a Module, got {type(model).__name__}. "
             "For a function use mg.estimate."
         )
-    if depth is not None and (isinstance(depth, bool) or not hasattr(depth, "__index__")):
-        raise TypeError(f"summary: depth must be an int or None, got {depth!r}.")
-    if depth is not None and depth < 0:
-        raise ValueError(f"summary: depth must be at least 0, got {depth}.")
+    depth = None if depth is None else read_int("summary", "depth", depth, least=0)
     run, training, remarks = _forward_and_both(model, specs)
     modules = dict(model.named_modules(remove_duplicate=False))
 

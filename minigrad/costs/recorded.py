@@ -9,7 +9,7 @@ from minigrad.autograd.record import Record, history
 from minigrad.autograd.spec import Shape, Size
 from minigrad.autograd.tensor import Tensor, ensure_record, is_off_tape
 from minigrad.costs.memory import peaks_of
-from minigrad.costs.steps import steps_of, upkeep_of
+from minigrad.costs.steps import steps_of
 from minigrad.costs.totals import Cost
 from minigrad.frontend.recovery import recovering
 from minigrad.frontend.tree import tensors_in
@@ -54,7 +54,7 @@ def cost(y: object, phase: str = "forward") -> Cost:
         doubts += graph.unpriced
     peaks = peaks_of(records, backward, map(ensure_record, results), phase)
     batch_sizes = leading_axes(result.shape for result in results)
-    return Cost(steps_of(calls, peaks), doubts, batch_sizes, upkeep=upkeep_of(calls))
+    return Cost(steps_of(calls, peaks), doubts, batch_sizes)
 
 
 def flops_behind(y: Tensor) -> int:
@@ -83,8 +83,7 @@ def tape_cost(tape: Tape) -> Cost:
     alive = [ensure_record(y) for reference in tape.results if (y := reference()) is not None]
     read = {parent for each in tape.timeline if type(each) is Record for parent in each.parents}
     peaks = peaks_of(tape.timeline, [], (record for record in alive if record not in read))
-    steps, upkeep = steps_of(tape, peaks), upkeep_of(tape.upkeep)
-    return Cost(steps, list(tape.unpriced), leading_axes(results), upkeep=upkeep)
+    return Cost(steps_of([*tape, *tape.upkeep], peaks), list(tape.unpriced), leading_axes(results))
 
 
 def backward_graph(results: list[Tensor]) -> Graph:

@@ -15,25 +15,25 @@ from typing import Any, NamedTuple
 
 import sympy
 
-from minigrad.autograd.spec import Size
+from minigrad.autograd.open_size import Expr
 
-Point = dict[Size, Size]
-Range = tuple[Any, Any]  # both ends included
+Point = dict[Expr, Expr]
+Range = tuple[Any, Any]  # ints, or Fractions in a formula; both ends included
 Box = tuple[Range, ...]
 Bounds = Callable[[Box], Range]
 
 LARGEST = 2**48  # of any size
-ANYTHING = (-(LARGEST**16), LARGEST**16)
-PATIENCE = 5_000  # boxes. After so many, the cheapest corner left is still a lower bound.
+UNBOUNDED = (-(LARGEST**16), LARGEST**16)
+MAX_BOXES = 5_000  # After so many, the cheapest corner left is still a lower bound.
 
 
 class Condition(NamedTuple):
-    left: Size
-    right: Size
+    left: Expr
+    right: Expr
     how: str  # "==" or ">="
 
     @property
-    def gap(self) -> Size:
+    def gap(self) -> Expr:
         return self.left - self.right
 
     def at(self, point: Point) -> Condition:
@@ -41,7 +41,7 @@ class Condition(NamedTuple):
 
 
 def cheapest_point(
-    price: Size | None, conditions: Sequence[Condition], symbols: Sequence[Size]
+    price: Expr | None, conditions: Sequence[Condition], symbols: Sequence[Expr]
 ) -> Point | None:
     """Where `price` is least, or with None any point that will do; None if none will."""
     tests = [_Test(condition, symbols) for condition in dict.fromkeys(conditions)]
@@ -59,7 +59,7 @@ def cheapest_point(
 
 
 class _Test:
-    def __init__(self, condition: Condition, symbols: Sequence[Size]) -> None:
+    def __init__(self, condition: Condition, symbols: Sequence[Expr]) -> None:
         self.gap, self.is_equality = _bounds(condition.gap, symbols), condition.how == "=="
         self.axes = sorted(map(symbols.index, condition.gap.free_symbols))
 
@@ -75,7 +75,7 @@ class _Test:
 def _search(start: Box, tests: list[_Test], rank: Callable[[Box], Any]) -> Box | None:
     tests = [test for test in tests if not test.always_holds(start)]
     queue = [(rank(start), start)] if all(test.may_hold(start) for test in tests) else []
-    for _ in range(PATIENCE):
+    for _ in range(MAX_BOXES):
         if not queue:
             break
         box = heapq.heappop(queue)[1]
@@ -112,12 +112,12 @@ def _depth_first(box: Box) -> Any:
     return math.prod((high + 1) / (low + 1) for low, high in box), _volume(box)
 
 
-def _pricer(price: Size, symbols: Sequence[Size]) -> Callable[[Box], Any]:
+def _pricer(price: Expr, symbols: Sequence[Expr]) -> Callable[[Box], Any]:
     bounds = _bounds(price, symbols)
     return lambda box: (bounds(_corner(box))[0], _volume(box))
 
 
-def _bounds(expression: Size, symbols: Sequence[Size]) -> Bounds:
+def _bounds(expression: Expr, symbols: Sequence[Expr]) -> Bounds:
     """A function from a box to a range that holds `expression`, exact if the box is one point."""
     if expression.is_Rational:
         value = int(expression) if expression.is_Integer else Fraction(expression.p, expression.q)
@@ -143,10 +143,10 @@ def _bounds(expression: Size, symbols: Sequence[Size]) -> Bounds:
     return bounds
 
 
-def _by_substitution(expression: Size, symbols: Sequence[Size], box: Box) -> Range:
+def _by_substitution(expression: Expr, symbols: Sequence[Expr], box: Box) -> Range:
     ranges = {s: ends for s, ends in zip(symbols, box) if s in expression.free_symbols}
     if any(low != high for low, high in ranges.values()):
-        return ANYTHING
+        return UNBOUNDED
     value = expression.xreplace({s: sympy.Integer(low) for s, (low, _) in ranges.items()})
     number = int(value) if value.is_Integer else float(value) if value.is_real else 0
     return number, number
@@ -159,7 +159,7 @@ def _multiply(a: Range, b: Range) -> Range:
 
 def _floor_divide(a: Range, b: Range) -> Range:
     if b[0] <= 0:
-        return (0, 0) if b == (0, 0) else ANYTHING
+        return (0, 0) if b == (0, 0) else UNBOUNDED
     return min(a[0] // b[0], a[0] // b[1]), max(a[1] // b[0], a[1] // b[1])
 
 

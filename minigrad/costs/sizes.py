@@ -6,16 +6,16 @@ This module, `search` and `formulas` import SymPy, so they are loaded only when 
 from __future__ import annotations
 
 import itertools
-import operator
 from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any
 
 import sympy
 
-from minigrad.autograd.open_size import OpenSize, as_size, substitute, symbols_in, to_expr
-from minigrad.autograd.spec import Shape, Size, is_open
+from minigrad.autograd.open_size import Expr, OpenSize, as_size, substitute, symbols_in, to_expr
+from minigrad.autograd.spec import Assumption, Shape, Size, is_open
 from minigrad.costs.formulas import tidy, tidy_sum
 from minigrad.costs.search import Condition, Point, cheapest_point
+from minigrad.frontend.arguments import read_int
 
 
 class OpenSizes:
@@ -23,7 +23,7 @@ class OpenSizes:
 
     def __init__(
         self,
-        symbols: Mapping[str, Size] | None = None,
+        symbols: Mapping[str, Expr] | None = None,
         origins: Mapping[str, str] | None = None,
         conditions: Iterable[Condition] = (),
     ) -> None:
@@ -33,7 +33,9 @@ class OpenSizes:
         self.implied = _implied(self.conditions, list(self.symbols.values()))
         self._smallest: dict[tuple[Size, ...], Point] = {}
 
-    def completed(self, asker: str, seen: Iterable[Size], assumptions: Iterable[Any]) -> OpenSizes:
+    def completed(
+        self, asker: str, seen: Iterable[Expr], assumptions: Iterable[Assumption]
+    ) -> OpenSizes:
         """With what a run has added: sizes that depend on the data, and the ops' assumptions."""
         conditions = [Condition(sympy.S(a), sympy.S(b), how) for a, how, b in assumptions]
         assumed = [s for c in conditions for s in sorted(c.gap.free_symbols, key=str)]
@@ -54,7 +56,7 @@ class OpenSizes:
             if symbol not in symbols.values():
                 symbols[free := _unused(name, symbols)] = symbol
                 origins |= {free: other.origins[name]} if name in other.origins else {}
-        needs = [(c.left, c.how, c.right) for c in (*self.conditions, *other.conditions)]
+        needs = [Assumption(c.left, c.how, c.right) for c in (*self.conditions, *other.conditions)]
         return OpenSizes(symbols, origins).completed("Cost + Cost", (), needs)
 
     def read(self, given: Mapping[str, Any]) -> Point:
@@ -63,12 +65,8 @@ class OpenSizes:
         for name, value in given.items():
             if name not in self.symbols:
                 raise ValueError(f"at: the open sizes are {', '.join(self.symbols)}; got {name}.")
-            if isinstance(value, bool) or not hasattr(value, "__index__"):
-                raise TypeError(f"at: {name} must be an int, got {value!r}.")
             least = int(bool(self.symbols[name].is_positive))
-            if value < least:
-                raise ValueError(f"at: {name} must be at least {least}, got {value}.")
-            point[self.symbols[name]] = sympy.Integer(operator.index(value))
+            point[self.symbols[name]] = sympy.Integer(read_int("at", name, value, least))
         if not self._can_meet([condition.at(point) for condition in self.conditions]):
             asked = ", ".join(f"{name}={value}" for name, value in given.items())
             raise ValueError(f"at: {asked} cannot work. The ops need {self._conflict(point)}.")
@@ -90,7 +88,7 @@ class OpenSizes:
             self._smallest[terms] = point
         return self._smallest[terms]
 
-    def formula(self, terms: Iterable[Size]) -> Size:
+    def formula(self, terms: Iterable[Size]) -> Expr:
         return self._plain(tidy_sum(self._simplest(term, self.implied) for term in terms))
 
     def public(self, n: Size) -> Size:
@@ -111,7 +109,7 @@ class OpenSizes:
             for name in self.symbols
         ]
 
-    def _simplest(self, n: Size, known: Point) -> Size:
+    def _simplest(self, n: Size, known: Point) -> Expr:
         """With `known` filled in, and T for the length of `table[:T]` if it has to be T."""
         n = tidy(sympy.sympify(n).xreplace(known))
         if n.has(sympy.Min):
@@ -122,7 +120,7 @@ class OpenSizes:
                         n = n.xreplace({clipped: size})
         return n
 
-    def _plain(self, expression: Size) -> Size:
+    def _plain(self, expression: Expr) -> Expr:
         """In symbols without assumptions, which `sympy.Symbol("N")` and `subs("N", 1)` match."""
         return expression.xreplace({s: sympy.Symbol(name) for name, s in self.symbols.items()})
 
@@ -145,7 +143,7 @@ class OpenSizes:
 
 def name_sizes(shapes: Sequence[Shape]) -> tuple[list[Shape], OpenSizes]:
     """Put a symbol for each name and each unknown. Axis 1 of input 0 is called `x0_1`."""
-    symbols: dict[str, Size] = {}
+    symbols: dict[str, Expr] = {}
     origins = {}
 
     def symbol(name: str) -> Size:
@@ -170,7 +168,7 @@ def _unused(name: str, taken: Container[str]) -> str:
     return next(each for each in itertools.chain([name], numbered) if each not in taken)
 
 
-def _implied(conditions: Iterable[Condition], symbols: list[Size]) -> Point:
+def _implied(conditions: Iterable[Condition], symbols: list[Expr]) -> Point:
     """The symbols that an equality ties to a number, or to a symbol that comes earlier."""
     implied: Point = {}
     for condition in conditions:

@@ -13,11 +13,11 @@ from minigrad._interrupts import uninterrupted
 from minigrad.autograd.call import call_of
 from minigrad.autograd.context import override
 from minigrad.autograd.open_size import symbols_in
-from minigrad.autograd.spec import Spec
+from minigrad.autograd.spec import Spec, is_open
 from minigrad.autograd.tensor import Tensor, ensure_record
 from minigrad.costs.memory import peaks_of
 from minigrad.costs.recorded import backward_graph, leading_axes
-from minigrad.costs.steps import steps_of, upkeep_of
+from minigrad.costs.steps import steps_of
 from minigrad.costs.totals import Cost
 from minigrad.frontend.tree import leaves, map_leaves, tensors_in
 from minigrad.ops.random import PrivateDraws
@@ -55,8 +55,7 @@ def as_spec(value: Any) -> Any:
 
 def runs(name: str, fn: Callable[..., Any], specs: Sequence[Any], phase: str) -> list[Run]:
     """One run or, if ranks are unknown, one for each of the lowest choices that `fn` accepts."""
-    check_call(name, fn, specs)
-    specs = map_leaves(as_spec, specs)
+    specs = read_specs(name, fn, specs)
     unknown = sum(spec.shape is None for spec in specs_in(specs))
     if not unknown:
         return [_run(name, fn, specs, (), phase)]
@@ -82,7 +81,8 @@ def _choices(unknown: int) -> Iterator[tuple[int, ...]]:
     return iter(sorted(itertools.product(RANKS, repeat=unknown), key=sum))
 
 
-def check_call(name: str, fn: object, specs: Sequence[Any]) -> None:
+def read_specs(name: str, fn: object, specs: Sequence[Any]) -> Any:
+    """The arguments for `fn`, checked, with a Spec for each array and Tensor."""
     if not callable(fn):
         raise TypeError(
             f"{name}: expected a function or a Module, got {type(fn).__name__}. "
@@ -93,6 +93,7 @@ def check_call(name: str, fn: object, specs: Sequence[Any]) -> None:
             f"{name}: expected a Spec, an array or a Tensor, got {shape!r}. For a shape write "
             f"mg.Spec({shape!r}); a setting such as axes or strides goes inside a lambda."
         )
+    return map_leaves(as_spec, specs)
 
 
 def _bare_shapes(arguments: Iterable[Any]) -> Iterator[Any]:
@@ -111,10 +112,9 @@ def specs_in(nest: Any) -> list[Spec]:
 
 def _run(name: str, fn: Callable[..., Any], specs: Any, ranks: Sequence[int], phase: str) -> Run:
     specs, sizes = with_symbols(specs, ranks)
-    fresh = override(module="", phase="forward", grad_enabled=True)
-    with fresh, PrivateDraws(), Stager() as stager:
+    with Stager() as stager:
         with Tape() as tape:
-            result = call_staged(name, fn, map_leaves(stager.stand_in, specs), sizes is not None)
+            result = call_staged(name, fn, specs, stager)
         graphs = [forward := stager.graph]
         if phase != "forward":
             graphs.append(backward_graph(_roots(name, result, forward, phase)))
@@ -137,8 +137,7 @@ def _run(name: str, fn: Callable[..., Any], specs: Any, ranks: Sequence[int], ph
 
         assumptions = [each for graph in graphs for each in graph.assumptions]
         sizes = (sizes or OpenSizes()).completed(name, counts, assumptions)
-    cost = Cost(steps, doubts, batch_sizes, sizes, upkeep=upkeep_of(nodes))
-    return Run(result, cost, sizes, forward.module_outputs)
+    return Run(result, Cost(steps, doubts, batch_sizes, sizes), sizes, forward.module_outputs)
 
 
 def _roots(name: str, result: object, graph: Graph, phase: str) -> list[Tensor]:
@@ -177,9 +176,12 @@ def with_symbols(specs: Any, ranks: Sequence[int]) -> tuple[Any, OpenSizes | Non
     return map_leaves(filled, specs), sizes
 
 
-def call_staged(name: str, fn: Callable[..., Any], arguments: Sequence[Any], has_open: bool) -> Any:
+def call_staged(name: str, fn: Callable[..., Any], specs: Any, stager: Stager) -> Any:
+    """`fn` on stand-ins for `specs`, whatever Module or `no_grad` block the caller is in."""
+    has_open = any(is_open(n) for spec in specs_in(specs) for n in spec.shape)
     try:
-        result = fn(*arguments)
+        with override(module="", phase="forward", grad_enabled=True), PrivateDraws():
+            result = fn(*map_leaves(stager.stand_in, specs))
     except TypeError as error:
         if not _NEEDS_A_NUMBER.search(str(error)) or not (has_open or "an open size" in str(error)):
             raise

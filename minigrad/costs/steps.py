@@ -8,7 +8,8 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from minigrad.autograd.call import OUTPUT
-from minigrad.autograd.open_size import as_size, substitute
+from minigrad.autograd.op import Price
+from minigrad.autograd.open_size import Expr, as_size, substitute
 from minigrad.autograd.record import Record
 from minigrad.autograd.spec import Size, is_open
 from minigrad.costs.memory import Peaks, bytes_of, is_view, largest
@@ -32,8 +33,9 @@ class Step(NamedTuple):
     doubt: str | None = None
     shares: tuple[int, ...] | None = None  # under a mask: each example's true cells
     peaks: tuple[Size, ...] = ()  # the bytes held while it runs, of which the largest counts
+    counted: bool = True  # else it is upkeep, such as an optimiser's: only its time is of use
 
-    def at(self, point: dict[Size, Size]) -> Step:
+    def at(self, point: dict[Expr, Expr]) -> Step:
         figures = {figure: fill(getattr(self, figure), point) for figure in FIGURES}
         return self._replace(**figures, peaks=largest(fill(n, point) for n in self.peaks))
 
@@ -41,7 +43,7 @@ class Step(NamedTuple):
         return self._replace(**{figure: times * getattr(self, figure) for figure in FIGURES})
 
 
-def fill(n: Size, point: dict[Size, Size]) -> Size:
+def fill(n: Size, point: dict[Expr, Expr]) -> Size:
     """`n` with sizes filled in. Summing no elements, `count - 1` steps, is no work, not less."""
     n = substitute(n, point)
     return n if n is None or is_open(n) else max(int(n), 0)
@@ -50,26 +52,19 @@ def fill(n: Size, point: dict[Size, Size]) -> Size:
 def steps_of(calls: Iterable[Record | Node], peaks: Peaks) -> list[Step]:
     """Price each call. Identical ones become one step, so a long loop stays small."""
     counts = Counter(
-        (call.op.name, call.module, call.price(), _bytes_moved(call))
+        (call.op.name, call.module, call.phase != "uncounted" and call.price(), _bytes_moved(call))
         for call in calls
-        if call.op and call.phase != "uncounted"
+        if call.op and (call.op is not OUTPUT or call.phase != "uncounted")
     )
     steps = []
     for (name, module, price, moved), times in counts.items():
-        flops, macs, moved = (times * _whole(as_size(n)) for n in (price.flops, price.macs, moved))
+        flops, macs, doubt, shares = price or Price(0)
         held = peaks.get((name, module), ())
-        steps.append(Step(name, module, flops, macs, moved, times, price.doubt, price.shares, held))
+        flops, macs, moved = (times * _whole(as_size(n)) for n in (flops, macs, moved))
+        steps.append(
+            Step(name, module, flops, macs, moved, times, doubt, shares, held, bool(price))
+        )
     return steps
-
-
-def upkeep_of(calls: Iterable[Record | Node]) -> list[Step]:
-    """The calls that a Cost does not show, such as an optimiser's. Only their time is of use."""
-    counts = Counter(
-        (call.op.name, _bytes_moved(call))
-        for call in calls
-        if call.op and call.op is not OUTPUT and call.phase == "uncounted"
-    )
-    return [Step(op, "", 0, 0, times * moved, times) for (op, moved), times in counts.items()]
 
 
 def _whole(n: Size) -> Size:

@@ -7,10 +7,12 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
+from minigrad.autograd.open_size import Expr
 from minigrad.autograd.spec import Size, is_open
 from minigrad.costs.hardware import Hardware, seconds_of
 from minigrad.costs.memory import enclosing
 from minigrad.costs.steps import Split, Step, fill
+from minigrad.frontend.arguments import read_int
 from minigrad.frontend.table import Table
 
 if TYPE_CHECKING:
@@ -42,13 +44,12 @@ class Cost:
         batch_sizes: Sequence[Size | None] = (),
         sizes: OpenSizes | None = None,
         whole: Cost | None = None,
-        upkeep: Sequence[Step] = (),
     ) -> None:
         # There may be millions of examples, so the steps of each are made only when they are read.
-        self._steps = steps if callable(steps) else tuple(steps).__iter__
+        self._all_steps = steps if callable(steps) else tuple(steps).__iter__
         self._doubts = doubts  # those that belong to no single step
         self._batch_sizes = batch_sizes  # the leading axis of each result; None for a number
-        self._sizes, self._whole, self._upkeep = sizes, whole, upkeep
+        self._sizes, self._whole = sizes, whole
 
     @cached_property
     def flops(self) -> int:
@@ -112,11 +113,11 @@ class Cost:
 
         `batch_size` defaults to the leading axis of the masks or, if there are none, the result.
         """
-        split = Split(list(self._steps()), self._batch_size(batch_size))
+        split = Split(self._steps(), self._batch_size(batch_size))
         return [self._part(partial(split.portion, index), [1]) for index in range(split.n)]
 
     @cached_property
-    def formula(self) -> Any:
+    def formula(self) -> Expr:
         """The FLOPs as a SymPy expression in the open sizes.
 
         >>> mg.estimate(mg.matmul, mg.Spec(("B", 3)), mg.Spec((3, 4))).formula
@@ -138,11 +139,9 @@ class Cost:
                 raise ValueError(f"at: this Cost has no open sizes, got {', '.join(sizes)}.")
             return self
         point = self._sizes.read(sizes)
-        steps, upkeep = (
-            [step.at(point) for step in each] for each in (self._steps(), self._upkeep)
-        )
+        steps = [step.at(point) for step in self._all_steps()]
         batch_sizes = [fill(n, point) for n in self._batch_sizes]
-        return Cost(steps, self._doubts, batch_sizes, self._sizes.given(point), upkeep=upkeep)
+        return Cost(steps, self._doubts, batch_sizes, self._sizes.given(point))
 
     def seconds(self, hardware: Hardware | None = None) -> float:
         """The time by the roofline model, op by op, on `hardware` or else on this machine."""
@@ -151,8 +150,9 @@ class Cost:
             raise TypeError(f"seconds: expected an mg.Hardware or None, got {hardware!r}.")
         figures = zip(self._steps(), self._figures("flops"), self._figures("bytes"))
         steps = [step._replace(flops=flops, bytes=moved) for step, flops, moved in figures]
-        point = self._sizes.smallest(tuple(s.bytes for s in self._upkeep)) if self._sizes else {}
-        return seconds_of(steps, [step.at(point) for step in self._upkeep], hardware)
+        upkeep = [step for step in self._all_steps() if not step.counted]
+        point = self._sizes.smallest(tuple(step.bytes for step in upkeep)) if self._sizes else {}
+        return seconds_of(steps, [step.at(point) for step in upkeep], hardware)
 
     def plot(self, hardware: Hardware | None = None) -> Any:
         """Draw each kind of op under the roofline of `hardware`. It needs matplotlib."""
@@ -174,8 +174,7 @@ class Cost:
             sizes = self._sizes.joined(other._sizes)
         batch_sizes = list(dict.fromkeys([*self._batch_sizes, *other._batch_sizes]))
         doubts = list(dict.fromkeys([*self._doubts, *other._doubts]))
-        steps, upkeep = [*self._steps(), *other._steps()], [*self._upkeep, *other._upkeep]
-        return Cost(steps, doubts, batch_sizes, sizes, upkeep=upkeep)
+        return Cost([*self._all_steps(), *other._all_steps()], doubts, batch_sizes, sizes)
 
     def __radd__(self, other: int) -> Cost:
         return self if type(other) is int and other == 0 else NotImplemented  # `sum` starts at 0
@@ -188,8 +187,8 @@ class Cost:
             raise ValueError(f"A Cost can be repeated 0 or more times, got {n}.")
         if n == 0:
             return Cost(())
-        steps, upkeep = ([s.repeated(n) for s in each] for each in (self._steps(), self._upkeep))
-        return Cost(steps, self._doubts, self._batch_sizes, self._sizes, upkeep=upkeep)
+        steps = [step.repeated(n) for step in self._all_steps()]
+        return Cost(steps, self._doubts, self._batch_sizes, self._sizes)
 
     __rmul__ = __mul__
 
@@ -214,6 +213,9 @@ class Cost:
 
     def _repr_html_(self) -> str:
         return self._table().html()
+
+    def _steps(self) -> list[Step]:
+        return [step for step in self._all_steps() if step.counted]
 
     def _figures(self, figure: str) -> list[int]:
         """One figure of every step, with open sizes at their smallest."""
@@ -246,12 +248,11 @@ class Cost:
         if len(masks) > 1:
             raise ValueError(f"per_example: the masks disagree on the batch size: {masks}.")
         if given is not None:
-            if isinstance(given, bool) or not hasattr(given, "__index__"):
-                raise TypeError(f"per_example: batch_size must be an int, got {given!r}.")
-            if given < 1 or masks not in ([], [given]):
-                expected = f"{masks[0]}, the leading axis of the masks" if masks else "at least 1"
-                raise ValueError(f"per_example: batch_size must be {expected}, got {given}.")
-            return operator.index(given)
+            n = read_int("per_example", "batch_size", given)
+            if masks not in ([], [n]):
+                expected = f"{masks[0]}, the leading axis of the masks"
+                raise ValueError(f"per_example: batch_size must be {expected}, got {n}.")
+            return n
         found = list(dict.fromkeys(masks or self._batch_sizes))
         if len(found) != 1 or not found[0]:
             axes = ", ".join("none" if n is None else str(n) for n in found) or "none"

@@ -1,6 +1,5 @@
 """ONNX for the ops that make, reduce and rearrange arrays."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -72,16 +71,6 @@ def argsort(writer: Writer, out: Spec, x: Wire, *, axis: int) -> Wire:
     inputs = [x.numeric().name, writer.sizes([x.shape[axis]]).name]
     _, indices = writer.emit("TopK", inputs, {"axis": axis, "largest": 0}, outputs=2)
     return Wire(writer, indices, np.dtype(np.int64))
-
-
-def softmax(kind: str, x: Wire, axes: Axes) -> Wire:
-    """ONNX's runs along one axis, so several are merged into the last."""
-    if len(axes) == 1:
-        return x.writer.node(kind, x, axis=axes[0])
-    order = [*(axis for axis in range(len(x.shape)) if axis not in axes), *axes]
-    shape, rest = tuple(x.shape[axis] for axis in order), len(order) - len(axes)
-    lines = x.transpose(order).reshape((*shape[:rest], math.prod(shape[rest:])))
-    return x.writer.node(kind, lines, axis=-1).reshape(shape).transpose(np.argsort(order).tolist())
 
 
 def roll(writer: Writer, out: Spec, x: Wire, *, shifts: Shape, axes: Axes | None) -> Wire:

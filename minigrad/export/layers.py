@@ -6,7 +6,7 @@ import numpy as np
 
 from minigrad.autograd.op import Rule
 from minigrad.autograd.spec import Size, Spec, is_open
-from minigrad.export.arrays import count_to, pad
+from minigrad.export.arrays import pad
 from minigrad.export.writer import CannotWrite, Wire, Writer, widened
 from minigrad.kernels.types import Limits
 from minigrad.kernels.window import Pairs, Window
@@ -151,22 +151,6 @@ def avg_pool(
     return _restored(y, out, plan.channels_first)
 
 
-def adaptive_avg_pool(
-    writer: Writer, out: Spec, x: Wire, *, axis: int, cells: Size, count: int
-) -> Wire:
-    """Gathers each window, filled up to the length of the longest, and averages what counts."""
-    edges = count_to(writer, count).Unsqueeze([1]) * cells
-    starts, stops = edges / count, (edges + (cells + count - 1)) / count
-    windows = starts + count_to(writer, (cells + 2 * count - 2) // count)  # (count, longest)
-    after = list(range(2, out.ndim + 1 - axis))
-    inside, lengths = (
-        each.Unsqueeze(after) if after else each for each in (windows < stops, stops - starts)
-    )
-    taken = x.cast(widened(out.dtype)).Gather(windows.Min(stops - 1), axis=axis)
-    shares: Wire = inside.Where(taken, 0) / lengths.cast(taken.dtype)
-    return shares.ReduceSum([axis + 1], keepdims=0)
-
-
 def batch_norm_eval(
     writer: Writer, out: Spec, x: Wire, *inputs: Any, axis: int, eps: float
 ) -> Wire:
@@ -178,19 +162,6 @@ def batch_norm_eval(
     )
     y = _moved(x, out.ndim, axis, 1).BatchNormalization(*per_channel, epsilon=eps)
     return _moved(y, out.ndim, 1, axis)
-
-
-def batch_norm(
-    writer: Writer, out: tuple[Spec, ...], x: Wire, weight: Any, bias: Any, *, axis: int, eps: float
-) -> tuple[Wire, Wire, Wire]:
-    others = [each for each in range(out[0].ndim) if each != axis]
-    mean = x.ReduceMean(others)
-    centred = x - mean
-    variance = (centred * centred).ReduceMean(others)
-    y = centred / (variance + eps).Sqrt()
-    y = y if weight is None else y * weight.cast(x.dtype).Unsqueeze(others)
-    y = y if bias is None else y + bias.cast(x.dtype).Unsqueeze(others)
-    return y, mean.Squeeze(others), variance.Squeeze(others)
 
 
 def loss(kind: str) -> Rule:

@@ -1,7 +1,8 @@
 """The table from our ops to ONNX's operators.
 
 A rule is `(writer, out, *inputs, **settings)`: `out` is a Spec, and an input is a Wire, a number
-or None. What it returns is cast to the dtype of `out`.
+or None. What it returns is cast to the dtype of `out`. An op that is not here, or whose rule gives
+None, is written as the ops of its formula.
 """
 
 import math
@@ -15,17 +16,38 @@ from minigrad.autograd.spec import Spec, describe
 from minigrad.compiler.formula import NORMAL_END, NORMAL_PEAK
 from minigrad.export import arrays, indexing, layers
 from minigrad.export.writer import Wire, Writer, floor_divide, remainder, widened
-from minigrad.ops.registry import OPS
+from minigrad.ops import (
+    activation,
+    arithmetic,
+    assemble,
+    clamp,
+    creation,
+    deviation,
+    elementary,
+    index,
+    logic,
+    matmul,
+    reduce,
+    scan,
+    shape,
+    slices,
+    softmax,
+    where,
+)
+from minigrad.ops.nn import (
+    batch_norm_rules,
+    conv_rules,
+    cross_entropy_rules,
+    linear,
+    pool_rules,
+    recurrent_linear,
+)
+from minigrad.ops.special import SPECIAL
 
-Formula = str | Callable[..., Wire]  # an operator's name, or a function of Wires
+Formula = str | Callable[..., Any]  # an operator's name, or a function of Wires
 
 
-def rule_for(op: AnyOp) -> Rule | None:
-    """`conv2d` and `conv1d` are one op under two labels. A user's op may have any name."""
-    return RULES.get(op.forward.__name__.lstrip("_")) if op in OPS else None
-
-
-def _apply(writer: Writer, formula: Formula, *inputs: Wire, **settings: Any) -> Wire:
+def _apply(writer: Writer, formula: Formula, *inputs: Wire, **settings: Any) -> Any:
     if isinstance(formula, str):
         return writer.node(formula, *inputs)
     return formula(*inputs, **settings)
@@ -34,7 +56,7 @@ def _apply(writer: Writer, formula: Formula, *inputs: Wire, **settings: Any) -> 
 def _arithmetic(formula: Formula) -> Rule:
     """ONNX promotes no dtypes, so every input is first brought to that of the result."""
 
-    def rule(writer: Writer, out: Spec, *inputs: Any, **settings: Any) -> Wire:
+    def rule(writer: Writer, out: Spec, *inputs: Any, **settings: Any) -> Any:
         wires = (writer.wire(x, widened(out.dtype)).numeric() for x in inputs)
         return _apply(writer, formula, *wires, **settings)
 
@@ -42,7 +64,7 @@ def _arithmetic(formula: Formula) -> Rule:
 
 
 def _comparison(formula: Formula, least: Any = False) -> Rule:
-    def rule(writer: Writer, out: Spec, *inputs: Any) -> Wire:
+    def rule(writer: Writer, out: Spec, *inputs: Any) -> Any:
         kinds = (x.dtype if isinstance(x, Wire) else describe(x) for x in inputs)
         dtype = np.result_type(least, *kinds)
         return _apply(writer, formula, *(writer.wire(x, dtype).numeric() for x in inputs))
@@ -95,34 +117,13 @@ def _arctan2(y: Wire, x: Wire) -> Wire:
     return (x < 0).Where((y < 0).Where(angle - math.pi, angle + math.pi), angle)
 
 
-def _binary_cross_entropy(x: Wire, target: Wire) -> Wire:
-    return 0 - target * x.Log().Max(-100) - (1 - target) * _log1p(x.Neg()).Max(-100)
-
-
 def _normal_cdf(x: Wire) -> Wire:
     return ((x / math.sqrt(2)).Erf() + 1) * 0.5
 
 
 def _gelu_grad(y: Wire, x: Wire) -> Wire:
-    return y * (
-        _normal_cdf(x) + x.Clip(-NORMAL_END, NORMAL_END) * (x * x * -0.5).Exp() * NORMAL_PEAK
-    )
-
-
-def _softmax_grad(y: Wire, p: Wire, *, axes: tuple[int, ...]) -> Wire:
-    return p * (y - (y * p).ReduceSum(list(axes), noop_with_empty_axes=1))
-
-
-def _standardised(x: Wire, axes: list[int], eps: float) -> tuple[Wire, Wire]:
-    x = x - x.Slice([0] * len(axes), [1] * len(axes), axes)  # so that a large mean does no harm
-    centred = x - x.ReduceMean(axes)
-    spread = ((centred * centred).ReduceMean(axes) + eps).Sqrt()
-    return centred / spread, spread
-
-
-def _standardise_grad(y: Wire, x: Wire, *, axes: tuple[int, ...], eps: float) -> Wire:
-    z, spread = _standardised(x, list(axes), eps)
-    return (y - y.ReduceMean(list(axes)) - z * (y * z).ReduceMean(list(axes))) / spread
+    density = (x * x * -0.5).Exp() * NORMAL_PEAK
+    return y * (_normal_cdf(x) + x.Clip(-NORMAL_END, NORMAL_END) * density)
 
 
 def _where(writer: Writer, out: Spec, condition: Any, x: Any, y: Any) -> Wire:
@@ -130,118 +131,127 @@ def _where(writer: Writer, out: Spec, condition: Any, x: Any, y: Any) -> Wire:
     return writer.wire(condition, bool).Where(*choices)
 
 
-_ARITHMETIC: dict[str, Formula] = {
-    "add": "Add",
-    "subtract": "Sub",
-    "multiply": "Mul",
-    "divide": "Div",
-    "floor_divide": floor_divide,
-    "remainder": remainder,
-    "power": "Pow",
-    "negative": "Neg",
-    "abs": "Abs",
-    "sign": "Sign",
-    "square": lambda x: x * x,
-    "sqrt": "Sqrt",
-    "reciprocal": lambda x: 1 / x,
-    "maximum": "Max",
-    "minimum": "Min",
-    "clip": lambda x, low, high: x.Max(low).Min(high),  # Clip takes no arrays as bounds
-    "round": _round,
-    "exp": "Exp",
-    "expm1": _expm1,
-    "log": "Log",
-    "log1p": _log1p,
-    "log2": lambda x: x.Log() / math.log(2),
-    "log10": lambda x: x.Log() / math.log(10),
-    "logaddexp": _logaddexp,
-    "hypot": _hypot,
-    "arctan2": _arctan2,
-    **{name: name.title() for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
-    **{f"arc{name}": f"A{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
-    "relu": lambda x: x.Relu() if x.dtype.kind == "f" else x.Max(0),
-    "relu6": lambda x: x.Clip(0, 6),
-    "clamp_grad": lambda x, y, limits: ((y > limits[0]) & (y < limits[1])).Where(x, 0),
-    "leaky_relu": lambda x, slope: x.LeakyRelu(alpha=slope),
-    "elu": lambda x, alpha: x.Elu(alpha=alpha),
-    "sigmoid": "Sigmoid",
-    "softplus": "Softplus",
-    "expit": "Sigmoid",
-    "erf": "Erf",
-    "ndtr": _normal_cdf,
-    "gelu": lambda x: x.Max(-NORMAL_END) * _normal_cdf(x),
-    "gelu_grad": _gelu_grad,
-    "softmax_grad": _softmax_grad,
-    "standardise": lambda x, axes, eps: _standardised(x, list(axes), eps)[0],
-    "standardise_grad": _standardise_grad,
-    "binary_cross_entropy": _binary_cross_entropy,
-    "astype": lambda x, dtype: x,
-    "stop_gradient": lambda x: x,
-    "concatenate": lambda *xs, axis, edges: xs[0].Concat(*xs[1:], axis=axis),
-    "cumsum": lambda x, axis, dtype: x.CumSum(x.writer.constant(axis, np.int64)),
-    "matmul": "MatMul",
-    "softmax": lambda x, axes: arrays.softmax("Softmax", x, axes),
-    "mask_scores": lambda x, bias, spoilt, hidden: (bias.IsInf() & (bias < 0)).Where(
-        hidden, x + spoilt
-    ),
-    "log_softmax": lambda x, axes: arrays.softmax("LogSoftmax", x, axes),
+_ARITHMETIC: dict[AnyOp, Formula] = {
+    arithmetic.add: "Add",
+    arithmetic.subtract: "Sub",
+    arithmetic.multiply: "Mul",
+    arithmetic.divide: "Div",
+    logic.floor_divide: floor_divide,
+    arithmetic.remainder: remainder,
+    arithmetic.power: "Pow",
+    arithmetic.negative: "Neg",
+    arithmetic.abs: "Abs",
+    logic.sign: "Sign",
+    arithmetic.square: lambda x: x * x,
+    arithmetic.sqrt: "Sqrt",
+    arithmetic.reciprocal: lambda x: 1 / x,
+    arithmetic.maximum: "Max",
+    arithmetic.minimum: "Min",
+    arithmetic._clip: lambda x, low, high: x.Max(low).Min(high),  # Clip takes no arrays as bounds
+    logic._round: _round,
+    elementary.exp: "Exp",
+    elementary.expm1: _expm1,
+    elementary.log: "Log",
+    elementary.log1p: _log1p,
+    elementary.log2: lambda x: x.Log() / math.log(2),
+    elementary.log10: lambda x: x.Log() / math.log(10),
+    elementary.logaddexp: _logaddexp,
+    elementary.hypot: _hypot,
+    elementary.arctan2: _arctan2,
+    elementary.sin: "Sin",
+    elementary.cos: "Cos",
+    elementary.tan: "Tan",
+    elementary.sinh: "Sinh",
+    elementary.cosh: "Cosh",
+    elementary.tanh: "Tanh",
+    elementary.arcsin: "Asin",
+    elementary.arccos: "Acos",
+    elementary.arctan: "Atan",
+    elementary.arcsinh: "Asinh",
+    elementary.arccosh: "Acosh",
+    elementary.arctanh: "Atanh",
+    clamp.relu: lambda x: x.Relu() if x.dtype.kind == "f" else x.Max(0),
+    clamp.relu6: lambda x: x.Clip(0, 6),
+    activation._leaky_relu: lambda x, slope: x.LeakyRelu(alpha=slope),
+    activation._elu: lambda x, alpha: x.Elu(alpha=alpha),
+    activation.sigmoid: "Sigmoid",
+    activation._softplus: "Softplus",
+    SPECIAL["expit"]: "Sigmoid",
+    SPECIAL["erf"]: "Erf",
+    SPECIAL["ndtr"]: _normal_cdf,
+    activation._gelu: lambda x: x.Max(-NORMAL_END) * _normal_cdf(x),
+    activation.gelu_grad: _gelu_grad,
+    shape._astype: lambda x, dtype: x,
+    shape.stop_gradient: lambda x: x,
+    assemble._concatenate: lambda *xs, axis, edges: xs[0].Concat(*xs[1:], axis=axis),
+    scan._cumsum: lambda x, axis, dtype: x.CumSum(x.writer.constant(axis, np.int64)),
+    matmul.matmul: "MatMul",
+    softmax._softmax: lambda x, axes: x.Softmax(axis=axes[0]) if len(axes) == 1 else None,
+    softmax._log_softmax: lambda x, axes: x.LogSoftmax(axis=axes[0]) if len(axes) == 1 else None,
 }
 
-RULES: dict[str, Rule] = {
-    **{name: _arithmetic(formula) for name, formula in _ARITHMETIC.items()},
-    "floor": _rounding(lambda x: x.Floor()),
-    "ceil": _rounding(lambda x: x.Ceil()),
-    "trunc": _rounding(lambda x: (x < 0).Where(x.Ceil(), x.Floor())),
-    "equal": _comparison("Equal"),
-    "not_equal": _comparison(lambda x, y: x.Equal(y).Not()),
-    "less": _comparison("Less"),
-    "less_equal": _comparison("LessOrEqual"),
-    "greater": _comparison("Greater"),
-    "greater_equal": _comparison("GreaterOrEqual"),
-    "isnan": _comparison("IsNaN", 0.0),
-    "isinf": _comparison("IsInf", 0.0),
-    "isfinite": _comparison(lambda x: (x.IsNaN() | x.IsInf()).Not(), 0.0),
-    **{f"logical_{name}": _logic(name.title()) for name in ("and", "or", "xor", "not")},
-    **{f"bitwise_{name}": _bitwise(name.title()) for name in ("and", "or", "xor")},
-    "invert": _bitwise("Not"),
-    "where": _where,
-    "sum": arrays.reduction("ReduceSum"),
-    "mean": arrays.reduction("ReduceMean"),
-    "prod": arrays.reduction("ReduceProd"),
-    "max": arrays.reduction("ReduceMax"),
-    "min": arrays.reduction("ReduceMin"),
-    "any": arrays.reduction("ReduceMax"),
-    "all": arrays.reduction("ReduceMin"),
-    "norm": arrays.reduction("ReduceL2"),
-    "logsumexp": arrays.reduction("ReduceLogSumExp"),
-    "argmax": arrays.position("ArgMax"),
-    "argmin": arrays.position("ArgMin"),
-    "argsort": arrays.argsort,
-    "reshape": lambda writer, out, x, shape: x.reshape(shape),
-    "transpose": lambda writer, out, x, axes: x.transpose(axes),
-    "broadcast_to": lambda writer, out, x, shape: x.Expand(list(shape)),
-    "roll": arrays.roll,
-    "pad": lambda writer, out, x, widths, value: arrays.pad(x, widths, value),
-    "pad_positions": arrays.pad_positions,
-    "full": lambda writer, out, x, **_: writer.wire(x, widened(out.dtype)).Expand(list(out.shape)),
-    "arange": arrays.arange,
-    "linspace": arrays.linspace,
-    "eye": arrays.diagonals("Equal"),
-    "tri": arrays.diagonals("LessOrEqual"),
-    "getitem": lambda writer, out, x, *index, pattern: indexing.read(x, index, pattern),
-    "setitem": indexing.setitem,
-    "scatter_add": indexing.scatter_add,
-    "add_slices": indexing.add_slices,
-    "in_range": indexing.in_range,
-    "argwhere": indexing.argwhere,
-    **dict.fromkeys(["linear", "recurrent_linear"], layers.linear),
-    "conv": layers.conv,
-    "conv_grad_input": layers.conv_transpose,
-    "max_pool": layers.max_pool,
-    "avg_pool": layers.avg_pool,
-    "adaptive_avg_pool": layers.adaptive_avg_pool,
-    "batch_norm": layers.batch_norm,
-    "batch_norm_eval": layers.batch_norm_eval,
-    "cross_entropy": layers.loss("SoftmaxCrossEntropyLoss"),
-    "nll_loss": layers.loss("NegativeLogLikelihoodLoss"),
+RULES: dict[AnyOp, Rule] = {
+    **{op: _arithmetic(formula) for op, formula in _ARITHMETIC.items()},
+    logic.floor: _rounding(lambda x: x.Floor()),
+    logic.ceil: _rounding(lambda x: x.Ceil()),
+    logic.trunc: _rounding(lambda x: (x < 0).Where(x.Ceil(), x.Floor())),
+    logic.equal: _comparison("Equal"),
+    logic.not_equal: _comparison(lambda x, y: x.Equal(y).Not()),
+    logic.less: _comparison("Less"),
+    logic.less_equal: _comparison("LessOrEqual"),
+    logic.greater: _comparison("Greater"),
+    logic.greater_equal: _comparison("GreaterOrEqual"),
+    logic.isnan: _comparison("IsNaN", 0.0),
+    logic.isinf: _comparison("IsInf", 0.0),
+    logic.isfinite: _comparison(lambda x: (x.IsNaN() | x.IsInf()).Not(), 0.0),
+    logic.logical_and: _logic("And"),
+    logic.logical_or: _logic("Or"),
+    logic.logical_xor: _logic("Xor"),
+    logic.logical_not: _logic("Not"),
+    logic.bitwise_and: _bitwise("And"),
+    logic.bitwise_or: _bitwise("Or"),
+    logic.bitwise_xor: _bitwise("Xor"),
+    logic.invert: _bitwise("Not"),
+    where._where: _where,
+    reduce._sum: arrays.reduction("ReduceSum"),
+    reduce._mean: arrays.reduction("ReduceMean"),
+    reduce._prod: arrays.reduction("ReduceProd"),
+    reduce._max: arrays.reduction("ReduceMax"),
+    reduce._min: arrays.reduction("ReduceMin"),
+    reduce._any: arrays.reduction("ReduceMax"),
+    reduce._all: arrays.reduction("ReduceMin"),
+    deviation._norm: arrays.reduction("ReduceL2"),
+    softmax._logsumexp: arrays.reduction("ReduceLogSumExp"),
+    reduce._argmax: arrays.position("ArgMax"),
+    reduce._argmin: arrays.position("ArgMin"),
+    scan._argsort: arrays.argsort,
+    shape._reshape: lambda writer, out, x, shape: x.reshape(shape),
+    shape._transpose: lambda writer, out, x, axes: x.transpose(axes),
+    shape._broadcast_to: lambda writer, out, x, shape: x.Expand(list(shape)),
+    assemble._roll: arrays.roll,
+    assemble._pad: lambda writer, out, x, widths, value: arrays.pad(x, widths, value),
+    assemble.pad_positions: arrays.pad_positions,
+    creation._full: lambda writer, out, x, **_: writer.wire(x, widened(out.dtype)).Expand(
+        list(out.shape)
+    ),
+    creation._arange: arrays.arange,
+    creation._linspace: arrays.linspace,
+    creation._eye: arrays.diagonals("Equal"),
+    creation.tri: arrays.diagonals("LessOrEqual"),
+    index.getitem: lambda writer, out, x, *xs, pattern: indexing.read(x, xs, pattern),
+    index.setitem: indexing.setitem,
+    index.scatter_add: indexing.scatter_add,
+    slices.add_slices: indexing.add_slices,
+    index.in_range: indexing.in_range,
+    cross_entropy_rules.in_range: indexing.in_range,
+    where.argwhere: indexing.argwhere,
+    linear._linear: layers.linear,
+    recurrent_linear.recurrent_linear: layers.linear,
+    conv_rules.conv: layers.conv,
+    conv_rules.conv_grad_input: layers.conv_transpose,
+    pool_rules.max_pool: layers.max_pool,
+    pool_rules.avg_pool: layers.avg_pool,
+    batch_norm_rules.batch_norm_eval: layers.batch_norm_eval,
+    cross_entropy_rules._cross_entropy: layers.loss("SoftmaxCrossEntropyLoss"),
+    cross_entropy_rules._nll_loss: layers.loss("NegativeLogLikelihoodLoss"),
 }

@@ -19,7 +19,7 @@ from onnx import helper, numpy_helper
 
 import minigrad
 from minigrad.autograd.open_size import Expr, symbols_in
-from minigrad.autograd.spec import Shape, Size, Spec, is_open
+from minigrad.autograd.spec import Assumption, Shape, Size, Spec, is_open
 
 OPSET, IR_VERSION = 18, 8
 MOST_BYTES = 2**31 - 2**24  # Protocol Buffers stop at 2 GiB, and the nodes need some room
@@ -112,6 +112,7 @@ class Writer:
         self.names: set[str] = set()
         self.made: dict[Any, Any] = {}  # equal nodes and equal small constants are written once
         self.axes: dict[Expr, tuple[Wire, int]] = {}  # where each open size can be read
+        self.assumptions: list[Assumption] = []  # the file checks them whenever it runs
         self.bytes = 0
 
     def unique(self, name: str) -> str:
@@ -128,8 +129,29 @@ class Writer:
         return self.holding(spec, wire.widened())
 
     def output(self, name: str, wire: Wire, spec: Spec) -> None:
+        if checks := [self._check(each) for each in self._checkable()]:
+            # A runtime may skip a node that no output depends on.
+            wire = wire.Reshape(sum(checks, wire.Shape()), allowzero=1)
         self.nodes.append(helper.make_node("Identity", [wire.cast(spec.dtype).name], [name]))
         self.outputs.append(_declared(name, spec))
+
+    def _checkable(self) -> list[Assumption]:
+        """Those that can fail, but for any on the size of an array that no output needs."""
+        return [
+            each
+            for each in dict.fromkeys(self.assumptions)
+            if not (each.relation == ">=" and (each.left - each.right).expr.is_nonnegative)
+            and self.axes.keys() >= set(symbols_in(each.left, each.right))
+        ]
+
+    def _check(self, assumption: Assumption) -> Wire:
+        """0 if it holds. ONNX cannot raise, but a runtime refuses a Gather beyond the end."""
+        left, relation, right = assumption
+        gap = self.wire(left - right, np.int64)
+        fails = gap < 0 if relation == ">=" else gap.Equal(0).Not()
+        label = f"the model needs {left} {relation} {right}"
+        inputs = [self.constant([0], np.int64).name, fails.cast(np.int64).name]
+        return Wire(self, self.emit("Gather", inputs, {}, label=label)[0], np.dtype(np.int64))
 
     def holding(self, spec: Spec, wire: Wire) -> Wire:
         """`wire`, which is now known to have the shape of `spec`."""
@@ -177,11 +199,16 @@ class Writer:
         return Wire(self, name, np.dtype(_RESULT_DTYPES.get(kind, dtype)))
 
     def emit(
-        self, kind: str, inputs: list[str], attributes: dict[str, Any], outputs: int = 1
+        self,
+        kind: str,
+        inputs: list[str],
+        attributes: dict[str, Any],
+        outputs: int = 1,
+        label: str = "",
     ) -> list[str]:
         key = kind, *inputs, repr(attributes)
         if key not in self.made:
-            names = self.made[key] = [self.unique(kind.lower()) for _ in range(outputs)]
+            names = self.made[key] = [self.unique(label or kind.lower()) for _ in range(outputs)]
             self.nodes.append(helper.make_node(kind, inputs, names, names[0], **attributes))
         return list(self.made[key])
 

@@ -20,7 +20,7 @@ __all__ = ["log_softmax", "logsumexp", "softmax"]
 
 
 def _peak(x: Array, axes: Axes) -> Array:
-    return x.max(axes, keepdims=True, initial=-np.inf)
+    return x.max(axes, keepdims=True) if x.size else x.sum(axes, keepdims=True) - np.inf
 
 
 @op(flops=5, keeps=("out",), along="axes", passes=4)

@@ -5,13 +5,14 @@ import sys
 import numpy as np
 import onnx
 import pytest
+from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
 
 import minigrad as mg
 from examples.mobilenet import mobilenet
 from examples.resnet18 import ResNet18
 from examples.transformer import Transformer
 from minigrad import demo, nn
-from tests.export.runtime import assert_agrees, exported
+from tests.export.runtime import assert_agrees, exported, run
 
 rng = np.random.default_rng(0)
 ROWS = mg.Spec(("N", 3))
@@ -91,6 +92,24 @@ def shapeless(x):
     return x[::-1]
 
 
+@mg.op(along="axis", fused=True)
+def soft_max(x, *, axis, temperature):
+    peak = x.max(axis, keepdims=True)
+    return peak + temperature * np.log(np.exp((x - peak) / temperature).mean(axis, keepdims=True))
+
+
+soft_max.shape(lambda x, axis, temperature: (*x.shape[:axis], 1))
+
+
+def fused(formula):
+    return mg.op(elementwise=True, fused=True)(formula)
+
+
+@fused
+def itself(x):
+    return x if isinstance(x, np.ndarray) else itself(x)
+
+
 class Inverse(nn.Module):
     def forward(self, x):
         return mg.linalg.inv(x.T @ x)
@@ -99,8 +118,16 @@ class Inverse(nn.Module):
 NORM, DROPOUT = nn.BatchNorm1d(3), nn.Dropout()
 REFUSED = [
     (nn.Sequential(Inverse()), NotImplementedError, r"'inv' in the module '0'.*inv\(x.T @ x\)"),
-    (lambda x: relu(x) * 2, NotImplementedError, r"'relu'.*test_model.py:\d+.*relu\(x\) \* 2"),
-    (lambda x: shapeless(x), NotImplementedError, r"'shapeless'.*test_model.py:\d+"),
+    (
+        lambda x: relu(x) * 2,
+        NotImplementedError,
+        r"'relu'.*fused=True.*test_model.py:\d+.*relu\(x\) \* 2",
+    ),
+    (lambda x: shapeless(x), NotImplementedError, r"'shapeless'.*fused=True.*test_model.py:\d+"),
+    (itself, NotImplementedError, "'itself': ONNX has no operator"),
+    (fused(lambda x: np.asarray(x) + 1), NotImplementedError, "ONNX has no operator"),
+    (fused(lambda x: x.sum(-1, keepdims=True)), NotImplementedError, "ONNX has no operator"),
+    (fused(lambda x: x if x.shape[0] == 2 else -x), NotImplementedError, "branches.*N == 2"),
     (lambda x: DROPOUT(x), NotImplementedError, r"random.*\.eval\(\).*DROPOUT\(x\)"),
     (lambda x: NORM(x), ValueError, "keeps no state"),
     (lambda x: x if x.sum() > 0 else -x, TypeError, r"mg.where.*test_model.py:\d+"),
@@ -121,6 +148,34 @@ def test_what_cannot_be_written_is_named_and_leaves_no_file(fn, error, words, tm
     with pytest.raises(error, match=words):
         mg.export_onnx(fn, tmp_path / "model.onnx", ROWS)
     assert list(tmp_path.iterdir()) == []
+
+
+ASSUMING = [  # a function, and its inputs' shapes: in the file, in a good run, and in a bad one
+    (lambda q, k: (q + k).var(0), [("N", 3), ("M", 3)], [(5, 3), (5, 3)], [(1, 3), (5, 3)]),
+    (lambda x: x.squeeze(0), [("N", "M")], [(1, 3)], [(2, 3)]),
+    (lambda x: mg.top_k(x, 5), [("N",)], [(5,)], [(3,)]),
+    (lambda x: x[: x.size - 5].var(), [("N",)], [(8,)], [(4,)]),
+]
+
+
+@pytest.mark.parametrize(("fn", "shapes", "good", "bad"), ASSUMING)
+def test_the_file_checks_what_staging_assumed(fn, shapes, good, bad, tmp_path):
+    session = exported(tmp_path, fn, *map(mg.Spec, shapes))
+    assert_agrees(session, fn, *(floats(*shape) for shape in good))
+    with pytest.raises(InvalidArgument, match="the model needs"):
+        run(session, *(floats(*shape) for shape in bad))
+
+
+def test_a_fused_op_is_written_as_its_formula(tmp_path):
+    scale = mg.Tensor(np.float32(3))
+    outer = fused(lambda x: x * scale - soft_max(x, axis=-1, temperature=2.0) if x.size else x)
+
+    def fn(x):
+        return soft_max(x, axis=-1, temperature=0.5), outer(x)
+
+    session = exported(tmp_path, fn, mg.Spec(("N", "M")))
+    for shape in (1, 4), (3, 2):
+        assert_agrees(session, fn, floats(*shape))
 
 
 def test_an_op_that_no_result_needs_does_not_matter(tmp_path):

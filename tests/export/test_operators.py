@@ -6,9 +6,7 @@ from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
 
 import minigrad as mg
 from minigrad import nn
-from minigrad.export.operators import RULES
 from minigrad.nn import functional as F
-from minigrad.ops.registry import OPS
 from tests.export.runtime import assert_agrees, assert_exports, exported, run
 from tests.nn.layer_cases import CASES, RANDOM_CASES
 from tests.ops.numerical_samples import SAMPLES as NUMERICAL_SAMPLES
@@ -20,10 +18,6 @@ rng = np.random.default_rng(0)
 
 def floats(*shape):
     return rng.standard_normal(shape).astype(np.float32)
-
-
-def test_the_table_names_only_ops_that_exist():
-    assert set(RULES) <= {op.forward.__name__.lstrip("_") for op in OPS}
 
 
 @pytest.mark.parametrize("name", SAMPLES)

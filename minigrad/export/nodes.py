@@ -1,0 +1,96 @@
+"""Writing a Graph's nodes: each by its op's rule or, if it has none, by the ops of its formula."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from minigrad.autograd.context import override
+from minigrad.autograd.op import AnyOp, Rule
+from minigrad.autograd.open_size import symbols_in
+from minigrad.autograd.spec import is_open, same_shape
+from minigrad.autograd.tensor import as_tensor, wrap
+from minigrad.export.operators import RULES
+from minigrad.export.writer import CannotWrite, Wire, Writer
+from minigrad.frontend.tree import leaves
+from minigrad.frontend.user_ops import UserOp
+from minigrad.ops.formula_op import FormulaOp
+from minigrad.transforms.graph import Graph, Node, Value, values_in
+from minigrad.transforms.staging import Stager
+
+NO_OPERATOR = "ONNX has no operator that we know for it. Compose it of other ops"
+
+
+class GraphWriter(Writer):
+    """Knows the Wire of each Value that has been written."""
+
+    def __init__(self, labels: Mapping[Value, str | None]) -> None:
+        super().__init__()
+        self.labels = labels  # the names of parameters and buffers
+        self.wires: dict[Value, Wire] = {}
+
+    def operand(self, x: Any) -> Any:
+        """The Wire of a Value. A number, an open size or None stands for itself."""
+        if isinstance(x, Value) and x not in self.wires:
+            if x.known is None:
+                raise CannotWrite("it reads an array that an ONNX operator keeps to itself")
+            self.wires[x] = self.constant(x.known, name=self.labels.get(x)).widened()
+        return self.wires[x] if isinstance(x, Value) else x
+
+    def write(self, node: Node, expanding: tuple[AnyOp, ...] = ()) -> None:
+        """`expanding` holds the ops whose formulas this node is a part of."""
+        rule = RULES.get(node.op.original) if isinstance(node.op, FormulaOp) else None
+        result = rule and rule(self, node.out, *map(self.operand, node.inputs), **node.settings)
+        results = [result] if result else self._write_formula(node, expanding)
+        for value, wire in zip(values_in([node.out, node.saved]), results):
+            self.wires[value] = self.holding(value, wire.cast(value.dtype).widened())
+
+    def _write_formula(self, node: Node, expanding: tuple[AnyOp, ...]) -> list[Wire]:
+        formula = formula_of(node.op)
+        if node.op in expanding:  # as when the forward of `det` calls `np.linalg.det`
+            raise CannotWrite(NO_OPERATOR)
+        try:
+            graph = _stage_formula(formula, node)
+            for part in needed_nodes(graph):
+                self.write(part, (*expanding, node.op))
+        except Exception as error:  # NumPy code can fail on a Tensor in any way
+            raise CannotWrite(NO_OPERATOR) from error
+        if graph.branches:
+            raise CannotWrite(f"its formula branches on an open size: {graph.branches[0]}")
+        self.assumptions += graph.assumptions
+        return list(map(self.operand, graph.outputs))
+
+
+def formula_of(op: AnyOp) -> Rule:
+    """The op's forward, if it depends on its arguments alone."""
+    if isinstance(op, FormulaOp) and not op.has_effects:
+        return op.formula
+    if isinstance(op, UserOp):
+        raise CannotWrite(
+            "it is an op of your own. If its forward is a formula of its arguments alone, make it "
+            "with mg.op(fused=True); else compose it of other ops"
+        )
+    draws = "it draws random numbers. For dropout call .eval(); else make them an input"
+    raise CannotWrite(draws if isinstance(op, FormulaOp) else NO_OPERATOR)
+
+
+def _stage_formula(formula: Rule, node: Node) -> Graph:
+    """The Graph of `formula`, run on stand-ins for the node's own inputs."""
+    inputs = [wrap(x) if isinstance(x, Value) else x for x in node.inputs]
+    with override(grad_enabled=False), Stager() as stager:
+        results = list(map(as_tensor, leaves(formula(*inputs, **node.settings))))
+        for value, y in zip(values_in([node.out, node.saved]), results, strict=True):
+            if not same_shape(value.shape, y.shape):
+                raise ValueError(f"its shape rule says {value.shape}, but forward gave {y.shape}.")
+        return stager.finish(results)
+
+
+def needed_nodes(graph: Graph) -> list[Node]:
+    """The nodes that lead to an output, or that tell a size which such a node needs. In order."""
+    values = values_in([graph.inputs, *(node.out for node in graph.nodes)])
+    first_with = {n.expr: value for value in reversed(values) for n in value.shape if is_open(n)}
+    live, needed = set(values_in(graph.outputs)), []
+    for node in reversed(graph.nodes):
+        if live.intersection(values_in([node.out, node.saved])):
+            sizes = [*node.inputs, *(n for y in values_in(node.out) for n in y.shape)]
+            live.update(values_in([node.inputs, *map(first_with.get, symbols_in(*sizes))]))
+            needed.append(node)
+    return needed[::-1]
