@@ -18,7 +18,7 @@ from minigrad.autograd.spec import Shaped, Size, is_open
 from minigrad.frontend.tree import leaves
 from minigrad.ops.index import getitem, scatter_add
 from minigrad.ops.nn.conv_rules import conv
-from minigrad.ops.shape import _broadcast_to, _reshape, _transpose
+from minigrad.ops.shape import broadcast_to_op, reshape_op, transpose_op
 from minigrad.ops.slices import add_slices
 from minigrad.transforms.graph import Graph, Node, Value, values_in
 
@@ -39,7 +39,7 @@ def enclosing(path: str) -> list[str]:
 
 def is_view(call: Record | Node) -> bool:
     is_slice = call.op is getitem and len(call.inputs) == 1
-    return is_slice or call.op in (_reshape, _transpose, _broadcast_to)
+    return is_slice or call.op in (reshape_op, transpose_op, broadcast_to_op)
 
 
 @dataclass
@@ -77,14 +77,14 @@ class _Ledger:
                 self.make(key, array)
                 continue
             self.blocks[key] = self.blocks.get(source)
-            if source in self.strided or call.op in (getitem, _transpose, _broadcast_to):
+            if source in self.strided or call.op in (getitem, transpose_op, broadcast_to_op):
                 self.strided.add(key)
         self.places.append(None if call.phase == "uncounted" else (call.op.name, call.module))
 
     def shared(self, call: Record | Node, inputs: Sequence[Any]) -> Hashable | None:
         """The input whose memory the result shares, if any."""
         if is_view(call):  # but NumPy has to copy to merge the axes of a strided array
-            merges = call.op is _reshape and call.out.ndim < call.inputs[0].ndim
+            merges = call.op is reshape_op and call.out.ndim < call.inputs[0].ndim
             return None if merges and inputs[0] in self.strided else inputs[0]
         if isinstance(call, Node) and call.phase == "uncounted" and call.op.outputs == 1:
             # A gradient's layout and its NaN are mended only if they need it, which is seldom.

@@ -15,7 +15,7 @@ from minigrad.autograd.spec import Size, is_open
 from minigrad.costs.memory import Peaks, bytes_of, is_view, largest
 from minigrad.frontend.tree import leaves
 from minigrad.ops.index import getitem
-from minigrad.ops.nn.batch_norm_rules import _batch_norm
+from minigrad.ops.nn.batch_norm_rules import batch_norm_op
 from minigrad.transforms.graph import Node
 
 FIGURES = ("flops", "macs", "bytes", "calls")
@@ -78,7 +78,7 @@ def _bytes_moved(call: Record | Node) -> Size:
         return 0
     if call.op is getitem:
         return bytes_of([*call.inputs[1:], call.out, call.out])
-    outputs = call.out[:1] if call.op is _batch_norm else leaves(call.out)  # less its moments
+    outputs = call.out[:1] if call.op is batch_norm_op else leaves(call.out)  # less its moments
     return bytes_of([*call.inputs, *outputs])
 
 

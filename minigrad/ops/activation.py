@@ -52,50 +52,50 @@ def gated(x: Tensor, gate: Tensor) -> Tensor:
 
 
 @op(elementwise=True, flops=6, keeps=("x",), passes=8)
-def _softplus(x: Array) -> Array:
+def softplus_op(x: Array) -> Array:
     x = floats(x)
     return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
 
 
-@_softplus.backward("x")
+@softplus_op.backward("x")
 def softplus_backward(grad: Array, out: Array, x: Array) -> Array:
     return grad * sigmoid(x)
 
 
 def softplus(x: ArrayLike, beta: float = 1.0) -> Tensor:
     """`log(1 + exp(beta * x)) / beta`, without overflow."""
-    return _softplus(x) if beta == 1 else _softplus(as_tensor(x) * float(beta)) / float(beta)
+    return softplus_op(x) if beta == 1 else softplus_op(as_tensor(x) * float(beta)) / float(beta)
 
 
 @op(elementwise=True, flops=2, keeps=("x",))
-def _leaky_relu(x: Array, *, slope: float) -> Array:
+def leaky_relu_op(x: Array, *, slope: float) -> Array:
     return np.where(x > 0, x, slope * x)
 
 
-@_leaky_relu.backward("x")
+@leaky_relu_op.backward("x")
 def leaky_relu_backward(grad: Array, out: Array, x: Array, *, slope: float) -> Array:
     return np.where(x > 0, grad, slope * grad)
 
 
 def leaky_relu(x: ArrayLike, negative_slope: float = 0.01) -> Tensor:
     """`x` above 0, and `negative_slope * x` up to it."""
-    return _leaky_relu(x, slope=float(negative_slope))
+    return leaky_relu_op(x, slope=float(negative_slope))
 
 
 @op(elementwise=True, flops=3, keeps=("x",))
-def _elu(x: Array, *, alpha: float) -> Array:
+def elu_op(x: Array, *, alpha: float) -> Array:
     x = floats(x)
     return np.where(x > 0, x, alpha * np.expm1(np.minimum(x, 0)))
 
 
-@_elu.backward("x")
+@elu_op.backward("x")
 def elu_backward(grad: Array, out: Array, x: Array, *, alpha: float) -> Array:
     return np.where(x > 0, grad, alpha * np.exp(x) * grad)
 
 
 def elu(x: ArrayLike, alpha: float = 1.0) -> Tensor:
     """`x` above 0, and `alpha * (exp(x) - 1)` up to it."""
-    return _elu(x, alpha=float(alpha))
+    return elu_op(x, alpha=float(alpha))
 
 
 def gelu(x: ArrayLike, approximate: str = "none") -> Tensor:
@@ -106,7 +106,7 @@ def gelu(x: ArrayLike, approximate: str = "none") -> Tensor:
     """
     x = as_tensor(x)
     if approximate == "none":
-        return _gelu(x)
+        return gelu_op(x)
     if approximate != "tanh":
         raise ValueError(f"gelu: approximate must be 'none' or 'tanh', got {approximate!r}.")
     near = x.clip(-30.0, 30.0)  # the gate is 0 or 1 by then, and the cube cannot overflow
@@ -114,7 +114,7 @@ def gelu(x: ArrayLike, approximate: str = "none") -> Tensor:
 
 
 @op(elementwise=True, flops=5, keeps=("x",), passes=8)
-def _gelu(x: Array) -> Array:
+def gelu_op(x: Array) -> Array:
     x = floats(x)
     return np.maximum(x, -NORMAL_END) * normal_cdf(x, gaussian(x))  # -inf * 0 would be NaN
 
@@ -127,7 +127,7 @@ def gelu_grad(y: Array, x: Array) -> Array:
     return y * kept(slope)  # A compiled forward pass then works it out, and keeps nothing else.
 
 
-_gelu.backward("x")(lambda grad, out, x: gelu_grad(grad, x))
+gelu_op.backward("x")(lambda grad, out, x: gelu_grad(grad, x))
 gelu_grad.backward("y")(by_transpose(gelu_grad))
 
 

@@ -235,21 +235,21 @@ def _unless(lost: Array, tied: Array, grad: Array) -> Array:
 
 
 @op(elementwise=True, flops=2, keeps=("x", "low", "high"), selects=True)
-def _clip(x: Array, low: Array, high: Array) -> Array:
+def clip_op(x: Array, low: Array, high: Array) -> Array:
     return np.clip(x, low, high)
 
 
-@_clip.backward("x")
+@clip_op.backward("x")
 def clip_backward_x(grad: Array, out: Array, x: Array, low: Array, high: Array) -> Array:
     return np.where((x < low) | (x > high), False, grad)  # a zero that widens no dtype
 
 
-@_clip.backward("low")
+@clip_op.backward("low")
 def clip_backward_low(grad: Array, out: Array, x: Array, low: Array, high: Array) -> Array:
     return np.where((x < low) & (low <= high), grad, False)
 
 
-@_clip.backward("high")
+@clip_op.backward("high")
 def clip_backward_high(grad: Array, out: Array, x: Array, low: Array, high: Array) -> Array:
     return np.where((x > high) | (low > high), grad, False)
 
@@ -277,4 +277,4 @@ def clip(
         return minimum(x, high)
     if low is None and high is None:
         return x.copy()
-    return _clip(x, -np.inf if low is None else low, np.inf if high is None else high)
+    return clip_op(x, -np.inf if low is None else low, np.inf if high is None else high)

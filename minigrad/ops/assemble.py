@@ -20,13 +20,13 @@ from minigrad.ops.registry import ArrayLike, Sizes, implements, like_input, op
 from minigrad.ops.shape import (
     Axes,
     AxisArgument,
-    _broadcast_to,
-    _reshape,
     along_axis,
+    broadcast_to_op,
     expand_dims,
     ravel,
     read_axes,
     read_axis,
+    reshape_op,
 )
 from minigrad.ops.views import as_view
 
@@ -44,18 +44,18 @@ def _with_size(shape: Shape, axis: int, *sizes: Any) -> Shape:
 
 
 @op(along="axis", moves=True, keeps=())
-def _concatenate(*xs: Array, axis: int, edges: Shape) -> Array:
+def concatenate_op(*xs: Array, axis: int, edges: Shape) -> Array:
     return np.concatenate(xs, axis)
 
 
-@_concatenate.backward("xs")
+@concatenate_op.backward("xs")
 def concatenate_backward(
     grad: Array, out: Array, *xs: Array, index: int, axis: int, edges: Shape
 ) -> Array:
     return grad[_along(axis, slice(edges[index], edges[index + 1]))].reshape(xs[index].shape)
 
 
-@_concatenate.shape
+@concatenate_op.shape
 def concatenate_shape(*xs: Spec, axis: int, edges: Shape) -> Shape:
     return _with_size(xs[0].shape, axis, edges[-1])
 
@@ -109,7 +109,7 @@ def concatenate(arrays: Iterable[ArrayLike], axis: int | None = 0) -> Tensor:
     edges = [0]
     for x in xs:
         edges.append(edges[-1] + x.shape[axis])
-    return _concatenate(*xs, axis=axis, edges=tuple(edges))
+    return concatenate_op(*xs, axis=axis, edges=tuple(edges))
 
 
 @implements(np.stack)
@@ -163,19 +163,19 @@ def flip(m: ArrayLike, axis: AxisArgument = None) -> Tensor:
 
 
 @op(along="axes", moves=True, keeps=())
-def _roll(x: Array, *, shifts: Shape, axes: Axes | None) -> Array:
+def roll_op(x: Array, *, shifts: Shape, axes: Axes | None) -> Array:
     return np.roll(x, shifts, axes)
 
 
-@_roll.backward("x")
+@roll_op.backward("x")
 def roll_backward(grad: Array, out: Array, x: Array, *, shifts: Shape, axes: Axes | None) -> Array:
     return np.roll(grad, [-shift for shift in shifts], axes)
 
 
-_roll.shape(like_input)
+roll_op.shape(like_input)
 
 
-@_roll.batch
+@roll_op.batch
 def roll_batch(call: Call) -> Any:
     if call.settings["axes"] is not None:
         return batch_along(call)
@@ -189,7 +189,7 @@ def roll(a: ArrayLike, shift: int | Sequence[int], axis: AxisArgument = None) ->
     """Shift along the given axes, or the flattened array; what falls off comes round again."""
     a = as_tensor(a)
     axes = None if axis is None else tuple(read_axis("roll", i, a.ndim) for i in np.ravel(axis))
-    return _roll(a, shifts=read_shape("roll", shift, least=-(2**63), what="shift"), axes=axes)
+    return roll_op(a, shifts=read_shape("roll", shift, least=-(2**63), what="shift"), axes=axes)
 
 
 def _inside(shape: Shape, widths: Pairs) -> tuple[slice, ...]:
@@ -197,28 +197,28 @@ def _inside(shape: Shape, widths: Pairs) -> tuple[slice, ...]:
 
 
 @op(moves=True, keeps=())
-def _pad(x: Array, *, widths: Pairs, value: float) -> Array:
+def pad_op(x: Array, *, widths: Pairs, value: float) -> Array:
     out = np.full_like(x, value, shape=pad_shape(x, widths=widths, value=value))  # in x's layout
     out[_inside(x.shape, widths)] = x
     return out
 
 
-@_pad.override("compiler")
+@pad_op.override("compiler")
 def pad_in_pieces(x: Array, *, widths: Pairs, value: float) -> Array:
     return views.pad(x, widths, value, memory_order(x.strides))
 
 
-@_pad.backward("x")
+@pad_op.backward("x")
 def pad_backward(grad: Array, out: Array, x: Array, *, widths: Pairs, value: float) -> Array:
     return grad[_inside(x.shape, widths)].reshape(x.shape)
 
 
-@_pad.shape
+@pad_op.shape
 def pad_shape(x: Spec, *, widths: Pairs, value: float) -> Shape:
     return tuple(n + before + after for n, (before, after) in zip(x.shape, widths))
 
 
-_pad.batch(lambda call: call.run(*call.inputs, widths=((0, 0), *call.settings["widths"])))
+pad_op.batch(lambda call: call.run(*call.inputs, widths=((0, 0), *call.settings["widths"])))
 
 
 def _pairs(argument: str, value: Any, ndim: int) -> Any:
@@ -249,7 +249,7 @@ def pad(
         read_shape("pad", pair, what="pad_width") for pair in _pairs("pad_width", pad_width, x.ndim)
     ]
     if mode == "constant" and np.ndim(constant_values) == 0:
-        return _pad(x, widths=tuple(widths), value=constant_values.item())
+        return pad_op(x, widths=tuple(widths), value=constant_values.item())
     if mode not in ("constant", "edge", "reflect", "symmetric", "wrap"):
         raise NotImplementedError(
             f"pad: mode must be constant, edge, reflect, symmetric or wrap, got {mode!r}."
@@ -260,7 +260,7 @@ def pad(
     for axis, (before, after) in enumerate(widths):
         if mode == "constant":
             for side, value in zip([(before, 0), (0, after)], values[axis]):
-                x = _pad(x, widths=_with_size(((0, 0),) * x.ndim, axis, side), value=value)
+                x = pad_op(x, widths=_with_size(((0, 0),) * x.ndim, axis, side), value=value)
         elif before or after:
             size, dtype = x.shape[axis] + before + after, np.dtype(np.intp)
             positions = pad_positions(widths=(before, after), mode=mode, shape=(size,), dtype=dtype)
@@ -280,9 +280,9 @@ def tile(A: ArrayLike, reps: int | Sequence[int]) -> Tensor:
     counts = read_shape("tile", reps, what="reps")
     x = with_rank(A, len(counts))
     axes = list(zip((1,) * (x.ndim - len(counts)) + counts, x.shape))
-    spaced = _reshape(x, shape=tuple(size for _, n in axes for size in (1, n)))
-    copies = _broadcast_to(spaced, shape=tuple(size for pair in axes for size in pair))
-    return _reshape(copies.copy(), shape=tuple(k * n for k, n in axes))
+    spaced = reshape_op(x, shape=tuple(size for _, n in axes for size in (1, n)))
+    copies = broadcast_to_op(spaced, shape=tuple(size for pair in axes for size in pair))
+    return reshape_op(copies.copy(), shape=tuple(k * n for k, n in axes))
 
 
 @implements(np.repeat)
@@ -291,10 +291,10 @@ def repeat(a: ArrayLike, repeats: Sizes, axis: int | None = None) -> Tensor:
     x, axis = along_axis("repeat", a, axis)
     n, counts = x.shape[axis], read_shape("repeat", repeats, what="repeats")
     if len(counts) == 1:
-        copies = _broadcast_to(
+        copies = broadcast_to_op(
             expand_dims(x, axis + 1), shape=_with_size(x.shape, axis, n, *counts)
         )
-        return _reshape(copies.copy(), shape=_with_size(x.shape, axis, n * counts[0]))
+        return reshape_op(copies.copy(), shape=_with_size(x.shape, axis, n * counts[0]))
     if not same(len(counts), n):
         raise ValueError(f"repeat: expected one count, or {n}, got {len(counts)}.")
     return take(x, np.repeat(np.arange(len(counts)), np.array(counts, np.intp)), axis)

@@ -19,7 +19,7 @@ from minigrad.autograd.signature import Settings
 from minigrad.autograd.spec import Shape, Size, Spec, broadcast, is_open, same_shape
 from minigrad.autograd.tensor import Tensor, array_of, as_tensor, record_of, wrap
 from minigrad.ops.formula_op import FormulaOp
-from minigrad.ops.shape import _broadcast_to, _reshape, moveaxis
+from minigrad.ops.shape import broadcast_to_op, moveaxis, reshape_op
 
 
 class Saved:
@@ -64,7 +64,7 @@ class Call:
         x = self.inputs[index]
         if x is None or self.mapped[index]:
             return x
-        return _broadcast_to(x, shape=(self.size, *self.shape(index)))
+        return broadcast_to_op(x, shape=(self.size, *self.shape(index)))
 
     def wholes(self) -> list[Any]:
         return [self.whole(index) for index in range(len(self.inputs))]
@@ -85,7 +85,7 @@ class Call:
                 return wrap(Spec(shape, x.dtype))
             if not isinstance(x, Tensor) or (self.mapped[index] and x.shape == shape):
                 return x
-            return _broadcast_to(self.aligned(index, len(shape) - 1), shape=shape)
+            return broadcast_to_op(self.aligned(index, len(shape) - 1), shape=shape)
 
         return [stretched(index, x) for index, x in enumerate(self.inputs)]
 
@@ -175,7 +175,7 @@ def _is_only_shape(x: object) -> bool:
 
 
 def reshaped(x: Tensor, *shape: Size) -> Tensor:
-    return x if x.shape == shape else _reshape(x, shape=shape)
+    return x if x.shape == shape else reshape_op(x, shape=shape)
 
 
 def merge_batch(x: Tensor | None, axis: int = 0) -> Any:

@@ -88,25 +88,25 @@ def create(
 
 
 @source
-def _full(value: Array, *, shape: Shape, dtype: np.dtype[Any]) -> Array:
+def full_op(value: Array, *, shape: Shape, dtype: np.dtype[Any]) -> Array:
     is_zero = type(value) is int and value == 0  # the system has zeros ready
     return np.zeros(shape, dtype) if is_zero else np.full(shape, value, dtype)
 
 
 @source
-def _arange(*, ends: tuple[Any, Any, Any], shape: Shape, dtype: np.dtype[Any]) -> Array:
+def arange_op(*, ends: tuple[Any, Any, Any], shape: Shape, dtype: np.dtype[Any]) -> Array:
     return np.arange(*ends, dtype=dtype)
 
 
 @source
-def _linspace(
+def linspace_op(
     start: Array, stop: Array, *, endpoint: bool, shape: Shape, dtype: np.dtype[Any]
 ) -> Array:
     return np.linspace(start, stop, shape[0], endpoint, dtype=dtype)
 
 
 @source
-def _eye(*, k: int, shape: Shape, dtype: np.dtype[Any]) -> Array:
+def eye_op(*, k: int, shape: Shape, dtype: np.dtype[Any]) -> Array:
     return np.eye(shape[0], shape[1], k, dtype)
 
 
@@ -122,12 +122,12 @@ def zeros(shape: Sizes, dtype: DTypeLike | None = None, requires_grad: bool = Fa
     >>> mg.zeros((1, 2), "float32")
     Tensor([[0., 0.]], dtype=float32)
     """
-    return create("zeros", partial(_full, 0), shape, dtype, requires_grad)
+    return create("zeros", partial(full_op, 0), shape, dtype, requires_grad)
 
 
 def ones(shape: Sizes, dtype: DTypeLike | None = None, requires_grad: bool = False) -> Tensor:
     """Ones; float64 unless told otherwise."""
-    return create("ones", partial(_full, 1), shape, dtype, requires_grad)
+    return create("ones", partial(full_op, 1), shape, dtype, requires_grad)
 
 
 def full(
@@ -141,7 +141,9 @@ def full(
     if isinstance(fill_value, Tensor) and not requires_grad:  # gradients flow back to it
         stretched: Any = np.broadcast_to(fill_value, read_shape("full", shape))
         return as_tensor(stretched.astype(dtype))
-    return create("full", partial(_full, to_array("full", fill_value)), shape, dtype, requires_grad)
+    return create(
+        "full", partial(full_op, to_array("full", fill_value)), shape, dtype, requires_grad
+    )
 
 
 def eye(
@@ -153,7 +155,7 @@ def eye(
 ) -> Tensor:
     """An N by M matrix with ones on diagonal `k`."""
     shape = (N, N if M is None else M)
-    return create("eye", partial(_eye, k=k), shape, dtype, requires_grad)
+    return create("eye", partial(eye_op, k=k), shape, dtype, requires_grad)
 
 
 def arange(
@@ -178,7 +180,7 @@ def arange(
     length = -(-span // ends[2]) if is_open(span) else max(math.ceil(span / ends[2]), 0)
     if dtype is None:
         dtype = np.result_type(int, *(n for n in ends if not is_open(n)))
-    return create("arange", partial(_arange, ends=ends), length, dtype, requires_grad)
+    return create("arange", partial(arange_op, ends=ends), length, dtype, requires_grad)
 
 
 def linspace(
@@ -197,7 +199,7 @@ def linspace(
     if any(isinstance(x, Tensor) for x in given) and not requires_grad:
         return _between(*given, shape=shape, endpoint=endpoint, dtype=np.dtype(dtype))
     ends = map(np.asarray, given)
-    make = partial(_linspace, *ends, endpoint=endpoint)
+    make = partial(linspace_op, *ends, endpoint=endpoint)
     return create("linspace", make, shape, dtype, requires_grad)
 
 

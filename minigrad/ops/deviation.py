@@ -24,7 +24,7 @@ __all__ = ["std", "var"]
 
 @reduction
 @op()
-def _norm(x: Array, *, axes: Axes, keepdims: bool) -> Array:
+def norm_op(x: Array, *, axes: Axes, keepdims: bool) -> Array:
     # Scaled by a power of two, which is exact, the squares neither overflow nor vanish.
     x = floats(x)
     _, exponent = np.frexp(np.abs(x).max(axes, keepdims=True, initial=0))
@@ -32,27 +32,27 @@ def _norm(x: Array, *, axes: Axes, keepdims: bool) -> Array:
     return np.ldexp(length, exponent.reshape(length.shape))
 
 
-@_norm.override("compiler")
+@norm_op.override("compiler")
 def norm_in_float64(x: Array, *, axes: Axes, keepdims: bool) -> Array:
     if x.dtype != np.float32:  # there is nothing wider, in which its squares cannot overflow
         raise Unsupported
     return np.sqrt(np.square(x.astype(np.float64)).sum(axes, keepdims=keepdims)).astype(x.dtype)
 
 
-@_norm.backward("x")
+@norm_op.backward("x")
 def norm_backward(grad: Array, out: Array, x: Array, *, axes: Axes, keepdims: bool) -> Array:
     shape = kept_shape(x.shape, axes)
     return grad.reshape(shape) * (x / divisor(out.reshape(shape)))
 
 
-@_norm.cost
+@norm_op.cost
 def norm_cost(out: Spec, x: Spec, **settings: Any) -> Size:
     return 2 * x.size
 
 
 def length(a: ArrayLike, axis: AxisArgument, keepdims: bool) -> Tensor:
     """The Euclidean length over the given axes. Its gradient at 0 is 0."""
-    return in_single_precision(lambda x: reduce(_norm, x, axis, keepdims), as_tensor(a))
+    return in_single_precision(lambda x: reduce(norm_op, x, axis, keepdims), as_tensor(a))
 
 
 def _freedom(name: str, x: Tensor, axis: AxisArgument, ddof: float) -> Size:

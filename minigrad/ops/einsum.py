@@ -11,7 +11,7 @@ from minigrad.autograd.spec import Size, same
 from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.ops.matmul import contract, matmul
 from minigrad.ops.registry import ArrayLike, implements, renamed
-from minigrad.ops.shape import _transpose
+from minigrad.ops.shape import transpose_op
 from minigrad.ops.views import as_view
 
 __all__ = ["einsum"]
@@ -25,7 +25,7 @@ class Term(NamedTuple):
     labels: str  # one per axis
 
     def arranged(self, labels: str) -> Tensor:
-        return _transpose(self.x, axes=tuple(map(self.labels.index, labels)))
+        return transpose_op(self.x, axes=tuple(map(self.labels.index, labels)))
 
 
 @implements(np.einsum)

@@ -16,7 +16,7 @@ _EPS = float(np.finfo(np.float64).eps)  # NumPy factorises in float64, whatever 
 
 
 @op(along=(-2, -1), keeps=("out", "a"))
-def _pinv(a: Array, *, rcond: float | None) -> Array:
+def pinv_op(a: Array, *, rcond: float | None) -> Array:
     return np.linalg.pinv(a, _cutoff(a, rcond)).astype(floating((), a).dtype, copy=False)
 
 
@@ -25,20 +25,20 @@ def _cutoff(a: Array, rcond: float | None) -> Array:
     return sides(a)[1] * _EPS if rcond is None else rcond
 
 
-@_pinv.backward("a")
+@pinv_op.backward("a")
 def pinv_backward(grad: Array, out: Array, a: Array, *, rcond: float | None) -> Array:
     # The rule of `inv`, and a term each for how the columns and the rows of `a` turn.
     columns, rows = grad.mT @ (out @ out.mT), out.mT @ (out @ grad.mT)
     return -out.mT @ (grad @ out.mT) + (columns - a @ (out @ columns)) + (rows - rows @ (out @ a))
 
 
-@_pinv.shape
+@pinv_op.shape
 def pinv_shape(a: Spec, *, rcond: float | None) -> Spec:
     sides(a)
     return floating((*a.shape[:-2], a.shape[-1], a.shape[-2]), a)
 
 
-@_pinv.cost
+@pinv_op.cost
 def pinv_cost(out: Spec, a: Spec, *, rcond: float | None) -> Size:
     short, long = sides(a)
     return svd_cost(None, a, full=False) + matrices(a) * 2 * long * short**2
@@ -46,8 +46,8 @@ def pinv_cost(out: Spec, a: Spec, *, rcond: float | None) -> Size:
 
 def _pseudo_inverse(a: Tensor, rcond: float | None) -> Tensor:
     if rcond is None or rcond <= 1e-15:
-        return _pinv(a, rcond=rcond)
-    # The rule of `_pinv` holds if all that was cut off is rounding. Else the SVD's must be used.
+        return pinv_op(a, rcond=rcond)
+    # The rule of `pinv_op` holds if all that was cut off is rounding. Else the SVD's must be used.
     s = svdvals(a.detach())[..., None, :]
     rounding = sides(a)[1] * float(np.finfo(s.dtype).eps) * s[..., :1]
     kept = s > rcond * s[..., :1]
@@ -57,7 +57,7 @@ def _pseudo_inverse(a: Tensor, rcond: float | None) -> Tensor:
     harmless = eye(m, n, dtype=dtype) * arange(n, 2 * n, dtype=dtype)
     u, values, vh = svd(where(is_cut, a, harmless), full_matrices=False)
     truncated = (vh.mT / where(is_cut & kept, values[..., None, :], np.inf)) @ u.mT
-    return where(is_cut, truncated, _pinv(where(is_cut, harmless, a), rcond=rcond))
+    return where(is_cut, truncated, pinv_op(where(is_cut, harmless, a), rcond=rcond))
 
 
 @implements(np.linalg.pinv)

@@ -16,40 +16,40 @@ from minigrad.ops.matrices import floating, lu_flops, matrices, side, solution_s
 from minigrad.ops.registry import ArrayLike, implements, op
 from minigrad.ops.shape import (
     AxisArgument,
-    _transpose,
     broadcast_to,
     expand_dims,
     moveaxis,
     read_axes,
+    transpose_op,
 )
 from minigrad.ops.spectral import svdvals
 from minigrad.ops.where import where
 
 
 @op(keeps=("out", "a"))
-def _solve(a: Array, b: Array) -> Array:
+def solve_op(a: Array, b: Array) -> Array:
     return np.linalg.solve(a, b)
 
 
-@_solve.backward("a")
+@solve_op.backward("a")
 def solve_backward_a(grad: Array, out: Array, a: Array, b: Array) -> Array:
     return sum_to(-np.linalg.solve(a.mT, grad) @ out.mT, a.shape)
 
 
-@_solve.backward("b")
+@solve_op.backward("b")
 def solve_backward_b(grad: Array, out: Array, a: Array, b: Array) -> Array:
     return sum_to(np.linalg.solve(a.mT, grad), b.shape)
 
 
-_solve.shape(solution_shape)
+solve_op.shape(solution_shape)
 
 
-@_solve.cost
+@solve_op.cost
 def solve_cost(out: Spec, a: Spec, b: Spec) -> Size:
     return lu_flops(a) + 2 * a.shape[-1] * out.size
 
 
-_solve.batch(batch_matrices)
+solve_op.batch(batch_matrices)
 
 
 @implements(np.linalg.solve)
@@ -60,7 +60,7 @@ def solve(a: ArrayLike, b: ArrayLike) -> Tensor:
     Tensor([1. , 0.5])
     """
     b = as_tensor(b)
-    return _solve(a, b[:, None])[..., 0] if b.ndim == 1 else _solve(a, b)
+    return solve_op(a, b[:, None])[..., 0] if b.ndim == 1 else solve_op(a, b)
 
 
 @implements(np.linalg.inv)
@@ -97,22 +97,22 @@ def matrix_power(a: ArrayLike, n: int) -> Tensor:
 
 
 @op(along=(-2, -1), keeps=("a",))
-def _slogdet(a: Array) -> Array:
+def slogdet_op(a: Array) -> Array:
     return np.stack(np.linalg.slogdet(a), -1)  # (..., 2): the sign, then the logarithm
 
 
-@_slogdet.backward("a")
+@slogdet_op.backward("a")
 def slogdet_backward(grad: Array, out: Array, a: Array) -> Array:
     return grad[..., 1, None, None] * inv(a).mT
 
 
-@_slogdet.shape
+@slogdet_op.shape
 def slogdet_shape(a: Spec) -> Spec:
     side(a)
     return floating((*a.shape[:-2], 2), a)
 
 
-@_slogdet.cost
+@slogdet_op.cost
 def slogdet_cost(out: Spec, a: Spec) -> Size:
     return lu_flops(a)
 
@@ -125,16 +125,16 @@ class SlogdetResult(NamedTuple):
 @implements(np.linalg.slogdet)
 def slogdet(a: ArrayLike) -> SlogdetResult:
     """The sign of the determinant, and the logarithm of its size."""
-    both = _slogdet(a)
+    both = slogdet_op(a)
     return SlogdetResult(both[..., 0].detach(), both[..., 1])
 
 
 @op(along=(-2, -1), keeps=("out",))
-def _cholesky(a: Array) -> Array:
+def cholesky_op(a: Array) -> Array:
     return np.linalg.cholesky(a)
 
 
-@_cholesky.backward("a")
+@cholesky_op.backward("a")
 def cholesky_backward(grad: Array, out: Array, a: Array) -> Array:
     def lower_half(m: Array) -> Array:
         return (np.tril(m) + np.tril(m, -1)) / 2
@@ -145,10 +145,10 @@ def cholesky_backward(grad: Array, out: Array, a: Array) -> Array:
 
 
 inv.shape(square_shape)
-_cholesky.shape(square_shape)
+cholesky_op.shape(square_shape)
 
 
-@_cholesky.cost
+@cholesky_op.cost
 def cholesky_cost(out: Spec, a: Spec) -> Size:
     return matrices(a) * (a.shape[-1] ** 3 // 3)
 
@@ -157,9 +157,9 @@ def cholesky_cost(out: Spec, a: Spec) -> Size:
 def cholesky(a: ArrayLike, *, upper: bool = False) -> Tensor:
     """The triangular `L` with `L @ L.T == a`. Only one triangle is read and gets a gradient."""
     if not upper:
-        return _cholesky(a)
-    factor = _cholesky(as_tensor(a).mT)
-    return _transpose(factor, axes=(*range(factor.ndim - 2), factor.ndim - 1, factor.ndim - 2))
+        return cholesky_op(a)
+    factor = cholesky_op(as_tensor(a).mT)
+    return transpose_op(factor, axes=(*range(factor.ndim - 2), factor.ndim - 1, factor.ndim - 2))
 
 
 @implements(np.linalg.norm)

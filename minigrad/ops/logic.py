@@ -79,14 +79,14 @@ floor_divide = _flat(np.floor_divide)
 
 
 @op(elementwise=True, flops=1, keeps=())
-def _round(x: Array, *, decimals: int) -> Array:
+def round_op(x: Array, *, decimals: int) -> Array:
     return np.round(x, decimals)
 
 
-_round.backward("x")(flat_backward)
+round_op.backward("x")(flat_backward)
 
 
 @implements(np.round, np.around)
 def round(a: ArrayLike, decimals: int = 0) -> Tensor:
     """The nearest number with so many decimals; halves go to the even neighbour."""
-    return _round(a, decimals=decimals)
+    return round_op(a, decimals=decimals)

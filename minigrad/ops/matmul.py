@@ -15,7 +15,7 @@ from minigrad.kernels.numpy.products import accurate_matmul
 from minigrad.ops.arithmetic import multiply
 from minigrad.ops.batching import Call, batch_elementwise, reshaped
 from minigrad.ops.registry import ArrayLike, implements, op, renamed
-from minigrad.ops.shape import AxisArgument, _reshape, ravel, read_axes
+from minigrad.ops.shape import AxisArgument, ravel, read_axes, reshape_op
 
 __all__ = ["dot", "matmul", "outer", "tensordot"]
 
@@ -148,7 +148,7 @@ def contract(
 
     out = product(as_matrices(a, free_a, inner[0]), as_matrices(b, inner[1], free_b))
     free = (*(a.shape[i] for i in free_a), *(b.shape[i] for i in free_b))
-    return _reshape(out, shape=(*out.shape[:stacked], *free))
+    return reshape_op(out, shape=(*out.shape[:stacked], *free))
 
 
 @implements(np.tensordot)

@@ -7,7 +7,7 @@ import numpy as np
 from minigrad.autograd.op import Array
 from minigrad.autograd.spec import Shape, Size, Spec, broadcast, same
 from minigrad.kernels.window import smaller
-from minigrad.ops.creation import _eye
+from minigrad.ops.creation import eye_op
 from minigrad.ops.registry import op
 
 
@@ -55,7 +55,7 @@ def lu_flops(a: Spec) -> Size:
 
 def identity_mask(n: Size) -> Array:
     """True on the diagonal. Unlike `eye` it is a bare op call, which a backward rule may make."""
-    return _eye(k=0, shape=(n, n), dtype=np.dtype(bool))
+    return eye_op(k=0, shape=(n, n), dtype=np.dtype(bool))
 
 
 @op(elementwise=True, flops=0, keeps=("arbitrary",))

@@ -56,7 +56,7 @@ def cross(
 
 
 @op(along=-1, flops=1)
-def _cumprod(x: Array) -> Array:
+def cumprod_op(x: Array) -> Array:
     is_long = x.dtype == np.float16 or (x.dtype == np.float32 and x.shape[-1] > RUN)
     return x.cumprod(-1, np.float64 if is_long else x.dtype).astype(x.dtype, copy=False)
 
@@ -71,12 +71,12 @@ def _from_the_end(factors: Array, terms: Array) -> Array:
     return recurrence(_shifted(factors[..., ::-1], 0), terms[..., ::-1])[..., ::-1]
 
 
-@_cumprod.backward("x")
+@cumprod_op.backward("x")
 def cumprod_backward(grad: Array, out: Array, x: Array) -> Array:
     return _shifted(out, 1) * _from_the_end(x, grad)  # dividing `out` by `x` would fail at zeros
 
 
-_cumprod.shape(like_input)
+cumprod_op.shape(like_input)
 
 
 @op(along=-1, flops=2, keeps=("out", "factors"))
@@ -107,4 +107,4 @@ def cumprod(a: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = Non
     """The running product along an axis, or of the flattened array. Zeros get a gradient too."""
     x, axis = along_axis("cumprod", with_rank(a, 1), axis)
     x = x.astype(np.zeros(0, x.dtype).cumprod(0, dtype).dtype)
-    return moveaxis(_cumprod(moveaxis(x, axis, -1)), -1, axis).copy()
+    return moveaxis(cumprod_op(moveaxis(x, axis, -1)), -1, axis).copy()

@@ -77,7 +77,7 @@ def _wide_sum(x: Array, axes: Axes, keepdims: bool) -> Array:
 
 @reduction
 @op(keeps=())
-def _sum(x: Array, *, axes: Axes, keepdims: bool, dtype: DTypeLike | None) -> Array:
+def sum_op(x: Array, *, axes: Axes, keepdims: bool, dtype: DTypeLike | None) -> Array:
     if x.ndim == 2 and axes == (0,) and x.dtype.kind == "f" and dtype is None and not keepdims:
         return column_sums(x)
     if (narrow := narrow_result(x, dtype)) is None:
@@ -85,7 +85,7 @@ def _sum(x: Array, *, axes: Axes, keepdims: bool, dtype: DTypeLike | None) -> Ar
     return _wide_sum(x, axes, keepdims).astype(narrow, copy=False)
 
 
-_sum.backward("x")(spread)
+sum_op.backward("x")(spread)
 
 
 @implements(np.sum)
@@ -101,24 +101,24 @@ def sum(
     >>> mg.sum([[1, 2], [3, 4]], axis=0)
     Tensor([4, 6])
     """
-    return reduce(_sum, a, axis, keepdims, dtype=dtype)
+    return reduce(sum_op, a, axis, keepdims, dtype=dtype)
 
 
 @reduction
 @op(keeps=())
-def _mean(x: Array, *, axes: Axes, keepdims: bool, dtype: DTypeLike | None) -> Array:
+def mean_op(x: Array, *, axes: Axes, keepdims: bool, dtype: DTypeLike | None) -> Array:
     if (narrow := narrow_result(x, dtype)) is None or x.size == 0:
         return x.mean(axes, dtype, keepdims=keepdims)
     return (_wide_sum(x, axes, keepdims) / count(x, axes)).astype(narrow, copy=False)
 
 
-@_mean.backward("x")
+@mean_op.backward("x")
 def mean_backward(grad: Array, out: Array, x: Array, *, axes: Axes, **settings: Any) -> Array:
     share = grad.astype(np.float32) if grad.dtype == np.float16 else grad  # counts pass 65,504
     return spread(share / count(x, axes), out, x, axes=axes)
 
 
-@_mean.cost
+@mean_op.cost
 def mean_cost(out: Spec, x: Spec, **settings: Any) -> Size:
     return x.size
 
@@ -132,19 +132,19 @@ def mean(
     keepdims: bool = False,
 ) -> Tensor:
     """The average over the given axes, or over all."""
-    return reduce(_mean, a, axis, keepdims, dtype=dtype)
+    return reduce(mean_op, a, axis, keepdims, dtype=dtype)
 
 
 @reduction
 @op(keeps=("x",))
-def _prod(x: Array, *, axes: Axes, keepdims: bool, dtype: DTypeLike | None) -> Array:
+def prod_op(x: Array, *, axes: Axes, keepdims: bool, dtype: DTypeLike | None) -> Array:
     if (narrow := narrow_result(x, dtype)) is None:
         return x.prod(axes, dtype, keepdims=keepdims)
     wide = np.float64 if narrow == np.float16 or count(x, axes) > RUN else narrow
     return x.prod(axes, wide, keepdims=keepdims).astype(narrow, copy=False)
 
 
-@_prod.backward("x")
+@prod_op.backward("x")
 def prod_backward(grad: Array, out: Array, x: Array, *, axes: Axes, **settings: Any) -> Array:
     front = tuple(range(len(axes)))
     moved = np.moveaxis(x, axes, front)
@@ -206,27 +206,27 @@ def prod(
     keepdims: bool = False,
 ) -> Tensor:
     """The product over the given axes, or over all."""
-    return reduce(_prod, a, axis, keepdims, dtype=dtype)
+    return reduce(prod_op, a, axis, keepdims, dtype=dtype)
 
 
 @reduction
 @op(selects=True)
-def _max(x: Array, *, axes: Axes, keepdims: bool) -> Array:
+def max_op(x: Array, *, axes: Axes, keepdims: bool) -> Array:
     return x.max(axes, keepdims=keepdims)
 
 
 @reduction
 @op(selects=True)
-def _min(x: Array, *, axes: Axes, keepdims: bool) -> Array:
+def min_op(x: Array, *, axes: Axes, keepdims: bool) -> Array:
     return x.min(axes, keepdims=keepdims)
 
 
-@_max.backward("x")
-@_min.backward("x")
+@max_op.backward("x")
+@min_op.backward("x")
 def extreme_backward(grad: Array, out: Array, x: Array, *, axes: Axes, keepdims: bool) -> Array:
     won = _winners(out, x, axes)
     wide = np.promote_types(grad.dtype, np.float32)  # counts pass 65,504
-    ties = _sum(won, axes=axes, keepdims=True, dtype=wide)
+    ties = sum_op(won, axes=axes, keepdims=True, dtype=wide)
     return np.where(won, grad.reshape(ties.shape) / ties, 0)
 
 
@@ -238,35 +238,35 @@ def extreme_mask(selected: Array, out: Array, x: Array, *, axes: Axes, **setting
     return selected.reshape(kept_shape(x.shape, axes)) & _winners(out, x, axes)
 
 
-_max.mask_rule = _min.mask_rule = extreme_mask
+max_op.mask_rule = min_op.mask_rule = extreme_mask
 
 
 @implements(np.max, np.amax)
 def max(a: ArrayLike, axis: AxisArgument = None, *, keepdims: bool = False) -> Tensor:
     """The largest value over the given axes, or over all. Ties share the gradient evenly."""
-    return reduce(_max, a, axis, keepdims)
+    return reduce(max_op, a, axis, keepdims)
 
 
 @implements(np.min, np.amin)
 def min(a: ArrayLike, axis: AxisArgument = None, *, keepdims: bool = False) -> Tensor:
     """The smallest value over the given axes, or over all. Ties share the gradient evenly."""
-    return reduce(_min, a, axis, keepdims)
+    return reduce(min_op, a, axis, keepdims)
 
 
 @reduction
 @op()
-def _argmax(x: Array, *, axes: Axes, keepdims: bool) -> Array:
+def argmax_op(x: Array, *, axes: Axes, keepdims: bool) -> Array:
     return x.argmax(axes[0] if len(axes) == 1 else None, keepdims=keepdims)
 
 
 @reduction
 @op()
-def _argmin(x: Array, *, axes: Axes, keepdims: bool) -> Array:
+def argmin_op(x: Array, *, axes: Axes, keepdims: bool) -> Array:
     return x.argmin(axes[0] if len(axes) == 1 else None, keepdims=keepdims)
 
 
-@_argmax.batch
-@_argmin.batch
+@argmax_op.batch
+@argmin_op.batch
 def position_batch(call: Call) -> Any:
     """argmax and argmin take one axis, or flatten."""
     if len(call.settings["axes"]) == 1:
@@ -285,34 +285,34 @@ def _position(reducer: Op[..., Tensor], a: ArrayLike, axis: int | None, keepdims
 @implements(np.argmax)
 def argmax(a: ArrayLike, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
     """The position of the first largest value along an axis, or in the flattened array."""
-    return _position(_argmax, a, axis, keepdims)
+    return _position(argmax_op, a, axis, keepdims)
 
 
 @implements(np.argmin)
 def argmin(a: ArrayLike, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
     """The position of the first smallest value along an axis, or in the flattened array."""
-    return _position(_argmin, a, axis, keepdims)
+    return _position(argmin_op, a, axis, keepdims)
 
 
 @reduction
 @op()
-def _any(x: Array, *, axes: Axes, keepdims: bool) -> Array:
+def any_op(x: Array, *, axes: Axes, keepdims: bool) -> Array:
     return x.any(axes, keepdims=keepdims)
 
 
 @reduction
 @op()
-def _all(x: Array, *, axes: Axes, keepdims: bool) -> Array:
+def all_op(x: Array, *, axes: Axes, keepdims: bool) -> Array:
     return x.all(axes, keepdims=keepdims)
 
 
 @implements(np.any)
 def any(a: ArrayLike, axis: AxisArgument = None, *, keepdims: bool = False) -> Tensor:
     """Whether any value is true, over the given axes or over all."""
-    return reduce(_any, a, axis, keepdims)
+    return reduce(any_op, a, axis, keepdims)
 
 
 @implements(np.all)
 def all(a: ArrayLike, axis: AxisArgument = None, *, keepdims: bool = False) -> Tensor:
     """Whether every value is true, over the given axes or over all."""
-    return reduce(_all, a, axis, keepdims)
+    return reduce(all_op, a, axis, keepdims)

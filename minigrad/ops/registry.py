@@ -30,12 +30,11 @@ def op(
 @overload
 def op(**options: Any) -> Callable[[Callable[Arguments, Any]], FormulaOp[Arguments, Tensor]]: ...
 def op(**options: Any) -> Callable[[Callable[Arguments, Any]], FormulaOp[Arguments, Any]]:
-    """`mg.op` without its guards. The op `_sum` stands behind the public function `sum`."""
+    """`mg.op` without its guards. The op `sum_op` stands behind the public function `sum`."""
 
     def register(forward: Callable[Arguments, Any]) -> FormulaOp[Arguments, Any]:
-        made: FormulaOp[Arguments, Any] = FormulaOp(
-            forward, forward.__name__.lstrip("_"), **options
-        )
+        name = forward.__name__.lstrip("_").removesuffix("_op")
+        made: FormulaOp[Arguments, Any] = FormulaOp(forward, name, **options)
         OPS.append(made)
         return made
 

@@ -22,7 +22,7 @@ _SORTS = (None, "quicksort", "mergesort", "heapsort", "stable")
 
 
 @op(along="axis", flops=1, keeps=())
-def _cumsum(x: Array, *, axis: int, dtype: DTypeLike | None) -> Array:
+def cumsum_op(x: Array, *, axis: int, dtype: DTypeLike | None) -> Array:
     narrow = narrow_result(x, dtype)
     if narrow is None or x.size == 0 or (narrow == np.float32 and x.shape[axis] <= RUN):
         return x.cumsum(axis, dtype)
@@ -38,16 +38,16 @@ def _cumsum(x: Array, *, axis: int, dtype: DTypeLike | None) -> Array:
     return out
 
 
-@_cumsum.backward("x")
+@cumsum_op.backward("x")
 def cumsum_backward(grad: Array, out: Array, x: Array, *, axis: int, **settings: object) -> Array:
-    from_the_end: Array = _cumsum(np.flip(grad, axis), axis=axis, dtype=None)
+    from_the_end: Array = cumsum_op(np.flip(grad, axis), axis=axis, dtype=None)
     return np.flip(from_the_end, axis)
 
 
-_cumsum.mask_rule = cumsum_backward
+cumsum_op.mask_rule = cumsum_backward
 
 
-@_cumsum.shape
+@cumsum_op.shape
 def cumsum_shape(x: Spec, *, axis: int, dtype: DTypeLike | None) -> Spec:
     return Spec(x.shape, np.zeros(0, x.dtype).cumsum(0, dtype).dtype)
 
@@ -56,20 +56,20 @@ def cumsum_shape(x: Spec, *, axis: int, dtype: DTypeLike | None) -> Spec:
 def cumsum(a: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = None) -> Tensor:
     """The running sum along an axis, or of the flattened array."""
     a, axis = along_axis("cumsum", a if np.ndim(a) else ravel(a), axis)
-    return _cumsum(a, axis=axis, dtype=dtype)
+    return cumsum_op(a, axis=axis, dtype=dtype)
 
 
 @op(along="axis")
-def _argsort(x: Array, *, axis: int) -> Array:
+def argsort_op(x: Array, *, axis: int) -> Array:
     return x.argsort(axis, kind="stable")
 
 
-@_argsort.shape
+@argsort_op.shape
 def argsort_shape(x: Spec, *, axis: int) -> Spec:
     return Spec(x.shape, np.intp)
 
 
-@_argsort.cost
+@argsort_op.cost
 def argsort_cost(out: Spec, x: Spec, *, axis: int) -> Size:
     """A merge sort's ceil(log2(n)) comparisons per element."""
     n = x.shape[axis]
@@ -96,7 +96,7 @@ def argsort(
     """The positions that would sort `a`. The sort is always stable, which suits every `kind`."""
     _check_kind("argsort", kind, stable)
     a, axis = along_axis("argsort", a, axis)
-    return _argsort(a, axis=axis)
+    return argsort_op(a, axis=axis)
 
 
 @implements(np.sort)
@@ -106,7 +106,7 @@ def sort(
     """The values in rising order, NaN last. Equal values keep their order."""
     _check_kind("sort", kind, stable)
     a, axis = along_axis("sort", a, axis)
-    return take_along_axis(a, _argsort(a, axis=axis), axis)
+    return take_along_axis(a, argsort_op(a, axis=axis), axis)
 
 
 def top_k(x: ArrayLike, k: int, axis: int = -1) -> tuple[Tensor, Tensor]:
@@ -124,6 +124,6 @@ def top_k(x: ArrayLike, k: int, axis: int = -1) -> tuple[Tensor, Tensor]:
     if k < 0 or not at_least(n, k):
         raise ValueError(f"top_k: expected k from 0 to {n}, the length of axis {axis}, got {k}.")
     # Sorting the reverse and reversing that keeps ties in order; negating would wrap unsigned ints.
-    from_end = flip(_argsort(flip(x, axis), axis=axis), axis)
+    from_end = flip(argsort_op(flip(x, axis), axis=axis), axis)
     indices = subtract(n - 1, from_end[(slice(None),) * axis + (slice(k),)])
     return take_along_axis(x, indices, axis), indices

@@ -60,11 +60,11 @@ def read_axes(name: str, axis: Any, ndim: int) -> Axes:
 
 
 @op(elementwise=True, flops=0, keeps=())
-def _astype(x: Array, *, dtype: np.dtype[Any]) -> Array:
+def astype_op(x: Array, *, dtype: np.dtype[Any]) -> Array:
     return as_array(x).astype(dtype)
 
 
-@_astype.backward("x")
+@astype_op.backward("x")
 def astype_backward(grad: Array, out: Array, x: Array, *, dtype: np.dtype[Any]) -> Array:
     return grad  # the engine casts it
 
@@ -73,7 +73,7 @@ def astype_backward(grad: Array, out: Array, x: Array, *, dtype: np.dtype[Any]) 
 def astype(x: ArrayLike, dtype: DTypeLike, *, copy: bool = True) -> Tensor:
     """A copy of `x` in another dtype. Gradients flow between floats."""
     check_dtype("astype", np.dtype(dtype))
-    return _astype(x, dtype=np.dtype(dtype))
+    return astype_op(x, dtype=np.dtype(dtype))
 
 
 @implements(np.copy, np.positive)
@@ -82,7 +82,7 @@ def copy(a: ArrayLike, order: str = "K") -> Tensor:
     if order not in (None, *"CFAKcfak"):  # a layout in memory changes no value
         raise ValueError(f"copy: order must be 'C', 'F', 'A' or 'K', got {order!r}.")
     a = as_tensor(a)
-    return _astype(a, dtype=a.dtype)
+    return astype_op(a, dtype=a.dtype)
 
 
 @op(elementwise=True, counted=False)
@@ -97,21 +97,21 @@ def detach(self: Tensor) -> Tensor:
 
 
 @op(moves=True, keeps=())
-def _reshape(x: Array, *, shape: Shape) -> Array:
+def reshape_op(x: Array, *, shape: Shape) -> Array:
     return x.reshape(shape)
 
 
-@_reshape.backward("x")
+@reshape_op.backward("x")
 def reshape_backward(grad: Array, out: Array, x: Array, *, shape: Shape) -> Array:
     return grad.reshape(x.shape)
 
 
-@_reshape.shape
+@reshape_op.shape
 def reshape_shape(x: Spec, *, shape: Shape) -> Shape:
     return shape
 
 
-@_reshape.batch
+@reshape_op.batch
 def batch_by_shape(call: "Call") -> Any:
     """For an op that is told the `shape` of its result."""
     return call.run(*call.inputs, shape=(call.size, *call.settings["shape"]))
@@ -138,7 +138,7 @@ def reshape(a: ArrayLike, shape: Sizes, order: str = "C") -> Tensor:
         raise ValueError(
             f"reshape: the {a.size} elements of shape {a.shape} cannot fill shape {wanted}."
         )
-    return as_view(_reshape(a, shape=shape), a)
+    return as_view(reshape_op(a, shape=shape), a)
 
 
 @implements(np.ravel)
@@ -160,7 +160,7 @@ def flatten(self: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     if start > end:
         raise ValueError(f"flatten: start_dim={start_dim} lies after end_dim={end_dim}.")
     merged = math.prod(self.shape[start : end + 1])
-    return _reshape(self, shape=(*self.shape[:start], merged, *self.shape[end + 1 :]))
+    return reshape_op(self, shape=(*self.shape[:start], merged, *self.shape[end + 1 :]))
 
 
 @implements(np.squeeze)
@@ -185,21 +185,21 @@ def expand_dims(a: ArrayLike, axis: int | Sequence[int]) -> Tensor:
 
 
 @op(moves=True, keeps=())
-def _transpose(x: Array, *, axes: Axes) -> Array:
+def transpose_op(x: Array, *, axes: Axes) -> Array:
     return x.transpose(axes)
 
 
-@_transpose.backward("x")
+@transpose_op.backward("x")
 def transpose_backward(grad: Array, out: Array, x: Array, *, axes: Axes) -> Array:
     return grad.transpose([*map(axes.index, range(len(axes)))])
 
 
-@_transpose.shape
+@transpose_op.shape
 def transpose_shape(x: Spec, *, axes: Axes) -> Shape:
     return tuple(x.shape[i] for i in axes)
 
 
-@_transpose.batch
+@transpose_op.batch
 def transpose_batch(call: "Call") -> Any:
     return call.run(*call.inputs, axes=(0, *(axis + 1 for axis in call.settings["axes"])))
 
@@ -216,7 +216,7 @@ def transpose(a: ArrayLike, axes: Sequence[int] | None = None) -> Tensor:
             f"transpose: expected an order for all {a.ndim} axes of shape {a.shape}, got {axes}. "
             "To exchange two axes use swapaxes."
         )
-    return as_view(_transpose(a, axes=order), a)
+    return as_view(transpose_op(a, axes=order), a)
 
 
 @implements(np.swapaxes)
@@ -226,7 +226,7 @@ def swapaxes(a: ArrayLike, axis1: int, axis2: int) -> Tensor:
     order = list(range(a.ndim))
     i, j = read_axis("swapaxes", axis1, a.ndim), read_axis("swapaxes", axis2, a.ndim)
     order[i], order[j] = j, i
-    return as_view(_transpose(a, axes=tuple(order)), a)
+    return as_view(transpose_op(a, axes=tuple(order)), a)
 
 
 @implements(np.matrix_transpose)
@@ -248,16 +248,16 @@ def moveaxis(a: ArrayLike, source: int | Sequence[int], destination: int | Seque
 
 
 @op(moves=True, keeps=())
-def _broadcast_to(x: Array, *, shape: Shape) -> Array:
+def broadcast_to_op(x: Array, *, shape: Shape) -> Array:
     return np.broadcast_to(x, shape)
 
 
-@_broadcast_to.backward("x")
+@broadcast_to_op.backward("x")
 def broadcast_to_backward(grad: Array, out: Array, x: Array, *, shape: Shape) -> Array:
     return sum_to(grad, x.shape)
 
 
-@_broadcast_to.shape
+@broadcast_to_op.shape
 def broadcast_to_shape(x: Spec, *, shape: Shape) -> Shape:
     pairs = zip(reversed(x.shape), reversed(shape))
     if x.ndim > len(shape) or not all(n == 1 or same(n, m) for n, m in pairs):
@@ -265,7 +265,7 @@ def broadcast_to_shape(x: Spec, *, shape: Shape) -> Shape:
     return shape
 
 
-@_broadcast_to.batch
+@broadcast_to_op.batch
 def broadcast_to_batch(call: "Call") -> Any:
     sizes = call.settings["shape"]
     return call.run(call.aligned(0, len(sizes)), shape=(call.size, *sizes))
@@ -275,4 +275,4 @@ def broadcast_to_batch(call: "Call") -> Any:
 def broadcast_to(array: ArrayLike, shape: Sizes) -> Tensor:
     """Repeat `array` along new axes and axes of size 1, without copying it."""
     array = as_tensor(array)
-    return as_view(_broadcast_to(array, shape=read_shape("broadcast_to", shape)), array)
+    return as_view(broadcast_to_op(array, shape=read_shape("broadcast_to", shape)), array)

@@ -24,7 +24,7 @@ def _peak(x: Array, axes: Axes) -> Array:
 
 
 @op(flops=5, keeps=("out",), along="axes", passes=4)
-def _softmax(x: Array, *, axes: Axes) -> Array:
+def softmax_op(x: Array, *, axes: Axes) -> Array:
     x = floats(x)
     weights = np.exp(x - _peak(x, axes))
     with np.errstate(divide="ignore"):  # an empty line has a total of 0
@@ -41,7 +41,7 @@ def softmax_grad(y: Array, p: Array, *, axes: Axes) -> Array:
     )
 
 
-_softmax.backward("x")(lambda grad, out, x, axes: softmax_grad(grad, out, axes=axes))
+softmax_op.backward("x")(lambda grad, out, x, axes: softmax_grad(grad, out, axes=axes))
 softmax_grad.backward("y")(by_transpose(softmax_grad))
 softmax_grad.shape(lambda y, p, axes: p.shape)
 
@@ -58,7 +58,7 @@ def softmax_grad_cost(out: Spec, y: Spec, p: Spec, *, axes: Axes) -> Size:
 
 
 @op(flops=5, keeps=("out",), along="axes", passes=4)
-def _log_softmax(x: Array, *, axes: Axes) -> Array:
+def log_softmax_op(x: Array, *, axes: Axes) -> Array:
     x = floats(x)
     shifted = x - _peak(x, axes)
     if x.size:
@@ -66,13 +66,13 @@ def _log_softmax(x: Array, *, axes: Axes) -> Array:
     return shifted.astype(x.dtype, copy=False)
 
 
-@_log_softmax.backward("x")
+@log_softmax_op.backward("x")
 def log_softmax_backward(grad: Array, out: Array, x: Array, *, axes: Axes) -> Array:
     return grad - np.exp(out) * accurate_sum(grad, axes, keepdims=True)
 
 
-@_softmax.shape
-@_log_softmax.shape
+@softmax_op.shape
+@log_softmax_op.shape
 def softmax_shape(x: Spec, *, axes: Axes) -> Spec:
     return Spec(x.shape, np.result_type(x.dtype, 0.0))
 
@@ -82,7 +82,7 @@ def whole_lines(selected: Array, out: Array, *inputs: Array, axes: Axes, **_: An
     return np.broadcast_to(selected.any(axes, keepdims=True), selected.shape)
 
 
-_softmax.mask_rule = _log_softmax.mask_rule = softmax_grad.mask_rule = whole_lines
+softmax_op.mask_rule = log_softmax_op.mask_rule = softmax_grad.mask_rule = whole_lines
 
 
 @op(elementwise=True, counted=False)
@@ -107,18 +107,18 @@ def softmax(x: ArrayLike, axis: AxisArgument = -1) -> Tensor:
     Tensor([0.5, 0.5, 0. ])
     """
     x = as_tensor(x)
-    return _softmax(x, axes=read_axes("softmax", axis, x.ndim))
+    return softmax_op(x, axes=read_axes("softmax", axis, x.ndim))
 
 
 def log_softmax(x: ArrayLike, axis: AxisArgument = -1) -> Tensor:
     """`log(softmax(x))`, finite even where the softmax rounds to 0."""
     x = as_tensor(x)
-    return _log_softmax(x, axes=read_axes("log_softmax", axis, x.ndim))
+    return log_softmax_op(x, axes=read_axes("log_softmax", axis, x.ndim))
 
 
 @reduction
 @op(along="axes")
-def _logsumexp(x: Array, *, axes: Axes, keepdims: bool) -> Array:
+def logsumexp_op(x: Array, *, axes: Axes, keepdims: bool) -> Array:
     x = floats(x)
     peak = _peak(x, axes)
     peak = np.where(np.isinf(peak), 0, peak)  # inf - inf would be NaN
@@ -127,16 +127,16 @@ def _logsumexp(x: Array, *, axes: Axes, keepdims: bool) -> Array:
     return (out + peak.reshape(out.shape)).astype(x.dtype, copy=False)
 
 
-@_logsumexp.backward("x")
+@logsumexp_op.backward("x")
 def logsumexp_backward(grad: Array, out: Array, x: Array, *, axes: Axes, keepdims: bool) -> Array:
     shape = kept_shape(x.shape, axes)
     out = out.reshape(shape)
     # Where the result is infinite, the entries that equal it tie, and the others have no say.
     ties = np.where(x == out, np.zeros_like(out), -np.inf)
-    return grad.reshape(shape) * _softmax(np.where(np.isinf(out), ties, x), axes=axes)
+    return grad.reshape(shape) * softmax_op(np.where(np.isinf(out), ties, x), axes=axes)
 
 
-@_logsumexp.cost
+@logsumexp_op.cost
 def logsumexp_cost(out: Spec, x: Spec, **settings: Any) -> Size:
     return 4 * x.size
 
@@ -150,7 +150,7 @@ def logsumexp(
     Tensor(800.)
     """
     if b is None:
-        return reduce(_logsumexp, x, axis, keepdims)
+        return reduce(logsumexp_op, x, axis, keepdims)
     dtype = np.result_type(*(v if type(v) in NUMBERS else as_tensor(v) for v in (x, b)), 0.0)
 
     def weighted(values: Array) -> Array:

@@ -11,7 +11,7 @@ from minigrad.autograd.op import Array, Op
 from minigrad.autograd.tensor import Tensor
 from minigrad.compiler.expr import elementwise
 from minigrad.compiler.formula import NORMAL_PEAK, floats, gaussian, normal_cdf
-from minigrad.ops.activation import _softplus, sigmoid
+from minigrad.ops.activation import sigmoid, softplus_op
 from minigrad.ops.registry import op
 
 SPECIAL: dict[str, Op[..., Tensor]] = {}  # by the `__name__` of SciPy's ufunc
@@ -103,7 +103,7 @@ entr: Any = _special("entr", lambda out, x: -1 - np.log(x))
 
 ndtr.override("compiler")(lambda x: normal_cdf(floats(x), gaussian(floats(x))))
 expit.override("compiler")(sigmoid.forward)
-log_expit.override("compiler")(lambda x: -_softplus.forward(-floats(x)))
+log_expit.override("compiler")(lambda x: -softplus_op.forward(-floats(x)))
 
 
 def _erfc(x: Array) -> Array:

@@ -58,12 +58,12 @@ def _read_uplo(name: str, uplo: str) -> Any:
 
 
 @op(along=(-2, -1), outputs=3, keeps=("out",))
-def _eigh(a: Array, *, uplo: Any) -> Array:
+def eigh_op(a: Array, *, uplo: Any) -> Array:
     values, vectors = np.linalg.eigh(a, uplo)
     return values, vectors, _repeated(values)
 
 
-@_eigh.backward("a")
+@eigh_op.backward("a")
 def eigh_backward(grad: Array, out: Array, a: Array, *, uplo: str) -> Array:
     values, vectors, repeated = out
     v = undetermined(vectors, repeated)  # for the next derivative
@@ -71,13 +71,13 @@ def eigh_backward(grad: Array, out: Array, a: Array, *, uplo: str) -> Array:
     return _to_triangle((v * grad[0][..., None, :] + turned) @ v.mT, uplo)
 
 
-@_eigh.shape
+@eigh_op.shape
 def eigh_shape(a: Spec, *, uplo: str) -> tuple[Spec, ...]:
     repeated = Spec((*a.shape[:-2], 1, side(a)), bool)
     return floating(a.shape[:-1], a), floating(a.shape, a), repeated
 
 
-@_eigh.cost
+@eigh_op.cost
 def eigh_cost(out: Any, a: Spec, *, uplo: str) -> Size:
     return matrices(a) * 9 * a.shape[-1] ** 3
 
@@ -96,11 +96,11 @@ def eigh(a: ArrayLike, UPLO: str = "L") -> EighResult:
     >>> mg.linalg.eigh([[2.0, 1.0], [1.0, 2.0]]).eigenvalues
     Tensor([1., 3.])
     """
-    values, vectors, repeated = _eigh(a, uplo=_read_uplo("eigh", UPLO))
+    values, vectors, repeated = eigh_op(a, uplo=_read_uplo("eigh", UPLO))
     return EighResult(values, undetermined(vectors, repeated))
 
 
-_eigvalsh = renamed(_eigh, "eigvalsh")  # the gradient of the values needs the vectors
+_eigvalsh = renamed(eigh_op, "eigvalsh")  # the gradient of the values needs the vectors
 
 
 @implements(np.linalg.eigvalsh)
@@ -110,7 +110,7 @@ def eigvalsh(a: ArrayLike, UPLO: str = "L") -> Tensor:
 
 
 @op(along=(-2, -1), outputs=5, keeps=("out",))
-def _svd(a: Array, *, full: bool) -> Array:
+def svd_op(a: Array, *, full: bool) -> Array:
     u, s, vh = np.linalg.svd(a, full)
 
     def repeated(length: int, columns: int) -> Array:  # the rest of the space has the value 0
@@ -130,7 +130,7 @@ def _through_vectors(grad: Array, basis: Array, s: Array, repeated: Array) -> tu
     return u, within + outside_span(grad, u, inside) / np.where(row == 0, 1, row)
 
 
-@_svd.backward("a")
+@svd_op.backward("a")
 def svd_backward(grad: Array, out: Array, a: Array, *, full: bool) -> Array:
     u, s, vh, repeated_u, repeated_v = out
     u, from_u = _through_vectors(grad[0], u, s, repeated_u)
@@ -138,7 +138,7 @@ def svd_backward(grad: Array, out: Array, a: Array, *, full: bool) -> Array:
     return (u * grad[1][..., None, :] + from_u) @ v.mT + u @ from_v.mT
 
 
-@_svd.shape
+@svd_op.shape
 def svd_shape(a: Spec, *, full: bool) -> tuple[Spec, ...]:
     (k, _), (*stack, m, n) = sides(a), a.shape
     left, right = (m, n) if full else (k, k)
@@ -146,7 +146,7 @@ def svd_shape(a: Spec, *, full: bool) -> tuple[Spec, ...]:
     return *factors, Spec((*stack, 1, left), bool), Spec((*stack, 1, right), bool)
 
 
-@_svd.cost
+@svd_op.cost
 def svd_cost(out: Any, a: Spec, *, full: bool) -> Size:
     short, long = sides(a)
     completion = 4 * long * short * (long - short) if full else 0
@@ -183,7 +183,7 @@ def svd(
         return result if compute_uv else result.S
     if not compute_uv:
         return svdvals(a)
-    u, s, vh, repeated_u, repeated_v = _svd(a, full=bool(full_matrices))
+    u, s, vh, repeated_u, repeated_v = svd_op(a, full=bool(full_matrices))
     return SVDResult(undetermined(u, repeated_u), s, undetermined(vh, repeated_v.mT))
 
 
@@ -195,7 +195,7 @@ def _symmetric_svd(a: ArrayLike) -> SVDResult:
     return SVDResult(u, abs(w), as_tensor(np.where(w[..., None] < 0, -u.mT, u.mT)))
 
 
-_svdvals = renamed(_svd, "svdvals")
+_svdvals = renamed(svd_op, "svdvals")
 
 
 @implements(np.linalg.svdvals)

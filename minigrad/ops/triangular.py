@@ -29,7 +29,7 @@ _BLOCK = 64  # rows that a general solver is given at once
 
 
 @op(keeps=("out", "a"))
-def _solve_triangular(a: Array, b: Array, *, lower: bool) -> Array:
+def solve_triangular_op(a: Array, b: Array, *, lower: bool) -> Array:
     dtype = solution_shape(a, b).dtype
     a, b = a.astype(dtype, copy=False), b.astype(dtype, copy=False)
     if lower:  # backwards, it is an upper triangle
@@ -47,26 +47,26 @@ def _substitute(upper: Array, b: Array) -> Array:
     return np.concatenate([_substitute(upper[..., :half, :half], rest), last], -2)
 
 
-@_solve_triangular.backward("a")
+@solve_triangular_op.backward("a")
 def triangular_backward_a(grad: Array, out: Array, a: Array, b: Array, *, lower: bool) -> Array:
-    whole = sum_to(-_solve_triangular(a.mT, grad, lower=not lower) @ out.mT, a.shape)
+    whole = sum_to(-solve_triangular_op(a.mT, grad, lower=not lower) @ out.mT, a.shape)
     return np.tril(whole) if lower else np.triu(whole)
 
 
-@_solve_triangular.backward("b")
+@solve_triangular_op.backward("b")
 def triangular_backward_b(grad: Array, out: Array, a: Array, b: Array, *, lower: bool) -> Array:
-    return sum_to(_solve_triangular(a.mT, grad, lower=not lower), b.shape)
+    return sum_to(solve_triangular_op(a.mT, grad, lower=not lower), b.shape)
 
 
-_solve_triangular.shape(solution_shape)
+solve_triangular_op.shape(solution_shape)
 
 
-@_solve_triangular.cost
+@solve_triangular_op.cost
 def triangular_cost(out: Spec, a: Spec, b: Spec, *, lower: bool) -> Size:
     return a.shape[-1] * out.size
 
 
-_solve_triangular.batch(batch_matrices)
+solve_triangular_op.batch(batch_matrices)
 
 
 def solve_triangular(
@@ -91,16 +91,16 @@ def solve_triangular(
     if trans not in (0, "N"):
         matrix, lower = matrix.mT, not lower
     b = as_tensor(b)
-    x = _solve_triangular(matrix, b[:, None] if b.ndim == 1 else b, lower=bool(lower))
+    x = solve_triangular_op(matrix, b[:, None] if b.ndim == 1 else b, lower=bool(lower))
     return x[..., 0] if b.ndim == 1 else x
 
 
 @op(along=(-2, -1), outputs=2, keeps=("out",))
-def _qr(a: Array, *, full: bool) -> Array:
+def qr_op(a: Array, *, full: bool) -> Array:
     return np.linalg.qr(a, "complete" if full else "reduced")
 
 
-@_qr.backward("a")
+@qr_op.backward("a")
 def qr_backward(grad: Array, out: Array, a: Array, *, full: bool) -> Array:
     k, _ = sides(a)
     arbitrary = _arbitrary_columns(out[0], k)
@@ -111,7 +111,7 @@ def qr_backward(grad: Array, out: Array, a: Array, *, full: bool) -> Array:
     inside = q.mT @ grad_q
     m = inside + r @ grad_r.mT
     turned = q @ np.tril(m - m.mT, -1) + outside_span(grad_q, q, inside)
-    first = _solve_triangular(r[..., :k], turned.mT, lower=False).mT
+    first = solve_triangular_op(r[..., :k], turned.mT, lower=False).mT
     widths = [(0, 0)] * (a.ndim - 1) + [(0, a.shape[-1] - k)]
     return q @ grad_r + np.pad(first, widths)
 
@@ -122,14 +122,14 @@ def _arbitrary_columns(q: Array, k: Size) -> Array:
     return ~tri(k=fixed - 1, shape=(1, q.shape[-1]), dtype=np.dtype(bool))
 
 
-@_qr.shape
+@qr_op.shape
 def qr_shape(a: Spec, *, full: bool) -> tuple[Spec, Spec]:
     (k, _), (*stack, m, n) = sides(a), a.shape
     inner = m if full else k
     return floating((*stack, m, inner), a), floating((*stack, inner, n), a)
 
 
-@_qr.cost
+@qr_op.cost
 def qr_cost(out: Any, a: Spec, *, full: bool) -> Size:
     short, long = sides(a)
     completion = 4 * long * short * (out[0].shape[-1] - short)
@@ -155,7 +155,7 @@ def qr(a: ArrayLike, mode: str = "reduced") -> Any:
         error = NotImplementedError if mode == "raw" else ValueError
         raise error(f"qr: mode must be 'reduced', 'complete' or 'r', got {mode!r}.")
     a = as_tensor(a)
-    q, r = _qr(a, full=mode == "complete")
+    q, r = qr_op(a, full=mode == "complete")
     if mode == "complete":
         q = undetermined(q, _arbitrary_columns(q, sides(a)[0]))
     return r if mode == "r" else QRResult(q, r)

@@ -16,16 +16,16 @@ __all__ = ["where"]
 
 
 @op(elementwise=True, moves=True, selects=True, keeps=("condition",))
-def _where(condition: Array, x: Array, y: Array) -> Array:
+def where_op(condition: Array, x: Array, y: Array) -> Array:
     return np.where(condition, x, y)
 
 
-@_where.backward("x")
+@where_op.backward("x")
 def where_backward_x(grad: Array, out: Array, condition: Array, x: Array, y: Array) -> Array:
     return np.where(condition, grad, False)  # a zero that widens no dtype
 
 
-@_where.backward("y")
+@where_op.backward("y")
 def where_backward_y(grad: Array, out: Array, condition: Array, x: Array, y: Array) -> Array:
     return np.where(condition, False, grad)
 
@@ -65,7 +65,7 @@ def where(condition: ArrayLike, x: ArrayLike | None = None, y: ArrayLike | None 
         raise ValueError(f"where: give both x and y, or neither; {missing} is missing.")
     if isinstance(condition, Tensor) and condition.requires_grad:
         condition = condition.astype(bool)
-    return _where(condition, x, y)
+    return where_op(condition, x, y)
 
 
 @implements(np.where)

@@ -21,7 +21,7 @@ from minigrad.compiler.schedule import Schedule
 from minigrad.compiler.target import Program, Target, building
 from minigrad.frontend.tree import leaves
 from minigrad.frontend.user_ops import UserOp
-from minigrad.ops.creation import _full
+from minigrad.ops.creation import full_op
 from minigrad.ops.formula_op import FormulaOp
 from minigrad.transforms.graph import Graph, Node, Value, values_in
 
@@ -84,7 +84,7 @@ class Lowering:
             return None
         given = [self.arrays[x] if isinstance(x, Value) else x for x in node.inputs]
         with suppress(Exception), np.errstate(all="ignore"), override(kernels="numpy"):
-            if node.op is _full:  # which then takes no memory
+            if node.op is full_op:  # which then takes no memory
                 value = np.asarray(given[0]).astype(node.out.dtype)
                 return [np.broadcast_to(value, node.out.shape)]
             return leaves(node.op.run(given, node.settings))

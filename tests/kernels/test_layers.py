@@ -23,7 +23,7 @@ LAYOUTS = {
 
 
 def moments(x):
-    return norm._batch_norm.compute(x, None, None, axis=1, eps=1e-5)[1:]
+    return norm.batch_norm_op.compute(x, None, None, axis=1, eps=1e-5)[1:]
 
 
 def normalise(x, mean, scale, shift):

@@ -10,7 +10,7 @@ from minigrad.autograd.context import upkeep
 from minigrad.autograd.op import Array
 from minigrad.autograd.spec import at_least, same
 from minigrad.autograd.tensor import Tensor, array_of, as_tensor, assign
-from minigrad.ops.nn.batch_norm_rules import _batch_norm, batch_norm_eval
+from minigrad.ops.nn.batch_norm_rules import batch_norm_eval, batch_norm_op
 from minigrad.ops.registry import ArrayLike, op
 from minigrad.ops.shape import read_axis
 
@@ -67,7 +67,7 @@ def batch_norm(
             "Call model.eval() to predict, or drop a last batch of one with drop_last=True."
         )
 
-    out, mean, variance = _batch_norm(x, weight, bias, axis=axis, eps=float(eps))
+    out, mean, variance = batch_norm_op(x, weight, bias, axis=axis, eps=float(eps))
     with upkeep():
         for old, new, factor in zip(running, (mean, variance), (1.0, count / (count - 1))):
             assign(old, array_of(moving_average(old, new, factor, momentum)))

@@ -132,7 +132,7 @@ def eval_cost(out: Any, x: Spec, weight: Spec, bias: Spec, *_: Spec, axis: int, 
 
 
 @op(outputs=3, keeps=("out[1]", "out[2]", "x", "weight"))
-def _batch_norm(x: Array, weight: Array, bias: Array, *, axis: int, eps: float) -> Array:
+def batch_norm_op(x: Array, weight: Array, bias: Array, *, axis: int, eps: float) -> Array:
     """The result, and the batch's mean and variance."""
     # One pass in float64, about a value from the batch, so that the squares do not cancel.
     first = kept(x)[tuple(slice(None) if i == axis else 0 for i in range(x.ndim))].astype(
@@ -145,7 +145,7 @@ def _batch_norm(x: Array, weight: Array, bias: Array, *, axis: int, eps: float) 
     return batch_norm_eval.forward(x, weight, bias, *moments, axis=axis, eps=eps), *moments
 
 
-@_batch_norm.backward("x", "weight", "bias")
+@batch_norm_op.backward("x", "weight", "bias")
 def batch_norm_backward(
     grads: Array,
     out: Array,
@@ -170,12 +170,12 @@ def batch_norm_backward(
     return grad_x, scale_of(variance, product, eps) if "weight" in needed else None, total
 
 
-@_batch_norm.shape
+@batch_norm_op.shape
 def batch_norm_shape(x: Spec, *_: Spec, axis: int, eps: float) -> tuple[Spec, Spec, Spec]:
     return x, *sums_shape(x, axis=axis)
 
 
-@_batch_norm.cost
+@batch_norm_op.cost
 def batch_norm_cost(out: Any, x: Spec, *inputs: Spec, **settings: Any) -> Size:
     return 3 * x.size + eval_cost(out, x, *inputs, **settings)  # the mean, squares, and their mean
 
@@ -226,7 +226,7 @@ def normalise_grad_backward(
 normalise_grad.shape(like_input)
 
 
-@_batch_norm.batch
+@batch_norm_op.batch
 @normalise_sums.batch
 @normalise_grad.batch
 def channels_batch(call: Call) -> Any:

@@ -6,7 +6,7 @@ from minigrad.autograd.op import Array
 from minigrad.autograd.spec import Shape, same_shape
 from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.ops.matmul import as_rows
-from minigrad.ops.nn.cross_entropy_rules import _cross_entropy, _nll_loss, in_range
+from minigrad.ops.nn.cross_entropy_rules import cross_entropy_op, in_range, nll_loss_op
 from minigrad.ops.registry import ArrayLike
 from minigrad.ops.shape import moveaxis
 from minigrad.ops.softmax import log_softmax
@@ -50,7 +50,7 @@ def cross_entropy(
 
     labels, x = _read_labels(name, target, x, shape, ignore_index), _rows(x)
     if weight is None and not smoothing:
-        losses = _cross_entropy(x, labels, ignore_index=ignore_index, reduction=reduction)
+        losses = cross_entropy_op(x, labels, ignore_index=ignore_index, reduction=reduction)
         return _like_labels(losses, shape)
     labels = in_range(labels, classes=x.shape[1], ignore_index=ignore_index)
     x = where((labels != ignore_index)[:, None], x, 0)  # An ignored row may hold anything.
@@ -73,7 +73,7 @@ def nll_loss(
     x, weight, shape = _read_input("nll_loss", input, weight, reduction)
     labels = _read_labels("nll_loss", as_tensor(target), x, shape, ignore_index)
     if weight is None:
-        losses = _nll_loss(_rows(x), labels, ignore_index=ignore_index, reduction=reduction)
+        losses = nll_loss_op(_rows(x), labels, ignore_index=ignore_index, reduction=reduction)
         return _like_labels(losses, shape)
     return _weighted(_rows(x), labels, weight, 0.0, ignore_index, reduction, shape)
 
@@ -92,7 +92,9 @@ def _weighted(
     reduction: str,
     shape: Shape,
 ) -> Tensor:
-    losses = _nll_loss(log_p, labels, ignore_index=ignore_index, reduction="none")  # it checks them
+    losses = nll_loss_op(
+        log_p, labels, ignore_index=ignore_index, reduction="none"
+    )  # it checks them
     counts = labels != ignore_index
     if weight is None:
         row_weight = counts.astype(log_p.dtype)

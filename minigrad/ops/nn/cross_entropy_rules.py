@@ -12,7 +12,7 @@ from minigrad.compiler.formula import refuse
 from minigrad.ops.arithmetic import divide
 from minigrad.ops.batching import Call, merge_batch, split_batch
 from minigrad.ops.formula_op import FormulaOp
-from minigrad.ops.reduce import _sum
+from minigrad.ops.reduce import sum_op
 from minigrad.ops.registry import like_input, op, with_same_rules
 from minigrad.ops.softmax import softmax, softmax_grad
 
@@ -64,15 +64,15 @@ def _loss_shape(x: Spec, labels: Spec, *, ignore_index: int, reduction: str) -> 
 
 
 @op(keeps=("labels",), selects=True)
-def _nll_loss(x: Array, labels: Array, *, ignore_index: int, reduction: str) -> Array:
+def nll_loss_op(x: Array, labels: Array, *, ignore_index: int, reduction: str) -> Array:
     checked = Labels(labels, x.shape[1], ignore_index, reduction)
     return checked.reduce(-checked.pick(x)).astype(x.dtype)
 
 
-_nll_loss.shape(_loss_shape)
+nll_loss_op.shape(_loss_shape)
 
 
-@_nll_loss.backward("x")
+@nll_loss_op.backward("x")
 def nll_loss_backward(grad: Array, out: Array, x: Array, labels: Array, **settings: Any) -> Array:
     return nll_loss_grad(grad, labels, classes=x.shape[1], **settings)
 
@@ -82,10 +82,10 @@ def _at_labels(selected: Array, out: Array, x: Array, labels: Array, **settings:
     return nll_loss_grad(selected.astype(np.float32), labels, classes=x.shape[1], **settings)
 
 
-_nll_loss.mask_rule = _at_labels
+nll_loss_op.mask_rule = _at_labels
 
 
-@_nll_loss.cost
+@nll_loss_op.cost
 def nll_loss_cost(out: Spec, x: Spec, labels: Spec, *, ignore_index: int, reduction: str) -> Size:
     return labels.size + int(reduction == "mean")
 
@@ -103,7 +103,7 @@ def nll_loss_grad(
 def nll_loss_grad_backward(
     grad: Array, out: Array, y: Array, labels: Array, *, classes: Size, **settings: Any
 ) -> Array:
-    return _nll_loss(grad, labels, **settings)
+    return nll_loss_op(grad, labels, **settings)
 
 
 @nll_loss_grad.shape
@@ -143,7 +143,7 @@ def _in_columns(x: Array, labels: Array, ignore_index: int) -> tuple[Array, Arra
 
 
 @op(keeps=("x", "labels"))
-def _cross_entropy(x: Array, labels: Array, *, ignore_index: int, reduction: str) -> Array:
+def cross_entropy_op(x: Array, labels: Array, *, ignore_index: int, reduction: str) -> Array:
     """`nll_loss(log_softmax(x))`"""
     checked, (peak, _, total) = (
         Labels(labels, x.shape[1], ignore_index, reduction),
@@ -153,10 +153,10 @@ def _cross_entropy(x: Array, labels: Array, *, ignore_index: int, reduction: str
         return checked.reduce(np.log(total) - (checked.pick(x) - peak)).astype(x.dtype)
 
 
-@_cross_entropy.override("numpy")
+@cross_entropy_op.override("numpy")
 def cross_entropy_in_columns(x: Array, labels: Array, *, ignore_index: int, reduction: str) -> Any:
     if (found := _in_columns(x, labels, ignore_index)) is None:
-        return _cross_entropy.forward(x, labels, ignore_index=ignore_index, reduction=reduction)
+        return cross_entropy_op.forward(x, labels, ignore_index=ignore_index, reduction=reduction)
     shifted, places = found
     picked = shifted.ravel("K")[places]
     losses = np.log(np.add.reduce(np.exp(shifted, shifted))) - picked
@@ -166,15 +166,15 @@ def cross_entropy_in_columns(x: Array, labels: Array, *, ignore_index: int, redu
     return np.array(total / len(x) if reduction == "mean" else total, x.dtype)
 
 
-@_cross_entropy.backward("x")
+@cross_entropy_op.backward("x")
 def cross_entropy_backward(grad: Array, out: Array, *inputs: Array, **settings: Any) -> Array:
     return (grad[:, None] if grad.ndim else grad) * cross_entropy_slope(*inputs, **settings)
 
 
-_cross_entropy.shape(_loss_shape)
+cross_entropy_op.shape(_loss_shape)
 
 
-@_cross_entropy.cost
+@cross_entropy_op.cost
 def cross_entropy_cost(out: Spec, x: Spec, labels: Spec, **settings: Any) -> Size:
     return 5 * x.size + nll_loss_cost(out, x, labels, **settings)
 
@@ -183,7 +183,7 @@ def _whole_rows(selected: Array, out: Array, x: Array, labels: Array, **settings
     return np.broadcast_to(selected[..., None], x.shape)
 
 
-_cross_entropy.mask_rule = _whole_rows
+cross_entropy_op.mask_rule = _whole_rows
 
 
 @op()
@@ -238,12 +238,12 @@ def _free(op: FormulaOp[..., Any]) -> FormulaOp[..., Any]:
     return twin
 
 
-_free_sum, _free_divide = _free(_sum), _free(divide)
+_free_sum, _free_divide = _free(sum_op), _free(divide)
 
 
-@_nll_loss.batch
+@nll_loss_op.batch
 @nll_loss_grad.batch
-@_cross_entropy.batch
+@cross_entropy_op.batch
 @cross_entropy_slope.batch
 def loss_batch(call: Call) -> Any:
     """The rows of all examples are one batch, but each example reduces its own."""

@@ -12,17 +12,17 @@ from minigrad.compiler.formula import recomputed
 from minigrad.kernels import choose
 from minigrad.ops.batching import Call, reshaped
 from minigrad.ops.matmul import as_rows
-from minigrad.ops.reduce import _sum
+from minigrad.ops.reduce import sum_op
 from minigrad.ops.registry import ArrayLike, op
 
 
 @op(keeps=("x", "weight"))
-def _linear(x: Array, weight: Array, bias: Array) -> Array:
+def linear_op(x: Array, weight: Array, bias: Array) -> Array:
     out = x @ recomputed(weight).T  # For a weight's gradient, `weight` is the layer's input.
     return out if bias is None else out + bias
 
 
-@_linear.override("numpy")
+@linear_op.override("numpy")
 def linear_by_kernels(x: Array, weight: Array, bias: Array) -> Array:
     if x.ndim != 2:
         return linear_by_kernels(as_rows(x), weight, bias).reshape(*x.shape[:-1], len(weight))
@@ -30,33 +30,33 @@ def linear_by_kernels(x: Array, weight: Array, bias: Array) -> Array:
     return choose(x.size * len(weight) // 4, x).matmul(x, weight.T, bias)
 
 
-@_linear.backward("x")
+@linear_op.backward("x")
 def linear_backward_x(grad: Array, out: Array, x: Array, weight: Array, bias: Array) -> Array:
-    return _linear(grad, weight.T, None)
+    return linear_op(grad, weight.T, None)
 
 
-@_linear.backward("weight")
+@linear_op.backward("weight")
 def linear_backward_weight(grad: Array, out: Array, x: Array, weight: Array, bias: Array) -> Array:
-    return _linear(as_rows(grad).T, as_rows(x).T, None)
+    return linear_op(as_rows(grad).T, as_rows(x).T, None)
 
 
-@_linear.backward("bias")
+@linear_op.backward("bias")
 def linear_backward_bias(grad: Array, out: Array, x: Array, weight: Array, bias: Array) -> Array:
-    return _sum(as_rows(grad), axes=(0,), keepdims=False, dtype=None)
+    return sum_op(as_rows(grad), axes=(0,), keepdims=False, dtype=None)
 
 
-@_linear.shape
+@linear_op.shape
 def linear_shape(x: Spec, weight: Spec, bias: Spec | None) -> Shape:
     return (*x.shape[:-1], weight.shape[0])
 
 
-@_linear.cost
+@linear_op.cost
 def linear_cost(out: Spec, x: Spec, weight: Spec, bias: Spec | None) -> tuple[Size, Size]:
     macs = out.size * (weight.shape[1] if is_open(x.shape[-1]) else x.shape[-1])
     return 2 * macs + (0 if bias is None else out.size), macs
 
 
-@_linear.batch
+@linear_op.batch
 def linear_batch(call: Call) -> Any:
     if not any(call.mapped[1:]):
         return call.run(*call.inputs)
@@ -78,10 +78,10 @@ def linear(x: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None) -> Te
     x, weight, bias = as_tensor(x), as_tensor(weight), None if bias is None else as_tensor(bias)
     _check_shapes(x.shape, weight.shape, None if bias is None else bias.shape)
     if x.dtype == weight.dtype and (bias is None or bias.dtype == x.dtype):
-        return _linear(x, weight, bias)
+        return linear_op(x, weight, bias)
     dtype = np.result_type(x.dtype, weight.dtype, (x if bias is None else bias).dtype)
     inputs = (t if t is None or t.dtype == dtype else t.astype(dtype) for t in (x, weight, bias))
-    return _linear(*inputs)
+    return linear_op(*inputs)
 
 
 def _check_shapes(x: Shape, weight: Shape, bias: Shape | None) -> None:

@@ -24,7 +24,7 @@ from minigrad.ops.activation import in_single_precision
 from minigrad.ops.nn.layout import is_channels_first, spatial_part, split_shape
 from minigrad.ops.nn.pool_rules import Plan, avg_pool, max_pool
 from minigrad.ops.registry import ArrayLike, renamed
-from minigrad.ops.shape import _reshape
+from minigrad.ops.shape import reshape_op
 
 __all__ = ["avg_pool1d", "avg_pool2d", "avg_pool3d", "max_pool1d", "max_pool2d", "max_pool3d"]
 
@@ -159,7 +159,7 @@ def _pool(
     # channels-last array that has one channel.
     added = len(window.size) - rank - 1  # 1 if a batch axis is needed
     out = _run(pool, x.reshape((1,) * added + x.shape + (1,)), window, False, settings)
-    return _reshape(out, shape=out.shape[added:-1])
+    return reshape_op(out, shape=out.shape[added:-1])
 
 
 @remembered

@@ -33,13 +33,13 @@ class Factors(SparseGradient):
     __radd__ = __add__
 
     def dense(self) -> Array:
-        return linear._linear(np.concatenate(self.grads).T, np.concatenate(self.xs).T, None)
+        return linear.linear_op(np.concatenate(self.grads).T, np.concatenate(self.xs).T, None)
 
 
 def _weight_backward(grad: Array, out: Array, x: Array, weight: Array, bias: Array) -> Factors:
     return Factors(weight, as_rows(grad), as_rows(x))
 
 
-recurrent_linear = renamed(linear._linear, "recurrent_linear")
+recurrent_linear = renamed(linear.linear_op, "recurrent_linear")
 recurrent_linear.backward("weight")(_weight_backward)
 recurrent_linear.batch(linear.linear_batch)
