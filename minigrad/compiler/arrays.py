@@ -92,27 +92,34 @@ def _reshaped_by(function: Any, x: Expr, *args: Any, **kwargs: Any) -> Expr:
 
 
 def _is_array(entry: Any) -> bool:
-    return isinstance(entry, (Expr, np.ndarray, list))
+    return isinstance(entry, (Expr, np.ndarray))
+
+
+def _in_range(index: Operand, n: int) -> Operand:
+    """Positions from 0 to `n - 1`. One that is out of range stops the program, and reads cell 0."""
+    if not isinstance(index, Expr):
+        return np.arange(n)[index]
+    if index.dtype == np.uint64:
+        raise Unsupported
+    position = cast(index, INDEX)
+    is_outside = (position < -n) | (position >= n)
+    current_build().failures.append(is_outside)
+    return where(is_outside, 0, where(position < 0, position + n, position))
 
 
 def _locate(shape: Ints, strides: Ints, index: tuple[Any, ...]) -> tuple[Ints, Ints, Expr]:
     """For an index with arrays of ints: the shape that it selects, the strides that its slices
     take, and the offsets that all else adds."""
     picks = [k for k, entry in enumerate(index) if _is_array(entry) or type(entry) is int]
+    if any(getattr(index[k], "dtype", None) == np.dtype(bool) for k in picks):
+        raise Unsupported
     is_adjacent = picks[-1] - picks[0] == len(picks) - 1
     index = views.spelt_out(index, len(shape))
-    arrays = {k: constant(x) for k, x in enumerate(index) if _is_array(x) or type(x) is int}
+    arrays = {k: x for k, x in enumerate(index) if _is_array(x) or type(x) is int}
     slices = tuple(slice(None) if k in arrays else entry for k, entry in enumerate(index))
     start, shape, strides = views.region(shape, strides, slices)
-    offsets = constant(start, INDEX)
-    for axis, array in arrays.items():
-        if array.dtype.kind == "b" or array.dtype == np.uint64:
-            raise Unsupported
-        position, n = cast(array, INDEX), shape[axis]
-        is_outside = (position < -n) | (position >= n)
-        current_build().failures.append(is_outside)
-        position = where(is_outside, 0, where(position < 0, position + n, position))
-        offsets = offsets + position * strides[axis]
+    moves = [_in_range(array, shape[axis]) * strides[axis] for axis, array in arrays.items()]
+    offsets = constant(sum(moves, start))
     # The picked axes stay in place if they stand side by side, and otherwise go first.
     at = min(arrays) if is_adjacent else 0
     sizes, steps = ([n for k, n in enumerate(each) if k not in arrays] for each in (shape, strides))

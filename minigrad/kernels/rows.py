@@ -22,6 +22,8 @@ from minigrad.kernels.types import Array
 Formula = Callable[..., Any]
 Layout = tuple[Ints, Ints, DType]  # an array's shape, strides and dtype
 Fixed = tuple[tuple[str, Any], ...]  # settings that are part of the code
+Names = tuple[str, ...]
+Along = str | int | None  # see `FormulaOp.along`
 BLOCK = 1 << 12  # cells
 SUM_BLOCKS = 1 << 14, 1 << 10  # cells. The rows that the first leaves over go to the second.
 
@@ -48,7 +50,7 @@ def _compile(
     inputs: tuple[tuple[Ints, DType], ...],
     shared: int,
     fixed: Fixed = (),
-    numbers: tuple[str, ...] = (),
+    numbers: Names = (),
 ) -> Compiled | None:
     """For one block. The last inputs are `shared` by all, as are the settings in `numbers`."""
     with compiling():
@@ -69,11 +71,30 @@ def _compile(
     return Compiled(run, [y.shape for y in results])
 
 
+def _behind_rows(along: Along, fixed: Fixed, ndim: int) -> tuple[int, Fixed] | None:
+    """How many last axes a formula works along, and its settings once the others are one axis."""
+    if along is None:
+        return 0, fixed
+    given = dict(fixed).get(along) if isinstance(along, str) else along
+    axes: Any = given if type(given) is tuple else (given,)
+    if not all(type(axis) is int and -ndim <= axis < ndim for axis in axes):
+        return None
+    lead = ndim - len(axes)
+    if sorted(axis % ndim for axis in axes) != [*range(lead, ndim)]:
+        return None
+    own = tuple(axis % ndim - lead + 1 for axis in axes)
+    moved = own if type(given) is tuple else own[0]
+    return len(axes), tuple((name, moved if name == along else value) for name, value in fixed)
+
+
 @functools.lru_cache(1024)
 def _plan(
-    formula: Formula, layouts: tuple[Layout, ...], rank: int, fixed: Fixed, numbers: tuple[str, ...]
+    formula: Formula, layouts: tuple[Layout, ...], along: Along, fixed: Fixed, numbers: Names
 ) -> Plan | None:
     shape, strides, dtype = layouts[-1]
+    if (found := _behind_rows(along, fixed, len(shape))) is None:
+        return None
+    rank, fixed = found
     lead = len(shape) - rank
     fits = all(x[0][:lead] == shape[:lead] and len(x[0]) == len(shape) for x in layouts)
     if not fits or any(x[2] != dtype or 0 in x[0] for x in layouts):
@@ -107,11 +128,11 @@ def _contiguous(x: Array) -> Array:
 
 
 def by_rows(
-    formula: Formula, arrays: Sequence[Array], settings: dict[str, Any], rank: int = 0
+    formula: Formula, arrays: Sequence[Array], settings: dict[str, Any], along: Along = None
 ) -> Any:
     """`formula(*arrays, **settings)`, or None if it cannot be compiled for them.
 
-    It may combine values along the last `rank` axes, and is given one axis in place of the others.
+    It is elementwise, or works `along` the last axes, and gets one axis in place of the others.
     Settings that are floats may change without a new compile. Results lie as the last array does.
     """
     layouts, fixed, names, numbers = [], [], [], []
@@ -126,7 +147,7 @@ def by_rows(
         else:
             fixed.append((name, value))
     try:
-        plan = _plan(formula, tuple(layouts), rank, tuple(fixed), tuple(names))
+        plan = _plan(formula, tuple(layouts), along, tuple(fixed), tuple(names))
     except TypeError:  # a setting cannot be hashed
         return None
     if plan is None:

@@ -59,22 +59,6 @@ class FormulaOp(ExplainedOp[Arguments, Result]):
         if type(x) is not np.ndarray:
             return self.forward(*inputs, **settings)
         is_large = compiles(self.passes * x.size, x)
-        if is_large and (out := self._by_rows(inputs, settings)) is not None:
+        if is_large and (out := by_rows(self.formula, inputs, settings, self.along)) is not None:
             return out
         return self.overrides.get("numpy", self.forward)(*inputs, **settings)
-
-    def _by_rows(self, inputs: tuple[Any, ...], settings: Settings) -> Any:
-        """The compiled formula's result; or None, unless the axes that it works along come last."""
-        if self.elementwise:
-            return by_rows(self.formula, inputs, settings)
-        ndim = inputs[0].ndim
-        given = settings[self.along] if isinstance(self.along, str) else self.along
-        axes = given if type(given) is tuple else (given,)
-        if not all(type(axis) is int and -ndim <= axis < ndim for axis in axes):
-            return None
-        if sorted(axis % ndim for axis in axes) != [*range(ndim - len(axes), ndim)]:
-            return None
-        if isinstance(self.along, str):
-            own = tuple(axis % ndim - ndim + len(axes) + 1 for axis in axes)  # behind the rows
-            settings = settings | {self.along: own if type(given) is tuple else own[0]}
-        return by_rows(self.formula, inputs, settings, len(axes))
