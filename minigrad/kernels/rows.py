@@ -23,7 +23,7 @@ Formula = Callable[..., Any]
 Layout = tuple[Ints, Ints, DType]  # an array's shape, strides and dtype
 Fixed = tuple[tuple[str, Any], ...]  # settings that are part of the code
 Names = tuple[str, ...]
-Along = str | int | None  # see `FormulaOp.along`
+Along = str | int | Ints | None  # see `FormulaOp.along`
 BLOCK = 1 << 12  # cells
 SUM_BLOCKS = 1 << 14, 1 << 10  # cells. The rows that the first leaves over go to the second.
 

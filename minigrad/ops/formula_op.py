@@ -11,7 +11,6 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from minigrad.autograd.op import Arguments, F, Result, Rule
-from minigrad.autograd.signature import Settings
 from minigrad.kernels.choice import compiles
 from minigrad.kernels.rows import by_rows
 from minigrad.ops.errors import ExplainedOp
