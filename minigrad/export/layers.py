@@ -6,7 +6,7 @@ import numpy as np
 
 from minigrad.autograd.op import Rule
 from minigrad.autograd.spec import Size, Spec, is_open
-from minigrad.export.arrays import pad
+from minigrad.export.arrays import count_to, pad
 from minigrad.export.writer import CannotWrite, Wire, Writer, widened
 from minigrad.kernels.types import Limits
 from minigrad.kernels.window import Pairs, Window
@@ -149,6 +149,25 @@ def avg_pool(
         counted = _padded(_padded(ones, window.padding, int(include_padding)), overhang, 0)
         y = _padded(x, pairs, 0).AveragePool(**walk) / counted.AveragePool(**walk)
     return _restored(y, out, plan.channels_first)
+
+
+def adaptive_avg_pool(
+    writer: Writer, out: Spec, x: Wire, *, axis: int, cells: Size, count: int
+) -> Wire:
+    """Gathers each window, filled up to the length of the longest, and averages what counts.
+
+    The op's formula would give some twenty nodes for each window.
+    """
+    edges = count_to(writer, count).Unsqueeze([1]) * cells
+    starts, stops = edges / count, (edges + (cells + count - 1)) / count
+    windows = starts + count_to(writer, (cells + 2 * count - 2) // count)  # (count, longest)
+    after = list(range(2, out.ndim + 1 - axis))
+    inside, lengths = (
+        each.Unsqueeze(after) if after else each for each in (windows < stops, stops - starts)
+    )
+    taken = x.cast(widened(out.dtype)).Gather(windows.Min(stops - 1), axis=axis)
+    shares: Wire = inside.Where(taken, 0) / lengths.cast(taken.dtype)
+    return shares.ReduceSum([axis + 1], keepdims=0)
 
 
 def batch_norm_eval(

@@ -35,6 +35,7 @@ from minigrad.ops import (
     where,
 )
 from minigrad.ops.nn import (
+    adaptive_pool,
     batch_norm_rules,
     conv_rules,
     cross_entropy_rules,
@@ -251,6 +252,7 @@ RULES: dict[AnyOp, Rule] = {
     conv_rules.conv_grad_input: layers.conv_transpose,
     pool_rules.max_pool: layers.max_pool,
     pool_rules.avg_pool: layers.avg_pool,
+    adaptive_pool.adaptive_avg_pool: layers.adaptive_avg_pool,
     batch_norm_rules.batch_norm_eval: layers.batch_norm_eval,
     cross_entropy_rules.cross_entropy_op: layers.loss("SoftmaxCrossEntropyLoss"),
     cross_entropy_rules.nll_loss_op: layers.loss("NegativeLogLikelihoodLoss"),

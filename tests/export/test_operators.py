@@ -93,6 +93,10 @@ ON_IMAGES = {  # each takes (N, H, W, 2)
     "selected": lambda x: [x[x > 0].reshape(-1, 1), mg.ones(x[x > 1].shape).sum() + x[x > 1]],
     "where": lambda x: [mg.where(x > 0, mg.sqrt(x), 0), mg.where(x[0] > 0)],
     "sorted": lambda x: [*mg.top_k(mg.round(x), 3, 1), mg.softmax(x, (0, 2)), x.argmax()],
+    "gradients of fused ops": mg.grad(
+        lambda x: mg.sin(F.layer_norm(mg.softmax(x, 1) + mg.gelu(x), 2, eps=0.1)).sum()
+    ),
+    "batch's own moments": lambda x: F.batch_norm(x, None, None, training=True, axis=-1),
     "gradient": mg.grad(lambda x: (mg.relu(x[:, 1:]) * mg.tanh(x[:, :-1]))[:, [0, 0]].sum()),
 }
 

@@ -22,7 +22,7 @@ def _resized(x: Spec, axis: int, size: Size) -> Spec:
 def adaptive_avg_pool(x: Array, *, axis: int, cells: Size, count: int) -> Array:
     lines = np.moveaxis(floats(x), axis, 0)
     means = [accurate_sum(lines[w], (0,)) / (w.stop - w.start) for w in _windows(cells, count)]
-    return np.stack(means, axis).astype(lines.dtype, copy=False)
+    return np.stack(means, axis, dtype=lines.dtype)
 
 
 @op(along="axis", keeps=())
