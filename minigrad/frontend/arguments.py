@@ -1,5 +1,6 @@
 """Reading the plain arguments of public functions."""
 
+from collections.abc import Collection
 from typing import Any
 
 
@@ -11,3 +12,13 @@ def read_int(caller: str, argument: str, value: Any, least: int = 1) -> int:
     if value < least:
         raise ValueError(message)
     return int(value)
+
+
+def check_choice(caller: str, argument: str, value: object, choices: Collection[object]) -> None:
+    if value not in tuple(choices):
+        raise ValueError(f"{caller}: {argument} must be one of {tuple(choices)}, got {value!r}.")
+
+
+def arguments_in(scope: dict[str, Any], *without: str) -> dict[str, Any]:
+    """A method's arguments by name, to pass them all on. `scope` is its `locals()` at the start."""
+    return {name: scope[name] for name in scope if name not in ("self", "__class__", *without)}

@@ -3,6 +3,7 @@
 from minigrad.autograd.spec import same
 from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.frontend.writing import overwrite
+from minigrad.nn.function_layer import FunctionLayer
 from minigrad.nn.init import constant_
 from minigrad.nn.layer import DType, Layer
 from minigrad.ops import activation, clamp, elementary
@@ -130,49 +131,60 @@ def _along(name: str, input: ArrayLike, dim: int | None, dtype: DType) -> tuple[
     return x, -1 if dim is None else dim
 
 
-class _InplaceActivation(Layer):
-    def __init__(self, inplace: bool = False) -> None:
-        super().__init__()
-        self.inplace = inplace
-
-
-class ReLU(_InplaceActivation):
+class ReLU(FunctionLayer, function=relu):
     """`mg.relu` as a layer.
 
     >>> mg.nn.ReLU()([-1.0, 2.0])
     Tensor([0., 2.])
     """
 
-    def forward(self, input: ArrayLike) -> Tensor:
-        return relu(input, self.inplace)
 
-
-class ReLU6(_InplaceActivation):
+class ReLU6(FunctionLayer, function=relu6):
     """`mg.relu6` as a layer."""
 
-    def forward(self, input: ArrayLike) -> Tensor:
-        return relu6(input, self.inplace)
+
+class LeakyReLU(FunctionLayer, function=leaky_relu):
+    """`mg.leaky_relu` as a layer."""
 
 
-class SiLU(_InplaceActivation):
+class ELU(FunctionLayer, function=elu):
+    """`mg.elu` as a layer."""
+
+
+class SiLU(FunctionLayer, function=silu):
     """`mg.silu` as a layer."""
 
-    def forward(self, input: ArrayLike) -> Tensor:
-        return silu(input, self.inplace)
 
-
-class Hardsigmoid(_InplaceActivation):
+class Hardsigmoid(FunctionLayer, function=hardsigmoid):
     """`hardsigmoid` as a layer."""
 
-    def forward(self, input: ArrayLike) -> Tensor:
-        return hardsigmoid(input, self.inplace)
 
-
-class Hardswish(_InplaceActivation):
+class Hardswish(FunctionLayer, function=hardswish):
     """`hardswish` as a layer."""
 
-    def forward(self, input: ArrayLike) -> Tensor:
-        return hardswish(input, self.inplace)
+
+class GELU(FunctionLayer, function=gelu):
+    """`mg.gelu` as a layer."""
+
+
+class Softplus(FunctionLayer, function=softplus):
+    """`softplus` as a layer."""
+
+
+class Sigmoid(FunctionLayer, function=sigmoid):
+    """`mg.sigmoid` as a layer."""
+
+
+class Tanh(FunctionLayer, function=tanh):
+    """`mg.tanh` as a layer."""
+
+
+class Softmax(FunctionLayer, function=softmax, without="dtype"):
+    """`softmax` as a layer."""
+
+
+class LogSoftmax(FunctionLayer, function=log_softmax, without="dtype"):
+    """`log_softmax` as a layer."""
 
 
 class PReLU(Layer):
@@ -195,81 +207,3 @@ class PReLU(Layer):
 
     def forward(self, input: ArrayLike) -> Tensor:
         return prelu(input, self.weight)
-
-
-class LeakyReLU(_InplaceActivation):
-    """`mg.leaky_relu` as a layer."""
-
-    def __init__(self, negative_slope: float = 0.01, inplace: bool = False) -> None:
-        super().__init__(inplace)
-        self.negative_slope = negative_slope
-
-    def forward(self, input: ArrayLike) -> Tensor:
-        return leaky_relu(input, self.negative_slope, self.inplace)
-
-
-class ELU(_InplaceActivation):
-    """`mg.elu` as a layer."""
-
-    def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
-        super().__init__(inplace)
-        self.alpha = alpha
-
-    def forward(self, input: ArrayLike) -> Tensor:
-        return elu(input, self.alpha, self.inplace)
-
-
-class GELU(Layer):
-    """`mg.gelu` as a layer."""
-
-    def __init__(self, approximate: str = "none") -> None:
-        super().__init__()
-        self.approximate = approximate
-
-    def forward(self, input: ArrayLike) -> Tensor:
-        return activation.gelu(input, self.approximate)
-
-
-class Softplus(Layer):
-    """`softplus` as a layer."""
-
-    def __init__(self, beta: float = 1.0, threshold: float = 20.0) -> None:
-        super().__init__()
-        self.beta, self.threshold = beta, threshold
-
-    def forward(self, input: ArrayLike) -> Tensor:
-        return softplus(input, self.beta, self.threshold)
-
-
-class Sigmoid(Layer):
-    """`mg.sigmoid` as a layer."""
-
-    def forward(self, input: ArrayLike) -> Tensor:
-        return activation.sigmoid(input)
-
-
-class Tanh(Layer):
-    """`mg.tanh` as a layer."""
-
-    def forward(self, input: ArrayLike) -> Tensor:
-        return elementary.tanh(input)
-
-
-class _AlongAxis(Layer):
-    def __init__(self, dim: int | None = None) -> None:
-        super().__init__()
-        self.dim = dim
-
-
-class Softmax(_AlongAxis):
-    """`softmax` as a layer."""
-
-    def forward(self, input: ArrayLike) -> Tensor:
-        return softmax(input, self.dim)
-
-
-class LogSoftmax(_AlongAxis):
-    """`log_softmax` as a layer."""
-
-    def forward(self, input: ArrayLike) -> Tensor:
-        return log_softmax(input, self.dim)

@@ -1,14 +1,15 @@
 """Pooling to a given size. The windows are equal shares of an axis, widened to whole cells."""
 
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from minigrad.autograd.context import upkeep
 from minigrad.autograd.spec import at_least
 from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.kernels.window import per_axis
+from minigrad.nn.function_layer import FunctionLayer
 from minigrad.nn.images import read_format
-from minigrad.nn.layer import Layer, only_default
+from minigrad.nn.layer import only_default
 from minigrad.ops.arithmetic import minimum
 from minigrad.ops.creation import arange, check_fits
 from minigrad.ops.index import take, take_along_axis
@@ -95,44 +96,24 @@ def adaptive_max_pool2d(
     return x
 
 
-class _AdaptivePool(Layer):
+class _AdaptivePool(FunctionLayer):
     _rank: ClassVar[int] = 2
 
-    def __init__(self, output_size: OutputSize, *, data_format: str | None = None) -> None:
-        super().__init__()
-        _read_output_size(type(self).__name__, output_size, self._rank)
-        self.output_size = output_size
-        self.data_format = read_format(type(self).__name__, data_format, self._rank)
+    def _keep(self, settings: dict[str, Any]) -> None:
+        super()._keep(settings)
+        _read_output_size(type(self).__name__, self.output_size, self._rank)
+        self.data_format = read_format(type(self).__name__, settings["data_format"], self._rank)
 
 
-class AdaptiveAvgPool1d(_AdaptivePool):
+class AdaptiveAvgPool1d(_AdaptivePool, function=adaptive_avg_pool1d):
     """`adaptive_avg_pool1d` as a layer."""
 
     _rank = 1
 
-    def forward(self, input: ArrayLike) -> Tensor:
-        return adaptive_avg_pool1d(input, self.output_size, data_format=self.data_format)
 
-
-class AdaptiveAvgPool2d(_AdaptivePool):
+class AdaptiveAvgPool2d(_AdaptivePool, function=adaptive_avg_pool2d):
     """`adaptive_avg_pool2d` as a layer. With `output_size=1` it is global average pooling."""
 
-    def forward(self, input: ArrayLike) -> Tensor:
-        return adaptive_avg_pool2d(input, self.output_size, data_format=self.data_format)
 
-
-class AdaptiveMaxPool2d(_AdaptivePool):
+class AdaptiveMaxPool2d(_AdaptivePool, function=adaptive_max_pool2d):
     """`adaptive_max_pool2d` as a layer."""
-
-    def __init__(
-        self,
-        output_size: OutputSize,
-        return_indices: bool = False,
-        *,
-        data_format: str | None = None,
-    ) -> None:
-        super().__init__(output_size, data_format=data_format)
-        only_default("AdaptiveMaxPool2d", "return_indices", return_indices, False)
-
-    def forward(self, input: ArrayLike) -> Tensor:
-        return adaptive_max_pool2d(input, self.output_size, data_format=self.data_format)

@@ -1,17 +1,17 @@
 """Recurrent cells: one step of an RNN, an LSTM or a GRU.
 
-Each step function takes the input and the hidden state after their linear maps, so that the
+Each kind of step takes the input and the hidden state after their linear maps, so that the
 layers of `recurrent.py` can map the inputs of all steps in one product.
 """
 
 import math
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
-from minigrad.autograd.op import Array
 from minigrad.autograd.spec import Shape, same, same_shape
 from minigrad.autograd.tensor import Tensor, as_tensor
+from minigrad.frontend.arguments import check_choice
 from minigrad.nn import init
 from minigrad.nn.layer import DType, Layer
 from minigrad.ops.activation import sigmoid
@@ -25,66 +25,95 @@ from minigrad.ops.registry import ArrayLike
 
 __all__ = ["GRUCell", "LSTMCell", "RNNCell"]
 
-
-def rnn_step(from_x: Tensor, from_h: Tensor, nonlinearity: str) -> Tensor:
-    return (tanh if nonlinearity == "tanh" else relu)(from_x + from_h)
-
-
-def lstm_step(from_x: Tensor, from_h: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
-    gates = from_x + from_h
-    if gates.dtype != c.dtype:
-        dtype = np.result_type(gates.dtype, c.dtype)
-        gates, c = gates.astype(dtype), c.astype(dtype)
-    h, c = lstm_cell(gates, c)
-    return h, c
-
-
-def gru_step(from_x: Tensor, from_h: Tensor, h: Tensor) -> Tensor:
-    reset_x, update_x, new_x = split(from_x, 3, axis=-1)
-    reset_h, update_h, new_h = split(from_h, 3, axis=-1)
-    reset, update = sigmoid(reset_x + reset_h), sigmoid(update_x + update_h)
-    candidate = tanh(new_x + reset * new_h)
-    return candidate + update * (h - candidate)
+State = tuple[Tensor, ...]  # (h,), or an LSTM's (h, c)
 
 
 class Gated(Layer):
-    """What the cells and the layers over sequences share."""
+    """What the cells and the layers over sequences share: their parameters and their state."""
 
     _gates: ClassVar[int]  # their weights are stacked, so that one product serves them all
-    hidden_size: int
+    _has_cell_state = False
+    _adds_maps = True  # whether a step reads only the sum of `from_x` and `from_h`
+    proj_size = 0
+
+    def __init__(self, input_size: int, hidden_size: int, bias: bool) -> None:
+        super().__init__()
+        self.input_size = self._read_size("input_size", input_size)
+        self.hidden_size = self._read_size("hidden_size", hidden_size)
+        self.bias = bool(bias)
+
+    def _add_parameters(self, suffix: str, columns: int, device: object, dtype: DType) -> None:
+        rows, width = self._gates * self.hidden_size, self.proj_size or self.hidden_size
+        shapes: dict[str, Shape] = {"weight_ih": (rows, columns), "weight_hh": (rows, width)}
+        if self.bias:
+            shapes |= {"bias_ih": (rows,), "bias_hh": (rows,)}
+        if self.proj_size:
+            shapes |= {"weight_hr": (width, self.hidden_size)}
+        for name, shape in shapes.items():
+            setattr(self, name + suffix, self._new_parameter(shape, device, dtype))
 
     def reset_parameters(self) -> None:
         bound = 1 / math.sqrt(self.hidden_size)
         for parameter in self.parameters():
             init.uniform_(parameter, -bound, bound)
 
-    def _read_nonlinearity(self, value: str) -> str:
-        if value not in ("tanh", "relu"):
-            raise ValueError(
-                f"{type(self).__name__}: nonlinearity must be 'tanh' or 'relu', got {value!r}."
-            )
-        return value
+    def _step(self, from_x: Tensor, from_h: Tensor, state: State) -> State:
+        raise NotImplementedError
 
-    def _read_pair(self, hx: tuple[Array, Array] | None) -> tuple[Array | None, Array | None]:
-        if hx is not None and not (isinstance(hx, (tuple, list)) and len(hx) == 2):
-            raise TypeError(
-                f"{type(self).__name__}: the state is a pair (h, c), got {type(hx).__name__}."
-            )
-        return hx or (None, None)
+    def _read_state(self, x: Tensor, hx: Any, leading: Shape, dtype: DType) -> State:
+        """`hx` as a State, with zeros for what is None."""
+        name, state = type(self).__name__, []
+        parts = hx if self._has_cell_state and hx is not None else [hx] * (1 + self._has_cell_state)
+        if self._has_cell_state and not (isinstance(parts, (tuple, list)) and len(parts) == 2):
+            raise TypeError(f"{name}: the state is a pair (h, c), got {type(hx).__name__}.")
+        for part, width in zip(parts, (self.proj_size or self.hidden_size, self.hidden_size)):
+            shape = (*leading, width)
+            state.append(zeros(shape, dtype) if part is None else as_tensor(part))
+            if not same_shape(state[-1].shape, shape):
+                raise ValueError(
+                    f"{name}: an input of shape {x.shape} needs a state of shape {shape}, "
+                    f"got {state[-1].shape}."
+                )
+        return tuple(state)
 
-    def _read_state(
-        self, x: Tensor, state: ArrayLike | None, shape: Shape, weight: Tensor
-    ) -> Tensor:
-        tensor = zeros(shape, weight.dtype) if state is None else as_tensor(state)
-        if not same_shape(tensor.shape, shape):
-            raise ValueError(
-                f"{type(self).__name__}: an input of shape {x.shape} needs a state of shape "
-                f"{shape}, got {tensor.shape}."
-            )
-        return tensor
+
+NONLINEARITIES = {"tanh": tanh, "relu": relu}
+
+
+class RNNStep(Gated):
+    _gates = 1
+    nonlinearity: str
+
+    def _step(self, from_x: Tensor, from_h: Tensor, state: State) -> State:
+        return (NONLINEARITIES[self.nonlinearity](from_x + from_h),)
+
+
+class LSTMStep(Gated):
+    _gates, _has_cell_state = 4, True
+
+    def _step(self, from_x: Tensor, from_h: Tensor, state: State) -> State:
+        gates, c = from_x + from_h, state[1]
+        if gates.dtype != c.dtype:
+            dtype = np.result_type(gates.dtype, c.dtype)
+            gates, c = gates.astype(dtype), c.astype(dtype)
+        return tuple(lstm_cell(gates, c))
+
+
+class GRUStep(Gated):
+    _gates, _adds_maps = 3, False
+
+    def _step(self, from_x: Tensor, from_h: Tensor, state: State) -> State:
+        reset_x, update_x, new_x = split(from_x, 3, axis=-1)
+        reset_h, update_h, new_h = split(from_h, 3, axis=-1)
+        reset, update = sigmoid(reset_x + reset_h), sigmoid(update_x + update_h)
+        candidate = tanh(new_x + reset * new_h)
+        return (candidate + update * (state[0] - candidate),)
 
 
 class _Cell(Gated):
+    weight_ih: Tensor
+    weight_hh: Tensor
+
     def __init__(
         self,
         input_size: int,
@@ -93,40 +122,31 @@ class _Cell(Gated):
         device: object = None,
         dtype: DType = None,
     ) -> None:
-        super().__init__()
-        self.input_size = self._read_size("input_size", input_size)
-        self.hidden_size = self._read_size("hidden_size", hidden_size)
-        self.bias, rows = bool(bias), self._gates * hidden_size
-        self.weight_ih = self._new_parameter((rows, input_size), device, dtype)
-        self.weight_hh = self._new_parameter((rows, hidden_size), device, dtype)
-        self.bias_ih = self._new_parameter((rows,), device, dtype) if bias else None
-        self.bias_hh = self._new_parameter((rows,), device, dtype) if bias else None
+        super().__init__(input_size, hidden_size, bias)
+        self._add_parameters("", input_size, device, dtype)
+        if not bias:
+            self.bias_ih = self.bias_hh = None
         self.reset_parameters()
 
-    def _read_input(self, input: ArrayLike) -> Tensor:
+    def forward(self, input: ArrayLike, hx: Any = None) -> Any:
         x = as_tensor(input)
         if x.ndim not in (1, 2) or not same(x.shape[-1], self.input_size):
             raise ValueError(
                 f"{type(self).__name__}: expected one step, of shape (N, {self.input_size}) or "
                 f"({self.input_size},), got {x.shape}. Loop over the steps of a sequence."
             )
-        return x
-
-    def _read_hidden(self, x: Tensor, state: ArrayLike | None) -> Tensor:
-        return self._read_state(x, state, (*x.shape[:-1], self.hidden_size), self.weight_hh)
-
-    def _map(self, x: Tensor, h: Tensor) -> tuple[Tensor, Tensor]:
-        return linear(x, self.weight_ih, self.bias_ih), linear(h, self.weight_hh, self.bias_hh)
+        state = self._read_state(x, hx, x.shape[:-1], self.weight_hh.dtype)
+        from_x = linear(x, self.weight_ih, self.bias_ih)
+        state = self._step(from_x, linear(state[0], self.weight_hh, self.bias_hh), state)
+        return state if self._has_cell_state else state[0]
 
 
-class RNNCell(_Cell):
+class RNNCell(_Cell, RNNStep):
     """One step of an Elman network: `h = cell(x, h)`, from zeros by default.
 
     >>> mg.nn.RNNCell(3, 5)(mg.ones((2, 3), "float32")).shape
     (2, 5)
     """
-
-    _gates = 1
 
     def __init__(
         self,
@@ -138,14 +158,11 @@ class RNNCell(_Cell):
         dtype: DType = None,
     ) -> None:
         super().__init__(input_size, hidden_size, bias, device, dtype)
-        self.nonlinearity = self._read_nonlinearity(nonlinearity)
-
-    def forward(self, input: ArrayLike, hx: ArrayLike | None = None) -> Tensor:
-        x = self._read_input(input)
-        return rnn_step(*self._map(x, self._read_hidden(x, hx)), self.nonlinearity)
+        check_choice(type(self).__name__, "nonlinearity", nonlinearity, NONLINEARITIES)
+        self.nonlinearity = nonlinearity
 
 
-class LSTMCell(_Cell):
+class LSTMCell(_Cell, LSTMStep):
     """One step of a long short-term memory: `h, c = cell(x, (h, c))`, from zeros by default.
 
     >>> h, c = mg.nn.LSTMCell(3, 5)(mg.ones((2, 3), "float32"))
@@ -153,26 +170,10 @@ class LSTMCell(_Cell):
     ((2, 5), (2, 5))
     """
 
-    _gates = 4
 
-    def forward(
-        self, input: ArrayLike, hx: tuple[Array, Array] | None = None
-    ) -> tuple[Tensor, Tensor]:
-        x = self._read_input(input)
-        h, c = (self._read_hidden(x, state) for state in self._read_pair(hx))
-        return lstm_step(*self._map(x, h), c)
-
-
-class GRUCell(_Cell):
+class GRUCell(_Cell, GRUStep):
     """One step of a gated recurrent unit: `h = cell(x, h)`, from zeros by default.
 
     >>> mg.nn.GRUCell(3, 5)(mg.ones((2, 3), "float32")).shape
     (2, 5)
     """
-
-    _gates = 3
-
-    def forward(self, input: ArrayLike, hx: ArrayLike | None = None) -> Tensor:
-        x = self._read_input(input)
-        h = self._read_hidden(x, hx)
-        return gru_step(*self._map(x, h), h)

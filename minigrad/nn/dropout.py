@@ -1,12 +1,14 @@
 """Dropout: zeroing values at random while training."""
 
+from typing import Any
+
 import numpy as np
 
 from minigrad.autograd.context import upkeep
 from minigrad.autograd.spec import Shape
 from minigrad.autograd.tensor import Tensor, as_tensor, ensure_record
 from minigrad.nn.activation import maybe_inplace
-from minigrad.nn.layer import Layer
+from minigrad.nn.function_layer import FunctionLayer
 from minigrad.ops.random import rand
 from minigrad.ops.registry import ArrayLike
 
@@ -55,24 +57,17 @@ def _drop(x: Tensor, draws: Shape, p: float, training: bool, inplace: bool) -> T
     return maybe_inplace(x, x * factors, inplace)
 
 
-class _Dropout(Layer):
-    def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
-        super().__init__()
-        self.p, self.inplace = read_probability(type(self).__name__, p), inplace
+class _Dropout(FunctionLayer):
+    def _keep(self, settings: dict[str, Any]) -> None:
+        super()._keep(settings | {"p": read_probability(type(self).__name__, settings["p"])})
 
     def extra_repr(self) -> str:
         return f"p={self.p}" + (", inplace=True" if self.inplace else "")
 
 
-class Dropout(_Dropout):
+class Dropout(_Dropout, function=dropout):
     """`dropout` in training mode, and nothing in evaluation mode."""
 
-    def forward(self, input: ArrayLike) -> Tensor:
-        return dropout(input, self.p, self.training, self.inplace)
 
-
-class Dropout2d(_Dropout):
+class Dropout2d(_Dropout, function=dropout2d):
     """`dropout2d` in training mode, and nothing in evaluation mode."""
-
-    def forward(self, input: ArrayLike) -> Tensor:
-        return dropout2d(input, self.p, self.training, self.inplace)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from minigrad.autograd.tensor import Tensor, as_tensor
+from minigrad.frontend.arguments import check_choice
 from minigrad.nn.layer import only_default
 from minigrad.ops.nn.layout import format_name
 from minigrad.ops.registry import ArrayLike
@@ -14,8 +15,8 @@ from minigrad.ops.registry import ArrayLike
 def read_format(name: str, data_format: str | None, rank: int) -> str:
     """`data_format`, checked. None is channels first."""
     known = format_name(rank, True), format_name(rank, False)
-    if data_format is not None and data_format not in known:
-        raise ValueError(f"{name}: data_format must be one of {known}, got {data_format!r}.")
+    if data_format is not None:
+        check_choice(name, "data_format", data_format, known)
     return data_format or known[0]
 
 

@@ -3,9 +3,11 @@
 `size_average` and `reduce`, deprecated in PyTorch, only hold their places among the arguments.
 """
 
+from typing import Any
+
 from minigrad.autograd.spec import Shape, same, same_shape
 from minigrad.autograd.tensor import Tensor, as_tensor
-from minigrad.nn.layer import Layer
+from minigrad.nn.function_layer import FunctionLayer
 from minigrad.ops.activation import softplus
 from minigrad.ops.arithmetic import clip, square
 from minigrad.ops.elementary import exp, log
@@ -263,167 +265,55 @@ def nll_loss(
     return classes.nll_loss(input, target, weight, ignore_index=ignore_index, reduction=reduction)
 
 
-class _Loss(Layer):
+class _Loss(FunctionLayer):
     _extra_reductions: tuple[str, ...] = ()
 
-    def __init__(
-        self, size_average: None = None, reduce: None = None, reduction: str = "mean"
-    ) -> None:
-        super().__init__()
-        name, extra = type(self).__name__, self._extra_reductions
-        self.reduction = _read_reduction(name, size_average, reduce, reduction, *extra)
+    def _keep(self, settings: dict[str, Any]) -> None:
+        given = settings.get("size_average"), settings.get("reduce"), settings["reduction"]
+        _read_reduction(type(self).__name__, *given, *self._extra_reductions)
+        for name in ("weight", "pos_weight"):
+            if name in settings:
+                self.register_buffer(name, settings.pop(name))
+        super()._keep(settings)
+
+    def forward(self, input: ArrayLike, target: ArrayLike) -> Tensor:  # type: ignore[override]
+        settings = {name: getattr(self, name) for name in self._settings}
+        return self._function(input, target, **settings)
 
 
-class MSELoss(_Loss):
+class MSELoss(_Loss, function=mse_loss):
     """`mse_loss` as a layer."""
 
-    def forward(self, input: ArrayLike, target: ArrayLike) -> Tensor:
-        return mse_loss(input, target, reduction=self.reduction)
 
-
-class L1Loss(_Loss):
+class L1Loss(_Loss, function=l1_loss):
     """`l1_loss` as a layer."""
 
-    def forward(self, input: ArrayLike, target: ArrayLike) -> Tensor:
-        return l1_loss(input, target, reduction=self.reduction)
 
-
-class HuberLoss(_Loss):
+class HuberLoss(_Loss, function=huber_loss, without="weight"):
     """`huber_loss` as a layer."""
 
-    def __init__(self, reduction: str = "mean", delta: float = 1.0) -> None:
-        super().__init__(reduction=reduction)
-        self.delta = delta
 
-    def forward(self, input: ArrayLike, target: ArrayLike) -> Tensor:
-        return huber_loss(input, target, self.reduction, self.delta)
-
-
-class SmoothL1Loss(_Loss):
+class SmoothL1Loss(_Loss, function=smooth_l1_loss):
     """`smooth_l1_loss` as a layer."""
 
-    def __init__(
-        self,
-        size_average: None = None,
-        reduce: None = None,
-        reduction: str = "mean",
-        beta: float = 1.0,
-    ) -> None:
-        super().__init__(size_average, reduce, reduction)
-        self.beta = beta
 
-    def forward(self, input: ArrayLike, target: ArrayLike) -> Tensor:
-        return smooth_l1_loss(input, target, reduction=self.reduction, beta=self.beta)
+class BCELoss(_Loss, function=binary_cross_entropy):
+    """`binary_cross_entropy` as a layer."""
 
 
-class KLDivLoss(_Loss):
+class BCEWithLogitsLoss(_Loss, function=binary_cross_entropy_with_logits):
+    """`binary_cross_entropy_with_logits` as a layer."""
+
+
+class NLLLoss(_Loss, function=nll_loss):
+    """`nll_loss` as a layer."""
+
+
+class CrossEntropyLoss(_Loss, function=cross_entropy):
+    """`cross_entropy` as a layer."""
+
+
+class KLDivLoss(_Loss, function=kl_div):
     """`kl_div` as a layer."""
 
     _extra_reductions = ("batchmean",)
-
-    def __init__(
-        self,
-        size_average: None = None,
-        reduce: None = None,
-        reduction: str = "mean",
-        log_target: bool = False,
-    ) -> None:
-        super().__init__(size_average, reduce, reduction)
-        self.log_target = log_target
-
-    def forward(self, input: ArrayLike, target: ArrayLike) -> Tensor:
-        return kl_div(input, target, reduction=self.reduction, log_target=self.log_target)
-
-
-class BCELoss(_Loss):
-    """`binary_cross_entropy` as a layer."""
-
-    weight: Tensor | None
-
-    def __init__(
-        self,
-        weight: ArrayLike | None = None,
-        size_average: None = None,
-        reduce: None = None,
-        reduction: str = "mean",
-    ) -> None:
-        super().__init__(size_average, reduce, reduction)
-        self.register_buffer("weight", weight)
-
-    def forward(self, input: ArrayLike, target: ArrayLike) -> Tensor:
-        return binary_cross_entropy(input, target, self.weight, reduction=self.reduction)
-
-
-class BCEWithLogitsLoss(_Loss):
-    """`binary_cross_entropy_with_logits` as a layer."""
-
-    weight: Tensor | None
-    pos_weight: Tensor | None
-
-    def __init__(
-        self,
-        weight: ArrayLike | None = None,
-        size_average: None = None,
-        reduce: None = None,
-        reduction: str = "mean",
-        pos_weight: ArrayLike | None = None,
-    ) -> None:
-        super().__init__(size_average, reduce, reduction)
-        self.register_buffer("weight", weight)
-        self.register_buffer("pos_weight", pos_weight)
-
-    def forward(self, input: ArrayLike, target: ArrayLike) -> Tensor:
-        return binary_cross_entropy_with_logits(
-            input, target, self.weight, reduction=self.reduction, pos_weight=self.pos_weight
-        )
-
-
-class _ClassLoss(_Loss):
-    weight: Tensor | None
-
-    def __init__(
-        self,
-        weight: ArrayLike | None = None,
-        size_average: None = None,
-        ignore_index: int = -100,
-        reduce: None = None,
-        reduction: str = "mean",
-    ) -> None:
-        super().__init__(size_average, reduce, reduction)
-        self.register_buffer("weight", weight)
-        self.ignore_index = ignore_index
-
-
-class NLLLoss(_ClassLoss):
-    """`nll_loss` as a layer."""
-
-    def forward(self, input: ArrayLike, target: ArrayLike) -> Tensor:
-        return nll_loss(
-            input, target, self.weight, ignore_index=self.ignore_index, reduction=self.reduction
-        )
-
-
-class CrossEntropyLoss(_ClassLoss):
-    """`cross_entropy` as a layer."""
-
-    def __init__(
-        self,
-        weight: ArrayLike | None = None,
-        size_average: None = None,
-        ignore_index: int = -100,
-        reduce: None = None,
-        reduction: str = "mean",
-        label_smoothing: float = 0.0,
-    ) -> None:
-        super().__init__(weight, size_average, ignore_index, reduce, reduction)
-        self.label_smoothing = label_smoothing
-
-    def forward(self, input: ArrayLike, target: ArrayLike) -> Tensor:
-        return classes.cross_entropy(
-            input,
-            target,
-            self.weight,
-            ignore_index=self.ignore_index,
-            reduction=self.reduction,
-            label_smoothing=self.label_smoothing,
-        )

@@ -3,10 +3,12 @@
 import math
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 from minigrad.autograd.spec import Size, at_least, is_open, same
 from minigrad.autograd.tensor import Tensor, as_tensor
-from minigrad.frontend.arguments import read_int
+from minigrad.frontend.arguments import check_choice, read_int
+from minigrad.nn.function_layer import FunctionLayer
 from minigrad.nn.layer import Layer
 from minigrad.ops import assemble
 from minigrad.ops.creation import read_shape
@@ -60,15 +62,11 @@ def pixel_shuffle(input: ArrayLike, upscale_factor: int) -> Tensor:
     return cells.reshape(*batch, channels // r**2, height * r, width * r)
 
 
-class PixelShuffle(Layer):
+class PixelShuffle(FunctionLayer, function=pixel_shuffle):
     """`pixel_shuffle` as a layer."""
 
-    def __init__(self, upscale_factor: int) -> None:
-        super().__init__()
-        self.upscale_factor = self._read_size("upscale_factor", upscale_factor)
-
-    def forward(self, input: ArrayLike) -> Tensor:
-        return pixel_shuffle(input, self.upscale_factor)
+    def _keep(self, settings: dict[str, Any]) -> None:
+        self.upscale_factor = self._read_size("upscale_factor", settings["upscale_factor"])
 
 
 def pad(
@@ -86,8 +84,7 @@ def pad(
         raise ValueError(
             f"pad: expected two amounts for each of the last axes of shape {x.shape}, got {pad}."
         )
-    if mode not in _NUMPY_MODES:
-        raise ValueError(f"pad: mode must be one of {[*_NUMPY_MODES]}, got {mode!r}.")
+    check_choice("pad", "mode", mode, _NUMPY_MODES)
     if mode != "constant" and value:
         raise ValueError(f"pad: mode={mode!r} takes no value, got {value}.")
     pairs = [*zip(amounts[::2], amounts[1::2]), *[(0, 0)] * (x.ndim - len(amounts) // 2)][::-1]

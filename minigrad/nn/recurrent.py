@@ -1,15 +1,14 @@
 """Recurrent layers: the steps of `cells.py`, run over whole sequences."""
 
 import warnings
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.op import Array
 from minigrad.autograd.spec import same
 from minigrad.autograd.tensor import Tensor, as_tensor
-from minigrad.nn.cells import Gated, gru_step, lstm_step, rnn_step
+from minigrad.frontend.arguments import check_choice
+from minigrad.nn.cells import NONLINEARITIES, Gated, GRUStep, LSTMStep, RNNStep, State
 from minigrad.nn.dropout import dropout, read_probability
 from minigrad.nn.layer import DType
 from minigrad.ops.assemble import concatenate, stack
@@ -20,17 +19,12 @@ from minigrad.ops.views import forget_bases
 
 __all__ = ["GRU", "LSTM", "RNN"]
 
-State = tuple[Tensor, ...]  # (h,), or an LSTM's (h, c)
-
 
 def _cast(x: Tensor | None, dtype: np.dtype[Any]) -> Any:
     return x if x is None or x.dtype == dtype else x.astype(dtype)
 
 
 class _Recurrent(Gated):
-    proj_size = 0
-    _adds_maps = True  # whether a step reads only the sum of `from_x` and `from_h`
-
     def __init__(
         self,
         input_size: int,
@@ -43,26 +37,17 @@ class _Recurrent(Gated):
         device: object = None,
         dtype: DType = None,
     ) -> None:
-        super().__init__()
-        self.input_size = self._read_size("input_size", input_size)
-        self.hidden_size = self._read_size("hidden_size", hidden_size)
+        super().__init__(input_size, hidden_size, bias)
         self.num_layers = self._read_size("num_layers", num_layers)
-        self.bias, self.batch_first, self.bidirectional = bool(bias), batch_first, bidirectional
+        self.batch_first, self.bidirectional = batch_first, bidirectional
         self.dropout = read_probability(type(self).__name__, dropout)
         if dropout and num_layers == 1:
             message = "dropout acts between layers, so with num_layers=1 it does nothing."
             warnings.warn(f"{type(self).__name__}: {message}", stacklevel=2)
-        rows, width = self._gates * hidden_size, self.proj_size or hidden_size
+        between = (self.proj_size or hidden_size) * len(self._suffixes(0))  # what a layer passes on
         for layer in range(num_layers):
-            columns = width * len(self._suffixes(layer)) if layer else input_size
-            shapes: dict[str, Any] = {"weight_ih": (rows, columns), "weight_hh": (rows, width)}
-            if bias:
-                shapes |= {"bias_ih": (rows,), "bias_hh": (rows,)}
-            if self.proj_size:
-                shapes |= {"weight_hr": (width, hidden_size)}
             for suffix in self._suffixes(layer):
-                for name, shape in shapes.items():
-                    setattr(self, name + suffix, self._new_parameter(shape, device, dtype))
+                self._add_parameters(suffix, between if layer else input_size, device, dtype)
         self.reset_parameters()
 
     def flatten_parameters(self) -> None:
@@ -71,9 +56,6 @@ class _Recurrent(Gated):
     def _suffixes(self, layer: int) -> list[str]:
         """How the names of a layer's parameters end, for each direction."""
         return [f"_l{layer}", f"_l{layer}_reverse"] if self.bidirectional else [f"_l{layer}"]
-
-    def _step(self, from_x: Tensor, from_h: Tensor, state: State) -> State:
-        raise NotImplementedError
 
     def _scan(self, x: Tensor, state: State, suffix: str) -> tuple[Tensor, State]:
         """One layer in one direction, with time on axis 0: the outputs, and the last state."""
@@ -119,14 +101,11 @@ class _Recurrent(Gated):
     def _swap(self, x: Tensor) -> Tensor:
         return x.swapaxes(0, 1) if self.batch_first and x.ndim == 3 else x
 
-    def _run(self, input: ArrayLike, given: Sequence[ArrayLike | None]) -> tuple[Tensor, State]:
+    def forward(self, input: ArrayLike, hx: Any = None) -> tuple[Tensor, Any]:
         input = as_tensor(input)
         x = self._time_major(input)
         leading = (self.num_layers * len(self._suffixes(0)), *x.shape[1:-1])
-        first = [
-            self._read_state(input, part, (*leading, width), next(self.parameters()))
-            for part, width in zip(given, (self.proj_size or self.hidden_size, self.hidden_size))
-        ]
+        first = self._read_state(input, hx, leading, next(self.parameters()).dtype)
         starts = zip(*first)  # a State for each layer and direction
         ends: list[State] = []
         for layer in range(self.num_layers):
@@ -134,13 +113,12 @@ class _Recurrent(Gated):
             outputs, states = zip(*(self._scan(x, next(starts), s) for s in self._suffixes(layer)))
             x = concatenate(outputs, -1) if self.bidirectional else outputs[0]
             ends += states
-        return self._swap(x), tuple(stack(parts) for parts in zip(*ends))
+        last = tuple(stack(parts) for parts in zip(*ends))
+        return self._swap(x), last if self._has_cell_state else last[0]
 
 
-class RNN(_Recurrent):
+class RNN(_Recurrent, RNNStep):
     """An Elman network over a sequence: `outputs, h = rnn(x, h)`. Its shapes are those of `GRU`."""
-
-    _gates = 1
 
     def __init__(
         self,
@@ -157,17 +135,11 @@ class RNN(_Recurrent):
     ) -> None:
         options = bias, batch_first, dropout, bidirectional, device, dtype
         super().__init__(input_size, hidden_size, num_layers, *options)
-        self.nonlinearity = self._read_nonlinearity(nonlinearity)
-
-    def _step(self, from_x: Tensor, from_h: Tensor, state: State) -> State:
-        return (rnn_step(from_x, from_h, self.nonlinearity),)
-
-    def forward(self, input: ArrayLike, hx: ArrayLike | None = None) -> tuple[Tensor, Tensor]:
-        outputs, (h,) = self._run(input, [hx])
-        return outputs, h
+        check_choice(type(self).__name__, "nonlinearity", nonlinearity, NONLINEARITIES)
+        self.nonlinearity = nonlinearity
 
 
-class GRU(_Recurrent):
+class GRU(_Recurrent, GRUStep):
     """Gated recurrent units over a sequence: `outputs, h = gru(x, h)`, from zeros by default.
 
     `x` is (L, N, input_size), or (N, L, input_size) if `batch_first`. Either way `h` is
@@ -178,17 +150,8 @@ class GRU(_Recurrent):
     ((7, 4, 10), (2, 4, 5))
     """
 
-    _gates, _adds_maps = 3, False
 
-    def _step(self, from_x: Tensor, from_h: Tensor, state: State) -> State:
-        return (gru_step(from_x, from_h, state[0]),)
-
-    def forward(self, input: ArrayLike, hx: ArrayLike | None = None) -> tuple[Tensor, Tensor]:
-        outputs, (h,) = self._run(input, [hx])
-        return outputs, h
-
-
-class LSTM(_Recurrent):
+class LSTM(_Recurrent, LSTMStep):
     """A long short-term memory over a sequence: `outputs, (h, c) = lstm(x, (h, c))`.
 
     Its shapes are those of `GRU`. With `proj_size`, a linear map narrows `h` at every step.
@@ -197,8 +160,6 @@ class LSTM(_Recurrent):
     >>> outputs.shape, h.shape, c.shape
     ((4, 7, 5), (1, 4, 5), (1, 4, 5))
     """
-
-    _gates = 4
 
     def __init__(
         self,
@@ -220,12 +181,3 @@ class LSTM(_Recurrent):
         self.proj_size = proj_size
         options = bias, batch_first, dropout, bidirectional, device, dtype
         super().__init__(input_size, hidden_size, num_layers, *options)
-
-    def _step(self, from_x: Tensor, from_h: Tensor, state: State) -> State:
-        return lstm_step(from_x, from_h, state[1])
-
-    def forward(
-        self, input: ArrayLike, hx: tuple[Array, Array] | None = None
-    ) -> tuple[Tensor, tuple[Tensor, Tensor]]:
-        outputs, (h, c) = self._run(input, self._read_pair(hx))
-        return outputs, (h, c)

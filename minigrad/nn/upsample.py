@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +10,8 @@ from minigrad.autograd.context import upkeep
 from minigrad.autograd.spec import Size, at_least, is_open
 from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.kernels.window import smaller
-from minigrad.nn.layer import Layer, only_default
+from minigrad.nn.function_layer import FunctionLayer
+from minigrad.nn.layer import only_default
 from minigrad.ops.arithmetic import clip, minimum
 from minigrad.ops.assemble import repeat
 from minigrad.ops.creation import arange, read_shape
@@ -121,26 +123,13 @@ def _linear(x: Tensor, axis: int, count: Size, step: float, align_corners: bool)
     return blend
 
 
-class Upsample(Layer):
+class Upsample(FunctionLayer, function=interpolate, without="antialias"):
     """`interpolate` as a layer.
 
     >>> mg.nn.Upsample(scale_factor=2)(mg.ones((1, 3, 4, 5))).shape
     (1, 3, 8, 10)
     """
 
-    def __init__(
-        self,
-        size: Sizes = None,
-        scale_factor: Factors = None,
-        mode: str = "nearest",
-        align_corners: bool | None = None,
-        recompute_scale_factor: bool | None = None,
-    ) -> None:
-        super().__init__()
-        _check_options("Upsample", size, scale_factor, mode, align_corners, recompute_scale_factor)
-        self.size, self.scale_factor, self.mode = size, scale_factor, mode
-        self.align_corners, self.recompute_scale_factor = align_corners, recompute_scale_factor
-
-    def forward(self, input: ArrayLike) -> Tensor:
-        options = self.mode, self.align_corners, self.recompute_scale_factor
-        return interpolate(input, self.size, self.scale_factor, *options)
+    def _keep(self, settings: dict[str, Any]) -> None:
+        _check_options("Upsample", *settings.values())
+        super()._keep(settings)

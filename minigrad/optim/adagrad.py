@@ -38,6 +38,7 @@ class Adagrad(Optimizer):
     _state_names = (frozenset({"step", "sum"}),)
     _options = ("lr", "lr_decay", "eps", "weight_decay")
     _switches = ("weight_decay", "maximize")
+    _amounts = ("lr_decay", "initial_accumulator_value")
 
     def __init__(
         self,
@@ -53,18 +54,9 @@ class Adagrad(Optimizer):
         differentiable: bool = False,
         fused: bool | None = None,
     ) -> None:
-        defaults = {"lr": lr, "lr_decay": lr_decay, "eps": eps, "weight_decay": weight_decay}
-        defaults |= {"initial_accumulator_value": initial_accumulator_value, "maximize": maximize}
-        super().__init__(params, defaults)
-        self._refuse(differentiable)
+        super().__init__(params, self._defaults_in(locals()))
         for group in self.param_groups:  # as in PyTorch, there is state before the first step
             self._start_sums(group)
-
-    def _check(self, group: Group) -> None:
-        super()._check(group)
-        for name in ("lr_decay", "initial_accumulator_value"):
-            if not 0 <= group[name] < np.inf:
-                raise ValueError(f"Adagrad: {name} must be finite and >= 0, got {group[name]}.")
 
     def _start_sums(self, group: Group) -> None:
         for p in group["params"]:
@@ -84,6 +76,7 @@ class Adadelta(Optimizer):
     _state_names = (frozenset({"step", "square_avg", "acc_delta"}),)
     _options = ("lr", "rho", "eps", "weight_decay")
     _switches = ("weight_decay", "maximize")
+    _shares = ("rho",)
 
     def __init__(
         self,
@@ -98,14 +91,7 @@ class Adadelta(Optimizer):
         maximize: bool = False,
         differentiable: bool = False,
     ) -> None:
-        defaults = {"lr": lr, "rho": rho, "eps": eps, "weight_decay": weight_decay}
-        super().__init__(params, defaults | {"maximize": maximize})
-        self._refuse(differentiable)
-
-    def _check(self, group: Group) -> None:
-        super()._check(group)
-        if not 0 <= group["rho"] <= 1:
-            raise ValueError(f"Adadelta: rho must be in [0, 1], got {group['rho']}.")
+        super().__init__(params, self._defaults_in(locals()))
 
     def _rule(self, group: Group) -> Rule:
         return Rule(adadelta, self._options, self._on(group), ("step", "square_avg", "acc_delta"))

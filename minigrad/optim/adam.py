@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.autograd.op import Array
+from minigrad.frontend.arguments import arguments_in
 from minigrad.optim.optimizer import Optimizer, Params
 from minigrad.optim.state import State
 from minigrad.optim.update import Group, Rule, decayed
@@ -58,17 +59,7 @@ class Adam(Optimizer):
         fused: bool | None = None,
         decoupled_weight_decay: bool = False,
     ) -> None:
-        defaults = {
-            "lr": lr,
-            "betas": betas,
-            "eps": eps,
-            "weight_decay": weight_decay,
-            "amsgrad": amsgrad,
-            "maximize": maximize,
-            "decoupled_weight_decay": decoupled_weight_decay,
-        }
-        super().__init__(params, defaults)
-        self._refuse(differentiable)
+        super().__init__(params, self._defaults_in(locals()))
 
     def _check(self, group: Group) -> None:
         super()._check(group)
@@ -110,9 +101,7 @@ class AdamW(Adam):
         differentiable: bool = False,
         fused: bool | None = None,
     ) -> None:
-        options = lr, betas, eps, weight_decay, amsgrad
-        super().__init__(params, *options, maximize=maximize, decoupled_weight_decay=True)
-        self._refuse(differentiable)
+        super().__init__(**arguments_in(locals()), decoupled_weight_decay=True)
 
     def _check(self, group: Group) -> None:
         super()._check(group)

@@ -10,6 +10,7 @@ import numpy as np
 from minigrad.autograd.context import context, override
 from minigrad.autograd.op import Array
 from minigrad.autograd.tensor import Tensor, array_of, assign
+from minigrad.frontend.arguments import check_choice
 from minigrad.frontend.recovery import recovering
 from minigrad.optim.line_search import Point, strong_wolfe
 from minigrad.optim.optimizer import Optimizer, Params
@@ -50,16 +51,8 @@ class LBFGS(Optimizer):
         history_size: int = 100,
         line_search_fn: str | None = None,
     ) -> None:
-        defaults = {
-            "lr": lr,
-            "max_iter": max_iter,
-            "max_eval": max_iter * 5 // 4 if max_eval is None else max_eval,
-            "tolerance_grad": tolerance_grad,
-            "tolerance_change": tolerance_change,
-            "history_size": history_size,
-            "line_search_fn": line_search_fn,
-        }
-        super().__init__(params, defaults)
+        max_eval = max_iter * 5 // 4 if max_eval is None else max_eval
+        super().__init__(params, self._defaults_in(locals()))
 
     def add_param_group(self, param_group: Group) -> None:
         if self.param_groups:
@@ -147,10 +140,7 @@ class LBFGS(Optimizer):
 
     def _check(self, group: Group) -> None:
         super()._check(group)
-        if group["line_search_fn"] not in (None, "strong_wolfe"):
-            raise ValueError(
-                f"LBFGS: line_search_fn is None or 'strong_wolfe', got {group['line_search_fn']!r}."
-            )
+        check_choice("LBFGS", "line_search_fn", group["line_search_fn"], (None, "strong_wolfe"))
         for name in ("max_iter", "max_eval", "history_size"):
             if not isinstance(group[name], numbers.Integral) or group[name] < 1:
                 raise ValueError(f"LBFGS: {name} must be a positive int, got {group[name]!r}.")

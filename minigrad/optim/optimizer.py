@@ -11,6 +11,7 @@ import numpy as np
 
 from minigrad.autograd.context import override, upkeep
 from minigrad.autograd.tensor import Tensor, array_of, assign
+from minigrad.frontend.arguments import arguments_in
 from minigrad.frontend.grad_mode import is_intercepted
 from minigrad.frontend.recovery import recovering
 from minigrad.ops.creation import zeros_like
@@ -39,6 +40,8 @@ class Optimizer:
     _state_names: tuple[frozenset[str], ...] | None = None  # what a parameter's state may hold
     _options: tuple[str, ...] = ()  # the numbers that the update reads
     _switches: tuple[str, ...] = ()  # the options that it branches on, by whether they are true
+    _amounts: tuple[str, ...] = ()  # its own options that may be any finite number from 0 up
+    _shares: tuple[str, ...] = ()  # and those from 0 to 1
 
     def __init__(self, params: Params, defaults: Mapping[str, Any]) -> None:
         self._name = type(self).__name__
@@ -166,10 +169,12 @@ class Optimizer:
             lines.append(f"  {len(group['params'])} parameters: {options}\n")
         return f"{self._name}(\n{''.join(lines)})"
 
-    def _refuse(self, differentiable: bool) -> None:
-        """PyTorch's `foreach`, `fused` and `capturable` ask for the same step. This does not."""
-        if differentiable:
-            raise NotImplementedError(f"{self._name}: differentiable=True is not supported.")
+    def _defaults_in(self, scope: dict[str, Any]) -> Group:
+        """The options among a constructor's `locals()`."""
+        if scope.get("differentiable"):  # `foreach`, `fused` and `capturable` ask for the same step
+            name = type(self).__name__
+            raise NotImplementedError(f"{name}: differentiable=True is not supported.")
+        return arguments_in(scope, "params", *_IGNORED)
 
     def _rule(self, group: Group) -> Rule:
         """It may depend on `_on(group)` alone. To look at the state as well, override `_rules`."""
@@ -195,12 +200,15 @@ class Optimizer:
                 f"{self._name}: a group has the unknown options {unknown}. "
                 f"Expected some of {list(self.defaults)}."
             )
-        for name in ("lr", "eps", "momentum", "dampening", "alpha", "weight_decay"):
+        for name in ("lr", "eps", "momentum", "dampening", "alpha", "weight_decay", *self._amounts):
             value = group.get(name, 0)
             if not isinstance(value, numbers.Real):
                 raise TypeError(f"{self._name}: {name} must be a number, got {value!r}.")
             if not 0 <= float(value) < np.inf:
                 raise ValueError(f"{self._name}: {name} must be finite and >= 0, got {value}.")
+        for name in self._shares:
+            if not 0 <= group[name] <= 1:
+                raise ValueError(f"{self._name}: {name} must be in [0, 1], got {group[name]}.")
 
     def _read_options(self, saved: Group) -> Group:
         options = {k: copy.deepcopy(v) for k, v in saved.items() if k not in {"params", *_IGNORED}}

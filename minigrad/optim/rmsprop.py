@@ -38,6 +38,7 @@ class RMSprop(Optimizer):
     )
     _options = ("lr", "alpha", "eps", "weight_decay", "momentum")
     _switches = ("weight_decay", "momentum", "centered", "maximize")
+    _shares = ("alpha",)
 
     def __init__(
         self,
@@ -53,22 +54,7 @@ class RMSprop(Optimizer):
         maximize: bool = False,
         differentiable: bool = False,
     ) -> None:
-        defaults = {
-            "lr": lr,
-            "alpha": alpha,
-            "eps": eps,
-            "weight_decay": weight_decay,
-            "momentum": momentum,
-            "centered": centered,
-            "maximize": maximize,
-        }
-        super().__init__(params, defaults)
-        self._refuse(differentiable)
-
-    def _check(self, group: Group) -> None:
-        super()._check(group)
-        if group["alpha"] > 1:
-            raise ValueError(f"RMSprop: alpha must be in [0, 1], got {group['alpha']}.")
+        super().__init__(params, self._defaults_in(locals()))
 
     def _rule(self, group: Group) -> Rule:
         on = self._on(group)

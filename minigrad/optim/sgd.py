@@ -45,16 +45,7 @@ class SGD(Optimizer):
         differentiable: bool = False,
         fused: bool | None = None,
     ) -> None:
-        defaults = {
-            "lr": lr,
-            "momentum": momentum,
-            "dampening": dampening,
-            "weight_decay": weight_decay,
-            "nesterov": nesterov,
-            "maximize": maximize,
-        }
-        super().__init__(params, defaults)
-        self._refuse(differentiable)
+        super().__init__(params, self._defaults_in(locals()))
 
     def _check(self, group: Group) -> None:
         super()._check(group)

@@ -1,0 +1,73 @@
+"""Layers that only keep their arguments, and hand them to a function."""
+
+import inspect
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from minigrad.autograd.tensor import Tensor
+from minigrad.nn.layer import Layer, only_default
+from minigrad.ops.registry import ArrayLike
+
+# Options of PyTorch's that only hold their places among the arguments, with their defaults.
+_PLACEHOLDERS: dict[str, object] = {"size_average": None, "reduce": None}
+_PLACEHOLDERS |= {"return_indices": False, "divisor_override": None}
+
+
+class FunctionLayer(Layer):
+    """`class ELU(FunctionLayer, function=elu)` makes `ELU(alpha)(x)` mean `elu(x, alpha)`.
+
+    The function's arguments after its inputs, less the one in `without`, are the layer's settings.
+    The constructor takes them and keeps them as attributes, which `forward` reads at each call.
+    """
+
+    _function: Callable[..., Tensor]
+    _settings: list[str]
+
+    def __init_subclass__(
+        cls, function: Callable[..., Tensor] | None = None, without: str = "", **kwargs: Any
+    ) -> None:
+        super().__init_subclass__(**kwargs)
+        if function is None:
+            return
+        parameters = dict(inspect.signature(function).parameters)
+        settings = [name for name in parameters if name not in ("input", "target", without)]
+        cls._function = staticmethod(function)
+        cls._settings = [name for name in settings if name not in _PLACEHOLDERS]
+        if cls.__init__ is FunctionLayer.__init__:  # it has no constructor of its own
+            arguments = [parameters[name] for name in settings if name != "training"]
+            cls.__init__ = _constructor(cls.__name__, arguments)  # type: ignore[method-assign]
+
+    def __init__(self, *args: Any, **settings: Any) -> None:
+        super().__init__()
+        self._keep(settings)
+
+    def _keep(self, settings: dict[str, Any]) -> None:
+        """Store the settings. A subclass checks them here, so that a mistake shows at once."""
+        for name, value in settings.items():
+            if name in _PLACEHOLDERS:
+                only_default(type(self).__name__, name, value, _PLACEHOLDERS[name])
+            else:
+                setattr(self, name, value)
+
+    def forward(self, input: ArrayLike) -> Tensor:
+        return self._function(input, **{name: getattr(self, name) for name in self._settings})
+
+    if TYPE_CHECKING:  # a type checker cannot see the settings
+
+        def __getattr__(self, name: str) -> Any: ...
+
+
+def _constructor(name: str, parameters: list[inspect.Parameter]) -> Any:
+    """An `__init__` that takes these parameters, and shows them to `help` and `inspect`."""
+    own = inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY)
+
+    def __init__(self: FunctionLayer, *args: Any, **kwargs: Any) -> None:
+        try:
+            given = inspect.Signature(parameters).bind(*args, **kwargs)
+        except TypeError as error:
+            raise TypeError(f"{name}: {error}.") from None
+        given.apply_defaults()
+        FunctionLayer.__init__(self, **given.arguments)
+
+    vars(__init__)["__signature__"] = inspect.Signature([own, *parameters], return_annotation=None)
+    return __init__
