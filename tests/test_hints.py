@@ -8,14 +8,9 @@ import pytest
 
 import minigrad as mg
 from minigrad import nn
-from minigrad.frontend.hints import METHODS, SPELLINGS, alternatives
+from minigrad.frontend.hints import METHODS, spellings
 
-PAIRS = [
-    (theirs, ours)
-    for section in SPELLINGS.values()
-    for key, ours in section.items()
-    for theirs in alternatives(key)
-]
+PAIRS = [pair for pair in spellings() if not pair[0].startswith("scipy.")]
 X = mg.ones((2, 2))
 NAMES = {"torch": mg, "nn": nn, "F": nn.functional, "x": X, "model": nn.Linear(1, 1)}
 OTHERWISE = {  # these get as far as a call

@@ -8,24 +8,9 @@ from types import FrameType
 
 import numpy as np
 
+from minigrad.frontend.hints import hint_for
+
 _LIBRARIES = ("minigrad", "numpy", "scipy", "contextlib")
-_MENDS = {
-    "scipy.special.logsumexp": "Use mg.logsumexp.",
-    "scipy.special.softmax": "Use mg.softmax, and give the axis: its default is -1.",
-    "scipy.special.log_softmax": "Use mg.log_softmax, and give the axis: its default is -1.",
-    "scipy.special.sinc": "Use mg.sinc.",
-    "scipy.special.exp2": "Use mg.exp2.",
-    "scipy.special.expm1": "Use mg.expm1.",
-    "scipy.special.log1p": "Use mg.log1p.",
-    "scipy.integrate.trapezoid": "Use mg.trapezoid.",
-    "scipy.signal.convolve": "Use mg.convolve, or mg.conv2d for images.",
-    "scipy.linalg.cholesky": "Use mg.linalg.cholesky, with upper=True for SciPy's default.",
-    "scipy.linalg.cho_factor": "Use mg.linalg.cholesky.",
-    "scipy.linalg.cho_solve": "Use mg.linalg.solve_triangular twice.",
-    "scipy.optimize.minimize": "Give it arrays, and mg.value_and_grad(fn) with jac=True.",
-}
-_IN_LINALG = "det eigh eigvalsh inv lstsq norm pinv qr solve solve_triangular svd svdvals"
-_MENDS.update({f"scipy.linalg.{name}": f"Use mg.linalg.{name}." for name in _IN_LINALG.split()})
 
 
 def is_special(ufunc: np.ufunc) -> bool:
@@ -41,7 +26,7 @@ def mend_for(name: str) -> str:
     """What to do in place of calling this function of SciPy's."""
     if name.startswith("The sparse matrix"):
         return "Make it dense with .toarray(), or give the product a backward rule with mg.op."
-    return _MENDS.get(name, "Give it a backward rule with mg.op.")
+    return hint_for(name, "Give it a backward rule with mg.op.")
 
 
 def running_function() -> str | None:
