@@ -1,6 +1,6 @@
 """Checks on derivatives.
 
-Read them in this order: function, jacobian, differences, probe, compare, diagnose, check.
+Read them in this order: function, jacobian, differences, probe, compare, diagnose, report, check.
 Then `recorded` and `replay` for minigrad's own code, and `external` and `libraries` for other code.
 """
 

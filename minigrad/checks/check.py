@@ -18,13 +18,16 @@ from minigrad.checks.compare import Comparison, Mismatch, Tally, compare, not_fi
 from minigrad.checks.diagnose import diagnose
 from minigrad.checks.function import FLOAT32_EPSILON, Function, Trace, flatten
 from minigrad.checks.jacobian import RTOL, Options
-from minigrad.checks.progress import Progress
 from minigrad.checks.recorded import RecordedTrace
-from minigrad.checks.replay import Fault, Replay, false_declaration
-from minigrad.checks.report import GradcheckError, Report
+from minigrad.checks.replay import check_declarations, replay
+from minigrad.checks.report import Fault, GradcheckError, Report
+from minigrad.frontend.arguments import expect
+from minigrad.frontend.progress import Progress
 from minigrad.frontend.recovery import recovering
 from minigrad.ops.random import generator
 from minigrad.transforms.sandbox import sandbox
+
+PROGRESS_DELAY = 3.0  # seconds
 
 
 @recovering
@@ -52,11 +55,9 @@ def gradcheck(
     True
     """
     __tracebackhide__ = True  # pytest then shows the caller's line and the message, not this code
-    if not callable(fn):
-        raise TypeError(f"gradcheck: expected a function or Module, got {type(fn).__name__}.")
-    if not (backward is None or callable(backward)):
-        got = type(backward).__name__
-        raise TypeError(f"gradcheck: backward must be a function (grad, *inputs), got {got}.")
+    expect("gradcheck", callable(fn), "a function or Module", fn)
+    if backward is not None:
+        expect("gradcheck", callable(backward), "a function (grad, *inputs) as backward", backward)
     if not isinstance(order, Integral) or order < 1:
         raise ValueError(f"gradcheck: order must be an int of at least 1, got {order!r}.")
     if backward is not None and order > 1:
@@ -70,7 +71,8 @@ def gradcheck(
     # A check never waits for the compiler, unless it was asked to check the compiled kernels.
     kernels = "numpy" if context.kernels == "auto" else context.kernels
     afresh = override(grad_enabled=True, phase="forward", kernels=kernels)
-    with afresh, Evaluator(), sandbox(), np.errstate(all="ignore"), closing(Progress()) as progress:
+    progress = Progress(delay=PROGRESS_DELAY)
+    with afresh, Evaluator(), sandbox(), np.errstate(all="ignore"), closing(progress):
         function = read_arguments(fn, inputs, backward, params)
         options = Options(np.random.default_rng(seed), progress, rtol, atol)
         check = Check(function, function_name(fn), options)
@@ -90,9 +92,11 @@ class Check:
     def __init__(self, function: Function, name: str, options: Options) -> None:
         self.function, self.name, self.options = function, name, options
         self.first = function.trace(function.point)
+        self.is_recorded = isinstance(self.first, RecordedTrace)
         self.tallies: list[Tally] = []
         self.kinks, self.order = 0, 1
-        self.unresolved_ops: set[str] = set()
+        self.mismatch: Mismatch | None = None  # of fn as a whole
+        self.has_unresolved_op = False
         self.notes: list[str] = []  # any report ends with these
         self.warnings: list[str] = []  # of a pass that may mislead
 
@@ -110,34 +114,65 @@ class Check:
 
     def run(self, order: int) -> Report:
         trace = self.first
-        if not self.repeats(1):
-            return self.random()
+        try:
+            self.check_values()
+            check_declarations(trace, self.options.rng)
+            for self.order in range(1, order + 1):
+                comparison = self.compare(trace)
+                self.judge(comparison)
+                trace = comparison.jacobian.trace
+        except Fault as fault:
+            return self.failed(fault)
+        return self.passed(comparison)
+
+    def check_values(self) -> None:
+        trace = self.first
+        self.check_repeats(1)
         if not trace.values.size:
             returned = "only empty arrays" if trace.outputs else "no floats"
             raise ValueError(f"gradcheck: there is nothing to check, as fn returned {returned}.")
         if not np.isfinite(trace.values).all():
-            return self.not_finite()
-        rng = self.options.rng
-        if isinstance(trace, RecordedTrace) and (fault := false_declaration(trace, rng)):
-            return self.blame(fault)
-        while True:
-            try:
-                trace = trace.differentiated(rng) if self.order > 1 else trace
-                self.options.progress.begin("entries", trace.x.size)
-                comparison = compare(trace, self.options, counts=True)
-            except Exception as error:  # a rule may be missing, or return the wrong shape
-                if not isinstance(self.first, RecordedTrace):
-                    return self.backward_raised(error)
-                if fault := self.replay(self.first, failed=True):
-                    return self.blame(fault)
-                raise
-            report = self.judge(comparison)
-            if not report.ok or self.order == order:
-                return report
-            self.order += 1
+            row = int(np.isfinite(trace.values).argmin())
+            lines = [
+                c.line for c in trace.calls.values() if not np.isfinite(flatten(c.outputs)).all()
+            ]
+            source = f"The first such value appears at {lines[0]}\n" if lines else ""
+            raise Fault(
+                f"fn is not finite at this point: {trace.output_name(row)} is {trace.values[row]}",
+                f"{source}Check it at a point inside its domain.",
+            )
 
-    def judge(self, comparison: Comparison) -> Report:
-        """The report on all orders up to this one."""
+    def check_repeats(self, times: int) -> None:
+        state = generator().bit_generator.state
+        for _ in range(times):
+            values = flatten(self.function.outputs(self.function.point))
+            if not np.array_equal(values, self.first.values, equal_nan=True):
+                seeding = "calling mg.manual_seed(0)" if self.is_recorded else "seeding"
+                raise Fault(
+                    "fn is not deterministic: it gives different results on each call",
+                    "Finite differences need a repeatable function. Turn dropout off with "
+                    f"model.eval(), or fix the random draws by {seeding} inside fn.",
+                )
+        if times == 1 and generator().bit_generator.state != state:
+            self.check_repeats(30)  # it draws random numbers, so two results may agree by chance
+
+    def compare(self, trace: Trace) -> Comparison:
+        """The derivatives of this order against finite differences of the order before."""
+        try:
+            trace = trace.differentiated(self.options.rng) if self.order > 1 else trace
+            self.options.progress.begin("gradcheck: entries", trace.x.size)
+            return compare(trace, self.options, counts=True)
+        except Exception as error:  # a rule may be missing, or return the wrong shape
+            if self.is_recorded:
+                self.replay(self.first, failed=True)
+                raise
+            what = "fails" if self.order == 1 else "cannot be differentiated again"
+            hint = f"{type(error).__name__}: {error}"
+            if (count := len(self.first.outputs)) > 1:
+                hint += f"\nfn returns {count} float outputs, so `grad` holds one for each."
+            raise Fault(f"the backward of {self.name} {what}", hint, self.name) from error
+
+    def judge(self, comparison: Comparison) -> None:
         prefix = "" if self.order == 1 else f"order {self.order}: "
         self.tallies += [replace(tally, name=prefix + tally.name) for tally in comparison.tallies]
         self.kinks = max(self.kinks, sum(tally.kinks for tally in comparison.tallies))
@@ -146,116 +181,58 @@ class Check:
                 f"fn has a precision of only about {epsilon:.0e}, as with float32 or an iterative "
                 "solver. The step and the tolerance were fitted to that."
             )
-        mismatch = not_finite(comparison.jacobian) or comparison.mismatch
-        if mismatch is not None and not self.repeats(30):
-            return self.random()
+        if mismatch := not_finite(comparison.jacobian) or comparison.mismatch:
+            self.check_repeats(30)
+            self.mismatch = mismatch
+            self.replay(mismatch.probe.jacobian.trace, failed=True)
+            raise self.unexplained(mismatch) if self.is_recorded else self.wrong_backward(mismatch)
         # Even after a pass the rules are checked singly, since a large term, a saturated unit or a
         # kink can hide a wrong one. A looser tolerance, though, is meant for the whole function.
-        is_loose = self.options.atol or (self.options.rtol or 0) > RTOL
-        if mismatch is not None or not is_loose:
-            trace = (mismatch.probe if mismatch else comparison).jacobian.trace
-            if fault := self.replay(trace, failed=mismatch is not None):
-                return self.blame(fault, mismatch)
-        if mismatch is None:
-            return self.passed(comparison)
-        is_recorded = isinstance(self.first, RecordedTrace)
-        return self.unexplained(mismatch) if is_recorded else self.wrong_backward(mismatch)
+        if not self.options.atol and (self.options.rtol or 0) <= RTOL:
+            self.replay(comparison.jacobian.trace, failed=False)
 
-    def replay(self, trace: Trace, failed: bool) -> Fault | None:
-        if not (isinstance(trace, RecordedTrace) and isinstance(self.first, RecordedTrace)):
-            return None
-        replay = Replay(self.options._replace(atol=None), failed)
-        fault = replay.search(trace)
-        if fault is None and self.order > 1:
-            fault = replay.search(self.first, self.order)
-        self.unresolved_ops |= replay.unresolved
-        return fault
+    def replay(self, trace: Trace, failed: bool) -> None:
+        options = self.options._replace(atol=None)
+        self.has_unresolved_op |= replay(trace, options, failed)
+        if self.order > 1:
+            self.has_unresolved_op |= replay(self.first, options, failed, self.order)
 
-    def repeats(self, times: int) -> bool:
-        """Whether `fn` gives the same result on every call."""
-        state = generator().bit_generator.state
-        for _ in range(times):
-            values = flatten(self.function.outputs(self.function.point))
-            if not np.array_equal(values, self.first.values, equal_nan=True):
-                return False
-        # If it draws random numbers, two results may agree by chance.
-        return times > 1 or generator().bit_generator.state == state or self.repeats(30)
-
-    def failed(
-        self, headline: str, *details: str, culprit: str | None = None, error: float = math.nan
-    ) -> Report:
-        details = (*filter(None, details), *self.notes)
-        return Report(False, error, self.kinks, culprit, headline, details, self.tallies)
-
-    def random(self) -> Report:
-        seeding = (
-            "calling mg.manual_seed(0)" if isinstance(self.first, RecordedTrace) else "seeding"
-        )
-        return self.failed(
-            "fn is not deterministic: it gives different results on each call",
-            "Finite differences need a repeatable function. Turn dropout off with model.eval(), "
-            f"or fix the random draws by {seeding} inside fn.",
-        )
-
-    def not_finite(self) -> Report:
-        trace = self.first
-        row = int(np.isfinite(trace.values).argmin())
-        calls = trace.calls.values() if isinstance(trace, RecordedTrace) else ()
-        sources = (call for call in calls if not np.isfinite(flatten(call.outputs)).all())
-        return self.failed(
-            f"fn is not finite at this point: {trace.output_name(row)} is {trace.values[row]}",
-            next((f"The first such value appears at {call.line}" for call in sources), ""),
-            "Check it at a point inside its domain.",
-        )
-
-    def blame(self, fault: Fault, whole: Mismatch | None = None) -> Report:
-        call, first = fault.call, self.first
-        hidden = fault.mismatch and not whole and self.tallies
-        has_others = self.order > 1 or (isinstance(first, RecordedTrace) and len(first.calls) > 1)
-        errors = [found.verdict.error for found in (fault.mismatch, whole) if found]
-        return self.failed(
-            fault.headline,
-            f"Called at {call.line}",
-            f"In the module {call.record.module}" if call.record.module else "",
-            f"Worst entry of {call.op.name}: {fault.mismatch}" if fault.mismatch else "",
-            fault.hint,
-            f"Worst entry of fn: {whole}" if whole and has_others else "",
-            "At this point the fault does not show in fn as a whole." if hidden else "",
-            culprit=call.op.name,
-            error=max(errors, default=math.nan),
-        )
-
-    def backward_raised(self, error: Exception) -> Report:
-        count = len(self.first.outputs)
-        return self.failed(
-            f"the backward of {self.name} "
-            + ("fails" if self.order == 1 else "cannot be differentiated again"),
-            f"{type(error).__name__}: {error}",
-            f"fn returns {count} float outputs, so `grad` holds one for each." if count > 1 else "",
-            culprit=self.name,
-        )
-
-    def wrong_backward(self, mismatch: Mismatch) -> Report:
+    def wrong_backward(self, mismatch: Mismatch) -> Fault:
         what, hint = "has a wrong derivative", "Look for values in it that autodiff cannot follow."
         if self.order == 1:
             what = f"for its input {self.function.names[mismatch.variable]!r} is wrong"
             hint = diagnose(mismatch)
-        headline, error = f"the backward of {self.name} {what}", mismatch.verdict.error
-        return self.failed(
-            headline, f"Worst entry: {mismatch}", hint, culprit=self.name, error=error
+        return Fault(f"the backward of {self.name} {what}", hint, self.name)
+
+    def unexplained(self, mismatch: Mismatch) -> Fault:
+        name = "gradient" if self.order == 1 else f"derivative of order {self.order}"
+        if not math.isfinite(mismatch.gradient):
+            hint = "An op has an infinite slope here, as sqrt has at 0. mg.detect_anomaly finds it."
+            return Fault(f"the {name} is not finite at this point", hint)
+        return Fault(
+            f"the {name} is wrong, but no single op's rule is",
+            "Part of fn is hidden from the tape: look for .detach(), .data, .numpy(), .item() or "
+            "no_grad. Or the point is on kinks that cancel, as in relu(x) - relu(-x) at 0.",
         )
 
-    def unexplained(self, mismatch: Mismatch) -> Report:
-        name = self.order > 1 and f"derivative of order {self.order}"
-        headline = f"the {name or 'gradient'} is wrong, but no single op's rule is"
-        hint = (
-            "Part of fn is hidden from the tape: look for .detach(), .data, .numpy(), .item() or "
-            "no_grad. Or the point is on kinks that cancel, as in relu(x) - relu(-x) at 0."
-        )
-        if not math.isfinite(mismatch.gradient):
-            headline = f"the {name or 'gradient'} is not finite at this point"
-            hint = "An op has an infinite slope here, as sqrt has at 0. mg.detect_anomaly finds it."
-        return self.failed(headline, f"Worst entry: {mismatch}", hint, error=mismatch.verdict.error)
+    def failed(self, fault: Fault) -> Report:
+        call, own, whole = fault.call, fault.mismatch, self.mismatch
+        culprit = call.op.name if call else fault.culprit
+        details = [f"Worst entry: {whole}" if whole else "", fault.hint]
+        if call is not None:
+            has_others = self.order > 1 or len(self.first.calls) > 1
+            is_hidden = own and not whole and self.tallies
+            details = [
+                f"Called at {call.line}",
+                f"In the module {call.record.module}" if call.record.module else "",
+                f"Worst entry of {culprit}: {own}" if own else "",
+                fault.hint,
+                f"Worst entry of fn: {whole}" if whole and has_others else "",
+                "At this point the fault does not show in fn as a whole." if is_hidden else "",
+            ]
+        error = max((found.verdict.error for found in (own, whole) if found), default=math.nan)
+        details = [*filter(None, details), *self.notes]
+        return Report(False, error, self.kinks, culprit, fault.headline, details, self.tallies)
 
     def passed(self, comparison: Comparison) -> Report:
         error = max(tally.error for tally in self.tallies)
@@ -277,8 +254,7 @@ class Check:
                 f"Finite differences cannot resolve the gradient of {', '.join(names)} at this "
                 "point: it is lost in the rounding of fn's values."
             )
-            warning = f"{details[0]} This pass says little; try other inputs."
-            if (not has_evidence or self.unresolved_ops) and warning not in self.warnings:
-                self.warnings.append(warning)
+            if not has_evidence or self.has_unresolved_op:
+                self.warnings.append(f"{details[0]} This pass says little; try other inputs.")
         headline, details = ", ".join(parts), details + self.notes
         return Report(True, error, self.kinks, None, headline, details, list(self.tallies))

@@ -8,9 +8,8 @@ import numpy as np
 from minigrad.autograd.interpreter import OnArrays
 from minigrad.autograd.op import Array
 from minigrad.checks.compare import Mismatch
-from minigrad.checks.function import FLOAT32_EPSILON, flatten, unflatten
+from minigrad.checks.function import FLOAT32_EPSILON, Call, flatten, unflatten
 from minigrad.checks.probe import Probe
-from minigrad.checks.recorded import Call
 
 SAMPLE = 12  # entries measured to tell one mistake from another
 

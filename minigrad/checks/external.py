@@ -43,7 +43,7 @@ class ExternalTrace(Trace):
 
     def __init__(self, function: ExternalFunction, point: Point) -> None:
         super().__init__(function, point, function.outputs(point))
-        self.epsilon = function.epsilon
+        self.epsilon, self.calls, self.user_calls = function.epsilon, {}, []
 
     def vjp(self, weights: Array) -> tuple[Array, float]:
         return flatten(self.function.gradients(self.point, unflatten(weights, self.outputs))), 0.0

@@ -5,13 +5,15 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
 
-from minigrad.autograd.op import Array
+from minigrad.autograd.op import AnyOp, Array
+from minigrad.autograd.record import Record
 from minigrad.autograd.spec import Shape
+from minigrad.frontend.source import Line
 
 Point = list[Array]  # one float64 array per variable
 EPSILON = float(np.finfo(np.float64).eps)
@@ -38,10 +40,23 @@ class Function(ABC):
         """The backward pass as a function in its own right, of the variables and of `upstream`."""
 
 
+class Call(NamedTuple):
+    """One op call, with the arrays that it took and gave."""
+
+    op: AnyOp
+    record: Record
+    inputs: list[Any]
+    outputs: list[Array]
+    needs: list[int]  # the inputs that depend on a variable
+    line: Line
+
+
 class Trace(ABC):
     """One run of a function. Its entries are numbered through all variables, and all outputs."""
 
     epsilon: float  # of the narrowest dtype that was seen
+    calls: dict[Record, Call]  # the ops that the gradient passes through, if they can be seen
+    user_calls: list[Call]  # of ops made by `mg.op`, with a gradient or without
     has_hidden_rounding = True  # it runs code whose arithmetic cannot be watched
     rounds_huge_numbers = False  # to integers, which are then closer together than any step
 

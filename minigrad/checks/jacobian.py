@@ -10,7 +10,7 @@ from numpy.random import Generator
 from minigrad.autograd.op import Array
 from minigrad.checks.function import Trace, flatten, norm, random_weights, typical_size
 from minigrad.checks.noise import measure_noise
-from minigrad.checks.progress import Progress
+from minigrad.frontend.progress import Progress
 
 RTOL = 1e-6
 MAX_ROWS = 256

@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 
 from minigrad.autograd.backward import gradients
 from minigrad.autograd.call import call_of
-from minigrad.autograd.op import AnyOp, Array
+from minigrad.autograd.op import Array
 from minigrad.autograd.record import Record, history
 from minigrad.autograd.rules import dense
 from minigrad.autograd.sweep import Passed
 from minigrad.autograd.tensor import Tensor, as_tensor, ensure_record, make_leaf, wrap
 from minigrad.checks.function import (
     EPSILON,
+    Call,
     Function,
     Point,
     Trace,
@@ -26,13 +27,12 @@ from minigrad.checks.function import (
     random_weights,
     unflatten,
 )
-from minigrad.frontend.source import Line, user_line
+from minigrad.frontend.source import user_line
 from minigrad.frontend.tree import leaves
 from minigrad.frontend.user_ops import UserOp
+from minigrad.ops.logic import ROUNDING_OPS
 from minigrad.transforms.sandbox import Rollback
 from minigrad.transforms.tape import Watcher, arrays_of
-
-_ROUNDING_OPS = ("floor", "ceil", "round", "trunc", "floor_divide")
 
 
 class RecordedFunction(Function):
@@ -72,23 +72,11 @@ class RecordedFunction(Function):
         return RecordedFunction(backward, [*self.variables, *seeds], [])
 
 
-class Call(NamedTuple):
-    """One op call, with the arrays that it took and gave."""
-
-    op: AnyOp
-    record: Record
-    inputs: list[Any]
-    outputs: list[Array]
-    needs: list[int]  # the inputs that depend on a variable
-    line: Line
-
-
 class RecordedTrace(Trace, Watcher):
     """A run on the tape, which can be swept any number of times."""
 
     def __init__(self, function: RecordedFunction, point: Point) -> None:
-        self.calls: dict[Record, Call] = {}  # those that the gradient passes through
-        self.user_calls: list[Call] = []  # of ops made by `mg.op`, with a gradient or without
+        self.calls, self.user_calls = {}, []
         self.rounding: list[float] = []  # of the latest sweep, as are...
         self.summed: list[tuple[Record, Array]] = []  # ...the gradients that rules added up
         with Rollback():
@@ -103,11 +91,10 @@ class RecordedTrace(Trace, Watcher):
         arrays = [*self.outputs, *(y for call in calls for y in call.outputs)]
         dtypes = {y.dtype for y in arrays if y.dtype.kind == "f"}
         self.epsilon = max([EPSILON, *(float(np.finfo(dtype).eps) for dtype in dtypes)])
-        built_in = [call for call in calls if not isinstance(call.op, UserOp)]
-        rounded = [call.outputs[0] for call in built_in if call.op.name in _ROUNDING_OPS]
+        rounded = [call.outputs[0] for call in calls if call.op in ROUNDING_OPS]
         self.rounds_huge_numbers = any((self.epsilon * abs(y) > 1e-5).any() for y in rounded)
         # The jumps of `floor` belong to the function, and must not be measured as noise.
-        self.has_hidden_rounding = len(built_in) < len(calls) and not rounded
+        self.has_hidden_rounding = not rounded and any(isinstance(c.op, UserOp) for c in calls)
 
     def on_op(self, record: Record, inputs: Sequence[Any], result: Any) -> None:
         parents = map(call_of, record.needed_parents())

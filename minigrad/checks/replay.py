@@ -3,7 +3,6 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
@@ -11,73 +10,53 @@ from numpy.random import Generator
 from minigrad.autograd.op import Array
 from minigrad.autograd.spec import Spec
 from minigrad.autograd.tensor import wrap
-from minigrad.checks.compare import Mismatch, compare, not_finite
+from minigrad.checks.compare import compare, not_finite
 from minigrad.checks.diagnose import diagnose
-from minigrad.checks.function import Trace, flatten, typical_size
+from minigrad.checks.function import Call, Trace, flatten, typical_size
 from minigrad.checks.jacobian import Options
-from minigrad.checks.recorded import Call, RecordedFunction, RecordedTrace
+from minigrad.checks.recorded import RecordedFunction
+from minigrad.checks.report import Fault
 
 
-class Fault(NamedTuple):
-    """What is wrong with an op."""
+def replay(trace: Trace, options: Options, failed: bool, order: int = 1) -> bool:
+    """Raise the Fault of the first op that has one. Tells whether some rule could not be judged.
 
-    call: Call
-    headline: str
-    mismatch: Mismatch | None = None
-    hint: str = ""
+    It takes more care if the whole function is known to have `failed`.
+    """
+    calls, is_unresolved = list(_first_few(trace.calls.values(), 100 if failed else 3)), False
+    options.progress.begin("gradcheck: ops", len(calls))
+    for call in calls:
+        if alone := isolate(call, call.needs):
+            is_unresolved |= _check_rule(call, alone, options, failed, order)
+        options.progress.advance(1)
+    return is_unresolved
 
 
-class Replay:
-    """Looks for a faulty op. It takes more care if the whole function is known to have `failed`."""
-
-    def __init__(self, options: Options, failed: bool) -> None:
-        self.options, self.failed = options, failed
-        self.unresolved: set[str] = set()  # ops whose rules finite differences could not judge
-
-    def search(self, trace: RecordedTrace, order: int = 1) -> Fault | None:
-        calls = list(_first_few(trace.calls.values(), 100 if self.failed else 3))
-        self.options.progress.begin("ops", len(calls))
-        for call in calls:
-            if fault := self.check(call, order):
-                return fault
-            self.options.progress.advance(1)
-        return None
-
-    def check(self, call: Call, order: int) -> Fault | None:
-        if (alone := isolate(call, call.needs)) is None:
-            return None
-        rule = f"the backward rule of {call.op.name}"
-        trace: Trace = alone
-        try:
-            for _ in range(order - 1):
-                trace = trace.differentiated(self.options.rng)
-            mismatch = self.mismatch(call.op.name, trace)
-        except Exception as error:
-            return Fault(call, f"{rule} fails", hint=f"{type(error).__name__}: {error}")
-        if mismatch is None:
-            return None
-        if order > 1:
-            hint = (
-                "Its values are right, but it hides them from the tape. Look for .data, "
-                ".detach() or .numpy() in it, or a `saved` value that depends on an input."
-            )
-            return Fault(call, f"{rule} has a wrong derivative", mismatch, hint)
-        headline = f"{rule} for its input {trace.function.names[mismatch.variable]!r} is wrong"
-        (replayed,) = alone.calls.values()
-        return Fault(call, headline, mismatch, diagnose(mismatch, replayed))
-
-    def mismatch(self, name: str, trace: Trace) -> Mismatch | None:
-        options = self.options if self.failed else self.options._replace(max_entries=0)
-        result = compare(trace, options)
-        if any(tally.inconclusive for tally in result.tallies):
-            self.unresolved.add(name)
-        if result.mismatch and not self.failed:  # a single entry of the Jacobian is easier to read
-            return compare(trace, self.options).mismatch or result.mismatch
-        if result.mismatch is None and self.failed and result.jacobian.finite.all():
-            found = not_finite(result.jacobian)
-            if found is not None and math.isfinite(found.verdict.right):
-                return found
-        return result.mismatch
+def _check_rule(call: Call, trace: Trace, options: Options, failed: bool, order: int) -> bool:
+    rule = f"the backward rule of {call.op.name}"
+    try:
+        for _ in range(order - 1):
+            trace = trace.differentiated(options.rng)
+        first_try = options if failed else options._replace(max_entries=0)
+        jacobian, tallies, mismatch = compare(trace, first_try)
+        if mismatch and not failed:  # a single entry of the Jacobian is easier to read
+            mismatch = compare(trace, options).mismatch or mismatch
+        if mismatch is None and failed and jacobian.finite.all():
+            found = not_finite(jacobian)
+            mismatch = found if found and math.isfinite(found.verdict.right) else None
+    except Exception as error:
+        raise Fault(f"{rule} fails", f"{type(error).__name__}: {error}", call=call) from error
+    if mismatch is None:
+        return any(tally.inconclusive for tally in tallies)
+    if order > 1:
+        hint = (
+            "Its values are right, but it hides them from the tape. Look for .data, "
+            ".detach() or .numpy() in it, or a `saved` value that depends on an input."
+        )
+        raise Fault(f"{rule} has a wrong derivative", hint, call=call, mismatch=mismatch)
+    headline = f"{rule} for its input {trace.function.names[mismatch.variable]!r} is wrong"
+    (replayed,) = trace.calls.values()
+    raise Fault(headline, diagnose(mismatch, replayed), call=call, mismatch=mismatch)
 
 
 def _first_few(calls: Iterable[Call], count: int) -> Iterator[Call]:
@@ -90,7 +69,7 @@ def _first_few(calls: Iterable[Call], count: int) -> Iterator[Call]:
             yield call
 
 
-def isolate(call: Call, indices: list[int]) -> RecordedTrace | None:
+def isolate(call: Call, indices: list[int]) -> Trace | None:
     """One call as a function of some inputs, in float64. None if it cannot be repeated."""
     inputs, signature, names = list(map(_widen, call.inputs)), call.op.signature, []
     for index in indices:
@@ -109,8 +88,8 @@ def _widen(value: Array) -> Array:
     return wrap(value.astype(np.float64) if value.dtype.kind == "f" else value)
 
 
-def false_declaration(trace: RecordedTrace, rng: Generator) -> Fault | None:
-    """An op whose forward belies its `elementwise=True`, or its shape rule."""
+def check_declarations(trace: Trace, rng: Generator) -> None:
+    """Raise the Fault of an op whose forward belies its `elementwise=True`, or its shape rule."""
     for call in _first_few((call for call in trace.calls.values() if call.op.elementwise), 3):
         if any(_mixes_entries(call, index, rng) for index in call.needs):
             hint = (
@@ -118,13 +97,12 @@ def false_declaration(trace: RecordedTrace, rng: Generator) -> Fault | None:
                 "what `where` did not select. Remove it, and give the op a shape rule."
             )
             headline = f"{call.op.name} is declared elementwise=True, but it mixes entries"
-            return Fault(call, headline, hint=hint)
+            raise Fault(headline, hint, call=call)
     for call in trace.user_calls:
         if call.op.shape_rule and (problem := _shape_rule_problem(call)):
             hint = f"{problem}\nmg.estimate, mg.jit and mg.vmap rely on the shape rule."
             headline = f"the shape rule of {call.op.name} disagrees with its forward"
-            return Fault(call, headline, hint=hint)
-    return None
+            raise Fault(headline, hint, call=call)
 
 
 def _shape_rule_problem(call: Call) -> str:

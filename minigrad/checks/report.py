@@ -4,10 +4,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from html import escape
 
-from minigrad.checks.compare import Tally
+from minigrad.checks.compare import Mismatch, Tally
+from minigrad.checks.function import Call
 from minigrad.frontend.table import Table
 
 _COLUMNS = ("checked", "shape", "error", "result")
+
+
+@dataclass(eq=False)
+class Fault(Exception):
+    """Why a check fails. Any part of the check may raise it, and it ends up as the Report."""
+
+    headline: str
+    hint: str = ""
+    culprit: str | None = None  # for code without ops
+    call: Call | None = None  # of the op that is to blame
+    mismatch: Mismatch | None = None  # of that op alone
 
 
 @dataclass(frozen=True, repr=False)

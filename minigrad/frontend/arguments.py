@@ -4,6 +4,12 @@ from collections.abc import Collection
 from typing import Any
 
 
+def expect(caller: str, holds: object, wanted: str, value: object) -> None:
+    """Raise a TypeError unless `holds`, which says that `value` is of the kind that is `wanted`."""
+    if not holds:
+        raise TypeError(f"{caller}: expected {wanted}, got {value!r:.200}.")
+
+
 def read_int(caller: str, argument: str, value: Any, least: int = 1) -> int:
     """`value` as an int, such as a size or a number of epochs. A bool is taken for a mistake."""
     message = f"{caller}: expected an int of at least {least} as {argument}, got {value!r}."

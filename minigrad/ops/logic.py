@@ -84,6 +84,7 @@ def round_op(x: Array, *, decimals: int) -> Array:
 
 
 round_op.backward("x")(flat_backward)
+ROUNDING_OPS = (floor, ceil, trunc, floor_divide, round_op)  # their results are stairs
 
 
 @implements(np.round, np.around)

@@ -6,7 +6,7 @@ from typing import Any
 
 from minigrad.data import DataLoader, Dataset
 from minigrad.data.datasets import is_array
-from minigrad.frontend.arguments import read_int
+from minigrad.frontend.arguments import expect, read_int
 from minigrad.frontend.tree import leaves
 from minigrad.nn import Module
 from minigrad.optim import Optimizer
@@ -14,35 +14,24 @@ from minigrad.optim.lr_scheduler import ReduceLROnPlateau
 
 
 def check_model(caller: str, model: object) -> None:
-    if not isinstance(model, Module):
-        raise TypeError(
-            f"{caller}: expected an nn.Module as the model, got {type(model).__name__}."
-        )
+    expect(caller, isinstance(model, Module), "an nn.Module as the model", model)
 
 
 def check_scoring(caller: str, loss_fn: object, metrics: Any) -> None:
-    if not _is_function(loss_fn):
-        raise TypeError(
-            f"{caller}: expected a loss such as nn.CrossEntropyLoss(), got {loss_fn!r}."
-        )
+    expect(caller, _is_function(loss_fn), "a loss such as nn.CrossEntropyLoss()", loss_fn)
     if metrics is None:
         return
-    if not isinstance(metrics, Mapping) or not all(
-        isinstance(name, str) and _is_function(fn) for name, fn in metrics.items()
-    ):
-        raise TypeError(
-            f'{caller}: expected metrics such as {{"mae": nn.L1Loss()}}, each a function of the '
-            f"output and the target, got {metrics!r}."
-        )
+    wanted = 'metrics such as {"mae": nn.L1Loss()}, each a function of the output and the target'
+    expect(caller, isinstance(metrics, Mapping), wanted, metrics)
+    for name, fn in metrics.items():
+        expect(caller, isinstance(name, str) and _is_function(fn), wanted, metrics)
     if taken := metrics.keys() & {"loss", *(f"val_{name}" for name in metrics)}:
         raise ValueError(f"{caller}: the name {min(taken)!r} is taken. Rename that metric.")
 
 
-def check_optimizer(model: Module, optimizer: object, clip_norm: Any) -> None:
-    if not isinstance(optimizer, Optimizer):
-        raise TypeError(
-            f"fit: expected an optimiser such as optim.Adam(model.parameters()), got {optimizer!r}."
-        )
+def check_optimizer(model: Module, optimizer: Optimizer, clip_norm: Any) -> None:
+    wanted = "an optimiser such as optim.Adam(model.parameters())"
+    expect("fit", isinstance(optimizer, Optimizer), wanted, optimizer)
     trained = {id(tensor) for group in optimizer.param_groups for tensor in group["params"]}
     if not any(id(tensor) in trained and tensor.requires_grad for tensor in model.parameters()):
         raise ValueError(
@@ -50,8 +39,8 @@ def check_optimizer(model: Module, optimizer: object, clip_norm: Any) -> None:
             "learnt. If the model was made anew, make the optimiser anew too."
         )
     if clip_norm is not None:
-        if isinstance(clip_norm, bool) or not isinstance(clip_norm, numbers.Real):
-            raise TypeError(f"fit: expected a number as clip_norm, got {clip_norm!r}.")
+        is_number = isinstance(clip_norm, numbers.Real) and not isinstance(clip_norm, bool)
+        expect("fit", is_number, "a number as clip_norm", clip_norm)
         if not float(clip_norm) > 0:
             raise ValueError(f"fit: expected a clip_norm above 0, or None, got {clip_norm}.")
 

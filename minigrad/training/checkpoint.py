@@ -58,12 +58,7 @@ class Checkpoint:
         if not self.path.is_file():
             check_writable(self.path)
             return History(), EarlyStopping()
-        weights, training = read_state(self.path)
-        history, stopping = self._check(training)
-        if len(history) < epochs and not stopping.stopped:
-            check_writable(self.path)
-        self._restore(weights, training, stopping.best_weights)
-        return history, stopping
+        return self._restore(*read_state(self.path), epochs)
 
     def save(self, history: History, stopping: EarlyStopping) -> None:
         training = {
@@ -90,43 +85,35 @@ class Checkpoint:
             self.scheduler.load_state_dict(state["scheduler"])
         generator().bit_generator.state = state["random"]
 
-    def _check(self, training: Any) -> tuple[History, EarlyStopping]:
-        """The saved progress, if `training` is whole and comes from the same kind of run."""
-        if training is None:
-            raise self._resume_error(
-                "it holds no training state, so fit did not write it. To start from its weights, "
-                "call model.load_state_dict(mg.load(path)) and give fit another checkpoint path"
-            )
-        try:  # format 1 has no metrics, stopping or scheduler_interval
-            history = History(**training["history"])
-            stopping = EarlyStopping(**training.get("stopping", {}))
-            setup = {"scheduler_interval": "epoch", **training["setup"]}
-            for role in ("optimizer", "scheduler", "scheduler_interval"):
-                if setup[role] != self.setup[role]:
-                    raise self._resume_error(
-                        f"its {role} is {setup[role]}, but fit was given {self.setup[role]}"
-                    )
-        except (KeyError, TypeError) as error:
-            raise self._resume_error(f"its training state is damaged ({error!r})") from None
-        return history, stopping
-
-    def _restore(self, weights: dict[str, Any], training: Any, best: dict[str, Any] | None) -> None:
+    def _restore(
+        self, weights: dict[str, Any], training: Any, epochs: int
+    ) -> tuple[History, EarlyStopping]:
         """Take all of a saved run, or change nothing."""
         old_weights, old_state = self.model.state_dict(), self._state()
         try:
-            self.model.load_state_dict(weights)  # first, for it words a wrong model best
-            self.model.load_state_dict(best or weights)  # it must fit when the run ends
-            if (saved := training["setup"]["parameters"]) != self.setup["parameters"]:
+            if training is None:
                 raise ValueError(
-                    f"its optimiser trained the parameter groups {saved}, "
-                    f"but this one has {self.setup['parameters']}"
+                    "it holds no training state, so fit did not write it. To start from its "
+                    "weights, call model.load_state_dict(mg.load(path)) and give fit another path"
                 )
+            # Format 1 has no metrics, stopping or scheduler_interval.
+            history = History(**training["history"])
+            stopping = EarlyStopping(**training.get("stopping", {}))
+            setup = {"scheduler_interval": "epoch", **training["setup"]}
+            if len(history) < epochs and not stopping.stopped:
+                check_writable(self.path)
+            self.model.load_state_dict(weights)  # first, for it words a wrong model best
+            self.model.load_state_dict(stopping.best_weights or weights)  # they must fit at the end
+            for key, given in self.setup.items():
+                if setup[key] != given:
+                    role = "list of parameter groups" if key == "parameters" else key
+                    raise ValueError(f"its {role} is {setup[key]}, but fit was given {given}")
             self._set_state(weights, training)
             first_settings, last_settings = training["first_settings"], _settings(training)
         except (KeyError, TypeError, ValueError, RuntimeError) as error:
             self._set_state(old_weights, old_state)
             cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
-            raise self._resume_error(cause.rstrip(".")) from None
+            raise ValueError(f"fit: cannot resume from {self.path}: {cause.rstrip('.')}.") from None
         if self.first_settings not in (first_settings, last_settings):
             warn_user(
                 f"fit: the run in {self.path} goes on with its own optimiser and scheduler "
@@ -134,9 +121,7 @@ class Checkpoint:
                 "To change them, start a new run from model.load_state_dict(mg.load(path))."
             )
         self.first_settings = first_settings
-
-    def _resume_error(self, cause: str) -> ValueError:
-        return ValueError(f"fit: cannot resume from {self.path}: {cause}.")
+        return history, stopping
 
 
 def _names_by_group(model: Module, optimizer: Optimizer) -> list[list[str]]:

@@ -4,6 +4,7 @@ The file is the length of its header in 8 bytes, the header in JSON, and then th
 """
 
 import json
+import re
 import zlib
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -33,15 +34,19 @@ DTYPES = {
     **{f"U{8 * size}": np.dtype(f"<u{size}") for size in (1, 2, 4, 8)},
 }
 
-_FROM_TORCH = "In PyTorch, save the state dict with safetensors.torch.save_file."
-_FROM_NUMPY = "Convert it with mg.save(dict(np.load(old)), new)."
-_OTHER_FORMATS: dict[bytes | tuple[bytes, ...], str] = {  # by their first bytes
-    b"\x93NUMPY": "a NumPy .npy file. Open it with np.load.",
-    b"\x89HDF": "an HDF5 file.",
-    b"\x1f\x8b": "a gzip file. Unpack it first.",
-    b"version https://git-lfs": "a Git LFS pointer. Fetch the real file with `git lfs pull`.",
-    b"<": "a web page. The download may have failed.",
-    (b"\x80", b"(dp", b"}q"): f"a pickle, which could run code and is never opened. {_FROM_TORCH}",
+_NEVER_OPENED = (
+    "which could run code and is never opened. "
+    "In PyTorch, save the state dict with safetensors.torch.save_file."
+)
+_OTHER_FORMATS = {  # by a pattern of their first bytes
+    rb"PK.{0,300}\.npy": "a NumPy .npz archive. Convert it with mg.save(dict(np.load(old)), new).",
+    rb"PK": f"a zip archive, like the pickle that torch.save writes, {_NEVER_OPENED}",
+    rb"\x80|\(dp|}q": f"a pickle, {_NEVER_OPENED}",
+    rb"\x93NUMPY": "a NumPy .npy file. Open it with np.load.",
+    rb"\x89HDF": "an HDF5 file.",
+    rb"\x1f\x8b": "a gzip file. Unpack it first.",
+    rb"version https://git-lfs": "a Git LFS pointer. Fetch the real file with `git lfs pull`.",
+    rb"<": "a web page. The download may have failed.",
 }
 
 
@@ -114,15 +119,8 @@ def _check_start(path: Path, start: bytes) -> None:
         raise ValueError(f"{path} is empty.")
     if start[4:9] == b"\0\0\0\0{":  # a header of less than 4 GB, and its opening brace
         return
-    if start.startswith(b"PK") and b".npy" in start[:300]:
-        raise ValueError(f"{path} is not safetensors but a NumPy .npz archive. {_FROM_NUMPY}")
-    if start.startswith(b"PK"):
-        raise ValueError(
-            f"{path} is not safetensors but a zip archive, like the pickle that torch.save "
-            f"writes, which could run code and is never opened. {_FROM_TORCH}"
-        )
-    for magic, kind in _OTHER_FORMATS.items():
-        if start.startswith(magic) and any(start[2:8]):  # zeros would be a header's length
+    for pattern, kind in _OTHER_FORMATS.items():
+        if re.match(pattern, start, re.DOTALL) and any(start[2:8]):  # zeros would be a length
             raise ValueError(f"{path} is not safetensors but {kind}")
     if len(start) < 9:
         raise ValueError(f"{path} is truncated: it has only {len(start)} bytes.")

@@ -33,7 +33,7 @@ def evaluate(
     arguments.check_scoring("evaluate", loss_fn, metrics)
     batches = arguments.as_loader("evaluate: data", data, BATCH_SIZE)
     step, meter = no_grad()(forward_pass(model, loss_fn)), Meter(loss_fn, metrics)
-    in_mode(model, False, lambda: run_batches("evaluate: data", model, step, batches, meter))
+    run_batches("evaluate: data", model, False, step, batches, meter)
     accuracy = {} if meter.accuracy is None else {"accuracy": meter.accuracy}
     return {"loss": meter.loss, **accuracy, **meter.metrics}
 

@@ -2,7 +2,8 @@
 
 import os
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sized
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -15,6 +16,7 @@ from minigrad._interrupts import with_cleanup
 from minigrad.autograd.context import override
 from minigrad.autograd.tensor import Tensor
 from minigrad.frontend.grad_mode import no_grad
+from minigrad.frontend.progress import Progress
 from minigrad.frontend.recovery import recovering
 from minigrad.frontend.source import warn_user
 from minigrad.frontend.tree import leaves
@@ -25,8 +27,7 @@ from minigrad.training import arguments
 from minigrad.training.checkpoint import Checkpoint
 from minigrad.training.history import History
 from minigrad.training.metrics import Meter, Metrics
-from minigrad.training.passes import in_mode, run_batches
-from minigrad.training.progress import Progress
+from minigrad.training.passes import run_batches
 from minigrad.training.steps import Loss, forward_pass, training_step
 from minigrad.training.stopping import EarlyStopping
 
@@ -85,12 +86,12 @@ def fit(
         file = Checkpoint(path, model, optimizer, scheduler, scheduler_interval)
     elif resume:
         raise ValueError("fit: resume=True needs the path of a checkpoint, but none was given.")
-    display = Progress(epochs, progress)
+    say = Progress(progress).say
 
     def run() -> History:
         history, stopping = file.begin(resume, epochs) if file else (History(), EarlyStopping())
         if history:
-            display.say(f"resuming {checkpoint}: {len(history)} of {epochs} epochs are done")
+            say(f"resuming {checkpoint}: {len(history)} of {epochs} epochs are done")
             stopping = stopping.resumed(history, model, patience, epochs)
         trainer = _Trainer(
             model, loss_fn, metrics, optimizer, clip_norm, scheduler, scheduler_interval, history
@@ -99,11 +100,15 @@ def fit(
             trainer.training_step = capture.jit(trainer.training_step)
             trainer.validation_step = capture.jit(trainer.validation_step)
         while len(history) < epochs and not stopping.stopped:
+            title = f"epoch {len(history) + 1:{len(str(epochs))}}/{epochs}"
             try:
-                trainer.run_epoch(loader, validation, display)
+                trainer.run_epoch(loader, validation, title, Progress(progress))
             except _Diverged as cause:
+                done = len(history)
+                left = f" {checkpoint} still holds epoch {done}." if file and done else ""
                 raise FloatingPointError(
-                    _divergence_message(cause, len(history), checkpoint)
+                    f"fit: {cause} of epoch {done + 1}.{left} Lower the learning rate or check the "
+                    "data; `with mg.detect_anomaly():` finds the op that made a NaN."
                 ) from None
             if patience is not None:
                 stopping.observe(history.val_loss[-1], model, patience)
@@ -111,16 +116,14 @@ def fit(
                 stopping.stopped = True
             if file is not None:
                 file.save(history, stopping)
-            display.report(history)
+            say(f"{title}  {history._describe_epoch()}  {history.seconds[-1]:.1f} s")
         if stopping.stopped:
-            display.say(f"stopped early, after epoch {len(history)}")
+            say(f"stopped early, after epoch {len(history)}")
         if stopping.best_weights is not None:
             model.load_state_dict(stopping.best_weights)
-            display.say(
-                f"the model has its best weights, of epoch {len(history) - stopping.waited}"
-            )
+            say(f"the model has its best weights, of epoch {len(history) - stopping.waited}")
         for note in history.notes:
-            display.say(f"the FLOP count is inaccurate: {note}")
+            say(f"the FLOP count is inaccurate: {note}")
         return history
 
     return run() if file is None else with_cleanup(run, file.lock.release)
@@ -147,21 +150,26 @@ class _Trainer:
         self.finite = _finite_entries(self.model)  # an attention mask may hold -inf by design
         self.is_first_step = True
 
-    def run_epoch(self, loader: Iterable[Any], validation: Any, display: Progress) -> None:
+    def run_epoch(self, loader: Iterable[Any], validation: Any, title: str, bar: Progress) -> None:
         model, lr, self.flops = self.model, float(self.optimizer.param_groups[0]["lr"]), 0
-        train, held_out = (
-            Meter(self.loss_fn, self.metrics),
-            Meter(self.loss_fn, self.metrics),
-        )
+        train, held_out = Meter(self.loss_fn, self.metrics), Meter(self.loss_fn, self.metrics)
         _make_contiguous(model)
-        with display.bar(loader, len(self.history) + 1, train) as batches:
-            start = time.perf_counter()
-            in_mode(model, True, lambda: self._train(batches, train))
+
+        def batches() -> Iterator[Any]:
+            bar.begin(title, len(loader) if isinstance(loader, Sized) else None)
+            for batch in loader:
+                yield batch
+                bar.advance(1, lambda: f"loss {train.loss:#.4g}")
+
+        with closing(bar), override(grad_enabled=True):
+            start, stop = time.perf_counter(), partial(_stop, "the")
+            run_batches("fit: loader", model, True, self._step, batches(), train, stop)
             seconds = time.perf_counter() - start
         if diverged := self.finite - _finite_entries(model):
-            raise _Diverged(f"{min(diverged)} is no longer finite at the end")
+            _stop(min(diverged), "is no longer finite at the end")
         if validation is not None:
-            in_mode(model, False, lambda: self._validate(validation, held_out))
+            step, stop = self.validation_step, partial(_stop, "the validation")
+            run_batches("fit: validation", model, False, step, validation, held_out, stop)
         self.history._add_epoch(
             {**train.metrics, **{f"val_{name}": x for name, x in held_out.metrics.items()}},
             loss=train.loss,
@@ -176,15 +184,6 @@ class _Trainer:
             self.scheduler.step(held_out.loss)
         elif self.scheduler is not None and self.scheduler_interval == "epoch":
             self.scheduler.step()
-
-    def _train(self, batches: Iterable[Any], meter: Meter) -> None:
-        stop = partial(_stop, "loss")
-        with override(grad_enabled=True):
-            run_batches("fit: loader", self.model, self._step, batches, meter, stop)
-
-    def _validate(self, batches: Iterable[Any], meter: Meter) -> None:
-        stop = partial(_stop, "validation loss")
-        run_batches("fit: validation", self.model, self.validation_step, batches, meter, stop)
 
     def _step(self, *batch: Any) -> tuple[Tensor, Any]:
         """A training step, and the bookkeeping round it."""
@@ -223,18 +222,10 @@ class _Diverged(Exception):
     """Says what stopped being finite. `fit` adds in which epoch, and what is left."""
 
 
-def _stop(name: str, value: float, batch: int) -> NoReturn:
-    raise _Diverged(f"the {name} is {value}, which is not finite, in batch {batch}")
+def _stop(*words: str) -> NoReturn:
+    raise _Diverged(" ".join(words))
 
 
 def _finite_entries(model: Module) -> set[str]:
     entries = (*model.named_parameters(), *model.named_buffers())
     return {name for name, tensor in entries if np.isfinite(tensor.data).all()}
-
-
-def _divergence_message(cause: _Diverged, done: int, checkpoint: object) -> str:
-    left = f" {checkpoint} still holds epoch {done}." if checkpoint and done else ""
-    return (
-        f"fit: {cause} of epoch {done + 1}.{left} Lower the learning rate or check the data; "
-        "`with mg.detect_anomaly():` finds the op that made a NaN."
-    )

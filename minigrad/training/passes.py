@@ -13,6 +13,7 @@ from minigrad.frontend.grad_mode import no_grad
 from minigrad.frontend.recovery import recovering
 from minigrad.nn import Module
 from minigrad.ops.finite import NotFinite
+from minigrad.ops.nn.cross_entropy import LABEL_LOSSES
 from minigrad.training import arguments
 from minigrad.training.metrics import Meter
 from minigrad.training.steps import Step, forward_pass
@@ -40,32 +41,37 @@ def in_mode(model: Module, training: bool, work: Callable[[], Result]) -> Result
 def run_batches(
     name: str,
     model: Module,
+    training: bool,
     step: Step,
     batches: Iterable[Any],
     meter: Meter,
-    on_not_finite: Callable[[float, int], object] | None = None,
+    on_not_finite: Callable[[str], object] | None = None,
 ) -> None:
     """Run `step` on each batch that has something to score, and add its results to `meter`.
 
-    `on_not_finite` is given such a loss and the number of its batch, and is there to raise.
+    `on_not_finite` is told of such a loss in words, and is there to raise.
     """
-    number = 0
-    for number, batch in enumerate(batches, 1):
-        batch = arguments.as_batch(name, batch)
-        if not (weight := meter.weight(batch)):
-            continue
-        try:
-            loss, output = step(*batch)
-            value = loss.item()
-        except NotFinite as error:
-            (value,), output = error.args, None
-        if not math.isfinite(value):
-            if _ignores_every_label(forward_pass(model, meter.loss_fn), batch):
+
+    def run() -> int:
+        number = 0
+        for number, batch in enumerate(batches, 1):
+            batch = arguments.as_batch(name, batch)
+            if not (weight := meter.weight(batch)):
                 continue
-            if on_not_finite is not None:
-                on_not_finite(value, number)
-        meter.add(batch, weight, value, output)
-    arguments.check_not_empty(name, number)
+            try:
+                loss, output = step(*batch)
+                value = loss.item()
+            except NotFinite as error:
+                (value,), output = error.args, None
+            if not math.isfinite(value):
+                if _ignores_every_label(forward_pass(model, meter.loss_fn), batch):
+                    continue
+                if on_not_finite is not None:
+                    on_not_finite(f"loss is {value}, which is not finite, in batch {number}")
+            meter.add(batch, weight, value, output)
+        return number
+
+    arguments.check_not_empty(name, in_mode(model, training, run))
     if not meter.total_weight:
         raise ValueError(f"{name} has nothing to score: every label is ignored, or has no weight.")
 
@@ -77,7 +83,7 @@ class _LabelsLeft(Interpreter):
         self.found: list[bool] = []
 
     def apply(self, op: AnyOp, inputs: Sequence[Any], settings: Settings) -> Any:
-        if "ignore_index" in settings and op.signature.inputs[-1] == "labels":
+        if op in LABEL_LOSSES:
             self.found.append((as_tensor(inputs[-1]).data != settings["ignore_index"]).any())
         return super().apply(op, inputs, settings)
 

@@ -10,7 +10,7 @@ import pytest
 
 import minigrad as mg
 from minigrad import nn
-from minigrad.checks import progress
+from minigrad.checks import check
 from tests.checks.wrong_ops import failure, make, normal, sine
 from tests.helpers import variable
 
@@ -162,7 +162,7 @@ def test_a_deep_stack_takes_a_few_calls_for_each_parameter():
 
 def test_only_a_slow_check_shows_progress(monkeypatch, capsys):
     for delay, shows in ((np.inf, False), (0, True)):
-        monkeypatch.setattr(progress, "DELAY", delay)
+        monkeypatch.setattr(check, "PROGRESS_DELAY", delay)
         mg.gradcheck(mg.sin, X)
         assert ("gradcheck: entries" in capsys.readouterr().err) == shows
 

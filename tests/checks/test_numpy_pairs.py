@@ -110,7 +110,7 @@ def test_a_backward_that_breaks_the_rules_fails(inputs, backward, words):
 @pytest.mark.parametrize(
     ("x", "options", "error", "words"),
     [
-        (X, {"backward": X}, TypeError, "backward must be a function"),
+        (X, {"backward": X}, TypeError, "expected a function .* as backward"),
         (X, {"backward": lambda g, x: None}, ValueError, "not None"),
         (X, {"order": 2}, ValueError, "order must be 1"),
         (X, {"params": [X]}, ValueError, "among the inputs"),

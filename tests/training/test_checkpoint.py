@@ -139,7 +139,7 @@ def last_layer_only(parameters, lr):
         (lambda path: path.write_bytes(path.read_bytes()[:-1]), {}, "truncated"),
         (lambda path: path.write_bytes(pickle.dumps({"epoch": 1})), {}, "pickle"),
         (lambda path: mg.save(mg.load(path), path), {}, "no training state"),
-        (edit(lambda training: training.pop("history")), {}, "damaged.*history"),
+        (edit(lambda training: training.pop("history")), {}, "lacks 'history'"),
         (edit(lambda training: training.pop("random")), {}, "lacks 'random'"),
         (edit(lambda training: training["random"].update(bit_generator="")), {}, "PCG64"),
         (None, {"width": 5}, r"0\.weight"),

@@ -11,8 +11,9 @@ import pytest
 import minigrad as mg
 from minigrad import data, nn, optim
 from minigrad.autograd.record import history as records_behind
+from minigrad.frontend import progress
 from minigrad.nn import functional as F
-from minigrad.training import counting, progress
+from minigrad.training import counting
 from minigrad.transforms.graph import Graph
 from tests.training.runs import everything, make_model, make_run
 

@@ -12,6 +12,10 @@ from minigrad.ops.shape import moveaxis
 from minigrad.ops.softmax import log_softmax
 from minigrad.ops.where import where
 
+LABEL_LOSSES = (
+    cross_entropy_op,
+    nll_loss_op,
+)  # the ops of `(scores, labels, *, ignore_index, ...)`
 REDUCTIONS = ("mean", "sum", "none")
 
 
