@@ -120,15 +120,10 @@ class NanTracker(Watcher):
                 raise _anomaly("the loss", "Run the forward pass inside the block to trace it.")
         for record, grad in found.items():
             if _has_nan(array_of(grad)):
-                origin = origins[in_gradient.get(record, 0)] or self.cancelled(record)
-                raise _anomaly(
-                    f"the gradient of {record.name!r}" if record.name else "a gradient", origin
-                )
+                cancelled = f"Infinite gradients of opposite sign were added up for {record}."
+                where = f"the gradient of {record.name!r}" if record.name else "a gradient"
+                raise _anomaly(where, origins[in_gradient.get(record, 0)] or cancelled)
         return found
-
-    @staticmethod
-    def cancelled(record: Record) -> str:
-        return f"Infinite gradients of opposite sign were added up for {record}."
 
 
 def _anomaly(where: str, origin: str) -> FloatingPointError:

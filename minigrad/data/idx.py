@@ -6,8 +6,8 @@ import re
 import struct
 import zlib
 from io import BufferedIOBase
+from itertools import product
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,11 +20,7 @@ GZIP_MAGIC = b"\x1f\x8b"
 LARGEST = 1 << 30  # values in a file; as float32 they take 4 GiB. MNIST has 47 million.
 
 
-class Source(NamedTuple):
-    """Where a data set's four files are, and which of EMNIST's sets it is, if any."""
-
-    folder: Path
-    subset: str = ""
+Files = dict[tuple[str, str], list[Path]]  # the copies of each, by (split, kind)
 
 
 def load_idx(folder: str | os.PathLike[str], *, subset: str | None = None) -> tuple[Split, Split]:
@@ -33,82 +29,73 @@ def load_idx(folder: str | os.PathLike[str], *, subset: str | None = None) -> tu
     The files may be packed or not, and may lie below `folder` as torchvision or Kaggle put them.
     `subset`, such as "digits", picks one of EMNIST's sets, if there are several.
     """
-    source = _locate(Path(folder).expanduser(), subset)
-    train, train_path = _read_split(source, "train")
-    test, test_path = _read_split(source, "test")
+    files, is_emnist = _locate(Path(folder).expanduser(), subset)
+    train, test = (_read_split(files, split, is_emnist) for split in ("train", "test"))
     if train[0].shape[2:] != test[0].shape[2:]:
         raise ValueError(
-            f"load_idx: the images in {train_path} have shape {train[0].shape[2:]}, but those in "
-            f"{test_path} have shape {test[0].shape[2:]}. They come from different data sets."
+            f"load_idx: {files['train', 'images'][0]} and {files['test', 'images'][0]} come from "
+            f"different data sets: their images are {train[0].shape[2:]} and {test[0].shape[2:]}."
         )
     return train, test
 
 
-def _locate(folder: Path, subset: str | None) -> Source:
-    """The one data set in `folder`, or else below it."""
+def _locate(folder: Path, subset: str | None) -> tuple[Files, bool]:
+    """The files of the one data set in `folder`, or else below it, and whether it is EMNIST."""
     if not folder.exists():
         raise FileNotFoundError(f"load_idx: the folder {folder} does not exist.")
     if not folder.is_dir():
         raise NotADirectoryError(f"load_idx: {folder} is a file. Pass the folder with all four.")
-    below = [*folder.glob("*"), *folder.glob("*/raw")]
-    found = _sources([folder], subset) or _sources(below, subset)
-    found = [source for source in found if not source.subset] or found  # MNIST before EMNIST
-    if len(homes := sorted({str(source.folder) for source in found})) > 1:
-        raise ValueError(
-            f"load_idx: {folder} holds several data sets. Pass one of {', '.join(homes)}."
-        )
-    if len(found) > 1:
-        raise ValueError(
-            f"load_idx: {homes[0]} holds several data sets: {[source.subset for source in found]}. "
-            "Pass one as subset=, or give its four files a folder of their own."
-        )
-    return found[0] if found else Source(folder, subset or "")
+    found = _find([folder], subset) or _find([*folder.glob("*"), *folder.glob("*/raw")], subset)
+    sets = [place for place in found if not place[1]] or list(found)  # MNIST before EMNIST
+    if len(sets) > 1:
+        homes, names = (sorted({*map(str, column)}) for column in zip(*sets))
+        choice = f"of {', '.join(homes)}" if len(homes) > 1 else f"of {names} as subset="
+        raise ValueError(f"load_idx: {folder} holds several data sets. Pass one {choice}.")
+    home, name = sets[0] if sets else (folder, subset or "")
+    files = found.get((home, name), {})
+    for split, kind in product(("train", "test"), ("labels", "images")):
+        if (split, kind) not in files:
+            start = f"emnist-{name}-{split}" if name else split.replace("test", "t10k")
+            raise FileNotFoundError(
+                f"load_idx: {home} has no {start}-{kind}-idx{MAGIC[kind][3]}-ubyte, packed or not."
+            )
+    return files, bool(name)
 
 
-def _sources(folders: list[Path], subset: str | None) -> list[Source]:
-    found = {Source(folder, part[0]) for folder in folders for part in _files(folder)}
-    return sorted(source for source in found if subset in (None, source.subset))
+def _find(folders: list[Path], subset: str | None) -> dict[tuple[Path, str], Files]:
+    """The data sets by folder and EMNIST subset. A file may be in a folder of its own name."""
+    found: dict[tuple[Path, str], Files] = {}
+    for folder in folders:
+        entries = [entry for entry in folder.glob("*") if NAME.fullmatch(entry.name.lower())]
+        for path in sorted([*entries, *(path for entry in entries for path in entry.glob("*"))]):
+            if (match := NAME.fullmatch(path.name.lower())) and path.is_file():
+                name, split, kind = match.groups("")
+                if subset in (None, name):
+                    files = found.setdefault((folder, name), {})
+                    files.setdefault((split.replace("t10k", "test"), kind), []).append(path)
+    return found
 
 
-def _files(folder: Path) -> dict[tuple[str, str, str], list[Path]]:
-    """The files by (subset, split, kind), also those inside a folder that has such a name."""
-    entries = [entry for entry in folder.glob("*") if NAME.fullmatch(entry.name.lower())]
-    files: dict[tuple[str, str, str], list[Path]] = {}
-    for path in sorted([*entries, *(path for entry in entries for path in entry.glob("*"))]):
-        if (name := NAME.fullmatch(path.name.lower())) and path.is_file():
-            subset, split, kind = name.groups("")
-            files.setdefault((subset, split.replace("t10k", "test"), kind), []).append(path)
-    return files
-
-
-def _read_split(source: Source, split: str) -> tuple[Split, Path]:
-    labels, labels_path = _read_part(source, split, "labels")
-    pixels, images_path = _read_part(source, split, "images")
+def _read_split(files: Files, split: str, is_emnist: bool) -> Split:
+    labels, pixels = (_read_copies(files[split, kind], kind) for kind in ("labels", "images"))
     if len(pixels) != len(labels):
         raise ValueError(
-            f"load_idx: {images_path} holds {len(pixels):,} images, but {labels_path} holds "
-            f"{len(labels):,} labels. Are the training and test files mixed up?"
+            f"load_idx: {files[split, 'images'][0]} holds {len(pixels):,} images, but "
+            f"{files[split, 'labels'][0]} holds {len(labels):,} labels. Are the files mixed up?"
         )
-    if source.subset:  # EMNIST stores its images column by column
+    if is_emnist:  # it stores its images column by column
         pixels = pixels.swapaxes(1, 2)
     images = np.divide(pixels[:, None], 255, dtype=np.float32, order="C")  # (N, 1, H, W)
-    return (images, labels.astype(np.int64)), images_path
+    return images, labels.astype(np.int64)
 
 
-def _read_part(source: Source, split: str, kind: str) -> tuple[NDArray[np.uint8], Path]:
-    """One of the four arrays. Downloads often hold it twice, which is fine if the copies agree."""
-    folder, subset = source
-    paths = _files(folder).get((subset, split, kind))
-    if not paths:
-        start = f"emnist-{subset}-{split}" if subset else split.replace("test", "t10k")
-        raise FileNotFoundError(
-            f"load_idx: {folder} has no {start}-{kind}-idx{MAGIC[kind][3]}-ubyte, packed or not."
-        )
+def _read_copies(paths: list[Path], kind: str) -> NDArray[np.uint8]:
+    """Downloads often hold a file twice, which is fine if the copies agree."""
     values = _read_file(paths[0], kind)
     for other in paths[1:]:
         if not np.array_equal(values, _read_file(other, kind)):
             raise ValueError(f"load_idx: {paths[0]} and {other} differ. Remove one of them.")
-    return values, paths[0]
+    return values
 
 
 def _read_file(path: Path, kind: str) -> NDArray[np.uint8]:

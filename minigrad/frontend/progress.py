@@ -28,7 +28,7 @@ class Progress:
         self.interval = REDRAW_INTERVAL if self.redraws else LOG_INTERVAL
         self.due = time.monotonic() + (self.interval if delay is None else delay)
         self.bar: Any = None
-        self.begin("", None)
+        self.begin("", 0)
 
     def say(self, line: str) -> None:
         """Show a line that stays."""
@@ -42,7 +42,7 @@ class Progress:
     def advance(self, count: int = 0, note: Callable[[], str] = str) -> None:
         """Count work as done. Small steps do not pay for the bar, or for its `note`."""
         self.done += count
-        if self.enabled and self.title and time.monotonic() >= self.due:
+        if self.enabled and self.total != 0 and time.monotonic() >= self.due:
             self._draw(note())
             self.due = time.monotonic() + self.interval
 

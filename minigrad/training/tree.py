@@ -8,6 +8,7 @@ import numpy as np
 
 from minigrad.autograd.convert import to_array
 from minigrad.autograd.tensor import Tensor
+from minigrad.frontend.arguments import expect
 from minigrad.training.container import DTYPES, Arrays
 
 ARRAY_TYPES = (np.ndarray, np.generic, Tensor)
@@ -26,8 +27,9 @@ def encode(value: Any, arrays: Arrays, place: tuple[str | int, ...] = ()) -> Any
         items = [encode(item, arrays, (*place, index)) for index, item in enumerate(value)]
         return {"tuple": items} if isinstance(value, tuple) else items
     if isinstance(value, Mapping):  # as pairs, because JSON's keys are unordered strings
-        pairs = [(_key(key), item) for key, item in value.items()]
-        return {"dict": [[key, encode(item, arrays, (*place, key))] for key, item in pairs]}
+        for key in value:
+            expect("save", isinstance(key, (str, int)), "strings or ints as keys", key)
+        return {"dict": [[key, encode(item, arrays, (*place, key))] for key, item in value.items()]}
     mend = " Save its .state_dict()." if hasattr(value, "state_dict") else ""
     if hasattr(value, "__array__"):
         mend = " That is another library's array: convert it with np.asarray."
@@ -59,12 +61,6 @@ def decode(node: Any, arrays: Arrays) -> Any:
 
 def _name(place: tuple[str | int, ...]) -> str:
     return "/".join(map(str, place))
-
-
-def _key(key: object) -> str | int:
-    if not isinstance(key, (str, int)):
-        raise TypeError(f"save: expected strings or ints as keys, got {key!r}.")
-    return key
 
 
 def _store_array(value: Any, arrays: Arrays, name: str) -> str:
