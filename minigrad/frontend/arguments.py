@@ -20,6 +20,11 @@ def read_int(caller: str, argument: str, value: Any, least: int = 1) -> int:
     return int(value)
 
 
+def require(caller: str, holds: bool, argument: str, expected: str, value: object) -> None:
+    if not holds:
+        raise ValueError(f"{caller}: {argument} must be {expected}, got {value!r}.")
+
+
 def check_choice(caller: str, argument: str, value: object, choices: Collection[object]) -> None:
     if value not in tuple(choices):
         raise ValueError(f"{caller}: {argument} must be one of {tuple(choices)}, got {value!r}.")

@@ -5,7 +5,7 @@ from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.frontend.writing import overwrite
 from minigrad.nn.function_layer import FunctionLayer
 from minigrad.nn.init import constant_
-from minigrad.nn.layer import DType, Layer
+from minigrad.nn.layer import DType, Layer, shape_error
 from minigrad.ops import activation, clamp, elementary
 from minigrad.ops import softmax as normalised
 from minigrad.ops.registry import ArrayLike
@@ -82,10 +82,8 @@ def prelu(input: ArrayLike, weight: ArrayLike) -> Tensor:
     if slopes.size == 1:
         return where(x > 0, x, x * slopes.reshape(()))
     if x.ndim < 2 or slopes.ndim != 1 or not same(slopes.size, x.shape[1]):
-        raise ValueError(
-            f"prelu: expected one slope, or one for each channel on axis 1 of shape {x.shape}; "
-            f"got a weight of shape {slopes.shape}."
-        )
+        expected = f"one slope, or one for each channel on axis 1 of shape {x.shape}"
+        raise shape_error("prelu", expected, slopes)
     return where(x > 0, x, x * slopes.reshape(slopes.size, *[1] * (x.ndim - 2)))
 
 

@@ -12,7 +12,7 @@ from minigrad.autograd.spec import Shape, same, same_shape
 from minigrad.autograd.tensor import Tensor, array_of, as_tensor, assign
 from minigrad.nn import init
 from minigrad.nn.dropout import dropout, read_probability
-from minigrad.nn.layer import DType, Layer, only_default
+from minigrad.nn.layer import DType, Layer, only_default, shape_error
 from minigrad.nn.linear import Linear
 from minigrad.nn.loss import broadcasts_to, cast_like
 from minigrad.ops.arithmetic import multiply
@@ -169,9 +169,7 @@ class MultiheadAttention(Layer):
         only_default(name, "add_bias_kv", add_bias_kv, False)
         only_default(name, "add_zero_attn", add_zero_attn, False)
         self.embed_dim = self._read_size("embed_dim", embed_dim)
-        self.num_heads = self._read_size("num_heads", num_heads)
-        if embed_dim % num_heads:
-            raise ValueError(f"{name}: num_heads={num_heads} must divide embed_dim={embed_dim}.")
+        self.num_heads = self._read_divisor("num_heads", num_heads, embed_dim=embed_dim)
         self.head_dim = embed_dim // num_heads
         self.kdim = embed_dim if kdim is None else self._read_size("kdim", kdim)
         self.vdim = embed_dim if vdim is None else self._read_size("vdim", vdim)
@@ -292,8 +290,6 @@ class MultiheadAttention(Layer):
 def _read_mask(argument: str, value: ArrayLike, shapes: list[Shape]) -> Tensor:
     mask = as_tensor(value)
     if not any(same_shape(mask.shape, shape) for shape in shapes):
-        raise ValueError(
-            f"MultiheadAttention: expected {argument} of shape {' or '.join(map(str, shapes))}, "
-            f"got {mask.shape}."
-        )
+        expected = f"{argument} of shape {' or '.join(map(str, shapes))}"
+        raise shape_error("MultiheadAttention", expected, mask)
     return ~mask if mask.dtype == bool else mask

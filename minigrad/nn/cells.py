@@ -13,7 +13,7 @@ from minigrad.autograd.spec import Shape, same, same_shape
 from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.frontend.arguments import check_choice
 from minigrad.nn import init
-from minigrad.nn.layer import DType, Layer
+from minigrad.nn.layer import DType, Layer, shape_error
 from minigrad.ops.activation import sigmoid
 from minigrad.ops.assemble import split
 from minigrad.ops.clamp import relu
@@ -70,10 +70,8 @@ class Gated(Layer):
             shape = (*leading, width)
             state.append(zeros(shape, dtype) if part is None else as_tensor(part))
             if not same_shape(state[-1].shape, shape):
-                raise ValueError(
-                    f"{name}: an input of shape {x.shape} needs a state of shape {shape}, "
-                    f"got {state[-1].shape}."
-                )
+                expected = f"a state of shape {shape} for an input of shape {x.shape}"
+                raise shape_error(name, expected, state[-1])
         return tuple(state)
 
 
@@ -131,10 +129,8 @@ class _Cell(Gated):
     def forward(self, input: ArrayLike, hx: Any = None) -> Any:
         x = as_tensor(input)
         if x.ndim not in (1, 2) or not same(x.shape[-1], self.input_size):
-            raise ValueError(
-                f"{type(self).__name__}: expected one step, of shape (N, {self.input_size}) or "
-                f"({self.input_size},), got {x.shape}. Loop over the steps of a sequence."
-            )
+            step = f"one step, of shape (N, {self.input_size}) or ({self.input_size},)"
+            raise shape_error(type(self).__name__, step, x, "Loop over the steps of a sequence.")
         state = self._read_state(x, hx, x.shape[:-1], self.weight_hh.dtype)
         from_x = linear(x, self.weight_ih, self.bias_ih)
         state = self._step(from_x, linear(state[0], self.weight_hh, self.bias_hh), state)

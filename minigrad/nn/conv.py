@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import ClassVar, Literal
 
 from minigrad.autograd.tensor import Tensor, as_tensor
+from minigrad.frontend.arguments import arguments_in, check_choice
 from minigrad.kernels.window import (
     IntOrInts,
     Padding,
@@ -15,7 +16,7 @@ from minigrad.kernels.window import (
 )
 from minigrad.nn import init
 from minigrad.nn.images import batch_optional, read_format
-from minigrad.nn.layer import DType, Layer, only_default
+from minigrad.nn.layer import DType, Layer, only_default, shape_error
 from minigrad.nn.rearrange import COPYING_MODES
 from minigrad.ops.assemble import pad
 from minigrad.ops.nn import conv, transposed_conv1d
@@ -62,16 +63,9 @@ class _Conv(Layer):
         self.stride = per_axis(name, "stride", stride, rank)
         self.padding = _read_padding(name, padding, rank)
         self.dilation = per_axis(name, "dilation", dilation, rank)
-        self.groups = self._read_size("groups", groups)
-        if in_channels % groups or out_channels % groups:
-            raise ValueError(
-                f"{name}: groups={groups} must divide in_channels={in_channels} and "
-                f"out_channels={out_channels}."
-            )
-        if padding_mode not in _NUMPY_MODES:
-            raise ValueError(
-                f"{name}: padding_mode must be one of {[*_NUMPY_MODES]}, got {padding_mode!r}."
-            )
+        channels = {"in_channels": in_channels, "out_channels": out_channels}
+        self.groups = self._read_divisor("groups", groups, **channels)
+        check_choice(name, "padding_mode", padding_mode, _NUMPY_MODES)
         self.padding_mode = padding_mode
         self.data_format = read_format(name, data_format, rank)
         self.weight = self._new_parameter(self._weight_shape(), device, dtype)
@@ -92,10 +86,7 @@ class _Conv(Layer):
 
     def _spatial_axes(self, x: Tensor) -> slice:
         if x.ndim not in (self._rank + 1, self._rank + 2):
-            raise ValueError(
-                f"{type(self).__name__}: expected an input with the axes {self.data_format}, "
-                f"got shape {x.shape}."
-            )
+            raise shape_error(type(self).__name__, f"the axes {self.data_format}", x)
         end = x.ndim if self.data_format[1] == "C" else x.ndim - 1
         return slice(end - self._rank, end)
 
@@ -165,14 +156,9 @@ class _ConvTranspose(_Conv):
         *,
         data_format: str | None = None,
     ) -> None:
+        only_default(type(self).__name__, "padding_mode", padding_mode, "zeros")
+        super().__init__(**arguments_in(locals(), "output_padding"))
         name = type(self).__name__
-        only_default(name, "padding_mode", padding_mode, "zeros")
-        super().__init__(
-            *(in_channels, out_channels, kernel_size, stride, padding, dilation, groups, bias),
-            device=device,
-            dtype=dtype,
-            data_format=data_format,
-        )
         self.output_padding = per_axis(name, "output_padding", output_padding, self._rank, 0)
 
     def _weight_shape(self) -> tuple[int, ...]:

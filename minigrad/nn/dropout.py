@@ -7,8 +7,10 @@ import numpy as np
 from minigrad.autograd.context import upkeep
 from minigrad.autograd.spec import Shape
 from minigrad.autograd.tensor import Tensor, as_tensor, ensure_record
+from minigrad.frontend.arguments import require
 from minigrad.nn.activation import maybe_inplace
 from minigrad.nn.function_layer import FunctionLayer
+from minigrad.nn.layer import shape_error
 from minigrad.ops.random import rand
 from minigrad.ops.registry import ArrayLike
 
@@ -16,8 +18,7 @@ __all__ = ["Dropout", "Dropout2d"]
 
 
 def read_probability(name: str, p: float) -> float:
-    if not 0 <= p <= 1:
-        raise ValueError(f"{name}: the probability of dropping must be in [0, 1], got {p!r}.")
+    require(name, 0 <= p <= 1, "the probability of dropping", "in [0, 1]", p)
     return float(p)
 
 
@@ -39,9 +40,7 @@ def dropout2d(
     """`dropout` of whole channels, in (N, C, H, W). As in PyTorch, three axes are (N, C, L)."""
     x = as_tensor(input)
     if x.ndim not in (3, 4):
-        raise ValueError(
-            f"dropout2d: expected a shape (N, C, H, W), got {x.shape}. For features use dropout."
-        )
+        raise shape_error("dropout2d", "(N, C, H, W)", x, "For features use dropout.")
     draws = (*x.shape[:2], *[1] * (x.ndim - 2))
     return _drop(x, draws, read_probability("dropout2d", p), training, inplace)
 

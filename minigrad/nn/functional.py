@@ -35,17 +35,13 @@ from minigrad.nn.embedding import embedding as embedding
 from minigrad.nn.embedding import one_hot as one_hot
 from minigrad.nn.group_norm import group_norm as group_norm
 from minigrad.nn.group_norm import instance_norm as instance_norm
-from minigrad.nn.linear import linear as linear
 from minigrad.nn.loss import binary_cross_entropy as binary_cross_entropy
 from minigrad.nn.loss import binary_cross_entropy_with_logits as binary_cross_entropy_with_logits
-from minigrad.nn.loss import cross_entropy as cross_entropy
 from minigrad.nn.loss import huber_loss as huber_loss
 from minigrad.nn.loss import kl_div as kl_div
 from minigrad.nn.loss import l1_loss as l1_loss
 from minigrad.nn.loss import mse_loss as mse_loss
-from minigrad.nn.loss import nll_loss as nll_loss
 from minigrad.nn.loss import smooth_l1_loss as smooth_l1_loss
-from minigrad.nn.normalization import batch_norm as batch_norm
 from minigrad.nn.normalization import layer_norm as layer_norm
 from minigrad.nn.normalization import rms_norm as rms_norm
 from minigrad.nn.pooling import avg_pool1d as avg_pool1d
@@ -57,6 +53,10 @@ from minigrad.nn.pooling import max_pool3d as max_pool3d
 from minigrad.nn.rearrange import pad as pad
 from minigrad.nn.rearrange import pixel_shuffle as pixel_shuffle
 from minigrad.nn.upsample import interpolate as interpolate
+from minigrad.ops.nn.batch_norm import batch_norm as batch_norm
+from minigrad.ops.nn.cross_entropy import cross_entropy as cross_entropy
+from minigrad.ops.nn.cross_entropy import nll_loss as nll_loss
+from minigrad.ops.nn.linear import linear as linear
 
 if not _typing.TYPE_CHECKING:
     __all__ = _lazy.callables(globals())

@@ -7,10 +7,10 @@ import numpy as np
 from minigrad.autograd.context import upkeep
 from minigrad.autograd.spec import at_least, same
 from minigrad.autograd.tensor import Tensor, array_of, as_tensor, assign
-from minigrad.frontend.arguments import read_int
-from minigrad.nn.layer import DType
-from minigrad.nn.normalization import ChannelNorm, Norm, batch_norm, layer_norm
-from minigrad.ops.nn.batch_norm import per_channel, read_running
+from minigrad.frontend.arguments import arguments_in, read_int
+from minigrad.nn.layer import DType, check_floats, shape_error
+from minigrad.nn.normalization import ChannelNorm, Norm, layer_norm
+from minigrad.ops.nn.batch_norm import batch_norm, per_channel, read_running
 from minigrad.ops.registry import ArrayLike
 from minigrad.ops.shape import moveaxis
 
@@ -31,18 +31,14 @@ def group_norm(
     """
     x, groups = as_tensor(input), read_int("group_norm", "num_groups", num_groups)
     if x.ndim < 2 or not same(x.shape[1] // groups * groups, x.shape[1]):
-        raise ValueError(
-            f"group_norm: expected a shape (N, C, ...) where num_groups={groups} divides C, "
-            f"got {x.shape}."
-        )
+        raise shape_error("group_norm", f"(N, C, ...) where num_groups={groups} divides C", x)
     return _by_groups("group_norm", x, groups, weight, bias, eps)
 
 
 def _by_groups(
     name: str, x: Tensor, groups: int, weight: ArrayLike | None, bias: ArrayLike | None, eps: float
 ) -> Tensor:
-    if x.dtype.kind != "f":
-        raise TypeError(f"{name}: expected floats, got {x.dtype}. Use .astype('float32').")
+    check_floats(name, x)
     size = x.shape[1] // groups * math.prod(x.shape[2:])
     out = layer_norm(x.reshape(x.shape[0], groups, size), size, eps=eps).reshape(x.shape)
     column = (x.shape[1], *[1] * (x.ndim - 2))
@@ -66,12 +62,8 @@ class GroupNorm(Norm):
         *,
         bias: bool = True,
     ) -> None:
-        self.num_groups = self._read_size("num_groups", num_groups)
         self.num_channels = self._read_size("num_channels", num_channels)
-        if num_channels % num_groups:
-            raise ValueError(
-                f"GroupNorm: num_groups={num_groups} must divide num_channels={num_channels}."
-            )
+        self.num_groups = self._read_divisor("num_groups", num_groups, num_channels=num_channels)
         super().__init__((num_channels,), affine, bias, device, dtype)
         self.eps, self.affine = eps, affine
         self.reset_parameters()
@@ -101,9 +93,7 @@ def instance_norm(
     if not use_input_stats:
         return batch_norm(x, running_mean, running_var, weight, bias, eps=eps)
     if not at_least(math.prod(x.shape[2:]), 2):
-        raise ValueError(
-            f"{name}: expected (N, C, ...) with more than one value per channel, got {x.shape}."
-        )
+        raise shape_error(name, "(N, C, ...) with more than one value per channel", x)
     running = read_running(name, running_mean, running_var, x, 1, training=True)
     out = _by_groups(name, x, x.shape[1], weight, bias, eps)
     if running and x.shape[0] != 0:
@@ -132,8 +122,7 @@ class InstanceNorm2d(ChannelNorm):
         bias: bool = True,
         data_format: str | None = None,
     ) -> None:
-        options = eps, momentum, affine, track_running_stats, device, dtype
-        super().__init__(num_features, *options, bias=bias, data_format=data_format)
+        super().__init__(**arguments_in(locals()))
 
     def forward(self, input: ArrayLike) -> Tensor:
         x, axis = as_tensor(input), -3 if self.data_format == "NCHW" else -1

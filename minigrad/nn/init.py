@@ -11,6 +11,7 @@ import numpy as np
 
 from minigrad.autograd.context import upkeep
 from minigrad.autograd.tensor import Tensor
+from minigrad.frontend.arguments import check_choice, require
 from minigrad.ops.random import rand, randn
 from minigrad.ops.registry import ArrayLike
 
@@ -62,8 +63,7 @@ def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0) -> Tensor:
 
 def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0) -> Tensor:
     """Fill with normal draws."""
-    if std < 0:
-        raise ValueError(f"normal_: std must be at least 0, got {std}.")
+    require("normal_", not std < 0, "std", "at least 0", std)
     with upkeep():
         return constant_(tensor, mean + std * randn(tensor.shape, tensor.dtype))
 
@@ -109,10 +109,7 @@ def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
     """The factor on a weight's spread that makes up for what the nonlinearity takes away."""
     if nonlinearity == "leaky_relu":
         return math.sqrt(2 / (1 + (0.01 if param is None else param) ** 2))
-    if nonlinearity not in _GAINS:
-        raise ValueError(
-            f"calculate_gain: expected one of {[*_GAINS, 'leaky_relu']}, got {nonlinearity!r}."
-        )
+    check_choice("calculate_gain", "nonlinearity", nonlinearity, [*_GAINS, "leaky_relu"])
     return _GAINS[nonlinearity]
 
 
@@ -140,8 +137,7 @@ def _xavier_std(weight: Tensor, gain: float) -> float:
 
 
 def _kaiming_std(weight: Tensor, a: float, mode: str, nonlinearity: str) -> float:
-    if mode not in ("fan_in", "fan_out"):
-        raise ValueError(f"Kaiming initialisers take mode 'fan_in' or 'fan_out', got {mode!r}.")
+    check_choice("Kaiming initialisers", "mode", mode, ("fan_in", "fan_out"))
     return calculate_gain(nonlinearity, a) / math.sqrt(_fans(weight)[mode])
 
 

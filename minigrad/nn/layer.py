@@ -39,6 +39,14 @@ class Layer(Module):
     def _read_size(self, argument: str, value: Any) -> int:
         return read_int(type(self).__name__, argument, value)
 
+    def _read_divisor(self, argument: str, value: Any, **sizes: int) -> int:
+        """A number of groups or heads, among which each of `sizes` is shared evenly."""
+        count = self._read_size(argument, value)
+        if any(size % count for size in sizes.values()):
+            listed = " and ".join(f"{name}={size}" for name, size in sizes.items())
+            raise ValueError(f"{type(self).__name__}: {argument}={count} must divide {listed}.")
+        return count
+
 
 def _is_default(value: Any, default: Any) -> bool:
     per_axis = value if isinstance(value, tuple) else (value,)
@@ -56,3 +64,12 @@ def only_default(name: str, argument: str, value: object, default: object) -> No
         raise NotImplementedError(
             f"{name}: {argument}={value!r} is not supported; only {default!r} is."
         )
+
+
+def shape_error(name: str, expected: str, x: Tensor, mend: str = "") -> ValueError:
+    return ValueError(f"{name}: expected {expected}, got shape {x.shape}. {mend}".rstrip())
+
+
+def check_floats(name: str, x: Tensor) -> None:
+    if x.dtype.kind != "f":
+        raise TypeError(f"{name}: expected floats, got {x.dtype}. Use .astype('float32').")

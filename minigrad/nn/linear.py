@@ -6,19 +6,10 @@ from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.nn import init
 from minigrad.nn.layer import DType, Layer
 from minigrad.nn.module import Module
-from minigrad.ops.nn.linear import linear as affine
+from minigrad.ops.nn.linear import linear
 from minigrad.ops.registry import ArrayLike
 
 __all__ = ["Flatten", "Identity", "Linear"]
-
-
-def linear(input: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None) -> Tensor:
-    """`input @ weight.T + bias`, over the last axis.
-
-    >>> mg.nn.functional.linear([1.0, 2.0], [[10.0, 100.0]], [5.0])
-    Tensor([215.])
-    """
-    return affine(input, weight, bias)
 
 
 class Linear(Layer):
@@ -47,7 +38,7 @@ class Linear(Layer):
         init.reset_affine(self.weight, self.bias)
 
     def forward(self, input: ArrayLike) -> Tensor:
-        return affine(input, self.weight, self.bias)
+        return linear(input, self.weight, self.bias)
 
     def extra_repr(self) -> str:
         sizes = f"in_features={self.in_features}, out_features={self.out_features}"

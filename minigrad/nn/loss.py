@@ -7,13 +7,14 @@ from typing import Any
 
 from minigrad.autograd.spec import Shape, same, same_shape
 from minigrad.autograd.tensor import Tensor, as_tensor
+from minigrad.frontend.arguments import require
 from minigrad.nn.function_layer import FunctionLayer
 from minigrad.ops.activation import softplus
 from minigrad.ops.arithmetic import clip, square
 from minigrad.ops.elementary import exp, log
 from minigrad.ops.logic import isinf
-from minigrad.ops.nn import cross_entropy as classes
 from minigrad.ops.nn.binary_cross_entropy import binary_cross_entropy as of_probabilities
+from minigrad.ops.nn.cross_entropy import cross_entropy, nll_loss, read_reduction
 from minigrad.ops.registry import ArrayLike
 from minigrad.ops.where import where
 
@@ -66,16 +67,6 @@ def _weighted(name: str, x: Tensor, weight: ArrayLike | None, argument: str = "w
     return x * factors
 
 
-def _read_reduction(
-    name: str, size_average: object, reduce: object, reduction: str, *extra: str
-) -> str:
-    if size_average is not None or reduce is not None:
-        raise NotImplementedError(f"{name}: in place of size_average and reduce, pass reduction=.")
-    if reduction not in (known := ("mean", "sum", "none", *extra)):
-        raise ValueError(f"{name}: reduction must be one of {known}, got {reduction!r}.")
-    return reduction
-
-
 def _reduced(losses: Tensor, reduction: str) -> Tensor:
     if reduction == "none":
         return losses
@@ -95,7 +86,7 @@ def mse_loss(
     Tensor(2.)
     """
     x, y = _read_pair("mse_loss", input, target)
-    return _reduced(square(x - y), _read_reduction("mse_loss", size_average, reduce, reduction))
+    return _reduced(square(x - y), read_reduction("mse_loss", size_average, reduce, reduction))
 
 
 def l1_loss(
@@ -107,7 +98,7 @@ def l1_loss(
 ) -> Tensor:
     """The absolute error."""
     x, y = _read_pair("l1_loss", input, target)
-    return _reduced(abs(x - y), _read_reduction("l1_loss", size_average, reduce, reduction))
+    return _reduced(abs(x - y), read_reduction("l1_loss", size_average, reduce, reduction))
 
 
 def huber_loss(
@@ -123,10 +114,9 @@ def huber_loss(
     Tensor([0.125, 2.5  ])
     """
     x, y = _read_pair("huber_loss", input, target)
-    if not delta > 0:
-        raise ValueError(f"huber_loss: delta must be above 0, got {delta}.")
+    require("huber_loss", delta > 0, "delta", "above 0", delta)
     losses = _weighted("huber_loss", _huber(x - y, float(delta)), weight)
-    return _reduced(losses, _read_reduction("huber_loss", None, None, reduction))
+    return _reduced(losses, read_reduction("huber_loss", None, None, reduction))
 
 
 def smooth_l1_loss(
@@ -140,10 +130,9 @@ def smooth_l1_loss(
     """The absolute error, with its corner rounded within `beta`: `huber_loss` over `beta`."""
     name = "smooth_l1_loss"
     x, y = _read_pair(name, input, target)
-    if not beta >= 0:
-        raise ValueError(f"{name}: beta must be at least 0, got {beta}.")
+    require(name, beta >= 0, "beta", "at least 0", beta)
     losses = _huber(x - y, float(beta)) / float(beta) if beta else abs(x - y)
-    return _reduced(losses, _read_reduction(name, size_average, reduce, reduction))
+    return _reduced(losses, read_reduction(name, size_average, reduce, reduction))
 
 
 def _huber(error: Tensor, delta: float) -> Tensor:
@@ -167,7 +156,7 @@ def kl_div(
     Tensor(0.69314718)
     """
     x, y = _read_pair("kl_div", input, target)
-    reduction = _read_reduction("kl_div", size_average, reduce, reduction, "batchmean")
+    reduction = read_reduction("kl_div", size_average, reduce, reduction, "batchmean")
     p = exp(y) if log_target else y
     log_p = where(p == 0, 0, y) if log_target else log(where(p == 0, 1, p))  # 0 * log(0) is 0
     total = _reduced(_times_log(p, log_p - x), reduction)
@@ -192,7 +181,7 @@ def binary_cross_entropy(
     name = "binary_cross_entropy"
     x, y = _read_pair(name, input, target)
     losses = _weighted(name, of_probabilities(x, y), weight)
-    return _reduced(losses, _read_reduction(name, size_average, reduce, reduction))
+    return _reduced(losses, read_reduction(name, size_average, reduce, reduction))
 
 
 def binary_cross_entropy_with_logits(
@@ -212,12 +201,9 @@ def binary_cross_entropy_with_logits(
     name = "binary_cross_entropy_with_logits"
     x, y = _read_pair(name, input, target)
     positive = _weighted(name, y, pos_weight, "pos_weight")
-    losses = _weighted(
-        name,
-        _times_log(positive, softplus(-x)) + _times_log(1 - y, softplus(x)),
-        weight,
-    )
-    return _reduced(losses, _read_reduction(name, size_average, reduce, reduction))
+    losses = _times_log(positive, softplus(-x)) + _times_log(1 - y, softplus(x))
+    losses = _weighted(name, losses, weight)
+    return _reduced(losses, read_reduction(name, size_average, reduce, reduction))
 
 
 def _times_log(probability: Tensor, log_term: Tensor) -> Tensor:
@@ -225,52 +211,12 @@ def _times_log(probability: Tensor, log_term: Tensor) -> Tensor:
     return probability * where((probability == 0) & isinf(log_term), 0, log_term)
 
 
-def cross_entropy(
-    input: ArrayLike,
-    target: ArrayLike,
-    weight: ArrayLike | None = None,
-    size_average: None = None,
-    ignore_index: int = -100,
-    reduce: None = None,
-    reduction: str = "mean",
-    label_smoothing: float = 0.0,
-) -> Tensor:
-    """The loss of logits, with the classes on axis 1, against labels or probabilities.
-
-    >>> mg.nn.functional.cross_entropy([[0.0, 0.0]], [1])
-    Tensor(0.69314718)
-    """
-    reduction = _read_reduction("cross_entropy", size_average, reduce, reduction)
-    return classes.cross_entropy(
-        input,
-        target,
-        weight,
-        ignore_index=ignore_index,
-        reduction=reduction,
-        label_smoothing=label_smoothing,
-    )
-
-
-def nll_loss(
-    input: ArrayLike,
-    target: ArrayLike,
-    weight: ArrayLike | None = None,
-    size_average: None = None,
-    ignore_index: int = -100,
-    reduce: None = None,
-    reduction: str = "mean",
-) -> Tensor:
-    """The loss of log-probabilities against labels."""
-    reduction = _read_reduction("nll_loss", size_average, reduce, reduction)
-    return classes.nll_loss(input, target, weight, ignore_index=ignore_index, reduction=reduction)
-
-
 class _Loss(FunctionLayer):
     _extra_reductions: tuple[str, ...] = ()
 
     def _keep(self, settings: dict[str, Any]) -> None:
         given = settings.get("size_average"), settings.get("reduce"), settings["reduction"]
-        _read_reduction(type(self).__name__, *given, *self._extra_reductions)
+        read_reduction(type(self).__name__, *given, *self._extra_reductions)
         for name in ("weight", "pos_weight"):
             if name in settings:
                 self.register_buffer(name, settings.pop(name))

@@ -10,11 +10,11 @@ from minigrad.autograd.spec import Shape, same, same_shape
 from minigrad.autograd.tensor import Tensor, array_of, as_tensor, assign
 from minigrad.nn import init
 from minigrad.nn.images import read_format
-from minigrad.nn.layer import DType, Layer
+from minigrad.nn.layer import DType, Layer, check_floats, shape_error
 from minigrad.nn.parameter import Parameter
 from minigrad.ops.arithmetic import sqrt, square
 from minigrad.ops.creation import ones, read_shape, zeros
-from minigrad.ops.nn.batch_norm import batch_norm as normalise
+from minigrad.ops.nn.batch_norm import batch_norm
 from minigrad.ops.nn.standardise import standardise
 from minigrad.ops.registry import ArrayLike
 
@@ -40,29 +40,6 @@ class Norm(Layer):
             init.ones_(self.weight)
         if self.bias is not None:
             init.zeros_(self.bias)
-
-
-def batch_norm(
-    input: ArrayLike,
-    running_mean: Tensor | None,
-    running_var: Tensor | None,
-    weight: ArrayLike | None = None,
-    bias: ArrayLike | None = None,
-    training: bool = False,
-    momentum: float = 0.1,
-    eps: float = 1e-5,
-    *,
-    axis: int = 1,
-) -> Tensor:
-    """Standardise each channel: by the batch if `training`, or else by the running averages.
-
-    Training moves those averages towards the batch's. For channels-last images pass `axis=-1`.
-
-    >>> mg.nn.functional.batch_norm([[1.0], [3.0]], None, None, training=True).round(3).tolist()
-    [[-1.0], [1.0]]
-    """
-    statistics = running_mean, running_var
-    return normalise(input, *statistics, weight, bias, training, momentum, eps, axis=axis)
 
 
 class ChannelNorm(Norm):
@@ -113,11 +90,10 @@ class ChannelNorm(Norm):
 
     def _check_input(self, x: Tensor, axis: int) -> None:
         if x.ndim not in self._input_ranks or not same(x.shape[axis], self.num_features):
-            raise ValueError(
-                f"{type(self).__name__}: expected {self.data_format} with {self.num_features} "
-                f"channels and {' or '.join(map(str, self._input_ranks))} axes, got shape "
-                f"{x.shape}. For another order of axes pass data_format."
-            )
+            axes = " or ".join(map(str, self._input_ranks))
+            expected = f"{self.data_format} with {self.num_features} channels and {axes} axes"
+            mend = "For another order of axes pass data_format."
+            raise shape_error(type(self).__name__, expected, x, mend)
 
 
 class _BatchNorm(ChannelNorm):
@@ -132,7 +108,7 @@ class _BatchNorm(ChannelNorm):
             average = 1.0 if seen is None or self.momentum is not None else 1 / seen
         momentum = average if self.momentum is None else self.momentum
         from_batch = self.training or mean is None
-        out = normalise(
+        out = batch_norm(
             x, mean, var, self.weight, self.bias, from_batch, momentum, self.eps, axis=axis
         )
         if count is not None and seen is not None:
@@ -173,8 +149,7 @@ def _read_trailing(
     for role, given in affine.items():
         if given is not None and np.shape(given) != shape:
             raise ValueError(f"{name}: expected a {role} of shape {shape}, got {np.shape(given)}.")
-    if x.dtype.kind != "f":
-        raise TypeError(f"{name}: expected floats, got {x.dtype}. Use .astype('float32').")
+    check_floats(name, x)
     return shape
 
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from minigrad.autograd.spec import same
 from minigrad.autograd.tensor import Tensor, as_tensor
-from minigrad.frontend.arguments import check_choice
+from minigrad.frontend.arguments import arguments_in, check_choice
 from minigrad.nn.cells import NONLINEARITIES, Gated, GRUStep, LSTMStep, RNNStep, State
 from minigrad.nn.dropout import dropout, read_probability
-from minigrad.nn.layer import DType
+from minigrad.nn.layer import DType, shape_error
 from minigrad.ops.assemble import concatenate, stack
 from minigrad.ops.nn.linear import linear
 from minigrad.ops.nn.recurrent_linear import recurrent_linear
@@ -84,10 +84,8 @@ class _Recurrent(Gated):
     def _time_major(self, x: Tensor) -> Tensor:
         name, size = type(self).__name__, self.input_size
         if x.ndim not in (2, 3) or not same(x.shape[-1], size):
-            raise ValueError(
-                f"{name}: with batch_first={self.batch_first}, expected an input of shape "
-                f"({'N, L' if self.batch_first else 'L, N'}, {size}) or (L, {size}), got {x.shape}."
-            )
+            shapes = f"({'N, L' if self.batch_first else 'L, N'}, {size}) or (L, {size})"
+            raise shape_error(name, f"{shapes} with batch_first={self.batch_first}", x)
         x = self._swap(x)
         if not isinstance(x.shape[0], int):
             raise TypeError(
@@ -133,8 +131,7 @@ class RNN(_Recurrent, RNNStep):
         device: object = None,
         dtype: DType = None,
     ) -> None:
-        options = bias, batch_first, dropout, bidirectional, device, dtype
-        super().__init__(input_size, hidden_size, num_layers, *options)
+        super().__init__(**arguments_in(locals(), "nonlinearity"))
         check_choice(type(self).__name__, "nonlinearity", nonlinearity, NONLINEARITIES)
         self.nonlinearity = nonlinearity
 
@@ -174,10 +171,7 @@ class LSTM(_Recurrent, LSTMStep):
         device: object = None,
         dtype: DType = None,
     ) -> None:
-        if proj_size != 0 and self._read_size("proj_size", proj_size) >= hidden_size:
-            raise ValueError(
-                f"LSTM: proj_size must be less than hidden_size={hidden_size}, got {proj_size}."
-            )
-        self.proj_size = proj_size
-        options = bias, batch_first, dropout, bidirectional, device, dtype
-        super().__init__(input_size, hidden_size, num_layers, *options)
+        self.proj_size = 0 if proj_size == 0 else self._read_size("proj_size", proj_size)
+        if proj_size and proj_size >= hidden_size:
+            raise ValueError(f"LSTM: proj_size={proj_size} must be below {hidden_size=}.")
+        super().__init__(**arguments_in(locals(), "proj_size"))

@@ -58,7 +58,6 @@ def _read_all(
 ) -> tuple[dict[Tensor, NDArray[Any]], list[str]]:
     """The new array of each tensor, and what is wrong with those that cannot be taken."""
     arrays: dict[Tensor, NDArray[Any]] = {}
-    first_keys: dict[Tensor, str] = {}
     misfits = []
     for key, tensor in tensors.items():
         if key not in state:
@@ -69,9 +68,9 @@ def _read_all(
             misfits.append(f"{key} ({error})")
             continue
         if tensor in arrays and not np.array_equal(arrays[tensor], array, equal_nan=True):
-            misfits.append(f"{key} (tied to {first_keys[tensor]}, but given other values)")
+            first = next(other for other in tensors if other in state and tensors[other] is tensor)
+            misfits.append(f"{key} (tied to {first}, but given other values)")
         arrays[tensor] = array
-        first_keys.setdefault(tensor, key)
     return arrays, misfits
 
 

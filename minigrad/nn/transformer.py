@@ -5,6 +5,7 @@ import math
 from typing import Any
 
 from minigrad.autograd.tensor import Tensor
+from minigrad.frontend.arguments import arguments_in
 from minigrad.nn import init
 from minigrad.nn.activation import relu
 from minigrad.nn.containers import ModuleList
@@ -86,16 +87,8 @@ class TransformerDecoder(_Stack):
         tgt_is_causal: bool | None = None,
         memory_is_causal: bool = False,
     ) -> Any:
-        return self._run(
-            tgt,
-            memory,
-            tgt_mask=tgt_mask,
-            memory_mask=memory_mask,
-            tgt_key_padding_mask=tgt_key_padding_mask,
-            memory_key_padding_mask=memory_key_padding_mask,
-            tgt_is_causal=bool(tgt_is_causal),
-            memory_is_causal=memory_is_causal,
-        )
+        tgt_is_causal = bool(tgt_is_causal)
+        return self._run(tgt, memory, **arguments_in(locals(), "tgt", "memory"))
 
 
 class Transformer(Module):
@@ -156,19 +149,10 @@ class Transformer(Module):
         tgt_is_causal: bool | None = None,
         memory_is_causal: bool = False,
     ) -> Any:
-        memory = self.encoder(
-            src, mask=src_mask, src_key_padding_mask=src_key_padding_mask, is_causal=src_is_causal
-        )
-        return self.decoder(
-            tgt,
-            memory,
-            tgt_mask=tgt_mask,
-            memory_mask=memory_mask,
-            tgt_key_padding_mask=tgt_key_padding_mask,
-            memory_key_padding_mask=memory_key_padding_mask,
-            tgt_is_causal=tgt_is_causal,
-            memory_is_causal=memory_is_causal,
-        )
+        masks = arguments_in(locals(), "src", "tgt")
+        source = {"mask": masks.pop("src_mask"), "is_causal": masks.pop("src_is_causal")}
+        memory = self.encoder(src, src_key_padding_mask=masks.pop("src_key_padding_mask"), **source)
+        return self.decoder(tgt, memory, **masks)
 
     @staticmethod
     def generate_square_subsequent_mask(

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any, ClassVar
 
 from minigrad.autograd.tensor import Tensor, as_tensor
+from minigrad.frontend.arguments import require
 from minigrad.nn.activation import gelu, relu
 from minigrad.nn.attention import MultiheadAttention
 from minigrad.nn.dropout import Dropout
@@ -43,11 +44,8 @@ class _Block(Module):
         dtype: DType = None,
     ) -> None:
         super().__init__()
-        if not callable(activation) and activation not in _ACTIVATIONS:
-            raise ValueError(
-                f"{type(self).__name__}: activation must be 'relu', 'gelu' or a function, "
-                f"got {activation!r}."
-            )
+        is_known = callable(activation) or activation in _ACTIVATIONS
+        require(type(self).__name__, is_known, "activation", "relu, gelu or a function", activation)
         common: dict[str, Any] = {"bias": bias, "device": device, "dtype": dtype}
         for name in self._attentions:
             heads = MultiheadAttention(d_model, nhead, dropout, batch_first=batch_first, **common)

@@ -9,9 +9,10 @@ import numpy as np
 from minigrad.autograd.context import upkeep
 from minigrad.autograd.spec import Size, at_least, is_open
 from minigrad.autograd.tensor import Tensor, as_tensor
+from minigrad.frontend.arguments import require
 from minigrad.kernels.window import smaller
 from minigrad.nn.function_layer import FunctionLayer
-from minigrad.nn.layer import only_default
+from minigrad.nn.layer import check_floats, only_default
 from minigrad.ops.arithmetic import clip, minimum
 from minigrad.ops.assemble import repeat
 from minigrad.ops.creation import arange, read_shape
@@ -48,12 +49,10 @@ def interpolate(
     _check_options(name, size, scale_factor, mode, align_corners, recompute_scale_factor)
     cells = x.shape[2:]
     if len(cells) not in _RANKS[mode] or not all(at_least(n, 1) for n in cells):
-        raise ValueError(
-            f"{name}: mode={mode!r} takes (N, C) and {' or '.join(map(str, _RANKS[mode]))} "
-            f"more axes that are not empty, got shape {x.shape}."
-        )
-    if mode != "nearest" and x.dtype.kind != "f":
-        raise TypeError(f"{name}: expected floats, got {x.dtype}. Use .astype('float32').")
+        more = f"{' or '.join(map(str, _RANKS[mode]))} more axes that are not empty"
+        raise ValueError(f"{name}: mode={mode!r} takes (N, C) and {more}, got shape {x.shape}.")
+    if mode != "nearest":
+        check_floats(name, x)
     factors = _per_axis("scale_factor", scale_factor, x)
     counts = _per_axis("size", size, x) if size is not None else list(map(_scaled, cells, factors))
     counts = read_shape(name, counts, least=1, what="the new size")
@@ -86,11 +85,8 @@ def _check_options(
 
 def _per_axis(argument: str, value: Sizes | Factors, x: Tensor) -> Sequence[Size]:
     values = list(value) if isinstance(value, (Sequence, np.ndarray)) else [value] * (x.ndim - 2)
-    if len(values) != x.ndim - 2:
-        raise ValueError(
-            f"interpolate: {argument} is one number, or one for each axis after (N, C) of shape "
-            f"{x.shape}; got {value}."
-        )
+    expected = f"one number, or one for each axis after (N, C) of shape {x.shape}"
+    require("interpolate", len(values) == x.ndim - 2, argument, expected, value)
     return [n.item() if isinstance(n, np.generic) else n for n in values]
 
 

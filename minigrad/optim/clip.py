@@ -10,14 +10,14 @@ from minigrad.autograd.spec import Spec
 from minigrad.autograd.tensor import Tensor, array_of, assign, wrap
 from minigrad.compiler.expr import Unsupported
 from minigrad.compiler.formula import refuse
+from minigrad.frontend.arguments import require
 from minigrad.frontend.recovery import recovering
 from minigrad.ops.arithmetic import clip, minimum
 from minigrad.ops.registry import op
 
 
 def _gradients(name: str, parameters: Tensor | Iterable[Tensor], limit: float) -> list[Tensor]:
-    if not limit >= 0:
-        raise ValueError(f"{name}: the limit must be at least 0, got {limit}.")
+    require(name, limit >= 0, "the limit", "at least 0", limit)
     listed = [parameters] if isinstance(parameters, Tensor) else list(parameters)
     if not listed:
         raise ValueError(f"{name}: got no parameters. Was the iterator used up already?")
@@ -82,8 +82,7 @@ def clip_grad_norm_(
     (Tensor(5.), array([0.6, 0.8]))
     """
     grads, order = _gradients("clip_grad_norm_", parameters, max_norm), float(norm_type)
-    if not order > 0:
-        raise ValueError(f"clip_grad_norm_: norm_type must be above 0, got {norm_type}.")
+    require("clip_grad_norm_", order > 0, "norm_type", "above 0", norm_type)
     dtype = np.result_type(np.float32, *{grad.dtype for grad in grads})
     with upkeep():
         total = joint_norm(*grads, order=order, must_be_finite=error_if_nonfinite)

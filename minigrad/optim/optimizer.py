@@ -11,7 +11,7 @@ import numpy as np
 
 from minigrad.autograd.context import override, upkeep
 from minigrad.autograd.tensor import Tensor, array_of, assign
-from minigrad.frontend.arguments import arguments_in
+from minigrad.frontend.arguments import arguments_in, require
 from minigrad.frontend.grad_mode import is_intercepted
 from minigrad.frontend.recovery import recovering
 from minigrad.ops.creation import zeros_like
@@ -204,11 +204,9 @@ class Optimizer:
             value = group.get(name, 0)
             if not isinstance(value, numbers.Real):
                 raise TypeError(f"{self._name}: {name} must be a number, got {value!r}.")
-            if not 0 <= float(value) < np.inf:
-                raise ValueError(f"{self._name}: {name} must be finite and >= 0, got {value}.")
+            require(self._name, 0 <= float(value) < np.inf, name, "finite and >= 0", value)
         for name in self._shares:
-            if not 0 <= group[name] <= 1:
-                raise ValueError(f"{self._name}: {name} must be in [0, 1], got {group[name]}.")
+            require(self._name, 0 <= group[name] <= 1, name, "in [0, 1]", group[name])
 
     def _read_options(self, saved: Group) -> Group:
         options = {k: copy.deepcopy(v) for k, v in saved.items() if k not in {"params", *_IGNORED}}

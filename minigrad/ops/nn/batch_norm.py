@@ -16,7 +16,7 @@ from minigrad.ops.shape import read_axis
 
 
 def batch_norm(
-    x: ArrayLike,
+    input: ArrayLike,
     running_mean: ArrayLike | None,
     running_var: ArrayLike | None,
     weight: ArrayLike | None = None,
@@ -30,13 +30,13 @@ def batch_norm(
     """Bring each channel to mean 0 and variance 1, then scale it by `weight` and add `bias`.
 
     Training uses the batch's moments, and moves the running ones, if any, `momentum` of the way
-    towards them. Otherwise the running ones are used.
+    towards them. Otherwise the running ones are used. For channels-last images pass `axis=-1`.
 
     >>> batch_norm([[1.0], [5.0]], None, None, training=True, eps=0)
     Tensor([[-1.],
             [ 1.]])
     """
-    x = as_tensor(x)
+    x = as_tensor(input)
     if x.ndim < 2:
         raise ValueError(f"batch_norm: expected an input of shape (N, C, ...), got {x.shape}.")
     if x.dtype.kind != "f":

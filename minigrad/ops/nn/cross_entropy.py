@@ -12,19 +12,17 @@ from minigrad.ops.shape import moveaxis
 from minigrad.ops.softmax import log_softmax
 from minigrad.ops.where import where
 
-LABEL_LOSSES = (
-    cross_entropy_op,
-    nll_loss_op,
-)  # the ops of `(scores, labels, *, ignore_index, ...)`
-REDUCTIONS = ("mean", "sum", "none")
+# The ops of `(scores, labels, *, ignore_index, ...)`.
+LABEL_LOSSES = (cross_entropy_op, nll_loss_op)
 
 
 def cross_entropy(
     input: ArrayLike,
     target: ArrayLike,
     weight: ArrayLike | None = None,
-    *,
+    size_average: None = None,
     ignore_index: int = -100,
+    reduce: None = None,
     reduction: str = "mean",
     label_smoothing: float = 0.0,
 ) -> Tensor:
@@ -40,7 +38,8 @@ def cross_entropy(
     name, target, smoothing = "cross_entropy", as_tensor(target), float(label_smoothing)
     if not 0 <= smoothing <= 1:
         raise ValueError(f"{name}: label_smoothing must be in [0, 1], got {label_smoothing}.")
-    x, weight, shape = _read_input(name, input, weight, reduction)
+    read_reduction(name, size_average, reduce, reduction)
+    x, weight, shape = _read_input(name, input, weight)
     if target.dtype.kind == "f" and target.ndim == x.ndim:
         if not same_shape(target.shape, x.shape):
             raise ValueError(
@@ -65,8 +64,9 @@ def nll_loss(
     input: ArrayLike,
     target: ArrayLike,
     weight: ArrayLike | None = None,
-    *,
+    size_average: None = None,
     ignore_index: int = -100,
+    reduce: None = None,
     reduction: str = "mean",
 ) -> Tensor:
     """Minus the log-probability that `input`, shaped (C,) or (N, C, ...), gives to each label.
@@ -74,7 +74,8 @@ def nll_loss(
     >>> nll_loss([[-1.0, -2.0], [-3.0, -4.0]], [1, 0])
     Tensor(2.5)
     """
-    x, weight, shape = _read_input("nll_loss", input, weight, reduction)
+    read_reduction("nll_loss", size_average, reduce, reduction)
+    x, weight, shape = _read_input("nll_loss", input, weight)
     labels = _read_labels("nll_loss", as_tensor(target), x, shape, ignore_index)
     if weight is None:
         losses = nll_loss_op(_rows(x), labels, ignore_index=ignore_index, reduction=reduction)
@@ -141,12 +142,21 @@ def _rows(x: Tensor) -> Array:
     return as_rows(moveaxis(x, 1, -1) if x.ndim > 2 else x)
 
 
+def read_reduction(
+    name: str, size_average: object, reduce: object, reduction: str, *extra: str
+) -> str:
+    """`size_average` and `reduce`, deprecated in PyTorch, only hold their places."""
+    if size_average is not None or reduce is not None:
+        raise NotImplementedError(f"{name}: in place of size_average and reduce, pass reduction=.")
+    if reduction not in (known := ("mean", "sum", "none", *extra)):
+        raise ValueError(f"{name}: reduction must be one of {known}, got {reduction!r}.")
+    return reduction
+
+
 def _read_input(
-    name: str, input: ArrayLike, weight: ArrayLike | None, reduction: str
+    name: str, input: ArrayLike, weight: ArrayLike | None
 ) -> tuple[Tensor, Tensor | None, Shape]:
     """The input and the weight as Tensors of one float dtype, and the shape that labels have."""
-    if reduction not in REDUCTIONS:
-        raise ValueError(f"{name}: reduction must be one of {REDUCTIONS}, got {reduction!r}.")
     x = as_tensor(input)
     shape, dtype = x.shape, x.dtype
     if not shape:

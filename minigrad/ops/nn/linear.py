@@ -69,13 +69,13 @@ def linear_batch(call: Call) -> Any:
     return out if bias is None else out + call.aligned(2, len(leading) + 1)
 
 
-def linear(x: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None) -> Tensor:
-    """`x @ weight.T + bias`, for `x` of shape (..., in) and a weight of shape (out, in).
+def linear(input: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None) -> Tensor:
+    """`input @ weight.T + bias`, for an input of shape (..., in) and a weight of shape (out, in).
 
     >>> linear([[1.0, 2.0]], [[10.0, 1.0], [0.0, 1.0]], [0.5, 0.5])
     Tensor([[12.5,  2.5]])
     """
-    x, weight, bias = as_tensor(x), as_tensor(weight), None if bias is None else as_tensor(bias)
+    x, weight, bias = as_tensor(input), as_tensor(weight), None if bias is None else as_tensor(bias)
     _check_shapes(x.shape, weight.shape, None if bias is None else bias.shape)
     if x.dtype == weight.dtype and (bias is None or bias.dtype == x.dtype):
         return linear_op(x, weight, bias)

@@ -5,6 +5,7 @@ import numbers
 from collections.abc import Mapping
 from typing import Any
 
+from minigrad.frontend.arguments import require
 from minigrad.optim.optimizer import Optimizer
 
 __all__ = ["LRScheduler"]
@@ -79,9 +80,7 @@ class LRScheduler:
             group["lr"] = lr
 
     def _require(self, holds: bool, argument: str, expected: str, value: object) -> None:
-        if not holds:
-            name = type(self).__name__
-            raise ValueError(f"{name}: {argument} must be {expected}, got {value!r}.")
+        require(type(self).__name__, holds, argument, expected, value)
 
     def _read_count(self, argument: str, value: Any, least: int = 1) -> int:
         is_count = isinstance(value, numbers.Real) and not value < least and value % 1 == 0

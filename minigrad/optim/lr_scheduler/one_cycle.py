@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
+from minigrad.frontend.arguments import check_choice
 from minigrad.optim.lr_scheduler.base import LRScheduler
 from minigrad.optim.optimizer import Optimizer
 
@@ -45,8 +46,7 @@ class OneCycleLR(LRScheduler):
         self.total_steps = self._read_count("total_steps", total_steps)
         most = 0.5 if three_phase else 1
         self._require(0 <= pct_start <= most, "pct_start", f"in [0, {most}]", pct_start)
-        is_known = anneal_strategy in ("cos", "linear")
-        self._require(is_known, "anneal_strategy", "'cos' or 'linear'", anneal_strategy)
+        check_choice(type(self).__name__, "anneal_strategy", anneal_strategy, ("cos", "linear"))
         for name, value in ("div_factor", div_factor), ("final_div_factor", final_div_factor):
             self._require(value > 0, name, "above 0", value)
         self._schedule_phases = _phases(self.total_steps, float(pct_start), three_phase)

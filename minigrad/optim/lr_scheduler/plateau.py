@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import SupportsFloat
 
 from minigrad.autograd.tensor import Tensor
+from minigrad.frontend.arguments import check_choice
 from minigrad.optim.lr_scheduler.base import LRScheduler
 from minigrad.optim.optimizer import Optimizer
 
@@ -34,10 +35,9 @@ class ReduceLROnPlateau(LRScheduler):
         eps: float = 1e-8,
     ) -> None:
         self._attach(optimizer, 0)
-        self._require(mode in ("min", "max"), "mode", "'min' or 'max'", mode)
+        check_choice(type(self).__name__, "mode", mode, ("min", "max"))
         self._require(0 <= factor < 1, "factor", "in [0, 1)", factor)
-        is_known = threshold_mode in ("rel", "abs")
-        self._require(is_known, "threshold_mode", "'rel' or 'abs'", threshold_mode)
+        check_choice(type(self).__name__, "threshold_mode", threshold_mode, ("rel", "abs"))
         self.mode, self.factor, self.threshold_mode = mode, float(factor), threshold_mode
         self.threshold, self.eps = float(threshold), self._read_number("eps", eps)
         self.patience = self._read_count("patience", patience, 0)
