@@ -9,7 +9,7 @@ from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.kernels.window import per_axis
 from minigrad.nn.function_layer import FunctionLayer
 from minigrad.nn.images import read_format
-from minigrad.nn.layer import only_default
+from minigrad.nn.layer import check_supported
 from minigrad.ops.arithmetic import minimum
 from minigrad.ops.creation import arange, check_fits
 from minigrad.ops.index import take, take_along_axis
@@ -83,7 +83,7 @@ def adaptive_max_pool2d(
     Tensor([[[2., 6.]]])
     """
     name, x = "adaptive_max_pool2d", as_tensor(input)
-    only_default(name, "return_indices", return_indices, False)
+    check_supported(name, locals())
     for axis, count in reversed(_counts(name, x, output_size, data_format, 2).items()):
         n = x.shape[axis]
         with upkeep():

@@ -12,7 +12,7 @@ from minigrad.autograd.spec import Shape, same, same_shape
 from minigrad.autograd.tensor import Tensor, array_of, as_tensor, assign
 from minigrad.nn import init
 from minigrad.nn.dropout import dropout, read_probability
-from minigrad.nn.layer import DType, Layer, only_default, shape_error
+from minigrad.nn.layer import DType, Layer, check_supported, shape_error
 from minigrad.nn.linear import Linear
 from minigrad.nn.loss import broadcasts_to, cast_like
 from minigrad.ops.arithmetic import multiply
@@ -50,7 +50,7 @@ def scaled_dot_product_attention(
     [[2.0], [3.0]]
     """
     name = "scaled_dot_product_attention"
-    only_default(name, "enable_gqa", enable_gqa, False)
+    check_supported(name, locals())
     q, k, v = as_tensor(query), as_tensor(key), as_tensor(value)
     if min(q.ndim, k.ndim, v.ndim) < 2 or not (
         same(q.shape[-1], k.shape[-1]) and same(k.shape[-2], v.shape[-2])
@@ -166,8 +166,7 @@ class MultiheadAttention(Layer):
     ) -> None:
         super().__init__()
         name = "MultiheadAttention"
-        only_default(name, "add_bias_kv", add_bias_kv, False)
-        only_default(name, "add_zero_attn", add_zero_attn, False)
+        check_supported(name, locals())
         self.embed_dim = self._read_size("embed_dim", embed_dim)
         self.num_heads = self._read_divisor("num_heads", num_heads, embed_dim=embed_dim)
         self.head_dim = embed_dim // num_heads

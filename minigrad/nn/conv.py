@@ -1,7 +1,7 @@
 """Convolution layers. Whatever their `data_format`, they store PyTorch's weight layout."""
 
-from collections.abc import Sequence
-from typing import ClassVar, Literal
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
 
 from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.frontend.arguments import arguments_in, check_choice
@@ -16,7 +16,7 @@ from minigrad.kernels.window import (
 )
 from minigrad.nn import init
 from minigrad.nn.images import batch_optional, read_format
-from minigrad.nn.layer import DType, Layer, only_default, shape_error
+from minigrad.nn.layer import DType, Layer, check_supported, shape_error
 from minigrad.nn.rearrange import COPYING_MODES
 from minigrad.ops.assemble import pad
 from minigrad.ops.nn import conv, transposed_conv1d
@@ -31,13 +31,12 @@ conv_transpose1d = batch_optional(transposed_conv1d.conv_transpose1d, 1)
 conv_transpose1d.__doc__ = transposed_conv1d.conv_transpose1d.__doc__
 conv_transpose2d = batch_optional(conv.conv_transpose2d, 2)
 
-_CONVS = {1: conv1d, 2: conv2d, 3: conv3d}
-_TRANSPOSED = {1: conv_transpose1d, 2: conv_transpose2d}
 _NUMPY_MODES = {"zeros": "constant", **COPYING_MODES}
 
 
 class _Conv(Layer):
-    _rank: ClassVar[Literal[1, 2, 3]]
+    _rank: ClassVar[int]
+    _function: Callable[..., Tensor]
 
     def __init__(
         self,
@@ -78,11 +77,12 @@ class _Conv(Layer):
     def _weight_shape(self) -> tuple[int, ...]:
         return (self.out_channels, self.in_channels // self.groups, *self.kernel_size)
 
-    def _laid_out_weight(self) -> Tensor:
-        """The weight as the op for this `data_format` expects it."""
-        if self.data_format[1] == "C":
-            return self.weight
-        return self.weight.transpose(*range(2, self._rank + 2), 1, 0)
+    def _convolve(self, x: ArrayLike, **options: Any) -> Tensor:
+        weight: Tensor = self.weight
+        if self.data_format[1] != "C":  # the op expects the filters in the layout of the input
+            weight = weight.transpose(*range(2, self._rank + 2), 1, 0)
+        options |= {"dilation": self.dilation, "data_format": self.data_format}
+        return self._function(x, weight, self.bias, self.stride, groups=self.groups, **options)
 
     def _spatial_axes(self, x: Tensor) -> slice:
         if x.ndim not in (self._rank + 1, self._rank + 2):
@@ -93,32 +93,20 @@ class _Conv(Layer):
 
 class _ForwardConv(_Conv):
     def forward(self, input: ArrayLike, output_mask: ArrayLike | None = None) -> Tensor:
-        padding = self.padding
-        if self.padding_mode != "zeros":
-            input, padding = self._padded(as_tensor(input)), 0
-        return _CONVS[self._rank](
-            input,
-            self._laid_out_weight(),
-            self.bias,
-            self.stride,
-            padding,
-            self.dilation,
-            self.groups,
-            data_format=self.data_format,
-            output_mask=output_mask,
-        )
-
-    def _padded(self, x: Tensor) -> Tensor:
+        if self.padding_mode == "zeros":
+            return self._convolve(input, padding=self.padding, output_mask=output_mask)
+        x = as_tensor(input)
         axes, widths = self._spatial_axes(x), [(0, 0)] * x.ndim
         geometry = self.kernel_size, self.stride, self.padding, self.dilation
         widths[axes] = slide(type(self).__name__, x.shape[axes], *geometry).padding
-        return pad(x, widths, _NUMPY_MODES[self.padding_mode])
+        padded = pad(x, widths, _NUMPY_MODES[self.padding_mode])
+        return self._convolve(padded, padding=0, output_mask=output_mask)
 
 
 class Conv1d(_ForwardConv):
     """`Conv2d` along one axis, as "NCW" or "NWC"."""
 
-    _rank = 1
+    _rank, _function = 1, staticmethod(conv1d)
 
 
 class Conv2d(_ForwardConv):
@@ -129,13 +117,13 @@ class Conv2d(_ForwardConv):
     ((1, 9, 9, 8), (8, 3, 5, 5))
     """
 
-    _rank = 2
+    _rank, _function = 2, staticmethod(conv2d)
 
 
 class Conv3d(_ForwardConv):
     """`Conv2d` along three axes, as "NCDHW" or "NDHWC"."""
 
-    _rank = 3
+    _rank, _function = 3, staticmethod(conv3d)
 
 
 class _ConvTranspose(_Conv):
@@ -156,7 +144,7 @@ class _ConvTranspose(_Conv):
         *,
         data_format: str | None = None,
     ) -> None:
-        only_default(type(self).__name__, "padding_mode", padding_mode, "zeros")
+        check_supported(type(self).__name__, locals(), only={"padding_mode": "zeros"})
         super().__init__(**arguments_in(locals(), "output_padding"))
         name = type(self).__name__
         self.output_padding = per_axis(name, "output_padding", output_padding, self._rank, 0)
@@ -167,17 +155,8 @@ class _ConvTranspose(_Conv):
     def forward(self, input: ArrayLike, output_size: Sequence[int] | None = None) -> Tensor:
         """A strided conv maps several sizes to one; `output_size` says which to go back to."""
         x = as_tensor(input)
-        return _TRANSPOSED[self._rank](
-            x,
-            self._laid_out_weight(),
-            self.bias,
-            self.stride,
-            self.padding,
-            self.output_padding if output_size is None else self._padding_for(x, output_size),
-            self.groups,
-            self.dilation,
-            data_format=self.data_format,
-        )
+        extra = self.output_padding if output_size is None else self._padding_for(x, output_size)
+        return self._convolve(x, padding=self.padding, output_padding=extra)
 
     def _padding_for(self, x: Tensor, output_size: Sequence[int]) -> list[int]:
         name, axes = type(self).__name__, self._spatial_axes(x)
@@ -196,7 +175,7 @@ class _ConvTranspose(_Conv):
 class ConvTranspose1d(_ConvTranspose):
     """`ConvTranspose2d` along one axis, as "NCW" or "NWC"."""
 
-    _rank = 1
+    _rank, _function = 1, staticmethod(conv_transpose1d)
 
 
 class ConvTranspose2d(_ConvTranspose):
@@ -206,7 +185,7 @@ class ConvTranspose2d(_ConvTranspose):
     (1, 2, 10, 10)
     """
 
-    _rank = 2
+    _rank, _function = 2, staticmethod(conv_transpose2d)
 
 
 def _read_padding(name: str, padding: Padding, rank: int) -> Padding:

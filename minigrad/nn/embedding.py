@@ -3,7 +3,7 @@
 from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.frontend.grad_mode import no_grad
 from minigrad.nn import init
-from minigrad.nn.layer import DType, Layer, only_default
+from minigrad.nn.layer import DType, Layer, check_supported
 from minigrad.ops.creation import arange, read_shape
 from minigrad.ops.index import embedding_indices, one_hot_indices, take
 from minigrad.ops.logic import equal
@@ -44,15 +44,6 @@ def _read_padding_idx(name: str, padding_idx: int | None, rows: int) -> int | No
     return None if padding_idx is None else padding_idx % rows
 
 
-def _refuse_options(
-    name: str, max_norm: float | None, norm_type: float, scale_grad_by_freq: bool, sparse: bool
-) -> None:
-    only_default(name, "max_norm", max_norm, None)
-    only_default(name, "norm_type", norm_type, 2.0)
-    only_default(name, "scale_grad_by_freq", scale_grad_by_freq, False)
-    only_default(name, "sparse", sparse, False)
-
-
 def embedding(
     input: ArrayLike,
     weight: ArrayLike,
@@ -67,7 +58,7 @@ def embedding(
     >>> mg.nn.functional.embedding([1, 1], [[1.0, 2.0], [3.0, 4.0]]).tolist()
     [[3.0, 4.0], [3.0, 4.0]]
     """
-    _refuse_options("embedding", max_norm, norm_type, scale_grad_by_freq, sparse)
+    check_supported("embedding", locals())
     table = as_tensor(weight)
     if table.ndim != 2:
         raise ValueError(f"embedding: expected a weight of shape (rows, size), got {table.shape}.")
@@ -102,7 +93,7 @@ class Embedding(Layer):
         dtype: DType = None,
     ) -> None:
         super().__init__()
-        _refuse_options("Embedding", max_norm, norm_type, scale_grad_by_freq, sparse)
+        check_supported("Embedding", locals())
         self.num_embeddings = self._read_size("num_embeddings", num_embeddings)
         self.embedding_dim = self._read_size("embedding_dim", embedding_dim)
         self.padding_idx = _read_padding_idx("Embedding", padding_idx, num_embeddings)

@@ -5,12 +5,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from minigrad.autograd.tensor import Tensor
-from minigrad.nn.layer import Layer, only_default
+from minigrad.nn.layer import UNSUPPORTED, Layer, check_supported
 from minigrad.ops.registry import ArrayLike
-
-# Options of PyTorch's that only hold their places among the arguments, with their defaults.
-_PLACEHOLDERS: dict[str, object] = {"size_average": None, "reduce": None}
-_PLACEHOLDERS |= {"return_indices": False, "divisor_override": None}
 
 
 class FunctionLayer(Layer):
@@ -32,7 +28,7 @@ class FunctionLayer(Layer):
         parameters = dict(inspect.signature(function).parameters)
         settings = [name for name in parameters if name not in ("input", "target", without)]
         cls._function = staticmethod(function)
-        cls._settings = [name for name in settings if name not in _PLACEHOLDERS]
+        cls._settings = [name for name in settings if name not in UNSUPPORTED]
         if cls.__init__ is FunctionLayer.__init__:  # it has no constructor of its own
             arguments = [parameters[name] for name in settings if name != "training"]
             cls.__init__ = _constructor(cls.__name__, arguments)  # type: ignore[method-assign]
@@ -43,10 +39,9 @@ class FunctionLayer(Layer):
 
     def _keep(self, settings: dict[str, Any]) -> None:
         """Store the settings. A subclass checks them here, so that a mistake shows at once."""
+        check_supported(type(self).__name__, settings)
         for name, value in settings.items():
-            if name in _PLACEHOLDERS:
-                only_default(type(self).__name__, name, value, _PLACEHOLDERS[name])
-            else:
+            if name not in UNSUPPORTED:
                 setattr(self, name, value)
 
     def forward(self, input: ArrayLike) -> Tensor:

@@ -7,7 +7,7 @@ from typing import Any
 
 from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.frontend.arguments import check_choice
-from minigrad.nn.layer import only_default
+from minigrad.nn.layer import check_supported
 from minigrad.ops.nn.layout import format_name
 from minigrad.ops.registry import ArrayLike
 
@@ -21,11 +21,11 @@ def read_format(name: str, data_format: str | None, rank: int) -> str:
 
 
 def batch_optional(
-    function: Callable[..., Tensor], rank: int, **lacking: object
+    function: Callable[..., Tensor], rank: int, lacking: str | None = None
 ) -> Callable[..., Tensor]:
     """`function` of a batch with `rank` spatial axes, made to take a lone example too.
 
-    `lacking` has the defaults of those options of PyTorch's that `function` does not have.
+    `lacking` is an option that `function` does not have. In PyTorch it comes after the others.
     """
     signature = inspect.signature(function)
     first, *others = signature.parameters.values()
@@ -33,13 +33,10 @@ def batch_optional(
 
     @functools.wraps(function, assigned=("__name__", "__qualname__"))
     def run(input: ArrayLike, *args: Any, **kwargs: Any) -> Tensor:
-        for option in lacking:
-            if option in kwargs:
-                only_default(function.__name__, option, kwargs.pop(option), lacking[option])
-        if 0 < len(args) - positions <= len(lacking):  # in PyTorch they come after the others
-            for option, value in zip(lacking, args[positions:]):
-                only_default(function.__name__, option, value, lacking[option])
-            args = args[:positions]
+        if lacking and len(args) == positions + 1:
+            args, kwargs[lacking] = args[:-1], args[-1]
+        if lacking and lacking in kwargs:
+            check_supported(function.__name__, {lacking: kwargs.pop(lacking)})
         x = as_tensor(input)
         if x.ndim != rank + 1:
             return function(x, *args, **kwargs)

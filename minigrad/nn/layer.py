@@ -1,6 +1,7 @@
 """What the built-in layers share: their repr, and how they read PyTorch's arguments."""
 
 import inspect
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,14 @@ from minigrad.nn.parameter import Parameter
 from minigrad.ops.creation import zeros
 
 DType = Any  # whatever `np.dtype` reads, or None for float32
+
+# Options of PyTorch's that are not built here, with the value at which each asks for nothing.
+UNSUPPORTED: dict[str, object] = {
+    **dict.fromkeys(["add_bias_kv", "add_zero_attn", "antialias", "enable_gqa"], False),
+    **dict.fromkeys(["return_indices", "scale_grad_by_freq", "sparse"], False),
+    **dict.fromkeys(["divisor_override", "max_norm", "reduce", "size_average"], None),
+    "norm_type": 2.0,
+}
 
 
 class Layer(Module):
@@ -58,12 +67,14 @@ def check_device(name: str, device: object) -> None:
         raise ValueError(f"{name}: the only device is 'cpu', got {device!r}.")
 
 
-def only_default(name: str, argument: str, value: object, default: object) -> None:
-    """Refuse an option of PyTorch's that is not built here, unless it asks for nothing."""
-    if value != default:
-        raise NotImplementedError(
-            f"{name}: {argument}={value!r} is not supported; only {default!r} is."
-        )
+def check_supported(
+    name: str, arguments: Mapping[str, object], only: Mapping[str, object] = UNSUPPORTED
+) -> None:
+    """Refuse any of the `arguments` that asks for something which is not built here."""
+    for option, value in arguments.items():
+        if option in only and value != only[option]:
+            message = f"{option}={value!r} is not supported; only {only[option]!r} is."
+            raise NotImplementedError(f"{name}: {message}")
 
 
 def shape_error(name: str, expected: str, x: Tensor, mend: str = "") -> ValueError:

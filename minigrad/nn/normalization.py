@@ -13,12 +13,14 @@ from minigrad.nn.images import read_format
 from minigrad.nn.layer import DType, Layer, check_floats, shape_error
 from minigrad.nn.parameter import Parameter
 from minigrad.ops.arithmetic import sqrt, square
-from minigrad.ops.creation import ones, read_shape, zeros
+from minigrad.ops.creation import full, read_shape
 from minigrad.ops.nn.batch_norm import batch_norm
 from minigrad.ops.nn.standardise import standardise
 from minigrad.ops.registry import ArrayLike
 
 __all__ = ["BatchNorm1d", "BatchNorm2d", "BatchNorm3d", "LayerNorm", "RMSNorm"]
+
+_STATISTICS = {"running_mean": 0, "running_var": 1, "num_batches_tracked": 0}  # as they start
 
 
 class Norm(Layer):
@@ -69,20 +71,16 @@ class ChannelNorm(Norm):
         self.eps, self.momentum = eps, momentum
         self.affine, self.track_running_stats = affine, track_running_stats
         self.data_format = read_format(type(self).__name__, data_format, self._rank)
-        statistics = {
-            "running_mean": zeros(num_features, dtype or "float32"),
-            "running_var": ones(num_features, dtype or "float32"),
-            "num_batches_tracked": zeros((), "int64"),
-        }
-        for name, tensor in statistics.items():
+        for name, start in _STATISTICS.items():
+            shape, kind = ((), "int64") if name == "num_batches_tracked" else (num_features, dtype)
+            tensor = full(shape, start, kind or "float32")
             self.register_buffer(name, tensor if track_running_stats else None)
         super().reset_parameters()
 
     def reset_running_stats(self) -> None:
-        starts = (self.running_mean, 0), (self.running_var, 1), (self.num_batches_tracked, 0)
-        for buffer, value in starts:
-            if buffer is not None:
-                init.constant_(buffer, value)
+        for name, start in _STATISTICS.items():
+            if (buffer := getattr(self, name)) is not None:
+                init.constant_(buffer, start)
 
     def reset_parameters(self) -> None:
         self.reset_running_stats()

@@ -10,12 +10,12 @@ from minigrad.ops.nn import pool
 
 __all__ = ["AvgPool1d", "AvgPool2d", "AvgPool3d", "MaxPool1d", "MaxPool2d", "MaxPool3d"]
 
-max_pool1d = batch_optional(pool.max_pool1d, 1, return_indices=False)
-max_pool2d = batch_optional(pool.max_pool2d, 2, return_indices=False)
-max_pool3d = batch_optional(pool.max_pool3d, 3, return_indices=False)
-avg_pool1d = batch_optional(pool.avg_pool1d, 1, divisor_override=None)
-avg_pool2d = batch_optional(pool.avg_pool2d, 2, divisor_override=None)
-avg_pool3d = batch_optional(pool.avg_pool3d, 3, divisor_override=None)
+max_pool1d = batch_optional(pool.max_pool1d, 1, lacking="return_indices")
+max_pool2d = batch_optional(pool.max_pool2d, 2, lacking="return_indices")
+max_pool3d = batch_optional(pool.max_pool3d, 3, lacking="return_indices")
+avg_pool1d = batch_optional(pool.avg_pool1d, 1, lacking="divisor_override")
+avg_pool2d = batch_optional(pool.avg_pool2d, 2, lacking="divisor_override")
+avg_pool3d = batch_optional(pool.avg_pool3d, 3, lacking="divisor_override")
 
 
 class _Pool(FunctionLayer):

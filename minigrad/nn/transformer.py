@@ -149,9 +149,11 @@ class Transformer(Module):
         tgt_is_causal: bool | None = None,
         memory_is_causal: bool = False,
     ) -> Any:
-        masks = arguments_in(locals(), "src", "tgt")
-        source = {"mask": masks.pop("src_mask"), "is_causal": masks.pop("src_is_causal")}
-        memory = self.encoder(src, src_key_padding_mask=masks.pop("src_key_padding_mask"), **source)
+        given = arguments_in(locals())
+        memory = self.encoder(
+            src, mask=src_mask, src_key_padding_mask=src_key_padding_mask, is_causal=src_is_causal
+        )
+        masks = {name: given[name] for name in given if name.startswith(("tgt_", "memory_"))}
         return self.decoder(tgt, memory, **masks)
 
     @staticmethod

@@ -12,7 +12,7 @@ from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.frontend.arguments import require
 from minigrad.kernels.window import smaller
 from minigrad.nn.function_layer import FunctionLayer
-from minigrad.nn.layer import check_floats, only_default
+from minigrad.nn.layer import check_floats, check_supported
 from minigrad.ops.arithmetic import clip, minimum
 from minigrad.ops.assemble import repeat
 from minigrad.ops.creation import arange, read_shape
@@ -45,7 +45,7 @@ def interpolate(
     Tensor([[[0., 1., 3., 4.]]])
     """
     name, x = "interpolate", as_tensor(input)
-    only_default(name, "antialias", antialias, False)
+    check_supported(name, locals())
     _check_options(name, size, scale_factor, mode, align_corners, recompute_scale_factor)
     cells = x.shape[2:]
     if len(cells) not in _RANKS[mode] or not all(at_least(n, 1) for n in cells):

@@ -35,7 +35,7 @@ class Adagrad(Optimizer):
     array([0.75])
     """
 
-    _state_names = (frozenset({"step", "sum"}),)
+    _formula, _state = staticmethod(adagrad), ("step", "sum")
     _options = ("lr", "lr_decay", "eps", "weight_decay")
     _switches = ("weight_decay", "maximize")
     _amounts = ("lr_decay", "initial_accumulator_value")
@@ -66,14 +66,13 @@ class Adagrad(Optimizer):
 
     def _rules(self, group: Group) -> list[Rule]:
         self._start_sums(group)  # of a group that was added, or a state that was cleared
-        rule = Rule(adagrad, self._options, self._on(group), ("step", "sum"))
-        return [rule] * len(group["params"])
+        return super()._rules(group)
 
 
 class Adadelta(Optimizer):
     """Step by the gradient, times the running size of the steps over that of the gradients."""
 
-    _state_names = (frozenset({"step", "square_avg", "acc_delta"}),)
+    _formula, _state = staticmethod(adadelta), ("step", "square_avg", "acc_delta")
     _options = ("lr", "rho", "eps", "weight_decay")
     _switches = ("weight_decay", "maximize")
     _shares = ("rho",)
@@ -92,6 +91,3 @@ class Adadelta(Optimizer):
         differentiable: bool = False,
     ) -> None:
         super().__init__(params, self._defaults_in(locals()))
-
-    def _rule(self, group: Group) -> Rule:
-        return Rule(adadelta, self._options, self._on(group), ("step", "square_avg", "acc_delta"))

@@ -8,9 +8,7 @@ from minigrad.autograd.op import Array
 from minigrad.frontend.arguments import arguments_in
 from minigrad.optim.optimizer import Optimizer, Params
 from minigrad.optim.state import State
-from minigrad.optim.update import Group, Rule, decayed
-
-_STATE = frozenset({"step", "exp_avg", "exp_avg_sq"})
+from minigrad.optim.update import Group, decayed
 
 
 def adam(weight: Array, grad: Array, state: State, options: Any, on: frozenset[str]) -> Array:
@@ -39,8 +37,9 @@ class Adam(Optimizer):
     array([0.9, 1.1])
     """
 
-    _state_names = (_STATE, _STATE | {"max_exp_avg_sq"})
-    _options = ("lr", "eps", "weight_decay")
+    _formula, _state = staticmethod(adam), ("step", "exp_avg", "exp_avg_sq")
+    _state_if = (("amsgrad", "max_exp_avg_sq"),)
+    _options = ("lr", "eps", "weight_decay", "beta1", "beta2")
     _switches = ("weight_decay", "amsgrad", "maximize", "decoupled_weight_decay")
 
     def __init__(
@@ -68,12 +67,7 @@ class Adam(Optimizer):
             raise ValueError(f"{self._name}: betas must be two numbers in [0, 1), got {betas!r}.")
 
     def _numbers(self, group: Group) -> list[float]:
-        return [*map(group.__getitem__, self._options), *group["betas"]]
-
-    def _rule(self, group: Group) -> Rule:
-        on = self._on(group)
-        state = ("step", "exp_avg", "exp_avg_sq") + ("max_exp_avg_sq",) * ("amsgrad" in on)
-        return Rule(adam, (*self._options, "beta1", "beta2"), on, state)
+        return [group["lr"], group["eps"], group["weight_decay"], *group["betas"]]
 
 
 class AdamW(Adam):

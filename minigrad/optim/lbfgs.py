@@ -84,10 +84,8 @@ class LBFGS(Optimizer):
 
     def _descend(self, closure: Closure, state: State, loss: float, grad: Array) -> None:
         group = self.param_groups[0]
-        last_eval, tolerance = (
-            state["func_evals"] - 1 + group["max_eval"],
-            group["tolerance_change"],
-        )
+        last_eval = state["func_evals"] - 1 + group["max_eval"]
+        tolerance = group["tolerance_change"]
         for moves_left in reversed(range(group["max_iter"])):
             if np.abs(grad).max(initial=0) <= group["tolerance_grad"]:
                 return
@@ -124,11 +122,8 @@ class LBFGS(Optimizer):
             raise TypeError("LBFGS: the closure must return the loss, but it returned None.")
         state["func_evals"] += 1
         grads = [np.zeros_like(p.data) if p.grad is None else p.grad.data for p in self._params()]
-        return (
-            result,
-            float(result.item() if isinstance(result, Tensor) else result),
-            self._flat(grads),
-        )
+        loss = float(result.item() if isinstance(result, Tensor) else result)
+        return result, loss, self._flat(grads)
 
     def _flat(self, arrays: list[Array]) -> Array:
         return np.concatenate([a.astype(state_dtype(a), copy=False) for a in arrays], axis=None)

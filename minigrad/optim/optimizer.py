@@ -37,7 +37,9 @@ class Optimizer:
     ([0.75, 0.75], [0.5])
     """
 
-    _state_names: tuple[frozenset[str], ...] | None = None  # what a parameter's state may hold
+    _formula: Callable[..., Any] | None = None  # the update of one parameter, as a Rule takes it
+    _state: tuple[str, ...] = ()  # what it remembers of each parameter
+    _state_if: tuple[tuple[str, str], ...] = ()  # pairs of a switch, and what it adds to that
     _options: tuple[str, ...] = ()  # the numbers that the update reads
     _switches: tuple[str, ...] = ()  # the options that it branches on, by whether they are true
     _amounts: tuple[str, ...] = ()  # its own options that may be any finite number from 0 up
@@ -177,8 +179,13 @@ class Optimizer:
         return arguments_in(scope, "params", *_IGNORED)
 
     def _rule(self, group: Group) -> Rule:
-        """It may depend on `_on(group)` alone. To look at the state as well, override `_rules`."""
-        raise NotImplementedError(f"{self._name} must define step().")
+        """It depends on the switches alone. To look at the state as well, override `_rules`."""
+        if self._formula is None:
+            raise NotImplementedError(f"{self._name} must define step().")
+        on, state = frozenset(filter(group.__getitem__, self._switches)), self._state
+        for switch, name in self._state_if:
+            state += (name,) if switch in on else ()
+        return Rule(self._formula, self._options, on, state)
 
     def _rules(self, group: Group) -> list[Rule]:
         """The rule for each of the group's parameters."""
@@ -186,9 +193,6 @@ class Optimizer:
 
     def _numbers(self, group: Group) -> list[float]:
         return [*map(group.__getitem__, self._options)]
-
-    def _on(self, group: Group) -> frozenset[str]:
-        return frozenset(filter(group.__getitem__, self._switches))
 
     def _params(self) -> list[Tensor]:
         return [p for group in self.param_groups for p in group["params"]]
@@ -223,12 +227,13 @@ class Optimizer:
 
     def _read_state(self, key: object, entries: State, p: Tensor) -> State:
         state = {name: value for name, value in entries.items() if value is not None}
-        if self._state_names is None:
+        if self._formula is None:
             return copy.deepcopy(state)
-        if state and frozenset(state) not in self._state_names:
+        optional = dict(self._state_if).values()
+        if state and state.keys() - optional != set(self._state):
             raise ValueError(
                 f"{self._name}: parameter {key} has the state {sorted(state)}, "
-                f"expected {sorted(self._state_names[0])}."
+                f"expected {sorted(self._state or optional)}."
             )
         state = dict(zip(state, map(copy.copy, read_state(state, state, p))))
         for name, value in state.items():
@@ -252,6 +257,6 @@ def rule_inputs(optimizer: Optimizer) -> RuleInputs:
     def read_rules() -> list[list[Rule]]:
         return [*map(optimizer._rules, optimizer.param_groups)]
 
-    names = frozenset[str]().union(*optimizer._state_names or ())
+    names = frozenset((*optimizer._state, *dict(optimizer._state_if).values()))
     reads_state = type(optimizer)._rules is not Optimizer._rules
     return RuleInputs(optimizer._switches, names, read_rules if reads_state else None)

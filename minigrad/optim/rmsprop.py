@@ -7,7 +7,7 @@ import numpy as np
 from minigrad.autograd.op import Array
 from minigrad.optim.optimizer import Optimizer, Params
 from minigrad.optim.state import State
-from minigrad.optim.update import Group, Rule, decayed
+from minigrad.optim.update import decayed
 
 
 def rmsprop(weight: Array, grad: Array, state: State, options: Any, on: frozenset[str]) -> Array:
@@ -32,10 +32,8 @@ class RMSprop(Optimizer):
     array([0.9])
     """
 
-    _state_names = tuple(
-        frozenset({"step", "square_avg", *extra})
-        for extra in ([], ["grad_avg"], ["momentum_buffer"], ["grad_avg", "momentum_buffer"])
-    )
+    _formula, _state = staticmethod(rmsprop), ("step", "square_avg")
+    _state_if = (("centered", "grad_avg"), ("momentum", "momentum_buffer"))
     _options = ("lr", "alpha", "eps", "weight_decay", "momentum")
     _switches = ("weight_decay", "momentum", "centered", "maximize")
     _shares = ("alpha",)
@@ -55,8 +53,3 @@ class RMSprop(Optimizer):
         differentiable: bool = False,
     ) -> None:
         super().__init__(params, self._defaults_in(locals()))
-
-    def _rule(self, group: Group) -> Rule:
-        on = self._on(group)
-        extra = ("grad_avg",) * ("centered" in on) + ("momentum_buffer",) * ("momentum" in on)
-        return Rule(rmsprop, self._options, on, ("step", "square_avg", *extra))

@@ -27,7 +27,7 @@ class SGD(Optimizer):
     [0.5]
     """
 
-    _state_names = (frozenset({"momentum_buffer"}),)
+    _formula, _state_if = staticmethod(sgd), (("momentum", "momentum_buffer"),)
     _options = ("lr", "momentum", "dampening", "weight_decay")
     _switches = ("momentum", "dampening", "weight_decay", "nesterov", "maximize")
 
@@ -53,9 +53,8 @@ class SGD(Optimizer):
             raise ValueError("SGD: nesterov=True needs a momentum above 0, and no dampening.")
 
     def _rules(self, group: Group) -> list[Rule]:
-        on = self._on(group)
-        rule = Rule(sgd, self._options, on, ("momentum_buffer",) * ("momentum" in on))
-        first = rule._replace(on=on - {"dampening"})  # the first gradient counts in full
+        rule = self._rule(group)
+        first = rule._replace(on=rule.on - {"dampening"})  # the first gradient counts in full
         return [
             rule if "momentum_buffer" in self.state.get(p, ()) else first for p in group["params"]
         ]

@@ -104,10 +104,10 @@ def test_float16_does_not_overflow():
 @pytest.mark.parametrize(
     ("changes", "error", "message"),
     [
-        ({"x": np.ones((1, 2, 1, 1))}, ValueError, "more than one value per channel"),
-        ({"x": np.ones(2)}, ValueError, r"\(N, C, \.\.\.\)"),
-        ({"x": np.ones((4, 2), int)}, TypeError, "expected floats"),
-        ({"x": np.ones((4, 3))}, ValueError, r"3 channels.*running_mean has shape \(2,\)"),
+        ({"input": np.ones((1, 2, 1, 1))}, ValueError, "more than one value per channel"),
+        ({"input": np.ones(2)}, ValueError, r"\(N, C, \.\.\.\)"),
+        ({"input": np.ones((4, 2), int)}, TypeError, "expected floats"),
+        ({"input": np.ones((4, 3))}, ValueError, r"3 channels.*running_mean has shape \(2,\)"),
         ({"weight": np.ones(1)}, ValueError, r"weight has shape \(1,\)"),
         ({"running_var": None}, ValueError, "expected both"),
         ({"running_var": np.ones(2)}, TypeError, "make it a Tensor"),
@@ -118,7 +118,7 @@ def test_float16_does_not_overflow():
 )
 def test_bad_arguments_change_nothing(changes, error, message):
     mean = mg.zeros(2)
-    arguments = {"x": np.ones((4, 2)), "running_mean": mean, "running_var": mg.ones(2)}
+    arguments = {"input": np.ones((4, 2)), "running_mean": mean, "running_var": mg.ones(2)}
     with pytest.raises(error, match=message):
         batch_norm(**arguments | changes, training=True)
     assert mean.tolist() == [0, 0]

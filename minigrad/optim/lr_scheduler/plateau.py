@@ -35,7 +35,7 @@ class ReduceLROnPlateau(LRScheduler):
         eps: float = 1e-8,
     ) -> None:
         self._attach(optimizer, 0)
-        check_choice(type(self).__name__, "mode", mode, ("min", "max"))
+        self._require(mode in ("min", "max"), "mode", "'min' or 'max'", mode)
         self._require(0 <= factor < 1, "factor", "in [0, 1)", factor)
         check_choice(type(self).__name__, "threshold_mode", threshold_mode, ("rel", "abs"))
         self.mode, self.factor, self.threshold_mode = mode, float(factor), threshold_mode
