@@ -4,14 +4,13 @@ import numpy as np
 import pytest
 
 import minigrad as mg
-from minigrad.nn import cells
 from minigrad.ops.nn.lstm import lstm_cell
 from tests.helpers import KERNEL_SETS
 from tests.ops import oracle
 
 
-def composed(from_x, from_h, c):
-    admit, forget, candidate, emit = mg.split(from_x + from_h, 4, axis=-1)
+def composed(gates, c):
+    admit, forget, candidate, emit = mg.split(gates, 4, axis=-1)
     c = mg.sigmoid(forget) * c + mg.sigmoid(admit) * mg.tanh(candidate)
     return mg.sigmoid(emit) * mg.tanh(c), c
 
@@ -23,10 +22,10 @@ def test_values_and_gradients(name, shape):
     gates = rng.normal(0, 3, (*shape[:-1], 4 * shape[-1])).astype(np.float32, order="F")
     c, *seeds = rng.standard_normal((3, *shape), np.float32)
     results = []
-    for step in (cells.lstm_step, composed):
+    for step in (lstm_cell, composed):
         with mg.use_kernels(name):
-            out, pullback = mg.vjp(step, gates, np.float32(0), c)
-            results.append([*out, *pullback(tuple(seeds))[::2]])
+            out, pullback = mg.vjp(step, gates, c)
+            results.append([*out, *pullback(tuple(seeds))])
     for ours, expected in zip(*results):
         np.testing.assert_allclose(ours.numpy(), expected.numpy(), 1e-5, 2e-6, strict=True)
 
@@ -52,7 +51,7 @@ def test_a_sequence_costs_what_the_small_ops_would(monkeypatch):
         return tape.cost().flops, tape.cost().macs
 
     fused = cost()
-    monkeypatch.setattr("minigrad.nn.recurrent.lstm_step", composed)
+    monkeypatch.setattr("minigrad.nn.cells.lstm_cell", composed)
     assert fused == cost()
 
 
