@@ -1,3 +1,4 @@
+import pickle
 import subprocess
 import sys
 
@@ -28,3 +29,15 @@ def test_what_loads_late_is_what_the_packages_export():
     for package, names in _lazy.NAMES.items():
         assert set(names) <= set(getattr(mg, package).__all__) & set(mg.__all__)
     assert not hasattr(mg, "no_such_name")
+
+
+def test_public_functions_are_pickled_by_name():
+    for function in (getattr(mg, name) for name in mg.__all__):
+        if getattr(function, "__module__", "").startswith("minigrad.ops.") or function is mg.conv1d:
+            assert pickle.loads(pickle.dumps(function)) is function
+
+
+@pytest.mark.parametrize("name", ["conv1d", "conv2d", "max_pool3d", "avg_pool2d"])
+def test_a_wrong_call_names_the_function_that_was_called(name):
+    with pytest.raises(TypeError, match=f"^{name}.*unexpected keyword argument 'strides'"):
+        getattr(mg, name)(mg.ones((1, 1, 4, 4)), 2, strides=1)

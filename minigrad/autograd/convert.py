@@ -2,10 +2,17 @@
 
 import sys
 from contextlib import suppress
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
+
+
+class SupportsArray(Protocol):
+    def __array__(self) -> NDArray[Any]: ...
+
+
+ArrayLike = SupportsArray | float | list[Any] | tuple[Any, ...] | range  # Tensors are among them
 
 
 def to_array(

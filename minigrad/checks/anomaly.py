@@ -8,14 +8,9 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from minigrad.autograd.call import call_of
-from minigrad.autograd.context import override
-from minigrad.autograd.op import AnyOp, Array
-from minigrad.autograd.record import Record
-from minigrad.autograd.rules import dense
-from minigrad.autograd.spec import Spec
 from minigrad.autograd.sweep import Passed, Seeds, Targets
-from minigrad.autograd.tensor import Tensor, array_of, record_of
-from minigrad.frontend.source import Line, user_line
+from minigrad.engine import AnyOp, Array, Record, Spec, Tensor, array_of, dense, override, record_of
+from minigrad.frontend import Line, user_line
 from minigrad.transforms.tape import Watcher, arrays_of
 
 

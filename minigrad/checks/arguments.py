@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.tensor import Tensor
 from minigrad.checks.external import NumpyPair
 from minigrad.checks.function import Function, unique_name
 from minigrad.checks.libraries import JaxFunction, TorchFunction, is_instance
 from minigrad.checks.recorded import RecordedFunction
-from minigrad.frontend.tree import Tree, branches, leaves, map_leaves
+from minigrad.engine import Tensor
+from minigrad.frontend import Tree, branches, leaves, map_leaves
 
 Fn = Callable[..., Any]
 Named = list[tuple[str, Any]]

@@ -10,9 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.context import context, override
 from minigrad.autograd.interpreter import Evaluator
-from minigrad.autograd.op import Op
 from minigrad.checks.arguments import function_name, read_arguments
 from minigrad.checks.compare import Comparison, Mismatch, Tally, compare, not_finite
 from minigrad.checks.diagnose import diagnose
@@ -21,9 +19,9 @@ from minigrad.checks.jacobian import RTOL, Options
 from minigrad.checks.recorded import RecordedTrace
 from minigrad.checks.replay import check_declarations, replay
 from minigrad.checks.report import Fault, GradcheckError, Report
-from minigrad.frontend.arguments import expect
+from minigrad.engine import Op, context, override
+from minigrad.frontend import expect, recovering
 from minigrad.frontend.progress import Progress
-from minigrad.frontend.recovery import recovering
 from minigrad.ops.random import generator
 from minigrad.transforms.sandbox import sandbox
 

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from minigrad.autograd.op import Array
 from minigrad.checks.function import Trace, random_weights
 from minigrad.checks.jacobian import Jacobian, Options
 from minigrad.checks.probe import Probe, Verdict
+from minigrad.engine import Array
 
 BATCH = 32  # in a small problem, this many entries are tried together before each is tried alone
 OFF_KINK = 2.0**-12  # how far a point is moved to leave its kinks, relative to its size

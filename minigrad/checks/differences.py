@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from minigrad.autograd.op import Array
 from minigrad.checks.function import EPSILON
+from minigrad.engine import Array
 
 RATIO = 4.0
 RESOLUTION = 0.01  # a slope is resolved if its error is below this part of its size

@@ -9,10 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.convert import to_array
-from minigrad.autograd.op import Array
 from minigrad.checks.function import EPSILON, Function, Point, Trace, flatten, unflatten
-from minigrad.frontend.tree import Tree, branches, leaves, map_leaves, with_leaves
+from minigrad.engine import Array, to_array
+from minigrad.frontend import Tree, branches, leaves, map_leaves, with_leaves
 
 
 class ExternalFunction(Function):

@@ -10,10 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from minigrad.autograd.op import AnyOp, Array
-from minigrad.autograd.record import Record
-from minigrad.autograd.spec import Shape
-from minigrad.frontend.source import Line
+from minigrad.engine import AnyOp, Array, Record, Shape
+from minigrad.frontend import Line
 
 Point = list[Array]  # one float64 array per variable
 EPSILON = float(np.finfo(np.float64).eps)

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from minigrad.autograd.op import Array
 from minigrad.checks.function import Trace, flatten, norm, random_weights, typical_size
 from minigrad.checks.noise import measure_noise
+from minigrad.engine import Array
 from minigrad.frontend.progress import Progress
 
 RTOL = 1e-6

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.op import Array
 from minigrad.checks.external import ExternalFunction
 from minigrad.checks.function import Point
-from minigrad.frontend.tree import Tree, leaves, map_leaves
+from minigrad.engine import Array
+from minigrad.frontend import Tree, leaves, map_leaves
 
 
 def is_instance(value: object, module: str, name: str) -> bool:

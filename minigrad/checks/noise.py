@@ -8,8 +8,8 @@ shows in one interval only. Noise is what stays level from one interval to the n
 import numpy as np
 from numpy.random import Generator
 
-from minigrad.autograd.op import Array
 from minigrad.checks.function import FLOAT32_EPSILON, Trace, norm
+from minigrad.engine import Array
 
 STARTS = 2.0 ** np.arange(-44, -8, 4)  # each interval ends where the next starts
 SAMPLES = 7  # in each interval

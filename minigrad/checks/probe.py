@@ -5,10 +5,10 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from minigrad.autograd.op import Array
 from minigrad.checks.differences import RATIO, RESOLUTION, Differences, Slope
 from minigrad.checks.function import EPSILON, random_weights, typical_size
 from minigrad.checks.jacobian import Jacobian
+from minigrad.engine import Array
 
 MAX_SUSPECTS = 3  # rows of one probe whose miss is looked into
 

@@ -11,11 +11,8 @@ from numpy.random import Generator
 
 from minigrad.autograd.backward import gradients
 from minigrad.autograd.call import call_of
-from minigrad.autograd.op import Array
-from minigrad.autograd.record import Record, history
-from minigrad.autograd.rules import dense
 from minigrad.autograd.sweep import Passed
-from minigrad.autograd.tensor import Tensor, as_tensor, ensure_record, make_leaf, wrap
+from minigrad.autograd.tensor import ensure_record, make_leaf
 from minigrad.checks.function import (
     EPSILON,
     Call,
@@ -27,9 +24,8 @@ from minigrad.checks.function import (
     random_weights,
     unflatten,
 )
-from minigrad.frontend.source import user_line
-from minigrad.frontend.tree import leaves
-from minigrad.frontend.user_ops import UserOp
+from minigrad.engine import Array, Record, Tensor, as_tensor, dense, history, wrap
+from minigrad.frontend import UserOp, leaves, user_line
 from minigrad.ops.logic import ROUNDING_OPS
 from minigrad.transforms.sandbox import Rollback
 from minigrad.transforms.tape import Watcher, arrays_of

@@ -7,15 +7,13 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from numpy.random import Generator
 
-from minigrad.autograd.op import Array
-from minigrad.autograd.spec import Spec
-from minigrad.autograd.tensor import wrap
 from minigrad.checks.compare import compare, not_finite
 from minigrad.checks.diagnose import diagnose
 from minigrad.checks.function import Call, Trace, flatten, typical_size
 from minigrad.checks.jacobian import Options
 from minigrad.checks.recorded import RecordedFunction
 from minigrad.checks.report import Fault
+from minigrad.engine import Array, Spec, wrap
 
 
 def replay(trace: Trace, options: Options, failed: bool, order: int = 1) -> bool:

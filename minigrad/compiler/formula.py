@@ -6,11 +6,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from minigrad.autograd.op import Array
-from minigrad.autograd.tensor import Tensor
 from minigrad.compiler import arrays, views  # noqa: F401  (`arrays` gives Exprs NumPy's functions)
 from minigrad.compiler.expr import Expr, elementwise
 from minigrad.compiler.target import current_build
+from minigrad.engine import Array, Tensor
 
 NORMAL_PEAK = 1 / math.sqrt(2 * math.pi)  # of the standard normal density
 NORMAL_END = 40.0  # beyond this many standard deviations, its tail is 0 even in float64

@@ -12,12 +12,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from minigrad.autograd.interpreter import Evaluator
-from minigrad.autograd.tensor import Tensor
 from minigrad.costs.steps import Step
+from minigrad.engine import Tensor
 from minigrad.kernels import use_kernels
 from minigrad.ops import activation, elementary
+from minigrad.ops.functions import log_softmax, softmax
 from minigrad.ops.nn.linear import linear
-from minigrad.ops.softmax import log_softmax, softmax
 
 
 @dataclass(frozen=True)

@@ -5,15 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from minigrad.autograd.spec import Shape, spec_of
-from minigrad.autograd.tensor import Tensor
+from minigrad.autograd.spec import spec_of
 from minigrad.costs.memory import bytes_of, enclosing
 from minigrad.costs.standins import Run, runs
 from minigrad.costs.static import cheapest
 from minigrad.costs.totals import Cost
-from minigrad.frontend.arguments import read_int
-from minigrad.frontend.recovery import recovering
-from minigrad.frontend.table import Table
+from minigrad.engine import Shape, Tensor
+from minigrad.frontend import Table, read_int, recovering
 
 
 class Layer(NamedTuple):

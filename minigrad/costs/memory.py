@@ -13,9 +13,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from minigrad.autograd.call import OUTPUT, call_of
-from minigrad.autograd.record import Record
-from minigrad.autograd.spec import Shaped, Size, is_open
-from minigrad.frontend.tree import leaves
+from minigrad.autograd.spec import Shaped
+from minigrad.engine import Record, Size, is_open
+from minigrad.frontend import leaves
 from minigrad.ops.index import getitem, scatter_add
 from minigrad.ops.nn.conv_rules import conv
 from minigrad.ops.shape import broadcast_to_op, reshape_op, transpose_op

@@ -5,14 +5,12 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterable
 
-from minigrad.autograd.record import Record, history
-from minigrad.autograd.spec import Shape, Size
-from minigrad.autograd.tensor import Tensor, ensure_record, is_off_tape
+from minigrad.autograd.tensor import ensure_record, is_off_tape
 from minigrad.costs.memory import peaks_of
 from minigrad.costs.steps import steps_of
 from minigrad.costs.totals import Cost
-from minigrad.frontend.recovery import recovering
-from minigrad.frontend.tree import tensors_in
+from minigrad.engine import Record, Shape, Size, Tensor, history
+from minigrad.frontend import recovering, tensors_in
 from minigrad.transforms.graph import Graph, Node
 from minigrad.transforms.staging import trace_backward
 from minigrad.transforms.tape import Tape

@@ -15,7 +15,7 @@ from minigrad.autograd.open_size import Expr, OpenSize, as_size, substitute, sym
 from minigrad.autograd.spec import Assumption, Shape, Size, is_open
 from minigrad.costs.formulas import tidy, tidy_sum
 from minigrad.costs.search import Condition, Point, cheapest_point
-from minigrad.frontend.arguments import read_int
+from minigrad.frontend import read_int
 
 
 class OpenSizes:

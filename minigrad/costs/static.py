@@ -4,12 +4,11 @@ import copy
 from collections.abc import Callable
 from typing import Any
 
-from minigrad.autograd.spec import Shape, Spec, is_open
 from minigrad.costs.recorded import check_phase
 from minigrad.costs.standins import Run, runs
 from minigrad.costs.totals import Cost
-from minigrad.frontend.recovery import recovering
-from minigrad.frontend.tree import map_leaves
+from minigrad.engine import Shape, Spec, is_open
+from minigrad.frontend import map_leaves, recovering
 
 
 @recovering

@@ -8,12 +8,10 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from minigrad.autograd.call import OUTPUT
-from minigrad.autograd.op import Price
-from minigrad.autograd.open_size import Expr, as_size, substitute
-from minigrad.autograd.record import Record
-from minigrad.autograd.spec import Size, is_open
+from minigrad.autograd.open_size import Expr, substitute
 from minigrad.costs.memory import Peaks, bytes_of, is_view, largest
-from minigrad.frontend.tree import leaves
+from minigrad.engine import Price, Record, Size, as_size, is_open
+from minigrad.frontend import leaves
 from minigrad.ops.index import getitem
 from minigrad.ops.nn.batch_norm_rules import batch_norm_op
 from minigrad.transforms.graph import Node

@@ -8,12 +8,11 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
 from minigrad.autograd.open_size import Expr
-from minigrad.autograd.spec import Size, is_open
 from minigrad.costs.hardware import Hardware, seconds_of
 from minigrad.costs.memory import enclosing
 from minigrad.costs.steps import Split, Step, fill
-from minigrad.frontend.arguments import read_int
-from minigrad.frontend.table import Table
+from minigrad.engine import Size, is_open
+from minigrad.frontend import Table, read_int
 
 if TYPE_CHECKING:
     from minigrad.costs.sizes import OpenSizes

@@ -8,12 +8,10 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from minigrad.autograd.convert import to_array
 from minigrad.autograd.spec import check_dtype
-from minigrad.autograd.tensor import Tensor, wrap
-from minigrad.frontend.tree import leaves, map_leaves
+from minigrad.engine import ArrayLike, Tensor, to_array, wrap
+from minigrad.frontend import leaves, map_leaves
 from minigrad.ops.random import generator
-from minigrad.ops.registry import ArrayLike
 
 Example = TypeVar("Example", covariant=True)
 

@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.data.datasets import Columns, Subset, as_dataset
-from minigrad.frontend.arguments import read_int
-from minigrad.frontend.tree import leaves, map_leaves
-from minigrad.ops.assemble import stack
+from minigrad.engine import Tensor, as_tensor
+from minigrad.frontend import leaves, map_leaves, read_int
+from minigrad.ops.functions import stack
 from minigrad.ops.random import generator
 
 # PyTorch's other options, which are taken if they ask for nothing.

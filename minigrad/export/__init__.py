@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from minigrad.frontend.recovery import recovering
+from minigrad.frontend import recovering
 from minigrad.training.atomic import write_atomically
 
 __all__ = ["export_onnx"]

@@ -4,10 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.op import Rule
-from minigrad.autograd.spec import Shape, Size, Spec, is_open
+from minigrad.engine import Rule, Shape, Size, Spec, is_open
 from minigrad.export.writer import Wire, Writer, widened
-from minigrad.kernels.window import Pairs
+from minigrad.kernels import Pairs
 from minigrad.ops.shape import Axes
 
 

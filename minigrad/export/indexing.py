@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.spec import Size, Spec, is_open
+from minigrad.engine import Size, Spec, is_open
 from minigrad.export.arrays import count_to
 from minigrad.export.writer import CannotWrite, Wire, Writer, widened
 from minigrad.ops.index import Pattern, Slot

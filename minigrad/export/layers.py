@@ -4,12 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.op import Rule
-from minigrad.autograd.spec import Size, Spec, is_open
+from minigrad.engine import Rule, Size, Spec, is_open
 from minigrad.export.arrays import count_to, pad
 from minigrad.export.writer import CannotWrite, Wire, Writer, widened
-from minigrad.kernels.types import Limits
-from minigrad.kernels.window import Pairs, Window
+from minigrad.kernels import Limits, Pairs, Window
 from minigrad.ops.nn import conv_rules, pool_rules
 
 

@@ -9,14 +9,11 @@ from typing import Any
 
 import onnx
 
-from minigrad.autograd.context import context
-from minigrad.autograd.op import AnyOp
-from minigrad.autograd.signature import Settings
 from minigrad.costs.standins import as_spec, call_staged, read_specs, specs_in, with_symbols
+from minigrad.engine import AnyOp, Settings, context
 from minigrad.export.nodes import GraphWriter, formula_of, needed_nodes
 from minigrad.export.writer import CannotWrite
-from minigrad.frontend.source import Line, user_line
-from minigrad.frontend.tree import Tree, branches
+from minigrad.frontend import Line, Tree, branches, user_line
 from minigrad.nn import Module
 from minigrad.training.passes import in_mode
 from minigrad.transforms.graph import Graph, Value

@@ -3,15 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from minigrad.autograd.context import override
-from minigrad.autograd.op import AnyOp, Rule
 from minigrad.autograd.open_size import symbols_in
-from minigrad.autograd.spec import is_open, same_shape
-from minigrad.autograd.tensor import as_tensor, wrap
+from minigrad.engine import AnyOp, Rule, as_tensor, is_open, override, same_shape, wrap
 from minigrad.export.operators import RULES
 from minigrad.export.writer import CannotWrite, Wire, Writer
-from minigrad.frontend.tree import leaves
-from minigrad.frontend.user_ops import UserOp
+from minigrad.frontend import UserOp, leaves
 from minigrad.ops.formula_op import FormulaOp
 from minigrad.transforms.graph import Graph, Node, Value, values_in
 from minigrad.transforms.staging import Stager

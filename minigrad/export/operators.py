@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.op import AnyOp, Rule
-from minigrad.autograd.spec import Spec, describe
+from minigrad.autograd.spec import describe
 from minigrad.compiler.formula import NORMAL_END, NORMAL_PEAK
+from minigrad.engine import AnyOp, Rule, Spec
 from minigrad.export import arrays, indexing, layers
 from minigrad.export.writer import Wire, Writer, floor_divide, remainder, widened
 from minigrad.ops import (

@@ -1,3 +1,16 @@
-"""What makes the engine pleasant: methods, NumPy's hooks, and checks on users' ops."""
+"""What makes the engine pleasant: methods, NumPy's hooks, and checks on users' ops.
 
-from minigrad.frontend import methods  # noqa: F401  (it gives Tensor its methods)
+The packages above take what they commonly need of it from here.
+"""
+
+# ruff: noqa: F401
+# mypy: implicit-reexport
+
+from minigrad.frontend import methods  # It gives Tensor its methods.
+from minigrad.frontend.arguments import arguments_in, check_choice, expect, read_int, require
+from minigrad.frontend.grad_mode import Unpriced, is_intercepted, no_grad
+from minigrad.frontend.recovery import recovering
+from minigrad.frontend.source import Line, user_line, warn_user
+from minigrad.frontend.table import Table
+from minigrad.frontend.tree import Tree, branches, leaves, map_leaves, tensors_in, with_leaves
+from minigrad.frontend.user_ops import UserOp

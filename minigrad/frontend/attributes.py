@@ -4,23 +4,17 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from minigrad.autograd.context import context
-from minigrad.autograd.convert import to_array
-from minigrad.autograd.spec import Spec, check_dtype
+from minigrad.autograd.spec import check_dtype
 from minigrad.autograd.tensor import (
     GRAD,
-    Tensor,
-    array_of,
-    as_tensor,
-    assign,
     assign_grad,
     assign_record,
     held_grad,
     is_off_tape,
     make_leaf,
     needs_grad,
-    record_of,
 )
+from minigrad.engine import Spec, Tensor, array_of, as_tensor, assign, context, record_of, to_array
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

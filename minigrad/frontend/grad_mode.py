@@ -5,9 +5,7 @@ import inspect
 from collections.abc import Iterator
 from typing import Any, NamedTuple, cast
 
-from minigrad.autograd.context import context, override
-from minigrad.autograd.op import F
-from minigrad.autograd.tensor import Tensor
+from minigrad.engine import F, Tensor, context, override
 from minigrad.frontend import scipy_calls
 
 

@@ -8,7 +8,7 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any, NoReturn, cast
 
-from minigrad.autograd.op import F
+from minigrad.engine import F
 
 TABLE = Path(__file__).with_name("spellings.md")
 

@@ -14,11 +14,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from minigrad.autograd.backward import backward
-from minigrad.autograd.interpreter import active
-from minigrad.autograd.record import Record
-from minigrad.autograd.rules import read_only
-from minigrad.autograd.spec import Size, Spec
-from minigrad.autograd.tensor import Tensor, ensure_record, held_array, leaf_state, wrap
+from minigrad.autograd.tensor import ensure_record, held_array, leaf_state
+from minigrad.engine import Record, Size, Spec, Tensor, active, read_only, wrap
 from minigrad.frontend import hints, numpy_hooks, writing
 from minigrad.frontend.attributes import TensorAttributes
 from minigrad.frontend.grad_mode import check_can_drop_grad

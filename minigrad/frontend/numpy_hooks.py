@@ -7,10 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.context import context
 from minigrad.autograd.convert import is_pandas
-from minigrad.autograd.rules import read_only
-from minigrad.autograd.tensor import Tensor
+from minigrad.engine import Tensor, context, read_only
 from minigrad.frontend import scipy_calls
 from minigrad.frontend.grad_mode import Unpriced, check_can_drop_grad
 from minigrad.frontend.hints import raise_hint

@@ -7,9 +7,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from minigrad.autograd.context import context
-from minigrad.autograd.interpreter import Interpreter, active
-from minigrad.autograd.op import F
+from minigrad.engine import F, Interpreter, active, context
 
 __tracebackhide__ = True  # pytest leaves this file's frames out of its reports
 

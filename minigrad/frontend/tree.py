@@ -5,7 +5,7 @@ import dataclasses
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from minigrad.autograd.tensor import Tensor
+from minigrad.engine import Tensor
 
 Tree = Any
 

@@ -11,14 +11,12 @@ from typing import Any, Literal, NoReturn, overload
 
 import numpy as np
 
-from minigrad.autograd.context import context, override
-from minigrad.autograd.convert import to_array
 from minigrad.autograd.interpreter import Evaluator, Interpreter, OnArrays, active
-from minigrad.autograd.op import AnyOp, Arguments, F, Op, Result, Rule
 from minigrad.autograd.rules import read_only, rule_name
 from minigrad.autograd.signature import Settings, Signature
-from minigrad.autograd.spec import Shaped, Spec
+from minigrad.autograd.spec import Shaped
 from minigrad.autograd.tensor import Tensor, array_of, as_tensor, record_of, wrap
+from minigrad.engine import AnyOp, Arguments, F, Op, Result, Rule, Spec, context, override, to_array
 from minigrad.frontend.grad_mode import Unpriced, check_can_drop_grad
 from minigrad.frontend.tree import leaves, map_leaves
 from minigrad.ops.formula_op import FormulaOp

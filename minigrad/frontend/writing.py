@@ -4,10 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.context import context
-from minigrad.autograd.interpreter import active
-from minigrad.autograd.spec import same_shape
-from minigrad.autograd.tensor import Tensor, assign, become, held_array, record_of
+from minigrad.autograd.tensor import become, held_array
+from minigrad.engine import Tensor, active, assign, context, record_of, same_shape
 from minigrad.frontend.user_ops import InUserRule
 from minigrad.ops import index, scan, views
 from minigrad.ops.shape import read_axis

@@ -8,13 +8,11 @@ Each of these modules has those kernels, and `choose` picks one for a job:
 - `lowered`: on the compiler's Exprs, for any Target.
 """
 
-from minigrad.kernels.choice import choose, compiled_available, use_kernels
-from minigrad.kernels.cpu.threads import get_num_threads, set_num_threads
+# mypy: implicit-reexport
+# ruff: noqa: F401
 
-__all__ = [
-    "choose",
-    "compiled_available",
-    "get_num_threads",
-    "set_num_threads",
-    "use_kernels",
-]
+from minigrad.kernels.choice import choose, compiled_available, compiles, use_kernels
+from minigrad.kernels.cpu.threads import get_num_threads, set_num_threads
+from minigrad.kernels.rows import Formula, by_rows, column_sums, map_columns, sum_columns
+from minigrad.kernels.types import Limits
+from minigrad.kernels.window import IntOrInts, Ints, Padding, Pairs, Window, smaller

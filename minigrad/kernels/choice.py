@@ -9,8 +9,8 @@ from types import ModuleType
 
 import numpy as np
 
-from minigrad.autograd.context import context, override
 from minigrad.compiler.expr import Expr
+from minigrad.engine import context, override
 from minigrad.kernels import lowered, reference
 from minigrad.kernels import numpy as numpy_kernels
 from minigrad.kernels.cpu import can_compile, compiling, memory

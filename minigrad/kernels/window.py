@@ -12,8 +12,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from minigrad.autograd.op import F
-from minigrad.autograd.spec import Size, at_least
+from minigrad.engine import F, Size, at_least
 
 Ints = tuple[int, ...]
 Pairs = tuple[tuple[int, int], ...]

@@ -1,15 +1,13 @@
 """Activations with PyTorch's arguments, as functions and as layers."""
 
-from minigrad.autograd.spec import same
-from minigrad.autograd.tensor import Tensor, as_tensor
+from minigrad.engine import ArrayLike, Tensor, as_tensor, same
 from minigrad.frontend.writing import overwrite
 from minigrad.nn.function_layer import FunctionLayer
 from minigrad.nn.init import constant_
 from minigrad.nn.layer import DType, Layer, shape_error
 from minigrad.ops import activation, clamp, elementary
 from minigrad.ops import softmax as normalised
-from minigrad.ops.registry import ArrayLike
-from minigrad.ops.where import where
+from minigrad.ops.functions import where
 
 __all__ = [
     "ELU",

@@ -3,18 +3,14 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from minigrad.autograd.context import upkeep
-from minigrad.autograd.spec import at_least
-from minigrad.autograd.tensor import Tensor, as_tensor
+from minigrad.engine import ArrayLike, Tensor, as_tensor, at_least, upkeep
 from minigrad.kernels.window import per_axis
 from minigrad.nn.function_layer import FunctionLayer
 from minigrad.nn.images import read_format
 from minigrad.nn.layer import check_supported
-from minigrad.ops.arithmetic import minimum
-from minigrad.ops.creation import arange, check_fits
-from minigrad.ops.index import take, take_along_axis
+from minigrad.ops.creation import check_fits
+from minigrad.ops.functions import arange, minimum, take, take_along_axis
 from minigrad.ops.nn.adaptive_pool import adaptive_avg_pool
-from minigrad.ops.registry import ArrayLike
 
 __all__ = ["AdaptiveAvgPool1d", "AdaptiveAvgPool2d", "AdaptiveMaxPool2d"]
 

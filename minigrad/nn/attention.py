@@ -7,23 +7,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from minigrad.autograd.context import upkeep
 from minigrad.autograd.spec import Shape, same, same_shape
-from minigrad.autograd.tensor import Tensor, array_of, as_tensor, assign
+from minigrad.engine import ArrayLike, Tensor, array_of, as_tensor, assign, upkeep
 from minigrad.nn import init
 from minigrad.nn.dropout import dropout, read_probability
 from minigrad.nn.layer import DType, Layer, check_supported, shape_error
 from minigrad.nn.linear import Linear
 from minigrad.nn.loss import broadcasts_to, cast_like
-from minigrad.ops.arithmetic import multiply
-from minigrad.ops.assemble import split
 from minigrad.ops.creation import tri
-from minigrad.ops.logic import isfinite
+from minigrad.ops.functions import broadcast_to, isfinite, multiply, softmax, split, where
 from minigrad.ops.nn.linear import linear
-from minigrad.ops.registry import ArrayLike
-from minigrad.ops.shape import broadcast_to
-from minigrad.ops.softmax import mask_scores, softmax
-from minigrad.ops.where import where
+from minigrad.ops.softmax import mask_scores
 
 __all__ = ["MultiheadAttention"]
 

@@ -5,23 +5,18 @@ layers of `recurrent.py` can map the inputs of all steps in one product.
 """
 
 import math
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
 
-from minigrad.autograd.spec import Shape, same, same_shape
-from minigrad.autograd.tensor import Tensor, as_tensor
-from minigrad.frontend.arguments import check_choice
+from minigrad.engine import ArrayLike, Shape, Tensor, as_tensor, same, same_shape
+from minigrad.frontend import check_choice
 from minigrad.nn import init
 from minigrad.nn.layer import DType, Layer, shape_error
-from minigrad.ops.activation import sigmoid
-from minigrad.ops.assemble import split
-from minigrad.ops.clamp import relu
-from minigrad.ops.creation import zeros
-from minigrad.ops.elementary import tanh
+from minigrad.ops.functions import relu, sigmoid, split, tanh, zeros
 from minigrad.ops.nn.linear import linear
 from minigrad.ops.nn.lstm import lstm_cell
-from minigrad.ops.registry import ArrayLike
 
 __all__ = ["GRUCell", "LSTMCell", "RNNCell"]
 
@@ -75,7 +70,7 @@ class Gated(Layer):
         return tuple(state)
 
 
-NONLINEARITIES = {"tanh": tanh, "relu": relu}
+NONLINEARITIES: dict[str, Callable[[Tensor], Tensor]] = {"tanh": tanh, "relu": relu}
 
 
 class RNNStep(Gated):

@@ -4,7 +4,7 @@ import operator
 from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
 from typing import Any, ClassVar, Generic, TypeVar
 
-from minigrad.autograd.tensor import Tensor
+from minigrad.engine import Tensor
 from minigrad.nn.module import Member, Module
 from minigrad.nn.parameter import Parameter
 

@@ -3,24 +3,16 @@
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
-from minigrad.autograd.tensor import Tensor, as_tensor
-from minigrad.frontend.arguments import arguments_in, check_choice
-from minigrad.kernels.window import (
-    IntOrInts,
-    Padding,
-    is_same,
-    padding_pairs,
-    per_axis,
-    slide,
-    slide_transposed,
-)
+from minigrad.engine import ArrayLike, Tensor, as_tensor
+from minigrad.frontend import arguments_in, check_choice
+from minigrad.kernels import IntOrInts, Padding
+from minigrad.kernels.window import is_same, padding_pairs, per_axis, slide, slide_transposed
 from minigrad.nn import init
 from minigrad.nn.images import batch_optional, read_format
 from minigrad.nn.layer import DType, Layer, check_supported, shape_error
 from minigrad.nn.rearrange import COPYING_MODES
-from minigrad.ops.assemble import pad
+from minigrad.ops.functions import pad
 from minigrad.ops.nn import conv, transposed_conv1d
-from minigrad.ops.registry import ArrayLike
 
 __all__ = ["Conv1d", "Conv2d", "Conv3d", "ConvTranspose1d", "ConvTranspose2d"]
 

@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 
 from minigrad.autograd.spec import broadcast
-from minigrad.autograd.tensor import Tensor, as_tensor
-from minigrad.ops.arithmetic import maximum
+from minigrad.engine import ArrayLike, Tensor, as_tensor
+from minigrad.ops.functions import broadcast_to, maximum
 from minigrad.ops.linalg import norm
-from minigrad.ops.registry import ArrayLike
-from minigrad.ops.shape import broadcast_to, read_axes
+from minigrad.ops.shape import read_axes
 
 
 def normalize(

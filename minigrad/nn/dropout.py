@@ -4,15 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.context import upkeep
-from minigrad.autograd.spec import Shape
-from minigrad.autograd.tensor import Tensor, as_tensor, ensure_record
-from minigrad.frontend.arguments import require
+from minigrad.autograd.tensor import ensure_record
+from minigrad.engine import ArrayLike, Shape, Tensor, as_tensor, upkeep
+from minigrad.frontend import require
 from minigrad.nn.activation import maybe_inplace
 from minigrad.nn.function_layer import FunctionLayer
 from minigrad.nn.layer import shape_error
-from minigrad.ops.random import rand
-from minigrad.ops.registry import ArrayLike
+from minigrad.ops.functions import rand
 
 __all__ = ["Dropout", "Dropout2d"]
 

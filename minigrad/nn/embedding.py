@@ -1,14 +1,12 @@
 """From integers to vectors: looking up rows of a table, and one-hot codes."""
 
-from minigrad.autograd.tensor import Tensor, as_tensor
-from minigrad.frontend.grad_mode import no_grad
+from minigrad.engine import ArrayLike, Tensor, as_tensor
+from minigrad.frontend import no_grad
 from minigrad.nn import init
 from minigrad.nn.layer import DType, Layer, check_supported
-from minigrad.ops.creation import arange, read_shape
-from minigrad.ops.index import embedding_indices, one_hot_indices, take
-from minigrad.ops.logic import equal
-from minigrad.ops.registry import ArrayLike
-from minigrad.ops.where import where
+from minigrad.ops.creation import read_shape
+from minigrad.ops.functions import arange, equal, take, where
+from minigrad.ops.index import embedding_indices, one_hot_indices
 
 __all__ = ["Embedding"]
 

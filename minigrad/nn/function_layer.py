@@ -4,9 +4,8 @@ import inspect
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from minigrad.autograd.tensor import Tensor
+from minigrad.engine import ArrayLike, Tensor
 from minigrad.nn.layer import UNSUPPORTED, Layer, check_supported
-from minigrad.ops.registry import ArrayLike
 
 
 class FunctionLayer(Layer):

@@ -4,15 +4,12 @@ import math
 
 import numpy as np
 
-from minigrad.autograd.context import upkeep
-from minigrad.autograd.spec import at_least, same
-from minigrad.autograd.tensor import Tensor, array_of, as_tensor, assign
-from minigrad.frontend.arguments import arguments_in, read_int
+from minigrad.engine import ArrayLike, Tensor, array_of, as_tensor, assign, at_least, same, upkeep
+from minigrad.frontend import arguments_in, read_int
 from minigrad.nn.layer import DType, check_floats, shape_error
 from minigrad.nn.normalization import ChannelNorm, Norm, layer_norm
+from minigrad.ops.functions import moveaxis
 from minigrad.ops.nn.batch_norm import batch_norm, per_channel, read_running
-from minigrad.ops.registry import ArrayLike
-from minigrad.ops.shape import moveaxis
 
 __all__ = ["GroupNorm", "InstanceNorm2d"]
 

@@ -5,11 +5,10 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from minigrad.autograd.tensor import Tensor, as_tensor
-from minigrad.frontend.arguments import check_choice
+from minigrad.engine import ArrayLike, Tensor, as_tensor
+from minigrad.frontend import check_choice
 from minigrad.nn.layer import check_supported
 from minigrad.ops.nn.layout import format_name
-from minigrad.ops.registry import ArrayLike
 
 
 def read_format(name: str, data_format: str | None, rank: int) -> str:

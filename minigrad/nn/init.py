@@ -9,11 +9,9 @@ import math
 
 import numpy as np
 
-from minigrad.autograd.context import upkeep
-from minigrad.autograd.tensor import Tensor
-from minigrad.frontend.arguments import check_choice, require
-from minigrad.ops.random import rand, randn
-from minigrad.ops.registry import ArrayLike
+from minigrad.engine import ArrayLike, Tensor, upkeep
+from minigrad.frontend import check_choice, require
+from minigrad.ops.functions import rand, randn
 
 __all__ = [
     "calculate_gain",

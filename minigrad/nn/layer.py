@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from minigrad.autograd.spec import Shape
-from minigrad.autograd.tensor import Tensor
-from minigrad.frontend.arguments import read_int
+from minigrad.engine import Shape, Tensor
+from minigrad.frontend import read_int
 from minigrad.nn.module import Module
 from minigrad.nn.parameter import Parameter
-from minigrad.ops.creation import zeros
+from minigrad.ops.functions import zeros
 
 DType = Any  # whatever `np.dtype` reads, or None for float32
 

@@ -2,12 +2,11 @@
 
 from typing import Any
 
-from minigrad.autograd.tensor import Tensor, as_tensor
+from minigrad.engine import ArrayLike, Tensor, as_tensor
 from minigrad.nn import init
 from minigrad.nn.layer import DType, Layer
 from minigrad.nn.module import Module
 from minigrad.ops.nn.linear import linear
-from minigrad.ops.registry import ArrayLike
 
 __all__ = ["Flatten", "Identity", "Linear"]
 

@@ -5,18 +5,12 @@
 
 from typing import Any
 
-from minigrad.autograd.spec import Shape, same, same_shape
-from minigrad.autograd.tensor import Tensor, as_tensor
-from minigrad.frontend.arguments import require
+from minigrad.engine import ArrayLike, Shape, Tensor, as_tensor, same, same_shape
+from minigrad.frontend import require
 from minigrad.nn.function_layer import FunctionLayer
-from minigrad.ops.activation import softplus
-from minigrad.ops.arithmetic import clip, square
-from minigrad.ops.elementary import exp, log
-from minigrad.ops.logic import isinf
+from minigrad.ops.functions import clip, exp, isinf, log, softplus, square, where
 from minigrad.ops.nn.binary_cross_entropy import binary_cross_entropy as of_probabilities
 from minigrad.ops.nn.cross_entropy import cross_entropy, nll_loss, read_reduction
-from minigrad.ops.registry import ArrayLike
-from minigrad.ops.where import where
 
 __all__ = [
     "BCELoss",

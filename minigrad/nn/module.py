@@ -11,17 +11,13 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from minigrad.autograd.context import context
-from minigrad.autograd.interpreter import active
-from minigrad.autograd.tensor import Tensor, as_tensor
-from minigrad.frontend.grad_mode import is_intercepted
+from minigrad.engine import ArrayLike, Tensor, active, as_tensor, context
+from minigrad.frontend import is_intercepted, recovering
 from minigrad.frontend.hints import explain_attributes
-from minigrad.frontend.recovery import recovering
 from minigrad.nn import state, unregistered
 from minigrad.nn.hooks import Hook, forward_with_hooks
 from minigrad.nn.parameter import Parameter
-from minigrad.ops.creation import zeros_like
-from minigrad.ops.registry import ArrayLike
+from minigrad.ops.functions import zeros_like
 from minigrad.transforms.sandbox import Rollback
 from minigrad.transforms.staging import Returned
 

@@ -5,18 +5,16 @@ from typing import ClassVar
 
 import numpy as np
 
-from minigrad.autograd.context import upkeep
 from minigrad.autograd.spec import Shape, same, same_shape
-from minigrad.autograd.tensor import Tensor, array_of, as_tensor, assign
+from minigrad.engine import ArrayLike, Tensor, array_of, as_tensor, assign, upkeep
 from minigrad.nn import init
 from minigrad.nn.images import read_format
 from minigrad.nn.layer import DType, Layer, check_floats, shape_error
 from minigrad.nn.parameter import Parameter
-from minigrad.ops.arithmetic import sqrt, square
-from minigrad.ops.creation import full, read_shape
+from minigrad.ops.creation import read_shape
+from minigrad.ops.functions import full, sqrt, square
 from minigrad.ops.nn.batch_norm import batch_norm
 from minigrad.ops.nn.standardise import standardise
-from minigrad.ops.registry import ArrayLike
 
 __all__ = ["BatchNorm1d", "BatchNorm2d", "BatchNorm3d", "LayerNorm", "RMSNorm"]
 

@@ -4,9 +4,7 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
-from minigrad.autograd.context import upkeep
-from minigrad.autograd.tensor import Tensor
-from minigrad.ops.registry import ArrayLike
+from minigrad.engine import ArrayLike, Tensor, upkeep
 from minigrad.ops.shape import astype
 
 __all__ = ["Parameter"]

@@ -2,8 +2,8 @@
 
 from typing import Any, ClassVar
 
-from minigrad.frontend.arguments import arguments_in
-from minigrad.kernels.window import IntOrInts, Padding
+from minigrad.frontend import arguments_in
+from minigrad.kernels import IntOrInts, Padding
 from minigrad.nn.function_layer import FunctionLayer
 from minigrad.nn.images import batch_optional, read_format
 from minigrad.ops.nn import pool

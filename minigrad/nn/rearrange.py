@@ -5,14 +5,12 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from minigrad.autograd.spec import Size, at_least, is_open, same
-from minigrad.autograd.tensor import Tensor, as_tensor
-from minigrad.frontend.arguments import check_choice, read_int
+from minigrad.engine import ArrayLike, Size, Tensor, as_tensor, at_least, is_open, same
+from minigrad.frontend import check_choice, read_int
 from minigrad.nn.function_layer import FunctionLayer
 from minigrad.nn.layer import Layer
 from minigrad.ops import assemble
 from minigrad.ops.creation import read_shape
-from minigrad.ops.registry import ArrayLike
 from minigrad.ops.shape import moveaxis, read_axis
 
 __all__ = ["PixelShuffle", "Unflatten"]

@@ -5,16 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.spec import same
-from minigrad.autograd.tensor import Tensor, as_tensor
-from minigrad.frontend.arguments import arguments_in, check_choice
+from minigrad.engine import ArrayLike, Tensor, as_tensor, same
+from minigrad.frontend import arguments_in, check_choice
 from minigrad.nn.cells import NONLINEARITIES, Gated, GRUStep, LSTMStep, RNNStep, State
 from minigrad.nn.dropout import dropout, read_probability
 from minigrad.nn.layer import DType, shape_error
-from minigrad.ops.assemble import concatenate, stack
+from minigrad.ops.functions import concatenate, stack
 from minigrad.ops.nn.linear import linear
 from minigrad.ops.nn.recurrent_linear import recurrent_linear
-from minigrad.ops.registry import ArrayLike
 from minigrad.ops.views import forget_bases
 
 __all__ = ["GRU", "LSTM", "RNN"]

@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from minigrad.autograd.convert import to_array
-from minigrad.autograd.tensor import Tensor, assign
+from minigrad.engine import Tensor, assign, to_array
 
 MOST_LISTED = 8  # of one kind of fault, in an error message
 

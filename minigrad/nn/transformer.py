@@ -4,8 +4,8 @@ import copy
 import math
 from typing import Any
 
-from minigrad.autograd.tensor import Tensor
-from minigrad.frontend.arguments import arguments_in
+from minigrad.engine import ArrayLike, Tensor
+from minigrad.frontend import arguments_in
 from minigrad.nn import init
 from minigrad.nn.activation import relu
 from minigrad.nn.containers import ModuleList
@@ -18,9 +18,7 @@ from minigrad.nn.transformer_layers import (
     TransformerDecoderLayer,
     TransformerEncoderLayer,
 )
-from minigrad.ops.creation import full
-from minigrad.ops.registry import ArrayLike
-from minigrad.ops.triangle import triu
+from minigrad.ops.functions import full, triu
 
 __all__ = ["Transformer", "TransformerDecoder", "TransformerEncoder"]
 

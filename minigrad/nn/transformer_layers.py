@@ -4,8 +4,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar
 
-from minigrad.autograd.tensor import Tensor, as_tensor
-from minigrad.frontend.arguments import require
+from minigrad.engine import ArrayLike, Tensor, as_tensor
+from minigrad.frontend import require
 from minigrad.nn.activation import gelu, relu
 from minigrad.nn.attention import MultiheadAttention
 from minigrad.nn.dropout import Dropout
@@ -13,7 +13,6 @@ from minigrad.nn.layer import DType
 from minigrad.nn.linear import Linear
 from minigrad.nn.module import Module
 from minigrad.nn.normalization import LayerNorm
-from minigrad.ops.registry import ArrayLike
 
 __all__ = ["TransformerDecoderLayer", "TransformerEncoderLayer"]
 

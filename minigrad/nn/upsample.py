@@ -6,18 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.context import upkeep
-from minigrad.autograd.spec import Size, at_least, is_open
-from minigrad.autograd.tensor import Tensor, as_tensor
-from minigrad.frontend.arguments import require
-from minigrad.kernels.window import smaller
+from minigrad.engine import ArrayLike, Size, Tensor, as_tensor, at_least, is_open, upkeep
+from minigrad.frontend import require
+from minigrad.kernels import smaller
 from minigrad.nn.function_layer import FunctionLayer
 from minigrad.nn.layer import check_floats, check_supported
-from minigrad.ops.arithmetic import clip, minimum
-from minigrad.ops.assemble import repeat
-from minigrad.ops.creation import arange, read_shape
-from minigrad.ops.index import take
-from minigrad.ops.registry import ArrayLike
+from minigrad.ops.creation import read_shape
+from minigrad.ops.functions import arange, clip, minimum, repeat, take
 
 __all__ = ["Upsample"]
 

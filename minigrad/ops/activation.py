@@ -5,12 +5,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from minigrad.autograd.context import upkeep
-from minigrad.autograd.op import Array
-from minigrad.autograd.tensor import Tensor, array_of, as_tensor, ensure_record, wrap
+from minigrad.autograd.tensor import ensure_record
 from minigrad.compiler.formula import NORMAL_END, NORMAL_PEAK, floats, gaussian, kept, normal_cdf
+from minigrad.engine import Array, ArrayLike, Tensor, array_of, as_tensor, upkeep, wrap
 from minigrad.ops.arithmetic import maximum, multiply
-from minigrad.ops.registry import ArrayLike, by_transpose, op
+from minigrad.ops.registry import by_transpose, op
 
 __all__ = ["elu", "gelu", "leaky_relu", "sigmoid", "silu", "softplus"]
 

@@ -1,28 +1,12 @@
 """Arithmetic, element by element. The engine undoes broadcasting, so no rule has to."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
-from minigrad.autograd.op import Array
-from minigrad.autograd.spec import NUMBERS
-from minigrad.autograd.tensor import Tensor, as_tensor
-from minigrad.ops.registry import ArrayLike, implements, op
-
-__all__ = [
-    "abs",
-    "add",
-    "clip",
-    "divide",
-    "maximum",
-    "minimum",
-    "multiply",
-    "negative",
-    "power",
-    "reciprocal",
-    "remainder",
-    "sqrt",
-    "square",
-    "subtract",
-]
+from minigrad.engine import NUMBERS, Array, ArrayLike, Tensor, as_tensor
+from minigrad.ops.registry import implemented, implements, op
+from minigrad.ops.ufuncs import binary, unary
 
 
 @implements(np.add)
@@ -38,21 +22,9 @@ def add_backward(grad: Array, out: Array, x: Array, y: Array) -> Array:
     return grad
 
 
-@implements(np.subtract)
-@op(elementwise=True, flops=1, keeps=())
-def subtract(x: ArrayLike, y: ArrayLike) -> Array:
-    """`x - y`"""
-    return np.subtract(x, y)
-
-
-@subtract.backward("x")
-def subtract_backward_x(grad: Array, out: Array, x: Array, y: Array) -> Array:
-    return grad
-
-
-@subtract.backward("y")
-def subtract_backward_y(grad: Array, out: Array, x: Array, y: Array) -> Array:
-    return -grad
+subtract = binary(np.subtract, "`x - y`", keeps=())
+subtract.backward("x")(lambda grad, out, x, y: grad)
+subtract.backward("y")(lambda grad, out, x, y: -grad)
 
 
 @implements(np.multiply)
@@ -72,38 +44,13 @@ def multiply_backward_y(grad: Array, out: Array, x: Array, y: Array) -> Array:
     return grad * x
 
 
-@implements(np.divide)
-@op(elementwise=True, flops=1, keeps=("out", "y"))
-def divide(x: ArrayLike, y: ArrayLike) -> Array:
-    """`x / y`"""
-    return np.divide(x, y)
+divide = binary(np.divide, "`x / y`", keeps=("out", "y"))
+divide.backward("x")(lambda grad, out, x, y: grad / y)
+divide.backward("y")(lambda grad, out, x, y: -(grad * out) / y)  # x / y**2 would overflow sooner
 
-
-@divide.backward("x")
-def divide_backward_x(grad: Array, out: Array, x: Array, y: Array) -> Array:
-    return grad / y
-
-
-@divide.backward("y")
-def divide_backward_y(grad: Array, out: Array, x: Array, y: Array) -> Array:
-    return -(grad * out) / y  # x / y**2 would overflow sooner
-
-
-@implements(np.remainder)
-@op(elementwise=True, flops=1, keeps=("x", "y"))
-def remainder(x: ArrayLike, y: ArrayLike) -> Array:
-    """`x % y`"""
-    return np.remainder(x, y)
-
-
-@remainder.backward("x")
-def remainder_backward_x(grad: Array, out: Array, x: Array, y: Array) -> Array:
-    return grad
-
-
-@remainder.backward("y")
-def remainder_backward_y(grad: Array, out: Array, x: Array, y: Array) -> Array:
-    return -grad * (x // y)
+remainder = binary(np.remainder, "`x % y`")
+remainder.backward("x")(lambda grad, out, x, y: grad)
+remainder.backward("y")(lambda grad, out, x, y: -grad * (x // y))
 
 
 @implements(np.power)
@@ -130,52 +77,17 @@ def power_backward_y(grad: Array, out: Array, x: Array, y: Array) -> Array:
     return grad * out * np.log(np.where(x == 0, 1.0, x))  # 0 ** y is flat in y
 
 
-@implements(np.negative)
-@op(elementwise=True, flops=1, keeps=())
-def negative(x: ArrayLike) -> Array:
-    """`-x`"""
-    return np.negative(x)
+negative = unary(np.negative, "`-x`", keeps=())
+negative.backward("x")(lambda grad, out, x: -grad)
 
+square = unary(np.square, "`x * x`")
+square.backward("x")(lambda grad, out, x: 2 * grad * x)
 
-@negative.backward("x")
-def negative_backward(grad: Array, out: Array, x: Array) -> Array:
-    return -grad
+sqrt = unary(np.sqrt, "The square root.", keeps=("out",))
+sqrt.backward("x")(lambda grad, out, x: grad / (2 * out))
 
-
-@implements(np.square)
-@op(elementwise=True, flops=1, keeps=("x",))
-def square(x: ArrayLike) -> Array:
-    """`x * x`"""
-    return np.square(x)
-
-
-@square.backward("x")
-def square_backward(grad: Array, out: Array, x: Array) -> Array:
-    return 2 * grad * x
-
-
-@implements(np.sqrt)
-@op(elementwise=True, flops=1, keeps=("out",))
-def sqrt(x: ArrayLike) -> Array:
-    """The square root."""
-    return np.sqrt(x)
-
-
-@sqrt.backward("x")
-def sqrt_backward(grad: Array, out: Array, x: Array) -> Array:
-    return grad / (2 * out)
-
-
-@implements(np.reciprocal)
-@op(elementwise=True, flops=1, keeps=("out",))
-def reciprocal(x: ArrayLike) -> Array:
-    """`1 / x`"""
-    return np.reciprocal(x)
-
-
-@reciprocal.backward("x")
-def reciprocal_backward(grad: Array, out: Array, x: Array) -> Array:
-    return -grad * out * out
+reciprocal = unary(np.reciprocal, "`1 / x`", keeps=("out",))
+reciprocal.backward("x")(lambda grad, out, x: -grad * out * out)
 
 
 @implements(np.abs)
@@ -190,43 +102,18 @@ def abs_backward(grad: Array, out: Array, x: Array) -> Array:
     return grad * np.sign(x)
 
 
-@implements(np.maximum)
-@op(elementwise=True, flops=1, keeps=("x", "y"), selects=True)
-def maximum(x: ArrayLike, y: ArrayLike) -> Array:
-    """The larger of `x` and `y`. A tie shares the gradient evenly."""
-    return np.maximum(x, y)
-
-
-@maximum.backward("x")
-def maximum_backward_x(grad: Array, out: Array, x: Array, y: Array) -> Array:
-    return _unless(x < y, x == y, grad)
-
-
-@maximum.backward("y")
-def maximum_backward_y(grad: Array, out: Array, x: Array, y: Array) -> Array:
-    return _unless(y < x, x == y, grad)
-
-
+maximum = binary(
+    np.maximum, "The larger of `x` and `y`. A tie shares the gradient evenly.", selects=True
+)
+maximum.backward("x")(lambda grad, out, x, y: _unless(x < y, x == y, grad))
+maximum.backward("y")(lambda grad, out, x, y: _unless(y < x, x == y, grad))
 maximum.mask_rule = lambda selected, out, x, y, index: selected & ~(y < x if index else x < y)
 
-
-@implements(np.minimum)
-@op(elementwise=True, flops=1, keeps=("x", "y"), selects=True)
-def minimum(x: ArrayLike, y: ArrayLike) -> Array:
-    """The smaller of `x` and `y`. A tie shares the gradient evenly."""
-    return np.minimum(x, y)
-
-
-@minimum.backward("x")
-def minimum_backward_x(grad: Array, out: Array, x: Array, y: Array) -> Array:
-    return _unless(x > y, x == y, grad)
-
-
-@minimum.backward("y")
-def minimum_backward_y(grad: Array, out: Array, x: Array, y: Array) -> Array:
-    return _unless(y > x, x == y, grad)
-
-
+minimum = binary(
+    np.minimum, "The smaller of `x` and `y`. A tie shares the gradient evenly.", selects=True
+)
+minimum.backward("x")(lambda grad, out, x, y: _unless(x > y, x == y, grad))
+minimum.backward("y")(lambda grad, out, x, y: _unless(y > x, x == y, grad))
 minimum.mask_rule = lambda selected, out, x, y, index: selected & ~(y > x if index else x > y)
 
 
@@ -278,3 +165,7 @@ def clip(
     if low is None and high is None:
         return x.copy()
     return clip_op(x, -np.inf if low is None else low, np.inf if high is None else high)
+
+
+if not TYPE_CHECKING:
+    __all__ = implemented(globals())

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.tensor import Tensor, as_tensor
-from minigrad.kernels.window import smaller
+from minigrad.engine import ArrayLike, Tensor, as_tensor
+from minigrad.kernels import smaller
 from minigrad.ops.assemble import concatenate, flip, split, tensors, with_rank
 from minigrad.ops.creation import read_shape
-from minigrad.ops.registry import ArrayLike, implements
+from minigrad.ops.registry import implements
 from minigrad.ops.shape import broadcast_to, moveaxis, ravel, read_axis
 
 __all__ = [

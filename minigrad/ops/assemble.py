@@ -6,17 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.convert import to_array
-from minigrad.autograd.op import Array
-from minigrad.autograd.spec import NUMBERS, Shape, Spec, same
-from minigrad.autograd.tensor import Tensor, as_tensor
+from minigrad.autograd.convert import ArrayLike, to_array
 from minigrad.compiler import views
 from minigrad.compiler.expr import memory_order
-from minigrad.kernels.window import Pairs
+from minigrad.engine import NUMBERS, Array, Shape, Spec, Tensor, as_tensor, same
+from minigrad.kernels import Pairs
 from minigrad.ops.batching import Call, batch_along, reshaped
 from minigrad.ops.creation import read_shape, source
 from minigrad.ops.index import getitem, read_bound, take
-from minigrad.ops.registry import ArrayLike, Sizes, implements, like_input, op
+from minigrad.ops.registry import Sizes, implements, like_input, op
 from minigrad.ops.shape import (
     Axes,
     AxisArgument,

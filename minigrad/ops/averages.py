@@ -4,12 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.spec import same_shape
-from minigrad.autograd.tensor import Tensor, as_tensor
+from minigrad.engine import ArrayLike, Tensor, as_tensor, same_shape
 from minigrad.ops.creation import full
 from minigrad.ops.logic import isnan
 from minigrad.ops.reduce import count, kept_shape
-from minigrad.ops.registry import ArrayLike, implements
+from minigrad.ops.registry import implements
 from minigrad.ops.scan import sort
 from minigrad.ops.shape import AxisArgument, broadcast_to, read_axes, transpose
 from minigrad.ops.where import where

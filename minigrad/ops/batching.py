@@ -13,11 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.context import context
-from minigrad.autograd.op import AnyOp
-from minigrad.autograd.signature import Settings
 from minigrad.autograd.spec import Shape, Size, Spec, broadcast, is_open, same_shape
-from minigrad.autograd.tensor import Tensor, array_of, as_tensor, record_of, wrap
+from minigrad.engine import AnyOp, Settings, Tensor, array_of, as_tensor, context, record_of, wrap
 from minigrad.ops.formula_op import FormulaOp
 from minigrad.ops.shape import broadcast_to_op, moveaxis, reshape_op
 

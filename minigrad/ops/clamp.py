@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from minigrad.autograd.op import Array
-from minigrad.autograd.spec import Size, Spec
-from minigrad.kernels.types import Limits
+from minigrad.engine import Array, ArrayLike, Size, Spec
+from minigrad.kernels import Limits
 from minigrad.ops.logic import flat_backward
-from minigrad.ops.registry import ArrayLike, by_transpose, op
+from minigrad.ops.registry import by_transpose, op
 
 __all__ = ["relu", "relu6"]
 

@@ -9,14 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from minigrad.autograd.context import context
-from minigrad.autograd.convert import to_array
-from minigrad.autograd.op import Array
 from minigrad.autograd.open_size import as_size
 from minigrad.autograd.spec import Shape, Size, Spec, broadcast, check_dtype, is_open
-from minigrad.autograd.tensor import Tensor, array_of, as_tensor, wrap
+from minigrad.engine import Array, ArrayLike, Tensor, array_of, as_tensor, context, to_array, wrap
 from minigrad.ops.formula_op import FormulaOp
-from minigrad.ops.registry import ArrayLike, Sizes, implements, op
+from minigrad.ops.registry import Sizes, implements, op
 
 __all__ = [
     "arange",

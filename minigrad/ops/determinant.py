@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from minigrad.autograd.op import Array
-from minigrad.autograd.spec import Size, Spec
+from minigrad.engine import Array, ArrayLike, Size, Spec
 from minigrad.ops.matrices import floating, identity_mask, lu_flops, side, square_shape
 from minigrad.ops.reduce import product_of_others
-from minigrad.ops.registry import ArrayLike, implements, op
+from minigrad.ops.registry import implements, op
 
 
 @implements(np.linalg.det)

@@ -5,18 +5,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from minigrad.autograd.context import upkeep
-from minigrad.autograd.op import Array
-from minigrad.autograd.spec import Size, Spec, is_open
-from minigrad.autograd.summation import accurate_sum
 from minigrad.autograd.tensor import Tensor, array_of, as_tensor, assign
 from minigrad.compiler.expr import Unsupported
 from minigrad.compiler.formula import floats
+from minigrad.engine import Array, ArrayLike, Size, Spec, accurate_sum, is_open, upkeep
 from minigrad.ops.activation import in_single_precision
 from minigrad.ops.arithmetic import divide, square
 from minigrad.ops.elementary import divisor
 from minigrad.ops.reduce import count, kept_shape, reduce, reduction
-from minigrad.ops.registry import ArrayLike, implements, op
+from minigrad.ops.registry import implements, op
 from minigrad.ops.shape import Axes, AxisArgument, astype, read_axes
 
 __all__ = ["std", "var"]

@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minigrad.autograd.spec import Size, same
-from minigrad.autograd.tensor import Tensor, as_tensor
+from minigrad.engine import ArrayLike, Size, Tensor, as_tensor, same
 from minigrad.ops.matmul import contract, matmul
-from minigrad.ops.registry import ArrayLike, implements, renamed
+from minigrad.ops.registry import implements, renamed
 from minigrad.ops.shape import transpose_op
 from minigrad.ops.views import as_view
 

@@ -1,37 +1,14 @@
 """Exponentials, logarithms, and the trigonometric and hyperbolic functions."""
 
 import math
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from minigrad.autograd.context import context, override
-from minigrad.autograd.op import Array
+from minigrad.engine import Array, ArrayLike, context, override
 from minigrad.ops.activation import sigmoid
-from minigrad.ops.registry import ArrayLike, implements, op
-
-__all__ = [
-    "arccos",
-    "arccosh",
-    "arcsin",
-    "arcsinh",
-    "arctan",
-    "arctan2",
-    "arctanh",
-    "cos",
-    "cosh",
-    "exp",
-    "expm1",
-    "hypot",
-    "log",
-    "log1p",
-    "log2",
-    "log10",
-    "logaddexp",
-    "sin",
-    "sinh",
-    "tan",
-    "tanh",
-]
+from minigrad.ops.registry import implemented, implements, op
+from minigrad.ops.ufuncs import binary, unary
 
 
 @implements(np.exp)
@@ -46,16 +23,8 @@ def exp_backward(grad: Array, out: Array, x: Array) -> Array:
     return grad * out
 
 
-@implements(np.expm1)
-@op(elementwise=True, flops=1, keeps=("x",))
-def expm1(x: ArrayLike) -> Array:
-    """`exp(x) - 1`, accurate near 0."""
-    return np.expm1(x)
-
-
-@expm1.backward("x")
-def expm1_backward(grad: Array, out: Array, x: Array) -> Array:
-    return grad * np.exp(x)  # out + 1 would cancel to 0 for very negative x
+expm1 = unary(np.expm1, "`exp(x) - 1`, accurate near 0.")
+expm1.backward("x")(lambda grad, out, x: grad * np.exp(x))  # out + 1 would cancel far below 0
 
 
 @implements(np.log)
@@ -70,57 +39,18 @@ def log_backward(grad: Array, out: Array, x: Array) -> Array:
     return grad / x
 
 
-@implements(np.log2)
-@op(elementwise=True, flops=1, keeps=("x",))
-def log2(x: ArrayLike) -> Array:
-    """The logarithm to base 2."""
-    return np.log2(x)
+log2 = unary(np.log2, "The logarithm to base 2.")
+log2.backward("x")(lambda grad, out, x: grad / math.log(2) / x)
 
+log10 = unary(np.log10, "The logarithm to base 10.")
+log10.backward("x")(lambda grad, out, x: grad / math.log(10) / x)
 
-@log2.backward("x")
-def log2_backward(grad: Array, out: Array, x: Array) -> Array:
-    return grad / math.log(2) / x
+log1p = unary(np.log1p, "`log(1 + x)`, accurate near 0.")
+log1p.backward("x")(lambda grad, out, x: grad / (1 + x))
 
-
-@implements(np.log10)
-@op(elementwise=True, flops=1, keeps=("x",))
-def log10(x: ArrayLike) -> Array:
-    """The logarithm to base 10."""
-    return np.log10(x)
-
-
-@log10.backward("x")
-def log10_backward(grad: Array, out: Array, x: Array) -> Array:
-    return grad / math.log(10) / x
-
-
-@implements(np.log1p)
-@op(elementwise=True, flops=1, keeps=("x",))
-def log1p(x: ArrayLike) -> Array:
-    """`log(1 + x)`, accurate near 0."""
-    return np.log1p(x)
-
-
-@log1p.backward("x")
-def log1p_backward(grad: Array, out: Array, x: Array) -> Array:
-    return grad / (1 + x)
-
-
-@implements(np.logaddexp)
-@op(elementwise=True, flops=5, keeps=("x", "y"))
-def logaddexp(x: ArrayLike, y: ArrayLike) -> Array:
-    """`log(exp(x) + exp(y))`, without overflow."""
-    return np.logaddexp(x, y)
-
-
-@logaddexp.backward("x")
-def logaddexp_backward_x(grad: Array, out: Array, x: Array, y: Array) -> Array:
-    return grad * _weight(x, y)
-
-
-@logaddexp.backward("y")
-def logaddexp_backward_y(grad: Array, out: Array, x: Array, y: Array) -> Array:
-    return grad * _weight(y, x)
+logaddexp = binary(np.logaddexp, "`log(exp(x) + exp(y))`, without overflow.", flops=5)
+logaddexp.backward("x")(lambda grad, out, x, y: grad * _weight(x, y))
+logaddexp.backward("y")(lambda grad, out, x, y: grad * _weight(y, x))
 
 
 def _weight(x: Array, y: Array) -> Array:
@@ -128,71 +58,22 @@ def _weight(x: Array, y: Array) -> Array:
     return sigmoid(np.where((x == y) & np.isinf(x), 0, x - y))
 
 
-@implements(np.sin)
-@op(elementwise=True, flops=1, keeps=("x",))
-def sin(x: ArrayLike) -> Array:
-    """The sine."""
-    return np.sin(x)
+sin = unary(np.sin, "The sine.")
+sin.backward("x")(lambda grad, out, x: grad * np.cos(x))
 
+cos = unary(np.cos, "The cosine.")
+cos.backward("x")(lambda grad, out, x: -grad * np.sin(x))
 
-@sin.backward("x")
-def sin_backward(grad: Array, out: Array, x: Array) -> Array:
-    return grad * np.cos(x)
+tan = unary(np.tan, "The tangent.", keeps=("out",))
+tan.backward("x")(lambda grad, out, x: grad * (1 + out * out))
 
+arcsin = unary(np.arcsin, "The inverse sine.")
+arcsin.backward("x")(lambda grad, out, x: grad / np.sqrt((1 - x) * (1 + x)))
 
-@implements(np.cos)
-@op(elementwise=True, flops=1, keeps=("x",))
-def cos(x: ArrayLike) -> Array:
-    """The cosine."""
-    return np.cos(x)
+arccos = unary(np.arccos, "The inverse cosine.")
+arccos.backward("x")(lambda grad, out, x: -grad / np.sqrt((1 - x) * (1 + x)))
 
-
-@cos.backward("x")
-def cos_backward(grad: Array, out: Array, x: Array) -> Array:
-    return -grad * np.sin(x)
-
-
-@implements(np.tan)
-@op(elementwise=True, flops=1, keeps=("out",))
-def tan(x: ArrayLike) -> Array:
-    """The tangent."""
-    return np.tan(x)
-
-
-@tan.backward("x")
-def tan_backward(grad: Array, out: Array, x: Array) -> Array:
-    return grad * (1 + out * out)
-
-
-@implements(np.arcsin)
-@op(elementwise=True, flops=1, keeps=("x",))
-def arcsin(x: ArrayLike) -> Array:
-    """The inverse sine."""
-    return np.arcsin(x)
-
-
-@arcsin.backward("x")
-def arcsin_backward(grad: Array, out: Array, x: Array) -> Array:
-    return grad / np.sqrt((1 - x) * (1 + x))
-
-
-@implements(np.arccos)
-@op(elementwise=True, flops=1, keeps=("x",))
-def arccos(x: ArrayLike) -> Array:
-    """The inverse cosine."""
-    return np.arccos(x)
-
-
-@arccos.backward("x")
-def arccos_backward(grad: Array, out: Array, x: Array) -> Array:
-    return -grad / np.sqrt((1 - x) * (1 + x))
-
-
-@implements(np.arctan)
-@op(elementwise=True, flops=1, keeps=("x",))
-def arctan(x: ArrayLike) -> Array:
-    """The inverse tangent."""
-    return np.arctan(x)
+arctan = unary(np.arctan, "The inverse tangent.")
 
 
 @arctan.backward("x")
@@ -208,14 +89,8 @@ def hypot(x: ArrayLike, y: ArrayLike) -> Array:
     return np.hypot(x, y)
 
 
-@hypot.backward("x")
-def hypot_backward_x(grad: Array, out: Array, x: Array, y: Array) -> Array:
-    return grad * (x / divisor(out))
-
-
-@hypot.backward("y")
-def hypot_backward_y(grad: Array, out: Array, x: Array, y: Array) -> Array:
-    return grad * (y / divisor(out))
+hypot.backward("x")(lambda grad, out, x, y: grad * (x / divisor(out)))
+hypot.backward("y")(lambda grad, out, x, y: grad * (y / divisor(out)))
 
 
 @implements(np.arctan2)
@@ -248,73 +123,24 @@ def divisor(length: Array) -> Array:
     return np.where(length == 0, one, length)
 
 
-@implements(np.sinh)
-@op(elementwise=True, flops=1, keeps=("x",))
-def sinh(x: ArrayLike) -> Array:
-    """The hyperbolic sine."""
-    return np.sinh(x)
+sinh = unary(np.sinh, "The hyperbolic sine.")
+sinh.backward("x")(lambda grad, out, x: grad * np.cosh(x))
+
+cosh = unary(np.cosh, "The hyperbolic cosine.")
+cosh.backward("x")(lambda grad, out, x: grad * np.sinh(x))
+
+tanh = unary(np.tanh, "The hyperbolic tangent.", keeps=("out",))
+tanh.backward("x")(lambda grad, out, x: grad * (1 - out * out))
+
+arcsinh = unary(np.arcsinh, "The inverse hyperbolic sine.")
+arcsinh.backward("x")(lambda grad, out, x: grad / np.hypot(x, 1))
+
+arccosh = unary(np.arccosh, "The inverse hyperbolic cosine.")
+arccosh.backward("x")(lambda grad, out, x: grad / np.sqrt(x - 1) / np.sqrt(x + 1))
+
+arctanh = unary(np.arctanh, "The inverse hyperbolic tangent.")
+arctanh.backward("x")(lambda grad, out, x: grad / ((1 - x) * (1 + x)))
 
 
-@sinh.backward("x")
-def sinh_backward(grad: Array, out: Array, x: Array) -> Array:
-    return grad * np.cosh(x)
-
-
-@implements(np.cosh)
-@op(elementwise=True, flops=1, keeps=("x",))
-def cosh(x: ArrayLike) -> Array:
-    """The hyperbolic cosine."""
-    return np.cosh(x)
-
-
-@cosh.backward("x")
-def cosh_backward(grad: Array, out: Array, x: Array) -> Array:
-    return grad * np.sinh(x)
-
-
-@implements(np.tanh)
-@op(elementwise=True, flops=1, keeps=("out",))
-def tanh(x: ArrayLike) -> Array:
-    """The hyperbolic tangent."""
-    return np.tanh(x)
-
-
-@tanh.backward("x")
-def tanh_backward(grad: Array, out: Array, x: Array) -> Array:
-    return grad * (1 - out * out)
-
-
-@implements(np.arcsinh)
-@op(elementwise=True, flops=1, keeps=("x",))
-def arcsinh(x: ArrayLike) -> Array:
-    """The inverse hyperbolic sine."""
-    return np.arcsinh(x)
-
-
-@arcsinh.backward("x")
-def arcsinh_backward(grad: Array, out: Array, x: Array) -> Array:
-    return grad / np.hypot(x, 1)
-
-
-@implements(np.arccosh)
-@op(elementwise=True, flops=1, keeps=("x",))
-def arccosh(x: ArrayLike) -> Array:
-    """The inverse hyperbolic cosine."""
-    return np.arccosh(x)
-
-
-@arccosh.backward("x")
-def arccosh_backward(grad: Array, out: Array, x: Array) -> Array:
-    return grad / np.sqrt(x - 1) / np.sqrt(x + 1)
-
-
-@implements(np.arctanh)
-@op(elementwise=True, flops=1, keeps=("x",))
-def arctanh(x: ArrayLike) -> Array:
-    """The inverse hyperbolic tangent."""
-    return np.arctanh(x)
-
-
-@arctanh.backward("x")
-def arctanh_backward(grad: Array, out: Array, x: Array) -> Array:
-    return grad / ((1 - x) * (1 + x))
+if not TYPE_CHECKING:
+    __all__ = implemented(globals())

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.op import Arguments, Op, Result
-from minigrad.autograd.signature import Settings
-from minigrad.autograd.spec import Spec, broadcast, describe
+from minigrad.autograd.op import Arguments, Result
+from minigrad.autograd.spec import broadcast, describe
+from minigrad.engine import Op, Settings, Spec
 
 _ERRORS = (np.linalg.LinAlgError, np.exceptions.AxisError, IndexError, TypeError, ValueError)
 

@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from minigrad.autograd.op import Array, Op
-from minigrad.autograd.tensor import Tensor
 from minigrad.compiler.formula import refuse
+from minigrad.engine import Array, Op, Tensor
 from minigrad.ops.formula_op import FormulaOp
 from minigrad.ops.registry import like_input
 

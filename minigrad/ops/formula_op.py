@@ -11,8 +11,7 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from minigrad.autograd.op import Arguments, F, Result, Rule
-from minigrad.kernels.choice import compiles
-from minigrad.kernels.rows import by_rows
+from minigrad.kernels import by_rows, compiles
 from minigrad.ops.errors import ExplainedOp
 
 Backend = Literal["numpy", "compiler"]

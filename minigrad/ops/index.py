@@ -12,30 +12,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minigrad.autograd.context import context
-from minigrad.autograd.convert import to_array
-from minigrad.autograd.op import Array, Rule
+from minigrad.autograd.convert import ArrayLike, to_array
 from minigrad.autograd.open_size import as_size, substitute, symbols_in, unknown_size
 from minigrad.autograd.rules import sum_to
-from minigrad.autograd.spec import (
-    Shape,
-    Size,
-    Spec,
-    at_least,
-    broadcast,
-    is_open,
-    same,
-    same_shape,
-)
-from minigrad.autograd.summation import RUN
+from minigrad.autograd.spec import broadcast
 from minigrad.autograd.tensor import Tensor, array_of
 from minigrad.compiler import arrays as compiler_arrays
 from minigrad.compiler import views
 from minigrad.compiler.expr import Unsupported, memory_order
 from minigrad.compiler.formula import refuse
-from minigrad.kernels.window import smaller
+from minigrad.engine import RUN, Array, Rule, Shape, Size, Spec, at_least, is_open, same, same_shape
+from minigrad.kernels import smaller
 from minigrad.ops.batching import Call, reshaped
 from minigrad.ops.creation import arange
-from minigrad.ops.registry import ArrayLike, implements, like_input, op, renamed
+from minigrad.ops.registry import implements, like_input, op, renamed
 from minigrad.ops.shape import along_axis, moveaxis
 from minigrad.ops.slices import SliceGradient
 from minigrad.ops.views import as_view

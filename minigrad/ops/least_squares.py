@@ -2,12 +2,10 @@
 
 import numpy as np
 
-from minigrad.autograd.op import Array
-from minigrad.autograd.spec import Size, Spec, is_open, same
-from minigrad.autograd.tensor import Tensor, array_of, as_tensor
+from minigrad.engine import Array, ArrayLike, Size, Spec, Tensor, array_of, as_tensor, is_open, same
 from minigrad.ops.creation import arange, eye
 from minigrad.ops.matrices import floating, matrices, sides
-from minigrad.ops.registry import ArrayLike, implements, op
+from minigrad.ops.registry import implements, op
 from minigrad.ops.spectral import svd, svd_cost, svdvals
 from minigrad.ops.triangle import tril
 from minigrad.ops.where import where

@@ -5,15 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minigrad.autograd.op import Array
-from minigrad.autograd.rules import sum_to
-from minigrad.autograd.spec import Size, Spec, same
-from minigrad.autograd.tensor import Tensor, as_tensor
+from minigrad.engine import Array, ArrayLike, Size, Spec, Tensor, as_tensor, same, sum_to
 from minigrad.ops.batching import batch_matrices
 from minigrad.ops.creation import eye
 from minigrad.ops.deviation import length
 from minigrad.ops.matrices import floating, lu_flops, matrices, side, solution_shape, square_shape
-from minigrad.ops.registry import ArrayLike, implements, op
+from minigrad.ops.registry import implements, op
 from minigrad.ops.shape import (
     AxisArgument,
     broadcast_to,

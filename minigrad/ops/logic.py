@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.op import Array, Op
-from minigrad.autograd.tensor import Tensor
-from minigrad.ops.registry import ArrayLike, implements, op
+from minigrad.engine import Array, ArrayLike, Op, Tensor
+from minigrad.ops.registry import implements, op
+from minigrad.ops.ufuncs import binary, unary
 
 __all__ = [
     "ceil",
@@ -32,20 +32,11 @@ __all__ = [
 
 def _flat(ufunc: np.ufunc) -> Op[..., Tensor]:
     """A NumPy ufunc as an op whose gradient is zero. Bools and ints never ask for one."""
-
-    def unary(x: Array) -> Array:
-        return ufunc(x)
-
-    def binary(x: Array, y: Array) -> Array:
-        return ufunc(x, y)
-
-    forward = unary if ufunc.nin == 1 else binary
-    forward.__name__ = forward.__qualname__ = ufunc.__name__
-    forward.__doc__ = f"As `np.{ufunc.__name__}`."
-    flat = op(elementwise=True, flops=1, keeps=())(forward)
+    make = unary if ufunc.nin == 1 else binary
+    flat = make(ufunc, f"As `np.{ufunc.__name__}`.", keeps=())
     for name in flat.signature.inputs:
         flat.backward(name)(flat_backward)
-    return implements(ufunc)(flat)
+    return flat
 
 
 def flat_backward(grad: Array, out: Array, *inputs: Array, **settings: Any) -> Array:

@@ -6,15 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.op import Array, Op
-from minigrad.autograd.rules import sum_to
 from minigrad.autograd.spec import Shape, Size, Spec, broadcast, is_open, same, same_shape
-from minigrad.autograd.tensor import Tensor, as_tensor
+from minigrad.engine import Array, ArrayLike, Op, Tensor, as_tensor, sum_to
 from minigrad.kernels import choose
 from minigrad.kernels.numpy.products import accurate_matmul
 from minigrad.ops.arithmetic import multiply
 from minigrad.ops.batching import Call, batch_elementwise, reshaped
-from minigrad.ops.registry import ArrayLike, implements, op, renamed
+from minigrad.ops.registry import implements, op, renamed
 from minigrad.ops.shape import AxisArgument, ravel, read_axes, reshape_op
 
 __all__ = ["dot", "matmul", "outer", "tensordot"]

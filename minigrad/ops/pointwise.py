@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
-from minigrad.autograd.tensor import Tensor, as_tensor
+from minigrad.engine import ArrayLike, Tensor, as_tensor
 from minigrad.ops.assemble import tensors
 from minigrad.ops.creation import zeros_like
 from minigrad.ops.elementary import sin
 from minigrad.ops.logic import isnan
-from minigrad.ops.registry import ArrayLike, implements
+from minigrad.ops.registry import implements
 from minigrad.ops.where import where
 
 __all__ = ["deg2rad", "exp2", "nan_to_num", "polyval", "rad2deg", "sinc"]

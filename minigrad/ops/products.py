@@ -3,13 +3,10 @@
 import numpy as np
 from numpy.typing import DTypeLike
 
-from minigrad.autograd.op import Array
-from minigrad.autograd.spec import Spec
-from minigrad.autograd.summation import RUN
-from minigrad.autograd.tensor import Tensor, as_tensor
+from minigrad.engine import RUN, Array, ArrayLike, Spec, Tensor, as_tensor
 from minigrad.ops.assemble import pad, stack, with_rank
 from minigrad.ops.matmul import tensordot
-from minigrad.ops.registry import ArrayLike, implements, like_input, op
+from minigrad.ops.registry import implements, like_input, op
 from minigrad.ops.shape import along_axis, moveaxis
 
 __all__ = ["cross", "cumprod", "inner", "kron"]

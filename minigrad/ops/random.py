@@ -8,12 +8,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from minigrad.autograd.interpreter import Interpreter, active
-from minigrad.autograd.op import Array
-from minigrad.autograd.spec import Shape, Size, Spec, is_open
-from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.compiler.formula import refuse
+from minigrad.engine import Array, ArrayLike, Shape, Size, Spec, Tensor, as_tensor, is_open
 from minigrad.ops.creation import create, like, read_shape, source
-from minigrad.ops.registry import ArrayLike, Sizes, like_input, op
+from minigrad.ops.registry import Sizes, like_input, op
 from minigrad.ops.shape import batch_by_shape, read_axis
 
 __all__ = [

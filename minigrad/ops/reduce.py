@@ -7,14 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from minigrad.autograd.op import Array, Op
-from minigrad.autograd.spec import Shape, Size, Spec
 from minigrad.autograd.summation import RUN, accurate_sum
-from minigrad.autograd.tensor import Tensor, as_tensor
-from minigrad.kernels.rows import column_sums
+from minigrad.engine import Array, ArrayLike, Op, Shape, Size, Spec, Tensor, as_tensor
+from minigrad.kernels import column_sums
 from minigrad.ops.batching import Call, batch_along, reshaped
 from minigrad.ops.formula_op import FormulaOp
-from minigrad.ops.registry import ArrayLike, implements, like_input, op
+from minigrad.ops.registry import implements, like_input, op
 from minigrad.ops.shape import Axes, AxisArgument, read_axes, read_axis
 
 __all__ = ["all", "any", "argmax", "argmin", "max", "mean", "min", "prod", "sum"]
@@ -209,16 +207,17 @@ def prod(
     return reduce(prod_op, a, axis, keepdims, dtype=dtype)
 
 
-@reduction
-@op(selects=True)
-def max_op(x: Array, *, axes: Axes, keepdims: bool) -> Array:
-    return x.max(axes, keepdims=keepdims)
+def _by_method(name: str, selects: bool = False) -> FormulaOp[..., Tensor]:
+    """The reduction that is just an array's method of this name."""
+
+    def forward(x: Array, *, axes: Axes, keepdims: bool) -> Array:
+        return getattr(x, name)(axes, keepdims=keepdims)
+
+    forward.__name__ = forward.__qualname__ = f"{name}_op"
+    return reduction(op(selects=selects)(forward))
 
 
-@reduction
-@op(selects=True)
-def min_op(x: Array, *, axes: Axes, keepdims: bool) -> Array:
-    return x.min(axes, keepdims=keepdims)
+max_op, min_op = _by_method("max", selects=True), _by_method("min", selects=True)
 
 
 @max_op.backward("x")
@@ -294,16 +293,7 @@ def argmin(a: ArrayLike, axis: int | None = None, *, keepdims: bool = False) -> 
     return _position(argmin_op, a, axis, keepdims)
 
 
-@reduction
-@op()
-def any_op(x: Array, *, axes: Axes, keepdims: bool) -> Array:
-    return x.any(axes, keepdims=keepdims)
-
-
-@reduction
-@op()
-def all_op(x: Array, *, axes: Axes, keepdims: bool) -> Array:
-    return x.all(axes, keepdims=keepdims)
+any_op, all_op = _by_method("any"), _by_method("all")
 
 
 @implements(np.any)

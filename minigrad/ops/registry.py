@@ -2,21 +2,13 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol, SupportsIndex, overload
+from typing import Any, SupportsIndex, overload
 
-from numpy.typing import NDArray
-
-from minigrad.autograd.op import AnyOp, Arguments, F, Result, Rule
-from minigrad.autograd.spec import Spec
-from minigrad.autograd.tensor import Tensor
+from minigrad.autograd.convert import SupportsArray
+from minigrad.autograd.op import Arguments, Result
+from minigrad.engine import AnyOp, F, Rule, Spec, Tensor
 from minigrad.ops.formula_op import FormulaOp
 
-
-class SupportsArray(Protocol):
-    def __array__(self) -> NDArray[Any]: ...
-
-
-ArrayLike = SupportsArray | float | list[Any] | tuple[Any, ...] | range  # Tensors are among them
 Sizes = SupportsIndex | Sequence[SupportsIndex] | SupportsArray  # one size, or several
 
 OPS: list[FormulaOp[..., Any]] = []
@@ -67,6 +59,12 @@ def by_transpose(transpose: AnyOp) -> Rule:
 def like_input(x: Spec, *others: Spec, **settings: Any) -> Spec:
     """The shape rule of an op whose result has the shape and dtype of its first input."""
     return x
+
+
+def implemented(namespace: dict[str, Any]) -> list[str]:
+    """The names of a module's own functions that implement NumPy's, for its `__all__`."""
+    own = [f for f in FUNCTIONS.values() if f.__module__ == namespace["__name__"]]
+    return [function.__name__ for function in own]
 
 
 def implements(*functions: Callable[..., Any]) -> Callable[[F], F]:

@@ -5,16 +5,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from minigrad.autograd.op import Array
-from minigrad.autograd.spec import Size, Spec, at_least, same_shape
-from minigrad.autograd.tensor import Tensor, as_tensor
+from minigrad.engine import Array, ArrayLike, Size, Spec, Tensor, as_tensor, at_least, same_shape
 from minigrad.ops.arithmetic import clip, maximum
 from minigrad.ops.assemble import concatenate, pad, with_rank
 from minigrad.ops.batching import Call
 from minigrad.ops.creation import linspace
 from minigrad.ops.logic import isfinite, isnan
 from minigrad.ops.nn.conv import conv1d
-from minigrad.ops.registry import ArrayLike, implements, op
+from minigrad.ops.registry import implements, op
 from minigrad.ops.scan import argsort, argsort_cost
 from minigrad.ops.shape import astype, broadcast_to, moveaxis, read_axis
 from minigrad.ops.where import where

@@ -3,15 +3,12 @@
 import numpy as np
 from numpy.typing import DTypeLike
 
-from minigrad.autograd.op import Array
-from minigrad.autograd.spec import Size, Spec, at_least, is_open
-from minigrad.autograd.summation import RUN
-from minigrad.autograd.tensor import Tensor
+from minigrad.engine import RUN, Array, ArrayLike, Size, Spec, Tensor, at_least, is_open
 from minigrad.ops.arithmetic import subtract
 from minigrad.ops.assemble import flip
 from minigrad.ops.index import take_along_axis
 from minigrad.ops.reduce import narrow_result
-from minigrad.ops.registry import ArrayLike, implements, op
+from minigrad.ops.registry import implements, op
 from minigrad.ops.shape import along_axis, ravel
 
 __all__ = ["argsort", "cumsum", "sort", "top_k"]

@@ -8,15 +8,12 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.typing import DTypeLike
 
-from minigrad.autograd.context import upkeep
-from minigrad.autograd.op import Array
 from minigrad.autograd.open_size import branch_on_equal
-from minigrad.autograd.rules import sum_to
-from minigrad.autograd.spec import Shape, Spec, check_dtype, same
-from minigrad.autograd.tensor import Tensor, as_tensor
+from minigrad.autograd.spec import check_dtype
 from minigrad.compiler.formula import as_array
+from minigrad.engine import Array, ArrayLike, Shape, Spec, Tensor, as_tensor, same, sum_to, upkeep
 from minigrad.ops.creation import read_shape
-from minigrad.ops.registry import ArrayLike, Sizes, implements, op
+from minigrad.ops.registry import Sizes, implements, op
 from minigrad.ops.views import as_view
 
 if TYPE_CHECKING:

@@ -7,11 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.context import context
-from minigrad.autograd.op import Array
-from minigrad.autograd.rules import SparseGradient, dense
-from minigrad.autograd.spec import Shape, Size, Spec
+from minigrad.autograd.rules import SparseGradient
 from minigrad.compiler import views
+from minigrad.engine import Array, Shape, Size, Spec, context, dense
 from minigrad.ops.batching import Call
 from minigrad.ops.registry import op
 

@@ -5,14 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.op import Array
-from minigrad.autograd.spec import NUMBERS, Size, Spec
-from minigrad.autograd.summation import accurate_sum
-from minigrad.autograd.tensor import Tensor, as_tensor
 from minigrad.compiler.formula import floats
+from minigrad.engine import NUMBERS, Array, ArrayLike, Size, Spec, Tensor, accurate_sum, as_tensor
 from minigrad.ops.activation import in_single_precision
 from minigrad.ops.reduce import kept_shape, reduce, reduction
-from minigrad.ops.registry import ArrayLike, by_transpose, op
+from minigrad.ops.registry import by_transpose, op
 from minigrad.ops.shape import Axes, AxisArgument, read_axes
 from minigrad.ops.where import where
 

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.op import Array, Op
-from minigrad.autograd.tensor import Tensor
 from minigrad.compiler.expr import elementwise
 from minigrad.compiler.formula import NORMAL_PEAK, floats, gaussian, normal_cdf
+from minigrad.engine import Array, Op, Tensor
 from minigrad.ops.activation import sigmoid, softplus_op
 from minigrad.ops.registry import op
+from minigrad.ops.ufuncs import binary, unary
 
 SPECIAL: dict[str, Op[..., Tensor]] = {}  # by the `__name__` of SciPy's ufunc
 Slope = Callable[..., Array]  # (out, *inputs) -> the derivative by one input
@@ -27,18 +27,15 @@ def _scipy() -> Any:
 def _special(name: str, *slopes: Slope, keeps: tuple[str, ...] = ("x", "y")) -> Op[..., Tensor]:
     """SciPy's function `name`, with a slope for each of its inputs."""
 
-    def unary(x: Array) -> Array:
-        return getattr(_scipy(), name)(x)
-
-    def binary(x: Array, y: Array) -> Array:
-        return getattr(_scipy(), name)(x, y)
+    def ufunc(*inputs: Array) -> Array:
+        return getattr(_scipy(), name)(*inputs)
 
     def chain_rule(slope: Slope) -> Callable[..., Array]:
         return lambda grad, out, *inputs: grad * slope(out, *inputs)
 
-    forward = unary if len(slopes) == 1 else binary
-    forward.__name__ = forward.__qualname__ = name
-    made = SPECIAL[name] = op(elementwise=True, flops=len(slopes), keeps=keeps)(forward)
+    ufunc.__name__ = name
+    make = unary if len(slopes) == 1 else binary
+    made = SPECIAL[name] = make(ufunc, None, flops=len(slopes), keeps=keeps)
     for input_name, slope in zip(made.signature.inputs, slopes):
         made.backward(input_name)(chain_rule(slope))
     return made

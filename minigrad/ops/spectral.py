@@ -9,21 +9,10 @@ from typing import Any, Literal, NamedTuple, overload
 
 import numpy as np
 
-from minigrad.autograd.op import Array
-from minigrad.autograd.spec import Size, Spec
-from minigrad.autograd.tensor import Tensor, as_tensor
-from minigrad.ops.matrices import (
-    floating,
-    identity_mask,
-    leading_columns,
-    matrices,
-    outside_span,
-    side,
-    sides,
-    undetermined,
-    unless_arbitrary,
-)
-from minigrad.ops.registry import ArrayLike, implements, op, renamed
+from minigrad.engine import Array, ArrayLike, Size, Spec, Tensor, as_tensor
+from minigrad.ops.bases import leading_columns, outside_span, undetermined, unless_arbitrary
+from minigrad.ops.matrices import floating, identity_mask, matrices, side, sides
+from minigrad.ops.registry import implements, op, renamed
 
 
 def _repeated(values: Array) -> Array:

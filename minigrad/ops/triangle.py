@@ -2,12 +2,11 @@
 
 import numpy as np
 
-from minigrad.autograd.spec import Size
-from minigrad.autograd.tensor import Tensor, as_tensor
-from minigrad.kernels.window import smaller
+from minigrad.engine import ArrayLike, Size, Tensor, as_tensor
+from minigrad.kernels import smaller
 from minigrad.ops.creation import arange, tri, zeros
 from minigrad.ops.index import write
-from minigrad.ops.registry import ArrayLike, implements
+from minigrad.ops.registry import implements
 from minigrad.ops.shape import moveaxis, read_axes
 from minigrad.ops.where import where
 

@@ -4,25 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minigrad.autograd.op import Array
-from minigrad.autograd.rules import sum_to
-from minigrad.autograd.spec import Size, Spec
-from minigrad.autograd.tensor import Tensor, as_tensor
+from minigrad.engine import Array, ArrayLike, Size, Spec, Tensor, as_tensor, sum_to
+from minigrad.ops.bases import leading_columns, outside_span, undetermined, unless_arbitrary
 from minigrad.ops.batching import batch_matrices
 from minigrad.ops.creation import tri
-from minigrad.ops.matrices import (
-    floating,
-    identity_mask,
-    leading_columns,
-    matrices,
-    outside_span,
-    side,
-    sides,
-    solution_shape,
-    undetermined,
-    unless_arbitrary,
-)
-from minigrad.ops.registry import ArrayLike, implements, op
+from minigrad.ops.matrices import floating, identity_mask, matrices, side, sides, solution_shape
+from minigrad.ops.registry import implements, op
 from minigrad.ops.where import where
 
 _BLOCK = 64  # rows that a general solver is given at once

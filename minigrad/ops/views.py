@@ -2,7 +2,7 @@
 
 from weakref import ref
 
-from minigrad.autograd.tensor import Tensor
+from minigrad.engine import Tensor
 
 VIEW_BASES = "_view_bases"  # an attribute that this file gives to Tensors: weak references
 

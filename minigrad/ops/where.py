@@ -5,12 +5,10 @@ from typing import Any
 import numpy as np
 
 from minigrad import kernels
-from minigrad.autograd.op import Array
 from minigrad.autograd.open_size import unknown_size
-from minigrad.autograd.spec import Spec
-from minigrad.autograd.tensor import Tensor
+from minigrad.engine import Array, ArrayLike, Spec, Tensor
 from minigrad.ops.index import Coordinates
-from minigrad.ops.registry import ArrayLike, implements, op
+from minigrad.ops.registry import implements, op
 
 __all__ = ["where"]
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.op import Array
-from minigrad.frontend.arguments import arguments_in
+from minigrad.engine import Array
+from minigrad.frontend import arguments_in
 from minigrad.optim.optimizer import Optimizer, Params
 from minigrad.optim.state import State
 from minigrad.optim.update import Group, decayed

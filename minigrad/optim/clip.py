@@ -4,15 +4,11 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from minigrad.autograd.context import upkeep
-from minigrad.autograd.op import Array
-from minigrad.autograd.spec import Spec
-from minigrad.autograd.tensor import Tensor, array_of, assign, wrap
 from minigrad.compiler.expr import Unsupported
 from minigrad.compiler.formula import refuse
-from minigrad.frontend.arguments import require
-from minigrad.frontend.recovery import recovering
-from minigrad.ops.arithmetic import clip, minimum
+from minigrad.engine import Array, Spec, Tensor, array_of, assign, upkeep, wrap
+from minigrad.frontend import recovering, require
+from minigrad.ops.functions import clip, minimum
 from minigrad.ops.registry import op
 
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.op import Array
-from minigrad.autograd.tensor import Tensor, held_array, held_grad
+from minigrad.autograd.tensor import held_array, held_grad
+from minigrad.engine import Array, Tensor
 from minigrad.optim.state import State, read_state
 from minigrad.optim.update import Rule, apply_rule, update
 

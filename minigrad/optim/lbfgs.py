@@ -7,11 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.context import context, override
-from minigrad.autograd.op import Array
-from minigrad.autograd.tensor import Tensor, array_of, assign
-from minigrad.frontend.arguments import check_choice
-from minigrad.frontend.recovery import recovering
+from minigrad.engine import Array, Tensor, array_of, assign, context, override
+from minigrad.frontend import check_choice, recovering
 from minigrad.optim.line_search import Point, strong_wolfe
 from minigrad.optim.optimizer import Optimizer, Params
 from minigrad.optim.state import State, state_dtype

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from minigrad.autograd.op import Array
+from minigrad.engine import Array
 
 _FALL, _FLATNESS = 1e-4, 0.9  # as shares of the slope at the start
 

@@ -9,12 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minigrad.autograd.context import override, upkeep
-from minigrad.autograd.tensor import Tensor, array_of, assign
-from minigrad.frontend.arguments import arguments_in, require
-from minigrad.frontend.grad_mode import is_intercepted
-from minigrad.frontend.recovery import recovering
-from minigrad.ops.creation import zeros_like
+from minigrad.engine import Tensor, array_of, assign, override, upkeep
+from minigrad.frontend import arguments_in, is_intercepted, recovering, require
+from minigrad.ops.functions import zeros_like
 from minigrad.optim import joined
 from minigrad.optim.state import State, read_state
 from minigrad.optim.update import Group, Handles, Numbers, Rule, update

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.op import Array
+from minigrad.engine import Array
 from minigrad.optim.optimizer import Optimizer, Params
 from minigrad.optim.state import State
 from minigrad.optim.update import decayed

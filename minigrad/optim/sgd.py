@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from minigrad.autograd.op import Array
+from minigrad.engine import Array
 from minigrad.optim.optimizer import Optimizer, Params
 from minigrad.optim.state import State
 from minigrad.optim.update import Group, Rule, decayed

@@ -11,9 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.op import Array
-from minigrad.autograd.spec import Spec
-from minigrad.autograd.tensor import Proxy, Tensor
+from minigrad.autograd.tensor import Proxy
+from minigrad.engine import Array, Spec, Tensor
 
 State = dict[str, Any]
 COUNT = "step"

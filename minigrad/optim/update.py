@@ -9,13 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minigrad.autograd.interpreter import active
-from minigrad.autograd.op import Array
-from minigrad.autograd.spec import Spec
-from minigrad.autograd.tensor import Created, Proxy, Tensor
+from minigrad.autograd.tensor import Created, Proxy
 from minigrad.compiler.formula import as_array
-from minigrad.kernels.choice import compiles
-from minigrad.kernels.rows import by_rows
+from minigrad.engine import Array, Spec, Tensor, active
+from minigrad.kernels import by_rows, compiles
 from minigrad.ops.registry import op
 from minigrad.optim.state import COUNT, Entry, State, state_dtype
 from minigrad.transforms.staging import Stager

@@ -6,8 +6,7 @@ from typing import Any
 
 from minigrad.data import DataLoader, Dataset
 from minigrad.data.datasets import is_array
-from minigrad.frontend.arguments import expect, read_int
-from minigrad.frontend.tree import leaves
+from minigrad.frontend import expect, leaves, read_int
 from minigrad.nn import Module
 from minigrad.optim import Optimizer
 from minigrad.optim.lr_scheduler import ReduceLROnPlateau

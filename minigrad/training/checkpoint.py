@@ -4,7 +4,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from minigrad.frontend.source import warn_user
+from minigrad.frontend import warn_user
 from minigrad.nn import Module
 from minigrad.ops.random import generator
 from minigrad.optim import Optimizer

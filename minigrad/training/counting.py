@@ -4,12 +4,10 @@ from collections import deque
 from typing import Any, NamedTuple
 
 from minigrad.autograd.call import OUTPUT
-from minigrad.autograd.context import context
-from minigrad.autograd.op import Array, Op
-from minigrad.autograd.record import Record
-from minigrad.autograd.spec import Spec, spec_of
-from minigrad.autograd.tensor import Tensor, ensure_record, wrap
-from minigrad.frontend.user_ops import UserOp
+from minigrad.autograd.spec import spec_of
+from minigrad.autograd.tensor import ensure_record
+from minigrad.engine import Array, Op, Record, Spec, Tensor, context, wrap
+from minigrad.frontend import UserOp
 from minigrad.transforms.graph import Node, Value
 from minigrad.transforms.staging import trace_backward
 from minigrad.transforms.tape import Tape

@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.tensor import as_tensor
-from minigrad.frontend.grad_mode import no_grad
-from minigrad.frontend.tree import map_leaves
+from minigrad.engine import as_tensor
+from minigrad.frontend import map_leaves, no_grad
 from minigrad.nn import Module
 from minigrad.training import arguments
 from minigrad.training.metrics import Meter, Metrics

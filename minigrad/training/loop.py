@@ -13,13 +13,9 @@ import numpy as np
 
 from minigrad import capture
 from minigrad._interrupts import with_cleanup
-from minigrad.autograd.context import override
-from minigrad.autograd.tensor import Tensor
-from minigrad.frontend.grad_mode import no_grad
+from minigrad.engine import Tensor, override
+from minigrad.frontend import leaves, no_grad, recovering, warn_user
 from minigrad.frontend.progress import Progress
-from minigrad.frontend.recovery import recovering
-from minigrad.frontend.source import warn_user
-from minigrad.frontend.tree import leaves
 from minigrad.nn import Module
 from minigrad.optim import Optimizer
 from minigrad.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau

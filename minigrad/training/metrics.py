@@ -10,10 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from minigrad import nn
-from minigrad.autograd.tensor import Tensor
 from minigrad.data.datasets import is_array
-from minigrad.frontend.grad_mode import no_grad
-from minigrad.frontend.tree import branches
+from minigrad.engine import Tensor
+from minigrad.frontend import branches, no_grad
 from minigrad.training.steps import Loss
 
 Metrics = Mapping[str, Callable[[Any, Any], Any]]  # each gives a batch's mean

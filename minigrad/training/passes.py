@@ -5,12 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from minigrad._interrupts import with_cleanup
-from minigrad.autograd.interpreter import Interpreter
-from minigrad.autograd.op import AnyOp
-from minigrad.autograd.signature import Settings
-from minigrad.autograd.tensor import as_tensor
-from minigrad.frontend.grad_mode import no_grad
-from minigrad.frontend.recovery import recovering
+from minigrad.engine import AnyOp, Interpreter, Settings, as_tensor
+from minigrad.frontend import no_grad, recovering
 from minigrad.nn import Module
 from minigrad.ops.finite import NotFinite
 from minigrad.ops.nn.cross_entropy import LABEL_LOSSES

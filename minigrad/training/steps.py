@@ -4,9 +4,8 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from minigrad.autograd.context import context
-from minigrad.autograd.tensor import Tensor
-from minigrad.frontend.tree import map_leaves
+from minigrad.engine import Tensor, context
+from minigrad.frontend import map_leaves
 from minigrad.nn import Module
 from minigrad.ops.finite import first_gradient
 from minigrad.optim import Optimizer

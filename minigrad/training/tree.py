@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.convert import to_array
-from minigrad.autograd.tensor import Tensor
-from minigrad.frontend.arguments import expect
+from minigrad.engine import Tensor, to_array
+from minigrad.frontend import expect
 from minigrad.training.container import DTYPES, Arrays
 
 ARRAY_TYPES = (np.ndarray, np.generic, Tensor)

@@ -16,27 +16,14 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from minigrad.autograd.call import record_call
-from minigrad.autograd.context import context
 from minigrad.autograd.interpreter import OnArrays
-from minigrad.autograd.op import AnyOp, Op
 from minigrad.autograd.record import Record, history
 from minigrad.autograd.rules import as_tensors, kept_arrays
 from minigrad.autograd.signature import Settings
 from minigrad.autograd.spec import NUMBERS, Size, Spec, is_open, same, spec_of
 from minigrad.autograd.sweep import Passed, Seeds, Targets
-from minigrad.autograd.tensor import (
-    ARRAY,
-    GRAD,
-    Created,
-    Tensor,
-    array_of,
-    as_tensor,
-    ensure_record,
-    held_array,
-    off_tape,
-    record_of,
-    wrap,
-)
+from minigrad.autograd.tensor import ARRAY, GRAD, Created, ensure_record, held_array, off_tape
+from minigrad.engine import AnyOp, Op, Tensor, array_of, as_tensor, context, record_of, wrap
 from minigrad.frontend.recovery import recovering
 from minigrad.frontend.tree import Tree, branches, leaves, map_leaves, tensors_in, with_leaves
 from minigrad.frontend.user_ops import AnyUserOp, SplitsUserRules

@@ -13,15 +13,11 @@ from typing import Any
 import numpy as np
 
 from minigrad.autograd.backward import gradients
-from minigrad.autograd.context import context, override, upkeep
-from minigrad.autograd.interpreter import Interpreter
-from minigrad.autograd.record import Record, history
-from minigrad.autograd.spec import Spec, check_dtype, same, spec_of
+from minigrad.autograd.spec import check_dtype, spec_of
 from minigrad.autograd.tensor import Tensor, array_of, as_tensor, ensure_record, off_tape, wrap
-from minigrad.frontend.recovery import recovering
-from minigrad.frontend.tree import Tree, leaves, map_leaves, tensors_in
-from minigrad.frontend.user_ops import UserOp
-from minigrad.ops.creation import arange
+from minigrad.engine import Interpreter, Record, Spec, context, history, override, same, upkeep
+from minigrad.frontend import Tree, UserOp, leaves, map_leaves, recovering, tensors_in
+from minigrad.ops.functions import arange
 
 __all__ = ["grad", "jvp", "value_and_grad", "vjp"]
 

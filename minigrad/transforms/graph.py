@@ -7,12 +7,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from minigrad.autograd.op import AnyOp, Price
-from minigrad.autograd.record import Record
-from minigrad.autograd.signature import Settings
 from minigrad.autograd.spec import Assumption, Shape, Shaped, Spec
-from minigrad.autograd.tensor import Tensor, array_of, as_tensor, assign, off_tape
-from minigrad.frontend.tree import Tree, leaves, map_leaves
+from minigrad.autograd.tensor import off_tape
+from minigrad.engine import AnyOp, Price, Record, Settings, Tensor, array_of, as_tensor, assign
+from minigrad.frontend import Tree, leaves, map_leaves
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

@@ -10,20 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.context import context, override, upkeep
-from minigrad.autograd.interpreter import active
-from minigrad.autograd.op import Array
 from minigrad.autograd.spec import Size, is_open
-from minigrad.autograd.tensor import Tensor, array_of
-from minigrad.frontend.recovery import recovering
-from minigrad.frontend.tree import Tree, leaves, with_leaves
+from minigrad.engine import Array, Tensor, active, array_of, context, override, upkeep
+from minigrad.frontend import Tree, leaves, recovering, with_leaves
 from minigrad.kernels.cpu.memory import keep_freed_memory
-from minigrad.ops.assemble import concatenate, stack
 from minigrad.ops.batching import reshaped
-from minigrad.ops.creation import arange, check_fits, eye, zeros
+from minigrad.ops.creation import check_fits
+from minigrad.ops.functions import arange, concatenate, eye, stack, where, zeros
 from minigrad.ops.registry import op
 from minigrad.ops.views import forget_bases
-from minigrad.ops.where import where
 from minigrad.transforms.batching import vmap
 from minigrad.transforms.derivatives import Argnums, Function, Trace, uneven
 from minigrad.transforms.tape import Tape, Watcher

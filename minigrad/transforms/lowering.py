@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.context import override
 from minigrad.compiler.expr import (
     Expr,
     constant,
@@ -19,8 +18,8 @@ from minigrad.compiler.expr import (
 from minigrad.compiler.loops import Callback
 from minigrad.compiler.schedule import Schedule
 from minigrad.compiler.target import Program, Target, building
-from minigrad.frontend.tree import leaves
-from minigrad.frontend.user_ops import UserOp
+from minigrad.engine import override
+from minigrad.frontend import UserOp, leaves
 from minigrad.ops.creation import full_op
 from minigrad.ops.formula_op import FormulaOp
 from minigrad.transforms.graph import Graph, Node, Value, values_in

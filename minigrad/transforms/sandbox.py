@@ -7,8 +7,7 @@ from functools import partial
 from operator import is_
 from typing import Any
 
-from minigrad.autograd.interpreter import Interpreter
-from minigrad.autograd.tensor import Tensor
+from minigrad.engine import Interpreter, Tensor
 from minigrad.ops.random import PrivateDraws
 
 Container = list[Any] | dict[Any, Any] | set[Any] | deque[Any]

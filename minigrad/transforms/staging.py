@@ -12,28 +12,24 @@ import numpy as np
 
 from minigrad.autograd import rules
 from minigrad.autograd.call import as_operand, record_call
-from minigrad.autograd.context import context, override
 from minigrad.autograd.interpreter import Interpreter
-from minigrad.autograd.op import AnyOp
 from minigrad.autograd.open_size import Branch, as_size
 from minigrad.autograd.record import Record, history
-from minigrad.autograd.signature import Settings
-from minigrad.autograd.spec import Assumption, Spec, describe, is_open
+from minigrad.autograd.spec import Assumption, describe
 from minigrad.autograd.sweep import Seeds, Targets, sweep
-from minigrad.autograd.tensor import (
-    ARRAY,
-    GRAD,
-    Created,
-    Field,
+from minigrad.autograd.tensor import ARRAY, GRAD, Created, Field, held_array, off_tape
+from minigrad.engine import (
+    AnyOp,
+    Settings,
+    Spec,
     Tensor,
     array_of,
-    held_array,
-    off_tape,
+    context,
+    is_open,
+    override,
     wrap,
 )
-from minigrad.frontend.grad_mode import Unpriced
-from minigrad.frontend.source import user_line
-from minigrad.frontend.tree import Tree, map_leaves, tensors_in
+from minigrad.frontend import Tree, Unpriced, map_leaves, tensors_in, user_line
 from minigrad.ops.random import PrivateDraws
 from minigrad.transforms.graph import Graph, Node, Place, Value
 from minigrad.transforms.sandbox import Rollback

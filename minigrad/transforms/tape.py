@@ -8,15 +8,11 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from minigrad.autograd.call import as_operand
-from minigrad.autograd.context import context
-from minigrad.autograd.interpreter import Interpreter
-from minigrad.autograd.op import AnyOp
-from minigrad.autograd.record import Record
 from minigrad.autograd.signature import Settings
 from minigrad.autograd.spec import spec_of
 from minigrad.autograd.sweep import Seeds, Targets
-from minigrad.autograd.tensor import Tensor, array_of, record_of
-from minigrad.frontend.grad_mode import Unpriced
+from minigrad.engine import AnyOp, Interpreter, Record, Tensor, array_of, context, record_of
+from minigrad.frontend import Unpriced
 from minigrad.transforms.graph import Graph, Node
 from minigrad.transforms.staging import trace_backward
 

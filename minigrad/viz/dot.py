@@ -9,8 +9,7 @@ from html import escape
 from textwrap import wrap
 from typing import Any, NamedTuple
 
-from minigrad.autograd.record import Record
-from minigrad.autograd.spec import Size, is_open
+from minigrad.engine import Record, Size, is_open
 from minigrad.viz import labels
 from minigrad.viz.graph import EARLIER, Box, is_parameter, live_tensor, owners
 

@@ -5,8 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import count, groupby
 
-from minigrad.autograd.record import Record, history
-from minigrad.autograd.tensor import Tensor, record_of
+from minigrad.engine import Record, Tensor, history, record_of
 from minigrad.nn.parameter import Parameter
 
 MAX_RECORDS = 20_000

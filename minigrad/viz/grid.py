@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from minigrad.autograd.spec import Spec
-from minigrad.autograd.tensor import Tensor, array_of, record_of
+from minigrad.engine import Spec, Tensor, array_of, record_of
 from minigrad.viz import labels
 
 MAX_SIDE = 12  # a longer axis shows its two ends

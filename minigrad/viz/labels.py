@@ -3,9 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from minigrad.autograd.record import PREVIEW_SIZE, Record
-from minigrad.autograd.spec import Size, Spec, is_open
-from minigrad.autograd.tensor import Tensor, array_of
+from minigrad.autograd.record import PREVIEW_SIZE
+from minigrad.engine import Record, Size, Spec, Tensor, array_of, is_open
 
 MAX_NAME = 40  # characters
 

@@ -7,12 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minigrad.autograd.backward import gradients
-from minigrad.autograd.interpreter import Evaluator, Interpreter
-from minigrad.autograd.record import PREVIEW_SIZE, Record
-from minigrad.autograd.rules import dense
+from minigrad.autograd.interpreter import Evaluator
+from minigrad.autograd.record import PREVIEW_SIZE
 from minigrad.autograd.sweep import Passed
-from minigrad.autograd.tensor import Tensor, record_of
-from minigrad.frontend.table import Table
+from minigrad.engine import Interpreter, Record, Tensor, dense, record_of
+from minigrad.frontend import Table
 from minigrad.viz import dot, labels
 from minigrad.viz.drawing import MAX_BOXES, Drawing
 from minigrad.viz.graph import arrange, bounded_history

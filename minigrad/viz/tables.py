@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from minigrad.autograd.record import Record
-from minigrad.frontend.table import Table
+from minigrad.engine import Record
+from minigrad.frontend import Table
 from minigrad.transforms.tape import Tape
 from minigrad.viz import labels
 

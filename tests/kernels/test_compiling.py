@@ -37,6 +37,7 @@ def folder(tmp_path):
     shutil.copytree(ROOT / "minigrad/autograd", tmp_path / "minigrad/autograd")
     shutil.copytree(ROOT / "minigrad/compiler", tmp_path / "minigrad/compiler")
     shutil.copy(ROOT / "minigrad/_interrupts.py", tmp_path / "minigrad")
+    shutil.copy(ROOT / "minigrad/engine.py", tmp_path / "minigrad")
     (compiled / "runtime/other.py").write_text(HELPER.format(1))
     (compiled / "probe.py").write_text("import sys\nLENGTH = int(sys.argv[1])" + PROBE)
     return compiled

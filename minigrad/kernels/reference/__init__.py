@@ -4,16 +4,4 @@
 # ruff: noqa: F401
 
 from minigrad.kernels.reference.products import matmul
-from minigrad.kernels.reference.windows import (
-    argwhere,
-    avg_pool,
-    avg_pool_grad,
-    contiguous,
-    conv,
-    conv_grad_input,
-    conv_grad_weight,
-    max_pool,
-    max_pool_grad,
-    max_pool_pick,
-    pools_planes,
-)
+from minigrad.kernels.reference.windows import *

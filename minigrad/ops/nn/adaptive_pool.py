@@ -2,10 +2,8 @@
 
 import numpy as np
 
-from minigrad.autograd.op import Array
-from minigrad.autograd.spec import Size, Spec
-from minigrad.autograd.summation import accurate_sum
 from minigrad.compiler.formula import floats
+from minigrad.engine import Array, Size, Spec, accurate_sum
 from minigrad.ops.registry import by_transpose, op
 
 

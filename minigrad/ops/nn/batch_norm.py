@@ -6,12 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.context import upkeep
-from minigrad.autograd.op import Array
 from minigrad.autograd.spec import at_least, same
-from minigrad.autograd.tensor import Tensor, array_of, as_tensor, assign
+from minigrad.engine import Array, ArrayLike, Tensor, array_of, as_tensor, assign, upkeep
 from minigrad.ops.nn.batch_norm_rules import batch_norm_eval, batch_norm_op
-from minigrad.ops.registry import ArrayLike, op
+from minigrad.ops.registry import op
 from minigrad.ops.shape import read_axis
 
 

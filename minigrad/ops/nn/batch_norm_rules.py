@@ -5,12 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.context import override
-from minigrad.autograd.op import Array
-from minigrad.autograd.spec import Size, Spec
-from minigrad.autograd.summation import accurate_sum
 from minigrad.compiler.formula import kept, refuse
-from minigrad.kernels.rows import Formula, map_columns, sum_columns
+from minigrad.engine import Array, Size, Spec, accurate_sum, override
+from minigrad.kernels import Formula, map_columns, sum_columns
 from minigrad.ops.batching import Call, map_outputs, merge_batch, split_batch
 from minigrad.ops.matmul import as_rows
 from minigrad.ops.registry import like_input, op, renamed

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from minigrad.autograd.op import Array
 from minigrad.compiler.formula import refuse
+from minigrad.engine import Array
 from minigrad.ops.registry import op
 
 

@@ -1,60 +1,29 @@
 """Convolution as users call it: arguments are checked here, and `conv_rules` does the rest."""
 
 import math
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.spec import Shape, Size, is_open, same, same_shape
-from minigrad.autograd.tensor import Tensor, as_tensor
-from minigrad.kernels.window import (
-    IntOrInts,
-    Padding,
-    Window,
-    per_axis,
-    remembered,
-    slide,
-    slide_transposed,
-)
+from minigrad.engine import ArrayLike, Shape, Size, Tensor, as_tensor, is_open, same, same_shape
+from minigrad.kernels import IntOrInts, Padding, Window
+from minigrad.kernels.window import per_axis, remembered, slide, slide_transposed
 from minigrad.ops.clamp import LIMITS
+from minigrad.ops.nn import layout
 from minigrad.ops.nn.conv_rules import Plan, conv, conv_grad_input
-from minigrad.ops.nn.layout import (
-    format_name,
-    is_channels_first,
-    join_shape,
-    spatial_part,
-    split_shape,
-)
-from minigrad.ops.registry import ArrayLike, renamed
+from minigrad.ops.nn.layout import format_name, join_shape, split_shape
+from minigrad.ops.registry import renamed
 
 __all__ = ["conv1d", "conv2d", "conv3d", "conv_transpose2d", "depthwise_conv2d"]
 
-_OPS = {name: renamed(conv, name) for name in ("conv1d", "conv2d", "conv3d", "depthwise_conv2d")}
+_RANKS = {"conv1d": 1, "conv2d": 2, "conv3d": 3, "depthwise_conv2d": 2}
+_OPS = {name: (renamed(conv, name), rank) for name, rank in _RANKS.items()}
 _conv_transpose2d = renamed(conv_grad_input, "conv_transpose2d")
 
 
-def conv1d(
-    x: ArrayLike,
-    weight: ArrayLike,
-    bias: ArrayLike | None = None,
-    stride: IntOrInts = 1,
-    padding: Padding = 0,
-    dilation: IntOrInts = 1,
-    groups: int = 1,
-    *,
-    data_format: str = "NCW",
-    output_mask: ArrayLike | None = None,
-    activation: str | None = None,
-) -> Tensor:
-    """`conv2d` along one axis, as "NCW" or "NWC"."""
-    geometry = stride, padding, dilation
-    return _convolve(
-        "conv1d", 1, x, weight, bias, geometry, groups, data_format, output_mask, activation
-    )
-
-
-def conv2d(
+def _conv(
+    name: str,
     x: ArrayLike,
     weight: ArrayLike,
     bias: ArrayLike | None = None,
@@ -78,30 +47,24 @@ def conv2d(
     Tensor([[[[4., 4., 2.],
               [2., 2., 1.]]]])
     """
-    geometry = stride, padding, dilation
-    return _convolve(
-        "conv2d", 2, x, weight, bias, geometry, groups, data_format, output_mask, activation
-    )
+    x, weight, (convolve, rank) = as_tensor(x), as_tensor(weight), _OPS[name]
+    first = layout.is_channels_first(name, data_format, x, rank)
+    batch, spatial, _ = split_shape(x.shape, first)
+    size, fan_in, filters, groups = _read_weight(name, weight, rank, first, groups)
+    _check_channels(name, x, fan_in * groups, first)
+    if activation not in (None, *LIMITS):
+        raise ValueError(
+            f"{name}: activation must be None or one of {[*LIMITS]}, got {activation!r}."
+        )
+    window = _window(name, spatial, size, (stride, padding, dilation), first=first)
+    bias = _read_bias(name, bias, filters)
+    plan = Plan(window, groups, first, _dtype(x, weight, bias), batch, fan_in, filters)
+    if (mask := output_mask) is not None:
+        mask = _read_mask(name, mask, (batch, *window.out_shape))
+    return convolve(x, weight, bias, mask, plan=plan, limits=LIMITS.get(activation or ""))
 
 
-def conv3d(
-    x: ArrayLike,
-    weight: ArrayLike,
-    bias: ArrayLike | None = None,
-    stride: IntOrInts = 1,
-    padding: Padding = 0,
-    dilation: IntOrInts = 1,
-    groups: int = 1,
-    *,
-    data_format: str = "NCDHW",
-    output_mask: ArrayLike | None = None,
-    activation: str | None = None,
-) -> Tensor:
-    """`conv2d` along three axes, as "NCDHW" or "NDHWC"."""
-    geometry = stride, padding, dilation
-    return _convolve(
-        "conv3d", 3, x, weight, bias, geometry, groups, data_format, output_mask, activation
-    )
+conv1d, conv2d, conv3d = (layout.of_rank(_conv, rank) for rank in (1, 2, 3))
 
 
 def depthwise_conv2d(
@@ -124,24 +87,22 @@ def depthwise_conv2d(
     (1, 6, 6, 6)
     """
     name, x, weight = "depthwise_conv2d", as_tensor(x), as_tensor(weight)
-    first = is_channels_first(name, data_format, x, 2)
+    first = layout.is_channels_first(name, data_format, x, 2)
     channels = split_shape(x.shape, first)[2]
     if first:
         fits = weight.ndim == 4 and same(weight.shape[1], 1) and _divides(channels, weight.shape[0])
     else:
         fits = weight.ndim == 4 and same(weight.shape[2], channels)
     if not fits:
-        layout = f"({channels} * m, 1, kh, kw)" if first else f"(kh, kw, {channels}, m)"
+        expected = f"({channels} * m, 1, kh, kw)" if first else f"(kh, kw, {channels}, m)"
         raise ValueError(
             f"{name}: the input has {channels} channels (shape {x.shape} as {data_format}), "
-            f"so the weight must be {layout}; got {weight.shape}."
+            f"so the weight must be {expected}; got {weight.shape}."
         )
     if not first:
         weight = weight.reshape(*weight.shape[:2], 1, math.prod(weight.shape[2:]))
-    geometry = stride, padding, dilation
-    return _convolve(
-        name, 2, x, weight, bias, geometry, channels, data_format, output_mask, activation
-    )
+    convolve = partial(_conv, name, x, weight, bias, stride, padding, dilation, channels)
+    return convolve(data_format=data_format, output_mask=output_mask, activation=activation)
 
 
 def conv_transpose2d(
@@ -165,7 +126,7 @@ def conv_transpose2d(
     (1, 2, 10, 10)
     """
     name, x, weight = "conv_transpose2d", as_tensor(x), as_tensor(weight)
-    first = is_channels_first(name, data_format, x, 2)
+    first = layout.is_channels_first(name, data_format, x, 2)
     batch, spatial, _ = split_shape(x.shape, first)
     size, fan_in, filters, groups = _read_weight(name, weight, 2, first, groups)
     _check_channels(name, x, filters, first)
@@ -177,35 +138,6 @@ def conv_transpose2d(
     return out if bias is None else out + bias.reshape(join_shape(1, (1, 1), bias.size, first))
 
 
-def _convolve(
-    name: str,
-    rank: int,
-    x: ArrayLike,
-    weight: ArrayLike,
-    bias: ArrayLike | None,
-    geometry: tuple[IntOrInts, Padding, IntOrInts],
-    groups: Size,
-    data_format: str,
-    mask: ArrayLike | None,
-    activation: str | None,
-) -> Tensor:
-    x, weight = as_tensor(x), as_tensor(weight)
-    first = is_channels_first(name, data_format, x, rank)
-    batch, spatial, _ = split_shape(x.shape, first)
-    size, fan_in, filters, groups = _read_weight(name, weight, rank, first, groups)
-    _check_channels(name, x, fan_in * groups, first)
-    if activation not in (None, *LIMITS):
-        raise ValueError(
-            f"{name}: activation must be None or one of {[*LIMITS]}, got {activation!r}."
-        )
-    window = _window(name, spatial, size, geometry, first=first)
-    bias = _read_bias(name, bias, filters)
-    plan = Plan(window, groups, first, _dtype(x, weight, bias), batch, fan_in, filters)
-    if mask is not None:
-        mask = _read_mask(name, mask, (batch, *window.out_shape))
-    return _OPS[name](x, weight, bias, mask, plan=plan, limits=LIMITS.get(activation or ""))
-
-
 @remembered
 def _window(
     name: str, shape: Shape, size: Shape, geometry: tuple[Any, ...], *, first: bool
@@ -215,7 +147,7 @@ def _window(
 
 def _spatial(name: str, rank: int, first: bool, geometry: tuple[Any, ...]) -> list[Any]:
     named = zip(("stride", "padding", "dilation"), geometry)
-    return [spatial_part(name, argument, value, rank, first) for argument, value in named]
+    return [layout.spatial_part(name, argument, value, rank, first) for argument, value in named]
 
 
 def _dtype(*inputs: Tensor | None) -> np.dtype[Any]:

@@ -12,13 +12,9 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from minigrad.autograd.op import Array, Price
-from minigrad.autograd.spec import Shape, Size, Spec
 from minigrad.compiler.formula import refuse
-from minigrad.kernels import choose
-from minigrad.kernels.rows import column_sums
-from minigrad.kernels.types import Limits
-from minigrad.kernels.window import Window
+from minigrad.engine import Array, Price, Shape, Size, Spec
+from minigrad.kernels import Limits, Window, choose, column_sums
 from minigrad.ops.batching import Call, map_outputs, merge_batch, split_batch, stacked
 from minigrad.ops.clamp import clamp_grad, comparisons
 from minigrad.ops.matmul import as_rows

@@ -2,12 +2,9 @@
 
 import numpy as np
 
-from minigrad.autograd.op import Array
-from minigrad.autograd.spec import Shape, same_shape
-from minigrad.autograd.tensor import Tensor, as_tensor
+from minigrad.engine import Array, ArrayLike, Shape, Tensor, as_tensor, same_shape
 from minigrad.ops.matmul import as_rows
 from minigrad.ops.nn.cross_entropy_rules import cross_entropy_op, in_range, nll_loss_op
-from minigrad.ops.registry import ArrayLike
 from minigrad.ops.shape import moveaxis
 from minigrad.ops.softmax import log_softmax
 from minigrad.ops.where import where

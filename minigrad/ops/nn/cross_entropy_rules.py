@@ -4,11 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.context import upkeep
-from minigrad.autograd.op import Array
-from minigrad.autograd.spec import Size, Spec
-from minigrad.autograd.summation import accurate_sum
 from minigrad.compiler.formula import refuse
+from minigrad.engine import Array, Size, Spec, accurate_sum, upkeep
 from minigrad.ops.arithmetic import divide
 from minigrad.ops.batching import Call, merge_batch, split_batch
 from minigrad.ops.formula_op import FormulaOp

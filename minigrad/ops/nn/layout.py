@@ -1,12 +1,14 @@
 """The two layouts of images. Kernels compute channels-last; channels-first callers get views."""
 
-from functools import cache
-from typing import Any
+import inspect
+from collections.abc import Callable
+from functools import cache, partial, wraps
+from typing import Any, Concatenate, cast
 
 import numpy as np
 
-from minigrad.autograd.op import Array
-from minigrad.autograd.spec import Shape, Size
+from minigrad.autograd.signature import Signature
+from minigrad.engine import Arguments, Array, Shape, Size, Tensor
 
 _AXES = {1: "W", 2: "HW", 3: "DHW"}
 _TO_LAST = {rank + 2: (0, *range(2, rank + 2), 1) for rank in _AXES}  # orders of axes, by ndim
@@ -16,6 +18,30 @@ _FROM_LAST = {rank + 2: (0, rank + 1, *range(1, rank + 1)) for rank in _AXES}
 @cache
 def format_name(rank: int, channels_first: bool) -> str:
     return f"NC{_AXES[rank]}" if channels_first else f"N{_AXES[rank]}C"
+
+
+def of_rank(
+    general: Callable[Concatenate[str, Arguments], Tensor], rank: int
+) -> Callable[Arguments, Tensor]:
+    """`conv1d`, `conv2d` or `conv3d` from `_conv`, which is told that name. Pools are alike."""
+    family, formats = general.__name__.lstrip("_"), [format_name(rank, f) for f in (True, False)]
+    name = f"{family}{rank}d"
+    special = partial(cast(Callable[..., Tensor], general), name, data_format=formats[0])
+
+    @wraps(general)
+    def function(*args: Any, **kwargs: Any) -> Tensor:
+        try:
+            return special(*args, **kwargs)
+        except TypeError:
+            Signature(name, special).bind(args, kwargs)  # Wrong arguments are blamed on `name`.
+            raise
+
+    function.__name__ = function.__qualname__ = name
+    vars(function)["__signature__"] = inspect.signature(special)
+    if rank != 2:
+        axes = "one axis" if rank == 1 else "three axes"
+        function.__doc__ = f'`{family}2d` along {axes}, as "{formats[0]}" or "{formats[1]}".'
+    return function
 
 
 def is_channels_first(name: str, data_format: str, x: Array, rank: int) -> bool:

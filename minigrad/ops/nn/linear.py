@@ -5,15 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.op import Array
-from minigrad.autograd.spec import Shape, Size, Spec, is_open, same, same_shape
-from minigrad.autograd.tensor import Tensor, as_tensor
+from minigrad.autograd.convert import ArrayLike
 from minigrad.compiler.formula import recomputed
+from minigrad.engine import Array, Shape, Size, Spec, Tensor, as_tensor, is_open, same, same_shape
 from minigrad.kernels import choose
 from minigrad.ops.batching import Call, reshaped
 from minigrad.ops.matmul import as_rows
 from minigrad.ops.reduce import sum_op
-from minigrad.ops.registry import ArrayLike, op
+from minigrad.ops.registry import op
 
 
 @op(keeps=("x", "weight"))

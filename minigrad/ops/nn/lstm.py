@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.op import Array
-from minigrad.autograd.spec import Size, Spec
+from minigrad.engine import Array, Size, Spec
 from minigrad.ops.activation import sigmoid
 from minigrad.ops.registry import op
 

@@ -5,25 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.op import AnyOp
-from minigrad.autograd.signature import Settings
-from minigrad.autograd.spec import Shape, is_open
-from minigrad.autograd.tensor import Tensor, array_of, as_tensor
-from minigrad.kernels.window import (
-    IntOrInts,
-    Ints,
-    Padding,
-    Window,
-    is_same,
-    padding_pairs,
-    per_axis,
-    remembered,
-    slide,
-)
+from minigrad.engine import AnyOp, ArrayLike, Settings, Shape, Tensor, array_of, as_tensor, is_open
+from minigrad.kernels import IntOrInts, Ints, Padding, Window
+from minigrad.kernels.window import is_same, padding_pairs, per_axis, remembered, slide
 from minigrad.ops.activation import in_single_precision
-from minigrad.ops.nn.layout import is_channels_first, spatial_part, split_shape
+from minigrad.ops.nn.layout import is_channels_first, of_rank, spatial_part, split_shape
 from minigrad.ops.nn.pool_rules import Plan, avg_pool, max_pool
-from minigrad.ops.registry import ArrayLike, renamed
+from minigrad.ops.registry import renamed
 from minigrad.ops.shape import reshape_op
 
 __all__ = ["avg_pool1d", "avg_pool2d", "avg_pool3d", "max_pool1d", "max_pool2d", "max_pool3d"]
@@ -37,21 +25,8 @@ _OPS = {
 }
 
 
-def max_pool1d(
-    x: ArrayLike,
-    kernel_size: IntOrInts,
-    stride: IntOrInts | None = None,
-    padding: Padding = 0,
-    dilation: IntOrInts = 1,
-    ceil_mode: bool = False,
-    *,
-    data_format: str = "NCW",
-) -> Tensor:
-    """`max_pool2d` along one axis, as "NCW" or "NWC"."""
-    return _pool("max_pool1d", x, (kernel_size, stride, padding, dilation), ceil_mode, data_format)
-
-
-def max_pool2d(
+def _max_pool(
+    name: str,
     x: ArrayLike,
     kernel_size: IntOrInts,
     stride: IntOrInts | None = None,
@@ -69,39 +44,11 @@ def max_pool2d(
     >>> mg.max_pool2d(mg.arange(8.0).reshape(1, 1, 2, 4), 2)
     Tensor([[[[5., 7.]]]])
     """
-    return _pool("max_pool2d", x, (kernel_size, stride, padding, dilation), ceil_mode, data_format)
+    return _pool(name, x, (kernel_size, stride, padding, dilation), ceil_mode, data_format)
 
 
-def max_pool3d(
-    x: ArrayLike,
-    kernel_size: IntOrInts,
-    stride: IntOrInts | None = None,
-    padding: Padding = 0,
-    dilation: IntOrInts = 1,
-    ceil_mode: bool = False,
-    *,
-    data_format: str = "NCDHW",
-) -> Tensor:
-    """`max_pool2d` along three axes, as "NCDHW" or "NDHWC"."""
-    return _pool("max_pool3d", x, (kernel_size, stride, padding, dilation), ceil_mode, data_format)
-
-
-def avg_pool1d(
-    x: ArrayLike,
-    kernel_size: IntOrInts,
-    stride: IntOrInts | None = None,
-    padding: Padding = 0,
-    ceil_mode: bool = False,
-    count_include_pad: bool | None = None,
-    *,
-    data_format: str = "NCW",
-) -> Tensor:
-    """`avg_pool2d` along one axis, as "NCW" or "NWC"."""
-    walk = kernel_size, stride, padding, 1
-    return _pool("avg_pool1d", x, walk, ceil_mode, data_format, include_padding=count_include_pad)
-
-
-def avg_pool2d(
+def _avg_pool(
+    name: str,
     x: ArrayLike,
     kernel_size: IntOrInts,
     stride: IntOrInts | None = None,
@@ -119,22 +66,11 @@ def avg_pool2d(
     Tensor([[[[4.5, 6. , 7.5]]]])
     """
     walk = kernel_size, stride, padding, 1
-    return _pool("avg_pool2d", x, walk, ceil_mode, data_format, include_padding=count_include_pad)
+    return _pool(name, x, walk, ceil_mode, data_format, include_padding=count_include_pad)
 
 
-def avg_pool3d(
-    x: ArrayLike,
-    kernel_size: IntOrInts,
-    stride: IntOrInts | None = None,
-    padding: Padding = 0,
-    ceil_mode: bool = False,
-    count_include_pad: bool | None = None,
-    *,
-    data_format: str = "NCDHW",
-) -> Tensor:
-    """`avg_pool2d` along three axes, as "NCDHW" or "NDHWC"."""
-    walk = kernel_size, stride, padding, 1
-    return _pool("avg_pool3d", x, walk, ceil_mode, data_format, include_padding=count_include_pad)
+max_pool1d, max_pool2d, max_pool3d = (of_rank(_max_pool, rank) for rank in (1, 2, 3))
+avg_pool1d, avg_pool2d, avg_pool3d = (of_rank(_avg_pool, rank) for rank in (1, 2, 3))
 
 
 def _check_flag(name: str, argument: str, value: Any) -> None:

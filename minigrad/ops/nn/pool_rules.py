@@ -12,13 +12,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minigrad.autograd.op import Array
-from minigrad.autograd.spec import Shape, Size, Spec
-from minigrad.autograd.summation import RUN
 from minigrad.compiler.formula import floats
-from minigrad.kernels import choose
+from minigrad.engine import RUN, Array, Shape, Size, Spec
+from minigrad.kernels import Window, choose
 from minigrad.kernels.tables import cached
-from minigrad.kernels.window import Window
 from minigrad.ops.batching import Call, map_outputs, merge_batch, split_batch
 from minigrad.ops.nn.layout import from_last, join_shape, split_shape, to_last
 from minigrad.ops.registry import by_transpose, op
@@ -91,11 +88,6 @@ def max_pool_grad(y: Array, winners: Array, *, plan: Plan) -> Array:
     return plan.run(lambda kernels: kernels.max_pool_grad, y, winners)
 
 
-@max_pool_grad.shape
-def max_pool_grad_shape(y: Spec, winners: Spec, *, plan: Plan) -> Spec:
-    return Spec(plan.resized(y, plan.window.in_shape), y.dtype)
-
-
 @max_pool_grad.cost
 def max_pool_grad_cost(out: Spec, y: Spec, winners: Spec, *, plan: Plan) -> Size:
     return y.size
@@ -153,9 +145,10 @@ avg_pool.backward("x")(by_transpose(avg_pool_grad))
 avg_pool_grad.backward("y")(by_transpose(avg_pool))
 
 
+@max_pool_grad.shape
 @avg_pool_grad.shape
-def avg_pool_grad_shape(y: Spec, *, plan: Plan, include_padding: bool) -> Shape:
-    return plan.resized(y, plan.window.in_shape)
+def pool_grad_shape(y: Spec, *winners: Spec, plan: Plan, **settings: Any) -> Spec:
+    return Spec(plan.resized(y, plan.window.in_shape), y.dtype)
 
 
 @avg_pool_grad.cost

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from minigrad.autograd.op import Array
 from minigrad.autograd.rules import SparseGradient
+from minigrad.engine import Array
 from minigrad.ops.matmul import as_rows
 from minigrad.ops.nn import linear
 from minigrad.ops.registry import renamed

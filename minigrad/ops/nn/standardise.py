@@ -4,10 +4,8 @@ import math
 
 import numpy as np
 
-from minigrad.autograd.op import Array
-from minigrad.autograd.spec import Size, Spec
-from minigrad.autograd.summation import accurate_sum
 from minigrad.compiler.formula import kept
+from minigrad.engine import Array, Size, Spec, accurate_sum
 from minigrad.ops.reduce import count, kept_shape
 from minigrad.ops.registry import by_transpose, like_input, op
 from minigrad.ops.shape import Axes

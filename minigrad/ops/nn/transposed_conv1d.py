@@ -1,11 +1,9 @@
 """Transposed convolution of a sequence, which is that of an image one cell high."""
 
-from minigrad.autograd.spec import same
-from minigrad.autograd.tensor import Tensor, as_tensor
+from minigrad.engine import ArrayLike, Tensor, as_tensor, same
 from minigrad.kernels.window import IntOrInts, Padding, is_same, padding_pairs, per_axis
 from minigrad.ops.nn.conv import conv_transpose2d
 from minigrad.ops.nn.layout import is_channels_first
-from minigrad.ops.registry import ArrayLike
 from minigrad.ops.shape import expand_dims
 
 

@@ -5,7 +5,7 @@ import numbers
 from collections.abc import Mapping
 from typing import Any
 
-from minigrad.frontend.arguments import require
+from minigrad.frontend import require
 from minigrad.optim.optimizer import Optimizer
 
 __all__ = ["LRScheduler"]

@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import SupportsFloat
 
-from minigrad.autograd.tensor import Tensor
-from minigrad.frontend.arguments import check_choice
+from minigrad.engine import Tensor
+from minigrad.frontend import check_choice
 from minigrad.optim.lr_scheduler.base import LRScheduler
 from minigrad.optim.optimizer import Optimizer
 

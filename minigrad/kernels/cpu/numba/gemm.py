@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from minigrad.autograd.summation import accurate_sum
+from minigrad.engine import accurate_sum
 from minigrad.kernels.cpu import processor
 from minigrad.kernels.cpu.numba.layout import contiguous
 from minigrad.kernels.cpu.numba.runtime import simd
