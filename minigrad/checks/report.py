@@ -6,7 +6,7 @@ from html import escape
 
 from minigrad.checks.compare import Mismatch, Tally
 from minigrad.checks.function import Call
-from minigrad.frontend import Table
+from minigrad.frontend.table import Table
 
 _COLUMNS = ("checked", "shape", "error", "result")
 

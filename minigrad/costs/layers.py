@@ -11,7 +11,8 @@ from minigrad.costs.standins import Run, runs
 from minigrad.costs.static import cheapest
 from minigrad.costs.totals import Cost
 from minigrad.engine import Shape, Tensor
-from minigrad.frontend import Table, read_int, recovering
+from minigrad.frontend import read_int, recovering
+from minigrad.frontend.table import Table
 
 
 class Layer(NamedTuple):

@@ -12,7 +12,8 @@ from minigrad.costs.hardware import Hardware, seconds_of
 from minigrad.costs.memory import enclosing
 from minigrad.costs.steps import Split, Step, fill
 from minigrad.engine import Size, is_open
-from minigrad.frontend import Table, read_int
+from minigrad.frontend import read_int
+from minigrad.frontend.table import Table
 
 if TYPE_CHECKING:
     from minigrad.costs.sizes import OpenSizes

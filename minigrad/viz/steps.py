@@ -11,7 +11,7 @@ from minigrad.autograd.interpreter import Evaluator
 from minigrad.autograd.record import PREVIEW_SIZE
 from minigrad.autograd.sweep import Passed
 from minigrad.engine import Interpreter, Record, Tensor, dense, record_of
-from minigrad.frontend import Table
+from minigrad.frontend.table import Table
 from minigrad.viz import dot, labels
 from minigrad.viz.drawing import MAX_BOXES, Drawing
 from minigrad.viz.graph import arrange, bounded_history

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from minigrad.engine import Record
-from minigrad.frontend import Table
+from minigrad.frontend.table import Table
 from minigrad.transforms.tape import Tape
 from minigrad.viz import labels
 
