@@ -22,8 +22,8 @@ def follow(
 ) -> tuple[Array, Array]:
     """Clear what no selected output used of one input's `grad`, and give its selected cells."""
     op, parent = cast(AnyOp, record.op), record.sources[index]
-    can_spoil, is_wanted = selected is not None and _can_spoil(op), _is_wanted(parent)
-    if not _carries(op) or not (can_spoil or is_wanted):
+    may_produce_nan, is_wanted = selected is not None and _may_produce_nan(op), _is_wanted(parent)
+    if not _carries(op) or not (may_produce_nan or is_wanted):
         return grad, None
     with override(phase="uncounted"):
         selected = dense(selected)
@@ -36,7 +36,7 @@ def follow(
                 (selected,) = op.run_backward([index], given, settings)
             if not isinstance(selected, SparseGradient) and selected.dtype != bool:
                 selected = selected != 0
-        is_clean = not can_spoil or (type(grad) is np.ndarray and not np.isnan(grad).any())
+        is_clean = not may_produce_nan or (type(grad) is np.ndarray and not np.isnan(grad).any())
         if not is_clean and selected.shape == grad.shape:
             grad = np.where(selected, grad, 0)
         if not is_wanted:
@@ -54,17 +54,17 @@ def either(a: Array, b: Array) -> Array:
 
 
 def _is_wanted(record: Record) -> bool:
-    """Whether a mask sent here could reach an op that spoils. A long search gives up, with yes."""
+    """Whether a mask sent here could reach an op that may produce NaN. A long search gives up, with yes."""
     found = [record]
     for each in found:
         if each.op is not None and _carries(each.op):
-            if _can_spoil(each.op) or len(found) > 32:
+            if _may_produce_nan(each.op) or len(found) > 32:
                 return True
             found += each.needed_parents()
     return False
 
 
-def _can_spoil(op: AnyOp) -> bool:
+def _may_produce_nan(op: AnyOp) -> bool:
     """Whether its rules compute with values, and so may turn a gradient of 0 into NaN."""
     return not (op.moves or op.selects) and (op.keeps != () or op.saves)
 
