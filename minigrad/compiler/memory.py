@@ -6,19 +6,24 @@ import numpy as np
 
 from minigrad.compiler.kernel import cycles
 from minigrad.compiler.loops import Buffer, Call, Loop
+from minigrad.compiler.waves import Wave
 
 CACHE_LINE = 64  # bytes
 MOST_UNINTERRUPTED = 1e9  # cycles. Once an input has been overwritten, Ctrl-C has to wait.
 Spans = dict[Buffer, tuple[int, int]]
 
 
-def lifetimes(steps: Sequence[Loop | Call]) -> Spans:
-    """The first and the last step that touch each buffer."""
+def lifetimes(waves: Sequence[Wave]) -> Spans:
+    """The first and the last wave that touch each buffer."""
     spans: Spans = {}
-    for index, step in enumerate(steps):
-        for view in (*step.reads(), *step.writes()):
-            spans[view.buffer] = spans.get(view.buffer, (index,))[0], index
+    for index, wave in enumerate(waves):
+        for buffer in (buffer for step in wave for buffer in _touched(step)):
+            spans[buffer] = spans.get(buffer, (index,))[0], index
     return spans
+
+
+def _touched(step: Loop | Call) -> list[Buffer]:
+    return [view.buffer for view in (*step.reads(), *step.writes())]
 
 
 def plan(spans: Spans) -> int:
@@ -40,10 +45,10 @@ def plan(spans: Spans) -> int:
     return int(ends.max(initial=0))
 
 
-def note_frees(steps: Sequence[Loop | Call], spans: Spans, kept: Iterable[Buffer]) -> None:
+def note_frees(waves: Sequence[Wave], spans: Spans, kept: Iterable[Buffer]) -> None:
     """Tell each call which results of earlier ones are done with. Those in `kept` never are."""
     alive: set[Buffer] = set()
-    for index, step in enumerate(steps):
+    for index, (step, *_) in enumerate(waves):
         if isinstance(step, Call):
             done = {buffer for buffer in alive if spans[buffer][1] < index}
             step.frees = [buffer.slot for buffer in done]
@@ -53,13 +58,13 @@ def note_frees(steps: Sequence[Loop | Call], spans: Spans, kept: Iterable[Buffer
 class InPlace:
     """Which outputs may be written over which inputs. `flag` is set if the program has to stop."""
 
-    def __init__(self, steps: Sequence[Loop | Call], spans: Spans, flag: Buffer) -> None:
-        self.steps, self.spans, self.in_slot = steps, spans, {x.slot: x for x in spans}
-        calls = (index for index, step in enumerate(steps) if isinstance(step, Call))
+    def __init__(self, waves: Sequence[Wave], spans: Spans, flag: Buffer) -> None:
+        self.waves, self.spans, self.in_slot = waves, spans, {x.slot: x for x in spans}
+        calls = (index for index, wave in enumerate(waves) if isinstance(wave[0], Call))
         self.last_risk = max(spans.get(flag, (-1, -1))[1], *calls, -1)
-        costs = [cycles(step) if isinstance(step, Loop) else 0 for step in reversed(steps)]
-        short_end = int(np.searchsorted(np.cumsum(costs), MOST_UNINTERRUPTED))  # so many steps
-        self.last_risk = max(self.last_risk, len(steps) - 1 - short_end)
+        costs = [sum(cycles(x) for x in wave if isinstance(x, Loop)) for wave in reversed(waves)]
+        short_end = int(np.searchsorted(np.cumsum(costs), MOST_UNINTERRUPTED))  # so many waves
+        self.last_risk = max(self.last_risk, len(waves) - 1 - short_end)
 
     def allows(self, output_slot: int, input_slot: int) -> bool:
         """Whether nothing can fail by then, and no cell is read once it has been replaced."""
@@ -67,8 +72,11 @@ class InPlace:
         if new is None or old is None or self.spans[new][0] <= self.last_risk:
             return False
         first, last = self.spans[new][0], self.spans[old][1]
-        if first != last or not isinstance(loop := self.steps[first], Loop):
+        if first != last:
             return first > last
+        loop, *others = (step for step in self.waves[first] if {new, old} & {*_touched(step)})
+        if others or not isinstance(loop, Loop):
+            return False
         walks = {view[1:] for view in (*loop.reads(), *loop.writes()) if view.buffer in (new, old)}
         lookups = [term.detail for term in loop.terms if term.op == "load" and term.args]
         is_scanned = any(view.buffer is old for view in (*loop.factors, *lookups))

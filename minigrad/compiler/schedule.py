@@ -49,18 +49,20 @@ class Schedule:
             buffers[_own_memory(functools.reduce(operator.or_, failures), buffers)] = self.flag
 
         steps = fuse([*buffers, *effects, *uncopied.values()], buffers)
-        self.steps = [step for step in steps if isinstance(step, Call) or step.stores]
+        steps = [step for step in steps if isinstance(step, Call) or step.stores]
+        self.waves = current_build().target.waves(steps)
+        self.steps = [step for wave in self.waves for step in wave]
         # For each such output: the buffer that it is copied from at the end, or its constant.
         self.uncopied = {k: y if y.op == "constant" else buffers[y] for k, y in uncopied.items()}
         self.outside = [buffer for x, buffer in buffers.items() if x.op in ("array", "result")]
         for slot, buffer in enumerate(self.outside, self.flag.slot + 1):
             buffer.slot = slot
 
-        spans = memory.lifetimes(self.steps)
+        spans = memory.lifetimes(self.waves)
         self.block_size = memory.plan(spans)
         kept = [x for x in self.uncopied.values() if isinstance(x, Buffer)]
-        memory.note_frees(self.steps, spans, kept)
-        in_place = memory.InPlace(self.steps, spans, self.flag)
+        memory.note_frees(self.waves, spans, kept)
+        in_place = memory.InPlace(self.waves, spans, self.flag)
         self.reuses = {  # the outputs that may be written over an input, and which
             k: j
             for k, j in (replaces or {}).items()
@@ -70,7 +72,8 @@ class Schedule:
         }
         firsts = (spans[in_place.in_slot[self.first_output + k]][0] for k in self.reuses)
         # The steps from the first such output on, which have to run to their end once begun.
-        self.overwriting = self.steps[min(firsts, default=len(self.steps)) :]
+        last_waves = self.waves[min(firsts, default=len(self.waves)) :]
+        self.overwriting = [step for wave in last_waves for step in wave]
 
 
 def _bare(x: Expr) -> Expr:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -13,7 +13,9 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from minigrad.compiler.expr import Expr, Ints
+    from minigrad.compiler.loops import Call, Loop
     from minigrad.compiler.schedule import Schedule
+    from minigrad.compiler.waves import Wave
 
 
 class Mismatch(Exception):
@@ -54,6 +56,10 @@ class Target(ABC):
 
         All have one shape. Rows of `a` where `gate` is false need not be computed.
         """
+
+    def waves(self, steps: Sequence[Loop | Call]) -> list[Wave]:
+        """The groups of steps that may run at once: here none, and with `waves.gather` all."""
+        return [[step] for step in steps]
 
     @abstractmethod
     def program(self, schedule: Schedule) -> Program:
