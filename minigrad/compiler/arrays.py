@@ -21,6 +21,7 @@ from minigrad.compiler.expr import (
     constant,
     dense_strides,
     memory_order,
+    positions,
     reduce,
     where,
 )
@@ -63,9 +64,11 @@ def _extreme(
 def _position(how: str, x: Expr, axis: int | None = None, *, keepdims: bool = False) -> Expr:
     """Of the first extreme value, or the first NaN."""
     lines = [n if i in _axes(x, axis) else 1 for i, n in enumerate(x.shape)]
-    positions = constant(np.arange(math.prod(lines)).reshape(lines))
+    count = math.prod(lines)
+    narrow = np.dtype(np.int32) if count < 1 << 31 else INDEX
+    places = positions(x.shape, dense_strides(tuple(lines)), narrow)
     is_best = (x == _extreme(how, x, axis, keepdims=True)) | (x != x)
-    return _extreme("min", where(is_best, positions, x.size), axis, keepdims=keepdims)
+    return cast(_extreme("min", where(is_best, places, count), axis, keepdims=keepdims), INDEX)
 
 
 def _matmul(a: Expr, b: Expr) -> Expr:

@@ -30,6 +30,7 @@ ELEMENTWISE = {
     **{"divide": 4, "sqrt": 6, "exp": 10, "expm1": 10, "log": 16, "tanh": 16},
     **{"gaussian": 10, "steep_gaussian": 10, "normal_cdf": 16},
     **dict.fromkeys(["sin", "cos", "power", "log2", "log10"], 200),  # by the C library
+    "index": 0,  # of no operands: see `positions`
 }
 _FLOATS_ONLY = {name for name, cycles in ELEMENTWISE.items() if cycles > 1} | {"rint"}
 _UFUNCS = {
@@ -167,6 +168,11 @@ def constant(value: Operand, dtype: DType | None = None) -> Expr:
         return Expr("array", (), array.shape, array.dtype, detail=np.array(array, order="C"))
     first = bits[: array.itemsize] or bytes(array.itemsize)
     return node("constant", (), array.shape, array.dtype, (0,) * array.ndim, first)
+
+
+def positions(shape: Ints, steps: Ints, dtype: DType) -> Expr:
+    """For each cell, the sum of its coordinates times `steps`. It takes no memory."""
+    return node("index", (), shape, dtype, None, steps)
 
 
 def value_of(x: Expr) -> Any:

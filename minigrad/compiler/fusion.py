@@ -121,6 +121,7 @@ class _Scheduler:
         self.stored, self.buffers, self.homes = stored, buffers, homes
         self.steps: list[Loop | Call] = []
         self.writers: dict[Buffer, list[int]] = {}  # by their place among the steps
+        self.nowhere = Buffer(0, np.dtype(np.uint8))
 
     def view(self, x: Expr, shape: Ints | None = None) -> View:
         """Where a stored Expr, or a view of one, lies; broadcast to `shape`."""
@@ -180,6 +181,8 @@ class _Scheduler:
             return loop.term(Term("constant", x.dtype, (), x.detail))
         if x.op == "view" or (x in self.stored and not is_root):
             return loop.load(self.view(x, loop.shape))
+        if x.op == "index":
+            return loop.term(Term("index", x.dtype, (), View(self.nowhere, 0, x.detail)))
         if x.op == "gather":
             offsets = self.compute(loop, x.args[1], is_root=False)
             return loop.load(self.view(x.args[0]), offsets)

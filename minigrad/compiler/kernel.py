@@ -6,7 +6,7 @@ import math
 from typing import NamedTuple
 
 from minigrad.compiler.expr import ELEMENTWISE, DType, Ints
-from minigrad.compiler.loops import Loop, Store, Term, View
+from minigrad.compiler.loops import WITH_VIEW, Loop, Store, Term, View
 
 
 class Operand(NamedTuple):
@@ -45,7 +45,7 @@ def without_addresses(loop: Loop) -> tuple[Kernel, list[View]]:
     """For a loop that has been collapsed. Also gives the view that each operand stands for."""
     others = list(dict.fromkeys([*loop.reads()[len(loop.factors) :], *loop.writes()]))
     number = {view: k for k, view in enumerate(others, len(loop.factors))}
-    terms = (t._replace(detail=number[t.detail]) if t.op == "load" else t for t in loop.terms)
+    terms = (t._replace(detail=number[t.detail]) if t.op in WITH_VIEW else t for t in loop.terms)
     stores = (store._replace(view=number[store.view]) for store in loop.stores)
     views = [*loop.factors, *others]
     operands = tuple(Operand(view.buffer.dtype, view.strides) for view in views)

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 from minigrad.compiler.expr import DType, Ints
 
+WITH_VIEW = "load", "index"  # the terms whose detail is a View
+
 
 @dataclass(eq=False)
 class Buffer:
@@ -30,7 +32,10 @@ class View(NamedTuple):
 
 
 class Term(NamedTuple):
-    """One value inside a loop. `args` are the numbers of earlier terms."""
+    """One value inside a loop. `args` are the numbers of earlier terms.
+
+    An "index" has a View too, which starts at 0 in an empty buffer. It is how far that has moved.
+    """
 
     op: str  # a primitive; or "load", of the View `detail`, further on by `args[0]` if there is one
     dtype: DType
@@ -85,7 +90,7 @@ class Loop:
         self.stores.append(Store(view, term, how, offsets))
 
     def reads(self) -> list[View]:
-        return [*self.factors, *(term.detail for term in self.terms if term.op == "load")]
+        return [*self.factors, *(term.detail for term in self.terms if term.op in WITH_VIEW)]
 
     def writes(self) -> list[View]:
         return [store.view for store in self.stores]
@@ -95,13 +100,11 @@ class Loop:
         numbers: list[int] = []
         for term in other.terms:
             args = tuple(numbers[k] for k in term.args)
-            is_load = term.op == "load"
-            new = (
-                self.load(move(term.detail), *args)
-                if is_load
-                else self.term(term._replace(args=args))
-            )
-            numbers.append(new)
+            detail = move(term.detail) if term.op in WITH_VIEW else term.detail
+            if term.op == "load":
+                numbers.append(self.load(detail, *args))
+            else:
+                numbers.append(self.term(Term(term.op, term.dtype, args, detail)))
         for view, value, how, offsets in other.stores:
             self.store(
                 move(view), numbers[value], how, None if offsets is None else numbers[offsets]

@@ -1,6 +1,7 @@
 """What keeps a program's working memory small changes no value."""
 
 import re
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -53,3 +54,19 @@ def test_pieces_are_computed_in_their_places():
 
     x = mg.randn((64, 64)) / 8
     assert working_bytes(squashed, x) < 13 * x.numpy().nbytes  # `joined` is 9, and its pieces 8.
+
+
+@pytest.mark.parametrize("axis", [None, 0, 1, 2])
+def test_argmax_needs_no_table_of_positions(axis):
+    x = np.random.default_rng(0).integers(50, size=(70, 96, 130)).astype("f4")  # with ties
+    x[33, 40, 77] = np.nan
+    fn = mg.jit(lambda x: (x.argmax(axis), x.transpose(2, 0, 1)[::-1].argmin(axis)))
+    mg.jit(lambda x: x.argmax(axis))(mg.ones((2, 2, 2)))  # whatever has to be imported
+    tensor = mg.Tensor(x)
+    tracemalloc.start()
+    largest, least = fn(tensor)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < x.nbytes / 2
+    np.testing.assert_array_equal(largest.numpy(), x.argmax(axis), strict=True)
+    np.testing.assert_array_equal(least.numpy(), x.transpose(2, 0, 1)[::-1].argmin(axis))

@@ -8,14 +8,12 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from minigrad.compiler.kernel import Kernel
 from minigrad.kernels.cpu.codegen.builder import BOOL, Vector
+from minigrad.kernels.cpu.codegen.kernel import INDEX
 from minigrad.kernels.cpu.codegen.tiles import TALLEST, ProductFunction
 
 STRETCH = 192  # rows
-INDEX = np.dtype(np.int64)
 
 
 class GatedTiles(ProductFunction):

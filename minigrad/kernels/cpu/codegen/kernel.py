@@ -14,6 +14,7 @@ from minigrad.kernels.cpu.codegen.builder import Function, Vector, element_type
 from minigrad.kernels.cpu.codegen.functions import FUNCTIONS
 
 Block = dict[int, int]  # how many cells, along each of some axes
+INDEX = np.dtype(np.int64)
 
 
 class KernelFunction(Function):
@@ -34,7 +35,7 @@ class KernelFunction(Function):
 
     def word(self, address: str, index: str | int) -> str:
         words = self.value(f"inttoptr i64 {address} to i64*")
-        pointer = self.advance(words, np.dtype(np.int64), index)
+        pointer = self.advance(words, INDEX, index)
         return self.value(f"load i64, i64* {pointer}")
 
     def share(self, units: int) -> tuple[str | int, str | int]:
@@ -62,6 +63,18 @@ class KernelFunction(Function):
             return self.advance(pointer, dtype, offsets.lane(0)), places
         return pointer, [self.integer("add", offsets.lane(k), n) for k, n in enumerate(places)]
 
+    def index(self, pointer: str, operand: int, block: Block, dtype: DType) -> Vector:
+        """How far each lane is from the start of an operand, whose elements are bytes."""
+        here, start = (
+            self.value(f"ptrtoint i8* {p} to i64") for p in (pointer, self.pointers[operand])
+        )
+        first = self.value(f"bitcast i64 {self.integer('sub', here, start)} to <1 x i64>")
+        _, places = self.places(pointer, operand, block)
+        lanes = Vector(self, f"<{', '.join(f'i64 {k}' for k in places)}>", INDEX, len(places))
+        return Vector(self, first, INDEX, 1).shuffle([0] * len(places)).astype(
+            dtype
+        ) + lanes.astype(dtype)
+
     def body(
         self, pointers: Sequence[str], block: Block, product: Vector | None = None
     ) -> list[Vector]:
@@ -73,6 +86,8 @@ class KernelFunction(Function):
             if op == "load":
                 at, places = self.places(pointers[detail], detail, block, *args)
                 values.append(self.load(at, dtype, places))
+            elif op == "index":
+                values.append(self.index(pointers[detail], detail, block, dtype))
             elif op == "constant":
                 values.append(self.constant(np.frombuffer(detail, dtype)[0], dtype, lanes))
             elif op == "product":
