@@ -23,7 +23,7 @@ from minigrad.frontend.recovery import recovering
 from minigrad.frontend.user_ops import InUserRule
 from minigrad.ops import index, shape
 from minigrad.ops.registry import FUNCTIONS
-from minigrad.ops.views import VIEW_BASES
+from minigrad.ops.views import VIEW_BASES, as_row
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -178,7 +178,10 @@ class TensorMethods(TensorAttributes):
         return operator.index(self.shape[0])
 
     def __iter__(self: Any) -> Iterator[Tensor]:
-        return (self[i] for i in range(len(self)))
+        return (as_row(self[i]) for i in range(len(self)))
+
+    def __reversed__(self: Any) -> Iterator[Tensor]:
+        return (as_row(self[i]) for i in reversed(range(len(self))))
 
     def __contains__(self: Any, value: Any) -> bool:
         return bool((self == value).any())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dis
 import linecache
 import sys
 import warnings
@@ -34,6 +35,14 @@ def user_line() -> Line:
 def warn_user(message: str) -> None:
     """A warning that points at that call."""
     warnings.warn(message, stacklevel=_user_frame()[1])
+
+
+def is_item_assignment() -> bool:
+    """Whether that call is the `+=` of `x[i] += y`, whose result Python goes on to store in `x`."""
+    frame, _ = _user_frame()
+    later = (dis.opname[code] for code in frame.f_code.co_code[frame.f_lasti + 2 :: 2])
+    step = next(name for name in later if name not in ("CACHE", "SWAP", "ROT_THREE"))
+    return step in ("STORE_SUBSCR", "STORE_SLICE")
 
 
 def _user_frame() -> tuple[FrameType, int]:

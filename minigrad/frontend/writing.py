@@ -6,6 +6,7 @@ import numpy as np
 
 from minigrad.autograd.tensor import become, held_array
 from minigrad.engine import Tensor, active, assign, context, record_of, same_shape
+from minigrad.frontend.source import is_item_assignment
 from minigrad.frontend.user_ops import InUserRule
 from minigrad.ops import index, scan, views
 from minigrad.ops.shape import read_axis
@@ -13,6 +14,12 @@ from minigrad.ops.shape import read_axis
 
 def overwrite(tensor: Tensor, result: Tensor) -> None:
     """Have `tensor` become `result`. The tape keeps the old array, so older records stay right."""
+    if views.loses_update(tensor) and not is_item_assignment():
+        raise RuntimeError(
+            "This tensor is a row from iterating, or a view or detach() of a parameter, and an "
+            "in-place op on it would not reach the original. To update that, write w[i] /= n or "
+            "w *= 0.5, inside `with mg.no_grad():` for a parameter. For a new value, y = y * 0.5."
+        )
     if tensor.requires_grad and not context.grad_enabled:
         return assign(tensor, held_array(result))
     if tensor.requires_grad and tensor.is_leaf:

@@ -17,6 +17,8 @@ class Parameter(Tensor):
     Parameter([0., 0.], dtype=float32, requires_grad=True)
     """
 
+    _must_update = True  # even if frozen; see ops/views.py
+
     def __init__(
         self,
         data: ArrayLike,

@@ -2,9 +2,10 @@
 
 from weakref import ref
 
-from minigrad.engine import Tensor
+from minigrad.engine import Tensor, context
 
 VIEW_BASES = "_view_bases"  # an attribute that this file gives to Tensors: weak references
+MUST_UPDATE = "_must_update"  # true of a Parameter and of a row from iterating: see `loses_update`
 
 
 def as_view(result: Tensor, base: Tensor) -> Tensor:
@@ -19,6 +20,22 @@ def as_view(result: Tensor, base: Tensor) -> Tensor:
 
 def is_view(tensor: Tensor) -> bool:
     return any(base() is not None for base in getattr(tensor, VIEW_BASES, ()))
+
+
+def as_row(row: Tensor) -> Tensor:
+    """Note that it came from iterating. An element of a vector is a number, as in NumPy."""
+    setattr(row, MUST_UPDATE, row.ndim > 0)
+    return row
+
+
+def loses_update(view: Tensor) -> bool:
+    """Whether an in-place op on it is surely meant for what it was taken from."""
+    if not is_view(view) or (view.requires_grad and view.is_leaf):  # a parameter in its own right
+        return False
+    bases = [base for weak in getattr(view, VIEW_BASES) if (base := weak()) is not None]
+    is_on_tape = view.requires_grad and context.grad_enabled  # where no leaf is ever updated
+    is_of_leaf = not is_on_tape and any(base.requires_grad and base.is_leaf for base in bases)
+    return is_of_leaf or any(getattr(each, MUST_UPDATE, False) for each in (view, *bases))
 
 
 def forget_bases(tensor: Tensor) -> Tensor:
