@@ -1,6 +1,7 @@
 """DataLoader: a data set, cut into batches."""
 
 from collections.abc import Callable, Iterator
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -63,20 +64,33 @@ class DataLoader:
         return full + (rest > 0 and not self.drop_last)
 
     def __iter__(self) -> Iterator[Any]:
-        count, size = len(self.dataset), self.batch_size
+        count = len(self.dataset)
         order = generator().permutation(count) if self.shuffle else np.arange(count)
-        for start in range(0, len(self) * size, size):
-            indices = order[start : start + size]
+        for start, end in pairwise(self._bounds()):
+            indices = order[start:end]
             if self.collate_fn is None:
                 yield _batch(self.dataset, indices)
             else:
                 yield self.collate_fn([self.dataset[index] for index in indices.tolist()])
+
+    def _bounds(self) -> NDArray[np.intp]:
+        return np.arange(len(self) + 1) * self.batch_size
 
     def __repr__(self) -> str:
         return (
             f"DataLoader({len(self.dataset)} examples, batch_size={self.batch_size}, "
             f"shuffle={self.shuffle}, drop_last={self.drop_last})"
         )
+
+
+class EvenLoader(DataLoader):
+    """Its last two batches share their rows if the last would be one, which has no variance."""
+
+    def _bounds(self) -> NDArray[np.intp]:
+        bounds = super()._bounds()
+        if len(self) > 1 and len(self.dataset) % self.batch_size == 1:
+            bounds[-2] -= (self.batch_size - 1) // 2
+        return bounds
 
 
 def _check_defaults(options: dict[str, Any]) -> None:

@@ -36,7 +36,8 @@ def restore(
             "Pass model.state_dict(), or mg.load(path)."
         )
     # A tied tensor has several keys, and safetensors' `save_model` stores it under just one.
-    given = {tensor for key, tensor in tensors.items() if key in state}
+    # Batch norm's counter may be absent, as PyTorch allows: older weights have none.
+    given = {x for key, x in tensors.items() if key in state or key.endswith("num_batches_tracked")}
     keys = IncompatibleKeys(
         [key for key, tensor in tensors.items() if tensor not in given],
         [key for key in state if key not in tensors],
@@ -76,11 +77,14 @@ def _read_all(
 def _read(value: Any, tensor: Tensor) -> NDArray[Any]:
     values = value.detach() if hasattr(value, "detach") else value
     array = to_array("load_state_dict", values, copy=None)
-    if not np.can_cast(array.dtype, tensor.dtype, "same_kind"):
+    if array.shape == (1,) and tensor.shape == ():  # some writers cannot store a scalar
+        array = array.reshape(())
+    is_whole = (array.dtype.kind, tensor.dtype.kind) == ("f", "i") and not (array % 1).any()
+    if not (is_whole or np.can_cast(array.dtype, tensor.dtype, "same_kind")):
         raise TypeError(f"expected {tensor.dtype}, got {array.dtype}")
     if array.shape != tensor.shape:
         raise ValueError(f"expected shape {tensor.shape}, got {array.shape}")
-    with np.errstate(over="raise"):
+    with np.errstate(over="raise", invalid="raise"):
         return np.array(array, tensor.dtype, order="C")
 
 

@@ -4,12 +4,13 @@ import numbers
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from typing import Any
 
-from minigrad.data import DataLoader, Dataset
+from minigrad.data import Dataset
 from minigrad.data.datasets import is_array
-from minigrad.frontend import expect, leaves, read_int
+from minigrad.data.loader import EvenLoader
+from minigrad.frontend import expect, leaves, read_int, warn_user
 from minigrad.nn import Module
 from minigrad.optim import Optimizer
-from minigrad.optim.lr_scheduler import ReduceLROnPlateau
+from minigrad.optim.lr_scheduler import OneCycleLR, ReduceLROnPlateau
 
 
 def check_model(caller: str, model: object) -> None:
@@ -44,21 +45,38 @@ def check_optimizer(model: Module, optimizer: Optimizer, clip_norm: Any) -> None
             raise ValueError(f"fit: expected a clip_norm above 0, or None, got {clip_norm}.")
 
 
-def check_scheduler(scheduler: object, interval: str, optimizer: object, validates: bool) -> None:
+def check_scheduler(scheduler: object, interval: object, optimizer: Any, validates: bool) -> None:
     if scheduler is not None and not hasattr(scheduler, "step"):
         raise TypeError(f"fit: expected a scheduler from optim.lr_scheduler, got {scheduler!r}.")
     if getattr(scheduler, "optimizer", optimizer) is not optimizer:
         raise ValueError("fit: the scheduler belongs to another optimiser. Make it from this one.")
-    if interval not in ("epoch", "batch"):
+    if interval not in (None, "epoch", "batch"):
         raise ValueError(f'fit: scheduler_interval is "epoch" or "batch", got {interval!r}.')
     if interval == "batch" and scheduler is None:
         raise ValueError('fit: scheduler_interval="batch" needs a scheduler, but none was given.')
-    has_loss = validates and interval == "epoch"
+    has_loss = validates and interval != "batch"
     if isinstance(scheduler, ReduceLROnPlateau) and not (has_loss and scheduler.mode == "min"):
         raise ValueError(
             "fit: ReduceLROnPlateau is given each epoch's validation loss, so it needs "
             'validation=, mode="min" and scheduler_interval="epoch".'
         )
+
+
+def choose_interval(scheduler: Any, epochs: int, loader: Iterable[Any]) -> str:
+    """By "batch" for a OneCycleLR that counts batches, else by "epoch"."""
+    batches = len(loader) if isinstance(loader, Sized) else 1
+    steps = getattr(scheduler, "total_steps", getattr(scheduler, "T_max", 0))
+    is_long = steps > epochs + 1  # a spare step is a common habit
+    mend = 'Give it the right length, or pass scheduler_interval="batch" or "epoch".'
+    sizes = f"the schedule has {steps} steps, and the run {epochs} epochs of {batches} batches"
+    if isinstance(scheduler, OneCycleLR) and (scheduler.steps_per_epoch or 1 + is_long) > 1:
+        if steps >= epochs * batches:
+            return "batch"
+        if scheduler.steps_per_epoch or steps >= epochs * (batches - 1):
+            raise ValueError(f"fit: {sizes}. {mend}")
+    if is_long and (isinstance(scheduler, OneCycleLR) or steps == epochs * batches):
+        warn_user(f"fit: {sizes}. It is stepped by epoch, so it will not end. {mend}")
+    return "epoch"
 
 
 def check_length(epochs: object, patience: object, on_epoch: object, validates: bool) -> None:
@@ -81,9 +99,9 @@ def as_loader(
 ) -> Iterable[Any]:
     """Batches of `(*inputs, target)`: `data` itself, or a DataLoader over arrays or a data set."""
     if _are_columns(data):
-        data = DataLoader(as_batch(name, tuple(data)), batch_size, shuffle)
+        data = EvenLoader(as_batch(name, tuple(data)), batch_size, shuffle)
     elif _is_dataset(data):
-        data = DataLoader(data, batch_size, shuffle)
+        data = EvenLoader(data, batch_size, shuffle)
     if is_array(data) or isinstance(data, (Mapping, str)) or not isinstance(data, Iterable):
         raise TypeError(
             f"{name} is of type {type(data).__name__}. Expected a tuple (inputs, targets), a data "
@@ -105,7 +123,7 @@ def as_inputs(name: str, data: Any, batch_size: int) -> Iterable[Any]:
         data = (data,)
     is_tuple = isinstance(data, tuple) and not all(isinstance(item, tuple) for item in data)
     if is_tuple or is_array(data) or isinstance(data, Mapping) or _is_dataset(data):
-        return DataLoader(data, batch_size)
+        return EvenLoader(data, batch_size)
     if isinstance(data, str) or not isinstance(data, Iterable):
         raise TypeError(f"{name} is of type {type(data).__name__}. Expected an array or a loader.")
     return data

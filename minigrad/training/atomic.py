@@ -24,12 +24,18 @@ def write_atomically(path: Path, write: Callable[[BufferedRandom], object]) -> N
     """Write a sibling file, get it onto the disk, and rename it: a rename is all or nothing."""
 
     def write_and_rename(partial: LockedFile, target: Path) -> None:
-        file = _with_retries(partial.acquire)
-        if target.exists():
-            partial.path.chmod(target.stat().st_mode & 0o777)
+        mode = target.stat().st_mode & 0o777 if target.exists() else None
+        file = _with_retries(lambda: partial.acquire(mode or 0o666))
+        if mode:
+            with suppress(OSError):  # network drives refuse; the umask has only made it stricter
+                partial.path.chmod(mode)
         write(file)
         file.flush()
-        os.fsync(file.fileno())
+        try:
+            os.fsync(file.fileno())
+        except OSError as error:
+            if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.ENOSYS):  # it has no fsync
+                raise
         if sys.platform == "win32":  # an open file cannot be renamed there
             file.close()
         _with_retries(lambda: os.replace(partial.path, target))

@@ -1,10 +1,13 @@
 """The checkpoint of `fit`: all that the next epoch depends on, in one file."""
 
+import zlib
+from collections.abc import Sized
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from minigrad.frontend import warn_user
+from minigrad.data.datasets import Columns
+from minigrad.frontend import leaves, warn_user
 from minigrad.nn import Module
 from minigrad.ops.random import generator
 from minigrad.optim import Optimizer
@@ -26,15 +29,16 @@ class Checkpoint:
         model: Module,
         optimizer: Optimizer,
         scheduler: LRScheduler | None,
-        interval: str,
+        interval: str | None,
+        data: dict[str, int],
     ) -> None:
         self.path, self.model, self.optimizer, self.scheduler = path, model, optimizer, scheduler
+        self.interval, self.data = interval, data
         self.lock = LockedFile(hidden_sibling(path, ".lock"))
         self.setup = {
             "optimizer": type(optimizer).__name__,
             "scheduler": None if scheduler is None else type(scheduler).__name__,
             "parameters": _names_by_group(model, optimizer),
-            "scheduler_interval": interval,
         }
         self.first_settings = _settings(self._state())
         encode(self._state(), {})  # what cannot be saved should not cost an epoch to find
@@ -60,10 +64,11 @@ class Checkpoint:
             return History(), EarlyStopping()
         return self._restore(*read_state(self.path), epochs)
 
-    def save(self, history: History, stopping: EarlyStopping) -> None:
+    def save(self, history: History, stopping: EarlyStopping, interval: str) -> None:
         training = {
             "epoch": len(history),
-            "setup": self.setup,
+            "setup": {**self.setup, "scheduler_interval": interval},
+            "data": self.data,
             "first_settings": self.first_settings,
             "history": asdict(history),
             "stopping": vars(stopping),
@@ -104,7 +109,8 @@ class Checkpoint:
                 check_writable(self.path)
             self.model.load_state_dict(weights)  # first, for it words a wrong model best
             self.model.load_state_dict(stopping.best_weights or weights)  # they must fit at the end
-            for key, given in self.setup.items():
+            self.interval = self.interval or setup["scheduler_interval"]
+            for key, given in {**self.setup, "scheduler_interval": self.interval}.items():
                 if setup[key] != given:
                     role = "list of parameter groups" if key == "parameters" else key
                     raise ValueError(f"its {role} is {setup[key]}, but fit was given {given}")
@@ -120,8 +126,24 @@ class Checkpoint:
                 f"settings, which began as {first_settings}, and not with {self.first_settings}. "
                 "To change them, start a new run from model.load_state_dict(mg.load(path))."
             )
+        for key, old in training.get("data", {}).items():
+            if (new := self.data.get(key, old)) != old:
+                warn_user(f"fit: {self.path} ran on other data: its {key} is {old}, not {new}.")
+                break
         self.first_settings = first_settings
         return history, stopping
+
+
+def describe_data(loader: object, validation: object) -> dict[str, int]:
+    """What can be told of the data without reading a data set, which may draw random numbers."""
+    facts = {}
+    for name, batches in ("examples", loader), ("validation examples", validation):
+        if isinstance(dataset := getattr(batches, "dataset", None), Sized):
+            facts[f"number of {name}"] = len(dataset)
+        if isinstance(dataset, Columns):  # about 64 rows, so that mapped arrays stay on disk
+            rows = leaves(Columns.__getitem__(dataset, slice(0, None, len(dataset) // 64 + 1)))
+            facts[f"checksum of {name}"] = zlib.crc32(b"".join(x.numpy().tobytes() for x in rows))
+    return facts | ({"number of batches": len(loader)} if isinstance(loader, Sized) else {})
 
 
 def _names_by_group(model: Module, optimizer: Optimizer) -> list[list[str]]:

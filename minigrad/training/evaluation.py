@@ -2,17 +2,19 @@
 
 import inspect
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from minigrad.engine import as_tensor
-from minigrad.frontend import map_leaves, no_grad
+from minigrad.frontend import leaves, map_leaves, no_grad
 from minigrad.nn import Module
 from minigrad.training import arguments
 from minigrad.training.metrics import Meter, Metrics
 from minigrad.training.passes import in_mode, run_batches
 from minigrad.training.steps import Loss, forward_pass
+from minigrad.transforms.sandbox import sandbox
 
 BATCH_SIZE = 256
 
@@ -48,13 +50,27 @@ def predict(model: Module, data: Any, batch_size: int = BATCH_SIZE) -> Any:
     arguments.check_model("predict", model)
     batches = arguments.as_inputs("predict: data", data, batch_size)
 
-    @no_grad()
-    def run() -> list[Any]:
-        return [map_leaves(_rows, model(*_inputs(model, batch))) for batch in batches]
+    def call(inputs: Sequence[Any]) -> Any:
+        return map_leaves(lambda output: as_tensor(output).numpy(), model(*inputs))
 
-    outputs = in_mode(model, False, run)
-    arguments.check_not_empty("predict: data", len(outputs))
-    return map_leaves(lambda *parts: np.concatenate(parts), *outputs)
+    @no_grad()
+    def run() -> Any:
+        outputs, sizes = [], set()
+        for batch in batches:
+            outputs.append(call(inputs := _inputs(model, batch)))
+            sizes.add(size := _rows(inputs))
+        arguments.check_not_empty("predict: data", count := len(outputs))
+        shapes = [part.shape for part in leaves(outputs[0])]
+        is_clear = all(shape[:1] == (size,) and size not in shape[1:] for shape in shapes)
+        if count > 1 and len(sizes) == 1 and size and not is_clear:
+            # A batch of another size shows which axis holds the examples.
+            rows = np.arange(size - 1 or 2) % size
+            with sandbox(), suppress(ValueError):  # a model may take just one size
+                outputs.append(call(map_leaves(lambda x: x[rows], inputs)))
+                sizes.add(len(rows))
+        return map_leaves(lambda *parts: _join(parts, count, len(sizes) > 1), *outputs)
+
+    return in_mode(model, False, run)
 
 
 def _inputs(model: Module, batch: Any) -> Sequence[Any]:
@@ -69,5 +85,26 @@ def _inputs(model: Module, batch: Any) -> Sequence[Any]:
     return inputs
 
 
-def _rows(output: Any) -> Any:
-    return np.atleast_1d(as_tensor(output).data)  # `squeeze()` leaves a batch of one no axis
+def _rows(inputs: Sequence[Any]) -> int:
+    """The length that all inputs share, or 0."""
+    lengths = {len(x) if getattr(x, "ndim", 0) else 0 for x in leaves(inputs)}
+    return lengths.pop() if len(lengths) == 1 else 0
+
+
+def _join(parts: Sequence[Any], count: int, sizes_differ: bool) -> Any:
+    """The first `count` of one output's `parts`, joined along the axis that follows the batch."""
+    shapes = {part.shape for part in parts}
+    if sizes_differ and len(shapes) == 1:
+        if all(np.array_equal(part, parts[0], equal_nan=True) for part in parts):
+            return parts[0].copy()  # it does not depend on the examples
+    else:
+        ndim = max(1, *map(len, shapes))
+        for axis in range(ndim if sizes_differ else 1):
+            # `squeeze()` takes the axis from a batch of one.
+            whole = [part if part.ndim == ndim else np.expand_dims(part, axis) for part in parts]
+            if len({part.shape[:axis] + part.shape[axis + 1 :] for part in whole}) == 1:
+                return np.concatenate(whole[:count], axis)
+    raise ValueError(
+        f"predict: cannot join an output of shapes {sorted(shapes)}, as not just one of its axes "
+        "follows the batch. Return a value for each example, or call the model on all the data."
+    )

@@ -16,10 +16,14 @@ class LockedFile:
         self.file: BufferedRandom | None = None
         _instances.add(self)
 
-    def acquire(self) -> BufferedRandom:
+    def acquire(self, mode: int = 0o666) -> BufferedRandom:
         """Open the file, or make it. If another holder has it, raise BlockingIOError."""
+
+        def create(path: str, flags: int) -> int:
+            return os.open(path, flags | os.O_CREAT, mode)
+
         while True:
-            file = open(self.path, "r+b", opener=_open_or_create)  # noqa: SIM115
+            file = open(self.path, "r+b", opener=create)  # noqa: SIM115
             try:
                 _lock(file.fileno())
                 with suppress(FileNotFoundError):  # its last holder may just have removed it
@@ -45,10 +49,6 @@ class LockedFile:
             with suppress(OSError):  # on a full disk, what is still buffered fails again
                 self.file.close()
             self.file = None
-
-
-def _open_or_create(path: str, flags: int) -> int:
-    return os.open(path, flags | os.O_CREAT, 0o666)
 
 
 def _lock(descriptor: int) -> None:

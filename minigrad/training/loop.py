@@ -20,7 +20,7 @@ from minigrad.nn import Module
 from minigrad.optim import Optimizer
 from minigrad.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 from minigrad.training import arguments
-from minigrad.training.checkpoint import Checkpoint
+from minigrad.training.checkpoint import Checkpoint, describe_data
 from minigrad.training.history import History
 from minigrad.training.metrics import Meter, Metrics
 from minigrad.training.passes import run_batches
@@ -48,7 +48,7 @@ def fit(
     patience: int | None = None,
     clip_norm: float | None = None,
     on_epoch: Callable[[History], object] | None = None,
-    scheduler_interval: Literal["epoch", "batch"] = "epoch",
+    scheduler_interval: Literal["epoch", "batch"] | None = None,
 ) -> History:
     """Train `model` to lower `loss_fn(model(*inputs), target)` on batches `(*inputs, target)`.
 
@@ -78,8 +78,8 @@ def fit(
         validation = arguments.as_loader("fit: validation", validation, batch_size, epochs)
     file = None
     if checkpoint is not None:
-        path = Path(checkpoint).expanduser()
-        file = Checkpoint(path, model, optimizer, scheduler, scheduler_interval)
+        path, data = Path(checkpoint).expanduser(), describe_data(loader, validation)
+        file = Checkpoint(path, model, optimizer, scheduler, scheduler_interval, data)
     elif resume:
         raise ValueError("fit: resume=True needs the path of a checkpoint, but none was given.")
     say = Progress(progress).say
@@ -89,8 +89,10 @@ def fit(
         if history:
             say(f"resuming {checkpoint}: {len(history)} of {epochs} epochs are done")
             stopping = stopping.resumed(history, model, patience, epochs)
+        interval = file.interval if file else scheduler_interval  # a resumed run keeps its own
+        interval = interval or arguments.choose_interval(scheduler, epochs, loader)
         trainer = _Trainer(
-            model, loss_fn, metrics, optimizer, clip_norm, scheduler, scheduler_interval, history
+            model, loss_fn, metrics, optimizer, clip_norm, scheduler, interval, history
         )
         if jit:
             trainer.training_step = capture.jit(trainer.training_step)
@@ -111,7 +113,7 @@ def fit(
             if on_epoch is not None and on_epoch(history):
                 stopping.stopped = True
             if file is not None:
-                file.save(history, stopping)
+                file.save(history, stopping, interval)
             say(f"{title}  {history._describe_epoch()}  {history.seconds[-1]:.1f} s")
         if stopping.stopped:
             say(f"stopped early, after epoch {len(history)}")

@@ -16,6 +16,7 @@ from tests.release.history import RELEASES, ROOT, extract
 
 POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 KEYWORD = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
+NEW_DEFAULTS = [("scheduler_interval", None)]  # each has an upgrade step in CHANGELOG.md
 
 
 @pytest.fixture(scope="module", params=RELEASES, ids=lambda commit: commit[:7])
@@ -50,7 +51,8 @@ def accepts_every_call(old, new):
             return False
         if was.kind is Parameter.VAR_POSITIONAL and len(by_position) != position:
             return False  # a new parameter would take the first of the *args
-        if was.default is not was.empty and now.default != was.default:
+        is_same = now.default == was.default or (was.name, now.default) in NEW_DEFAULTS
+        if was.default is not was.empty and not is_same:
             return False
         kept.append(now)
     return all(p in kept for p in new if surface.is_required(p))

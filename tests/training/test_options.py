@@ -7,6 +7,7 @@ import pytest
 
 import minigrad as mg
 from minigrad import data, nn, optim
+from minigrad.frontend import leaves
 from minigrad.nn import functional as F
 from minigrad.ops.finite import NotFinite
 from minigrad.optim import lr_scheduler
@@ -286,3 +287,128 @@ def test_a_bad_option_shows_before_any_step(changes, error, words):
     with pytest.raises(error, match=words):
         mg.fit(**run)
     assert weight(run) == 0
+
+
+class Unsized:
+    def __init__(self, batches):
+        self.batches = batches
+
+    def __iter__(self):
+        return iter(self.batches)
+
+
+def cycle_run(epochs=3, **cycle):
+    run = drifting(epochs=epochs)
+    run["loader"] *= 10
+    return {**run, "scheduler": lr_scheduler.OneCycleLR(run["optimizer"], 0.1, **cycle)}
+
+
+@pytest.mark.parametrize("pack", [list, Unsized])
+@pytest.mark.parametrize(
+    ("cycle", "steps"),
+    [
+        ({"steps_per_epoch": 10}, 30),
+        ({"total_steps": 30}, 30),
+        ({"total_steps": 31}, 30),
+        ({"total_steps": 100}, 30),
+        ({"steps_per_epoch": 1}, 3),
+        ({"total_steps": 3}, 3),
+        ({"total_steps": 4}, 3),
+    ],
+)
+def test_a_cycle_is_stepped_by_what_it_counts(cycle, steps, pack):
+    run = cycle_run(total_steps=1)
+    run["scheduler"] = lr_scheduler.OneCycleLR(run["optimizer"], 0.1, epochs=3, **cycle)
+    mg.fit(**{**run, "loader": pack(run["loader"])})
+    assert run["scheduler"].last_epoch == steps
+
+
+def test_a_schedule_of_the_wrong_length_is_pointed_out():
+    run = cycle_run(total_steps=27)
+    with pytest.raises(ValueError, match="27 steps, and the run 3 epochs of 10 batches"):
+        mg.fit(**run)
+    assert weight(run) == 0
+    with pytest.warns(UserWarning, match="stepped by epoch"):
+        mg.fit(**cycle_run(total_steps=12))
+    run["scheduler"] = lr_scheduler.CosineAnnealingLR(run["optimizer"], 30)
+    with pytest.warns(UserWarning, match="stepped by epoch"):
+        mg.fit(**run)
+
+
+@pytest.mark.parametrize(("interval", "steps"), [(None, 30), ("epoch", 3)])
+def test_a_resumed_run_keeps_its_interval(tmp_path, interval, steps):
+    mg.fit(**cycle_run(1, total_steps=30), checkpoint=tmp_path / "a", scheduler_interval=interval)
+    run = cycle_run(total_steps=30)
+    mg.fit(**run, checkpoint=tmp_path / "a", resume=True)
+    assert run["scheduler"].last_epoch == steps
+
+
+@pytest.mark.parametrize("pack", [tuple, lambda arrays: data.TensorDataset(*arrays)])
+@pytest.mark.parametrize("rows", [65, 129, 257])
+@pytest.mark.parametrize("tracks", [True, False])
+def test_batch_norm_takes_any_number_of_rows(rows, pack, tracks):
+    x, seen = np.arange(rows, dtype=np.float32)[:, None], []
+    model, examples = nn.BatchNorm1d(1, track_running_stats=tracks), pack((x, x))
+    metrics = {"rows": lambda output, target: seen.append(target.numpy()) or 0}
+    mg.fit(model, examples, nn.MSELoss(), optim.SGD(model.parameters()), 1, metrics=metrics)
+    assert len(seen) == rows // 64 + 1 and max(map(len, seen)) <= 64
+    np.testing.assert_array_equal(np.sort(np.concatenate(seen), 0), x)
+    assert math.isfinite(mg.evaluate(model, examples, nn.MSELoss())["loss"])
+    assert mg.predict(model, x).shape == x.shape
+
+
+class Calls(nn.Module):
+    def __init__(self, fn):
+        super().__init__()
+        self.fn = fn
+
+    def forward(self, x):
+        return self.fn(x)
+
+
+@pytest.mark.parametrize("batch_size", [1, 2, 3, 4, 6])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: nn.GRU(2, 4, batch_first=True),
+        lambda: nn.GRU(2, 3, num_layers=3, batch_first=True),
+        lambda: nn.LSTM(2, 4, batch_first=True, bidirectional=True),
+        lambda: Calls(lambda x: x.reshape(-1, 2)),
+        lambda: Calls(lambda x: x.T),
+        lambda: Calls(lambda x: x[:, :1].squeeze()),
+        lambda: Calls(lambda x: x[x > 0]),
+        lambda: Calls(lambda x: {"rows": x, "table": mg.ones((5, 7)), "scale": mg.ones(7)}),
+    ],
+)
+def test_predict_gives_what_one_call_on_all_rows_would(make, batch_size):
+    model, x = make(), np.random.default_rng(0).standard_normal((6, 5, 2), np.float32)
+    found, expected = mg.predict(model, x, batch_size), model(mg.Tensor(x))
+    for part, whole in zip(leaves(found), leaves(expected), strict=True):
+        assert part.shape == whole.shape
+        np.testing.assert_allclose(part, whole.numpy(), atol=1e-6)
+
+
+@pytest.mark.parametrize("batch_size", [4, 5])
+@pytest.mark.parametrize("fn", [mg.mean, lambda x: x.mean(0), lambda x: x @ x.T])
+def test_predict_refuses_an_output_that_mixes_the_examples(fn, batch_size):
+    with pytest.raises(ValueError, match="cannot join an output of shapes"):
+        mg.predict(Calls(fn), X, batch_size)
+
+
+@pytest.mark.parametrize("epochs", [1, 2])
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"loader": (X[:8], Y[:8])}, "number of examples is 10, not 8"),
+        ({"loader": (X, -Y)}, "checksum of examples"),
+        ({"loader": data.DataLoader((X, Y), 5)}, "number of batches is 1, not 2"),
+        ({"validation": data.Subset((X, Y), [0])}, "validation examples is 10, not 1"),
+    ],
+)
+def test_resuming_on_other_data_says_so(tmp_path, epochs, changes, words):
+    model = nn.Linear(4, 4)
+    run = {"model": model, "loss_fn": nn.MSELoss(), "optimizer": optim.SGD(model.parameters())}
+    run |= {"loader": (X, Y), "validation": (X, Y), "checkpoint": tmp_path / "a", "resume": True}
+    mg.fit(**run, epochs=1)
+    with pytest.warns(UserWarning, match=words):
+        mg.fit(**run | changes, epochs=epochs)

@@ -1,3 +1,4 @@
+import errno
 import json
 import os
 import pickle
@@ -285,3 +286,31 @@ def test_a_rename_that_is_blocked_is_tried_again_but_not_for_ever(path, monkeypa
     with pytest.raises(PermissionError, match=r"state\.safetensors"):
         mg.save({}, path)
     assert (list(mg.load(path)), os.listdir(path.parent)) == (["weight"], [path.name])
+
+
+@posix_only
+@pytest.mark.parametrize(
+    ("call", "number"), [("chmod", errno.EPERM), ("chmod", errno.ENOTSUP), ("fsync", errno.EINVAL)]
+)
+def test_a_drive_that_refuses_a_nicety_takes_the_file(path, monkeypatch, call, number):
+    def refuse(*_, **__):
+        raise OSError(number, os.strerror(number))
+
+    mg.save({}, path)
+    path.chmod(0o600)
+    monkeypatch.setattr(type(path) if call == "chmod" else os, call, refuse)
+    mg.save(STATE, path)
+    assert list(mg.load(path)) == ["weight"] and path.stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize(
+    ("counter", "count"), [(np.array([7]), 7), (np.float16(7), 7), (np.array([7.0]), 7), (None, 0)]
+)
+def test_batch_norms_counter_loads_as_in_pytorch(counter, count):
+    model = mg.nn.BatchNorm1d(2)
+    state = {**model.state_dict(), "num_batches_tracked": counter}
+    model.load_state_dict({key: value for key, value in state.items() if value is not None})
+    np.testing.assert_array_equal(model.num_batches_tracked.numpy(), np.int64(count), strict=True)
+    for wrong in np.array([7, 7]), np.array(7.5), np.array(1e30):
+        with pytest.raises(ValueError, match="num_batches_tracked"):
+            model.load_state_dict({**state, "num_batches_tracked": wrong})

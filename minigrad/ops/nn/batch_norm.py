@@ -62,7 +62,7 @@ def batch_norm(
     if not at_least(count, 2):
         raise ValueError(
             f"batch_norm: training needs more than one value per channel, got shape {x.shape}. "
-            "Call model.eval() to predict, or drop a last batch of one with drop_last=True."
+            "Call model.eval() to predict, or give the DataLoader drop_last=True."
         )
 
     out, mean, variance = batch_norm_op(x, weight, bias, axis=axis, eps=float(eps))

@@ -22,6 +22,8 @@ class OneCycleLR(LRScheduler):
     [0.52, 1.0, 0.95, 0.81, 0.61, 0.39, 0.19, 0.05, 0.0]
     """
 
+    steps_per_epoch: int | None = None  # tells `fit` what the steps count
+
     def __init__(
         self,
         optimizer: Optimizer,
@@ -41,8 +43,9 @@ class OneCycleLR(LRScheduler):
     ) -> None:
         self._attach(optimizer, last_epoch)
         if total_steps is None:
-            total_steps = self._read_count("without total_steps, epochs", epochs)
-            total_steps *= self._read_count("steps_per_epoch", steps_per_epoch)
+            epochs = self._read_count("without total_steps, epochs", epochs)
+            self.steps_per_epoch = self._read_count("steps_per_epoch", steps_per_epoch)
+            total_steps = epochs * self.steps_per_epoch
         self.total_steps = self._read_count("total_steps", total_steps)
         most = 0.5 if three_phase else 1
         self._require(0 <= pct_start <= most, "pct_start", f"in [0, {most}]", pct_start)
@@ -81,6 +84,9 @@ class OneCycleLR(LRScheduler):
 
     def get_lr(self) -> list[float]:
         return [self._level(group, "lr") for group in self.optimizer.param_groups]
+
+    def _state(self) -> dict[str, Any]:
+        return {name: x for name, x in super()._state().items() if name != "steps_per_epoch"}
 
     def _level(self, group: dict[str, Any], quantity: str) -> float:
         start, (*earlier, phase) = 0.0, self._schedule_phases
