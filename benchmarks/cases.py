@@ -6,7 +6,7 @@ A model is a tuple of layers, named as in PyTorch's `nn`, and a loss function. T
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -62,6 +62,7 @@ class Training(Network):
 
     loss: Callable
     arrays: tuple
+    draws: bool = False  # random numbers, which differ between the libraries
 
     def batch(self):
         return self.arrays
@@ -200,6 +201,19 @@ def gpt(batch, length, width=64):
     return Training(layers, gpt_loss, (*text(batch, length), np.arange(length)))
 
 
+def encoder_loss(lib, net, x, labels):
+    *layers, head = net
+    for layer in layers:
+        x = layer(x)
+    return lib.F.cross_entropy(head(x.mean(1)), labels)
+
+
+def encoder(batch, length, dropout, width=64):
+    layer = Layer("TransformerEncoderLayer", width, 4, 4 * width, dropout, batch_first=True)
+    work = classifier((layer, layer, linear(width, 10)), (batch, length, width), encoder_loss)
+    return replace(work, draws=dropout > 0)
+
+
 def lstm_loss(lib, net, tokens, labels):
     symbols, recurrent, head = net
     states, _ = recurrent(symbols(tokens.T))  # (T, N, width)
@@ -246,6 +260,8 @@ MODELS = {  # name: (title, work)
     "resnet": ("ResNet, batch 32", resnet(32)),
     "gpt": ("GPT, 16 sequences of 64", gpt(16, 64)),
     "lstm": ("LSTM, 32 sequences of 50", lstm(32, 50)),
+    "encoder": ("encoder, 16 sequences of 64", encoder(16, 64, 0.0)),
+    "encoder-dropout": ("that encoder, with dropout of 0.1", encoder(16, 64, 0.1)),
     "mlp-odd": ("MLP 300-101-53-7, batch 37", mlp(37, 300, 101, 53, 7)),
     "cnn-odd": ("CNN 1-13-27, 5x5, batch 50", cnn(50, 13, 27, 5)),
     "mlp-4": ("MLP 784-256-10, batch 4", mlp(4, 784, 256, 10)),

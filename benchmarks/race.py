@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+import minigrad as mg
 from benchmarks.cases import Training
 from minigrad.kernels.cpu.memory import keep_freed_memory
 
@@ -48,6 +49,7 @@ def make_jobs(contender, work):
 def first_results(job, work):
     """What must agree: the losses of four training steps, or an op's output and gradients."""
     calls = 4 if isinstance(work, Training) else 1
+    mg.manual_seed(0)
     return [array for _ in range(calls) for array in job.read(job.run())]
 
 
@@ -97,7 +99,8 @@ def race(processes, name, work, turns, seconds):
     prepared = {who: process.submit(_prepare, who, work) for who, process in processes.items()}
     results = [(who, result) for who, future in prepared.items() for result in future.result()]
     for who, result in results[1:]:
-        check_equal(f"{name}: {who} and {results[0][0]}", result, results[0][1])
+        if not getattr(work, "draws", False) or CONTENDERS[who] == CONTENDERS[results[0][0]]:
+            check_equal(f"{name}: {who} and {results[0][0]}", result, results[0][1])
     times = {who: [] for who, _ in results}
     for _ in range(turns):
         for who in times:

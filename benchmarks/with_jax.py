@@ -128,9 +128,38 @@ def _gru(p, x, inputs, width):
     return lax.scan(step, jnp.zeros((x.shape[1], width)), gates)[0]
 
 
+_key = None  # for dropout: that of the step which JAX is tracing
+
+
+def _dropout(x, p):
+    global _key
+    if not p:
+        return x
+    _key, own = jax.random.split(_key)
+    return jnp.where(jax.random.bernoulli(own, 1 - p, x.shape), x / (1 - p), 0)
+
+
+def _encoder_layer(p, x, width, heads, hidden, dropout, batch_first):
+    def affine(name, x):
+        return _affine(x, p[f"{name}weight"], p[f"{name}bias"])
+
+    def add_and_norm(name, x, y):
+        own = {key: p[f"{name}.{key}"] for key in ("weight", "bias")}
+        return _layer_norm(own, x + _dropout(y, dropout), width)
+
+    projected = split(affine("self_attn.in_proj_", x), 3)
+    q, k, v = (a.reshape(*x.shape[:2], heads, -1).swapaxes(1, 2) for a in projected)
+    weights = _dropout(jax.nn.softmax(q @ k.swapaxes(2, 3) * q.shape[3] ** -0.5), dropout)
+    mixed = (weights @ v).swapaxes(1, 2).reshape(x.shape)
+    x = add_and_norm("norm1", x, affine("self_attn.out_proj.", mixed))
+    inner = _dropout(jax.nn.relu(affine("linear1.", x)), dropout)
+    return add_and_norm("norm2", x, affine("linear2.", inner))
+
+
 LAYERS = {
     "Linear": lambda p, x, *sizes: _affine(x, p["weight"], p["bias"]),
     "Conv2d": _conv,
+    "TransformerEncoderLayer": _encoder_layer,
     "LSTM": _lstm,
     "GRUCell": _gru,
     "Embedding": lambda p, x, *sizes: p["weight"].T[x],
@@ -197,6 +226,8 @@ def _training(work):
 
     @partial(jax.jit, donate_argnums=0)
     def step(state, *batch):
+        global _key
+        _key = jax.random.key(state[-1].astype(int))
         loss, grads = jax.value_and_grad(loss_fn)(state[0], *batch)
         return loss, _adam(state, grads)
 

@@ -27,6 +27,7 @@ ELEMENTWISE = {
     **dict.fromkeys(["equal", "not_equal", "less", "less_equal", "greater", "greater_equal"], 1),
     **dict.fromkeys(["bitwise_and", "bitwise_or", "bitwise_xor", "invert", "copy"], 1),
     **dict.fromkeys(["floor", "ceil", "trunc", "rint"], 1),
+    **dict.fromkeys(["shift_left", "shift_right"], 1),  # by less than the width
     **{"divide": 4, "sqrt": 6, "exp": 10, "expm1": 10, "log": 16, "tanh": 16},
     **{"gaussian": 10, "steep_gaussian": 10, "normal_cdf": 16},
     **dict.fromkeys(["sin", "cos", "power", "log2", "log10"], 200),  # by the C library

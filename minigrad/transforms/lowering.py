@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from minigrad.compiler import draws
 from minigrad.compiler.expr import (
     Expr,
     constant,
@@ -20,9 +21,12 @@ from minigrad.compiler.schedule import Schedule
 from minigrad.compiler.target import Program, Target, building
 from minigrad.engine import override
 from minigrad.frontend import UserOp, leaves
+from minigrad.ops import random
 from minigrad.ops.creation import full_op
 from minigrad.ops.formula_op import FormulaOp
 from minigrad.transforms.graph import Graph, Node, Value, values_in
+
+LEAST_DRAWS = 4096  # Fewer take NumPy less time than their loops take to launch.
 
 
 def compile_graph(
@@ -53,6 +57,7 @@ class Lowering:
         self.exprs = dict(sources)
         self.arrays = {value: value.known for value in graph.constants}  # what is known already
         self.effects: list[Expr] = []  # calls that must run even if nothing uses them
+        self.reserved: tuple[Expr, list[Value]] | None = None  # see `uniform`
         for node in graph.nodes:
             self.add(node)
 
@@ -67,6 +72,9 @@ class Lowering:
         if is_pure and (folded := self.folded(node)) is not None:
             self.arrays.update(zip(results, folded))
             return
+        if op is random.uniform and node.out.size >= LEAST_DRAWS and is_native(node.out.dtype):
+            self.exprs[node.out] = self.uniform(node.out)
+            return
         given = [self.expr(x) if isinstance(x, Value) else x for x in node.inputs]
         new = _on_exprs(node, given, results) if is_pure else None
         if new is None:
@@ -76,6 +84,23 @@ class Lowering:
                 self.effects.append(call)
             new = [_result(call, index, value) for index, value in enumerate(results)]
         self.exprs.update(zip(results, new))
+
+    def uniform(self, out: Value) -> Any:
+        """Python only moves the generator on, in one call for draws with no other between them."""
+        if self.reserved is None or self.reserved[0] is not self.effects[-1]:
+            wanted: list[Value] = []
+
+            def reserve(_: object) -> list[Any]:
+                source = random.generator().bit_generator
+                return [draws.reserve(source, x.size, x.dtype) for x in wanted]
+
+            call = Expr("call", (), (), np.dtype(bool), None, Callback("reserve_draws", reserve))
+            self.effects.append(call)
+            self.reserved = call, wanted
+        call, outs = self.reserved
+        start = Expr("result", (call,), draws.START, draws.WORD, None, len(outs))
+        outs.append(out)
+        return draws.uniform(start, out.shape, out.dtype)
 
     def folded(self, node: Node) -> list[Any] | None:
         """The op's results, if its inputs are all known."""

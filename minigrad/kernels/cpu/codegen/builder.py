@@ -14,16 +14,16 @@ from minigrad.compiler.expr import DType
 
 BOOL, BYTE = np.dtype(bool), np.dtype(np.uint8)
 _COMPARISONS = {"less": "lt", "less_equal": "le", "greater": "gt", "greater_equal": "ge"}
-_ARITHMETIC = {  # for floats, ints and bools
-    "add": ("fadd", "add", "or"),
-    "subtract": ("fsub", "sub", "xor"),
-    "multiply": ("fmul", "mul", "and"),
-    "divide": ("fdiv",) * 3,
-    "bitwise_and": ("and",) * 3,
-    "bitwise_or": ("or",) * 3,
-    "bitwise_xor": ("xor",) * 3,
-    "left_shift": ("shl",) * 3,
-    "right_shift": ("ashr",) * 3,
+_ARITHMETIC = {  # for floats, ints, unsigned ints and bools
+    "add": ("fadd", "add", "add", "or"),
+    "subtract": ("fsub", "sub", "sub", "xor"),
+    "multiply": ("fmul", "mul", "mul", "and"),
+    "divide": ("fdiv",) * 4,
+    "bitwise_and": ("and",) * 4,
+    "bitwise_or": ("or",) * 4,
+    "bitwise_xor": ("xor",) * 4,
+    "shift_left": ("shl",) * 4,
+    "shift_right": ("", "ashr", "lshr", ""),
 }
 
 
@@ -64,7 +64,7 @@ class Vector:
     def binary(self, op: str, other: Vector) -> Vector:
         kind = self.dtype.kind
         if op in _ARITHMETIC:
-            instruction = _ARITHMETIC[op][{"f": 0, "b": 2}.get(kind, 1)]
+            instruction = _ARITHMETIC[op]["fiub".index(kind)]
             return self.new(f"{instruction} {self}, {other.name}")
         if op in _COMPARISONS:
             test = {"f": "o", "i": "s"}.get(kind, "u") + _COMPARISONS[op]
@@ -77,7 +77,7 @@ class Vector:
     __sub__, __rsub__ = _operator("subtract"), _operator("subtract", True)
     __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", True)
     __and__, __or__ = _operator("bitwise_and"), _operator("bitwise_or")
-    __lshift__, __rshift__ = _operator("left_shift"), _operator("right_shift")
+    __lshift__, __rshift__ = _operator("shift_left"), _operator("shift_right")
     __lt__, __gt__ = _operator("less"), _operator("greater")
     equals, differs = _operator("equal"), _operator("not_equal")
 
