@@ -21,6 +21,7 @@ from minigrad.compiler.expr import (
     constant,
     dense_strides,
     memory_order,
+    node,
     positions,
     reduce,
     where,
@@ -69,6 +70,13 @@ def _position(how: str, x: Expr, axis: int | None = None, *, keepdims: bool = Fa
     places = positions(x.shape, dense_strides(tuple(lines)), narrow)
     is_best = (x == _extreme(how, x, axis, keepdims=True)) | (x != x)
     return cast(_extreme("min", where(is_best, places, count), axis, keepdims=keepdims), INDEX)
+
+
+def _running(how: str, x: Expr, axis: int, dtype: DTypeLike | None = None) -> Expr:
+    """Each line is gone through in order, as NumPy does: a product must not be regrouped."""
+    x = cast(x, np.zeros(0, x.dtype).cumsum(dtype=dtype).dtype)
+    detail = how, _axes(x, axis), 0
+    return node("reduce", (x,), x.shape, x.dtype, None, detail) if x.shape[axis] > 1 else x
 
 
 def _matmul(a: Expr, b: Expr) -> Expr:
@@ -160,6 +168,8 @@ FUNCTIONS.update(
         np.all: lambda x, *args, **kwargs: _extreme("min", truth(x), *args, **kwargs),
         np.argmax: functools.partial(_position, "max"),
         np.argmin: functools.partial(_position, "min"),
+        np.cumsum: functools.partial(_running, "cumsum"),
+        np.cumprod: functools.partial(_running, "cumprod"),
         np.matmul: _matmul,
         np.concatenate: _concatenate,
         np.broadcast_to: lambda x, shape: views.broadcast(x, np.broadcast_shapes(x.shape, shape)),

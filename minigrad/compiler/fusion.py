@@ -161,19 +161,28 @@ class _Scheduler:
         elif x.op == "product":
             (summed, axis), factors = x.detail, [*map(self.view, x.args)]
             loop = Loop(x.args[0].shape, summed, factors, vector_axis=axis)
-            loop.store(self.view(x), loop.term(Term("product", x.dtype)))
-            self.append(loop, [buffer])
+            value = loop.term(Term("product", x.dtype))
+            if len(factors) == 3 and any(factors[2].strides[i] for i in summed):
+                self.add_up(x, loop, x.strides, value, constant(0))  # a part for each of its gates
+            else:
+                loop.store(self.view(x), value)
+                self.append(loop, [buffer])
         elif x.op == "scatter_add":
-            zeros, loop = Loop(x.shape), Loop(x.args[0].shape)
-            zeros.store(self.view(x), self.compute(zeros, constant(np.zeros((), x.dtype))))
-            value, offsets = (self.compute(loop, arg, is_root=False) for arg in x.args)
-            loop.store(View(buffer, 0, x.detail), value, "scatter", offsets)
-            self.append(zeros, [buffer])
-            self.append(loop, [buffer])
+            loop = Loop(x.args[0].shape)
+            self.add_up(x, loop, x.detail, self.compute(loop, x.args[0], is_root=False), x.args[1])
         elif x.op != "input":
             loop = Loop(x.shape)
             loop.store(self.view(x), self.compute(loop, x))
             self.place(loop)
+
+    def add_up(self, x: Expr, loop: Loop, strides: Ints, value: int, offsets: Expr) -> None:
+        """Clear `x`, and then have `loop` add a value to it at each of its cells."""
+        zeros, buffer = Loop(x.shape), self.buffers[x]
+        zeros.store(self.view(x), self.compute(zeros, constant(np.zeros((), x.dtype))))
+        moves = self.compute(loop, offsets, is_root=False)
+        loop.store(View(buffer, 0, strides), value, "scatter", moves)
+        self.append(zeros, [buffer])
+        self.append(loop, [buffer])
 
     def compute(self, loop: Loop, x: Expr, is_root: bool = True) -> int:
         """Add to `loop` the terms that give `x`, loading what is stored."""

@@ -22,7 +22,7 @@ class Kernel(NamedTuple):
     operands: tuple[Operand, ...]
     terms: tuple[Term, ...]
     stores: tuple[Store, ...]
-    factors: int  # none; or two, of a product; or those and its gate
+    factors: int  # none; or two, of a product; or those and its gate, or its lists
     scatters: bool
 
     @property

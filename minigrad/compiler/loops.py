@@ -46,7 +46,9 @@ class Term(NamedTuple):
 class Store(NamedTuple):
     view: Any  # a View; or in a Kernel, the number of an operand
     term: int
-    how: str = "set"  # or how values combine along the summed axes: "add", "max" or "min"
+    # Or how values combine along the summed axes: "add", "max" or "min". With "cumsum" and
+    # "cumprod" there is one such axis, and the total so far is stored at each step along it.
+    how: str = "set"
     offsets: int | None = None  # for "scatter", which adds: a term that moves the place further on
 
 
@@ -55,7 +57,8 @@ class Loop:
     """For each cell of `shape`, work out the terms and store some of them.
 
     With `factors`, their products are first added up along `summed`, to give the term "product".
-    A third factor is a gate: where it is false, that term is zero and costs nothing.
+    A third factor is a gate: where it is false, a product is zero and costs nothing. A third and a
+    fourth are lists of where the wanted products lie in the first and the second.
     """
 
     shape: Ints

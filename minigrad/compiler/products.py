@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from minigrad.compiler.expr import Expr, Ints, Unsupported, elementwise
+from minigrad.compiler.expr import Expr, Ints, Unsupported, elementwise, where
 from minigrad.compiler.target import current_build
 from minigrad.compiler.views import broadcast
 
 
 def contract(a: Expr, b: Expr, axes: Ints, gate: Expr | None = None) -> Expr:
-    """`(a * b).sum(axes)`. With a `gate`, only the rows of `a` where it holds mean anything."""
+    """`(a * b).sum(axes)`. For what a `gate` leaves out, see `Target.product`."""
     if a.dtype != b.dtype or a.dtype.char not in "fd":
         raise Unsupported
     shape = np.broadcast_shapes(a.shape, b.shape)
@@ -16,5 +16,6 @@ def contract(a: Expr, b: Expr, axes: Ints, gate: Expr | None = None) -> Expr:
     gate = None if gate is None else broadcast(gate, shape)
     result = current_build().target.product(a, b, summed, gate)
     if result is None:
-        return elementwise("multiply", a, b).sum(axes)
+        products = elementwise("multiply", a, b)
+        return (products if gate is None else where(gate, products, 0)).sum(axes)
     return result.reshape([n for i, n in enumerate(shape) if i not in axes])

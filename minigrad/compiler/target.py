@@ -42,6 +42,8 @@ class Program(Protocol):
 class Target(ABC):
     """One is made for each family of programs that never run together, and so may share memory."""
 
+    gates_sums = False  # see `product`
+
     @abstractmethod
     def chunks(self, x: Expr, axes: list[int]) -> int:
         """Into how many parts a reduction of `x` cuts the first of its `axes`; or 0."""
@@ -54,7 +56,8 @@ class Target(ABC):
     def product(self, a: Expr, b: Expr, summed: list[int], gate: Expr | None) -> Expr | None:
         """`(a * b).sum(summed, keepdims=True)` in tiles, or None if a plain reduction is as good.
 
-        All have one shape. Rows of `a` where `gate` is false need not be computed.
+        All have one shape. Rows of `a` where `gate` is false need not be computed. With
+        `gates_sums` it may vary along the summed axes too, and must turn its products into zeros.
         """
 
     def waves(self, steps: Sequence[Loop | Call]) -> list[Wave]:

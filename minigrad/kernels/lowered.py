@@ -1,7 +1,4 @@
-"""The kernels on Exprs, for any Target: sums and maxima over a view of the windows.
-
-The gradients of a masked convolution are left to the other kernels, which skip what it rules out.
-"""
+"""The kernels on Exprs, for any Target: sums and maxima over a view of the windows."""
 
 import itertools
 import math
@@ -13,6 +10,7 @@ import numpy as np
 from minigrad.compiler import views
 from minigrad.compiler.expr import Expr, Ints, Unsupported, constant, where
 from minigrad.compiler.products import contract
+from minigrad.compiler.target import current_build
 from minigrad.kernels.types import Array, Limits
 from minigrad.kernels.window import Window
 
@@ -43,22 +41,24 @@ def _grouped(x: Expr, groups: int) -> Expr:
     return x.reshape(*x.shape[:-1], groups, x.shape[-1] // groups)
 
 
-def _correlate(patches: Expr, weight: Expr, mask: Expr | None = None) -> Expr:
+def _gate(mask: Expr | None, ndim: int) -> Expr | None:
+    """With so many axes, of which the mask's own are the first."""
+    return None if mask is None else mask[(..., *[None] * (ndim - mask.ndim))]
+
+
+def _correlate(patches: Expr, weight: Expr, mask: Expr | None) -> Expr:
     """(N, *out, *taps, G * C) times (*taps, G, C, O) gives (N, *out, G * O)."""
     rank, (groups, channels, _) = weight.ndim - 3, weight.shape[-3:]
     if channels == 1:  # the groups will go into the vector
         weight = views.laid_out(weight)
     summed = (*range(1 + rank, 1 + 2 * rank), 2 + 2 * rank)
     patches = _grouped(patches, groups)[..., None]
-    if mask is None:
-        out = contract(patches, weight, summed)
-    else:
-        out = contract(patches, weight, summed, mask[(..., *[None] * weight.ndim)])
+    out = contract(patches, weight, summed, _gate(mask, patches.ndim))
     return out.reshape(*out.shape[:-2], math.prod(out.shape[-2:]))
 
 
-def _unmasked(mask: Expr | None) -> None:
-    if mask is not None:
+def _check_gradient_mask(mask: Expr | None) -> None:
+    if mask is not None and not current_build().target.gates_sums:
         raise Unsupported
 
 
@@ -84,11 +84,12 @@ def conv(
 
 
 def conv_grad_weight(grad: Expr, x: Expr, window: Window, groups: int, mask: Expr | None) -> Expr:
-    _unmasked(mask)
+    _check_gradient_mask(mask)
     rank, y = x.ndim - 2, _grouped(views.laid_out(grad), groups)
     patches = _grouped(_windows(views.recomputed(x), window), groups)  # as after batch norm
     y = y[(..., *[None] * rank, slice(None), None, slice(None))]
-    out = contract(patches[..., None], y, tuple(range(1 + rank)))  # (*taps, G, C, O)
+    gate = _gate(mask if mask is None else views.laid_out(mask), y.ndim)
+    out = contract(patches[..., None], y, tuple(range(1 + rank)), gate)  # (*taps, G, C, O)
     out = out.transpose(*range(rank), rank + 1, rank, rank + 2)
     return out.reshape(*window.size, x.shape[-1] // groups, grad.shape[-1])
 
@@ -114,7 +115,7 @@ def conv_grad_input(
     grad: Expr, weight: Expr, window: Window, groups: int, mask: Expr | None
 ) -> Expr:
     """A convolution of the padded gradient for each phase, with the taps reversed."""
-    _unmasked(mask)
+    _check_gradient_mask(mask)
     rank, shape = grad.ndim - 2, (len(grad), *window.in_shape, weight.shape[-2] * groups)
     axes = [list(_phases(n, k, s, d, pair[0])) for n, _, k, s, d, pair in zip(*window)]
     widths = []
@@ -122,16 +123,19 @@ def conv_grad_input(
         reach = [(at, at + len(cells) + (len(taps) - 1) * gap) for cells, taps, at, gap in phases]
         starts, ends = zip((0, outputs), *reach)
         widths.append((-min(starts), max(ends) - outputs))
-    y = views.pad(grad, [(0, 0), *widths, (0, 0)], 0)
+    if mask is not None and grad.shape[-1] == groups:  # a tap's one product is not worth a gate
+        grad, mask = where(mask[..., None], grad, 0), None
+    sources = [grad] if mask is None else [grad, mask[..., None]]
+    sources = [views.pad(x, [(0, 0), *widths, (0, 0)], 0) for x in sources]
     weight = _grouped(weight, groups)
     weight, pieces = weight.transpose(*range(rank), rank + 1, rank + 2, rank), []
     for phase in itertools.product(*axes):
         cells, taps, starts, gaps = zip(*phase)
-        source = y[
-            (slice(None), *(slice(at + lead, None) for at, (lead, _) in zip(starts, widths)))
-        ]
-        patches = _patches(source, (*map(len, cells),), (*map(len, taps),), (1,) * rank, gaps)
-        piece = _correlate(patches, weight[tuple(slice(k.start, None, k.step) for k in taps)])
+        corner = slice(None), *(slice(at + lead, None) for at, (lead, _) in zip(starts, widths))
+        geometry = (*map(len, cells),), (*map(len, taps),), (1,) * rank, gaps
+        patches, *gate = (_patches(x[corner], *geometry) for x in sources)
+        own = weight[tuple(slice(k.start, None, k.step) for k in taps)]
+        piece = _correlate(patches, own, next(iter(gate), None))
         pieces.append(((slice(None), *(slice(i.start, None, i.step) for i in cells)), piece))
     is_whole = len(pieces) == 1 and pieces[0][1].shape == shape
     return pieces[0][1] if is_whole else views.assemble(0, pieces, shape, grad.dtype)

@@ -82,8 +82,9 @@ def recurrence(factors: Array, terms: Array) -> Array:
     dtype = np.result_type(factors, terms)
     factors, y, step = factors.astype(np.float64), terms.astype(np.float64), 1  # errors double too
     while step < y.shape[-1]:
-        y[..., step:] += factors[..., step:] * y[..., :-step]
-        factors[..., step:] = factors[..., step:] * factors[..., :-step]
+        y_part, part = (factors[..., step:] * x[..., :-step] for x in (y, factors))
+        y = np.concatenate([y[..., :step], y[..., step:] + y_part], -1)
+        factors = np.concatenate([factors[..., :step], part], -1)
         step *= 2
     return y.astype(dtype, copy=False)
 

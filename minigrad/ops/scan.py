@@ -23,8 +23,10 @@ def cumsum_op(x: Array, *, axis: int, dtype: DTypeLike | None) -> Array:
     narrow = narrow_result(x, dtype)
     if narrow is None or x.size == 0 or (narrow == np.float32 and x.shape[axis] <= RUN):
         return x.cumsum(axis, dtype)
+    if type(x) is not np.ndarray:
+        return x.cumsum(axis, np.float64).astype(narrow)
     # The total runs in float64, over one block at a time so that the wide copy stays small.
-    out, total = np.empty_like(x, narrow), 0.0
+    out, total = np.empty_like(x, narrow), -0.0
     lines, results = np.moveaxis(x, axis, 0), np.moveaxis(out, axis, 0)
     step = max(_BLOCK * len(lines) // x.size, 16)
     for start in range(0, len(lines), step):

@@ -80,3 +80,17 @@ def test_a_sum_of_negative_zeros_is_positive_even_if_it_has_one_term(total):
     with np.errstate(divide="ignore"):
         assert (inverse(x).numpy() == np.inf).all()
     assert (mg.jit(inverse)(x).numpy() == np.inf).all()
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i2", "?"])
+@pytest.mark.parametrize("shape", [(3000,), (37, 300), (2, 1, 19)])
+def test_running_totals_have_the_plain_bits(shape, dtype):
+    x = np.random.default_rng(0).uniform(-2.7, 2.7, shape).astype(dtype)
+    x.flat[0] = -0.0
+
+    def totals(x):
+        return [f(x, axis) for f in (mg.cumsum, mg.cumprod) for axis in range(x.ndim)]
+
+    fn = mg.jit(totals)
+    assert [y.numpy().tobytes() for y in fn(x)] == [y.numpy().tobytes() for y in totals(x)]
+    assert "In Python: nothing" in fn.explain()

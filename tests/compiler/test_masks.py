@@ -27,12 +27,50 @@ def test_it_agrees_with_the_kernels_whatever_the_mask(seed):
         (rng.integers(1, 4), channels, *rng.integers(1, [0, 400, 20, 7][rank], rank)), dtype
     )
     with mg.no_grad(), mg.use_kernels("numpy"):
-        shape = layer(x)[:, 0].shape
-        masks = [rng.random(shape) < share for share in (0, 0.1, 0.6, 1)]
-        expected = [mg.relu(layer(x, output_mask=mask)) for mask in masks]
-    fn = mg.jit(mg.no_grad()(lambda mask: mg.relu(layer(x, output_mask=mask))))
-    for mask, want in zip(masks, expected):
-        np.testing.assert_allclose(fn(mask).numpy(), want.numpy(), 1e-4, 1e-5, strict=True)
+        seed = mg.randn_like(layer(x))
+    masks = [rng.random(seed[:, 0].shape) < share for share in (0, 0.1, 0.6, 1)]
+    agrees(layer, x, seed, masks)
+
+
+def agrees(layer, x, seed, masks):
+    x.requires_grad = True
+
+    def both(mask):
+        out = mg.tanh(layer(x, output_mask=mask))
+        return out.detach(), *mg.autograd.grad(out, [x, *layer.parameters()], seed)
+
+    with mg.use_kernels("numpy"):
+        expected = [both(mask) for mask in masks]
+    fn = mg.jit(both)
+    for mask, results in zip(masks, expected):
+        for y, want in zip(fn(mask), results, strict=True):
+            scale = np.abs(want.numpy()).max()
+            np.testing.assert_allclose(
+                y.numpy(), want.numpy(), 1e-4, 1e-5 * scale, equal_nan=False, strict=True
+            )
+    assert "In Python: nothing" in fn.explain()
+
+
+@pytest.mark.parametrize("groups", [1, 24])
+@pytest.mark.parametrize("shape", [(5, 24, 30, 30), (1, 24, 67, 67)])
+def test_gradients_leave_out_nan_that_the_mask_hides(shape, groups):
+    rng = np.random.default_rng(0)
+    x, seed = rng.standard_normal((2, *shape), "f4")
+    mask = rng.random(x[:, 0].shape) < 0.3
+    mask[0, :9], x[0, :, :8] = False, np.nan
+    layer = mg.nn.Conv2d(24, 24, 3, padding=1, groups=groups)
+    agrees(layer, mg.Tensor(x), mg.Tensor(np.where(mask[:, None], seed, np.nan)), [mask])
+
+
+def test_a_mask_may_be_a_constant_or_shared_by_the_batch():
+    layer, x, seed = mg.nn.Conv1d(16, 16, 3, padding=1), *mg.randn((2, 3, 16, 9), "f4").numpy()
+
+    class Spread(mg.nn.Sequential):
+        def forward(self, x, output_mask):
+            shared = mg.broadcast_to(output_mask, (3, 9))
+            return layer(layer(x, output_mask=shared), output_mask=mg.ones((3, 9), bool))
+
+    agrees(Spread(layer), mg.Tensor(x), mg.Tensor(seed), [np.arange(9) % 3 == 0])
 
 
 def test_it_is_compiled_leaves_out_nan_and_checks_its_mask():

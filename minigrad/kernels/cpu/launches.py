@@ -12,7 +12,7 @@ from minigrad.compiler.kernel import Kernel, without_addresses
 from minigrad.compiler.loops import Buffer, Call, Loop, Repeat, View, collapse
 from minigrad.kernels.cpu import table
 from minigrad.kernels.cpu.codegen import machine
-from minigrad.kernels.cpu.codegen.gated import GatedTiles
+from minigrad.kernels.cpu.codegen.gated import GatedTiles, ListedTiles
 from minigrad.kernels.cpu.codegen.nests import Nest
 from minigrad.kernels.cpu.codegen.tiles import Tiles
 
@@ -80,7 +80,7 @@ def _loops(steps: Sequence[Loop | Repeat | Call]) -> Iterator[Loop]:
 
 
 def _write(kernel: Kernel, name: str) -> tuple[str, int]:
-    function = {0: Nest, 2: Tiles, 3: GatedTiles}[kernel.factors](kernel)
+    function = {0: Nest, 2: Tiles, 3: GatedTiles, 4: ListedTiles}[kernel.factors](kernel)
     return function.text(name), function.units
 
 

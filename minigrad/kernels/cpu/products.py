@@ -5,11 +5,13 @@ other. This picks the axis that goes into the vector, and lays that operand out 
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
-from minigrad.compiler.expr import Expr, Unsupported, dense_strides, elementwise, node
-from minigrad.compiler.views import base_of, broadcast, laid_out, view
+from minigrad.compiler.arrays import INDEX
+from minigrad.compiler.expr import Expr, dense_strides, elementwise, node, positions, where
+from minigrad.compiler.views import base_of, broadcast, laid_out, scatter_add, view
 from minigrad.kernels.cpu import processor
 
 DEPTH = 256  # the products in one sum, at which a strip of an operand fills half the nearest cache
@@ -17,29 +19,35 @@ DEPTH = 256  # the products in one sum, at which a strip of an operand fills hal
 
 def product(a: Expr, b: Expr, summed: list[int], gate: Expr | None) -> Expr | None:
     """See `Target.product`."""
-    if gate is not None and _cells(b) > 32:  # or else looking at the gate takes as long as the row
+    gates = [] if gate is None else [gate]
+    if gate is not None and [i for i, stride in enumerate(gate.strides) if stride] != summed:
         return _gated(a, b, summed, gate)
     for x in (a, b):
         base_of(x).products += 1
     plans = [
         (_cycles(y, axis, summed), k, axis)
         for k, (x, y) in enumerate([(a, b), (b, a)])
-        for axis in _own_axes(y, x, summed)
+        for axis in _vector_axes(x, y, summed)
         if _own_axes(x, y, summed)
     ]
     if not summed or not plans or min(plans)[0] > _cycles_as_dots(a, b, summed):
         return None
     _, swapped, axis = min(plans)
-    return _in_stretches(*((b, a) if swapped else (a, b)), summed, axis)
+    return _in_stretches([b, a, *gates] if swapped else [a, b, *gates], summed, axis)
 
 
-def _gated(a: Expr, b: Expr, summed: list[int], gate: Expr) -> Expr:
-    if a.shape[-1] == 1 or not summed:
-        raise Unsupported
-    if a.op == "constant":  # a factor has to lie in memory
-        a = _packed(a, [*range(a.ndim)])
-    b, gate = (_packed(x, [*range(x.ndim)]) for x in (b, gate))
-    return _tiled(a, b, summed, a.ndim - 1, gate)
+def _gated(a: Expr, b: Expr, summed: list[int], gate: Expr) -> Expr | None:
+    b = _packed(b, [*range(b.ndim)])
+    axes = _vector_axes(a, b, summed)
+    if _cells(b) <= 32 or not (summed and axes) or "constant" in (a.op, gate.op):
+        return None  # With so few weights, looking at the gate takes as long as a row.
+    return _tiled([a, b, gate], summed, axes[-1])
+
+
+def _vector_axes(a: Expr, b: Expr, summed: list[int]) -> list[int]:
+    """Those of `b` alone; or else one along which both lie, as in a depthwise convolution."""
+    shared = (i for i in range(a.ndim) if a.strides[i] == b.strides[i] == 1 and i not in summed)
+    return _own_axes(b, a, summed) or [i for i in shared if a.shape[i] >= 8]
 
 
 def _own_axes(x: Expr, other: Expr, summed: list[int]) -> list[int]:
@@ -71,16 +79,16 @@ def _cycles_as_dots(a: Expr, b: Expr, summed: list[int]) -> float:
     return a.size * a.dtype.itemsize / processor.REGISTER_BYTES * 1.25 + 10 * _results(a, summed)
 
 
-def _in_stretches(a: Expr, b: Expr, summed: list[int], axis: int) -> Expr:
+def _in_stretches(factors: list[Expr], summed: list[int], axis: int) -> Expr:
     """Cut a long sum into stretches, whose results are then added in float64.
 
     That keeps the operands in the cache, gives threads a share each, and stops float32 drifting.
     """
-    depth = math.prod(a.shape[i] for i in summed)
+    (a, b, *gate), depth = factors, math.prod(factors[0].shape[i] for i in summed)
     room = max(1, (_span(a) + _span(b)) // _results(a, summed), depth // 8192)
-    wanted = min(depth // DEPTH, room)
+    wanted = min(depth // (4 * DEPTH if gate else DEPTH), room)
     if depth < 4 * DEPTH or wanted < 2:
-        return _tiled(a, b, summed, axis)
+        return _tiled(factors, summed, axis, bool(gate))
     outer = []  # the summed axes that count the stretches
     for cut in summed:
         if a.shape[cut] > wanted:
@@ -90,13 +98,13 @@ def _in_stretches(a: Expr, b: Expr, summed: list[int], axis: int) -> Expr:
     n = a.shape[cut]
     parts = next((k for k in range(wanted, wanted // 2, -1) if n % k == 0), 1 if outer else wanted)
     if n % parts:
-        ends = [
-            (slice(None),) * cut + (s,) for s in (slice(n - n % parts), slice(-(n % parts), None))
-        ]
-        most = _in_stretches(a[ends[0]], b[ends[0]], summed, axis)
-        return elementwise("add", most, _tiled(a[ends[1]], b[ends[1]], summed, axis))
+        ends = slice(n - n % parts), slice(-(n % parts), None)
+        most, rest = ([x[(slice(None),) * cut + (end,)] for x in factors] for end in ends)
+        return elementwise(
+            "add", _in_stretches(most, summed, axis), _tiled(rest, summed, axis, bool(gate))
+        )
     inner = [i + 1 for i in summed if i not in outer]
-    partial = _tiled(_split(a, cut, parts), _split(b, cut, parts), inner, axis + 1)
+    partial = _tiled([_split(x, cut, parts) for x in factors], inner, axis + 1, bool(gate))
     total = partial.sum((0, *(i + 1 for i in outer)), np.float64, keepdims=True).astype(a.dtype)
     return total[0]
 
@@ -112,34 +120,49 @@ def _split(x: Expr, axis: int, parts: int) -> Expr:
     return view(x, (parts, *shape), (shape[axis] * x.strides[axis], *x.strides))
 
 
-def _tiled(a: Expr, b: Expr, summed: list[int], axis: int, *gate: Expr) -> Expr:
-    """The product with `axis` of `b` in the vector. The summed axes stay, with size 1."""
+def _tiled(factors: list[Expr], summed: list[int], axis: int, listed: bool = False) -> Expr:
+    """The product with `axis` of the second factor in the vector. Summed axes stay, with size 1."""
+    a, b, *gate = factors
     kept = tuple(1 if i in summed else n for i, n in enumerate(a.shape))
     order = [*(i for i in range(a.ndim) if i != axis), axis]
     strip, n = 2 * processor.REGISTER_BYTES // b.dtype.itemsize, b.shape[axis]
     step = min((abs(b.strides[i]) for i in summed if b.strides[i]), default=0) * b.dtype.itemsize
     is_wide = step >= 512 or (step >= 256 and math.prod(b.shape[i] for i in summed) >= 128)
     crowds_cache = is_wide and a.size >= 24 * _cells(b)  # its rows fall into few cache sets
-    if b.strides[axis] == 1 and not (crowds_cache and n % strip == 0):
-        return node(
-            "product",
-            (a, b, *gate),
-            kept,
-            a.dtype,
-            dense_strides(kept, order),
-            (tuple(summed), axis),
-        )
-    strips = n // strip if n % strip == 0 else 1  # each is copied into one run of memory
-    a, b, summed = _split(a, axis, strips), _split(b, axis, strips), [i + 1 for i in summed]
-    gate = tuple(_split(x, axis, strips) for x in gate)
-    stack = [i for i in range(1, b.ndim) if i not in summed and i != axis + 1]
-    b = _packed(b, [*stack, 0, *summed, axis + 1])
-    shape = tuple(1 if i in summed else n for i, n in enumerate(a.shape))
-    strides = dense_strides(shape, [*(i + 1 for i in order[:-1]), 0, axis + 1])
-    result = node("product", (a, b, *gate), shape, a.dtype, strides, (tuple(summed), axis + 1))
+    shape, strides = kept, dense_strides(kept, order)
+    if b.strides[axis] != 1 or (crowds_cache and n % strip == 0 and not listed):
+        strips = n // strip if n % strip == 0 else 1  # each is copied into one run of memory
+        a, b, *gate = (_split(x, axis, strips) for x in factors)
+        summed, axis = [i + 1 for i in summed], axis + 1
+        stack = [i for i in range(1, b.ndim) if i not in summed and i != axis]
+        b = _packed(b, [*stack, 0, *summed, axis])
+        shape = tuple(1 if i in summed else n for i, n in enumerate(a.shape))
+        strides = dense_strides(shape, [*(i + 1 for i in order[:-1]), 0, axis])
+    gate = [_list(x, gate[0], summed) for x in (a, b)] if listed else gate
+    result = node("product", (a, b, *gate), shape, a.dtype, strides, (tuple(summed), axis))
     return view(result, kept, dense_strides(kept, order))
 
 
+def _list(x: Expr, gate: Expr, summed: list[int]) -> Expr:
+    """For each sum: how many products the gate leaves out, and then where in `x` the others lie."""
+    distinct, depth = _distinct(gate), math.prod(x.shape[i] for i in summed)
+    steps = tuple(stride * (i in summed) for i, stride in enumerate(x.strides))
+    is_open: Any = distinct.reshape(-1, depth)
+    entries = where(is_open, positions(distinct.shape, steps, INDEX).reshape(-1, depth), 1)
+    lists = scatter_add(
+        entries, is_open * is_open.cumsum(1), (depth + 1, 0), (len(is_open), depth + 1)
+    )
+    strides = dense_strides(distinct.shape)
+    return view(
+        lists,
+        x.shape,
+        [(i not in summed) * s // depth * (depth + 1) for i, s in enumerate(strides)],
+    )
+
+
+def _distinct(x: Expr) -> Expr:
+    return x[tuple(slice(None if stride else 1) for stride in x.strides)]
+
+
 def _packed(x: Expr, order: list[int]) -> Expr:
-    distinct = x[tuple(slice(None if stride else 1) for stride in x.strides)]
-    return broadcast(laid_out(distinct, order), x.shape)
+    return broadcast(laid_out(_distinct(x), order), x.shape)

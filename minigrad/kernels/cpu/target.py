@@ -11,6 +11,8 @@ from minigrad.kernels.cpu.row_program import RowProgram
 
 
 class CPU(Target):
+    gates_sums = True
+
     def __init__(self) -> None:
         self.block = Block()
 

@@ -188,6 +188,13 @@ def conv_grad_bias(y: Array, mask: Array, *, plan: Plan) -> Array:
     return column_sums(as_rows(y) if mask is None else y[as_bools(mask)])
 
 
+@conv_grad_bias.override("compiler")
+def conv_grad_bias_of_all_rows(y: Array, mask: Array, *, plan: Plan) -> Array:
+    y = plan.image(y)
+    y = y if mask is None else np.where(as_bools(mask)[..., None], y, 0)
+    return y.sum(tuple(range(y.ndim - 1)))
+
+
 @conv_grad_bias.backward("y")
 def conv_grad_bias_backward(grad: Array, out: Array, y: Array, mask: Array, *, plan: Plan) -> Array:
     batch, spatial, _ = split_shape(y.shape, plan.channels_first)

@@ -1,17 +1,19 @@
-"""The code of a product that is wanted only in the rows that a mask lets through.
+"""The code of products that skip what a mask rules out: rows of the result, or terms of the sums.
 
 A stretch of rows is first sorted into two lists. Tiles are then made of the rows that are wanted,
-wherever they lie, and the others are finished with a product of zero.
+wherever they lie, and the others are finished with a product of zero. If the mask also varies along
+summed axes, as along the taps of a convolution's gradient, each tap adds its own part in that way.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 from minigrad.compiler.kernel import Kernel
 from minigrad.kernels.cpu.codegen.builder import BOOL, Vector
 from minigrad.kernels.cpu.codegen.kernel import INDEX
-from minigrad.kernels.cpu.codegen.tiles import TALLEST, ProductFunction
+from minigrad.kernels.cpu.codegen.tiles import TALLEST, ProductFunction, Rows, Tiles
 
 STRETCH = 192  # rows
 
@@ -23,10 +25,15 @@ class GatedTiles(ProductFunction):
         self.height = TALLEST // 2  # Each row's address takes a register too.
         self.row_axes = [i for i in range(self.axis) if not b.strides[i]]
         self.column_axes = [i for i in range(self.axis) if b.strides[i]]
+        self.taps = [i for i in range(kernel.kept, len(shape)) if kernel.operands[2].strides[i]]
+        self.depths = [1 if i in self.taps else n for i, n in enumerate(shape)]
         self.rows = math.prod(shape[i] for i in self.row_axes)
         self.wanted, self.unwanted = (self.value(f"alloca i64, i64 {STRETCH}") for _ in range(2))
         self.units = math.ceil(self.rows / STRETCH)
-        self.loop(*self.share(self.units), self.stretch)
+        taps = math.prod(shape[i] for i in self.taps)
+        self.loop(
+            *self.share(self.units), lambda k, _: self.loop(0, taps, partial(self.stretch, k))
+        )
 
     def at(self, pointers: Sequence[str], axes: list[int], number: Any) -> Sequence[str]:
         """The pointers at the cell of these axes that has this number."""
@@ -40,8 +47,8 @@ class GatedTiles(ProductFunction):
         row = self.load(self.advance(rows, INDEX, index), INDEX, [0]).lane(0)
         return self.at(pointers, self.row_axes, row)
 
-    def stretch(self, number: Any, _: object) -> None:
-        first = self.integer("mul", number, STRETCH)
+    def stretch(self, number: Any, tap: Any, _: object) -> None:
+        first, starts = self.integer("mul", number, STRETCH), self.at(self.pointers, self.taps, tap)
         length = self.smaller(self.integer("sub", self.rows, first), STRETCH)
 
         def sort(index: Any, counts: list[Vector]) -> list[Vector]:
@@ -49,14 +56,14 @@ class GatedTiles(ProductFunction):
             entry = counts[0].new(f"bitcast i64 {row} to <1 x i64>")
             for rows, count in zip((self.wanted, self.unwanted), counts):
                 self.store(self.advance(rows, INDEX, count.lane(0)), entry, [0])
-            gate = self.load(self.at(self.pointers, self.row_axes, row)[2], BOOL, [0])
+            gate = self.load(self.at(starts, self.row_axes, row)[2], BOOL, [0])
             return [counts[0] + gate.astype(INDEX), counts[1] + (1 - gate.astype(INDEX))]
 
         counts = [x.lane(0) for x in self.loop(0, length, sort, [self.constant(0, INDEX, 1)] * 2)]
         strips, rest = divmod(self.kernel.shape[self.axis], self.width)
 
         def columns(number: Any, _: object) -> None:
-            pointers = self.at(self.pointers, self.column_axes, number)
+            pointers = self.at(starts, self.column_axes, number)
 
             def strip(index: Any, lanes: int) -> None:
                 self.strip(self.moved(pointers, self.axis, index, self.width), lanes, *counts)
@@ -75,7 +82,7 @@ class GatedTiles(ProductFunction):
             first = self.integer("mul", number, self.height)
             places = (self.smaller(self.integer("add", first, k), last) for k in range(self.height))
             rows = [self.listed(pointers[:1], self.wanted, place)[0] for place in places]
-            self.multiply([(row, 0) for row in rows], pointers[1], lanes)
+            self.multiply([(row, 0) for row in rows], pointers, lanes)
 
             def finish(row: Any, _: object) -> None:
                 cell = self.listed(pointers, self.wanted, self.integer("add", first, row))
@@ -88,4 +95,24 @@ class GatedTiles(ProductFunction):
 
         tiles = self.integer("udiv", self.integer("add", last, self.height), self.height)
         self.when(0, "slt", wanted, lambda: self.loop(0, tiles, tile))
-        self.when(0, "slt", unwanted, lambda: self.loop(0, unwanted, skip))
+        if not self.taps:
+            self.when(0, "slt", unwanted, lambda: self.loop(0, unwanted, skip))
+
+
+class ListedTiles(Tiles):
+    """Its sums go through lists of offsets, whose first entries count the products left out."""
+
+    def multiply(self, rows: Rows, pointers: Sequence[str], lanes: int) -> None:
+        def entries(k: Any) -> Iterator[str]:
+            return (self.load(self.advance(p, INDEX, k), INDEX, [0]).lane(0) for p in pointers[2:4])
+
+        def turn(k: Any, sums: list[Vector]) -> list[Vector]:
+            a, b = entries(k)
+            further = [(self.advance(start, self.dtype, a), offset) for start, offset in rows]
+            strip = self.advance(pointers[1], self.dtype, b)
+            return self.accumulate(len(self.depths), further, strip, sums)
+
+        stop = self.integer("sub", 1 + math.prod(self.depths[self.kernel.kept :]), next(entries(0)))
+        zeros = [self.constant(0, self.dtype, lanes)] * len(rows)
+        self.when(stop, "eq", 1, lambda: self.keep(zeros))
+        self.when(1, "slt", stop, lambda: self.keep(self.loop(1, stop, turn, zeros)))

@@ -13,6 +13,7 @@ from minigrad.kernels.cpu.codegen.builder import Vector
 from minigrad.kernels.cpu.codegen.kernel import Block, KernelFunction
 
 MOST_NARROW = 64  # values that one lane may add up in float32
+RUNNING = {"cumsum": -0.0, "cumprod": 1}  # with the total that each starts from
 LEAST_UNITS = 32
 LONGEST_TURN = 20_000_000  # cycles
 
@@ -93,6 +94,8 @@ class Nest(KernelFunction):
                 dtype = np.dtype(np.float64)
             totals.append(self.constant(_identity(store.how, dtype), dtype, lanes))
         for store, total in zip(kernel.stores, self.inner(self.summed, pointers, totals)):
+            if store.how in RUNNING:
+                continue
             dtype, strides = kernel.operands[store.view]
             total = total.astype(np.promote_types(total.dtype, dtype))
             while is_across and total.lanes > 1:
@@ -108,14 +111,17 @@ class Nest(KernelFunction):
         """Loop over the summed axes. With `lanes`, only so many lanes get a value."""
         if not axes:
             width = totals[0].lanes
-            values = self.body(pointers, {} if self.axis is None else {self.axis: lanes or width})
-            updated = []
+            block = {} if self.axis is None else {self.axis: lanes or width}
+            values, updated = self.body(pointers, block), []
             for store, total in zip(self.kernel.stores, totals):
                 value = values[store.term].astype(total.dtype)
                 if lanes:
                     blank = value.like(_identity(store.how, value.dtype))
                     value = value.shuffle([min(lane, lanes) for lane in range(width)], blank)
                 updated.append(_combine(store.how, total, value))
+                if store.how in RUNNING:
+                    at, places = self.places(pointers[store.view], store.view, block)
+                    self.store(at, updated[-1], places)
             return updated
         axis, turns = axes[0], self.turns(axes[0])
         step = self.width if axis == self.axis else 1
@@ -143,7 +149,8 @@ def _vector_axis(kernel: Kernel) -> int | None:
         across = 10 * results * (axis >= kernel.kept)
         return 8 * kernel.cycles / lanes + cells * scattered + across
 
-    axes = range(len(kernel.shape))
+    is_running = any(store.how in RUNNING for store in kernel.stores)
+    axes = range(kernel.kept if is_running else len(kernel.shape))
     if kernel.scatters:  # two lanes must not meet in one cell
         target = kernel.operands[kernel.stores[0].view]
         return next((axis for axis in axes if target.strides[axis] == 1), None)
@@ -164,6 +171,8 @@ def _across(kernel: Kernel, axis: int | None) -> int | None:
 
 
 def _identity(how: str, dtype: DType) -> Any:
+    if how in RUNNING:
+        return RUNNING[how]
     if how == "add" or dtype.kind == "b":
         return how == "min"
     low, high = (
@@ -173,7 +182,7 @@ def _identity(how: str, dtype: DType) -> Any:
 
 
 def _combine(how: str, total: Vector, value: Vector) -> Vector:
-    if how == "add":
-        return total + value
+    if how in ("add", *RUNNING):
+        return total * value if how == "cumprod" else total + value
     best = (value > total if how == "max" else value < total).select(value, total)
     return value.differs(value).select(value, best) if value.dtype.kind == "f" else best

@@ -24,20 +24,25 @@ class ProductFunction(KernelFunction):
         super().__init__(kernel)
         self.dtype, self.axis = kernel.operands[0].dtype, kernel.kept - 1
         self.width = 2 * processor.REGISTER_BYTES // self.dtype.itemsize  # of a strip
+        self.depths = [*kernel.shape]  # how far a tile goes along each summed axis
         kind = element_type(self.dtype)
         self.scratch = self.value(f"alloca {kind}, i64 {TALLEST * self.width}, align 64")
 
-    def multiply(self, rows: Rows, strip: str, lanes: int) -> None:
+    def multiply(self, rows: Rows, pointers: Sequence[str], lanes: int) -> None:
         """Leave in `scratch` the tile of these rows of the first factor, times a strip."""
         zeros = [self.constant(0, self.dtype, lanes)] * len(rows)
-        for row, total in enumerate(self.accumulate(self.kernel.kept, rows, strip, zeros)):
-            self.store(self.advance(self.scratch, self.dtype, row, self.width), total, range(lanes))
+        self.keep(self.accumulate(self.kernel.kept, rows, pointers[1], zeros))
+
+    def keep(self, sums: list[Vector]) -> None:
+        for row, x in enumerate(sums):
+            self.store(self.advance(self.scratch, self.dtype, row, self.width), x, range(x.lanes))
 
     def accumulate(self, axis: int, rows: Rows, strip: str, sums: list[Vector]) -> list[Vector]:
         if axis == len(self.kernel.shape):
             lanes = sums[0].lanes
             column = self.load(strip, self.dtype, range(lanes))
-            values = (self.load(start, self.dtype, [offset] * lanes) for start, offset in rows)
+            steps = [k * self.kernel.operands[0].strides[self.axis] for k in range(lanes)]
+            values = (self.load(start, self.dtype, [at + k for k in steps]) for start, at in rows)
             return [value.multiply_add(column, total) for value, total in zip(values, sums)]
 
         def turn(index: Any, sums: list[Vector]) -> list[Vector]:
@@ -48,7 +53,7 @@ class ProductFunction(KernelFunction):
             next_strip = self.advance(strip, self.dtype, index, b)
             return self.accumulate(axis + 1, further, next_strip, sums)
 
-        return self.loop(0, self.kernel.shape[axis], turn, sums)
+        return self.loop(0, self.depths[axis], turn, sums)
 
     def finish(self, pointers: Sequence[str], row: Any, lanes: int) -> None:
         """Apply the loop's other terms to a row of the tile."""
@@ -115,5 +120,5 @@ class Tiles(ProductFunction):
             self.finish(self.moved(pointers, self.row_axis, row), row, lanes)
 
         down = self.kernel.operands[0].strides[self.row_axis]
-        self.multiply([(pointers[0], row * down) for row in range(rows)], pointers[1], lanes)
+        self.multiply([(pointers[0], row * down) for row in range(rows)], pointers, lanes)
         self.loop(0, rows, finish)
