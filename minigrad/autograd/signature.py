@@ -26,7 +26,7 @@ class Signature:
         try:
             bound = self._full.bind(*args, **keywords)
         except TypeError as error:
-            names = ", ".join(self._full.parameters)
-            raise TypeError(f"{self.name}: {error}. It takes ({names}).") from None
+            bare = [inspect.Parameter(p.name, p.kind) for p in self._full.parameters.values()]
+            raise TypeError(f"{self.name}: {error}. It takes {inspect.Signature(bare)}.") from None
         bound.apply_defaults()
         return bound.args, bound.kwargs

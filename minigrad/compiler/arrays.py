@@ -58,7 +58,7 @@ def _extreme(
     how: str, x: Expr, axis: Axis = None, *, keepdims: bool = False, initial: float | None = None
 ) -> Expr:
     if initial not in (None, -np.inf if how == "max" else np.inf):  # those change nothing
-        raise Unsupported
+        raise Unsupported("initial=")
     return reduce(how, x, _axes(x, axis), keepdims, x.dtype)
 
 
@@ -86,9 +86,9 @@ def _matmul(a: Expr, b: Expr) -> Expr:
     return out[..., 0 if a.ndim == 1 else slice(None), 0 if b.ndim == 1 else slice(None)]
 
 
-def _concatenate(arrays: Sequence[Operand], axis: int = 0) -> Expr:
-    xs = [constant(x) for x in arrays]
-    first, axis = xs[0], axis % xs[0].ndim
+def _concatenate(arrays: Sequence[Operand], axis: int | None = 0) -> Expr:
+    xs = [constant(x).reshape(-1) if axis is None else constant(x) for x in arrays]
+    first, axis = xs[0], (axis or 0) % xs[0].ndim
     edges = [0, *itertools.accumulate(x.shape[axis] for x in xs)]
     parts = [(*[slice(None)] * axis, slice(*ends)) for ends in itertools.pairwise(edges)]
     shape = (*first.shape[:axis], edges[-1], *first.shape[axis + 1 :])
@@ -141,6 +141,7 @@ def _locate(shape: Ints, strides: Ints, index: tuple[Any, ...]) -> tuple[Ints, I
 
 def _getitem(x: Expr, index: Any) -> Expr:
     index = index if isinstance(index, tuple) else (index,)
+    index = tuple(np.array(entry) if isinstance(entry, list) else entry for entry in index)
     if not any(map(_is_array, index)):
         offset, shape, strides = views.region(x.shape, x.strides, index)
         return views.view(x, shape, strides, offset)
@@ -173,9 +174,9 @@ FUNCTIONS.update(
         np.matmul: _matmul,
         np.concatenate: _concatenate,
         np.broadcast_to: lambda x, shape: views.broadcast(x, np.broadcast_shapes(x.shape, shape)),
-        np.transpose: views.transpose,
+        np.transpose: lambda x, axes=None: views.transpose(x, axes),
         np.squeeze: functools.partial(_reshaped_by, np.squeeze),
         np.expand_dims: functools.partial(_reshaped_by, np.expand_dims),
-        np.reshape: views.reshape,
+        np.reshape: lambda x, shape: views.reshape(x, shape),
     }
 )

@@ -75,14 +75,14 @@ class Expr(NDArrayOperatorsMixin):
         self.ndim, self.size, self.order = len(shape), math.prod(shape), next(_clock)
 
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise Unsupported
+        raise Unsupported("a conversion to a NumPy array")
 
     def __bool__(self) -> NoReturn:
-        raise Unsupported
+        raise Unsupported("a branch on a value")
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Expr:
         if method != "__call__" or kwargs:
-            raise Unsupported
+            raise Unsupported(f"this form of np.{ufunc.__name__}")
         weak = all(_is_weak(x) for x in inputs)
         *dtypes, dtype = ufunc.resolve_dtypes((*(_kind(x, weak) for x in inputs), None))
         args = [cast(x, each) for x, each in zip(inputs, dtypes)]
@@ -93,7 +93,7 @@ class Expr(NDArrayOperatorsMixin):
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Expr:
         if function not in FUNCTIONS:
-            raise Unsupported
+            raise Unsupported(f"np.{function.__name__}")
         result: Expr = FUNCTIONS[function](*args, **kwargs)
         return result
 
@@ -102,7 +102,7 @@ class Expr(NDArrayOperatorsMixin):
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(name)
         if (function := getattr(np, name, None)) not in FUNCTIONS:
-            raise Unsupported
+            raise Unsupported(f".{name}")
         return functools.partial(FUNCTIONS[function], self)
 
     def __len__(self) -> int:
@@ -204,7 +204,7 @@ def cast(x: Operand, dtype: DType) -> Expr:
     if x.op == "constant":
         return constant(np.broadcast_to(value_of(x), x.shape), dtype)
     if x.dtype.kind == "f" and dtype.kind in "iu":  # what NaN becomes is up to NumPy
-        raise Unsupported
+        raise Unsupported("a cast of floats to ints")
     return elementwise("cast", x, dtype=dtype)
 
 

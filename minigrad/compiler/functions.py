@@ -50,7 +50,10 @@ def _extreme(beats: np.ufunc, x: Expr, y: Expr) -> Expr:
     return where(beats(y, x) if is_number else beats(y, x) | (y != y), y, x)
 
 
-def _clip(x: Operand, low: Operand, high: Operand) -> Any:
+def _clip(
+    x: Operand, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None
+) -> Any:
+    low, high = min if a_min is None else a_min, max if a_max is None else a_max
     x = x if low is None else np.maximum(x, low)
     return x if high is None else np.minimum(x, high)
 
@@ -84,6 +87,8 @@ FUNCTIONS.update(
         np.logical_or: lambda x, y: truth(x) | truth(y),
         np.logical_xor: lambda x, y: truth(x) ^ truth(y),
         np.logical_not: lambda x: ~truth(x),
+        np.positive: lambda x: x,
+        np.astype: Expr.astype,
         np.copy: lambda x, order="K": x,
         np.zeros_like: lambda x, dtype=None: _full_like(x, 0, dtype),
         np.ones_like: lambda x, dtype=None: _full_like(x, 1, dtype),

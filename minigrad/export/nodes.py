@@ -4,15 +4,15 @@ from collections.abc import Mapping
 from typing import Any
 
 from minigrad.autograd.open_size import symbols_in
-from minigrad.engine import AnyOp, Rule, as_tensor, is_open, override, same_shape, wrap
+from minigrad.engine import AnyOp, Rule, as_tensor, is_open, override, wrap
 from minigrad.export.operators import RULES
 from minigrad.export.writer import CannotWrite, Wire, Writer
-from minigrad.frontend import UserOp, leaves
-from minigrad.ops.formula_op import FormulaOp
+from minigrad.frontend import UserOp, leaves, with_line
+from minigrad.ops.formula_op import FormulaOp, check_results
 from minigrad.transforms.graph import Graph, Node, Value, values_in
 from minigrad.transforms.staging import Stager
 
-NO_OPERATOR = "ONNX has no operator that we know for it. Compose it of other ops"
+NO_OPERATOR = "ONNX has no operator that we know for {!r}. Compose it of other ops"
 
 
 class GraphWriter(Writer):
@@ -42,13 +42,15 @@ class GraphWriter(Writer):
     def _write_formula(self, node: Node, expanding: tuple[AnyOp, ...]) -> list[Wire]:
         formula = formula_of(node.op)
         if node.op in expanding:  # as when the forward of `det` calls `np.linalg.det`
-            raise CannotWrite(NO_OPERATOR)
+            raise CannotWrite(NO_OPERATOR.format(node.op.name))
         try:
             graph = _stage_formula(formula, node)
             for part in needed_nodes(graph):
                 self.write(part, (*expanding, node.op))
         except Exception as error:  # NumPy code can fail on a Tensor in any way
-            raise CannotWrite(NO_OPERATOR) from error
+            if isinstance(node.op, UserOp):
+                raise CannotWrite(f"in its formula, {with_line(error)}") from error
+            raise CannotWrite(NO_OPERATOR.format(node.op.name)) from error
         if graph.branches:
             raise CannotWrite(f"its formula branches on an open size: {graph.branches[0]}")
         self.assumptions += graph.assumptions
@@ -65,7 +67,7 @@ def formula_of(op: AnyOp) -> Rule:
             "with mg.op(fused=True); else compose it of other ops"
         )
     draws = "it draws random numbers. For dropout call .eval(); else make them an input"
-    raise CannotWrite(draws if isinstance(op, FormulaOp) else NO_OPERATOR)
+    raise CannotWrite(draws if isinstance(op, FormulaOp) else NO_OPERATOR.format(op.name))
 
 
 def _stage_formula(formula: Rule, node: Node) -> Graph:
@@ -73,9 +75,10 @@ def _stage_formula(formula: Rule, node: Node) -> Graph:
     inputs = [wrap(x) if isinstance(x, Value) else x for x in node.inputs]
     with override(grad_enabled=False), Stager() as stager:
         results = list(map(as_tensor, leaves(formula(*inputs, **node.settings))))
-        for value, y in zip(values_in([node.out, node.saved]), results, strict=True):
-            if not same_shape(value.shape, y.shape):
-                raise ValueError(f"its shape rule says {value.shape}, but forward gave {y.shape}.")
+        promised = values_in([node.out, node.saved])
+        if not isinstance(node.op, UserOp):  # a built-in op's dtype is its shape rule's
+            results = [y.astype(x.dtype) for x, y in zip(promised, results, strict=True)]
+        check_results(node.op, promised, results)
         return stager.finish(results)
 
 

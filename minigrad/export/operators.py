@@ -150,6 +150,7 @@ _ARITHMETIC: dict[AnyOp, Formula] = {
     arithmetic.minimum: "Min",
     arithmetic.clip_op: lambda x, low, high: x.Max(low).Min(high),  # Clip takes no arrays as bounds
     logic.round_op: _round,
+    logic.rint: "Round",
     elementary.exp: "Exp",
     elementary.expm1: _expm1,
     elementary.log: "Log",

@@ -10,6 +10,6 @@ from minigrad.frontend import methods  # It gives Tensor its methods.
 from minigrad.frontend.arguments import arguments_in, check_choice, expect, read_int, require
 from minigrad.frontend.grad_mode import Unpriced, is_intercepted, no_grad
 from minigrad.frontend.recovery import recovering
-from minigrad.frontend.source import Line, user_line, warn_user
+from minigrad.frontend.source import Line, user_line, warn_user, with_line
 from minigrad.frontend.tree import Tree, branches, leaves, map_leaves, tensors_in, with_leaves
 from minigrad.frontend.user_ops import UserOp

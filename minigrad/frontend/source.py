@@ -5,6 +5,7 @@ from __future__ import annotations
 import dis
 import linecache
 import sys
+import traceback
 import warnings
 from types import FrameType
 from typing import NamedTuple
@@ -32,6 +33,14 @@ def user_line() -> Line:
     return Line(frame.f_code.co_filename, frame.f_lineno)
 
 
+def with_line(error: Exception) -> str:
+    """The error's message, and the innermost of the user's lines that it came through."""
+    frames = traceback.walk_tb(error.__traceback__)
+    lines = [Line(frame.f_code.co_filename, n) for frame, n in frames if not _is_library(frame)]
+    message = str(error).strip().rstrip(".") or type(error).__name__
+    return f"{message}, at {lines[-1]}" if lines else message
+
+
 def warn_user(message: str) -> None:
     """A warning that points at that call."""
     warnings.warn(message, stacklevel=_user_frame()[1])
@@ -45,8 +54,12 @@ def is_item_assignment() -> bool:
     return step in ("STORE_SUBSCR", "STORE_SLICE")
 
 
+def _is_library(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).partition(".")[0] in _LIBRARIES
+
+
 def _user_frame() -> tuple[FrameType, int]:
     frame, depth = sys._getframe(), 0
-    while frame.f_back and str(frame.f_globals.get("__name__")).partition(".")[0] in _LIBRARIES:
+    while frame.f_back and _is_library(frame):
         frame, depth = frame.f_back, depth + 1
     return frame, depth

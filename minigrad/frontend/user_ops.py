@@ -313,7 +313,7 @@ def op(  # type: ignore[misc]
     - `moves`: it only rearranges values, so it is free and passes on what `where` selected.
     - `outputs`: forward returns a tuple of so many, and rules get `grad` and `out` as tuples.
     - `along`: the setting that holds the axes that it works along, all others being independent.
-    - `fused`: forward is a formula of its arguments alone, to be compiled and exported.
+    - `fused`: forward is a formula of its arguments alone, for `jit` and `export_onnx`.
 
     >>> @mg.op(elementwise=True, flops=2)
     ... def cube(x):
@@ -338,7 +338,6 @@ def op(  # type: ignore[misc]
             moves=moves,
             outputs=outputs,
             along=along,
-            passes=4 if fused and (elementwise or along is not None) and not saves else 0,
             has_effects=not fused,
         )
         made.formula = forward

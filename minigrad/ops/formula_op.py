@@ -4,13 +4,14 @@ That formula runs on arrays, on the compiler's Exprs, and on Tensors, where it f
 ops for ONNX. A faster form for one of those is an override, which tests hold to the formula.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from minigrad.autograd.op import Arguments, F, Result, Rule
+from minigrad.autograd.op import AnyOp, Arguments, F, Result, Rule
+from minigrad.autograd.spec import Spec, same_shape
 from minigrad.kernels import by_rows, compiles
 from minigrad.ops.errors import ExplainedOp
 
@@ -23,7 +24,9 @@ class FormulaOp(ExplainedOp[Arguments, Result]):
     # The setting that holds the axis or axes that it works along, or fixed axes from the end.
     # Places on the other axes do not affect one another.
     along: str | int | tuple[int, ...] | None = None
-    passes: int = 0  # that NumPy makes over its input. If there are any, a large one is compiled.
+    # How many NumPy makes over its input. If there are any, a large one is compiled `by_rows`. The
+    # formula then sees neither its true leading axes nor its floats, so no user's op has passes.
+    passes: int = 0
     has_effects: bool = False  # forward has to run at every call, as a random draw's does
     is_builtin: ClassVar[bool] = True
 
@@ -60,3 +63,18 @@ class FormulaOp(ExplainedOp[Arguments, Result]):
         if is_large and (out := by_rows(self.formula, inputs, settings, self.along)) is not None:
             return out
         return self.overrides.get("numpy", self.forward)(*inputs, **settings)
+
+
+def check_results(op: AnyOp, promised: Sequence[Any], results: Sequence[Any]) -> None:
+    """Hold the results of forward to the Specs that the shape rule gave."""
+    found = [(np.shape(y), np.result_type(getattr(y, "dtype", y))) for y in results]
+    pairs = [*zip(promised, found)]
+    fits = len(found) == len(promised) and all(
+        same_shape(y.shape, shape) for y, (shape, _) in pairs
+    )
+    if not fits or any(y.dtype != dtype for y, (_, dtype) in pairs):
+        mend = " To give a dtype, have the rule return an mg.Spec." if fits else ""
+        specs = [Spec(*each) for each in found]
+        raise TypeError(
+            f"{op.name}: its shape rule says {promised}, but forward gave {specs}.{mend}"
+        )

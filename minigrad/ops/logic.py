@@ -66,6 +66,7 @@ sign = _flat(np.sign)
 floor = _flat(np.floor)
 ceil = _flat(np.ceil)
 trunc = _flat(np.trunc)
+rint = _flat(np.rint)
 floor_divide = _flat(np.floor_divide)
 
 
@@ -75,7 +76,7 @@ def round_op(x: Array, *, decimals: int) -> Array:
 
 
 round_op.backward("x")(flat_backward)
-ROUNDING_OPS = (floor, ceil, trunc, floor_divide, round_op)  # their results are stairs
+ROUNDING_OPS = (floor, ceil, trunc, rint, floor_divide, round_op)  # their results are stairs
 
 
 @implements(np.round, np.around)

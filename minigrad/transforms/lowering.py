@@ -20,10 +20,10 @@ from minigrad.compiler.loops import Callback
 from minigrad.compiler.schedule import Schedule
 from minigrad.compiler.target import Program, Target, building
 from minigrad.engine import override
-from minigrad.frontend import UserOp, leaves
+from minigrad.frontend import UserOp, leaves, with_line
 from minigrad.ops import random
 from minigrad.ops.creation import full_op
-from minigrad.ops.formula_op import FormulaOp
+from minigrad.ops.formula_op import FormulaOp, check_results
 from minigrad.transforms.graph import Graph, Node, Value, values_in
 
 LEAST_DRAWS = 4096  # Fewer take NumPy less time than their loops take to launch.
@@ -76,10 +76,10 @@ class Lowering:
             self.exprs[node.out] = self.uniform(node.out)
             return
         given = [self.expr(x) if isinstance(x, Value) else x for x in node.inputs]
-        new = _on_exprs(node, given, results) if is_pure else None
-        if new is None:
+        new = _on_exprs(node, given, results) if is_pure else ""
+        if isinstance(new, str):
             arrays = [x for x in given if isinstance(x, Expr)]
-            call = Expr("call", arrays, (), np.dtype(bool), None, _callback(node))
+            call = Expr("call", arrays, (), np.dtype(bool), None, _callback(node, new))
             if not (is_pure and op.counted):  # an uncounted one may be a check
                 self.effects.append(call)
             new = [_result(call, index, value) for index, value in enumerate(results)]
@@ -115,21 +115,22 @@ class Lowering:
         return None  # it will raise again when the program runs
 
 
-def _on_exprs(node: Node, given: list[Any], results: list[Value]) -> list[Expr] | None:
-    """The op's results by its formula, or None if that goes beyond what Exprs can do."""
+def _on_exprs(node: Node, given: list[Any], results: list[Value]) -> list[Expr] | str:
+    """The op's results by its formula, or else why that goes beyond what Exprs can do."""
     assert isinstance(node.op, FormulaOp)
     arrays = [x for x in (*given, *results) if isinstance(x, (Expr, Value))]
     if not all(x.size and is_native(x.dtype) for x in arrays):
-        return None
+        return "an array is empty, or its dtype is not compiled"
     rule = node.op.overrides.get("compiler", node.op.formula)
-    with suppress(Exception):  # if the inputs are at fault, forward will say so
+    try:
         new = [constant(y) for y in leaves(rule(*given, **node.settings))]
-        if [(y.shape, y.dtype) for y in new] == [(y.shape, y.dtype) for y in results]:
-            return new
-    return None
+    except Exception as error:  # if the inputs are at fault, forward will say so
+        return f"not compiled: {with_line(error)}"
+    fits = [(y.shape, y.dtype) for y in new] == [(y.shape, y.dtype) for y in results]
+    return new if fits else "it departs from its shape rule"
 
 
-def _callback(node: Node) -> Callback:
+def _callback(node: Node, reason: str) -> Callback:
     is_users, expected = isinstance(node.op, UserOp), values_in((node.out, node.saved))
 
     def run(arrays: list[Any]) -> list[Any]:
@@ -137,15 +138,10 @@ def _callback(node: Node) -> Callback:
         inputs = [next(given) if isinstance(x, Value) else x for x in node.inputs]
         with np.errstate(all="ignore"):
             results = leaves(node.op.run(inputs, node.settings))
-        found = [(np.shape(y), np.result_type(y)) for y in results]
-        if found != [(y.shape, y.dtype) for y in expected]:
-            raise TypeError(
-                f"{node.op.name}: its shape rule says {expected}, but forward gave {found}. "
-                "To give a dtype, have the rule return an mg.Spec."
-            )
+        check_results(node.op, expected, results)
         return [np.array(y) for y in results] if is_users else results
 
-    return Callback(node.op.name, run)
+    return Callback(f"{node.op.name} ({reason})" if is_users and reason else node.op.name, run)
 
 
 def _result(call: Expr, index: int, value: Value) -> Expr:

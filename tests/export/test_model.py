@@ -124,9 +124,11 @@ REFUSED = [
         r"'relu'.*fused=True.*test_model.py:\d+.*relu\(x\) \* 2",
     ),
     (lambda x: shapeless(x), NotImplementedError, r"'shapeless'.*fused=True.*test_model.py:\d+"),
-    (itself, NotImplementedError, "'itself': ONNX has no operator"),
-    (fused(lambda x: np.asarray(x) + 1), NotImplementedError, "ONNX has no operator"),
-    (fused(lambda x: x.sum(-1, keepdims=True)), NotImplementedError, "ONNX has no operator"),
+    (itself, NotImplementedError, "ONNX has no operator that we know for 'itself'"),
+    (fused(lambda x: np.asarray(x) + 1), NotImplementedError, r"in its formula.*np\.asarray\(x\)"),
+    (fused(lambda x: x << 1 if x.size else x), NotImplementedError, "in its formula.*<<.* at "),
+    (fused(lambda x: np.cumprod(x, 0)), NotImplementedError, "in its formula.* for 'cumprod'"),
+    (fused(lambda x: x.sum(-1, keepdims=True)), NotImplementedError, "its shape rule says"),
     (fused(lambda x: x if x.shape[0] == 2 else -x), NotImplementedError, "branches.*N == 2"),
     (lambda x: DROPOUT(x), NotImplementedError, r"random.*\.eval\(\).*DROPOUT\(x\)"),
     (lambda x: NORM(x), ValueError, "keeps no state"),
@@ -176,6 +178,16 @@ def test_a_fused_op_is_written_as_its_formula(tmp_path):
     session = exported(tmp_path, fn, mg.Spec(("N", "M")))
     for shape in (1, 4), (3, 2):
         assert_agrees(session, fn, floats(*shape))
+
+
+def test_a_fused_op_is_never_cast_to_the_dtype_of_its_shape_rule(tmp_path):
+    op = mg.op(fused=True)(lambda x: np.log(np.exp(x).sum(-1)))
+    spec, x = mg.Spec(("N", 4), "int32"), np.arange(8, dtype=np.int32).reshape(2, 4)
+    op.shape(lambda x: x.shape[:-1])
+    with pytest.raises(NotImplementedError, match=r"int32.*float64.*return an mg\.Spec"):
+        exported(tmp_path, op, spec)
+    op.shape(lambda x: mg.Spec(x.shape[:-1], "float64"))
+    np.testing.assert_allclose(run(exported(tmp_path, op, spec), x)[0], [3.44019, 7.44019], 1e-5)
 
 
 def test_an_op_that_no_result_needs_does_not_matter(tmp_path):

@@ -72,6 +72,7 @@ SAMPLES = {
     "clamp_grad": Sample(with_(clamp_grad, limits=(-1, 1)), (2, 3), (2, 3)),
     "gelu tanh": Sample(with_(mg.gelu, "tanh"), (2, 3)),
     "trunc": Sample(np.trunc, (2, 3)),
+    "rint": Sample(np.rint, (2, 3)),
     "bitwise": Sample(lambda x: (~(x > 0) & (x < -1) | (x > 1) ^ (x > 1.5)) * x, (2, 3)),
     "power": Sample(mg.power, (2, 3), (3,), domain=POSITIVE),
     "power of a number": Sample(lambda x: x**3 + 2**x, (2, 3)),

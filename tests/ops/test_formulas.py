@@ -5,6 +5,7 @@ import pytest
 
 import minigrad as mg
 from minigrad.frontend.tree import leaves
+from minigrad.kernels import by_rows
 from minigrad.ops.registry import OPS
 from minigrad.ops.softmax import mask_scores
 from minigrad.transforms.tape import arrays_of
@@ -76,7 +77,8 @@ def test_new_rows_and_new_floats_compile_nothing():
     for rows, temperature in (500, 0.5), (731, 2.0), (1000, 3.0):
         x = np.random.default_rng(rows).normal(size=(2, rows, 50)).astype(np.float32)
         expected = temperature * np.logaddexp.reduce(x / temperature, -1, np.float64)
-        np.testing.assert_allclose(tempered(x, temperature=temperature), expected, 1e-6)
+        found = by_rows(tempered.formula, [x], {"axis": -1, "temperature": temperature}, "axis")
+        np.testing.assert_allclose(found, expected, 1e-6)
     assert len(runs) == 1 and runs[0] is not np.ndarray
 
 
@@ -95,6 +97,83 @@ def test_a_formula_beyond_the_compiler_runs_on_arrays(wrap):
     op.shape(lambda x: x)
     x = np.random.default_rng(0).normal(size=(300, 100)).astype(np.float32)
     np.testing.assert_array_equal(wrap(op)(x), np.sort(x))
+
+
+@pytest.mark.parametrize("wrap", [lambda fn: fn, mg.jit])
+@pytest.mark.parametrize(
+    "scale",
+    [
+        lambda x, t: t if isinstance(t, float) else 1,
+        lambda x, t: t if np.isscalar(t) else t[:, None],
+        lambda x, t: x.ndim,
+        lambda x, t: x.shape[0],
+    ],
+)
+def test_a_users_formula_sees_the_true_shapes_and_settings(scale, wrap):
+    op = mg.op(fused=True, along=-1)(lambda x, *, t: np.exp(x).sum(-1) / scale(x, t))
+    op.shape(lambda x, t: x.shape[:-1])
+    x = np.random.default_rng(0).normal(size=(4, 128, 512)).astype(np.float32)
+    found = wrap(lambda x: op(x, t=2.0))(x)
+    np.testing.assert_allclose(found, np.exp(x).sum(-1) / scale(x, 2.0), 1e-5)
+
+
+def jitted(formula, x):
+    """The formula as a compiled op, which has given NumPy's result."""
+    op, expected = mg.op(fused=True)(formula), formula(x)
+    op.shape(lambda x: mg.Spec(expected.shape, expected.dtype))
+    compiled = mg.jit(op)
+    np.testing.assert_array_equal(np.asarray(compiled(x)), expected, strict=True)
+    return compiled
+
+
+MATRIX = np.arange(-5, 7, dtype=np.float32).reshape(3, 4) / 2
+
+
+@needs_numba
+@pytest.mark.parametrize(
+    "formula",
+    [
+        lambda x: +x.clip(0) + x.clip(max=1) + np.clip(x, a_min=None, a_max=2),
+        lambda x: np.reshape(np.transpose(x, axes=(-1, 0)), (2, 6)),
+        lambda x: np.astype(x > 0, np.int32) & 3,
+        lambda x: np.concatenate([x[:, [0, -1]], x[[2, 0], [1, 1]]], axis=None),
+    ],
+)
+def test_numpys_spellings_are_compiled(formula):
+    assert "In Python: nothing" in jitted(formula, MATRIX).explain()
+
+
+@needs_numba
+@pytest.mark.parametrize(
+    ("formula", "words"),
+    [
+        (lambda x: np.sort(x), "np.sort, at "),
+        (lambda x: x.astype(int), "floats to ints, at "),
+        (lambda x: x.sum(-1, where=x > 0), "'where', at "),
+        (lambda x: x.max(-1, initial=0), "x.max(-1, initial=0)"),
+    ],
+)
+def test_explain_says_why_a_formula_is_not_compiled(formula, words):
+    assert words in jitted(formula, MATRIX).explain()
+
+
+def test_errors_speak_of_the_users_call():
+    gap = mg.op(fused=True, along="axis")(lambda a, b, *, axis=-1: np.square(a - b).sum(axis))
+    x = np.ones((256, 512), np.float32)
+    with pytest.raises(ValueError, match=r"shapes \(256,512\) \(256,7\)"):
+        gap(x, x[:, :7])
+    with pytest.raises(TypeError, match=r"It takes \(a, b, \*, axis\)"):
+        gap(x, x, 0)
+
+
+@needs_numba
+def test_only_a_wrong_dtype_is_blamed_on_the_dtype():
+    op = mg.op(fused=True)(lambda x: x / 2)
+    op.shape(lambda x: (3,))
+    with pytest.raises(TypeError, match=r"forward gave \[Spec\(\(2,\), 'float64'\)\]\.$"):
+        mg.jit(op)(np.ones(2))
+    with pytest.raises(TypeError, match="To give a dtype"):
+        mg.jit(op)(np.ones(3, int))
 
 
 def test_along_names_a_setting():
