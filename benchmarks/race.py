@@ -1,8 +1,10 @@
 """Timing: each contender lives in a process of its own, and they take turns."""
 
+import ctypes
 import importlib
 import multiprocessing
 import os
+import platform
 import statistics
 import time
 from collections.abc import Callable
@@ -13,7 +15,6 @@ import numpy as np
 
 import minigrad as mg
 from benchmarks.cases import Training
-from minigrad.kernels.cpu.memory import keep_freed_memory
 
 TOLERANCE = 2e-4  # of the largest value in an array
 CONTENDERS = {"jit": "minigrad", "plain": "minigrad", "torch": "torch", "jax": "jax"}  # libraries
@@ -70,9 +71,17 @@ def _wait_until_idle():
             return
 
 
+def _keep_freed_memory():
+    """The peers' best setting of glibc's malloc: page faults slow PyTorch's CNN otherwise."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3  # from malloc.h
+        ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
+        ctypes.CDLL(None).mallopt(trim_threshold, 512 << 20)
+
+
 def _prepare(contender, work):
     if CONTENDERS[contender] != "minigrad":
-        keep_freed_memory()  # as minigrad's kernels do: page faults slow PyTorch's CNN otherwise
+        _keep_freed_memory()
     _jobs[:] = make_jobs(contender, work)
     results = [first_results(job, work) for job in _jobs]
     _wait_until_idle()

@@ -13,7 +13,7 @@ from minigrad.compiler.expr import Expr
 from minigrad.engine import context, override
 from minigrad.kernels import lowered, reference
 from minigrad.kernels import numpy as numpy_kernels
-from minigrad.kernels.cpu import can_compile, compiling, memory
+from minigrad.kernels.cpu import can_compile, compiling
 from minigrad.kernels.types import Array
 
 NAMES = ("auto", "numba", "numpy", "reference")
@@ -64,10 +64,7 @@ def _is_worth_compiling(work: int, like: Array | Expr) -> bool:
     """A dtype without compiled kernels, such as an int, stays with NumPy whatever was asked for."""
     if (least := MIN_WORK.get(like.dtype)) is None:
         return False
-    if work >= least:
-        memory.keep_freed_memory()
-        return context.kernels in ("auto", "numba")
-    return context.kernels == "numba"
+    return context.kernels == "numba" or (context.kernels == "auto" and work >= least)
 
 
 @cache

@@ -13,7 +13,6 @@ import numpy as np
 from minigrad.autograd.spec import Size, is_open
 from minigrad.engine import Array, Tensor, active, array_of, context, override, upkeep
 from minigrad.frontend import Tree, leaves, recovering, with_leaves
-from minigrad.kernels.cpu.memory import keep_freed_memory
 from minigrad.ops.batching import reshaped
 from minigrad.ops.creation import check_fits
 from minigrad.ops.functions import arange, concatenate, eye, stack, where, zeros
@@ -61,8 +60,6 @@ def _rows(trace: Trace, y: Tensor, inputs: list[Tensor], rows: Any = None) -> li
             else:
                 basis = rows[start : start + n, None] == arange(y.size)
             basis = reshaped(basis, n, *y.shape)
-        if can_check and basis.size >= 2**15:
-            keep_freed_memory()  # or page faults take half of the time
         if can_check and _is_finite(grads := vmap(by_seed)(basis)):
             return grads
         return vmap(by_selection)(basis)

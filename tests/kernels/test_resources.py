@@ -14,7 +14,7 @@ import pytest
 import minigrad as mg
 from minigrad import kernels
 from minigrad.kernels import tables
-from minigrad.kernels.cpu import threads
+from minigrad.kernels.cpu import memory, threads
 from tests.helpers import KERNEL_SETS
 
 
@@ -100,6 +100,7 @@ import numpy as np, minigrad as mg, resource
 resident = lambda: int(open("/proc/self/statm").read().split()[1]) * resource.getpagesize() >> 20
 with mg.use_kernels("numpy"):
     mg.relu(mg.ones(1 << 16, "float32"))
+    mg.jacobian(mg.tanh)(np.ones(200))
 before = resident()
 blocks = [np.ones(1 << 20) for _ in range(12)]
 del blocks
@@ -108,10 +109,39 @@ print(resident() - before)
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")
-@pytest.mark.parametrize(
-    "variables", [{}, {"MINIGRAD_KEEP_MEMORY": "0"}, {"MALLOC_TRIM_THRESHOLD_": "100000"}], ids=str
-)
-def test_freed_memory_is_kept_unless_the_user_says_otherwise(variables):
+def test_what_the_user_frees_goes_back_to_the_system():
     command, root = [sys.executable, "-c", MEGABYTES_KEPT], Path(__file__).parents[2]
-    kept = int(subprocess.check_output(command, cwd=root, env=variables))
-    assert kept < 20 if variables else kept > 80
+    assert int(subprocess.check_output(command, cwd=root, env={})) < 20
+
+
+@pytest.mark.parametrize(
+    "hold",
+    [lambda x: x, lambda x: x.T[1:][::2], lambda x: x.view("u1"), memoryview, np.from_dlpack],
+)
+def test_memory_is_used_again_only_when_nothing_sees_it(hold):
+    empty, shape = memory.Pool().empty, (np.int64(300), 100)
+    address = (array := empty(shape, "float32")).ctypes.data
+    held = hold(array)
+    del array
+    assert (other := empty(shape, "float32")).ctypes.data != address
+    del held
+    assert empty((299, 100), "int32").ctypes.data == address
+    assert address % 64 == other.ctypes.data % 64 == 0
+
+
+def test_kept_memory_is_bounded_and_given_back_when_idle(monkeypatch):
+    monkeypatch.setattr(memory, "BUDGET", 4 << 20)
+    monkeypatch.setattr(memory._thread, "start_new_thread", lambda *job: jobs.append(job))
+    monkeypatch.setattr(memory, "IDLE_SECONDS", 0)
+    empty, jobs = memory.Pool().empty, []
+    tracemalloc.start()
+    try:
+        arrays = [empty((1 << 20,), "uint8") for _ in range(20)]
+        del arrays
+        kept, _ = tracemalloc.get_traced_memory()
+        ((give_back, arguments),) = jobs
+        give_back(*arguments)
+        left, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert (kept >> 20, left >> 20) == (4, 0)

@@ -1,11 +1,16 @@
-"""Memory for large arrays, without a page fault for every 4 kB of it."""
+"""Memory for large arrays, without a page fault for every 4 kB of it.
 
-import ctypes
+A training step frees the very arrays that the next one allocates, and the first touch of a fresh
+page can cost many times the arithmetic that fills it. So blocks are lent out, and used again.
+"""
+
+import _thread
 import math
 import os
-import sys
-from collections.abc import Sequence
-from functools import cache
+import time
+import weakref
+from collections import defaultdict
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -13,30 +18,60 @@ from numpy.typing import DTypeLike, NDArray
 
 from minigrad.compiler.memory import CACHE_LINE
 
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
-GLIBC_SETTINGS = ("TRIM_THRESHOLD", "MMAP_THRESHOLD", "MMAP_MAX", "TOP_PAD")
+SMALLEST, BUDGET = 1 << 16, 1 << 28  # bytes: of an array that is worth a block; of all blocks
+IDLE_SECONDS = 1.0
 
 
-@cache
-def keep_freed_memory() -> None:
-    """Ask glibc to keep freed blocks for reuse, rather than hand them back to the system.
-
-    A training step frees the very arrays that the next one allocates, and the first touch of a
-    fresh page can cost many times the arithmetic that fills it. This holds for the whole process,
-    so it is left undone if the user says so, or has tuned `malloc` already.
-    """
-    is_tuned = "glibc.malloc." in os.environ.get("GLIBC_TUNABLES", "") or any(
-        f"MALLOC_{name}_" in os.environ for name in GLIBC_SETTINGS
-    )
-    if is_tuned or os.environ.get("MINIGRAD_KEEP_MEMORY") == "0":
-        return
-    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "gnu_get_libc_version"):
-        libc.mallopt(M_MMAP_THRESHOLD, 32 << 20)  # Larger blocks still go back at once.
-        libc.mallopt(M_TRIM_THRESHOLD, 512 << 20)
-
-
-def empty(shape: Sequence[int], dtype: DTypeLike) -> NDArray[Any]:
-    """`np.empty`, starting on a cache line so that no vector straddles two."""
+def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+    """`np.empty`, starting on a cache line so that no vector straddles two. It is never reused."""
     block = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + CACHE_LINE, np.uint8)
-    address = ctypes.addressof(ctypes.c_char.from_buffer(block.data))
-    return np.ndarray(shape, dtype, block, offset=-address % CACHE_LINE)
+    return np.ndarray(shape, dtype, block, -block.ctypes.data % CACHE_LINE)
+
+
+class _Block(np.ndarray[Any, Any]):
+    """NumPy does not look through a base of another type, so views keep the lent array alive."""
+
+    start: int  # of its first cache line
+
+
+class Pool:
+    """A lease is a weak reference to a lent array. Whoever pops it from `blocks` has the block."""
+
+    def __init__(self) -> None:
+        self.blocks: dict[int, tuple[object, _Block]] = {}  # with its lease, by the lease's id
+        self.ended: defaultdict[int, list[object]] = defaultdict(list)  # leases, by size
+        self.bytes = self.watched_by = 0
+
+    def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+        """Like `aligned`. Its memory is used again once the array and all its views are gone."""
+        if (size := int(math.prod(shape)) * np.dtype(dtype).itemsize) < SMALLEST:
+            return np.empty(shape, dtype)
+        size += -size % (1 << size.bit_length() - 4)  # so that like sizes share their blocks
+        try:
+            _, block = self.blocks.pop(id(self.ended[size].pop()))
+        except LookupError:
+            if self.bytes + size > BUDGET:
+                return aligned(shape, dtype)
+            block = _Block(size + CACHE_LINE, np.uint8)
+            block.start = -block.ctypes.data % CACHE_LINE
+            self.bytes += size
+        array = np.ndarray(shape, dtype, block, block.start)
+        lease = weakref.ref(array, self.ended[size].append)  # Python code here could swallow Ctrl-C
+        self.blocks[id(lease)] = lease, block
+        if self.watched_by != (process := os.getpid()):
+            with suppress(RuntimeError):  # Python is shutting down
+                _thread.start_new_thread(self._give_back, ())
+                self.watched_by = process
+        return array
+
+    def _give_back(self) -> None:
+        """Forget each block that is not lent anew in time. It is then freed like any array."""
+        while leases := [lease for lease, _ in self.blocks.copy().values()]:
+            time.sleep(IDLE_SECONDS)
+            for lease in leases:
+                self.blocks.pop(id(lease), None)
+            self.bytes = sum(block.size for _, block in self.blocks.copy().values())
+        self.watched_by = 0
+
+
+empty = Pool().empty

@@ -29,7 +29,7 @@ class Block:
 
     def reserve(self, size: int) -> None:
         if size > self.array.size:
-            array = allocator.empty((size,), np.uint8)
+            array = allocator.aligned((size,), np.uint8)
             self.array, self.address = array, array.ctypes.data
 
 
@@ -48,7 +48,7 @@ class Program:
         self.native = native(table.run)
         self.addresses = self.status.ctypes.data, self.slots.ctypes.data
         self.makers = [
-            (schedule.reuses.get(k, -1), _allocator(y), y.shape, y.dtype)
+            (schedule.reuses.get(k, -1), _allocator(y, k in schedule.reuses), y.shape, y.dtype)
             for k, y in enumerate(schedule.outputs)
         ]
 
@@ -102,11 +102,11 @@ class Program:
             held[slot], self.slots[slot] = array, array.ctypes.data
 
 
-def _allocator(y: Expr) -> Any:
+def _allocator(y: Expr, is_updated: bool) -> Any:
+    """What the next call is to update in place must own its memory."""
     if y.size < LARGE:
         return np.empty
-    allocator.keep_freed_memory()
-    return allocator.empty
+    return allocator.aligned if is_updated else allocator.empty
 
 
 def _as_expected(array: Array, value: Expr) -> Array:

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from minigrad.kernels import numpy as numpy_kernels
+from minigrad.kernels.cpu import memory
 from minigrad.kernels.cpu.numba import depthwise
 from minigrad.kernels.cpu.numba.gemm import (
     NO_LIMITS,
@@ -56,7 +57,7 @@ def conv(
     sizes = len(x), groups, channels, filters // groups
     padding, product, _ = _plan(window, sizes, False, mask is not None)
     product = product if mask is None else split(_masked(product.tables, mask))
-    out = (np.empty if mask is None else zeros)((len(x), *window.out_shape, filters), x.dtype)
+    out = (memory.empty if mask is None else zeros)((len(x), *window.out_shape, filters), x.dtype)
     # This order is a plain transpose of PyTorch's, in which layers keep their weights.
     weight = contiguous(weight.reshape(-1, channels, filters).transpose(1, 0, 2))
     multiply(pad(x, padding), weight, out, product, bias, limits)
@@ -95,7 +96,7 @@ def conv_grad_input(
         return _scatter(contiguous(grad), weight, window, groups, mask)
     sizes = len(grad), groups, filters // groups, channels
     padding, product, _ = _plan(window, sizes, True, False)
-    out = np.empty((len(grad), *window.in_shape, groups * channels), grad.dtype)
+    out = memory.empty((len(grad), *window.in_shape, groups * channels), grad.dtype)
     multiply(pad(grad, padding), weight, out, product)
     return out
 

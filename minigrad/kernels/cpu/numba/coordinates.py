@@ -4,6 +4,7 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from minigrad.kernels import numpy as numpy_kernels
+from minigrad.kernels.cpu import memory
 from minigrad.kernels.cpu.numba.runtime import simd
 from minigrad.kernels.cpu.numba.runtime.jit import Input, Output, ceil_divide, kernel
 from minigrad.kernels.types import Array
@@ -19,7 +20,7 @@ def argwhere(condition: Array) -> Array:
     bounds = np.zeros(tasks + 1, np.int64)
     _count(tasks, cells, bounds)
     bounds = bounds.cumsum()
-    out = np.empty((bounds[-1], condition.ndim), np.int64)
+    out = memory.empty((bounds[-1], condition.ndim), np.int64)
     _locate(tasks, cells, bounds, np.array(condition.shape), out.ravel())
     return out
 

@@ -8,6 +8,7 @@ import math
 
 import numpy as np
 
+from minigrad.kernels.cpu import memory
 from minigrad.kernels.cpu.numba.gemm import NO_LIMITS
 from minigrad.kernels.cpu.numba.layout import clear, contiguous
 from minigrad.kernels.cpu.numba.runtime import rows, simd
@@ -54,7 +55,7 @@ def _repeated(x: Array, filters: int) -> Array:
     multiplier = filters // x.shape[-1]
     if multiplier == 1:
         return padded_rows(x)
-    x, copies = contiguous(x), np.empty((*x.shape[:-1], filters), x.dtype)
+    x, copies = contiguous(x), memory.empty((*x.shape[:-1], filters), x.dtype)
     for j in range(multiplier):  # Several times faster than np.repeat.
         copies[..., j::multiplier] = x
     return padded_rows(copies)
@@ -64,7 +65,7 @@ def conv(
     x: Array, weight: Array, bias: Array | None, window: Window, mask: Array | None, limits: Limits
 ) -> Array:
     filters, stencil = weight.shape[-1], _stencil(window, mask)
-    out = np.empty((len(x), *window.out_shape, filters), x.dtype)
+    out = memory.empty((len(x), *window.out_shape, filters), x.dtype)
     bias = np.zeros(filters, x.dtype) if bias is None else bias
     inputs = _repeated(x, filters), _padding(stencil, out), padded_rows(weight), padded_rows(bias)
     low, high = map(float, limits)
@@ -76,7 +77,7 @@ def conv_grad_input(
     grad: Array, weight: Array, window: Window, groups: int, mask: Array | None
 ) -> Array:
     filters, stencil = weight.shape[-1], _stencil(window, mask, backward=True)
-    out = np.empty((len(grad), *window.in_shape, filters), grad.dtype)
+    out = memory.empty((len(grad), *window.in_shape, filters), grad.dtype)
     bias = np.zeros(filters, grad.dtype)
     inputs = padded_rows(grad), _padding(stencil, out), padded_rows(weight), padded_rows(bias)
     _correlate(*split_tasks(stencil, out), *inputs, as_rows(out), _flat(mask), None, *NO_LIMITS)
@@ -88,7 +89,7 @@ def conv_grad_weight(grad: Array, x: Array, window: Window, mask: Array | None) 
     filters, stencil = grad.shape[-1], _stencil(window, mask)
     (tasks, chunk, _), width = split_tasks(stencil, grad), 2 * simd.REGISTER_BYTES // x.itemsize
     shape = (tasks, math.prod(window.size), width * ceil_divide(filters, width))
-    parts = np.empty(shape, x.dtype)
+    parts = memory.empty(shape, x.dtype)
     inputs = padded_rows(grad), _repeated(x, filters), _padding(stencil, grad)
     _weight_grad(tasks, chunk, stencil, *inputs, parts, _flat(mask))
     total = parts.sum(axis=0, dtype=np.float64)

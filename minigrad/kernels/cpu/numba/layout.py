@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from minigrad.kernels.cpu import memory
 from minigrad.kernels.cpu.numba.runtime import simd
 from minigrad.kernels.cpu.numba.runtime.jit import Input, Output, ceil_divide, inline, kernel
 from minigrad.kernels.numpy.patches import padded_layout
@@ -23,7 +24,7 @@ def contiguous(array: Array) -> Array:
         return array
     if array.size < SMALL or not array.flags.aligned or array.dtype.char not in "fd":
         return array.copy()
-    out = np.empty(array.shape, array.dtype)
+    out = memory.empty(array.shape, array.dtype)
     if not (_copy_broadcast(array, out) or _copy_transposed(array, out)):
         out[...] = array
     return out
@@ -93,7 +94,7 @@ def pad(images: Array, window: Window) -> Array:
         out[layout.inside] = images
         return out
     images = contiguous(images)
-    out = np.empty((len(images), *layout.shape, channels), images.dtype)
+    out = memory.empty((len(images), *layout.shape, channels), images.dtype)
     lines = out.reshape(-1, layout.shape[-1] * channels)
     source = images.reshape(len(images), -1, window.in_shape[-1] * channels)
     step, lead = ceil_divide(TASK, lines.shape[1]), window.padding[-1][0] * channels
@@ -129,7 +130,7 @@ def _pad_lines(task: int, step: int, source: Input, numbers: Input, lead: int, o
 
 def zeros(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     """`np.zeros`, on all threads."""
-    out = np.empty(shape, dtype)
+    out = memory.empty(shape, dtype)
     _zero(ceil_divide(out.size, TASK), out.ravel())
     return out
 

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from minigrad.kernels import numpy as numpy_kernels
+from minigrad.kernels.cpu import memory
 from minigrad.kernels.cpu.numba.gemm import Product, Tables, add_up, multiply, split, split_depth
 from minigrad.kernels.cpu.numba.layout import contiguous
 from minigrad.kernels.numpy.products import LONG
@@ -28,7 +29,7 @@ def matmul(a: Array, b: Array, bias: Array | None = None) -> Array:
     if depth > LONG:
         out = add_up(a_cells, b_cells, (*a.shape[:-1], columns), product)
         return out if bias is None else out + bias
-    out = np.empty((*a.shape[:-1], columns), a.dtype)
+    out = memory.empty((*a.shape[:-1], columns), a.dtype)
     multiply(a_cells, b_cells, out, product, bias)
     return out
 

@@ -10,6 +10,7 @@ import math
 import numpy as np
 
 from minigrad.kernels import numpy as numpy_kernels
+from minigrad.kernels.cpu import memory
 from minigrad.kernels.cpu.numba import planes
 from minigrad.kernels.cpu.numba.layout import zeros
 from minigrad.kernels.cpu.numba.runtime import rows, simd
@@ -40,8 +41,8 @@ def _are_planes(images: Array, window: Window) -> bool:
 def max_pool(x: Array, window: Window) -> tuple[Array, Array]:
     if not _is_supported(x):
         return numpy_kernels.max_pool(x, window)
-    out = np.empty((len(x), *window.out_shape, x.shape[-1]), x.dtype)
-    winners = np.empty(out.shape, window.tap_dtype)
+    out = memory.empty((len(x), *window.out_shape, x.shape[-1]), x.dtype)
+    winners = memory.empty(out.shape, window.tap_dtype)
     if _are_planes(x, window):
         job = planes.split_tasks(window, len(x))
         planes.maximum(*job, as_rows(x), out.ravel(), winners.ravel())
@@ -61,7 +62,7 @@ def _writes_every_cell(window: Window) -> bool:
 def avg_pool(x: Array, window: Window, divisor: Array) -> Array:
     if not _is_supported(x):
         return numpy_kernels.avg_pool(x, window, divisor)
-    out = np.empty((len(x), *window.out_shape, x.shape[-1]), x.dtype)
+    out = memory.empty((len(x), *window.out_shape, x.shape[-1]), x.dtype)
     divisor = divisor.astype(x.dtype, copy=False).ravel()
     if _are_planes(x, window):
         planes.average(*planes.split_tasks(window, len(x)), as_rows(x), divisor, out.ravel())
@@ -85,7 +86,7 @@ def avg_pool_grad(grad: Array, window: Window, divisor: Array) -> Array:
 
 def _pool_grad(grad: Array, window: Window, winners: Array | None, scale: Array | None) -> Array:
     """Give a window's gradient to its winner, or `scale` times it to each of its cells."""
-    allocate = np.empty if _writes_every_cell(window) else zeros
+    allocate = memory.empty if _writes_every_cell(window) else zeros
     out = allocate((len(grad), *window.in_shape, grad.shape[-1]), grad.dtype)
     are_planes = _are_planes(grad, window)
     flatten = as_rows if are_planes else padded_rows
