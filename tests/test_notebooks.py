@@ -348,8 +348,71 @@ def test_a_folder_is_marked(tmp_path):
     assert "no exercise" in empty["notes"] and "not a notebook" in torn["notes"]
 
 
-def test_an_endless_notebook_is_stopped(tmp_path):
-    cells = [nbformat.v4.new_code_cell(s) for s in ("while True: print(1)", SOLUTIONS["ridge"])]
-    nbformat.write(nbformat.v4.new_notebook(cells=cells), tmp_path / "endless.ipynb")
-    row = mark.mark(tmp_path / "endless.ipynb", seconds=1)
-    assert (row["score"], row["notes"]) == (0, "stopped after 1 s")
+def notebook_of(*cells):
+    """The least that a notebook can be: it has no metadata and no version."""
+    return json.dumps({"cells": [{"cell_type": "code", "source": source} for source in cells]})
+
+
+def test_a_cell_that_never_ends_costs_only_itself(tmp_path, monkeypatch):
+    cells = [
+        "from course import check\ncheck('by_hand', 11)\nwhile True: print(1)",
+        "import itertools; sum(itertools.repeat(0))",  # it does not heed an interrupt
+        "import os; os._exit(0)",
+        "from course import check\n" + SOLUTIONS["sweep_order"],
+    ]
+    monkeypatch.setattr(mark, "GRACE_SECONDS", 0.5)
+    (tmp_path / "endless.ipynb").write_text(notebook_of(*cells))
+    row = mark.mark(tmp_path / "endless.ipynb", seconds=0.5)
+    assert row["right"] == "by_hand sweep_order"
+    assert row["notes"].split("; ") == [
+        *(f"code cell {number}: stopped after 0.5 s" for number in (1, 2)),
+        "Python stopped with exit code 0",
+    ]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda call: "",
+        lambda call: (
+            f"print({call[0]})".replace('"', "'") + "\n" + call[0].replace(", ", ", 0 * 1, ")
+        ),
+    ],
+    ids=["deleted", "printed, then a wrong trial"],
+)
+def test_a_right_answer_counts_however_it_is_checked(tmp_path, change):
+    cells = [sources.answered(cell, SOLUTIONS) for cell in code_cells(read(BUILDING[0]))]
+    text = notebook_of(*(EXERCISE.sub(change, cell) for cell in cells))
+    (tmp_path / "a.ipynb").write_text(text, encoding="utf-8-sig")
+    row = mark.mark(tmp_path / "a.ipynb", seconds=60)
+    assert (row["lesson"], row["score"], row["out_of"]) == (BUILDING[0].stem, 5, 5)
+
+
+@each(NOTEBOOKS)
+def test_a_lesson_is_known_without_its_checks(path):
+    cells = [(kind, EXERCISE.sub("", source)) for kind, source in mark.read_cells(path)]
+    assert mark.find_lesson(cells) == path.stem
+    assert mark.find_lesson([cell for cell in cells if cell[0] == "code"]) == path.stem
+
+
+def test_every_file_is_accounted_for_whatever_its_name(tmp_path, monkeypatch, capsys):
+    names = {
+        "B.IPYNB": "B.IPYNB",
+        "a;=1+1;b.ipynb": "a;'=1+1;b.ipynb",
+        "a;@b.ipynb": "a;'@b.ipynb",
+        "+a.ipynb": "./+a.ipynb",
+        "folder.ipynb/a.ipynb": "folder.ipynb/a.ipynb",
+    }
+    if sys.platform == "linux":  # other systems refuse these
+        names |= {"caf\udce9.ipynb": r"caf\xe9.ipynb", "a\t=1.ipynb": "a\t'=1.ipynb"}
+    skipped, debris = ["c.zip", "d.ipynb.txt"], ["__MACOSX/._a.ipynb", "._B.IPYNB"]
+    for name in [*names, *skipped, *debris, "essay.pdf"]:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    monkeypatch.setattr(mark, "mark", lambda path, seconds: {"notes": "marked"})
+    mark.main([str(tmp_path), "--output", str(tmp_path / "marks.csv")])
+
+    with open(tmp_path / "marks.csv", encoding="utf8", newline="") as file:
+        rows = {row["notebook"]: row["notes"].split(":")[0] for row in csv.DictReader(file)}
+    assert rows == dict.fromkeys(names.values(), "marked") | dict.fromkeys(skipped, "skipped")
+    assert "essay.pdf: skipped" in capsys.readouterr().out

@@ -1,12 +1,13 @@
-"""The process in which mark.py runs one notebook. It saves the marks after every cell."""
+"""The process in which mark.py runs one notebook. It saves its progress as it goes."""
 
 import json
+import signal
 import sys
 from pathlib import Path
 
 from IPython.core.interactiveshell import InteractiveShell
 
-from .marking import VERDICTS
+from . import marking
 
 
 class Shell(InteractiveShell):
@@ -14,14 +15,44 @@ class Shell(InteractiveShell):
         """There is no screen, but `%matplotlib inline` must not fail."""
 
 
+class BestVerdicts(dict):
+    """A wrong trial does not undo a right answer, nor hold up the exercises that build on it."""
+
+    def __setitem__(self, name, verdict):
+        if not self.get(name) and (name not in self or verdict.mark != "unanswered"):
+            super().__setitem__(name, verdict)
+            progress["marks"][name] = verdict.mark
+            save()
+
+
+def save():
+    draft = results.with_suffix(".draft")  # the time may run out in the middle of a write
+    draft.write_text(json.dumps(progress))
+    draft.replace(results)
+
+
+def check_what_is_new(shell, checks, before):
+    """Stand in for the deleted `checks` whose variables the last cell has set."""
+    now = shell.user_ns
+    for name, variables in checks.items():
+        is_new = any(now.get(x) is not before.get(x) for x in variables)
+        if is_new and all(x in now for x in variables):
+            marking.check(name, *map(now.get, variables))
+
+
 if __name__ == "__main__":
-    cells, results = map(Path, sys.argv[1:])
-    shell, notes = Shell.instance(), []
-    for number, source in enumerate(json.loads(cells.read_text()), 1):
+    job, results = map(Path, sys.argv[1:])
+    cells, checks = json.loads(job.read_text())
+    progress = {"cell": 0, "marks": {}, "errors": {}}
+    marking.VERDICTS, shell = BestVerdicts(), Shell.instance()
+    for number, source in enumerate(cells, 1):
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+        progress["cell"], before = number, dict(shell.user_ns)
+        save()
         outcome = shell.run_cell(source)
         if error := outcome.error_before_exec or outcome.error_in_exec:
-            notes.append(f"code cell {number}: {type(error).__name__}")
-        marks = {name: verdict.mark for name, verdict in VERDICTS.items()}
-        draft = results.with_suffix(".draft")  # the time may run out in the middle of a write
-        draft.write_text(json.dumps([marks, notes]))
-        draft.replace(results)
+            progress["errors"][number] = type(error).__name__
+        if not isinstance(error, KeyboardInterrupt):
+            check_what_is_new(shell, checks, before)
+    progress["cell"] = len(cells) + 1
+    save()
