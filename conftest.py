@@ -1,4 +1,5 @@
 import gc
+import importlib.util
 import os
 from pathlib import Path
 
@@ -16,6 +17,24 @@ os.environ["MINIGRAD_CACHE_DIR"] = str(Path(__file__).parent / ".pytest_cache" /
 
 def pytest_collection_finish():
     gc.freeze()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return skipped_without_a_wheel((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return skipped_without_a_wheel((yield))
+
+
+def skipped_without_a_wheel(report):
+    """ONNX Runtime comes late to a new Python. Tests, examples and pages that import it skip."""
+    lacks_it = report.failed and "No module named 'onnxruntime'" in report.longreprtext
+    if lacks_it and not importlib.util.find_spec("onnxruntime"):
+        report.outcome, report.longrepr = "skipped", (report.fspath, 0, "needs onnxruntime")
+    return report
 
 
 @pytest.fixture(autouse=True)

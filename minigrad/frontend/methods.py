@@ -16,7 +16,7 @@ import numpy as np
 from minigrad.autograd.backward import backward
 from minigrad.autograd.tensor import ensure_record, held_array, leaf_state
 from minigrad.engine import Record, Size, Spec, Tensor, active, read_only, wrap
-from minigrad.frontend import hints, numpy_hooks, writing
+from minigrad.frontend import hints, numpy_hooks, scipy_calls, writing
 from minigrad.frontend.attributes import TensorAttributes
 from minigrad.frontend.grad_mode import check_can_drop_grad
 from minigrad.frontend.recovery import recovering
@@ -204,6 +204,8 @@ class TensorMethods(TensorAttributes):
         return float(self.item())
 
     def __array__(self: Any, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        if scipy_calls.is_choosing_a_library():
+            return np.empty(0, self.dtype)
         mend = (
             "To keep it, use mg.* functions: mg.stack to join tensors, mg.matmul(frame, w) for "
             "pandas' @, a.filled(0) for a masked array. For the values alone, use .numpy()."

@@ -11,6 +11,7 @@ import numpy as np
 from minigrad.frontend.hints import hint_for
 
 _LIBRARIES = ("minigrad", "numpy", "scipy", "contextlib")
+_CHOOSERS = ("array_namespace", "compliance_scipy")  # the second, until SciPy 1.15
 
 
 def is_special(ufunc: np.ufunc) -> bool:
@@ -20,6 +21,12 @@ def is_special(ufunc: np.ufunc) -> bool:
 
 def is_scipy_frame(frame: FrameType) -> bool:
     return str(frame.f_globals.get("__name__")).startswith("scipy.")
+
+
+def is_choosing_a_library() -> bool:
+    """With SCIPY_ARRAY_API=1, SciPy first converts each argument only to look at its dtype."""
+    frame = sys._getframe(2)  # the caller of `__array__`
+    return frame.f_code.co_name.endswith(_CHOOSERS) and is_scipy_frame(frame)
 
 
 def mend_for(name: str) -> str:

@@ -1,5 +1,6 @@
 """SciPy on Tensors: the tails of its ufuncs, and what its other functions are told."""
 
+import os
 import subprocess
 import sys
 
@@ -82,3 +83,18 @@ np.exp2(mg.ones(1, requires_grad=True)), np.cbrt(mg.ones(1))
 mg.linalg.solve_triangular(np.eye(2), np.ones(2))
 assert "scipy" not in sys.modules"""
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+UNDER_THE_ARRAY_API = """
+import minigrad as mg, numpy as np, pytest, scipy.special as special
+assert np.isclose(mg.grad(special.erf)(0.5).item(), 2 / np.sqrt(np.pi) * np.exp(-0.25))
+assert np.isclose(mg.grad(lambda y: special.xlogy(np.array(2.0), y))(0.5).item(), 4)
+assert np.allclose(mg.vmap(special.expit)(mg.zeros(3)).numpy(), 0.5)
+with pytest.raises(TypeError, match="scipy.special.logsumexp has no backward rule"):
+    mg.grad(special.logsumexp)(np.ones(2))
+"""
+
+
+def test_scipys_array_api_switch_changes_nothing():
+    command = [sys.executable, "-c", UNDER_THE_ARRAY_API]
+    subprocess.run(command, env={**os.environ, "SCIPY_ARRAY_API": "1"}, check=True)
