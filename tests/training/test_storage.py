@@ -226,7 +226,7 @@ import resource, sys, numpy as np, minigrad as mg
 mg.save({}, sys.argv[1]); mg.load(sys.argv[1])
 state = {"w": np.ones(40 << 20, np.uint8)}
 used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
-resource.setrlimit(resource.RLIMIT_AS, (used + (20 << 20), -1))
+resource.setrlimit(resource.RLIMIT_AS, (used + (20 << 20), resource.RLIM_INFINITY))
 mg.save(state, sys.argv[1])
 del state
 try:
