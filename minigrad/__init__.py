@@ -3,6 +3,7 @@
 A module that is imported with `*` lists its public names in its own `__all__`.
 """
 
+import sys as _sys
 import typing as _typing
 
 from minigrad import _lazy
@@ -24,6 +25,10 @@ from minigrad.transforms.jacobians import *
 from minigrad.transforms.tape import Tape as Tape
 
 __version__ = "0.2.0"
+
+# Stored pickles of jitted Modules and methods look for `jit` here.
+for _name in ("minigrad.compiler.runtime", "minigrad.compiler.runtime.jitted"):
+    _sys.modules[_name] = _sys.modules[__name__]
 
 if _typing.TYPE_CHECKING:
     from minigrad import data as data

@@ -54,7 +54,7 @@ def either(a: Array, b: Array) -> Array:
 
 
 def _is_wanted(record: Record) -> bool:
-    """Whether a mask sent here could reach an op that may produce NaN. A long search gives up, with yes."""
+    """Whether a mask sent here could reach an op that may give NaN. A long search says yes."""
     found = [record]
     for each in found:
         if each.op is not None and _carries(each.op):

@@ -1,4 +1,17 @@
-"""`mg.jit`: when a program may stand in for a Python function, and how it leaves the same state."""
+"""`mg.jit`: when a program may stand in for a Python function, and how it leaves the same state.
+
+Read it in the order in which a first call goes:
+
+1. Watch. `watch` follows the Python that really runs, `bytecode` tells what each instruction does
+   to which object, and `reach` makes a check of every place that is read or written. `native`
+   says what is known of code in C, which cannot be watched.
+2. Stage. `stage` turns the ops into a Graph, and `first_call` decides whether that tells it all.
+3. Check. `guards` tests those places again at each call.
+4. Replay. `replay` runs the program, and `commit` hands its outputs over.
+
+`cache` holds a function's Replays, `policy` says when another is worth making, and `jitted` is
+what users get.
+"""
 
 from minigrad.capture.jitted import jit
 

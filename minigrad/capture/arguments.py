@@ -2,13 +2,15 @@
 
 import dataclasses
 import enum
-from types import MethodType
+from collections.abc import Callable, Iterator
+from types import FunctionType, MethodType
 from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.tensor import Tensor, assign, held_array, needs_grad, wrap
-from minigrad.frontend.tree import Tree, branches, leaves
+from minigrad.autograd.tensor import Tensor, held_array, make_leaf, needs_grad, wrap
+from minigrad.capture.native import native_base
+from minigrad.frontend.tree import Tree, branches, leaves, map_leaves
 
 # Values that cannot change, and so are compared by content.
 PLAIN = (type(None), int, float, complex, str, bytes, range, slice, type(...), frozenset)
@@ -58,8 +60,9 @@ class Arguments:
     def add(self, x: Tree) -> None:
         if isinstance(x, Tensor):
             array, is_variable = held_array(x), needs_grad(x)
+            is_leaf = is_variable and x.is_leaf
             self.tensors.append(x)
-            self.layout.append((array.shape, array.dtype, is_variable, is_variable and x.is_leaf))
+            self.layout.append((type(x), array.shape, array.dtype, is_variable, is_leaf))
         elif isinstance(x, PLAIN):
             self.layout.append(None)
             self.values.append(content(x))
@@ -78,14 +81,57 @@ class Arguments:
             self.values.append((id(x.__self__), x.__func__) if type(x) is MethodType else id(x))
             self.objects.append(x)
 
-    def copy_arrays(self) -> None:
-        """For a call that may leave records behind, which must not see later writes."""
+    def weakly_held(self) -> list[Any]:
+        """Those objects, such as models, that a program is not to keep alive."""
+        owners = (x.__self__ if type(x) is MethodType else x for x in self.objects)
+        unique = {
+            id(x): x for x in owners if hasattr(type(x), "__weakref__") or type(x) is FunctionType
+        }
+        return [x for x in unique.values() if native_base(type(x)) in (object, FunctionType)]
+
+    def for_arrays(self) -> list[Tensor]:
+        return [tensor for _, tensor in self.wrapped.values()]
+
+    def as_tensors(self, tree: Tree) -> Tree:
+        """With Tensors for its NumPy arrays. They hold copies, as records may outlive the call."""
         for key, (array, tensor) in self.wrapped.items():
             self.copies[key] = np.array(array)
-            assign(tensor, self.copies[key])
+            make_leaf(tensor, self.copies[key], requires_grad=False)
+        return self._replaced(tree)
+
+    def _replaced(self, tree: Tree) -> Tree:
+        """What holds no array stays the very object that it is."""
+        if id(tree) in self.wrapped:
+            return self.wrapped[id(tree)][1]
+        if parts(tree) is None or not any(id(leaf) in self.wrapped for leaf in leaves(tree)):
+            return tree
+        if type(tree) in (tuple, dict):
+            own = {key: self._replaced(part) for key, part in parts(tree).items()}
+            return own if type(tree) is dict else tuple(own.values())
+        return map_leaves(self._replaced, tree)
+
+    def call(self, fn: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        """A plain call, on the Tensors that a staged one would get."""
+        args, kwargs = self.as_tensors((args, kwargs)) if self.wrapped else (args, kwargs)
+        result = fn(*args, **kwargs)
+        self.write_back()
+        return result
 
     def write_back(self) -> None:
         """Pass on to the caller's NumPy arrays what the function wrote to their Tensors."""
         for key, (array, tensor) in self.wrapped.items():
             if held_array(tensor) is not self.copies.get(key, array):
                 array[...] = held_array(tensor)
+
+
+def containers(tree: Tree, split: Callable[[Tree], Any] = parts) -> Iterator[Tree]:
+    if (nested := split(tree)) is not None:
+        yield tree
+        for each in nested.values():
+            yield from containers(each, split)
+
+
+def fingerprint(tree: Tree) -> Any:
+    """What differs after a list, a dict or a dataclass in `tree` has been changed."""
+    found = Arguments(tree)
+    return [list(parts(x)) for x in containers(tree)], found.values, [*map(id, found.tensors)]

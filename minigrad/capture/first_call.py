@@ -1,29 +1,38 @@
 """A call for which there is no program yet. The function's Python runs once, on stand-ins.
 
-If all that it did can be done again without Python, it is taken back and becomes a Replay.
+If all that it did can be done again without Python, it is rolled back and becomes a Replay.
 Otherwise it stands, and the stand-ins are given their values.
 """
 
 from __future__ import annotations
 
 import gc
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import nullcontext, suppress
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
 
 from minigrad._interrupts import uninterrupted
 from minigrad.autograd.call import OUTPUT
+from minigrad.autograd.context import context
+from minigrad.autograd.interpreter import Evaluator
 from minigrad.autograd.record import Record, history
 from minigrad.autograd.tensor import RECORD, Tensor, held_array, held_grad, record_of
-from minigrad.capture.arguments import PLAIN, Arguments, has_extras, parts
+from minigrad.capture.arguments import PLAIN, Arguments, containers, fingerprint, has_extras
+from minigrad.capture.array_arguments import ArrayArguments
 from minigrad.capture.commit import finish
-from minigrad.capture.guards import BY_IDENTITY, Check
-from minigrad.capture.reach import Reach
+from minigrad.capture.guards import MISSING, PLACES, Check
+from minigrad.capture.policy import plain_seconds
+from minigrad.capture.reach import Finding, Reach
 from minigrad.capture.replay import Compiled, Replay
-from minigrad.capture.tracing import Tracer
-from minigrad.compiler.target import Target
+from minigrad.capture.stage import Redo, Tracer
+from minigrad.capture.user_forwards import UserForwards
+from minigrad.capture.watch import Watch
+from minigrad.compiler.target import BadValue, Target
 from minigrad.frontend.recovery import recovering
-from minigrad.frontend.tree import Tree, branches, leaves, map_leaves, tensors_in
+from minigrad.frontend.source import user_line
+from minigrad.frontend.tree import Tree, branches, leaves, tensors_in
 from minigrad.ops.random import PrivateDraws
 from minigrad.optim.update import Numbers
 from minigrad.transforms.graph import Value
@@ -35,174 +44,212 @@ DIFFERENTIABLE = (
 
 
 class Outcome(NamedTuple):
-    """With a Replay, the call is yet to be made. Without one, it has given `result`."""
+    """With a Replay, or with a `result` that is MISSING, the call is yet to be made."""
 
     replay: Replay | None = None
-    result: Tree = None
-    refusal: str | None = None  # why this call could not be compiled at all
-    change: str | None = None  # or else, what it changed that only Python can change again
+    result: Tree = MISSING
+    reason: str = ""  # why there is no Replay
+    # Whether it is for good; may be a matter of first use, such as an import; or is a change that
+    # only Python can make again.
+    kind: Literal["refusal", "doubt", "change"] = "refusal"
 
 
-@recovering
-def first_call(
-    fn: Callable[..., Any], args: Any, kwargs: Any, given: Arguments, target: Target
-) -> Outcome:
-    roots = [(type(x).__name__.lower(), x) for x in given.objects]
-    tracer = Tracer()
-    reach = Reach([(getattr(fn, "__name__", "model"), fn), *roots], tracer)
-    given.copy_arrays()
-    inner = _with_tensors((args, kwargs), given)
-    before = _fingerprint(inner)
-    for container in _containers(inner):
-        if isinstance(container, (list, dict)):
-            tracer.save_contents(container)
-    try:
-        tracer.__enter__()
-        result = fn(*inner[0], **inner[1])
+class FirstCall:
+    """If it `is_strict`, whatever a Replay would leave out or refuse makes the call a plain one."""
+
+    def __init__(self, fn: Callable[..., Any], given: Arguments, is_strict: bool) -> None:
+        self.fn, self.given, self.is_strict = fn, given, is_strict
+        self.tracer = Tracer(is_lenient=is_strict)
+        self.reach = Reach(self.tracer, self._on_finding)
+        self.arrays = ArrayArguments(given.for_arrays(), self.tracer.start_again)
+        self.forwards = UserForwards(self.tracer, self.reach)
+        self.watch = Watch(self.reach, self._is_staging, self._on_type_test)
+        self.tracer.is_indexing_array = self.watch.is_indexing_array
+        self.changes: list[str] = []  # that no check can tell, and no rollback can undo
+        self.has_doubt = False
+
+    def _is_staging(self) -> bool:
+        """Not so in the forward of a user's op, which runs at every call anyway."""
+        return not (self.tracer.is_settled or isinstance(context.interpreter, Evaluator))
+
+    def _on_type_test(self, x: object, classes: object) -> None:
+        if self.given.wrapped:
+            self.arrays.on_type_test(x, classes)
+
+    def _on_finding(self, finding: Finding, what: str) -> None:
+        if self.tracer.is_settled or (finding == "output" and not self.is_strict):
+            return
+        if finding == "change" and not self.is_strict:
+            return self.changes.append(f"{what}, used at {user_line()},")
+        self.has_doubt = finding == "unknown"
+        return self.tracer.give_up(
+            _too_large(what)
+            if finding == "large"
+            else f"it cannot check {what}, at {user_line()}. Do that outside, and pass the result"
+        )
+
+    @recovering
+    def run(self, args: tuple[Any, ...], kwargs: dict[str, Any], target: Target) -> Outcome:
+        tracer = self.tracer
+        try:
+            outcome = self._conclude(*self._stage(args, kwargs), target)
+            if outcome.replay is not None:
+                self._roll_back()
+        except BaseException as error:
+            if tracer.is_settled:  # it was as good as a plain call by then
+                raise
+            self._roll_back()
+            if isinstance(error, (Exception, Redo)):
+                self._fill_leftovers()
+            if not isinstance(error, Redo):
+                raise
+            if self.changes or self.reach.broken():  # To call it again would do them twice.
+                raise error.__cause__ or TypeError(f"jit: {error}.") from None
+            return Outcome(reason=str(error), kind="doubt" if error.__cause__ else "refusal")
+        if outcome.replay is not None:
+            outcome.replay.compile(tracer.graph, target)
+        return outcome
+
+    def _stage(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Tree, bool]:
+        """The function's result, and whether it has left its arguments' containers as they were."""
+        tracer, given = self.tracer, self.given
+        inner = given.as_tensors((args, kwargs))
+        before = fingerprint(inner)
+        for container in containers(inner):
+            if isinstance(container, (list, dict)):
+                tracer.save_contents(container)
+        with uninterrupted():
+            tracer.__enter__()
+        self.reach.start_from(self.fn, given)
+        with self.forwards, self.arrays if given.wrapped else nullcontext():
+            result = self.watch.run(lambda: self.fn(*inner[0], **inner[1]))
         tracer.leave()
         if tracer.error is not None and tracer.refusal is None:  # the function has caught it
             raise tracer.error
-        is_intact = _fingerprint(inner) == before
+        is_intact = fingerprint(inner) == before
         if not is_intact and given.wrapped:
             raise TypeError(
                 "jit: the function changes a list or a dict that it was given along with NumPy "
                 "arrays, of which it has only a copy. Pass Tensors, or return a new one."
             )
-        outcome = _conclude(tracer, reach, given, result, is_intact, target)
-        if outcome.replay is None:
-            return outcome
-        _roll_back(tracer)
-    except BaseException as error:
-        if not tracer.is_settled:  # or else it was as good as a plain call by then
-            _roll_back(tracer)
-            if isinstance(error, Exception):
-                _fill_leftovers(tracer)
-        raise
-    outcome.replay.compile(tracer.graph, target)
-    return outcome
+        return result, is_intact
+
+    def _conclude(self, result: Tree, is_intact: bool, target: Target) -> Outcome:
+        """Decide whether a program can do what the function has done."""
+        tracer, broken = self.tracer, self.reach.broken().values()
+        if tracer.refusal is not None:
+            return Outcome(None, result, tracer.refusal, "doubt" if self.has_doubt else "refusal")
+        stores, switches = [*filter(_stores_tensors, broken)], [*filter(_is_switch, broken)]
+        stored = tensors_in([check.now() for check in stores])
+        kept = [*tensors_in((result, tracer.written_grads())), *stored]
+        escaped = _escaped_tensors(tracer, kept)
+        self.arrays.finish(stored)
+        changes = [c.path for c in broken if not (_stores_tensors(c) or _is_switch(c))]
+        changes += [*self.changes, *self._other_changes(result, is_intact, kept, escaped)]
+        refusal = self._refusal([*kept, *escaped]) or (
+            changes[0] if changes and self.is_strict else ""
+        )
+        if refusal:
+            tracer.give_up(refusal)
+            return Outcome(None, result, refusal)
+        if changes:
+            self._keep_effects(target)
+            return Outcome(None, result, f"{changes[0]} changed", "change")
+        return Outcome(Replay(tracer, self.reach, self.given.tensors, stores, switches, result))
+
+    def _refusal(self, alive: list[Tensor]) -> str | None:
+        if _need_gradients((*alive, *self.tracer.before), self.tracer.start):
+            return DIFFERENTIABLE
+        if sum((seconds := self.reach.seconds).values()) > plain_seconds(self.tracer.graph):
+            return _too_large(max(seconds, key=seconds.__getitem__))
+        return None
+
+    def _other_changes(
+        self, result: Tree, is_intact: bool, kept: list[Tensor], escaped: list[Tensor]
+    ) -> Iterable[str]:
+        """What the call has done that a Replay could not, though it broke no check."""
+        tracer = self.tracer
+        if not is_intact:
+            yield "an argument"
+        if escaped:
+            yield "a place where it stores a Tensor"
+        for place, value in tracer.graph.reads.items():  # set for a step, and since set back
+            if (
+                isinstance(place.owner, Numbers)
+                and place.owner.read() != tracer.arrays[value].tolist()
+            ):
+                yield "a number in a parameter group"
+        if not all(_is_bare(tensor) for tensor in kept if id(tensor) in tracer.created):
+            yield "a Parameter, or a Tensor with a name or a .grad, that it makes"
+        for x in leaves(result):
+            if not (isinstance(x, (Tensor, *PLAIN)) or self.reach.is_old(x)):
+                yield f"the {type(x).__name__} that it returns"
+        for x in containers(result, branches):
+            if has_extras(x) or (isinstance(x, Mapping) and type(x) is not dict):
+                yield f"the {type(x).__name__} that it returns"
+
+    def _keep_effects(self, target: Target) -> None:
+        """Compute the stand-ins by a program, so that they get the bits that a Replay would."""
+        tracer, stand_ins = self.tracer, self.tracer.stand_ins()
+        values = [*dict.fromkeys(map(held_array, stand_ins))]
+        computed = [t for t in stand_ins if id(t) in tracer.created or RECORD in tracer.before[t]]
+
+        def commit(values: list[Value], outputs: list[Any]) -> None:
+            tracer.settle(dict(zip(values, outputs)))
+            for tensor in computed:
+                finish(tensor, held_array(tensor))
+
+        compiled = Compiled(tracer.graph, [*tracer.arrays], values, target, {})
+        try:
+            compiled.run([*tracer.arrays.values()], commit, values)
+        except BadValue:
+            tracer.give_up("an op has raised an error")  # op by op, which finds that error
+            raise
+
+    def _roll_back(self) -> None:
+        """Leave Tensors, and all that the checks see, as they were before the call."""
+        with uninterrupted():
+            self.tracer.leave()
+            self.tracer.__exit__()
+
+    def _fill_leftovers(self) -> None:
+        """After an error, stand-ins may live on where no check sees them, as in a cache."""
+        if stand_ins := self.tracer.stand_ins():
+            with suppress(Exception), PrivateDraws(), np.errstate(all="ignore"):
+                arrays = self.tracer.graph.compute(self.tracer.arrays)
+                for tensor in stand_ins:
+                    finish(tensor, arrays[held_array(tensor)])
 
 
-def _fingerprint(tree: Tree) -> Any:
-    """What differs after a list, a dict or a dataclass in `tree` has been changed."""
-    found = Arguments(tree)
-    keys = [list(parts(x)) for x in _containers(tree)]
-    return keys, found.values, [*map(id, found.tensors)]
-
-
-def _containers(tree: Tree, split: Callable[[Tree], Any] = parts) -> Iterator[Tree]:
-    if (nested := split(tree)) is not None:
-        yield tree
-        for each in nested.values():
-            yield from _containers(each, split)
-
-
-def _with_tensors(tree: Tree, given: Arguments) -> Tree:
-    """With Tensors for its NumPy arrays. What holds none stays the very object that it is."""
-    if id(tree) in given.wrapped:
-        return given.wrapped[id(tree)][1]
-    if parts(tree) is None or not any(id(leaf) in given.wrapped for leaf in leaves(tree)):
-        return tree
-    if type(tree) in (tuple, dict):
-        own = {key: _with_tensors(part, given) for key, part in parts(tree).items()}
-        return own if type(tree) is dict else tuple(own.values())
-    return map_leaves(lambda leaf: _with_tensors(leaf, given), tree)
-
-
-def _conclude(
-    tracer: Tracer, reach: Reach, given: Arguments, result: Tree, is_intact: bool, target: Target
-) -> Outcome:
-    """The function has returned. Decide whether a program can do the same."""
-    if tracer.refusal is not None:
-        return Outcome(None, result, tracer.refusal)
-    broken = [check for check in reach.checks if not check.holds()]
-    stores, switches = [*filter(_stores_tensors, broken)], [*filter(_is_switch, broken)]
-    grads = tracer.written_grads()
-    kept = tensors_in((result, [check.now() for check in stores], grads))
-    if _escaped_tensors(tracer, kept):
-        gc.collect()  # they may be garbage
-    escaped = _escaped_tensors(tracer, kept)
-    if _need_gradients((*kept, *escaped, *tracer.before), tracer.start):
-        tracer.give_up(DIFFERENTIABLE)
-        return Outcome(None, result, DIFFERENTIABLE)
-
-    changes = [c.path for c in broken if not (_stores_tensors(c) or _is_switch(c))] + reach.unseen
-    if not is_intact:
-        changes.append("an argument")
-    if escaped:
-        changes.append("a place where it stores a Tensor")
-    if _has_borrowed_numbers(tracer):
-        changes.append("a number in a parameter group")
-    if not all(_is_bare(tensor) for tensor in kept if id(tensor) in tracer.created):
-        changes.append("a Parameter, or a Tensor with a name or a .grad, that it makes")
-    changes += [f"the {type(x).__name__} that it returns" for x in _new_objects(result, reach)]
-    if changes:
-        _keep_effects(tracer, target)
-        return Outcome(None, result, None, changes[0])
-    return Outcome(Replay(tracer, reach, given.tensors, stores, switches, result))
-
-
-def _keep_effects(tracer: Tracer, target: Target) -> None:
-    """Compute the stand-ins by a program, so that they get the bits that a Replay would give."""
-    values = [*dict.fromkeys(map(held_array, tracer.stand_ins()))]
-    computed = [
-        t for t in tracer.stand_ins() if id(t) in tracer.created or RECORD in tracer.before[t]
-    ]
-
-    def commit(values: list[Value], outputs: list[Any]) -> None:
-        tracer.settle(dict(zip(values, outputs)))
-        for tensor in computed:
-            finish(tensor, held_array(tensor))
-
-    compiled = Compiled(tracer.graph, [*tracer.arrays], values, target, {})
-    compiled.run([*tracer.arrays.values()], commit, values)
-
-
-def _fill_leftovers(tracer: Tracer) -> None:
-    """After an error, stand-ins may live on where no check sees them, as in an `lru_cache`."""
-    with suppress(Exception), PrivateDraws():
-        arrays = tracer.graph.compute(tracer.arrays)
-        for tensor in tracer.stand_ins():
-            finish(tensor, arrays[held_array(tensor)])
-
-
-def _new_objects(result: Tree, reach: Reach) -> list[Any]:
-    """The parts of a result that only Python can make again."""
-    others = [x for x in leaves(result) if not isinstance(x, (Tensor, *PLAIN))]
-    return [x for x in others if id(x) not in reach.seen] + [
-        x
-        for x in _containers(result, branches)
-        if has_extras(x) or (isinstance(x, Mapping) and type(x) is not dict)
-    ]
-
-
-def _has_borrowed_numbers(tracer: Tracer) -> bool:
-    """Whether an optimiser stepped with numbers that the function set, and has since set back."""
-    return any(
-        isinstance(place.owner, Numbers) and place.owner.read() != tracer.arrays[value].tolist()
-        for place, value in tracer.graph.reads.items()
-    )
+def _too_large(path: str) -> str:
+    return f"checking {path} at each call would take too long. Pass what it needs as an argument"
 
 
 def _is_switch(check: Check) -> bool:
     """Whether it has only been turned on or off, as by `model.eval()`."""
-    return check.read in BY_IDENTITY and type(check.value) is type(check.now()) is bool
+    return check.read in PLACES and type(check.value) is type(check.now()) is bool
 
 
 def _stores_tensors(check: Check) -> bool:
     """Whether its place held, and now holds, no more than Tensors and Nones, in tuples or not."""
 
     def is_simple(x: Any) -> bool:
-        return (
-            all(map(is_simple, x)) if isinstance(x, tuple) else x is None or isinstance(x, Tensor)
-        )
+        is_leaf = x is None or isinstance(x, Tensor)
+        return all(map(is_simple, x)) if isinstance(x, tuple) else is_leaf
 
-    return check.read in BY_IDENTITY and is_simple(check.value) and is_simple(check.now())
+    return check.read in PLACES and is_simple(check.value) and is_simple(check.now())
 
 
 def _escaped_tensors(tracer: Tracer, kept: list[Tensor]) -> list[Tensor]:
     """The new stand-ins that are alive, though no place that we know holds them."""
+
+    def find() -> list[Tensor]:
+        return [x for x in tracer.stand_ins() if x not in known and id(x) in tracer.created]
+
     known = set(kept)
-    return [x for x in tracer.stand_ins() if x not in known and id(x) in tracer.created]
+    if find():
+        gc.collect()  # they may be garbage
+    return find()
 
 
 def _is_bare(tensor: Tensor) -> bool:
@@ -218,10 +265,3 @@ def _need_gradients(tensors: Iterable[Tensor], start: int) -> bool:
         if is_freed or not spent.isdisjoint(record.needed_parents()):
             spent.add(record)
     return not spent.issuperset(roots)
-
-
-def _roll_back(tracer: Tracer) -> None:
-    """Leave Tensors, and all that the checks see, as they were before the call."""
-    with uninterrupted():
-        tracer.leave()
-        tracer.__exit__()

@@ -6,6 +6,8 @@ those that it reaches from outside; the gradients that it reads; and last, those
 
 from __future__ import annotations
 
+import weakref
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -21,10 +23,11 @@ from minigrad.capture.arguments import Arguments
 from minigrad.capture.commit import Commit
 from minigrad.capture.guards import MISSING, Check, Guards
 from minigrad.capture.optimizer_state import PackedState
+from minigrad.capture.places import shape_and_dtype
 from minigrad.capture.reach import Reach
 from minigrad.capture.script import Script
-from minigrad.capture.tracing import Tracer
-from minigrad.compiler.target import BadValue, Mismatch, Target
+from minigrad.capture.stage import Tracer
+from minigrad.compiler.target import Mismatch, Target
 from minigrad.frontend.tree import Tree, tensors_in
 from minigrad.ops import random
 from minigrad.optim.state import Entry, by_optimizer
@@ -35,7 +38,7 @@ Result = TypeVar("Result")
 
 
 class Compiled:
-    """A program that fails as the plain function would, and then has drawn no random number."""
+    """A program that, if it fails, has changed nothing and has drawn no random number."""
 
     def __init__(
         self,
@@ -45,39 +48,30 @@ class Compiled:
         target: Target,
         replaces: Mapping[int, Value],
     ) -> None:
-        self.graph = Graph(constants=graph.constants, nodes=graph.nodes)
-        self.inputs, self.program = inputs, compile_graph(graph, inputs, outputs, target, replaces)
-        self.draws = any(node.op in random.DRAWS for node in graph.nodes)
+        self.program = compile_graph(graph, inputs, outputs, target, replaces)
+        self.ops, self.draws = len(graph.nodes), any(x.op in random.DRAWS for x in graph.nodes)
 
     def run(self, arrays: list[Any], commit: Callable[[Any, list[Any]], Result], to: Any) -> Result:
         """`commit(to, outputs)`. After Ctrl-C it has been done in full, or nothing has."""
         source = random.generator().bit_generator if self.draws else None
-        state, has_run = source and source.state, False
+        state, has_run = source.state if source else {}, False
         outputs: list[Any] = []
         try:
-            try:
-                self.program.run(arrays, outputs)
-                has_run = True
-                return commit(to, outputs)
-            except BadValue:
-                _rewind(source, state)
-            self.graph.compute(dict(zip(self.inputs, arrays)))
-            raise RuntimeError("jit: the program met a bad value that the plain ops let pass.")
+            self.program.run(arrays, outputs)
+            has_run = True
+            return commit(to, outputs)
         except BaseException:
             if has_run or (outputs and self.program.has_overwritten):
                 commit(to, outputs)
-            else:
-                _rewind(source, state)
+            elif source is not None:
+                source.state = state
             raise
 
 
-def _rewind(source: Any, state: Any) -> None:
-    if source is not None:
-        source.state = state
-
-
 class Replay:
-    """Made while the stand-ins are in place. `stores` and `switches` are failed checks."""
+    """Made while the stand-ins are in place. `stores` and `switches` are broken checks."""
+
+    owners: Sequence[weakref.ref[object]] = ()  # the arguments with which it is to be forgotten
 
     def __init__(
         self,
@@ -88,69 +82,95 @@ class Replay:
         switches: Sequence[Check],
         result: Tree,
     ) -> None:
-        graph, stored = tracer.graph, [check.now() for check in stores]
-        self.stores, found = stores, Arguments(*(check.value for check in stores))
-        self.layout = found.layout
-        reach.tensors.subtract(found.tensors)
+        self.stores, self.writes = stores, [*switches, *stores]
+        kept = tensors_in((result, [check.now() for check in stores], tracer.written_grads()))
+        made = [tensor for tensor in dict.fromkeys(kept) if id(tensor) in tracer.created]
+        sources = {place.owner: value for place, value in tracer.graph.reads.items()}
+        rows = self._lay_out_table(tracer, reach, given, [*sources, *kept])
+        rows |= {tensor: row for row, tensor in enumerate(made, self.rows)}
+        commit = Commit(rows)
+        self._connect_tensors(tracer, sources, made, commit)
+        self._connect_optimizers(tracer, sources, commit)
+        self._connect_other_writes(tracer, given, commit)
+        self.commit = commit.returning(result)
+        self._choose_checks(reach, given, sources)
+
+    def _lay_out_table(
+        self, tracer: Tracer, reach: Reach, given: Sequence[Tensor], used: list[Tensor]
+    ) -> dict[Tensor, int]:
+        """Gives the first row of each Tensor that was there before the call."""
+        found = Arguments(*(check.value for check in self.stores))
+        self.layout, reached = found.layout, reach.tensors - Counter(found.tensors)
         grads = {owner: grad for owner, grad in tracer.grads.items() if grad is not None}
-        new_grads = tracer.written_grads()
-        kept = dict.fromkeys(tensors_in((result, stored, [*new_grads.values()])))
-        made = [tensor for tensor in kept if id(tensor) in tracer.created]
-
-        # A Tensor that is reached in two ways has two rows, which must be aliases at every call.
         varying = dict.fromkeys((*given, *found.tensors, *grads.values()))
-        sources = {place.owner: value for place, value in graph.reads.items()}
-        entries = {
-            x: (value, tracer.read(x, ARRAY))
-            for x, value in sources.items()
-            if isinstance(x, Entry)
-        }
-        used = dict.fromkeys((*varying, *sources, *tracer.before, *tracer.grads, *kept))
-        old = [x for x in used if id(x) not in tracer.created and x not in entries]
-        self.fixed = [x for x in old if x not in varying or reach.tensors[x] > 0]
+        everyone = dict.fromkeys((*varying, *used, *tracer.before, *tracer.grads))
+        old = [x for x in everyone if id(x) not in tracer.created and not isinstance(x, Entry)]
+        # A Tensor that is reached in two ways has two rows, which must be aliases at every call.
+        self.fixed = [x for x in old if x not in varying or x in reached]
         table = [*given, *found.tensors, *self.fixed, *grads.values()]
-        row: dict[Any, int] = {}
-        for index, tensor in enumerate((*table, *made)):
-            row.setdefault(tensor, index)
-        self.distinct = len(row) - len(made)
-        self.aliases = [(k, row[tensor]) for k, tensor in enumerate(table) if row[tensor] != k]
-        self.with_grad = [(row[owner], Arguments(grad).layout) for owner, grad in grads.items()]
-        self.without_grad = [row[owner] for owner in tracer.grads if owner not in grads]
+        rows = {tensor: row for row, tensor in reversed([*enumerate(table)])}
+        self.rows, self.distinct = len(table), len(rows)
+        self.strangers = reached.keys() - rows.keys()  # The function can tell them by `is`.
+        self.aliases = [(k, rows[tensor]) for k, tensor in enumerate(table) if rows[tensor] != k]
+        self.with_grad = [(rows[owner], Arguments(grad).layout) for owner, grad in grads.items()]
+        self.without_grad = [rows[owner] for owner in tracer.grads if owner not in grads]
+        return rows
 
-        read = [tensor for tensor in sources if tensor not in entries]
-        written = [place.owner for place in graph.writes if place.owner not in entries]
-        arrays = ", ".join(f"table[{row[tensor]}].{ARRAY}" for tensor in read)
+    def _connect_tensors(
+        self, tracer: Tracer, sources: dict[Tensor, Value], made: list[Tensor], commit: Commit
+    ) -> None:
+        read = [tensor for tensor in sources if not isinstance(tensor, Entry)]
+        written = [
+            place.owner for place in tracer.graph.writes if not isinstance(place.owner, Entry)
+        ]
+        arrays = ", ".join(f"{commit.source(tensor)}.{ARRAY}" for tensor in read)
         self.read_arrays = Script().function("table", [f"return [{arrays}]"])
         self.inputs = [sources[tensor] for tensor in read]
         self.outputs = [tracer.read(tensor, ARRAY) for tensor in (*written, *made)]
         self.replaces = {k: sources[t] for k, t in enumerate(written) if t in sources}
-        self.optimizer_states = [PackedState(each, entries) for each in by_optimizer(entries)]
-
-        commit = Commit(row)
         for k, tensor in enumerate(made, len(written)):
             commit.make(tensor, k)
+        for k, tensor in enumerate(written):
+            commit.write(tensor, k)
+            if RECORD in tracer.before[tensor]:
+                commit.copy_tape_state(tensor)
+
+    def _connect_optimizers(
+        self, tracer: Tracer, sources: dict[Tensor, Value], commit: Commit
+    ) -> None:
+        entries = {x: (sources[x], tracer.read(x, ARRAY)) for x in sources if isinstance(x, Entry)}
+        self.optimizer_states = [PackedState(each, entries) for each in by_optimizer(entries)]
         for state in self.optimizer_states:
             start = len(self.outputs)
             self.replaces.update(enumerate(state.inputs, start))
             self.inputs += state.inputs
             self.outputs += state.outputs
             commit.pass_outputs(state.entries.write, start, len(self.outputs))
-        for k, tensor in enumerate(written):
-            commit.write(tensor, k)
-            if RECORD in tracer.before[tensor]:
-                commit.copy_tape_state(tensor)
+
+    def _connect_other_writes(
+        self, tracer: Tracer, given: Sequence[Tensor], commit: Commit
+    ) -> None:
         for t in given:  # as by `x.requires_grad = True`
             if tracer.before.get(t, {}).get(REQUIRES_GRAD, t.requires_grad) != t.requires_grad:
                 commit.copy_tape_state(t)
-        for owner, grad in new_grads.items():
+        for owner, grad in tracer.written_grads().items():
             commit.set(owner, GRAD, commit.source(grad))
-        for check in (*switches, *stores):
+        for check in self.writes:
             commit.pass_tree(check.put, check.now())
-        self.commit = commit.returning(result)
 
-        replayed = set(map(id, stores))
-        checks = reach.lasting(set(sources))
-        self.checks = [check for check in checks if id(check) not in replayed]
+    def _choose_checks(
+        self, reach: Reach, given: Sequence[Tensor], sources: dict[Tensor, Value]
+    ) -> None:
+        """Those that later calls need. An argument's checks go to whichever is in its place."""
+        positions = {id(tensor): index for index, tensor in enumerate(given)}
+        unneeded, checked_by_program = {*map(id, self.stores)}, {*map(id, sources)}
+        self.checks, self.carried = list[Check](), list[tuple[int, Check]]()
+        for place, check in reach.checks.items():
+            is_input = check.key is shape_and_dtype and id(check.holder) in checked_by_program
+            if id(check.holder) in positions:
+                self.carried.append((positions[id(check.holder)], check._replace(holder=None)))
+            elif not (is_input or place in reach.passing or id(check) in unneeded):
+                self.checks.append(check)
 
     def compile(self, graph: Graph, target: Target) -> None:
         """The second half of making one, for when all is as it was before staging."""
@@ -166,6 +186,11 @@ class Replay:
             if found.layout != self.layout or any(x != (type(None), None) for x in found.values):
                 return None
             given = given + found.tensors
+        if self.strangers and not self.strangers.isdisjoint(given):
+            return None
+        for index, check in self.carried:
+            if not check._replace(holder=given[index]).holds():
+                return None
         table: list[Any] = given + self.fixed
         for owner, layout in self.with_grad:
             if (grad := held_grad(table[owner])) is None or Arguments(grad).layout != layout:

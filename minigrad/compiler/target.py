@@ -23,7 +23,7 @@ class Mismatch(Exception):
 
 
 class BadValue(Exception):
-    """A check has failed. Running the formulas on arrays tells which, and why."""
+    """A check has failed, or a call has raised. Running the ops one by one tells which, and why."""
 
 
 class Program(Protocol):

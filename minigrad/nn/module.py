@@ -173,7 +173,7 @@ class Module:
         modules = [module for _, module in self._walk("", set())]
         held = {id(value) for module in modules for value in vars(module).values()}
         for member in found:
-            if id(member) not in held:
+            if id(getattr(member, "__wrapped__", member)) not in held:  # it may be jitted
                 raise TypeError(
                     f"{type(self).__name__}.{name} keeps a {type(member).__name__} in a plain "
                     f"{type(container).__name__}, where it would not be trained or saved. Use "

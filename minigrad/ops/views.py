@@ -18,8 +18,13 @@ def as_view(result: Tensor, base: Tensor) -> Tensor:
     return result
 
 
+def viewed(tensor: Tensor) -> list[Tensor]:
+    """The Tensors that it is a view of, as far as they are still alive."""
+    return [base for each in getattr(tensor, VIEW_BASES, ()) if (base := each()) is not None]
+
+
 def is_view(tensor: Tensor) -> bool:
-    return any(base() is not None for base in getattr(tensor, VIEW_BASES, ()))
+    return bool(viewed(tensor))
 
 
 def as_row(row: Tensor) -> Tensor:

@@ -18,7 +18,7 @@ from minigrad.compiler.expr import (
 )
 from minigrad.compiler.loops import Callback
 from minigrad.compiler.schedule import Schedule
-from minigrad.compiler.target import Program, Target, building
+from minigrad.compiler.target import BadValue, Program, Target, building
 from minigrad.engine import override
 from minigrad.frontend import UserOp, leaves, with_line
 from minigrad.ops import random
@@ -80,7 +80,7 @@ class Lowering:
         if isinstance(new, str):
             arrays = [x for x in given if isinstance(x, Expr)]
             call = Expr("call", arrays, (), np.dtype(bool), None, _callback(node, new))
-            if not (is_pure and op.counted):  # an uncounted one may be a check
+            if not is_pure or node.phase != "backward":  # it may be there to raise an error
                 self.effects.append(call)
             new = [_result(call, index, value) for index, value in enumerate(results)]
         self.exprs.update(zip(results, new))
@@ -136,8 +136,11 @@ def _callback(node: Node, reason: str) -> Callback:
     def run(arrays: list[Any]) -> list[Any]:
         given = (x.copy() if is_users else x for x in arrays)  # a user's op may keep them
         inputs = [next(given) if isinstance(x, Value) else x for x in node.inputs]
-        with np.errstate(all="ignore"):
-            results = leaves(node.op.run(inputs, node.settings))
+        try:
+            with np.errstate(all="ignore"):
+                results = leaves(node.op.run(inputs, node.settings))
+        except Exception as error:
+            raise BadValue from error
         check_results(node.op, expected, results)
         return [np.array(y) for y in results] if is_users else results
 

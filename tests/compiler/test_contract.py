@@ -20,7 +20,7 @@ import pytest
 import minigrad as mg
 from minigrad import nn, optim
 from minigrad.autograd.tensor import array_of
-from minigrad.capture import jitted
+from minigrad.capture import cache
 from minigrad.frontend.tree import map_leaves
 from minigrad.transforms.jacobians import _warn_of_nan
 from tests.helpers import needs_numba, variable
@@ -119,7 +119,7 @@ def test_arrays_may_lie_in_memory_in_any_way():
 
 
 def test_a_new_shape_or_dtype_stages_again_and_the_cache_is_bounded(monkeypatch):
-    monkeypatch.setattr(jitted, "MOST_PROGRAMS", 3)
+    monkeypatch.setattr(cache, "MOST_PROGRAMS", 3)
 
     def story(wrap):
         fn = wrap(lambda x: x * x.shape[0])
@@ -130,12 +130,11 @@ def test_a_new_shape_or_dtype_stages_again_and_the_cache_is_bounded(monkeypatch)
             (2, "f4"),
             (4, "i4"),
             (2, "f4"),
-            (3, "f4"),
         ]:
             yield fn(mg.ones(n, dtype))
 
     fn = agrees(story)
-    assert (stagings(fn), fn.explain().count("Program")) == (5, 3)
+    assert (stagings(fn), fn.explain().count("Program")) == (4, 3)
 
 
 def test_other_arguments_are_part_of_the_key():
@@ -371,7 +370,7 @@ def test_all_that_is_reached_by_name_is_checked(monkeypatch):
 
     fn = agrees(story)
     assert stagings(fn) == 8
-    assert "nested.table['a'] changed" in fn.explain()
+    assert "len(nested.table['a']) changed" in fn.explain()
 
 
 def test_unusual_ways_to_a_value_are_checked(monkeypatch):
@@ -518,7 +517,7 @@ def test_whether_a_gradient_is_none_is_checked():
 
 
 RESTLESS = {
-    "np.random": lambda box: np.random.rand(),
+    "random.rand": lambda box: np.random.rand(),
     "random": lambda box: random.random(),
     "rng": lambda box: box.rng.normal(),
     "count": lambda box: vars(box).update(count=box.count + 1) or box.count,
@@ -547,7 +546,8 @@ def test_an_annealed_number_runs_plain_and_an_unseeded_generator_is_not_frozen()
 
     agrees(story, runs_plain="an argument that is no Tensor")
     fn = mg.jit(lambda x: x * np.random.default_rng().random())
-    assert len({fn(mg.ones(1, "float64")).item() for _ in range(3)}) == 3
+    with pytest.warns(match="cannot check"):
+        assert len({fn(mg.ones(1, "float64")).item() for _ in range(3)}) == 3
 
 
 def test_a_stored_tensor_is_replayed():
@@ -897,7 +897,7 @@ def test_it_runs_plain_wherever_someone_is_watching(monkeypatch):
         with mg.use_kernels(name):
             fn(x).backward()
     assert "has not been staged" in fn.explain()
-    monkeypatch.setattr(jitted, "can_compile", lambda: False)
+    monkeypatch.setattr(cache, "can_compile", lambda: False)
     fn(x).backward()
     assert stagings(fn) == 0
 

@@ -125,7 +125,7 @@ def test_ctrl_c_around_staging_leaves_the_state_before_the_step_or_after_it(coun
             calls.extend([1] * counts)
 
         mg.manual_seed(0)
-        lines = interrupted(mg.jit(step), at, ("first_call.py", "jitted.py", "commit.py"))
+        lines = interrupted(mg.jit(step), at, ("first_call.py", "cache.py", "commit.py"))
         return lines, repr((w, w.grad, calls, mg.rand(2)))
 
     attempt(-1)  # so that no later attempt imports or compiles

@@ -16,7 +16,7 @@ from minigrad.kernels.cpu import memory as allocator
 from minigrad.kernels.cpu.binding import LARGE, Binder
 from minigrad.kernels.cpu.codegen.routines import native
 from minigrad.kernels.cpu.launches import Launches, Table
-from minigrad.kernels.cpu.thread_pool import with_workers
+from minigrad.kernels.cpu.thread_pool import is_only_thread, with_workers
 
 Array = NDArray[Any]
 
@@ -42,6 +42,7 @@ class Program:
         addresses = (0 if x is None else x.ctypes.data for x in self.held)
         self.slots = np.array([*[0] * schedule.flag.slot, *addresses], np.int64)
         self.ins = Binder(schedule.inputs, self.slots[1:])
+        self.none_spare = np.zeros_like(self.ins.spare)
         self.outs = Binder(schedule.outputs, self.slots[schedule.first_output :])
         self.block.reserve(schedule.block_size)
         self.launches = Launches(schedule.steps, schedule.overwriting)
@@ -61,7 +62,8 @@ class Program:
         if k >= 0:  # a rare dtype or Python, which a Binder cannot read
             inputs[:] = map(_as_expected, inputs, self.schedule.inputs)
             self.ins.bind_slowly(inputs)
-        spare = self.ins.spare.tolist()
+        # Another thread could take hold of an array while it is half written.
+        spare = (self.ins.spare if is_only_thread() else self.none_spare).tolist()
         outputs += [inputs[j] if spare[j] else make(n, kind) for j, make, n, kind in self.makers]
         if self.outs.bind(outputs) >= 0:
             self.outs.bind_slowly(outputs)
@@ -92,13 +94,7 @@ class Program:
     def _call(self, call: Call, held: list[Any]) -> None:
         for slot in call.frees:
             held[slot] = None
-        try:
-            results = callbacks.call(call, held)
-        except Exception as error:  # an earlier op's bad value may be the cause
-            if self.schedule.has_checks:
-                raise BadValue from error
-            raise
-        for slot, array in results.items():
+        for slot, array in callbacks.call(call, held).items():
             held[slot], self.slots[slot] = array, array.ctypes.data
 
 

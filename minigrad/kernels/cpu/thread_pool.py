@@ -107,3 +107,8 @@ def with_workers(tasks: int, launch: Callable[..., int], *more: object) -> int:
             _pool.wake(workers)
             return launch(_pool.address, workers + 1, *more)
     return launch(0, 1, *more)
+
+
+def is_only_thread() -> bool:
+    """Whether no other thread could be reading the caller's arrays. The workers read none."""
+    return threading.active_count() == 1 + len(_pool.wakeups)

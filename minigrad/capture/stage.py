@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,18 @@ from minigrad.autograd.record import Record, history
 from minigrad.autograd.signature import Settings
 from minigrad.autograd.spec import Spec, spec_of
 from minigrad.autograd.sweep import Seeds, Targets
-from minigrad.autograd.tensor import GRAD, Field, Tensor, assign, held_array, held_grad, record_of
+from minigrad.autograd.tensor import (
+    ARRAY,
+    GRAD,
+    Field,
+    Tensor,
+    assign,
+    held_array,
+    held_grad,
+    record_of,
+)
+from minigrad.capture import error_modes
+from minigrad.capture.other_threads import PrivateValue
 from minigrad.frontend.grad_mode import Unpriced
 from minigrad.frontend.source import user_line
 from minigrad.frontend.tree import leaves, map_leaves, tensors_in
@@ -27,7 +39,11 @@ from minigrad.transforms.staging import Stager
 Arrays = dict[Value, Any]
 
 
-class TracedValue(Value):
+class Redo(BaseException):
+    """The call is to be rolled back and made again, plain. No `except` in it is to hide this."""
+
+
+class TracedValue(PrivateValue):
     """A Value that may be read only if it is the same at every call."""
 
     constant_graph: Graph | None = None  # if it is computed from constants alone
@@ -35,41 +51,55 @@ class TracedValue(Value):
     def read(self) -> NDArray[Any]:
         if self.known is None and self.constant_graph is not None:
             return self.constant_graph.compute({})[self]  # type: ignore[no-any-return]
-        if self.known is None:
-            raise _needs_value_error(
-                "jit: this line reads the value of a Tensor, which differs from call to call:\n"
-                f"  {user_line()}\n"
-                "Choose with mg.where, or return the Tensor and read it outside. To set a "
-                "parameter, write p[...] = new under mg.no_grad(), without .data."
-            )
-        return self.known
+        if self.known is not None:
+            return self.known
+        tracer = next(active(Tracer), None)
+        mend = (
+            "Choose with mg.where, or return the Tensor and read it outside. To set a "
+            "parameter, write p[...] = new under mg.no_grad(), without .data."
+        )
+        if tracer is not None and tracer.is_indexing_array():
+            mend = "A NumPy array cannot be indexed by a Tensor here. Make that array a Tensor."
+        arrays = _need_values(tracer, "this line reads the value of a Tensor, which differs", mend)
+        return arrays[self]  # type: ignore[no-any-return]
 
 
 class Tracer(Stager, random.PrivateDraws):
+    """If it `is_lenient`, it gives up where it would otherwise raise for want of a value."""
+
     value_type, records_all, is_settled = TracedValue, False, False
 
-    def __init__(self) -> None:
+    def __init__(self, is_lenient: bool) -> None:
         super().__init__()
+        self.is_lenient, self.computed = is_lenient, Arrays()
+        self.is_indexing_array: Callable[[], bool] = lambda: False
         self.start = Record(Spec(())).order
         self.arrays: Arrays = {}  # what the Graph's reads stand for in this call
         self.grads: dict[Tensor, Tensor | None] = {}  # each `.grad` that was read, as it was found
         self.records: list[Record] = []
         self.constant_graph = Graph(constants=self.graph.constants)  # nodes of constants alone
+        self.postponed: list[str] | None = None  # reasons to give up, while an op is half staged
         self.refusal: str | None = None  # why it has given up
-        self.error: TypeError | None = None  # the first that it raised for want of a value
+        self.error: BaseException | None = None  # the first that it raised into the function
 
     def apply(self, op: AnyOp, inputs: Sequence[Any], settings: Settings) -> Any:
         if isinstance(op, UserOp) and (reason := _why_not_stageable(op, inputs, settings)):
             self.give_up(reason)
+        elif error_modes.raise_errors():
+            self.give_up("it asks np.errstate for errors, which compiled loops do not raise")
+        if self.is_settled:
             return self.outer.apply(op, inputs, settings)
-        result, node = super().apply(op, inputs, settings), self.graph.nodes[-1]
+        try:
+            self.postponed = reasons = list[str]()
+            result, node = super().apply(op, inputs, settings), self.graph.nodes[-1]
+        finally:
+            self.postponed = None
         outputs = values_in(node.out)
         if not all(map(_has_known_shape, outputs)):
-            raise _needs_value_error(
-                f"jit: the shape of this {op.name} depends on values, which differ from call to "
-                f"call:\n  {user_line()}\n"
-                "Keep the shape, and mask with mg.where(mask, x, 0)."
-            )
+            self.graph.nodes.pop()
+            mend = "Keep the shape, and mask with mg.where(mask, x, 0)."
+            _need_values(self, f"the shape of this {op.name} depends on values, which differ", mend)
+            return self.outer.apply(op, inputs, settings)
         operands = [x for x in leaves(node.inputs) if isinstance(x, TracedValue)]
         is_constant = all(x.known is not None or x.constant_graph for x in operands)
         if is_constant and op not in random.DRAWS and not isinstance(op, UserOp):
@@ -77,6 +107,8 @@ class Tracer(Stager, random.PrivateDraws):
             for y in outputs:
                 y.constant_graph = self.constant_graph  # type: ignore[attr-defined]
         self.records += filter(None, map(record_of, tensors_in(result)[:1]))
+        if reasons:
+            self.give_up(reasons[0])
         return result
 
     def constant(self, array: Any) -> Value:
@@ -98,6 +130,11 @@ class Tracer(Stager, random.PrivateDraws):
     def write(self, tensor: Tensor, **fields: Any) -> None:
         if id(tensor) in self.created:  # it needs no putting back, and must not be kept alive
             return self.outer.write(tensor, **fields)  # type: ignore[no-any-return]
+        new, grad = fields.get(ARRAY), fields.get(GRAD)
+        if isinstance(new, PrivateValue):
+            new.replace(tensor, self.before.get(tensor, {}).get(ARRAY, held_array(tensor)))
+        if grad is not None and isinstance(new := held_array(grad), PrivateValue):
+            new.replace(grad, np.broadcast_to(np.zeros((), new.dtype), new.shape))
         return super().write(tensor, **fields)
 
     def sweep(self, seeds: Seeds, targets: Targets, retain_graph: bool) -> dict[Record, Tensor]:
@@ -131,10 +168,23 @@ class Tracer(Stager, random.PrivateDraws):
 
     def give_up(self, reason: str) -> None:
         """Do the work so far op by op, and leave the rest of the call to the Evaluator."""
-        self.refusal = reason
+        if self.postponed is not None:
+            return self.postponed.append(reason)
         self.leave()
         with override(interpreter=self.outer):
-            self.settle(self.graph.compute(self.arrays))
+            source = random.generator().bit_generator
+            self.on_exit(source, partial(setattr, source, "state", source.state))
+            try:
+                self.computed = self.graph.compute(self.arrays)
+            except Exception as error:  # The function may have been ready for it, further back.
+                self.start_again("an op has raised an error", error)
+            self.refusal = reason
+            return self.settle(self.computed)
+
+    def start_again(self, reason: str, error: Exception | None = None) -> None:
+        if not self.is_settled:
+            self.error = Redo(reason)
+            raise self.error from error
 
     def settle(self, arrays: Arrays) -> None:
         """Give each stand-in its values, and keep all that staging has written."""
@@ -156,11 +206,15 @@ class Tracer(Stager, random.PrivateDraws):
         Interpreter.__exit__(self)
 
 
-def _needs_value_error(message: str) -> TypeError:
-    """The Tracer remembers it, so that a function that catches it gives no wrong result."""
-    for tracer in active(Tracer):
-        tracer.error = tracer.error or TypeError(message)
-    return TypeError(message)
+def _need_values(tracer: Tracer | None, cause: str, mend: str) -> Arrays:
+    """A Tracer remembers the error, so that a function that catches it gives no wrong result."""
+    message = f"{cause} from call to call:\n  {user_line()}\n{mend}"
+    if tracer is not None and tracer.is_lenient and tracer.postponed is None:
+        tracer.give_up(message)
+        return tracer.computed
+    if tracer is not None:
+        tracer.error = tracer.error or TypeError(f"jit: {message}")
+    raise TypeError(f"jit: {message}")
 
 
 def _has_known_shape(spec: Spec) -> bool:

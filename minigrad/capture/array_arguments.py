@@ -1,0 +1,74 @@
+"""A staged function gets Tensors for its NumPy arrays. This notices where it could tell."""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from typing import Any
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from minigrad.autograd.context import context
+from minigrad.autograd.interpreter import Interpreter
+from minigrad.autograd.op import AnyOp
+from minigrad.autograd.signature import Settings
+from minigrad.autograd.tensor import ARRAY, Tensor
+from minigrad.capture.places import UNKNOWN
+from minigrad.frontend.source import user_line
+from minigrad.ops.index import setitem
+from minigrad.ops.views import is_view, viewed
+
+_MEND = "Pass Tensors in place of NumPy arrays"
+
+
+class ArrayArguments(Interpreter):
+    """Tells `differs` why, as soon as the plain function might go another way."""
+
+    def __init__(self, tensors: Iterable[Tensor], differs: Callable[[str], object]) -> None:
+        self.given, self.differs = list(tensors), differs
+        # The Tensors that would have been arrays, by id.
+        self.arrays = WeakValueDictionary({id(tensor): tensor for tensor in self.given})
+        self.unwritten: dict[int, str] = {}  # views that were changed, and the lines that did so
+
+    def apply(self, op: AnyOp, inputs: Sequence[Any], settings: Settings) -> Any:
+        result = self.outer.apply(op, inputs, settings)
+        tensors = [x for x in inputs if isinstance(x, Tensor)]
+        is_copy = context.phase == "uncounted"  # as by `mg.Tensor(x)`
+        if tensors and not is_copy and all(id(x) in self.arrays for x in tensors):
+            self.arrays.update({id(y): y for y in op.each(result)})
+        if op is setitem:  # `x[i] += y` has come round to its second half
+            self.unwritten.pop(id(inputs[1]), None)
+            self._check_no_views(inputs[0], but=inputs[1])
+        return result
+
+    def write(self, tensor: Tensor, **fields: Any) -> None:
+        if ARRAY in fields and id(tensor) in self.arrays and context.phase != "uncounted":
+            if is_view(tensor):
+                self.unwritten[id(tensor)] = str(user_line())
+            elif not self.has_set_item:
+                self._check_no_views(tensor)
+        self.has_set_item = False
+        self.outer.write(tensor, **fields)
+
+    has_set_item = False
+
+    def _check_no_views(self, base: Any, but: object = None) -> None:
+        self.has_set_item = but is not None
+        for x in self.arrays.values() if id(base) in self.arrays else ():
+            if x is not but and any(each is base for each in viewed(x)):
+                self.differs(
+                    f"it writes to an array of which it holds a view, at {user_line()}. {_MEND}"
+                )
+
+    def on_type_test(self, x: Any, classes: Any) -> None:
+        if (x is UNKNOWN and classes in (Tensor, np.ndarray)) or id(x) in self.arrays:
+            with suppress(TypeError):
+                if issubclass(np.ndarray, classes) == issubclass(Tensor, classes):
+                    return
+            self.differs(f"it asks for the type of an array, at {user_line()}. {_MEND}")
+
+    def finish(self, stored: Iterable[Tensor]) -> None:
+        for line in self.unwritten.values():
+            self.differs(f"it writes through a view of an array, at {line}. {_MEND}")
+        for x in stored:
+            if any(each is given for each in (x, *viewed(x)) for given in self.given):
+                self.differs(f"it stores an array that its caller may refill. {_MEND}")

@@ -1,0 +1,187 @@
+"""The checks on what an escaped object holds besides its attributes, for each kind of object."""
+
+from __future__ import annotations
+
+import array
+import gc
+import operator
+import pickle
+import random
+import weakref
+from collections import deque
+from collections.abc import Iterator
+from contextvars import ContextVar
+from types import CellType, FunctionType, ModuleType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from minigrad.autograd.op import Op
+from minigrad.autograd.tensor import Tensor
+from minigrad.capture import guards
+from minigrad.capture.attributes import NAMESPACES
+from minigrad.capture.guards import MISSING, Unwatched, summary
+from minigrad.capture.native import (
+    is_output,
+    is_pure,
+    is_terminal,
+    is_trusted,
+    name_of,
+    native_base,
+)
+from minigrad.capture.places import UNKNOWN, is_constant
+from minigrad.frontend.user_ops import UserOp
+from minigrad.nn.module import Module
+from minigrad.optim.optimizer import Optimizer, rule_inputs
+from minigrad.transforms.sandbox import items_in
+
+if TYPE_CHECKING:
+    from minigrad.capture.reach import Reach
+
+SECONDS_PER_CHECK, SECONDS_PER_BYTE = 25e-9, 0.1e-9
+MOST_SECONDS = 0.01  # for the checks on one object. Beyond that they are not even made.
+_GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
+_GENERATORS += (np.random.SeedSequence,)  # type: ignore[assignment]
+# With these, C code can read any attribute of what it is given.
+_REFLECTING = (
+    getattr,
+    hasattr,
+    setattr,
+    delattr,
+    vars,
+    dir,
+    operator.attrgetter,
+    operator.methodcaller,
+)
+
+
+def check_contents(reach: Reach, x: Any) -> bool:
+    """Tells whether its attributes need checks too."""
+    kind, path = type(x), reach.path(x)
+    base = native_base(kind)
+    if is_terminal(x):
+        reach.report("output", path)
+    elif any(x is each or kind is each for each in _REFLECTING):
+        reach.reflect(UNKNOWN)
+    elif issubclass(kind, type):
+        if not is_pure(native_base(x)) and not issubclass(x, BaseException):
+            reach.report("unknown", name_of(native_base(x)))
+        return x is not native_base(x)
+    elif issubclass(kind, Unwatched):
+        reach.follow(x.__wrapped__, path)
+    elif base in NAMESPACES:
+        return _check_ours(reach, x, path)
+    else:
+        _check_native(reach, x, path)
+        return kind is not base
+    return False
+
+
+def _check_ours(reach: Reach, x: Any, path: str) -> bool:
+    """What minigrad's own code will read of an object."""
+    if type(x) is FunctionType and is_trusted(x.__globals__.get("__name__")):
+        for name, cell in zip(x.__code__.co_freevars, x.__closure__ or ()):  # as of `mg.grad(f)`
+            reach.follow(guards.Check(name, getattr, cell, "cell_contents").now(), name)
+        reach.follow(x.__defaults__, path)
+        return False
+    if issubclass(type(x), Module):  # Its class gives these until they are first set.
+        reach.escape(reach.attribute(x, "training"), reach.attribute(x, "_forward_hooks"))
+    elif issubclass(type(x), Optimizer):
+        _check_optimizer(reach, x, path)
+    return not issubclass(type(x), Op) or issubclass(type(x), UserOp)
+
+
+def _check_optimizer(reach: Reach, optimizer: Optimizer, path: str) -> None:
+    """Its numbers and state are inputs of the program, unless watched code reads them too."""
+    inputs, groups = rule_inputs(optimizer), reach.attribute(optimizer, "param_groups")
+    if (read_rules := inputs.read_rules) is not None:
+        reach.check(f"the switches of {path}", summary, read_rules, _called)
+    reach.check(f"{path}.state", getattr, optimizer, "state", lasts=False)
+    for index in range(len(groups)):
+        group = reach.item(groups, index)
+        reach.escape(reach.item(group, "params"))
+        for key in group:
+            place = f"{reach.path(group)}[{key!r}]"
+            reach.check(place, guards.entry, group, key, lasts=False)
+            if key in inputs.switches:
+                reach.check(place, guards.is_on, group, key)
+
+
+def _check_native(reach: Reach, x: Any, path: str) -> None:
+    kind, base = type(x), native_base(type(x))
+    if issubclass(kind, (dict, list, deque, set)):
+        _check_container(reach, x, path)
+    elif issubclass(kind, tuple):
+        reach.escape(*tuple.__iter__(x))
+    elif issubclass(kind, (np.ndarray, bytearray, array.array, memoryview)):
+        _check_array(reach, x, path)
+    elif issubclass(kind, _GENERATORS) and not issubclass(kind, random.SystemRandom):
+        reach.check(f"the state of {path}", summary, x, pickle.dumps)
+    elif kind is CellType:
+        reach.escape(reach.check(path, getattr, x, "cell_contents"))
+    elif kind is ContextVar or base is weakref.ref:
+        reach.follow(reach.check(path, _target, x), path)
+    elif issubclass(base, Iterator):
+        reach.report("change", path)
+    elif callable(x) and is_output(*name_of(x).rsplit(".", 1)):
+        reach.report("output", path)
+    elif not is_pure(x) or kind in weakref.ProxyTypes:
+        reach.report("unknown", name_of(x) if callable(x) else f"{path}, a {name_of(x)}")
+    else:  # It only refers to other things, as a method, a partial or a property does.
+        for part in _parts(x):
+            reach.follow(part, path)
+
+
+def _parts(x: Any) -> list[Any]:
+    if hasattr(x, "__code__") or type(x) is np.ufunc:  # compiled by Cython, or a ufunc
+        is_global_draw = name_of(x).startswith("numpy.random") and x.__name__ != "default_rng"
+        owner = np.random.random.__self__ if is_global_draw else None  # type: ignore[attr-defined]
+        return [getattr(x, "__self__", owner), *filter(callable, gc.get_referents(x))]
+    parts = [*gc.get_referents(x), getattr(x, "__wrapped__", None)]
+    return [part for part in parts if type(part) is not ModuleType or not callable(x)]
+
+
+def _check_container(reach: Reach, x: Any, path: str) -> None:
+    contents = items_in(x)
+    if not _can_afford(reach, path, len(contents) * SECONDS_PER_CHECK):
+        return
+    reach.rollback.save_contents(x)
+    reach.follow(getattr(x, "default_factory", None) if isinstance(x, dict) else None, path)
+    if isinstance(x, (set, deque)) or (len(x) > 64 and all(map(is_constant, contents))):
+        reach.check(path, guards.items, x)
+        reach.follow(tuple(contents), path)
+    elif isinstance(x, list):
+        reach.check(f"len({path})", guards.length, x)
+        reach.escape(*(reach.check(f"{path}[{k}]", operator.getitem, x, k) for k in range(len(x))))
+    else:
+        reach.follow(reach.check(path, guards.keys if x else guards.length, x), f"a key of {path}")
+        for key in [*dict.keys(x)]:
+            label = "..." if isinstance(key, Tensor) else repr(key)
+            reach.escape(reach.check(f"{path}[{label}]", guards.entry, x, key))
+
+
+def _check_array(reach: Reach, x: Any, path: str) -> None:
+    values = np.asarray(x)
+    if _can_afford(reach, path, values.nbytes * SECONDS_PER_BYTE):
+        reach.check(path, summary, x, _bits)
+        reach.follow(tuple(values.flat) if values.dtype == object else None, path)
+
+
+def _can_afford(reach: Reach, path: str, seconds: float) -> bool:
+    reach.seconds[path] += seconds
+    if seconds > MOST_SECONDS:
+        reach.report("large", path)
+    return seconds <= MOST_SECONDS
+
+
+def _bits(x: Any) -> Any:
+    values = np.asarray(x)
+    return values.shape, values.dtype, values.tobytes()
+
+
+def _called(function: Any) -> Any:
+    return function()
+
+
+def _target(x: Any, _: None) -> Any:
+    return x.get(MISSING) if type(x) is ContextVar else x()

@@ -1,0 +1,73 @@
+"""The forward of a user's op runs inside the program, where the step's writes are yet to be made.
+
+So its first run is watched too. If it shares a changing place with the step, the step runs plain.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from minigrad.autograd.context import override
+from minigrad.autograd.interpreter import Interpreter
+from minigrad.autograd.op import AnyOp
+from minigrad.autograd.signature import Settings
+from minigrad.autograd.tensor import ARRAY
+from minigrad.capture.reach import Reach
+from minigrad.capture.stage import Tracer
+from minigrad.capture.watch import Watch
+from minigrad.frontend.user_ops import UserOp
+from minigrad.ops.registry import with_same_rules
+from minigrad.transforms.sandbox import Rollback
+
+
+class Conflict(BaseException):
+    """Says why a program cannot go on. Nothing has been changed, and no `except` is to hide it."""
+
+
+class UserForwards(Interpreter):
+    def __init__(self, tracer: Tracer, reach: Reach) -> None:
+        self.tracer, self.reach = tracer, reach
+
+    def apply(self, op: AnyOp, inputs: Sequence[Any], settings: Settings) -> Any:
+        result, tracer = self.outer.apply(op, inputs, settings), self.tracer
+        if isinstance(op, UserOp) and op.has_effects and not tracer.is_settled:
+            written = {id(tensor): ARRAY in before for tensor, before in tracer.before.items()}
+            with override(interpreter=tracer.outer):  # where nothing is watched
+                twin, changed = with_same_rules(op), {*self.reach.broken()}
+            twin.compute = partial(_first_run, twin, op, written, changed, self.reach.checks)
+            tracer.graph.nodes[-1] = tracer.graph.nodes[-1]._replace(op=twin)
+        return result
+
+
+def _first_run(
+    twin: UserOp[..., Any],
+    op: UserOp[..., Any],
+    written: dict[int, bool],
+    changed: set[Any],
+    read: Any,
+    /,
+    *inputs: Any,
+    **settings: Any,
+) -> Any:
+    """`written` has the Tensors that the step had written by then, and whether to their arrays.
+
+    `changed` has the places that it had changed by then, and `read` all that it used.
+    """
+    twin.compute, rollback = op.compute, Rollback()
+    reach = Reach(rollback, lambda finding, what: None)
+    reach.follow((op.formula, *settings.values()), op.name)
+    watch = Watch(reach, lambda: True, lambda x, classes: None)
+    result = watch.run(lambda: op.compute(*inputs, **settings))
+    reads_grad = "grad" in reach.tensor_attributes
+    shared = [
+        reach.path(x) for x in reach.tensors if id(x) in written and (written[id(x)] or reads_grad)
+    ]
+    shared += [check.path for place, check in reach.checks.items() if place in changed]
+    shared += [check.path for place, check in reach.broken().items() if place in read]
+    if shared:
+        rollback.__exit__()
+        raise Conflict(
+            f"the forward of {op.name} shares {shared[0]} with the rest of the step, and one of "
+            "them changes it. Make that an input of the op"
+        )
+    return result

@@ -1,0 +1,148 @@
+"""Watching which Python really runs during a call, whoever wrote it, by `sys.settrace`.
+
+Whoever was tracing before, such as a debugger or a coverage tool, is still told of every event.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import random
+import sys
+from collections import Counter
+from collections.abc import Callable
+from types import CodeType, FrameType
+from typing import Any, TypeVar
+
+import numpy as np
+
+from minigrad._interrupts import with_cleanup
+from minigrad.capture.bytecode import Shadow, TypeTest
+from minigrad.capture.native import is_installed, is_output, is_terminal, is_trusted
+from minigrad.capture.reach import Reach
+from minigrad.frontend.source import Line
+from minigrad.optim.optimizer import Optimizer
+
+Result = TypeVar("Result")
+Tracing = Callable[[FrameType, Any, Any], Any]
+
+
+class Watch:
+    """It follows frames only while `is_wanted()`."""
+
+    def __init__(self, reach: Reach, is_wanted: Callable[[], bool], on_type_test: TypeTest) -> None:
+        self.reach, self.is_wanted, self.on_type_test = reach, is_wanted, on_type_test
+        self.turns = Counter[Line]()  # of each loop
+        self.frames: dict[FrameType, Shadow | None] = {}  # those running: followed, or else muted
+        self._previous: Tracing | None = None
+
+    def run(self, function: Callable[[], Result]) -> Result:
+        self._previous = sys.gettrace()
+        # Python 3.12 tells of instructions only if some frame has asked before tracing starts.
+        sys._getframe().f_trace_opcodes = True
+        sys._getframe().f_trace_opcodes = False
+
+        def traced() -> Result:
+            sys.settrace(self._on_call)
+            result = function()
+            if sys.gettrace() != self._on_call:
+                self._previous = sys.gettrace()
+            if self.frames or sys.gettrace() != self._on_call:
+                self.reach.report("unknown", "a debugger, which took over from jit's watch")
+            return result
+
+        def stop() -> None:
+            sys.settrace(self._previous)
+            self.frames.clear()
+
+        # `call_tracing` works at a debugger's prompt too, where tracing is off.
+        result: Result = with_cleanup(lambda: sys.call_tracing(traced, ()), stop)
+        return result
+
+    def is_indexing_array(self) -> bool:
+        shadow = next(reversed(self.frames.values()), None)
+        return shadow is not None and isinstance(shadow.indexed, np.ndarray)
+
+    def _tell(self, other: Tracing, frame: FrameType, event: str, arg: Any) -> Tracing | None:
+        """Pass an event on. The other tracer may put itself, or nothing, in this one's place."""
+        local: Tracing | None = other(frame, event, arg)
+        if sys.gettrace() != self._on_call:
+            self._previous = sys.gettrace()
+            sys.settrace(self._on_call)
+        return local
+
+    def _on_call(self, frame: FrameType, event: str, arg: Any) -> Tracing | None:
+        theirs = self._previous and self._tell(self._previous, frame, event, arg)
+        code, module = frame.f_code, frame.f_globals.get("__name__")
+        if is_trusted(module) and not self.reach.knows(code):
+            return theirs
+        if not self.is_wanted() or (self.frames and next(reversed(self.frames.values())) is None):
+            return theirs
+        if _is_muted(frame, module):
+            if not _is_import(module) and not is_trusted(
+                frame.f_back and frame.f_back.f_globals.get("__name__")
+            ):
+                self.reach.report("output", code.co_name)
+            return self._follow(frame, None, theirs)
+        self._check_special_cases(frame)
+        is_called = frame.f_back in self.frames or self.reach.knows(code)
+        is_watched = not is_trusted(module) and (is_called or not is_installed(code.co_filename))
+        is_watched &= (module, code.co_name) != ("threading", "RLock")  # a new generator makes one
+        self.reach.start(frame, is_watched)
+        if not is_watched:
+            return theirs
+        return self._follow(frame, Shadow(self.reach, code, self.on_type_test), theirs)
+
+    def _check_special_cases(self, frame: FrameType) -> None:
+        """The few functions that read more than their instructions, or being trusted, would say."""
+        code = frame.f_code
+        if code is dataclasses.fields.__code__:  # as minigrad calls it, to take a result apart
+            self.reach.reflect(_argument(frame, 0))
+        elif code is random.Random.seed.__code__ and _argument(frame, 1) is None:
+            self.reach.report("unknown", "a random generator without a seed")
+        elif code is Optimizer.state_dict.__code__:
+            self.reach.report("unknown", "an optimiser's state_dict()")
+
+    def _follow(self, frame: FrameType, shadow: Shadow | None, theirs: Tracing | None) -> Tracing:
+        """The function that gets the events of one frame, until it returns or yields."""
+        self.frames[frame] = shadow
+        frame.f_trace_opcodes = shadow is not None
+
+        def on_event(frame: FrameType, event: str, arg: Any) -> Tracing:
+            nonlocal theirs
+            if event == "opcode":
+                if shadow is not None and self.is_wanted():
+                    self._step(shadow, frame)
+                return frame.f_trace  # type: ignore[return-value]
+            own = frame.f_trace
+            theirs = theirs and (self._tell(theirs, frame, event, arg) or theirs)
+            if event == "return":
+                del self.frames[frame]
+                frame.f_trace_opcodes = False
+            return own  # type: ignore[return-value]
+
+        frame.f_trace = on_event
+        return on_event
+
+    def _step(self, shadow: Shadow, frame: FrameType) -> None:
+        if frame.f_lasti < shadow.offset:
+            self.turns[Line(frame.f_code.co_filename, frame.f_lineno)] += 1
+        try:
+            shadow.step(frame)
+        except Exception as error:  # An odd object must not bring the user's function down.
+            self.reach.report("unknown", f"an object that cannot be examined ({error!r})")
+
+
+def _argument(frame: FrameType, index: int) -> Any:
+    code: CodeType = frame.f_code
+    return frame.f_locals.get(code.co_varnames[index]) if index < code.co_argcount else None
+
+
+def _is_import(module: str | None) -> bool:
+    return str(module).startswith(("importlib._bootstrap", "_frozen_importlib"))
+
+
+def _is_muted(frame: FrameType, module: str | None) -> bool:
+    """Whether it only shows something or imports a module. Neither bears on a later call."""
+    name = frame.f_code.co_name
+    writes_to_terminal = name in ("write", "flush") and is_terminal(_argument(frame, 0))
+    return _is_import(module) or is_output(module, name) or writes_to_terminal
