@@ -83,6 +83,7 @@ def test_tables_for_many_image_sizes_stay_within_the_budget(monkeypatch, name):
         return x.grad.numpy()
 
     monkeypatch.setattr(tables, "BUDGET", 8 << 20)
+    monkeypatch.setattr(memory, "BUDGET", 0)  # idle blocks would count as tables
     first = run(100)
     tracemalloc.start()
     try:
@@ -120,12 +121,12 @@ def test_what_the_user_frees_goes_back_to_the_system():
 )
 def test_memory_is_used_again_only_when_nothing_sees_it(hold):
     empty, shape = memory.Pool().empty, (np.int64(300), 100)
-    address = (array := empty(shape, "float32")).ctypes.data
+    address = (array := empty(shape, np.float32)).ctypes.data
     held = hold(array)
     del array
-    assert (other := empty(shape, "float32")).ctypes.data != address
+    assert (other := empty(shape, np.float32)).ctypes.data != address
     del held
-    assert empty((299, 100), "int32").ctypes.data == address
+    assert empty((299, 100), np.int32).ctypes.data == address
     assert address % 64 == other.ctypes.data % 64 == 0
 
 
@@ -136,7 +137,7 @@ def test_kept_memory_is_bounded_and_given_back_when_idle(monkeypatch):
     empty, jobs = memory.Pool().empty, []
     tracemalloc.start()
     try:
-        arrays = [empty((1 << 20,), "uint8") for _ in range(20)]
+        arrays = [empty((1 << 20,), np.uint8) for _ in range(20)]
         del arrays
         kept, _ = tracemalloc.get_traced_memory()
         ((give_back, arguments),) = jobs

@@ -11,10 +11,11 @@ import time
 import weakref
 from collections import defaultdict
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from minigrad.compiler.memory import CACHE_LINE
 
@@ -22,10 +23,17 @@ SMALLEST, BUDGET = 1 << 16, 1 << 28  # bytes: of an array that is worth a block;
 IDLE_SECONDS = 1.0
 
 
-def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+def aligned(shape: tuple[int, ...], dtype: np.dtype[Any] | type) -> NDArray[Any]:
     """`np.empty`, starting on a cache line so that no vector straddles two. It is never reused."""
     block = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + CACHE_LINE, np.uint8)
     return np.ndarray(shape, dtype, block, -block.ctypes.data % CACHE_LINE)
+
+
+@lru_cache(maxsize=1024)
+def _block_size(shape: tuple[int, ...], dtype: np.dtype[Any] | type) -> int:
+    """In bytes, rounded up by at most an eighth, so that like sizes share their blocks."""
+    size = int(math.prod(shape)) * np.dtype(dtype).itemsize
+    return size + -size % (1 << max(size.bit_length() - 4, 0))
 
 
 class _Block(np.ndarray[Any, Any]):
@@ -42,11 +50,10 @@ class Pool:
         self.ended: defaultdict[int, list[object]] = defaultdict(list)  # leases, by size
         self.bytes = self.watched_by = 0
 
-    def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any] | type) -> NDArray[Any]:
         """Like `aligned`. Its memory is used again once the array and all its views are gone."""
-        if (size := int(math.prod(shape)) * np.dtype(dtype).itemsize) < SMALLEST:
+        if (size := _block_size(shape, dtype)) < SMALLEST:
             return np.empty(shape, dtype)
-        size += -size % (1 << size.bit_length() - 4)  # so that like sizes share their blocks
         try:
             _, block = self.blocks.pop(id(self.ended[size].pop()))
         except LookupError:
