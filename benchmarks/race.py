@@ -62,7 +62,7 @@ def check_equal(label, results, expected):
                 raise AssertionError(f"{label} disagree on result {index}: {ours} and {theirs}.")
 
 
-def _wait_until_idle():
+def wait_until_idle():
     """Thread pools spin for a while after their last job, which would slow the next contender."""
     for _ in range(50):
         start = time.process_time()
@@ -84,11 +84,11 @@ def _prepare(contender, work):
         _keep_freed_memory()
     _jobs[:] = make_jobs(contender, work)
     results = [first_results(job, work) for job in _jobs]
-    _wait_until_idle()
+    wait_until_idle()
     return results
 
 
-def _median_time(run, seconds):
+def median_time(run, seconds):
     times, deadline = [], time.perf_counter() + seconds
     while len(times) < 2 or time.perf_counter() < deadline:
         start = time.perf_counter()
@@ -98,8 +98,8 @@ def _median_time(run, seconds):
 
 
 def _turn(seconds):
-    times = [_median_time(job.run, seconds) for job in _jobs]
-    _wait_until_idle()
+    times = [median_time(job.run, seconds) for job in _jobs]
+    wait_until_idle()
     return times
 
 

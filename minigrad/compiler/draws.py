@@ -8,7 +8,6 @@ another along it. A float32 takes half a word, and the generator keeps the other
 
 import functools
 import math
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -23,7 +22,7 @@ START = 4, 2  # the shape of what `reserve` gives
 WIDTH = 256  # words in a row
 
 
-def _as_words(numbers: Iterable[int]) -> NDArray[np.uint64]:
+def _as_words(numbers: list[int]) -> NDArray[np.uint64]:
     """(n, 2), with the low word first."""
     data = b"".join((n % MODULUS).to_bytes(16, "little") for n in numbers)
     return np.frombuffer(data, "<u8").reshape(-1, 2).astype(WORD)
@@ -88,10 +87,8 @@ def _words(start: Expr, count: int) -> Expr:
 
 def _fraction(bits: Expr, dtype: DType) -> Any:
     digits = np.finfo(dtype).nmant + 1
-    return (
-        _right(bits, 8 * dtype.itemsize - digits).astype(f"i{dtype.itemsize}").astype(dtype)
-        * 2.0**-digits
-    )
+    whole = _right(bits, 8 * dtype.itemsize - digits).astype(f"i{dtype.itemsize}")
+    return whole.astype(dtype) * 2.0**-digits
 
 
 def uniform(start: Expr, shape: Ints, dtype: DType) -> Any:

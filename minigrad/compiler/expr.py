@@ -86,7 +86,7 @@ class Expr(NDArrayOperatorsMixin):
         weak = all(_is_weak(x) for x in inputs)
         *dtypes, dtype = ufunc.resolve_dtypes((*(_kind(x, weak) for x in inputs), None))
         args = [cast(x, each) for x, each in zip(inputs, dtypes)]
-        if ufunc in _UFUNCS:
+        if ufunc in _UFUNCS and ufunc not in FUNCTIONS:
             return elementwise(_UFUNCS[ufunc], *args, dtype=dtype, weak=weak)
         result = self.__array_function__(ufunc, (), args, {})
         return weaken(result) if weak else result
@@ -150,12 +150,13 @@ def dense_strides(shape: Ints, order: Sequence[int] | None = None) -> Ints:
     return tuple(strides)
 
 
+@functools.lru_cache(4096)
 def memory_order(strides: Ints) -> list[int]:
     return sorted(range(len(strides)), key=lambda axis: -abs(strides[axis]))
 
 
 def constant(value: Operand, dtype: DType | None = None) -> Expr:
-    """A number or an array as an Expr. An array of one repeated value takes no memory."""
+    """A number or an array as an Expr. What repeats along an axis is kept only once."""
     if isinstance(value, Expr):
         return value
     try:
@@ -164,11 +165,16 @@ def constant(value: Operand, dtype: DType | None = None) -> Expr:
     except OverflowError:
         raise Unsupported from None
     distinct = array[tuple(slice(None if stride else 1) for stride in array.strides)]
-    bits = distinct.tobytes()
-    if bits != bits[: array.itemsize] * distinct.size:
-        return Expr("array", (), array.shape, array.dtype, detail=np.array(array, order="C"))
-    first = bits[: array.itemsize] or bytes(array.itemsize)
-    return node("constant", (), array.shape, array.dtype, (0,) * array.ndim, first)
+    for axis in range(array.ndim * (distinct.size > 1)):
+        first = distinct.take([0], axis)
+        if np.broadcast_to(first, distinct.shape).tobytes() == distinct.tobytes():
+            distinct = first
+    if distinct.size > 1:
+        held = np.array(distinct if is_native(array.dtype) else array, order="C")
+        x = Expr("array", (), held.shape, array.dtype, detail=held)
+        return x if x.size == array.size else Expr("view", [x], array.shape, x.dtype, x.strides, 0)
+    bits = distinct.tobytes() or bytes(array.itemsize)
+    return node("constant", (), array.shape, array.dtype, (0,) * array.ndim, bits)
 
 
 def positions(shape: Ints, steps: Ints, dtype: DType) -> Expr:

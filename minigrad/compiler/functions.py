@@ -24,10 +24,10 @@ def truth(x: Expr) -> Expr:
 
 
 def _power(x: Expr, y: Expr) -> Any:
-    n = value_of(y) if y.size == 1 and y.ndim <= x.ndim else None
-    if n in (1, 2, 3, 4):
-        return functools.reduce(operator.mul, [x] * int(n))
-    if x.dtype.kind == "f" and n in (0.5, -1):
+    n = value_of(y) if np.broadcast_shapes(x.shape, y.shape) == x.shape else None
+    if n in (0, 1, 2, 3, 4):
+        return functools.reduce(operator.mul, [x] * int(n) or [_full_like(x, 1)])
+    if x.dtype.kind == "f" and y.size == 1 and n in (0.5, -1):
         return np.sqrt(x) if n == 0.5 else 1 / x
     return elementwise("power", x, y)
 

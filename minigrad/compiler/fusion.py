@@ -238,7 +238,8 @@ def _join(host: Loop, guest: Loop) -> bool:
             return False
         host.absorb(guest, lambda view: view)
         return True
-    if guest.summed or (host.factors and _streams_state(guest)):
+    is_as_large = math.prod(guest.shape) == math.prod(host.kept_shape)
+    if guest.summed or not is_as_large or (host.factors and _streams_state(guest)):
         return False
 
     guest, stored = collapse(guest), {store.view for store in host.stores}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -85,9 +84,8 @@ class Loop:
         for stored, term, _, _ in reversed(self.stores):
             if stored == view and offsets is None:
                 return int(term)
-        return self.term(
-            Term("load", view.buffer.dtype, () if offsets is None else (offsets,), view)
-        )
+        args = () if offsets is None else (offsets,)
+        return self.term(Term("load", view.buffer.dtype, args, view))
 
     def store(self, view: View, term: int, how: str = "set", offsets: int | None = None) -> None:
         self.stores.append(Store(view, term, how, offsets))
@@ -109,9 +107,8 @@ class Loop:
             else:
                 numbers.append(self.term(Term(term.op, term.dtype, args, detail)))
         for view, value, how, offsets in other.stores:
-            self.store(
-                move(view), numbers[value], how, None if offsets is None else numbers[offsets]
-            )
+            moves = None if offsets is None else numbers[offsets]
+            self.store(move(view), numbers[value], how, moves)
 
     def reshaped(self, shape: Ints, summed: Ints, strides: Callable[[Ints], Ints]) -> Loop:
         """The same work, on other axes."""
@@ -198,7 +195,7 @@ def collapse(loop: Loop) -> Loop:
             axes.append(axis)
             sizes.append(n)
     summed = tuple(k for k, axis in enumerate(axes) if axis in loop.summed)
-    result = loop.reshaped(tuple(sizes), summed, lambda strides: tuple(strides[i] for i in axes))
+    result = loop.reshaped(tuple(sizes), summed, lambda strides: tuple([strides[i] for i in axes]))
     result.vector_axis = len(axes) - len(summed) - 1
     return result
 
@@ -206,11 +203,10 @@ def collapse(loop: Loop) -> Loop:
 def aligner(shape: Ints, view: View, host_shape: Ints, host: View) -> Callable[[View], View] | None:
     """How to walk `shape` with the axes of `host_shape`, so that `view` becomes `host`.
 
-    Each axis may be cut into several. None if the two do not visit the same cells once each.
+    Both have as many cells. Each axis may be cut into several.
+    None if the two do not visit the same cells once each.
     """
-    parts: dict[
-        int, tuple[int, int]
-    ] = {}  # a host axis -> the axis that it is part of, and its step
+    parts: dict[int, tuple[int, int]] = {}  # for a host axis: the axis that it is in, and its step
     places = {host.strides[i]: i for i, n in enumerate(host_shape) if n > 1}
     for axis, (n, stride) in enumerate(zip(shape, view.strides)):
         step = 1
@@ -221,8 +217,6 @@ def aligner(shape: Ints, view: View, host_shape: Ints, host: View) -> Callable[[
             step *= host_shape[place]
         if step != n:
             return None
-    if math.prod(shape) != math.prod(host_shape):
-        return None
     steps = [parts.get(i) for i in range(len(host_shape))]
 
     def move(other: View) -> View:

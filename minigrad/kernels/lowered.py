@@ -103,12 +103,8 @@ def _phases(n: int, size: int, stride: int, dilation: int, before: int) -> Itera
         if taps:
             step = stride // math.gcd(stride, dilation)
             start = (first + before - taps[0] * dilation) // stride
-            yield (
-                range(first, n, stride),
-                range(taps[0], -1, -step),
-                start,
-                step * dilation // stride,
-            )
+            cells, gap = range(first, n, stride), step * dilation // stride
+            yield cells, range(taps[0], -1, -step), start, gap
 
 
 def conv_grad_input(

@@ -110,7 +110,10 @@ def _without_stray_nan(
 ) -> list[Tensor]:
     """Past a matrix product, forward mode cannot tell which entries an infinity has no part in."""
     if not context.interpreter.has_values:
-        return [_warn_of_nan(block) for block in blocks]
+        with upkeep():
+            for block in blocks:
+                _warn_of_nan(np.isnan(block).any())
+        return blocks
     if _is_finite(blocks):
         return blocks
     rows = np.flatnonzero(np.any([np.isnan(array_of(block)).any(1) for block in blocks], 0))
@@ -121,18 +124,15 @@ def _without_stray_nan(
 
 
 @op(elementwise=True, counted=False, keeps=())
-def _warn_of_nan(x: Array) -> Array:
-    if np.isnan(x := np.asarray(x)).any():
+def _warn_of_nan(has_nan: Array) -> Array:
+    if np.count_nonzero(has_nan):
         warnings.warn(
             "jacobian: the result holds NaN. Outside jit and vmap, such rows are done again in "
             "reverse mode, which may leave fewer.",
             RuntimeWarning,
             stacklevel=2,
         )
-    return x
-
-
-_warn_of_nan.backward("x")(lambda grad, out, x: grad)
+    return has_nan
 
 
 def jacobian(fn: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:

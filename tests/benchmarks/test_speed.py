@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from benchmarks import footprint
+from benchmarks import footprint, limits
 from benchmarks.__main__ import ROWS, cells, main
 from benchmarks.cases import LoneOp
 from benchmarks.race import check_equal, first_results, make_jobs
@@ -55,6 +55,12 @@ assert not {"torch", "jax"} & set(sys.modules)
 def test_footprint_prints_a_table(capsys):
     footprint.main(["--tables", "peak_memory", "--models", "tiny-mlp"])
     assert "| MLP 2-16-16-2, batch 100 | " in capsys.readouterr().out
+
+
+def test_limits_estimates_more_from_more_threads_and_never_too_much(capsys):
+    limits.main(["--quick", "--rows", "mlp"])
+    *_, eight, sixteen = capsys.readouterr().out.strip("| \n").split(" | ")
+    assert 1 < float(eight) <= min(8, float(sixteen))
 
 
 @pytest.mark.parametrize("wrong", [[1.0, 2.01], [1.0, np.nan], [[1.0, 2.0]]])

@@ -94,3 +94,12 @@ def test_running_totals_have_the_plain_bits(shape, dtype):
     fn = mg.jit(totals)
     assert [y.numpy().tobytes() for y in fn(x)] == [y.numpy().tobytes() for y in totals(x)]
     assert "In Python: nothing" in fn.explain()
+
+
+def test_small_whole_powers_are_multiplied_out():
+    x = np.array([-2, -0.0, 3, np.inf, np.nan], "f4")
+    fn = mg.jit(lambda x: [x**n for n in (0, 1, 2, 3, -1, np.full(5, 4, "f4"))])
+    with np.errstate(divide="ignore"):
+        for y, n in zip(fn(x), (0, 1, 2, 3, -1, 4), strict=True):
+            np.testing.assert_array_equal(y.numpy(), x**n, strict=True)
+    assert "power" not in fn.explain()

@@ -178,3 +178,23 @@ def test_the_binder_checks_its_offsets_and_has_a_slow_way(monkeypatch):
 
     assert [add(mg.arange(6.0)[::2]).tolist() for _ in range(3)][-1] == [0, 12, 24]
     assert mg.jit(lambda: mg.ones(2) + 1)().tolist() == [2, 2]
+
+
+@pytest.mark.parametrize("threads", [2, 3, 16])
+def test_a_wave_does_each_of_its_loops_once_on_any_number_of_threads(threads):
+    rng = np.random.default_rng(0)
+    arrays = [rng.standard_normal(n, "f4") for n in (5, 9000, 70, 40_000, 3000, 17, 25_000)]
+    places = rng.integers(50, size=9000)
+
+    def many(*arrays):
+        sums = mg.grad(lambda table: (table[places] * arrays[1]).sum())(mg.zeros(50, "f4"))
+        return [sums, *(mg.tanh(x) * mg.exp(x) for x in arrays), mg.rand(50_000, "f4")]
+
+    def bits(fn, count):
+        mg.set_num_threads(count), mg.manual_seed(0)
+        return [y.numpy().tobytes() for y in fn(*arrays)]
+
+    try:
+        assert bits(mg.jit(many), threads) == bits(mg.jit(many), 1)
+    finally:
+        mg.set_num_threads(None)

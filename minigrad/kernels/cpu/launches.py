@@ -10,15 +10,18 @@ from numpy.typing import NDArray
 
 from minigrad.compiler.kernel import Kernel, without_addresses
 from minigrad.compiler.loops import Buffer, Call, Loop, Repeat, View, collapse
+from minigrad.compiler.waves import Wave
 from minigrad.kernels.cpu import table
 from minigrad.kernels.cpu.codegen import machine
 from minigrad.kernels.cpu.codegen.gated import GatedTiles, ListedTiles
 from minigrad.kernels.cpu.codegen.nests import Nest
+from minigrad.kernels.cpu.codegen.routines import compiled
 from minigrad.kernels.cpu.codegen.tiles import Tiles
 
 CYCLES_PER_TASK = 15_000  # with fewer, handing a task over takes longer than doing it
 CYCLES_TO_STAY_SPREAD = 4000
 CYCLES_PER_LAUNCH = 100
+Step = Loop | Repeat | Call | Wave
 
 
 class Table(NamedTuple):
@@ -32,13 +35,12 @@ class Table(NamedTuple):
 class Launches:
     """`stages` are run in turn. Ctrl-C is held back during the steps that are `uninterrupted`."""
 
-    def __init__(
-        self, steps: Sequence[Loop | Repeat | Call], uninterrupted: Iterable[object] = ()
-    ) -> None:
+    def __init__(self, steps: Sequence[Step], uninterrupted: Iterable[object] = ()) -> None:
         self.loops = {loop: without_addresses(collapse(loop)) for loop in _loops(steps)}
         self.code = machine.load({kernel for kernel, _ in self.loops.values()}, _write)
         self.uninterrupted, self.spread = set(uninterrupted), set[Buffer]()
         self.stages: list[Table | Call] = []
+        steps = [x[0] if isinstance(x, Sequence) and len(x) == 1 else x for x in steps]
         for is_call, group in itertools.groupby(steps, lambda step: isinstance(step, Call)):
             if is_call:
                 self.stages += [step for step in group if isinstance(step, Call)]
@@ -47,19 +49,30 @@ class Launches:
             words = np.array(self._rows(group), np.int64)
             self.stages.append(Table(words, words.ctypes.data, self.most_tasks))
 
-    def _rows(self, steps: Iterable[Loop | Repeat | Call]) -> list[int]:
+    def _rows(self, steps: Iterable[Step]) -> list[int]:
         words: list[int] = []
         for step in steps:
             assert not isinstance(step, Call)
-            row = self._launch(step) if isinstance(step, Loop) else self._repeat(step)
-            words += [8 * (1 + len(row)), *row]
+            if isinstance(step, Repeat):
+                words += _joined([self._repeat(step)])
+            else:
+                words += _joined(self._wave([*_loops([step])]))
         return [*words, 0]
+
+    def _wave(self, loops: list[Loop]) -> list[list[int]]:
+        """The launches of independent loops as one, if threads can share them."""
+        rows, work = [*map(self._launch, loops)], sum(self.loops[x][0].cycles for x in loops)
+        _, tasks, cycles, *_ = zip(*rows)
+        most = min(sum(tasks), max(*tasks, int(work / CYCLES_PER_TASK)))
+        self.most_tasks = max(self.most_tasks, most)
+        if most == 1 or len(rows) == 1:
+            return rows
+        return [[compiled(table.run_wave).address, most, sum(cycles), *_joined(rows), 0]]
 
     def _launch(self, loop: Loop) -> list[int]:
         kernel, operands = self.loops[loop]
         tasks = min(self.code[kernel].units, _tasks(loop, kernel, self.spread))
         self.spread.update(view.buffer for view in loop.writes() if tasks > 1)
-        self.most_tasks = max(self.most_tasks, tasks)
         cycles = 0 if loop in self.uninterrupted else int(kernel.cycles) + CYCLES_PER_LAUNCH
         return [self.code[kernel].address, tasks, cycles, *(x for v in operands for x in _place(v))]
 
@@ -71,12 +84,16 @@ class Launches:
         return [0, repeat.turns, inner_rows, *cursors, *self._rows(repeat.steps)]
 
 
-def _loops(steps: Sequence[Loop | Repeat | Call]) -> Iterator[Loop]:
+def _joined(rows: list[list[int]]) -> list[int]:
+    return [word for row in rows for word in (8 * (1 + len(row)), *row)]
+
+
+def _loops(steps: Sequence[Step]) -> Iterator[Loop]:
     for step in steps:
-        if isinstance(step, Repeat):
-            yield from _loops(step.steps)
-        elif isinstance(step, Loop):
+        if isinstance(step, Loop):
             yield step
+        elif not isinstance(step, Call):
+            yield from _loops(step.steps if isinstance(step, Repeat) else step)
 
 
 def _write(kernel: Kernel, name: str) -> tuple[str, int]:

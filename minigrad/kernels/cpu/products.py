@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from minigrad.compiler.arrays import INDEX
-from minigrad.compiler.expr import Expr, dense_strides, elementwise, node, positions, where
+from minigrad.compiler.expr import Expr, dense_strides, node, positions, where
 from minigrad.compiler.views import base_of, broadcast, laid_out, scatter_add, view
 from minigrad.kernels.cpu import processor
 
 DEPTH = 256  # the products in one sum, at which a strip of an operand fills half the nearest cache
 
 
-def product(a: Expr, b: Expr, summed: list[int], gate: Expr | None) -> Expr | None:
+def product(a: Expr, b: Expr, summed: list[int], gate: Expr | None) -> Any:
     """See `Target.product`."""
     gates = [] if gate is None else [gate]
     if gate is not None and [i for i, stride in enumerate(gate.strides) if stride] != summed:
@@ -79,7 +79,7 @@ def _cycles_as_dots(a: Expr, b: Expr, summed: list[int]) -> float:
     return a.size * a.dtype.itemsize / processor.REGISTER_BYTES * 1.25 + 10 * _results(a, summed)
 
 
-def _in_stretches(factors: list[Expr], summed: list[int], axis: int) -> Expr:
+def _in_stretches(factors: list[Expr], summed: list[int], axis: int) -> Any:
     """Cut a long sum into stretches, whose results are then added in float64.
 
     That keeps the operands in the cache, gives threads a share each, and stops float32 drifting.
@@ -100,9 +100,7 @@ def _in_stretches(factors: list[Expr], summed: list[int], axis: int) -> Expr:
     if n % parts:
         ends = slice(n - n % parts), slice(-(n % parts), None)
         most, rest = ([x[(slice(None),) * cut + (end,)] for x in factors] for end in ends)
-        return elementwise(
-            "add", _in_stretches(most, summed, axis), _tiled(rest, summed, axis, bool(gate))
-        )
+        return _in_stretches(most, summed, axis) + _tiled(rest, summed, axis, bool(gate))
     inner = [i + 1 for i in summed if i not in outer]
     partial = _tiled([_split(x, cut, parts) for x in factors], inner, axis + 1, bool(gate))
     total = partial.sum((0, *(i + 1 for i in outer)), np.float64, keepdims=True).astype(a.dtype)
@@ -149,15 +147,10 @@ def _list(x: Expr, gate: Expr, summed: list[int]) -> Expr:
     steps = tuple(stride * (i in summed) for i, stride in enumerate(x.strides))
     is_open: Any = distinct.reshape(-1, depth)
     entries = where(is_open, positions(distinct.shape, steps, INDEX).reshape(-1, depth), 1)
-    lists = scatter_add(
-        entries, is_open * is_open.cumsum(1), (depth + 1, 0), (len(is_open), depth + 1)
-    )
-    strides = dense_strides(distinct.shape)
-    return view(
-        lists,
-        x.shape,
-        [(i not in summed) * s // depth * (depth + 1) for i, s in enumerate(strides)],
-    )
+    shape = len(is_open), depth + 1
+    lists = scatter_add(entries, is_open * is_open.cumsum(1), (depth + 1, 0), shape)
+    sums = tuple(1 if i in summed else n for i, n in enumerate(distinct.shape))
+    return view(lists, x.shape, [(depth + 1) * stride for stride in dense_strides(sums)])
 
 
 def _distinct(x: Expr) -> Expr:

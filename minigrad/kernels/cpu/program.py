@@ -45,7 +45,7 @@ class Program:
         self.none_spare = np.zeros_like(self.ins.spare)
         self.outs = Binder(schedule.outputs, self.slots[schedule.first_output :])
         self.block.reserve(schedule.block_size)
-        self.launches = Launches(schedule.steps, schedule.overwriting)
+        self.launches = Launches(schedule.waves, schedule.overwriting)
         self.native = native(table.run)
         self.addresses = self.status.ctypes.data, self.slots.ctypes.data
         self.makers = [

@@ -5,6 +5,8 @@ operands. A slot holds an array's address, so a table never changes, and threads
 
 A row without an entry is a repeat: it runs the rows inside it so many times. Before each turn it
 sets its cursors, which are slots, each to another slot's address plus an offset and so many steps.
+
+A wave is one launch of `run_wave`. In place of operands it has the rows of independent loops.
 """
 
 from minigrad.kernels.cpu.codegen.routines import Routine, Word
@@ -47,6 +49,19 @@ def _repeat(f: Routine, status: Word, slots: Word, row: Word) -> int:
             slot, source, offset, step = (cursor[k] for k in range(4))
             slots[slot] = slots[source] + offset + turn * step
         f.call(run_rows, status, slots, inner_rows)
+    return 0
+
+
+def run_wave(f: Routine, job: Word, task: Word) -> int:
+    """A task's share of each launch. Those that are a single task go to the tasks in turn."""
+    row, tasks, turn = f.variable(job[ROW] + 8 * OPERANDS), job[TASKS], f.variable(task)
+    with f.loop(lambda: row[LENGTH]):
+        own = row[MOST_TASKS].at_most(tasks)
+        turn.set((turn + own.equals(1)) % tasks)
+        place = own.equals(1).select(turn, task)
+        with f.range(place * own // tasks, (place + 1) * own // tasks) as k:
+            f.call(row[ENTRY], f.array(row, job[SLOTS], own), k)
+        row.set(row + row[LENGTH])
     return 0
 
 

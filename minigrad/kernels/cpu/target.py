@@ -1,13 +1,19 @@
 """The CPU as the compiler's Target."""
 
+import itertools
 import math
+from collections.abc import Sequence
 
 from minigrad.compiler.expr import Expr, Ints, dense_strides, memory_order, node
+from minigrad.compiler.loops import Call, Loop
 from minigrad.compiler.schedule import Schedule
 from minigrad.compiler.target import Target
+from minigrad.compiler.waves import Wave, gather
 from minigrad.kernels.cpu import products
 from minigrad.kernels.cpu.program import Block, Program
 from minigrad.kernels.cpu.row_program import RowProgram
+
+WAVE_CELLS = 1 << 17  # about so many results are made by the loops that may change places
 
 
 class CPU(Target):
@@ -36,8 +42,14 @@ class CPU(Target):
             return x
         return node("copy", (x,), x.shape, x.dtype, dense_strides(x.shape, memory_order(walk)))
 
-    def product(self, a: Expr, b: Expr, summed: list[int], gate: Expr | None) -> Expr | None:
-        return products.product(a, b, summed, gate)
+    product = staticmethod(products.product)
+
+    def waves(self, steps: Sequence[Loop | Call]) -> list[Wave]:
+        """Only of loops that stood close together, as one moved far would find a cold cache."""
+        cells = (math.prod(x.kept_shape) if isinstance(x, Loop) else 0 for x in steps)
+        written = itertools.accumulate(cells)
+        groups = itertools.groupby(steps, lambda _: next(written) // WAVE_CELLS)
+        return [wave for _, group in groups for wave in gather([*group])]
 
     def program(self, schedule: Schedule) -> Program:
         return Program(schedule, self.block)

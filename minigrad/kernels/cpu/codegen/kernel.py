@@ -65,15 +65,12 @@ class KernelFunction(Function):
 
     def index(self, pointer: str, operand: int, block: Block, dtype: DType) -> Vector:
         """How far each lane is from the start of an operand, whose elements are bytes."""
-        here, start = (
-            self.value(f"ptrtoint i8* {p} to i64") for p in (pointer, self.pointers[operand])
-        )
-        first = self.value(f"bitcast i64 {self.integer('sub', here, start)} to <1 x i64>")
+        ends = [self.value(f"ptrtoint i8* {p} to i64") for p in (pointer, self.pointers[operand])]
+        first = self.value(f"bitcast i64 {self.integer('sub', *ends)} to <1 x i64>")
         _, places = self.places(pointer, operand, block)
         lanes = Vector(self, f"<{', '.join(f'i64 {k}' for k in places)}>", INDEX, len(places))
-        return Vector(self, first, INDEX, 1).shuffle([0] * len(places)).astype(
-            dtype
-        ) + lanes.astype(dtype)
+        starts = Vector(self, first, INDEX, 1).shuffle([0] * len(places))
+        return starts.astype(dtype) + lanes.astype(dtype)
 
     def body(
         self, pointers: Sequence[str], block: Block, product: Vector | None = None

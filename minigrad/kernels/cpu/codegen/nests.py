@@ -14,7 +14,7 @@ from minigrad.kernels.cpu.codegen.kernel import Block, KernelFunction
 
 MOST_NARROW = 64  # values that one lane may add up in float32
 RUNNING = {"cumsum": -0.0, "cumprod": 1}  # with the total that each starts from
-LEAST_UNITS = 32
+LEAST_UNITS = 4
 LONGEST_TURN = 20_000_000  # cycles
 
 
@@ -29,63 +29,42 @@ class Nest(KernelFunction):
         self.steps = {} if self.axis is None else {self.axis: self.width}
         across = _across(kernel, self.axis)
         if self.axis is not None and across is not None:
-            # A block, which is transposed in registers. It takes the whole of a short axis.
-            self.steps = (
-                {across: 8, self.axis: 4}
-                if shape[across] >= 8
-                else {across: shape[across], self.axis: 8}
-            )
+            height = min(8, shape[across])  # of a block, which is transposed in registers
+            self.steps = {across: height, self.axis: 4 if height == 8 else 8}
         self.kept, self.summed = (
             sorted(axes, key=lambda axis: (axis == self.axis, axis == across))
             for axes in (range(kernel.kept), summed)
         )
-        # Tasks share the turns of the first axes: enough for many threads, and short for Ctrl-C.
-        self.units = 1
-        for axis in () if kernel.scatters else self.kept:
-            if self.units < max(LEAST_UNITS, kernel.cycles / LONGEST_TURN):
-                self.units *= self.turns(axis) or 1
-        self.outer(self.kept, self.pointers, {}, self.units, *self.share(self.units))
+        # Tasks share the first axis, unless its turns are few, or so long as to hold up Ctrl-C.
+        least = max(LEAST_UNITS, kernel.cycles / LONGEST_TURN)
+        short = (i for i in self.kept if self.turns(i) >= least)
+        self.shared = next(short, max(self.kept, key=self.turns, default=None))
+        self.units = 1 if kernel.scatters or self.shared is None else self.turns(self.shared) or 1
+        self.outer(self.kept, self.pointers, {})
 
     def turns(self, axis: int) -> int:
         return self.kernel.shape[axis] // self.steps.get(axis, 1)
 
-    def outer(
-        self, axes: Sequence[int], pointers: Sequence[str], block: Block, units: int = 1, *ends: Any
-    ) -> None:
-        """Loop over the axes that are kept. Of several `units`, do those within `ends`."""
+    def outer(self, axes: Sequence[int], pointers: Sequence[str], block: Block) -> None:
+        """Loop over the axes that are kept."""
         if not axes:
-            return self.innermost(pointers, block)
+            (self.reduce if self.summed else self.body)(pointers, block)
+            return
         axis, turns, step = axes[0], self.turns(axes[0]), self.steps.get(axes[0], 1)
-        each, rest = units // (turns or 1), self.kernel.shape[axis] % step
+        is_shared = axis == self.shared and self.units > 1
+        start, stop = self.share(turns) if is_shared else (0, turns)
 
-        def turn(index: Any, count: int, *share: Any) -> None:
-            moved = self.moved(pointers, axis, index, step)
-            self.outer(axes[1:], moved, {**block, axis: count}, *share)
+        def turn(index: Any, count: int) -> None:
+            self.outer(axes[1:], self.moved(pointers, axis, index, step), {**block, axis: count})
 
-        def shared_turn(index: Any, _: object) -> None:
-            done = self.integer("mul", index, each)
-            start, stop = (self.integer("sub", end, self.smaller(end, done)) for end in ends)
-            turn(index, step, each, start, self.smaller(stop, each))
+        if turns:
+            self.loop(start, stop, lambda index, _: turn(index, step))
+        if rest := self.kernel.shape[axis] % step:
+            self.when(stop, "eq", turns, lambda: turn(turns, rest))
 
-        if not turns:
-            return turn(0, rest, units, *ends)
-        if units == 1:
-            self.loop(0, turns, lambda index, _: turn(index, step))
-        else:
-            last = self.integer("add", ends[1], each - 1)
-            start, stop = (self.integer("udiv", k, each) for k in (ends[0], last))
-            self.loop(start, stop, shared_turn)
-        if rest:
-            self.when(ends[1] if units > 1 else 1, "eq", units, lambda: turn(turns, rest))
-
-    def innermost(self, pointers: Sequence[str], block: Block) -> None:
-        if self.summed:
-            return self.reduce(pointers, math.prod(block.values()))
-        self.body(pointers, block)
-
-    def reduce(self, pointers: Sequence[str], lanes: int) -> None:
+    def reduce(self, pointers: Sequence[str], block: Block) -> None:
         kernel, is_across = self.kernel, self.axis in self.summed
-        lanes = self.width if is_across else lanes
+        lanes = self.width if is_across else math.prod(block.values())
         count = math.prod(kernel.shape[kernel.kept :]) // (lanes if is_across else 1)
         totals = []
         for store in kernel.stores:
@@ -163,10 +142,8 @@ def _across(kernel: Kernel, axis: int | None) -> int | None:
     if axis is None or kernel.kept < len(kernel.shape) or kernel.scatters or has_lookups:
         return None
     scattered = [x.strides for x in kernel.operands if abs(x.strides[axis]) > 1]
-    votes = [
-        sum(s[i] == 1 and (n >= 8 or s[axis] == n) for s in scattered)
-        for i, n in enumerate(kernel.shape)
-    ]
+    sizes = enumerate(kernel.shape)  # A short axis counts if its runs lie end to end.
+    votes = [sum(s[i] == 1 and (n >= 8 or s[axis] == n) for s in scattered) for i, n in sizes]
     return votes.index(max(votes)) if any(votes) else None
 
 

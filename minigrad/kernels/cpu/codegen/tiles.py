@@ -45,15 +45,21 @@ class ProductFunction(KernelFunction):
             values = (self.load(start, self.dtype, [at + k for k in steps]) for start, at in rows)
             return [value.multiply_add(column, total) for value, total in zip(values, sums)]
 
-        def turn(index: Any, sums: list[Vector]) -> list[Vector]:
-            a, b = (x.strides[axis] for x in self.kernel.operands[:2])
-            further = [
-                (self.advance(start, self.dtype, index, a), offset) for start, offset in rows
-            ]
-            next_strip = self.advance(strip, self.dtype, index, b)
-            return self.accumulate(axis + 1, further, next_strip, sums)
+        depth, is_last = self.depths[axis], axis + 1 == len(self.depths)
+        unrolled = next(n for n in (4, 3, 2, 1) if depth % n == 0) if is_last else 1
+        a, b = (x.strides[axis] for x in self.kernel.operands[:2])
 
-        return self.loop(0, self.depths[axis], turn, sums)
+        def turn(index: Any, sums: list[Vector]) -> list[Vector]:
+            starts = [(self.advance(p, self.dtype, index, a * unrolled), at) for p, at in rows]
+            first = self.advance(strip, self.dtype, index, b * unrolled)
+            for k in range(unrolled):
+                further = [(start, at + k * a) for start, at in starts]
+                sums = self.accumulate(
+                    axis + 1, further, self.advance(first, self.dtype, k, b), sums
+                )
+            return sums
+
+        return self.loop(0, depth // unrolled, turn, sums)
 
     def finish(self, pointers: Sequence[str], row: Any, lanes: int) -> None:
         """Apply the loop's other terms to a row of the tile."""
@@ -77,6 +83,7 @@ class Tiles(ProductFunction):
         self.whole = rows // self.height  # tiles. The last band also has the rows that are left.
         most = min(max(BAND_BYTES // (depth * a.dtype.itemsize * self.height), 4), 12)
         columns = math.prod(n for n, x, y in zip(shape, a.strides, b.strides) if y and not x)
+        columns *= shape[self.axis] if a.strides[self.axis] and depth < 64 else 1  # depthwise
         if columns >= 64 and columns * depth * b.dtype.itemsize <= FACTOR_BYTES:
             most = 1  # so that wide rows of the result are written from end to end
         self.band = math.ceil(self.whole / math.ceil(self.whole / most))  # tiles
@@ -120,5 +127,11 @@ class Tiles(ProductFunction):
             self.finish(self.moved(pointers, self.row_axis, row), row, lanes)
 
         down = self.kernel.operands[0].strides[self.row_axis]
+        # What the other terms load and store can be on its way while the sums are made.
+        for pointer, x in [*zip(pointers, self.kernel.operands)][self.kernel.factors :]:
+            for row in range(rows if x.strides[self.axis] and x.strides[self.row_axis] else 0):
+                self.prefetch(
+                    self.advance(pointer, x.dtype, row, x.strides[self.row_axis]), x.dtype
+                )
         self.multiply([(pointers[0], row * down) for row in range(rows)], pointers, lanes)
         self.loop(0, rows, finish)
