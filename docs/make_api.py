@@ -25,9 +25,11 @@ MODULES = {
     "nn.functional": mg.nn.functional,
     "nn.init": mg.nn.init,
     "nn.utils": mg.nn.utils,
+    "nn.utils.rnn": mg.nn.utils.rnn,
     "optim": mg.optim,
     "optim.lr_scheduler": mg.optim.lr_scheduler,
     "data": mg.data,
+    "mg.distributions": mg.distributions,
 }
 TOPICS = {
     "autograd": "Tensors and derivatives",
@@ -42,6 +44,8 @@ TOPICS = {
     "viz": "Pictures",
 }
 NOTES = {
+    "mg.distributions": "Each keeps its parameters as attributes, and has the members of "
+    "`Distribution`.",
     "nn": "A layer keeps its arguments as attributes, and its parameters, buffers and inner layers "
     "under PyTorch's names, such as `weight`, `running_mean`, `head_dim` and `out_proj`.",
     "optim.lr_scheduler": "A scheduler keeps its arguments as attributes.",
@@ -58,6 +62,7 @@ ALSO = {
     "mg.Tape": f"`with`; {SEQUENCE}",
     "mg.Cost": "`+`, `*` by an int; `==`, `hash`",
     "mg.Hardware": "its arguments as attributes; `==`, `hash`",
+    "mg.distributions.Distribution": "`.batch_shape`, `.event_shape`, `.has_rsample`, `.variance`",
     "nn.Module": "`.training`; calling it runs `forward`",
     "nn.ModuleDict": CONTAINER,
     "nn.ModuleList": f"`+=`; {CONTAINER}",

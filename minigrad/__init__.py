@@ -32,6 +32,7 @@ for _name in ("minigrad.compiler.runtime", "minigrad.compiler.runtime.jitted"):
 
 if _typing.TYPE_CHECKING:
     from minigrad import data as data
+    from minigrad import distributions as distributions
     from minigrad import nn as nn
     from minigrad import optim as optim
     from minigrad.capture import *

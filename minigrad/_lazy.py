@@ -12,6 +12,7 @@ NAMES = {
     "checks": ("GradcheckError", "detect_anomaly", "gradcheck"),
     "costs": ("Cost", "Hardware", "cost", "estimate", "infer", "summary"),
     "data": (),
+    "distributions": (),
     "export": ("export_onnx",),
     "nn": (),
     "nn.stateless": ("functional_call",),

@@ -10,7 +10,7 @@ import minigrad as mg
 from minigrad import nn
 from minigrad.frontend.hints import METHODS, spellings
 
-PAIRS = [pair for pair in spellings() if not pair[0].startswith("scipy.")]
+PAIRS = [pair for pair in spellings() if not pair[0].startswith(("scipy.", "idiom."))]
 X = mg.ones((2, 2))
 NAMES = {"torch": mg, "nn": nn, "F": nn.functional, "x": X, "model": nn.Linear(1, 1)}
 OTHERWISE = {  # these get as far as a call

@@ -1,6 +1,7 @@
 """What users pass for an array, as a NumPy array. `np.array` alone would drop a mask in silence."""
 
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Protocol
 
@@ -19,7 +20,7 @@ def to_array(
     name: str, value: Any, dtype: DTypeLike | None = None, copy: bool | None = True
 ) -> NDArray[Any]:
     if type(value) is not np.ndarray:
-        if "numpy.ma" in sys.modules and _is_masked(value):
+        if "numpy.ma" in sys.modules and _find(value, np.ma.isMaskedArray) is not None:
             raise TypeError(
                 f"{name}: got a masked array, whose mask would be lost. Pass a.filled(value) or "
                 "a.compressed(), or select with mg.where(a.mask, ...)."
@@ -34,10 +35,11 @@ def to_array(
     return np.array(value, dtype, copy=copy)
 
 
-def _is_masked(value: object) -> bool:
-    if not isinstance(value, (list, tuple)):
-        return isinstance(value, np.ma.MaskedArray)
-    return not set(map(type, value)) <= {float, int, bool} and any(map(_is_masked, value))
+def _find(value: Any, is_wanted: Callable[[Any], bool]) -> Any:
+    """The first such item in nested lists, or None. A list of numbers is passed over quickly."""
+    if isinstance(value, (list, tuple)) and not set(map(type, value)) <= {float, int, bool}:
+        return next((x for each in value if (x := _find(each, is_wanted)) is not None), None)
+    return value if is_wanted(value) else None
 
 
 def is_pandas(value: object) -> bool:
@@ -68,3 +70,10 @@ def _from_pandas(name: str, table: Any, dtype: DTypeLike | None) -> NDArray[Any]
             "expected. Drop it, or encode it, as pd.get_dummies does text."
         )
     return array
+
+
+def join_tensors(value: Any) -> Any:
+    """A list with Tensors in it, at any depth, as one Tensor. Anything else stays as it is."""
+    tensor = _find(value, lambda x: x is not value and hasattr(type(x), "_record"))
+    # Its hook is asked directly, as NumPy would look for Tensors only in the outermost list.
+    return value if tensor is None else tensor.__array_function__(np.concatenate, (), [[value]], {})

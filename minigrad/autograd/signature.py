@@ -4,6 +4,8 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+from minigrad.autograd.convert import join_tensors
+
 Settings = dict[str, Any]
 
 
@@ -21,6 +23,9 @@ class Signature:
     def bind(self, args: tuple[Any, ...], keywords: Settings) -> tuple[tuple[Any, ...], Settings]:
         """Sort a call into inputs and settings, with the defaults filled in."""
         fits = len(args) == self.fixed or len(args) > self.fixed < len(self.inputs)
+        for x in args:
+            if type(x) is list or type(x) is tuple:  # it may hold Tensors
+                fits = False
         if fits and (keywords.keys() == self.settings if keywords else not self.settings):
             return args, keywords
         try:
@@ -29,4 +34,4 @@ class Signature:
             bare = [inspect.Parameter(p.name, p.kind) for p in self._full.parameters.values()]
             raise TypeError(f"{self.name}: {error}. It takes {inspect.Signature(bare)}.") from None
         bound.apply_defaults()
-        return bound.args, bound.kwargs
+        return tuple(map(join_tensors, bound.args)), bound.kwargs

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from minigrad.autograd.context import context, upkeep
-from minigrad.autograd.convert import to_array
+from minigrad.autograd.convert import join_tensors, to_array
 from minigrad.autograd.record import Record
 from minigrad.autograd.spec import Shape, Spec, check_dtype
 
@@ -62,8 +62,13 @@ class Tensor(TensorMethods):
         dtype: DTypeLike | None = None,
         name: str | None = None,
     ) -> None:
+        given, data = data, join_tensors(data)
         is_constant = isinstance(data, Tensor) and not data._requires_grad
-        if is_constant and not context.interpreter.has_values:  # while staging, a copy is an op
+        if data is not given and not requires_grad:  # gradients flow back to the Tensors in a list
+            data = data if dtype is None else data.astype(dtype)
+            self._array, self._record = data._array, data._record
+            self._unrecorded, requires_grad = data._unrecorded, data._requires_grad
+        elif is_constant and not context.interpreter.has_values:  # while staging, a copy is an op
             with upkeep():
                 self._array = array_of(data.astype(data.dtype if dtype is None else dtype))
         else:

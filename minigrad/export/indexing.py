@@ -11,6 +11,7 @@ from minigrad.engine import Size, Spec, is_open
 from minigrad.export.arrays import count_to
 from minigrad.export.writer import CannotWrite, Wire, Writer, widened
 from minigrad.ops.index import Pattern, Slot
+from minigrad.ops.segment import ROWS, lowest
 
 _END = 2**63 - 1
 
@@ -107,6 +108,11 @@ def scatter_add(
     writer: Writer, out: Spec, x: Wire, *arrays: Wire, pattern: Pattern, **_: Any
 ) -> Wire:
     return _scatter(_zeros(writer, out), out, x, arrays, pattern, reduction="add")
+
+
+def segment_max(writer: Writer, out: Spec, x: Wire, ids: Wire, **_: Any) -> Wire:
+    empty = writer.constant(lowest(out), widened(out.dtype)).Expand(list(out.shape))
+    return _scatter(empty, out, x, [ids], ROWS, reduction="max")
 
 
 def add_slices(

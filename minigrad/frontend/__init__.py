@@ -6,7 +6,7 @@ The packages above take what they commonly need of it from here.
 # ruff: noqa: F401
 # mypy: implicit-reexport
 
-from minigrad.frontend import methods  # It gives Tensor its methods.
+from minigrad.frontend import einops_backend, methods  # The second gives Tensor its methods.
 from minigrad.frontend.arguments import arguments_in, check_choice, expect, read_int, require
 from minigrad.frontend.grad_mode import Unpriced, is_intercepted, no_grad
 from minigrad.frontend.recovery import recovering

@@ -2,11 +2,12 @@
 
 import functools
 import inspect
+import sys
 from collections.abc import Iterator
 from typing import Any, NamedTuple, cast
 
 from minigrad.engine import F, Tensor, context, override
-from minigrad.frontend import scipy_calls
+from minigrad.frontend import idioms, scipy_calls
 
 
 class Unpriced(NamedTuple):
@@ -46,11 +47,15 @@ def is_intercepted() -> bool:
     return context.interpreter.outer is not None
 
 
-def check_can_drop_grad(tensor: Tensor, action: str, mend: str) -> None:
-    """Raise if the values are about to go where a needed gradient cannot follow."""
+def check_can_drop_grad(tensor: Tensor, action: str, mend: str = "") -> None:
+    """Raise if the values are about to go where a needed gradient cannot follow.
+
+    A conversion gives no `mend`, as that depends on the code that asked for it.
+    """
     if tensor.requires_grad and context.grad_enabled:
         if (name := scipy_calls.running_function()) is not None:
             action, mend = f"{name} has no backward rule: it", scipy_calls.mend_for(name)
+        mend = mend or idioms.conversion_mend(action.split()[-1], sys._getframe(2))
         raise TypeError(f"{action} would drop the gradient of this tensor. {mend}")
     if context.phase == "backward" and context.interpreter.has_values:
         reason = "a backward rule computes outside the registered functions"

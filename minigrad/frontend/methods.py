@@ -5,8 +5,10 @@ They are written here, above the ops that they call, and then copied onto the en
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
+import sys
 import weakref
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
@@ -16,7 +18,7 @@ import numpy as np
 from minigrad.autograd.backward import backward
 from minigrad.autograd.tensor import ensure_record, held_array, leaf_state
 from minigrad.engine import Record, Size, Spec, Tensor, active, read_only, wrap
-from minigrad.frontend import hints, numpy_hooks, scipy_calls, writing
+from minigrad.frontend import hints, idioms, numpy_hooks, scipy_calls, writing
 from minigrad.frontend.attributes import TensorAttributes
 from minigrad.frontend.grad_mode import check_can_drop_grad
 from minigrad.frontend.recovery import recovering
@@ -35,11 +37,21 @@ _OURS = {Tensor, np.ndarray, float, int}
 
 def _method(function: Any) -> Method:
     def method(self: Tensor, *args: Any, **kwargs: Any) -> Any:
-        if kwargs:
+        if kwargs or function not in FUNCTIONS:
             return numpy_hooks.call_function(function, (self, *args), kwargs)
         return FUNCTIONS[function](self, *args)
 
     method.__doc__ = f"`np.{function.__name__}` of this tensor."
+    return method
+
+
+def _extreme(function: Any) -> Method:
+    @functools.wraps(plain := _method(function))
+    def method(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        if args and type(args[0]) is int and not kwargs:
+            idioms.warn_if_indexed(function.__name__, sys._getframe(1))
+        return plain(self, *args, **kwargs)
+
     return method
 
 
@@ -116,7 +128,13 @@ class TensorMethods(TensorAttributes):
     __array_ufunc__, __array_function__ = numpy_hooks.array_ufunc, numpy_hooks.array_function
 
     sum, mean, var, std, prod = map(_method, (np.sum, np.mean, np.var, np.std, np.prod))
-    max, min, argmax, argmin = map(_method, (np.max, np.min, np.argmax, np.argmin))
+    max, min = map(_extreme, (np.max, np.min))
+    argmax, argmin, argpartition = map(_method, (np.argmax, np.argmin, np.argpartition))
+    cumprod, nonzero, searchsorted = map(_method, (np.cumprod, np.nonzero, np.searchsorted))
+    conj = conjugate = _method(np.conjugate)
+    real, imag = property(_method(np.real)), property(_method(np.imag))
+    itemsize = property(lambda self: self.dtype.itemsize, doc="The bytes of one value.")
+    nbytes = property(lambda self: self.size * self.itemsize, doc="The bytes of all values.")
     any, all, cumsum, argsort = map(_method, (np.any, np.all, np.cumsum, np.argsort))
     ravel, squeeze, swapaxes, repeat = map(_method, (np.ravel, np.squeeze, np.swapaxes, np.repeat))
     dot, trace, diagonal, take = map(_method, (np.dot, np.trace, np.diagonal, np.take))
@@ -151,6 +169,10 @@ class TensorMethods(TensorAttributes):
         from minigrad.costs.recorded import flops_behind
 
         return flops_behind(self)
+
+    def fill(self: Any, value: Any) -> None:
+        """Write `value` everywhere, as `x[...] = value` does."""
+        self[...] = value
 
     def retain_grad(self: Any) -> None:
         """Have `backward` fill in `.grad` here too, although this is not a leaf."""
@@ -199,18 +221,13 @@ class TensorMethods(TensorAttributes):
         return format(self.item(), spec) if spec else str(self)
 
     def __float__(self: Any) -> float:
-        mend = "Use .item() for the number, or mg.* functions."
-        check_can_drop_grad(self, "Converting to float", mend)
+        check_can_drop_grad(self, "Converting to float")
         return float(self.item())
 
     def __array__(self: Any, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         if scipy_calls.is_choosing_a_library():
             return np.empty(0, self.dtype)
-        mend = (
-            "To keep it, use mg.* functions: mg.stack to join tensors, mg.matmul(frame, w) for "
-            "pandas' @, a.filled(0) for a masked array. For the values alone, use .numpy()."
-        )
-        check_can_drop_grad(self, "Converting to a NumPy array", mend)
+        check_can_drop_grad(self, "Converting to a NumPy array")
         return np.array(read_only(self.data), dtype, copy=copy is not False)
 
     def __dlpack__(self: Any, **options: Any) -> Any:

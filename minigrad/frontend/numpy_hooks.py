@@ -9,9 +9,9 @@ import numpy as np
 
 from minigrad.autograd.convert import is_pandas
 from minigrad.engine import Tensor, context, read_only
-from minigrad.frontend import scipy_calls
+from minigrad.frontend import scipy_calls, writing
 from minigrad.frontend.grad_mode import Unpriced, check_can_drop_grad
-from minigrad.frontend.hints import raise_hint
+from minigrad.frontend.hints import hint_for, raise_hint
 from minigrad.ops.registry import FUNCTIONS
 from minigrad.ops.special import SPECIAL
 
@@ -40,6 +40,8 @@ _DEFAULTS: dict[str, list[Any]] = {
 
 
 FUNCTIONS[np.shape] = lambda a: a.shape
+FUNCTIONS[np.real] = FUNCTIONS[np.conjugate] = FUNCTIONS[np.copy]  # no Tensor is complex
+FUNCTIONS[np.imag] = FUNCTIONS[np.zeros_like]
 FUNCTIONS[np.ndim] = lambda a: a.ndim
 FUNCTIONS[np.size] = lambda a, axis=None: a.size if axis is None else a.shape[axis]
 FUNCTIONS[np.result_type] = lambda *xs: np.result_type(
@@ -94,6 +96,8 @@ def array_ufunc(self: Tensor, ufunc: np.ufunc, method: str, /, *args: Any, **kwa
     name = f"np.{ufunc.__name__}"
     if scipy_calls.is_special(ufunc):
         name, ours = f"scipy.special.{ufunc.__name__}", SPECIAL.get(ufunc.__name__)
+    if method == "at" and ufunc is np.add and isinstance(args[0], Tensor):
+        return writing.setitem(args[0], args[1], args[2], adds=True)
     if method != "__call__":
         function = getattr(ufunc, method)
         return _leave_to_numpy(function, f"{name}.{method}", args, kwargs, writes=method == "at")
@@ -133,8 +137,9 @@ def _leave_to_numpy(function: Any, name: str, args: Any, kwargs: Keywords, write
     outs = kwargs.get("out")
     targets = [*(outs if isinstance(outs, tuple) else [outs]), *(args[:1] if writes else ())]
     if any(isinstance(target, Tensor) for target in targets):
-        raise TypeError(f"{call} cannot write into a Tensor. Use x[...] = value.")
-    mend = "Pass t.detach(), or give it a rule with mg.op."
+        mend = hint_for("idiom.at") if name.endswith(".at") else "Use x[...] = value."
+        raise TypeError(f"{call} cannot write into a Tensor. {mend}")
+    mend = hint_for(f"idiom.{name}", "Pass t.detach(), or give it a rule with mg.op.")
     if name.startswith("scipy."):
         mend = scipy_calls.mend_for(name)
     if outs is not None:

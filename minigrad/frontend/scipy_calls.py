@@ -33,7 +33,8 @@ def mend_for(name: str) -> str:
     """What to do in place of calling this function of SciPy's."""
     if name.startswith("The sparse matrix"):
         return "Make it dense with .toarray(), or give the product a backward rule with mg.op."
-    return hint_for(name, "Give it a backward rule with mg.op.")
+    owner = name.rpartition(".")[0]  # such as `scipy.stats.norm`, of its method
+    return hint_for(name, hint_for(owner, "Give it a backward rule with mg.op."))
 
 
 def running_function() -> str | None:
@@ -45,8 +46,8 @@ def running_function() -> str | None:
         if module.startswith("scipy.sparse") and hasattr(found.get("self"), "toarray"):
             return f"The sparse matrix {type(found['self']).__name__}"
         if "self" in found:  # a distribution, such as `norm`, is an object with a name
-            kind = type(found["self"])
-            owner = _public_name(kind.__module__, kind.__name__.removesuffix("_gen"))
+            kind = type(getattr(found["self"], "dist", found["self"]))  # it may be frozen
+            owner = _public_name(kind.__module__, kind.__name__.rsplit("_", 1)[0])  # less "_gen"
             if owner is not None:
                 return owner if code.co_name[0] == "_" else f"{owner}.{code.co_name}"
         # The frame may be a decorator's, which holds the function that it wraps.

@@ -1,15 +1,28 @@
-"""Writing to a Tensor. It gets a new array, so a write is differentiated like any other op."""
+"""Writing to a Tensor. It gets a new array, so a write is differentiated like any other op.
 
+The exception is a large array that nothing else can see, which is reused.
+"""
+
+import os
+import sys
+import threading
 from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.tensor import become, held_array
+from minigrad.autograd.tensor import ARRAY, Proxy, become, held_array
 from minigrad.engine import Tensor, active, assign, context, record_of, same_shape
+from minigrad.frontend.grad_mode import is_intercepted
 from minigrad.frontend.source import is_item_assignment
 from minigrad.frontend.user_ops import InUserRule
 from minigrad.ops import index, scan, views
 from minigrad.ops.shape import read_axis
+
+_SMALL = 4096  # cells, which take no time to copy
+_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):  # a child must not begin in the middle of a write
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release)
+    os.register_at_fork(after_in_child=_lock.release)
 
 
 def overwrite(tensor: Tensor, result: Tensor) -> None:
@@ -35,7 +48,7 @@ def overwrite(tensor: Tensor, result: Tensor) -> None:
     become(tensor, result)
 
 
-def setitem(self: Tensor, key: Any, value: Any) -> None:
+def setitem(self: Tensor, key: Any, value: Any, adds: bool = False) -> None:
     if views.is_view(self):
         raise RuntimeError(
             "This tensor came from indexing, reshaping or detaching another, which the "
@@ -43,7 +56,36 @@ def setitem(self: Tensor, key: Any, value: Any) -> None:
         )
     for rule in active(InUserRule):  # `x[i] += y` has come round to its second half
         rule.unwritten = [written for written in rule.unwritten if written is not value]
-    overwrite(self, index.write(self, key, value))
+    if adds:
+        update(self, index.add_at(self, key, value), "add.at")
+    elif is_intercepted() or self.requires_grad or self.size <= _SMALL:
+        overwrite(self, index.write(self, key, value))
+    else:
+        _write_to_buffer(self, key, value)
+
+
+class _Locked(Proxy):
+    """What a Tensor is while its array is written: another thread that wants the array waits."""
+
+    def load(self) -> Any:
+        with _lock:
+            return vars(self)[ARRAY]
+
+    def store(self, array: Any) -> None:
+        vars(self)[ARRAY] = array
+
+
+def _write_to_buffer(x: Tensor, key: Any, value: Any) -> None:
+    """With no copy, if `x` alone has its array: any view, record or reader would refer to it."""
+    with _lock:
+        kind = type(x)
+        try:
+            x.__class__ = _Locked if kind is Tensor else kind
+            is_alone = kind is Tensor and sys.getrefcount(held_array(x)) == 2  # one is this call's
+            is_own = type(a := held_array(x)) is np.ndarray and a.base is None and a.flags.writeable
+            overwrite(x, index.write(x, key, value, in_place=is_alone and is_own))
+        finally:
+            x.__class__ = kind
 
 
 def update(x: Tensor, result: Tensor, name: str) -> Tensor:

@@ -1,13 +1,14 @@
 """Activations with PyTorch's arguments, as functions and as layers."""
 
 from minigrad.engine import ArrayLike, Tensor, as_tensor, same
+from minigrad.frontend import require
 from minigrad.frontend.writing import overwrite
 from minigrad.nn.function_layer import FunctionLayer
 from minigrad.nn.init import constant_
 from minigrad.nn.layer import DType, Layer, shape_error
-from minigrad.ops import activation, clamp, elementary
+from minigrad.ops import activation, clamp, elementary, random
 from minigrad.ops import softmax as normalised
-from minigrad.ops.functions import where
+from minigrad.ops.functions import arange, equal, where
 
 __all__ = [
     "ELU",
@@ -118,6 +119,21 @@ def softmax(input: ArrayLike, dim: int | None = None, *, dtype: DType = None) ->
 def log_softmax(input: ArrayLike, dim: int | None = None, *, dtype: DType = None) -> Tensor:
     """`mg.log_softmax` along `dim`, which only a vector or a matrix may leave out."""
     return normalised.log_softmax(*_along("log_softmax", input, dim, dtype))
+
+
+def gumbel_softmax(logits: ArrayLike, tau: float = 1, hard: bool = False, dim: int = -1) -> Tensor:
+    """A differentiable draw of a class: the softmax of noisy logits, at the temperature `tau`.
+
+    With `hard` the result is one-hot, and has the gradient of the soft one.
+    """
+    require("gumbel_softmax", isinstance(tau, Tensor) or tau > 0, "tau", "positive", tau)
+    x = as_tensor(logits) * 1.0  # ints become floats
+    noise = random.gumbel(shape=x.shape, dtype=x.dtype)
+    soft = normalised.softmax((x + noise) / tau, dim)
+    if not hard:
+        return soft
+    classes = arange(x.shape[dim]).reshape(-1, *[1] * (x.ndim - 1 - dim % x.ndim))
+    return soft - soft.detach() + equal(soft.argmax(dim, keepdims=True), classes)
 
 
 def _along(name: str, input: ArrayLike, dim: int | None, dtype: DType) -> tuple[Tensor, int]:

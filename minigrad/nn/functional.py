@@ -6,6 +6,7 @@ from minigrad import _lazy
 from minigrad.frontend import hints as _hints
 from minigrad.nn.activation import elu as elu
 from minigrad.nn.activation import gelu as gelu
+from minigrad.nn.activation import gumbel_softmax as gumbel_softmax
 from minigrad.nn.activation import hardsigmoid as hardsigmoid
 from minigrad.nn.activation import hardswish as hardswish
 from minigrad.nn.activation import leaky_relu as leaky_relu

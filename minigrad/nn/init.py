@@ -12,6 +12,7 @@ import numpy as np
 from minigrad.engine import ArrayLike, Tensor, upkeep
 from minigrad.frontend import check_choice, require
 from minigrad.ops.functions import rand, randn
+from minigrad.ops.random import truncated_normal
 
 __all__ = [
     "calculate_gain",
@@ -21,6 +22,7 @@ __all__ = [
     "normal_",
     "ones_",
     "orthogonal_",
+    "trunc_normal_",
     "uniform_",
     "xavier_normal_",
     "xavier_uniform_",
@@ -64,6 +66,17 @@ def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0) -> Tensor:
     require("normal_", not std < 0, "std", "at least 0", std)
     with upkeep():
         return constant_(tensor, mean + std * randn(tensor.shape, tensor.dtype))
+
+
+def trunc_normal_(
+    tensor: Tensor, mean: float = 0.0, std: float = 1.0, a: float = -2.0, b: float = 2.0
+) -> Tensor:
+    """Fill with normal draws that lie from `a` to `b`. Those are values, not multiples of `std`."""
+    require("trunc_normal_", std > 0 and a < b, "(std, a, b)", "(> 0, < b, > a)", (std, a, b))
+    low, high = (a - mean) / std, (b - mean) / std
+    with upkeep():
+        z = truncated_normal(low=low, high=high, shape=tensor.shape, dtype=np.dtype(float))
+        return constant_(tensor, (mean + std * z).clip(a, b))
 
 
 def xavier_uniform_(tensor: Tensor, gain: float = 1.0) -> Tensor:

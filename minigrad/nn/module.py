@@ -234,6 +234,14 @@ class Module:
                     module._check_container(name, value)
             yield path, module
 
+    def get_submodule(self, target: str) -> Module:
+        """The Module at a dotted path, such as "layers.0.linear". The path "" is this one."""
+        module = self
+        for name in target.split(".") if target else ():
+            if not isinstance(module := getattr(module, name), Module):
+                raise AttributeError(f"get_submodule: {name!r} in {target!r} is not a Module.")
+        return module
+
     def named_children(self) -> Iterator[tuple[str, Module]]:
         return _once(iter(self._own(Module).items()))
 

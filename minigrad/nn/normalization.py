@@ -143,8 +143,8 @@ def _read_trailing(
     if not shape or not same_shape(x.shape[-len(shape) :], shape):
         raise ValueError(f"{name}: expected a shape that ends in {shape}, got {x.shape}.")
     for role, given in affine.items():
-        if given is not None and np.shape(given) != shape:
-            raise ValueError(f"{name}: expected a {role} of shape {shape}, got {np.shape(given)}.")
+        if given is not None and (got := as_tensor(given).shape) != shape:
+            raise ValueError(f"{name}: expected a {role} of shape {shape}, got {got}.")
     check_floats(name, x)
     return shape
 

@@ -117,10 +117,10 @@ def meshgrid(
 @implements(np.fliplr)
 def fliplr(m: ArrayLike) -> Tensor:
     """Reverse the order of the columns."""
-    return flip(m, read_axis("fliplr", 1, np.ndim(m)))
+    return flip(m := as_tensor(m), read_axis("fliplr", 1, m.ndim))
 
 
 @implements(np.flipud)
 def flipud(m: ArrayLike) -> Tensor:
     """Reverse the order of the rows."""
-    return flip(m, read_axis("flipud", 0, np.ndim(m)))
+    return flip(m := as_tensor(m), read_axis("flipud", 0, m.ndim))

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from minigrad.autograd.convert import join_tensors
 from minigrad.autograd.open_size import as_size
 from minigrad.autograd.spec import Shape, Size, Spec, broadcast, check_dtype, is_open
 from minigrad.engine import Array, ArrayLike, Tensor, array_of, as_tensor, context, to_array, wrap
@@ -135,7 +136,7 @@ def full(
 ) -> Tensor:
     """Copies of `fill_value`, whose dtype is the default."""
     dtype = as_tensor(fill_value).dtype if dtype is None else dtype
-    if isinstance(fill_value, Tensor) and not requires_grad:  # gradients flow back to it
+    if isinstance(fill_value := join_tensors(fill_value), Tensor) and not requires_grad:
         stretched: Any = np.broadcast_to(fill_value, read_shape("full", shape))
         return as_tensor(stretched.astype(dtype))
     return create(
@@ -189,6 +190,7 @@ def linspace(
     requires_grad: bool = False,
 ) -> Tensor:
     """`num` evenly spaced numbers from `start` to `stop`. Gradients flow back to both."""
+    start, stop = join_tensors(start), join_tensors(stop)
     as_given = (Tensor, float, int)  # a Python number widens no dtype
     given: Any = [x if isinstance(x, as_given) else to_array("linspace", x) for x in (start, stop)]
     shape = (num, *broadcast(*map(np.shape, given)))
@@ -210,7 +212,7 @@ def _between(start: Array, stop: Array, *, shape: Shape, endpoint: bool, dtype: 
 
 
 def like(a: Any, dtype: DTypeLike | None) -> tuple[Shape, DTypeLike]:
-    a = a if hasattr(a, "dtype") else np.asarray(a)
+    a = a if hasattr(a, "dtype") else as_tensor(a)
     return a.shape, a.dtype if dtype is None else dtype
 
 

@@ -21,6 +21,7 @@ from minigrad.ops.random import *
 from minigrad.ops.reduce import *
 from minigrad.ops.sampled import *
 from minigrad.ops.scan import *
+from minigrad.ops.segment import *
 from minigrad.ops.shape import *
 from minigrad.ops.softmax import *
 from minigrad.ops.triangle import *

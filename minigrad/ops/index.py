@@ -24,9 +24,9 @@ from minigrad.compiler.formula import refuse
 from minigrad.engine import RUN, Array, Rule, Shape, Size, Spec, at_least, is_open, same, same_shape
 from minigrad.kernels import smaller
 from minigrad.ops.batching import Call, reshaped
-from minigrad.ops.creation import arange
-from minigrad.ops.registry import implements, like_input, op, renamed
-from minigrad.ops.shape import along_axis, moveaxis
+from minigrad.ops.creation import arange, zeros_like
+from minigrad.ops.registry import implements, like_input, op, renamed, with_same_rules
+from minigrad.ops.shape import along_axis, broadcast_to, moveaxis
 from minigrad.ops.slices import SliceGradient
 from minigrad.ops.views import as_view
 
@@ -226,9 +226,12 @@ def scatter_add_cost(out: Spec, x: Spec, *arrays: Spec, pattern: Pattern, shape:
 
 @op(moves=True, selects=True, keeps=("arrays",))
 def setitem(x: Array, value: Array, *arrays: Array, pattern: Pattern) -> Array:
-    out = x.copy("K")
-    out[_put_together(pattern, arrays)] = np.asarray(value, x.dtype, order="C")
-    return out
+    return _store(x.copy("K"), value, *arrays, pattern=pattern)
+
+
+def _store(x: Array, value: Array, *arrays: Array, pattern: Pattern) -> Array:
+    x[_put_together(pattern, arrays)] = np.asarray(value, x.dtype, order="C")
+    return x
 
 
 @setitem.override("compiler")
@@ -281,8 +284,12 @@ def last_writes_shape(*arrays: Spec, pattern: Pattern, shape: Shape) -> Spec:
     return Spec(_selected_shape(shape, arrays, pattern), bool)
 
 
-def write(x: Tensor, index: Any, value: ArrayLike) -> Tensor:
-    """A copy of `x` with `value` at `index`."""
+_setitem_in_place = with_same_rules(setitem)
+_setitem_in_place.compute = _store
+
+
+def write(x: Tensor, index: Any, value: ArrayLike, in_place: bool = False) -> Tensor:
+    """`x` with `value` at `index`. With `in_place`, the result may take over the array of `x`."""
     if x.dtype.kind != "f" and getattr(value, "requires_grad", False) and context.grad_enabled:
         raise TypeError(
             f"setitem: a tensor of {x.dtype} would drop the value's gradient. "
@@ -291,7 +298,16 @@ def write(x: Tensor, index: Any, value: ArrayLike) -> Tensor:
     if value is None:
         raise TypeError("setitem: expected numbers to write, got None.")
     pattern, arrays = _take_apart(index)
-    return setitem(x, value, *arrays, pattern=pattern)
+    in_place = in_place and not any(x is other for other in (value, *arrays))
+    return (_setitem_in_place if in_place else setitem)(x, value, *arrays, pattern=pattern)
+
+
+def add_at(x: Tensor, index: Any, value: Array) -> Tensor:
+    """A copy of `x` with `value` added at `index`, once for each time that it names a cell."""
+    pattern, arrays = _take_apart(index)
+    zeros = zeros_like(getitem(x, *arrays, pattern=pattern))
+    value = broadcast_to(zeros + value, zeros.shape)  # in the dtype of the sum
+    return x + scatter_add(value, *arrays, pattern=pattern, shape=x.shape)
 
 
 @op(along=(), counted=False)

@@ -26,7 +26,7 @@ def kron(a: ArrayLike, b: ArrayLike) -> Tensor:
     >>> mg.kron([1, 10], [1, 2])
     Tensor([ 1,  2, 10, 20])
     """
-    a, b = with_rank(a, np.ndim(b)), with_rank(b, np.ndim(a))
+    a, b = with_rank(a, as_tensor(b).ndim), with_rank(b, as_tensor(a).ndim)
     blocks = a.reshape([size for n in a.shape for size in (n, 1)])
     cells = b.reshape([size for n in b.shape for size in (1, n)])
     return (blocks * cells).reshape([n * m for n, m in zip(a.shape, b.shape)]).copy()

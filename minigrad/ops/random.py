@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -97,10 +98,39 @@ def gumbel(*, shape: Shape, dtype: np.dtype[Any]) -> Array:
     return np.asarray(generator().gumbel(size=shape), dtype)
 
 
-for _draw in uniform, normal, integers, shuffled, gumbel:  # under `vmap`, each example has its own
-    _draw.batch(batch_by_shape)
+@draw
+def truncated_normal(*, low: float, high: float, shape: Shape, dtype: np.dtype[Any]) -> Array:
+    """By rejection of uniform draws, which works in a far tail or a narrow range too."""
+    peak = min(max(low, 0.0), high)
+    reach = math.sqrt(peak**2 + 80)  # beyond it, the density is below 1e-17 of that at the peak
+    out, missing = np.empty(shape, dtype), np.arange(math.prod(shape))
+    while missing.size:
+        x = generator().uniform(max(low, -reach), min(high, reach), missing.size)
+        is_kept = generator().random(missing.size) < np.exp((peak - x) * (peak + x) / 2)
+        out.flat[missing[is_kept]], missing = x[is_kept], missing[~is_kept]
+    return out
 
-DRAWS = (_seed, uniform, normal, integers, shuffled, gumbel)  # the ops that move the generator on
+
+@op(counted=False, has_effects=True)
+def log_gamma(concentration: Array) -> Array:
+    """The log of a gamma draw. The draw itself would round to 0 at a small concentration."""
+    larger = np.log(generator().standard_gamma(concentration + 1.0))
+    shrinkage = generator().standard_exponential(concentration.shape) / concentration
+    return np.asarray(larger - shrinkage, concentration.dtype)
+
+
+@op(counted=False, has_effects=True)
+def poisson(rate: Array) -> Array:
+    return np.asarray(generator().poisson(rate), rate.dtype)
+
+
+# The ops that move the generator on. Under `vmap`, each example has its own draws.
+DRAWS = (_seed, uniform, normal, integers, shuffled, gumbel, truncated_normal, log_gamma, poisson)
+for _draw in uniform, normal, integers, shuffled, gumbel, truncated_normal:
+    _draw.batch(batch_by_shape)
+for _draw in log_gamma, poisson:
+    _draw.batch(lambda call: call.run(call.whole(0)))
+    _draw.shape(like_input)
 
 
 def rand(shape: Sizes = (), dtype: DTypeLike | None = None, requires_grad: bool = False) -> Tensor:

@@ -60,7 +60,7 @@ def trapezoid(
     """The integral along an axis by the trapezoidal rule, of samples at `x`, or `dx` apart."""
     y = as_tensor(y)
     later, earlier = _neighbours(y, read_axis("trapezoid", axis, y.ndim))
-    if x is not None and np.ndim(x) == 1:
+    if x is not None and (x := as_tensor(x)).ndim == 1:
         dx = diff(x)[(..., *[None] * (y.ndim - 1 - axis % y.ndim))]
     elif x is not None:
         dx = diff(x, axis=axis)

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import DTypeLike
 
-from minigrad.engine import RUN, Array, ArrayLike, Size, Spec, Tensor, at_least, is_open
+from minigrad.engine import RUN, Array, ArrayLike, Size, Spec, Tensor, as_tensor, at_least, is_open
 from minigrad.ops.arithmetic import subtract
 from minigrad.ops.assemble import flip
 from minigrad.ops.index import take_along_axis
@@ -54,7 +54,7 @@ def cumsum_shape(x: Spec, *, axis: int, dtype: DTypeLike | None) -> Spec:
 @implements(np.cumsum)
 def cumsum(a: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = None) -> Tensor:
     """The running sum along an axis, or of the flattened array."""
-    a, axis = along_axis("cumsum", a if np.ndim(a) else ravel(a), axis)
+    a, axis = along_axis("cumsum", a if (a := as_tensor(a)).ndim else ravel(a), axis)
     return cumsum_op(a, axis=axis, dtype=dtype)
 
 

@@ -38,8 +38,9 @@ def read_axis(name: str, axis: Any, ndim: int) -> int:
     """One axis, counted from the front."""
     if type(axis) is not int:
         is_int = hasattr(axis, "__index__") and getattr(axis, "shape", ()) == ()
-        if not is_int or isinstance(axis, bool):
-            raise TypeError(f"{name}: an axis is an int, got {axis!r}.")
+        if not is_int or isinstance(axis, bool) or "float" in str(getattr(axis, "dtype", "")):
+            mend = f" To compare two arrays, use mg.{name}imum." if name in ("max", "min") else ""
+            raise TypeError(f"{name}: an axis is an int, got {axis!r}.{mend}")
     return normalize_axis_index(axis, ndim, name)
 
 

@@ -1,4 +1,4 @@
-"""The ufuncs of `scipy.special`, as ops. Only a call of one leads here, with SciPy loaded."""
+"""The ufuncs of `scipy.special`, as ops. SciPy is loaded only when one of them runs."""
 
 import importlib
 import math
@@ -21,7 +21,10 @@ _ERF_SLOPE = 2 / math.sqrt(math.pi)
 
 
 def _scipy() -> Any:
-    return importlib.import_module("scipy.special")
+    try:
+        return importlib.import_module("scipy.special")
+    except ImportError as error:
+        raise ImportError("This density, entropy or KL needs SciPy: pip install scipy") from error
 
 
 def _special(name: str, *slopes: Slope, keeps: tuple[str, ...] = ("x", "y")) -> Op[..., Tensor]:

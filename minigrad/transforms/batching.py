@@ -96,7 +96,7 @@ class Batcher(SplitsUserRules):
 
     def apply(self, op: AnyOp, inputs: Sequence[Any], settings: Settings) -> Any:
         mapped = [self.is_mapped(x) for x in inputs]
-        is_draw = not inputs and isinstance(op, FormulaOp) and op.batch_rule is not None
+        is_draw = isinstance(op, FormulaOp) and op.has_effects and op.batch_rule is not None
         if not any(mapped) and not is_draw:
             result = self.outer.apply(op, inputs, settings)
             for y in op.each(result):

@@ -107,7 +107,7 @@ def test_a_gradient_is_never_dropped_silently(leak):
     "write",
     [
         lambda t: np.add(1, [1, 2], out=t),
-        lambda t: np.add.at(t, [0], 1),
+        lambda t: np.maximum.at(t, [0], 1),
         lambda t: np.copyto(t, 0),
         lambda t: np.cumsum([1, 2], out=t),
     ],

@@ -16,6 +16,7 @@ from tests.ops.sample import Sample
 POSITIVE, UNIT = (0.3, 2.5), (-0.8, 0.8)
 MASK = np.array([[True, False, True], [False, True, True]])
 POSITIONS = np.random.default_rng(0).random((2, 4, 3)) < 0.6
+SEGMENTS = np.array([2, 0, 2, 1, 0])
 WELL_POSED = 3 * np.eye(3)
 
 UNARY = """negative square reciprocal abs exp expm1 sin cos arctan sinh cosh tanh arcsinh sign floor
@@ -157,6 +158,9 @@ SAMPLES = {
     "adaptive_avg_pool2d": Sample(
         with_(mg.nn.functional.adaptive_avg_pool2d, (3, 2)), (2, 2, 5, 4)
     ),
+    "segment_sum": Sample(lambda x, ids: mg.segment_sum(x, ids, 4), (5, 2), SEGMENTS),
+    "segment_max": Sample(lambda x, ids: mg.segment_max(x, ids, 3), (5, 2), SEGMENTS),
+    "bincount": Sample(lambda w: mg.bincount(SEGMENTS, w), (5,)),
     **FUSED_SAMPLES,
     **NUMERICAL_SAMPLES,
 }

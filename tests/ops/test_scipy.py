@@ -52,7 +52,7 @@ def test_slopes_in_the_tails_and_of_high_order(fn, x, slope):
         ),
         (scipy.linalg.expm, "scipy.linalg.expm", "mg.op"),
         (scipy.integrate.simpson, "scipy.integrate.simpson", "mg.op"),
-        (scipy.stats.norm.logpdf, "scipy.stats.norm.logpdf", "mg.op"),
+        (scipy.stats.norm.logpdf, "scipy.stats.norm.logpdf", "mg.distributions.Normal"),
         (lambda t: SPARSE @ t, "sparse matrix csr_matrix", "mg.op"),
         (SPARSE.dot, "sparse matrix csr_matrix", "mg.op"),
     ],

@@ -128,6 +128,8 @@ def test_every_uncounted_op_has_a_shape_rule_that_agrees_with_it():
         nn.functional.scaled_dot_product_attention(rows, rows, rows, is_causal=True)
         mg.pad(mg.linspace(0, 1, 3), 1, "edge")
         mg.categorical(mg.permutation(mg.randint(3, shape=2)))
+        mg.distributions.Gamma(nn.init.trunc_normal_(mg.ones(2), a=1), 1).sample()
+        mg.distributions.Poisson(2.0).sample()
         mg.vmap(mg.jacobian(lambda x: x * mg.ones(2)))(mg.ones(1))
     assert [op.name for op in OPS if not op.counted and op.forward not in met] == []
 
