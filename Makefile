@@ -1,7 +1,7 @@
 # Each target makes the environment that it needs, under .venv/, from nothing but Python.
 PYTHON ?= python3
 
-.PHONY: demo test lint oldest oracle bench lab notebooks docs clean
+.PHONY: demo test lint oldest oracle cluster bench lab notebooks docs clean
 
 demo: .venv/demo/ready
 	.venv/demo/bin/python -m minigrad.demo
@@ -10,7 +10,7 @@ demo: .venv/demo/ready
 # Files run in their own order, which ends with short ones, so that neither process waits long.
 test: .venv/test/ready
 	OPENBLAS_NUM_THREADS=1 .venv/test/bin/python -m pytest -n 2 --dist loadfile \
-		--no-loadscope-reorder --ignore tests/oracle
+		--no-loadscope-reorder --ignore tests/oracle --ignore tests/cluster
 
 lint: .venv/test/ready
 	.venv/test/bin/ruff check .
@@ -34,6 +34,10 @@ QUICK_TESTS = tests/autograd tests/data tests/costs/test_static.py tests/kernels
 oracle: .venv/oracle/ready
 	.venv/oracle/bin/python -m pytest tests/oracle examples/test_gradients.py
 
+# The examples for Dask and MPI, on this machine alone. pip supplies the MPI.
+cluster: .venv/cluster/ready
+	OPENBLAS_NUM_THREADS=1 .venv/cluster/bin/python -m pytest tests/cluster
+
 bench: .venv/bench/ready
 	.venv/bench/bin/python -m benchmarks
 
@@ -56,6 +60,7 @@ clean:
 EXTRAS_test = fast,viz,test
 EXTRAS_lab = viz,lab
 EXTRAS_oracle = fast,test,oracle
+EXTRAS_cluster = fast,cluster
 EXTRAS_bench = fast,bench
 
 # Numba takes LLVM to build, so an older release with a wheel is better than the latest without.

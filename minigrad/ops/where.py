@@ -6,7 +6,7 @@ import numpy as np
 
 from minigrad import kernels
 from minigrad.autograd.open_size import unknown_size
-from minigrad.engine import Array, ArrayLike, Spec, Tensor
+from minigrad.engine import Array, ArrayLike, Spec, Tensor, as_tensor
 from minigrad.ops.index import Coordinates
 from minigrad.ops.registry import implements, op
 
@@ -61,8 +61,8 @@ def where(condition: ArrayLike, x: ArrayLike | None = None, y: ArrayLike | None 
     if x is None or y is None:
         missing = "x" if x is None else "y"
         raise ValueError(f"where: give both x and y, or neither; {missing} is missing.")
-    if isinstance(condition, Tensor) and condition.requires_grad:
-        condition = condition.astype(bool)
+    if isinstance(condition, (Tensor, list, tuple)) and as_tensor(condition).requires_grad:
+        condition = as_tensor(condition).astype(bool)
     return where_op(condition, x, y)
 
 

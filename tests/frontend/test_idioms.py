@@ -20,7 +20,7 @@ def outcome(fn, arrays, as_lists):
     out = fn(*(list(x) if as_lists else x for x in xs))
     outs = [y for y in (out if isinstance(out, (tuple, list)) else [out]) if y.requires_grad]
     sum((y.sum() for y in outs), 0 * xs[0].sum()).backward()
-    return [y.numpy() for y in outs], [x.grad for x in xs]
+    return [y.numpy() for y in outs], [x.grad.numpy() for x in xs if x.grad is not None]
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -29,6 +29,8 @@ def test_every_function_takes_a_list_of_tensors():
     functions = [getattr(owner, name) for owner in (mg, mg.linalg) for name in owner.__all__]
     for fn in (f for f in functions if callable(f) and ".ops." in inspect.unwrap(f).__module__):
         for count, shape in (1, (2, 2)), (2, (2, 2)), (1, (3,)), (2, (3,)), (3, (3,)):
+            if "dtype" in [*inspect.signature(fn).parameters][:count]:
+                continue  # NumPy takes a Tensor for its dtype
             arrays = [np.sort(mg.rand(shape).numpy()) / 2 + 0.1 for _ in range(count)]
             try:
                 mg.manual_seed(0)
@@ -38,7 +40,7 @@ def test_every_function_takes_a_list_of_tensors():
             tried += 1
             try:
                 mg.manual_seed(0)
-                np.testing.assert_equal(*(str(x) for x in (outcome(fn, arrays, True), expected)))
+                np.testing.assert_equal(outcome(fn, arrays, as_lists=True), expected)
             except Exception as error:
                 failed.append(f"{fn.__name__}: {error}"[:150])
     assert tried > 250 and not failed, "\n".join(failed)
@@ -134,6 +136,9 @@ def test_einops():
     assert_allclose(fn(mg.Tensor(x)), fn(x))
     assert_allclose(mg.vmap(fn)(x[None])[0], fn(x))
     assert mg.gradcheck(fn, x, order=2)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")  # as one that says that it runs uncompiled
+        assert_allclose(mg.jit(fn)(x), fn(x))
 
 
 def test_a_row_of_a_buffer_is_written_without_a_copy():
