@@ -126,9 +126,7 @@ def _anomaly(where: str, origin: str) -> FloatingPointError:
 
 
 def _has_nan(value: Any) -> bool:
-    if value is None or isinstance(value, Spec):
-        return False
-    return bool(np.isnan(value).any())
+    return value is not None and not isinstance(value, Spec) and bool(np.isnan(value).any())
 
 
 def _carry(record: Record, op: AnyOp, inputs: Sequence[Any], marks: dict[int, Array]) -> Array:

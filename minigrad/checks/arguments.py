@@ -1,5 +1,6 @@
 """Whose code `gradcheck` was given, which arguments are checked, and what the report calls them."""
 
+import gc
 import inspect
 import sys
 from collections.abc import Callable, Iterator, Mapping
@@ -28,24 +29,23 @@ def read_arguments(fn: Fn, inputs: Any, backward: Fn | None, params: Any) -> Fun
     function: Function | None = None
     given = [fn, *(x for _, x in named + closed_over)]
     hint = "Pass a float array, a Tensor with requires_grad=True, or params=."
-    for name, x in named:
+    own = _parameters(fn) if hasattr(fn, "named_parameters") else []
+    for name, x in named + own:
         if "complex" in str(getattr(x, "dtype", "")):
             raise TypeError(f"gradcheck: {name} is complex. Pass its real and imaginary parts.")
     if backward is not None:
         function = NumpyPair(fn, backward, args, [name for name, _ in named])
         hint = "Pass a float array, and have backward return its gradient, not None."
     elif any(is_instance(x, "torch", "Tensor") or _is_torch_module(x) for x in given):
-        function = _torch_function(fn, args, closed_over, params)
+        function = _torch_function(fn, args, own, closed_over, params)
     elif "jax" in sys.modules and any(map(_holds_jax_array, given[1:])):
         function = JaxFunction(fn, args, _argument_names(fn, len(args)))
     if closed_over and isinstance(function, (NumpyPair, JaxFunction)):
         raise ValueError("gradcheck: with backward= or JAX, pass the params among the inputs.")
-    function = function or _recorded_function(fn, args, closed_over)
+    function = function or _recorded_function(fn, args, own + closed_over)
     if not any(x.size for x in function.point):
-        empty = [
-            f"{n} is empty, of shape {x.shape}" for n, x in zip(function.names, function.point)
-        ]
-        hint = f"The input {'; '.join(empty)}." if empty else hint
+        for name, x in zip(function.names, function.point):
+            hint = f"The input {name} is empty, of shape {x.shape}."
         hint = hint if args or function.point else f"The inputs are empty. {hint}"
         raise ValueError(f"gradcheck: there is nothing to check. {hint}")
     return function
@@ -53,18 +53,13 @@ def read_arguments(fn: Fn, inputs: Any, backward: Fn | None, params: Any) -> Fun
 
 def _recorded_function(fn: Fn, args: Tree, params: Named) -> Function:
     args = map_leaves(lambda x: Tensor(x, requires_grad=True) if _is_float_array(x) else x, args)
-    named = [
-        (n, x) for n, x in _named_leaves(fn, args) if isinstance(x, Tensor) and x.requires_grad
-    ]
-    named += _parameters(fn) if hasattr(fn, "named_parameters") else []
+    named = [(n, x) for n, x in _named_leaves(fn, args) if getattr(x, "requires_grad", False)]
     variables = _each_once(named + params, lambda x: isinstance(x, Tensor) and x.dtype.kind == "f")
     # Lists and dicts are built anew for each call, in case `fn` changes them.
-    return RecordedFunction(
-        lambda: fn(*map_leaves(lambda x: x, args)), [*variables.values()], [*variables]
-    )
+    return RecordedFunction(lambda: fn(*map_leaves(lambda x: x, args)), variables)
 
 
-def _torch_function(fn: Fn, args: Tree, params: Named, owner: Any) -> Function:
+def _torch_function(fn: Fn, args: Tree, own: Named, params: Named, owner: Any) -> Function:
     torch = sys.modules["torch"]
     # As in PyTorch, `requires_grad` chooses among the inputs. If none has it, all are meant.
     chooses = any(torch.is_tensor(x) and x.requires_grad for x in leaves(args))
@@ -81,10 +76,19 @@ def _torch_function(fn: Fn, args: Tree, params: Named, owner: Any) -> Function:
 
     with torch.inference_mode(False):
         args = map_leaves(as_leaf, args)
-    named = _named_leaves(fn, args) + (_parameters(fn) if _is_torch_module(fn) else [])
-    named = [(name, x) for name, x in named if is_float(x) and x.requires_grad]
+    named = [(n, x) for n, x in _named_leaves(fn, args) + own if is_float(x) and x.requires_grad]
     variables = _each_once(named + params, lambda x: is_float(x) and x.is_leaf)
-    return TorchFunction(fn, args, variables, list(filter(_is_torch_module, (fn, owner))))
+    return TorchFunction(fn, args, variables, _torch_modules([fn, owner, *args], depth=6))
+
+
+def _torch_modules(x: Any, depth: int) -> list[Any]:
+    """The Modules within reach of a function. A direct call of `forward` runs no hook."""
+    if _is_torch_module(x) or not depth or inspect.ismodule(x) or inspect.isclass(x):
+        return [x] if _is_torch_module(x) else []
+    held = gc.get_referents(x)
+    if inspect.isfunction(x):  # of its globals, only those that it names
+        held = [*(x.__closure__ or ()), *map(x.__globals__.get, x.__code__.co_names)]
+    return [module for y in held for module in _torch_modules(y, depth - 1)]
 
 
 def _each_once(named: Named, is_valid: Callable[[Any], bool]) -> dict[str, Any]:

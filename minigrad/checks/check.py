@@ -15,14 +15,14 @@ from minigrad.checks.arguments import function_name, read_arguments
 from minigrad.checks.compare import Comparison, Mismatch, Tally, compare, not_finite
 from minigrad.checks.diagnose import diagnose
 from minigrad.checks.function import FLOAT32_EPSILON, Function, Trace, flatten
-from minigrad.checks.jacobian import RTOL, Options
-from minigrad.checks.recorded import RecordedTrace
+from minigrad.checks.jacobian import RTOL, Jacobian, Options
+from minigrad.checks.libraries import JaxFunction
+from minigrad.checks.recorded import RecordedFunction
 from minigrad.checks.replay import check_declarations, replay
 from minigrad.checks.report import Fault, GradcheckError, Report
 from minigrad.engine import Op, context, override
-from minigrad.frontend import expect, recovering
+from minigrad.frontend import expect, recovering, require
 from minigrad.frontend.progress import Progress
-from minigrad.ops.random import generator
 from minigrad.transforms.sandbox import sandbox
 
 PROGRESS_DELAY = 3.0  # seconds
@@ -56,16 +56,10 @@ def gradcheck(
     expect("gradcheck", callable(fn), "a function or Module", fn)
     if backward is not None:
         expect("gradcheck", callable(backward), "a function (grad, *inputs) as backward", backward)
-    if not isinstance(order, Integral) or order < 1:
-        raise ValueError(f"gradcheck: order must be an int of at least 1, got {order!r}.")
-    if backward is not None and order > 1:
-        raise ValueError(
-            "gradcheck: with backward=, order must be 1. To check a second derivative, pass "
-            "your backward as fn, and its own backward as backward=."
-        )
-    for name, tolerance in (("rtol", rtol), ("atol", atol)):
-        if tolerance is not None and not (isinstance(tolerance, Real) and tolerance >= 0):
-            raise ValueError(f"gradcheck: {name} must be None or at least 0, got {tolerance!r}.")
+        require("gradcheck", order == 1, "order", "1 with backward=, which has no gradient", order)
+    require("gradcheck", isinstance(order, Integral) and order >= 1, "order", "an int >= 1", order)
+    for name, x in (("rtol", rtol), ("atol", atol)):
+        require("gradcheck", x is None or (isinstance(x, Real) and x >= 0), name, "None or >= 0", x)
     # A check never waits for the compiler, unless it was asked to check the compiled kernels.
     kernels = "numpy" if context.kernels == "auto" else context.kernels
     afresh = override(grad_enabled=True, phase="forward", kernels=kernels)
@@ -80,7 +74,7 @@ def gradcheck(
     for warning in check.warnings if report.ok else ():
         warnings.warn(f"gradcheck: {warning}", RuntimeWarning, stacklevel=3)
     if raise_exception and not report.ok:
-        raise GradcheckError(report)
+        raise GradcheckError(report) from check.cause
     return report
 
 
@@ -89,12 +83,17 @@ class Check:
 
     def __init__(self, function: Function, name: str, options: Options) -> None:
         self.function, self.name, self.options = function, name, options
-        self.first = function.trace(function.point)
-        self.is_recorded = isinstance(self.first, RecordedTrace)
+        self.is_recorded = isinstance(function, RecordedFunction)
+        try:
+            self.first = function.trace(function.point)
+        except (TypeError, AttributeError) as error:
+            hint = f"gradcheck: if {name} is for plain arrays, pass its gradient as backward=. "
+            error.args = (f"{hint}On Tensors: {error}",) if self.is_recorded else error.args
+            raise
         self.tallies: list[Tally] = []
         self.kinks, self.order = 0, 1
         self.mismatch: Mismatch | None = None  # of fn as a whole
-        self.has_unresolved_op = False
+        self.cause: BaseException | None = None  # what a rule raised
         self.notes: list[str] = []  # any report ends with these
         self.warnings: list[str] = []  # of a pass that may mislead
 
@@ -103,9 +102,8 @@ class Check:
         shapes, inputs = [y.shape for y in self.first.outputs], self.function.point
         if len(shapes) > 1 and shapes[0] == () and {*shapes[1:]} <= {x.shape for x in inputs}:
             self.notes.append(
-                f"fn returned {len(shapes)} values, and {'both' if len(shapes) == 2 else 'all'} "
-                "were taken as outputs. If they are a loss and its gradient, that gradient has not "
-                "been checked. For that, use backward=:\n"
+                f"Of fn's results, {'both' if len(shapes) == 2 else 'all'} were taken as outputs. "
+                "If they are a loss and its gradient, that gradient is unchecked. Use backward=:\n"
                 "  mg.gradcheck(lambda x: fn(x)[0], x, backward=lambda grad, x: grad * fn(x)[1])"
             )
             self.warnings += self.notes[-1:] if any(shapes) else []
@@ -120,28 +118,28 @@ class Check:
                 self.judge(comparison)
                 trace = comparison.jacobian.trace
         except Fault as fault:
+            self.cause = fault.__cause__
             return self.failed(fault)
-        return self.passed(comparison)
+        return self.passed(comparison.jacobian)
 
     def check_values(self) -> None:
         trace = self.first
-        self.check_repeats(1)
+        self.check_repeats(trace.repeats)
         if not trace.values.size:
             returned = "only empty arrays" if trace.outputs else "no floats"
             raise ValueError(f"gradcheck: there is nothing to check, as fn returned {returned}.")
         if not np.isfinite(trace.values).all():
             row = int(np.isfinite(trace.values).argmin())
-            lines = [
-                c.line for c in trace.calls.values() if not np.isfinite(flatten(c.outputs)).all()
-            ]
-            source = f"The first such value appears at {lines[0]}\n" if lines else ""
+            bad = (c for c in trace.calls.values() if not np.isfinite(flatten(c.outputs)).all())
+            source = next((f"The first such value appears at {c.line}\n" for c in bad), "")
             raise Fault(
                 f"fn is not finite at this point: {trace.output_name(row)} is {trace.values[row]}",
                 f"{source}Check it at a point inside its domain.",
             )
+        if isinstance(self.function, JaxFunction):
+            self.function.check_forward_rules()
 
     def check_repeats(self, times: int) -> None:
-        state = generator().bit_generator.state
         for _ in range(times):
             values = flatten(self.function.outputs(self.function.point))
             if not np.array_equal(values, self.first.values, equal_nan=True):
@@ -151,8 +149,6 @@ class Check:
                     "Finite differences need a repeatable function. Turn dropout off with "
                     f"model.eval(), or fix the random draws by {seeding} inside fn.",
                 )
-        if times == 1 and generator().bit_generator.state != state:
-            self.check_repeats(30)  # it draws random numbers, so two results may agree by chance
 
     def compare(self, trace: Trace) -> Comparison:
         """The derivatives of this order against finite differences of the order before."""
@@ -161,13 +157,13 @@ class Check:
             self.options.progress.begin("gradcheck: entries", trace.x.size)
             return compare(trace, self.options, counts=True)
         except Exception as error:  # a rule may be missing, or return the wrong shape
+            self.check_repeats(30)
             if self.is_recorded:
                 self.replay(self.first, failed=True)
                 raise
             what = "fails" if self.order == 1 else "cannot be differentiated again"
-            hint = f"{type(error).__name__}: {error}"
-            if (count := len(self.first.outputs)) > 1:
-                hint += f"\nfn returns {count} float outputs, so `grad` holds one for each."
+            count = len(self.first.outputs)
+            hint = f"fn returns {count} float outputs, so `grad` holds one for each." * (count > 1)
             raise Fault(f"the backward of {self.name} {what}", hint, self.name) from error
 
     def judge(self, comparison: Comparison) -> None:
@@ -183,30 +179,34 @@ class Check:
             self.check_repeats(30)
             self.mismatch = mismatch
             self.replay(mismatch.probe.jacobian.trace, failed=True)
-            raise self.unexplained(mismatch) if self.is_recorded else self.wrong_backward(mismatch)
+            if self.is_recorded:
+                raise self.unexplained(mismatch)
+            what, hint = diagnose(mismatch, self.order)
+            raise Fault(f"the backward of {self.name} {what}", hint, self.name)
+        trace, doubted = comparison.jacobian.trace, comparison.doubted.any()
         # Even after a pass the rules are checked singly, since a large term, a saturated unit or a
         # kink can hide a wrong one. A looser tolerance, though, is meant for the whole function.
-        if not self.options.atol and (self.options.rtol or 0) <= RTOL:
-            self.replay(comparison.jacobian.trace, failed=False)
+        if doubted or not (self.options.atol or (self.options.rtol or 0) > RTOL):
+            doubted &= self.replay(trace, failed=False) or not self.is_recorded
+        if doubted:
+            entry = trace.input_name(comparison.doubted.argmax())
+            hint = (
+                "Finite differences cannot resolve it, even at ordinary inputs. Check fn's parts."
+            )
+            raise Fault(f"there is no evidence for the gradient of {entry}", hint)
 
-    def replay(self, trace: Trace, failed: bool) -> None:
+    def replay(self, trace: Trace, failed: bool) -> bool:
         options = self.options._replace(atol=None)
-        self.has_unresolved_op |= replay(trace, options, failed)
-        if self.order > 1:
-            self.has_unresolved_op |= replay(self.first, options, failed, self.order)
-
-    def wrong_backward(self, mismatch: Mismatch) -> Fault:
-        what, hint = "has a wrong derivative", "Look for values in it that autodiff cannot follow."
-        if self.order == 1:
-            what = f"for its input {self.function.names[mismatch.variable]!r} is wrong"
-            hint = diagnose(mismatch)
-        return Fault(f"the backward of {self.name} {what}", hint, self.name)
+        doubted = replay(trace, options, failed)
+        return (self.order > 1 and replay(self.first, options, failed, self.order)) or doubted
 
     def unexplained(self, mismatch: Mismatch) -> Fault:
         name = "gradient" if self.order == 1 else f"derivative of order {self.order}"
         if not math.isfinite(mismatch.gradient):
             hint = "An op has an infinite slope here, as sqrt has at 0. mg.detect_anomaly finds it."
             return Fault(f"the {name} is not finite at this point", hint)
+        if cut := self.first.cut:
+            return Fault(f"part of the {name} is held back", f"{cut}. Check it without that.")
         return Fault(
             f"the {name} is wrong, but no single op's rule is",
             "Part of fn is hidden from the tape: look for .detach(), .data, .numpy(), .item() or "
@@ -229,30 +229,26 @@ class Check:
                 "At this point the fault does not show in fn as a whole." if is_hidden else "",
             ]
         error = max((found.verdict.error for found in (own, whole) if found), default=math.nan)
-        details = [*filter(None, details), *self.notes]
+        details = [*filter(None, details + fault.cause_lines()), *self.notes]
         return Report(False, error, self.kinks, culprit, fault.headline, details, self.tallies)
 
-    def passed(self, comparison: Comparison) -> Report:
+    def passed(self, jacobian: Jacobian) -> Report:
         error = max(tally.error for tally in self.tallies)
-        is_whole = comparison.jacobian.output_rows
-        method = "the whole Jacobian" if is_whole else "by random projections"
+        method = "the whole Jacobian" if jacobian.output_rows else "by random projections"
         parts = [f"checked {method}" + (f" to order {self.order}" if self.order > 1 else "")]
         first_order = self.tallies[: len(self.function.point)]
-        has_evidence = any(tally.right or tally.kinks for tally in first_order)
-        parts.append(
-            f"to within {error:.1e} of the gradient's size" if has_evidence else "inconclusively"
-        )
+        resolved = any(tally.right or tally.kinks for tally in first_order)
+        parts.append(f"to within {error:.1e} of the gradient's size" if resolved else "indirectly")
         if self.kinks:
             parts.append("1 kink" if self.kinks == 1 else f"{self.kinks} kinks")
-        if has_evidence and (unresolved := sum(tally.unresolved for tally in first_order)):
+        if resolved and (unresolved := sum(tally.unresolved for tally in first_order)):
             parts.append(f"{unresolved} of {self.first.x.size} entries unresolved")
-        details = []
+        details = [*self.notes]
         if names := [tally.name for tally in self.tallies if tally.inconclusive]:
             details.append(
                 f"Finite differences cannot resolve the gradient of {', '.join(names)} at this "
                 "point: it is lost in the rounding of fn's values."
             )
-            if not has_evidence or self.has_unresolved_op:
-                self.warnings.append(f"{details[0]} This pass says little; try other inputs.")
-        headline, details = ", ".join(parts), details + self.notes
-        return Report(True, error, self.kinks, None, headline, details, list(self.tallies))
+            if not resolved:
+                self.warnings.append(f"{details[-1]} It was checked elsewhere, or op by op.")
+        return Report(True, error, self.kinks, None, ", ".join(parts), details, self.tallies)

@@ -1,8 +1,9 @@
 """Which directions to probe, and what they add up to."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import islice, pairwise, product
 from typing import NamedTuple
 
 import numpy as np
@@ -33,7 +34,9 @@ class Mismatch(NamedTuple):
     def __str__(self) -> str:
         probe, verdict, trace = self.probe, self.verdict, self.probe.jacobian.trace
         entry = place = trace.input_name(probe.entries[0])
-        if len(probe.entries) > 1:
+        if len(set(abs(probe.start).tolist())) > 1:
+            entry = f"a mix of {len(probe.entries)} entries"
+        elif len(probe.entries) > 1:
             signs = ["-" if sign < 0 else "" for sign in probe.direction[:4]]
             tied = [sign + trace.input_name(k) for sign, k in zip(signs, probe.entries)]
             more = [f"{len(probe.entries) - 4} more"] if len(probe.entries) > 4 else []
@@ -77,34 +80,46 @@ class Tally:
 class Comparison(NamedTuple):
     jacobian: Jacobian
     tallies: list[Tally]
+    doubted: Array  # the entries for whose gradient there is no evidence
     mismatch: Mismatch | None
 
 
 def compare(trace: Trace, options: Options, counts: bool = False) -> Comparison:
     """Check the gradient at the traced point, and advance the progress bar if this one `counts`.
 
-    A kink allows a range of gradients, in which a wrong one could hide. So at a kink the check is
-    repeated just off it, and entries that tie are moved together.
+    A kink allows a range of gradients, and so does rounding. A wrong one could hide there, so the
+    check is repeated on both sides of a kink, and at an ordinary point if doubt remains.
     """
-    jacobian, tallies, mismatch = _compare_entries(Jacobian(trace, options), counts)
+    jacobian, tallies, doubted, mismatch = _compare_entries(Jacobian(trace, options), counts)
+
+    shift = jacobian.shift(OFF_KINK)  # on the edge of the domain, only one way may be open
+    sides = [trace.x + s for s in (shift, -shift, abs(shift), -abs(shift))]
+
+    def repeat(points: list[Array], is_left: Callable[..., Array]) -> Mismatch | None:
+        inside = islice((x for x in points if np.isfinite(jacobian.change(x)).all()), 2)
+        found = [_compare_entries(Jacobian(trace.moved_to(x), options), moved=True) for x in inside]
+        doubted[:] &= is_left([other.doubted for other in found] or [doubted], axis=0)
+        return next((other.mismatch for other in found if other.mismatch), None)
+
     if mismatch is None and any(tally.kinks for tally in tallies):
-        for upwards in (False, True):  # on the edge of the domain, only one way may be open
-            x = jacobian.nearby(OFF_KINK, upwards)
-            if np.isfinite(jacobian.change(x)).all():
-                mismatch = _compare_entries(Jacobian(trace.moved_to(x), options)).mismatch
-                break
+        mismatch = _compare_pairs(jacobian, np.flatnonzero(doubted)) or repeat(sides, np.any)
     mismatch = mismatch or _compare_ties(jacobian, options)
+    if mismatch is None and (doubted.any() or all(tally.inconclusive for tally in tallies)):
+        ordinary = [np.copysign(options.rng.uniform(0.25, 0.75, x.size), x) for x in sides]
+        mismatch = repeat(ordinary, np.all)
     if mismatch is not None:
         tallies[mismatch.variable].add(mismatch.verdict)
-    return Comparison(jacobian, tallies, mismatch)
+    return Comparison(jacobian, tallies, doubted, mismatch)
 
 
-def _compare_entries(jacobian: Jacobian, counts: bool = False) -> Comparison:
-    trace, doubtful = jacobian.trace, []
+def _compare_entries(jacobian: Jacobian, counts: bool = False, moved: bool = False) -> Comparison:
+    trace, doubtful, doubted = jacobian.trace, [], np.isfinite(jacobian.trace.x)
     tallies = [Tally(name, x.shape) for name, x in zip(trace.function.names, trace.point)]
 
     def settle(probe: Probe, verdict: Verdict) -> None:
-        tallies[jacobian.variables[probe.entries[0]]].add(verdict, len(probe.entries))
+        count = 1 if verdict.kind == "kink" else len(probe.entries)
+        tallies[jacobian.variables[probe.entries[0]]].add(verdict, count)
+        doubted[probe.entries] = not verdict.is_evidence
         jacobian.progress.advance(counts * len(probe.entries))
 
     for entries in _batches(jacobian):
@@ -123,35 +138,46 @@ def _compare_entries(jacobian: Jacobian, counts: bool = False) -> Comparison:
     for probe in sorted(doubtful, key=_largest_miss, reverse=True):
         verdict = probe.check()
         if len(probe.entries) > 1 and verdict.kind in ("wrong", "kink"):
-            jacobian.progress.advance(counts * (len(probe.entries) - 1))
-            probe, crossed = _bisect(probe, np.arange(len(probe.entries))), verdict.kind == "kink"
-            verdict = probe.check()
-            verdict = Verdict("kink") if crossed and verdict.kind != "wrong" else verdict
+            single = _bisect(probe, np.arange(len(probe.entries)))
+            # An error that is spread thin shows in no single entry, but may have each one's slack.
+            probe.tolerance = 4 * math.sqrt(len(probe.entries)) * probe.tolerance
+            if (own := single.check()).kind == "wrong":
+                probe, verdict = single, own
+            elif ((verdict := probe.check()).kind == "wrong" and not moved) or own.kind == "kink":
+                verdict = Verdict("kink", is_evidence=verdict.is_evidence)
         if verdict.kind == "wrong":
-            return Comparison(jacobian, tallies, Mismatch(probe, verdict))
+            return Comparison(jacobian, tallies, doubted, Mismatch(probe, verdict))
         settle(probe, verdict)
-    return Comparison(jacobian, tallies, None)
+    return Comparison(jacobian, tallies, doubted, None)
 
 
 def _compare_ties(jacobian: Jacobian, options: Options, retry: bool = True) -> Mismatch | None:
     """Move entries of equal size together. They stay tied, so a maximum of them has no kink."""
     trace, entries = jacobian.trace, _finite_entries(jacobian)
     _, groups, sizes = np.unique(abs(trace.x[entries]), return_inverse=True, return_counts=True)
-    for alike in _by_size(jacobian, entries[sizes[groups] > 1]):
+    for alike in _by_size(trace.x, entries[sizes[groups] > 1]):
         ties = groups[np.searchsorted(entries, alike)]
         probe = _probe_groups(jacobian, alike, ties)
-        verdict = probe.check()
-        if verdict.kind == "wrong":
+        if (verdict := probe.check()).kind == "wrong":
             tie = _bisect(probe, ties)
             if (verdict := tie.check()).kind == "wrong":
                 return Mismatch(tie, verdict)
-        if verdict.kind != "right" and retry:  # they may be on another kink too, such as a relu's
-            x = trace.x.copy()
-            x[alike] += OFF_KINK * np.where(probe.start, probe.start, jacobian.scales[alike].max())
-            if np.isfinite(jacobian.change(x)).all():
-                moved = Jacobian(trace.moved_to(x), options)
-                if mismatch := _compare_ties(moved, options, retry=False):
-                    return mismatch
+        x = trace.x.copy()  # they may be on another kink too, such as a relu's
+        x[alike] += OFF_KINK * np.where(probe.start, probe.start, jacobian.scales[alike].max())
+        again = verdict.kind != "right" and retry and np.isfinite(jacobian.change(x)).all()
+        if again and (found := _compare_ties(Jacobian(trace.moved_to(x), options), options, False)):
+            return found
+    return None
+
+
+def _compare_pairs(jacobian: Jacobian, kinked: Array) -> Mismatch | None:
+    """Unequal entries may tie further on, as in `max(x + c)`, where no per-op check can look."""
+    if jacobian.small and not jacobian.trace.calls:
+        order = abs(jacobian.matrix[: jacobian.output_rows or None, kinked]).argmax(axis=0)
+        for pair, sign in product(pairwise(kinked[order.argsort(kind="stable")][:9]), (1, -1)):
+            probe = Probe(jacobian, np.array(pair), np.array([1.0, sign]))
+            if np.ptp(abs(probe.start)) and (verdict := probe.check()).kind == "wrong":
+                return Mismatch(probe, verdict)
     return None
 
 
@@ -167,18 +193,23 @@ def _finite_entries(jacobian: Jacobian) -> Array:
     return np.flatnonzero(np.isfinite(jacobian.trace.x) & np.isfinite(jacobian.matrix).all(axis=0))
 
 
-def _by_size(jacobian: Jacobian, entries: Array) -> list[Array]:
-    """The entries in classes of a like size, each of which can share a step."""
-    sizes = abs(jacobian.trace.x[entries])
+def _by_size(values: Array, entries: Array, most: float = math.inf) -> list[Array]:
+    """The entries in classes whose values are of a like size. Zeros are a class of their own."""
+    sizes = abs(values[entries])
     classes = np.where(sizes > 0, (np.log2(sizes.max(initial=0)) - np.log2(sizes)) // 14, -1)
+    classes = np.minimum(classes, most)
     return [entries[classes == size_class] for size_class in np.unique(classes)]
 
 
 def _batches(jacobian: Jacobian) -> Iterator[Array]:
-    entries = _finite_entries(jacobian)
+    """Entries of a like size can share a step, and those with like gradients a tolerance."""
+    entries, gradients = _finite_entries(jacobian), abs(jacobian.matrix).max(axis=0)
     for own in np.split(entries, np.flatnonzero(np.diff(jacobian.variables[entries])) + 1):
-        for alike in _by_size(jacobian, own):
-            yield from np.array_split(alike, math.ceil(alike.size / BATCH) if jacobian.small else 1)
+        for alike in _by_size(jacobian.trace.x, own):
+            if jacobian.small:
+                yield from np.array_split(alike, math.ceil(alike.size / BATCH))
+            else:
+                yield from _by_size(gradients, alike, most=3)
 
 
 def _largest_miss(probe: Probe) -> float:
@@ -203,27 +234,28 @@ def _bisect(probe: Probe, groups: Array) -> Probe:
     exponent = min(usable, key=uncertainty)
     while len(labels := np.unique(groups)) > 1:
         lower = groups < labels[len(labels) // 2]
-        halves = [
-            (_probe_groups(jacobian, probe.entries[half], groups[half]), groups[half])
-            for half in (lower, ~lower)
-        ]
-        probe, groups = max(halves, key=lambda half: miss(half[0], exponent))
+        halves = [_probe_groups(jacobian, probe.entries[h], groups[h]) for h in (lower, ~lower)]
+        is_lower = miss(halves[0], exponent) >= miss(halves[1], exponent)
+        probe, groups = (halves[0], groups[lower]) if is_lower else (halves[1], groups[~lower])
     return probe
 
 
 def not_finite(jacobian: Jacobian) -> Mismatch | None:
-    """The first entry whose gradient is NaN or infinite, with the slopes measured there."""
-    is_bad = np.isfinite(jacobian.trace.x) & ~np.isfinite(jacobian.matrix).all(axis=0)
-    if not is_bad.any():
+    """The first entry whose gradient is NaN or infinite, with the slopes measured there.
+
+    No step changes an entry that is itself NaN or infinite, so its gradient must be zero.
+    """
+    bad = np.where(np.isfinite(jacobian.trace.x), ~np.isfinite(jacobian.matrix), jacobian.matrix)
+    if not bad.any():
         return None
-    probe = Probe(jacobian, np.flatnonzero(is_bad)[:1])
+    probe = Probe(jacobian, np.flatnonzero(bad.any(axis=0))[:1])
     steps, ahead, behind = differences = probe.differences()
     slope = differences.slope(jacobian.noise)
     # A slope that is infinite grows as the step shrinks.
     quotients = np.fmax(abs(ahead), abs(behind)) / steps
     steep = ~(quotients[0] <= 1.5 * quotients[8] + 8 * jacobian.noise / steps[0])
     steep |= quotients[8] > 1.5 * quotients[16] + 8 * jacobian.noise / steps[8]
-    rows = np.flatnonzero(~np.isfinite(probe.gradient))
+    rows = np.flatnonzero(bad[:, probe.entries[0]])
     row = int(rows[steep[rows].argmax()])
     left, right = (math.inf,) * 2 if steep[row] else (slope.left[row], slope.right[row])
-    return Mismatch(probe, Verdict("wrong", math.inf, row, float(left), float(right)))
+    return Mismatch(probe, Verdict("wrong", math.inf, False, row, float(left), float(right)))

@@ -14,20 +14,25 @@ from minigrad.engine import Array
 SAMPLE = 12  # entries measured to tell one mistake from another
 
 
-def diagnose(mismatch: Mismatch, call: Call | None = None) -> str:
-    """A sentence on the mistake behind the mismatch, or "". `call` is the op's, if there is one."""
+def diagnose(mismatch: Mismatch, order: int, call: Call | None = None) -> tuple[str, str]:
+    """What is the matter with the rule, and a hint. `call` is the op's, if there is one."""
+    if order > 1:
+        return "has a wrong derivative", (
+            "Its values are right, but it hides them from autodiff. Look for .data, "
+            ".detach() or .numpy() in it, or a `saved` value that depends on an input."
+        )
+    name = mismatch.probe.jacobian.trace.function.names[mismatch.variable]
+    return f"for its input {name!r} is wrong", _hint(mismatch, call)
+
+
+def _hint(mismatch: Mismatch, call: Call | None) -> str:
     if not np.isfinite(mismatch.gradient):
         if not np.isfinite(mismatch.verdict.right):
             return "The function has an infinite slope here, as sqrt has at 0. Try another point."
         return "The function has a finite slope here, so look for 0 / 0 or an overflow in the rule."
-    if len(mismatch.probe.entries) > 1:
-        return (
-            "These entries tie, and their gradients must add up to the slope of moving them "
-            "together. Give the gradient to one of them, or share it between them."
-        )
-    usual = _usual_mistake(mismatch, call)
-    hints = usual, _precision(mismatch, bool(usual))
-    return " ".join(hints).strip() or _dropped_entry(mismatch)
+    if mismatch.probe.is_tie:
+        return "These entries tie. Give the gradient to one of them, or share it between them."
+    return _usual_mistake(mismatch, call) or _local_mistake(mismatch)
 
 
 def _usual_mistake(mismatch: Mismatch, call: Call | None) -> str:
@@ -41,14 +46,12 @@ def _usual_mistake(mismatch: Mismatch, call: Call | None) -> str:
         floor = max(1e-8, 4000 * jacobian.epsilon) * abs(b[finite]).max(initial=0)
         return bool((abs(a - b)[finite] <= 10 * accuracy * abs(b[finite]) + floor).all())
 
-    if not close(trace.vjp(weights)[0][own], got[own]):
-        return "The rule answers differently when run again. Does it change what it reads?"
     if not close(trace.vjp(-3 * weights)[0][own], -3 * got[own]):
         return "The rule is not linear in `grad`. Does it forget to multiply by `grad`?"
 
     # The true gradients of some entries away from kinks.
     others = jacobian.rng.permutation(own[np.isfinite(trace.x[own])])[:SAMPLE]
-    entries = np.union1d(others, mismatch.probe.entries)
+    entries = np.union1d(others, mismatch.probe.entries[:1])
     wanted, widths = np.array([_slope(Probe(jacobian, k), accuracy) for k in entries[:, None]]).T
     resolved = widths <= accuracy * np.fmax.reduce(abs(wanted))
     entries, wanted = entries[resolved], wanted[resolved]
@@ -65,35 +68,36 @@ def _usual_mistake(mismatch: Mismatch, call: Call | None) -> str:
         if attempt.size == own.size and close(attempt.ravel()[entries - own[0]], wanted):
             return f"A transpose is missing or misplaced: the rule is right with {what} transposed."
     if weights.size == own.size:
-        probe = Probe(jacobian, own, weights)
-        step = 4.0**probe.first_step
-        ahead, behind = (trace.values_at(probe.moved(t)) for t in (step, -step))
-        if close((ahead - behind) / (2 * step), got[own]):
+        if close(_applied(Probe(jacobian, own, weights)), got[own]):
             return "A transpose is missing: the rule applies the Jacobian, and not its transpose."
+        diagonal = np.array([_applied(Probe(jacobian, k))[k[0] - own[0]] for k in entries[:, None]])
+        if diagonal.any() and close(got[entries], weights[entries - own[0]] * diagonal):
+            return "Only the Jacobian's diagonal is right: an output depends on other entries too."
     return ""
 
 
-def _precision(mismatch: Mismatch, is_explained: bool) -> str:
-    """A hint if the miss is tiny and has no other explanation, or the function has tiny steps."""
-    probe, jacobian = mismatch.probe, mismatch.probe.jacobian
-    miss = abs(mismatch.gradient - mismatch.verdict.right)
-    is_tiny = miss <= max(100 * FLOAT32_EPSILON, 10 * jacobian.epsilon**0.5) * probe.largest
-    steps = probe.differences().first_jump(jacobian.noise, 16 * FLOAT32_EPSILON)
-    if (is_tiny and not is_explained) or (steps[mismatch.verdict.row] and miss <= 1e-5):
-        return (
+def _applied(probe: Probe) -> Array:
+    """The Jacobian times the probe's direction."""
+    step = 4.0**probe.first_step
+    ahead, behind = (probe.jacobian.trace.values_at(probe.moved(t)) for t in (step, -step))
+    return (ahead - behind) / (2 * step)
+
+
+def _local_mistake(mismatch: Mismatch) -> str:
+    probe, jacobian, verdict = mismatch.probe, mismatch.probe.jacobian, mismatch.verdict
+    miss = abs(mismatch.gradient - verdict.right)
+    if mismatch.gradient != 0:
+        is_tiny = miss <= max(100 * FLOAT32_EPSILON, 10 * jacobian.epsilon**0.5) * probe.largest
+        return is_tiny * (
             "The difference is tiny, so precision is a likely cause: is a part computed in "
             "float32? Compute it in float64, or allow for it with atol=."
         )
-    return ""
-
-
-def _dropped_entry(mismatch: Mismatch) -> str:
-    if mismatch.gradient != 0:
-        return ""
-    hint = " If an index repeats, `dx[index] = grad` and `+=` keep only the last; use np.add.at."
-    return "The rule gives zero where the gradient is not: it drops this entry." + (
-        hint if mismatch.probe.gradient.any() else ""
-    )
+    hint = "The rule gives zero where the gradient is not: it drops this entry. "
+    if not probe.gradient.any():
+        return hint + "An embedding does that to its padding_idx row on purpose."
+    if not jacobian.matrix[verdict.row, jacobian.variables == mismatch.variable].any():
+        hint += "If an index repeats, `dx[index] = grad` and `+=` keep the last; use np.add.at."
+    return hint.strip()
 
 
 def _slope(probe: Probe, accuracy: float) -> tuple[float, float]:

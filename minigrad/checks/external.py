@@ -33,8 +33,10 @@ class ExternalFunction(Function):
                 return
         self.widens, self.epsilon = True, EPSILON  # the check will meet the error, and report it
 
-    def note_dtype(self, epsilon: float) -> None:
-        self.epsilon = max(self.epsilon, float(epsilon))
+    def note_dtype(self, dtype: Any, finfo: Callable[[Any], Any]) -> None:
+        if "complex" in str(dtype):
+            raise TypeError("gradcheck: a result is complex. Return its real and imaginary parts.")
+        self.epsilon = max(self.epsilon, float(finfo(dtype).eps))
 
 
 class ExternalTrace(Trace):
@@ -79,8 +81,8 @@ class NumpyPair(ExternalFunction):
 
     def to_float64(self, value: Any) -> Array:
         array = np.asarray(_as_array(value))
-        if array.dtype.kind == "f":
-            self.note_dtype(np.finfo(array.dtype).eps)
+        if array.dtype.kind in "fc":
+            self.note_dtype(array.dtype, np.finfo)
         return array.astype(np.float64, casting="same_kind")
 
     def outputs(self, point: Point) -> list[Array]:
@@ -121,9 +123,6 @@ class NumpyPair(ExternalFunction):
                 )
         return found
 
-    def backward_pass(self, upstream: Point) -> Function:
-        raise NotImplementedError("a backward on plain arrays has no derivative of its own")
-
 
 def _is_wrapped(grads: Sequence[Any], only_input: Tree) -> bool:
     """Whether `grads` is `(gradient,)`, and not the bare gradient of a list of one array."""
@@ -152,4 +151,5 @@ def _as_array(value: Any) -> Any:
 
 
 def _is_float(value: Any) -> bool:
-    return isinstance(value, float) or (isinstance(value, np.ndarray) and value.dtype.kind == "f")
+    """Complex numbers count, so that they are refused and not passed over."""
+    return isinstance(value, (float, complex, np.ndarray)) and np.result_type(value).kind in "fc"

@@ -33,9 +33,9 @@ class Function(ABC):
     def trace(self, point: Point) -> Trace:
         """Run it, so that the backward pass can follow."""
 
-    @abstractmethod
     def backward_pass(self, upstream: Point) -> Function:
         """The backward pass as a function in its own right, of the variables and of `upstream`."""
+        raise NotImplementedError("this backward has no derivative of its own")
 
 
 class Call(NamedTuple):
@@ -56,11 +56,13 @@ class Trace(ABC):
     calls: dict[Record, Call]  # the ops that the gradient passes through, if they can be seen
     user_calls: list[Call]  # of ops made by `mg.op`, with a gradient or without
     has_hidden_rounding = True  # it runs code whose arithmetic cannot be watched
-    rounds_huge_numbers = False  # to integers, which are then closer together than any step
+    cut = ""  # why part of the gradient is missing, if a layer means it to be
 
     def __init__(self, function: Function, point: Point, outputs: list[Array]) -> None:
         self.function, self.point, self.outputs = function, point, outputs
         self.x, self.values = flatten(point), flatten(outputs)
+        # Calls that must agree to rule out random draws, which for few entries may agree by luck.
+        self.repeats = 1 + 32 // max(self.x.size, 1)
 
     @abstractmethod
     def vjp(self, weights: Array) -> tuple[Array, float]:

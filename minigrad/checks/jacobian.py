@@ -54,6 +54,10 @@ class Jacobian:
         if trace.has_hidden_rounding:
             self.add_measured_noise()
         self.tolerances = self.tolerance(magnitudes, options)
+        allowed = self.tolerances[-1] + RTOL * self.largest + 16 * self.epsilon * magnitudes.max()
+        for _ in range(trace.repeats if trace.has_hidden_rounding else 0):
+            if (abs(self.vjp(len(rows) - 1)[0] - self.matrix[-1]) > allowed).any():
+                raise ValueError("backward differs from call to call. Does it draw a new mask?")
 
     def vjp(self, row: int) -> tuple[Array, float]:
         self.progress.advance()
@@ -102,7 +106,6 @@ class Jacobian:
         change = np.where(self.finite, self.trace.values_at(x) - self.trace.values, 0)
         return np.concatenate([change[: self.output_rows], self.projections @ change])
 
-    def nearby(self, distance: float, upwards: bool = False) -> Array:
-        """A random point close by, where exact ties are broken."""
-        shift = self.rng.uniform(0 if upwards else -1, 1, self.sizes.size)
-        return self.trace.x + distance * self.sizes * shift
+    def shift(self, distance: float) -> Array:
+        """A short random move, which breaks exact ties."""
+        return distance * self.sizes * self.rng.uniform(-1, 1, self.sizes.size)

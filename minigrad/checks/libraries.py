@@ -11,9 +11,11 @@ from typing import Any
 import numpy as np
 
 from minigrad.checks.external import ExternalFunction
-from minigrad.checks.function import Point
+from minigrad.checks.function import Point, flatten, typical_size
+from minigrad.checks.report import Fault
 from minigrad.engine import Array
 from minigrad.frontend import Tree, leaves, map_leaves
+from minigrad.transforms.sandbox import Rollback
 
 
 def is_instance(value: object, module: str, name: str) -> bool:
@@ -35,14 +37,14 @@ class TorchFunction(ExternalFunction):
     def copy_of(self, x: Any) -> Any:
         if not self.torch.is_tensor(x):
             return x
-        return x.to(
-            self.torch.float64 if self.widens and x.is_floating_point() else x.dtype
-        ).clone()
+        return (x.double() if self.widens and x.is_floating_point() else x).clone()
 
     def run(self) -> list[Any]:
         results = leaves(self.fn(*map_leaves(self.copy_of, self.args)))
-        results = [self.torch.tensor(y) if isinstance(y, float) else y for y in results]
-        return [y for y in results if self.torch.is_tensor(y) and y.is_floating_point()]
+        plain = float, complex, np.ndarray, np.inexact  # results too, whose gradient has been cut
+        results = [self.torch.tensor(y) if isinstance(y, plain) else y for y in results]
+        tensors = filter(self.torch.is_tensor, results)
+        return [y for y in tensors if y.is_floating_point() or y.is_complex()]
 
     @contextmanager
     def assigned(self, point: Point) -> Iterator[None]:
@@ -50,23 +52,24 @@ class TorchFunction(ExternalFunction):
         torch, borrowed = self.torch, set()
 
         def borrow(x: Any) -> None:
-            if id(x) not in borrowed:
-                borrowed.add(id(x))
-                for field in ("grad", "requires_grad", "data"):
-                    undo.callback(setattr, x, field, getattr(x, field))
-                x.grad, x.data = None, self.copy_of(x.data)
+            for field in ("grad", "requires_grad", "data"):
+                undo.callback(setattr, x, field, getattr(x, field))
+            x.grad, x.data = None, self.copy_of(x.data)
 
         def borrow_state(module: Any, *_: object) -> None:
-            for part in module.modules():
-                if id(part) not in borrowed:
-                    borrowed.add(id(part))
-                    for name, buffer in part.named_buffers(recurse=False):
-                        undo.callback(setattr, part, name, buffer)
-                        setattr(part, name, self.copy_of(buffer))
-                    for parameter in part.parameters(recurse=False):
-                        borrow(parameter)
+            for part in (part for part in module.modules() if id(part) not in borrowed):
+                borrowed.add(id(part))
+                for held in (vars(part), *vars(part).values()):
+                    if isinstance(held, (dict, list, set)):
+                        rollback.save_contents(held)
+                for name, x in [*vars(part).items(), *part.named_buffers(recurse=False)]:
+                    if torch.is_tensor(x):
+                        setattr(part, name, self.copy_of(x))
+                for parameter in part.parameters(recurse=False):
+                    borrow(parameter)
 
         with ExitStack() as undo, torch.inference_mode(False), torch.random.fork_rng(devices=[]):
+            rollback = undo.enter_context(Rollback())
             undo.enter_context(torch.enable_grad())
             undo.callback(torch.set_default_dtype, torch.get_default_dtype())
             if self.widens:
@@ -74,17 +77,17 @@ class TorchFunction(ExternalFunction):
             # The hook finds the Modules that `fn` closes over.
             hook = torch.nn.modules.module.register_module_forward_pre_hook(borrow_state)
             undo.callback(hook.remove)
-            for module in self.modules:
-                borrow_state(module)
             for x, array in zip(self.variables, point):
                 borrow(x)
                 x.requires_grad_().data.copy_(torch.from_numpy(array))
+            for module in self.modules:
+                borrow_state(module)
             torch.set_rng_state(self.random_state)
             yield
             self.random_state = torch.get_rng_state()
 
     def to_float64(self, x: Any) -> Array:
-        self.note_dtype(self.torch.finfo(x.dtype).eps)
+        self.note_dtype(x.dtype, self.torch.finfo)
         return x.detach().to_dense().cpu().double().numpy().copy()
 
     def outputs(self, point: Point) -> list[Array]:
@@ -119,7 +122,7 @@ class JaxFunction(ExternalFunction):
         paths, tree = jax.tree_util.tree_flatten_with_path(args)
         floats = {k: (path, x) for k, (path, x) in enumerate(paths) if self.is_float(x)}
         self.names = [arg_names[p[0].idx] + jax.tree_util.keystr(p[1:]) for p, _ in floats.values()]
-        self.point = [np.array(x, np.float64) for _, x in floats.values()]
+        self.point = [np.array(x).astype(float, casting="safe") for _, x in floats.values()]
         self.dtypes = [x.dtype for _, x in floats.values()]
 
         def run(*variables: Any) -> list[Any]:
@@ -131,7 +134,7 @@ class JaxFunction(ExternalFunction):
         self.choose_precision()
 
     def is_float(self, x: Any) -> bool:
-        return hasattr(x, "shape") and bool(self.jax.dtypes.issubdtype(x.dtype, np.floating))
+        return hasattr(x, "shape") and bool(self.jax.dtypes.issubdtype(x.dtype, np.inexact))
 
     def call(self, run: Callable[..., Any], arrays: Point, dtypes: list[Any]) -> list[Array]:
         jax = self.jax
@@ -140,11 +143,19 @@ class JaxFunction(ExternalFunction):
             dtypes = [np.float64] * len(arrays) if self.widens else dtypes
             results = run(*map(jax.numpy.asarray, arrays, dtypes))
         for y in results:
-            self.note_dtype(jax.numpy.finfo(y.dtype).eps)
+            self.note_dtype(y.dtype, jax.numpy.finfo)
         return [np.array(y, np.float64) for y in results]
 
     def outputs(self, point: Point) -> list[Array]:
         return self.call(self.run, point, self.dtypes)
+
+    def check_forward_rules(self) -> None:
+        """Under autodiff, a custom rule computes the values as well."""
+        ruled = self.call(lambda *xs: self.jax.vjp(self.run, *xs)[0], self.point, self.dtypes)
+        for y, plain in zip(ruled, self.outputs(self.point)):
+            size = max(typical_size(plain), 1e-3 * typical_size(flatten(self.point)))
+            if not np.allclose(y, plain, rtol := max(1e-5, 100 * self.epsilon), rtol * size):
+                raise Fault("a custom forward rule returns other values than its function does")
 
     def backward(self, *arrays: Any) -> Any:
         """The gradients, from the variables and then the upstream gradients."""

@@ -40,6 +40,8 @@ def measure_noise(trace: Trace, sizes: Array, rng: Generator) -> tuple[Array, fl
     # A value that is nothing but noise, as after cancellation, tells nothing of the dtype.
     relative = norm(noise[noise <= 1e-3 * scales]) / (norm(scales) or 1)
     gradient, _ = trace.vjp(rng.random(trace.values.size) * np.isfinite(trace.values))
+    if (values == trace.values).all():  # a flat stretch shows no digits
+        values = trace.values_at(np.copysign(rng.uniform(0.25, 0.75, sizes.size), trace.x))
     is_coarse = relative > 1e-9 or _came_from_float32(values) or _came_from_float32(gradient)
     return noise, max(relative, FLOAT32_EPSILON) if is_coarse else 0.0
 

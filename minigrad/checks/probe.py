@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from minigrad.checks.differences import RATIO, RESOLUTION, Differences, Slope
-from minigrad.checks.function import EPSILON, random_weights, typical_size
-from minigrad.checks.jacobian import Jacobian
+from minigrad.checks.function import EPSILON, FLOAT32_EPSILON, random_weights, typical_size
+from minigrad.checks.jacobian import RTOL, Jacobian
 from minigrad.engine import Array
 
 MAX_SUSPECTS = 3  # rows of one probe whose miss is looked into
@@ -16,6 +16,7 @@ MAX_SUSPECTS = 3  # rows of one probe whose miss is looked into
 class Verdict(NamedTuple):
     kind: Literal["right", "kink", "unresolved", "wrong"]
     error: float = 0.0
+    is_evidence: bool = True  # the measured slope bears the gradient out, and leaves little room
     # Of a wrong gradient: its row of the Jacobian, and the slopes measured on each side.
     row: int = 0
     left: float = math.nan
@@ -35,6 +36,7 @@ class Probe:
     def __init__(self, jacobian: Jacobian, entries: Array, direction: Array = None) -> None:
         self.jacobian, self.entries, self.start = jacobian, entries, jacobian.trace.x[entries]
         alone = len(entries) == 1
+        self.is_tie = not alone and direction is not None
         if direction is None:
             direction = np.ones(1) if alone else random_weights(jacobian.rng, len(entries))
         columns, tolerances = jacobian.matrix[:, entries], jacobian.tolerances[:, entries]
@@ -92,11 +94,11 @@ class Probe:
         # Try a wide step too, or a faint slope would pass for none.
         if not (self.magnitude.any() or np.any(self.change(first)) or np.any(self.change(wide))):
             limit = max(1e-6, 1000 * jacobian.epsilon) * np.fmax(jacobian.lengths, self.largest)
-            return Verdict(
-                "right" if (jacobian.noise / RATIO**wide <= limit).all() else "unresolved"
-            )
+            if (jacobian.noise / RATIO**wide <= limit).all():
+                return Verdict("right")
         # The most rounding noise that a step may have and still settle anything.
-        max_noise = self.largest * max(1e-6, 3 * jacobian.epsilon**0.5)
+        size = self.largest if jacobian.small else self.magnitude.max()
+        max_noise = size * max(1e-6, 3 * jacobian.epsilon**0.5)
         unsettled, error = np.ones(len(self.gradient), bool), 0.0
         steps = first, self.own_exponent + relative, first - 3, max(first + 3, relative), wide + 2
         for step in steps[:tries]:
@@ -134,7 +136,7 @@ class Probe:
             )
         if is_hidden and jacobian.epsilon > EPSILON:
             # A small output may be what is left of terms as large as the other outputs.
-            peers = min(abs(jacobian.trace.values).max(initial=0, where=jacobian.finite), 4)
+            peers = min(abs(jacobian.trace.values).max(initial=0, where=jacobian.finite) or 1, 4)
             noises.append(jacobian.epsilon * peers * jacobian.lengths)
         for noise in noises:
             retry = differences.slope(np.maximum(slope.noise, noise))
@@ -149,30 +151,34 @@ class Probe:
 
     def full_check(self) -> Verdict:
         """Try every step size. Call the gradient wrong only when nothing else explains it."""
-        differences = self.differences()
-        slope, gradient = self.measure(differences), self.gradient
+        jacobian, gradient, samples = self.jacobian, self.gradient, self.differences()
+        slope = self.measure(samples)
         miss = slope.miss(gradient)
-        kink, unresolved = bool(slope.kink.any()), False
+        kink, width = bool(slope.kink.any()), slope.high - slope.low
+        # In a user's code, a gradient that jitters excuses no gross miss of an exact slope.
+        gross = (width <= RTOL * abs(slope.right)) & (miss > RESOLUTION * abs(slope.right))
         for row in self.suspects(miss):
-            if self.is_rounding(row, miss[row]) or self.gradient_varies(row, slope, differences):
-                unresolved = True
-            elif self.is_subgradient(row, miss[row]):
-                kink = True
-            else:
+            varies = self.is_rounding(row, miss[row]) or self.gradient_varies(row, slope, samples)
+            if varies and not (gross[row] and jacobian.trace.has_hidden_rounding):
+                continue
+            if varies or not (kink := self.is_subgradient(row, miss[row])):
                 left, right = float(slope.left[row]), float(slope.right[row])
                 nearest = min(left, right, key=lambda side: abs(side - gradient[row]))
                 error = abs(nearest - gradient[row]) / max(abs(nearest), abs(gradient[row]))
-                return Verdict("wrong", float(error), row, left, right)
-        if kink:
-            return Verdict("kink")
+                return Verdict("wrong", float(error), False, row, left, right)
+        # An excuse for a miss is no evidence. The best estimate must be close, and mean something.
         size = max(self.largest, abs(gradient).max())
-        width = (slope.high - slope.low) * differences.steps[-1]
-        flat = (gradient == 0) & (width <= 1e-6 * self.jacobian.lengths)
-        resolved = slope.resolves(size) & (gradient != 0) & (miss <= self.tolerance)
-        if unresolved or not (resolved.any() or (flat | slope.resolves(size)).all()):
-            return Verdict("unresolved")
-        error = abs(slope.right - gradient).max(initial=0, where=resolved)
-        return Verdict("right", float(error / size) if size else 0.0)
+        error = np.maximum(abs(slope.right - gradient), abs(slope.left - gradient))
+        doubt = error + RESOLUTION * width - self.tolerance
+        room = (
+            np.where(miss <= self.tolerance, width * samples.steps[-1], np.inf) / jacobian.lengths
+        )
+        if not kink and ((doubt <= RESOLUTION * size) | ((gradient == 0) & (room <= 1e-6))).all():
+            return Verdict("right", float(error.max() / size) if size else 0.0)
+        # It may still be known to be slight beside the gradients of the other variables.
+        slight = doubt <= RESOLUTION * max(size, jacobian.largest.max())
+        slight |= room <= 1000 * max(jacobian.epsilon, FLOAT32_EPSILON)
+        return Verdict("kink" if kink else "unresolved", 0.0, bool(slight.all()))
 
     def check(self) -> Verdict:
         return self.quick_check() or self.full_check()
@@ -198,9 +204,8 @@ class Probe:
 
     def is_rounding(self, row: int, miss: float) -> bool:
         """Whether floats cannot hold the difference, in the forward pass or in the backward."""
-        trace = self.jacobian.trace
-        noise = trace.backward_noise(self.jacobian.weights(row), self.jacobian.rng)
-        return trace.rounds_huge_numbers or bool(miss <= 16 * abs(noise[self.entries]).max())
+        noise = self.jacobian.trace.backward_noise(self.jacobian.weights(row), self.jacobian.rng)
+        return bool(miss <= 16 * abs(noise[self.entries]).max())
 
     def gradient_varies(self, row: int, slope: Slope, differences: Differences) -> bool:
         """Whether the gradient itself changes by the miss, over the step needed to see that miss.
@@ -215,9 +220,12 @@ class Probe:
         sides = np.array(
             [[self.gradient_at(self.moved(d), row) for d in (t, -t)] for t in distances]
         )
-        if (abs(sides[0] - sides[1]) > miss / 1000).any():  # a spike just a few floats wide
+        is_resolved = slope.resolves(abs(slope.right))[row]
+        # In a user's code, a gradient that jitters is no reason to doubt a well measured slope.
+        may_spike = not (is_resolved and self.jacobian.trace.has_hidden_rounding)
+        if may_spike and (abs(sides[0] - sides[1]) > miss / 1000).any():  # just a few floats wide
             return True
-        if slope.resolves(abs(slope.right))[row] and np.isfinite(sides).all():
+        if is_resolved and np.isfinite(sides).all():
             sides = sides.mean(axis=1, keepdims=True)  # a central difference ignores the odd part
         spread = np.fmax.reduce(sides) - np.fmin.reduce(sides)
         return bool((4 * spread >= miss).any())
@@ -230,7 +238,9 @@ class Probe:
         gradient, seen, slack = self.gradient[row], list[float](), RESOLUTION * miss
         distance = max(2.0**-40, 16 * self.jacobian.epsilon)
         for attempt in range(200):
-            seen.append(self.gradient_at(self.jacobian.nearby(distance), row))
+            seen.append(
+                self.gradient_at(self.jacobian.trace.x + self.jacobian.shift(distance), row)
+            )
             low, high = np.fmin.reduce(seen), np.fmax.reduce(seen)
             if high - low >= miss / 2 and low - slack <= gradient <= high + slack:
                 return True

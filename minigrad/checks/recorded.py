@@ -13,19 +13,9 @@ from minigrad.autograd.backward import gradients
 from minigrad.autograd.call import call_of
 from minigrad.autograd.sweep import Passed
 from minigrad.autograd.tensor import ensure_record, make_leaf
-from minigrad.checks.function import (
-    EPSILON,
-    Call,
-    Function,
-    Point,
-    Trace,
-    flatten,
-    norm,
-    random_weights,
-    unflatten,
-)
-from minigrad.engine import Array, Record, Tensor, as_tensor, dense, history, wrap
-from minigrad.frontend import UserOp, leaves, user_line
+from minigrad.checks.function import EPSILON, Call, Function, Point, Trace, flatten, norm, unflatten
+from minigrad.engine import Array, Interpreter, Record, Tensor, as_tensor, dense, history, wrap
+from minigrad.frontend import Cut, UserOp, leaves, user_line
 from minigrad.ops.logic import ROUNDING_OPS
 from minigrad.transforms.sandbox import Rollback
 from minigrad.transforms.tape import Watcher, arrays_of
@@ -34,9 +24,9 @@ from minigrad.transforms.tape import Watcher, arrays_of
 class RecordedFunction(Function):
     """Its variables are given their values in place, so `call` may as well close over them."""
 
-    def __init__(self, call: Callable[[], Any], variables: list[Tensor], names: list[str]) -> None:
-        self.call, self.variables, self.names = call, variables, names
-        self.point = [x.data.astype(np.float64) for x in variables]
+    def __init__(self, call: Callable[[], Any], variables: dict[Any, Tensor]) -> None:
+        self.call, self.variables, self.names = call, [*variables.values()], [*variables]
+        self.point = [x.data.astype(np.float64) for x in self.variables]
 
     def assign(self, point: Point) -> None:
         for variable, array in zip(self.variables, point):
@@ -65,7 +55,18 @@ class RecordedFunction(Function):
             found = gradients([y for y, _ in pairs], [u for _, u in pairs], {*targets}, True, True)
             return [found.get(target, wrap(np.zeros(target.shape))) for target in targets]
 
-        return RecordedFunction(backward, [*self.variables, *seeds], [])
+        return RecordedFunction(backward, dict(enumerate([*self.variables, *seeds])))
+
+
+class HeldStairs(Interpreter):
+    """Rounding ops give what they gave before, so that no step leaves its stair, however narrow."""
+
+    def __init__(self, stairs: list[tuple[Array, Array]]) -> None:
+        self.stairs = iter(stairs)
+
+    def apply(self, op: Any, inputs: Sequence[Any], settings: dict[str, Any]) -> Any:
+        result = self.outer.apply(op, inputs, settings)
+        return np.where(*next(self.stairs), result) if op in ROUNDING_OPS else result
 
 
 class RecordedTrace(Trace, Watcher):
@@ -73,6 +74,7 @@ class RecordedTrace(Trace, Watcher):
 
     def __init__(self, function: RecordedFunction, point: Point) -> None:
         self.calls, self.user_calls = {}, []
+        self.stairs: list[tuple[Array, Array]] = []  # per rounding op: where to hold, and what
         self.rounding: list[float] = []  # of the latest sweep, as are...
         self.summed: list[tuple[Record, Array]] = []  # ...the gradients that rules added up
         with Rollback():
@@ -87,12 +89,16 @@ class RecordedTrace(Trace, Watcher):
         arrays = [*self.outputs, *(y for call in calls for y in call.outputs)]
         dtypes = {y.dtype for y in arrays if y.dtype.kind == "f"}
         self.epsilon = max([EPSILON, *(float(np.finfo(dtype).eps) for dtype in dtypes)])
-        rounded = [call.outputs[0] for call in calls if call.op in ROUNDING_OPS]
-        self.rounds_huge_numbers = any((self.epsilon * abs(y) > 1e-5).any() for y in rounded)
-        # The jumps of `floor` belong to the function, and must not be measured as noise.
-        self.has_hidden_rounding = not rounded and any(isinstance(c.op, UserOp) for c in calls)
+        self.has_hidden_rounding = any(isinstance(call.op, UserOp) for call in calls)
+
+    def values_at(self, x: Array) -> Array:
+        with HeldStairs(self.stairs):
+            return super().values_at(x)
 
     def on_op(self, record: Record, inputs: Sequence[Any], result: Any) -> None:
+        if record.op in ROUNDING_OPS:  # a jump at the point itself is left to show as a kink
+            x = np.asarray(arrays_of(record.op, inputs)[0])
+            self.stairs.append(((2 * x % 1 != 0) | (np.spacing(abs(x)) > 1e-5), result.data))
         parents = map(call_of, record.needed_parents())
         needs = [i for i, p in zip(record.needs, parents) if p in self.calls or p in self.targets]
         if (op := record.op) and (needs or isinstance(op, UserOp)):
@@ -104,6 +110,7 @@ class RecordedTrace(Trace, Watcher):
                 self.user_calls.append(call)
 
     def note(self, event: object) -> None:
+        self.cut = event.reason if isinstance(event, Cut) else self.cut
         if not isinstance(event, Passed) or event.record not in self.calls:
             return
         call, input_grad = self.calls[event.record], dense(event.input_grad)
@@ -129,10 +136,12 @@ class RecordedTrace(Trace, Watcher):
             return self.backward(outputs, seeds), math.hypot(*self.rounding)
 
     def backward_noise(self, weights: Array, rng: Generator) -> Array:
+        if any((np.spacing(abs(y)) > 0.01).any() for _, y in self.stairs):
+            return np.full(self.x.size, np.inf)  # floats hardly tell one stair from the next
         self.vjp(weights)
         starts = [wrap(np.zeros(at.shape, at.dtype), at, True) for at, _ in self.summed]
         sizes = [np.finfo(grad.dtype).eps * norm(grad) for _, grad in self.summed]
-        errors = [size * random_weights(rng, x.shape) for x, size in zip(starts, sizes)]
+        errors = [size * rng.normal(size=x.shape) for x, size in zip(starts, sizes)]
         return self.backward(starts, errors)
 
     def gain(self, weights: Array) -> float:

@@ -17,7 +17,7 @@ from minigrad.engine import Array, Spec, wrap
 
 
 def replay(trace: Trace, options: Options, failed: bool, order: int = 1) -> bool:
-    """Raise the Fault of the first op that has one. Tells whether some rule could not be judged.
+    """Raise the Fault of the first op that has one. Tells whether a user's rule stays in doubt.
 
     It takes more care if the whole function is known to have `failed`.
     """
@@ -36,25 +36,18 @@ def _check_rule(call: Call, trace: Trace, options: Options, failed: bool, order:
         for _ in range(order - 1):
             trace = trace.differentiated(options.rng)
         first_try = options if failed else options._replace(max_entries=0)
-        jacobian, tallies, mismatch = compare(trace, first_try)
+        jacobian, _, doubted, mismatch = compare(trace, first_try)
         if mismatch and not failed:  # a single entry of the Jacobian is easier to read
             mismatch = compare(trace, options).mismatch or mismatch
         if mismatch is None and failed and jacobian.finite.all():
             found = not_finite(jacobian)
             mismatch = found if found and math.isfinite(found.verdict.right) else None
     except Exception as error:
-        raise Fault(f"{rule} fails", f"{type(error).__name__}: {error}", call=call) from error
+        raise Fault(f"{rule} fails", call=call) from error
     if mismatch is None:
-        return any(tally.inconclusive for tally in tallies)
-    if order > 1:
-        hint = (
-            "Its values are right, but it hides them from the tape. Look for .data, "
-            ".detach() or .numpy() in it, or a `saved` value that depends on an input."
-        )
-        raise Fault(f"{rule} has a wrong derivative", hint, call=call, mismatch=mismatch)
-    headline = f"{rule} for its input {trace.function.names[mismatch.variable]!r} is wrong"
-    (replayed,) = trace.calls.values()
-    raise Fault(headline, diagnose(mismatch, replayed), call=call, mismatch=mismatch)
+        return trace.has_hidden_rounding and bool(doubted.any())
+    what, hint = diagnose(mismatch, order, next(iter(trace.calls.values()), None))
+    raise Fault(f"{rule} {what}", hint, call=call, mismatch=mismatch)
 
 
 def _first_few(calls: Iterable[Call], count: int) -> Iterator[Call]:
@@ -69,12 +62,11 @@ def _first_few(calls: Iterable[Call], count: int) -> Iterator[Call]:
 
 def isolate(call: Call, indices: list[int]) -> Trace | None:
     """One call as a function of some inputs, in float64. None if it cannot be repeated."""
-    inputs, signature, names = list(map(_widen, call.inputs)), call.op.signature, []
+    inputs, signature, variables = list(map(_widen, call.inputs)), call.op.signature, {}
     for index in indices:
         name, rest = signature.input_name(index), index - signature.fixed
-        names.append(f"{name}[{rest}]" if rest >= 0 else name)
-    variables = [inputs[index] for index in indices]
-    function = RecordedFunction(lambda: call.op(*inputs, **call.record.settings), variables, names)
+        variables[f"{name}[{rest}]" if rest >= 0 else name] = inputs[index]
+    function = RecordedFunction(lambda: call.op(*inputs, **call.record.settings), variables)
     trace = function.trace(function.point)
     repeats = np.array_equal(trace.values, trace.values_at(trace.x), equal_nan=True)
     return trace if repeats and trace.values.size else None
@@ -90,29 +82,20 @@ def check_declarations(trace: Trace, rng: Generator) -> None:
     """Raise the Fault of an op whose forward belies its `elementwise=True`, or its shape rule."""
     for call in _first_few((call for call in trace.calls.values() if call.op.elementwise), 3):
         if any(_mixes_entries(call, index, rng) for index in call.needs):
-            hint = (
-                "The engine relies on that to undo broadcasting, and to keep gradients out of "
-                "what `where` did not select. Remove it, and give the op a shape rule."
-            )
+            hint = "The engine relies on that in backward. Remove it, and give the op a shape rule."
             headline = f"{call.op.name} is declared elementwise=True, but it mixes entries"
             raise Fault(headline, hint, call=call)
-    for call in trace.user_calls:
-        if call.op.shape_rule and (problem := _shape_rule_problem(call)):
-            hint = f"{problem}\nmg.estimate, mg.jit and mg.vmap rely on the shape rule."
-            headline = f"the shape rule of {call.op.name} disagrees with its forward"
+    for call in (call for call in trace.user_calls if call.op.shape_rule):
+        headline = f"the shape rule of {call.op.name} disagrees with its forward"
+        given = "For inputs of shape " + ", ".join(str(np.shape(x)) for x in call.inputs)
+        try:
+            specs = call.op.each(call.op.infer(call.inputs, call.record.settings)[0])
+        except Exception as error:
+            raise Fault(headline, f"{given}, it raises {error!r}.", call=call) from error
+        if len(specs) != len(outputs := call.outputs) or not all(map(_describes, specs, outputs)):
+            said, got = (" and ".join(f"{y.dtype} {y.shape}" for y in s) for s in (specs, outputs))
+            hint = f"{given}, it says {said}, but forward gives {got}. jit and vmap rely on it."
             raise Fault(headline, hint, call=call)
-
-
-def _shape_rule_problem(call: Call) -> str:
-    given = "For inputs of shape " + ", ".join(str(np.shape(x)) for x in call.inputs)
-    try:
-        specs = call.op.each(call.op.infer(call.inputs, call.record.settings)[0])
-    except Exception as error:
-        return f"{given}, it raises {type(error).__name__}: {error}"
-    if len(specs) == len(call.outputs) and all(map(_describes, specs, call.outputs)):
-        return ""
-    said, got = (" and ".join(f"{y.dtype} {y.shape}" for y in ys) for ys in (specs, call.outputs))
-    return f"{given}, it says {said}, but forward gives {got}."
 
 
 def _describes(spec: Spec, y: Array) -> bool:

@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from html import escape
+from traceback import walk_tb
 
 from minigrad.checks.compare import Mismatch, Tally
 from minigrad.checks.function import Call
+from minigrad.frontend import Line
 from minigrad.frontend.table import Table
 
 _COLUMNS = ("checked", "shape", "error", "result")
+_LIBRARIES = ("minigrad", "numpy", "torch", "jax", "contextlib")
 
 
 @dataclass(eq=False)
@@ -20,6 +23,14 @@ class Fault(Exception):
     culprit: str | None = None  # for code without ops
     call: Call | None = None  # of the op that is to blame
     mismatch: Mismatch | None = None  # of that op alone
+
+    def cause_lines(self) -> list[str]:
+        """What a rule raised, and the innermost line of the user's code that it passed through."""
+        error, line = self.__cause__, ""
+        for frame, number in walk_tb((error.__cause__ or error).__traceback__ if error else None):
+            if frame.f_globals.get("__name__", "").partition(".")[0] not in _LIBRARIES:
+                line = f"Raised at {Line(frame.f_code.co_filename, number)}"
+        return [f"{type(error).__name__}: {error}", line] if error else []
 
 
 @dataclass(frozen=True, repr=False)

@@ -8,7 +8,7 @@ The packages above take what they commonly need of it from here.
 
 from minigrad.frontend import einops_backend, methods  # The second gives Tensor its methods.
 from minigrad.frontend.arguments import arguments_in, check_choice, expect, read_int, require
-from minigrad.frontend.grad_mode import Unpriced, is_intercepted, no_grad
+from minigrad.frontend.grad_mode import Cut, Unpriced, is_intercepted, no_grad
 from minigrad.frontend.recovery import recovering
 from minigrad.frontend.source import Line, user_line, warn_user, with_line
 from minigrad.frontend.tree import Tree, branches, leaves, map_leaves, tensors_in, with_leaves

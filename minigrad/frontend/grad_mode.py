@@ -16,6 +16,12 @@ class Unpriced(NamedTuple):
     reason: str
 
 
+class Cut(NamedTuple):
+    """Tells interpreters that a layer holds back part of a gradient, by design."""
+
+    reason: str
+
+
 class _NoGrad(override):
     def __call__(self, function: F) -> F:
         def run(*args: Any, **kwargs: Any) -> Any:

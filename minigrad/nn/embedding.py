@@ -1,7 +1,7 @@
 """From integers to vectors: looking up rows of a table, and one-hot codes."""
 
-from minigrad.engine import ArrayLike, Tensor, as_tensor
-from minigrad.frontend import no_grad
+from minigrad.engine import ArrayLike, Tensor, as_tensor, context
+from minigrad.frontend import Cut, no_grad
 from minigrad.nn import init
 from minigrad.nn.layer import DType, Layer, check_supported
 from minigrad.ops.creation import read_shape
@@ -67,6 +67,7 @@ def embedding(
     rows = take(table, indices, axis=0)
     if padding_idx is None:
         return rows
+    context.interpreter.note(Cut("An embedding gives its padding_idx row no gradient"))
     return where(equal(indices, padding_idx)[..., None], rows.detach(), rows)
 
 

@@ -127,5 +127,5 @@ CASES = {
 def assert_judged(case, check):
     """`check(rule)` gives the report on the case's forward with that rule."""
     right, wrong = check(case.right), check(case.wrong)
-    assert right and "inconclusively" not in str(right), right
+    assert right and "indirectly" not in str(right), right
     assert not wrong and case.words in str(wrong), wrong

@@ -266,14 +266,24 @@ def test_gelu_in_float32_passes_wherever_its_tail_is_sampled():
         assert mg.gradcheck(forward, x, backward=lambda grad, x: grad * gelu_slope(np, x))
 
 
-def test_precision_is_named_where_it_is_the_likely_cause():
-    def check(x, backward=lambda grad, x: grad * gelu_slope(np, x), **options):
-        forward = partial(in_float32, np, gelu)
-        return mg.gradcheck(forward, x, backward=backward, raise_exception=False, **options)
+@pytest.mark.parametrize(
+    ("forward", "slope", "x"),
+    [
+        (gelu, partial(gelu_slope, np), -6.0),
+        (lambda xp, x: np.tanh(x), lambda x: np.cosh(x) ** -2, 11.0),
+        (lambda xp, x: np.log(1 + np.exp(x)), lambda x: 1 / (1 + np.exp(-x)), -20.0),
+    ],
+)
+def test_float32_is_seen_where_the_function_is_flat(forward, slope, x, recwarn):
+    forward = partial(in_float32, np, forward)
+    assert "float32" in str(mg.gradcheck(forward, [x], backward=lambda g, x: g * slope(x)))
+    assert not failure(forward, [x], backward=lambda g, x: -g * slope(x))
 
+
+def test_precision_is_named_where_it_is_the_likely_cause():
     hint = "precision is a likely cause"
-    assert hint in str(check([-6.0])) and check([-6.0], atol=1e-6) and check([-6.0, 1.0])
-    assert hint not in str(check(X, lambda grad, x: grad * x))
+    assert hint in str(failure(np.sin, X, backward=lambda g, x: g * (np.cos(x) + 3e-6)))
+    assert hint not in str(failure(np.sin, X, backward=lambda g, x: g * x))
 
 
 @pytest.mark.parametrize("factor", [0, 1.01])

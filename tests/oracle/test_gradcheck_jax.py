@@ -71,3 +71,22 @@ def test_order_2():
     )
     assert mg.gradcheck(sine(), x, order=2) and mg.gradcheck(stopped, x)
     assert "wrong derivative" in str(failure(stopped, x, order=2))
+
+
+@pytest.mark.parametrize("offset", [0, 1, 1e-3])
+def test_a_forward_rule_must_return_what_the_function_does(offset):
+    by_vjp = jax.custom_vjp(lambda x: jnp.sin(x))
+    by_vjp.defvjp(lambda x: (jnp.sin(x) + offset, x), lambda x, grad: (grad * jnp.cos(x),))
+    by_jvp = jax.custom_jvp(lambda x: jnp.sin(x))
+    by_jvp.defjvp(lambda xs, ts: (jnp.sin(xs[0]) + offset, ts[0] * jnp.cos(xs[0])))
+    for fn in (by_vjp, by_jvp, jax.jit(lambda x: by_vjp(x).sum())):
+        report = mg.gradcheck(fn, jnp.asarray(normal(3)), raise_exception=False)
+        assert "forward rule" in str(report) and not report if offset else report
+
+
+def test_complex_results_and_inputs_are_refused():
+    with pytest.raises(TypeError, match="complex"):
+        mg.gradcheck(lambda x: (x, 1j * sine(2)(x)), jnp.ones(2))
+    hidden = jax.tree_util.Partial(jnp.multiply, 1j * jnp.ones(2))
+    with pytest.raises(TypeError, match="complex"):
+        mg.gradcheck(lambda layer, x: layer(x).imag, (hidden, jnp.ones(2)))

@@ -1,5 +1,8 @@
 """`gradcheck` on PyTorch's own reverse mode."""
 
+from functools import partial
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -66,7 +69,21 @@ def raising(model):
     return lambda x: {}[model(x)]
 
 
-@pytest.mark.parametrize("wrapped", [lambda m: m, lambda m: lambda x: m(x).sin(), raising])
+def by_forward(holder):
+    return lambda x: holder.norm.forward(x)
+
+
+WRAPPERS = [
+    lambda m: m,
+    lambda m: lambda x: m(x).sin(),
+    lambda m: m[1].forward,
+    lambda m: partial(m[1].forward),
+    lambda m: by_forward(SimpleNamespace(norm=m[1])),
+    raising,
+]
+
+
+@pytest.mark.parametrize("wrapped", WRAPPERS)
 def test_tensors_gradients_buffers_and_settings_are_left_as_they_were(wrapped):
     model = nn.Sequential(nn.Linear(3, 3), nn.BatchNorm1d(3), nn.ReLU(inplace=True))
     model[1].bias.requires_grad = False
@@ -134,3 +151,49 @@ def test_order_2():
     detached = function(lambda xp, x: x.sin(), lambda xp, g, x: (g * x.detach().cos(),))
     assert mg.gradcheck(sine(), x, order=3) and mg.gradcheck(detached, x)
     assert "wrong derivative" in str(failure(detached, x, order=2))
+
+
+class Caching(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table, self.tables, self.calls = None, {}, torch.zeros(())
+
+    def forward(self, x):
+        self.calls += 1
+        if self.table is None:
+            self.table = torch.ones(x.shape)
+            self.register_buffer("extra", torch.ones(x.shape))
+        return x * self.table * self.extra * self.tables.setdefault(x.shape, self.table)
+
+
+def test_a_module_keeps_nothing_that_it_cached():
+    layer = Caching()
+    for fn in (layer, layer.forward, lambda x: layer(x)):
+        assert mg.gradcheck(fn, torch.randn(3))
+        assert (layer.table, layer.tables, layer.calls, layer.state_dict()) == (None, {}, 0, {})
+
+
+def test_a_backward_that_draws_a_new_mask_is_named():
+    mask = torch.rand(6) > 0.5
+    dropout = function(lambda xp, x: x * mask, lambda xp, g, x: (g * (torch.rand(6) > 0.5),))
+    assert "differs from call to call" in str(failure(dropout, torch.randn(6)))
+
+
+def test_no_result_and_no_parameter_is_passed_over():
+    x = torch.randn(3)
+    with pytest.raises(TypeError, match="complex"):
+        mg.gradcheck(lambda x: (x, 1j * sine(2)(x)), x)
+    with pytest.raises(TypeError, match="complex"):
+        mg.gradcheck(nn.Linear(3, 1, dtype=torch.cfloat), x)
+    assert not failure(lambda x: (x, x.detach().numpy()), x)
+
+
+def test_padding_idx_is_named():
+    assert "padding_idx" in str(failure(nn.Embedding(3, 2, padding_idx=0), torch.tensor([0, 1])))
+
+
+def test_what_a_backward_raises_is_chained_and_placed():
+    broken = function(lambda xp, x: x.sin(), lambda xp, g, x: (g.reshape(7),))
+    with pytest.raises(mg.GradcheckError, match=r"Raised at .*g.reshape\(7\)") as caught:
+        mg.gradcheck(broken, torch.randn(3))
+    assert isinstance(caught.value.__cause__, RuntimeError)

@@ -1,0 +1,237 @@
+"""A mistake is planted behind each excuse that `gradcheck` has, beside the right code."""
+
+import zlib
+
+import numpy as np
+import pytest
+import scipy.linalg
+import scipy.optimize
+import scipy.special
+
+import minigrad as mg
+from minigrad import nn
+from tests.checks.wrong_ops import failure, make, normal
+
+pytestmark = pytest.mark.filterwarnings("ignore:gradcheck. Finite differences cannot resolve")
+X = np.array([0.3, -1.2, 2.1])
+MANY = normal(3000)
+
+
+def jitter(x):
+    """Noise that depends on every bit of `x`, and on nothing else."""
+    return np.random.default_rng(zlib.crc32(x.tobytes())).uniform(-1, 1, x.shape)
+
+
+def scaled(forward, x, slope, factor):
+    return forward, x, lambda g, x: g * slope(x), lambda g, x: factor * g * slope(x)
+
+
+def beside(forward, x, slope, wrong):
+    return forward, x, lambda g, x: g * slope(x), wrong
+
+
+def to_ties(values, share):
+    is_max = values == values.max()
+    return is_max / (is_max.sum() if share else 1)
+
+
+def mean_in_float32(x):
+    return np.float64(np.float32(np.sin(x).mean() + 1))
+
+
+OFFSETS, GAINS = np.array([0, 3, 0]), np.array([2, -1, 1])
+FAINT = np.where(np.arange(3000) == 7, 1e-9, 1.0)
+PAIRS = {  # forward, point, a right backward, a wrong one
+    "a slight jitter": scaled(np.sin, X, lambda x: np.cos(x) + 1e-4 * jitter(x), 1.01),
+    "a wild jitter": beside(np.sin, X, np.cos, lambda g, x: g * 2 * jitter(x)),
+    "a mask drawn from x": beside(np.sin, X, np.cos, lambda g, x: g * np.cos(x) * (jitter(x) > 0)),
+    "the left of a jump": beside(np.sign, [0.0], np.zeros_like, lambda g, x: g * (x < 0)),
+    "a huge input": scaled(np.sin, [1e20], np.cos, -1),
+    "a huge entry": scaled(np.sin, [1e20, 1.0], np.cos, np.array([-1, 1])),
+    "saturation": scaled(np.tanh, [25.0, -30.0], lambda x: np.cosh(x) ** -2, 2),
+    "the left of a kink": beside(np.abs, [0.0], np.sign, lambda g, x: g),
+    "the right of a kink": beside(np.abs, [0.0], np.sign, lambda g, x: -g),
+    "a jump": beside(np.sign, [0.0], np.zeros_like, lambda g, x: g * (x >= 0)),
+    "an infinite entry": beside(np.exp, [-np.inf, 1.0], np.exp, lambda g, x: g * np.exp(x) * x / x),
+    "a NaN entry": beside(np.nansum, [np.nan, 1.0], np.isfinite, lambda g, x: g * np.ones(2)),
+    "a faint entry among many": scaled(
+        lambda x: FAINT * np.sin(x), MANY, lambda x: FAINT * np.cos(x), np.sign(FAINT - 0.5)
+    ),
+    "a dropped faint entry": scaled(
+        lambda x: FAINT * np.sin(x), MANY, lambda x: FAINT * np.cos(x), FAINT == 1
+    ),
+    "an error spread thin": scaled(mean_in_float32, MANY, lambda x: np.cos(x) / x.size, 1.2),
+    "a gradient of zero": scaled(
+        lambda x: scipy.special.softmax(x).sum(), X, lambda x: 1e-17 * x, 1e9
+    ),
+    "a tie that the inputs do not show": (
+        lambda x: (x * GAINS).max(),
+        [1.0, -2.0, 0.5],
+        lambda g, x: g * GAINS * to_ties(x * GAINS, share=True),
+        lambda g, x: g * GAINS * to_ties(x * GAINS, share=False),
+    ),
+    "a tie of unequal inputs": (
+        lambda x: (x + OFFSETS).max(),
+        [1.0, -2.0, 0.5],
+        lambda g, x: g * to_ties(x + OFFSETS, share=True),
+        lambda g, x: g * to_ties(x + OFFSETS, share=False),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", PAIRS)
+def test_an_excuse_spares_the_right_backward_and_not_the_wrong_one(name):
+    forward, x, right, wrong = PAIRS[name]
+    for seed in range(2):
+        assert mg.gradcheck(forward, x, backward=right, seed=seed)
+        assert not failure(forward, x, backward=wrong, seed=seed)
+
+
+def only_at_x(x):
+    assert (x == X).all()
+    return np.sin(x)
+
+
+@pytest.mark.parametrize("slope", [np.cos, np.sin, np.zeros_like])
+@pytest.mark.parametrize(
+    "forward",
+    [lambda x: np.sin(x) + 1e20, only_at_x, lambda x: np.append(np.sin(x) + 1e20, 0 * x[0])],
+)
+def test_a_backward_that_nothing_bears_out_does_not_pass(forward, slope):
+    def backward(grad, x):
+        return grad[:3] * slope(x)
+
+    assert "no evidence" in str(failure(forward, X, backward=backward))
+    assert "no evidence" in str(failure(make(forward, lambda g, out, x: backward(g, x)), X))
+
+
+def test_one_output_is_no_evidence_for_another():
+    def forward(x):
+        return np.sin(x), np.sin(x) + 1e20
+
+    assert not failure(forward, X, backward=lambda g, x: (g[0] - g[1]) * np.cos(x))
+
+
+@pytest.mark.parametrize(("size", "rate"), [(1, 0.5), (3, 0.1), (20, 0.5), (3000, 0.5)])
+def test_a_backward_that_draws_a_new_mask_is_named(size, rate):
+    rng, x = np.random.default_rng(0), normal(size)
+    mask = rng.random(size) > rate
+
+    def backward(grad, *_):
+        return grad * (rng.random(size) > rate)
+
+    for seed in range(5):
+        report = failure(lambda x: x * mask, x, backward=backward, seed=seed)
+        assert "differs from call to call" in str(report)
+    report = failure(make(lambda x: x * mask, lambda grad, out, x: backward(grad)), x)
+    assert report.culprit == "mine" and "differs from call to call" in str(report)
+
+
+def test_a_backward_may_differ_by_its_rounding():
+    rng = np.random.default_rng(0)
+    assert mg.gradcheck(np.sin, X, backward=lambda g, x: g * (np.cos(x) + 1e-15 * rng.random()))
+
+
+@pytest.mark.parametrize("factor", [1, 1.01, 0.999])
+def test_a_gaussian_process_whose_kernel_has_a_numerical_gradient(factor):
+    points, targets = normal(8), normal(8, seed=1)
+
+    def kernel(theta):
+        r = abs(points[:, None] - points) / np.exp(theta[0]) + 1e-16
+        return r**1.2 * scipy.special.kv(1.2, r) + np.exp(theta[1]) * np.eye(8)
+
+    def likelihood(theta):
+        k = kernel(theta)
+        return -0.5 * (targets @ np.linalg.solve(k, targets) + np.linalg.slogdet(k)[1])
+
+    def backward(grad, theta):
+        inverse = np.linalg.inv(kernel(theta))
+        outer = np.outer(inverse @ targets, inverse @ targets) - inverse
+        slopes = [(kernel(theta + step) - kernel(theta)) / 1e-10 for step in 1e-10 * np.eye(2)]
+        return factor * grad * np.array([0.5 * (outer * slope).sum() for slope in slopes])
+
+    report = mg.gradcheck(likelihood, [0.1, -2.0], backward=backward, raise_exception=False)
+    assert report.ok if factor == 1 else "is wrong" in str(report), report
+
+
+@pytest.mark.parametrize(
+    "stairs",
+    [
+        lambda x: 1e-12 * mg.floor(1e12 * x),
+        lambda x: mg.round(100 * x.astype(np.float32)) / 100,
+        lambda x: (1e6 * x + 1e12) - mg.floor(1e6 * x + 1e12),
+    ],
+)
+def test_narrow_stairs_hide_no_cut(stairs):
+    assert mg.gradcheck(lambda x: x * x + stairs(x), X)
+    assert "detach" in str(failure(lambda x: 1e4 * x * x.detach() + stairs(x), X))
+
+
+@pytest.mark.parametrize("extra", [lambda x: 1j * x, lambda x: complex(x[0]), np.fft.fft])
+def test_a_complex_result_is_refused(extra):
+    with pytest.raises(TypeError, match="complex"):
+        mg.gradcheck(lambda x: (x, extra(x)), X, backward=lambda grad, x: grad[0])
+
+
+def test_padding_idx_is_named():
+    layer = nn.Embedding(4, 2, padding_idx=0)
+    assert mg.gradcheck(layer, np.array([1, 3]))
+    tied = failure(lambda i: layer(i) @ layer.weight.T, np.array([0, 2]), params=layer)
+    plain = failure(lambda w: nn.functional.embedding([1, 2], w, padding_idx=1), normal(3, 2))
+    for report in (failure(layer, np.array([0, 2])), tied, plain):
+        assert "padding_idx" in str(report) and "detach" not in str(report)
+
+
+def test_a_module_that_caches_a_table_is_left_as_it_was():
+    class Layer(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.table, self.tables = None, {}
+
+        def forward(self, x):
+            if self.table is None:
+                self.table = mg.ones(x.shape, x.dtype)
+            return x * self.table * self.tables.setdefault(x.shape, self.table)
+
+    layer = Layer()
+    for fn in (layer, lambda x: layer(x), layer.forward):
+        assert mg.gradcheck(fn, X.astype(np.float32))
+        assert layer.table is None and not layer.tables
+
+
+def broken(grad, *_):
+    return grad.reshape(5, 7) + np.linalg.inv(grad)
+
+
+@pytest.mark.parametrize("as_op", [False, True])
+def test_what_a_backward_raises_is_chained_and_placed(as_op):
+    op = make(np.sin, lambda grad, out, x: broken(grad))
+    with pytest.raises(mg.GradcheckError, match=r"Raised at .*: return grad.reshape") as caught:
+        mg.gradcheck(op, X) if as_op else mg.gradcheck(np.sin, X, backward=broken)
+    assert isinstance(caught.value.__cause__, ValueError)
+
+
+def softmax_diagonal(g, x):
+    return g * scipy.special.softmax(x) * (1 - scipy.special.softmax(x))
+
+
+@pytest.mark.parametrize("x", [X, normal(2, 3), normal(1200)], ids=lambda x: str(x.shape))
+@pytest.mark.parametrize(
+    ("forward", "backward"),
+    [
+        (scipy.special.softmax, softmax_diagonal),
+        (lambda x: x.cumsum(-1), lambda g, x: g),
+        (lambda x: x - x.mean(), lambda g, x: g * (1 - 1 / x.size)),
+    ],
+)
+def test_a_backward_with_only_the_diagonal_is_told_so(forward, backward, x):
+    text = str(failure(forward, x, backward=backward))
+    assert "diagonal is right" in text and "add.at" not in text
+
+
+@pytest.mark.parametrize(
+    "fn", [scipy.optimize.rosen, scipy.linalg.norm, np.unwrap, lambda x: x.flags and x.view()]
+)
+def test_code_for_plain_arrays_is_pointed_to_backward(fn):
+    with pytest.raises((TypeError, AttributeError), match="backward="):
+        mg.gradcheck(fn, X)
