@@ -1,7 +1,7 @@
 # Each target makes the environment that it needs, under .venv/, from nothing but Python.
 PYTHON ?= python3
 
-.PHONY: demo test lint oldest oracle cluster bench lab notebooks docs clean
+.PHONY: demo test cuda lint oldest oracle cluster bench lab notebooks docs clean
 
 demo: .venv/demo/ready
 	.venv/demo/bin/python -m minigrad.demo
@@ -10,7 +10,14 @@ demo: .venv/demo/ready
 # Files run in their own order, which ends with short ones, so that neither process waits long.
 test: .venv/test/ready
 	OPENBLAS_NUM_THREADS=1 .venv/test/bin/python -m pytest -n 2 --dist loadfile \
-		--no-loadscope-reorder --ignore tests/oracle --ignore tests/cluster
+		--no-loadscope-reorder --ignore tests/oracle --ignore tests/cluster --ignore tests/cuda
+
+# The GPU tests: on a card if CuPy finds one, or else on a simulator, which needs g++.
+# For a card, add CUDA=cuda12 or CUDA=cuda13 once, to install CuPy.
+cuda: .venv/cuda/ready
+	$(if $(CUDA),.venv/cuda/bin/python -m pip install --quiet --editable ".[$(CUDA)]")
+	.venv/cuda/bin/python -m tests.cuda.card
+	OPENBLAS_NUM_THREADS=1 .venv/cuda/bin/python -m pytest -n 2 --dist worksteal tests/cuda
 
 lint: .venv/test/ready
 	.venv/test/bin/ruff check .
@@ -58,6 +65,7 @@ clean:
 	rm -rf .venv build dist *.egg-info
 
 EXTRAS_test = fast,viz,test
+EXTRAS_cuda = fast,nvrtc,test
 EXTRAS_lab = viz,lab
 EXTRAS_oracle = fast,test,oracle
 EXTRAS_cluster = fast,cluster

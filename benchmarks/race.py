@@ -49,7 +49,7 @@ def make_jobs(contender, work):
 
 def first_results(job, work):
     """What must agree: the losses of four training steps, or an op's output and gradients."""
-    calls = 4 if isinstance(work, Training) else 1
+    calls = 4 if isinstance(getattr(work, "inner", work), Training) else 1
     mg.manual_seed(0)
     return [array for _ in range(calls) for array in job.read(job.run())]
 
@@ -80,7 +80,7 @@ def _keep_freed_memory():
 
 
 def _prepare(contender, work):
-    if CONTENDERS[contender] != "minigrad":
+    if CONTENDERS.get(contender) != "minigrad":
         _keep_freed_memory()
     _jobs[:] = make_jobs(contender, work)
     results = [first_results(job, work) for job in _jobs]

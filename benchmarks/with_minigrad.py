@@ -41,19 +41,19 @@ def value_and_second_derivative(net, t):
     return u, curvature
 
 
-def _model(work):
-    model = work.model(mg.nn)
+def _model(work, device):
+    model = work.model(mg.nn).to(device)
     model.load_state_dict({**model.state_dict(), **work.weights()})
     return model
 
 
-def make_step(work):
+def make_step(work, device="cpu"):
     """The plain training step of a new model, and its arguments. `work` may be a row's name.
 
     For example, `step, batch = make_step("gpt")`, then `step(*batch)` or `mg.jit(step)(*batch)`.
     """
     work = cases.MODELS[work][1] if isinstance(work, str) else work
-    lib, model, loss_fn = sys.modules[__name__], _model(work), work.loss
+    lib, model, loss_fn = sys.modules[__name__], _model(work, device), work.loss
     optimizer = mg.optim.Adam(model.parameters())
 
     def step(*batch):
@@ -63,7 +63,7 @@ def make_step(work):
         optimizer.step()
         return loss
 
-    return step, [mg.Tensor(array) for array in work.batch()]
+    return step, [mg.Tensor(array, device=device) for array in work.batch()]
 
 
 def _channels_last(array):
@@ -71,16 +71,17 @@ def _channels_last(array):
     return np.ascontiguousarray(array.transpose(0, 2, 3, 1)).transpose(0, 3, 1, 2)
 
 
-def _lone_op(work, layout):
-    (layer,), (x, grad) = _model(work), map(layout, work.arrays())
+def _lone_op(work, layout, device):
+    (layer,), (x, grad) = _model(work, device), map(layout, work.arrays())
+    tensor = partial(mg.Tensor, device=device)
 
     @mg.no_grad()
     def masked(x, mask):
         return [layer(x, output_mask=mask)]
 
     if isinstance(work, cases.MaskedConv):
-        return masked, [mg.Tensor(x), mg.Tensor(work.mask())]
-    x = mg.Tensor(x, requires_grad=True)
+        return masked, [tensor(x), tensor(work.mask())]
+    x = tensor(x, requires_grad=True)
     inputs = [x, *layer.parameters()]
 
     def both(grad):
@@ -90,18 +91,18 @@ def _lone_op(work, layout):
         out.backward(grad)
         return [out.detach(), *(tensor.grad for tensor in inputs)]
 
-    return both, [mg.Tensor(grad)]
+    return both, [tensor(grad)]
 
 
 def _read(result):
     return [tensor.numpy() for tensor in (result if isinstance(result, list) else [result])]
 
 
-def jobs(work, jit=False):
+def jobs(work, jit=False, device="cpu"):
     if isinstance(work, cases.Training):
-        calls = [make_step(work)]
+        calls = [make_step(work, device)]
     elif isinstance(work, cases.LoneOp):
-        calls = [_lone_op(work, layout) for layout in (np.asarray, _channels_last)]
+        calls = [_lone_op(work, layout, device) for layout in (np.asarray, _channels_last)]
     else:  # The shape of the result depends on the data, so it cannot be jitted.
-        calls = [] if jit else [(mg.where, [mg.Tensor(work.mask())])]
+        calls = [] if jit else [(mg.where, [mg.Tensor(work.mask(), device=device)])]
     return [Job(partial(mg.jit(fn) if jit else fn, *args), _read) for fn, args in calls]

@@ -4,6 +4,7 @@ Run it as `python -m minigrad.demo`. With `--data FOLDER` it trains on MNIST or 
 """
 
 import argparse
+import copy
 import sys
 
 import minigrad as mg
@@ -46,6 +47,23 @@ def check_gradients(model: nn.Module, height: int, width: int) -> None:
     )
 
 
+def check_against_cpu(model: nn.Module, train: Split, device: str) -> None:
+    """One jitted step on the device has to give the CPU's loss and gradients."""
+
+    def step(model: nn.Module, images: mg.Tensor, labels: mg.Tensor) -> mg.Tensor:
+        loss = nn.functional.cross_entropy(model(images), labels)
+        grads = mg.autograd.grad(loss, [*model.parameters()])
+        return mg.concatenate([loss.detach(), *grads], axis=None)
+
+    batch = mg.rand(train[0][:BATCH_SIZE].shape, "float32"), mg.Tensor(train[1][:BATCH_SIZE])
+    expected = step(copy.deepcopy(model), *batch)
+    found = mg.jit(step)(copy.deepcopy(model).to(device), *(x.to(device) for x in batch))
+    error = (mg.linalg.norm(found.to("cpu") - expected) / mg.linalg.norm(expected)).item()
+    if not error < 1e-3:  # a near tie in max pooling may fall the other way
+        raise RuntimeError(f"a step on {device} differs from the CPU's by {error:.0e}.")
+    print(f"A step on {device} agrees with the CPU's (relative error {error:.0e}).")
+
+
 def choose_kernels() -> str:
     if compiled_available():
         print(f"On compiled kernels (Numba), with {mg.get_num_threads()} threads.", flush=True)
@@ -54,11 +72,15 @@ def choose_kernels() -> str:
     return "numpy"
 
 
-def train_model(model: nn.Module, train: Split, test: Split, epochs: int) -> History:
+def train_model(model: nn.Module, train: Split, test: Split, epochs: int, device: str) -> History:
     loader = data.DataLoader(train, batch_size=BATCH_SIZE, shuffle=True)
     loss_fn = nn.CrossEntropyLoss()
     optimizer = optim.Adam(model.parameters(), lr=0.01)
     scheduler = optim.lr_scheduler.CosineAnnealingLR(optimizer, T_max=epochs)
+    if device != "cpu":
+        return mg.fit(
+            model, loader, loss_fn, optimizer, epochs, test, scheduler=scheduler, jit=True
+        )
     with mg.use_kernels(choose_kernels()):
         # One pass beforehand compiles the kernels, or loads them, outside the timed epochs.
         images, labels = next(iter(loader))
@@ -71,7 +93,7 @@ def heading(text: str) -> None:
     print(f"\n{text}\n{'-' * len(text)}", flush=True)
 
 
-def run(folder: str | None, epochs: int, seed: int) -> None:
+def run(folder: str | None, epochs: int, seed: int, device: str) -> None:
     train, test = data.load_digits() if folder is None else data.load_idx(folder)
     count, _, height, width = train[0].shape
     source = "handwritten digits (Alpaydin and Kaynak, 1998)" if folder is None else folder
@@ -81,13 +103,15 @@ def run(folder: str | None, epochs: int, seed: int) -> None:
     print(f"{count:,} images of {height}x{width} pixels to train on, and {len(test[0]):,} held out")
 
     heading("Gradients")
+    if device != "cpu":
+        check_against_cpu(model, train, device)
     check_gradients(model, height, width)
 
     heading("FLOPs by layer, for one image")
     print(mg.summary(model, mg.Spec((1, 1, height, width))))
 
     heading("Training")
-    history = train_model(model, train, test, epochs)
+    history = train_model(model.to(device), train, test, epochs, device)
 
     heading("Result")
     accuracy, seconds, work = history.val_accuracy[-1], sum(history.seconds), sum(history.flops)
@@ -102,14 +126,22 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--data", metavar="FOLDER", help="where the four IDX files are")
     parser.add_argument("--epochs", type=int, help="default: 10, or 2 with --data")
     parser.add_argument("--seed", type=int, default=0, help="default: 0")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help="default: cpu")
     args = parser.parse_args(argv)
     if args.epochs is None:
         args.epochs = 10 if args.data is None else 2
     if args.epochs < 1:
         parser.error(f"--epochs must be at least 1, got {args.epochs}")
     try:
-        run(args.data, args.epochs, args.seed)
-    except (OSError, ValueError, FloatingPointError, MemoryError) as error:
+        run(args.data, args.epochs, args.seed, args.device)
+    except (
+        OSError,
+        ValueError,
+        FloatingPointError,
+        MemoryError,
+        ImportError,
+        RuntimeError,
+    ) as error:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:
         sys.exit(130)  # what a shell reports for Ctrl-C

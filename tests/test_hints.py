@@ -52,7 +52,7 @@ def test_dim_on_every_function_and_method_that_has_an_axis():
     [
         ("torch.randn(2, 3, 4, 5)", r"randn\(\(2, 3, 4, 5\)\)"),
         ("torch.ones(2, 3, requires_grad=True)", r"ones\(\(2, 3\)\)"),
-        ("torch.arange(3, device='cpu')", "only the CPU"),
+        ("torch.ones(3).cuda()", r'x\.to\("cuda"\)'),
         ("torch.clamp", r"x\.clip"),
         ("nn.Bilinear", "docs/models.md"),
         ("torch.optim.NAdam", "docs/models.md"),
@@ -67,19 +67,19 @@ def test_other_errors(source, words):
 
 def test_the_spellings_are_not_there():
     assert not any(hasattr(owner, "view") for owner in (X, mg.Tensor, mg))
-    assert "view" not in dir(X) and "to" not in dir(nn.ReLU()) and "shape" in dir(X)
+    assert "view" not in dir(X) and "cuda" not in dir(nn.ReLU()) and "shape" in dir(X)
 
 
 def test_a_module_may_still_use_their_names():
     class Portable:
-        def to(self, place):
+        def cuda(self, place):
             return place
 
     class Net(nn.ModuleDict, Portable):
         pass
 
     net = Net({"half": nn.ReLU()})
-    assert net.to("here") == "here" and net.half is net["half"] and "half" in dir(net)
+    assert net.cuda("here") == "here" and net.half is net["half"] and "half" in dir(net)
 
 
 def test_public_functions_can_be_pickled():

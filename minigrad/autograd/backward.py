@@ -9,6 +9,7 @@ import numpy as np
 
 from minigrad.autograd import interpreter  # noqa: F401  (it puts the Evaluator on the stack)
 from minigrad.autograd.context import context, override
+from minigrad.autograd.device import CARD_ARRAYS
 from minigrad.autograd.record import Record
 from minigrad.autograd.spec import same, same_shape, spec_of
 from minigrad.autograd.sweep import Targets
@@ -51,6 +52,7 @@ def _seed(output: Tensor, grad: Any) -> tuple[Record, Any]:
         raise ValueError(
             f"backward: expected a gradient of shape {output.shape}, got {grad.shape}."
         )
+    grad = grad.to(output.device) if CARD_ARRAYS else grad
     return ensure_record(output), grad if grad.dtype == output.dtype else grad.astype(output.dtype)
 
 

@@ -1,13 +1,12 @@
 """An op call on Tensors: unwrap the inputs, run forward, and record it on the tape."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 from weakref import ref
 
-import numpy as np
-
 from minigrad.autograd.context import context
 from minigrad.autograd.convert import to_array
+from minigrad.autograd.device import CARD_ARRAYS, CPU, is_array, to_host
 from minigrad.autograd.op import AnyOp, Op
 from minigrad.autograd.record import Record
 from minigrad.autograd.signature import Settings
@@ -23,8 +22,27 @@ def call(op: AnyOp, inputs: Sequence[Any], settings: Settings) -> Any:
     values = []
     for x in inputs:
         values.append(x._array if isinstance(x, Tensor) else as_operand(op, x))
+    if CARD_ARRAYS:
+        return on_one_device(
+            op, inputs, lambda: record_call(op, inputs, values, settings, *op.run(values, settings))
+        )
     out, saved = op.run(values, settings)
     return record_call(op, inputs, values, settings, out, saved)
+
+
+def on_one_device(op: AnyOp, inputs: Sequence[Any], apply: Callable[[], Any]) -> Any:
+    """Constants go where the Tensors are. So does what rules and optimisers keep on the host."""
+    devices = {x.device for x in inputs if isinstance(x, Tensor) and not x._is_constant}
+    if len(devices) > 1 and context.phase == "forward":
+        places = ", ".join(f"{x.shape} on {x.device}" for x in inputs if isinstance(x, Tensor))
+        raise RuntimeError(
+            f"{op.name}: expected Tensors on one device, got {places}. Move them with "
+            "x.to('cuda'), and a model with model.to('cuda')."
+        )
+    result = apply()
+    for y in op.each(result):  # What follows from constants alone is one too.
+        y._is_constant = not devices and y.device == CPU
+    return result
 
 
 def as_operand(op: AnyOp, value: Any) -> Any:
@@ -101,8 +119,8 @@ def _record_extras(record: Record, op: AnyOp, values: list[Any], out: Any, saved
     if op.priced_by is not None:
         index = op.signature.inputs.index(op.priced_by)
         record.known = index, (spec := describe(values[index]))
-        if isinstance(values[index], np.ndarray):
-            spec.known = values[index]
+        if is_array(values[index]):
+            spec.known = to_host(values[index])
 
 
 def _unrecorded_contraction(

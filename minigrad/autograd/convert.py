@@ -8,6 +8,8 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from minigrad.autograd.device import on_card
+
 
 class SupportsArray(Protocol):
     def __array__(self) -> NDArray[Any]: ...
@@ -20,6 +22,8 @@ def to_array(
     name: str, value: Any, dtype: DTypeLike | None = None, copy: bool | None = True
 ) -> NDArray[Any]:
     if type(value) is not np.ndarray:
+        if on_card(value):  # it stays there
+            return value.astype(dtype or value.dtype, copy=bool(copy))  # type: ignore[no-any-return]
         if "numpy.ma" in sys.modules and _find(value, np.ma.isMaskedArray) is not None:
             raise TypeError(
                 f"{name}: got a masked array, whose mask would be lost. Pass a.filled(value) or "

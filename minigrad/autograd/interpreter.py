@@ -10,13 +10,14 @@ from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
 from minigrad.autograd import rules
-from minigrad.autograd.call import call
+from minigrad.autograd.call import as_operand, call
 from minigrad.autograd.context import Context, context
+from minigrad.autograd.device import CARD_ARRAYS, CPU
 from minigrad.autograd.op import AnyOp
-from minigrad.autograd.record import Record
+from minigrad.autograd.record import Record, history
 from minigrad.autograd.signature import Settings
 from minigrad.autograd.sweep import Seeds, Targets, sweep
-from minigrad.autograd.tensor import Field, Tensor, off_tape
+from minigrad.autograd.tensor import Field, Tensor, as_tensor, off_tape, wrap
 
 Kind = TypeVar("Kind", bound="Interpreter")
 
@@ -92,6 +93,10 @@ class Evaluator(Interpreter):
     def sweep(self, seeds: Seeds, targets: Targets, retain_graph: bool) -> dict[Record, Tensor]:
         if context.grad_enabled:  # the rules get Tensors, so their work goes on the tape
             return {r: grad.copy() for r, grad in sweep(seeds, targets, retain_graph).items()}
+        if CARD_ARRAYS and any(r.device != CPU for r in history(record for record, _ in seeds)):
+            with OnCard():
+                found = sweep(seeds, targets, retain_graph)
+                return {r: off_tape(as_tensor(g).copy()._array) for r, g in found.items()}
         arrays = [(record, rules.read_only(grad.data)) for record, grad in seeds]
         with OnArrays():
             found = sweep(arrays, targets, retain_graph)
@@ -118,6 +123,15 @@ class OnArrays(Interpreter):
         return op.run([x._array if isinstance(x, Tensor) else x for x in inputs], settings)[0]
 
     recall = staticmethod(rules.kept_arrays)
+
+
+class OnCard(Interpreter):
+    """The same on the card. Rules get Tensors, since only ops know what CuPy may be given."""
+
+    def apply(self, op: AnyOp, inputs: Sequence[Any], settings: Settings) -> Any:
+        values = [x._array if isinstance(x, Tensor) else as_operand(op, x) for x in inputs]
+        out = op.run(values, settings)[0]
+        return wrap(out) if op.outputs == 1 else tuple(map(wrap, out))
 
 
 def active(kind: type[Kind]) -> Iterator[Kind]:

@@ -9,6 +9,7 @@ from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
 import numpy as np
 
 from minigrad.autograd.context import context
+from minigrad.autograd.device import CARD_ARRAYS, each_array, to_card, to_host
 from minigrad.autograd.signature import Settings, Signature
 from minigrad.autograd.spec import NUMBERS, Size, Spec, broadcast, describe
 
@@ -88,6 +89,8 @@ class Op(Generic[Arguments, Result]):
 
     def run(self, values: Sequence[Any], settings: Settings) -> tuple[Any, Any]:
         """Run forward on arrays. Gives the output, and what was saved."""
+        if CARD_ARRAYS and not CARD_ARRAYS.isdisjoint(map(type, values)):
+            return self.run_on_card(values, settings)
         try:
             out = self.compute(*values, **settings)
         except Exception as error:
@@ -95,6 +98,11 @@ class Op(Generic[Arguments, Result]):
             raise
         out, saved = out if self.saves else (out, None)
         return (np.asarray(out) if self.outputs == 1 else tuple(map(np.asarray, out))), saved
+
+    def run_on_card(self, values: Sequence[Any], settings: Settings) -> tuple[Any, Any]:
+        """`run`, if an input is on the card. Here forward gets copies on the host."""
+        found = self.run([*map(to_host, values)], settings)
+        return each_array(to_card, found)  # type: ignore[no-any-return]
 
     def explain(self, error: Exception, values: Sequence[Any], settings: Settings) -> None:
         """Forward has failed. A subclass may raise the error again in better words."""

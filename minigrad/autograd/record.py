@@ -7,7 +7,10 @@ import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 from minigrad.autograd.context import context
+from minigrad.autograd.device import CARD_ARRAYS, device_of
 from minigrad.autograd.op import AnyOp, Price
 from minigrad.autograd.spec import Shaped, Spec, describe
 
@@ -47,7 +50,10 @@ class Record(Shaped):
         self.order = next(_clock)  # its place on the tape: always after its parents
         self.module, self.kernels = context.module, context.kernels
         self.phase = context.phase if op is None or op.counted else "uncounted"
-        self.value = None if isinstance(out, Shaped) or out.size > PREVIEW_SIZE else out.tolist()
+        if CARD_ARRAYS:
+            self.device = device_of(out)
+        is_at_hand = isinstance(out, np.ndarray)  # reading from the card would wait for it
+        self.value = out.tolist() if is_at_hand and out.size <= PREVIEW_SIZE else None
 
     @property
     def out(self) -> Any:

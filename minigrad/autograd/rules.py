@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from minigrad.autograd.call import wrap_outputs
+from minigrad.autograd.device import CARD_ARRAYS, device_of, is_array, on_card
 from minigrad.autograd.op import AnyOp, Array
 from minigrad.autograd.record import Record
 from minigrad.autograd.spec import Shape, Shaped, describe, same_shape
 from minigrad.autograd.summation import accurate_sum
-from minigrad.autograd.tensor import wrap
+from minigrad.autograd.tensor import as_tensor, wrap
 
 Kept = tuple[Any, Sequence[Any], Any]  # (out, inputs, saved)
 
@@ -41,17 +42,18 @@ def as_tensors(record: Record, kept: Kept) -> Kept:
     """The same as Tensors, each in the place on the tape that it had in the forward pass."""
     out, inputs, saved, needs = kept[0], [*kept[1]], kept[2], set(record.needs)
     for index, (x, source) in enumerate(zip(inputs, record.sources)):
-        if isinstance(x, (np.ndarray, Shaped)):
-            x = x if isinstance(x, np.ndarray) else describe(x)
+        if is_array(x) or isinstance(x, Shaped):
+            x = x if is_array(x) else describe(x)
             inputs[index] = wrap(x, source if type(source) is Record else None, index in needs)
     return wrap_outputs(record, describe(out) if out is record else out), inputs, _lift_saved(saved)
 
 
 def _lift_saved(saved: Any) -> Any:
-    """Saved stand-ins become Tensors. Real arrays stay as they are: constants."""
+    """Saved stand-ins and the card's arrays become Tensors. NumPy's stay as they are: constants."""
     if type(saved) is tuple:
         return tuple(map(_lift_saved, saved))
-    return wrap(describe(saved)) if isinstance(saved, Shaped) else saved
+    saved = describe(saved) if isinstance(saved, Shaped) else saved
+    return wrap(saved) if isinstance(saved, Shaped) or on_card(saved) else saved
 
 
 def with_zeros(record: Record, grads: dict[int, Array]) -> tuple[Array, ...]:
@@ -77,7 +79,7 @@ def read_only(array: Array) -> Array:
 
 
 def match_input(op: AnyOp, record: Record, index: int, grad: Array) -> Array:
-    """Give a rule's result the shape and dtype of its input."""
+    """Give a rule's result the shape, dtype and device of its input."""
     parent = record.sources[index]
     if grad.shape != parent.shape:
         if op.elementwise and same_shape(grad.shape, record.shape):
@@ -87,6 +89,8 @@ def match_input(op: AnyOp, record: Record, index: int, grad: Array) -> Array:
                 f"{rule_name(op, index)} returned shape {grad.shape}, "
                 f"but that input has shape {parent.shape}."
             )
+    if CARD_ARRAYS and not isinstance(grad, SparseGradient) and device_of(grad) != parent.device:
+        grad = as_tensor(grad).to(parent.device)
     return grad if grad.dtype == parent.dtype else grad.astype(parent.dtype)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from minigrad.autograd.context import context
+from minigrad.autograd.device import CARD_ARRAYS, CPU, device_of, on_card
 from minigrad.autograd.open_size import OpenSize, as_size
 
 # An int or, while staging, an OpenSize. As a union it would need a cast in every forward, which
@@ -24,6 +25,7 @@ class Shaped:
     __slots__ = ("dtype", "shape")
     dtype: np.dtype[Any]
     shape: Any
+    device = CPU  # of the array that it stands for
 
     @property
     def ndim(self) -> int:
@@ -98,6 +100,8 @@ def spec_of(array: Any) -> Spec:
     """The Spec of anything with a shape and a dtype, which need no checks."""
     spec = object.__new__(Spec)
     spec.shape, spec.dtype = array.shape, array.dtype
+    if CARD_ARRAYS:
+        spec.device = device_of(array)
     return spec
 
 
@@ -105,7 +109,7 @@ def describe(value: Any) -> Any:
     """`value` with each array replaced by its Spec."""
     if value is None or type(value) in NUMBERS:
         return value
-    if isinstance(value, (np.ndarray, np.generic, Shaped)):
+    if isinstance(value, (np.ndarray, np.generic, Shaped)) or on_card(value):
         return value if isinstance(value, Spec) else spec_of(value)
     if isinstance(value, (tuple, list)):
         return tuple([describe(each) for each in value])

@@ -16,6 +16,7 @@ from numpy.typing import DTypeLike
 
 from minigrad.autograd.context import context, upkeep
 from minigrad.autograd.convert import join_tensors, to_array
+from minigrad.autograd.device import CARD_ARRAYS, CPU, device_of, is_array, on_card, to_device
 from minigrad.autograd.record import Record
 from minigrad.autograd.spec import Shape, Spec, check_dtype
 
@@ -54,6 +55,7 @@ class Tensor(TensorMethods):
     _grad: Tensor | None = None
     _name: str | None = None
     _unrecorded: str | None = None  # if computed off the tape: a contraction on the way, or ""
+    _is_constant = False  # made from numbers and NumPy arrays, it goes where other Tensors are
 
     def __init__(
         self,
@@ -61,25 +63,35 @@ class Tensor(TensorMethods):
         requires_grad: bool = False,
         dtype: DTypeLike | None = None,
         name: str | None = None,
+        *,
+        device: str | None = None,
     ) -> None:
         given, data = data, join_tensors(data)
-        is_constant = isinstance(data, Tensor) and not data._requires_grad
+        is_plain = isinstance(data, Tensor) and not data._requires_grad
         if data is not given and not requires_grad:  # gradients flow back to the Tensors in a list
-            data = data if dtype is None else data.astype(dtype)
+            data = (data if dtype is None else data.astype(dtype)).to(device or data.device)
             self._array, self._record = data._array, data._record
             self._unrecorded, requires_grad = data._unrecorded, data._requires_grad
-        elif is_constant and not context.interpreter.has_values:  # while staging, a copy is an op
-            with upkeep():
+        elif is_plain and (on_card(data._array) or not context.interpreter.has_values):
+            with upkeep():  # while staging, and on the card, a copy is an op
                 self._array = array_of(data.astype(data.dtype if dtype is None else dtype))
         else:
             self._array = to_array("Tensor", data, dtype)
         check_dtype("Tensor", self._array.dtype, requires_grad)
+        if device is not None or (CARD_ARRAYS and device_of(data) != CPU):
+            context.interpreter.note(Created(self))
+            self._array = self.to(device_of(data) if device is None else device)._array
         self._requires_grad, self._name = bool(requires_grad), name
         context.interpreter.note(Created(self))
 
     shape: Shape = cast(Any, property(attrgetter("_array.shape"), doc="The size of each axis."))
     dtype: np.dtype[Any] = cast(Any, property(attrgetter("_array.dtype"), doc="Its NumPy type."))
     ndim: int = cast(Any, property(attrgetter("_array.ndim"), doc="The number of axes."))
+
+    @property
+    def device(self) -> str:
+        """Where its values are: "cpu" or "cuda"."""
+        return device_of(self._array)
 
     @property
     def name(self) -> str | None:
@@ -116,8 +128,14 @@ def wrap(array: Any, record: Record | None = None, requires_grad: bool = False) 
 
 
 def as_tensor(value: object) -> Tensor:
-    """`value` itself if it is a Tensor, or else a Tensor with a copy of it."""
-    return value if isinstance(value, Tensor) else Tensor(value)
+    """`value` itself if it is a Tensor, or else a constant with a copy of it."""
+    return value if isinstance(value, Tensor) else as_constant(Tensor(value))
+
+
+def as_constant(tensor: Tensor) -> Tensor:
+    """Let a Tensor on the host meet those on the card, as a NumPy array may."""
+    tensor._is_constant = True
+    return tensor
 
 
 def array_of(tensor: Tensor) -> Any:
@@ -126,7 +144,9 @@ def array_of(tensor: Tensor) -> Any:
 
 
 def assign(tensor: Tensor, array: Any) -> None:
-    """Give a Tensor new values of the same shape and dtype. Its place on the tape stays."""
+    """Give a Tensor new values of the same shape and dtype. Its device and record stay."""
+    if CARD_ARRAYS and is_array(array):
+        array = to_device(array, tensor.device)
     context.interpreter.write(tensor, _array=array)
 
 

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.tensor import Tensor, held_array, make_leaf, needs_grad, wrap
+from minigrad.autograd.device import to_host
+from minigrad.autograd.tensor import Tensor, as_constant, held_array, make_leaf, needs_grad, wrap
 from minigrad.capture.native import native_base
 from minigrad.frontend.tree import Tree, branches, leaves, map_leaves
 
@@ -62,7 +63,9 @@ class Arguments:
             array, is_variable = held_array(x), needs_grad(x)
             is_leaf = is_variable and x.is_leaf
             self.tensors.append(x)
-            self.layout.append((type(x), array.shape, array.dtype, is_variable, is_leaf))
+            self.layout.append(
+                (type(x), type(array), array.shape, array.dtype, is_variable, is_leaf)
+            )
         elif isinstance(x, PLAIN):
             self.layout.append(None)
             self.values.append(content(x))
@@ -70,7 +73,7 @@ class Arguments:
                 self.objects.append(x)
         elif is_input(x):
             self.layout.append(np.ndarray)
-            self.add(self.wrapped.setdefault(id(x), (x, wrap(x)))[1])
+            self.add(self.wrapped.setdefault(id(x), (x, as_constant(wrap(x))))[1])
         elif (nested := parts(x)) is not None:
             self.layout.append((type(x), *map(content, nested)))
             self.objects.append(type(x))
@@ -121,7 +124,7 @@ class Arguments:
         """Pass on to the caller's NumPy arrays what the function wrote to their Tensors."""
         for key, (array, tensor) in self.wrapped.items():
             if held_array(tensor) is not self.copies.get(key, array):
-                array[...] = held_array(tensor)
+                array[...] = to_host(held_array(tensor))
 
 
 def containers(tree: Tree, split: Callable[[Tree], Any] = parts) -> Iterator[Tree]:

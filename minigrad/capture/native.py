@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 # Their Python reads nothing but what it is handed, so it need not be watched.
-_TRUSTED = ("minigrad.", "einops.", "scipy.special.", "abc.", "namedtuple_")
+_TRUSTED = ("minigrad.", "cupy.", "einops.", "scipy.special.", "abc.", "namedtuple_")
 _UNTRUSTED = ("minigrad.data.", "minigrad.optim.lr_scheduler.", "minigrad.demo.")
 
 # Their C functions give results that depend on the arguments alone, but for those named below.

@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from minigrad.autograd.call import on_one_device
 from minigrad.autograd.context import context, override
+from minigrad.autograd.device import is_array
 from minigrad.autograd.interpreter import Interpreter, active
 from minigrad.autograd.op import AnyOp
 from minigrad.autograd.record import Record, history
@@ -91,7 +93,8 @@ class Tracer(Stager, random.PrivateDraws):
             return self.outer.apply(op, inputs, settings)
         try:
             self.postponed = reasons = list[str]()
-            result, node = super().apply(op, inputs, settings), self.graph.nodes[-1]
+            staged = partial(super().apply, op, inputs, settings)
+            result, node = on_one_device(op, inputs, staged), self.graph.nodes[-1]
         finally:
             self.postponed = None
         outputs = values_in(node.out)
@@ -119,7 +122,7 @@ class Tracer(Stager, random.PrivateDraws):
         held = getattr(tensor, field)
         if field == GRAD:
             return self.grads.setdefault(tensor, held) if is_untouched else held
-        if is_untouched and isinstance(held, np.ndarray) and Place(tensor) not in self.graph.reads:
+        if is_untouched and is_array(held) and Place(tensor) not in self.graph.reads:
             value = self.graph.reads[Place(tensor)] = TracedValue(spec_of(held))
             self.arrays[value] = held
         return super().read(tensor, field)

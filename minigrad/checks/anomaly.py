@@ -9,7 +9,18 @@ import numpy as np
 
 from minigrad.autograd.call import call_of
 from minigrad.autograd.sweep import Passed, Seeds, Targets
-from minigrad.engine import AnyOp, Array, Record, Spec, Tensor, array_of, dense, override, record_of
+from minigrad.engine import (
+    AnyOp,
+    Array,
+    Record,
+    Spec,
+    Tensor,
+    array_of,
+    dense,
+    override,
+    record_of,
+    to_host,
+)
 from minigrad.frontend import Line, user_line
 from minigrad.transforms.tape import Watcher, arrays_of
 
@@ -50,7 +61,7 @@ class NanTracker(Watcher):
         assert record.op is not None
         for y in record.op.each(result):
             if _has_nan(array_of(y)):
-                marks = self.trace(record, record.op, arrays_of(record.op, inputs), y.data)
+                marks = self.trace(record, record.op, arrays_of(record.op, inputs), to_host(y.data))
                 self.marks[record_of(y) or record] = marks
 
     def trace(self, record: Record, op: AnyOp, inputs: Sequence[Any], out: Array) -> Array:
@@ -81,7 +92,7 @@ class NanTracker(Watcher):
         record, parent = event.record, event.record.sources[event.position]
         with override(phase="uncounted"):
             given = (*op.each(event.grad), dense(event.input_grad))
-        *grads, input_grad = (array_of(x) if isinstance(x, Tensor) else x for x in given)
+        *grads, input_grad = (to_host(array_of(x)) if isinstance(x, Tensor) else x for x in given)
         if _has_nan(input_grad):
             origin = self.blame_rule(
                 record, op, next(filter(_has_nan, grads), grads[0]), input_grad

@@ -12,7 +12,7 @@ from minigrad.checks.external import NumpyPair
 from minigrad.checks.function import Function, unique_name
 from minigrad.checks.libraries import JaxFunction, TorchFunction, is_instance
 from minigrad.checks.recorded import RecordedFunction
-from minigrad.engine import Tensor
+from minigrad.engine import Tensor, as_constant
 from minigrad.frontend import Tree, branches, leaves, map_leaves
 
 Fn = Callable[..., Any]
@@ -52,7 +52,7 @@ def read_arguments(fn: Fn, inputs: Any, backward: Fn | None, params: Any) -> Fun
 
 
 def _recorded_function(fn: Fn, args: Tree, params: Named) -> Function:
-    args = map_leaves(lambda x: Tensor(x, requires_grad=True) if _is_float_array(x) else x, args)
+    args = map_leaves(lambda x: as_constant(Tensor(x, True)) if _is_float_array(x) else x, args)
     named = [(n, x) for n, x in _named_leaves(fn, args) if getattr(x, "requires_grad", False)]
     variables = _each_once(named + params, lambda x: isinstance(x, Tensor) and x.dtype.kind == "f")
     # Lists and dicts are built anew for each call, in case `fn` changes them.

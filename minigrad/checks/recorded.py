@@ -11,6 +11,8 @@ from numpy.random import Generator
 
 from minigrad.autograd.backward import gradients
 from minigrad.autograd.call import call_of
+from minigrad.autograd.context import context
+from minigrad.autograd.device import to_device, to_host
 from minigrad.autograd.sweep import Passed
 from minigrad.autograd.tensor import ensure_record, make_leaf
 from minigrad.checks.function import EPSILON, Call, Function, Point, Trace, flatten, norm, unflatten
@@ -26,11 +28,11 @@ class RecordedFunction(Function):
 
     def __init__(self, call: Callable[[], Any], variables: dict[Any, Tensor]) -> None:
         self.call, self.variables, self.names = call, [*variables.values()], [*variables]
-        self.point = [x.data.astype(np.float64) for x in self.variables]
+        self.point = [to_host(x.data).astype(np.float64) for x in self.variables]
 
     def assign(self, point: Point) -> None:
         for variable, array in zip(self.variables, point):
-            make_leaf(variable, array.copy("K"))
+            make_leaf(variable, to_device(array.copy("K"), variable.device))
 
     def run(self) -> list[Tensor]:
         """The float results, as new handles: the Tensors themselves may yet be rolled back."""
@@ -41,13 +43,13 @@ class RecordedFunction(Function):
     def outputs(self, point: Point) -> list[Array]:
         with Rollback():
             self.assign(point)
-            return [y.data for y in self.run()]
+            return [to_host(y.data) for y in self.run()]
 
     def trace(self, point: Point) -> RecordedTrace:
         return RecordedTrace(self, point)
 
     def backward_pass(self, upstream: Point) -> RecordedFunction:
-        seeds = [Tensor(grad) for grad in upstream]
+        seeds = [as_tensor(grad) for grad in upstream]
 
         def backward() -> list[Tensor]:
             targets = [ensure_record(variable) for variable in self.variables]
@@ -69,6 +71,11 @@ class HeldStairs(Interpreter):
         return np.where(*next(self.stairs), result) if op in ROUNDING_OPS else result
 
 
+def _values(grad: Array) -> Array:
+    """On the card, rules get Tensors even if their work is not recorded."""
+    return to_host(grad.data) if isinstance(grad, Tensor) and not context.grad_enabled else grad
+
+
 class RecordedTrace(Trace, Watcher):
     """A run on the tape, which can be swept any number of times."""
 
@@ -82,7 +89,7 @@ class RecordedTrace(Trace, Watcher):
             self.targets = dict.fromkeys(map(ensure_record, function.variables))
             with self:
                 self.results = function.run()
-        super().__init__(function, point, [y.data for y in self.results])
+        super().__init__(function, point, [to_host(y.data) for y in self.results])
         used = history(ensure_record(y) for y in self.results if y.requires_grad)
         self.calls = {record: self.calls[record] for record in used if record in self.calls}
         calls = self.calls.values()
@@ -102,7 +109,7 @@ class RecordedTrace(Trace, Watcher):
         parents = map(call_of, record.needed_parents())
         needs = [i for i, p in zip(record.needs, parents) if p in self.calls or p in self.targets]
         if (op := record.op) and (needs or isinstance(op, UserOp)):
-            outputs = [y.data for y in op.each(result)]
+            outputs = [to_host(y.data) for y in op.each(result)]
             call = Call(op, record, arrays_of(op, inputs), outputs, needs, user_line())
             if needs:
                 self.calls[record] = call
@@ -113,12 +120,12 @@ class RecordedTrace(Trace, Watcher):
         self.cut = event.reason if isinstance(event, Cut) else self.cut
         if not isinstance(event, Passed) or event.record not in self.calls:
             return
-        call, input_grad = self.calls[event.record], dense(event.input_grad)
+        call, input_grad = self.calls[event.record], _values(dense(event.input_grad))
         if isinstance(input_grad, np.ndarray):
             self.note_rounding(input_grad, call.inputs[event.position])
             if not (call.op.elementwise or call.op.moves) and len(self.calls) > 1:
                 source, grads = call.record.sources[event.position], call.op.each(event.grad)
-                self.summed += [(source, grad) for grad in grads if grad.dtype.kind == "f"]
+                self.summed += [(source, _values(grad)) for grad in grads if grad.dtype.kind == "f"]
 
     def note_rounding(self, grad: Array, value: Array) -> None:
         """Rounding `value` moves the result by about epsilon * value * its gradient."""
@@ -128,7 +135,7 @@ class RecordedTrace(Trace, Watcher):
         outputs, seeds, self.rounding, self.summed = [], [], [], []
         for y, seed in zip(self.results, unflatten(weights, self.outputs)):
             if seed.any():
-                self.note_rounding(seed, y.data)
+                self.note_rounding(seed, to_host(y.data))
                 if y.requires_grad:
                     outputs.append(y)
                     seeds.append(seed)
@@ -150,4 +157,6 @@ class RecordedTrace(Trace, Watcher):
 
     def backward(self, outputs: list[Tensor], seeds: list[Array]) -> Array:
         found = gradients(outputs, seeds, self.targets, True, False)
-        return flatten([found[x].data if x in found else np.zeros(x.shape) for x in self.targets])
+        return flatten(
+            [to_host(found[x].data) if x in found else np.zeros(x.shape) for x in self.targets]
+        )

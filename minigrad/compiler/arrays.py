@@ -32,7 +32,6 @@ from minigrad.compiler.target import current_build
 
 Axis = int | Ints | None
 INDEX = np.dtype(np.int64)
-MOST_NARROW = 256  # values that may be scattered into one cell of float32
 
 
 def _axes(x: Expr, axis: Axis) -> Ints:
@@ -154,8 +153,7 @@ def scatter_add(x: Expr, index: tuple[Any, ...], shape: Ints) -> Expr:
     if not any(map(_is_array, index)):
         return views.assemble(0, [(index, x)], shape, x.dtype)
     _, strides, offsets = _locate(shape, dense_strides(shape), index)
-    wide = x.astype(np.float64) if x.dtype.kind == "f" and offsets.size > MOST_NARROW else x
-    return views.scatter_add(wide, offsets, strides, shape).astype(x.dtype)
+    return current_build().target.scatter_add(x, offsets, strides, shape)
 
 
 Expr.transpose, Expr.reshape, Expr.__getitem__ = views.transpose, views.reshape, _getitem

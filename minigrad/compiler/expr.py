@@ -30,6 +30,7 @@ ELEMENTWISE = {
     **dict.fromkeys(["shift_left", "shift_right"], 1),  # by less than the width
     **{"divide": 4, "sqrt": 6, "exp": 10, "expm1": 10, "log": 16, "tanh": 16},
     **{"gaussian": 10, "steep_gaussian": 10, "normal_cdf": 16},
+    **{"exponent": 4, "scale": 4},  # C's logb and ldexp, with which a card scatters
     **dict.fromkeys(["sin", "cos", "power", "log2", "log10"], 200),  # by the C library
     "index": 0,  # of no operands: see `positions`
 }

@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
 from minigrad.compiler.expr import ELEMENTWISE, Expr, Ints, constant
 from minigrad.compiler.loops import Buffer, Call, Loop, Term, View, aligner, collapse
+from minigrad.compiler.target import current_build
 from minigrad.compiler.views import base_of
 
 MOST_INLINED = 24  # ops in a row. This and the next keep the time to compile linear.
@@ -84,7 +85,7 @@ def _can_inline(user: Expr, index: int) -> bool:
     """Whether it reads each cell of that operand once, in step with its own loop."""
     if user.op in ELEMENTWISE:
         return user.args[index].shape == user.shape
-    return user.op in ("reduce", "assemble") or (user.op, index) == ("scatter_add", 0)
+    return user.op in ("reduce", "assemble") or (user.op, index) == ("scatter", 0)
 
 
 def _worth_storing(exprs: list[Expr]) -> Iterator[Expr]:
@@ -121,6 +122,7 @@ class _Scheduler:
         self.stored, self.buffers, self.homes = stored, buffers, homes
         self.steps: list[Loop | Call] = []
         self.writers: dict[Buffer, list[int]] = {}  # by their place among the steps
+        self.depths: list[int] = []  # how many steps in a row each one has to wait for
         self.nowhere = Buffer(0, np.dtype(np.uint8))
 
     def view(self, x: Expr, shape: Ints | None = None) -> View:
@@ -162,25 +164,28 @@ class _Scheduler:
             (summed, axis), factors = x.detail, [*map(self.view, x.args)]
             loop = Loop(x.args[0].shape, summed, factors, vector_axis=axis)
             value = loop.term(Term("product", x.dtype))
-            if len(factors) == 3 and any(factors[2].strides[i] for i in summed):
-                self.add_up(x, loop, x.strides, value, constant(0))  # a part for each of its gates
+            gates_sum = len(factors) == 3 and any(factors[2].strides[i] for i in summed)
+            if gates_sum and current_build().target.adds_by_gate:
+                self.add_up(x, loop, value, constant(0), x.strides, "scatter")
             else:
                 loop.store(self.view(x), value)
                 self.append(loop, [buffer])
-        elif x.op == "scatter_add":
+        elif x.op == "scatter":
             loop = Loop(x.args[0].shape)
-            self.add_up(x, loop, x.detail, self.compute(loop, x.args[0], is_root=False), x.args[1])
+            self.add_up(x, loop, self.compute(loop, x.args[0], is_root=False), x.args[1], *x.detail)
         elif x.op != "input":
             loop = Loop(x.shape)
             loop.store(self.view(x), self.compute(loop, x))
             self.place(loop)
 
-    def add_up(self, x: Expr, loop: Loop, strides: Ints, value: int, offsets: Expr) -> None:
+    def add_up(
+        self, x: Expr, loop: Loop, value: int, offsets: Expr, strides: Ints, how: str
+    ) -> None:
         """Clear `x`, and then have `loop` add a value to it at each of its cells."""
         zeros, buffer = Loop(x.shape), self.buffers[x]
         zeros.store(self.view(x), self.compute(zeros, constant(np.zeros((), x.dtype))))
         moves = self.compute(loop, offsets, is_root=False)
-        loop.store(View(buffer, 0, strides), value, "scatter", moves)
+        loop.store(View(buffer, 0, strides), value, how, moves)
         self.append(zeros, [buffer])
         self.append(loop, [buffer])
 
@@ -214,13 +219,24 @@ class _Scheduler:
         first, count = max(waits, default=-1), len(self.steps)
         for index in (first, *range(count - 1, max(first, count - 1 - LOOK_BACK), -1)):
             host = self.steps[index] if index >= 0 and index not in after else None
-            if isinstance(host, Loop) and _join(host, loop):
+            if isinstance(host, Loop) and self.is_in_time(index, waits) and _join(host, loop):
                 for buffer in written:
                     self.writers.setdefault(buffer, []).append(index)
                 return
         self.append(loop, written)
 
+    def depth_after(self, waits: Iterable[int]) -> int:
+        return 1 + max((self.depths[k] for k in waits), default=-1)
+
+    def is_in_time(self, host: int, waits: Sequence[int]) -> bool:
+        """Whether a loop that `waits` for some steps may join `host`, as neither starts later."""
+        ready, depth = self.depth_after(k for k in waits if k != host), self.depths[host]
+        is_free = ready <= depth if host in waits else ready == depth
+        return is_free or not current_build().target.avoids_delays
+
     def append(self, step: Loop | Call, written: Sequence[Buffer]) -> None:
+        waits = (k for view in step.reads() for k in self.writers.get(view.buffer, ()))
+        self.depths.append(self.depth_after(waits))
         for buffer in written:
             self.writers.setdefault(buffer, []).append(len(self.steps))
         self.steps.append(step)

@@ -48,7 +48,7 @@ class Store(NamedTuple):
     # Or how values combine along the summed axes: "add", "max" or "min". With "cumsum" and
     # "cumprod" there is one such axis, and the total so far is stored at each step along it.
     how: str = "set"
-    offsets: int | None = None  # for "scatter", which adds: a term that moves the place further on
+    offsets: int | None = None  # for a scatter: a term that moves the place further on
 
 
 @dataclass(eq=False)
@@ -74,7 +74,7 @@ class Loop:
     @property
     def scatters(self) -> bool:
         """Whether several of its cells may be added to one place."""
-        return any(store.how == "scatter" for store in self.stores)
+        return any(store.offsets is not None for store in self.stores)
 
     def term(self, term: Term) -> int:
         return self.terms.setdefault(term, len(self.terms))

@@ -42,7 +42,9 @@ class Program(Protocol):
 class Target(ABC):
     """One is made for each family of programs that never run together, and so may share memory."""
 
-    gates_sums = False  # see `product`
+    name: str  # of its device
+    avoids_delays = False  # whether a wave costs more than reading memory twice
+    adds_by_gate = False  # whether a product adds a part to its result for each gate along its sum
 
     @abstractmethod
     def chunks(self, x: Expr, axes: list[int]) -> int:
@@ -56,9 +58,13 @@ class Target(ABC):
     def product(self, a: Expr, b: Expr, summed: list[int], gate: Expr | None) -> Expr | None:
         """`(a * b).sum(summed, keepdims=True)` in tiles, or None if a plain reduction is as good.
 
-        All have one shape. Rows of `a` where `gate` is false need not be computed. With
-        `gates_sums` it may vary along the summed axes too, and must turn its products into zeros.
+        All have one shape. Rows of `a` where `gate` is false need not be computed. It
+        may vary along the summed axes too, and must then turn its products into zeros.
         """
+
+    @abstractmethod
+    def scatter_add(self, x: Expr, offsets: Expr, strides: Ints, shape: Ints) -> Expr:
+        """`views.scatter`, in a way that does not drift and gives the same bits at every run."""
 
     def waves(self, steps: Sequence[Loop | Call]) -> list[Wave]:
         """The groups of steps that may run at once: here none, and with `waves.gather` all."""

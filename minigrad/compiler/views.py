@@ -98,6 +98,23 @@ def laid_out(x: Expr, order: Sequence[int] | None = None) -> Expr:
     return node("copy", (x,), x.shape, x.dtype, strides)
 
 
+def split(x: Expr, axis: int, parts: int) -> Expr:
+    """With a new first axis, which counts equal parts of `axis`."""
+    shape = [*x.shape]
+    shape[axis] //= parts
+    return view(x, (parts, *shape), (shape[axis] * x.strides[axis], *x.strides))
+
+
+def packed(x: Expr, order: Sequence[int]) -> Expr:
+    """`laid_out`, but what a broadcast repeats is stored once."""
+    return broadcast(laid_out(distinct(x), order), x.shape)
+
+
+def distinct(x: Expr) -> Expr:
+    """Without what a broadcast repeats."""
+    return x[tuple(slice(None if stride else 1) for stride in x.strides)]
+
+
 def assemble(
     base: Operand,
     pieces: Sequence[tuple[Any, Expr]],
@@ -173,8 +190,11 @@ def gather(x: Expr, offsets: Expr) -> Expr:
     return node("gather", (x, broadcast(offsets, x.shape)), x.shape, x.dtype)
 
 
-def scatter_add(x: Expr, offsets: Expr, strides: Ints, shape: Ints) -> Expr:
-    """Zeros of `shape`, plus each cell of `x` at the place that `strides` and `offsets` give."""
+def scatter(x: Expr, offsets: Expr, strides: Ints, shape: Ints, how: str = "scatter") -> Expr:
+    """Zeros of `shape`, plus each cell of `x` at the place that `strides` and `offsets` give.
+
+    With "scatter_max", which only a card has, a place keeps its largest value instead.
+    """
     if not is_native(x.dtype):
         raise Unsupported
-    return node("scatter_add", (x, broadcast(offsets, x.shape)), shape, x.dtype, None, strides)
+    return node("scatter", (x, broadcast(offsets, x.shape)), shape, x.dtype, None, (strides, how))

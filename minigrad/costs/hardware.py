@@ -13,9 +13,11 @@ import numpy as np
 
 from minigrad.autograd.interpreter import Evaluator
 from minigrad.costs.steps import Step
-from minigrad.engine import Tensor
+from minigrad.engine import CPU, Tensor, read_device
 from minigrad.kernels import use_kernels
+from minigrad.kernels.cuda import driver
 from minigrad.ops import activation, elementary
+from minigrad.ops.creation import ones
 from minigrad.ops.functions import log_softmax, softmax
 from minigrad.ops.nn.linear import linear
 
@@ -44,15 +46,23 @@ class Hardware:
 
     @staticmethod
     @functools.cache
-    def measure() -> Hardware:
-        """This machine, timed on the float32 kernels that layers use. Later calls reuse it."""
-        square, tiny = (Tensor(np.ones((n, n), np.float32)) for n in (384, 4))
-        a, b = (Tensor(np.ones(1 << 22, np.float32)) for _ in range(2))  # beyond most caches
+    def measure(device: str = "cpu") -> Hardware:
+        """This machine's CPU or card, timed on layers' float32 kernels. Later calls reuse it."""
+        on_cpu = read_device("Hardware.measure", device) == CPU
+        side, cells = (384, 1 << 22) if on_cpu else (1024, 1 << 24)  # beyond most caches
+
+        wait: Callable[[], object] = driver.wait
+
+        def seconds(run: Callable[[], object]) -> float:
+            return _quickest(run if on_cpu else lambda: (run(), wait()))
+
         with Evaluator(), use_kernels("auto"):
-            return MeasuredHardware(
-                flops_per_second=2 * 384**3 / _quickest(lambda: linear(square, square)),
-                bytes_per_second=3 * a.data.nbytes / _quickest(lambda: a + b),
-                seconds_per_op=_quickest(lambda: linear(tiny, tiny)),
+            square, tiny = (ones((n, n), np.float32, device=device) for n in (side, 4))
+            a, b = (ones(cells, np.float32, device=device) for _ in range(2))
+            return (MeasuredHardware if on_cpu else Hardware)(
+                flops_per_second=2 * side**3 / seconds(lambda: linear(square, square)),
+                bytes_per_second=3 * a.data.nbytes / seconds(lambda: a + b),
+                seconds_per_op=seconds(lambda: linear(tiny, tiny)),
             )
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from minigrad.autograd.device import device_of, on_card, to_device
 from minigrad.autograd.spec import check_dtype
 from minigrad.autograd.tensor import (
     GRAD,
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 class TensorAttributes:
     @property
     def data(self: Any) -> NDArray[Any]:
-        """The live array. Writing to it goes round every check."""
+        """The live array, which on the card is CuPy's. Writing to it goes round every check."""
         array: NDArray[Any] | Spec = array_of(self)
         return array.read() if isinstance(array, Spec) else array
 
@@ -32,14 +33,16 @@ class TensorAttributes:
         is_tensor = isinstance(value, Tensor)
         array = array_of(value) if is_tensor else to_array("Tensor.data", value, copy=None)
         check_dtype("Tensor.data", array.dtype, needs_grad(self))
-        if array.shape == self.shape and array.dtype == self.dtype:
+        if not is_tensor and not on_card(array):  # a NumPy array goes where the Tensor is
+            array = to_device(array, self.device)
+        if (array.shape, array.dtype, device_of(array)) == (self.shape, self.dtype, self.device):
             assign(self, array)
         elif self.is_leaf:  # the old record and gradient no longer describe it
             make_leaf(self, array, needs_grad(self))
         else:
             raise ValueError(
                 f"Tensor.data: expected {self.dtype} {self.shape}, got {array.dtype} "
-                f"{array.shape}. Only a leaf can change its shape or dtype."
+                f"{array.shape}. Only a leaf can change its shape, dtype or device."
             )
 
     @property
@@ -50,7 +53,7 @@ class TensorAttributes:
     @grad.setter
     def grad(self: Any, value: Any) -> None:
         if value is not None and value is not held_grad(self):
-            value = as_tensor(value).astype(self.dtype)  # a copy, so that it owns its array
+            value = as_tensor(value).to(self.device).astype(self.dtype)  # a copy of its own
             if value.shape != self.shape:
                 raise ValueError(f"Tensor.grad: expected shape {self.shape}, got {value.shape}.")
         assign_grad(self, value)

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from minigrad.autograd.backward import backward
+from minigrad.autograd.device import CPU, to_host
 from minigrad.autograd.tensor import ensure_record, held_array, leaf_state
 from minigrad.engine import Record, Size, Spec, Tensor, active, read_only, wrap
 from minigrad.frontend import hints, idioms, numpy_hooks, scipy_calls, writing
@@ -23,7 +24,7 @@ from minigrad.frontend.attributes import TensorAttributes
 from minigrad.frontend.grad_mode import check_can_drop_grad
 from minigrad.frontend.recovery import recovering
 from minigrad.frontend.user_ops import InUserRule
-from minigrad.ops import index, shape
+from minigrad.ops import creation, index, shape
 from minigrad.ops.registry import FUNCTIONS
 from minigrad.ops.views import VIEW_BASES, as_row
 
@@ -100,7 +101,7 @@ def _values(tensor: Tensor) -> NDArray[Any]:
     if tensor.requires_grad and any(active(InUserRule)):
         mend = "Compute with the array itself."
         check_can_drop_grad(tensor, "Reading values in a backward rule", mend)
-    return tensor.data
+    return to_host(tensor.data)  # type: ignore[no-any-return]
 
 
 class TensorMethods(TensorAttributes):
@@ -141,7 +142,7 @@ class TensorMethods(TensorAttributes):
     copy, astype, clip, round = map(_method, (np.copy, np.astype, np.clip, np.round))
     T, mT = property(_method(np.transpose)), property(_method(np.matrix_transpose))
     backward = recovering(backward)
-    detach, flatten = shape.detach, shape.flatten
+    detach, flatten, to = shape.detach, shape.flatten, creation.to
     sort = hints.explained(writing.sort)
 
     def reshape(self: Any, *sizes: Any, order: str = "C") -> Tensor:
@@ -181,7 +182,7 @@ class TensorMethods(TensorAttributes):
         ensure_record(self).owner = weakref.ref(self)
 
     def numpy(self: Any) -> NDArray[Any]:
-        """A copy of the values."""
+        """A copy of the values, on the host."""
         return _values(self).copy()
 
     def tolist(self: Any) -> Any:
@@ -209,13 +210,13 @@ class TensorMethods(TensorAttributes):
         return bool((self == value).any())
 
     def __bool__(self: Any) -> bool:
-        return bool(self.data)
+        return bool(to_host(self.data))
 
     def __int__(self: Any) -> int:
         return int(self.item())
 
     def __index__(self: Any) -> int:
-        return operator.index(self.data)
+        return operator.index(to_host(self.data))
 
     def __format__(self: Any, spec: str) -> str:
         return format(self.item(), spec) if spec else str(self)
@@ -228,12 +229,13 @@ class TensorMethods(TensorAttributes):
         if scipy_calls.is_choosing_a_library():
             return np.empty(0, self.dtype)
         check_can_drop_grad(self, "Converting to a NumPy array")
-        return np.array(read_only(self.data), dtype, copy=copy is not False)
+        return np.array(read_only(to_host(self.data)), dtype, copy=copy is not False)
 
     def __dlpack__(self: Any, **options: Any) -> Any:
         """For `np.from_dlpack` and `torch.from_dlpack`. They get a copy, which they may write."""
         check_can_drop_grad(self, "Exporting by DLPack", "For the values alone, use .detach().")
-        array = read_only(self.data) if options.get("copy") is False else self.data.copy()
+        values = to_host(self.data)
+        array = read_only(values) if options.get("copy") is False else values.copy()
         return array.__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
@@ -243,18 +245,20 @@ class TensorMethods(TensorAttributes):
         """Copies and pickles are new leaves."""
         if not self.is_leaf:
             raise RuntimeError("Only a leaf can be copied or pickled. Use .copy() or .detach().")
-        grad = None if self.grad is None else wrap(self.grad.numpy())
+        grad = None if self.grad is None else wrap(self.grad.data.copy())
         return type(self), (self.data, self.requires_grad), leaf_state(self.name, grad)
 
     def __repr__(self: Any) -> str:
         prefix = f"{type(self).__name__}("
         if isinstance(array := held_array(self), Spec):
             return f"{prefix}{array})"
-        parts = [np.array2string(array, separator=", ", prefix=prefix)]
+        parts = [np.array2string(to_host(array), separator=", ", prefix=prefix)]
         if self.size == 0:
             parts.append(f"shape={self.shape}")
         if self.dtype not in (np.float64, np.int64, np.bool_):
             parts.append(f"dtype={self.dtype}")
+        if self.device != CPU:
+            parts.append(f"device={self.device!r}")
         if self.requires_grad:
             parts.append("requires_grad=True")
         if self.name is not None:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.autograd.convert import is_pandas
+from minigrad.autograd.device import on_card, to_host
 from minigrad.engine import Tensor, context, read_only
 from minigrad.frontend import scipy_calls, writing
 from minigrad.frontend.grad_mode import Unpriced, check_can_drop_grad
@@ -55,7 +56,9 @@ def has_own_hook(value: object) -> bool:
     pandas does not count: it would ask us in turn.
     """
     hook = getattr(type(value), "__array_ufunc__", _ARRAY_UFUNC)
-    return hook is not _ARRAY_UFUNC and not isinstance(value, Tensor) and not is_pandas(value)
+    return hook is not _ARRAY_UFUNC and not (
+        isinstance(value, Tensor) or on_card(value) or is_pandas(value)
+    )
 
 
 def array_function(self: Tensor, function: Any, types: Any, args: Any, kwargs: Keywords) -> Any:
@@ -149,7 +152,7 @@ def _leave_to_numpy(function: Any, name: str, args: Any, kwargs: Keywords, write
         if isinstance(value, Tensor):
             if function not in _BLIND:
                 check_can_drop_grad(value, f"{call} has no backward rule: it", mend)
-            return read_only(value.data)
+            return read_only(to_host(value.data))
         if isinstance(value, (str, bytes)) or not isinstance(value, Sequence):
             return value
         return (tuple if isinstance(value, tuple) else list)(map(unwrap, value))

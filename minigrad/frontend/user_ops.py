@@ -11,6 +11,7 @@ from typing import Any, Literal, NoReturn, overload
 
 import numpy as np
 
+from minigrad.autograd.device import to_host
 from minigrad.autograd.interpreter import Evaluator, Interpreter, OnArrays, active
 from minigrad.autograd.rules import read_only, rule_name
 from minigrad.autograd.signature import Settings, Signature
@@ -84,7 +85,7 @@ class UserOp(FormulaOp[Arguments, Result]):
                 ) from error
             reason = f"{self.name}: its backward rule needs real values: {error}"
         context.interpreter.note(Unpriced(f"the backward rule of {self.name} could not be counted"))
-        if context.interpreter.has_values:  # `jit` has given up, and left real arrays
+        if context.interpreter.has_values:  # they are on the card, or `jit` has given up
             given, settings = map_leaves(_bare, (tuple(arguments), settings))
             with OnArrays():
                 return [wrap(grad) for grad in self.run_backward(indices, given, settings)]
@@ -242,11 +243,11 @@ def _was_not_kept(argument: Any) -> bool:
 
 
 def _array(value: Any) -> Any:
-    return value.data if isinstance(value, Tensor) else to_array("op", value, copy=None)
+    return to_host(value.data if isinstance(value, Tensor) else to_array("op", value, copy=None))
 
 
 def _bare(value: Any) -> Any:
-    return array_of(value) if isinstance(value, Tensor) else value
+    return to_host(array_of(value)) if isinstance(value, Tensor) else value
 
 
 def _protect(argument: Any) -> Any:

@@ -57,11 +57,6 @@ def _correlate(patches: Expr, weight: Expr, mask: Expr | None) -> Expr:
     return out.reshape(*out.shape[:-2], math.prod(out.shape[-2:]))
 
 
-def _check_gradient_mask(mask: Expr | None) -> None:
-    if mask is not None and not current_build().target.gates_sums:
-        raise Unsupported
-
-
 def contiguous(array: Expr) -> Expr:
     return array
 
@@ -84,7 +79,6 @@ def conv(
 
 
 def conv_grad_weight(grad: Expr, x: Expr, window: Window, groups: int, mask: Expr | None) -> Expr:
-    _check_gradient_mask(mask)
     rank, y = x.ndim - 2, _grouped(views.laid_out(grad), groups)
     patches = _grouped(_windows(views.recomputed(x), window), groups)  # as after batch norm
     y = y[(..., *[None] * rank, slice(None), None, slice(None))]
@@ -111,7 +105,6 @@ def conv_grad_input(
     grad: Expr, weight: Expr, window: Window, groups: int, mask: Expr | None
 ) -> Expr:
     """A convolution of the padded gradient for each phase, with the taps reversed."""
-    _check_gradient_mask(mask)
     rank, shape = grad.ndim - 2, (len(grad), *window.in_shape, weight.shape[-2] * groups)
     axes = [list(_phases(n, k, s, d, pair[0])) for n, _, k, s, d, pair in zip(*window)]
     widths = []
@@ -195,7 +188,7 @@ def _at_each_tap(y: Expr, window: Window) -> Expr:
 def max_pool_grad(grad: Expr, winners: Expr, window: Window) -> Expr:
     size, rank = window.size, len(window.size)
     numbers = np.arange(math.prod(size), dtype=np.int32).reshape(*size, 1)
-    y = views.laid_out(_at_each_tap(grad, window))
+    y = _at_each_tap(grad if current_build().target.avoids_delays else views.laid_out(grad), window)
     winners = views.broadcast(
         _at_each_tap(winners, window), np.broadcast_shapes(y.shape, numbers.shape)
     )

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from minigrad.engine import ArrayLike, Tensor, as_tensor, at_least, upkeep
+from minigrad.engine import ArrayLike, Tensor, as_constant, as_tensor, at_least, upkeep
 from minigrad.kernels.window import per_axis
 from minigrad.nn.function_layer import FunctionLayer
 from minigrad.nn.images import read_format
@@ -83,10 +83,10 @@ def adaptive_max_pool2d(
     for axis, count in reversed(_counts(name, x, output_size, data_format, 2).items()):
         n = x.shape[axis]
         with upkeep():
-            edges = arange(count)[:, None] * n
+            edges = as_constant(arange(count))[:, None] * n
             starts, lasts = edges // count, (edges + (n - 1)) // count
             # A short window repeats its last cell, which cannot win as it comes later.
-            windows = minimum(starts + arange((n + 2 * count - 2) // count), lasts)
+            windows = minimum(starts + as_constant(arange((n + 2 * count - 2) // count)), lasts)
             starts = starts.reshape(count, *[1] * (x.ndim - 1 - axis))
         x = take_along_axis(x, starts + take(x, windows, axis).argmax(axis + 1), axis)
     return x

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from minigrad.engine import ArrayLike, Shape, Tensor, as_tensor, same, same_shape
+from minigrad.engine import ArrayLike, Shape, Tensor, as_constant, as_tensor, same, same_shape
 from minigrad.frontend import check_choice
 from minigrad.nn import init
 from minigrad.nn.layer import DType, Layer, shape_error
@@ -63,7 +63,11 @@ class Gated(Layer):
             raise TypeError(f"{name}: the state is a pair (h, c), got {type(hx).__name__}.")
         for part, width in zip(parts, (self.proj_size or self.hidden_size, self.hidden_size)):
             shape = (*leading, width)
-            state.append(zeros(shape, dtype) if part is None else as_tensor(part))
+            state.append(
+                as_constant(zeros(shape, dtype, device=x.device))
+                if part is None
+                else as_tensor(part)
+            )
             if not same_shape(state[-1].shape, shape):
                 expected = f"a state of shape {shape} for an input of shape {x.shape}"
                 raise shape_error(name, expected, state[-1])

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.autograd.tensor import ensure_record
-from minigrad.engine import ArrayLike, Shape, Tensor, as_tensor, upkeep
+from minigrad.engine import ArrayLike, Shape, Tensor, as_constant, as_tensor, upkeep
 from minigrad.frontend import require
 from minigrad.nn.activation import maybe_inplace
 from minigrad.nn.function_layer import FunctionLayer
@@ -48,10 +48,10 @@ def _drop(x: Tensor, draws: Shape, p: float, training: bool, inplace: bool) -> T
         return x
     with upkeep():
         # Drawn in one dtype for all, so that a check in float64 sees the mask of a float32 run.
-        kept = rand(draws, np.float32) >= p
+        kept = (rand(draws, np.float32) >= p).to(x.device)
         factors = kept * np.result_type(x.dtype, 0.0).type(1 / (1 - p) if p < 1 else 0)
         ensure_record(factors)  # a leaf that is made as upkeep counts towards peak memory
-    return maybe_inplace(x, x * factors, inplace)
+    return maybe_inplace(x, x * as_constant(factors), inplace)
 
 
 class _Dropout(FunctionLayer):

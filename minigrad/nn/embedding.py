@@ -1,6 +1,6 @@
 """From integers to vectors: looking up rows of a table, and one-hot codes."""
 
-from minigrad.engine import ArrayLike, Tensor, as_tensor, context
+from minigrad.engine import ArrayLike, Tensor, as_constant, as_tensor, context
 from minigrad.frontend import Cut, no_grad
 from minigrad.nn import init
 from minigrad.nn.layer import DType, Layer, check_supported
@@ -26,14 +26,16 @@ def one_hot(tensor: ArrayLike, num_classes: int = -1) -> Tensor:
             [0, 0, 1]])
     """
     if num_classes == -1:
-        labels = _read_indices("one_hot", tensor).data
+        labels = _read_indices("one_hot", tensor).numpy()
         if labels.size == 0:
             raise ValueError("one_hot: there are no labels to tell num_classes from. Pass it.")
         num_classes = max(int(labels.max()), 0) + 1
     column = one_hot_indices(_read_indices("one_hot", tensor), count=num_classes, error=ValueError)[
         ..., None
     ]
-    return equal(column, arange(read_shape("one_hot", num_classes, least=1)[0])).astype("int64")
+    return equal(
+        column, as_constant(arange(read_shape("one_hot", num_classes, least=1)[0]))
+    ).astype("int64")
 
 
 def _read_padding_idx(name: str, padding_idx: int | None, rows: int) -> int | None:

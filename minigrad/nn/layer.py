@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from minigrad.engine import Shape, Tensor
+from minigrad.engine import Shape, Tensor, read_device
 from minigrad.frontend import read_int
 from minigrad.nn.module import Module
 from minigrad.nn.parameter import Parameter
@@ -41,8 +41,9 @@ class Layer(Module):
 
     def _new_parameter(self, shape: Shape, device: object, dtype: DTypeLike | None) -> Parameter:
         """Zeros, for `reset_parameters` to fill."""
-        check_device(type(self).__name__, device)
-        return Parameter(zeros(shape, "float32"), dtype=dtype)
+        return Parameter(
+            zeros(shape, "float32", device=read_device(type(self).__name__, device)), dtype=dtype
+        )
 
     def _read_size(self, argument: str, value: Any) -> int:
         return read_int(type(self).__name__, argument, value)
@@ -59,11 +60,6 @@ class Layer(Module):
 def _is_default(value: Any, default: Any) -> bool:
     per_axis = value if isinstance(value, tuple) else (value,)
     return all(np.array_equal(part, default) for part in per_axis)
-
-
-def check_device(name: str, device: object) -> None:
-    if device is not None and str(device) != "cpu":
-        raise ValueError(f"{name}: the only device is 'cpu', got {device!r}.")
 
 
 def check_supported(

@@ -11,7 +11,17 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from minigrad.engine import ArrayLike, Tensor, active, as_tensor, context
+from minigrad.autograd.tensor import make_leaf
+from minigrad.engine import (
+    ArrayLike,
+    Tensor,
+    active,
+    array_of,
+    as_tensor,
+    context,
+    read_device,
+    upkeep,
+)
 from minigrad.frontend import is_intercepted, recovering
 from minigrad.frontend.hints import explain_attributes
 from minigrad.nn import state, unregistered
@@ -296,6 +306,17 @@ class Module:
 
     def eval(self: Self) -> Self:
         return self.train(False)
+
+    def to(self: Self, device: str) -> Self:
+        """Move the parameters, their gradients and the buffers to "cpu" or "cuda", in place."""
+        device = read_device("to", device)
+        for tensor in (*self.parameters(), *self.buffers()):
+            if tensor.device != device:
+                with upkeep():
+                    grad, moved = tensor.grad, array_of(tensor.to(device))
+                    make_leaf(tensor, moved, tensor.requires_grad)
+                    tensor.grad = grad
+        return self
 
     def requires_grad_(self: Self, requires_grad: bool = True) -> Self:
         """Thaw or, with False, freeze every parameter."""

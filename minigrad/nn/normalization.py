@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from minigrad.autograd.spec import Shape, same, same_shape
-from minigrad.engine import ArrayLike, Tensor, array_of, as_tensor, assign, upkeep
+from minigrad.engine import ArrayLike, Tensor, array_of, as_tensor, assign, read_device, upkeep
 from minigrad.nn import init
 from minigrad.nn.images import read_format
 from minigrad.nn.layer import DType, Layer, check_floats, shape_error
@@ -71,7 +71,9 @@ class ChannelNorm(Norm):
         self.data_format = read_format(type(self).__name__, data_format, self._rank)
         for name, start in _STATISTICS.items():
             shape, kind = ((), "int64") if name == "num_batches_tracked" else (num_features, dtype)
-            tensor = full(shape, start, kind or "float32")
+            tensor = full(
+                shape, start, kind or "float32", device=read_device(type(self).__name__, device)
+            )
             self.register_buffer(name, tensor if track_running_stats else None)
         super().reset_parameters()
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from minigrad.engine import Tensor, assign, to_array
+from minigrad.engine import Tensor, assign, to_array, to_host
 
 MOST_LISTED = 8  # of one kind of fault, in an error message
 
@@ -21,7 +21,7 @@ class IncompatibleKeys(NamedTuple):
 
 
 def snapshot(tensors: Mapping[str, Tensor]) -> dict[str, NDArray[Any]]:
-    arrays = {key: np.array(tensor.data, order="C") for key, tensor in tensors.items()}
+    arrays = {key: np.array(to_host(tensor.data), order="C") for key, tensor in tensors.items()}
     for array in arrays.values():
         array.setflags(write=False)
     return arrays
@@ -76,7 +76,7 @@ def _read_all(
 
 def _read(value: Any, tensor: Tensor) -> NDArray[Any]:
     values = value.detach() if hasattr(value, "detach") else value
-    array = to_array("load_state_dict", values, copy=None)
+    array = to_host(to_array("load_state_dict", values, copy=None))
     if array.shape == (1,) and tensor.shape == ():  # some writers cannot store a scalar
         array = array.reshape(())
     is_whole = (array.dtype.kind, tensor.dtype.kind) == ("f", "i") and not (array % 1).any()

@@ -4,12 +4,12 @@ import copy
 import math
 from typing import Any
 
-from minigrad.engine import ArrayLike, Tensor
+from minigrad.engine import ArrayLike, Tensor, read_device
 from minigrad.frontend import arguments_in
 from minigrad.nn import init
 from minigrad.nn.activation import relu
 from minigrad.nn.containers import ModuleList
-from minigrad.nn.layer import DType, Layer, check_device
+from minigrad.nn.layer import DType, Layer
 from minigrad.nn.module import Module
 from minigrad.nn.normalization import LayerNorm
 from minigrad.nn.transformer_layers import (
@@ -159,5 +159,5 @@ class Transformer(Module):
         sz: int, device: object = None, dtype: DType = None
     ) -> Tensor:
         """The causal mask as floats to add: -inf above the diagonal, and 0 elsewhere."""
-        check_device("generate_square_subsequent_mask", device)
-        return triu(full((sz, sz), -math.inf, dtype or "float32"), 1)
+        device = read_device("generate_square_subsequent_mask", device)
+        return triu(full((sz, sz), -math.inf, dtype or "float32", device=device), 1)

@@ -6,7 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.engine import ArrayLike, Size, Tensor, as_tensor, at_least, is_open, upkeep
+from minigrad.engine import (
+    ArrayLike,
+    Size,
+    Tensor,
+    as_constant,
+    as_tensor,
+    at_least,
+    is_open,
+    upkeep,
+)
 from minigrad.frontend import require
 from minigrad.kernels import smaller
 from minigrad.nn.function_layer import FunctionLayer
@@ -94,7 +103,9 @@ def _scaled(n: Size, factor: float) -> Size:
 
 def _nearest(x: Tensor, axis: int, count: Size, step: float) -> Tensor:
     with upkeep():  # in float32, whose rounding decides some cells in PyTorch
-        cells = minimum((arange(count, dtype=np.float32) * step).astype(np.intp), x.shape[axis] - 1)
+        cells = minimum(
+            (as_constant(arange(count, dtype=np.float32)) * step).astype(np.intp), x.shape[axis] - 1
+        )
     return take(x, cells, axis)
 
 
@@ -103,9 +114,9 @@ def _linear(x: Tensor, axis: int, count: Size, step: float, align_corners: bool)
     with upkeep():
         if align_corners:
             step = last / (count - smaller(count - 1, 1))  # count - 1 gaps, but at least 1
-            places = arange(count, dtype=float) * step
+            places = as_constant(arange(count, dtype=float)) * step
         else:
-            places = clip((arange(count, dtype=float) + 0.5) * step - 0.5, 0, last)
+            places = clip((as_constant(arange(count, dtype=float)) + 0.5) * step - 0.5, 0, last)
         below = places.astype(np.intp)
         above = minimum(below + 1, last)
         share = (places - below).astype(x.dtype).reshape(count, *[1] * (x.ndim - 1 - axis))

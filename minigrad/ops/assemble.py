@@ -72,7 +72,7 @@ def tensors(name: str, arrays: Iterable[ArrayLike]) -> list[Tensor]:
     def joined(a: Any) -> Tensor:
         if isinstance(a, (list, tuple)) and a:
             return stack([joined(each) for each in a])
-        return Tensor(a, dtype=dtype) if type(a) in NUMBERS else as_tensor(a)
+        return as_tensor(np.array(a, dtype)) if type(a) in NUMBERS else as_tensor(a)
 
     return [joined(a) for a in entries]
 

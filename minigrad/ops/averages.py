@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.engine import ArrayLike, Tensor, as_tensor, same_shape
-from minigrad.ops.creation import full
+from minigrad.ops.creation import ones_like
 from minigrad.ops.logic import isnan
 from minigrad.ops.reduce import count, kept_shape
 from minigrad.ops.registry import implements
@@ -34,7 +34,7 @@ def average(
     axes = read_axes("average", axis, x.ndim)
     if weights is None:
         mean = x.mean(axes, keepdims=keepdims)
-        return (mean, full(mean.shape, 1, mean.dtype) * count(x, axes)) if returned else mean
+        return (mean, ones_like(mean) * count(x, axes)) if returned else mean
     w = as_tensor(weights)
     if w.shape != x.shape:
         if not same_shape(w.shape, tuple(x.shape[i] for i in axes)):

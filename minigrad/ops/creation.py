@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,9 +12,24 @@ from numpy.typing import DTypeLike
 from minigrad.autograd.convert import join_tensors
 from minigrad.autograd.open_size import as_size
 from minigrad.autograd.spec import Shape, Size, Spec, broadcast, check_dtype, is_open
-from minigrad.engine import Array, ArrayLike, Tensor, array_of, as_tensor, context, to_array, wrap
+from minigrad.engine import (
+    CPU,
+    Array,
+    ArrayLike,
+    Settings,
+    Tensor,
+    array_of,
+    as_constant,
+    as_tensor,
+    context,
+    device_of,
+    read_device,
+    to_array,
+    to_device,
+    wrap,
+)
 from minigrad.ops.formula_op import FormulaOp
-from minigrad.ops.registry import Sizes, implements, op
+from minigrad.ops.registry import Sizes, implements, like_input, op
 
 __all__ = [
     "arange",
@@ -75,6 +90,7 @@ def create(
     shape: Sizes,
     dtype: DTypeLike | None,
     requires_grad: bool = False,
+    device: str | None = None,
     floats_only: bool = False,
 ) -> Tensor:
     """A new leaf from `make(shape=, dtype=)`, once those are checked."""
@@ -82,7 +98,30 @@ def create(
     check_dtype(name, dtype, requires_grad)
     if floats_only and dtype.kind != "f":
         raise TypeError(f"{name}: expected a float dtype, got {dtype}.")
-    return wrap(array_of(make(shape=shape, dtype=dtype)), requires_grad=bool(requires_grad))
+    device, made = read_device(name, device), make(shape=shape, dtype=dtype)
+    made = made if device == CPU else to(made, device)
+    return wrap(array_of(made), requires_grad=bool(requires_grad))
+
+
+class _Move(FormulaOp[..., Tensor]):
+    def run(self, values: Sequence[Any], settings: Settings) -> tuple[Any, Any]:
+        return to_device(values[0], settings["device"]), None
+
+
+def _unmoved(x: Array, *, device: str) -> Array:
+    """A program has all its values on one device, and moves only its inputs and outputs."""
+    return x
+
+
+to_op = _Move(_unmoved, "to", elementwise=True, counted=False, keeps=())
+to_op.backward("x")(lambda grad, out, x, device: grad)  # the engine moves it
+to_op.shape(like_input)
+
+
+def to(self: Tensor, device: str) -> Tensor:
+    """A copy on "cpu" or "cuda" that gradients flow through, unless it is there already."""
+    device = read_device("to", device)
+    return self if device == self.device else to_op(self, device=device)
 
 
 @source
@@ -114,18 +153,30 @@ def tri(*, k: int, shape: Shape, dtype: np.dtype[Any]) -> Array:
     return np.tri(shape[0], shape[1], k, dtype)
 
 
-def zeros(shape: Sizes, dtype: DTypeLike | None = None, requires_grad: bool = False) -> Tensor:
+def zeros(
+    shape: Sizes,
+    dtype: DTypeLike | None = None,
+    requires_grad: bool = False,
+    *,
+    device: str | None = None,
+) -> Tensor:
     """Zeros; float64 unless told otherwise.
 
     >>> mg.zeros((1, 2), "float32")
     Tensor([[0., 0.]], dtype=float32)
     """
-    return create("zeros", partial(full_op, 0), shape, dtype, requires_grad)
+    return create("zeros", partial(full_op, 0), shape, dtype, requires_grad, device)
 
 
-def ones(shape: Sizes, dtype: DTypeLike | None = None, requires_grad: bool = False) -> Tensor:
+def ones(
+    shape: Sizes,
+    dtype: DTypeLike | None = None,
+    requires_grad: bool = False,
+    *,
+    device: str | None = None,
+) -> Tensor:
     """Ones; float64 unless told otherwise."""
-    return create("ones", partial(full_op, 1), shape, dtype, requires_grad)
+    return create("ones", partial(full_op, 1), shape, dtype, requires_grad, device)
 
 
 def full(
@@ -133,14 +184,16 @@ def full(
     fill_value: ArrayLike,
     dtype: DTypeLike | None = None,
     requires_grad: bool = False,
+    *,
+    device: str | None = None,
 ) -> Tensor:
     """Copies of `fill_value`, whose dtype is the default."""
     dtype = as_tensor(fill_value).dtype if dtype is None else dtype
     if isinstance(fill_value := join_tensors(fill_value), Tensor) and not requires_grad:
         stretched: Any = np.broadcast_to(fill_value, read_shape("full", shape))
-        return as_tensor(stretched.astype(dtype))
+        return as_tensor(stretched.astype(dtype)).to(device or fill_value.device)
     return create(
-        "full", partial(full_op, to_array("full", fill_value)), shape, dtype, requires_grad
+        "full", partial(full_op, to_array("full", fill_value)), shape, dtype, requires_grad, device
     )
 
 
@@ -150,10 +203,12 @@ def eye(
     k: int = 0,
     dtype: DTypeLike | None = None,
     requires_grad: bool = False,
+    *,
+    device: str | None = None,
 ) -> Tensor:
     """An N by M matrix with ones on diagonal `k`."""
     shape = (N, N if M is None else M)
-    return create("eye", partial(eye_op, k=k), shape, dtype, requires_grad)
+    return create("eye", partial(eye_op, k=k), shape, dtype, requires_grad, device)
 
 
 def arange(
@@ -162,6 +217,8 @@ def arange(
     step: float | Tensor = 1,
     dtype: DTypeLike | None = None,
     requires_grad: bool = False,
+    *,
+    device: str | None = None,
 ) -> Tensor:
     """Numbers from `start` up to, but not including, `stop`.
 
@@ -178,7 +235,7 @@ def arange(
     length = -(-span // ends[2]) if is_open(span) else max(math.ceil(span / ends[2]), 0)
     if dtype is None:
         dtype = np.result_type(int, *(n for n in ends if not is_open(n)))
-    return create("arange", partial(arange_op, ends=ends), length, dtype, requires_grad)
+    return create("arange", partial(arange_op, ends=ends), length, dtype, requires_grad, device)
 
 
 def linspace(
@@ -188,6 +245,8 @@ def linspace(
     endpoint: bool = True,
     dtype: DTypeLike | None = None,
     requires_grad: bool = False,
+    *,
+    device: str | None = None,
 ) -> Tensor:
     """`num` evenly spaced numbers from `start` to `stop`. Gradients flow back to both."""
     start, stop = join_tensors(start), join_tensors(stop)
@@ -196,17 +255,18 @@ def linspace(
     shape = (num, *broadcast(*map(np.shape, given)))
     dtype = np.result_type(*given, 0.0) if dtype is None and len(shape) == 1 else dtype
     if any(isinstance(x, Tensor) for x in given) and not requires_grad:
-        return _between(*given, shape=shape, endpoint=endpoint, dtype=np.dtype(dtype))
+        points = _between(*given, shape=shape, endpoint=endpoint, dtype=np.dtype(dtype))
+        return points.to(device or points.device)
     ends = map(np.asarray, given)
     make = partial(linspace_op, *ends, endpoint=endpoint)
-    return create("linspace", make, shape, dtype, requires_grad)
+    return create("linspace", make, shape, dtype, requires_grad, device)
 
 
 def _between(start: Array, stop: Array, *, shape: Shape, endpoint: bool, dtype: Any) -> Tensor:
     (num,), inexact = read_shape("linspace", shape[0], what="num"), np.result_type(start, stop, 0.0)
     steps = num - bool(endpoint) if is_open(num) else max(num - bool(endpoint), 1)
     start, stop = (as_tensor(x).astype(inexact) for x in (start, stop))
-    k = arange(num).reshape((num,) + (1,) * (len(shape) - 1))
+    k = as_constant(arange(num)).reshape((num,) + (1,) * (len(shape) - 1))
     points: Array = np.where(k == steps, stop, k.astype(inexact) * ((stop - start) / steps) + start)
     return as_tensor((points if dtype.kind == "f" else points // 1).astype(dtype))
 
@@ -218,20 +278,20 @@ def like(a: Any, dtype: DTypeLike | None) -> tuple[Shape, DTypeLike]:
 
 def zeros_like(a: ArrayLike, dtype: DTypeLike | None = None, requires_grad: bool = False) -> Tensor:
     """Zeros with the shape and dtype of `a`."""
-    return zeros(*like(a, dtype), requires_grad)
+    return zeros(*like(a, dtype), requires_grad, device=device_of(a))
 
 
 @implements(np.zeros_like)
 def _numpy_zeros_like(
     a: Tensor, dtype: DTypeLike | None = None, *, shape: Sizes | None = None
 ) -> Tensor:
-    return zeros(a.shape if shape is None else shape, like(a, dtype)[1])
+    return zeros(a.shape if shape is None else shape, like(a, dtype)[1], device=a.device)
 
 
 @implements(np.ones_like)
 def ones_like(a: ArrayLike, dtype: DTypeLike | None = None, requires_grad: bool = False) -> Tensor:
     """Ones with the shape and dtype of `a`."""
-    return ones(*like(a, dtype), requires_grad)
+    return ones(*like(a, dtype), requires_grad, device=device_of(a))
 
 
 @implements(np.full_like)
@@ -240,4 +300,4 @@ def full_like(
 ) -> Tensor:
     """Copies of `fill_value` with the shape and dtype of `a`."""
     shape, dtype = like(a, dtype)
-    return full(shape, fill_value, dtype, requires_grad)
+    return full(shape, fill_value, dtype, requires_grad, device=device_of(a))

@@ -36,6 +36,17 @@ def norm_in_float64(x: Array, *, axes: Axes, keepdims: bool) -> Array:
     return np.sqrt(np.square(x.astype(np.float64)).sum(axes, keepdims=keepdims)).astype(x.dtype)
 
 
+def scaled_norm(x: Array, axes: Axes, keepdims: bool) -> Array:
+    """In float64, but with no float64 for each element, at which most cards are slow."""
+    peak = abs(x).max(axes, keepdims=True)
+    unit = np.where((peak > 0) & (peak < np.inf), peak, 1)
+    length = np.sqrt(np.square(x / unit).sum(axes, np.float64, keepdims=keepdims))
+    return length * unit.reshape(length.shape)
+
+
+norm_op.override("cuda")(lambda x, **named: scaled_norm(floats(x), **named).astype(floats(x).dtype))
+
+
 @norm_op.backward("x")
 def norm_backward(grad: Array, out: Array, x: Array, *, axes: Axes, keepdims: bool) -> Array:
     shape = kept_shape(x.shape, axes)

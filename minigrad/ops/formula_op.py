@@ -11,11 +11,13 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from minigrad.autograd.op import AnyOp, Arguments, F, Result, Rule
+from minigrad.autograd.signature import Settings
 from minigrad.autograd.spec import Spec, same_shape
 from minigrad.kernels import by_rows, compiles
 from minigrad.ops.errors import ExplainedOp
 
-Backend = Literal["numpy", "compiler"]
+# The arrays of NumPy or CuPy; or the compiler, for any Target or for the card's.
+Backend = Literal["numpy", "cupy", "compiler", "cuda"]
 
 
 @dataclass(eq=False, repr=False)
@@ -45,7 +47,7 @@ class FormulaOp(ExplainedOp[Arguments, Result]):
         return rule
 
     def override(self, backend: Backend) -> Callable[[F], F]:
-        """Attach what runs in place of the formula on NumPy's arrays, or in the compiler."""
+        """Attach what runs in place of the formula on one backend."""
 
         def attach(rule: F) -> F:
             self.overrides[backend] = rule
@@ -54,6 +56,15 @@ class FormulaOp(ExplainedOp[Arguments, Result]):
             return rule
 
         return attach
+
+    def compiled_form(self, target: Any) -> Rule:
+        """What runs on Exprs, for the Target of this name."""
+        return self.overrides.get(target) or self.overrides.get("compiler", self.formula)
+
+    def run_on_card(self, values: Sequence[Any], settings: Settings) -> tuple[Any, Any]:
+        from minigrad.ops import on_card  # It needs most of the ops, and only a card needs it.
+
+        return on_card.run(self, values, settings) or super().run_on_card(values, settings)
 
     def _fused(self, *inputs: Any, **settings: Any) -> Any:
         x = inputs[0]

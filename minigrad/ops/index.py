@@ -21,7 +21,19 @@ from minigrad.compiler import arrays as compiler_arrays
 from minigrad.compiler import views
 from minigrad.compiler.expr import Unsupported, memory_order
 from minigrad.compiler.formula import refuse
-from minigrad.engine import RUN, Array, Rule, Shape, Size, Spec, at_least, is_open, same, same_shape
+from minigrad.engine import (
+    RUN,
+    Array,
+    Rule,
+    Shape,
+    Size,
+    Spec,
+    as_constant,
+    at_least,
+    is_open,
+    same,
+    same_shape,
+)
 from minigrad.kernels import smaller
 from minigrad.ops.batching import Call, reshaped
 from minigrad.ops.creation import arange, zeros_like
@@ -353,7 +365,7 @@ def take_along_axis(arr: ArrayLike, indices: ArrayLike, axis: int | None = -1) -
             f"take_along_axis: expected indices with {arr.ndim} axes, got shape {indices.shape}."
         )
     index = [
-        indices if i == axis else arange(n).reshape((n,) + (1,) * (arr.ndim - 1 - i))
+        indices if i == axis else as_constant(arange(n)).reshape((n,) + (1,) * (arr.ndim - 1 - i))
         for i, n in enumerate(arr.shape)
     ]
     return gather(arr, tuple(index))
@@ -390,7 +402,9 @@ class BatchIndex:
             self.pattern, self.source = (slice(None), *pattern), [0 if together else picked]
         else:
             self.pattern = (Slot(), *pattern)
-            self.arrays.insert(0, reshaped(arange(call.size), call.size, *(1,) * picked))
+            self.arrays.insert(
+                0, reshaped(as_constant(arange(call.size)), call.size, *(1,) * picked)
+            )
             self.source = range(1, picked + 1)
             self.destination = range(start + 1, start + picked + 1)
 

@@ -2,7 +2,18 @@
 
 import numpy as np
 
-from minigrad.engine import Array, ArrayLike, Size, Spec, Tensor, array_of, as_tensor, is_open, same
+from minigrad.engine import (
+    Array,
+    ArrayLike,
+    Size,
+    Spec,
+    Tensor,
+    array_of,
+    as_constant,
+    as_tensor,
+    is_open,
+    same,
+)
 from minigrad.ops.creation import arange, eye
 from minigrad.ops.matrices import floating, matrices, sides
 from minigrad.ops.registry import implements, op
@@ -52,7 +63,7 @@ def _pseudo_inverse(a: Tensor, rcond: float | None) -> Tensor:
     is_cut = (~kept & (s > rounding)).any(-1, keepdims=True)
     # The route that is not taken gets a matrix that troubles neither.
     (m, n), dtype = a.shape[-2:], s.dtype
-    harmless = eye(m, n, dtype=dtype) * arange(n, 2 * n, dtype=dtype)
+    harmless = as_constant(eye(m, n, dtype=dtype) * arange(n, 2 * n, dtype=dtype))
     u, values, vh = svd(where(is_cut, a, harmless), full_matrices=False)
     truncated = (vh.mT / where(is_cut & kept, values[..., None, :], np.inf)) @ u.mT
     return where(is_cut, truncated, pinv_op(where(is_cut, harmless, a), rcond=rcond))
@@ -103,7 +114,7 @@ def lstsq(
     rank = (s > _cutoff(a, rcond) * s[:1]).sum(dtype=np.int32)
     residuals = ((a @ x - b) ** 2).sum(0).reshape(-1)
     # NumPy gives none unless there is one best `x`. Without values, the rank is taken to be full.
-    has_values = isinstance(array_of(rank), np.ndarray)
+    has_values = not isinstance(array_of(rank), Spec)
     if (not is_open(m - n) and m <= n) or (has_values and rank < n):
         residuals = residuals[:0]
     return x.astype(dtype), residuals.astype(dtype), rank, s.astype(dtype)

@@ -88,7 +88,9 @@ def matrix_power(a: ArrayLike, n: int) -> Tensor:
     if n < 0:
         return matrix_power(inv(x), -n)
     if n <= 1:
-        return (x if n else broadcast_to(eye(x.shape[-1], dtype=x.dtype), x.shape)).copy()
+        return (
+            x if n else broadcast_to(eye(x.shape[-1], dtype=x.dtype, device=x.device), x.shape)
+        ).copy()
     half = matrix_power(x, n // 2)
     return half @ half @ x if n % 2 else half @ half
 

@@ -10,7 +10,18 @@ from numpy.typing import DTypeLike
 
 from minigrad.autograd.interpreter import Interpreter, active
 from minigrad.compiler.formula import refuse
-from minigrad.engine import Array, ArrayLike, Shape, Size, Spec, Tensor, as_tensor, is_open
+from minigrad.engine import (
+    Array,
+    ArrayLike,
+    Shape,
+    Size,
+    Spec,
+    Tensor,
+    as_constant,
+    as_tensor,
+    device_of,
+    is_open,
+)
 from minigrad.ops.creation import create, like, read_shape, source
 from minigrad.ops.registry import Sizes, like_input, op
 from minigrad.ops.shape import batch_by_shape, read_axis
@@ -133,27 +144,41 @@ for _draw in log_gamma, poisson:
     _draw.shape(like_input)
 
 
-def rand(shape: Sizes = (), dtype: DTypeLike | None = None, requires_grad: bool = False) -> Tensor:
+def rand(
+    shape: Sizes = (),
+    dtype: DTypeLike | None = None,
+    requires_grad: bool = False,
+    *,
+    device: str | None = None,
+) -> Tensor:
     """Uniform draws from [0, 1), fixed by `mg.manual_seed`."""
-    return create("rand", uniform, shape, dtype, requires_grad, floats_only=True)
+    return create("rand", uniform, shape, dtype, requires_grad, device, floats_only=True)
 
 
-def randn(shape: Sizes = (), dtype: DTypeLike | None = None, requires_grad: bool = False) -> Tensor:
+def randn(
+    shape: Sizes = (),
+    dtype: DTypeLike | None = None,
+    requires_grad: bool = False,
+    *,
+    device: str | None = None,
+) -> Tensor:
     """Draws from the standard normal distribution, fixed by `mg.manual_seed`."""
-    return create("randn", normal, shape, dtype, requires_grad, floats_only=True)
+    return create("randn", normal, shape, dtype, requires_grad, device, floats_only=True)
 
 
 def rand_like(a: ArrayLike, dtype: DTypeLike | None = None, requires_grad: bool = False) -> Tensor:
     """Uniform draws with the shape and dtype of `a`."""
-    return rand(*like(a, dtype), requires_grad)
+    return rand(*like(a, dtype), requires_grad, device=device_of(a))
 
 
 def randn_like(a: ArrayLike, dtype: DTypeLike | None = None, requires_grad: bool = False) -> Tensor:
     """Normal draws with the shape and dtype of `a`."""
-    return randn(*like(a, dtype), requires_grad)
+    return randn(*like(a, dtype), requires_grad, device=device_of(a))
 
 
-def randint(low: Size, high: Size | None = None, shape: Sizes = ()) -> Tensor:
+def randint(
+    low: Size, high: Size | None = None, shape: Sizes = (), *, device: str | None = None
+) -> Tensor:
     """Uniform draws of int64 from `low` up to, but not including, `high`; or from 0 up to `low`.
 
     >>> mg.randint(3, 4, shape=2)
@@ -167,7 +192,9 @@ def randint(low: Size, high: Size | None = None, shape: Sizes = ()) -> Tensor:
     low, high = (n if is_open(n) else int(n) for n in ends)
     if not is_open(high - low) and low >= high:
         raise ValueError(f"randint: low must be below high, got {low} and {high}.")
-    return create("randint", functools.partial(integers, low=low, high=high), shape, np.int64)
+    return create(
+        "randint", functools.partial(integers, low=low, high=high), shape, np.int64, device=device
+    )
 
 
 def permutation(x: ArrayLike | Size) -> Tensor:
@@ -181,7 +208,7 @@ def permutation(x: ArrayLike | Size) -> Tensor:
     x = as_tensor(x)
     if x.ndim == 0:
         raise TypeError(f"permutation: expected an int or an array with an axis, got {x!r}.")
-    return x[permutation(x.shape[0])]
+    return x[as_constant(permutation(x.shape[0]))]
 
 
 @op(along="axis", counted=False)

@@ -37,6 +37,9 @@ def cumsum_op(x: Array, *, axis: int, dtype: DTypeLike | None) -> Array:
     return out
 
 
+cumsum_op.override("cuda")(lambda x, axis, dtype: x.cumsum(axis, dtype))  # its sums do not drift
+
+
 @cumsum_op.backward("x")
 def cumsum_backward(grad: Array, out: Array, x: Array, *, axis: int, **settings: object) -> Array:
     from_the_end: Array = cumsum_op(np.flip(grad, axis), axis=axis, dtype=None)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from minigrad.engine import ArrayLike, Size, Tensor, as_tensor
+from minigrad.engine import ArrayLike, Size, Tensor, as_constant, as_tensor
 from minigrad.kernels import smaller
 from minigrad.ops.creation import arange, tri, zeros
 from minigrad.ops.index import write
@@ -38,7 +38,7 @@ def _diagonal_cells(rows: Size, columns: Size, k: int) -> tuple[Tensor, Tensor]:
     row, column = max(-k, 0), max(k, 0)
     length = smaller(rows - row, columns - column)
     length -= smaller(length, 0)
-    return arange(row, row + length), arange(column, column + length)
+    return as_constant(arange(row, row + length)), as_constant(arange(column, column + length))
 
 
 @implements(np.diagonal)
@@ -65,7 +65,7 @@ def diag(v: ArrayLike, k: int = 0) -> Tensor:
     if v.ndim != 1:
         raise ValueError(f"diag: expected a vector or a matrix, got shape {v.shape}.")
     n = v.shape[0] + abs(k)
-    return write(zeros((n, n), v.dtype), _diagonal_cells(n, n, k), v)
+    return write(zeros((n, n), v.dtype, device=v.device), _diagonal_cells(n, n, k), v)
 
 
 @implements(np.trace)

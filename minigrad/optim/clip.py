@@ -8,6 +8,7 @@ from minigrad.compiler.expr import Unsupported
 from minigrad.compiler.formula import refuse
 from minigrad.engine import Array, Spec, Tensor, array_of, assign, upkeep, wrap
 from minigrad.frontend import recovering, require
+from minigrad.ops.deviation import scaled_norm
 from minigrad.ops.functions import clip, minimum
 from minigrad.ops.registry import op
 
@@ -45,6 +46,14 @@ def joint_norm_in_float64(*grads: Array, order: float, must_be_finite: bool) -> 
         raise Unsupported
     total = sum(np.square(grad.astype(np.float64)).sum() for grad in grads)
     return _checked(np.sqrt(total), must_be_finite)
+
+
+@joint_norm.override("cuda")
+def joint_norm_on_card(*grads: Array, order: float, must_be_finite: bool) -> Array:
+    if order != 2:
+        raise Unsupported
+    norms = [scaled_norm(grad, tuple(range(grad.ndim)), False) for grad in grads]
+    return _checked(np.sqrt(sum(norm * norm for norm in norms)), must_be_finite)
 
 
 def _checked(total: Array, must_be_finite: bool) -> Array:

@@ -38,13 +38,15 @@ def updated(
         for x in inputs:
             if type(x) is int:
                 count = x
-            elif type(x) is not np.ndarray or x.shape != weight.shape:  # the op says what is wrong
+            elif (
+                type(x) is not type(weight) or x.shape != weight.shape
+            ):  # the op says what is wrong
                 update.run([np.array(numbers), *inputs], {"rule": rule})
         if weight.size >= SMALL:
             weight, *new = apply_rule(rule, numbers, *inputs)
             results.append((p, weight, dict(zip(rule.state, new))))
             continue
-        own, cells = (rule, weight.dtype, grad.dtype, count), cells + weight.size
+        own, cells = (rule, type(weight), weight.dtype, grad.dtype, count), cells + weight.size
         if own != kind or cells >= JOINED:
             batches.append((rule, {}))
             kind, cells = own, weight.size

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.engine import Array, Tensor, array_of, assign, context, override
+from minigrad.engine import Array, Tensor, array_of, assign, context, override, to_host
 from minigrad.frontend import check_choice, recovering
 from minigrad.optim.line_search import Point, strong_wolfe
 from minigrad.optim.optimizer import Optimizer, Params
@@ -118,12 +118,15 @@ class LBFGS(Optimizer):
         if result is None:
             raise TypeError("LBFGS: the closure must return the loss, but it returned None.")
         state["func_evals"] += 1
-        grads = [np.zeros_like(p.data) if p.grad is None else p.grad.data for p in self._params()]
+        grads = [
+            np.zeros(p.shape, p.dtype) if p.grad is None else p.grad.data for p in self._params()
+        ]
         loss = float(result.item() if isinstance(result, Tensor) else result)
         return result, loss, self._flat(grads)
 
     def _flat(self, arrays: list[Array]) -> Array:
-        return np.concatenate([a.astype(state_dtype(a), copy=False) for a in arrays], axis=None)
+        parts = [to_host(a).astype(state_dtype(a), copy=False) for a in arrays]
+        return np.concatenate(parts, axis=None)
 
     def _move_to(self, flat: Array) -> None:
         params = self._params()

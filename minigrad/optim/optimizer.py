@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minigrad.engine import Tensor, array_of, assign, override, upkeep
+from minigrad.engine import Tensor, array_of, assign, override, to_host, upkeep
 from minigrad.frontend import arguments_in, is_intercepted, recovering, require
 from minigrad.ops.functions import zeros_like
 from minigrad.optim import joined
@@ -132,7 +132,8 @@ class Optimizer:
     def state_dict(self) -> dict[str, Any]:
         """A snapshot of the state and the options. Parameters are known by their position."""
         position = {p: index for index, p in enumerate(self._params())}
-        state = {index: self.state[p] for p, index in position.items() if self.state.get(p)}
+        held = {index: self.state[p] for p, index in position.items() if self.state.get(p)}
+        state = {k: {name: to_host(x) for name, x in each.items()} for k, each in held.items()}
         groups = [{**g, "params": [position[p] for p in g["params"]]} for g in self.param_groups]
         return copy.deepcopy({"state": state, "param_groups": groups})
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from minigrad.autograd.device import CARD_ARRAYS, CPU, device_of, on_card, to_device, to_host
 from minigrad.autograd.tensor import Proxy
 from minigrad.engine import Array, Spec, Tensor
 
@@ -25,7 +26,7 @@ def state_dtype(weight: Array) -> np.dtype[Any]:
 
 
 def read_state(state: State, names: Iterable[str], weight: Array) -> list[Any]:
-    """These entries of a parameter's state, each as an int or as an array of the right dtype."""
+    """These entries of a parameter's state, each as an int or as an array that suits `weight`."""
     entries, dtype = list[Any](), state_dtype(weight)
     for name in names:
         held = state.get(name)
@@ -33,10 +34,12 @@ def read_state(state: State, names: Iterable[str], weight: Array) -> list[Any]:
             held = int(held or 0)
         elif held is None:
             held = np.zeros(weight.shape, dtype)
-        elif type(held) is not np.ndarray or held.dtype != dtype:
+        elif (type(held) is not np.ndarray and not on_card(held)) or held.dtype != dtype:
             # A copy: an object may only lend its array, which `jit` would take for the state's own.
-            held = np.asarray(held).astype(dtype)
-        entries.append(held)
+            held = np.asarray(to_host(held)).astype(dtype)
+        entries.append(
+            to_device(held, device_of(weight)) if CARD_ARRAYS and name != COUNT else held
+        )
     return entries
 
 
@@ -47,15 +50,17 @@ class Entry(Proxy):
         self.optimizer = weakref.ref(optimizer)  # a cycle would hold the state until a collection
         self.parameter, self.key = parameter, key
         shape, dtype = ((), int) if key == COUNT else (parameter.shape, state_dtype(parameter))
-        self.missing = np.broadcast_to(np.zeros((), dtype), shape)
+        zero = to_device(np.zeros((), dtype), CPU if key == COUNT else parameter.device)
+        self.missing = np.broadcast_to(zero, shape)
 
     def load(self) -> Array:
         optimizer = self.optimizer()
         state = optimizer.state.get(self.parameter) if optimizer is not None else None
         if not state or (held := state.get(self.key)) is None:
             return self.missing
-        is_staged = isinstance(held, Spec)
-        return held if is_staged else np.asarray(*read_state(state, [self.key], self.missing))
+        if not isinstance(held, Spec):
+            (held,) = read_state(state, [self.key], self.missing)
+        return np.asarray(held) if type(held) is int else held
 
     def store(self, array: Array) -> None:
         if (optimizer := self.optimizer()) is None:

@@ -81,6 +81,12 @@ def update(numbers: Array, weight: Array, grad: Array, *state: Array, rule: Rule
     return apply_rule(rule, numbers.tolist(), weight, grad, *held)
 
 
+@update.override("cupy")
+def update_on_card(*inputs: Array, rule: Rule) -> Array:
+    """The numbers and the count stay on the host."""
+    return tuple(np.asarray(y) if type(y) is int else y for y in update.formula(*inputs, rule=rule))
+
+
 @update.shape
 def update_shape(numbers: Spec, weight: Spec, grad: Spec, *state: Spec, rule: Rule) -> Any:
     return weight, *state
@@ -112,7 +118,7 @@ class Handles:
 
     def entries(self, optimizer: Any, p: Tensor, names: tuple[str, ...]) -> list[Tensor]:
         made_for, entries = self.made.get(p, (None, []))
-        if made_for != (wanted := (weakref.ref(optimizer), names, p.shape, p.dtype)):
+        if made_for != (wanted := (weakref.ref(optimizer), names, p.shape, p.dtype, p.device)):
             entries = [self.announce(Entry(optimizer, p, name)) for name in names]
             self.made[p] = wanted, entries
         return entries

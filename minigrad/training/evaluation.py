@@ -12,7 +12,7 @@ from minigrad.frontend import leaves, map_leaves, no_grad
 from minigrad.nn import Module
 from minigrad.training import arguments
 from minigrad.training.metrics import Meter, Metrics
-from minigrad.training.passes import in_mode, run_batches
+from minigrad.training.passes import in_mode, on_device_of, run_batches
 from minigrad.training.steps import Loss, forward_pass
 from minigrad.transforms.sandbox import sandbox
 
@@ -56,7 +56,7 @@ def predict(model: Module, data: Any, batch_size: int = BATCH_SIZE) -> Any:
     @no_grad()
     def run() -> Any:
         outputs, sizes = [], set()
-        for batch in batches:
+        for batch in on_device_of(model, batches):
             outputs.append(call(inputs := _inputs(model, batch)))
             sizes.add(size := _rows(inputs))
         arguments.check_not_empty("predict: data", count := len(outputs))

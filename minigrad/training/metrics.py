@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from minigrad import nn
 from minigrad.data.datasets import is_array
-from minigrad.engine import Tensor
+from minigrad.engine import Tensor, to_host
 from minigrad.frontend import branches, no_grad
 from minigrad.training.steps import Loss
 
@@ -59,7 +59,7 @@ class Meter:
         self.total_weight += weight
         self.total_loss += loss if self.loss_is_sum else loss * weight
         if isinstance(output, Tensor) and (target := self._values(batch[-1])) is not None:
-            is_correct = self._correct(output.data, target)
+            is_correct = self._correct(to_host(output.data), target)
             if is_correct is not None:
                 self.correct += int(np.count_nonzero(is_correct))
                 self.answers += is_correct.size
@@ -84,7 +84,7 @@ class Meter:
     def _values(self, target: Any) -> NDArray[Any] | None:
         """The target as one array, if that is what it stands for."""
         if isinstance(target, Tensor):
-            return target.data
+            return to_host(target.data)  # type: ignore[no-any-return]
         is_list = isinstance(target, (list, tuple)) and all(map(np.isscalar, target))
         if is_array(target) or is_list or self.has_classes or self.is_binary:
             return np.asarray(target.detach() if hasattr(target, "detach") else target)

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
 from typing import Any, TypeVar
 
 from minigrad._interrupts import with_cleanup
-from minigrad.engine import AnyOp, Interpreter, Settings, as_tensor
-from minigrad.frontend import no_grad, recovering
+from minigrad.autograd.device import CARD_ARRAYS
+from minigrad.engine import AnyOp, Interpreter, Settings, Tensor, as_tensor
+from minigrad.frontend import map_leaves, no_grad, recovering
 from minigrad.nn import Module
 from minigrad.ops.finite import NotFinite
 from minigrad.ops.nn.cross_entropy import LABEL_LOSSES
@@ -34,6 +36,17 @@ def in_mode(model: Module, training: bool, work: Callable[[], Result]) -> Result
     return with_cleanup(recovering(switched), restore)
 
 
+def on_device_of(model: Module, batches: Iterable[Any]) -> Iterable[Any]:
+    """The batches, with their Tensors moved to where the model's first parameter or buffer is."""
+    first = next(chain(model.parameters(), model.buffers()), None) if CARD_ARRAYS else None
+    if first is None:
+        return batches
+    return (
+        map_leaves(lambda x: x.to(first.device) if isinstance(x, Tensor) else x, batch)
+        for batch in batches
+    )
+
+
 def run_batches(
     name: str,
     model: Module,
@@ -50,7 +63,7 @@ def run_batches(
 
     def run() -> int:
         number = 0
-        for number, batch in enumerate(batches, 1):
+        for number, batch in enumerate(on_device_of(model, batches), 1):
             batch = arguments.as_batch(name, batch)
             if not (weight := meter.weight(batch)):
                 continue

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from minigrad.autograd.device import on_card, to_host
 from minigrad.engine import Tensor, to_array
 from minigrad.frontend import expect
 from minigrad.training.container import DTYPES, Arrays
@@ -15,7 +16,7 @@ ARRAY_TYPES = (np.ndarray, np.generic, Tensor)
 
 def encode(value: Any, arrays: Arrays, place: tuple[str | int, ...] = ()) -> Any:
     """`value` as JSON. Its arrays are added to `arrays`, each named after its `place`."""
-    if isinstance(value, ARRAY_TYPES):
+    if isinstance(value, ARRAY_TYPES) or on_card(value):
         kind = "scalar" if isinstance(value, np.generic) else "array"
         return {kind: _store_array(value, arrays, _name(place))}
     if isinstance(value, float) and not math.isfinite(value):
@@ -63,7 +64,7 @@ def _name(place: tuple[str | int, ...]) -> str:
 
 
 def _store_array(value: Any, arrays: Arrays, name: str) -> str:
-    array = value.data if isinstance(value, Tensor) else to_array("save", value, copy=None)
+    array = to_host(value.data if isinstance(value, Tensor) else to_array("save", value, copy=None))
     if array.dtype.newbyteorder("<") not in DTYPES.values():
         raise TypeError(f"save: expected bools, ints or floats, but {name!r} is {array.dtype}.")
     if name in arrays or name == "__metadata__":

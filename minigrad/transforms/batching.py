@@ -40,7 +40,7 @@ class Batched(Spec):
     """One example's shape and dtype. `whole` holds all the examples."""
 
     def __init__(self, whole: Tensor, batcher: Batcher) -> None:
-        self.shape, self.dtype = whole.shape[1:], whole.dtype
+        self.shape, self.dtype, self.device = whole.shape[1:], whole.dtype, whole.device
         self.whole, self.batcher = whole, batcher
 
     def read(self) -> NoReturn:
@@ -246,7 +246,7 @@ def _run_user_rule(
     arrays = map_leaves(lambda x: array_of(x) if isinstance(x, Tensor) else x, arguments)
     with OnArrays():
         grads = op.run_backward(indices, arrays, settings)
-    return [Tensor(grad) for grad in grads]
+    return [as_tensor(grad) for grad in grads]
 
 
 def _axis_of_each_leaf(name: str, axes: Tree, tree: Tree) -> list[int | None]:

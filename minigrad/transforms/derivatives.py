@@ -212,5 +212,5 @@ def jvp(
 def uneven(like: Tensor, scale: float = 1.0) -> Tensor:
     """Values in no pattern, so that no op is likely to turn them into zeros."""
     with upkeep():
-        waves: Any = np.cos(arange(like.size) + 1.0).reshape(like.shape)
+        waves: Any = np.cos(arange(like.size, device=like.device) + 1.0).reshape(like.shape)
         return as_tensor((scale * waves).astype(np.result_type(like.dtype, 0.0)))

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from minigrad.autograd.device import device_of, is_array, to_device, to_host
 from minigrad.autograd.spec import Assumption, Shape, Shaped, Spec
 from minigrad.autograd.tensor import off_tape
 from minigrad.engine import AnyOp, Price, Record, Settings, Tensor, array_of, as_tensor, assign
@@ -20,8 +21,8 @@ class Value(Spec):
     """An array of a Graph, told from others by identity. A constant's values are `known`."""
 
     def __init__(self, like: Shaped | NDArray[Any]) -> None:
-        self.shape, self.dtype = like.shape, like.dtype
-        self.known = like if isinstance(like, np.ndarray) else getattr(like, "known", None)
+        self.shape, self.dtype, self.device = like.shape, like.dtype, device_of(like)
+        self.known = to_host(like) if is_array(like) else getattr(like, "known", None)
 
     def read(self) -> NDArray[Any]:
         return super().read() if self.known is None else self.known
@@ -80,7 +81,7 @@ class Graph:
 
     def compute(self, given: dict[Value, Any]) -> dict[Value, Any]:
         """The array of every Value, op by op, from those of the inputs and reads."""
-        arrays = {value: value.known for value in self.constants} | given
+        arrays = {value: to_device(value.known, value.device) for value in self.constants} | given
         for node in self.nodes:
             inputs = [arrays[x] if isinstance(x, Value) else x for x in node.inputs]
             with np.errstate(all=None if node.phase == "forward" else "ignore"):

@@ -11,7 +11,17 @@ from typing import Any
 import numpy as np
 
 from minigrad.autograd.spec import Size, is_open
-from minigrad.engine import Array, Tensor, active, array_of, context, override, upkeep
+from minigrad.engine import (
+    Array,
+    Tensor,
+    active,
+    array_of,
+    as_constant,
+    context,
+    override,
+    to_host,
+    upkeep,
+)
 from minigrad.frontend import Tree, leaves, recovering, with_leaves
 from minigrad.ops.batching import reshaped
 from minigrad.ops.creation import check_fits
@@ -37,7 +47,7 @@ def _rows(trace: Trace, y: Tensor, inputs: list[Tensor], rows: Any = None) -> li
     """For each input, the gradients of these entries of `y`, or of all, one after another."""
     count = y.size if rows is None else len(rows)
     if count == 0 or not y.requires_grad:
-        return [zeros((count, x.size), x.dtype) for x in inputs]
+        return [zeros((count, x.size), x.dtype, device=x.device) for x in inputs]
     if y.size == 1:
         return list(trace.pull(y, np.ones_like(y), inputs))
 
@@ -56,9 +66,9 @@ def _rows(trace: Trace, y: Tensor, inputs: list[Tensor], rows: Any = None) -> li
     def chunk(start: int, n: Size) -> Any:
         with upkeep():
             if rows is None:
-                basis = eye(n, y.size, start, y.dtype if can_check else bool)
+                basis = eye(n, y.size, start, y.dtype if can_check else bool, device=y.device)
             else:
-                basis = rows[start : start + n, None] == arange(y.size)
+                basis = rows[start : start + n, None] == as_constant(arange(y.size))
             basis = reshaped(basis, n, *y.shape)
         if can_check and _is_finite(grads := vmap(by_seed)(basis)):
             return grads
@@ -116,9 +126,11 @@ def _without_stray_nan(
         return blocks
     if _is_finite(blocks):
         return blocks
-    rows = np.flatnonzero(np.any([np.isnan(array_of(block)).any(1) for block in blocks], 0))
+    rows = np.flatnonzero(
+        np.any([np.isnan(to_host(array_of(block))).any(1) for block in blocks], 0)
+    )
     blocks = [block.copy() for block in blocks]
-    for block, again in zip(blocks, _rows(trace, y, inputs, Tensor(rows))):
+    for block, again in zip(blocks, _rows(trace, y, inputs, as_constant(Tensor(rows)))):
         block[rows] = where(np.isnan(block[rows]), again.reshape(block[rows].shape), block[rows])
     return blocks
 

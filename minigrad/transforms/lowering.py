@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from minigrad.autograd.device import CUDA, to_host
 from minigrad.compiler import draws
 from minigrad.compiler.expr import (
     Expr,
@@ -18,11 +19,11 @@ from minigrad.compiler.expr import (
 )
 from minigrad.compiler.loops import Callback
 from minigrad.compiler.schedule import Schedule
-from minigrad.compiler.target import BadValue, Program, Target, building
+from minigrad.compiler.target import BadValue, Program, Target, building, current_build
 from minigrad.engine import override
 from minigrad.frontend import UserOp, leaves, with_line
 from minigrad.ops import random
-from minigrad.ops.creation import full_op
+from minigrad.ops.creation import full_op, to_op
 from minigrad.ops.formula_op import FormulaOp, check_results
 from minigrad.transforms.graph import Graph, Node, Value, values_in
 
@@ -36,7 +37,15 @@ def compile_graph(
     target: Target,
     replaces: Mapping[int, Value],
 ) -> Program:
-    """`replaces` gives, for some outputs, the input that the caller will drop in their favour."""
+    """`replaces` gives, for some outputs, the input that the caller will drop in their favour.
+
+    If anything lies on the card, the card takes the place of `target`, and does all the work.
+    """
+    devices = [value.device for value in (*inputs, *outputs)]
+    if CUDA in devices or any(node.op is to_op for node in graph.nodes):
+        from minigrad.kernels.cuda.target import Card
+
+        target = Card(devices)
     place = {value: index for index, value in enumerate(inputs)}
     with building(target):
         sources = {value: Expr("input", (), value.shape, value.dtype) for value in inputs}
@@ -108,6 +117,8 @@ class Lowering:
             return None
         given = [self.arrays[x] if isinstance(x, Value) else x for x in node.inputs]
         with suppress(Exception), np.errstate(all="ignore"), override(kernels="numpy"):
+            if node.op is to_op:
+                return given
             if node.op is full_op:  # which then takes no memory
                 value = np.asarray(given[0]).astype(node.out.dtype)
                 return [np.broadcast_to(value, node.out.shape)]
@@ -121,7 +132,7 @@ def _on_exprs(node: Node, given: list[Any], results: list[Value]) -> list[Expr] 
     arrays = [x for x in (*given, *results) if isinstance(x, (Expr, Value))]
     if not all(x.size and is_native(x.dtype) for x in arrays):
         return "an array is empty, or its dtype is not compiled"
-    rule = node.op.overrides.get("compiler", node.op.formula)
+    rule = node.op.compiled_form(current_build().target.name)
     try:
         new = [constant(y) for y in leaves(rule(*given, **node.settings))]
     except Exception as error:  # if the inputs are at fault, forward will say so
@@ -138,7 +149,7 @@ def _callback(node: Node, reason: str) -> Callback:
         inputs = [next(given) if isinstance(x, Value) else x for x in node.inputs]
         try:
             with np.errstate(all="ignore"):
-                results = leaves(node.op.run(inputs, node.settings))
+                results = [*map(to_host, leaves(node.op.run(inputs, node.settings)))]
         except Exception as error:
             raise BadValue from error
         check_results(node.op, expected, results)

@@ -8,10 +8,9 @@ from functools import partial
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
-import numpy as np
-
 from minigrad.autograd import rules
 from minigrad.autograd.call import as_operand, record_call
+from minigrad.autograd.device import CARD_ARRAYS, CPU, CUDA, device_of, is_array
 from minigrad.autograd.interpreter import Interpreter
 from minigrad.autograd.open_size import Branch, as_size
 from minigrad.autograd.record import Record, history
@@ -30,8 +29,9 @@ from minigrad.engine import (
     wrap,
 )
 from minigrad.frontend import Tree, Unpriced, map_leaves, tensors_in, user_line
+from minigrad.ops.creation import to_op
 from minigrad.ops.random import PrivateDraws
-from minigrad.transforms.graph import Graph, Node, Place, Value
+from minigrad.transforms.graph import Graph, Node, Place, Value, values_in
 from minigrad.transforms.sandbox import Rollback
 
 
@@ -57,6 +57,10 @@ class Stager(Rollback):
     def apply(self, op: AnyOp, inputs: Sequence[Any], settings: Settings) -> Any:
         values = [self.operand(op, x) for x in inputs]
         out, saved = map_leaves(self.value_type, op.infer(values, settings))
+        if CARD_ARRAYS:
+            device = CUDA if CUDA in map(device_of, values) else CPU
+            for value in values_in((out, saved)):
+                value.device = settings["device"] if op is to_op else device
         phase = context.phase if op.counted else "uncounted"
         self.graph.nodes.append(Node(op, values, settings, out, saved, context.module, phase))
         return record_call(op, inputs, values, settings, out, saved)
@@ -65,7 +69,7 @@ class Stager(Rollback):
         if isinstance(x, Tensor):
             return self.read(x, ARRAY)
         value = x if is_open(x := as_size(x)) else as_operand(op, x)
-        return self.constant(value) if isinstance(value, np.ndarray) else value
+        return self.constant(value) if is_array(value) else value
 
     def constant(self, array: Any) -> Value:
         self.graph.constants.append(self.value_type(array))
@@ -75,7 +79,7 @@ class Stager(Rollback):
         held, is_written = getattr(tensor, field), field in self.before.get(tensor, ())
         if field == GRAD and held is not None and not is_written:
             self.grad_of[held] = tensor
-        if field == GRAD or not isinstance(held, np.ndarray):
+        if field == GRAD or not is_array(held):
             return held
         if is_written or id(tensor) in self.created:
             return self.constant(held)
@@ -94,7 +98,7 @@ class Stager(Rollback):
     def is_state(self, tensor: Tensor) -> bool:
         """Whether it was there, with real values, before staging began."""
         first = self.before.get(tensor, {}).get(ARRAY, held_array(tensor))
-        return isinstance(first, np.ndarray) and id(tensor) not in self.created
+        return is_array(first) and id(tensor) not in self.created
 
     def sweep(self, seeds: Seeds, targets: Targets, retain_graph: bool) -> dict[Record, Tensor]:
         for record in history(record for record, _ in seeds):  # a real graph must not be freed

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from minigrad.autograd.call import as_operand
+from minigrad.autograd.device import to_host
 from minigrad.autograd.signature import Settings
 from minigrad.autograd.spec import spec_of
 from minigrad.autograd.sweep import Seeds, Targets
@@ -38,7 +39,7 @@ class Watcher(Interpreter):
 
 def arrays_of(op: AnyOp, operands: Sequence[Any]) -> list[Any]:
     """What forward got for these inputs, or gave for these outputs."""
-    return [array_of(x) if isinstance(x, Tensor) else as_operand(op, x) for x in operands]
+    return [to_host(array_of(x) if isinstance(x, Tensor) else as_operand(op, x)) for x in operands]
 
 
 class Tape(Watcher):

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from minigrad.engine import Spec, Tensor, array_of, record_of
+from minigrad.engine import Spec, Tensor, array_of, record_of, to_host
 from minigrad.viz import labels
 
 MAX_SIDE = 12  # a longer axis shows its two ends
@@ -25,7 +25,7 @@ FAINT = "opacity:.7;font-size:90%"
 def tensor_html(tensor: Tensor) -> str:
     if isinstance(array_of(tensor), Spec) or tensor.ndim == 0 or tensor.size == 0:
         return f'<pre style="font-family:monospace">{escape(repr(tensor))}</pre>'
-    values = np.atleast_2d(tensor.data)
+    values = np.atleast_2d(to_host(tensor.data))
     *stack, height, width = values.shape
     rows, columns = _ends(height), _ends(width)
     room = max(1, min(MAX_MATRICES, MAX_CELLS // (len(rows) * len(columns))))

@@ -18,7 +18,7 @@ def with_gradients(fn):
         if not out.requires_grad:
             return [out]
         wanted = [x for x in inputs if x.requires_grad]
-        seed = mg.cos(mg.arange(out.size).reshape(out.shape)).astype(out.dtype)
+        seed = mg.cos(mg.arange(out.size, device=out.device).reshape(out.shape)).astype(out.dtype)
         return [out.detach(), *mg.autograd.grad(out, wanted, seed, materialize_grads=True)]
 
     return run

@@ -187,7 +187,7 @@ ERRORS = [
     (NotImplementedError, "max_norm", lambda: nn.Embedding(5, 2, max_norm=1.0)),
     (ValueError, "got 3", lambda: F.one_hot([3], 3)),
     (ValueError, "got -1", lambda: F.one_hot([-1, 2])),
-    (ValueError, "'cuda'", lambda: nn.Linear(2, 2, device="cuda")),
+    (ValueError, "'mps'", lambda: nn.Linear(2, 2, device="mps")),
     (TypeError, "in_features.*2.0", lambda: nn.Linear(4 / 2, 2)),
     (ValueError, "groups=2", lambda: nn.Conv2d(3, 4, 1, groups=2)),
     (ValueError, "padding must be", lambda: nn.Conv2d(3, 4, 1, padding="full")),

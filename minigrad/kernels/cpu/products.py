@@ -11,7 +11,14 @@ import numpy as np
 
 from minigrad.compiler.arrays import INDEX
 from minigrad.compiler.expr import Expr, dense_strides, node, positions, where
-from minigrad.compiler.views import base_of, broadcast, laid_out, scatter_add, view
+from minigrad.compiler.views import (
+    base_of,
+    distinct,
+    packed,
+    scatter,
+    split,
+    view,
+)
 from minigrad.kernels.cpu import processor
 
 DEPTH = 256  # the products in one sum, at which a strip of an operand fills half the nearest cache
@@ -37,7 +44,7 @@ def product(a: Expr, b: Expr, summed: list[int], gate: Expr | None) -> Any:
 
 
 def _gated(a: Expr, b: Expr, summed: list[int], gate: Expr) -> Expr | None:
-    b = _packed(b, [*range(b.ndim)])
+    b = packed(b, [*range(b.ndim)])
     axes = _vector_axes(a, b, summed)
     if _cells(b) <= 32 or not (summed and axes) or "constant" in (a.op, gate.op):
         return None  # With so few weights, looking at the gate takes as long as a row.
@@ -102,20 +109,13 @@ def _in_stretches(factors: list[Expr], summed: list[int], axis: int) -> Any:
         most, rest = ([x[(slice(None),) * cut + (end,)] for x in factors] for end in ends)
         return _in_stretches(most, summed, axis) + _tiled(rest, summed, axis, bool(gate))
     inner = [i + 1 for i in summed if i not in outer]
-    partial = _tiled([_split(x, cut, parts) for x in factors], inner, axis + 1, bool(gate))
+    partial = _tiled([split(x, cut, parts) for x in factors], inner, axis + 1, bool(gate))
     total = partial.sum((0, *(i + 1 for i in outer)), np.float64, keepdims=True).astype(a.dtype)
     return total[0]
 
 
 def _span(x: Expr) -> int:
     return 1 + sum((n - 1) * abs(stride) for n, stride in zip(x.shape, x.strides))
-
-
-def _split(x: Expr, axis: int, parts: int) -> Expr:
-    """With a new first axis, which counts equal parts of `axis`."""
-    shape = [*x.shape]
-    shape[axis] //= parts
-    return view(x, (parts, *shape), (shape[axis] * x.strides[axis], *x.strides))
 
 
 def _tiled(factors: list[Expr], summed: list[int], axis: int, listed: bool = False) -> Expr:
@@ -130,10 +130,10 @@ def _tiled(factors: list[Expr], summed: list[int], axis: int, listed: bool = Fal
     shape, strides = kept, dense_strides(kept, order)
     if b.strides[axis] != 1 or (crowds_cache and n % strip == 0 and not listed):
         strips = n // strip if n % strip == 0 else 1  # each is copied into one run of memory
-        a, b, *gate = (_split(x, axis, strips) for x in factors)
+        a, b, *gate = (split(x, axis, strips) for x in factors)
         summed, axis = [i + 1 for i in summed], axis + 1
         stack = [i for i in range(1, b.ndim) if i not in summed and i != axis]
-        b = _packed(b, [*stack, 0, *summed, axis])
+        b = packed(b, [*stack, 0, *summed, axis])
         shape = tuple(1 if i in summed else n for i, n in enumerate(a.shape))
         strides = dense_strides(shape, [*(i + 1 for i in order[:-1]), 0, axis])
     gate = [_list(x, gate[0], summed) for x in (a, b)] if listed else gate
@@ -143,19 +143,11 @@ def _tiled(factors: list[Expr], summed: list[int], axis: int, listed: bool = Fal
 
 def _list(x: Expr, gate: Expr, summed: list[int]) -> Expr:
     """For each sum: how many products the gate leaves out, and then where in `x` the others lie."""
-    distinct, depth = _distinct(gate), math.prod(x.shape[i] for i in summed)
+    cells, depth = distinct(gate), math.prod(x.shape[i] for i in summed)
     steps = tuple(stride * (i in summed) for i, stride in enumerate(x.strides))
-    is_open: Any = distinct.reshape(-1, depth)
-    entries = where(is_open, positions(distinct.shape, steps, INDEX).reshape(-1, depth), 1)
+    is_open: Any = cells.reshape(-1, depth)
+    entries = where(is_open, positions(cells.shape, steps, INDEX).reshape(-1, depth), 1)
     shape = len(is_open), depth + 1
-    lists = scatter_add(entries, is_open * is_open.cumsum(1), (depth + 1, 0), shape)
-    sums = tuple(1 if i in summed else n for i, n in enumerate(distinct.shape))
+    lists = scatter(entries, is_open * is_open.cumsum(1), (depth + 1, 0), shape)
+    sums = tuple(1 if i in summed else n for i, n in enumerate(cells.shape))
     return view(lists, x.shape, [(depth + 1) * stride for stride in dense_strides(sums)])
-
-
-def _distinct(x: Expr) -> Expr:
-    return x[tuple(slice(None if stride else 1) for stride in x.strides)]
-
-
-def _packed(x: Expr, order: list[int]) -> Expr:
-    return broadcast(laid_out(_distinct(x), order), x.shape)

@@ -4,10 +4,13 @@ import itertools
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from minigrad.compiler.expr import Expr, Ints, dense_strides, memory_order, node
 from minigrad.compiler.loops import Call, Loop
 from minigrad.compiler.schedule import Schedule
 from minigrad.compiler.target import Target
+from minigrad.compiler.views import scatter
 from minigrad.compiler.waves import Wave, gather
 from minigrad.kernels.cpu import products
 from minigrad.kernels.cpu.program import Block, Program
@@ -15,9 +18,11 @@ from minigrad.kernels.cpu.row_program import RowProgram
 
 WAVE_CELLS = 1 << 17  # about so many results are made by the loops that may change places
 
+MOST_NARROW = 256  # values that may be scattered into one cell of float32
+
 
 class CPU(Target):
-    gates_sums = True
+    name, adds_by_gate = "cpu", True
 
     def __init__(self) -> None:
         self.block = Block()
@@ -50,6 +55,10 @@ class CPU(Target):
         written = itertools.accumulate(cells)
         groups = itertools.groupby(steps, lambda _: next(written) // WAVE_CELLS)
         return [wave for _, group in groups for wave in gather([*group])]
+
+    def scatter_add(self, x: Expr, offsets: Expr, strides: Ints, shape: Ints) -> Expr:
+        wide = x.astype(np.float64) if x.dtype.kind == "f" and offsets.size > MOST_NARROW else x
+        return scatter(wide, offsets, strides, shape).astype(x.dtype)
 
     def program(self, schedule: Schedule) -> Program:
         return Program(schedule, self.block)

@@ -142,6 +142,19 @@ def batch_norm_op(x: Array, weight: Array, bias: Array, *, axis: int, eps: float
     return batch_norm_eval.forward(x, weight, bias, *moments, axis=axis, eps=eps), *moments
 
 
+@batch_norm_op.override("cuda")
+def batch_norm_on_card(x: Array, weight: Array, bias: Array, *, axis: int, eps: float) -> Array:
+    """With no float64 for each element: the card's sums of float32 products drop no digits."""
+    axes, first = (
+        other_axes(x, axis),
+        kept(x)[(0,) * axis + (slice(None),) + (0,) * (x.ndim - 1 - axis)],
+    )
+    distance, count = x - along(first, x, axis), x.size // x.shape[axis]
+    offset, square = (y.sum(axes, np.float64) / count for y in (distance, distance * distance))
+    moments = first + offset, np.maximum(square - offset * offset, 0)
+    return batch_norm_eval.forward(x, weight, bias, *moments, axis=axis, eps=eps), *moments
+
+
 @batch_norm_op.backward("x", "weight", "bias")
 def batch_norm_backward(
     grads: Array,
