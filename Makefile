@@ -35,7 +35,7 @@ QUICK_TESTS = tests/autograd tests/data tests/costs/test_static.py tests/kernels
 	$(addprefix tests/ops/test_,edges.py numpy_agreement.py random.py) \
 	$(addprefix tests/training/test_,fit.py format.py options.py storage.py) \
 	$(addprefix tests/compiler/test_,contract.py disk_cache.py machine.py masks.py runtime.py) \
-	$(addprefix tests/viz/test_,drawing.py plots.py) tests/export/test_model.py
+	$(addprefix tests/viz/test_,drawing.py plots.py) $(addprefix tests/export/test_,edges.py model.py random_graphs.py)
 
 # Compare values, gradients and training runs with PyTorch's.
 oracle: .venv/oracle/ready

@@ -26,6 +26,9 @@ class SparseGradient(Shaped):
     def dense(self) -> Array:
         """The whole gradient, zeros and all."""
 
+    def astype(self, dtype: str) -> Array:
+        return self.dense().astype(dtype)
+
 
 def kept_arrays(record: Record) -> Kept:
     """What the rules of `record` read. What was not kept comes as something with its shape."""

@@ -41,7 +41,7 @@ def sweep(seeds: Seeds, targets: Targets, retain_graph: bool) -> dict[Record, Ar
         if record not in arrived:
             heappush(queue, (-record.order, record))
         elif (earlier := arrived[record])[0] is not None:  # used twice, it gets the sum of both
-            grad, selected = earlier[0] + grad, either(earlier[1], selected)
+            grad, selected = _widened(earlier[0]) + _widened(grad), either(earlier[1], selected)
         arrived[record] = grad, selected
 
     def pull_back(op: AnyOp, record: Record, grad: Array, selected: Array, needs: Needs) -> None:
@@ -67,6 +67,8 @@ def sweep(seeds: Seeds, targets: Targets, retain_graph: bool) -> dict[Record, Ar
         _, record = heappop(queue)
         grad, selected = arrived.pop(record)
         grad = grad if type(grad) is ndarray else rules.dense(grad)
+        if record.dtype.itemsize == 2 and grad is not None and grad.dtype != record.dtype:
+            grad = grad.astype(record.dtype)
         if grad is not None and (record.owner if targets is None else record in targets):
             found[record] = grad
         if record.value is not None and grad is not None and has_values:  # small enough to draw
@@ -89,6 +91,11 @@ def sweep(seeds: Seeds, targets: Targets, retain_graph: bool) -> dict[Record, Ar
         if not retain_graph:
             record.kept = None
     return found
+
+
+def _widened(grad: Array) -> Array:
+    """float16 as float32, since a sum in float16 stops growing at 2,048."""
+    return grad.astype("float32") if grad.dtype.itemsize == 2 else grad
 
 
 def _leading_to(targets: Collection[Record], roots: list[Record]) -> dict[Record, Needs]:

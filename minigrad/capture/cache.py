@@ -104,7 +104,7 @@ class Cache:
         return given.call(self.fn, args, kwargs)  # on Tensors, like the calls before and after it
 
     def _again(self, args: Any, kwargs: Any, given: Arguments) -> Tree:
-        """An op has raised, and the function may catch that. If it does not, nothing changes."""
+        """The program has stopped. If an op raises, and that is not caught, nothing changes."""
         self.log.plain["an op raised an error"] += 1
         source = generator().bit_generator
         with Rollback() as rollback:

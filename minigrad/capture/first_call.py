@@ -203,8 +203,7 @@ class FirstCall:
         try:
             compiled.run([*tracer.arrays.values()], commit, values)
         except BadValue:
-            tracer.give_up("an op has raised an error")  # op by op, which finds that error
-            raise
+            tracer.give_up("a check has failed")  # op by op, which finds the error if there is one
 
     def _roll_back(self) -> None:
         """Leave Tensors, and all that the checks see, as they were before the call."""

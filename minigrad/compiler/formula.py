@@ -3,13 +3,14 @@
 import functools
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from minigrad.compiler import arrays, views  # noqa: F401  (`arrays` gives Exprs NumPy's functions)
 from minigrad.compiler.expr import Expr, elementwise
 from minigrad.compiler.target import current_build
-from minigrad.engine import Array, Tensor
+from minigrad.engine import Array, Tensor, context
 
 NORMAL_PEAK = 1 / math.sqrt(2 * math.pi)  # of the standard normal density
 NORMAL_END = 40.0  # beyond this many standard deviations, its tail is 0 even in float64
@@ -26,11 +27,20 @@ def floats(x: Array) -> Array:
     return x if x.dtype.kind == "f" else x.astype(np.float64)
 
 
+class Refused(NamedTuple):
+    is_bad: Tensor
+
+
 def refuse(is_bad: Array, error: Callable[[], Exception]) -> None:
-    """Raise if any cell is true. A program stops instead, and its ops are then run one by one."""
+    """Raise if any cell is true. A program stops instead, and its ops are then run one by one.
+
+    A Tensor has no values here, so interpreters are told: the ONNX writer puts a check in its file.
+    """
     if isinstance(is_bad, Expr):
         current_build().failures.append(is_bad)
-    elif not isinstance(is_bad, Tensor) and np.any(is_bad):
+    elif isinstance(is_bad, Tensor):
+        context.interpreter.note(Refused(is_bad))
+    elif np.any(is_bad):
         raise error()
 
 
@@ -66,6 +76,8 @@ def normal_cdf(x: Array, gaussian: Array) -> Array:
     for coefficient in tail_polynomial(x.dtype):
         tail *= u
         tail += coefficient
+    if isinstance(x, Tensor):
+        return np.where(x < 0, tail * t * gaussian, 1 - tail * t * gaussian)
     # `tail` to the left of 0 and `1 - tail` to the right, without the slow branch of `np.where`.
     return ~np.signbit(x) - np.copysign(tail * t * gaussian, x)
 

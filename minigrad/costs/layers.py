@@ -91,12 +91,13 @@ def summary(model: Callable[..., Any], *specs: object, depth: int | None = None)
     if layers and (own.flops or unlisted):
         layers.append(Layer("(other ops)", "", "", unlisted, own.macs, own.flops))
     trainable = _count(p for p in _parameters(model) if p.requires_grad)
-    weights = bytes_of(map(spec_of, _parameters(model)))
+    buffers = bytes_of(map(spec_of, modules[""].buffers()))
     notes = [
         f"Trainable parameters: {trainable:,}.",
         *run.cost._remarks(),
         *remarks,
-        f"Memory of the parameters: {_in_words(weights)}.",
+        *([f"Memory of the buffers: {_in_words(buffers)}."] if buffers else []),
+        f"Memory of the parameters: {_in_words(bytes_of(map(spec_of, _parameters(model))))}.",
         f"Beyond that, at the peak of inference: {_peak(run.cost)}.",
         f"Or at the peak of a forward and backward pass: {training}.",
     ]

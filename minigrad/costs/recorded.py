@@ -10,11 +10,12 @@ from minigrad.costs.memory import peaks_of
 from minigrad.costs.steps import steps_of
 from minigrad.costs.totals import Cost
 from minigrad.engine import Record, Shape, Size, Tensor, history
-from minigrad.frontend import recovering, tensors_in
+from minigrad.frontend import check_choice, recovering, tensors_in
 from minigrad.transforms.graph import Graph, Node
 from minigrad.transforms.staging import trace_backward
 from minigrad.transforms.tape import Tape
 
+PHASES = "forward", "backward", "both"
 _OFF_TAPE = (
     "{}: {} ran off the tape, where work is not counted. Run it inside `with mg.Tape():`, "
     "or .detach() to count from there on."
@@ -32,7 +33,7 @@ def cost(y: object, phase: str = "forward") -> Cost:
     >>> mg.cost(y).flops, mg.cost(y, phase="both").flops
     (48, 96)
     """
-    check_phase("cost", phase)
+    check_choice("cost", "phase", phase, PHASES)
     results = tensors_in(y)
     if not results:
         raise TypeError(
@@ -86,11 +87,6 @@ def tape_cost(tape: Tape) -> Cost:
 
 def backward_graph(results: list[Tensor]) -> Graph:
     return trace_backward([ensure_record(y) for y in results if y.requires_grad])
-
-
-def check_phase(name: str, phase: str) -> None:
-    if phase not in ("forward", "backward", "both"):
-        raise ValueError(f'{name}: phase must be "forward", "backward" or "both", got {phase!r}.')
 
 
 def leading_axes(shapes: Iterable[Shape]) -> list[Size | None]:

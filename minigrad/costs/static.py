@@ -4,11 +4,11 @@ import copy
 from collections.abc import Callable
 from typing import Any
 
-from minigrad.costs.recorded import check_phase
+from minigrad.costs.recorded import PHASES
 from minigrad.costs.standins import Run, runs
 from minigrad.costs.totals import Cost
 from minigrad.engine import Shape, Spec, is_open
-from minigrad.frontend import map_leaves, recovering
+from minigrad.frontend import check_choice, map_leaves, recovering
 
 
 @recovering
@@ -21,7 +21,7 @@ def estimate(fn: Callable[..., Any], *specs: object, phase: str = "forward") -> 
     >>> mg.estimate(mg.matmul, x, w, phase="both").flops
     48000000
     """
-    check_phase("estimate", phase)
+    check_choice("estimate", "phase", phase, PHASES)
     return cheapest(runs("estimate", fn, specs, phase)).cost
 
 

@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.engine import Rule, Shape, Size, Spec, is_open
+from minigrad.engine import Shape, Size, Spec, is_open
 from minigrad.export.writer import Wire, Writer, widened
 from minigrad.kernels import Pairs
+from minigrad.ops.reduce import count
 from minigrad.ops.shape import Axes
 
 
@@ -33,41 +34,50 @@ def linspace(writer: Writer, out: Spec, *ends: Any, endpoint: bool, **_: Any) ->
     return values if out.dtype.kind == "f" else values.Floor()
 
 
-def diagonals(kind: str) -> Rule:
+def diagonals(kind: str, writer: Writer, out: Spec, *, k: Size, shape: Shape, dtype: Any) -> Wire:
     """Compares the number of each cell's diagonal with `k`."""
-
-    def rule(writer: Writer, out: Spec, *, k: Size, shape: Shape, dtype: Any) -> Wire:
-        rows, columns = (count_to(writer, n) for n in shape)
-        return writer.node(kind, columns - rows.Unsqueeze([1]), k)
-
-    return rule
+    rows, columns = (count_to(writer, n) for n in shape)
+    return writer.node(kind, columns - rows.Unsqueeze([1]), k)
 
 
-def reduction(kind: str) -> Rule:
-    def rule(writer: Writer, out: Spec, x: Wire, *, axes: Axes, keepdims: bool, **_: Any) -> Wire:
-        x = x.cast(widened(out.dtype)).numeric()
-        return writer.node(kind, x, list(axes), keepdims=int(keepdims)) if axes else _alone(kind, x)
-
-    return rule
-
-
-def _alone(kind: str, x: Wire) -> Wire:
-    """A reduction over no axes. ONNX would take that for all of them."""
-    return x.Abs() if kind == "ReduceL2" else x
+def reduced(kind: str, writer: Writer, out: Spec, x: Wire, *, axes: Axes, **how: Any) -> Wire:
+    x = x.cast(widened(out.dtype)).numeric()
+    # In float32 a long sum would drift, and squares would overflow.
+    if x.dtype.kind == "f" and (is_open(n := count(x, axes)) or n > 4096 or kind == "ReduceL2"):
+        x = x.cast(np.float64)
+    if not axes:  # ONNX would take that for all of them
+        return x.Abs() if kind == "ReduceL2" else x
+    return writer.node(kind, x, list(axes), keepdims=int(how["keepdims"]))
 
 
-def position(kind: str) -> Rule:
-    def rule(writer: Writer, out: Spec, x: Wire, *, axes: Axes, keepdims: bool) -> Wire:
-        if len(axes) == 1:
-            return writer.node(kind, x.numeric(), axis=axes[0], keepdims=int(keepdims))
-        return writer.node(kind, x.numeric().Reshape([-1]), axis=0).reshape(out.shape)
+def _ordered(x: Wire) -> Wire:
+    """Runtimes cannot order uint64. As int64 with the top bit flipped, it has the same order."""
+    return x.cast(np.int64).BitwiseXor(-(2**63)) if x.dtype == np.uint64 else x.numeric()
 
-    return rule
+
+def _position(kind: str, x: Wire, axis: int) -> Wire:
+    """Of the first NaN, which a runtime may skip, or else of the first extreme value."""
+    found, nans = x.writer.node(kind, _ordered(x), axis=axis), x.cast("f4").IsNaN().cast("f4")
+    return (nans.ReduceSum([axis]) > 0).Where(nans.ArgMax(axis=axis), found)
+
+
+def position(kind: str, writer: Writer, out: Spec, x: Wire, *, axes: Axes, keepdims: bool) -> Wire:
+    x, axis = (x, axes[0]) if len(axes) == 1 else (x.Reshape([-1]), 0)
+    return _position(kind, x, axis).reshape(out.shape)
+
+
+def extreme(kind: str, writer: Writer, out: Spec, x: Wire, *, axes: Axes, keepdims: bool) -> Wire:
+    """ReduceMax would skip NaN, answer for no values, and in old runtimes misorder large ints."""
+    for axis in axes:
+        x = x.GatherElements(_position(kind, x, axis), axis=axis)
+    return x.reshape(out.shape)
 
 
 def argsort(writer: Writer, out: Spec, x: Wire, *, axis: int) -> Wire:
-    """TopK is stable: among equal values, the lower index comes first."""
-    inputs = [x.numeric().name, writer.sizes([x.shape[axis]]).name]
+    """TopK is stable: among equal values, the lower index comes first. NaN goes last."""
+    if x.dtype.kind == "f":
+        x = x.IsNaN().Where(np.inf, x.cast("f8").Min(np.finfo("f8").max))
+    inputs = [_ordered(x).name, writer.sizes([out.shape[axis]]).name]
     _, indices = writer.emit("TopK", inputs, {"axis": axis, "largest": 0}, outputs=2)
     return Wire(writer, indices, np.dtype(np.int64))
 

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.engine import Size, Spec, is_open
+from minigrad.engine import Size, Spec
 from minigrad.export.arrays import count_to
 from minigrad.export.writer import CannotWrite, Wire, Writer, widened
+from minigrad.kernels import smaller
 from minigrad.ops.index import Pattern, Slot
 from minigrad.ops.segment import ROWS, lowest
 
@@ -53,10 +54,11 @@ def read(x: Wire, arrays: Sequence[Wire], pattern: Pattern) -> Wire:
 def _bounds(part: slice, n: Size) -> tuple[Size, Size, int]:
     step = 1 if part.step is None else part.step
     first, last = (0, _END) if step > 0 else (-1, -_END)
-    if step < 0 and not any(map(is_open, (n, part.start))) and (part.start or 0) < -n:
-        return 0, 0, 1  # ONNX would start at the first cell, where Python gives nothing
     start = first if part.start is None else part.start
-    return start, last if part.stop is None else part.stop, step
+    stop = last if part.stop is None else part.stop
+    # Going back from before the first cell, Python gives nothing. ONNX does if the stop is 0.
+    is_inside = 1 if step > 0 or part.start is None else smaller(-smaller(-start - n - 1, 0), 1)
+    return start, stop * is_inside, step
 
 
 def _positions(writer: Writer, index: Any) -> list[tuple[Wire, int]]:
@@ -64,7 +66,7 @@ def _positions(writer: Writer, index: Any) -> list[tuple[Wire, int]]:
     if not isinstance(index, Wire):
         return [(writer.wire(index, np.int64), 0)]
     if index.dtype != bool:
-        return [(index, len(index.shape))]
+        return [(index.cast(np.int64), len(index.shape))]
     if not index.shape:
         raise CannotWrite("a lone bool is an index that we cannot write. Use mg.where")
     return [(index.NonZero().Gather(axis), 1) for axis in range(len(index.shape))]
@@ -100,39 +102,16 @@ def setitem(
     return _scatter(x, out, writer.wire(value, x.dtype), arrays, pattern)
 
 
-def _zeros(writer: Writer, out: Spec) -> Wire:
-    return writer.constant(0, widened(out.dtype)).Expand(list(out.shape))
-
-
 def scatter_add(
     writer: Writer, out: Spec, x: Wire, *arrays: Wire, pattern: Pattern, **_: Any
 ) -> Wire:
-    return _scatter(_zeros(writer, out), out, x, arrays, pattern, reduction="add")
+    zeros = writer.constant(0, widened(out.dtype)).Expand(list(out.shape))
+    return _scatter(zeros, out, x, arrays, pattern, reduction="add")
 
 
 def segment_max(writer: Writer, out: Spec, x: Wire, ids: Wire, **_: Any) -> Wire:
     empty = writer.constant(lowest(out), widened(out.dtype)).Expand(list(out.shape))
     return _scatter(empty, out, x, [ids], ROWS, reduction="max")
-
-
-def add_slices(
-    writer: Writer, out: Spec, base: Wire | None, *pieces: Wire, indices: Any, **_: Any
-) -> Wire:
-    total = _zeros(writer, out) if base is None else base
-    for pattern, piece in zip(indices, pieces):
-        total = _scatter(total, out, piece, (), pattern, reduction="add")
-    return total
-
-
-def in_range(writer: Writer, out: Spec, indices: Wire, **settings: Any) -> Wire:
-    """ONNX cannot raise, but a runtime refuses a Gather beyond the end. It reads -1 as the last."""
-    count = settings["count"] if "count" in settings else settings["classes"]
-    if indices.dtype != np.int64:
-        return indices
-    ignored = indices.Equal(settings["ignore_index"]) if "ignore_index" in settings else None
-    safe = indices if ignored is None else ignored.Where(0, indices)
-    checked = count_to(writer, count).Gather((safe < 0).Where(count, safe))
-    return checked if ignored is None else ignored.Where(indices, checked)
 
 
 def argwhere(writer: Writer, out: Spec, condition: Wire) -> Wire:

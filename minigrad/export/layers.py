@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.engine import Rule, Size, Spec, is_open
+from minigrad.engine import Size, Spec, is_open
 from minigrad.export.arrays import count_to, pad
 from minigrad.export.writer import CannotWrite, Wire, Writer, widened
 from minigrad.kernels import Limits, Pairs, Window
@@ -14,7 +14,8 @@ from minigrad.ops.nn import conv_rules, pool_rules
 def linear(writer: Writer, out: Spec, x: Wire, weight: Wire, bias: Wire | None) -> Wire:
     if out.ndim == 2 and x.dtype.kind == "f":
         return x.Gemm(weight, *[] if bias is None else [bias], transB=1)
-    product = x.numeric().MatMul(weight.numeric().transpose((1, 0)))
+    # The idle Max keeps old runtimes from fusing the transpose, which in float64 does not load.
+    product = x.numeric().MatMul(weight.numeric().transpose((1, 0)).Max())
     return product if bias is None else product + bias.numeric()
 
 
@@ -51,10 +52,6 @@ def _walk(window: Window) -> dict[str, list[int]]:
     return {"kernel_shape": _fixed("kernel", *window.size), "strides": list(window.stride)}
 
 
-def _pads(pairs: Pairs) -> list[Size]:
-    return [pair[side] for side in (0, 1) for pair in pairs]
-
-
 def _padded(x: Wire, pairs: Pairs, value: float) -> Wire:
     return pad(x, ((0, 0), (0, 0), *pairs), value)
 
@@ -71,7 +68,7 @@ def conv(
     writer: Writer, out: Spec, *inputs: Any, plan: conv_rules.Plan, limits: Limits | None
 ) -> Wire:
     (x, weight, bias, mask), window, first = inputs, plan.window, plan.channels_first
-    x, pads = _image(x, out, first), _pads(window.padding)
+    x, pads = _image(x, out, first), [pair[side] for side in (0, 1) for pair in window.padding]
     if any(map(is_open, pads)):  # "SAME" with a stride, on images of any size
         x, pads = _padded(x, window.padding, 0), [0] * len(pads)
     y = x.Conv(
@@ -113,24 +110,15 @@ def _overhang(window: Window) -> Pairs:
     return tuple(pairs)
 
 
-def _added(pairs: Pairs, others: Pairs) -> Pairs:
-    return tuple((a + c, b + d) for (a, b), (c, d) in zip(pairs, others))
-
-
-def _suits_pooling(pairs: Pairs, window: Window) -> bool:
-    """Whether the padding can be an attribute: it must be fixed, and smaller than the kernel."""
-    return all(not is_open(n) and n < size for pair, size in zip(pairs, window.size) for n in pair)
-
-
 def max_pool(writer: Writer, out: Spec, x: Wire, *, plan: pool_rules.Plan) -> Wire:
     window, x = plan.window, _image(x, out, plan.channels_first)
-    x, pairs = x if x.dtype.kind == "f" else x.cast("f8"), _added(window.padding, _overhang(window))
+    x = _padded(x if x.dtype.kind == "f" else x.cast("f8"), window.padding, -np.inf)
+    x = _padded(x, _overhang(window), -np.inf)
     walk = {**_walk(window), "dilations": list(window.dilation)}
-    if _suits_pooling(pairs, window):
-        y = x.MaxPool(**walk, pads=_fixed("padding", *_pads(pairs)))
-    else:
-        y = _padded(x, pairs, -np.inf).MaxPool(**walk)
-    return _restored(y, out, plan.channels_first)
+    # A runtime may skip NaN. Reading `x` twice also keeps one from merging a Pad of zeros before it
+    # into the pool's own padding, which never wins.
+    has_nan = x.IsNaN().cast(x.dtype).MaxPool(**walk) > 0
+    return _restored(has_nan.Where(np.nan, x.MaxPool(**walk)), out, plan.channels_first)
 
 
 def avg_pool(
@@ -138,15 +126,12 @@ def avg_pool(
 ) -> Wire:
     window, x = plan.window, _image(x, out, plan.channels_first)
     overhang, walk = _overhang(window), _walk(window)
-    pairs = _added(window.padding, overhang)
-    if _suits_pooling(pairs, window) and not (include_padding and any(_pads(overhang))):
-        pads = _fixed("padding", *_pads(pairs))
-        y = x.AveragePool(**walk, pads=pads, count_include_pad=int(include_padding))
-    else:  # count every cell, and then divide by the share of them that should have counted
-        ones = writer.constant(1, x.dtype).Expand([1, 1, *window.in_shape])
-        counted = _padded(_padded(ones, window.padding, int(include_padding)), overhang, 0)
-        y = _padded(x, pairs, 0).AveragePool(**walk) / counted.AveragePool(**walk)
-    return _restored(y, out, plan.channels_first)
+    # Count every cell, and then divide by the share of them that should have counted.
+    ones = writer.constant(1, x.dtype).Expand([1, 1, *window.in_shape])
+    counted = _padded(_padded(ones, window.padding, int(include_padding)), overhang, 0)
+    # The idle Sum keeps a runtime from merging an earlier Pad into the pool, which may not load.
+    means = _padded(_padded(x.Sum(), window.padding, 0), overhang, 0).AveragePool(**walk)
+    return _restored(means / counted.AveragePool(**walk), out, plan.channels_first)
 
 
 def adaptive_avg_pool(
@@ -181,5 +166,7 @@ def batch_norm_eval(
     return _moved(y, out.ndim, 1, axis)
 
 
-def loss(kind: str) -> Rule:
-    return lambda writer, out, x, labels, **settings: writer.node(kind, x, labels, **settings)
+def loss(kind: str, writer: Writer, out: Spec, x: Wire, labels: Wire, **settings: Any) -> Wire:
+    labels = labels.cast(np.int64)  # a runtime checks only the upper end
+    writer.refuse((labels < 0) & labels.Equal(settings["ignore_index"]).Not(), "bad label")
+    return writer.node(kind, x, labels, **settings)

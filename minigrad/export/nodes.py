@@ -54,6 +54,8 @@ class GraphWriter(Writer):
         if graph.branches:
             raise CannotWrite(f"its formula branches on an open size: {graph.branches[0]}")
         self.assumptions += graph.assumptions
+        for is_bad in graph.refused:
+            self.refuse(self.operand(is_bad), f"{node.op.name} needs values in range")
         return list(map(self.operand, graph.outputs))
 
 
@@ -83,10 +85,10 @@ def _stage_formula(formula: Rule, node: Node) -> Graph:
 
 
 def needed_nodes(graph: Graph) -> list[Node]:
-    """The nodes that lead to an output, or that tell a size which such a node needs. In order."""
+    """The nodes that lead to an output or a check, or tell a size which such a node needs."""
     values = values_in([graph.inputs, *(node.out for node in graph.nodes)])
     first_with = {n.expr: value for value in reversed(values) for n in value.shape if is_open(n)}
-    live, needed = set(values_in(graph.outputs)), []
+    live, needed = set(values_in([graph.outputs, graph.refused])), []
     for node in reversed(graph.nodes):
         if live.intersection(values_in([node.out, node.saved])):
             sizes = [*node.inputs, *(n for y in values_in(node.out) for n in y.shape)]

@@ -2,17 +2,19 @@
 
 A rule is `(writer, out, *inputs, **settings)`: `out` is a Spec, and an input is a Wire, a number
 or None. What it returns is cast to the dtype of `out`. An op that is not here, or whose rule gives
-None, is written as the ops of its formula.
+None, is written as the ops of its formula. Among them are `sigmoid` and `elu`: a runtime's own are
+good only to about 1e-7, so that small results come out as 0.
 """
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from minigrad.autograd.spec import describe
-from minigrad.compiler.formula import NORMAL_END, NORMAL_PEAK
+from minigrad.compiler.formula import NORMAL_END
 from minigrad.engine import AnyOp, Rule, Spec
 from minigrad.export import arrays, indexing, layers
 from minigrad.export.writer import Wire, Writer, floor_divide, remainder, widened
@@ -31,7 +33,6 @@ from minigrad.ops import (
     scan,
     segment,
     shape,
-    slices,
     softmax,
     where,
 )
@@ -103,6 +104,21 @@ def _expm1(x: Wire) -> Wire:
     return (x.Abs() < 1).Where(2 * half / (1 - half), x.Exp() - 1)
 
 
+def _log(base: int, x: Wire) -> Wire:
+    """Exact at the powers of `base`."""
+    y = (x := x.cast(np.float64)).Log() / math.log(base)
+    return x.writer.node("Pow", base, y.Round()).Equal(x).Where(y.Round(), y)
+
+
+def _single(single: Formula, double: Formula = lambda x: None) -> Formula:
+    """For what runtimes have only in float32."""
+    return lambda x: _apply(x.writer, single if x.dtype == np.float32 else double, x)
+
+
+def _cos(x: Wire) -> Wire:
+    return 1 - 2 * (x / 2).Sin().Pow(2)
+
+
 def _logaddexp(x: Wire, y: Wire) -> Wire:
     gap = x.Equal(y).Where(0, (x - y).Abs())  # inf - inf would be NaN
     return x.Max(y) + _log1p(gap.Neg().Exp())
@@ -111,21 +127,17 @@ def _logaddexp(x: Wire, y: Wire) -> Wire:
 def _hypot(x: Wire, y: Wire) -> Wire:
     large, small = x.Abs().Max(y.Abs()), x.Abs().Min(y.Abs())
     ratio = large.Equal(small).Where(1, small / large)
-    return large * (1 + ratio * ratio).Sqrt()
+    return (x.IsInf() | y.IsInf()).Where(np.inf, large * (1 + ratio * ratio).Sqrt())
 
 
 def _arctan2(y: Wire, x: Wire) -> Wire:
-    angle = y.Equal(0).Where(y, (y / x).Atan())
-    return (x < 0).Where((y < 0).Where(angle - math.pi, angle + math.pi), angle)
+    slope = x.Abs().Equal(y.Abs()).Where(y.Sign(), y / x).Abs().Atan()  # 0 / 0 would be NaN
+    angle = (x + 1 / x < 0).Where(math.pi - slope, slope)  # `1 / x` tells -0 from 0
+    return (y + 1 / y < 0).Where(angle.Neg(), angle)
 
 
-def _normal_cdf(x: Wire) -> Wire:
-    return ((x / math.sqrt(2)).Erf() + 1) * 0.5
-
-
-def _gelu_grad(y: Wire, x: Wire) -> Wire:
-    density = (x * x * -0.5).Exp() * NORMAL_PEAK
-    return y * (_normal_cdf(x) + x.Clip(-NORMAL_END, NORMAL_END) * density)
+def _gelu(x: Wire) -> Wire:
+    return x.Max(-NORMAL_END) * (((x / math.sqrt(2)).Erf() + 1) * 0.5)
 
 
 def _where(writer: Writer, out: Spec, condition: Any, x: Any, y: Any) -> Wire:
@@ -133,6 +145,7 @@ def _where(writer: Writer, out: Spec, condition: Any, x: Any, y: Any) -> Wire:
     return writer.wire(condition, bool).Where(*choices)
 
 
+_sum = partial(arrays.reduced, "ReduceSum")
 _ARITHMETIC: dict[AnyOp, Formula] = {
     arithmetic.add: "Add",
     arithmetic.subtract: "Sub",
@@ -156,39 +169,34 @@ _ARITHMETIC: dict[AnyOp, Formula] = {
     elementary.expm1: _expm1,
     elementary.log: "Log",
     elementary.log1p: _log1p,
-    elementary.log2: lambda x: x.Log() / math.log(2),
-    elementary.log10: lambda x: x.Log() / math.log(10),
+    elementary.log2: partial(_log, 2),
+    elementary.log10: partial(_log, 10),
     elementary.logaddexp: _logaddexp,
     elementary.hypot: _hypot,
     elementary.arctan2: _arctan2,
     elementary.sin: "Sin",
-    elementary.cos: "Cos",
-    elementary.tan: "Tan",
-    elementary.sinh: "Sinh",
-    elementary.cosh: "Cosh",
-    elementary.tanh: "Tanh",
+    elementary.cos: _single("Cos", _cos),
+    elementary.tan: _single("Tan", lambda x: x.Sin() / _cos(x)),
+    elementary.sinh: _single("Sinh", lambda x: (_expm1(x) - _expm1(x.Neg())) / 2),
+    elementary.cosh: _single("Cosh", lambda x: (x.Exp() + x.Neg().Exp()) / 2),
+    elementary.tanh: lambda x: x.Tanh().Clip(-1, 1),  # a runtime's can pass 1
     elementary.arcsin: "Asin",
     elementary.arccos: "Acos",
     elementary.arctan: "Atan",
     elementary.arcsinh: "Asinh",
     elementary.arccosh: "Acosh",
-    elementary.arctanh: "Atanh",
+    elementary.arctanh: _single("Atanh", lambda x: (_log1p(x) - _log1p(x.Neg())) / 2),
     clamp.relu: lambda x: x.Relu() if x.dtype.kind == "f" else x.Max(0),
     clamp.relu6: lambda x: x.Clip(0, 6),
     activation.leaky_relu_op: lambda x, slope: x.LeakyRelu(alpha=slope),
-    activation.elu_op: lambda x, alpha: x.Elu(alpha=alpha),
-    activation.sigmoid: "Sigmoid",
-    activation.softplus_op: "Softplus",
-    SPECIAL["expit"]: "Sigmoid",
-    SPECIAL["erf"]: "Erf",
-    SPECIAL["ndtr"]: _normal_cdf,
-    activation.gelu_op: lambda x: x.Max(-NORMAL_END) * _normal_cdf(x),
-    activation.gelu_grad: _gelu_grad,
+    SPECIAL["erf"]: lambda x: x.IsNaN().Where(x, x.Erf()),
+    activation.gelu_op: _single(_gelu),
     shape.astype_op: lambda x, dtype: x,
     shape.stop_gradient: lambda x: x,
     assemble.concatenate_op: lambda *xs, axis, edges: xs[0].Concat(*xs[1:], axis=axis),
     scan.cumsum_op: lambda x, axis, dtype: x.CumSum(x.writer.constant(axis, np.int64)),
-    matmul.matmul: "MatMul",
+    # An idle Max keeps old runtimes from a fusion that does not load in float64.
+    matmul.matmul: lambda x, y: x.Max().MatMul(y.Max()).Max() if x.dtype == "f8" else x.MatMul(y),
     softmax.softmax_op: lambda x, axes: x.Softmax(axis=axes[0]) if len(axes) == 1 else None,
     softmax.log_softmax_op: lambda x, axes: x.LogSoftmax(axis=axes[0]) if len(axes) == 1 else None,
 }
@@ -216,17 +224,18 @@ RULES: dict[AnyOp, Rule] = {
     logic.bitwise_xor: _bitwise("Xor"),
     logic.invert: _bitwise("Not"),
     where.where_op: _where,
-    reduce.sum_op: arrays.reduction("ReduceSum"),
-    reduce.mean_op: arrays.reduction("ReduceMean"),
-    reduce.prod_op: arrays.reduction("ReduceProd"),
-    reduce.max_op: arrays.reduction("ReduceMax"),
-    reduce.min_op: arrays.reduction("ReduceMin"),
-    reduce.any_op: arrays.reduction("ReduceMax"),
-    reduce.all_op: arrays.reduction("ReduceMin"),
-    deviation.norm_op: arrays.reduction("ReduceL2"),
-    softmax.logsumexp_op: arrays.reduction("ReduceLogSumExp"),
-    reduce.argmax_op: arrays.position("ArgMax"),
-    reduce.argmin_op: arrays.position("ArgMin"),
+    reduce.sum_op: _sum,
+    reduce.prod_op: partial(arrays.reduced, "ReduceProd"),
+    # Runtimes disagree on the mean or the largest of no values, but not on their sum.
+    reduce.mean_op: lambda w, out, x, **how: _sum(w, out, x, **how) / reduce.count(x, how["axes"]),
+    reduce.any_op: _sum,
+    reduce.all_op: lambda w, out, x, **how: _sum(w, out, x.cast(bool).Not(), **how).Equal(0),
+    deviation.norm_op: partial(arrays.reduced, "ReduceL2"),
+    softmax.logsumexp_op: partial(arrays.reduced, "ReduceLogSumExp"),
+    reduce.max_op: partial(arrays.extreme, "ArgMax"),
+    reduce.min_op: partial(arrays.extreme, "ArgMin"),
+    reduce.argmax_op: partial(arrays.position, "ArgMax"),
+    reduce.argmin_op: partial(arrays.position, "ArgMin"),
     scan.argsort_op: arrays.argsort,
     shape.reshape_op: lambda writer, out, x, shape: x.reshape(shape),
     shape.transpose_op: lambda writer, out, x, axes: x.transpose(axes),
@@ -239,15 +248,12 @@ RULES: dict[AnyOp, Rule] = {
     ),
     creation.arange_op: arrays.arange,
     creation.linspace_op: arrays.linspace,
-    creation.eye_op: arrays.diagonals("Equal"),
-    creation.tri: arrays.diagonals("LessOrEqual"),
+    creation.eye_op: partial(arrays.diagonals, "Equal"),
+    creation.tri: partial(arrays.diagonals, "LessOrEqual"),
     index.getitem: lambda writer, out, x, *xs, pattern: indexing.read(x, xs, pattern),
     index.setitem: indexing.setitem,
     index.scatter_add: indexing.scatter_add,
-    slices.add_slices: indexing.add_slices,
     segment.segment_max_op: indexing.segment_max,
-    index.in_range: indexing.in_range,
-    cross_entropy_rules.in_range: indexing.in_range,
     where.argwhere: indexing.argwhere,
     linear.linear_op: layers.linear,
     recurrent_linear.recurrent_linear: layers.linear,
@@ -257,6 +263,6 @@ RULES: dict[AnyOp, Rule] = {
     pool_rules.avg_pool: layers.avg_pool,
     adaptive_pool.adaptive_avg_pool: layers.adaptive_avg_pool,
     batch_norm_rules.batch_norm_eval: layers.batch_norm_eval,
-    cross_entropy_rules.cross_entropy_op: layers.loss("SoftmaxCrossEntropyLoss"),
-    cross_entropy_rules.nll_loss_op: layers.loss("NegativeLogLikelihoodLoss"),
+    cross_entropy_rules.cross_entropy_op: partial(layers.loss, "SoftmaxCrossEntropyLoss"),
+    cross_entropy_rules.nll_loss_op: partial(layers.loss, "NegativeLogLikelihoodLoss"),
 }

@@ -27,12 +27,13 @@ MOST_BYTES = 2**31 - 2**24  # Protocol Buffers stop at 2 GiB, and the nodes need
 _PREDICATES = "Equal Greater GreaterOrEqual IsInf IsNaN Less LessOrEqual"
 _POSITIONS = "ArgMax ArgMin NonZero Shape"
 _RESULT_DTYPES = dict.fromkeys(_PREDICATES.split(), "?") | dict.fromkeys(_POSITIONS.split(), "i8")
-_FLOAT32_ONLY = """Acos Acosh Asin Asinh Atan Atanh AveragePool Conv ConvTranspose Cosh Elu Erf
-    LeakyRelu Sinh Softplus Tan"""
+_FLOAT32_ONLY = "Acos Acosh Asin Asinh Atan AveragePool Conv ConvTranspose Erf LeakyRelu"
 # Where ONNX Runtime has no kernel for a dtype, the one to compute in.
 _STAND_INS = {(kind, "float64"): "float32" for kind in _FLOAT32_ONLY.split()} | {
-    (kind, "uint64"): "int64" for kind in ("CumSum", "ReduceProd", "ReduceSum")
+    (kind, "uint64"): "int64"
+    for kind in ("CumSum", "Neg", "Pow", "ReduceProd", "ReduceSum", "Where")
 }
+_STAND_INS["CumSum", "float32"] = "float64"  # or it would drift
 
 
 class CannotWrite(Exception):
@@ -113,6 +114,7 @@ class Writer:
         self.made: dict[Any, Any] = {}  # equal nodes and equal small constants are written once
         self.axes: dict[Expr, tuple[Wire, int]] = {}  # where each open size can be read
         self.assumptions: list[Assumption] = []  # the file checks them whenever it runs
+        self.checks: dict[str, Wire] = {}  # each gives 0, or fails
         self.bytes = 0
 
     def unique(self, name: str) -> str:
@@ -129,9 +131,12 @@ class Writer:
         return self.holding(spec, wire.widened())
 
     def output(self, name: str, wire: Wire, spec: Spec) -> None:
-        if checks := [self._check(each) for each in self._checkable()]:
-            # A runtime may skip a node that no output depends on.
-            wire = wire.Reshape(sum(checks, wire.Shape()), allowzero=1)
+        for left, relation, right in self._checkable():
+            gap = self.wire(left - right, np.int64)
+            fails = gap < 0 if relation == ">=" else gap.Equal(0).Not()
+            self.refuse(fails, f"the model needs {left} {relation} {right}")
+        if self.checks:  # A runtime may skip a node that no output depends on.
+            wire = wire.Reshape(sum(self.checks.values(), wire.Shape()), allowzero=1)
         self.nodes.append(helper.make_node("Identity", [wire.cast(spec.dtype).name], [name]))
         self.outputs.append(_declared(name, spec))
 
@@ -144,14 +149,11 @@ class Writer:
             and self.axes.keys() >= set(symbols_in(each.left, each.right))
         ]
 
-    def _check(self, assumption: Assumption) -> Wire:
-        """0 if it holds. ONNX cannot raise, but a runtime refuses a Gather beyond the end."""
-        left, relation, right = assumption
-        gap = self.wire(left - right, np.int64)
-        fails = gap < 0 if relation == ">=" else gap.Equal(0).Not()
-        label = f"the model needs {left} {relation} {right}"
-        inputs = [self.constant([0], np.int64).name, fails.cast(np.int64).name]
-        return Wire(self, self.emit("Gather", inputs, {}, label=label)[0], np.dtype(np.int64))
+    def refuse(self, is_bad: Wire, reason: str) -> None:
+        """Fail if any is true. ONNX cannot raise, but a runtime refuses a Gather past the end."""
+        count = is_bad.numeric().ReduceSum(keepdims=0)
+        (name,) = self.emit("Gather", [self.sizes([0]).name, count.name], {}, label=reason)
+        self.checks[name] = Wire(self, name, count.dtype)
 
     def holding(self, spec: Spec, wire: Wire) -> Wire:
         """`wire`, which is now known to have the shape of `spec`."""
@@ -194,7 +196,8 @@ class Writer:
         dtype = next(x.dtype for x in data if isinstance(x, Wire))
         wires = [x if isinstance(x, Wire) else self.wire(x, dtype) for x in given]
         if other := _STAND_INS.get((kind, dtype.name)):
-            return self.node(kind, *(x.cast(other) for x in wires), **attributes).cast(dtype)
+            wires = [x.cast(other) if x.dtype == dtype else x for x in wires]
+            return self.node(kind, *wires, **attributes).cast(dtype)
         (name,) = self.emit(kind, [x.name for x in wires], attributes)
         return Wire(self, name, np.dtype(_RESULT_DTYPES.get(kind, dtype)))
 
@@ -227,7 +230,8 @@ class Writer:
         """A SymPy expression in open sizes: int64 where its parts are whole, else float64."""
         if not n.free_symbols:
             return self.constant(int(n) if n.is_Integer else float(n))
-        if n in self.axes:
+        # From the inputs' sizes if possible: a runtime may give a result where a check should fail.
+        if n in self.axes and (n.is_Symbol or not self.axes.keys() >= n.free_symbols):
             wire, axis = self.axes[n]
             return wire.Shape().Gather(axis)
         kind = type(n).__name__
@@ -246,14 +250,14 @@ class Writer:
 def remainder(x: Wire, y: Wire) -> Wire:
     """With the sign of `y`, as in Python. For floats ONNX has only C's, with the sign of `x`."""
     if x.dtype.kind != "f":
-        return x.Mod(y)
+        return x.Mod(y.Equal(0).Where(1, y))  # NumPy gives 0, where a runtime may crash
     rest = x.Mod(y, fmod=1)
     return (rest.Sign() * y.Sign() < 0).Where(rest + y, rest)
 
 
 def floor_divide(x: Wire, y: Wire) -> Wire:
-    quotient = (x - remainder(x, y)) / y
-    return y.Equal(0).Where(x / y, quotient.Round()) if x.dtype.kind == "f" else quotient
+    quotient = (x - remainder(x, y)) / y.Equal(0).Where(1, y)
+    return y.Equal(0).Where(*(x / y, quotient.Round()) if x.dtype.kind == "f" else (0, quotient))
 
 
 _SIZE_RULES: dict[str, Any] = {

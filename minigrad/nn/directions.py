@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from minigrad.autograd.spec import broadcast
-from minigrad.engine import ArrayLike, Tensor, as_tensor
+from minigrad.engine import ArrayLike, Tensor, array_of, as_tensor, assign, upkeep
 from minigrad.ops.functions import broadcast_to, maximum
 from minigrad.ops.linalg import norm
 from minigrad.ops.shape import read_axes
@@ -34,4 +34,7 @@ def cosine_similarity(x1: ArrayLike, x2: ArrayLike, dim: int = 1, eps: float = 1
     pair = as_tensor(x1), as_tensor(x2)
     shape = broadcast(*(x.shape for x in pair))
     a, b = (normalize(broadcast_to(x, shape), 2, dim, eps) for x in pair)
-    return (a * b).sum(dim)
+    cosine = (a * b).sum(dim)
+    with upkeep():  # this only removes rounding, so it has no gradient and no price
+        assign(cosine, array_of(cosine.clip(-1, 1)))
+    return cosine

@@ -12,7 +12,7 @@ from minigrad.nn.images import read_format
 from minigrad.nn.layer import DType, Layer, check_floats, shape_error
 from minigrad.nn.parameter import Parameter
 from minigrad.ops.creation import read_shape
-from minigrad.ops.functions import full, sqrt, square
+from minigrad.ops.functions import full
 from minigrad.ops.nn.batch_norm import batch_norm
 from minigrad.ops.nn.standardise import standardise
 
@@ -211,8 +211,8 @@ def rms_norm(
     shape = _read_trailing("rms_norm", x, normalized_shape, weight=weight)
     if x.dtype == np.float16:  # its squares overflow at 256
         return rms_norm(x.astype(np.float32), shape, weight, eps).astype(x.dtype)
-    mean_square = square(x).mean(tuple(range(-len(shape), 0)), keepdims=True)
-    out = x * (1 / sqrt(mean_square + float(np.finfo(x.dtype).eps if eps is None else eps)))
+    eps = float(np.finfo(x.dtype).eps if eps is None else eps)
+    out = standardise(x, axes=tuple(range(x.ndim - len(shape), x.ndim)), eps=eps, centre=False)
     return out if weight is None else out * weight
 
 

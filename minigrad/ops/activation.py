@@ -5,15 +5,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from minigrad.autograd.tensor import ensure_record
 from minigrad.compiler.formula import NORMAL_END, NORMAL_PEAK, floats, gaussian, kept, normal_cdf
-from minigrad.engine import Array, ArrayLike, Tensor, array_of, as_tensor, upkeep, wrap
-from minigrad.ops.arithmetic import maximum, multiply
+from minigrad.engine import Array, ArrayLike, Tensor, as_tensor, override
 from minigrad.ops.registry import by_transpose, op
 
 __all__ = ["elu", "gelu", "leaky_relu", "sigmoid", "silu", "softplus"]
 
-_CLOSED = -800.0  # exp of this is 0, even in float64
+_FLAT = 800.0  # exp(-800) is 0, even in float64
 
 
 def in_single_precision(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
@@ -42,12 +40,17 @@ def silu(x: ArrayLike) -> Tensor:
     return gated(as_tensor(x), sigmoid(x))
 
 
-def gated(x: Tensor, gate: Tensor) -> Tensor:
-    """`x * gate`, for a gate that is exactly 0 far to the left. At -inf the product is 0 too."""
-    if x.dtype.kind == "f":
-        with upkeep():  # no result or slope changes, so the new values take x's place on the tape
-            x = wrap(array_of(maximum(x, _CLOSED)), ensure_record(x), x.requires_grad)
-    return multiply(x, gate)
+@op(elementwise=True, flops=1, keeps=("x", "gate"))
+def gated(x: Array, gate: Array) -> Array:
+    """`x * gate`, for a gate that is flat at 0 far to the left, and at 1 far to the right."""
+    return np.maximum(x, -_FLAT) * gate  # -inf * 0 would be NaN
+
+
+@gated.backward("x", "gate")
+def gated_backward(grad: Array, out: Array, x: Array, gate: Array) -> tuple[Array, Array]:
+    with override(phase="uncounted"):
+        near = np.clip(x, -_FLAT, _FLAT)  # the gate's slope of 0 is to meet no infinity
+    return grad * gate, grad * near
 
 
 @op(elementwise=True, flops=6, keeps=("x",), passes=8)

@@ -67,6 +67,13 @@ def cofactors_backward(grad: Array, out: Array, a: Array) -> Array:
     return np.where(replaced, 0, each).sum(-3)
 
 
+def whole_matrices(selected: Array, out: Array, a: Array, *, index: int) -> Array:
+    """The mask rule of an op in which each output reads the whole of one matrix in the stack."""
+    is_used = selected.any(tuple(range(a.ndim - 2, selected.ndim)))
+    return np.broadcast_to(is_used[..., None, None], a.shape)
+
+
+det.mask_rule = cofactors.mask_rule = whole_matrices
 cofactors.shape(square_shape)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from minigrad.engine import Array, ArrayLike, Size, Spec, Tensor, as_tensor, same, sum_to
 from minigrad.ops.batching import batch_matrices
 from minigrad.ops.creation import eye
+from minigrad.ops.determinant import whole_matrices
 from minigrad.ops.deviation import length
 from minigrad.ops.matrices import floating, lu_flops, matrices, side, solution_shape, square_shape
 from minigrad.ops.registry import implements, op
@@ -95,14 +96,15 @@ def matrix_power(a: ArrayLike, n: int) -> Tensor:
     return half @ half @ x if n % 2 else half @ half
 
 
-@op(along=(-2, -1), keeps=("a",))
+@op(along=(-2, -1), keeps=("out", "a"))
 def slogdet_op(a: Array) -> Array:
     return np.stack(np.linalg.slogdet(a), -1)  # (..., 2): the sign, then the logarithm
 
 
 @slogdet_op.backward("a")
 def slogdet_backward(grad: Array, out: Array, a: Array) -> Array:
-    return grad[..., 1, None, None] * inv(a).mT
+    # A singular matrix gets NaN, where an error would cost the rest of the stack its gradient.
+    return grad[..., 1, None, None] * inv(np.where(out[..., :1, None] == 0, np.nan, a)).mT
 
 
 @slogdet_op.shape
@@ -145,6 +147,7 @@ def cholesky_backward(grad: Array, out: Array, a: Array) -> Array:
 
 inv.shape(square_shape)
 cholesky_op.shape(square_shape)
+inv.mask_rule = slogdet_op.mask_rule = cholesky_op.mask_rule = whole_matrices
 
 
 @cholesky_op.cost

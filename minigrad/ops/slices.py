@@ -38,6 +38,11 @@ class SliceGradient(SparseGradient):
 
     __radd__ = __add__
 
+    def astype(self, dtype: str) -> SliceGradient:
+        """Only ever asked of a single piece, which is about to be added to another."""
+        self.dtype, self.pieces = np.dtype(dtype), [self.pieces[0].astype(dtype)]
+        return self
+
     def dense(self) -> Array:
         if self.base is None and len(self.pieces) == 1:
             return self.alone()
@@ -46,7 +51,7 @@ class SliceGradient(SparseGradient):
 
 @op(keeps=())
 def add_slices(base: Array, *pieces: Array, indices: tuple[Index, ...], shape: Shape) -> Array:
-    out = np.zeros(shape, pieces[0].dtype) if base is None else np.array(base)
+    out = np.zeros_like(pieces[0], shape=shape) if base is None else np.copy(base)
     for index, piece in zip(indices, pieces):
         out[index] += piece
     return out

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.compiler.expr import elementwise
-from minigrad.compiler.formula import NORMAL_PEAK, floats, gaussian, normal_cdf
+from minigrad.compiler.formula import NORMAL_PEAK, as_array, floats, gaussian, normal_cdf
 from minigrad.engine import Array, Op, Tensor
 from minigrad.ops.activation import sigmoid, softplus_op
 from minigrad.ops.registry import op
@@ -68,7 +68,20 @@ def log_ndtr_slope(x: Array) -> Array:
 
 @log_ndtr_slope.backward("x")
 def log_ndtr_slope_backward(grad: Array, out: Array, x: Array) -> Array:
-    return -grad * out * (x + out)
+    # Far to the left `x + out` cancels. There it is Laplace's continued fraction.
+    fraction = distance = np.where(x < -10, -x, 10)
+    for k in range(14, 1, -1):
+        fraction = distance + k / fraction
+    return -grad * out * np.where(x < -10, 1 / fraction, x + out)
+
+
+def _digamma_rise(start: Array, step: Array) -> Array:
+    """`digamma(start + step) - digamma(start)`. Far out they cancel, so their series are used."""
+    start, step = (as_array(x).astype(np.float64) for x in (start, step))
+    is_far = np.minimum(start, start + step) > 1000
+    low, high = (np.where(is_far, x, 1000) for x in (start, start + step))
+    series = np.log1p(step / low) + step / low / high * (0.5 + (1 / low + 1 / high) / 12)
+    return np.where(is_far, series, digamma(start + step) - digamma(start))
 
 
 erf: Any = _special("erf", lambda out, x: _ERF_SLOPE * np.exp(-x * x))
@@ -88,9 +101,7 @@ gammaln: Any = _special("gammaln", lambda out, x: digamma(x))
 digamma: Any = _special("digamma", lambda out, x: polygamma(x, order=1))
 SPECIAL["psi"] = digamma
 betaln: Any = _special(
-    "betaln",
-    lambda out, x, y: digamma(x) - digamma(x + y),
-    lambda out, x, y: digamma(y) - digamma(x + y),
+    "betaln", lambda out, x, y: -_digamma_rise(x, y), lambda out, x, y: -_digamma_rise(y, x)
 )
 
 xlogy: Any = _special("xlogy", lambda out, x, y: np.log(y), lambda out, x, y: _ratio(x, y))
@@ -100,9 +111,10 @@ xlog1py: Any = _special(
 entr: Any = _special("entr", lambda out, x: -1 - np.log(x))
 
 # SciPy cannot take Exprs, so the commonest of its functions have formulas for the compiler.
+# An op's `formula` is what ONNX gets.
 
-ndtr.override("compiler")(lambda x: normal_cdf(floats(x), gaussian(floats(x))))
-expit.override("compiler")(sigmoid.forward)
+ndtr.formula = ndtr.override("compiler")(lambda x: normal_cdf(floats(x), gaussian(floats(x))))
+expit.formula = expit.override("compiler")(sigmoid.forward)
 log_expit.override("compiler")(lambda x: -softplus_op.forward(-floats(x)))
 
 

@@ -98,7 +98,9 @@ def qr_backward(grad: Array, out: Array, a: Array, *, full: bool) -> Array:
     inside = q.mT @ grad_q
     m = inside + r @ grad_r.mT
     turned = q @ np.tril(m - m.mT, -1) + outside_span(grad_q, q, inside)
-    first = solve_triangular_op(r[..., :k], turned.mT, lower=False).mT
+    # A matrix of the stack that nothing uses may be singular.
+    is_spare = (turned == 0).all((-2, -1), keepdims=True) & identity_mask(k) & (r[..., :k] == 0)
+    first = solve_triangular_op(r[..., :k] + is_spare, turned.mT, lower=False).mT
     widths = [(0, 0)] * (a.ndim - 1) + [(0, a.shape[-1] - k)]
     return q @ grad_r + np.pad(first, widths)
 

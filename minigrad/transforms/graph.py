@@ -68,6 +68,7 @@ class Graph:
     writes: dict[Place, Value] = field(default_factory=dict)
     new_grads: dict[Tensor, Value | None] = field(default_factory=dict)  # set after the writes
     assumptions: list[Assumption] = field(default_factory=list)
+    refused: list[Value] = field(default_factory=list)  # bools, none of which may be true
     branches: list[str] = field(default_factory=list)  # where Python's path depends on an open size
     unpriced: list[str] = field(default_factory=list)  # work that no node accounts for
     module_outputs: dict[str, list[list[Shape]]] = field(default_factory=dict)  # for each call

@@ -17,6 +17,7 @@ from minigrad.autograd.record import Record, history
 from minigrad.autograd.spec import Assumption, describe
 from minigrad.autograd.sweep import Seeds, Targets, sweep
 from minigrad.autograd.tensor import ARRAY, GRAD, Created, Field, held_array, off_tape
+from minigrad.compiler.formula import Refused
 from minigrad.engine import (
     AnyOp,
     Settings,
@@ -113,6 +114,8 @@ class Stager(Rollback):
             self.created[id(event.tensor)] = event.tensor
         elif isinstance(event, Assumption):
             self.graph.assumptions.append(event)
+        elif isinstance(event, Refused):
+            self.graph.refused.append(self.read(event.is_bad, ARRAY))
         elif isinstance(event, Branch):
             self.graph.branches.append(f"{event.reason}, at {user_line()}")
         elif isinstance(event, Returned):

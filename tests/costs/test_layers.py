@@ -229,3 +229,12 @@ def test_summary_of_batch_norm_in_training_on_one_example():
     assert "eval mode" not in str(mg.summary(model, Spec((2, 3))))
     with pytest.raises(ValueError, match="more than one value"):
         mg.estimate(model, Spec((1, 3)))
+
+
+def test_buffers_are_counted_once_each():
+    model = nn.Sequential(nn.Linear(3, 3), nn.Linear(3, 3))
+    assert "buffers" not in repr(mg.summary(model, mg.Spec((2, 3))))
+    table = mg.zeros(100_000, "float32")
+    for layer in model:
+        layer.register_buffer("table", table, persistent=False)
+    assert "Memory of the buffers: 400,000 bytes." in repr(mg.summary(model, mg.Spec((2, 3))))

@@ -43,6 +43,7 @@ class Terms:
     long = property(lambda self: max(self.first.shape[-2:]))
     knots = property(lambda self: self.inputs[1].size)
     pieces = property(lambda self: sum(piece.size for piece in self.inputs[1:]))
+    centre = property(lambda self: self.settings["centre"])
     chained = property(lambda self: self.settings["chained"])
     count = property(lambda self: self.settings["count"])
 

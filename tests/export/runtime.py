@@ -3,9 +3,12 @@
 import numpy as np
 import onnx
 import onnxruntime
+from onnxruntime.capi import onnxruntime_pybind11_state as state
 
 import minigrad as mg
 from minigrad.frontend.tree import leaves, map_leaves
+
+ERRORS = state.Fail, state.InvalidArgument, state.RuntimeException  # of a run
 
 
 def load(path):
