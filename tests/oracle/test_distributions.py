@@ -25,7 +25,8 @@ def compare(fn, arrays):
 
 @pytest.mark.parametrize("name", CASES)
 def test_distribution(name):
-    first, second = CASES[name].arrays(), CASES[name].arrays(1, batch=(3, 1))
+    batch = (2,) if "Bernoulli" in name else (3, 1)  # PyTorch does not broadcast its KL
+    first, second = CASES[name].arrays(), CASES[name].arrays(1, batch)
     value = CASES[name].make(mg.distributions, *first).sample((4,)).numpy()
 
     def fn(library, *xs):
