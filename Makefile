@@ -68,7 +68,7 @@ EXTRAS_test = fast,viz,test
 EXTRAS_cuda = fast,nvrtc,test
 EXTRAS_lab = viz,lab
 EXTRAS_oracle = fast,test,oracle
-EXTRAS_cluster = fast,cluster
+EXTRAS_cluster = cluster
 EXTRAS_bench = fast,bench
 
 # Numba takes LLVM to build, so an older release with a wheel is better than the latest without.

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minigrad.autograd.context import context
-from minigrad.autograd.convert import ArrayLike, to_array
+from minigrad.autograd.convert import ArrayLike, join_tensors, to_array
 from minigrad.autograd.open_size import as_size, substitute, symbols_in, unknown_size
 from minigrad.autograd.rules import sum_to
 from minigrad.autograd.spec import broadcast
@@ -302,13 +302,13 @@ _setitem_in_place.compute = _store
 
 def write(x: Tensor, index: Any, value: ArrayLike, in_place: bool = False) -> Tensor:
     """`x` with `value` at `index`. With `in_place`, the result may take over the array of `x`."""
+    if (value := join_tensors(value)) is None:
+        raise TypeError("setitem: expected numbers to write, got None.")
     if x.dtype.kind != "f" and getattr(value, "requires_grad", False) and context.grad_enabled:
         raise TypeError(
             f"setitem: a tensor of {x.dtype} would drop the value's gradient. "
             "Make it a float, or .detach() the value."
         )
-    if value is None:
-        raise TypeError("setitem: expected numbers to write, got None.")
     pattern, arrays = _take_apart(index)
     in_place = in_place and not any(x is other for other in (value, *arrays))
     return (_setitem_in_place if in_place else setitem)(x, value, *arrays, pattern=pattern)

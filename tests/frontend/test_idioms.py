@@ -68,6 +68,7 @@ def test_a_list_of_tensors_is_differentiated_batched_and_compiled():
         ("np.zeros(2)[:] = t", r"make the target with mg\.zeros"),
         ("np.zeros(2)[0] = t[0]", r"make the target with mg\.zeros"),
         ("np.ma.ones(2) * t", "filled"),
+        ("mg.zeros(2, int)[:] = [t[0], t[1]]", "Make it a float"),
         ("float(t[0])", r"\.item"),
         ("mg.max(t, t)", r"mg\.maximum"),
         ("mg.min(t[0], t[1])", r"mg\.minimum"),
@@ -218,3 +219,18 @@ def test_threads_see_whole_rows_and_lose_no_write():
     finally:
         sys.setswitchinterval(interval)
     assert torn == [] and (x == 399).all()
+
+
+def test_a_row_that_is_read_during_a_write_does_not_change_afterwards():
+    x, seen = mg.zeros((5000, 2)), []
+    reader = threading.Thread(target=lambda: seen.extend([row := x[0], row.tolist()]))
+
+    class SlowRow:
+        def __array__(self, dtype=None, copy=None):  # this runs in the middle of the write
+            reader.start()
+            reader.join(0.05)
+            return np.ones(2)
+
+    x[0] = SlowRow()
+    reader.join()
+    assert seen[0].tolist() == seen[1]
