@@ -132,7 +132,7 @@ def gumbel_softmax(logits: ArrayLike, tau: float = 1, hard: bool = False, dim: i
     soft = normalised.softmax((x + noise) / tau, dim)
     if not hard:
         return soft
-    classes = arange(x.shape[dim]).reshape(-1, *[1] * (x.ndim - 1 - dim % x.ndim))
+    classes = arange(x.shape[dim], device=x.device).reshape(-1, *[1] * (x.ndim - 1 - dim % x.ndim))
     return soft - soft.detach() + equal(soft.argmax(dim, keepdims=True), classes)
 
 

@@ -180,6 +180,24 @@ def test_transforms(wrap, transform):
     np.testing.assert_allclose(found, fn(x), atol=1e-14)
 
 
+@both_ways
+def test_distributions_and_other_draws(wrap):
+    D = mg.distributions
+
+    def draws(x):
+        laws = D.Normal(x, 2), D.Gamma(x, 1), D.Beta(x, 2), D.Dirichlet(x), D.Poisson(x)
+        laws += D.StudentT(3, x), D.Uniform(0, x), D.Bernoulli(logits=x), D.Categorical(logits=x)
+        laws += (D.MultivariateNormal(x, np.eye(2)),)
+        found = [law.log_prob(law.sample((2,))) for law in laws]
+        return *found, nn.functional.gumbel_softmax(x, hard=True), mg.permutation(x), mg.Tensor([x, x])
+
+    expected = draws(mg.Tensor([1.0, 2.0]))
+    mg.manual_seed(0)
+    for y, want in zip(wrap(draws)(cuda([1.0, 2.0])), expected):
+        assert y.device == "cuda"
+        np.testing.assert_allclose(y, want, 1e-12)
+
+
 @pytest.mark.parametrize("name", ["SGD", "Adam", "AdamW", "RMSprop", "Adagrad", "LBFGS"])
 def test_an_optimisers_state_follows_the_model(name):
     def run(*devices):

@@ -13,7 +13,7 @@ import pytest
 import minigrad as mg
 from benchmarks import cases
 from benchmarks.with_minigrad import make_step
-from minigrad.compiler.loops import Call
+from minigrad.compiler.loops import Call, Loop
 from minigrad.kernels.cuda import coordinates, driver, program
 from tests.cuda.card import moved
 from tests.cuda.test_agreement import has_fixed_shapes, sample
@@ -60,8 +60,9 @@ def written(monkeypatch, run):
     def stop(source):
         raise Written(source)
 
-    def counting(self, wave):
-        found["launches"] += (launches := add(self, wave))
+    def counting(self, waves):
+        before = found["launches"]  # those of a scan's body are among what the outer call gives
+        found["launches"] = before + (launches := add(self, waves))
         return launches
 
     def noting(self, schedule, devices):
@@ -82,7 +83,7 @@ def test_a_models_step(monkeypatch, name):
     source, schedule, launches = written(monkeypatch, lambda: mg.jit(step)(*batch))
     assert len(launches) <= MOST_LAUNCHES[name]
     assert not any(isinstance(step, Call) for step in schedule.steps)
-    for loop in (x for wave in schedule.waves for x in wave):
+    for loop in (x for x in schedule.steps if isinstance(x, Loop)):
         if any(term.dtype == np.float64 for term in loop.terms):  # for parts of sums, at most
             assert math.prod(loop.shape) <= 8192
     for architecture in "sm_75", "sm_90":

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minigrad.autograd.device import cupy
+from minigrad.autograd.device import cupy, to_card
 from minigrad.compiler import views
 from minigrad.compiler.expr import DType, Expr, Ints, memory_order
 from minigrad.compiler.schedule import Schedule
@@ -44,8 +44,8 @@ class Alone:
         self.restores = [np.argsort(order).tolist() for order in orders]
         outputs = [y.transpose(order) for y, order in zip(results, orders)]
         self.schedule, source = Schedule([*map(views.base_of, inputs)], outputs), Source()
-        self.launches = [launch for wave in self.schedule.waves for launch in source.add(wave)]
-        self.constants = [cupy().asarray(buffer.array) for buffer in self.schedule.outside]
+        self.launches = source.add(self.schedule.waves)
+        self.constants = [to_card(x.array) for x in self.schedule.outside if x.array is not None]
         self.start = source.load()
 
     def run(self, arrays: Sequence[Any]) -> list[Any]:

@@ -1,10 +1,11 @@
 """Waves of loops as kernels. Each loop is a device function, and gets a range of the blocks."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from minigrad.compiler.kernel import without_addresses
-from minigrad.compiler.loops import Buffer, Loop, View, collapse
+from minigrad.compiler.loops import Buffer, Loop, Repeat, View, collapse
+from minigrad.compiler.waves import gather
 from minigrad.kernels.cuda import codegen, driver
 
 MOST_ARGUMENTS = 500  # of 8 bytes each. A kernel's must fit in 4 kB.
@@ -34,10 +35,43 @@ class Source:
     def __init__(self) -> None:
         self.functions: dict[str, str] = {}  # each one's name, by its text
         self.kernels: dict[str, str] = {}
+        self.cursors: dict[Buffer, bool] = {}  # with whether each stays on 16 bytes
 
-    def add(self, wave: Sequence[Any]) -> list[Launch]:
-        """The launches that run a wave of loops: one, unless it is large."""
-        return [self._kernel(parts) for parts in _groups([*map(_part, wave)])]
+    def add(self, waves: Iterable[Sequence[Any]]) -> list[Any]:
+        """The launches that run them, with the calls in between. A large wave takes several."""
+        steps: list[Any] = []
+        for wave in waves:
+            if isinstance(wave[0], Loop):
+                steps += map(self._kernel, _groups([*map(self._part, wave)]))
+            else:
+                steps += self._turns(wave[0]) if isinstance(wave[0], Repeat) else wave
+        return steps
+
+    def _turns(self, repeat: Repeat) -> Iterator[Launch]:
+        """The same kernels at each turn, on other addresses. A carry's two buffers take turns."""
+        for buffer, start, step in repeat.cursors:
+            self.cursors[buffer] = self._is_aligned(start) and step % 4 == 0
+        copies = _carry_copies(repeat)
+        twins = {x.writes()[0].buffer: x.reads()[0].buffer for x in copies}
+        twins |= {new: old for old, new in twins.items()}
+        launches = self.add(gather([step for step in repeat.steps if step not in copies]))
+        ending = self.add(gather(copies)) if repeat.turns % 2 else []
+        for turn in range(repeat.turns):
+            moved = {x: (at.buffer, at.offset + turn * step) for x, at, step in repeat.cursors}
+            moved |= {x: moved[twin] for x, twin in twins.items() if turn % 2}
+            for launch in launches + ending * (turn == repeat.turns - 1):
+                starts = (moved.get(buffer, (buffer, 0)) for buffer, _ in launch.places)
+                places = [(x, start + at[1]) for (x, start), at in zip(starts, launch.places)]
+                yield launch._replace(places=places)
+
+    def _is_aligned(self, view: View) -> bool:
+        return view.offset % 4 == 0 and self.cursors.get(view.buffer, True)
+
+    def _part(self, loop: Loop) -> Part:
+        kernel, views = without_addresses(collapse(loop))
+        driver.check_size(max(view.buffer.size for view in views))
+        aligned = tuple(map(self._is_aligned, views[: kernel.factors]))
+        return Part(codegen.write(kernel, aligned), views, kernel.cycles)
 
     def _kernel(self, parts: list[Part]) -> Launch:
         places: dict[Place, int] = {}
@@ -82,11 +116,17 @@ def offset_of(place: Place) -> int:
     return place[0].offset + place[1] * place[0].dtype.itemsize
 
 
-def _part(loop: Loop) -> Part:
-    kernel, views = without_addresses(collapse(loop))
-    driver.check_size(max(view.buffer.size for view in views))
-    aligned = tuple(view.offset % 4 == 0 for view in views[: kernel.factors])
-    return Part(codegen.write(kernel, aligned), views, kernel.cycles)
+def _carry_copies(repeat: Repeat) -> list[Any]:
+    """The last steps of a turn, which copy each new carry over the old one."""
+    fixed, copies = {cursor.buffer for cursor in repeat.cursors if not cursor.step}, list[Loop]()
+    for step in reversed(repeat.steps):
+        if not isinstance(step, Loop) or len(step.terms) != len(step.reads()):
+            break
+        target, *others = (view.buffer for view in step.writes())
+        if others or target not in fixed or any(x.reads()[0].buffer is target for x in copies):
+            break
+        copies.append(step)
+    return copies
 
 
 def _groups(parts: list[Part]) -> Iterator[list[Part]]:

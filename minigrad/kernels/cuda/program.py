@@ -50,17 +50,15 @@ class Program:
                 self.held[slot] = driver.pinned(x.shape, x.dtype)
         self.addresses = {slot: array.ctypes.data for slot, array in self.held.items()}
         self.addresses[0] = self.block.data.ptr
-        for y in schedule.outside:
+        steps = (source := Source()).add(schedule.waves)
+        for y in (y for y in schedule.outside if y not in source.cursors):
             held = cupy().empty(y.size, y.dtype) if y.array is None else cupy().asarray(y.array)
             self.held[y.slot], self.addresses[y.slot] = held, held.data.ptr
         in_table = [slot for slot, at in enumerate(devices, 1) if at == CUDA]
         self.addresses |= {slot: IN_TABLE | k << 40 for k, slot in enumerate(in_table)}
 
-        source, steps = Source(), list[Any]()
-        for wave in schedule.waves:
-            steps += wave if isinstance(wave[0], Call) else source.add(wave)
         first = next((k for k, step in enumerate(steps) if isinstance(step, Launch)), 0)
-        steps[first:first] = source.add([self._open_mailbox(len(in_table))])
+        steps[first:first] = source.add([[self._open_mailbox(len(in_table))]])
         self.start = source.load()
         self.stages: list[Any] = []  # graphs, and calls
         for is_call, group in itertools.groupby(steps, lambda step: isinstance(step, Call)):
