@@ -33,7 +33,8 @@ def call(op: AnyOp, inputs: Sequence[Any], settings: Settings) -> Any:
 def on_one_device(op: AnyOp, inputs: Sequence[Any], apply: Callable[[], Any]) -> Any:
     """Constants go where the Tensors are. So does what rules and optimisers keep on the host."""
     devices = {x.device for x in inputs if isinstance(x, Tensor) and not x._is_constant}
-    if len(devices) > 1 and context.phase == "forward":
+    # An op with any number of outputs holds a loop, whose constants are among its inputs.
+    if len(devices) > 1 and context.phase == "forward" and op.outputs is not None:
         places = ", ".join(f"{x.shape} on {x.device}" for x in inputs if isinstance(x, Tensor))
         raise RuntimeError(
             f"{op.name}: expected Tensors on one device, got {places}. Move them with "

@@ -138,6 +138,11 @@ def as_constant(tensor: Tensor) -> Tensor:
     return tensor
 
 
+def constant_if(like: object, tensor: Tensor) -> Tensor:
+    """What is made in the likeness of a constant is one too."""
+    return as_constant(tensor) if isinstance(like, Tensor) and like._is_constant else tensor
+
+
 def array_of(tensor: Tensor) -> Any:
     """What ops compute on: its array or, while staging, a Spec that stands for it."""
     return context.interpreter.read(tensor, ARRAY)

@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 from minigrad.autograd.convert import join_tensors
 from minigrad.autograd.open_size import as_size
 from minigrad.autograd.spec import Shape, Size, Spec, broadcast, check_dtype, is_open
+from minigrad.autograd.tensor import constant_if
 from minigrad.engine import (
     CPU,
     Array,
@@ -278,20 +279,22 @@ def like(a: Any, dtype: DTypeLike | None) -> tuple[Shape, DTypeLike]:
 
 def zeros_like(a: ArrayLike, dtype: DTypeLike | None = None, requires_grad: bool = False) -> Tensor:
     """Zeros with the shape and dtype of `a`."""
-    return zeros(*like(a, dtype), requires_grad, device=device_of(a))
+    return constant_if(a, zeros(*like(a, dtype), requires_grad, device=device_of(a)))
 
 
 @implements(np.zeros_like)
 def _numpy_zeros_like(
     a: Tensor, dtype: DTypeLike | None = None, *, shape: Sizes | None = None
 ) -> Tensor:
-    return zeros(a.shape if shape is None else shape, like(a, dtype)[1], device=a.device)
+    return constant_if(
+        a, zeros(a.shape if shape is None else shape, like(a, dtype)[1], device=a.device)
+    )
 
 
 @implements(np.ones_like)
 def ones_like(a: ArrayLike, dtype: DTypeLike | None = None, requires_grad: bool = False) -> Tensor:
     """Ones with the shape and dtype of `a`."""
-    return ones(*like(a, dtype), requires_grad, device=device_of(a))
+    return constant_if(a, ones(*like(a, dtype), requires_grad, device=device_of(a)))
 
 
 @implements(np.full_like)
@@ -300,4 +303,4 @@ def full_like(
 ) -> Tensor:
     """Copies of `fill_value` with the shape and dtype of `a`."""
     shape, dtype = like(a, dtype)
-    return full(shape, fill_value, dtype, requires_grad, device=device_of(a))
+    return constant_if(a, full(shape, fill_value, dtype, requires_grad, device=device_of(a)))

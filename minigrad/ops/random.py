@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from minigrad.autograd.interpreter import Interpreter, active
+from minigrad.autograd.tensor import constant_if
 from minigrad.compiler.formula import refuse
 from minigrad.engine import (
     Array,
@@ -168,12 +169,12 @@ def randn(
 
 def rand_like(a: ArrayLike, dtype: DTypeLike | None = None, requires_grad: bool = False) -> Tensor:
     """Uniform draws with the shape and dtype of `a`."""
-    return rand(*like(a, dtype), requires_grad, device=device_of(a))
+    return constant_if(a, rand(*like(a, dtype), requires_grad, device=device_of(a)))
 
 
 def randn_like(a: ArrayLike, dtype: DTypeLike | None = None, requires_grad: bool = False) -> Tensor:
     """Normal draws with the shape and dtype of `a`."""
-    return randn(*like(a, dtype), requires_grad, device=device_of(a))
+    return constant_if(a, randn(*like(a, dtype), requires_grad, device=device_of(a)))
 
 
 def randint(

@@ -189,7 +189,12 @@ def test_distributions_and_other_draws(wrap):
         laws += D.StudentT(3, x), D.Uniform(0, x), D.Bernoulli(logits=x), D.Categorical(logits=x)
         laws += (D.MultivariateNormal(x, np.eye(2)),)
         found = [law.log_prob(law.sample((2,))) for law in laws]
-        return *found, nn.functional.gumbel_softmax(x, hard=True), mg.permutation(x), mg.Tensor([x, x])
+        return (
+            *found,
+            nn.functional.gumbel_softmax(x, hard=True),
+            mg.permutation(x),
+            mg.Tensor([x, x]),
+        )
 
     expected = draws(mg.Tensor([1.0, 2.0]))
     mg.manual_seed(0)

@@ -54,7 +54,8 @@ class Source:
         copies = _carry_copies(repeat)
         twins = {x.writes()[0].buffer: x.reads()[0].buffer for x in copies}
         twins |= {new: old for old, new in twins.items()}
-        launches = self.add(gather([step for step in repeat.steps if step not in copies]))
+        body: list[Any] = [step for step in repeat.steps if step not in copies]
+        launches = self.add(gather(body))
         ending = self.add(gather(copies)) if repeat.turns % 2 else []
         for turn in range(repeat.turns):
             moved = {x: (at.buffer, at.offset + turn * step) for x, at, step in repeat.cursors}
