@@ -3,6 +3,7 @@
 import numpy as np
 
 from minigrad.autograd.context import upkeep
+from minigrad.autograd.tensor import as_constant
 from minigrad.engine import Array, ArrayLike, Size, Spec, Tensor, array_of, as_tensor, same_shape
 from minigrad.ops.batching import Call, reshaped
 from minigrad.ops.creation import arange, ones_like, read_shape
@@ -57,8 +58,7 @@ def _winners(out: Array, x: Array, ids: Array) -> Array:
 
 @segment_max_op.backward("x")
 def segment_max_backward(grad: Array, out: Array, x: Array, ids: Array, *, count: Size) -> Array:
-    won = _winners(out, x, ids)
-    wide = np.promote_types(grad.dtype, np.float32)  # counts pass 65,504
+    won, wide = _winners(out, x, ids), np.promote_types(grad.dtype, "f4")  # counts pass 65,504
     ties: Array = scatter_add(won.astype(wide), ids, pattern=ROWS, shape=out.shape)
     return np.where(won, (grad / np.maximum(ties, 1))[ids], 0)
 
@@ -73,7 +73,7 @@ def segment_max_batch(call: Call) -> Tensor:
     """Each example has its own run of segments, in one long list."""
     (x, ids), count = call.wholes(), call.settings["count"]
     with upkeep():
-        ids = ids + reshaped(arange(call.size) * count, call.size, *(1,) * (ids.ndim - 1))
+        ids = ids + count * as_constant(arange(call.size))[(..., *[None] * (ids.ndim - 1))]
     out = call.run(x, ids, count=call.size * count)
     return reshaped(out, call.size, count, *out.shape[1:])
 
