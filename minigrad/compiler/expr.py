@@ -166,9 +166,9 @@ def constant(value: Operand, dtype: DType | None = None) -> Expr:
     except OverflowError:
         raise Unsupported from None
     distinct = array[tuple(slice(None if stride else 1) for stride in array.strides)]
-    for axis in range(array.ndim * (distinct.size > 1)):
+    for axis in range(array.ndim if distinct.size > 1 else 0):
         first = distinct.take([0], axis)
-        if np.broadcast_to(first, distinct.shape).tobytes() == distinct.tobytes():
+        if first.repeat(distinct.shape[axis], axis).tobytes() == distinct.tobytes():
             distinct = first
     if distinct.size > 1:
         held = np.array(distinct if is_native(array.dtype) else array, order="C")

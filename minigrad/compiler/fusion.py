@@ -6,6 +6,7 @@ other gets a buffer and a loop; but that loop joins an earlier one if it can wal
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -254,24 +255,23 @@ def _join(host: Loop, guest: Loop) -> bool:
             return False
         host.absorb(guest, lambda view: view)
         return True
-    is_as_large = math.prod(guest.shape) == math.prod(host.kept_shape)
-    if guest.summed or not is_as_large or (host.factors and _streams_state(guest)):
+    met = {*made, *(view.buffer for view in host.reads() if not host.factors)}
+    if guest.summed or math.prod(guest.shape) != math.prod(host.kept_shape):
+        return False
+    if met.isdisjoint(x.buffer for x in guest.reads()) or (host.factors and _streams_state(guest)):
         return False
 
     guest, stored = collapse(guest), {store.view for store in host.stores}
     needed = [view for view in guest.reads() if view.buffer in made]
     pairs = [(mine, theirs) for mine in needed[:1] for theirs in stored if theirs[:2] == mine[:2]]
     if not needed and not host.factors:
-        pairs = [
-            (v, w) for v in guest.reads() if all(v.strides) for w in host.reads() if v[:2] == w[:2]
-        ]
+        both = itertools.product(guest.reads(), host.reads())
+        pairs = [(v, w) for v, w in both if v[:2] == w[:2] and all(v.strides)]
     for mine, theirs in pairs:
         if (move := aligner(guest.shape, mine, host.kept_shape, theirs)) is None:
             continue
         is_in_step = all(move(view) in stored for view in needed)
-        has_lookup = any(
-            term.op == "load" and term.args and term.detail.buffer in made for term in guest.terms
-        )
+        has_lookup = any(x.op == "load" and x.args and x.detail.buffer in made for x in guest.terms)
         if not is_in_step or has_lookup:
             continue
         axis, used = host.vector_axis, [*guest.reads(), *(store.view for store in guest.stores)]

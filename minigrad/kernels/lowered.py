@@ -151,9 +151,7 @@ def max_pool(x: Expr, window: Window) -> tuple[Expr, Expr]:
         for _, outputs, _, stride, dilation, (before, _) in zip(*window)
     ]
     best = values[0]
-    winners = constant(
-        np.expand_dims(np.ravel_multi_index(np.ix_(*firsts), window.size), -1), np.dtype("i4")
-    )
+    winners = constant(np.ravel_multi_index(np.ix_(*firsts), window.size).astype("i4"))[..., None]
     for number, value in enumerate(values[1:], 1):
         wins = ~(value <= best) & (best == best)
         best, winners = where(wins, value, best), where(wins, number, winners)

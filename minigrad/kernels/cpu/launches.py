@@ -18,7 +18,7 @@ from minigrad.kernels.cpu.codegen.nests import Nest
 from minigrad.kernels.cpu.codegen.routines import compiled
 from minigrad.kernels.cpu.codegen.tiles import Tiles
 
-CYCLES_PER_TASK = 15_000  # with fewer, handing a task over takes longer than doing it
+CYCLES_PER_TASK = 6000  # with fewer, handing a task over takes longer than doing it
 CYCLES_TO_STAY_SPREAD = 4000
 CYCLES_PER_LAUNCH = 100
 Step = Loop | Repeat | Call | Wave
@@ -37,6 +37,7 @@ class Launches:
 
     def __init__(self, steps: Sequence[Step], uninterrupted: Iterable[object] = ()) -> None:
         self.loops = {loop: without_addresses(collapse(loop)) for loop in _loops(steps)}
+        self.cycles = {loop: kernel.cycles for loop, (kernel, _) in self.loops.items()}
         self.code = machine.load({kernel for kernel, _ in self.loops.values()}, _write)
         self.uninterrupted, self.spread = set(uninterrupted), set[Buffer]()
         self.stages: list[Table | Call] = []
@@ -61,7 +62,7 @@ class Launches:
 
     def _wave(self, loops: list[Loop]) -> list[list[int]]:
         """The launches of independent loops as one, if threads can share them."""
-        rows, work = [*map(self._launch, loops)], sum(self.loops[x][0].cycles for x in loops)
+        rows, work = [*map(self._launch, loops)], sum(self.cycles[x] for x in loops)
         _, tasks, cycles, *_ = zip(*rows)
         most = min(sum(tasks), max(*tasks, int(work / CYCLES_PER_TASK)))
         self.most_tasks = max(self.most_tasks, most)
@@ -71,9 +72,9 @@ class Launches:
 
     def _launch(self, loop: Loop) -> list[int]:
         kernel, operands = self.loops[loop]
-        tasks = min(self.code[kernel].units, _tasks(loop, kernel, self.spread))
+        tasks = min(self.code[kernel].units, _tasks(loop, self.cycles[loop], self.spread))
         self.spread.update(view.buffer for view in loop.writes() if tasks > 1)
-        cycles = 0 if loop in self.uninterrupted else int(kernel.cycles) + CYCLES_PER_LAUNCH
+        cycles = 0 if loop in self.uninterrupted else int(self.cycles[loop]) + CYCLES_PER_LAUNCH
         return [self.code[kernel].address, tasks, cycles, *(x for v in operands for x in _place(v))]
 
     def _repeat(self, repeat: Repeat) -> list[int]:
@@ -106,9 +107,9 @@ def _place(view: View) -> tuple[int, int]:
     return view.buffer.slot, view.buffer.offset + view.offset * view.buffer.dtype.itemsize
 
 
-def _tasks(loop: Loop, kernel: Kernel, spread: set[Buffer]) -> int:
+def _tasks(loop: Loop, cycles: float, spread: set[Buffer]) -> int:
     """Even a short loop is shared if several threads wrote what it reads, and still cache it."""
     sizes = (view.buffer.size for view in loop.reads() if view.buffer in spread)
-    is_spread = 4 * max(sizes, default=0) >= math.prod(kernel.shape)
-    least = 2 if is_spread and kernel.cycles > CYCLES_TO_STAY_SPREAD else 1
-    return max(least, int(kernel.cycles / CYCLES_PER_TASK))
+    is_spread = 4 * max(sizes, default=0) >= math.prod(loop.shape)
+    least = 2 if is_spread and cycles > CYCLES_TO_STAY_SPREAD else 1
+    return max(least, int(cycles / CYCLES_PER_TASK))

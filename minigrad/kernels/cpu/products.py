@@ -93,7 +93,7 @@ def _in_stretches(factors: list[Expr], summed: list[int], axis: int) -> Any:
     """
     (a, b, *gate), depth = factors, math.prod(factors[0].shape[i] for i in summed)
     room = max(1, (_span(a) + _span(b)) // _results(a, summed), depth // 8192)
-    wanted = min(depth // (4 * DEPTH if gate else DEPTH), room)
+    wanted = min(depth // DEPTH, room)
     if depth < 4 * DEPTH or wanted < 2:
         return _tiled(factors, summed, axis, bool(gate))
     outer = []  # the summed axes that count the stretches

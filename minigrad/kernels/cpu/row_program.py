@@ -70,8 +70,7 @@ class RowProgram:
         self.inputs, self.height = len(schedule.inputs), schedule.inputs[0].shape[0]
         self.outputs = [(y.shape[0], y.shape[1:], y.dtype) for y in schedule.outputs]
         self.constants = [np.zeros(1, bool), *(buffer.array for buffer in schedule.outside)]
-        cycles = sum(kernel.cycles for kernel, _ in self.launches.loops.values())
-        self.tasks_per_block = min(1.0, cycles / CYCLES_PER_TASK)
+        self.tasks_per_block = min(1.0, sum(self.launches.cycles.values()) / CYCLES_PER_TASK)
         words = []
         for k, x in enumerate([*schedule.inputs, *schedule.outputs, *self.constants]):
             moves = k < self.inputs - shared or 0 <= k - self.inputs < len(self.outputs)

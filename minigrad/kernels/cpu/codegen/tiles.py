@@ -130,8 +130,7 @@ class Tiles(ProductFunction):
         # What the other terms load and store can be on its way while the sums are made.
         for pointer, x in [*zip(pointers, self.kernel.operands)][self.kernel.factors :]:
             for row in range(rows if x.strides[self.axis] and x.strides[self.row_axis] else 0):
-                self.prefetch(
-                    self.advance(pointer, x.dtype, row, x.strides[self.row_axis]), x.dtype
-                )
+                start = self.advance(pointer, x.dtype, row, x.strides[self.row_axis])
+                self.prefetch(start, x.dtype)
         self.multiply([(pointers[0], row * down) for row in range(rows)], pointers, lanes)
         self.loop(0, rows, finish)
