@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minigrad.engine import Array, ArrayLike, Size, Spec, Tensor, as_tensor, same, sum_to
+from minigrad.ops import elimination
 from minigrad.ops.batching import batch_matrices
 from minigrad.ops.creation import eye
 from minigrad.ops.determinant import whole_matrices
@@ -48,6 +49,7 @@ def solve_cost(out: Spec, a: Spec, b: Spec) -> Size:
 
 
 solve_op.batch(batch_matrices)
+solve_op.override("compiler")(elimination.solve)
 
 
 @implements(np.linalg.solve)
@@ -148,6 +150,9 @@ def cholesky_backward(grad: Array, out: Array, a: Array) -> Array:
 inv.shape(square_shape)
 cholesky_op.shape(square_shape)
 inv.mask_rule = slogdet_op.mask_rule = cholesky_op.mask_rule = whole_matrices
+inv.override("compiler")(elimination.inv)
+slogdet_op.override("compiler")(elimination.slogdet)
+cholesky_op.override("compiler")(elimination.cholesky)
 
 
 @cholesky_op.cost
