@@ -18,7 +18,7 @@ from minigrad.kernels.cpu.codegen.nests import Nest
 from minigrad.kernels.cpu.codegen.routines import compiled
 from minigrad.kernels.cpu.codegen.tiles import Tiles
 
-CYCLES_PER_TASK = 6000  # with fewer, handing a task over takes longer than doing it
+CYCLES_PER_TASK = 15_000  # with fewer, handing a task over takes longer than doing it
 CYCLES_TO_STAY_SPREAD = 4000
 CYCLES_PER_LAUNCH = 100
 Step = Loop | Repeat | Call | Wave
