@@ -8,19 +8,9 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from minigrad.autograd.call import call_of
+from minigrad.autograd.device import to_host
 from minigrad.autograd.sweep import Passed, Seeds, Targets
-from minigrad.engine import (
-    AnyOp,
-    Array,
-    Record,
-    Spec,
-    Tensor,
-    array_of,
-    dense,
-    override,
-    record_of,
-    to_host,
-)
+from minigrad.engine import AnyOp, Array, Record, Spec, Tensor, array_of, dense, override, record_of
 from minigrad.frontend import Line, user_line
 from minigrad.transforms.tape import Watcher, arrays_of
 

@@ -11,17 +11,9 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from minigrad.autograd.device import read_device
 from minigrad.autograd.tensor import make_leaf
-from minigrad.engine import (
-    ArrayLike,
-    Tensor,
-    active,
-    array_of,
-    as_tensor,
-    context,
-    read_device,
-    upkeep,
-)
+from minigrad.engine import ArrayLike, Tensor, active, array_of, as_tensor, context, upkeep
 from minigrad.frontend import is_intercepted, recovering
 from minigrad.frontend.hints import explain_attributes
 from minigrad.nn import state, unregistered

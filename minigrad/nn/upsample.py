@@ -6,16 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.engine import (
-    ArrayLike,
-    Size,
-    Tensor,
-    as_constant,
-    as_tensor,
-    at_least,
-    is_open,
-    upkeep,
-)
+from minigrad.autograd.tensor import as_constant
+from minigrad.engine import ArrayLike, Size, Tensor, as_tensor, at_least, is_open, upkeep
 from minigrad.frontend import require
 from minigrad.kernels import smaller
 from minigrad.nn.function_layer import FunctionLayer

@@ -10,25 +10,11 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from minigrad.autograd.convert import join_tensors
+from minigrad.autograd.device import CPU, device_of, read_device, to_device
 from minigrad.autograd.open_size import as_size
 from minigrad.autograd.spec import Shape, Size, Spec, broadcast, check_dtype, is_open
-from minigrad.autograd.tensor import constant_if
-from minigrad.engine import (
-    CPU,
-    Array,
-    ArrayLike,
-    Settings,
-    Tensor,
-    array_of,
-    as_constant,
-    as_tensor,
-    context,
-    device_of,
-    read_device,
-    to_array,
-    to_device,
-    wrap,
-)
+from minigrad.autograd.tensor import Tensor, as_constant, constant_if
+from minigrad.engine import Array, ArrayLike, Settings, array_of, as_tensor, context, to_array, wrap
 from minigrad.ops.formula_op import FormulaOp
 from minigrad.ops.registry import Sizes, implements, like_input, op
 

@@ -16,24 +16,12 @@ from minigrad.autograd.convert import ArrayLike, join_tensors, to_array
 from minigrad.autograd.open_size import as_size, substitute, symbols_in, unknown_size
 from minigrad.autograd.rules import sum_to
 from minigrad.autograd.spec import broadcast
-from minigrad.autograd.tensor import Tensor, array_of
+from minigrad.autograd.tensor import Tensor, array_of, as_constant
 from minigrad.compiler import arrays as compiler_arrays
 from minigrad.compiler import views
 from minigrad.compiler.expr import Unsupported, memory_order
 from minigrad.compiler.formula import refuse
-from minigrad.engine import (
-    RUN,
-    Array,
-    Rule,
-    Shape,
-    Size,
-    Spec,
-    as_constant,
-    at_least,
-    is_open,
-    same,
-    same_shape,
-)
+from minigrad.engine import RUN, Array, Rule, Shape, Size, Spec, at_least, is_open, same, same_shape
 from minigrad.kernels import smaller
 from minigrad.ops.batching import Call, reshaped
 from minigrad.ops.creation import arange, zeros_like

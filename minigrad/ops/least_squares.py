@@ -2,18 +2,8 @@
 
 import numpy as np
 
-from minigrad.engine import (
-    Array,
-    ArrayLike,
-    Size,
-    Spec,
-    Tensor,
-    array_of,
-    as_constant,
-    as_tensor,
-    is_open,
-    same,
-)
+from minigrad.autograd.tensor import as_constant
+from minigrad.engine import Array, ArrayLike, Size, Spec, Tensor, array_of, as_tensor, is_open, same
 from minigrad.ops.creation import arange, eye
 from minigrad.ops.matrices import floating, matrices, sides
 from minigrad.ops.registry import implements, op

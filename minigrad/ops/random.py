@@ -8,21 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from minigrad.autograd.device import device_of
 from minigrad.autograd.interpreter import Interpreter, active
-from minigrad.autograd.tensor import constant_if
+from minigrad.autograd.tensor import as_constant, constant_if
 from minigrad.compiler.formula import refuse
-from minigrad.engine import (
-    Array,
-    ArrayLike,
-    Shape,
-    Size,
-    Spec,
-    Tensor,
-    as_constant,
-    as_tensor,
-    device_of,
-    is_open,
-)
+from minigrad.engine import Array, ArrayLike, Shape, Size, Spec, Tensor, as_tensor, is_open
 from minigrad.ops.creation import create, like, read_shape, source
 from minigrad.ops.registry import Sizes, like_input, op
 from minigrad.ops.shape import batch_by_shape, read_axis

@@ -10,18 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from minigrad.autograd.device import to_host
 from minigrad.autograd.spec import Size, is_open
-from minigrad.engine import (
-    Array,
-    Tensor,
-    active,
-    array_of,
-    as_constant,
-    context,
-    override,
-    to_host,
-    upkeep,
-)
+from minigrad.autograd.tensor import as_constant
+from minigrad.engine import Array, Tensor, active, array_of, context, override, upkeep
 from minigrad.frontend import Tree, leaves, recovering, with_leaves
 from minigrad.ops.batching import reshaped
 from minigrad.ops.creation import check_fits
