@@ -1,7 +1,8 @@
 # Each target makes the environment that it needs, under .venv/, from nothing but Python.
+# `oldest` and `newest` also need micromamba, unless python3.10 and python3.15 are on the PATH.
 PYTHON ?= python3
 
-.PHONY: demo test cuda lint oldest oracle cluster bench lab notebooks docs clean
+.PHONY: demo test cuda lint oldest newest oracle cluster bench lab notebooks docs clean
 
 demo: .venv/demo/ready
 	.venv/demo/bin/python -m minigrad.demo
@@ -26,7 +27,7 @@ lint: .venv/test/ready
 	.venv/test/bin/lint-imports --no-cache
 	.venv/test/bin/python tools/count_lines.py
 
-# The lowest versions that setup.cfg allows: the demo, and the tests that lean most on libraries.
+# Python and libraries as old as setup.cfg allows: the demo, and the tests that lean most on them.
 oldest: .venv/oldest/ready
 	.venv/oldest/bin/python -m minigrad.demo
 	OPENBLAS_NUM_THREADS=1 .venv/oldest/bin/python -m pytest -q --disable-warnings $(QUICK_TESTS)
@@ -34,8 +35,14 @@ oldest: .venv/oldest/ready
 QUICK_TESTS = tests/autograd tests/data tests/costs/test_static.py tests/kernels/test_layers.py \
 	$(addprefix tests/ops/test_,edges.py numpy_agreement.py random.py) \
 	$(addprefix tests/training/test_,fit.py format.py options.py storage.py) \
-	$(addprefix tests/compiler/test_,contract.py disk_cache.py machine.py masks.py runtime.py) \
+	$(addprefix tests/compiler/test_,disk_cache.py machine.py masks.py runtime.py) $(JIT_TESTS) \
 	$(addprefix tests/viz/test_,drawing.py plots.py) $(addprefix tests/export/test_,edges.py model.py random_graphs.py)
+
+# `mg.jit` reads bytecode, which differs in each version of Python.
+newest: .venv/newest/ready
+	OPENBLAS_NUM_THREADS=1 .venv/newest/bin/python -m pytest -q $(JIT_TESTS)
+
+JIT_TESTS = $(addprefix tests/compiler/test_,contract.py jit_faults.py reach.py)
 
 # Compare values, gradients and training runs with PyTorch's.
 oracle: .venv/oracle/ready
@@ -80,14 +87,22 @@ PIP_INSTALL = $(@D)/bin/python -m pip install --quiet --prefer-binary
 	$(PIP_INSTALL) --only-binary numba,llvmlite --editable ".[fast]" || $(PIP_INSTALL) --editable .
 	touch $@
 
-# Those versions have wheels for Python 3.10 to 3.12.
-OLDEST_PYTHON ?= $(shell for python in python3.10 python3.11 python3.12 $(PYTHON); do \
-	$$python -c pass 2>/dev/null && echo $$python && break; done)
+# An environment for one version of Python: that on the PATH, or else conda-forge's.
+venv_for = python$(1) -m venv --clear $(@D) 2>/dev/null || { \
+	micromamba create --yes --quiet --prefix $(CURDIR)/.venv/python$(1) --channel conda-forge python=$(1) \
+	&& .venv/python$(1)/bin/python -m venv --clear $(@D); }
+
+TEST_TOOLS = coverage einops hypothesis pytest scipy
 
 .venv/oldest/ready: setup.cfg Makefile
-	$(OLDEST_PYTHON) -m venv --clear $(@D)
+	$(call venv_for,3.10)
 	sed -n 's/^  *\([a-z]*\)>=/\1==/p' setup.cfg > $(@D)/lowest.txt
-	$(PIP_INSTALL) --constraint $(@D)/lowest.txt --editable ".[fast,onnx,viz]" hypothesis onnxruntime pytest scipy
+	$(PIP_INSTALL) --constraint $(@D)/lowest.txt --editable ".[fast,onnx,viz]" onnxruntime $(TEST_TOOLS)
+	touch $@
+
+.venv/newest/ready: setup.cfg Makefile
+	$(call venv_for,3.15)
+	$(PIP_INSTALL) --editable ".[fast]" $(TEST_TOOLS)
 	touch $@
 
 .venv/%/ready: setup.cfg

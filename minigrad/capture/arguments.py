@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from types import FunctionType, MethodType
 from typing import Any
@@ -22,6 +23,19 @@ def content(value: Any) -> Any:
     """Of a plain value. Unlike `==`, it tells 1 from 1.0 and 0.0 from -0.0, and NaN is itself."""
     is_inexact = isinstance(value, (float, complex, slice, np.generic))
     return type(value), repr(value) if is_inexact else value
+
+
+def is_constant(x: Any) -> bool:
+    """Whether nothing about it can change."""
+    kind = type(x)
+    if kind in (tuple, frozenset, slice):
+        return all(map(is_constant, (x.start, x.stop, x.step) if kind is slice else x))
+    return issubclass(kind, PLAIN) and native_base(kind) is kind and kind is not np.void
+
+
+def may_hold_weakly(x: object) -> bool:
+    is_instance = native_base(type(x)) is object and hasattr(type(x), "__weakref__")
+    return type(x) is FunctionType or (is_instance and not isinstance(x, Tensor))
 
 
 def is_input(value: Any) -> bool:
@@ -52,7 +66,7 @@ class Arguments:
         self.tensors: list[Tensor] = []
         self.layout: list[Any] = []  # the nesting, and what is known of each Tensor
         self.values: list[Any] = []  # the other leaves
-        self.objects: list[Any] = []  # those of them that are known by identity, and nested classes
+        self.objects: list[Any] = []  # those of them that are known by identity; classes and keys
         self.wrapped: dict[int, tuple[Any, Tensor]] = {}  # each NumPy array, by its id
         self.copies: dict[int, Any] = {}
         for tree in trees:
@@ -66,31 +80,31 @@ class Arguments:
             self.layout.append(
                 (type(x), type(array), array.shape, array.dtype, is_variable, is_leaf)
             )
-        elif isinstance(x, PLAIN):
+        elif isinstance(x, PLAIN) and is_constant(x):
             self.layout.append(None)
             self.values.append(content(x))
-            if isinstance(x, enum.Enum):
-                self.objects.append(x)
         elif is_input(x):
             self.layout.append(np.ndarray)
             self.add(self.wrapped.setdefault(id(x), (x, as_constant(wrap(x))))[1])
         elif (nested := parts(x)) is not None:
             self.layout.append((type(x), *map(content, nested)))
-            self.objects.append(type(x))
+            self.objects += (type(x), *nested)
             for each in nested.values():
                 self.add(each)
+            if isinstance(x, defaultdict):
+                self.add(x.default_factory)
         else:
             self.layout.append(None)
             self.values.append((id(x.__self__), x.__func__) if type(x) is MethodType else id(x))
             self.objects.append(x)
 
+    def identified(self) -> list[Any]:
+        """The objects whose ids are part of the key."""
+        return [x.__self__ if type(x) is MethodType else x for x in self.objects]
+
     def weakly_held(self) -> list[Any]:
         """Those objects, such as models, that a program is not to keep alive."""
-        owners = (x.__self__ if type(x) is MethodType else x for x in self.objects)
-        unique = {
-            id(x): x for x in owners if hasattr(type(x), "__weakref__") or type(x) is FunctionType
-        }
-        return [x for x in unique.values() if native_base(type(x)) in (object, FunctionType)]
+        return [*{id(x): x for x in self.identified() if may_hold_weakly(x)}.values()]
 
     def for_arrays(self) -> list[Tensor]:
         return [tensor for _, tensor in self.wrapped.values()]

@@ -16,11 +16,13 @@ from typing import Any
 import numpy as np
 
 from minigrad.autograd.tensor import Tensor
+from minigrad.capture.guards import summary
 from minigrad.capture.places import UNKNOWN
 from minigrad.capture.reach import Reach
 
 Step = Callable[["Shadow", FrameType, dis.Instruction], None]
 TypeTest = Callable[[Any, Any], None]  # is told of (object, classes) whenever a type is asked for
+_ONLY_OF_ARRAYS = {*dir(np.ndarray)} - {*dir(Tensor)}
 
 
 class Shadow:
@@ -86,10 +88,10 @@ class Shadow:
             self.give_up(frame, instruction)
 
     def load_attribute(self, frame: FrameType, instruction: dis.Instruction) -> None:
-        (owner,) = self.pop(1)
-        if instruction.argval == "__class__":
+        (owner,), name = self.pop(1), instruction.argval
+        if name == "__class__" or (owner is not UNKNOWN and name in _ONLY_OF_ARRAYS):
             self.on_type_test(owner, Tensor)
-        self.stack.append(self.reach.attribute(owner, instruction.argval))
+        self.stack.append(self.reach.attribute(owner, name))
 
     def store_attribute(self, frame: FrameType, instruction: dis.Instruction) -> None:
         self.reach.attribute(self.pop(1)[0], instruction.argval)
@@ -129,13 +131,16 @@ class Shadow:
     def call(self, frame: FrameType, instruction: dis.Instruction) -> None:
         function, *arguments = self.pop(1 + instruction.argval)
         is_get = type(function) is BuiltinMethodType and function.__name__ == "get"
-        if is_get and type(function.__self__) is dict and arguments:
+        is_stored = self.reach.is_old(function)  # so that its dict is yet to be met
+        if is_get and type(function.__self__) is dict and arguments and not is_stored:
             self.reach.escape(self.reach.item(function.__self__, arguments[0]), *arguments[1:])
         elif function is len and len(arguments) == 1:
             self.reach.length(*arguments)
         elif function is isinstance and len(arguments) == 2:
             self.on_type_test(*arguments)
-            self.reach.class_of(arguments[0])
+            self.reach.class_of(*arguments)
+        elif function is id and any(x is y for x in arguments for y in self.reach.arguments):
+            self.reach.check("an argument's id", summary, arguments[0], id)
         elif function is type and len(arguments) == 1:
             self.on_type_test(arguments[0], Tensor)
             self.reach.escape(type(*arguments), *arguments)

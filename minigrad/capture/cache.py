@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from minigrad.autograd.context import Context, context
 from minigrad.capture import error_modes
-from minigrad.capture.arguments import Arguments
+from minigrad.capture.arguments import Arguments, may_hold_weakly
 from minigrad.capture.explain import Log
 from minigrad.capture.guards import MISSING
 from minigrad.capture.policy import Policy
@@ -149,6 +149,7 @@ class Cache:
     def _add(self, key: Key, replay: Replay, given: Arguments) -> None:
         forget = partial(_forget, weakref.ref(self), key)
         replay.owners = [weakref.ref(x, forget) for x in given.weakly_held()]
+        replay.pinned = [x for x in given.identified() if not may_hold_weakly(x)]
         self.replays.setdefault(key, []).insert(0, replay)
         self.latest = replay
         if sum(map(len, [*self.replays.values()])) > MOST_PROGRAMS:

@@ -8,9 +8,9 @@ import operator
 import pickle
 import random
 import weakref
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterator
-from contextvars import ContextVar
+from contextvars import Context, ContextVar
 from types import CellType, FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -19,17 +19,19 @@ import numpy as np
 from minigrad.autograd.op import Op
 from minigrad.autograd.tensor import Tensor
 from minigrad.capture import guards
+from minigrad.capture.arguments import is_constant
 from minigrad.capture.attributes import NAMESPACES
 from minigrad.capture.guards import MISSING, Unwatched, summary
 from minigrad.capture.native import (
     is_output,
     is_pure,
+    is_reflecting,
     is_terminal,
     is_trusted,
     name_of,
     native_base,
 )
-from minigrad.capture.places import UNKNOWN, is_constant
+from minigrad.capture.places import UNKNOWN
 from minigrad.frontend.user_ops import UserOp
 from minigrad.nn.module import Module
 from minigrad.optim.optimizer import Optimizer, rule_inputs
@@ -42,17 +44,6 @@ SECONDS_PER_CHECK, SECONDS_PER_BYTE = 25e-9, 0.1e-9
 MOST_SECONDS = 0.01  # for the checks on one object. Beyond that they are not even made.
 _GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
 _GENERATORS += (np.random.SeedSequence,)  # type: ignore[assignment]
-# With these, C code can read any attribute of what it is given.
-_REFLECTING = (
-    getattr,
-    hasattr,
-    setattr,
-    delattr,
-    vars,
-    dir,
-    operator.attrgetter,
-    operator.methodcaller,
-)
 
 
 def check_contents(reach: Reach, x: Any) -> bool:
@@ -61,7 +52,7 @@ def check_contents(reach: Reach, x: Any) -> bool:
     base = native_base(kind)
     if is_terminal(x):
         reach.report("output", path)
-    elif any(x is each or kind is each for each in _REFLECTING):
+    elif is_reflecting(x):
         reach.reflect(UNKNOWN)
     elif issubclass(kind, type):
         if not is_pure(native_base(x)) and not issubclass(x, BaseException):
@@ -113,14 +104,18 @@ def _check_native(reach: Reach, x: Any, path: str) -> None:
         _check_container(reach, x, path)
     elif issubclass(kind, tuple):
         reach.escape(*tuple.__iter__(x))
-    elif issubclass(kind, (np.ndarray, bytearray, array.array, memoryview)):
+    elif issubclass(kind, (np.ndarray, np.void, bytearray, array.array, memoryview)):
         _check_array(reach, x, path)
     elif issubclass(kind, _GENERATORS) and not issubclass(kind, random.SystemRandom):
         reach.check(f"the state of {path}", summary, x, pickle.dumps)
     elif kind is CellType:
         reach.escape(reach.check(path, getattr, x, "cell_contents"))
-    elif kind is ContextVar or base is weakref.ref:
-        reach.follow(reach.check(path, _target, x), path)
+    elif kind is ContextVar:
+        reach.follow(reach.check(path, ContextVar.get, x, MISSING), path)
+    elif base is weakref.ref:
+        reach.check(path, summary, x, lambda reference: id(reference()))
+        reach.hold_weakly(x())
+        reach.follow(x(), path)
     elif issubclass(base, Iterator):
         reach.report("change", path)
     elif callable(x) and is_output(*name_of(x).rsplit(".", 1)):
@@ -128,6 +123,8 @@ def _check_native(reach: Reach, x: Any, path: str) -> None:
     elif not is_pure(x) or kind in weakref.ProxyTypes:
         reach.report("unknown", name_of(x) if callable(x) else f"{path}, a {name_of(x)}")
     else:  # It only refers to other things, as a method, a partial or a property does.
+        if isinstance(x, (BaseException, Context)):  # which can be made to refer to others
+            reach.check(path, _referents, x)
         for part in _parts(x):
             reach.follow(part, path)
 
@@ -146,7 +143,8 @@ def _check_container(reach: Reach, x: Any, path: str) -> None:
     if not _can_afford(reach, path, len(contents) * SECONDS_PER_CHECK):
         return
     reach.rollback.save_contents(x)
-    reach.follow(getattr(x, "default_factory", None) if isinstance(x, dict) else None, path)
+    if isinstance(x, defaultdict):
+        reach.escape(reach.check(f"{path}.default_factory", getattr, x, "default_factory"))
     if isinstance(x, (set, deque)) or (len(x) > 64 and all(map(is_constant, contents))):
         reach.check(path, guards.items, x)
         reach.follow(tuple(contents), path)
@@ -179,9 +177,9 @@ def _bits(x: Any) -> Any:
     return values.shape, values.dtype, values.tobytes()
 
 
+def _referents(x: Any, _: None) -> tuple[Any, ...]:
+    return tuple(gc.get_referents(x))
+
+
 def _called(function: Any) -> Any:
     return function()
-
-
-def _target(x: Any, _: None) -> Any:
-    return x.get(MISSING) if type(x) is ContextVar else x()

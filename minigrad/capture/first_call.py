@@ -106,6 +106,8 @@ class FirstCall:
             if self.changes or self.reach.broken():  # To call it again would do them twice.
                 raise error.__cause__ or TypeError(f"jit: {error}.") from None
             return Outcome(reason=str(error), kind="doubt" if error.__cause__ else "refusal")
+        finally:
+            vars(self.reach).clear()  # It is in a cycle, which would keep all that it met alive.
         if outcome.replay is not None:
             outcome.replay.compile(tracer.graph, target)
         return outcome

@@ -21,6 +21,12 @@ _PURE_MODULES = frozenset(
 )
 _IMPURE_NAMES = {"__import__", "breakpoint", "eval", "exec", "globals", "input", "locals"}
 _IMPURE_NAMES |= {"datetime64", "fromfile"}  # NumPy's, which can read the clock and files
+_IMPURE_NAMES |= {"Compress", "Decompress", "frame", "traceback"}  # classes with hidden state
+
+# These can read any attribute of what they are given.
+REFLECTING = {"__dict__", "__getattribute__", "__getstate__", "__reduce_ex__", "__setattr__"}
+REFLECTING |= {"attrgetter", "delattr", "dir", "getattr", "hasattr", "methodcaller", "setattr"}
+REFLECTING |= {"__get__", "__reduce__", "format", "format_map", "vars"}
 
 _C_METHODS = (MethodDescriptorType, WrapperDescriptorType)
 _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
@@ -34,6 +40,13 @@ def is_trusted(module: str | None) -> bool:
 def is_installed(filename: str) -> bool:
     """Whether a file belongs to Python or to a package, and not to the user's project."""
     return filename.startswith((*_INSTALLED, "<frozen"))
+
+
+def is_library(x: object) -> bool:
+    if not issubclass(type(x), ModuleType):
+        return False
+    name, file = vars(x).get("__name__"), str(vars(x).get("__file__"))
+    return is_trusted(name) or is_installed(file) or name in sys.builtin_module_names
 
 
 def _native_base(kind: type) -> type:
@@ -54,7 +67,7 @@ native_base: Callable[[Any], Any] = functools.lru_cache(1024)(_native_base)
 
 def name_of(x: Any) -> str:
     """Of a function or class in C, with its module; or of the class of any other object."""
-    is_function = type(x) is BuiltinFunctionType or "cython" in type(x).__name__
+    is_function = type(x) in (BuiltinFunctionType, *_C_METHODS) or "cython" in type(x).__name__
     x = x if is_function or isinstance(x, type) else type(x)
     owner, module = getattr(x, "__self__", None), getattr(x, "__module__", None)
     module = module or (owner.__name__ if type(owner) is ModuleType else type(x).__module__)
@@ -67,6 +80,11 @@ def is_pure(x: object) -> bool:
         return True
     module, *_, name = name_of(x).split(".")
     return module.lstrip("_") in _PURE_MODULES and name not in _IMPURE_NAMES
+
+
+def is_reflecting(x: object) -> bool:
+    is_native = native_base(kind := x if isinstance(x, type) else type(x)) is kind
+    return is_native and name_of(x).rpartition(".")[2] in REFLECTING
 
 
 def is_terminal(x: object) -> bool:

@@ -10,28 +10,19 @@ import gc
 import weakref
 from collections import Counter, defaultdict
 from collections.abc import Callable
-from enum import Enum
 from functools import partial
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 from minigrad.autograd.tensor import REQUIRES_GRAD, Tensor
 from minigrad.capture import guards
-from minigrad.capture.arguments import PLAIN
+from minigrad.capture.arguments import is_constant, may_hold_weakly
 from minigrad.capture.guards import Check, Read, class_attribute, entry, function_of
-from minigrad.capture.native import is_installed, is_trusted, native_base
+from minigrad.capture.native import is_installed, is_trusted
 from minigrad.transforms.sandbox import Rollback
 
 UNKNOWN = object()  # a value whose origin has been lost
 Place = tuple[Read, int, Any]  # the way to read it, the id of its holder, and its key
-
-
-def is_constant(x: object) -> bool:
-    """Whether nothing about it can change."""
-    kind = type(x)
-    if kind is tuple or kind is frozenset:
-        return all(map(is_constant, x))  # type: ignore[call-overload]
-    return issubclass(kind, PLAIN) and not issubclass(kind, Enum) and native_base(kind) is kind
 
 
 def shape_and_dtype(array: Any) -> tuple[Any, Any]:
@@ -106,7 +97,8 @@ class Places:
 
     def hold_weakly(self, x: object) -> None:
         """Checks on its attributes are not to keep it alive."""
-        self._proxies[id(x)] = weakref.proxy(x)
+        if may_hold_weakly(x):
+            self._proxies[id(x)] = weakref.proxy(x)
 
     def when_run(self, function: FunctionType, action: Callable[[], object]) -> None:
         """A function that is reached costs nothing more until its code starts."""

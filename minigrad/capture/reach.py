@@ -9,18 +9,19 @@ from __future__ import annotations
 
 import importlib.util
 import operator
+import re
 import sys
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
 from functools import partial
-from types import BuiltinMethodType, FunctionType, MethodType
+from types import BuiltinMethodType, FunctionType, MethodType, SimpleNamespace
 from typing import Any, Literal
 
 import numpy as np
 
 from minigrad.autograd.tensor import Tensor
 from minigrad.capture import guards
-from minigrad.capture.arguments import Arguments
+from minigrad.capture.arguments import Arguments, is_constant
 from minigrad.capture.attributes import (
     NAMESPACES,
     attribute_names,
@@ -32,13 +33,13 @@ from minigrad.capture.attributes import (
 )
 from minigrad.capture.contents import check_contents
 from minigrad.capture.guards import class_attribute, entry, function_of
-from minigrad.capture.native import is_trusted, native_base
-from minigrad.capture.places import UNKNOWN, Places, is_constant, shape_and_dtype
+from minigrad.capture.native import REFLECTING, is_library, is_trusted, native_base
+from minigrad.capture.places import UNKNOWN, Places, shape_and_dtype
 from minigrad.transforms.sandbox import Rollback
 
 # Something is shown; changes when it is used; is too large to check; or may have hidden state.
 Finding = Literal["output", "change", "large", "unknown"]
-_REFLECTION = {"__dict__", "__getattribute__", "__setattr__", "__reduce_ex__", "__getstate__"}
+_FIELD_WITH_ATTRIBUTE = re.compile(r"{[^{}:]*\.")  # as in "{0.rate}"
 
 
 class Reach(Places):
@@ -107,8 +108,7 @@ class Reach(Places):
             if is_old:
                 self.check(f"{self.path(owner)}.{name}", guards.summary, owner, shape_and_dtype)
             return getattr(owner, name)
-        if name in _REFLECTION:
-            self.reflect(owner)
+        self._check_reflection(owner, name)
         is_staged = issubclass(kind, Tensor) and name != "name" and hasattr(Tensor, name)
         if is_old and native_base(kind) in NAMESPACES and not is_staged and name != "__dict__":
             return self._check_attribute(owner, name)
@@ -127,11 +127,23 @@ class Reach(Places):
             else:
                 self.report("change", f"the import of {each}")
 
-    def class_of(self, x: Any) -> None:
-        """A class may be assigned, like any attribute."""
+    def class_of(self, x: Any, classes: Any = object) -> None:
+        """A class may be assigned, like any attribute, or be registered with one of `classes`."""
         kind = type(x)
+        if self.is_old(x) and type(classes) is not type and classes is not UNKNOWN:
+            self.check(f"the class of {self.path(x)}", issubclass, kind, classes)
         if self.is_old(x) and native_base(kind) is object and not is_trusted(kind.__module__):
             self.check(f"the class of {self.path(x)}", getattr, x, "__class__")
+
+    def _check_reflection(self, owner: Any, name: str) -> None:
+        """Some attributes lead to others, which no instruction names."""
+        if name == "__subclasses__" or (type(owner) is np.ndarray and name in ("base", "flags")):
+            self.report("unknown", f"the attribute {name}")
+        elif name in ("format", "format_map", "__get__"):  # It is their arguments that they read.
+            if type(owner) is not str or _FIELD_WITH_ATTRIBUTE.search(owner):
+                self.reflect(UNKNOWN)
+        elif name in REFLECTING and name.startswith("__"):
+            self.reflect(owner)
 
     def _check_attribute(self, owner: Any, name: str) -> Any:
         path = f"{self.path(owner)}.{name}"
@@ -193,7 +205,7 @@ class Reach(Places):
         self.class_of(x)
         self.escape(type(x), own.get("__getattr__"))
         self._ask(x, lambda name: name in names or is_read(name))
-        if self.reflects:
+        if self.reflects or isinstance(x, SimpleNamespace):  # whose `==` and `repr` read them all
             self.reflect(x)
 
     def _check_names(self, x: Any, matters: Callable[[str], bool]) -> None:
@@ -229,6 +241,8 @@ class Reach(Places):
             self.reflects = True
             for each in [*self._with_attributes]:
                 self.reflect(each)
+        elif self.reflects and is_library(x):  # From one, every other could be reached.
+            self.report("unknown", f"a computed attribute of {x.__name__}")
         elif self.is_old(x) and id(x) not in self._reflected:
             self._reflected.add(id(x))
             self.escape(x)

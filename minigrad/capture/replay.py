@@ -72,6 +72,7 @@ class Replay:
     """Made while the stand-ins are in place. `stores` and `switches` are broken checks."""
 
     owners: Sequence[weakref.ref[object]] = ()  # the arguments with which it is to be forgotten
+    pinned: Sequence[object] = ()  # the other arguments, whose ids no new object may take
 
     def __init__(
         self,

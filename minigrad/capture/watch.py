@@ -6,6 +6,8 @@ Whoever was tracing before, such as a debugger or a coverage tool, is still told
 from __future__ import annotations
 
 import dataclasses
+import importlib
+import logging
 import random
 import sys
 from collections import Counter
@@ -24,6 +26,7 @@ from minigrad.optim.optimizer import Optimizer
 
 Result = TypeVar("Result")
 Tracing = Callable[[FrameType, Any, Any], Any]
+_IMPORTERS = ("importlib._bootstrap", "_frozen_importlib")
 
 
 class Watch:
@@ -77,13 +80,9 @@ class Watch:
             return theirs
         if not self.is_wanted() or (self.frames and next(reversed(self.frames.values())) is None):
             return theirs
-        if _is_muted(frame, module):
-            if not _is_import(module) and not is_trusted(
-                frame.f_back and frame.f_back.f_globals.get("__name__")
-            ):
-                self.reach.report("output", code.co_name)
-            return self._follow(frame, None, theirs)
         self._check_special_cases(frame)
+        if _is_output(frame) or _is_lookup(frame):
+            return self._follow(frame, None, theirs)
         is_called = frame.f_back in self.frames or self.reach.knows(code)
         is_watched = not is_trusted(module) and (is_called or not is_installed(code.co_filename))
         is_watched &= (module, code.co_name) != ("threading", "RLock")  # a new generator makes one
@@ -94,11 +93,17 @@ class Watch:
 
     def _check_special_cases(self, frame: FrameType) -> None:
         """The few functions that read more than their instructions, or being trusted, would say."""
-        code = frame.f_code
-        if code is dataclasses.fields.__code__:  # as minigrad calls it, to take a result apart
+        code, caller = frame.f_code, frame.f_back and frame.f_back.f_globals.get("__name__")
+        if _is_output(frame) and not is_trusted(caller):
+            self.reach.report("output", code.co_name)
+        elif code is logging.getLogger.__code__:
+            self.reach.follow(logging.getLogger(_argument(frame, 0)), "a logger")
+        elif code is dataclasses.fields.__code__:  # as minigrad calls it, to take a result apart
             self.reach.reflect(_argument(frame, 0))
         elif code is random.Random.seed.__code__ and _argument(frame, 1) is None:
             self.reach.report("unknown", "a random generator without a seed")
+        elif code is importlib.import_module.__code__:
+            self.reach.module(_argument(frame, 0), _argument(frame, 1), 0)
         elif code is Optimizer.state_dict.__code__:
             self.reach.report("unknown", "an optimiser's state_dict()")
 
@@ -137,12 +142,13 @@ def _argument(frame: FrameType, index: int) -> Any:
     return frame.f_locals.get(code.co_varnames[index]) if index < code.co_argcount else None
 
 
-def _is_import(module: str | None) -> bool:
-    return str(module).startswith(("importlib._bootstrap", "_frozen_importlib"))
+def _is_lookup(frame: FrameType) -> bool:
+    """Whether it finds a module or a logger, which it makes only once."""
+    is_import = str(frame.f_globals.get("__name__")).startswith(_IMPORTERS)
+    return is_import or frame.f_code is logging.getLogger.__code__
 
 
-def _is_muted(frame: FrameType, module: str | None) -> bool:
-    """Whether it only shows something or imports a module. Neither bears on a later call."""
+def _is_output(frame: FrameType) -> bool:
     name = frame.f_code.co_name
     writes_to_terminal = name in ("write", "flush") and is_terminal(_argument(frame, 0))
-    return _is_import(module) or is_output(module, name) or writes_to_terminal
+    return writes_to_terminal or is_output(frame.f_globals.get("__name__"), name)

@@ -177,9 +177,19 @@ def test_what_an_argument_carries_is_checked(read):
     assert fn(weight).item() == read(weight)
 
 
+def test_a_write_to_the_rows_of_a_numpy_argument_is_refused():
+    @mg.jit
+    def centre(x):
+        for row in x:
+            row -= row.mean()
+
+    with pytest.raises(RuntimeError, match="a row from iterating"):
+        centre(np.ones((2, 3)))
+
+
 def centre(x):
-    for row in x:
-        row -= row.mean()
+    row = x[0]
+    row -= row.mean()
     return x
 
 
@@ -214,7 +224,8 @@ def test_a_users_op_sees_the_parameter_that_the_step_has_updated():
     def story(wrap):
         w = variable([1.0])
         optimizer = optim.SGD([w], lr=0.5)
-        times_w = mg.op(elementwise=True)(lambda x: x * w.data[0])
+        times_w = mg.op(lambda x: x * w.data[0])
+        times_w.shape(lambda x: x)
 
         def step(x):
             optimizer.zero_grad()
@@ -558,7 +569,7 @@ def test_a_copy_of_a_jitted_module_is_jitted_and_has_its_own_weights(clone):
 @pytest.mark.parametrize("jit", [False, True])
 def test_a_jitted_module_is_trained_and_saved_alone_or_as_a_part(jit):
     def story(wrap):
-        model, x, y = wrap(Net(wrap)), mg.randn((8, 2)).numpy(), np.arange(8) % 2
+        model, x, y = wrap(Net(wrap)), mg.randn((8, 2), "float32").numpy(), np.arange(8) % 2
         loader = mg.data.DataLoader(mg.data.TensorDataset(x, y), batch_size=4)
         optimizer = optim.SGD(model.parameters(), lr=0.1)
         mg.fit(model, loader, F.cross_entropy, optimizer, epochs=2, jit=jit)

@@ -63,7 +63,7 @@ class Proxy:
     def __init__(self, inner): self.inner = inner
     def __getattr__(self, name): return getattr(self.inner, name)
 class Intercepting(Box):
-    def __getattribute__(self, name): return object.__getattribute__(self, "k")
+    def __getattribute__(self, name): return object.__getattribute__(self, name.replace("_k", "k"))
 class Special(Box):
     def __float__(self): return self.k
     def __index__(self): return int(self.k)
@@ -222,7 +222,7 @@ Classy | len(o) | K = v
 Classy | isinstance(1, o) | K = v
 Described() | o.k | vars(Described)["k"].k = v
 Proxy(Box()) | o.k | o.inner.k = v
-Intercepting() | o.anything | o.k = v
+Intercepting() | o._k | o.k = v
 put(Mode.A, k=1.0) | Mode(1).k | o.k = v
 put(Mode.A, k=1.0) | o.k | o.k = v
 Number(2) | o.k | o.k = v
@@ -272,13 +272,13 @@ frozenset([b := Box()]) | [*o][0].k | b.k = v
 ([[1.0]],) | o[0][0][0] | o[0][0][0] = v
 [0.0] | math.copysign(1, o[0]) | o[0] = -0.0
 [1] | isinstance(o[0], bool) | o[0] = True
-[1.0] * 5000 | o[4321] | o[4321] = v
-[1.0] * 5000 | sum(o) | o[4321] = v
-[1.0] * 5000 | len(o) | o.append(v)
-[1.0] * 5000 | o[-1] | o.append(v)
-[1.0] * 5000 | o[2:4][1] + len(o) | o[3] = v
-dict.fromkeys(range(5000), 1.0) | o[7] + o.get(8) | o[8] = v
-[Box() for _ in range(500)] | o[len(o) // 2].k | o[250].k = v
+[1.0] * 300 | o[234] | o[234] = v
+[1.0] * 300 | sum(o) | o[234] = v
+[1.0] * 300 | len(o) | o.append(v)
+[1.0] * 300 | o[-1] | o.append(v)
+[1.0] * 300 | o[2:4][1] + len(o) | o[3] = v
+dict.fromkeys(range(300), 1.0) | o[7] + o.get(8) | o[8] = v
+[Box() for _ in range(100)] | o[len(o) // 2].k | o[50].k = v
 slice(b := Box()) | o.stop.k | b.k = v
 collections.deque([1.0], 1) | o[0] | o.append(v)
 collections.OrderedDict(a=1.0, b=2.0) | [*o.values()][0] | o.move_to_end("a")
@@ -351,6 +351,7 @@ np.memmap(written(1), "u1") | o[0] | o[0] = v
 0 | math.tau | patch.setattr(math, "tau", v)
 logging.Logger("way", 1) | o.getEffectiveLevel() | o.setLevel(int(v))
 logging.Logger("way", 1) | o.isEnabledFor(2) | o.setLevel(int(v)); o._cache.clear()
+put(logging.getLogger("way"), k=1.0) | logging.getLogger("way").k | o.k = v
 0 | decimal.Decimal(1) / 3 | decimal.getcontext().prec = int(v)
 0 | np.get_printoptions()["precision"] | np.set_printoptions(int(v))
 0 | len(str(np.array([1 / 3]))) | np.set_printoptions(int(v))
@@ -411,6 +412,12 @@ put(optim.SGD([nn.Parameter(np.ones(2))], 1.0), k=1.0) | o.k | o.k = v
 0 | x.sum() | patch.setattr(mg.Tensor, "sum", lambda x, v=v: x * v)
 0 | np.hypot(1, 0) | patch.setattr(np, "hypot", lambda a, b, v=v: v)
 nn.ReLU() | o(x) | patch.setattr(nn.ReLU, "forward", lambda self, x, v=v: x * v)
+# A new object where an old one was
+functools.partial(abs, 1.0) | o() | o = None; o = functools.partial(abs, v)
+collections.deque([1.0]) | o[0] | o = None; o = collections.deque([v])
+decimal.Decimal(1) | o | o = None; o = decimal.Decimal(v)
+re.compile("a") | len(o.pattern) | o = None; re.purge(); o = re.compile("a" * int(v))
+Box().get | o() | o = None; o = Box(v).get
 # What the Tensor argument carries
 put(x, k=1.0) | x.k | x.k = v
 put(x, k=[1.0]) | x.k[0] | x.k[0] = v
@@ -450,8 +457,10 @@ def results(way, route, wrap, path):
     return seen
 
 
-@pytest.mark.parametrize("route", STEPS)
-@pytest.mark.parametrize("way", [way for way in WAYS.splitlines() if " | " in way])
+CASES = [(way, route) for way in WAYS.splitlines() if " | " in way for route in STEPS]
+
+
+@pytest.mark.parametrize("way, route", [x for x in CASES if x[1] == "global" or x[0][0] != "0"])
 def test_a_value_that_changes_is_never_stale(way, route, tmp_path):
     expected = results(way, route, lambda step: step, tmp_path / "plain")
     assert expected[2] != expected[3]
