@@ -60,7 +60,7 @@ class ArrayArguments(Interpreter):
                 )
 
     def on_type_test(self, x: Any, classes: Any) -> None:
-        if (x is UNKNOWN and classes in (Tensor, np.ndarray)) or id(x) in self.arrays:
+        if (x is UNKNOWN and self.given and classes in (Tensor, np.ndarray)) or id(x) in self.arrays:
             with suppress(TypeError):
                 if issubclass(np.ndarray, classes) == issubclass(Tensor, classes):
                     return

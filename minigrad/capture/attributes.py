@@ -55,7 +55,7 @@ def attribute_names(x: Any) -> list[str]:
 
 
 def is_public(name: str) -> bool:
-    return not name.startswith("__") and name != PATH_CACHE
+    return not name.startswith("__") and name not in (PATH_CACHE, "_abc_impl")
 
 
 def runs_code(owner: Any, name: str) -> bool:
@@ -80,7 +80,7 @@ def read_unwatched(x: Any) -> Callable[[str], bool]:
     kind, own = type(x), own_attributes(x)
     if issubclass(kind, Tensor):
         return lambda name: False
-    if is_trusted(kind.__module__):
+    if is_trusted(kind.__module__) and not issubclass(kind, type):
         return is_public
     names, holds_members = _named_by_trusted_bases(kind), issubclass(kind, Module)
 

@@ -36,29 +36,25 @@ class Shadow:
 
     def step(self, frame: FrameType) -> None:
         """The frame is about to run its next instruction."""
-        action, instruction, following = self.steps[frame.f_lasti]
+        actions, instruction, following = self.steps[frame.f_lasti]
         if instruction.offset != self.offset:  # or else this was only a prefix of it
             if frame.f_lasti != self.following:  # a jump, or an exception
                 self.give_up(frame, instruction)
             self.offset, self.following, self.indexed = instruction.offset, following, None
-            action(self, frame, instruction)
+            for action in actions:
+                action(self, frame, instruction)
 
     def pop(self, count: int) -> list[Any]:
         return [self.stack.pop() if self.stack else UNKNOWN for _ in range(count)][::-1]
 
     def give_up(self, frame: FrameType, instruction: dis.Instruction) -> None:
-        if self.stack:
-            self.reach.escape(*self.pop(len(self.stack)))
-
-    def skip(self, frame: FrameType, instruction: dis.Instruction) -> None:
-        """It changes nothing that the copy holds."""
+        self.reach.escape(*self.pop(len(self.stack)))
 
     def discard(self, frame: FrameType, instruction: dis.Instruction) -> None:
         """It reads nothing of the value. One that goes into a variable is met again when loaded."""
         self.pop(1)
 
-    def compare_identity(self, frame: FrameType, instruction: dis.Instruction) -> None:
-        self.pop(2)
+    def load_unknown(self, frame: FrameType, instruction: dis.Instruction) -> None:
         self.stack.append(UNKNOWN)
 
     def compute(self, frame: FrameType, instruction: dis.Instruction) -> None:
@@ -84,8 +80,6 @@ class Shadow:
         if value is super and frame.f_code.co_argcount:  # which finds `self` without a load
             self.reach.escape(frame.f_locals.get(frame.f_code.co_varnames[0]))
         self.stack.append(value)
-        if instruction.opname != "LOAD_GLOBAL":  # a store, or a name in the body of a class
-            self.give_up(frame, instruction)
 
     def load_attribute(self, frame: FrameType, instruction: dis.Instruction) -> None:
         (owner,), name = self.pop(1), instruction.argval
@@ -93,13 +87,8 @@ class Shadow:
             self.on_type_test(owner, Tensor)
         self.stack.append(self.reach.attribute(owner, name))
 
-    def store_attribute(self, frame: FrameType, instruction: dis.Instruction) -> None:
-        self.reach.attribute(self.pop(1)[0], instruction.argval)
-        self.give_up(frame, instruction)
-
     def ask_all(self, frame: FrameType, instruction: dis.Instruction) -> None:
         """An attribute of `super()`, or of a module that is being imported from."""
-        self.give_up(frame, instruction)
         self.reach.attribute(UNKNOWN, instruction.argval)
 
     def match_class(self, frame: FrameType, instruction: dis.Instruction) -> None:
@@ -107,26 +96,19 @@ class Shadow:
         self.on_type_test(UNKNOWN, kind)
         positional = getattr(kind, "__match_args__", ()) if isinstance(kind, type) else ()
         self.reach.ask_all([*positional, *(names if type(names) is tuple else ())])
-        self.give_up(frame, instruction)
 
     def import_module(self, frame: FrameType, instruction: dis.Instruction) -> None:
         level, _ = self.pop(2)
         self.reach.module(instruction.argval, frame.f_globals.get("__package__"), level)
-        self.give_up(frame, instruction)
 
     def load_item(self, frame: FrameType, instruction: dis.Instruction) -> None:
         self.indexed, key = self.pop(2)
         self.stack.append(self.reach.item(self.indexed, key))
 
-    def store_item(self, frame: FrameType, instruction: dis.Instruction) -> None:
-        self.reach.item(*self.pop(2))
-        self.give_up(frame, instruction)
-
     def contains(self, frame: FrameType, instruction: dis.Instruction) -> None:
         key, container = self.pop(2)
         look = self.reach.item if type(container) is dict else self.reach.escape
         look(container, key)
-        self.stack.append(UNKNOWN)
 
     def call(self, frame: FrameType, instruction: dis.Instruction) -> None:
         function, *arguments = self.pop(1 + instruction.argval)
@@ -148,7 +130,6 @@ class Shadow:
             self._by_name(*arguments)
         else:
             self.reach.escape(function, *arguments)
-        self.stack.append(UNKNOWN)
 
     def _by_name(self, owner: Any, name: Any = UNKNOWN, *rest: Any) -> None:
         """`getattr(owner, name)`, or one of its kin."""
@@ -162,40 +143,41 @@ class Shadow:
 
 
 # By the start of an instruction's name. The first that fits counts.
-_ACTIONS: dict[tuple[str, ...], Step] = {
-    ("NOP", "RESUME", "PUSH_NULL", "PRECALL", "NOT_TAKEN"): Shadow.skip,
-    ("STORE_FAST_LOAD_FAST",): Shadow.store_and_load,
-    ("STORE_FAST_",): Shadow.give_up,
-    ("STORE_FAST", "POP_TOP"): Shadow.discard,
-    ("POP_JUMP_IF_NO", "POP_JUMP_FORWARD_IF_NO"): Shadow.discard,  # NONE, or NOT_NONE
-    ("LOAD_CONST", "LOAD_SMALL_INT"): Shadow.load_constant,
-    ("LOAD_FAST", "LOAD_DEREF", "LOAD_CLASSDEREF"): Shadow.load_local,
-    ("LOAD_GLOBAL", "LOAD_NAME", "STORE_GLOBAL", "DELETE_GLOBAL"): Shadow.load_global,
-    ("LOAD_FROM_DICT_OR_GLOBALS",): Shadow.load_global,
-    ("LOAD_ATTR", "LOAD_METHOD"): Shadow.load_attribute,
-    ("STORE_ATTR", "DELETE_ATTR"): Shadow.store_attribute,
-    ("LOAD_SUPER_ATTR", "IMPORT_FROM"): Shadow.ask_all,
-    ("MATCH_CLASS",): Shadow.match_class,
-    ("IMPORT_NAME",): Shadow.import_module,
-    ("BINARY_SUBSCR", "BINARY_OP []"): Shadow.load_item,
-    ("STORE_SUBSCR",): Shadow.store_item,
-    ("CONTAINS_OP",): Shadow.contains,
-    ("IS_OP",): Shadow.compare_identity,
-    ("CALL ", "CALL_FUNCTION ", "CALL_METHOD "): Shadow.call,
-    ("BINARY_", "UNARY_", "COMPARE_OP", "BUILD_", "FORMAT_", "CONVERT_VALUE"): Shadow.compute,
+_ACTIONS: dict[tuple[str, ...], list[Step]] = {
+    ("NOP", "RESUME", "PUSH_NULL", "PRECALL", "NOT_TAKEN"): [],
+    ("STORE_FAST_LOAD_FAST",): [Shadow.store_and_load],
+    ("STORE_FAST_",): [Shadow.give_up],
+    ("STORE_FAST", "POP_TOP"): [Shadow.discard],
+    ("POP_JUMP_IF_NO", "POP_JUMP_FORWARD_IF_NO"): [Shadow.discard],  # NONE, or NOT_NONE
+    ("LOAD_CONST", "LOAD_SMALL_INT"): [Shadow.load_constant],
+    ("LOAD_FAST", "LOAD_DEREF", "LOAD_CLASSDEREF"): [Shadow.load_local],
+    ("LOAD_GLOBAL",): [Shadow.load_global],
+    ("LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"): [Shadow.load_global, Shadow.give_up],
+    ("STORE_GLOBAL", "DELETE_GLOBAL"): [Shadow.load_global, Shadow.give_up],
+    ("LOAD_ATTR", "LOAD_METHOD"): [Shadow.load_attribute],
+    ("STORE_ATTR", "DELETE_ATTR"): [Shadow.load_attribute, Shadow.discard, Shadow.give_up],
+    ("LOAD_SUPER_ATTR", "IMPORT_FROM"): [Shadow.give_up, Shadow.ask_all],
+    ("MATCH_CLASS",): [Shadow.match_class, Shadow.give_up],
+    ("IMPORT_NAME",): [Shadow.import_module, Shadow.give_up],
+    ("BINARY_SUBSCR", "BINARY_OP []"): [Shadow.load_item],
+    ("STORE_SUBSCR",): [Shadow.load_item, Shadow.discard, Shadow.give_up],
+    ("CONTAINS_OP",): [Shadow.contains, Shadow.load_unknown],
+    ("IS_OP",): [Shadow.discard, Shadow.discard, Shadow.load_unknown],
+    ("CALL ", "CALL_FUNCTION ", "CALL_METHOD "): [Shadow.call, Shadow.load_unknown],
+    ("BINARY_", "UNARY_", "COMPARE_OP", "BUILD_", "FORMAT_", "CONVERT_VALUE"): [Shadow.compute],
 }
 
 
 @functools.lru_cache(4096)
-def _decode(code: CodeType) -> dict[int, tuple[Step, dis.Instruction, int]]:
+def _decode(code: CodeType) -> dict[int, tuple[list[Step], dis.Instruction, int]]:
     """By offset: what to do, the instruction, and the offset of the next."""
-    steps, following = dict[int, tuple[Step, dis.Instruction, int]](), -1
+    steps, following = dict[int, tuple[list[Step], dis.Instruction, int]](), -1
     for instruction in reversed([*dis.get_instructions(code)]):
         if instruction.opname == "EXTENDED_ARG":  # Some Pythons tell only of this prefix.
             steps[instruction.offset] = steps[following]
         else:
             name = f"{instruction.opname} {instruction.argrepr}"
-            fitting = (action for starts, action in _ACTIONS.items() if name.startswith(starts))
-            steps[instruction.offset] = next(fitting, Shadow.give_up), instruction, following
+            fitting = (each for starts, each in _ACTIONS.items() if name.startswith(starts))
+            steps[instruction.offset] = next(fitting, [Shadow.give_up]), instruction, following
         following = instruction.offset
     return steps

@@ -10,7 +10,7 @@ import random
 import weakref
 from collections import defaultdict, deque
 from collections.abc import Iterator
-from contextvars import Context, ContextVar
+from contextvars import ContextVar
 from types import CellType, FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -18,19 +18,11 @@ import numpy as np
 
 from minigrad.autograd.op import Op
 from minigrad.autograd.tensor import Tensor
-from minigrad.capture import guards
+from minigrad.capture import guards, native
 from minigrad.capture.arguments import is_constant
 from minigrad.capture.attributes import NAMESPACES
 from minigrad.capture.guards import MISSING, Unwatched, summary
-from minigrad.capture.native import (
-    is_output,
-    is_pure,
-    is_reflecting,
-    is_terminal,
-    is_trusted,
-    name_of,
-    native_base,
-)
+from minigrad.capture.native import name_of, native_base
 from minigrad.capture.places import UNKNOWN
 from minigrad.frontend.user_ops import UserOp
 from minigrad.nn.module import Module
@@ -50,12 +42,12 @@ def check_contents(reach: Reach, x: Any) -> bool:
     """Tells whether its attributes need checks too."""
     kind, path = type(x), reach.path(x)
     base = native_base(kind)
-    if is_terminal(x):
-        reach.report("output", path)
-    elif is_reflecting(x):
+    if native.is_reflecting(x):
         reach.reflect(UNKNOWN)
+    if native.is_terminal(x):
+        reach.report("output", path)
     elif issubclass(kind, type):
-        if not is_pure(native_base(x)) and not issubclass(x, BaseException):
+        if not native.is_pure(native_base(x)) and not issubclass(x, BaseException):
             reach.report("unknown", name_of(native_base(x)))
         return x is not native_base(x)
     elif issubclass(kind, Unwatched):
@@ -70,7 +62,7 @@ def check_contents(reach: Reach, x: Any) -> bool:
 
 def _check_ours(reach: Reach, x: Any, path: str) -> bool:
     """What minigrad's own code will read of an object."""
-    if type(x) is FunctionType and is_trusted(x.__globals__.get("__name__")):
+    if type(x) is FunctionType and native.is_trusted(x.__globals__.get("__name__")):
         for name, cell in zip(x.__code__.co_freevars, x.__closure__ or ()):  # as of `mg.grad(f)`
             reach.follow(guards.Check(name, getattr, cell, "cell_contents").now(), name)
         reach.follow(x.__defaults__, path)
@@ -86,7 +78,7 @@ def _check_optimizer(reach: Reach, optimizer: Optimizer, path: str) -> None:
     """Its numbers and state are inputs of the program, unless watched code reads them too."""
     inputs, groups = rule_inputs(optimizer), reach.attribute(optimizer, "param_groups")
     if (read_rules := inputs.read_rules) is not None:
-        reach.check(f"the switches of {path}", summary, read_rules, _called)
+        reach.check(f"the switches of {path}", summary, read_rules, lambda read: read())
     reach.check(f"{path}.state", getattr, optimizer, "state", lasts=False)
     for index in range(len(groups)):
         group = reach.item(groups, index)
@@ -118,13 +110,11 @@ def _check_native(reach: Reach, x: Any, path: str) -> None:
         reach.follow(x(), path)
     elif issubclass(base, Iterator):
         reach.report("change", path)
-    elif callable(x) and is_output(*name_of(x).rsplit(".", 1)):
+    elif callable(x) and native.is_output(*name_of(x).rsplit(".", 1)):
         reach.report("output", path)
-    elif not is_pure(x) or kind in weakref.ProxyTypes:
+    elif not native.is_pure(x) or kind in weakref.ProxyTypes:
         reach.report("unknown", name_of(x) if callable(x) else f"{path}, a {name_of(x)}")
     else:  # It only refers to other things, as a method, a partial or a property does.
-        if isinstance(x, (BaseException, Context)):  # which can be made to refer to others
-            reach.check(path, _referents, x)
         for part in _parts(x):
             reach.follow(part, path)
 
@@ -177,9 +167,3 @@ def _bits(x: Any) -> Any:
     return values.shape, values.dtype, values.tobytes()
 
 
-def _referents(x: Any, _: None) -> tuple[Any, ...]:
-    return tuple(gc.get_referents(x))
-
-
-def _called(function: Any) -> Any:
-    return function()

@@ -63,7 +63,7 @@ class FirstCall:
         self.reach = Reach(self.tracer, self._on_finding)
         self.arrays = ArrayArguments(given.for_arrays(), self.tracer.start_again)
         self.forwards = UserForwards(self.tracer, self.reach)
-        self.watch = Watch(self.reach, self._is_staging, self._on_type_test)
+        self.watch = Watch(self.reach, self._is_staging, self.arrays.on_type_test)
         self.tracer.is_indexing_array = self.watch.is_indexing_array
         self.changes: list[str] = []  # that no check can tell, and no rollback can undo
         self.has_doubt = False
@@ -71,10 +71,6 @@ class FirstCall:
     def _is_staging(self) -> bool:
         """Not so in the forward of a user's op, which runs at every call anyway."""
         return not (self.tracer.is_settled or isinstance(context.interpreter, Evaluator))
-
-    def _on_type_test(self, x: object, classes: object) -> None:
-        if self.given.wrapped:
-            self.arrays.on_type_test(x, classes)
 
     def _on_finding(self, finding: Finding, what: str) -> None:
         if self.tracer.is_settled or (finding == "output" and not self.is_strict):

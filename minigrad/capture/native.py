@@ -3,11 +3,8 @@
 import functools
 import sys
 import sysconfig
-from collections.abc import Callable
 from types import BuiltinFunctionType, MethodDescriptorType, ModuleType, WrapperDescriptorType
 from typing import Any
-
-import numpy as np
 
 # Their Python reads nothing but what it is handed, so it need not be watched.
 _TRUSTED = ("minigrad.", "cupy.", "einops.", "scipy.special.", "abc.", "namedtuple_")
@@ -21,7 +18,7 @@ _PURE_MODULES = frozenset(
 )
 _IMPURE_NAMES = {"__import__", "breakpoint", "eval", "exec", "globals", "input", "locals"}
 _IMPURE_NAMES |= {"datetime64", "fromfile"}  # NumPy's, which can read the clock and files
-_IMPURE_NAMES |= {"Compress", "Decompress", "frame", "traceback"}  # classes with hidden state
+_IMPURE_NAMES |= {"Compress", "Context", "Decompress", "frame", "traceback"}  # classes with hidden state
 
 # These can read any attribute of what they are given.
 REFLECTING = {"__dict__", "__getattribute__", "__getstate__", "__reduce_ex__", "__setattr__"}
@@ -42,14 +39,8 @@ def is_installed(filename: str) -> bool:
     return filename.startswith((*_INSTALLED, "<frozen"))
 
 
-def is_library(x: object) -> bool:
-    if not issubclass(type(x), ModuleType):
-        return False
-    name, file = vars(x).get("__name__"), str(vars(x).get("__file__"))
-    return is_trusted(name) or is_installed(file) or name in sys.builtin_module_names
-
-
-def _native_base(kind: type) -> type:
+@functools.lru_cache(1024)
+def native_base(kind: type) -> type:
     """The first class in its ancestry that is written in C. For most classes it is `object`."""
 
     def is_native(base: type) -> bool:
@@ -60,9 +51,6 @@ def _native_base(kind: type) -> type:
         return not is_heap_type or has_c_constructor or any(x.__objclass__ is base for x in slots)
 
     return next(filter(is_native, kind.__mro__))
-
-
-native_base: Callable[[Any], Any] = functools.lru_cache(1024)(_native_base)
 
 
 def name_of(x: Any) -> str:
@@ -76,10 +64,9 @@ def name_of(x: Any) -> str:
 
 def is_pure(x: object) -> bool:
     """Whether a function or class in C, or an object of such a class, has no hidden state."""
-    if isinstance(x, (np.ufunc, BaseException)):
-        return True
     module, *_, name = name_of(x).split(".")
-    return module.lstrip("_") in _PURE_MODULES and name not in _IMPURE_NAMES
+    is_impure = name in _IMPURE_NAMES or isinstance(x, BaseException)  # whose `args` can be set
+    return module.lstrip("_") in _PURE_MODULES and not is_impure
 
 
 def is_reflecting(x: object) -> bool:

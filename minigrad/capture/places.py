@@ -95,10 +95,9 @@ class Places:
     def broken(self) -> dict[Place, Check]:
         return {place: check for place, check in self.checks.items() if not check.holds()}
 
-    def hold_weakly(self, x: object) -> None:
-        """Checks on its attributes are not to keep it alive."""
-        if may_hold_weakly(x):
-            self._proxies[id(x)] = weakref.proxy(x)
+    def hold_weakly(self, *objects: object) -> None:
+        """Checks on their attributes are not to keep them alive."""
+        self._proxies |= {id(x): weakref.proxy(x) for x in objects if may_hold_weakly(x)}
 
     def when_run(self, function: FunctionType, action: Callable[[], object]) -> None:
         """A function that is reached costs nothing more until its code starts."""

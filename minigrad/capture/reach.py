@@ -14,32 +14,23 @@ import sys
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
 from functools import partial
-from types import BuiltinMethodType, FunctionType, MethodType, SimpleNamespace
+from types import BuiltinMethodType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, Literal
 
 import numpy as np
 
 from minigrad.autograd.tensor import Tensor
-from minigrad.capture import guards
+from minigrad.capture import attributes, guards
 from minigrad.capture.arguments import Arguments, is_constant
-from minigrad.capture.attributes import (
-    NAMESPACES,
-    attribute_names,
-    hidden_names,
-    is_public,
-    own_attributes,
-    read_unwatched,
-    runs_code,
-)
+from minigrad.capture.attributes import NAMESPACES, is_public, own_attributes
 from minigrad.capture.contents import check_contents
 from minigrad.capture.guards import class_attribute, entry, function_of
-from minigrad.capture.native import REFLECTING, is_library, is_trusted, native_base
+from minigrad.capture.native import REFLECTING, is_trusted, native_base
 from minigrad.capture.places import UNKNOWN, Places, shape_and_dtype
 from minigrad.transforms.sandbox import Rollback
 
 # Something is shown; changes when it is used; is too large to check; or may have hidden state.
 Finding = Literal["output", "change", "large", "unknown"]
-_FIELD_WITH_ATTRIBUTE = re.compile(r"{[^{}:]*\.")  # as in "{0.rate}"
 
 
 class Reach(Places):
@@ -61,8 +52,7 @@ class Reach(Places):
         """Before a call. Its Tensors differ from call to call, but what they carry is checked."""
         self.arguments = given.tensors
         self.old.update({id(x): (x, "an argument") for x in given.tensors})
-        for x in given.weakly_held():
-            self.hold_weakly(x)
+        self.hold_weakly(*given.identified())
         for x in given.objects:
             self.follow(x, type(x).__name__.lower())
         self.follow(fn, getattr(fn, "__name__", "model"))
@@ -139,15 +129,14 @@ class Reach(Places):
         """Some attributes lead to others, which no instruction names."""
         if name == "__subclasses__" or (type(owner) is np.ndarray and name in ("base", "flags")):
             self.report("unknown", f"the attribute {name}")
-        elif name in ("format", "format_map", "__get__"):  # It is their arguments that they read.
-            if type(owner) is not str or _FIELD_WITH_ATTRIBUTE.search(owner):
-                self.reflect(UNKNOWN)
+        elif name == "__get__" or (name in ("format", "format_map") and _may_name_fields(owner)):
+            self.reflect(UNKNOWN)  # It is their arguments that they read.
         elif name in REFLECTING and name.startswith("__"):
             self.reflect(owner)
 
     def _check_attribute(self, owner: Any, name: str) -> Any:
         path = f"{self.path(owner)}.{name}"
-        if runs_code(owner, name):  # That code will be watched. These see that it stays the same.
+        if attributes.runs_code(owner, name):  # That code will be watched. These see that it stays the same.
             for kind in (type(owner), owner) if isinstance(owner, type) else (type(owner),):
                 self.escape(self.check(path, class_attribute, kind, name))
             if type(own := own_attributes(owner)) is dict:
@@ -187,14 +176,14 @@ class Reach(Places):
                     self._check_attributes(x)
         elif type(x) is tuple:  # Other new containers hold only what has escaped already.
             self.escape(*x)
-        elif type(x) is BuiltinMethodType:
+        elif type(x) is BuiltinMethodType and type(x.__self__) is not ModuleType:
             self.escape(x.__self__)
         elif type(x) is MethodType:  # If it is watched, it will tell what it does with its object.
             is_watched = type(x.__func__) is FunctionType and not is_trusted(x.__func__.__module__)
             self.escape(x.__func__, None if is_watched else x.__self__)
 
     def _check_attributes(self, x: Any) -> None:
-        own, is_read, names = own_attributes(x), read_unwatched(x), self.names
+        own, is_read, names = own_attributes(x), attributes.read_unwatched(x), self.names
         if not isinstance(x, Tensor) and (own or type(x) is not FunctionType):
             self._check_names(x, lambda name: name in names or is_read(name) or callable(own[name]))
         if isinstance(x, type):
@@ -209,7 +198,7 @@ class Reach(Places):
             self.reflect(x)
 
     def _check_names(self, x: Any, matters: Callable[[str], bool]) -> None:
-        key = {*(own := own_attributes(x)), *hidden_names(x)}, matters
+        key = {*(own := own_attributes(x)), *attributes.hidden_names(x)}, matters
         self.check(f"the attributes of {self.path(x)}", guards.new_names, own, key)
 
     def _check_methods(self, kind: type) -> None:
@@ -225,7 +214,7 @@ class Reach(Places):
                 self.escape(self._check_attribute(kind, name))
 
     def _ask(self, x: Any, is_wanted: Callable[[str], bool]) -> None:
-        for name in filter(is_wanted, attribute_names(x)):
+        for name in filter(is_wanted, attributes.attribute_names(x)):
             self.escape(self._check_attribute(x, name))
 
     def ask_all(self, names: Iterable[str]) -> None:
@@ -241,7 +230,7 @@ class Reach(Places):
             self.reflects = True
             for each in [*self._with_attributes]:
                 self.reflect(each)
-        elif self.reflects and is_library(x):  # From one, every other could be reached.
+        elif self.reflects and type(x) is ModuleType:  # From one, every other could be reached.
             self.report("unknown", f"a computed attribute of {x.__name__}")
         elif self.is_old(x) and id(x) not in self._reflected:
             self._reflected.add(id(x))
@@ -252,3 +241,8 @@ class Reach(Places):
                     self._check_names(each, is_public)
                     self._ask(each, is_public)
         return UNKNOWN
+
+
+def _may_name_fields(template: object) -> bool:
+    """As "{0.rate}" does."""
+    return template is UNKNOWN or (type(template) is str and bool(re.search(r"{[^:}]*\.", template)))

@@ -26,6 +26,8 @@ from minigrad.optim.optimizer import Optimizer
 
 Result = TypeVar("Result")
 Tracing = Callable[[FrameType, Any, Any], Any]
+# A new random generator makes a lock, and a Tensor that dies is taken out of weak tables.
+_HOUSEKEEPING = {("threading", "RLock"), ("weakref", "remove")}
 _IMPORTERS = ("importlib._bootstrap", "_frozen_importlib")
 
 
@@ -85,7 +87,7 @@ class Watch:
             return self._follow(frame, None, theirs)
         is_called = frame.f_back in self.frames or self.reach.knows(code)
         is_watched = not is_trusted(module) and (is_called or not is_installed(code.co_filename))
-        is_watched &= (module, code.co_name) != ("threading", "RLock")  # a new generator makes one
+        is_watched &= (module, code.co_name) not in _HOUSEKEEPING
         self.reach.start(frame, is_watched)
         if not is_watched:
             return theirs

@@ -1,6 +1,7 @@
 """Ways in which a jitted function has differed from the plain one, given up, or wasted effort."""
 
 import bdb
+import collections.abc
 import configparser
 import copy
 import cProfile
@@ -330,6 +331,19 @@ def test_libraries_that_are_only_named_cost_no_checks():
     for fn in (naming, bare) * 3:
         fn(mg.ones(2))
     assert is_compiled(naming) and checks(naming) <= checks(bare)
+
+
+def test_what_an_abstract_class_has_been_asked_about_costs_no_checks():
+    class Scaler(collections.abc.Callable):
+        def __call__(self, x):
+            return x * 2
+
+    first, second = mg.jit(Scaler()), mg.jit(Scaler())
+    first(mg.ones(2))
+    others = [type("Other", (), {}) for _ in range(50)]
+    assert not any(issubclass(other, Scaler) for other in others)
+    second(mg.ones(2))
+    assert is_compiled(second) and checks(second) == checks(first)
 
 
 def test_what_a_trainer_does_outside_its_step_does_not_matter():
