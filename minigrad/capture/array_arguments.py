@@ -28,6 +28,7 @@ class ArrayArguments(Interpreter):
         # The Tensors that would have been arrays, by id.
         self.arrays = WeakValueDictionary({id(tensor): tensor for tensor in self.given})
         self.unwritten: dict[int, str] = {}  # views that were changed, and the lines that did so
+        self.has_set_item = False  # whether the next write completes `x[i] = y`, which is checked
 
     def apply(self, op: AnyOp, inputs: Sequence[Any], settings: Settings) -> Any:
         result = self.outer.apply(op, inputs, settings)
@@ -49,8 +50,6 @@ class ArrayArguments(Interpreter):
         self.has_set_item = False
         self.outer.write(tensor, **fields)
 
-    has_set_item = False
-
     def _check_no_views(self, base: Any, but: object = None) -> None:
         self.has_set_item = but is not None
         for x in self.arrays.values() if id(base) in self.arrays else ():
@@ -60,7 +59,9 @@ class ArrayArguments(Interpreter):
                 )
 
     def on_type_test(self, x: Any, classes: Any) -> None:
-        if (x is UNKNOWN and self.given and classes in (Tensor, np.ndarray)) or id(x) in self.arrays:
+        if (x is UNKNOWN and self.given and classes in (Tensor, np.ndarray)) or id(
+            x
+        ) in self.arrays:
             with suppress(TypeError):
                 if issubclass(np.ndarray, classes) == issubclass(Tensor, classes):
                     return

@@ -165,5 +165,3 @@ def _can_afford(reach: Reach, path: str, seconds: float) -> bool:
 def _bits(x: Any) -> Any:
     values = np.asarray(x)
     return values.shape, values.dtype, values.tobytes()
-
-

@@ -144,10 +144,7 @@ class FirstCall:
         self.arrays.finish(stored)
         changes = [c.path for c in broken if not (_stores_tensors(c) or _is_switch(c))]
         changes += [*self.changes, *self._other_changes(result, is_intact, kept, escaped)]
-        refusal = self._refusal([*kept, *escaped]) or (
-            changes[0] if changes and self.is_strict else ""
-        )
-        if refusal:
+        if refusal := self._refusal([*kept, *escaped], changes):
             tracer.give_up(refusal)
             return Outcome(None, result, refusal)
         if changes:
@@ -155,12 +152,12 @@ class FirstCall:
             return Outcome(None, result, f"{changes[0]} changed", "change")
         return Outcome(Replay(tracer, self.reach, self.given.tensors, stores, switches, result))
 
-    def _refusal(self, alive: list[Tensor]) -> str | None:
+    def _refusal(self, alive: list[Tensor], changes: list[str]) -> str | None:
         if _need_gradients((*alive, *self.tracer.before), self.tracer.start):
             return DIFFERENTIABLE
         if sum((seconds := self.reach.seconds).values()) > plain_seconds(self.tracer.graph):
             return _too_large(max(seconds, key=seconds.__getitem__))
-        return None
+        return changes[0] if changes and self.is_strict else None
 
     def _other_changes(
         self, result: Tree, is_intact: bool, kept: list[Tensor], escaped: list[Tensor]

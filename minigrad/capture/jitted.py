@@ -21,6 +21,7 @@ class Jitted(Unwatched, Generic[Result]):
     """A compiled function. It is copied and pickled without its programs."""
 
     def __init__(self, fn: Callable[..., Result]) -> None:
+        fn = fn.__wrapped__ if isinstance(fn, Jitted) else fn
         functools.update_wrapper(self, fn, updated=())
         self._cache = Cache(fn)
 
@@ -33,11 +34,8 @@ class Jitted(Unwatched, Generic[Result]):
 
     def __get__(self, owner: object, kind: type | None = None) -> Any:
         """In a class, it is a method if the plain one would be."""
-        inner = self.__wrapped__
-        is_bound = isinstance(inner, FunctionType) or (
-            isinstance(inner, Jitted) and inner.__get__(self) is not inner
-        )
-        return MethodType(self, owner) if is_bound and owner is not None else self
+        is_method = isinstance(self.__wrapped__, FunctionType) and owner is not None
+        return MethodType(self, owner) if is_method else self
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         name = str(vars(self).get("__qualname__"))

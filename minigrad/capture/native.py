@@ -3,6 +3,7 @@
 import functools
 import sys
 import sysconfig
+from collections.abc import Callable
 from types import BuiltinFunctionType, MethodDescriptorType, ModuleType, WrapperDescriptorType
 from typing import Any
 
@@ -18,7 +19,13 @@ _PURE_MODULES = frozenset(
 )
 _IMPURE_NAMES = {"__import__", "breakpoint", "eval", "exec", "globals", "input", "locals"}
 _IMPURE_NAMES |= {"datetime64", "fromfile"}  # NumPy's, which can read the clock and files
-_IMPURE_NAMES |= {"Compress", "Context", "Decompress", "frame", "traceback"}  # classes with hidden state
+_IMPURE_NAMES |= {
+    "Compress",
+    "Context",
+    "Decompress",
+    "frame",
+    "traceback",
+}  # classes with hidden state
 
 # These can read any attribute of what they are given.
 REFLECTING = {"__dict__", "__getattribute__", "__getstate__", "__reduce_ex__", "__setattr__"}
@@ -39,8 +46,7 @@ def is_installed(filename: str) -> bool:
     return filename.startswith((*_INSTALLED, "<frozen"))
 
 
-@functools.lru_cache(1024)
-def native_base(kind: type) -> type:
+def _native_base(kind: type) -> type:
     """The first class in its ancestry that is written in C. For most classes it is `object`."""
 
     def is_native(base: type) -> bool:
@@ -51,6 +57,9 @@ def native_base(kind: type) -> type:
         return not is_heap_type or has_c_constructor or any(x.__objclass__ is base for x in slots)
 
     return next(filter(is_native, kind.__mro__))
+
+
+native_base: Callable[[Any], Any] = functools.lru_cache(1024)(_native_base)
 
 
 def name_of(x: Any) -> str:

@@ -49,7 +49,7 @@ class Places:
         self.old: dict[int, tuple[object, str]] = {}  # by id, each with its path
         self.tensors = Counter[Tensor]()  # how many places hold each
         self._proxies: dict[int, object] = {}
-        self._known_code: set[CodeType] = set()
+        self.known_code = set[CodeType]()  # of the functions that it has reached, or may have made
         self._waiting = defaultdict[CodeType, list[tuple[FunctionType, Callable[[], object]]]](list)
 
     def is_old(self, x: object) -> bool:
@@ -101,23 +101,19 @@ class Places:
 
     def when_run(self, function: FunctionType, action: Callable[[], object]) -> None:
         """A function that is reached costs nothing more until its code starts."""
-        self._known_code.add(function.__code__)
+        self.known_code.add(function.__code__)
         self._waiting[function.__code__].append((function, action))
-
-    def knows(self, code: CodeType) -> bool:
-        """Whether it belongs to a function that the call has reached, or may have made."""
-        return code in self._known_code
 
     def start(self, frame: FrameType, is_watched: bool) -> None:
         """This frame is about to run."""
         code = frame.f_code
         if is_watched:
             may_hold_state = code.co_freevars or not is_installed(code.co_filename)
-            if may_hold_state and not self.knows(code):  # A slow search, and seldom needed.
+            if may_hold_state and code not in self.known_code:  # A slow search, seldom needed.
                 for x in gc.get_referrers(code):
                     if type(x) is FunctionType:
                         self.meet(x, code.co_name)
-            self._known_code.update(x for x in (code, *code.co_consts) if type(x) is CodeType)
+            self.known_code.update(x for x in (code, *code.co_consts) if type(x) is CodeType)
         while due := [each for each in self._waiting.get(code, ()) if _may_run(each[0], frame)]:
             self._waiting[code].remove(due[0])
             due[0][1]()

@@ -58,7 +58,7 @@ class Reach(Places):
         self.follow(fn, getattr(fn, "__name__", "model"))
         self.escape(Tensor, *given.tensors)
 
-    # Each of these four checks one place, and gives what it holds now; or else UNKNOWN.
+    # Each of these checks one place. A load gives what it holds now, or else UNKNOWN.
 
     def global_name(self, namespace: dict[str, Any], builtins: dict[str, Any], name: str) -> Any:
         self.check(name, entry, namespace, name)
@@ -81,14 +81,13 @@ class Reach(Places):
             return container[key]
         return self.escape(container, key)
 
-    def length(self, x: Any) -> Any:
+    def length(self, x: Any) -> None:
         if type(x) not in (tuple, list, dict, set, deque, np.ndarray):
-            return self.escape(x)
-        if self.is_old(x) and type(x) is np.ndarray:
+            self.escape(x)
+        elif self.is_old(x) and type(x) is np.ndarray:
             self.attribute(x, "shape")
         elif self.is_old(x):
             self.check(f"len({self.path(x)})", guards.length, x)
-        return UNKNOWN
 
     def attribute(self, owner: Any, name: str) -> Any:
         kind, is_old = type(owner), self.is_old(owner)
@@ -136,7 +135,9 @@ class Reach(Places):
 
     def _check_attribute(self, owner: Any, name: str) -> Any:
         path = f"{self.path(owner)}.{name}"
-        if attributes.runs_code(owner, name):  # That code will be watched. These see that it stays the same.
+        if attributes.runs_code(
+            owner, name
+        ):  # That code will be watched. These see that it stays the same.
             for kind in (type(owner), owner) if isinstance(owner, type) else (type(owner),):
                 self.escape(self.check(path, class_attribute, kind, name))
             if type(own := own_attributes(owner)) is dict:
@@ -245,4 +246,6 @@ class Reach(Places):
 
 def _may_name_fields(template: object) -> bool:
     """As "{0.rate}" does."""
-    return template is UNKNOWN or (type(template) is str and bool(re.search(r"{[^:}]*\.", template)))
+    return template is UNKNOWN or (
+        type(template) is str and bool(re.search(r"{[^:}]*\.", template))
+    )

@@ -78,14 +78,14 @@ class Watch:
     def _on_call(self, frame: FrameType, event: str, arg: Any) -> Tracing | None:
         theirs = self._previous and self._tell(self._previous, frame, event, arg)
         code, module = frame.f_code, frame.f_globals.get("__name__")
-        if is_trusted(module) and not self.reach.knows(code):
+        if is_trusted(module) and code not in self.reach.known_code:
             return theirs
         if not self.is_wanted() or (self.frames and next(reversed(self.frames.values())) is None):
             return theirs
         self._check_special_cases(frame)
         if _is_output(frame) or _is_lookup(frame):
             return self._follow(frame, None, theirs)
-        is_called = frame.f_back in self.frames or self.reach.knows(code)
+        is_called = frame.f_back in self.frames or code in self.reach.known_code
         is_watched = not is_trusted(module) and (is_called or not is_installed(code.co_filename))
         is_watched &= (module, code.co_name) not in _HOUSEKEEPING
         self.reach.start(frame, is_watched)
