@@ -22,6 +22,7 @@ from minigrad.ops.functions import *
 from minigrad.transforms.batching import *
 from minigrad.transforms.derivatives import *
 from minigrad.transforms.jacobians import *
+from minigrad.transforms.scan import *
 from minigrad.transforms.tape import Tape as Tape
 
 __version__ = "0.2.0"

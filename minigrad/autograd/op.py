@@ -42,6 +42,7 @@ class Op(Generic[Arguments, Result]):
     keeps: Sequence[str] | None = None  # what backward reads: inputs, "out" or "out[1]"; None: all
     moves: bool = False  # it only rearranges values
     outputs: int | None = 1  # any other number of them comes as a tuple; None: it varies
+    takes_none: bool = False  # its rules get None, not zeros, for an output that was not used
     selects: bool = False  # it leaves some cells of an input out
     counted: bool = True  # Tapes and Costs show it
     priced_by: str | None = None  # an input whose values the cost rule sees, as `.known`

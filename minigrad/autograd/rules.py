@@ -62,7 +62,7 @@ def _lift_saved(saved: Any) -> Any:
 def with_zeros(record: Record, grads: dict[int, Array]) -> tuple[Array, ...]:
     """The gradients of all the outputs of a call, with zeros for those that were not used."""
     for k, y in enumerate(record.outputs):
-        if grads.get(k) is None:
+        if grads.get(k) is None and not (record.op and record.op.takes_none):
             like = next(grad for grad in grads.values() if grad is not None)  # an array or a Tensor
             grads[k] = np.zeros_like(like, y.dtype, shape=y.shape)
     return tuple(map(grads.get, range(len(record.outputs))))

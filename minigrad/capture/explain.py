@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from minigrad.capture.arguments import Arguments
 from minigrad.compiler.kernel import Kernel, without_addresses
-from minigrad.compiler.loops import Call, Loop, collapse
+from minigrad.compiler.loops import Call, Loop, collapse, unnested
 from minigrad.frontend.source import Line, warn_user
 from minigrad.kernels.cpu import can_compile
 
@@ -128,7 +128,8 @@ def _what_changes(earlier: Shapes, later: Shapes) -> str:
 def _program(number: int, compiled: Compiled) -> list[str]:
     schedule = compiled.program.schedule
     calls = Counter(step.function.name for step in schedule.steps if isinstance(step, Call))
-    loops = [without_addresses(collapse(x))[0] for x in schedule.steps if isinstance(x, Loop)]
+    steps = unnested(schedule.steps)
+    loops = [without_addresses(collapse(x))[0] for x in steps if isinstance(x, Loop)]
     return [
         f"Program {number}: {compiled.ops} ops, fused into {len(loops)} "
         f"loops that work in {schedule.block_size:,} bytes.",

@@ -15,7 +15,7 @@ import numpy as np
 
 from minigrad._interrupts import uninterrupted
 from minigrad.autograd.call import OUTPUT
-from minigrad.autograd.context import context
+from minigrad.autograd.context import context, override
 from minigrad.autograd.interpreter import Evaluator
 from minigrad.autograd.record import Record, history
 from minigrad.autograd.tensor import RECORD, Tensor, held_array, held_grad, record_of
@@ -27,6 +27,7 @@ from minigrad.capture.policy import plain_seconds
 from minigrad.capture.reach import Finding, Reach
 from minigrad.capture.replay import Compiled, Replay
 from minigrad.capture.stage import Redo, Tracer
+from minigrad.capture.turns import watch_turn
 from minigrad.capture.user_forwards import UserForwards
 from minigrad.capture.watch import Watch
 from minigrad.compiler.target import BadValue, Target
@@ -65,12 +66,21 @@ class FirstCall:
         self.forwards = UserForwards(self.tracer, self.reach)
         self.watch = Watch(self.reach, self._is_staging, self.arrays.on_type_test)
         self.tracer.is_indexing_array = self.watch.is_indexing_array
+        self.tracer.watch_turn = self._watch_turn  # type: ignore[method-assign]
         self.changes: list[str] = []  # that no check can tell, and no rollback can undo
         self.has_doubt = False
 
     def _is_staging(self) -> bool:
         """Not so in the forward of a user's op, which runs at every call anyway."""
         return not (self.tracer.is_settled or isinstance(context.interpreter, Evaluator))
+
+    def _watch_turn(self, fn: object) -> Callable[[], bool]:
+        def unwatched(function: Callable[[], Any]) -> Any:
+            with override(interpreter=self.tracer.outer):
+                return function()
+
+        has_changed = unwatched(lambda: watch_turn(self.reach, fn))
+        return lambda: bool(self.tracer.is_settled or self.changes or unwatched(has_changed))
 
     def _on_finding(self, finding: Finding, what: str) -> None:
         if self.tracer.is_settled or (finding == "output" and not self.is_strict):

@@ -69,7 +69,7 @@ class TracedValue(PrivateValue):
 class Tracer(Stager, random.PrivateDraws):
     """If it `is_lenient`, it gives up where it would otherwise raise for want of a value."""
 
-    value_type, records_all, is_settled = TracedValue, False, False
+    value_type, records_all, keeps_loops, is_settled = TracedValue, False, True, False
 
     def __init__(self, is_lenient: bool) -> None:
         super().__init__()

@@ -14,9 +14,21 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from minigrad.compiler.expr import ELEMENTWISE, Expr, Ints, constant
-from minigrad.compiler.loops import Buffer, Call, Loop, Term, View, aligner, collapse
+from minigrad.compiler.loops import (
+    Buffer,
+    Call,
+    Cursor,
+    Loop,
+    Repeat,
+    Step,
+    Term,
+    View,
+    aligner,
+    collapse,
+)
+from minigrad.compiler.repeats import Turn
 from minigrad.compiler.target import current_build
-from minigrad.compiler.views import base_of
+from minigrad.compiler.views import base_of, own_memory
 
 MOST_INLINED = 24  # ops in a row. This and the next keep the time to compile linear.
 MOST_TERMS = 120
@@ -24,7 +36,7 @@ LOOK_BACK = 4  # loops, for one that reads the same memory
 Homes = dict[Expr, tuple[Expr, int]]  # for a piece: the array that it lies in, and its offset
 
 
-def fuse(roots: Sequence[Expr], buffers: dict[Expr, Buffer]) -> list[Loop | Call]:
+def fuse(roots: Sequence[Expr], buffers: dict[Expr, Buffer]) -> list[Step]:
     """The steps that compute `roots`. Those of them in `buffers` are stored there."""
     exprs = _in_order(roots)
     stored = _stored(exprs, roots)
@@ -36,7 +48,7 @@ def fuse(roots: Sequence[Expr], buffers: dict[Expr, Buffer]) -> list[Loop | Call
     for step in scheduler.steps:  # what only its own loop reads has stayed in registers
         if isinstance(step, Loop):
             step.stores = [s for s in step.stores if read[s.view.buffer] or s.view.buffer.slot]
-    return scheduler.steps
+    return [step for step in scheduler.steps if not isinstance(step, Loop) or step.stores]
 
 
 def _in_order(roots: Sequence[Expr]) -> list[Expr]:
@@ -121,7 +133,7 @@ def _homes(exprs: list[Expr], movable: set[Expr]) -> Homes:
 class _Scheduler:
     def __init__(self, stored: set[Expr], buffers: dict[Expr, Buffer], homes: Homes) -> None:
         self.stored, self.buffers, self.homes = stored, buffers, homes
-        self.steps: list[Loop | Call] = []
+        self.steps: list[Step] = []
         self.writers: dict[Buffer, list[int]] = {}  # by their place among the steps
         self.depths: list[int] = []  # how many steps in a row each one has to wait for
         self.nowhere = Buffer(0, np.dtype(np.uint8))
@@ -138,6 +150,9 @@ class _Scheduler:
             inputs = [a if a.op == "constant" else (self.view(a), a.shape) for a in x.args]
             self.buffers[x] = Buffer(0, x.dtype)
             self.append(Call(x.detail, inputs), [self.buffers[x]])
+            return
+        if x.op == "repeat":
+            self.repeat(x, x.detail)
             return
         whole, start = self.homes.get(x, (x, 0))
         buffer = self.buffers.setdefault(whole, Buffer(whole.size, whole.dtype))
@@ -174,10 +189,43 @@ class _Scheduler:
         elif x.op == "scatter":
             loop = Loop(x.args[0].shape)
             self.add_up(x, loop, self.compute(loop, x.args[0], is_root=False), x.args[1], *x.detail)
-        elif x.op != "input":
+        elif x.op not in ("input", "repeated"):
             loop = Loop(x.shape)
             loop.store(self.view(x), self.compute(loop, x))
             self.place(loop)
+
+    def repeat(self, x: Expr, turn: Turn) -> None:
+        """A turn reaches what lies outside it by cursors. At its end it copies its carries."""
+        results = {y.detail: y for y in self.stored if y.op == "repeated" and y.args[0] is x}
+        homes = {k: self.buffers.setdefault(y, Buffer(y.size, y.dtype)) for k, y in results.items()}
+        inner, cursors, copies = dict[Expr, Buffer](), list[Cursor](), list[Loop]()
+
+        def point(y: Expr, start: View, step: int = 0) -> View:
+            inner[y] = Buffer(y.size, y.dtype, slot=-1)  # the Schedule will give it one
+            start = start._replace(offset=start.offset + step * (turn.length - 1) * turn.reverse)
+            cursors.append(Cursor(inner[y], start, -step if turn.reverse else step))
+            return View(inner[y], 0, y.strides)
+
+        for index, (own, given) in enumerate([*zip(turn.inputs, x.args)][turn.carries :]):
+            point(own, self.view(given), given.strides[0] if index < turn.slices else 0)
+        outputs = [*turn.outputs.items()]
+        for own, first, (k, _) in zip(turn.inputs, x.args, outputs[: turn.carries]):
+            state = View(homes.setdefault(k, Buffer(own.size, own.dtype)), 0, own.strides)
+            loop = Loop(own.shape)
+            loop.store(state, self.compute(loop, first, is_root=False))
+            self.append(loop, [state.buffer])
+            point(own, state)
+        for own, (_, y) in zip(turn.inputs, outputs[: turn.carries]):
+            copies.append(loop := Loop(y.shape))
+            new = point(own_memory(y, inner), View(Buffer(y.size, y.dtype), 0, ()))
+            loop.store(
+                View(inner[own], 0, own.strides), loop.load(new._replace(strides=own.strides))
+            )
+        for k, y in outputs[turn.carries :]:
+            if k in homes:
+                point(own_memory(y, inner), View(homes[k], 0, ()), y.size)
+        steps = [step for step in fuse([*inner], inner) if not isinstance(step, Call)]
+        self.append(Repeat(turn.length, cursors, [*steps, *copies]), [*homes.values()])
 
     def add_up(
         self, x: Expr, loop: Loop, value: int, offsets: Expr, strides: Ints, how: str
@@ -235,7 +283,7 @@ class _Scheduler:
         is_free = ready <= depth if host in waits else ready == depth
         return is_free or not current_build().target.avoids_delays
 
-    def append(self, step: Loop | Call, written: Sequence[Buffer]) -> None:
+    def append(self, step: Step, written: Sequence[Buffer]) -> None:
         waits = (k for view in step.reads() for k in self.writers.get(view.buffer, ()))
         self.depths.append(self.depth_after(waits))
         for buffer in written:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -144,6 +144,13 @@ class Repeat:
     cursors: Sequence[Cursor]
     steps: Sequence[Loop | Repeat]
 
+    def reads(self) -> list[View]:
+        """All that it touches, whether to read or to write."""
+        inner = (view for step in self.steps for view in (*step.reads(), *step.writes()))
+        return [*(cursor.start for cursor in self.cursors), *inner]
+
+    writes = reads
+
 
 class Callback(NamedTuple):
     """A function of arrays that has no compiled form."""
@@ -166,6 +173,18 @@ class Call:
 
     def writes(self) -> list[View]:
         return [view for view, _ in self.results.values()]
+
+
+Step = Loop | Repeat | Call
+
+
+def unnested(steps: Sequence[Step | Sequence[Step]]) -> Iterator[Step]:
+    """With those in groups and in Repeats."""
+    for step in steps:
+        if isinstance(step, Sequence):
+            yield from unnested(step)
+        else:
+            yield from (step, *unnested(step.steps if isinstance(step, Repeat) else ()))
 
 
 def collapse(loop: Loop) -> Loop:

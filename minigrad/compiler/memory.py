@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from minigrad.compiler.kernel import cycles
-from minigrad.compiler.loops import Buffer, Call, Loop
+from minigrad.compiler.loops import Buffer, Call, Loop, Step
 from minigrad.compiler.waves import Wave
 
 CACHE_LINE = 64  # bytes
@@ -22,7 +22,7 @@ def lifetimes(waves: Sequence[Wave]) -> Spans:
     return spans
 
 
-def _touched(step: Loop | Call) -> list[Buffer]:
+def _touched(step: Step) -> list[Buffer]:
     return [view.buffer for view in (*step.reads(), *step.writes())]
 
 
@@ -60,7 +60,7 @@ class InPlace:
 
     def __init__(self, waves: Sequence[Wave], spans: Spans, flag: Buffer) -> None:
         self.waves, self.spans, self.in_slot = waves, spans, {x.slot: x for x in spans}
-        calls = (index for index, wave in enumerate(waves) if isinstance(wave[0], Call))
+        calls = (index for index, wave in enumerate(waves) if not isinstance(wave[0], Loop))
         self.last_risk = max(spans.get(flag, (-1, -1))[1], *calls, -1)
         costs = [sum(cycles(x) for x in wave if isinstance(x, Loop)) for wave in reversed(waves)]
         short_end = int(np.searchsorted(np.cumsum(costs), MOST_UNINTERRUPTED))  # so many waves

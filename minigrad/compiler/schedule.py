@@ -9,17 +9,18 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from minigrad.compiler import memory
-from minigrad.compiler.expr import Expr, dense_strides, is_native
+from minigrad.compiler.expr import Expr, is_native
 from minigrad.compiler.fusion import fuse
-from minigrad.compiler.loops import Buffer, Call
+from minigrad.compiler.loops import Buffer, Repeat, unnested
 from minigrad.compiler.target import current_build
+from minigrad.compiler.views import own_memory
 
 
 class Schedule:
     """Every array has a slot, which holds its address at run time.
 
     Slot 0 is one block for all that is temporary. Then come the inputs, the outputs and the flag
-    that a failed check sets; and last, constants and the results of calls.
+    that a failed check sets; and last, constants, the results of calls, and cursors.
 
     `effects` are calls that must run even if nothing uses them. `replaces` gives, for some outputs,
     the input that the caller is going to drop in their favour.
@@ -40,21 +41,22 @@ class Schedule:
         for index, y in enumerate(outputs):
             if y.size and is_native(y.dtype):
                 slot = self.first_output + index
-                buffers[_own_memory(y, buffers)] = Buffer(y.size, y.dtype, slot)
+                buffers[own_memory(y, buffers)] = Buffer(y.size, y.dtype, slot)
             elif y.size:
                 uncopied[index] = y
         failures = [is_bad.max() for is_bad in current_build().failures]
         self.has_checks = bool(failures)
         if failures:
-            buffers[_own_memory(functools.reduce(operator.or_, failures), buffers)] = self.flag
+            buffers[own_memory(functools.reduce(operator.or_, failures), buffers)] = self.flag
 
         steps = fuse([*buffers, *effects, *uncopied.values()], buffers)
-        steps = [step for step in steps if isinstance(step, Call) or step.stores]
         self.waves = current_build().target.waves(steps)
         self.steps = [step for wave in self.waves for step in wave]
         # For each such output: the buffer that it is copied from at the end, or its constant.
         self.uncopied = {k: y if y.op == "constant" else buffers[y] for k, y in uncopied.items()}
         self.outside = [buffer for x, buffer in buffers.items() if x.op in ("array", "result")]
+        repeats = (step for step in unnested(steps) if isinstance(step, Repeat))
+        self.outside += [cursor.buffer for step in repeats for cursor in step.cursors]
         for slot, buffer in enumerate(self.outside, self.flag.slot + 1):
             buffer.slot = slot
 
@@ -79,12 +81,3 @@ class Schedule:
 def _bare(x: Expr) -> Expr:
     """Its shape and dtype, without the expression behind it, which may then be freed."""
     return Expr("input", (), x.shape, x.dtype)
-
-
-def _own_memory(y: Expr, taken: dict[Expr, Buffer]) -> Expr:
-    """An Expr whose buffer, taken as C-contiguous, holds `y`, and that may be handed out."""
-    base = y.args[0] if y.op == "view" and y.detail == 0 else y
-    is_free = base not in taken and base.op not in ("view", "constant", "array", "result")
-    if is_free and base.size == y.size and y.strides == dense_strides(y.shape):
-        return base
-    return Expr("copy", (y,), y.shape, y.dtype)

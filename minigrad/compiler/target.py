@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from minigrad.compiler.expr import Expr, Ints
-    from minigrad.compiler.loops import Call, Loop
+    from minigrad.compiler.loops import Step
     from minigrad.compiler.schedule import Schedule
     from minigrad.compiler.waves import Wave
 
@@ -66,7 +66,7 @@ class Target(ABC):
     def scatter_add(self, x: Expr, offsets: Expr, strides: Ints, shape: Ints) -> Expr:
         """`views.scatter`, in a way that does not drift and gives the same bits at every run."""
 
-    def waves(self, steps: Sequence[Loop | Call]) -> list[Wave]:
+    def waves(self, steps: Sequence[Step]) -> list[Wave]:
         """The groups of steps that may run at once: here none, and with `waves.gather` all."""
         return [[step] for step in steps]
 

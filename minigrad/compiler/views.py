@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 import numpy as np
@@ -198,3 +198,12 @@ def scatter(x: Expr, offsets: Expr, strides: Ints, shape: Ints, how: str = "scat
     if not is_native(x.dtype):
         raise Unsupported
     return node("scatter", (x, broadcast(offsets, x.shape)), shape, x.dtype, None, (strides, how))
+
+
+def own_memory(y: Expr, taken: Container[Expr]) -> Expr:
+    """An Expr whose buffer, taken as C-contiguous, holds `y`, and that may be handed out."""
+    base = y.args[0] if y.op == "view" and y.detail == 0 else y
+    is_free = base not in taken and base.op not in ("view", "constant", "array", "result")
+    if is_free and base.size == y.size and y.strides == dense_strides(y.shape):
+        return base
+    return Expr("copy", (y,), y.shape, y.dtype)

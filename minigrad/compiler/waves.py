@@ -8,9 +8,9 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from minigrad.compiler.expr import Ints
-from minigrad.compiler.loops import Buffer, Call, Loop, View
+from minigrad.compiler.loops import Buffer, Loop, Step, View
 
-Wave = Sequence[Loop | Call]
+Wave = Sequence[Step]
 
 
 class Access(NamedTuple):
@@ -21,12 +21,12 @@ class Access(NamedTuple):
     writes: bool
 
 
-def gather(steps: Sequence[Loop | Call]) -> list[Wave]:
+def gather(steps: Sequence[Step]) -> list[Wave]:
     """Put each loop in the earliest wave that comes after all that it has to wait for.
 
     Any other step is a wave by itself, and no loop moves past it.
     """
-    waves: list[list[Loop | Call]] = []
+    waves: list[list[Step]] = []
     earlier: dict[Buffer, list[tuple[Access, int]]] = defaultdict(list)  # each with its wave
     first = 0  # of the waves that are still open
     for step in steps:

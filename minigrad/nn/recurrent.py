@@ -13,7 +13,7 @@ from minigrad.nn.layer import DType, shape_error
 from minigrad.ops.functions import concatenate, stack
 from minigrad.ops.nn.linear import linear
 from minigrad.ops.nn.recurrent_linear import recurrent_linear
-from minigrad.ops.views import forget_bases
+from minigrad.transforms.scan import scan
 
 __all__ = ["GRU", "LSTM", "RNN"]
 
@@ -69,15 +69,15 @@ class _Recurrent(Gated):
         state, bias_hh = tuple(_cast(part, dtype) for part in state), _cast(bias_hh, dtype)
         # Through a view of its own, the weight's gradient is summed as soon as the steps are swept.
         weight_hh = _cast(weight_hh, dtype).reshape(weight_hh.shape)
-        order = slice(None, None, -1 if suffix.endswith("reverse") else 1)
-        outputs = []
-        for from_x in list(from_xs)[order]:
+
+        def step(state: State, from_x: Tensor) -> tuple[State, Tensor]:
             state = self._step(from_x, recurrent_linear(state[0], weight_hh, bias_hh), state)
             if weight_hr is not None:
                 state = linear(state[0], weight_hr), *state[1:]
-            outputs.append(state[0])
-        joined = concatenate(outputs[order])  # `stack` would take an op for each step
-        return forget_bases(joined.reshape(len(outputs), *state[0].shape)), state
+            return state, state[0]
+
+        state, outputs = scan(step, state, from_xs, reverse=suffix.endswith("reverse"))
+        return outputs, state
 
     def _time_major(self, x: Tensor) -> Tensor:
         name, size = type(self).__name__, self.input_size
@@ -85,12 +85,7 @@ class _Recurrent(Gated):
             shapes = f"({'N, L' if self.batch_first else 'L, N'}, {size}) or (L, {size})"
             raise shape_error(name, f"{shapes} with batch_first={self.batch_first}", x)
         x = self._swap(x)
-        if not isinstance(x.shape[0], int):
-            raise TypeError(
-                f"{name}: the number of steps must be a number, got {x.shape[0]}. "
-                "Only the batch size may be left open."
-            )
-        if x.shape[0] == 0:
+        if isinstance(x.shape[0], int) and x.shape[0] == 0:
             raise ValueError(f"{name}: expected at least one step, got an empty sequence.")
         return x
 

@@ -12,7 +12,7 @@ from minigrad.autograd.device import device_of
 from minigrad.autograd.interpreter import Interpreter, active
 from minigrad.autograd.tensor import as_constant, constant_if
 from minigrad.compiler.formula import refuse
-from minigrad.engine import Array, ArrayLike, Shape, Size, Spec, Tensor, as_tensor, is_open
+from minigrad.engine import AnyOp, Array, ArrayLike, Shape, Size, Spec, Tensor, as_tensor, is_open
 from minigrad.ops.creation import create, like, read_shape, source
 from minigrad.ops.registry import Sizes, like_input, op
 from minigrad.ops.shape import batch_by_shape, read_axis
@@ -127,7 +127,8 @@ def poisson(rate: Array) -> Array:
 
 
 # The ops that move the generator on. Under `vmap`, each example has its own draws.
-DRAWS = (_seed, uniform, normal, integers, shuffled, gumbel, truncated_normal, log_gamma, poisson)
+DRAWS: list[AnyOp] = [_seed, uniform, normal, integers, shuffled, gumbel]
+DRAWS += truncated_normal, log_gamma, poisson
 for _draw in uniform, normal, integers, shuffled, gumbel, truncated_normal:
     _draw.batch(batch_by_shape)
 for _draw in log_gamma, poisson:

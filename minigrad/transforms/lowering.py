@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from minigrad.autograd.device import CUDA, to_host
-from minigrad.compiler import draws
+from minigrad.compiler import draws, repeats
 from minigrad.compiler.expr import (
     Expr,
+    Unsupported,
     constant,
     dense_strides,
     is_native,
@@ -26,6 +27,8 @@ from minigrad.ops import random
 from minigrad.ops.creation import full_op, to_op
 from minigrad.ops.formula_op import FormulaOp, check_results
 from minigrad.transforms.graph import Graph, Node, Value, values_in
+from minigrad.transforms.loop_body import Body
+from minigrad.transforms.scan_op import scan_op
 
 LEAST_DRAWS = 4096  # Fewer take NumPy less time than their loops take to launch.
 
@@ -78,7 +81,7 @@ class Lowering:
     def add(self, node: Node) -> None:
         op, results = node.op, values_in((node.out, node.saved))
         is_pure = isinstance(op, FormulaOp) and not op.has_effects
-        if is_pure and (folded := self.folded(node)) is not None:
+        if is_pure and op is not scan_op and (folded := self.folded(node)) is not None:
             self.arrays.update(zip(results, folded))
             return
         if op is random.uniform and node.out.size >= LEAST_DRAWS and is_native(node.out.dtype):
@@ -126,6 +129,19 @@ class Lowering:
         return None  # it will raise again when the program runs
 
 
+@scan_op.override("compiler")
+def _repeat(*inputs: Expr, body: Body, length: int, reverse: bool) -> list[Expr]:
+    n, split = body.carries, body.carries + body.slices
+
+    def turn(given: list[Expr]) -> list[Expr]:
+        lowering = Lowering(body.graph, dict(zip(body.graph.inputs, (*given, *inputs[split:]))))
+        if lowering.effects:
+            raise Unsupported(f"{lowering.effects[0].detail.name} in its body runs in Python")
+        return [lowering.expr(y.value) for y in body.outputs]
+
+    return repeats.repeat(turn, inputs[:n], inputs[n:split], length, reverse)
+
+
 def _on_exprs(node: Node, given: list[Any], results: list[Value]) -> list[Expr] | str:
     """The op's results by its formula, or else why that goes beyond what Exprs can do."""
     assert isinstance(node.op, FormulaOp)
@@ -155,7 +171,8 @@ def _callback(node: Node, reason: str) -> Callback:
         check_results(node.op, expected, results)
         return [np.array(y) for y in results] if is_users else results
 
-    return Callback(f"{node.op.name} ({reason})" if is_users and reason else node.op.name, run)
+    tells = is_users or node.op is scan_op
+    return Callback(f"{node.op.name} ({reason})" if tells and reason else node.op.name, run)
 
 
 def _result(call: Expr, index: int, value: Value) -> Expr:

@@ -48,6 +48,7 @@ class Stager(Rollback):
 
     has_values, records_all = False, True
     value_type = Value
+    keeps_loops = False  # whether a scan of known length becomes one op, or is unrolled
 
     def __init__(self) -> None:
         super().__init__()
@@ -123,6 +124,10 @@ class Stager(Rollback):
             self.graph.module_outputs.setdefault(event.module, []).append(shapes)
         elif isinstance(event, Unpriced):
             self.graph.unpriced.append(event.reason)
+
+    def watch_turn(self, fn: object) -> Callable[[], bool]:
+        """Before a turn of a scan. Gives what tells afterwards if `fn` changed Python's state."""
+        return lambda: False
 
     def finish(self, result: Tree) -> Graph:
         """The Graph, with `result` as its outputs and the gradients that Tensors are left with."""

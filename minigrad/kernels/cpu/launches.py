@@ -2,14 +2,14 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from minigrad.compiler.kernel import Kernel, without_addresses
-from minigrad.compiler.loops import Buffer, Call, Loop, Repeat, View, collapse
+from minigrad.compiler.loops import Buffer, Call, Loop, Repeat, Step, View, collapse, unnested
 from minigrad.compiler.waves import Wave
 from minigrad.kernels.cpu import table
 from minigrad.kernels.cpu.codegen import machine
@@ -21,7 +21,6 @@ from minigrad.kernels.cpu.codegen.tiles import Tiles
 CYCLES_PER_TASK = 15_000  # with fewer, handing a task over takes longer than doing it
 CYCLES_TO_STAY_SPREAD = 4000
 CYCLES_PER_LAUNCH = 100
-Step = Loop | Repeat | Call | Wave
 
 
 class Table(NamedTuple):
@@ -35,13 +34,14 @@ class Table(NamedTuple):
 class Launches:
     """`stages` are run in turn. Ctrl-C is held back during the steps that are `uninterrupted`."""
 
-    def __init__(self, steps: Sequence[Step], uninterrupted: Iterable[object] = ()) -> None:
-        self.loops = {loop: without_addresses(collapse(loop)) for loop in _loops(steps)}
+    def __init__(self, waves: Sequence[Step | Wave], uninterrupted: Iterable[object] = ()) -> None:
+        loops = (step for step in unnested(waves) if isinstance(step, Loop))
+        self.loops = {loop: without_addresses(collapse(loop)) for loop in loops}
         self.cycles = {loop: kernel.cycles for loop, (kernel, _) in self.loops.items()}
         self.code = machine.load({kernel for kernel, _ in self.loops.values()}, _write)
         self.uninterrupted, self.spread = set(uninterrupted), set[Buffer]()
         self.stages: list[Table | Call] = []
-        steps = [x[0] if isinstance(x, Sequence) and len(x) == 1 else x for x in steps]
+        steps = [x[0] if isinstance(x, Sequence) and len(x) == 1 else x for x in waves]
         for is_call, group in itertools.groupby(steps, lambda step: isinstance(step, Call)):
             if is_call:
                 self.stages += [step for step in group if isinstance(step, Call)]
@@ -50,14 +50,14 @@ class Launches:
             words = np.array(self._rows(group), np.int64)
             self.stages.append(Table(words, words.ctypes.data, self.most_tasks))
 
-    def _rows(self, steps: Iterable[Step]) -> list[int]:
+    def _rows(self, steps: Iterable[Step | Wave]) -> list[int]:
         words: list[int] = []
         for step in steps:
             assert not isinstance(step, Call)
             if isinstance(step, Repeat):
                 words += _joined([self._repeat(step)])
             else:
-                words += _joined(self._wave([*_loops([step])]))
+                words += _joined(self._wave([x for x in unnested([step]) if isinstance(x, Loop)]))
         return [*words, 0]
 
     def _wave(self, loops: list[Loop]) -> list[list[int]]:
@@ -87,14 +87,6 @@ class Launches:
 
 def _joined(rows: list[list[int]]) -> list[int]:
     return [word for row in rows for word in (8 * (1 + len(row)), *row)]
-
-
-def _loops(steps: Sequence[Step]) -> Iterator[Loop]:
-    for step in steps:
-        if isinstance(step, Loop):
-            yield step
-        elif not isinstance(step, Call):
-            yield from _loops(step.steps if isinstance(step, Repeat) else step)
 
 
 def _write(kernel: Kernel, name: str) -> tuple[str, int]:

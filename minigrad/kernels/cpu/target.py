@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from minigrad.compiler.expr import Expr, Ints, dense_strides, memory_order, node
-from minigrad.compiler.loops import Call, Loop
+from minigrad.compiler.loops import Loop, Step
 from minigrad.compiler.schedule import Schedule
 from minigrad.compiler.target import Target
 from minigrad.compiler.views import scatter
@@ -49,7 +49,7 @@ class CPU(Target):
 
     product = staticmethod(products.product)
 
-    def waves(self, steps: Sequence[Loop | Call]) -> list[Wave]:
+    def waves(self, steps: Sequence[Step]) -> list[Wave]:
         """Only of loops that stood close together, as one moved far would find a cold cache."""
         cells = (math.prod(x.kept_shape) if isinstance(x, Loop) else 0 for x in steps)
         written = itertools.accumulate(cells)

@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from minigrad.compiler import waves
 from minigrad.compiler.expr import Expr, Unsupported, node
-from minigrad.compiler.loops import Call, Loop
+from minigrad.compiler.loops import Call, Step
 from minigrad.compiler.schedule import Schedule
 from minigrad.compiler.target import Target
 from minigrad.compiler.views import packed, split
@@ -56,7 +56,7 @@ class Card(Target):
 
     scatter_add = staticmethod(scatter_add)
 
-    def waves(self, steps: Sequence[Loop | Call]) -> list[waves.Wave]:
+    def waves(self, steps: Sequence[Step]) -> list[waves.Wave]:
         """Calls that read nothing, as random draws, come first if they can, to cut no graph."""
         calls = (step for step in steps if isinstance(step, Call))
         first = [*itertools.takewhile(lambda call: not call.reads(), calls)]

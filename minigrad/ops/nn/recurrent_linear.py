@@ -36,10 +36,10 @@ class Factors(SparseGradient):
         return linear.linear_op(np.concatenate(self.grads).T, np.concatenate(self.xs).T, None)
 
 
-def _weight_backward(grad: Array, out: Array, x: Array, weight: Array, bias: Array) -> Factors:
+def weight_gradient(grad: Array, out: Array, x: Array, weight: Array, bias: Array) -> Factors:
     return Factors(weight, as_rows(grad), as_rows(x))
 
 
 recurrent_linear = renamed(linear.linear_op, "recurrent_linear")
-recurrent_linear.backward("weight")(_weight_backward)
+recurrent_linear.backward("weight")(weight_gradient)
 recurrent_linear.batch(linear.linear_batch)
