@@ -6,12 +6,12 @@ from types import FunctionType, MemberDescriptorType, ModuleType, SimpleNamespac
 from typing import Any, get_args
 
 from minigrad.autograd.op import Op
-from minigrad.autograd.tensor import Field, Tensor
+from minigrad.autograd.tensor import Field, Tensor, leaf_state
 from minigrad.capture.guards import MISSING, class_attribute
 from minigrad.capture.native import is_trusted, native_base
-from minigrad.nn.module import PATH_CACHE, Module
+from minigrad.nn.module import HOOKS, PATH_CACHE, Module
 from minigrad.ops.views import VIEW_BASES
-from minigrad.optim.optimizer import Optimizer
+from minigrad.optim.optimizer import BOOKKEEPING, Optimizer
 
 # Classes in C whose objects hold nothing but their attributes.
 NAMESPACES = (object, type, ModuleType, FunctionType, SimpleNamespace, threading.local)
@@ -20,10 +20,10 @@ _DIRECT = {"function", "staticmethod", "classmethod", "member_descriptor", "gets
 _DIRECT |= {"wrapper_descriptor", "method_descriptor", "classmethod_descriptor"}
 # What is an input of the program, or has checks of its own.
 _HIDDEN = {
-    Tensor: {*get_args(Field), VIEW_BASES, "_name"},
-    Module: {PATH_CACHE, "training", "_forward_hooks"},
+    Tensor: {*get_args(Field), VIEW_BASES, *leaf_state(None, None)},
+    Module: {PATH_CACHE, "training", HOOKS},
     Op: {"signature"},
-    Optimizer: {"state", "param_groups", "defaults", "_handles", "_name"},
+    Optimizer: {"state", "param_groups", *BOOKKEEPING},
 }
 
 

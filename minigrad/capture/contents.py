@@ -25,7 +25,7 @@ from minigrad.capture.guards import MISSING, Unwatched, summary
 from minigrad.capture.native import name_of, native_base
 from minigrad.capture.places import UNKNOWN
 from minigrad.frontend.user_ops import UserOp
-from minigrad.nn.module import Module
+from minigrad.nn.module import HOOKS, Module
 from minigrad.optim.optimizer import Optimizer, rule_inputs
 from minigrad.transforms.sandbox import items_in
 
@@ -68,7 +68,7 @@ def _check_ours(reach: Reach, x: Any, path: str) -> bool:
         reach.follow(x.__defaults__, path)
         return False
     if issubclass(type(x), Module):  # Its class gives these until they are first set.
-        reach.escape(reach.attribute(x, "training"), reach.attribute(x, "_forward_hooks"))
+        reach.escape(reach.attribute(x, "training"), reach.attribute(x, HOOKS))
     elif issubclass(type(x), Optimizer):
         _check_optimizer(reach, x, path)
     return not issubclass(type(x), Op) or issubclass(type(x), UserOp)

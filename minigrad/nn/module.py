@@ -33,6 +33,7 @@ Member = TypeVar("Member")
 
 
 PATH_CACHE = "_paths"  # the attribute in which a Module keeps the paths of those below it
+HOOKS = "_forward_hooks"
 _wiring = object()  # replaced whenever any Module gains or loses a child, which dates all paths
 
 

@@ -8,6 +8,7 @@ from minigrad.engine import ArrayLike, Tensor, upkeep
 from minigrad.ops.shape import astype
 
 __all__ = ["Parameter"]
+from minigrad.ops.views import MUST_UPDATE
 
 
 class Parameter(Tensor):
@@ -16,8 +17,6 @@ class Parameter(Tensor):
     >>> mg.nn.Parameter(mg.zeros(2))
     Parameter([0., 0.], dtype=float32, requires_grad=True)
     """
-
-    _must_update = True  # even if frozen; see ops/views.py
 
     def __init__(
         self,
@@ -33,3 +32,6 @@ class Parameter(Tensor):
     def __reduce__(self) -> tuple[Any, ...]:
         kind, arguments, state = super().__reduce__()
         return kind, (*arguments, self.dtype), state
+
+
+setattr(Parameter, MUST_UPDATE, True)  # even if it is frozen

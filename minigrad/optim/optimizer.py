@@ -23,6 +23,9 @@ _LABELS |= {"max_lr", "min_lr", "max_momentum", "base_momentum"}  # OneCycleLR's
 _IGNORED = {"foreach", "fused", "capturable", "differentiable"}  # in PyTorch's files; no maths
 
 
+BOOKKEEPING = "defaults", "_handles", "_name"  # the attributes that bear on no update
+
+
 class Optimizer:
     """The base of the optimisers. `params` are Tensors, or groups: dicts with their own options.
 

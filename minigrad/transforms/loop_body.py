@@ -11,7 +11,15 @@ import numpy as np
 from minigrad.autograd.interpreter import active
 from minigrad.autograd.record import Record, history
 from minigrad.autograd.sweep import Passed
-from minigrad.autograd.tensor import ARRAY, Created, Field, become, constant_if, ensure_record, held_array
+from minigrad.autograd.tensor import (
+    ARRAY,
+    Created,
+    Field,
+    become,
+    constant_if,
+    ensure_record,
+    held_array,
+)
 from minigrad.engine import (
     AnyOp,
     Op,

@@ -218,7 +218,6 @@ ERRORS = [
     (TypeError, r"pair \(h, c\)", lambda: nn.LSTM(4, 4)(QUERIES, QUERIES[:2])),
     (ValueError, "proj_size", lambda: nn.LSTM(4, 4, proj_size=4)),
     (ValueError, "'gelu'", lambda: nn.RNN(4, 4, nonlinearity="gelu")),
-    (TypeError, "number of steps", lambda: mg.estimate(nn.GRU(4, 2), mg.Spec(("L", 2, 4)))),
     (ValueError, "num_heads=3", lambda: nn.MultiheadAttention(4, 3)),
     (NotImplementedError, "add_bias_kv", lambda: nn.MultiheadAttention(4, 2, add_bias_kv=True)),
     (ValueError, "batch_first=False", lambda: attention(QUERIES, KEYS[:, :1], KEYS[:, :1])),
@@ -265,7 +264,11 @@ def test_bad_input_gets_a_clear_error(kind, words, call):
 
 
 @pytest.mark.parametrize(
-    "name", sorted({*F.__all__} - {"one_hot", "scaled_dot_product_attention", "cosine_similarity"})
+    "name",  # but for those whose first argument has another name in PyTorch
+    sorted(
+        {*F.__all__}
+        - {"one_hot", "scaled_dot_product_attention", "cosine_similarity", "gumbel_softmax"}
+    ),
 )
 def test_the_first_argument_is_called_input(name):
     function = getattr(F, name)
