@@ -2,7 +2,7 @@
 # `oldest` and `newest` also need micromamba, unless python3.10 and python3.15 are on the PATH.
 PYTHON ?= python3
 
-.PHONY: demo test cuda lint oldest newest oracle cluster bench lab notebooks docs clean
+.PHONY: demo test cuda lint oldest newest oracle cluster bench bench-scripts lab notebooks docs clean
 
 demo: .venv/demo/ready
 	.venv/demo/bin/python -m minigrad.demo
@@ -54,6 +54,9 @@ cluster: .venv/cluster/ready
 
 bench: .venv/bench/ready
 	.venv/bench/bin/python -m benchmarks
+
+bench-scripts: .venv/bench/ready
+	.venv/bench/bin/python -m benchmarks.scripts
 
 # Open the course in JupyterLab. Options go in LAB, as in `make lab LAB=--no-browser`.
 lab: .venv/lab/ready
