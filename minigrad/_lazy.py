@@ -27,6 +27,12 @@ def callables(namespace: dict[str, Any]) -> list[str]:
     return sorted(name for name, value in namespace.items() if callable(value) and name[0] != "_")
 
 
+def defined(namespace: dict[str, Any], kind: type) -> list[str]:
+    """The public classes, or functions, that a module has defined itself."""
+    names = (name for name in callables(namespace) if isinstance(namespace[name], kind))
+    return [name for name in names if namespace[name].__module__ == namespace["__name__"]]
+
+
 def public_names(loaded: dict[str, Any]) -> list[str]:
     """The functions and classes that `minigrad` has, those still to load, and its namespaces."""
     late = [name for package, added in NAMES.items() for name in added or [package]]

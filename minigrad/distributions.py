@@ -15,6 +15,7 @@ from minigrad.engine import NUMBERS, Array, ArrayLike, Tensor, as_tensor, contex
 from minigrad.frontend import no_grad, require
 from minigrad.ops import assemble, creation, random
 from minigrad.ops import functions as mg
+from minigrad.ops.pointwise import times_log
 from minigrad.ops.registry import Sizes, op
 from minigrad.ops.special import betaln, digamma, gammaln, xlog1py, xlogy
 
@@ -37,11 +38,6 @@ def _validate(is_valid: Array, *, message: str) -> Array:
     """A check that is an op, so that it is made under `jit` and `vmap` too."""
     refuse(~is_valid, lambda: ValueError(message))
     return is_valid
-
-
-def _times_log(weight: Array, log: Array) -> Array:
-    """`weight * log`, in which 0 times the log of 0 is 0, and has a finite gradient."""
-    return weight * np.where((weight == 0) & np.isinf(log), 0, log)
 
 
 class Distribution:
@@ -439,11 +435,11 @@ class Categorical(Distribution):
         return mg.take_along_axis(logits, assemble.with_rank(x[..., None], logits.ndim)).sum(-1)
 
     def entropy(self) -> Array:
-        return -_times_log(self.probs, self.logits).sum(-1)
+        return -times_log(self.probs, self.logits).sum(-1)
 
     def _kl(self, q: Distribution) -> Array:
         """Infinite where `q` rules out what `p` does not, even if that rounds to 0."""
-        terms = _times_log(self.probs, self.logits) - _times_log(self.probs, q.logits)
+        terms = times_log(self.probs, self.logits) - times_log(self.probs, q.logits)
         return np.where(np.isinf(q.logits) & ~np.isinf(self.logits), np.inf, terms).sum(-1)
 
 
@@ -466,7 +462,7 @@ class Bernoulli(Distribution):
         return (mg.rand_like(like) < self.probs).astype(like.dtype)
 
     def _log_prob(self, x: Array) -> Array:
-        return _times_log(1 - x, self._logs[0]) + _times_log(x, self._logs[1])
+        return times_log(1 - x, self._logs[0]) + times_log(x, self._logs[1])
 
 
 class Poisson(Distribution):

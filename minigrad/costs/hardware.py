@@ -74,7 +74,8 @@ class MeasuredHardware(Hardware):
 # more arguments to check, arrays to lay out and a kernel to plan. These, and EFFICIENCY, were set
 # from the models of `python -m benchmarks.roofline`.
 _STARTS = {
-    9: "conv conv1d conv2d conv3d depthwise_conv2d conv_transpose2d batch_norm batch_norm_eval",
+    9: "conv conv1d conv2d conv3d depthwise_conv2d conv_transpose1d conv_transpose2d "
+    "batch_norm batch_norm_eval",
     8: "conv_grad_input conv_grad_weight max_pool1d max_pool2d max_pool3d max_pool_grad "
     "avg_pool1d avg_pool2d avg_pool3d avg_pool_grad",
     6: "batch_norm_sums normalise_sums normalise_grad",

@@ -1,5 +1,8 @@
 """Activations with PyTorch's arguments, as functions and as layers."""
 
+from typing import TYPE_CHECKING
+
+from minigrad import _lazy
 from minigrad.engine import ArrayLike, Tensor, as_tensor, same
 from minigrad.frontend import require
 from minigrad.frontend.writing import overwrite
@@ -9,23 +12,6 @@ from minigrad.nn.layer import DType, Layer, shape_error
 from minigrad.ops import activation, clamp, elementary, random
 from minigrad.ops import softmax as normalised
 from minigrad.ops.functions import arange, equal, where
-
-__all__ = [
-    "ELU",
-    "GELU",
-    "Hardsigmoid",
-    "Hardswish",
-    "LeakyReLU",
-    "LogSoftmax",
-    "PReLU",
-    "ReLU",
-    "ReLU6",
-    "SiLU",
-    "Sigmoid",
-    "Softmax",
-    "Softplus",
-    "Tanh",
-]
 
 
 def maybe_inplace(input: ArrayLike, result: Tensor, inplace: bool) -> Tensor:
@@ -219,3 +205,7 @@ class PReLU(Layer):
 
     def forward(self, input: ArrayLike) -> Tensor:
         return prelu(input, self.weight)
+
+
+if not TYPE_CHECKING:
+    __all__ = _lazy.defined(globals(), type)

@@ -13,10 +13,11 @@ from minigrad.nn import init
 from minigrad.nn.dropout import dropout, read_probability
 from minigrad.nn.layer import DType, Layer, check_supported, shape_error
 from minigrad.nn.linear import Linear
-from minigrad.nn.loss import broadcasts_to, cast_like
+from minigrad.nn.loss import cast_like
 from minigrad.ops.creation import tri
 from minigrad.ops.functions import broadcast_to, isfinite, multiply, softmax, split, where
 from minigrad.ops.nn.linear import linear
+from minigrad.ops.shape import broadcasts_to
 from minigrad.ops.softmax import mask_scores
 
 __all__ = ["MultiheadAttention"]

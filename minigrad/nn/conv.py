@@ -7,26 +7,26 @@ from minigrad.engine import ArrayLike, Tensor, as_tensor
 from minigrad.frontend import arguments_in, check_choice
 from minigrad.kernels import IntOrInts, Padding
 from minigrad.kernels.window import is_same, padding_pairs, per_axis, slide, slide_transposed
-from minigrad.nn import init
 from minigrad.nn.images import batch_optional, read_format
-from minigrad.nn.layer import DType, Layer, check_supported, shape_error
+from minigrad.nn.layer import DType, check_supported, shape_error
+from minigrad.nn.linear import Affine
 from minigrad.nn.rearrange import COPYING_MODES
 from minigrad.ops.functions import pad
-from minigrad.ops.nn import conv, transposed_conv1d
+from minigrad.ops.nn import conv
 
 __all__ = ["Conv1d", "Conv2d", "Conv3d", "ConvTranspose1d", "ConvTranspose2d"]
 
 conv1d = batch_optional(conv.conv1d, 1)
 conv2d = batch_optional(conv.conv2d, 2)
 conv3d = batch_optional(conv.conv3d, 3)
-conv_transpose1d = batch_optional(transposed_conv1d.conv_transpose1d, 1)
-conv_transpose1d.__doc__ = transposed_conv1d.conv_transpose1d.__doc__
+conv_transpose1d = batch_optional(conv.conv_transpose1d, 1)
+conv_transpose1d.__doc__ = conv.conv_transpose1d.__doc__
 conv_transpose2d = batch_optional(conv.conv_transpose2d, 2)
 
 _NUMPY_MODES = {"zeros": "constant", **COPYING_MODES}
 
 
-class _Conv(Layer):
+class _Conv(Affine):
     _rank: ClassVar[int]
     _function: Callable[..., Tensor]
 
@@ -62,9 +62,6 @@ class _Conv(Layer):
         self.weight = self._new_parameter(self._weight_shape(), device, dtype)
         self.bias = self._new_parameter((out_channels,), device, dtype) if bias else None
         self.reset_parameters()
-
-    def reset_parameters(self) -> None:
-        init.reset_affine(self.weight, self.bias)
 
     def _weight_shape(self) -> tuple[int, ...]:
         return (self.out_channels, self.in_channels // self.groups, *self.kernel_size)

@@ -6,28 +6,15 @@ Parameter([[0.5, 0.5]], dtype=float32, requires_grad=True)
 """
 
 import math
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from minigrad import _lazy
 from minigrad.engine import ArrayLike, Tensor, upkeep
 from minigrad.frontend import check_choice, require
 from minigrad.ops.functions import rand, randn
 from minigrad.ops.random import truncated_normal
-
-__all__ = [
-    "calculate_gain",
-    "constant_",
-    "kaiming_normal_",
-    "kaiming_uniform_",
-    "normal_",
-    "ones_",
-    "orthogonal_",
-    "trunc_normal_",
-    "uniform_",
-    "xavier_normal_",
-    "xavier_uniform_",
-    "zeros_",
-]
 
 _LINEAR = ["linear", *(f"{kind}{n}d" for kind in ("conv", "conv_transpose") for n in (1, 2, 3))]
 _GAINS = {
@@ -124,14 +111,6 @@ def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
     return _GAINS[nonlinearity]
 
 
-def reset_affine(weight: Tensor, bias: Tensor | None) -> None:
-    """The default of linear and conv layers: everything uniform within `1 / sqrt(fan_in)`."""
-    bound = 1 / math.sqrt(_fans(weight)["fan_in"])
-    uniform_(weight, -bound, bound)
-    if bias is not None:
-        uniform_(bias, -bound, bound)
-
-
 def _fans(weight: Tensor) -> dict[str, int]:
     """How many inputs feed one output, and how many outputs one input feeds."""
     if weight.ndim < 2 or 0 in weight.shape:
@@ -154,3 +133,7 @@ def _kaiming_std(weight: Tensor, a: float, mode: str, nonlinearity: str) -> floa
 
 def _uniform_with(tensor: Tensor, std: float) -> Tensor:
     return uniform_(tensor, -math.sqrt(3) * std, math.sqrt(3) * std)
+
+
+if not TYPE_CHECKING:
+    __all__ = _lazy.defined(globals(), object)

@@ -1,17 +1,32 @@
 """The fully connected layer, and the two layers that compute nothing."""
 
+import math
 from typing import Any
 
 from minigrad.engine import ArrayLike, Tensor, as_tensor
 from minigrad.nn import init
 from minigrad.nn.layer import DType, Layer
 from minigrad.nn.module import Module
+from minigrad.nn.parameter import Parameter
 from minigrad.ops.nn.linear import linear
 
 __all__ = ["Flatten", "Identity", "Linear"]
 
 
-class Linear(Layer):
+class Affine(Layer):
+    """Linear and conv layers. All their values start uniform within `1 / sqrt(fan_in)`."""
+
+    weight: Parameter
+    bias: Parameter | None
+
+    def reset_parameters(self) -> None:
+        bound = 1 / math.sqrt(math.prod(self.weight.shape[1:]))
+        init.uniform_(self.weight, -bound, bound)
+        if self.bias is not None:
+            init.uniform_(self.bias, -bound, bound)
+
+
+class Linear(Affine):
     """`x @ weight.T + bias`, over the last axis.
 
     >>> mg.nn.Linear(3, 5)(mg.ones((2, 3), "float32")).shape
@@ -32,9 +47,6 @@ class Linear(Layer):
         self.weight = self._new_parameter((out_features, in_features), device, dtype)
         self.bias = self._new_parameter((out_features,), device, dtype) if bias else None
         self.reset_parameters()
-
-    def reset_parameters(self) -> None:
-        init.reset_affine(self.weight, self.bias)
 
     def forward(self, input: ArrayLike) -> Tensor:
         return linear(input, self.weight, self.bias)

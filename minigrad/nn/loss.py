@@ -3,38 +3,23 @@
 `size_average` and `reduce`, deprecated in PyTorch, only hold their places among the arguments.
 """
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from minigrad.engine import ArrayLike, Shape, Tensor, as_tensor, same, same_shape
+from minigrad import _lazy
+from minigrad.engine import ArrayLike, Tensor, as_tensor, same_shape
 from minigrad.frontend import require
 from minigrad.nn.function_layer import FunctionLayer
-from minigrad.ops.functions import clip, exp, isinf, log, softplus, square, where
+from minigrad.ops.functions import clip, exp, log, softplus, square, where
 from minigrad.ops.nn.binary_cross_entropy import binary_cross_entropy as of_probabilities
 from minigrad.ops.nn.cross_entropy import cross_entropy, nll_loss, read_reduction
-
-__all__ = [
-    "BCELoss",
-    "BCEWithLogitsLoss",
-    "CrossEntropyLoss",
-    "HuberLoss",
-    "KLDivLoss",
-    "L1Loss",
-    "MSELoss",
-    "NLLLoss",
-    "SmoothL1Loss",
-]
+from minigrad.ops.pointwise import times_log
+from minigrad.ops.shape import broadcasts_to
 
 
 def cast_like(x: Tensor, value: ArrayLike) -> Tensor:
     """`value` in the dtype of the floats `x`, so that it cannot widen them."""
     tensor = as_tensor(value)
     return tensor if tensor.dtype == x.dtype else tensor.astype(x.dtype)
-
-
-def broadcasts_to(shape: Shape, full: Shape) -> bool:
-    """Whether `shape` broadcasts to `full` without making that larger."""
-    pairs = zip(reversed(shape), reversed(full))
-    return len(shape) <= len(full) and all(n == 1 or same(n, m) for n, m in pairs)
 
 
 def _read_pair(name: str, input: ArrayLike, target: ArrayLike) -> tuple[Tensor, Tensor]:
@@ -153,7 +138,7 @@ def kl_div(
     reduction = read_reduction("kl_div", size_average, reduce, reduction, "batchmean")
     p = exp(y) if log_target else y
     log_p = where(p == 0, 0, y) if log_target else log(where(p == 0, 1, p))  # 0 * log(0) is 0
-    total = _reduced(_times_log(p, log_p - x), reduction)
+    total = _reduced(times_log(p, log_p - x), reduction)
     return total / x.shape[0] if reduction == "batchmean" and x.ndim else total
 
 
@@ -195,14 +180,9 @@ def binary_cross_entropy_with_logits(
     name = "binary_cross_entropy_with_logits"
     x, y = _read_pair(name, input, target)
     positive = _weighted(name, y, pos_weight, "pos_weight")
-    losses = _times_log(positive, softplus(-x)) + _times_log(1 - y, softplus(x))
+    losses = times_log(positive, softplus(-x)) + times_log(1 - y, softplus(x))
     losses = _weighted(name, losses, weight)
     return _reduced(losses, read_reduction(name, size_average, reduce, reduction))
-
-
-def _times_log(probability: Tensor, log_term: Tensor) -> Tensor:
-    """Their product, with 0 for a probability of 0 even if the logarithm is infinite."""
-    return probability * where((probability == 0) & isinf(log_term), 0, log_term)
 
 
 class _Loss(FunctionLayer):
@@ -257,3 +237,7 @@ class KLDivLoss(_Loss, function=kl_div):
     """`kl_div` as a layer."""
 
     _extra_reductions = ("batchmean",)
+
+
+if not TYPE_CHECKING:
+    __all__ = _lazy.defined(globals(), type)

@@ -7,17 +7,13 @@ from typing import Any
 from minigrad.engine import ArrayLike, Tensor, read_device
 from minigrad.frontend import arguments_in
 from minigrad.nn import init
+from minigrad.nn import transformer_layers as blocks
 from minigrad.nn.activation import relu
 from minigrad.nn.containers import ModuleList
 from minigrad.nn.layer import DType, Layer
 from minigrad.nn.module import Module
 from minigrad.nn.normalization import LayerNorm
-from minigrad.nn.transformer_layers import (
-    Branch,
-    Mask,
-    TransformerDecoderLayer,
-    TransformerEncoderLayer,
-)
+from minigrad.nn.transformer_layers import Branch, Mask
 from minigrad.ops.functions import full, triu
 
 __all__ = ["Transformer", "TransformerDecoder", "TransformerEncoder"]
@@ -124,11 +120,10 @@ class Transformer(Module):
             norm = LayerNorm(d_model, layer_norm_eps, True, bias, device, dtype)
             return stack(block(d_model, nhead, dim_feedforward, *options), count, norm)
 
-        if custom_encoder is None:
-            custom_encoder = build(TransformerEncoder, TransformerEncoderLayer, num_encoder_layers)
-        if custom_decoder is None:
-            custom_decoder = build(TransformerDecoder, TransformerDecoderLayer, num_decoder_layers)
-        self.encoder, self.decoder = custom_encoder, custom_decoder
+        encoder = TransformerEncoder, blocks.TransformerEncoderLayer, num_encoder_layers
+        decoder = TransformerDecoder, blocks.TransformerDecoderLayer, num_decoder_layers
+        self.encoder = build(*encoder) if custom_encoder is None else custom_encoder
+        self.decoder = build(*decoder) if custom_decoder is None else custom_decoder
         for parameter in self.parameters():
             if parameter.ndim > 1:
                 init.xavier_uniform_(parameter)

@@ -5,25 +5,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from minigrad.engine import NUMBERS, Array, ArrayLike, Tensor, as_tensor
-from minigrad.ops.registry import implemented, implements, op
+from minigrad.ops.registry import implemented, implements, op, unchanged
 from minigrad.ops.ufuncs import binary, unary
 
-
-@implements(np.add)
-@op(elementwise=True, flops=1, keeps=())
-def add(x: ArrayLike, y: ArrayLike) -> Array:
-    """`x + y`"""
-    return np.add(x, y)
-
-
-@add.backward("x")
-@add.backward("y")
-def add_backward(grad: Array, out: Array, x: Array, y: Array) -> Array:
-    return grad
-
+add = binary(np.add, "`x + y`", keeps=())
+add.backward("x")(unchanged)
+add.backward("y")(unchanged)
 
 subtract = binary(np.subtract, "`x - y`", keeps=())
-subtract.backward("x")(lambda grad, out, x, y: grad)
+subtract.backward("x")(unchanged)
 subtract.backward("y")(lambda grad, out, x, y: -grad)
 
 
@@ -49,7 +39,7 @@ divide.backward("x")(lambda grad, out, x, y: grad / y)
 divide.backward("y")(lambda grad, out, x, y: -(grad * out) / y)  # x / y**2 would overflow sooner
 
 remainder = binary(np.remainder, "`x % y`")
-remainder.backward("x")(lambda grad, out, x, y: grad)
+remainder.backward("x")(unchanged)
 remainder.backward("y")(lambda grad, out, x, y: -grad * (x // y))
 
 

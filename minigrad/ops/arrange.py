@@ -1,7 +1,7 @@
 """NumPy's shorthands for joining, cutting and flipping, composed of `assemble.py`'s functions."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -9,22 +9,8 @@ from minigrad.engine import ArrayLike, Tensor, as_tensor
 from minigrad.kernels import smaller
 from minigrad.ops.assemble import concatenate, flip, split, tensors, with_rank
 from minigrad.ops.creation import read_shape
-from minigrad.ops.registry import implements
+from minigrad.ops.registry import implemented, implements
 from minigrad.ops.shape import broadcast_to, moveaxis, ravel, read_axis
-
-__all__ = [
-    "append",
-    "array_split",
-    "atleast_1d",
-    "atleast_2d",
-    "column_stack",
-    "fliplr",
-    "flipud",
-    "hstack",
-    "meshgrid",
-    "unstack",
-    "vstack",
-]
 
 
 def _at_least(ndim: int, arrays: Sequence[ArrayLike]) -> Any:
@@ -124,3 +110,7 @@ def fliplr(m: ArrayLike) -> Tensor:
 def flipud(m: ArrayLike) -> Tensor:
     """Reverse the order of the rows."""
     return flip(m := as_tensor(m), read_axis("flipud", 0, m.ndim))
+
+
+if not TYPE_CHECKING:
+    __all__ = sorted({*implemented(globals()), "unstack"})

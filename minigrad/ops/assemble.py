@@ -1,7 +1,7 @@
 """Joining, cutting, padding and repeating: new arrays made from the pieces of others."""
 
 from collections.abc import Iterable, Sequence
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -11,21 +11,12 @@ from minigrad.compiler import views
 from minigrad.compiler.expr import memory_order
 from minigrad.engine import NUMBERS, Array, Shape, Spec, Tensor, as_tensor, same
 from minigrad.kernels import Pairs
+from minigrad.ops import shape as shape_ops
 from minigrad.ops.batching import Call, batch_along, reshaped
 from minigrad.ops.creation import read_shape, source
 from minigrad.ops.index import getitem, read_bound, take
 from minigrad.ops.registry import Sizes, implements, like_input, op
-from minigrad.ops.shape import (
-    Axes,
-    AxisArgument,
-    along_axis,
-    broadcast_to_op,
-    expand_dims,
-    ravel,
-    read_axes,
-    read_axis,
-    reshape_op,
-)
+from minigrad.ops.shape import Axes, AxisArgument, along_axis, expand_dims, read_axes, read_axis
 from minigrad.ops.views import as_view
 
 __all__ = ["concatenate", "flip", "pad", "repeat", "roll", "split", "stack", "tile"]
@@ -98,16 +89,14 @@ def concatenate(arrays: Iterable[ArrayLike], axis: int | None = 0) -> Tensor:
     Tensor([1, 2, 3])
     """
     xs = tensors("concatenate", arrays)
-    xs = xs if axis is not None else [ravel(x) for x in xs]
+    xs = xs if axis is not None else [x.ravel() for x in xs]
     axis = read_axis("concatenate", 0 if axis is None else axis, xs[0].ndim)
     _check_alike("concatenate", xs, but=axis)
     if len(xs) > _MOST_INPUTS:
         starts = range(0, len(xs), _MOST_INPUTS)
         return concatenate([concatenate(xs[i : i + _MOST_INPUTS], axis) for i in starts], axis)
-    edges = [0]
-    for x in xs:
-        edges.append(edges[-1] + x.shape[axis])
-    return concatenate_op(*xs, axis=axis, edges=tuple(edges))
+    edges = tuple(accumulate((x.shape[axis] for x in xs), initial=0))
+    return concatenate_op(*xs, axis=axis, edges=edges)
 
 
 @implements(np.stack)
@@ -141,10 +130,8 @@ def split(ary: ArrayLike, indices_or_sections: int | Sequence[int], axis: int = 
     axis = read_axis("split", axis, ary.ndim)
     cuts: Any = indices_or_sections
     if type(cuts) is int or (not isinstance(cuts, (tuple, list)) and np.ndim(cuts) == 0):
-        n, (count,) = (
-            ary.shape[axis],
-            read_shape("split", cuts, least=1, what="the number of parts"),
-        )
+        n = ary.shape[axis]
+        (count,) = read_shape("split", cuts, least=1, what="the number of parts")
         if not same(n // count * count, n):
             raise ValueError(f"split: an axis of size {n} does not fall into {count} equal parts.")
         cuts = [n // count * k for k in range(1, count)]
@@ -243,9 +230,8 @@ def pad(
     Tensor([2, 1, 2, 3, 2, 1])
     """
     x, constant_values = as_tensor(array), to_array("pad", constant_values)
-    widths = [
-        read_shape("pad", pair, what="pad_width") for pair in _pairs("pad_width", pad_width, x.ndim)
-    ]
+    pairs = _pairs("pad_width", pad_width, x.ndim)
+    widths = [read_shape("pad", pair, what="pad_width") for pair in pairs]
     if mode == "constant" and np.ndim(constant_values) == 0:
         return pad_op(x, widths=tuple(widths), value=constant_values.item())
     if mode not in ("constant", "edge", "reflect", "symmetric", "wrap"):
@@ -278,9 +264,14 @@ def tile(A: ArrayLike, reps: int | Sequence[int]) -> Tensor:
     counts = read_shape("tile", reps, what="reps")
     x = with_rank(A, len(counts))
     axes = list(zip((1,) * (x.ndim - len(counts)) + counts, x.shape))
-    spaced = reshape_op(x, shape=tuple(size for _, n in axes for size in (1, n)))
-    copies = broadcast_to_op(spaced, shape=tuple(size for pair in axes for size in pair))
-    return reshape_op(copies.copy(), shape=tuple(k * n for k, n in axes))
+    spaced = shape_ops.reshape_op(x, shape=tuple(size for _, n in axes for size in (1, n)))
+    stretched = tuple(size for pair in axes for size in pair)
+    return _copies(spaced, stretched, tuple(k * n for k, n in axes))
+
+
+def _copies(x: Tensor, stretched: Shape, merged: Shape) -> Tensor:
+    """A new array: `x` broadcast to one shape, and then reshaped to another."""
+    return shape_ops.reshape_op(shape_ops.broadcast_to_op(x, shape=stretched).copy(), shape=merged)
 
 
 @implements(np.repeat)
@@ -289,10 +280,9 @@ def repeat(a: ArrayLike, repeats: Sizes, axis: int | None = None) -> Tensor:
     x, axis = along_axis("repeat", a, axis)
     n, counts = x.shape[axis], read_shape("repeat", repeats, what="repeats")
     if len(counts) == 1:
-        copies = broadcast_to_op(
-            expand_dims(x, axis + 1), shape=_with_size(x.shape, axis, n, *counts)
-        )
-        return reshape_op(copies.copy(), shape=_with_size(x.shape, axis, n * counts[0]))
+        stretched = _with_size(x.shape, axis, n, *counts)
+        merged = _with_size(x.shape, axis, n * counts[0])
+        return _copies(expand_dims(x, axis + 1), stretched, merged)
     if not same(len(counts), n):
         raise ValueError(f"repeat: expected one count, or {n}, got {len(counts)}.")
     return take(x, np.repeat(np.arange(len(counts)), np.array(counts, np.intp)), axis)

@@ -179,9 +179,8 @@ def full(
     if isinstance(fill_value := join_tensors(fill_value), Tensor) and not requires_grad:
         stretched: Any = np.broadcast_to(fill_value, read_shape("full", shape))
         return as_tensor(stretched.astype(dtype)).to(device or fill_value.device)
-    return create(
-        "full", partial(full_op, to_array("full", fill_value)), shape, dtype, requires_grad, device
-    )
+    make = partial(full_op, to_array("full", fill_value))
+    return create("full", make, shape, dtype, requires_grad, device)
 
 
 def eye(
@@ -272,9 +271,8 @@ def zeros_like(a: ArrayLike, dtype: DTypeLike | None = None, requires_grad: bool
 def _numpy_zeros_like(
     a: Tensor, dtype: DTypeLike | None = None, *, shape: Sizes | None = None
 ) -> Tensor:
-    return constant_if(
-        a, zeros(a.shape if shape is None else shape, like(a, dtype)[1], device=a.device)
-    )
+    shape = a.shape if shape is None else shape
+    return constant_if(a, zeros(shape, like(a, dtype)[1], device=a.device))
 
 
 @implements(np.ones_like)

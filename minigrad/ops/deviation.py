@@ -1,19 +1,17 @@
 """How far values lie from zero or from their mean: length, variance and standard deviation."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import DTypeLike
 
 from minigrad.autograd.tensor import Tensor, array_of, as_tensor, assign
 from minigrad.compiler.expr import Unsupported
 from minigrad.compiler.formula import floats
-from minigrad.engine import Array, ArrayLike, Size, Spec, accurate_sum, is_open, upkeep
+from minigrad.engine import Array, ArrayLike, Size, accurate_sum, is_open, upkeep
 from minigrad.ops.activation import in_single_precision
 from minigrad.ops.arithmetic import divide, square
 from minigrad.ops.elementary import divisor
 from minigrad.ops.reduce import count, kept_shape, reduce, reduction
-from minigrad.ops.registry import implements, op
+from minigrad.ops.registry import implements, op, per_input_cell
 from minigrad.ops.shape import Axes, AxisArgument, astype, read_axes
 
 __all__ = ["std", "var"]
@@ -53,9 +51,7 @@ def norm_backward(grad: Array, out: Array, x: Array, *, axes: Axes, keepdims: bo
     return grad.reshape(shape) * (x / divisor(out.reshape(shape)))
 
 
-@norm_op.cost
-def norm_cost(out: Spec, x: Spec, **settings: Any) -> Size:
-    return 2 * x.size
+norm_op.cost(per_input_cell(2))
 
 
 def length(a: ArrayLike, axis: AxisArgument, keepdims: bool) -> Tensor:

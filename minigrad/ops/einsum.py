@@ -114,10 +114,8 @@ def _take_diagonals(term: Term) -> Term:
             i, j = labels.index(label), labels.rindex(label)
             if not same(x.shape[i], x.shape[j]):
                 raise ValueError(f"einsum: the axes labelled {label!r} differ in shape {x.shape}.")
-            x, labels = (
-                x.diagonal(0, i, j),
-                labels[:i] + labels[i + 1 : j] + labels[j + 1 :] + label,
-            )
+            x = x.diagonal(0, i, j)
+            labels = labels[:i] + labels[i + 1 : j] + labels[j + 1 :] + label
     return Term(x, labels)
 
 
@@ -159,7 +157,6 @@ def _multiply(a: Term, b: Term, wanted: set[str]) -> Term:
         product = contract(_product, left, right, (inner, inner), start)
     else:
         left = left.reshape(left.shape + (1,) * len(only_b))
-        product = left * right.reshape(
-            right.shape[:start] + (1,) * len(only_a) + right.shape[start:]
-        )
+        right = right.reshape(right.shape[:start] + (1,) * len(only_a) + right.shape[start:])
+        product = left * right
     return Term(product, stacked + only_a + only_b)

@@ -27,17 +27,8 @@ expm1 = unary(np.expm1, "`exp(x) - 1`, accurate near 0.")
 expm1.backward("x")(lambda grad, out, x: grad * np.exp(x))  # out + 1 would cancel far below 0
 
 
-@implements(np.log)
-@op(elementwise=True, flops=1, keeps=("x",))
-def log(x: ArrayLike) -> Array:
-    """The natural logarithm."""
-    return np.log(x)
-
-
-@log.backward("x")
-def log_backward(grad: Array, out: Array, x: Array) -> Array:
-    return grad / x
-
+log = unary(np.log, "The natural logarithm.")
+log.backward("x")(lambda grad, out, x: grad / x)
 
 log2 = unary(np.log2, "The logarithm to base 2.")
 log2.backward("x")(lambda grad, out, x: grad / math.log(2) / x)
@@ -82,11 +73,8 @@ def arctan_backward(grad: Array, out: Array, x: Array) -> Array:
     return grad / radius / radius
 
 
-@implements(np.hypot)
-@op(elementwise=True, flops=4)
-def hypot(x: ArrayLike, y: ArrayLike) -> Array:
-    """`sqrt(x**2 + y**2)`, without overflow. Its gradient at the origin is 0."""
-    return np.hypot(x, y)
+_HYPOT = "`sqrt(x**2 + y**2)`, without overflow. Its gradient at the origin is 0."
+hypot = binary(np.hypot, _HYPOT, flops=4, keeps=None)
 
 
 hypot.backward("x")(lambda grad, out, x, y: grad * (x / divisor(out)))
@@ -100,16 +88,13 @@ def arctan2(y: ArrayLike, x: ArrayLike) -> Array:
     return np.arctan2(y, x)
 
 
-@arctan2.backward("y")
-def arctan2_backward_y(grad: Array, out: Array, y: Array, x: Array) -> Array:
+def _over_squared_radius(side: Array, x: Array, y: Array) -> Array:
     radius = divisor(np.hypot(x, y))
-    return grad * (x / radius / radius)
+    return side / radius / radius
 
 
-@arctan2.backward("x")
-def arctan2_backward_x(grad: Array, out: Array, y: Array, x: Array) -> Array:
-    radius = divisor(np.hypot(x, y))
-    return -grad * (y / radius / radius)
+arctan2.backward("y")(lambda grad, out, y, x: grad * _over_squared_radius(x, x, y))
+arctan2.backward("x")(lambda grad, out, y, x: -grad * _over_squared_radius(y, x, y))
 
 
 def divisor(length: Array) -> Array:

@@ -80,9 +80,8 @@ def check_results(op: AnyOp, promised: Sequence[Any], results: Sequence[Any]) ->
     """Hold the results of forward to the Specs that the shape rule gave."""
     found = [(np.shape(y), np.result_type(getattr(y, "dtype", y))) for y in results]
     pairs = [*zip(promised, found)]
-    fits = len(found) == len(promised) and all(
-        same_shape(y.shape, shape) for y, (shape, _) in pairs
-    )
+    is_complete = len(found) == len(promised)
+    fits = is_complete and all(same_shape(y.shape, shape) for y, (shape, _) in pairs)
     if not fits or any(y.dtype != dtype for y, (_, dtype) in pairs):
         mend = " To give a dtype, have the rule return an mg.Spec." if fits else ""
         specs = [Spec(*each) for each in found]

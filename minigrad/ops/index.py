@@ -21,12 +21,12 @@ from minigrad.compiler import arrays as compiler_arrays
 from minigrad.compiler import views
 from minigrad.compiler.expr import Unsupported, memory_order
 from minigrad.compiler.formula import refuse
-from minigrad.engine import RUN, Array, Rule, Shape, Size, Spec, at_least, is_open, same, same_shape
+from minigrad.engine import RUN, Array, Rule, Shape, Size, Spec, at_least, is_open, same_shape
 from minigrad.kernels import smaller
 from minigrad.ops.batching import Call, reshaped
 from minigrad.ops.creation import arange, zeros_like
-from minigrad.ops.registry import implements, like_input, op, renamed, with_same_rules
-from minigrad.ops.shape import along_axis, broadcast_to, moveaxis
+from minigrad.ops.registry import implements, like_input, op, renamed, told_shape, with_same_rules
+from minigrad.ops.shape import along_axis, broadcast_to, broadcasts_to, moveaxis
 from minigrad.ops.slices import SliceGradient
 from minigrad.ops.views import as_view
 
@@ -208,15 +208,11 @@ def scatter_add_in_a_loop(x: Array, *arrays: Array, pattern: Pattern, shape: Sha
 
 
 @scatter_add.backward("x")
-def scatter_add_backward(
-    grad: Array, out: Array, x: Array, *arrays: Array, pattern: Pattern, shape: Shape
-) -> Array:
-    return getitem(grad, *arrays, pattern=pattern)
+def scatter_add_backward(grad: Array, out: Array, x: Array, *arrays: Array, **how: Any) -> Array:
+    return getitem(grad, *arrays, pattern=how["pattern"])
 
 
-@scatter_add.shape
-def scatter_add_shape(x: Spec, *arrays: Spec, pattern: Pattern, shape: Shape) -> Spec:
-    return Spec(shape, x.dtype)
+scatter_add.shape(told_shape)
 
 
 @scatter_add.cost
@@ -242,10 +238,8 @@ def setitem_in_pieces(x: Array, value: Array, *arrays: Array, pattern: Pattern) 
 
 
 @setitem.backward("x")
-def setitem_backward_x(
-    grad: Array, out: Array, x: Array, value: Array, *arrays: Array, pattern: Pattern
-) -> Array:
-    return setitem(grad, False, *arrays, pattern=pattern)
+def setitem_backward_x(grad: Array, out: Array, *inputs: Array, pattern: Pattern) -> Array:
+    return setitem(grad, False, *inputs[2:], pattern=pattern)
 
 
 @setitem.backward("value")
@@ -254,9 +248,8 @@ def setitem_backward_value(
 ) -> Array:
     input_grad: Array = getitem(grad, *arrays, pattern=pattern)
     if _may_repeat(pattern):
-        input_grad = np.where(
-            last_writes(*arrays, pattern=pattern, shape=x.shape), input_grad, False
-        )
+        is_last = last_writes(*arrays, pattern=pattern, shape=x.shape)
+        input_grad = np.where(is_last, input_grad, False)
     leading_ones = (1,) * (value.ndim - input_grad.ndim)  # NumPy lets a value have these
     return sum_to(input_grad.reshape(leading_ones + input_grad.shape), value.shape)
 
@@ -264,8 +257,7 @@ def setitem_backward_value(
 @setitem.shape
 def setitem_shape(x: Spec, value: Spec, *arrays: Spec, pattern: Pattern) -> Spec:
     target = _selected_shape(x.shape, arrays, pattern)
-    pairs = zip(reversed(value.shape), (*reversed(target), *(1,) * value.ndim))
-    if not all(n == 1 or same(n, m) for n, m in pairs):
+    if not broadcasts_to(value.shape, (1,) * value.ndim + target):
         raise ValueError(f"a value of shape {value.shape} does not fit the selected {target}.")
     return Spec(x.shape, x.dtype)
 
@@ -390,9 +382,8 @@ class BatchIndex:
             self.pattern, self.source = (slice(None), *pattern), [0 if together else picked]
         else:
             self.pattern = (Slot(), *pattern)
-            self.arrays.insert(
-                0, reshaped(as_constant(arange(call.size)), call.size, *(1,) * picked)
-            )
+            examples = as_constant(arange(call.size))
+            self.arrays.insert(0, reshaped(examples, call.size, *(1,) * picked))
             self.source = range(1, picked + 1)
             self.destination = range(start + 1, start + picked + 1)
 

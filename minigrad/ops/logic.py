@@ -1,33 +1,12 @@
 """Comparisons, logic and rounding: elementwise ops that are flat wherever they have a slope."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from minigrad.engine import Array, ArrayLike, Op, Tensor
-from minigrad.ops.registry import implements, op
+from minigrad.ops.registry import implemented, implements, op
 from minigrad.ops.ufuncs import binary, unary
-
-__all__ = [
-    "ceil",
-    "equal",
-    "floor",
-    "floor_divide",
-    "greater",
-    "greater_equal",
-    "isfinite",
-    "isinf",
-    "isnan",
-    "less",
-    "less_equal",
-    "logical_and",
-    "logical_not",
-    "logical_or",
-    "logical_xor",
-    "not_equal",
-    "round",
-    "sign",
-]
 
 
 def _flat(ufunc: np.ufunc) -> Op[..., Tensor]:
@@ -83,3 +62,7 @@ ROUNDING_OPS = (floor, ceil, trunc, rint, floor_divide, round_op)  # their resul
 def round(a: ArrayLike, decimals: int = 0) -> Tensor:
     """The nearest number with so many decimals; halves go to the even neighbour."""
     return round_op(a, decimals=decimals)
+
+
+if not TYPE_CHECKING:
+    __all__ = implemented(globals(), bitwise_and, bitwise_or, bitwise_xor, invert, trunc, rint)

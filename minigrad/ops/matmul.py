@@ -79,9 +79,8 @@ def _as_matrices(grad: Array, a: Array, b: Array) -> tuple[Array, Array, Array]:
 @matmul.backward("a")
 def matmul_backward_a(grad: Array, out: Array, a: Array, b: Array) -> Array:
     grad, left, right = _as_matrices(grad, a, b)
-    input_grad = sum_to(
-        matmul(grad, right.mT) if grad.ndim > 2 else _product(grad, right.mT), left.shape
-    )
+    product = matmul if grad.ndim > 2 else _product
+    input_grad = sum_to(product(grad, right.mT), left.shape)
     return input_grad if a.ndim > 1 else input_grad[0]
 
 

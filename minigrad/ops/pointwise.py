@@ -8,7 +8,7 @@ from minigrad.engine import ArrayLike, Tensor, as_tensor
 from minigrad.ops.assemble import tensors
 from minigrad.ops.creation import zeros_like
 from minigrad.ops.elementary import sin
-from minigrad.ops.logic import isnan
+from minigrad.ops.logic import isinf, isnan
 from minigrad.ops.registry import implements
 from minigrad.ops.where import where
 
@@ -21,6 +21,11 @@ def _inexact(x: ArrayLike) -> Tensor:
     """As floats, of the width that NumPy's ufuncs choose."""
     x = as_tensor(x)
     return x if x.dtype.kind == "f" else x.astype(np.result_type(x.dtype, np.float16))
+
+
+def times_log(weight: Tensor, log: Tensor) -> Tensor:
+    """`weight * log`, in which 0 times the log of 0 is 0, and has a finite gradient."""
+    return weight * where((weight == 0) & isinf(log), 0, log)
 
 
 @implements(np.exp2)

@@ -12,7 +12,7 @@ from minigrad.engine import Array, ArrayLike, Op, Shape, Size, Spec, Tensor, as_
 from minigrad.kernels import column_sums
 from minigrad.ops.batching import Call, batch_along, reshaped
 from minigrad.ops.formula_op import FormulaOp
-from minigrad.ops.registry import implements, like_input, op
+from minigrad.ops.registry import implements, like_input, op, per_input_cell
 from minigrad.ops.shape import Axes, AxisArgument, read_axes, read_axis
 
 __all__ = ["all", "any", "argmax", "argmin", "max", "mean", "min", "prod", "sum"]
@@ -31,6 +31,11 @@ def count(x: Array, axes: Axes) -> Size:
 def spread(grad: Array, out: Array, x: Array, *, axes: Axes, **settings: Any) -> Array:
     """Hand each result's gradient to every element that went into it."""
     return np.broadcast_to(grad.reshape(kept_shape(x.shape, axes)), x.shape)
+
+
+def whole_lines(selected: Array, out: Array, *inputs: Array, axes: Axes, **_: Any) -> Array:
+    """The mask rule of an op in which each output reads the whole of its line along `axes`."""
+    return np.broadcast_to(selected.any(axes, keepdims=True), selected.shape)
 
 
 def reduction(reducer: FormulaOp[..., Tensor]) -> FormulaOp[..., Tensor]:
@@ -116,9 +121,7 @@ def mean_backward(grad: Array, out: Array, x: Array, *, axes: Axes, **settings: 
     return spread(share / count(x, axes), out, x, axes=axes)
 
 
-@mean_op.cost
-def mean_cost(out: Spec, x: Spec, **settings: Any) -> Size:
-    return x.size
+mean_op.cost(per_input_cell(1))
 
 
 @implements(np.mean)
@@ -161,9 +164,7 @@ def product_of_others_backward(grad: Array, out: Array, x: Array) -> Array:
     return _by_pairs_backward(grad, x)
 
 
-product_of_others.mask_rule = lambda selected, out, x, index: np.broadcast_to(
-    selected.any(axis=0), x.shape
-)
+product_of_others.mask_rule = lambda selected, out, x, index: whole_lines(selected, out, axes=(0,))
 
 
 product_of_others.shape(like_input)
@@ -208,10 +209,11 @@ def prod(
 
 
 def _by_method(name: str, selects: bool = False) -> FormulaOp[..., Tensor]:
-    """The reduction that is just an array's method of this name."""
+    """The reduction that is just an array's method. Some take only one axis, or None for all."""
 
     def forward(x: Array, *, axes: Axes, keepdims: bool) -> Array:
-        return getattr(x, name)(axes, keepdims=keepdims)
+        axis = axes[0] if len(axes) == 1 else None if len(axes) == x.ndim else axes
+        return getattr(x, name)(axis, keepdims=keepdims)
 
     forward.__name__ = forward.__qualname__ = f"{name}_op"
     return reduction(op(selects=selects)(forward))
@@ -252,16 +254,7 @@ def min(a: ArrayLike, axis: AxisArgument = None, *, keepdims: bool = False) -> T
     return reduce(min_op, a, axis, keepdims)
 
 
-@reduction
-@op()
-def argmax_op(x: Array, *, axes: Axes, keepdims: bool) -> Array:
-    return x.argmax(axes[0] if len(axes) == 1 else None, keepdims=keepdims)
-
-
-@reduction
-@op()
-def argmin_op(x: Array, *, axes: Axes, keepdims: bool) -> Array:
-    return x.argmin(axes[0] if len(axes) == 1 else None, keepdims=keepdims)
+argmax_op, argmin_op = _by_method("argmax"), _by_method("argmin")
 
 
 @argmax_op.batch

@@ -6,7 +6,7 @@ from typing import Any, SupportsIndex, overload
 
 from minigrad.autograd.convert import SupportsArray
 from minigrad.autograd.op import Arguments, Result
-from minigrad.engine import AnyOp, F, Rule, Spec, Tensor
+from minigrad.engine import AnyOp, Array, F, Rule, Shape, Spec, Tensor
 from minigrad.ops.formula_op import FormulaOp
 
 Sizes = SupportsIndex | Sequence[SupportsIndex] | SupportsArray  # one size, or several
@@ -56,15 +56,35 @@ def by_transpose(transpose: AnyOp) -> Rule:
     return lambda grad, out, x, *others, **settings: transpose(grad, *others, **settings)
 
 
+def unchanged(grad: Array, *_: Array, **settings: Any) -> Array:
+    """The backward rule of an input whose slope is 1. The engine fits its shape and dtype."""
+    return grad
+
+
+def per_input_cell(flops: int) -> Rule:
+    """The cost rule of an op that spends so many FLOPs on each cell of its first input."""
+    return lambda out, x, *others, **settings: flops * x.size
+
+
+def told_shape(x: Spec, *others: Spec, shape: Shape, **settings: Any) -> Spec:
+    """The shape rule of an op that has the `shape` of its result among its settings."""
+    return Spec(shape, x.dtype)
+
+
+def positions_of(x: Spec, *others: Spec, **settings: Any) -> Spec:
+    """The shape rule of an op that gives an index for each cell of its first input."""
+    return Spec(x.shape, "intp")
+
+
 def like_input(x: Spec, *others: Spec, **settings: Any) -> Spec:
     """The shape rule of an op whose result has the shape and dtype of its first input."""
     return x
 
 
-def implemented(namespace: dict[str, Any]) -> list[str]:
+def implemented(namespace: dict[str, Any], *private: object) -> list[str]:
     """The names of a module's own functions that implement NumPy's, for its `__all__`."""
     own = [f for f in FUNCTIONS.values() if f.__module__ == namespace["__name__"]]
-    return [function.__name__ for function in own]
+    return [function.__name__ for function in dict.fromkeys(own) if function not in private]
 
 
 def implements(*functions: Callable[..., Any]) -> Callable[[F], F]:

@@ -12,7 +12,7 @@ from minigrad.ops.batching import Call
 from minigrad.ops.creation import linspace
 from minigrad.ops.logic import isfinite, isnan
 from minigrad.ops.nn.conv import conv1d
-from minigrad.ops.registry import implements, op
+from minigrad.ops.registry import implements, op, positions_of
 from minigrad.ops.scan import argsort, argsort_cost
 from minigrad.ops.shape import astype, broadcast_to, moveaxis, read_axis
 from minigrad.ops.where import where
@@ -76,9 +76,7 @@ def searchsorted(x: Array, knots: Array) -> Array:
     return out
 
 
-@searchsorted.shape
-def searchsorted_shape(x: Spec, knots: Spec) -> Spec:
-    return Spec(x.shape, np.intp)
+searchsorted.shape(positions_of)
 
 
 @searchsorted.cost

@@ -8,7 +8,7 @@ from minigrad.ops.arithmetic import subtract
 from minigrad.ops.assemble import flip
 from minigrad.ops.index import take_along_axis
 from minigrad.ops.reduce import narrow_result
-from minigrad.ops.registry import implements, op
+from minigrad.ops.registry import implements, op, positions_of
 from minigrad.ops.shape import along_axis, ravel
 
 __all__ = ["argsort", "cumsum", "sort", "top_k"]
@@ -66,9 +66,7 @@ def argsort_op(x: Array, *, axis: int) -> Array:
     return x.argsort(axis, kind="stable")
 
 
-@argsort_op.shape
-def argsort_shape(x: Spec, *, axis: int) -> Spec:
-    return Spec(x.shape, np.intp)
+argsort_op.shape(positions_of)
 
 
 @argsort_op.cost

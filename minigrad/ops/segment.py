@@ -8,7 +8,7 @@ from minigrad.engine import Array, ArrayLike, Size, Spec, Tensor, array_of, as_t
 from minigrad.ops.batching import Call, reshaped
 from minigrad.ops.creation import arange, ones_like, read_shape
 from minigrad.ops.index import Slot, in_range, scatter_add
-from minigrad.ops.registry import implements, op, renamed
+from minigrad.ops.registry import implements, op, per_input_cell, renamed
 
 __all__ = ["bincount", "segment_max", "segment_sum"]
 
@@ -65,7 +65,7 @@ def segment_max_backward(grad: Array, out: Array, x: Array, ids: Array, *, count
 
 segment_max_op.mask_rule = lambda selected, out, x, ids, **_: selected[ids] & _winners(out, x, ids)
 segment_max_op.shape(lambda x, ids, count: Spec((count, *x.shape[ids.ndim :]), x.dtype))
-segment_max_op.cost(lambda out, x, ids, count: x.size)
+segment_max_op.cost(per_input_cell(1))
 
 
 @segment_max_op.batch

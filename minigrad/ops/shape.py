@@ -13,22 +13,12 @@ from minigrad.autograd.spec import check_dtype
 from minigrad.compiler.formula import as_array
 from minigrad.engine import Array, ArrayLike, Shape, Spec, Tensor, as_tensor, same, sum_to, upkeep
 from minigrad.ops.creation import read_shape
-from minigrad.ops.registry import Sizes, implements, op
+from minigrad.ops.registry import Sizes, implemented, implements, op, told_shape, unchanged
 from minigrad.ops.views import as_view
 
 if TYPE_CHECKING:
     from minigrad.ops.batching import Call
 
-__all__ = [
-    "broadcast_to",
-    "expand_dims",
-    "moveaxis",
-    "ravel",
-    "reshape",
-    "squeeze",
-    "swapaxes",
-    "transpose",
-]
 
 Axes = tuple[int, ...]
 AxisArgument = int | Sequence[int] | None
@@ -62,9 +52,7 @@ def astype_op(x: Array, *, dtype: np.dtype[Any]) -> Array:
     return as_array(x).astype(dtype)
 
 
-@astype_op.backward("x")
-def astype_backward(grad: Array, out: Array, x: Array, *, dtype: np.dtype[Any]) -> Array:
-    return grad  # the engine casts it
+astype_op.backward("x")(unchanged)
 
 
 @implements(np.astype)
@@ -104,9 +92,7 @@ def reshape_backward(grad: Array, out: Array, x: Array, *, shape: Shape) -> Arra
     return grad.reshape(x.shape)
 
 
-@reshape_op.shape
-def reshape_shape(x: Spec, *, shape: Shape) -> Shape:
-    return shape
+reshape_op.shape(told_shape)
 
 
 @reshape_op.batch
@@ -206,9 +192,7 @@ def transpose_batch(call: "Call") -> Any:
 def transpose(a: ArrayLike, axes: Sequence[int] | None = None) -> Tensor:
     """The axes in the given order, or reversed."""
     a = as_tensor(a)
-    order = (
-        tuple(range(a.ndim - 1, -1, -1)) if axes is None else read_axes("transpose", axes, a.ndim)
-    )
+    order = read_axes("transpose", axes, a.ndim)[:: -1 if axes is None else 1]
     if len(order) != a.ndim:
         raise ValueError(
             f"transpose: expected an order for all {a.ndim} axes of shape {a.shape}, got {axes}. "
@@ -245,6 +229,12 @@ def moveaxis(a: ArrayLike, source: int | Sequence[int], destination: int | Seque
     return transpose(a, order)
 
 
+def broadcasts_to(shape: Shape, full: Shape) -> bool:
+    """Whether `shape` broadcasts to `full` without making that larger."""
+    pairs = zip(reversed(shape), reversed(full))
+    return len(shape) <= len(full) and all(n == 1 or same(n, m) for n, m in pairs)
+
+
 @op(moves=True, keeps=())
 def broadcast_to_op(x: Array, *, shape: Shape) -> Array:
     return np.broadcast_to(x, shape)
@@ -257,8 +247,7 @@ def broadcast_to_backward(grad: Array, out: Array, x: Array, *, shape: Shape) ->
 
 @broadcast_to_op.shape
 def broadcast_to_shape(x: Spec, *, shape: Shape) -> Shape:
-    pairs = zip(reversed(x.shape), reversed(shape))
-    if x.ndim > len(shape) or not all(n == 1 or same(n, m) for n, m in pairs):
+    if not broadcasts_to(x.shape, shape):
         raise ValueError(f"cannot reach shape {shape}: only axes of size 1 can be stretched.")
     return shape
 
@@ -274,3 +263,7 @@ def broadcast_to(array: ArrayLike, shape: Sizes) -> Tensor:
     """Repeat `array` along new axes and axes of size 1, without copying it."""
     array = as_tensor(array)
     return as_view(broadcast_to_op(array, shape=read_shape("broadcast_to", shape)), array)
+
+
+if not TYPE_CHECKING:
+    __all__ = implemented(globals(), astype, copy, matrix_transpose)

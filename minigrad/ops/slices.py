@@ -16,6 +16,9 @@ from minigrad.ops.registry import op
 Index = tuple[Any, ...]  # of ints, slices, None and ...
 
 
+Indices = tuple[Index, ...]
+
+
 class SliceGradient(SparseGradient):
     """Zeros, plus `base` if there is one, plus each piece at its index."""
 
@@ -50,7 +53,7 @@ class SliceGradient(SparseGradient):
 
 
 @op(keeps=())
-def add_slices(base: Array, *pieces: Array, indices: tuple[Index, ...], shape: Shape) -> Array:
+def add_slices(base: Array, *pieces: Array, indices: Indices, shape: Shape) -> Array:
     out = np.zeros_like(pieces[0], shape=shape) if base is None else np.copy(base)
     for index, piece in zip(indices, pieces):
         out[index] += piece
@@ -58,23 +61,17 @@ def add_slices(base: Array, *pieces: Array, indices: tuple[Index, ...], shape: S
 
 
 @add_slices.override("compiler")
-def add_slices_in_place(
-    base: Array, *pieces: Array, indices: tuple[Index, ...], shape: Shape
-) -> Array:
+def add_slices_in_place(base: Array, *pieces: Array, indices: Indices, shape: Shape) -> Array:
     start = 0 if base is None else base
     return views.assemble(start, list(zip(indices, pieces)), shape, pieces[0].dtype, adds=True)
 
 
 @add_slices.backward("base", "pieces")
-def add_slices_backward(
-    grad: Array, out: Array, *inputs: Array, indices: tuple[Index, ...], shape: Shape
-) -> tuple[Array, list[Array]]:
+def add_slices_backward(grad: Array, *_: Array, indices: Indices, shape: Shape) -> Any:
     return grad, [grad[index] for index in indices]
 
 
-def add_slices_mask(
-    selected: Array, *_: Array, index: int, indices: tuple[Index, ...], shape: Shape
-) -> Array:
+def add_slices_mask(selected: Array, *_: Array, index: int, indices: Indices, shape: Shape) -> Any:
     return selected[indices[index - 1]] if index else selected
 
 

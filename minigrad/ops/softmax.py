@@ -1,15 +1,14 @@
 """softmax and its relatives. Each subtracts the maximum first, so that `exp` cannot overflow."""
 
 import math
-from typing import Any
 
 import numpy as np
 
 from minigrad.compiler.formula import floats
 from minigrad.engine import NUMBERS, Array, ArrayLike, Size, Spec, Tensor, accurate_sum, as_tensor
 from minigrad.ops.activation import in_single_precision
-from minigrad.ops.reduce import kept_shape, reduce, reduction
-from minigrad.ops.registry import by_transpose, op
+from minigrad.ops.reduce import kept_shape, reduce, reduction, whole_lines
+from minigrad.ops.registry import by_transpose, op, per_input_cell
 from minigrad.ops.shape import Axes, AxisArgument, read_axes
 from minigrad.ops.where import where
 
@@ -32,10 +31,8 @@ def softmax_op(x: Array, *, axes: Axes) -> Array:
 @op(keeps=("y", "p"), along="axes", passes=4)
 def softmax_grad(y: Array, p: Array, *, axes: Axes) -> Array:
     """`p * (y - sum(y * p))`: the gradient `y`, carried back through a softmax that gave `p`."""
-    weighted = y * p
-    return (p * (y - accurate_sum(weighted, axes, keepdims=True))).astype(
-        weighted.dtype, copy=False
-    )
+    total = accurate_sum(weighted := y * p, axes, keepdims=True)
+    return (p * (y - total)).astype(weighted.dtype, copy=False)
 
 
 softmax_op.backward("x")(lambda grad, out, x, axes: softmax_grad(grad, out, axes=axes))
@@ -72,11 +69,6 @@ def log_softmax_backward(grad: Array, out: Array, x: Array, *, axes: Axes) -> Ar
 @log_softmax_op.shape
 def softmax_shape(x: Spec, *, axes: Axes) -> Spec:
     return Spec(x.shape, np.result_type(x.dtype, 0.0))
-
-
-def whole_lines(selected: Array, out: Array, *inputs: Array, axes: Axes, **_: Any) -> Array:
-    """The mask rule of an op in which each output reads the whole of its line along `axes`."""
-    return np.broadcast_to(selected.any(axes, keepdims=True), selected.shape)
 
 
 softmax_op.mask_rule = log_softmax_op.mask_rule = softmax_grad.mask_rule = whole_lines
@@ -133,9 +125,7 @@ def logsumexp_backward(grad: Array, out: Array, x: Array, *, axes: Axes, keepdim
     return grad.reshape(shape) * softmax_op(np.where(np.isinf(out), ties, x), axes=axes)
 
 
-@logsumexp_op.cost
-def logsumexp_cost(out: Spec, x: Spec, **settings: Any) -> Size:
-    return 4 * x.size
+logsumexp_op.cost(per_input_cell(4))
 
 
 def logsumexp(

@@ -35,9 +35,8 @@ def as_row(row: Tensor) -> Tensor:
 
 def loses_update(view: Tensor) -> bool:
     """Whether an in-place op on it is surely meant for what it was taken from."""
-    if not is_view(view) or (view.requires_grad and view.is_leaf):  # a parameter in its own right
+    if not (bases := viewed(view)) or (view.requires_grad and view.is_leaf):  # its own parameter
         return False
-    bases = [base for weak in getattr(view, VIEW_BASES) if (base := weak()) is not None]
     is_on_tape = view.requires_grad and context.grad_enabled  # where no leaf is ever updated
     is_of_leaf = not is_on_tape and any(base.requires_grad and base.is_leaf for base in bases)
     return is_of_leaf or any(getattr(each, MUST_UPDATE, False) for each in (view, *bases))

@@ -71,10 +71,8 @@ def numpy_where(condition: Array, *choices: Array) -> Any:
     """NumPy's meaning: a lone condition gives one index array per axis."""
     if choices:
         return where(condition, *choices)
-    return tuple(
-        column.copy()
-        for column in argwhere(condition.ravel() if condition.ndim == 0 else condition).T
-    )
+    coordinates = argwhere(condition.ravel() if condition.ndim == 0 else condition)
+    return tuple(column.copy() for column in coordinates.T)
 
 
 implements(np.argwhere)(argwhere)

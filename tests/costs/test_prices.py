@@ -84,7 +84,7 @@ def test_the_listed_price_is_true(op):
         with mg.Tape() as tape:
             out = op(*call.inputs, **call.settings)
         terms = Terms(op.name, call.inputs, call.settings, op.each(out)[0])
-        if op.name == "conv_transpose2d" and call.inputs[-1] is not None:
+        if op.name.startswith("conv_transpose") and call.inputs[-1] is not None:
             continue  # it takes no mask, unlike its twin, conv_grad_input
         contraction = re.search(r"2 \* k.* (\w+)$", price)
         assert tape.cost().flops == eval(price, {}, terms)

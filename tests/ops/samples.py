@@ -141,6 +141,9 @@ SAMPLES = {
     "depthwise_conv2d": Sample(
         with_(mg.depthwise_conv2d, data_format="NHWC"), (2, 3, 4, 2), (2, 2, 2, 2), (4,)
     ),
+    "conv_transpose1d": Sample(
+        with_(mg.nn.functional.conv_transpose1d, 2, 1, 1, 2), (2, 2, 3), (2, 2, 3), (4,)
+    ),
     "conv_transpose2d": Sample(
         with_(mg.conv_transpose2d, 2, 1, (1, 0), 2), (2, 2, 3, 2), (2, 2, 3, 3), (4,)
     ),

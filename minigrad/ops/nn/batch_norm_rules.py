@@ -36,9 +36,8 @@ def _per_cell(formula: Formula, images: list[Array], vectors: list[Array], axis:
     """An elementwise `formula(*images, *vectors)`. A vector has a value for each channel."""
     x = images[0]
     if type(x) is np.ndarray:
-        return _shaped_like(
-            x, map_columns(formula, [_rows(y, axis) for y in images], vectors), axis
-        )
+        rows = map_columns(formula, [_rows(y, axis) for y in images], vectors)
+        return _shaped_like(x, rows, axis)
     return formula(*images, *(along(vector, x, axis) for vector in vectors))
 
 
@@ -80,6 +79,10 @@ def _affine_plus(x: Array, y: Array, factor: Array, *terms: Array) -> Array:
     return _affine(x, *terms) + y * factor
 
 
+def _first_values(x: Array, axis: int) -> Array:
+    return kept(x)[tuple(slice(None) if i == axis else 0 for i in range(x.ndim))]
+
+
 def scale_of(variance: Array, weight: Array, eps: float) -> Array:
     return (1 if weight is None else weight) / np.sqrt(variance + eps)
 
@@ -107,10 +110,8 @@ def eval_backward_x(grad: Array, out: Array, x: Array, *inputs: Array, **setting
 
 
 @batch_norm_eval.backward("weight")
-def eval_backward_weight(
-    grad: Array, out: Array, x: Array, *inputs: Array, axis: int, eps: float
-) -> Array:
-    *_, mean, variance = inputs
+def eval_backward_weight(grad: Array, out: Array, *inputs: Array, axis: int, eps: float) -> Array:
+    x, _, _, mean, variance = inputs
     return scale_of(variance, normalise_sums(grad, x, mean, axis=axis)[1], eps)
 
 
@@ -132,9 +133,7 @@ def eval_cost(out: Any, x: Spec, weight: Spec, bias: Spec, *_: Spec, axis: int, 
 def batch_norm_op(x: Array, weight: Array, bias: Array, *, axis: int, eps: float) -> Array:
     """The result, and the batch's mean and variance."""
     # One pass in float64, about a value from the batch, so that the squares do not cancel.
-    first = kept(x)[tuple(slice(None) if i == axis else 0 for i in range(x.ndim))].astype(
-        np.float64
-    )
+    first = _first_values(x, axis).astype(np.float64)
     count = math.prod(x.shape[i] for i in other_axes(x, axis))
     with np.errstate(invalid="ignore"):  # an infinite value gives NaN
         offset, square = (total / count for total in _channel_sums(_distances, [x], [first], axis))
@@ -145,10 +144,7 @@ def batch_norm_op(x: Array, weight: Array, bias: Array, *, axis: int, eps: float
 @batch_norm_op.override("cuda")
 def batch_norm_on_card(x: Array, weight: Array, bias: Array, *, axis: int, eps: float) -> Array:
     """With no float64 for each element: the card's sums of float32 products drop no digits."""
-    axes, first = (
-        other_axes(x, axis),
-        kept(x)[(0,) * axis + (slice(None),) + (0,) * (x.ndim - 1 - axis)],
-    )
+    axes, first = other_axes(x, axis), _first_values(x, axis)
     distance, count = x - along(first, x, axis), x.size // x.shape[axis]
     offset, square = (y.sum(axes, np.float64) / count for y in (distance, distance * distance))
     moments = first + offset, np.maximum(square - offset * offset, 0)
@@ -157,17 +153,10 @@ def batch_norm_on_card(x: Array, weight: Array, bias: Array, *, axis: int, eps: 
 
 @batch_norm_op.backward("x", "weight", "bias")
 def batch_norm_backward(
-    grads: Array,
-    out: Array,
-    x: Array,
-    weight: Array,
-    bias: Array,
-    *,
-    needed: set[str],
-    **settings: Any,
+    grads: Array, out: Array, *inputs: Array, needed: set[str], axis: int, eps: float
 ) -> tuple[Array, Array, Array]:
     (grad, grad_mean, grad_variance), (_, mean, variance) = grads, out
-    axis, eps, grad_x = settings["axis"], settings["eps"], None
+    (x, weight, _), grad_x = inputs, None
     total, product = batch_norm_sums(grad, x, mean, axis=axis)
     if "x" in needed:
         count = math.prod(x.shape[i] for i in other_axes(x, axis))
@@ -224,10 +213,8 @@ def normalise_grad(
 
 
 @normalise_grad.backward("y", "x", "mean", "scale", "slope", "shift")
-def normalise_grad_backward(
-    grad: Array, out: Array, y: Array, x: Array, *terms: Array, axis: int
-) -> tuple[Array, ...]:
-    mean, scale, slope, _ = terms
+def normalise_grad_backward(grad: Array, out: Array, *inputs: Array, axis: int) -> Array:
+    y, x, mean, scale, slope, _ = inputs
     total, product = normalise_sums(grad, x, mean, axis=axis)
     of_y, of_x = grad * along(scale, x, axis), grad * along(slope, x, axis)
     return of_y, of_x, -slope * total, accurate_sum(grad * y, other_axes(x, axis)), product, total

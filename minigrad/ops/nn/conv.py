@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from minigrad.autograd.op import Op
 from minigrad.engine import ArrayLike, Shape, Size, Tensor, as_tensor, is_open, same, same_shape
 from minigrad.kernels import IntOrInts, Padding, Window
 from minigrad.kernels.window import per_axis, remembered, slide, slide_transposed
@@ -18,8 +19,10 @@ from minigrad.ops.registry import renamed
 __all__ = ["conv1d", "conv2d", "conv3d", "conv_transpose2d", "depthwise_conv2d"]
 
 _RANKS = {"conv1d": 1, "conv2d": 2, "conv3d": 3, "depthwise_conv2d": 2}
+_OPS: dict[str, tuple[Op[..., Tensor], int]]
 _OPS = {name: (renamed(conv, name), rank) for name, rank in _RANKS.items()}
-_conv_transpose2d = renamed(conv_grad_input, "conv_transpose2d")
+_TRANSPOSED = {"conv_transpose1d": 1, "conv_transpose2d": 2}
+_OPS |= {name: (renamed(conv_grad_input, name), rank) for name, rank in _TRANSPOSED.items()}
 
 
 def _conv(
@@ -105,7 +108,8 @@ def depthwise_conv2d(
     return convolve(data_format=data_format, output_mask=output_mask, activation=activation)
 
 
-def conv_transpose2d(
+def _conv_transpose(
+    name: str,
     x: ArrayLike,
     weight: ArrayLike,
     bias: ArrayLike | None = None,
@@ -125,17 +129,20 @@ def conv_transpose2d(
     >>> mg.conv_transpose2d(mg.ones((1, 4, 5, 5)), mg.ones((4, 2, 2, 2)), stride=2).shape
     (1, 2, 10, 10)
     """
-    name, x, weight = "conv_transpose2d", as_tensor(x), as_tensor(weight)
-    first = layout.is_channels_first(name, data_format, x, 2)
+    x, weight, (spread, rank) = as_tensor(x), as_tensor(weight), _OPS[name]
+    first = layout.is_channels_first(name, data_format, x, rank)
     batch, spatial, _ = split_shape(x.shape, first)
-    size, fan_in, filters, groups = _read_weight(name, weight, 2, first, groups)
+    size, fan_in, filters, groups = _read_weight(name, weight, rank, first, groups)
     _check_channels(name, x, filters, first)
-    stride, padding, dilation = _spatial(name, 2, first, (stride, padding, dilation))
+    stride, padding, dilation = _spatial(name, rank, first, (stride, padding, dilation))
     window = slide_transposed(name, spatial, size, stride, padding, output_padding, dilation)
     bias = _read_bias(name, bias, fan_in * groups)
     plan = Plan(window, groups, first, _dtype(x, weight, bias), batch, fan_in, filters)
-    out = _conv_transpose2d(x, weight, None, plan=plan)
-    return out if bias is None else out + bias.reshape(join_shape(1, (1, 1), bias.size, first))
+    out = spread(x, weight, None, plan=plan)
+    return out if bias is None else out + bias.reshape(join_shape(1, (1,) * rank, bias.size, first))
+
+
+conv_transpose1d, conv_transpose2d = (layout.of_rank(_conv_transpose, rank) for rank in (1, 2))
 
 
 @remembered

@@ -19,7 +19,7 @@ from minigrad.ops.batching import Call, map_outputs, merge_batch, split_batch, s
 from minigrad.ops.clamp import clamp_grad, comparisons
 from minigrad.ops.matmul import as_rows
 from minigrad.ops.nn.layout import from_last, join_shape, split_shape, to_last
-from minigrad.ops.registry import by_transpose, like_input, op
+from minigrad.ops.registry import by_transpose, like_input, op, unchanged
 
 Role = Literal["image", "weight", "bias"]
 
@@ -115,9 +115,8 @@ def conv_shape(x: Spec, *inputs: Spec, plan: Plan, limits: Limits | None) -> tup
 
 
 @conv.cost
-def conv_cost(
-    out: Spec, x: Spec, weight: Spec, bias: Spec, mask: Spec, *, plan: Plan, limits: Limits | None
-) -> Price:
+def conv_cost(out: Spec, *inputs: Spec, plan: Plan, limits: Limits | None) -> Price:
+    *_, bias, mask = inputs
     return plan.price(mask, True, (bias is not None) + (comparisons(limits) if limits else 0))
 
 
@@ -128,7 +127,7 @@ def channels_last(y: Array, *, plan: Plan) -> Array:
     return from_last(plan.kernels(y).contiguous(y), plan.channels_first)
 
 
-channels_last.backward("y")(lambda grad, out, y, plan: grad)
+channels_last.backward("y")(unchanged)
 channels_last.shape(like_input)
 
 
@@ -169,11 +168,8 @@ def conv_grad_weight_backward(
 
 @conv_grad_weight.shape
 def conv_grad_weight_shape(*inputs: Spec, plan: Plan) -> Spec:
-    channels = (plan.filters, plan.fan_in)
-    shape = (
-        channels + plan.window.size if plan.channels_first else plan.window.size + channels[::-1]
-    )
-    return Spec(shape, plan.dtype)
+    channels, taps = (plan.filters, plan.fan_in), plan.window.size
+    return Spec(channels + taps if plan.channels_first else taps + channels[::-1], plan.dtype)
 
 
 @conv_grad_input.cost
@@ -224,10 +220,8 @@ conv_grad_clamp.shape(like_input)
 
 
 @conv_grad_clamp.cost
-def conv_grad_clamp_cost(
-    out: Spec, y: Spec, clamped: Spec, mask: Spec, *, plan: Plan, limits: Limits
-) -> Price:
-    return plan.price(mask, False, comparisons(limits))
+def conv_grad_clamp_cost(out: Spec, *inputs: Spec, plan: Plan, limits: Limits) -> Price:
+    return plan.price(inputs[-1], False, comparisons(limits))
 
 
 def conv_batch(call: Call, takes: Sequence[Role], gives: Role = "image") -> Any:
@@ -236,9 +230,8 @@ def conv_batch(call: Call, takes: Sequence[Role], gives: Role = "image") -> Any:
     axes = {"weight": 0 if first else last, "bias": 0}  # of channels; a mask counts as an image
 
     if gives == "image" and not any(m for m, role in zip(call.mapped, takes) if role in axes):
-        inputs = [
-            call.inputs[i] if x in axes else merge_batch(call.whole(i)) for i, x in enumerate(takes)
-        ]
+        roles = enumerate(takes)
+        inputs = [call.inputs[i] if x in axes else merge_batch(call.whole(i)) for i, x in roles]
         out = call.run(*inputs, plan=plan._replace(batch=size * plan.batch, examples=(size, None)))
         return map_outputs(lambda y: split_batch(y, size, plan.batch), out)
 

@@ -5,6 +5,7 @@ import numpy as np
 from minigrad.engine import Array, ArrayLike, Shape, Tensor, as_tensor, same_shape
 from minigrad.ops.matmul import as_rows
 from minigrad.ops.nn.cross_entropy_rules import cross_entropy_op, in_range, nll_loss_op
+from minigrad.ops.pointwise import times_log
 from minigrad.ops.shape import moveaxis
 from minigrad.ops.softmax import log_softmax
 from minigrad.ops.where import where
@@ -54,7 +55,8 @@ def cross_entropy(
         return _like_labels(losses, shape)
     labels = in_range(labels, classes=x.shape[1], ignore_index=ignore_index)
     x = where((labels != ignore_index)[:, None], x, 0)  # An ignored row may hold anything.
-    return _weighted(log_softmax(x), labels, weight, smoothing, ignore_index, reduction, shape)
+    losses, row_weight = _weighted(log_softmax(x), labels, weight, smoothing, ignore_index)
+    return _reduce(losses, row_weight, reduction, shape)
 
 
 def nll_loss(
@@ -77,7 +79,7 @@ def nll_loss(
     if weight is None:
         losses = nll_loss_op(_rows(x), labels, ignore_index=ignore_index, reduction=reduction)
         return _like_labels(losses, shape)
-    return _weighted(_rows(x), labels, weight, 0.0, ignore_index, reduction, shape)
+    return _reduce(*_weighted(_rows(x), labels, weight, 0.0, ignore_index), reduction, shape)
 
 
 def _like_labels(losses: Tensor, shape: Shape) -> Tensor:
@@ -86,27 +88,20 @@ def _like_labels(losses: Tensor, shape: Shape) -> Tensor:
 
 
 def _weighted(
-    log_p: Tensor,
-    labels: Tensor,
-    weight: Tensor | None,
-    smoothing: float,
-    ignore_index: int,
-    reduction: str,
-    shape: Shape,
-) -> Tensor:
-    losses = nll_loss_op(
-        log_p, labels, ignore_index=ignore_index, reduction="none"
-    )  # it checks them
+    log_p: Tensor, labels: Tensor, weight: Tensor | None, smoothing: float, ignore_index: int
+) -> tuple[Tensor, Tensor]:
+    """The loss of each row, and its weight in a mean. `nll_loss_op` checks the labels."""
+    losses = nll_loss_op(log_p, labels, ignore_index=ignore_index, reduction="none")
     counts = labels != ignore_index
     if weight is None:
         row_weight = counts.astype(log_p.dtype)
     else:
         row_weight = where(counts, weight[where(counts, labels, 0)], 0)
-    losses = _times(row_weight * (1 - smoothing) if smoothing else row_weight, losses)
+    losses = times_log(row_weight * (1 - smoothing) if smoothing else row_weight, losses)
     if smoothing:
-        uniform = (log_p if weight is None else _times(weight, log_p)).mean(axis=1)
+        uniform = (log_p if weight is None else times_log(weight, log_p)).mean(axis=1)
         losses = losses - where(counts, smoothing * uniform, 0)
-    return _reduce(losses, row_weight, reduction, shape)
+    return losses, row_weight
 
 
 def _against_probabilities(
@@ -115,12 +110,7 @@ def _against_probabilities(
     target = target if target.dtype == x.dtype else target.astype(x.dtype)
     if smoothing:
         target = (1 - smoothing) * target + smoothing / x.shape[1]
-    return -_times(target if weight is None else target * weight, log_softmax(x)).sum(axis=1)
-
-
-def _times(weight: Tensor, log: Tensor) -> Tensor:
-    """`weight * log`, where 0 * log(0) is 0, as it is in the limit."""
-    return weight * where((weight == 0) & np.isinf(log), 0, log)
+    return -times_log(target if weight is None else target * weight, log_softmax(x)).sum(axis=1)
 
 
 def _reduce(losses: Tensor, divisor: ArrayLike, reduction: str, shape: Shape) -> Tensor:

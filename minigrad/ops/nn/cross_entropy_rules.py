@@ -8,9 +8,8 @@ from minigrad.compiler.formula import refuse
 from minigrad.engine import Array, Size, Spec, accurate_sum, upkeep
 from minigrad.ops.arithmetic import divide
 from minigrad.ops.batching import Call, merge_batch, split_batch
-from minigrad.ops.formula_op import FormulaOp
 from minigrad.ops.reduce import sum_op
-from minigrad.ops.registry import like_input, op, with_same_rules
+from minigrad.ops.registry import like_input, op, per_input_cell, with_same_rules
 from minigrad.ops.softmax import softmax, softmax_grad
 
 
@@ -74,9 +73,8 @@ def nll_loss_backward(grad: Array, out: Array, x: Array, labels: Array, **settin
     return nll_loss_grad(grad, labels, classes=x.shape[1], **settings)
 
 
-def _at_labels(selected: Array, out: Array, x: Array, labels: Array, **settings: Any) -> Array:
-    del settings["index"]
-    return nll_loss_grad(selected.astype(np.float32), labels, classes=x.shape[1], **settings)
+def _at_labels(selected: Array, *arguments: Array, index: int, **settings: Any) -> Array:
+    return nll_loss_backward(selected.astype(np.float32), *arguments, **settings)
 
 
 nll_loss_op.mask_rule = _at_labels
@@ -142,10 +140,8 @@ def _in_columns(x: Array, labels: Array, ignore_index: int) -> tuple[Array, Arra
 @op(keeps=("x", "labels"))
 def cross_entropy_op(x: Array, labels: Array, *, ignore_index: int, reduction: str) -> Array:
     """`nll_loss(log_softmax(x))`"""
-    checked, (peak, _, total) = (
-        Labels(labels, x.shape[1], ignore_index, reduction),
-        _exponentials(x),
-    )
+    checked = Labels(labels, x.shape[1], ignore_index, reduction)
+    peak, _, total = _exponentials(x)
     with np.errstate(invalid="ignore"):
         return checked.reduce(np.log(total) - (checked.pick(x) - peak)).astype(x.dtype)
 
@@ -195,15 +191,13 @@ def cross_entropy_slope(x: Array, labels: Array, *, ignore_index: int, reduction
 
 
 @cross_entropy_slope.override("numpy")
-def slope_in_columns(x: Array, labels: Array, *, ignore_index: int, reduction: str) -> Array:
-    if (found := _in_columns(x, labels, ignore_index)) is None:
-        return cross_entropy_slope.forward(
-            x, labels, ignore_index=ignore_index, reduction=reduction
-        )
+def slope_in_columns(x: Array, labels: Array, **settings: Any) -> Array:
+    if (found := _in_columns(x, labels, settings["ignore_index"])) is None:
+        return cross_entropy_slope.forward(x, labels, **settings)
     slope, places = found
     slope /= np.add.reduce(np.exp(slope, slope))
     slope.ravel("K")[places] -= 1
-    if reduction == "mean":
+    if settings["reduction"] == "mean":
         slope /= len(x)
     return slope.T
 
@@ -228,14 +222,9 @@ def cross_entropy_slope_cost(out: Spec, x: Spec, labels: Spec, **settings: Any) 
     return x.size + labels.size
 
 
-def _free(op: FormulaOp[..., Any]) -> FormulaOp[..., Any]:
-    """The op with no price, for work that a fused op's price includes already."""
-    twin: FormulaOp[..., Any] = with_same_rules(op)
-    twin.cost(lambda *specs, **settings: 0)
-    return twin
-
-
-_free_sum, _free_divide = _free(sum_op), _free(divide)
+# They have no price, since a fused op's includes their work already.
+_free_sum, _free_divide = with_same_rules(sum_op), with_same_rules(divide)
+_free_sum.cost_rule = _free_divide.cost_rule = per_input_cell(0)
 
 
 @nll_loss_op.batch

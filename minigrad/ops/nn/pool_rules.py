@@ -18,7 +18,7 @@ from minigrad.kernels import Window, choose
 from minigrad.kernels.tables import cached
 from minigrad.ops.batching import Call, map_outputs, merge_batch, split_batch
 from minigrad.ops.nn.layout import from_last, join_shape, split_shape, to_last
-from minigrad.ops.registry import by_transpose, op
+from minigrad.ops.registry import by_transpose, op, per_input_cell
 
 Kernel = Callable[[ModuleType], Callable[..., Array]]  # picks one from a set
 
@@ -88,9 +88,7 @@ def max_pool_grad(y: Array, winners: Array, *, plan: Plan) -> Array:
     return plan.run(lambda kernels: kernels.max_pool_grad, y, winners)
 
 
-@max_pool_grad.cost
-def max_pool_grad_cost(out: Spec, y: Spec, winners: Spec, *, plan: Plan) -> Size:
-    return y.size
+max_pool_grad.cost(per_input_cell(1))
 
 
 @op(flops=0, keeps=("winners",))
@@ -131,11 +129,6 @@ def avg_pool_shape(x: Spec, *, plan: Plan, include_padding: bool) -> Spec:
     return Spec(plan.resized(x, plan.window.out_shape), np.result_type(x.dtype, 0.0))
 
 
-@avg_pool.cost
-def avg_pool_cost(out: Spec, x: Spec, *, plan: Plan, include_padding: bool) -> Size:
-    return out.size * math.prod(plan.window.size)
-
-
 @op(keeps=())
 def avg_pool_grad(y: Array, *, plan: Plan, include_padding: bool) -> Array:
     return _average(lambda kernels: kernels.avg_pool_grad, y, plan, include_padding)
@@ -151,9 +144,10 @@ def pool_grad_shape(y: Spec, *winners: Spec, plan: Plan, **settings: Any) -> Spe
     return Spec(plan.resized(y, plan.window.in_shape), y.dtype)
 
 
+@avg_pool.cost
 @avg_pool_grad.cost
-def avg_pool_grad_cost(out: Spec, y: Spec, *, plan: Plan, include_padding: bool) -> Size:
-    return y.size * math.prod(plan.window.size)
+def avg_pool_cost(out: Spec, x: Spec, *, plan: Plan, include_padding: bool) -> Size:
+    return math.prod(plan.resized(x, plan.window.out_shape) + plan.window.size)
 
 
 @max_pool.batch

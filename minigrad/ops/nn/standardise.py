@@ -8,10 +8,9 @@ import numpy as np
 from minigrad.compiler.expr import Expr
 from minigrad.compiler.formula import kept, refuse
 from minigrad.engine import Array, Size, Spec, accurate_sum
-from minigrad.ops.reduce import count, kept_shape
+from minigrad.ops.reduce import count, kept_shape, whole_lines
 from minigrad.ops.registry import by_transpose, like_input, op
 from minigrad.ops.shape import Axes
-from minigrad.ops.softmax import whole_lines
 
 
 def _mean(x: Array, axes: Axes) -> Array:
@@ -80,7 +79,5 @@ def standardise_cost(out: Spec, x: Spec, *, axes: Axes, eps: float, centre: bool
 
 
 @standardise_grad.cost
-def standardise_grad_cost(
-    out: Spec, y: Spec, x: Spec, *, axes: Axes, eps: float, centre: bool
-) -> Size:
-    return (9 if centre else 6) * x.size + 5 * math.prod(kept_shape(x.shape, axes))
+def standardise_grad_cost(out: Spec, *_: Spec, axes: Axes, eps: float, centre: bool) -> Size:
+    return (9 if centre else 6) * out.size + 5 * math.prod(kept_shape(out.shape, axes))
