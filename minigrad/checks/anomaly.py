@@ -7,10 +7,8 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from minigrad.autograd.call import call_of
-from minigrad.autograd.device import to_host
-from minigrad.autograd.sweep import Passed, Seeds, Targets
-from minigrad.engine import AnyOp, Array, Record, Spec, Tensor, array_of, dense, override, record_of
+from minigrad import engine
+from minigrad.engine import AnyOp, Array, Passed, Record, Seeds, Spec, Targets, Tensor
 from minigrad.frontend import Line, user_line
 from minigrad.transforms.tape import Watcher, arrays_of
 
@@ -50,9 +48,11 @@ class NanTracker(Watcher):
         self.lines[record] = user_line()
         assert record.op is not None
         for y in record.op.each(result):
-            if _has_nan(array_of(y)):
-                marks = self.trace(record, record.op, arrays_of(record.op, inputs), to_host(y.data))
-                self.marks[record_of(y) or record] = marks
+            if _has_nan(engine.array_of(y)):
+                marks = self.trace(
+                    record, record.op, arrays_of(record.op, inputs), engine.to_host(y.data)
+                )
+                self.marks[engine.record_of(y) or record] = marks
 
     def trace(self, record: Record, op: AnyOp, inputs: Sequence[Any], out: Array) -> Array:
         """The origin of each NaN in an output."""
@@ -80,14 +80,16 @@ class NanTracker(Watcher):
         if not isinstance(event, Passed) or not (op := event.record.op):
             return
         record, parent = event.record, event.record.sources[event.position]
-        with override(phase="uncounted"):
-            given = (*op.each(event.grad), dense(event.input_grad))
-        *grads, input_grad = (to_host(array_of(x)) if isinstance(x, Tensor) else x for x in given)
+        with engine.override(phase="uncounted"):
+            given = (*op.each(event.grad), engine.dense(event.input_grad))
+        *grads, input_grad = (
+            engine.to_host(engine.array_of(x)) if isinstance(x, Tensor) else x for x in given
+        )
         if _has_nan(input_grad):
             origin = self.blame_rule(
                 record, op, next(filter(_has_nan, grads), grads[0]), input_grad
             )
-            self.in_gradient.setdefault(call_of(parent), origin)
+            self.in_gradient.setdefault(engine.call_of(parent), origin)
 
     def blame_rule(self, record: Record, op: AnyOp, grad: Array, input_grad: Array) -> int:
         cellwise = op.elementwise and input_grad.shape == grad.shape
@@ -115,7 +117,7 @@ class NanTracker(Watcher):
             if root.value is not None and np.isnan(root.value).any():
                 raise _anomaly("the loss", "Run the forward pass inside the block to trace it.")
         for record, grad in found.items():
-            if _has_nan(array_of(grad)):
+            if _has_nan(engine.array_of(grad)):
                 cancelled = f"Infinite gradients of opposite sign were added up for {record}."
                 where = f"the gradient of {record.name!r}" if record.name else "a gradient"
                 raise _anomaly(where, origins[in_gradient.get(record, 0)] or cancelled)

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.interpreter import Evaluator
 from minigrad.checks.arguments import function_name, read_arguments
 from minigrad.checks.compare import Comparison, Mismatch, Tally, compare, not_finite
 from minigrad.checks.diagnose import diagnose
@@ -20,7 +19,7 @@ from minigrad.checks.libraries import JaxFunction
 from minigrad.checks.recorded import RecordedFunction
 from minigrad.checks.replay import check_declarations, replay
 from minigrad.checks.report import Fault, GradcheckError, Report
-from minigrad.engine import Op, context, override
+from minigrad.engine import Evaluator, Op, context, override
 from minigrad.frontend import expect, recovering, require
 from minigrad.frontend.progress import Progress
 from minigrad.transforms.sandbox import sandbox

@@ -5,11 +5,10 @@ from contextlib import suppress
 
 import numpy as np
 
-from minigrad.autograd.interpreter import OnArrays
 from minigrad.checks.compare import Mismatch
 from minigrad.checks.function import FLOAT32_EPSILON, Call, flatten, unflatten
 from minigrad.checks.probe import Probe
-from minigrad.engine import Array
+from minigrad.engine import Array, OnArrays
 
 SAMPLE = 12  # entries measured to tell one mistake from another
 

@@ -9,14 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from minigrad.autograd.backward import gradients
-from minigrad.autograd.call import call_of
-from minigrad.autograd.context import context
-from minigrad.autograd.device import to_device, to_host
-from minigrad.autograd.sweep import Passed
-from minigrad.autograd.tensor import ensure_record, make_leaf
+from minigrad import engine
 from minigrad.checks.function import EPSILON, Call, Function, Point, Trace, flatten, norm, unflatten
-from minigrad.engine import Array, Interpreter, Record, Tensor, as_tensor, dense, history, wrap
+from minigrad.engine import Array, Record, Tensor, context, ensure_record, gradients, to_host, wrap
 from minigrad.frontend import Cut, UserOp, leaves, user_line
 from minigrad.ops.logic import ROUNDING_OPS
 from minigrad.transforms.sandbox import Rollback
@@ -32,11 +27,11 @@ class RecordedFunction(Function):
 
     def assign(self, point: Point) -> None:
         for variable, array in zip(self.variables, point):
-            make_leaf(variable, to_device(array.copy("K"), variable.device))
+            engine.make_leaf(variable, engine.to_device(array.copy("K"), variable.device))
 
     def run(self) -> list[Tensor]:
         """The float results, as new handles: the Tensors themselves may yet be rolled back."""
-        results = [as_tensor(result) for result in leaves(self.call())]
+        results = [engine.as_tensor(result) for result in leaves(self.call())]
         floats = [y for y in results if y.dtype.kind == "f"]
         return [wrap(y.data, ensure_record(y), y.requires_grad) for y in floats]
 
@@ -49,7 +44,7 @@ class RecordedFunction(Function):
         return RecordedTrace(self, point)
 
     def backward_pass(self, upstream: Point) -> RecordedFunction:
-        seeds = [as_tensor(grad) for grad in upstream]
+        seeds = [engine.as_tensor(grad) for grad in upstream]
 
         def backward() -> list[Tensor]:
             targets = [ensure_record(variable) for variable in self.variables]
@@ -60,7 +55,7 @@ class RecordedFunction(Function):
         return RecordedFunction(backward, dict(enumerate([*self.variables, *seeds])))
 
 
-class HeldStairs(Interpreter):
+class HeldStairs(engine.Interpreter):
     """Rounding ops give what they gave before, so that no step leaves its stair, however narrow."""
 
     def __init__(self, stairs: list[tuple[Array, Array]]) -> None:
@@ -90,7 +85,7 @@ class RecordedTrace(Trace, Watcher):
             with self:
                 self.results = function.run()
         super().__init__(function, point, [to_host(y.data) for y in self.results])
-        used = history(ensure_record(y) for y in self.results if y.requires_grad)
+        used = engine.history(ensure_record(y) for y in self.results if y.requires_grad)
         self.calls = {record: self.calls[record] for record in used if record in self.calls}
         calls = self.calls.values()
         arrays = [*self.outputs, *(y for call in calls for y in call.outputs)]
@@ -106,7 +101,7 @@ class RecordedTrace(Trace, Watcher):
         if record.op in ROUNDING_OPS:  # a jump at the point itself is left to show as a kink
             x = np.asarray(arrays_of(record.op, inputs)[0])
             self.stairs.append(((2 * x % 1 != 0) | (np.spacing(abs(x)) > 1e-5), result.data))
-        parents = map(call_of, record.needed_parents())
+        parents = map(engine.call_of, record.needed_parents())
         needs = [i for i, p in zip(record.needs, parents) if p in self.calls or p in self.targets]
         if (op := record.op) and (needs or isinstance(op, UserOp)):
             outputs = [to_host(y.data) for y in op.each(result)]
@@ -118,9 +113,9 @@ class RecordedTrace(Trace, Watcher):
 
     def note(self, event: object) -> None:
         self.cut = event.reason if isinstance(event, Cut) else self.cut
-        if not isinstance(event, Passed) or event.record not in self.calls:
+        if not isinstance(event, engine.Passed) or event.record not in self.calls:
             return
-        call, input_grad = self.calls[event.record], _values(dense(event.input_grad))
+        call, input_grad = self.calls[event.record], _values(engine.dense(event.input_grad))
         if isinstance(input_grad, np.ndarray):
             self.note_rounding(input_grad, call.inputs[event.position])
             if not (call.op.elementwise or call.op.moves) and len(self.calls) > 1:

@@ -10,22 +10,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import DTypeLike
 
-from minigrad.compiler import views
-from minigrad.compiler.expr import (
-    FUNCTIONS,
-    Expr,
-    Ints,
-    Operand,
-    Unsupported,
-    cast,
-    constant,
-    dense_strides,
-    memory_order,
-    node,
-    positions,
-    reduce,
-    where,
-)
+from minigrad.compiler import expr, views
+from minigrad.compiler.expr import FUNCTIONS, Expr, Ints, Operand, Unsupported
 from minigrad.compiler.functions import truth
 from minigrad.compiler.products import contract
 from minigrad.compiler.target import current_build
@@ -41,7 +27,9 @@ def _axes(x: Expr, axis: Axis) -> Ints:
 def _sum(
     x: Expr, axis: Axis = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
 ) -> Expr:
-    return reduce("add", x, _axes(x, axis), keepdims, np.zeros(0, x.dtype).sum(dtype=dtype).dtype)
+    return expr.reduce(
+        "add", x, _axes(x, axis), keepdims, np.zeros(0, x.dtype).sum(dtype=dtype).dtype
+    )
 
 
 def _mean(
@@ -58,7 +46,7 @@ def _extreme(
 ) -> Expr:
     if initial not in (None, -np.inf if how == "max" else np.inf):  # those change nothing
         raise Unsupported("initial=")
-    return reduce(how, x, _axes(x, axis), keepdims, x.dtype)
+    return expr.reduce(how, x, _axes(x, axis), keepdims, x.dtype)
 
 
 def _position(how: str, x: Expr, axis: int | None = None, *, keepdims: bool = False) -> Expr:
@@ -66,16 +54,18 @@ def _position(how: str, x: Expr, axis: int | None = None, *, keepdims: bool = Fa
     lines = [n if i in _axes(x, axis) else 1 for i, n in enumerate(x.shape)]
     count = math.prod(lines)
     narrow = np.dtype(np.int32) if count < 1 << 31 else INDEX
-    places = positions(x.shape, dense_strides(tuple(lines)), narrow)
+    places = expr.positions(x.shape, expr.dense_strides(tuple(lines)), narrow)
     is_best = (x == _extreme(how, x, axis, keepdims=True)) | (x != x)
-    return cast(_extreme("min", where(is_best, places, count), axis, keepdims=keepdims), INDEX)
+    return expr.cast(
+        _extreme("min", expr.where(is_best, places, count), axis, keepdims=keepdims), INDEX
+    )
 
 
 def _running(how: str, x: Expr, axis: int, dtype: DTypeLike | None = None) -> Expr:
     """Each line is gone through in order, as NumPy does: a product must not be regrouped."""
-    x = cast(x, np.zeros(0, x.dtype).cumsum(dtype=dtype).dtype)
+    x = expr.cast(x, np.zeros(0, x.dtype).cumsum(dtype=dtype).dtype)
     detail = how, _axes(x, axis), 0
-    return node("reduce", (x,), x.shape, x.dtype, None, detail) if x.shape[axis] > 1 else x
+    return expr.node("reduce", (x,), x.shape, x.dtype, None, detail) if x.shape[axis] > 1 else x
 
 
 def _matmul(a: Expr, b: Expr) -> Expr:
@@ -86,12 +76,12 @@ def _matmul(a: Expr, b: Expr) -> Expr:
 
 
 def _concatenate(arrays: Sequence[Operand], axis: int | None = 0) -> Expr:
-    xs = [constant(x).reshape(-1) if axis is None else constant(x) for x in arrays]
+    xs = [expr.constant(x).reshape(-1) if axis is None else expr.constant(x) for x in arrays]
     first, axis = xs[0], (axis or 0) % xs[0].ndim
     edges = [0, *itertools.accumulate(x.shape[axis] for x in xs)]
     parts = [(*[slice(None)] * axis, slice(*ends)) for ends in itertools.pairwise(edges)]
     shape = (*first.shape[:axis], edges[-1], *first.shape[axis + 1 :])
-    order = memory_order(first.strides) if all(first.strides) else None
+    order = expr.memory_order(first.strides) if all(first.strides) else None
     dtype = np.result_type(*(x.dtype for x in xs))
     return views.assemble(0, list(zip(parts, xs)), shape, dtype, order)
 
@@ -111,10 +101,10 @@ def _in_range(index: Operand, n: int) -> Operand:
         return np.arange(n)[index]
     if index.dtype == np.uint64:
         raise Unsupported
-    position = cast(index, INDEX)
+    position = expr.cast(index, INDEX)
     is_outside = (position < -n) | (position >= n)
     current_build().failures.append(is_outside)
-    return where(is_outside, 0, where(position < 0, position + n, position))
+    return expr.where(is_outside, 0, expr.where(position < 0, position + n, position))
 
 
 def _locate(shape: Ints, strides: Ints, index: tuple[Any, ...]) -> tuple[Ints, Ints, Expr]:
@@ -129,7 +119,7 @@ def _locate(shape: Ints, strides: Ints, index: tuple[Any, ...]) -> tuple[Ints, I
     slices = tuple(slice(None) if k in arrays else entry for k, entry in enumerate(index))
     start, shape, strides = views.region(shape, strides, slices)
     moves = [_in_range(array, shape[axis]) * strides[axis] for axis, array in arrays.items()]
-    offsets = constant(sum(moves, start))
+    offsets = expr.constant(sum(moves, start))
     # The picked axes stay in place if they stand side by side, and otherwise go first.
     at = min(arrays) if is_adjacent else 0
     sizes, steps = ([n for k, n in enumerate(each) if k not in arrays] for each in (shape, strides))
@@ -152,7 +142,7 @@ def scatter_add(x: Expr, index: tuple[Any, ...], shape: Ints) -> Expr:
     """Zeros of `shape`, after `np.add.at(zeros, index, x)`."""
     if not any(map(_is_array, index)):
         return views.assemble(0, [(index, x)], shape, x.dtype)
-    _, strides, offsets = _locate(shape, dense_strides(shape), index)
+    _, strides, offsets = _locate(shape, expr.dense_strides(shape), index)
     return current_build().target.scatter_add(x, offsets, strides, shape)
 
 

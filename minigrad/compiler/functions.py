@@ -6,36 +6,27 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.compiler.expr import (
-    FUNCTIONS,
-    Expr,
-    Operand,
-    Unsupported,
-    cast,
-    constant,
-    elementwise,
-    value_of,
-    where,
-)
+from minigrad.compiler import expr
+from minigrad.compiler.expr import FUNCTIONS, Expr, Operand, Unsupported
 
 
 def truth(x: Expr) -> Expr:
-    return cast(x, np.dtype(bool))
+    return expr.cast(x, np.dtype(bool))
 
 
 def _power(x: Expr, y: Expr) -> Any:
-    n = value_of(y) if np.broadcast_shapes(x.shape, y.shape) == x.shape else None
+    n = expr.value_of(y) if np.broadcast_shapes(x.shape, y.shape) == x.shape else None
     if n in (0, 1, 2, 3, 4):
         return functools.reduce(operator.mul, [x] * int(n) or [_full_like(x, 1)])
     if x.dtype.kind == "f" and y.size == 1 and n in (0.5, -1):
         return np.sqrt(x) if n == 0.5 else 1 / x
-    return elementwise("power", x, y)
+    return expr.elementwise("power", x, y)
 
 
 def _log1p(x: Expr) -> Expr:
     """The second factor makes up for the rounding of `1 + x`."""
     u = 1 + x
-    return where((u == 1) | (u == np.inf), x, np.log(u) * (x / (u - 1)))
+    return expr.where((u == 1) | (u == np.inf), x, np.log(u) * (x / (u - 1)))
 
 
 def _reciprocal(x: Expr) -> Any:
@@ -46,8 +37,8 @@ def _reciprocal(x: Expr) -> Any:
 
 def _extreme(beats: np.ufunc, x: Expr, y: Expr) -> Expr:
     """`y` where it beats `x`, and NaN if either is NaN."""
-    is_number = y.op == "constant" and not np.isnan(value_of(y))
-    return where(beats(y, x) if is_number else beats(y, x) | (y != y), y, x)
+    is_number = y.op == "constant" and not np.isnan(expr.value_of(y))
+    return expr.where(beats(y, x) if is_number else beats(y, x) | (y != y), y, x)
 
 
 def _clip(
@@ -61,16 +52,16 @@ def _clip(
 def _round(x: Expr, decimals: int = 0) -> Expr:
     if decimals:
         raise Unsupported
-    return elementwise("rint", x)
+    return expr.elementwise("rint", x)
 
 
 def _full_like(x: Expr, value: float, dtype: Any = None) -> Expr:
-    return constant(np.broadcast_to(np.array(value, dtype or x.dtype), x.shape))
+    return expr.constant(np.broadcast_to(np.array(value, dtype or x.dtype), x.shape))
 
 
 FUNCTIONS.update(
     {
-        np.where: where,
+        np.where: expr.where,
         np.power: _power,
         np.log1p: _log1p,
         np.reciprocal: _reciprocal,
@@ -79,7 +70,9 @@ FUNCTIONS.update(
         np.minimum: functools.partial(_extreme, np.less),
         np.clip: _clip,
         np.round: _round,
-        np.sign: lambda x: where(x != x, x, cast(x > 0, x.dtype) - cast(x < 0, x.dtype)),
+        np.sign: lambda x: expr.where(
+            x != x, x, expr.cast(x > 0, x.dtype) - expr.cast(x < 0, x.dtype)
+        ),
         np.isnan: lambda x: x != x,
         np.isinf: lambda x: abs(x) == np.inf,
         np.isfinite: lambda x: abs(x) < np.inf,

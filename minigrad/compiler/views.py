@@ -8,19 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.compiler.expr import (
-    ELEMENTWISE,
-    DType,
-    Expr,
-    Ints,
-    Operand,
-    Unsupported,
-    cast,
-    constant,
-    dense_strides,
-    is_native,
-    node,
-)
+from minigrad.compiler import expr
+from minigrad.compiler.expr import ELEMENTWISE, DType, Expr, Ints, Operand, Unsupported
 
 Region = tuple[int, Ints, Ints]  # an offset, a shape and strides
 MOST_REDONE = 16  # elementwise steps
@@ -31,11 +20,11 @@ def view(x: Expr, shape: Sequence[int], strides: Sequence[int], shift: int = 0) 
     """The memory of `x`, from `shift` elements on, walked with these strides."""
     shape, strides = tuple(shape), tuple(s if n > 1 else 0 for n, s in zip(shape, strides))
     if x.op == "constant":
-        return node("constant", (), shape, x.dtype, (0,) * len(shape), x.detail)
+        return expr.node("constant", (), shape, x.dtype, (0,) * len(shape), x.detail)
     base, offset = (x.args[0], x.detail + shift) if x.op == "view" else (x, shift)
     if (shape, strides, offset) == (base.shape, base.strides, 0):
         return base
-    return node("view", (base,), shape, x.dtype, strides, offset)
+    return expr.node("view", (base,), shape, x.dtype, strides, offset)
 
 
 def base_of(x: Expr) -> Expr:
@@ -90,12 +79,12 @@ def region(shape: Ints, strides: Ints, index: tuple[Any, ...]) -> Region:
 
 def laid_out(x: Expr, order: Sequence[int] | None = None) -> Expr:
     """`x` in memory of its own with the axes in this order, by default C's."""
-    strides = dense_strides(x.shape, order)
+    strides = expr.dense_strides(x.shape, order)
     if x.strides == strides and x.op != "constant":
         return x
-    if not is_native(x.dtype):
+    if not expr.is_native(x.dtype):
         raise Unsupported
-    return node("copy", (x,), x.shape, x.dtype, strides)
+    return expr.node("copy", (x,), x.shape, x.dtype, strides)
 
 
 def split(x: Expr, axis: int, parts: int) -> Expr:
@@ -124,19 +113,19 @@ def assemble(
     adds: bool = False,
 ) -> Expr:
     """An array of `base`, with each (index, piece) written to it in turn, or added if `adds`."""
-    strides = dense_strides(shape, order)
+    strides = expr.dense_strides(shape, order)
     placed = [(region(shape, strides, index), index, x) for index, x in pieces]
     placed = [each for each in placed if 0 not in each[0][1]]
-    if not is_native(dtype):
+    if not expr.is_native(dtype):
         raise Unsupported
     is_disjoint = _are_disjoint(shape, [index for _, index, _ in placed])
     adds = adds and not (is_disjoint and isinstance(base, int) and base == 0)
-    parts = [(where, broadcast(cast(x, dtype), where[1]), adds) for where, _, x in placed]
+    parts = [(where, broadcast(expr.cast(x, dtype), where[1]), adds) for where, _, x in placed]
     if adds or not is_disjoint or sum(math.prod(w[1]) for w, _, _ in placed) < math.prod(shape):
-        parts.insert(0, ((0, shape, strides), broadcast(cast(base, dtype), shape), False))
+        parts.insert(0, ((0, shape, strides), broadcast(expr.cast(base, dtype), shape), False))
         is_disjoint = False
     detail = tuple((where, added) for where, _, added in parts), is_disjoint
-    return node("assemble", [x for _, x, _ in parts], shape, dtype, strides, detail)
+    return expr.node("assemble", [x for _, x, _ in parts], shape, dtype, strides, detail)
 
 
 def _are_disjoint(shape: Ints, indices: Sequence[Any]) -> bool:
@@ -157,7 +146,7 @@ def pad(x: Expr, widths: Sequence[Sequence[int]], fill: Any, order: Any = None) 
     pieces = [(inside, x)]
     for axis, part in enumerate(inside):
         for border in (slice(part.start), slice(part.stop, None)):
-            pieces.append(((*inside[:axis], border), constant(fill, x.dtype)))
+            pieces.append(((*inside[:axis], border), expr.constant(fill, x.dtype)))
     return assemble(0, pieces, shape, x.dtype, order)
 
 
@@ -177,7 +166,7 @@ def recomputed(x: Expr) -> Expr:
     new: dict[Expr, Expr] = {}
     for y in sorted({*steps, x} if x.op == "view" else steps, key=lambda y: y.order):
         args, mark = [new.get(arg, arg) for arg in y.args], y.detail if y.op == "view" else "again"
-        new[y] = node(y.op, args, y.shape, y.dtype, y.strides, mark, y.weak)
+        new[y] = expr.node(y.op, args, y.shape, y.dtype, y.strides, mark, y.weak)
     return new.get(x, x)
 
 
@@ -185,9 +174,9 @@ def gather(x: Expr, offsets: Expr) -> Expr:
     """For each cell of `x`, the value that lies so many elements further on in its memory."""
     if x.op == "constant":
         return x
-    if not is_native(x.dtype):
+    if not expr.is_native(x.dtype):
         raise Unsupported
-    return node("gather", (x, broadcast(offsets, x.shape)), x.shape, x.dtype)
+    return expr.node("gather", (x, broadcast(offsets, x.shape)), x.shape, x.dtype)
 
 
 def scatter(x: Expr, offsets: Expr, strides: Ints, shape: Ints, how: str = "scatter") -> Expr:
@@ -195,15 +184,17 @@ def scatter(x: Expr, offsets: Expr, strides: Ints, shape: Ints, how: str = "scat
 
     With "scatter_max", which only a card has, a place keeps its largest value instead.
     """
-    if not is_native(x.dtype):
+    if not expr.is_native(x.dtype):
         raise Unsupported
-    return node("scatter", (x, broadcast(offsets, x.shape)), shape, x.dtype, None, (strides, how))
+    return expr.node(
+        "scatter", (x, broadcast(offsets, x.shape)), shape, x.dtype, None, (strides, how)
+    )
 
 
 def own_memory(y: Expr, taken: Container[Expr]) -> Expr:
     """An Expr whose buffer, taken as C-contiguous, holds `y`, and that may be handed out."""
     base = y.args[0] if y.op == "view" and y.detail == 0 else y
     is_free = base not in taken and base.op not in ("view", "constant", "array", "result")
-    if is_free and base.size == y.size and y.strides == dense_strides(y.shape):
+    if is_free and base.size == y.size and y.strides == expr.dense_strides(y.shape):
         return base
     return Expr("copy", (y,), y.shape, y.dtype)

@@ -11,9 +11,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from minigrad.autograd.interpreter import Evaluator
 from minigrad.costs.steps import Step
-from minigrad.engine import CPU, Tensor, read_device
+from minigrad.engine import CPU, Evaluator, Tensor, read_device
 from minigrad.kernels import use_kernels
 from minigrad.kernels.cuda import driver
 from minigrad.ops import activation, elementary

@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from minigrad.autograd.spec import spec_of
 from minigrad.costs.memory import bytes_of, enclosing
 from minigrad.costs.standins import Run, runs
 from minigrad.costs.static import cheapest
 from minigrad.costs.totals import Cost
-from minigrad.engine import Shape, Tensor
+from minigrad.engine import Shape, Tensor, spec_of
 from minigrad.frontend import read_int, recovering
 from minigrad.frontend.table import Table
 

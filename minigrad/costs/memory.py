@@ -12,9 +12,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from minigrad.autograd.call import OUTPUT, call_of
-from minigrad.autograd.spec import Shaped
-from minigrad.engine import Record, Size, is_open
+from minigrad.engine import OUTPUT, Record, Shaped, Size, call_of, is_open
 from minigrad.frontend import leaves
 from minigrad.ops.index import getitem, scatter_add
 from minigrad.ops.nn.conv_rules import conv

@@ -5,11 +5,10 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterable
 
-from minigrad.autograd.tensor import ensure_record, is_off_tape
 from minigrad.costs.memory import peaks_of
 from minigrad.costs.steps import steps_of
 from minigrad.costs.totals import Cost
-from minigrad.engine import Record, Shape, Size, Tensor, history
+from minigrad.engine import Record, Shape, Size, Tensor, ensure_record, history, is_off_tape
 from minigrad.frontend import check_choice, recovering, tensors_in
 from minigrad.transforms.graph import Graph, Node
 from minigrad.transforms.staging import trace_backward

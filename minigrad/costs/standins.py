@@ -10,14 +10,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from minigrad._interrupts import uninterrupted
-from minigrad.autograd.call import call_of
-from minigrad.autograd.open_size import symbols_in
-from minigrad.autograd.tensor import ensure_record
 from minigrad.costs.memory import peaks_of
 from minigrad.costs.recorded import backward_graph, leading_axes
 from minigrad.costs.steps import steps_of
 from minigrad.costs.totals import Cost
-from minigrad.engine import Spec, Tensor, is_open, override
+from minigrad.engine import Spec, Tensor, call_of, ensure_record, is_open, override, symbols_in
 from minigrad.frontend import leaves, map_leaves, tensors_in
 from minigrad.ops.random import PrivateDraws
 from minigrad.transforms.graph import Graph, values_in

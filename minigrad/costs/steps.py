@@ -7,10 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
-from minigrad.autograd.call import OUTPUT
-from minigrad.autograd.open_size import Expr, substitute
 from minigrad.costs.memory import Peaks, bytes_of, is_view, largest
-from minigrad.engine import Price, Record, Size, as_size, is_open
+from minigrad.engine import OUTPUT, Expr, Price, Record, Size, as_size, is_open, substitute
 from minigrad.frontend import leaves
 from minigrad.ops.index import getitem
 from minigrad.ops.nn.batch_norm_rules import batch_norm_op

@@ -7,11 +7,10 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
-from minigrad.autograd.open_size import Expr
 from minigrad.costs.hardware import Hardware, seconds_of
 from minigrad.costs.memory import enclosing
 from minigrad.costs.steps import Split, Step, fill
-from minigrad.engine import Size, is_open
+from minigrad.engine import Expr, Size, is_open
 from minigrad.frontend import read_int
 from minigrad.frontend.table import Table
 

@@ -8,8 +8,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from minigrad.autograd.spec import check_dtype
-from minigrad.engine import ArrayLike, Tensor, to_array, wrap
+from minigrad.engine import ArrayLike, Tensor, check_dtype, to_array, wrap
 from minigrad.frontend import leaves, map_leaves
 from minigrad.ops.random import generator
 

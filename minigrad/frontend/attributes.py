@@ -4,18 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from minigrad.autograd.device import device_of, on_card, to_device
-from minigrad.autograd.spec import check_dtype
-from minigrad.autograd.tensor import (
-    GRAD,
-    assign_grad,
-    assign_record,
-    held_grad,
-    is_off_tape,
-    make_leaf,
-    needs_grad,
-)
-from minigrad.engine import Spec, Tensor, array_of, as_tensor, assign, context, record_of, to_array
+from minigrad import engine
+from minigrad.engine import Spec, Tensor, array_of, context, device_of, is_off_tape, needs_grad
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -31,14 +21,14 @@ class TensorAttributes:
     @data.setter
     def data(self: Any, value: Any) -> None:
         is_tensor = isinstance(value, Tensor)
-        array = array_of(value) if is_tensor else to_array("Tensor.data", value, copy=None)
-        check_dtype("Tensor.data", array.dtype, needs_grad(self))
-        if not is_tensor and not on_card(array):  # a NumPy array goes where the Tensor is
-            array = to_device(array, self.device)
+        array = array_of(value) if is_tensor else engine.to_array("Tensor.data", value, copy=None)
+        engine.check_dtype("Tensor.data", array.dtype, needs_grad(self))
+        if not is_tensor and not engine.on_card(array):  # a NumPy array goes where the Tensor is
+            array = engine.to_device(array, self.device)
         if (array.shape, array.dtype, device_of(array)) == (self.shape, self.dtype, self.device):
-            assign(self, array)
+            engine.assign(self, array)
         elif self.is_leaf:  # the old record and gradient no longer describe it
-            make_leaf(self, array, needs_grad(self))
+            engine.make_leaf(self, array, needs_grad(self))
         else:
             raise ValueError(
                 f"Tensor.data: expected {self.dtype} {self.shape}, got {array.dtype} "
@@ -48,15 +38,15 @@ class TensorAttributes:
     @property
     def grad(self: Any) -> Tensor | None:
         """The gradient that `backward` has accumulated here, or None."""
-        return context.interpreter.read(self, GRAD)  # type: ignore[no-any-return]
+        return context.interpreter.read(self, engine.GRAD)  # type: ignore[no-any-return]
 
     @grad.setter
     def grad(self: Any, value: Any) -> None:
-        if value is not None and value is not held_grad(self):
-            value = as_tensor(value).to(self.device).astype(self.dtype)  # a copy of its own
+        if value is not None and value is not engine.held_grad(self):
+            value = engine.as_tensor(value).to(self.device).astype(self.dtype)  # a copy of its own
             if value.shape != self.shape:
                 raise ValueError(f"Tensor.grad: expected shape {self.shape}, got {value.shape}.")
-        assign_grad(self, value)
+        engine.assign_grad(self, value)
 
     @property
     def requires_grad(self: Any) -> bool:
@@ -65,15 +55,15 @@ class TensorAttributes:
 
     @requires_grad.setter
     def requires_grad(self: Any, value: bool) -> None:
-        check_dtype("Tensor.requires_grad", self.dtype, value)
+        engine.check_dtype("Tensor.requires_grad", self.dtype, value)
         if bool(value) != needs_grad(self):
             if not self.is_leaf:
                 raise RuntimeError("Only a leaf can stop requiring a gradient. Use .detach().")
-            record = record_of(self)
+            record = engine.record_of(self)
             is_computed = is_off_tape(self) or (record and record.op)  # if so, it starts afresh
-            assign_record(self, None if is_computed else record, bool(value))
+            engine.assign_record(self, None if is_computed else record, bool(value))
 
     @property
     def is_leaf(self: Any) -> bool:
         """Whether gradients stop here."""
-        return not (needs_grad(self) and (record := record_of(self)) and record.needs)
+        return not (needs_grad(self) and (record := engine.record_of(self)) and record.needs)

@@ -7,9 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.convert import is_pandas
-from minigrad.autograd.device import on_card, to_host
-from minigrad.engine import Tensor, context, read_only
+from minigrad.engine import Tensor, context, is_pandas, on_card, read_only, to_host
 from minigrad.frontend import scipy_calls, writing
 from minigrad.frontend.grad_mode import Unpriced, check_can_drop_grad
 from minigrad.frontend.hints import hint_for, raise_hint

@@ -3,10 +3,8 @@
 from collections import deque
 from typing import Any, NamedTuple
 
-from minigrad.autograd.call import OUTPUT
-from minigrad.autograd.spec import spec_of
-from minigrad.autograd.tensor import ensure_record
-from minigrad.engine import Array, Op, Record, Spec, Tensor, context, wrap
+from minigrad import engine
+from minigrad.engine import Array, Op, Record, Spec, Tensor, context
 from minigrad.frontend import UserOp
 from minigrad.transforms.graph import Node, Value
 from minigrad.transforms.staging import trace_backward
@@ -37,7 +35,7 @@ class StepCounter:
         if not context.interpreter.has_values:  # a staged step is priced only once anyway
             return _step_cost(forward, loss)
         _detach_earlier_steps(forward)
-        key = _cache_key(forward, ensure_record(loss))
+        key = _cache_key(forward, engine.ensure_record(loss))
         for earlier, cost in self.recent:
             if _same_key(key, earlier):
                 return cost
@@ -47,7 +45,7 @@ class StepCounter:
 
 def _step_cost(forward: Tape, loss: Tensor) -> StepCost:
     """A staged step's masks are unknown, so an op is added that prices each when it runs."""
-    backward = trace_backward([ensure_record(loss)])
+    backward = trace_backward([engine.ensure_record(loss)])
     flops, masked = 0, []
     doubts: list[str | None] = [*forward.unpriced, *backward.unpriced]
     for call in (*forward, *backward.counted()):
@@ -56,7 +54,7 @@ def _step_cost(forward: Tape, loss: Tensor) -> StepCost:
         index = call.op.signature.inputs.index(by) if by else 0
         if by and not context.interpreter.has_values and isinstance(inputs[index], Value):
             node = Node(call.op, inputs, call.settings, call.out, None)
-            masked.append(_price(wrap(inputs[index]), node=node, index=index))
+            masked.append(_price(engine.wrap(inputs[index]), node=node, index=index))
         else:
             price = call.price()
             flops += int(price.flops)
@@ -81,7 +79,7 @@ def _detach_earlier_steps(tape: Tape) -> None:
             is_past = type(source) is Record and source.op and source.order < start
             if is_past and index not in record.needs:
                 record.sources = sources = list(record.sources)
-                sources[index] = spec_of(source)
+                sources[index] = engine.spec_of(source)
 
 
 def _cache_key(tape: Tape, root: Record) -> list[Any]:
@@ -100,7 +98,7 @@ def _cache_key(tape: Tape, root: Record) -> list[Any]:
         for source in record.sources:
             if type(source) is not Record:  # the Spec of a plain array, a Python number or None
                 key.append(_sizes(source))
-            elif source.op is OUTPUT and source.sources[0] in positions:
+            elif source.op is engine.OUTPUT and source.sources[0] in positions:
                 key += (positions[source.sources[0]], source.settings)
             elif source.op is None or source in positions:
                 key += (positions.setdefault(source, len(positions)), source.shape, source.dtype)

@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.device import on_card, to_host
-from minigrad.engine import Tensor, to_array
+from minigrad.engine import Tensor, on_card, to_array, to_host
 from minigrad.frontend import expect
 from minigrad.training.container import DTYPES, Arrays
 

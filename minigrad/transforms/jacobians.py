@@ -10,10 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.device import to_host
-from minigrad.autograd.spec import Size, is_open
-from minigrad.autograd.tensor import as_constant
-from minigrad.engine import Array, Tensor, active, array_of, context, override, upkeep
+from minigrad import engine
+from minigrad.engine import Array, Size, Tensor, context
 from minigrad.frontend import Tree, leaves, recovering, with_leaves
 from minigrad.ops.batching import reshaped
 from minigrad.ops.creation import check_fits
@@ -32,7 +30,7 @@ Blocks = list[list[Tensor]]  # for each output, the derivatives by each input, i
 
 
 def _is_finite(tensors: Sequence[Tensor]) -> bool:
-    return all(np.isfinite(array_of(x)).all() for x in tensors)
+    return all(np.isfinite(engine.array_of(x)).all() for x in tensors)
 
 
 def _rows(trace: Trace, y: Tensor, inputs: list[Tensor], rows: Any = None) -> list[Tensor]:
@@ -48,7 +46,7 @@ def _rows(trace: Trace, y: Tensor, inputs: list[Tensor], rows: Any = None) -> li
 
     def by_selection(is_entry: Tensor) -> Any:
         """Slower, but 0 * inf in one entry's gradient cannot spoil another's."""
-        with override(grad_enabled=True):
+        with engine.override(grad_enabled=True):
             entry = where(is_entry, y, 0)
         return trace.pull(entry, np.ones_like(y), inputs)
 
@@ -56,18 +54,18 @@ def _rows(trace: Trace, y: Tensor, inputs: list[Tensor], rows: Any = None) -> li
     can_check = context.interpreter.has_values and not trace.reaches_outside([y])
 
     def chunk(start: int, n: Size) -> Any:
-        with upkeep():
+        with engine.upkeep():
             if rows is None:
                 basis = eye(n, y.size, start, y.dtype if can_check else bool, device=y.device)
             else:
-                basis = rows[start : start + n, None] == as_constant(arange(y.size))
+                basis = rows[start : start + n, None] == engine.as_constant(arange(y.size))
             basis = reshaped(basis, n, *y.shape)
         if can_check and _is_finite(grads := vmap(by_seed)(basis)):
             return grads
         return vmap(by_selection)(basis)
 
     sizes = [record.size for record in trace.records_behind([y])]
-    if any(map(is_open, sizes)) or count <= (step := max(CHUNK_SIZE // max(sizes), 1)):
+    if any(map(engine.is_open, sizes)) or count <= (step := max(CHUNK_SIZE // max(sizes), 1)):
         return list(chunk(0, count))
     chunks = [chunk(start, min(step, count - start)) for start in range(0, count, step)]
     return [concatenate(column) for column in zip(*chunks)]
@@ -75,14 +73,14 @@ def _rows(trace: Trace, y: Tensor, inputs: list[Tensor], rows: Any = None) -> li
 
 def _is_watched(trace: Trace, outputs: list[Tensor]) -> bool:
     """Whether each sweep must be seen alone: by a check, or by a Tape that splits masked work."""
-    watchers = list(active(Watcher)) if context.interpreter.has_values else []
+    watchers = list(engine.active(Watcher)) if context.interpreter.has_values else []
     if not all(isinstance(watcher, Tape) for watcher in watchers):
         return True
     return bool(watchers) and any(record.price().shares for record in trace.records_behind(outputs))
 
 
 def _rows_in_turn(trace: Trace, y: Tensor, inputs: list[Tensor]) -> list[Tensor]:
-    with override(grad_enabled=True):
+    with engine.override(grad_enabled=True):
         entries = list(y.ravel())  # indexing selects
     rows = [trace.pull(entry, 1.0, inputs) for entry in entries]
     return [stack(column) for column in zip(*rows)] if rows else _rows(trace, y, inputs)
@@ -91,12 +89,12 @@ def _rows_in_turn(trace: Trace, y: Tensor, inputs: list[Tensor]) -> list[Tensor]
 def _goes_forward(trace: Trace, outputs: list[Tensor], inputs: list[Tensor]) -> bool:
     """Forward mode differentiates the backward rules, which a user's need not allow."""
     saving = sum(y.size for y in outputs if y.requires_grad) - sum(x.size for x in inputs)
-    return not is_open(saving) and saving > 0 and not trace.user_ops()
+    return not engine.is_open(saving) and saving > 0 and not trace.user_ops()
 
 
 def _forward(trace: Trace, outputs: list[Tensor], inputs: list[Tensor]) -> Blocks:
     """Column by column. The pullback u -> u J is linear in u, so its own Jacobian is J.T."""
-    with override(grad_enabled=True):
+    with engine.override(grad_enabled=True):
         seeds = [trace.variable(uneven(y)) for y in outputs]
         pulled = trace.pull(outputs, seeds, inputs)
     columns = [
@@ -112,17 +110,17 @@ def _without_stray_nan(
 ) -> list[Tensor]:
     """Past a matrix product, forward mode cannot tell which entries an infinity has no part in."""
     if not context.interpreter.has_values:
-        with upkeep():
+        with engine.upkeep():
             for block in blocks:
                 _warn_of_nan(np.isnan(block).any())
         return blocks
     if _is_finite(blocks):
         return blocks
     rows = np.flatnonzero(
-        np.any([np.isnan(to_host(array_of(block))).any(1) for block in blocks], 0)
+        np.any([np.isnan(engine.to_host(engine.array_of(block))).any(1) for block in blocks], 0)
     )
     blocks = [block.copy() for block in blocks]
-    for block, again in zip(blocks, _rows(trace, y, inputs, as_constant(Tensor(rows)))):
+    for block, again in zip(blocks, _rows(trace, y, inputs, engine.as_constant(Tensor(rows)))):
         block[rows] = where(np.isnan(block[rows]), again.reshape(block[rows].shape), block[rows])
     return blocks
 

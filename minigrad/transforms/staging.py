@@ -8,27 +8,13 @@ from functools import partial
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
+from minigrad import engine
 from minigrad.autograd import rules
-from minigrad.autograd.call import as_operand, record_call
 from minigrad.autograd.device import CARD_ARRAYS, CPU, CUDA, device_of, is_array
-from minigrad.autograd.interpreter import Interpreter
 from minigrad.autograd.open_size import Branch, as_size
-from minigrad.autograd.record import Record, history
-from minigrad.autograd.spec import Assumption, describe
 from minigrad.autograd.sweep import Seeds, Targets, sweep
-from minigrad.autograd.tensor import ARRAY, GRAD, Created, Field, held_array, off_tape
 from minigrad.compiler.formula import Refused
-from minigrad.engine import (
-    AnyOp,
-    Settings,
-    Spec,
-    Tensor,
-    array_of,
-    context,
-    is_open,
-    override,
-    wrap,
-)
+from minigrad.engine import ARRAY, GRAD, AnyOp, Record, Tensor, array_of, context, history, override
 from minigrad.frontend import Tree, Unpriced, map_leaves, tensors_in, user_line
 from minigrad.ops.creation import to_op
 from minigrad.ops.random import PrivateDraws
@@ -56,7 +42,7 @@ class Stager(Rollback):
         self.created: WeakValueDictionary[int, Tensor] = WeakValueDictionary()  # by id
         self.grad_of: dict[Tensor, Tensor] = {}  # a `.grad` that was there before -> its owner
 
-    def apply(self, op: AnyOp, inputs: Sequence[Any], settings: Settings) -> Any:
+    def apply(self, op: AnyOp, inputs: Sequence[Any], settings: engine.Settings) -> Any:
         values = [self.operand(op, x) for x in inputs]
         out, saved = map_leaves(self.value_type, op.infer(values, settings))
         if CARD_ARRAYS:
@@ -65,19 +51,19 @@ class Stager(Rollback):
                 value.device = settings["device"] if op is to_op else device
         phase = context.phase if op.counted else "uncounted"
         self.graph.nodes.append(Node(op, values, settings, out, saved, context.module, phase))
-        return record_call(op, inputs, values, settings, out, saved)
+        return engine.record_call(op, inputs, values, settings, out, saved)
 
     def operand(self, op: AnyOp, x: Any) -> Any:
         if isinstance(x, Tensor):
             return self.read(x, ARRAY)
-        value = x if is_open(x := as_size(x)) else as_operand(op, x)
+        value = x if engine.is_open(x := as_size(x)) else engine.as_operand(op, x)
         return self.constant(value) if is_array(value) else value
 
     def constant(self, array: Any) -> Value:
         self.graph.constants.append(self.value_type(array))
         return self.graph.constants[-1]
 
-    def read(self, tensor: Tensor, field: Field) -> Any:
+    def read(self, tensor: Tensor, field: engine.Field) -> Any:
         held, is_written = getattr(tensor, field), field in self.before.get(tensor, ())
         if field == GRAD and held is not None and not is_written:
             self.grad_of[held] = tensor
@@ -99,7 +85,7 @@ class Stager(Rollback):
 
     def is_state(self, tensor: Tensor) -> bool:
         """Whether it was there, with real values, before staging began."""
-        first = self.before.get(tensor, {}).get(ARRAY, held_array(tensor))
+        first = self.before.get(tensor, {}).get(ARRAY, engine.held_array(tensor))
         return is_array(first) and id(tensor) not in self.created
 
     def sweep(self, seeds: Seeds, targets: Targets, retain_graph: bool) -> dict[Record, Tensor]:
@@ -111,9 +97,9 @@ class Stager(Rollback):
         return rules.as_tensors(record, rules.kept_arrays(record))
 
     def note(self, event: object) -> None:
-        if isinstance(event, Created):
+        if isinstance(event, engine.Created):
             self.created[id(event.tensor)] = event.tensor
-        elif isinstance(event, Assumption):
+        elif isinstance(event, engine.Assumption):
             self.graph.assumptions.append(event)
         elif isinstance(event, Refused):
             self.graph.refused.append(self.read(event.is_bad, ARRAY))
@@ -143,15 +129,15 @@ class Stager(Rollback):
 
     def stand_in(self, spec: Any) -> Any:
         """A Tensor for a new input of the Graph, if `spec` is a Spec."""
-        if not isinstance(spec, Spec):
+        if not isinstance(spec, engine.Spec):
             return spec
         self.graph.inputs.append(self.value_type(spec))
-        return wrap(self.graph.inputs[-1], requires_grad=spec.requires_grad)
+        return engine.wrap(self.graph.inputs[-1], requires_grad=spec.requires_grad)
 
 
 def sweep_stand_ins(seeds: Seeds, targets: Targets, retain_graph: bool) -> dict[Record, Tensor]:
     """A sweep whose rules always get Tensors. Each gradient comes in a Tensor of its own."""
-    own = (lambda y: y.copy()) if context.grad_enabled else (lambda y: off_tape(array_of(y)))
+    own = (lambda y: y.copy()) if context.grad_enabled else (lambda y: engine.off_tape(array_of(y)))
     return {record: own(grad) for record, grad in sweep(seeds, targets, retain_graph).items()}
 
 
@@ -175,12 +161,12 @@ class _BackwardCounter(Stager):
 
 
 def trace_backward(
-    roots: Sequence[Record], targets: Targets = None, watcher: Interpreter | None = None
+    roots: Sequence[Record], targets: Targets = None, watcher: engine.Interpreter | None = None
 ) -> Graph:
     """The ops that a backward pass from `roots` would run. The tape is left as it was."""
     labels = override(grad_enabled=False, phase="backward", module="", kernels=context.kernels)
     with labels, _BackwardCounter() as counter, nullcontext() if watcher is None else watcher:
-        seeds = [(root, counter.stand_in(describe(root))) for root in dict.fromkeys(roots)]
+        seeds = [(root, counter.stand_in(engine.describe(root))) for root in dict.fromkeys(roots)]
         found = sweep(seeds, targets, retain_graph=True)
         counter.graph.roots, counter.graph.outputs = [*roots], [*map(array_of, found.values())]
     return counter.graph

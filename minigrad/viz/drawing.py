@@ -8,8 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from minigrad.autograd.tensor import ensure_record, is_off_tape
-from minigrad.engine import Record, Tensor
+from minigrad.engine import Record, Tensor, ensure_record, is_off_tape
 from minigrad.transforms.tape import Tape
 from minigrad.viz import dot
 from minigrad.viz.graph import arrange, bounded_history

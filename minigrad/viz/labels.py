@@ -3,8 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from minigrad.autograd.record import PREVIEW_SIZE
-from minigrad.engine import Record, Size, Spec, Tensor, array_of, is_open
+from minigrad.engine import PREVIEW_SIZE, Record, Size, Spec, Tensor, array_of, is_open
 
 MAX_NAME = 40  # characters
 

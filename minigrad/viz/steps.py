@@ -6,11 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minigrad.autograd.backward import gradients
-from minigrad.autograd.interpreter import Evaluator
-from minigrad.autograd.record import PREVIEW_SIZE
-from minigrad.autograd.sweep import Passed
-from minigrad.engine import Interpreter, Record, Tensor, dense, record_of
+from minigrad import engine
+from minigrad.engine import Evaluator, Interpreter, Passed, Record, Tensor
 from minigrad.frontend.table import Table
 from minigrad.viz import dot, labels
 from minigrad.viz.drawing import MAX_BOXES, Drawing
@@ -40,7 +37,7 @@ class _ArrivalRecorder(Interpreter):
     def note(self, event: object) -> None:
         if not isinstance(event, Passed):
             return
-        record, share = event.record, dense(event.input_grad)
+        record, share = event.record, engine.dense(event.input_grad)
         parent, grad = (
             record.sources[event.position],
             event.grad[0] if record.outputs else event.grad,
@@ -107,7 +104,7 @@ def _table(steps: list[Step]) -> Table:
 
 
 def _describe(grad: Any) -> str:
-    if grad.size <= PREVIEW_SIZE:
+    if grad.size <= engine.PREVIEW_SIZE:
         return labels.numbers(grad.tolist())
     return f"{grad.shape}, up to {labels.numbers(float(np.abs(grad).max()))}"
 
@@ -124,12 +121,12 @@ def backward_steps(y: Tensor, grad: Any = None) -> Steps:
     """
     if not isinstance(y, Tensor):
         raise TypeError(f"backward_steps: expected a Tensor, got {type(y).__name__}.")
-    records = bounded_history("backward_steps", filter(None, [record_of(y)]))
+    records = bounded_history("backward_steps", filter(None, [engine.record_of(y)]))
     previews = [record.grad for record in records]
     recorder = _ArrivalRecorder()
     try:
         with Evaluator(), recorder:  # an open tape must not count this sweep
-            gradients([y], [grad], None, retain_graph=True, create_graph=False)
+            engine.gradients([y], [grad], None, retain_graph=True, create_graph=False)
     finally:
         for record, preview in zip(records, previews):
             record.grad = preview
