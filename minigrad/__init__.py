@@ -41,11 +41,7 @@ if _typing.TYPE_CHECKING:
     from minigrad.costs import *
     from minigrad.export import *
     from minigrad.nn.stateless import functional_call as functional_call
-    from minigrad.training import evaluate as evaluate
-    from minigrad.training import fit as fit
-    from minigrad.training import load as load
-    from minigrad.training import predict as predict
-    from minigrad.training import save as save
+    from minigrad.training import *
     from minigrad.viz import *
 else:
     __all__ = _lazy.public_names(globals())
@@ -54,9 +50,7 @@ else:
     autograd.__getattr__ = _hints.lacking(autograd.__name__, "torch.autograd")
 
     def __getattr__(name: str) -> object:
-        if (value := _lazy.load(name)) is None:
-            raise _hints.missing(__name__, "torch", name)
-        return value
+        return _lazy.load(name) or _hints.lacking(__name__, "torch")(name)
 
     def __dir__() -> list[str]:
         return [*__all__, "__version__"]

@@ -6,6 +6,7 @@ Run it as `python -m minigrad.demo`. With `--data FOLDER` it trains on MNIST or 
 import argparse
 import copy
 import sys
+from functools import partial
 
 import minigrad as mg
 from minigrad import data, nn, optim
@@ -14,6 +15,7 @@ from minigrad.kernels import compiled_available
 from minigrad.training import History
 
 BATCH_SIZE = 64
+EXPECTED_ERRORS = (OSError, ValueError, FloatingPointError, MemoryError, ImportError, RuntimeError)
 
 
 def build_model(height: int, width: int, classes: int) -> nn.Module:
@@ -77,16 +79,14 @@ def train_model(model: nn.Module, train: Split, test: Split, epochs: int, device
     loss_fn = nn.CrossEntropyLoss()
     optimizer = optim.Adam(model.parameters(), lr=0.01)
     scheduler = optim.lr_scheduler.CosineAnnealingLR(optimizer, T_max=epochs)
+    fit = partial(mg.fit, model, loader, loss_fn, optimizer, epochs, test, scheduler=scheduler)
     if device != "cpu":
-        return mg.fit(
-            model, loader, loss_fn, optimizer, epochs, test, scheduler=scheduler, jit=True
-        )
+        return fit(jit=True)
     with mg.use_kernels(choose_kernels()):
         # One pass beforehand compiles the kernels, or loads them, outside the timed epochs.
         images, labels = next(iter(loader))
         loss_fn(model(images), labels).backward()
-        jit = epochs * len(loader) > 1000  # over fewer steps, compiling them would not pay
-        return mg.fit(model, loader, loss_fn, optimizer, epochs, test, scheduler=scheduler, jit=jit)
+        return fit(jit=epochs * len(loader) > 1000)  # over fewer steps, compiling would not pay
 
 
 def heading(text: str) -> None:
@@ -134,14 +134,7 @@ def main(argv: list[str] | None = None) -> None:
         parser.error(f"--epochs must be at least 1, got {args.epochs}")
     try:
         run(args.data, args.epochs, args.seed, args.device)
-    except (
-        OSError,
-        ValueError,
-        FloatingPointError,
-        MemoryError,
-        ImportError,
-        RuntimeError,
-    ) as error:
+    except EXPECTED_ERRORS as error:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:
         sys.exit(130)  # what a shell reports for Ctrl-C

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, cast
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -46,12 +46,10 @@ class NanTracker(Watcher):
 
     def on_op(self, record: Record, inputs: Sequence[Any], result: Any) -> None:
         self.lines[record] = user_line()
-        assert record.op is not None
-        for y in record.op.each(result):
+        op = cast(AnyOp, record.op)
+        for y in op.each(result):
             if _has_nan(engine.array_of(y)):
-                marks = self.trace(
-                    record, record.op, arrays_of(record.op, inputs), engine.to_host(y.data)
-                )
+                marks = self.trace(record, op, arrays_of(op, inputs), engine.to_host(y.data))
                 self.marks[engine.record_of(y) or record] = marks
 
     def trace(self, record: Record, op: AnyOp, inputs: Sequence[Any], out: Array) -> Array:
@@ -82,13 +80,11 @@ class NanTracker(Watcher):
         record, parent = event.record, event.record.sources[event.position]
         with engine.override(phase="uncounted"):
             given = (*op.each(event.grad), engine.dense(event.input_grad))
-        *grads, input_grad = (
-            engine.to_host(engine.array_of(x)) if isinstance(x, Tensor) else x for x in given
-        )
+        arrays = (engine.array_of(x) if isinstance(x, Tensor) else x for x in given)
+        *grads, input_grad = map(engine.to_host, arrays)
         if _has_nan(input_grad):
-            origin = self.blame_rule(
-                record, op, next(filter(_has_nan, grads), grads[0]), input_grad
-            )
+            grad = next(filter(_has_nan, grads), grads[0])
+            origin = self.blame_rule(record, op, grad, input_grad)
             self.in_gradient.setdefault(engine.call_of(parent), origin)
 
     def blame_rule(self, record: Record, op: AnyOp, grad: Array, input_grad: Array) -> int:

@@ -27,7 +27,7 @@ def read_arguments(fn: Fn, inputs: Any, backward: Fn | None, params: Any) -> Fun
     args = list(inputs) if isinstance(inputs, (tuple, list)) else [inputs]
     named, closed_over = _named_leaves(fn, args), _parameters(params)
     function: Function | None = None
-    given = [fn, *(x for _, x in named + closed_over)]
+    given, jax = [fn, *(x for _, x in named + closed_over)], sys.modules.get("jax")
     hint = "Pass a float array, a Tensor with requires_grad=True, or params=."
     own = _parameters(fn) if hasattr(fn, "named_parameters") else []
     for name, x in named + own:
@@ -38,7 +38,7 @@ def read_arguments(fn: Fn, inputs: Any, backward: Fn | None, params: Any) -> Fun
         hint = "Pass a float array, and have backward return its gradient, not None."
     elif any(is_instance(x, "torch", "Tensor") or _is_torch_module(x) for x in given):
         function = _torch_function(fn, args, own, closed_over, params)
-    elif "jax" in sys.modules and any(map(_holds_jax_array, given[1:])):
+    elif jax and any(isinstance(x, jax.Array) for x in jax.tree_util.tree_leaves(given[1:])):
         function = JaxFunction(fn, args, _argument_names(fn, len(args)))
     if closed_over and isinstance(function, (NumpyPair, JaxFunction)):
         raise ValueError("gradcheck: with backward= or JAX, pass the params among the inputs.")
@@ -107,10 +107,6 @@ def _is_float_array(x: object) -> bool:
 
 def _is_torch_module(x: object) -> bool:
     return is_instance(x, "torch.nn", "Module")
-
-
-def _holds_jax_array(x: object) -> bool:
-    return any(is_instance(y, "jax", "Array") for y in sys.modules["jax"].tree_util.tree_leaves(x))
 
 
 def _named_leaves(fn: Fn, args: Tree) -> Named:

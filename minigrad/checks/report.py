@@ -3,15 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from html import escape
-from traceback import walk_tb
 
 from minigrad.checks.compare import Mismatch, Tally
 from minigrad.checks.function import Call
-from minigrad.frontend import Line
+from minigrad.frontend.source import raised_at
 from minigrad.frontend.table import Table
 
 _COLUMNS = ("checked", "shape", "error", "result")
-_LIBRARIES = ("minigrad", "numpy", "torch", "jax", "contextlib")
 
 
 @dataclass(eq=False)
@@ -26,11 +24,10 @@ class Fault(Exception):
 
     def cause_lines(self) -> list[str]:
         """What a rule raised, and the innermost line of the user's code that it passed through."""
-        error, line = self.__cause__, ""
-        for frame, number in walk_tb((error.__cause__ or error).__traceback__ if error else None):
-            if frame.f_globals.get("__name__", "").partition(".")[0] not in _LIBRARIES:
-                line = f"Raised at {Line(frame.f_code.co_filename, number)}"
-        return [f"{type(error).__name__}: {error}", line] if error else []
+        if (error := self.__cause__) is None:
+            return []
+        line = raised_at(error.__cause__ or error, "torch", "jax")
+        return [f"{type(error).__name__}: {error}", f"Raised at {line}" if line else ""]
 
 
 @dataclass(frozen=True, repr=False)

@@ -15,9 +15,8 @@ from minigrad.costs.steps import Step
 from minigrad.engine import CPU, Evaluator, Tensor, read_device
 from minigrad.kernels import use_kernels
 from minigrad.kernels.cuda import driver
-from minigrad.ops import activation, elementary
-from minigrad.ops.creation import ones
-from minigrad.ops.functions import log_softmax, softmax
+from minigrad.ops import functions
+from minigrad.ops.activation import gelu_grad
 from minigrad.ops.nn.linear import linear
 
 
@@ -56,8 +55,8 @@ class Hardware:
             return _quickest(run if on_cpu else lambda: (run(), wait()))
 
         with Evaluator(), use_kernels("auto"):
-            square, tiny = (ones((n, n), np.float32, device=device) for n in (side, 4))
-            a, b = (ones(cells, np.float32, device=device) for _ in range(2))
+            square, tiny = (functions.ones((n, n), np.float32, device=device) for n in (side, 4))
+            a, b = (functions.ones(cells, np.float32, device=device) for _ in range(2))
             return (MeasuredHardware if on_cpu else Hardware)(
                 flops_per_second=2 * side**3 / seconds(lambda: linear(square, square)),
                 bytes_per_second=3 * a.data.nbytes / seconds(lambda: a + b),
@@ -104,29 +103,18 @@ def seconds_of(steps: Sequence[Step], upkeep: Sequence[Step], hardware: Hardware
 
 
 # NumPy computes these on one core, and most in several passes, so they stay far below the roof.
-_SLOW: dict[str, Callable[[Tensor], Tensor]] = {
-    "cos": elementary.cos,
-    "elu": activation.elu,
-    "exp": elementary.exp,
-    "gelu": activation.gelu,
-    "gelu_grad": lambda x: activation.gelu_grad(x, x),
-    "leaky_relu": activation.leaky_relu,
-    "log_softmax": log_softmax,
-    "sigmoid": activation.sigmoid,
-    "sin": elementary.sin,
-    "softmax": softmax,
-    "softplus": activation.softplus,
-    "tanh": elementary.tanh,
-}
+_SLOW = {"cos", "exp", "sin", "tanh", "sigmoid", "softmax", "log_softmax"}
+_SLOW |= {"elu", "gelu", "gelu_grad", "leaky_relu", "softplus"}
 
 
 @functools.cache
 def _seconds_per_byte(op: str) -> float:
     if op not in _SLOW:
         return 0.0
-    x = np.random.default_rng(0).standard_normal((512, 128), np.float32)
+    x = Tensor(np.random.default_rng(0).standard_normal((512, 128), np.float32))
+    function = functools.partial(gelu_grad, x) if op == "gelu_grad" else getattr(functions, op)
     with Evaluator():
-        return _quickest(functools.partial(_SLOW[op], Tensor(x)), 0.01) / (2 * x.nbytes)
+        return _quickest(lambda: function(x), 0.01) / (2 * x.data.nbytes)
 
 
 def _quickest(run: Callable[[], object], patience: float = 0.06) -> float:

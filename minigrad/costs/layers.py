@@ -1,17 +1,17 @@
 """A model's summary: one row for each layer."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from minigrad.costs.memory import bytes_of, enclosing
 from minigrad.costs.standins import Run, runs
 from minigrad.costs.static import cheapest
 from minigrad.costs.totals import Cost
 from minigrad.engine import Shape, Tensor, spec_of
-from minigrad.frontend import read_int, recovering
+from minigrad.frontend import expect_type, read_int, recovering
 from minigrad.frontend.table import Table
+
+HEADER = ("layer", "type", "output shape", "parameters", "MACs", "FLOPs")
 
 
 class Layer(NamedTuple):
@@ -30,13 +30,8 @@ class Summary:
 
     def __init__(self, layers: list[Layer], total: Layer, cost: Cost, notes: list[str]) -> None:
         self.layers, self.parameters, self.cost = layers, total.parameters, cost
-        self._table = Table(
-            ["layer", "type", "output shape", "parameters", "MACs", "FLOPs"],
-            [_cells(layer) for layer in layers],
-            labels=3,
-            total=_cells(total),
-            notes=notes,
-        )
+        rows = [_cells(layer) for layer in layers]
+        self._table = Table(HEADER, rows, labels=3, total=_cells(total), notes=notes)
 
     def __repr__(self) -> str:
         return self._table.text()
@@ -65,14 +60,11 @@ def summary(model: Callable[..., Any], *specs: object, depth: int | None = None)
     Beyond that, at the peak of inference: 64 bytes.
     Or at the peak of a forward and backward pass: 128 bytes.
     """
-    if not hasattr(model, "named_modules"):
-        raise TypeError(
-            f"summary: expected a Module, got {type(model).__name__}. "
-            "For a function use mg.estimate."
-        )
+    is_module = hasattr(model, "named_modules")
+    expect_type("summary", is_module, "a Module", model, "For a function use mg.estimate.")
     depth = None if depth is None else read_int("summary", "depth", depth, least=0)
     run, training, remarks = _forward_and_both(model, specs)
-    modules = dict(model.named_modules(remove_duplicate=False))
+    modules = dict(cast(Any, model).named_modules(remove_duplicate=False))
 
     def layer(name: str, label: str, cost: Cost | None) -> Layer:
         module = modules.get(name)
@@ -80,7 +72,7 @@ def summary(model: Callable[..., Any], *specs: object, depth: int | None = None)
         macs, flops = (cost.macs, cost.flops) if cost else (0, 0)
         return Layer(label, kind, _output(run, name), _count(_parameters(module)), macs, flops)
 
-    with_parameters = [name for name, module in model.named_modules() if _parameters(module)]
+    with_parameters = [name for name, each in modules[""].named_modules() if _parameters(each)]
     names = _as_tree([*run.outputs, *with_parameters])
     shown = [name for name in names if depth is None or name.count(".") < depth]
     layers = [layer(name, name, run.cost.by_module.get(name)) for name in shown]

@@ -4,8 +4,6 @@ An array is known by the record of its call or, in a backward pass, by its Value
 inputs were made before the first op, so they hold nothing here.
 """
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence

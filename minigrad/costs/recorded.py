@@ -1,7 +1,5 @@
 """The cost of work that has run: the graph behind a tensor, or all that a tape saw."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Iterable
 
@@ -9,7 +7,7 @@ from minigrad.costs.memory import peaks_of
 from minigrad.costs.steps import steps_of
 from minigrad.costs.totals import Cost
 from minigrad.engine import Record, Shape, Size, Tensor, ensure_record, history, is_off_tape
-from minigrad.frontend import check_choice, recovering, tensors_in
+from minigrad.frontend import check_choice, expect_type, recovering, tensors_in
 from minigrad.transforms.graph import Graph, Node
 from minigrad.transforms.staging import trace_backward
 from minigrad.transforms.tape import Tape
@@ -34,11 +32,8 @@ def cost(y: object, phase: str = "forward") -> Cost:
     """
     check_choice("cost", "phase", phase, PHASES)
     results = tensors_in(y)
-    if not results:
-        raise TypeError(
-            f"cost: expected a Tensor, got {type(y).__name__}. For a function or a model use "
-            "mg.estimate, and for a tape, tape.cost()."
-        )
+    mend = "For a function or a model use mg.estimate, and for a tape, tape.cost()."
+    expect_type("cost", results, "a Tensor", y, mend)
     records = _behind("cost", results)
     calls: list[Record | Node] = [] if phase == "backward" else [*records]
     doubts = [

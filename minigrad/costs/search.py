@@ -29,15 +29,15 @@ MAX_BOXES = 5_000  # After so many, the cheapest corner left is still a lower bo
 
 class Condition(NamedTuple):
     left: Expr
-    right: Expr
     how: str  # "==" or ">="
+    right: Expr
 
     @property
     def gap(self) -> Expr:
         return self.left - self.right
 
     def at(self, point: Point) -> Condition:
-        return Condition(self.left.xreplace(point), self.right.xreplace(point), self.how)
+        return Condition(self.left.xreplace(point), self.how, self.right.xreplace(point))
 
 
 def cheapest_point(

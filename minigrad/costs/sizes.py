@@ -12,7 +12,7 @@ from typing import Any
 import sympy
 
 from minigrad.autograd.open_size import Expr, OpenSize, as_size, substitute, symbols_in, to_expr
-from minigrad.autograd.spec import Assumption, Shape, Size, is_open
+from minigrad.autograd.spec import Shape, Size, is_open
 from minigrad.costs.formulas import tidy, tidy_sum
 from minigrad.costs.search import Condition, Point, cheapest_point
 from minigrad.frontend import read_int
@@ -34,10 +34,10 @@ class OpenSizes:
         self._smallest: dict[tuple[Size, ...], Point] = {}
 
     def completed(
-        self, asker: str, seen: Iterable[Expr], assumptions: Iterable[Assumption]
+        self, asker: str, seen: Iterable[Expr], assumptions: Iterable[tuple[Size, str, Size]]
     ) -> OpenSizes:
         """With what a run has added: sizes that depend on the data, and the ops' assumptions."""
-        conditions = [Condition(sympy.S(a), sympy.S(b), how) for a, how, b in assumptions]
+        conditions = [Condition(sympy.S(a), how, sympy.S(b)) for a, how, b in assumptions]
         assumed = [s for c in conditions for s in sorted(c.gap.free_symbols, key=str)]
         symbols, origins = dict(self.symbols), dict(self.origins)
         for symbol in dict.fromkeys([*seen, *assumed]):
@@ -56,7 +56,7 @@ class OpenSizes:
             if symbol not in symbols.values():
                 symbols[free := _unused(name, symbols)] = symbol
                 origins |= {free: other.origins[name]} if name in other.origins else {}
-        needs = [Assumption(c.left, c.how, c.right) for c in (*self.conditions, *other.conditions)]
+        needs = [*self.conditions, *other.conditions]
         return OpenSizes(symbols, origins).completed("Cost + Cost", (), needs)
 
     def read(self, given: Mapping[str, Any]) -> Point:

@@ -15,7 +15,7 @@ from minigrad.costs.recorded import backward_graph, leading_axes
 from minigrad.costs.steps import steps_of
 from minigrad.costs.totals import Cost
 from minigrad.engine import Spec, Tensor, call_of, ensure_record, is_open, override, symbols_in
-from minigrad.frontend import leaves, map_leaves, tensors_in
+from minigrad.frontend import expect_type, leaves, map_leaves, tensors_in
 from minigrad.ops.random import PrivateDraws
 from minigrad.transforms.graph import Graph, values_in
 from minigrad.transforms.staging import Stager
@@ -57,7 +57,10 @@ def runs(name: str, fn: Callable[..., Any], specs: Sequence[Any], phase: str) ->
         return [_run(name, fn, specs, (), phase)]
     accepted: list[Run] = []
     refusals: dict[str, None] = {}
-    for ranks in _choices(unknown):
+    choices = [(rank,) * unknown for rank in RANKS]  # beyond four inputs, all get the same
+    if unknown <= 4:
+        choices = sorted(itertools.product(RANKS, repeat=unknown), key=sum)
+    for ranks in choices:
         try:
             accepted.append(_run(name, fn, specs, ranks, phase))
         except (ValueError, IndexError, TypeError, AssertionError) as error:
@@ -70,20 +73,10 @@ def runs(name: str, fn: Callable[..., Any], specs: Sequence[Any], phase: str) ->
     return accepted
 
 
-def _choices(unknown: int) -> Iterator[tuple[int, ...]]:
-    """Ranks for so many inputs, the lowest first. Beyond four inputs, all get the same."""
-    if unknown > 4:
-        return ((rank,) * unknown for rank in RANKS)
-    return iter(sorted(itertools.product(RANKS, repeat=unknown), key=sum))
-
-
 def read_specs(name: str, fn: object, specs: Sequence[Any]) -> Any:
     """The arguments for `fn`, checked, with a Spec for each array and Tensor."""
-    if not callable(fn):
-        raise TypeError(
-            f"{name}: expected a function or a Module, got {type(fn).__name__}. "
-            "For a result that has been computed use mg.cost."
-        )
+    mend = "For a result that has been computed use mg.cost."
+    expect_type(name, callable(fn), "a function or a Module", fn, mend)
     for shape in _bare_shapes(specs):
         raise TypeError(
             f"{name}: expected a Spec, an array or a Tensor, got {shape!r}. For a shape write "

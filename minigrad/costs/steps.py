@@ -57,9 +57,8 @@ def steps_of(calls: Iterable[Record | Node], peaks: Peaks) -> list[Step]:
         flops, macs, doubt, shares = price or Price(0)
         held = peaks.get((name, module), ())
         flops, macs, moved = (times * _whole(as_size(n)) for n in (flops, macs, moved))
-        steps.append(
-            Step(name, module, flops, macs, moved, times, doubt, shares, held, bool(price))
-        )
+        counted = bool(price)
+        steps.append(Step(name, module, flops, macs, moved, times, doubt, shares, held, counted))
     return steps
 
 
@@ -89,7 +88,7 @@ class Split:
         # Shared work goes round like cards, each step starting where the last one stopped.
         dealt = dict.fromkeys(FIGURES, self.n - 1 - index)
         for step, edges in zip(self.steps, self.edges):
-            figures = []
+            figures = {}
             for figure in FIGURES:
                 whole, before = getattr(step, figure), dealt[figure]
                 if edges and edges[-1] and figure in ("flops", "macs"):
@@ -97,7 +96,6 @@ class Split:
                 else:
                     dealt[figure] += whole
                     start, stop = before // self.n, dealt[figure] // self.n
-                figures.append(stop - start)
-            flops, macs, moved, calls = figures
+                figures[figure] = stop - start
             held = tuple(n // self.n for n in step.peaks)
-            yield Step(step.op, step.module, flops, macs, moved, calls, step.doubt, None, held)
+            yield step._replace(**figures, shares=None, peaks=held)

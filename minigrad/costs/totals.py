@@ -11,12 +11,13 @@ from minigrad.costs.hardware import Hardware, seconds_of
 from minigrad.costs.memory import enclosing
 from minigrad.costs.steps import Split, Step, fill
 from minigrad.engine import Expr, Size, is_open
-from minigrad.frontend import read_int
+from minigrad.frontend import expect, read_int, require
 from minigrad.frontend.table import Table
 
 if TYPE_CHECKING:
     from minigrad.costs.sizes import OpenSizes
 
+Steps = Iterable[Step] | Callable[[], Iterable[Step]]
 UNITS = "FLOPs: floating-point operations. MACs: multiply-adds, of 2 FLOPs each."
 
 
@@ -38,7 +39,7 @@ class Cost:
 
     def __init__(
         self,
-        steps: Iterable[Step] | Callable[[], Iterable[Step]],
+        steps: Steps,
         doubts: Sequence[str] = (),
         batch_sizes: Sequence[Size | None] = (),
         sizes: OpenSizes | None = None,
@@ -145,8 +146,7 @@ class Cost:
     def seconds(self, hardware: Hardware | None = None) -> float:
         """The time by the roofline model, op by op, on `hardware` or else on this machine."""
         hardware = Hardware.measure() if hardware is None else hardware
-        if not isinstance(hardware, Hardware):
-            raise TypeError(f"seconds: expected an mg.Hardware or None, got {hardware!r}.")
+        expect("seconds", isinstance(hardware, Hardware), "an mg.Hardware or None", hardware)
         figures = zip(self._steps(), self._figures("flops"), self._figures("bytes"))
         steps = [step._replace(flops=flops, bytes=moved) for step, flops, moved in figures]
         upkeep = [step for step in self._all_steps() if not step.counted]
@@ -226,9 +226,7 @@ class Cost:
         point = self._sizes.smallest(tuple(getattr(step, figure) for step in whole._steps()))
         return [fill(value, point) for value in values]
 
-    def _part(
-        self, steps: Iterable[Step] | Callable[[], Iterable[Step]], batch_sizes: Sequence[Size]
-    ) -> Cost:
+    def _part(self, steps: Steps, batch_sizes: Sequence[Size]) -> Cost:
         return Cost(steps, self._doubts, batch_sizes, self._sizes, self._whole or self)
 
     def _grouped(self, names_of: Callable[[Step], list[str]]) -> dict[str, Cost]:
@@ -248,9 +246,9 @@ class Cost:
             raise ValueError(f"per_example: the masks disagree on the batch size: {masks}.")
         if given is not None:
             n = read_int("per_example", "batch_size", given)
-            if masks not in ([], [n]):
+            if masks:
                 expected = f"{masks[0]}, the leading axis of the masks"
-                raise ValueError(f"per_example: batch_size must be {expected}, got {n}.")
+                require("per_example", n == masks[0], "batch_size", expected, n)
             return n
         found = list(dict.fromkeys(masks or self._batch_sizes))
         if len(found) != 1 or not found[0]:

@@ -105,8 +105,7 @@ def _read_file(path: Path, kind: str) -> NDArray[np.uint8]:
         is_packed = file.peek(2).startswith(GZIP_MAGIC)  # browsers unpack files and keep the name
         stream = gzip.GzipFile(fileobj=file) if is_packed else file
         try:
-            shape = _read_header(stream, kind)
-            return _read_values(stream, shape)
+            return _read_values(stream, _read_header(stream, kind))
         except ValueError as error:
             raise ValueError(f"load_idx: {path} {error}") from None
         except EOFError:

@@ -3,11 +3,11 @@
 The packages above take what they commonly need of it from here.
 """
 
-# ruff: noqa: F401
+# ruff: noqa: F401, F403
 # mypy: implicit-reexport
 
 from minigrad.frontend import einops_backend, methods  # The second gives Tensor its methods.
-from minigrad.frontend.arguments import arguments_in, check_choice, expect, read_int, require
+from minigrad.frontend.arguments import *
 from minigrad.frontend.grad_mode import Cut, Unpriced, is_intercepted, no_grad
 from minigrad.frontend.recovery import recovering
 from minigrad.frontend.source import Line, user_line, warn_user, with_line

@@ -10,6 +10,12 @@ def expect(caller: str, holds: object, wanted: str, value: object) -> None:
         raise TypeError(f"{caller}: expected {wanted}, got {value!r:.200}.")
 
 
+def expect_type(caller: str, holds: object, wanted: str, value: object, mend: str = "") -> None:
+    """`expect`, for a value that its type describes better than its `repr` would."""
+    if not holds:
+        raise TypeError(f"{caller}: expected {wanted}, got {type(value).__name__}. {mend}".strip())
+
+
 def read_int(caller: str, argument: str, value: Any, least: int = 1) -> int:
     """`value` as an int, such as a size or a number of epochs. A bool is taken for a mistake."""
     message = f"{caller}: expected an int of at least {least} as {argument}, got {value!r}."

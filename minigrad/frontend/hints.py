@@ -76,17 +76,12 @@ def explain_functions(namespace: dict[str, Any]) -> None:
             namespace[name].__module__ = namespace["__name__"]  # where pickle looks for it
 
 
-def missing(module: str, owner: str, name: str, otherwise: str = "") -> AttributeError:
-    """The error for a name that a module lacks. The table knows the module as `owner`."""
-    hint = hint_for(f"{owner}.{name}", otherwise)
-    return AttributeError(f"module {module!r} has no attribute {name!r}. {hint}".rstrip())
-
-
 def lacking(module: str, owner: str, otherwise: str = "") -> Callable[[str], NoReturn]:
-    """A module's `__getattr__` that raises `missing`."""
+    """A module's `__getattr__` for the names that it lacks. The table knows it as `owner`."""
 
     def refuse(name: str) -> NoReturn:
-        raise missing(module, owner, name, otherwise)
+        hint = hint_for(f"{owner}.{name}", otherwise)
+        raise AttributeError(f"module {module!r} has no attribute {name!r}. {hint}".rstrip())
 
     return refuse
 

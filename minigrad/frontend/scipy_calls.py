@@ -2,15 +2,15 @@
 
 import inspect
 import sys
-from collections.abc import Iterator
+import traceback
 from itertools import takewhile
 from types import FrameType
 
 import numpy as np
 
 from minigrad.frontend.hints import hint_for
+from minigrad.frontend.source import is_library
 
-_LIBRARIES = ("minigrad", "numpy", "scipy", "contextlib")
 _CHOOSERS = ("array_namespace", "compliance_scipy")  # the second, until SciPy 1.15
 
 
@@ -39,10 +39,10 @@ def mend_for(name: str) -> str:
 
 def running_function() -> str | None:
     """The function of SciPy's that the user's code has called, if that is how we came here."""
-    for frame in reversed(list(_library_frames())):
+    stack = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    in_libraries = list(takewhile(lambda frame: is_library(frame, "scipy"), stack))
+    for frame in filter(is_scipy_frame, reversed(in_libraries)):
         module, code, found = frame.f_globals["__name__"], frame.f_code, frame.f_locals
-        if not is_scipy_frame(frame):
-            continue
         if module.startswith("scipy.sparse") and hasattr(found.get("self"), "toarray"):
             return f"The sparse matrix {type(found['self']).__name__}"
         if "self" in found:  # a distribution, such as `norm`, is an object with a name
@@ -56,13 +56,6 @@ def running_function() -> str | None:
             if name := _public_name(*place):
                 return name
     return None
-
-
-def _library_frames() -> Iterator[FrameType]:
-    frame: FrameType | None = sys._getframe()
-    while frame and str(frame.f_globals.get("__name__")).partition(".")[0] in _LIBRARIES:
-        yield frame
-        frame = frame.f_back
 
 
 def _public_name(module: str, name: str) -> str | None:

@@ -33,12 +33,17 @@ def user_line() -> Line:
     return Line(frame.f_code.co_filename, frame.f_lineno)
 
 
+def raised_at(error: BaseException, *libraries: str) -> Line | None:
+    """The innermost of the user's lines that the error came through, those of `libraries` aside."""
+    frames = reversed([*traceback.walk_tb(error.__traceback__)])
+    lines = (Line(f.f_code.co_filename, n) for f, n in frames if not is_library(f, *libraries))
+    return next(lines, None)
+
+
 def with_line(error: Exception) -> str:
-    """The error's message, and the innermost of the user's lines that it came through."""
-    frames = traceback.walk_tb(error.__traceback__)
-    lines = [Line(frame.f_code.co_filename, n) for frame, n in frames if not _is_library(frame)]
+    """The error's message, and the user's line that it came through."""
     message = str(error).strip().rstrip(".") or type(error).__name__
-    return f"{message}, at {lines[-1]}" if lines else message
+    return f"{message}, at {line}" if (line := raised_at(error)) else message
 
 
 def warn_user(message: str) -> None:
@@ -54,12 +59,12 @@ def is_item_assignment() -> bool:
     return step in ("STORE_SUBSCR", "STORE_SLICE")
 
 
-def _is_library(frame: FrameType) -> bool:
-    return str(frame.f_globals.get("__name__")).partition(".")[0] in _LIBRARIES
+def is_library(frame: FrameType, *others: str) -> bool:
+    return str(frame.f_globals.get("__name__")).partition(".")[0] in _LIBRARIES + others
 
 
 def _user_frame() -> tuple[FrameType, int]:
     frame, depth = sys._getframe(), 0
-    while frame.f_back and _is_library(frame):
+    while frame.f_back and is_library(frame):
         frame, depth = frame.f_back, depth + 1
     return frame, depth

@@ -18,6 +18,7 @@ from minigrad.autograd.signature import Settings, Signature
 from minigrad.autograd.spec import Shaped
 from minigrad.autograd.tensor import Tensor, array_of, as_tensor, record_of, wrap
 from minigrad.engine import AnyOp, Arguments, F, Op, Result, Rule, Spec, context, override, to_array
+from minigrad.frontend.arguments import arguments_in
 from minigrad.frontend.grad_mode import Unpriced, check_can_drop_grad
 from minigrad.frontend.tree import leaves, map_leaves
 from minigrad.ops.formula_op import FormulaOp
@@ -225,7 +226,7 @@ def _guard_rule(rule: Rule, naming: str, names: Sequence[str], signature: Signat
             if len(names) > 1:
                 answer = _check_answer(answer, names, signature, len(arguments) - 2)
         except (TypeError, ValueError, IndexError, AttributeError) as error:
-            dropped = any(map(_was_not_kept, arguments))
+            dropped = any(map(_was_not_kept, leaves(arguments)))
             hint = " Does it read an array that `keeps` leaves out?" if dropped else ""
             kind = ValueError if isinstance(error, ValueError) else TypeError
             raise kind(f"{naming} failed: {str(error).strip().rstrip('.')}.{hint}") from error
@@ -237,8 +238,6 @@ def _guard_rule(rule: Rule, naming: str, names: Sequence[str], signature: Signat
 def _was_not_kept(argument: Any) -> bool:
     if isinstance(argument, Tensor):
         return bool(context.interpreter.has_values) and isinstance(array_of(argument), Shaped)
-    if isinstance(argument, tuple):
-        return any(map(_was_not_kept, argument))
     return isinstance(argument, Shaped)
 
 
@@ -325,22 +324,15 @@ def op(  # type: ignore[misc]
     >>> mg.grad(cube)(2.0)
     Tensor(12.)
     """
+    options = arguments_in(locals(), "forward", "fused")
     if not isinstance(outputs, int) or outputs < 1:
         raise ValueError(f"op: outputs must be an int of at least 1, got {outputs!r}.")
+    if keeps is not None:
+        options["keeps"] = (keeps,) if isinstance(keeps, str) else tuple(keeps)
 
-    def make(forward: Rule) -> UserOp[..., Any]:
-        made: UserOp[..., Any] = UserOp(
-            _guard_forward(forward, saves, outputs),
-            getattr(forward, "__name__", "op"),
-            elementwise=elementwise,
-            flops=flops,
-            saves=saves,
-            keeps=keeps if keeps is None else (keeps,) if isinstance(keeps, str) else tuple(keeps),
-            moves=moves,
-            outputs=outputs,
-            along=along,
-            has_effects=not fused,
-        )
+    def make(forward: Rule) -> AnyUserOp:
+        guarded, name = _guard_forward(forward, saves, outputs), getattr(forward, "__name__", "op")
+        made: AnyUserOp = UserOp(guarded, name, has_effects=not fused, **options)
         made.formula = forward
         if not (along is None or along in made.signature.settings or along in range(-64, 0)):
             raise ValueError(

@@ -7,7 +7,7 @@ from typing import Any
 from minigrad.data import Dataset
 from minigrad.data.datasets import is_array
 from minigrad.data.loader import EvenLoader
-from minigrad.frontend import expect, leaves, read_int, warn_user
+from minigrad.frontend import expect, leaves, read_int, require, warn_user
 from minigrad.nn import Module
 from minigrad.optim import Optimizer
 from minigrad.optim.lr_scheduler import OneCycleLR, ReduceLROnPlateau
@@ -41,8 +41,7 @@ def check_optimizer(model: Module, optimizer: Optimizer, clip_norm: Any) -> None
     if clip_norm is not None:
         is_number = isinstance(clip_norm, numbers.Real) and not isinstance(clip_norm, bool)
         expect("fit", is_number, "a number as clip_norm", clip_norm)
-        if not float(clip_norm) > 0:
-            raise ValueError(f"fit: expected a clip_norm above 0, or None, got {clip_norm}.")
+        require("fit", float(clip_norm) > 0, "clip_norm", "above 0, or None", clip_norm)
 
 
 def check_scheduler(scheduler: object, interval: object, optimizer: Any, validates: bool) -> None:

@@ -44,13 +44,9 @@ class History:
 
     def _describe_epoch(self) -> str:
         """The latest epoch's figures, in a line."""
-        parts = [f"loss {self.loss[-1]:#.4g}"]
-        if self.accuracy:
-            parts.append(f"acc {self.accuracy[-1]:.1%}")
-        if self.val_loss:
-            parts.append(f"val loss {self.val_loss[-1]:#.4g}")
-        if self.val_accuracy:
-            parts.append(f"val acc {self.val_accuracy[-1]:.1%}")
+        forms = "loss {:#.4g}", "acc {:.1%}", "val loss {:#.4g}", "val acc {:.1%}"
+        columns = self.loss, self.accuracy, self.val_loss, self.val_accuracy
+        parts = [form.format(column[-1]) for form, column in zip(forms, columns) if column]
         parts += [f"{name} {column[-1]:#.4g}" for name, column in self.metrics.items()]
         return "  ".join(parts)
 

@@ -121,10 +121,9 @@ def _label(box: Box, cost: str, costly: bool, moment: SweepState | None) -> str:
     value, grad = _previews(record)
     if value is not None:
         rows += _wrapped(labels.numbers(value), INK)
-    if moment and record in moment.grads:
-        rows += _wrapped(f"grad {moment.grads[record]}", GRADIENT)
-    elif not moment and grad is not None:
-        rows += _wrapped(f"grad {labels.numbers(grad)}", GRADIENT)
+    gradient = moment.grads.get(record) if moment else grad is not None and labels.numbers(grad)
+    if gradient:
+        rows += _wrapped(f"grad {gradient}", GRADIENT)
     if record.op:
         rows.append(_text(cost, INK if costly else FAINT, size=9, bold=costly))
     cells = "".join(f'<tr><td align="left">{row}</td></tr>' for row in rows)

@@ -7,8 +7,10 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from minigrad.engine import Record, Tensor, ensure_record, is_off_tape
+from minigrad.frontend import check_choice, expect_type, require
 from minigrad.transforms.tape import Tape
 from minigrad.viz import dot
 from minigrad.viz.graph import arrange, bounded_history
@@ -114,12 +116,11 @@ def draw(
     >>> "grad 6" in mg.draw(y).dot
     True
     """
-    if depth is not None and (not isinstance(depth, int) or depth < 1):
-        raise ValueError(f"draw: expected depth to be None or an int from 1 up, got {depth!r}.")
-    if direction not in (None, "LR", "TB"):
-        raise ValueError(f'draw: expected direction "LR" or "TB", got {direction!r}.')
-    if not isinstance(max_boxes, int) or max_boxes < 2:
-        raise ValueError(f"draw: expected max_boxes to be an int from 2 up, got {max_boxes!r}.")
+    is_depth = depth is None or (isinstance(depth, int) and depth >= 1)
+    require("draw", is_depth, "depth", "None or an int from 1 up", depth)
+    check_choice("draw", "direction", direction, (None, "LR", "TB"))
+    is_count = isinstance(max_boxes, int) and max_boxes >= 2
+    require("draw", is_count, "max_boxes", "an int from 2 up", max_boxes)
     records = bounded_history("draw", _roots(y))
     return Drawing(dot.write(arrange(records, depth, max_boxes), direction))
 
@@ -134,12 +135,9 @@ def _roots(y: Tensor | Sequence[Tensor] | Tape) -> list[Record]:
     return roots
 
 
-def _record_of(y: object) -> Record:
-    if not isinstance(y, Tensor):
-        raise TypeError(
-            f"draw: expected a Tensor, a list of them or a Tape, got {type(y).__name__}. "
-            "To draw a model, call it and draw its output."
-        )
+def _record_of(y: Any) -> Record:
+    mend = "To draw a model, call it and draw its output."
+    expect_type("draw", isinstance(y, Tensor), "a Tensor, a list of them or a Tape", y, mend)
     if is_off_tape(y):
         raise RuntimeError(
             "draw: this tensor was computed off the tape, so it has no graph. Give an input "

@@ -53,12 +53,8 @@ def is_parameter(leaf: Record) -> bool:
 
 def arrange(records: list[Record], depth: int | None, max_boxes: int) -> list[Box]:
     """At most `max_boxes` boxes, as little folded as that allows, in the order of the tape."""
-    if depth is None:
-        levels = max(len(_path(record)) for record in records)
-        choices = [None, *range(levels, 0, -1)]
-    else:
-        choices = [depth]
-    for choice in choices:
+    levels = max(len(_path(record)) for record in records)
+    for choice in [None, *range(levels, 0, -1)] if depth is None else [depth]:
         boxes = _fold_modules(records, choice)
         if _fits(boxes, max_boxes):
             return boxes
@@ -113,7 +109,13 @@ def _fold_modules(records: list[Record], depth: int | None) -> list[Box]:
                 box.leaves.append(leaf)
         else:
             boxes.append(Box([leaf]))
-    return _leaves_by_their_users(boxes, users)
+
+    def place(box: Box) -> tuple[int, int]:
+        """Tape order, but with each leaf just before its last use, so that it stays in sight."""
+        later = users[box.result] if box.result.op is None else ()
+        return max(each.result.order for each in later or [box]), box.result.order
+
+    return sorted(boxes, key=place)
 
 
 def _belongs(leaf: Record, box: Box) -> bool:
@@ -122,19 +124,6 @@ def _belongs(leaf: Record, box: Box) -> bool:
         return False
     given = (p for p in box.records[0].sources if isinstance(p, Record) and not is_parameter(p))
     return is_parameter(leaf) or (leaf.name is None and leaf is not next(given, None))
-
-
-def _leaves_by_their_users(
-    boxes: list[Box], users: dict[Record | None, dict[Box, None]]
-) -> list[Box]:
-    """In tape order, but with each leaf just before its last use, so that it stays in sight."""
-
-    def place(box: Box) -> tuple[int, int]:
-        if box.result.op is None and users[box.result]:
-            return max(user.result.order for user in users[box.result]), box.result.order
-        return box.result.order, box.result.order
-
-    return sorted(boxes, key=place)
 
 
 def _fold_earliest(boxes: list[Box], max_boxes: int) -> list[Box]:

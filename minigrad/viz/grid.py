@@ -14,6 +14,8 @@ from numpy.typing import NDArray
 from minigrad.engine import Spec, Tensor, array_of, record_of, to_host
 from minigrad.viz import labels
 
+Positions = list[int | None]  # those to show along an axis, with None for the gap
+
 MAX_SIDE = 12  # a longer axis shows its two ends
 MAX_CELLS = 300  # a stack of matrices shows only its first few
 MAX_MATRICES = 6
@@ -56,27 +58,21 @@ def _caption(tensor: Tensor) -> str:
     return f'<b>{escape(name)}</b> <span style="{FAINT}">{escape(" · ".join(facts))}</span>'
 
 
-def _ends(n: int) -> list[int | None]:
-    """The positions to show along an axis, with None for the gap."""
+def _ends(n: int) -> Positions:
     return list(range(n)) if n <= MAX_SIDE else [*range(4), None, *range(n - 4, n)]
 
 
-def _largest(matrix: NDArray[Any], rows: list[int | None], columns: list[int | None]) -> float:
+def _largest(matrix: NDArray[Any], rows: Positions, columns: Positions) -> float:
     shown = (float(matrix[i, j]) for i in rows if i is not None for j in columns if j is not None)
     return max((abs(value) for value in shown if math.isfinite(value)), default=0.0)
 
 
-def _grid(
-    matrix: NDArray[Any], rows: list[int | None], columns: list[int | None], scale: float
-) -> str:
-    gap = f'<td style="{CELL}">…</td>'
-    lines = []
+def _grid(matrix: NDArray[Any], rows: Positions, columns: Positions, scale: float) -> str:
+    gap, lines = f'<td style="{CELL}">…</td>', ""
     for i in rows:
         cells = (gap if i is None or j is None else _cell(matrix[i, j], scale) for j in columns)
-        lines.append(f'<tr style="background:none">{"".join(cells)}</tr>')
-    return (
-        f'<table style="border-collapse:collapse;color:inherit;margin:0">{"".join(lines)}</table>'
-    )
+        lines += f'<tr style="background:none">{"".join(cells)}</tr>'
+    return f'<table style="border-collapse:collapse;color:inherit;margin:0">{lines}</table>'
 
 
 def _cell(value: np.generic, scale: float) -> str:

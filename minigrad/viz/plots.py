@@ -13,8 +13,7 @@ from minigrad.viz import labels
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from minigrad.costs.hardware import Hardware
-    from minigrad.costs.totals import Cost
+    from minigrad.costs import Cost, Hardware
     from minigrad.training.history import History
 
 MARKERS = "os^Dv<>p"  # one for each kind of op that the roofline names

@@ -8,6 +8,7 @@ import numpy as np
 
 from minigrad import engine
 from minigrad.engine import Evaluator, Interpreter, Passed, Record, Tensor
+from minigrad.frontend import expect_type
 from minigrad.frontend.table import Table
 from minigrad.viz import dot, labels
 from minigrad.viz.drawing import MAX_BOXES, Drawing
@@ -38,10 +39,8 @@ class _ArrivalRecorder(Interpreter):
         if not isinstance(event, Passed):
             return
         record, share = event.record, engine.dense(event.input_grad)
-        parent, grad = (
-            record.sources[event.position],
-            event.grad[0] if record.outputs else event.grad,
-        )
+        parent = record.sources[event.position]
+        grad = event.grad[0] if record.outputs else event.grad
         total = np.asarray(self.totals[parent] + share) if parent in self.totals else share
         self.totals[parent] = total
         self.arrivals.append(Arrival(record, grad, parent, share, total))
@@ -119,8 +118,7 @@ def backward_steps(y: Tensor, grad: Any = None) -> Steps:
     >>> [arrival.total.item() for arrival in steps[1].arrivals]
     [4.0, 7.0]
     """
-    if not isinstance(y, Tensor):
-        raise TypeError(f"backward_steps: expected a Tensor, got {type(y).__name__}.")
+    expect_type("backward_steps", isinstance(y, Tensor), "a Tensor", y)
     records = bounded_history("backward_steps", filter(None, [engine.record_of(y)]))
     previews = [record.grad for record in records]
     recorder = _ArrivalRecorder()
