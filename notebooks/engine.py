@@ -256,12 +256,12 @@ def max_pool(x, size):
 def op_flops(tensor):
     if tensor.op is None or tensor.op.name in ("reshape", "transpose", "windows"):
         return 0
-    first, cells = tensor.inputs[0].value, tensor.value.size
+    first, elements = tensor.inputs[0].value, tensor.value.size
     if tensor.op.name == "matmul":
-        return 2 * cells * first.shape[1]
+        return 2 * elements * first.shape[1]
     if tensor.op.name in ("sum_to", "maximum"):
-        return first.size - cells
-    return {"logsumexp": 4 * first.size, "unwindows": first.size}.get(tensor.op.name, cells)
+        return first.size - elements
+    return {"logsumexp": 4 * first.size, "unwindows": first.size}.get(tensor.op.name, elements)
 
 
 def count_flops(y):
@@ -293,9 +293,9 @@ def tangent_of(tensor, tangents):
         return np.zeros(tensor.shape)
     if op in (exp, log, power, logsumexp, maximum):
         (slopes,) = op.backward(1.0, *values, **settings)
-        # A cell that stands still adds 0, even if its slope is infinite.
+        # An element that stands still adds 0, even if its slope is infinite.
         moves = where(tangents[0], slopes, 0.0) * tangents[0]
-        return sum_to(moves, shape=tensor.shape)  # add up the cells that feed one result
+        return sum_to(moves, shape=tensor.shape)  # add up the elements that feed one result
     raise NotImplementedError(f"{op.name} has no tangent rule.")
 
 

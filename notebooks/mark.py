@@ -25,6 +25,7 @@ RANKS = ("unanswered", "wrong", "right")
 CHECK = re.compile(r"""^[^#\n]*?\bcheck\s*\(\s*['"](\w+)""", re.MULTILINE)
 BINDING = re.compile(r"^(?:def )?(\w+) *[=(]", re.MULTILINE)
 DEBRIS = re.compile(r"(^|/)(__MACOSX/|__pycache__/|\.ipynb_checkpoints/|\.git/|\._|\.DS_Store$)")
+HANDED_OUT = re.compile(r"course\.zip|minigrad-.*\.whl")  # what hand_out.py puts beside the lessons
 MAY_HOLD_A_NOTEBOOK = re.compile(r"\.ipynb|\.(zip|7z|rar|tar|tgz|gz|bz2|xz)$", re.IGNORECASE)
 START_SECONDS, GRACE_SECONDS = 120, 2  # for Python to start; for a cell to heed an interrupt
 
@@ -169,7 +170,8 @@ def main(arguments=None):
     for path in sorted(options.folder.rglob("*")):
         name = path.relative_to(options.folder).as_posix()
         is_file = path.is_symlink() or not path.is_dir()  # a link to a folder is not followed
-        if is_file and not DEBRIS.search(name) and path.resolve() != options.output.resolve():
+        is_ignored = DEBRIS.search(name) or HANDED_OUT.fullmatch(path.name)
+        if is_file and not is_ignored and path.resolve() != options.output.resolve():
             files[path] = os.fsencode(name).decode("utf8", "backslashreplace")
     if not any(map(MAY_HOLD_A_NOTEBOOK.search, files.values())):
         parser.error(f"expected a folder with .ipynb files, found none in {options.folder}")

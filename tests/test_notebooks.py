@@ -3,8 +3,11 @@
 import csv
 import json
 import linecache
+import os
 import re
+import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -22,8 +25,9 @@ import nbformat  # noqa: E402
 from course import check, sources  # noqa: E402
 from course.marking import CHECKERS, VERDICTS  # noqa: E402
 from course.sources import EXERCISE, FOLDER, NOTEBOOKS, code_cells, read  # noqa: E402
+from nbclient.exceptions import CellExecutionError  # noqa: E402
 
-from notebooks import mark, run  # noqa: E402
+from notebooks import hand_out, mark, run  # noqa: E402
 
 USING, BUILDING = NOTEBOOKS[:7], NOTEBOOKS[7:]
 SOLUTIONS = sources.solutions()
@@ -181,7 +185,7 @@ WRONG = [  # the exercise, a likely slip, and some words of the hint that it sho
     ("output_size", [lambda size, kernel, stride, _: (size - kernel) // stride + 1], "dilated"),
     ("pool_gradient", [[0, 1, 0, 0, 1, 0]], "four windows"),
     ("pool_gradient", [[0, 2, 0, 1, 1, 0]], "wins"),
-    ("dilations", [[1, 2, 4]], "15 cells"),
+    ("dilations", [[1, 2, 4]], "15 elements"),
     ("dilations", [[1, 4, 8]], "sees only"),
     ("entropy", [lambda p: -((p > 0) * p * mg.log(p)).sum()], "do not multiply"),
     ("entropy", [lambda p: -(p * mg.log(p + 1e-12)).sum()], "exactly 0"),
@@ -265,8 +269,8 @@ SLIPS = [  # the exercise, a part of its worked answer, a likely slip in its pla
     ("find_winners", "max(axis=axis, keepdims=True)", "max(axis=axis)", "Use keepdims=True"),
     ("find_winners", "sum(axis=axis, keepdims=True)", "sum(axis=axis)", "Use keepdims=True"),
     ("find_winners", "/ is_largest.sum(axis=axis, keepdims=True)", "", "tie"),
-    ("op_flops", "2 * cells", "cells", "two FLOPs"),
-    ("op_flops", "first.size - cells", "first.size - 1", "takes 12 FLOPs, not 14"),
+    ("op_flops", "2 * elements", "elements", "two FLOPs"),
+    ("op_flops", "first.size - elements", "first.size - 1", "takes 12 FLOPs, not 14"),
     (
         "count_flops",
         "sum(op_flops(tensor) for tensor in history(y))",
@@ -416,3 +420,100 @@ def test_every_file_is_accounted_for_whatever_its_name(tmp_path, monkeypatch, ca
         rows = {row["notebook"]: row["notes"].split(":")[0] for row in csv.DictReader(file)}
     assert rows == dict.fromkeys(names.values(), "marked") | dict.fromkeys(skipped, "skipped")
     assert "essay.pdf: skipped" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    "loop", ["while True: pass", "while n:\n        try: loss(w)\n        except Exception: pass"]
+)
+def test_an_answer_that_hangs_is_stopped(loop, monkeypatch):
+    cell = f'def descend(loss, w, rate, n):\n    {loop}\ncheck("descend", descend)'
+    with monkeypatch.context() as patch:
+        patch.setattr("course.time_limit.SECONDS", 0.1)
+        variables = run_cells([cell], {"check": check, "mg": mg})
+    assert VERDICTS["descend"].mark == "wrong"
+    assert "loop that never ends" in VERDICTS["descend"].message
+    run_cells([SOLUTIONS["descend"]], variables)
+    assert VERDICTS["descend"]
+
+
+@each(USING[:6])  # the last trains its models, which is slow
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_any_cell_can_be_run_again(path):
+    cells = [sources.answered(cell, SOLUTIONS) for cell in code_cells(read(path))]
+    run_cells([*cells, *reversed(cells)], {})
+    assert all(VERDICTS.values()), VERDICTS
+
+
+@pytest.mark.parametrize(
+    ("path", "operators"), [(BUILDING[0], "-x * x + 1"), (BUILDING[2], "x.T @ x")], ids=["8", "10"]
+)
+def test_defining_the_tensor_again_keeps_its_operators(path, operators):
+    cells = code_cells(read(path))
+    cells = [sources.answered(c, SOLUTIONS) for c in cells if c is cells[0] or "tags" in c.metadata]
+    assert "class Tensor" in cells[1]
+    variables = run_cells([*cells, cells[1], f"x = Tensor([[2.0]]); y = {operators}"], {})
+    assert type(variables["y"]) is variables["Tensor"]
+
+
+def test_an_error_shows_only_the_students_lines():
+    cells = [
+        "import course, minigrad as mg\ny = mg.Tensor(2.0, requires_grad=True) ** 2",
+        "def again(x): y.backward()",
+        "y.backward(); mg.grad(again)(1.0)",
+    ]
+    notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
+    with pytest.raises(CellExecutionError):
+        run.execute(notebook)
+    shown = re.sub(r"\x1b\[[\d;]*m", "", "\n".join(notebook.cells[-1].outputs[0].traceback))
+    assert "in again" in shown and "retain_graph=True" in shown and ".py" not in shown
+
+
+def test_lessons_are_handed_out_and_come_back(tmp_path, monkeypatch):
+    monkeypatch.setenv("PIP_NO_BUILD_ISOLATION", "0")  # pip's spelling of "use our setuptools"
+    folder, begun = tmp_path / "week 1", USING[1].name
+    folder.mkdir()
+    (folder / begun).write_text("my work")
+    hand_out.main([str(folder), "1-2", "8"])
+    (wheel,) = folder.glob("minigrad-*.whl")
+    names = {USING[0].name, begun, BUILDING[0].name, "course.zip", wheel.name}
+    assert {path.name for path in folder.iterdir()} == names
+    assert (folder / begun).read_text() == "my work"
+    assert "minigrad/engine.py" in zipfile.ZipFile(wheel).namelist()
+    for name, links in {USING[0].name: [begun], BUILDING[0].name: []}.items():
+        nbformat.validate(read(folder / name))
+        assert re.findall(r"\]\(([\w./]+)\)", (folder / name).read_text("utf8")) == links
+
+    # A Python that cannot see notebooks/ gets the checker from the archive.
+    cells = [sources.answered(c, SOLUTIONS) for c in code_cells(read(folder / BUILDING[0].name))]
+    program = "\n".join([*cells, "assert solved('sweep')"])
+    environment = {**os.environ, "PYTHONPATH": str(FOLDER.parent)}
+    subprocess.run([sys.executable, "-c", program], cwd=folder, env=environment, check=True)
+
+    (folder / BUILDING[0].name).write_text(notebook_of(*cells))
+    for path in USING[:2]:
+        (folder / path.name).unlink()
+    mark.main([str(folder), "--output", str(tmp_path / "marks.csv")])
+    with open(tmp_path / "marks.csv", encoding="utf8") as file:
+        assert [(row["score"], row["notes"]) for row in csv.DictReader(file)] == [("5", "")]
+
+
+def test_the_first_cell_installs_the_wheel_only_if_it_must(tmp_path, monkeypatch):
+    cell, commands = hand_out.FIRST_CELL.format(wheel="a.whl"), []
+    failed = subprocess.CompletedProcess([], 1, stderr="no network")
+    monkeypatch.setattr(subprocess, "run", lambda command, **_: commands.append(command) or failed)
+    monkeypatch.chdir(tmp_path)
+    run_cells([cell], {})
+    monkeypatch.setattr("importlib.util.find_spec", lambda name: name != "minigrad")
+    with pytest.raises(FileNotFoundError, match=r"Put course\.zip and a\.whl in"):
+        run_cells([cell], {})
+    Path("a.whl").touch()
+    with pytest.raises(RuntimeError, match="no network"):
+        run_cells([cell], {})
+    assert commands == [[sys.executable, "-m", "pip", "install", f"{Path.cwd() / 'a.whl'}[viz]"]]
+
+
+@pytest.mark.parametrize("lessons", ["0", "15", "3-1", "one"])
+def test_only_lessons_that_exist_are_handed_out(tmp_path, lessons, capsys):
+    with pytest.raises(SystemExit):
+        hand_out.main([str(tmp_path / "new"), lessons])
+    assert "a number from 1 to 14" in capsys.readouterr().err and not any(tmp_path.iterdir())

@@ -205,7 +205,7 @@ def unbroadcast(unbroadcast):
 def sum_to_rule(rule):
     sums = {(): np.sum, (4,): lambda x: x.sum(0), (3, 1): lambda x: x.sum(1, keepdims=True)}
     for shape, forward in sums.items():
-        hint = "Each cell of x gets the gradient of the sum that it went into, whole."
+        hint = "Each element of x gets the gradient of the sum that it went into, whole."
         expect_rule(forward, functools.partial(rule, shape=shape), normal((3, 4)), hint)
     return "And repeating is the backward rule of summing."
 
@@ -411,9 +411,9 @@ def find_winners(find_winners):
         )
     expect(
         close(find_winners(np.array([[5.0, 1, 5], [0, 0, 0]]), 1), [[0.5, 0, 0.5], [1 / 3] * 3]),
-        "Cells that tie should split the 1 evenly. Divide by their number along the axis.",
+        "Elements that tie should split the 1 evenly. Divide by their number along the axis.",
     )
-    return "The other cells learn nothing from this image."
+    return "The other elements learn nothing from this image."
 
 
 # 12. Counting FLOPs

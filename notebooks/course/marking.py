@@ -10,8 +10,14 @@ import numpy as np
 
 import minigrad as mg
 
+from .time_limit import OutOfTime, time_limit
+
 CHECKERS = {}
 VERDICTS = {}  # the latest for each exercise
+NEVER_ENDS = (
+    "Not yet. Your answer ran for too long, and was stopped. Look for a loop that never ends: does "
+    "each turn change what its `while` tests? Does a list grow as fast as it is used up?"
+)
 
 
 class Unanswered(Exception):
@@ -45,12 +51,14 @@ def check(name, *answers):
     if name not in CHECKERS:
         raise ValueError(f"check: expected one of {list(CHECKERS)}, got {name!r}.")
     try:
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), time_limit():
             verdict = Verdict("right", f"Right. {CHECKERS[name](*map(_given, answers))}")
     except Unanswered as reason:
         verdict = Verdict("unanswered", str(reason))
     except Wrong as hint:
         verdict = Verdict("wrong", f"Not yet. {hint}{_lines(hint.__cause__, answers)}")
+    except OutOfTime as stop:
+        verdict = Verdict("wrong", NEVER_ENDS + _lines(stop, answers))
     except Exception as error:
         raised = f"Trying your answer raised {type(error).__name__}: {error}"
         verdict = Verdict("wrong", raised + _lines(error, answers))
@@ -85,7 +93,7 @@ def _lines(error, answers):
     notebooks = [namespace(answer) for answer in answers]
     lines = []
     for frame, number in traceback.walk_tb(error and error.__traceback__):
-        if any(frame.f_globals is notebook for notebook in notebooks):
+        if number and any(frame.f_globals is notebook for notebook in notebooks):
             text = linecache.getline(frame.f_code.co_filename, number).strip()
             lines.append(f"\n  in {frame.f_code.co_name}, line {number} of its cell: {text}")
     return "".join(list(dict.fromkeys(lines))[-4:])

@@ -62,7 +62,8 @@ def with_engine_so_far(path):
     notebook = read(path)
     for cell in code_cells(notebook):
         if "engine-so-far" in cell.metadata.get("tags", ()):
-            cell.source = engine(earlier for earlier in NOTEBOOKS if earlier.name < path.name)
+            source = engine(earlier for earlier in NOTEBOOKS if earlier.name < path.name)
+            cell.source = source.replace("class Tensor:", "@keep_operators\nclass Tensor:")
     return notebook
 
 

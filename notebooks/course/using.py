@@ -117,7 +117,7 @@ def diff_rules(shape_rule, cost_rule):
         shape = shape_rule(x)
         expect(isinstance(shape, (tuple, list)), "A shape is a tuple, even of one size: (n,).")
         expect(tuple(shape) == out.shape, f"{n} numbers have {n - 1} gaps between them.")
-        expect(cost_rule(out, x) == n - 1, "Count one subtraction for each cell of the output.")
+        expect(cost_rule(out, x) == n - 1, "Count one subtraction for each element of the output.")
     return "With those two, diff can be estimated without being run."
 
 
@@ -128,8 +128,11 @@ def diff_rules(shape_rule, cost_rule):
 def output_size(output_size):
     hints = {
         (1, 1): "Count the places where a window fits. One fits even if size == kernel.",
-        (2, 1): "After the first window, each further one needs `stride` more cells. Round down.",
-        (1, 2): "A dilated kernel spans dilation * (kernel - 1) + 1 cells.",
+        (
+            2,
+            1,
+        ): "After the first window, each further one needs `stride` more elements. Round down.",
+        (1, 2): "A dilated kernel spans dilation * (kernel - 1) + 1 elements.",
         (3, 2): "Divide what is left after the first window's whole span by the stride.",
     }
     for (stride, dilation), size, kernel in itertools.product(hints, (9, 10, 11), (2, 3)):
@@ -143,13 +146,14 @@ def output_size(output_size):
 
 @exercise
 def pool_gradient(gradient):
-    expect(np.shape(gradient) == (6,), "Give one number for each of the six cells of x.")
+    expect(np.shape(gradient) == (6,), "Give one number for each of the six elements of x.")
     expect(close(np.sum(gradient), 4), "There are four windows, and each hands on exactly 1.")
     expected = mg.grad(lambda x: mg.max_pool1d(x, 3, 1).sum())(np.array([[[1.0, 7, 2, 5, 6, 3]]]))
     expect(
-        close(gradient, expected.numpy().ravel()), "A cell gets 1 from each window that it wins."
+        close(gradient, expected.numpy().ravel()),
+        "An element gets 1 from each window that it wins.",
     )
-    return "Overlapping windows add up, so one cell can win more than once."
+    return "Overlapping windows add up, so one element can win more than once."
 
 
 @exercise
@@ -157,8 +161,10 @@ def dilations(dilations):
     expect(len(dilations) == 3, "Give three dilations, one for each layer.")
     seen = {np.dot(taps, dilations) for taps in itertools.product((-1, 0, 1), repeat=3)}
     span = max(seen) - min(seen) + 1
-    expect(len(seen) == span, f"The field spans {span} cells, but sees only {len(seen)} of them.")
-    expect(span == 27, f"That sees {span} cells. Let each layer step over all that came before.")
+    expect(
+        len(seen) == span, f"The field spans {span} elements, but sees only {len(seen)} of them."
+    )
+    expect(span == 27, f"That sees {span} elements. Let each layer step over all that came before.")
     return "The field grows exponentially with depth, at no extra cost per layer."
 
 
@@ -169,11 +175,15 @@ def dilations(dilations):
 def entropy(entropy):
     p = variable([0.25, 0.0, 0.75])
     h = entropy(p)
-    expect(not np.isnan(h.item()), "0 * log(0) is NaN. Select those cells away; do not multiply.")
-    expect(close(h, 0.5623351446188083), "Expected -sum(p * log(p)) over the cells with p > 0.")
+    expect(
+        not np.isnan(h.item()), "0 * log(0) is NaN. Select those elements away; do not multiply."
+    )
+    expect(close(h, 0.5623351446188083), "Expected -sum(p * log(p)) over the elements with p > 0.")
     h.backward()
     expected = [-np.log(0.25) - 1, 0, -np.log(0.75) - 1]
-    expect(close(p.grad, expected), "The value is right. The cell with p = 0 should get exactly 0.")
+    expect(
+        close(p.grad, expected), "The value is right. The element with p = 0 should get exactly 0."
+    )
     # An epsilon, however small, shows in the slope at a p that is as small.
     for tiny in (1e-6, 1e-30, 1e-300):
         p = variable([tiny, 1 - tiny])
@@ -203,7 +213,7 @@ def missing_rows(loss):
 @exercise
 def conv_macs(conv_macs):
     hints = {
-        1: "Each output cell of each output channel takes one MAC per weight of its filter.",
+        1: "Each output element of each output channel takes one MAC per weight of its filter.",
         4: "With groups, a filter sees only channels_in / groups of the channels.",
     }
     for groups, (size, c_in, c_out, k) in itertools.product(hints, [(7, 8, 12, 3), (6, 4, 20, 5)]):
@@ -254,7 +264,7 @@ def confusion(confusion):
     expect(np.shape(got) == (10, 10), "Expected shape (10, 10), even if some digits never occur.")
     expect(not close(got, expected.T), "Rows are the true digits, and columns the predicted ones.")
     expect(
-        close(got, expected), "Each example adds 1 to one cell; repeats must add up (np.add.at)."
+        close(got, expected), "Each example adds 1 to one element; repeats must add up (np.add.at)."
     )
     return "Try it on the test set, and see which digits the network mixes up."
 
