@@ -2,7 +2,7 @@
 # `oldest` and `newest` also need micromamba, unless python3.10 and python3.15 are on the PATH.
 PYTHON ?= python3
 
-.PHONY: demo test cuda lint oldest newest oracle cluster bench bench-scripts lab notebooks docs clean
+.PHONY: demo test cuda lint oldest newest oracle cluster bench bench-scripts lab notebooks docs site clean
 
 demo: .venv/demo/ready
 	.venv/demo/bin/python -m minigrad.demo
@@ -71,12 +71,19 @@ docs: .venv/test/ready
 	.venv/test/bin/python docs/make_api.py
 	.venv/test/bin/python docs/make_porting.py
 
+# The manual and the lessons as a site, in build/site. Any warning fails it, such as a broken link.
+site: .venv/site/ready
+	rm -rf build/site
+	.venv/site/bin/sphinx-build --quiet --fail-on-warning --fresh-env --conf-dir docs/site \
+		--doctree-dir build/doctrees . build/site
+
 clean:
 	rm -rf .venv build dist *.egg-info
 
 EXTRAS_test = fast,viz,test
 EXTRAS_cuda = fast,nvrtc,test
 EXTRAS_lab = viz,lab
+EXTRAS_site = site
 EXTRAS_oracle = fast,test,oracle
 EXTRAS_cluster = cluster
 EXTRAS_bench = fast,bench
