@@ -51,6 +51,8 @@ def attribute_names(x: Any) -> list[str]:
     slots = [name for name, member in members if type(member) is MemberDescriptorType]
     hidden = hidden_names(x)
     names = [name for name in (*own_attributes(x), *slots) if name not in hidden]
+    if issubclass(kind, (type, FunctionType)):
+        return [*names, "__name__", "__qualname__", "__doc__"]
     return [*names, "name"] if issubclass(kind, Tensor) else names
 
 

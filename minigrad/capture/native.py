@@ -18,7 +18,8 @@ _PURE_MODULES = frozenset(
     warnings weakref zlib""".split()  # noqa: SIM905
 )
 _IMPURE_NAMES = {"__import__", "breakpoint", "eval", "exec", "globals", "input", "locals"}
-_IMPURE_NAMES |= {"datetime64", "fromfile"}  # NumPy's, which can read the clock and files
+_IMPURE_NAMES |= {"datetime64", "fromfile", "_get_extobj_dict"}  # NumPy's clock, files and modes
+_IMPURE_NAMES |= {"getweakrefcount", "getweakrefs"}
 _IMPURE_NAMES |= {
     "Compress",
     "Context",

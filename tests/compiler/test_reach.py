@@ -211,6 +211,8 @@ Box() | object.__getattribute__(o, name) | o.k = v
 Box() | inspect.getattr_static(o, name) | o.k = v
 Box() | o.__getstate__()["k"] if sys.version_info > (3, 11) else o.k | o.k = v
 Box() | o.__reduce_ex__(2)[2]["k"] | o.k = v
+Box() | len(type(o).__name__) | Box.__name__ = "aa" * int(v)
+Box() | o.get.__func__.__doc__ is None | Box.get.__doc__ = "a"
 Box() | callable(o) | Box.__call__ = Box.get
 Box() | isinstance(o, Abstract) | Abstract.register(Box)
 put(Slots(), k=1.0) | o.k | o.k = v
@@ -355,6 +357,7 @@ put(logging.getLogger("way"), k=1.0) | logging.getLogger("way").k | o.k = v
 0 | decimal.Decimal(1) / 3 | decimal.getcontext().prec = int(v)
 0 | np.get_printoptions()["precision"] | np.set_printoptions(int(v))
 0 | len(str(np.array([1 / 3]))) | np.set_printoptions(int(v))
+0 | np.geterr()["over"] == "warn" | np.seterr(over="ignore")
 random.Random(0) | o.random()
 random.Random(0).gauss | o(0, 1)
 # NumPy
@@ -443,7 +446,12 @@ def results(way, route, wrap, path):
     """What the step gives in three calls, and in two more after each of two changes."""
     start, read, change = [*way.split(" | "), ""][:3]
     module = types.ModuleType("reach_way")
-    with pytest.MonkeyPatch.context() as patch, decimal.localcontext(), np.printoptions():
+    with (
+        pytest.MonkeyPatch.context() as patch,
+        decimal.localcontext(),
+        np.printoptions(),
+        np.errstate(over="warn"),
+    ):
         patch.setitem(sys.modules, module.__name__, module)
         names = vars(module)
         names.update(scale=scale, path=path, patch=patch, x=mg.ones(2))
