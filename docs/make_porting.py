@@ -1,11 +1,11 @@
-"""Write the table of PyTorch's spellings in porting.md, from the one that words the errors."""
+"""Write the table of PyTorch's spellings in reference/porting.md, from the errors' own table."""
 
 import re
 from pathlib import Path
 
 from minigrad.frontend.hints import TABLE
 
-PAGE = Path(__file__).with_name("porting.md")
+PAGE = Path(__file__).parent / "reference" / "porting.md"
 
 
 def render() -> str:

@@ -9,12 +9,22 @@ import pytest
 from tests.release import surface
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 CODE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
+def name_of(page):
+    return page.relative_to(ROOT).as_posix()
+
+
+def anchors(page):
+    prose = re.sub(r"```.*?```", "", page.read_text("utf-8"), flags=re.DOTALL)
+    headings = re.findall(r"^#+ (.*)", prose, re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if CODE.search(page.read_text("utf-8"))], ids=lambda p: p.name
+    "page", [page for page in PAGES if CODE.search(page.read_text("utf-8"))], ids=name_of
 )
 def test_code_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -24,16 +34,25 @@ def test_code_runs(page, tmp_path, monkeypatch):
         exec(compile(lines_before + block[1], page, "exec"), namespace)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_to_files(page):
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=name_of)
+def test_links_lead_to_files_and_headings(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text("utf-8"), flags=re.DOTALL)
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", prose)
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
 
 
-@pytest.mark.parametrize("page", ["api", "porting"])
+def test_the_pages_that_teach_are_short():
+    for_look_up = {"api.md", "kernels.md", "performance.md"}
+    pages = [page for page in (ROOT / "docs").glob("*.md") if page.name not in for_look_up]
+    words = sum(len(page.read_text("utf-8").split()) for page in [ROOT / "README.md", *pages])
+    assert words < 12_000, "move corner cases to docs/reference/"
+
+
+@pytest.mark.parametrize("page", ["api", "reference/porting"])
 def test_what_is_made_from_the_source_is_current(page):
-    render = runpy.run_path(str(ROOT / "docs" / f"make_{page}.py"))["render"]
+    render = runpy.run_path(str(ROOT / "docs" / f"make_{Path(page).name}.py"))["render"]
     assert (ROOT / "docs" / f"{page}.md").read_text("utf-8") == render(), "run `make docs`"
 
 

@@ -34,5 +34,5 @@ from minigrad.nn.upsample import *
 if not _typing.TYPE_CHECKING:
     __all__ = [*_lazy.callables(globals()), "functional", "init", "utils"]
     __getattr__ = _hints.lacking(
-        __name__, "nn", "docs/models.md lists the layers. Write another as an nn.Module."
+        __name__, "nn", "docs/reference/models.md lists the layers. Write another as an nn.Module."
     )

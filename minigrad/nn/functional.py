@@ -61,4 +61,4 @@ from minigrad.ops.nn.linear import linear as linear
 
 if not _typing.TYPE_CHECKING:
     __all__ = _lazy.callables(globals())
-    __getattr__ = _hints.lacking(__name__, "F", "docs/models.md lists the functions.")
+    __getattr__ = _hints.lacking(__name__, "F", "docs/reference/models.md lists the functions.")

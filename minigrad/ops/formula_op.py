@@ -1,4 +1,4 @@
-"""An op is written once: its forward is a formula, in the part of NumPy that docs/new-op.md lists.
+"""An op is written once: its forward is a formula, in the part of NumPy that the manual lists.
 
 That formula runs on arrays, on the compiler's Exprs, and on Tensors, where it falls into simpler
 ops for ONNX. A faster form for one of those is an override, which tests hold to the formula.

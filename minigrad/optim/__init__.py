@@ -16,4 +16,4 @@ from minigrad.optim.sgd import SGD as SGD
 
 if not _typing.TYPE_CHECKING:
     __all__ = [*_lazy.callables(globals()), "lr_scheduler"]
-    __getattr__ = _hints.lacking(__name__, "optim", "docs/models.md lists the optimisers.")
+    __getattr__ = _hints.lacking(__name__, "optim", "docs/reference/models.md lists them all.")

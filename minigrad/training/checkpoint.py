@@ -21,7 +21,7 @@ from minigrad.training.tree import encode
 
 
 class Checkpoint:
-    """A run, and the file that it is kept in. docs/training.md describes the format."""
+    """A run, and the file that it is kept in. docs/reference/training.md has the format."""
 
     def __init__(
         self,

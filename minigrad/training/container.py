@@ -17,7 +17,7 @@ from minigrad.training.atomic import write_atomically
 
 Arrays = dict[str, NDArray[Any]]
 
-FORMAT_VERSION = 2  # docs/training.md describes every version. All of them stay readable.
+FORMAT_VERSION = 2  # docs/reference/training.md describes every version. All stay readable.
 VERSION_KEY = "minigrad.format_version"
 LARGEST_HEADER = 100_000_000  # bytes; the library reads no more
 

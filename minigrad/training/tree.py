@@ -1,4 +1,4 @@
-"""Nested state as JSON, with its arrays set aside under names. docs/training.md has the grammar."""
+"""Nested state as JSON, with its arrays set aside. docs/reference/training.md has the grammar."""
 
 import math
 from collections.abc import Mapping

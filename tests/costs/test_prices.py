@@ -10,7 +10,7 @@ import pytest
 import minigrad as mg
 from tests.ops.samples import builtin_ops, calls
 
-PAGE = (Path(__file__).parents[2] / "docs" / "costs.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[2] / "docs/reference/costs.md").read_text(encoding="utf-8")
 ROWS = re.findall(r"^\| (`.*?`) \| `(.*?)` \|", PAGE.split("## The FLOPs of every op")[1], re.M)
 PRICES = [(name, price) for names, price in ROWS for name in re.findall(r"\w+", names)]
 

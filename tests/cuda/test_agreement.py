@@ -21,7 +21,7 @@ from tests.nn.layer_cases import CASES, RANDOM_CASES, training
 from tests.ops.samples import SAMPLES, variables
 
 pytestmark = pytest.mark.filterwarnings("error:jit")
-MANUAL = Path(__file__).parents[2] / "docs" / "gpu.md"
+MANUAL = Path(__file__).parents[2] / "docs/reference/gpu.md"
 
 
 def checked_if(condition):

@@ -1,4 +1,4 @@
-"""Kinks, ties, infinities and zeros: the table in docs/ops.md, as tests."""
+"""Kinks, ties, infinities and zeros: the table in docs/reference/ops.md, as tests."""
 
 import math
 

@@ -8,7 +8,7 @@ import pytest
 import minigrad as mg
 
 torch = pytest.importorskip("torch")
-PAGE = (Path(__file__).parents[2] / "docs" / "costs.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[2] / "docs/reference/costs.md").read_text(encoding="utf-8")
 ROWS = dict(re.findall(r"^\| `([A-Z].*\))` \| ([\d, |]+) \|$", PAGE, re.M))
 
 

@@ -1,4 +1,4 @@
-"""The claims of docs/porting.md, each run in both libraries."""
+"""The claims of docs/porting.md and its reference page, each run in both libraries."""
 
 import math
 
@@ -84,6 +84,15 @@ def test_the_methods_that_are_functions_here_are_pytorchs():
             False,
         ),
         ("x.sort() is None", False, True),
+        ("lib.sort(x)[1]", [[0, 1], [0, 1]], [5, 5]),
+        ("lib.median(x)", 3, 4),
+        ("lib.median(x, 1)[0]", [1, 5], 2),
+        ("lib.meshgrid(lib.ones(2), lib.ones(3))[0].shape", [2, 3], [3, 2]),
+        ("lib.cross(lib.eye(3), lib.eye(3)[[1, 2, 0]])[0]", [0, 0, -1], [0, 0, 1]),
+        ("lib.equal(x[0], x[0])", True, [True, True]),
+        ("hasattr(lib.linalg.lstsq(x, y), 'solution')", True, False),
+        ("len(lib.linalg.lstsq(x, y)[3])", 0, 2),
+        ("lib.linalg.lstsq(x[None], y[None])[0].shape", [1, 2, 2], "raises"),
         ("len(lib.split(lib.ones(6), 2))", 3, 2),
         ("v.repeat(2)", [-1, 4, -1, 4], [-1, -1, 4, 4]),
         ("getattr(lib, 'pad', F.pad)(x, (1, 2)).shape", [2, 5], [5, 5]),
@@ -105,7 +114,7 @@ def test_the_methods_that_are_functions_here_are_pytorchs():
             "m = nn.BatchNorm1d(1); s = dict(m.state_dict()); del s['num_batches_tracked']; "
             "m.load_state_dict(s).missing_keys",
             [],
-            "raises",
+            [],
         ),
         ("y = v * 1; z = (y * y).sum(); y += 1; z.backward(); v.grad", "raises", [-2, 8]),
         ("nn.Conv1d(2, 1, 3, 2, 'same')(x).shape", "raises", [1, 1]),
