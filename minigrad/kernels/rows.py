@@ -39,7 +39,6 @@ class Plan(NamedTuple):
     compiled: Compiled
     rows: int
     order: list[int]  # of their axes, in which they are made contiguous
-    copied: list[int]  # the arrays that are not so already
     shapes: list[Ints]  # of the results, in that order
     restore: list[int] | None  # the way back from it
 
@@ -106,20 +105,9 @@ def _plan(
     compiled = _compile(formula, inputs, 0, fixed, numbers)
     if compiled is None or any(y[:1] != (block,) for y in compiled.shapes):
         return None
-    copied = [k for k, layout in enumerate(layouts) if not _is_dense(layout, order)]
     shapes = [(*(shape[axis] for axis in order[:lead]), *y[1:]) for y in compiled.shapes]
     restore = None if order == sorted(order) else np.argsort(order).tolist()
-    return Plan(compiled, rows, order, copied, shapes, restore)
-
-
-def _is_dense(layout: Layout, order: list[int]) -> bool:
-    shape, strides, dtype = layout
-    step = dtype.itemsize
-    for axis in reversed(order):
-        if shape[axis] > 1 and strides[axis] != step:
-            return False
-        step *= shape[axis]
-    return True
+    return Plan(compiled, rows, order, shapes, restore)
 
 
 def _contiguous(x: Array) -> Array:
@@ -152,9 +140,8 @@ def by_rows(
         return None
     if plan is None:
         return None
-    given = [*arrays] if plan.restore is None else [x.transpose(plan.order) for x in arrays]
-    for k in plan.copied:
-        given[k] = _contiguous(given[k])
+    given = arrays if plan.restore is None else [x.transpose(plan.order) for x in arrays]
+    given = [x if x.flags.c_contiguous else _contiguous(x) for x in given]
     if numbers:
         given.append(np.array(numbers))
     results = [*map(np.ndarray.reshape, plan.compiled.run(given, plan.rows), plan.shapes)]

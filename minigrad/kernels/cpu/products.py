@@ -11,14 +11,7 @@ import numpy as np
 
 from minigrad.compiler.arrays import INDEX
 from minigrad.compiler.expr import Expr, dense_strides, node, positions, where
-from minigrad.compiler.views import (
-    base_of,
-    distinct,
-    packed,
-    scatter,
-    split,
-    view,
-)
+from minigrad.compiler.views import base_of, distinct, packed, scatter, split, view
 from minigrad.kernels.cpu import processor
 
 DEPTH = 256  # the products in one sum, at which a strip of an operand fills half the nearest cache

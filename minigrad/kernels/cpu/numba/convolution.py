@@ -8,29 +8,18 @@ images are padded, which leaves no edges.
 
 import itertools
 import math
-from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 
 from minigrad.kernels import numpy as numpy_kernels
 from minigrad.kernels.cpu import memory
-from minigrad.kernels.cpu.numba import depthwise
-from minigrad.kernels.cpu.numba.gemm import (
-    NO_LIMITS,
-    Pieces,
-    Product,
-    Tables,
-    add_up,
-    multiply,
-    split,
-    split_depth,
-)
+from minigrad.kernels.cpu.numba import depthwise, gemm, stencils
+from minigrad.kernels.cpu.numba.gemm import Pieces, Product, Tables
 from minigrad.kernels.cpu.numba.layout import contiguous, pad, zeros
-from minigrad.kernels.numpy.patches import grid, padded_layout
+from minigrad.kernels.numpy.patches import padded_layout
 from minigrad.kernels.tables import cached
 from minigrad.kernels.types import Array, Limits
-from minigrad.kernels.window import Ints, Window
+from minigrad.kernels.window import Ints, Pairs, Window
 
 MAX_TAPS, MIN_POSITIONS = 49, 128  # for edges to be products of their own; positions for each tap
 
@@ -53,14 +42,14 @@ def conv(
     if not (x.size and filters):
         return numpy_kernels.conv(x, weight, bias, window, groups, mask, limits)
     if _is_depthwise(channels, filters, groups):
-        return depthwise.conv(x, weight, bias, window, mask, limits or NO_LIMITS)
+        return depthwise.conv(x, weight, bias, window, mask, limits or gemm.NO_LIMITS)
     sizes = len(x), groups, channels, filters // groups
     padding, product, _ = _plan(window, sizes, False, mask is not None)
-    product = product if mask is None else split(_masked(product.tables, mask))
+    product = product if mask is None else gemm.split(_masked(product.tables, mask))
     out = (memory.empty if mask is None else zeros)((len(x), *window.out_shape, filters), x.dtype)
     # This order is a plain transpose of PyTorch's, in which layers keep their weights.
     weight = contiguous(weight.reshape(-1, channels, filters).transpose(1, 0, 2))
-    multiply(pad(x, padding), weight, out, product, bias, limits)
+    gemm.multiply(pad(x, padding), weight, out, product, bias, limits)
     return out
 
 
@@ -79,7 +68,7 @@ def conv_grad_weight(
     else:
         padding, forward, _ = _plan(window, sizes, False, True)
         product = _swapped(_masked(forward.tables, mask), [])
-    total = add_up(pad(x, padding), contiguous(grad), shape, product)
+    total = gemm.add_up(pad(x, padding), contiguous(grad), shape, product)
     return total.transpose(*range(1, total.ndim - 1), 0, -1)
 
 
@@ -97,7 +86,7 @@ def conv_grad_input(
     sizes = len(grad), groups, filters // groups, channels
     padding, product, _ = _plan(window, sizes, True, False)
     out = memory.empty((len(grad), *window.in_shape, groups * channels), grad.dtype)
-    multiply(pad(grad, padding), weight, out, product)
+    gemm.multiply(pad(grad, padding), weight, out, product)
     return out
 
 
@@ -112,7 +101,7 @@ def _scatter(grad: Array, weight: Array, window: Window, groups: int, mask: Arra
     for tap, offset in enumerate(forward.a_depth[::channels]):
         b_depth, out_rows = (outputs * taps + tap) * channels, forward.a_rows + offset
         tables = Tables(forward.out_rows, outputs, b_depth, out_rows, starts, channels)
-        multiply(grad, weight, out, split(tables), accumulate=True)
+        gemm.multiply(grad, weight, out, gemm.split(tables), accumulate=True)
     return np.ascontiguousarray(out[layout.inside])
 
 
@@ -125,7 +114,7 @@ def _swapped(forward: Tables, pieces: Pieces) -> Product:
     """The weights' gradient: its rows are taps and channels, and its sum runs over positions."""
     a_rows, a_depth, b_depth, out_rows, groups, columns, _ = forward
     swapped = [(front, back, top, bottom) for top, bottom, front, back in pieces]
-    return split_depth(Tables(a_depth, a_rows, out_rows, b_depth, groups, columns), swapped)
+    return gemm.split_depth(Tables(a_depth, a_rows, out_rows, b_depth, groups, columns), swapped)
 
 
 @cached
@@ -138,48 +127,20 @@ def _starts(groups: int, a_step: int, b_step: int, columns: int) -> Array:
     return np.outer(np.arange(groups), (a_step, b_step, columns, columns))
 
 
-class _Kind(NamedTuple):
-    """Along one axis, `targets[i]` reads the cell `origins[i] + offsets[k]` through `taps[k]`."""
-
-    targets: Array
-    origins: Array
-    taps: Array
-    offsets: Array  # in rising order
-
-
-def _phases(window: Window, backward: bool) -> Iterator[list[_Kind]]:
-    """For each axis, the kinds that it would have if it had no ends."""
-    for n, outputs, size, stride, dilation, (before, _) in zip(*window):
-        cells, taps = np.arange(n if backward else outputs), np.arange(size)
-        if not backward:
-            yield [_Kind(cells, cells * stride - before, taps, taps * dilation)]
-            continue
-        phases = []
-        for first in range(min(stride, n)):
-            targets, used = (
-                cells[first::stride],
-                taps[(taps * dilation - first - before) % stride == 0],
-            )
-            back = used[::-1] * dilation // stride
-            phases.append(_Kind(targets, (targets + before) // stride, used[::-1], -back))
-        yield phases
-
-
-def _overhang(phases: list[_Kind], n: int) -> tuple[int, int]:
-    """How many cells they read before an axis of length `n`, and after it."""
-    ends = [kind.origins[[0, -1]] + kind.offsets[[0, -1]] for kind in phases if len(kind.taps)]
-    return -int(np.min(ends, initial=0)), int(np.max(ends, initial=n - 1)) + 1 - n
-
-
-def _within(kind: _Kind, lead: int, n: int) -> Iterator[_Kind]:
-    """Its runs of positions that keep the same taps, on `n` cells of which `lead` are padding."""
-    origins = kind.origins + lead
-    firsts, lasts = np.searchsorted(kind.offsets, [-origins, n - origins])
-    for run in np.split(np.arange(len(origins)), np.flatnonzero(np.diff(firsts + lasts)) + 1):
-        used = slice(firsts[run[0]], lasts[run[0]])
-        least = kind.offsets[used][:1].sum()
-        cells = np.clip(origins[run] + least, 0, n - 1)  # Those with no taps may lie anywhere.
-        yield _Kind(kind.targets[run], cells, kind.taps[used], kind.offsets[used] - least)
+def _without_edges(window: Window, backward: bool) -> tuple[Window, Pairs]:
+    """The same walk, once the images that are read are padded so that it cannot leave them."""
+    axes, pairs = [], []
+    for n, outputs, size, stride, dilation, (before, after) in zip(*window):
+        span = (size - 1) * dilation
+        if backward:
+            lead, trail = max(0, span - before) // stride, (n - 1 + before) // stride + 1 - outputs
+            outputs, before = lead + outputs + max(0, trail), before + lead * stride
+        else:
+            lead, trail = before, (outputs - 1) * stride + span + 1 - before - n
+            n, before = lead + n + max(0, trail), 0
+        pairs.append((lead, max(0, trail)))
+        axes.append((n, outputs, size, stride, dilation, (before, after)))
+    return Window(*zip(*axes)), tuple(pairs)
 
 
 @cached
@@ -194,28 +155,32 @@ def _plan(
     (batch, groups, channels, columns), taps = sizes, math.prod(window.size)
     read, written = (window.in_shape, window.out_shape)[:: -1 if backward else 1]
     pads = must_pad or taps > MAX_TAPS or batch * math.prod(written) < MIN_POSITIONS * taps
-    axes, pairs, shape = [], [], []
-    for phases, n in zip(_phases(window, backward), read):
-        pairs.append(pair := _overhang(phases, n) if pads else (0, 0))
-        shape.append(n + sum(pair))
-        axes.append([kind for phase in phases for kind in _within(phase, pair[0], shape[-1])])
+    window, pairs = _without_edges(window, backward) if pads else (window, ((0, 0),) * len(read))
+    stencil = stencils.single_stencil(window, backward)
+    keys = stencil.starts + stencil.stops  # the same within a kind only
 
     # The weight is (a group's channels, taps, all columns); backward (all channels, taps, columns).
     line, b_step = (columns, channels * taps * columns) if backward else (groups * columns, columns)
-    examples, inner, kinds = np.arange(batch), np.arange(channels), []
-    for kind in itertools.product(*axes):
-        targets, origins, used, offsets = zip(*kind)
-        a_rows = grid((examples, *origins), (batch, *shape)) * groups * channels
-        a_depth = np.add.outer(grid(offsets, shape) * groups * channels, inner).ravel()
-        b_depth = np.add.outer(grid(used, window.size), inner * taps).ravel() * line
-        out_rows = grid((examples, *targets), (batch, *written)) * groups * columns
+    examples, inner, kinds = np.arange(batch)[:, None], np.arange(channels), []
+    for key in np.unique(keys):
+        targets = np.flatnonzero(keys == key)
+        used = slice(stencil.starts[targets[0]], stencil.stops[targets[0]])
+        offsets, cells = stencil.offsets[used], stencil.anchors[targets, 0]
+        least = min(offsets, default=0)
+        cells = np.clip(cells + least, 0, stencil.sources - 1)  # Those with no taps lie anywhere.
+        a_rows = (examples * stencil.sources + cells).ravel() * groups * channels
+        a_depth = np.add.outer((offsets - least) * groups * channels, inner).ravel()
+        b_depth = np.add.outer(stencil.taps[used], inner * taps).ravel() * line
+        out_rows = (examples * stencil.positions + targets).ravel() * groups * columns
         kinds.append((a_rows, a_depth, b_depth, out_rows))
     a_rows, a_depth, b_depth, out_rows = map(np.concatenate, zip(*kinds))
-    starts, ones = _starts(groups, channels, b_step, columns), (1,) * len(shape)
+    starts, ones = _starts(groups, channels, b_step, columns), (1,) * len(read)
     tables = Tables(a_rows, a_depth, b_depth, out_rows, starts, columns)
-    padding = Window(read, tuple(shape), ones, ones, ones, tuple(pairs))
+    padding = Window(
+        read, window.out_shape if backward else window.in_shape, ones, ones, ones, pairs
+    )
     ends = np.cumsum([(0, 0), *((len(rows), len(depth)) for rows, depth, *_ in kinds)], 0).tolist()
     pieces = [
         (top, bottom, front, back) for (top, front), (bottom, back) in itertools.pairwise(ends)
     ]
-    return padding, split(tables, pieces), pieces
+    return padding, gemm.split(tables, pieces), pieces

@@ -9,40 +9,28 @@ import math
 import numpy as np
 
 from minigrad.kernels.cpu import memory
+from minigrad.kernels.cpu.numba import stencils
 from minigrad.kernels.cpu.numba.gemm import NO_LIMITS
 from minigrad.kernels.cpu.numba.layout import clear, contiguous
 from minigrad.kernels.cpu.numba.runtime import rows, simd
 from minigrad.kernels.cpu.numba.runtime.jit import Input, Output, ceil_divide, kernel
-from minigrad.kernels.cpu.numba.stencil import (
-    MAX_LANES,
-    Chunk,
-    Stencil,
-    as_rows,
-    can_slide,
-    padded_rows,
-    single_stencil,
-    sliding_stencil,
-    split_tasks,
-    task_ranges,
-    tile,
-    tiled_stencil,
-)
+from minigrad.kernels.cpu.numba.stencils import Chunk, Stencil, as_rows, padded_rows, split_tasks
 from minigrad.kernels.types import Array, Limits
 from minigrad.kernels.window import Window
 
 
 def _stencil(window: Window, mask: Array | None, backward: bool = False) -> Stencil:
     if mask is not None:
-        return single_stencil(window, backward)
-    if can_slide(window):
-        return sliding_stencil(window, backward)
-    return tiled_stencil(window, 4, backward)
+        return stencils.single_stencil(window, backward)
+    if stencils.can_slide(window):
+        return stencils.sliding_stencil(window, backward)
+    return stencils.tiled_stencil(window, 4, backward)
 
 
 def _padding(stencil: Stencil, like: Array) -> Array:
     """The zeros that a sliding tile reads beyond the ends of the first axis."""
     slides = len(stencil.tap_steps) > 1
-    length = int(stencil.offsets.max(initial=0)) + MAX_LANES + 1 if slides else 0
+    length = int(stencil.offsets.max(initial=0)) + stencils.MAX_LANES + 1 if slides else 0
     return np.zeros((length, like.shape[-1]), like.dtype)
 
 
@@ -114,12 +102,12 @@ def _correlate(
     low: float,
     high: float,
 ) -> None:
-    width, (examples, tiles) = simd.lanes(x, 2), task_ranges(task, chunk, stencil)
+    width, (examples, tiles) = simd.lanes(x, 2), stencils.task_ranges(task, chunk, stencil)
     clamps = low > -math.inf or high < math.inf
     for n in examples:
         first = n * stencil.sources
         for t in tiles:
-            targets, anchors, start, stop = tile(stencil, t)
+            targets, anchors, start, stop = stencils.tile(stencil, t)
             is_wanted = out_mask is None or out_mask[n * stencil.positions + targets[0]]
             for column in range(0, x.shape[1], width):
                 c = rows.fit_column(column, width, x)
@@ -150,13 +138,13 @@ def _weight_grad(
     mask: Input | None,
 ) -> None:
     """Sum this task's part of the weights' gradient."""
-    width, (examples, tiles) = simd.lanes(x, 2), task_ranges(task, chunk, stencil)
+    width, (examples, tiles) = simd.lanes(x, 2), stencils.task_ranges(task, chunk, stencil)
     part = parts[task]
     clear(part, 0, part.size)
     for n in examples:
         first = n * stencil.sources
         for t in tiles:
-            targets, anchors, start, stop = tile(stencil, t)
+            targets, anchors, start, stop = stencils.tile(stencil, t)
             if mask is not None and not mask[n * stencil.positions + targets[0]]:
                 continue
             for column in range(0, x.shape[1], width):

@@ -18,6 +18,7 @@ from minigrad.kernels.window import Ints, Window
 
 WIDTH = 8  # windows in a strip
 TASK = 1 << 15  # cells read
+TAPS = np.arange(16, dtype=np.uint8)  # their numbers, in the largest window that is pooled here
 
 
 @cached
@@ -132,6 +133,7 @@ def scatter_grad(
     task: int, strips: Strips, grad: Input, winners: Input | None, scale: Input | None, out: Output
 ) -> None:
     span, (planes, band) = simd.times(WIDTH, strips.tap_slots), _task_ranges(task, strips, grad)
+    size = simd.times(1, strips.tap_slots)
     for plane in planes:
         for s in band:
             target, corner = _locate(strips, plane, s)
@@ -143,6 +145,6 @@ def scatter_grad(
             for line, offset in enumerate(strips.offsets):
                 part = simd.repeat(values, span)
                 if winners is not None:
-                    taps = simd.arange(winners, line * len(strips.tap_slots), strips.tap_slots)
+                    taps = simd.load(TAPS, line * size, size, size)
                     part = simd.where(winner == taps, part, 0)
                 simd.store(out, corner + offset, part, span)

@@ -11,20 +11,11 @@ import numpy as np
 
 from minigrad.kernels import numpy as numpy_kernels
 from minigrad.kernels.cpu import memory
-from minigrad.kernels.cpu.numba import planes
+from minigrad.kernels.cpu.numba import planes, stencils
 from minigrad.kernels.cpu.numba.layout import zeros
 from minigrad.kernels.cpu.numba.runtime import rows, simd
 from minigrad.kernels.cpu.numba.runtime.jit import Input, Output, kernel
-from minigrad.kernels.cpu.numba.stencil import (
-    Chunk,
-    Stencil,
-    as_rows,
-    padded_rows,
-    split_tasks,
-    task_ranges,
-    tile,
-    tiled_stencil,
-)
+from minigrad.kernels.cpu.numba.stencils import Chunk, Stencil, as_rows, padded_rows, split_tasks
 from minigrad.kernels.tables import cached
 from minigrad.kernels.types import Array
 from minigrad.kernels.window import Window
@@ -47,7 +38,9 @@ def max_pool(x: Array, window: Window) -> tuple[Array, Array]:
         job = planes.split_tasks(window, len(x))
         planes.maximum(*job, as_rows(x), out.ravel(), winners.ravel())
         return out, winners
-    stencil = tiled_stencil(window, 2)  # Each position takes registers for its best and its winner.
+    stencil = stencils.tiled_stencil(
+        window, 2
+    )  # Each position takes registers for its best and its winner.
     _maximum(*split_tasks(stencil, out), padded_rows(x), as_rows(out), as_rows(winners))
     return out, winners
 
@@ -67,7 +60,7 @@ def avg_pool(x: Array, window: Window, divisor: Array) -> Array:
     if _are_planes(x, window):
         planes.average(*planes.split_tasks(window, len(x)), as_rows(x), divisor, out.ravel())
         return out
-    stencil = tiled_stencil(window, 4)
+    stencil = stencils.tiled_stencil(window, 4)
     _gather(*split_tasks(stencil, out), padded_rows(x), None, None, divisor, as_rows(out))
     return out
 
@@ -95,10 +88,10 @@ def _pool_grad(grad: Array, window: Window, winners: Array | None, scale: Array 
         strips = planes.split_tasks(window, len(out))
         planes.scatter_grad(*strips, grad, winners, scale, out.ravel())
     elif window.overlaps:
-        job = split_tasks(tiled_stencil(window, 4, backward=True), out)
+        job = split_tasks(stencils.tiled_stencil(window, 4, backward=True), out)
         _gather(*job, grad, winners, scale, None, as_rows(out))
     else:
-        job = split_tasks(tiled_stencil(window, 4), out)
+        job = split_tasks(stencils.tiled_stencil(window, 4), out)
         _scatter_grad(*job, grad, winners, scale, as_rows(out))
     return out
 
@@ -107,10 +100,10 @@ def _pool_grad(grad: Array, window: Window, winners: Array | None, scale: Array 
 def _maximum(
     task: int, chunk: Chunk, stencil: Stencil, x: Input, out: Output, winners: Output
 ) -> None:
-    width, (examples, tiles) = simd.lanes(x, 2), task_ranges(task, chunk, stencil)
+    width, (examples, tiles) = simd.lanes(x, 2), stencils.task_ranges(task, chunk, stencil)
     for n in examples:
         for t in tiles:
-            targets, anchors, start, stop = tile(stencil, t)
+            targets, anchors, start, stop = stencils.tile(stencil, t)
             for column in range(0, out.shape[1], width):
                 c = rows.fit_column(column, width, out)
                 lanes = simd.times(width, targets)
@@ -141,10 +134,10 @@ def _gather(
 
     Numba compiles each case separately, and drops the branches on None.
     """
-    width, (examples, tiles) = simd.lanes(x, 2), task_ranges(task, chunk, stencil)
+    width, (examples, tiles) = simd.lanes(x, 2), stencils.task_ranges(task, chunk, stencil)
     for n in examples:
         for t in tiles:
-            targets, anchors, start, stop = tile(stencil, t)
+            targets, anchors, start, stop = stencils.tile(stencil, t)
             for column in range(0, out.shape[1], width):
                 c = rows.fit_column(column, width, out)
                 total = simd.full(x, 0, simd.times(width, targets))
@@ -173,10 +166,10 @@ def _scatter_grad(
     scale: Input | None,
     out: Output,
 ) -> None:
-    width, (examples, tiles) = simd.lanes(grad, 2), task_ranges(task, chunk, stencil)
+    width, (examples, tiles) = simd.lanes(grad, 2), stencils.task_ranges(task, chunk, stencil)
     for n in examples:
         for t in tiles:
-            targets, anchors, start, stop = tile(stencil, t)
+            targets, anchors, start, stop = stencils.tile(stencil, t)
             for column in range(0, out.shape[1], width):
                 c = rows.fit_column(column, width, out)
                 values = rows.load(grad, targets, n * stencil.positions, c, width)

@@ -52,20 +52,6 @@ def fit_column(column: int, width: int, matrix: Input) -> int:
     return int(max(0, min(column, matrix.shape[1] - width)))
 
 
-@intrinsic
-def take(_: Any, table: Any, at: Any, like: Any) -> Any:
-    """`tuple(table[at])`, for a table whose rows are as long as the tuple `like`."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        array = context.make_array(table)(context, builder, arguments[0])
-        first = builder.mul(arguments[1], INT64(len(like)))
-        steps = [[first, INT64(i)] for i in range(len(like))]
-        values = [builder.load(access.pointer(context, builder, array, s, INT64(1))) for s in steps]
-        return context.make_tuple(builder, like, values)
-
-    return like(table, INDEX, like), generate
-
-
 @with_constants
 def load(_: Any, matrix: Any, rows: Any, shift: Any, column: Any, width: Any) -> Any:
     """`matrix[rows + shift, column : column + width]`"""

@@ -18,13 +18,8 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from minigrad.kernels.cpu.numba.runtime import access
-from minigrad.kernels.cpu.numba.runtime.vector import (
-    INT64,
-    Vector,
-    as_vector,
-    common_vector,
-    shuffle,
-)
+from minigrad.kernels.cpu.numba.runtime.jit import inline
+from minigrad.kernels.cpu.numba.runtime.vector import INT64, Vector, as_vector, shuffle
 
 REGISTER_BYTES = 32  # AVX2's. On NEON, which has twice as many of half the size, LLVM pairs them.
 INDEX = types.int64
@@ -96,7 +91,7 @@ def store(_: Any, array: Any, at: Any, vector: Any, count: Any) -> Any:
 @intrinsic
 def where(_: Any, condition: Any, a: Any, b: Any) -> Any:
     """`np.where`, lane by lane. One of `a` and `b` may be a scalar."""
-    vector = common_vector(a, b)
+    vector = a if isinstance(a, Vector) else b
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         choices = [
@@ -107,18 +102,11 @@ def where(_: Any, condition: Any, a: Any, b: Any) -> Any:
     return vector(condition, a, b), generate
 
 
-@intrinsic
-def clamp(_: Any, vector: Any, low: Any, high: Any) -> Any:
+@inline
+def clamp(vector: Any, low: float, high: float) -> Any:
     """`np.clip`. NaN fails both comparisons, and so passes through."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        value = arguments[0]
-        for beyond, limit, limit_type in zip("<>", arguments[1:], (low, high)):
-            limit = as_vector(context, builder, limit, limit_type, vector)
-            value = builder.select(builder.fcmp_ordered(beyond, value, limit), limit, value)
-        return value
-
-    return vector(vector, low, high), generate
+    vector = where(vector < low, low, vector)
+    return where(high < vector, high, vector)
 
 
 @intrinsic
@@ -164,18 +152,6 @@ def repeat(_: Any, vector: Any, width: Any) -> Any:
         return shuffle(builder, arguments[0], arguments[0], picks)
 
     return Vector(vector.dtype, len(picks))(vector, width), generate
-
-
-@intrinsic
-def arange(_: Any, array: Any, first: Any, slots: Any) -> Any:
-    """`first + np.arange(len(slots))`, in the integer dtype of `array`."""
-    vector = Vector(array.dtype, len(slots))
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        firsts = as_vector(context, builder, arguments[1], INDEX, vector)
-        return builder.add(firsts, firsts.type(list(range(vector.width))))
-
-    return vector(array, INDEX, slots), generate
 
 
 @with_constants

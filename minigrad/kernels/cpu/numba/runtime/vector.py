@@ -1,6 +1,6 @@
 """A Numba type for a short vector of numbers that lives in registers, and its operators.
 
-`+ * / == != <= |` work lane by lane, and a scalar operand stands for a vector full of it.
+`+ * / == != <= < |` work lane by lane, and a scalar operand stands for a vector full of it.
 The vectors are LLVM's generic ones, which it maps to whatever the processor has.
 """
 
@@ -44,7 +44,7 @@ def as_vector(context: Any, builder: Any, value: Any, given: Any, wanted: Vector
     )
 
 
-def common_vector(*operands: Any) -> Any:
+def _common_vector(*operands: Any) -> Any:
     """The longest vector type among the operands, if there is any and their dtypes agree."""
     vectors = [operand for operand in operands if isinstance(operand, Vector)]
     if len({vector.dtype for vector in vectors}) != 1:
@@ -57,11 +57,11 @@ def _define(functions: list[Any], instruction: str) -> None:
     is_comparison = not instruction[0].isalpha()
 
     def result_type(a: Any, b: Any) -> Any:
-        vector = common_vector(a, b)
+        vector = _common_vector(a, b)
         return Vector(types.boolean, vector.width) if vector and is_comparison else vector
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        vector = common_vector(*signature.args)
+        vector = _common_vector(*signature.args)
         a, b = (
             as_vector(context, builder, *pair, vector) for pair in zip(arguments, signature.args)
         )
@@ -86,3 +86,4 @@ _define([operator.or_], "or_")
 _define([operator.eq], "==")
 _define([operator.ne], "!=")
 _define([operator.le], "<=")
+_define([operator.lt], "<")

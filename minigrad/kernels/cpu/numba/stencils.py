@@ -10,6 +10,7 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba.np.unsafe.ndarray import to_fixed_tuple
 
 from minigrad.kernels.cpu.numba.layout import contiguous
 from minigrad.kernels.cpu.numba.runtime import rows, simd
@@ -220,6 +221,6 @@ def padded_rows(images: Array) -> Array:
 @inline
 def tile(stencil: Stencil, t: int) -> tuple[Any, Any, int, int]:
     """A tile's targets and anchors, as tuples, and the range of its taps."""
-    targets = rows.take(stencil.targets, t, stencil.target_slots)
-    anchors = rows.take(stencil.anchors, t, stencil.anchor_slots)
+    targets = to_fixed_tuple(stencil.targets[t], simd.times(1, stencil.target_slots))
+    anchors = to_fixed_tuple(stencil.anchors[t], simd.times(1, stencil.anchor_slots))
     return targets, anchors, simd.item(stencil.starts, t), simd.item(stencil.stops, t)
