@@ -1,28 +1,15 @@
 """Linear algebra, named as in `np.linalg`."""
 
-from minigrad.frontend.hints import explain_functions as _explain_functions
-from minigrad.ops.determinant import det
-from minigrad.ops.least_squares import lstsq, pinv
-from minigrad.ops.linalg import cholesky, inv, matrix_power, norm, slogdet, solve
-from minigrad.ops.spectral import eigh, eigvalsh, svd, svdvals
-from minigrad.ops.triangular import qr, solve_triangular
+import typing as _typing
 
-__all__ = [
-    "cholesky",
-    "det",
-    "eigh",
-    "eigvalsh",
-    "inv",
-    "lstsq",
-    "matrix_power",
-    "norm",
-    "pinv",
-    "qr",
-    "slogdet",
-    "solve",
-    "solve_triangular",
-    "svd",
-    "svdvals",
-]
+from minigrad import _lazy
+from minigrad.frontend import hints as _hints
+from minigrad.ops.determinant import *
+from minigrad.ops.least_squares import *
+from minigrad.ops.linalg import *
+from minigrad.ops.spectral import *
+from minigrad.ops.triangular import *
 
-_explain_functions(globals())
+if not _typing.TYPE_CHECKING:
+    __all__ = _lazy.callables(globals())
+    _hints.explain_functions(globals())

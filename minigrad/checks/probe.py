@@ -131,9 +131,8 @@ class Probe:
         limit = np.maximum(small, 1e-6 * jacobian.noise / jacobian.epsilon)
         noises = [np.minimum(differences.first_response(), limit), differences.scatter(small)]
         if is_hidden:
-            noises.append(
-                differences.first_jump(jacobian.noise, 16 * jacobian.epsilon * jacobian.gains)
-            )
+            largest_jump = 16 * jacobian.epsilon * jacobian.gains
+            noises.append(differences.first_jump(jacobian.noise, largest_jump))
         if is_hidden and jacobian.epsilon > EPSILON:
             # A small output may be what is left of terms as large as the other outputs.
             peers = min(abs(jacobian.trace.values).max(initial=0, where=jacobian.finite) or 1, 4)
@@ -170,9 +169,8 @@ class Probe:
         size = max(self.largest, abs(gradient).max())
         error = np.maximum(abs(slope.right - gradient), abs(slope.left - gradient))
         doubt = error + RESOLUTION * width - self.tolerance
-        room = (
-            np.where(miss <= self.tolerance, width * samples.steps[-1], np.inf) / jacobian.lengths
-        )
+        room = np.where(miss <= self.tolerance, width * samples.steps[-1], np.inf)
+        room /= jacobian.lengths
         if not kink and ((doubt <= RESOLUTION * size) | ((gradient == 0) & (room <= 1e-6))).all():
             return Verdict("right", float(error.max() / size) if size else 0.0)
         # It may still be known to be slight beside the gradients of the other variables.
@@ -238,9 +236,8 @@ class Probe:
         gradient, seen, slack = self.gradient[row], list[float](), RESOLUTION * miss
         distance = max(2.0**-40, 16 * self.jacobian.epsilon)
         for attempt in range(200):
-            seen.append(
-                self.gradient_at(self.jacobian.trace.x + self.jacobian.shift(distance), row)
-            )
+            nearby = self.jacobian.trace.x + self.jacobian.shift(distance)
+            seen.append(self.gradient_at(nearby, row))
             low, high = np.fmin.reduce(seen), np.fmax.reduce(seen)
             if high - low >= miss / 2 and low - slack <= gradient <= high + slack:
                 return True

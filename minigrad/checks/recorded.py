@@ -152,6 +152,5 @@ class RecordedTrace(Trace, Watcher):
 
     def backward(self, outputs: list[Tensor], seeds: list[Array]) -> Array:
         found = gradients(outputs, seeds, self.targets, True, False)
-        return flatten(
-            [to_host(found[x].data) if x in found else np.zeros(x.shape) for x in self.targets]
-        )
+        grads = [to_host(found[x].data) if x in found else np.zeros(x.shape) for x in self.targets]
+        return flatten(grads)

@@ -45,11 +45,9 @@ def infer(fn: Callable[..., Any], *specs: object) -> Any:
 
 def _result(run: Run) -> Any:
     def publish(spec: Any) -> Any:
-        if run.sizes is None:
-            return spec
-        if not isinstance(spec, Spec):
-            return run.sizes.public(spec) if is_open(spec) else spec
-        return _with_shape(spec, tuple(map(run.sizes.public, spec.shape)))
+        if run.sizes and isinstance(spec, Spec):
+            return _with_shape(spec, tuple(map(run.sizes.public, spec.shape)))
+        return run.sizes.public(spec) if run.sizes and is_open(spec) else spec
 
     return map_leaves(publish, run.result)
 

@@ -64,14 +64,10 @@ class DataLoader:
         return full + (rest > 0 and not self.drop_last)
 
     def __iter__(self) -> Iterator[Any]:
-        count = len(self.dataset)
+        count, collate = len(self.dataset), _collate if self.collate_fn is None else self.collate_fn
         order = generator().permutation(count) if self.shuffle else np.arange(count)
         for start, end in pairwise(self._bounds()):
-            indices = order[start:end]
-            if self.collate_fn is None:
-                yield _batch(self.dataset, indices)
-            else:
-                yield self.collate_fn([self.dataset[index] for index in indices.tolist()])
+            yield _batch(self.dataset, order[start:end], collate)
 
     def _bounds(self) -> NDArray[np.intp]:
         return np.arange(len(self) + 1) * self.batch_size
@@ -105,14 +101,15 @@ def _check_defaults(options: dict[str, Any]) -> None:
             )
 
 
-def _batch(dataset: Any, indices: NDArray[np.intp]) -> Any:
-    """Arrays give a batch in one go, unless a subclass has its own way to read an example."""
+def _batch(dataset: Any, indices: NDArray[np.intp], collate: Callable[[list[Any]], Any]) -> Any:
+    """Arrays give a batch in one go, unless a subclass reads or `collate` joins in its own way."""
     read = getattr(type(dataset), "__getitem__", None)
     if read is Subset.__getitem__:
-        return _batch(dataset.dataset, np.array([dataset.indices[i] for i in indices.tolist()]))
-    if read is Columns.__getitem__:
+        positions = np.array([dataset.indices[i] for i in indices.tolist()])
+        return _batch(dataset.dataset, positions, collate)
+    if read is Columns.__getitem__ and collate is _collate:
         return dataset[indices]
-    return _collate([dataset[index] for index in indices.tolist()])
+    return collate([dataset[index] for index in indices.tolist()])
 
 
 def _collate(examples: list[Any]) -> Any:

@@ -116,12 +116,10 @@ class TensorMethods(TensorAttributes):
     __and__, __rand__, __iand__ = _operators(np.bitwise_and)
     __or__, __ror__, __ior__ = _operators(np.bitwise_or)
     __xor__, __rxor__, __ixor__ = _operators(np.bitwise_xor)
-    __lt__, __le__, __gt__, __ge__ = map(
-        _operator, (np.less, np.less_equal, np.greater, np.greater_equal)
-    )
-    __neg__, __pos__, __abs__, __invert__ = map(
-        _method, (np.negative, np.positive, np.abs, np.invert)
-    )
+    __lt__, __le__ = _operator(np.less), _operator(np.less_equal)
+    __gt__, __ge__ = _operator(np.greater), _operator(np.greater_equal)
+    __neg__, __pos__ = _method(np.negative), _method(np.positive)
+    __abs__, __invert__ = _method(np.abs), _method(np.invert)
     __eq__, __ne__ = _equality(np.equal), _equality(np.not_equal)
     __pandas_priority__ = 10_000  # so that pandas leaves `series - tensor` to us
     __hash__ = object.__hash__  # by identity, although == compares values

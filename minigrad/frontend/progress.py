@@ -51,11 +51,8 @@ class Progress:
         from tqdm import tqdm
 
         if not self.redraws:
-            seconds = time.monotonic() - self.started
-            self.say(
-                tqdm.format_meter(self.done, self.total or 0, seconds, 0, self.title, postfix=note)
-            )
-            return
+            counts = self.done, self.total or 0, time.monotonic() - self.started
+            return self.say(tqdm.format_meter(*counts, 0, self.title, postfix=note))
         if self.bar is None:
             self.bar = tqdm(
                 desc=self.title,

@@ -18,6 +18,7 @@ from minigrad.frontend.user_ops import InUserRule
 from minigrad.ops import index, scan, views
 from minigrad.ops.shape import read_axis
 
+_MISFIT = "{} in place: a result of {} does not fit {}. Make a new tensor instead."
 _SMALL = 4096  # cells, which take no time to copy
 _lock = threading.RLock()
 if hasattr(os, "register_at_fork"):  # a child must not begin in the middle of a write
@@ -91,15 +92,9 @@ def _write_to_buffer(x: Tensor, key: Any, value: Any) -> None:
 def update(x: Tensor, result: Tensor, name: str) -> Tensor:
     """Finish `x += y` or its like. `x` keeps its shape and its dtype."""
     if not same_shape(result.shape, x.shape):
-        raise ValueError(
-            f"{name} in place: a result of shape {result.shape} does not fit shape {x.shape}. "
-            "Make a new tensor instead."
-        )
+        raise ValueError(_MISFIT.format(name, f"shape {result.shape}", f"shape {x.shape}"))
     if not np.can_cast(result.dtype, x.dtype, "same_kind"):
-        raise TypeError(
-            f"{name} in place: a result of {result.dtype} does not fit {x.dtype}. "
-            "Make a new tensor instead."
-        )
+        raise TypeError(_MISFIT.format(name, result.dtype, x.dtype))
     if views.is_view(x) and (rule := next(active(InUserRule), None)):
         rule.unwritten.append(x)
     overwrite(x, result if result.dtype == x.dtype else result.astype(x.dtype))

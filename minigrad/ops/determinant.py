@@ -7,6 +7,8 @@ from minigrad.ops.matrices import floating, identity_mask, lu_flops, side, squar
 from minigrad.ops.reduce import product_of_others
 from minigrad.ops.registry import implements, op
 
+__all__ = ["det"]
+
 
 @implements(np.linalg.det)
 @op(along=(-2, -1), keeps=("a",))

@@ -11,6 +11,8 @@ from minigrad.ops.spectral import svd, svd_cost, svdvals
 from minigrad.ops.triangle import tril
 from minigrad.ops.where import where
 
+__all__ = ["lstsq", "pinv"]
+
 _EPS = float(np.finfo(np.float64).eps)  # NumPy factorises in float64, whatever it is given
 
 

@@ -24,6 +24,8 @@ from minigrad.ops.shape import (
 from minigrad.ops.spectral import svdvals
 from minigrad.ops.where import where
 
+__all__ = ["cholesky", "inv", "matrix_power", "norm", "slogdet", "solve"]
+
 
 @op(keeps=("out", "a"))
 def solve_op(a: Array, b: Array) -> Array:

@@ -14,6 +14,8 @@ from minigrad.ops.bases import leading_columns, outside_span, undetermined, unle
 from minigrad.ops.matrices import floating, identity_mask, matrices, side, sides
 from minigrad.ops.registry import implements, op, renamed
 
+__all__ = ["eigh", "eigvalsh", "svd", "svdvals"]
+
 
 def _repeated(values: Array) -> Array:
     """Which of these sorted values equal a neighbour, up to rounding. Shape (..., 1, n)."""

@@ -12,6 +12,8 @@ from minigrad.ops.matrices import floating, identity_mask, matrices, side, sides
 from minigrad.ops.registry import implements, op
 from minigrad.ops.where import where
 
+__all__ = ["qr", "solve_triangular"]
+
 _BLOCK = 64  # rows that a general solver is given at once
 
 

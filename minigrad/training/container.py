@@ -95,23 +95,18 @@ def read_container(path: Path) -> tuple[Arrays, dict[str, str]]:
         _check_start(path, file.peek(4096))
         content = file.read()  # just once, for another process may be about to replace the file
     metadata = _read_metadata(path, content)
-    _check_sum(path, content)
+    checked = memoryview(content)[CHECKSUM.stop :]
+    if content.startswith(OPENING, 8) and content[CHECKSUM] != b"%08x" % zlib.crc32(checked):
+        raise ValueError(
+            f"{path} is damaged: its checksum shows that it has changed since it was saved. "
+            "Copy or download it again."
+        )
     np.empty(len(content), np.uint8)  # a MemoryError here, where the library's copy would panic
     try:
         entries = safetensors.deserialize(content)  # type: ignore[no-untyped-call]
     except safetensors.SafetensorError as error:
         raise ValueError(f"{path} is damaged: {error}.") from None
     return {name: _to_array(path, name, entry) for name, entry in sorted(entries)}, metadata
-
-
-def _check_sum(path: Path, content: bytes) -> None:
-    if content.startswith(OPENING, 8):
-        found = zlib.crc32(memoryview(content)[CHECKSUM.stop :])
-        if content[CHECKSUM] != b"%08x" % found:
-            raise ValueError(
-                f"{path} is damaged: its checksum shows that it has changed since it was saved. "
-                "Copy or download it again."
-            )
 
 
 def _check_start(path: Path, start: bytes) -> None:

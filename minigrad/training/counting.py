@@ -1,6 +1,7 @@
 """The FLOPs of training steps, forward and backward, without pricing the same step twice."""
 
 from collections import deque
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from minigrad import engine
@@ -37,8 +38,9 @@ class StepCounter:
         _detach_earlier_steps(forward)
         key = _cache_key(forward, engine.ensure_record(loss))
         for earlier, cost in self.recent:
-            if _same_key(key, earlier):
-                return cost
+            with suppress(ValueError):  # a setting is an array, and not the same one
+                if key == earlier:
+                    return cost
         self.recent.appendleft((key, cost := _step_cost(forward, loss)))
         return cost
 
@@ -121,10 +123,3 @@ def _is_plain(setting: object) -> bool:
     if isinstance(setting, (tuple, list)):  # the op has a copy of a list
         return all(map(_is_plain, setting))
     return setting is None or isinstance(setting, (int, float, str))
-
-
-def _same_key(key: list[Any], other: list[Any]) -> bool:
-    try:
-        return key == other
-    except ValueError:  # a setting is an array, and not the same one
-        return False

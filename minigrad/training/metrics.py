@@ -139,8 +139,5 @@ def _class_axes(scores: NDArray[Any], target: NDArray[Any]) -> list[int]:
     if target.dtype.kind not in "iu":
         return []
     shape = scores.shape
-    return [
-        axis
-        for axis in range(1, len(shape))
-        if shape[axis] > 1 and shape[:axis] + shape[axis + 1 :] == target.shape
-    ]
+    others = {axis: shape[:axis] + shape[axis + 1 :] for axis in range(1, len(shape))}
+    return [axis for axis, rest in others.items() if shape[axis] > 1 and rest == target.shape]

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from minigrad.frontend import expect_type
 from minigrad.training.container import read_container, write_container
 from minigrad.training.tree import ARRAY_TYPES, decode, encode
 
@@ -32,11 +33,8 @@ def save(state_dict: Mapping[str, Any], path: str | os.PathLike[str]) -> None:
     ...     mg.load(f"{folder}/run.safetensors")
     {'weight': array([1., 1.]), 'epoch': 3}
     """
-    if not isinstance(state_dict, Mapping):
-        raise TypeError(
-            f"save: expected a dict and then a path, got {type(state_dict).__name__} first. "
-            "Write mg.save(model.state_dict(), path)."
-        )
+    wanted, mend = "a dict and then a path", "Write mg.save(model.state_dict(), path)."
+    expect_type("save", isinstance(state_dict, Mapping), wanted, state_dict, mend)
     write_state(Path(path).expanduser(), state_dict)
 
 

@@ -1,5 +1,6 @@
 """The backward sweep, one record at a time."""
 
+import base64
 from collections import UserList
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -79,8 +80,6 @@ class Step:
         return _table([self]).text()
 
     def _repr_html_(self) -> str:
-        import base64
-
         table, svg = _table([self]).html(), self.draw()._repr_svg_()
         if svg is None:
             return table
