@@ -11,7 +11,7 @@ import onnx
 
 from minigrad.costs.standins import as_spec, call_staged, read_specs, specs_in, with_symbols
 from minigrad.engine import AnyOp, Settings, context
-from minigrad.export.nodes import GraphWriter, formula_of, needed_nodes
+from minigrad.export.nodes import GraphWriter, formula_of
 from minigrad.export.writer import CannotWrite
 from minigrad.frontend import Line, Tree, branches, user_line
 from minigrad.nn import Module
@@ -35,7 +35,7 @@ class _Unreadable(Value):
 class _LineStager(Stager):
     """Notes the user's line for each node."""
 
-    value_type = _Unreadable
+    value_type, keeps_loops = _Unreadable, True
 
     def __init__(self) -> None:
         super().__init__()
@@ -60,7 +60,7 @@ def serialize(model: Callable[..., Any], specs: Sequence[Any]) -> bytes:
     names = [name for name, spec in _named_arguments(model, specs) if specs_in(as_spec(spec))]
     writer.wires |= {value: writer.input(name, value) for name, value in zip(names, graph.inputs)}
     outputs = {writer.unique(name): y for name, y in _named_results(graph.outputs)}
-    for node in needed_nodes(graph):
+    for node in writer.needed_nodes(graph):
         with _naming(node.op, node.module, lines[id(node)]):
             writer.write(node)
     for name, y in outputs.items():

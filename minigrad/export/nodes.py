@@ -1,18 +1,23 @@
 """Writing a Graph's nodes: each by its op's rule or, if it has none, by the ops of its formula."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from minigrad.autograd.open_size import symbols_in
-from minigrad.engine import AnyOp, Rule, as_tensor, is_open, override, wrap
+from minigrad.engine import AnyOp, Rule, Size, Spec, as_tensor, is_open, override, wrap
+from minigrad.export.arrays import count_to
 from minigrad.export.operators import RULES
 from minigrad.export.writer import CannotWrite, Wire, Writer
 from minigrad.frontend import UserOp, leaves, with_line
 from minigrad.ops.formula_op import FormulaOp, check_results
 from minigrad.transforms.graph import Graph, Node, Value, values_in
+from minigrad.transforms.loop_body import Body
+from minigrad.transforms.scan_op import scan_op
 from minigrad.transforms.staging import Stager
 
 NO_OPERATOR = "ONNX has no operator that we know for {!r}. Compose it of other ops"
+COUNTER = Value(Spec((), "int64"))  # what a Scan without xs goes along
 
 
 class GraphWriter(Writer):
@@ -22,6 +27,22 @@ class GraphWriter(Writer):
         super().__init__()
         self.labels = labels  # the names of parameters and buffers
         self.wires: dict[Value, Wire] = {}
+        self.live: set[Value] = set()  # those that a needed node or an output reads
+
+    def needed_nodes(self, graph: Graph) -> list[Node]:
+        """The nodes that lead to an output or a check, or tell a size which such a node needs."""
+        values = values_in([graph.inputs, *(node.out for node in graph.nodes)])
+        first_with = {
+            n.expr: value for value in reversed(values) for n in value.shape if is_open(n)
+        }
+        live, needed = self.live, []
+        live.update(values_in([graph.outputs, graph.refused]))
+        for node in reversed(graph.nodes):
+            if live.intersection(values_in([node.out, node.saved])):
+                sizes = [*node.inputs, *(n for y in values_in(node.out) for n in y.shape)]
+                live.update(values_in([node.inputs, *map(first_with.get, symbols_in(*sizes))]))
+                needed.append(node)
+        return needed[::-1]
 
     def operand(self, x: Any) -> Any:
         """The Wire of a Value. A number, an open size or None stands for itself."""
@@ -33,10 +54,58 @@ class GraphWriter(Writer):
 
     def write(self, node: Node, expanding: tuple[AnyOp, ...] = ()) -> None:
         """`expanding` holds the ops whose formulas this node is a part of."""
+        if node.op is scan_op:
+            return self._write_scan(node, **node.settings)
         rule = RULES.get(node.op.original) if isinstance(node.op, FormulaOp) else None
         result = rule and rule(self, node.out, *map(self.operand, node.inputs), **node.settings)
         results = [result] if result else self._write_formula(node, expanding)
-        for value, wire in zip(values_in([node.out, node.saved]), results):
+        self._keep(values_in([node.out, node.saved]), results)
+
+    def _write_scan(self, node: Node, body: Body, length: Size, reverse: bool) -> None:
+        n, split = body.carries, body.carries + body.slices
+        given, inputs = [*map(self.operand, node.inputs)], body.graph.inputs
+        # What is stacked for a backward pass is mostly not needed.
+        outs = [y for k, y in enumerate(node.out) if k < n or y in self.live]
+        ends = [port.value for y, port in zip(node.out, body.outputs) if y in outs]
+
+        def results(kind: str, wires: list[Wire], **attributes: Any) -> list[Wire]:
+            names = self.emit(kind, [x.name for x in wires], attributes, len(outs))
+            return [Wire(self, name, y.dtype) for name, y in zip(names, outs)]
+
+        def turn() -> Iterable[Wire]:
+            own = [self.input("turn", x) for x in inputs[:split] + [COUNTER] * (n == split)]
+            self.wires = self.wires | dict(zip(inputs, own[:split] + given[split:]))
+            for part in self.needed_nodes(replace(body.graph, outputs=ends)):
+                try:
+                    self.write(part)
+                except CannotWrite as reason:
+                    raise CannotWrite(
+                        f"it calls {part.op.name!r}, and {reason}"
+                    ) from reason.__cause__
+            return map(self.operand, ends)
+
+        def turns() -> list[Wire]:
+            wires = [wire.cast(x.dtype) for wire, x in zip(given, inputs[:split])]
+            wires += [] if body.slices else [count_to(self, length)]
+            counts = {"input": len(wires) - n, "output": len(outs) - n}
+            ways = {
+                f"scan_{side}_directions": [1] * k for side, k in counts.items() if reverse and k
+            }
+            graph = self.subgraph(turn, ends)
+            return results("Scan", wires, body=graph, num_scan_inputs=counts["input"], **ways)
+
+        def no_turns() -> list[Wire]:  # which a runtime's Scan cannot take
+            return given[:n] + [self.constant(0, y.dtype).Expand([*y.shape]) for y in outs[n:]]
+
+        if is_open(length):
+            some, none = self.subgraph(turns, outs), self.subgraph(no_turns, outs)
+            wires = results("If", [self.wire(length, bool)], then_branch=some, else_branch=none)
+        else:
+            wires = turns() if length else no_turns()
+        self._keep(outs, wires)
+
+    def _keep(self, values: list[Value], wires: list[Wire]) -> None:
+        for value, wire in zip(values, wires):
             self.wires[value] = self.holding(value, wire.cast(value.dtype).widened())
 
     def _write_formula(self, node: Node, expanding: tuple[AnyOp, ...]) -> list[Wire]:
@@ -45,7 +114,7 @@ class GraphWriter(Writer):
             raise CannotWrite(NO_OPERATOR.format(node.op.name))
         try:
             graph = _stage_formula(formula, node)
-            for part in needed_nodes(graph):
+            for part in self.needed_nodes(graph):
                 self.write(part, (*expanding, node.op))
         except Exception as error:  # NumPy code can fail on a Tensor in any way
             if isinstance(node.op, UserOp):
@@ -82,16 +151,3 @@ def _stage_formula(formula: Rule, node: Node) -> Graph:
             results = [y.astype(x.dtype) for x, y in zip(promised, results, strict=True)]
         check_results(node.op, promised, results)
         return stager.finish(results)
-
-
-def needed_nodes(graph: Graph) -> list[Node]:
-    """The nodes that lead to an output or a check, or tell a size which such a node needs."""
-    values = values_in([graph.inputs, *(node.out for node in graph.nodes)])
-    first_with = {n.expr: value for value in reversed(values) for n in value.shape if is_open(n)}
-    live, needed = set(values_in([graph.outputs, graph.refused])), []
-    for node in reversed(graph.nodes):
-        if live.intersection(values_in([node.out, node.saved])):
-            sizes = [*node.inputs, *(n for y in values_in(node.out) for n in y.shape)]
-            live.update(values_in([node.inputs, *map(first_with.get, symbols_in(*sizes))]))
-            needed.append(node)
-    return needed[::-1]

@@ -111,6 +111,7 @@ class Writer:
         self.inputs: list[Any] = []
         self.outputs: list[Any] = []
         self.names: set[str] = set()
+        self.used: set[str] = set()  # by some node
         self.made: dict[Any, Any] = {}  # equal nodes and equal small constants are written once
         self.axes: dict[Expr, tuple[Wire, int]] = {}  # where each open size can be read
         self.assumptions: list[Assumption] = []  # the file checks them whenever it runs
@@ -137,7 +138,8 @@ class Writer:
             self.refuse(fails, f"the model needs {left} {relation} {right}")
         if self.checks:  # A runtime may skip a node that no output depends on.
             wire = wire.Reshape(sum(self.checks.values(), wire.Shape()), allowzero=1)
-        self.nodes.append(helper.make_node("Identity", [wire.cast(spec.dtype).name], [name]))
+        self.used.add(result := wire.cast(spec.dtype).name)
+        self.nodes.append(helper.make_node("Identity", [result], [name]))
         self.outputs.append(_declared(name, spec))
 
     def _checkable(self) -> list[Assumption]:
@@ -213,11 +215,22 @@ class Writer:
         if key not in self.made:
             names = self.made[key] = [self.unique(label or kind.lower()) for _ in range(outputs)]
             self.nodes.append(helper.make_node(kind, inputs, names, names[0], **attributes))
+            self.used.update(inputs)
         return list(self.made[key])
 
+    def subgraph(self, write: Callable[[], Iterable[Wire]], results: Iterable[Spec]) -> Any:
+        """The graph of the nodes that `write` adds. They may read earlier ones, and stay private."""
+        outer = vars(self).copy()
+        self.nodes, self.inputs, self.outputs, self.assumptions, self.checks = [], [], [], [], {}
+        self.made, self.axes = self.made.copy(), self.axes.copy()
+        for wire, spec in zip([*write()], results):
+            self.output(self.unique("result"), wire, spec)
+        graph = helper.make_graph(self.nodes, write.__name__, self.inputs, self.outputs)
+        vars(self).update(outer, bytes=self.bytes)
+        return graph
+
     def model(self, name: str) -> Any:
-        used = {x for node in self.nodes for x in node.input}
-        constants = [each for each in self.initializers if each.name in used]
+        constants = [each for each in self.initializers if each.name in self.used]
         return helper.make_model(
             helper.make_graph(self.nodes, name, self.inputs, self.outputs, constants),
             opset_imports=[helper.make_opsetid("", OPSET)],

@@ -34,7 +34,7 @@ MODELS = {  # how to build it, its inputs, and their shapes: in the file, and in
     "LSTM": (
         lambda: nn.LSTM(3, 8, 2, bidirectional=True),
         floats,
-        [(6, n, 3) for n in ("N", 1, 4)],
+        [("T", "N", 3), (6, 1, 3), (9, 4, 3)],
     ),
 }
 
