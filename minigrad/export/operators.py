@@ -13,38 +13,14 @@ from typing import Any
 
 import numpy as np
 
+from minigrad import ops
 from minigrad.autograd.spec import describe
 from minigrad.compiler.formula import NORMAL_END
 from minigrad.engine import AnyOp, Rule, Spec
 from minigrad.export import arrays, indexing, layers
 from minigrad.export.writer import Wire, Writer, floor_divide, remainder, widened
-from minigrad.ops import (
-    activation,
-    arithmetic,
-    assemble,
-    clamp,
-    creation,
-    deviation,
-    elementary,
-    index,
-    logic,
-    matmul,
-    reduce,
-    scan,
-    segment,
-    shape,
-    softmax,
-    where,
-)
-from minigrad.ops.nn import (
-    adaptive_pool,
-    batch_norm_rules,
-    conv_rules,
-    cross_entropy_rules,
-    linear,
-    pool_rules,
-    recurrent_linear,
-)
+from minigrad.ops import arithmetic, assemble, creation, elementary, logic, reduce, shape, softmax
+from minigrad.ops.nn import conv_rules, cross_entropy_rules, pool_rules
 from minigrad.ops.special import SPECIAL
 
 Formula = str | Callable[..., Any]  # an operator's name, or a function of Wires
@@ -186,17 +162,19 @@ _ARITHMETIC: dict[AnyOp, Formula] = {
     elementary.arcsinh: "Asinh",
     elementary.arccosh: "Acosh",
     elementary.arctanh: _single("Atanh", lambda x: (_log1p(x) - _log1p(x.Neg())) / 2),
-    clamp.relu: lambda x: x.Relu() if x.dtype.kind == "f" else x.Max(0),
-    clamp.relu6: lambda x: x.Clip(0, 6),
-    activation.leaky_relu_op: lambda x, slope: x.LeakyRelu(alpha=slope),
+    ops.clamp.relu: lambda x: x.Relu() if x.dtype.kind == "f" else x.Max(0),
+    ops.clamp.relu6: lambda x: x.Clip(0, 6),
+    ops.activation.leaky_relu_op: lambda x, slope: x.LeakyRelu(alpha=slope),
     SPECIAL["erf"]: lambda x: x.IsNaN().Where(x, x.Erf()),
-    activation.gelu_op: _single(_gelu),
+    ops.activation.gelu_op: _single(_gelu),
     shape.astype_op: lambda x, dtype: x,
     shape.stop_gradient: lambda x: x,
     assemble.concatenate_op: lambda *xs, axis, edges: xs[0].Concat(*xs[1:], axis=axis),
-    scan.cumsum_op: lambda x, axis, dtype: x.CumSum(x.writer.constant(axis, np.int64)),
+    ops.scan.cumsum_op: lambda x, axis, dtype: x.CumSum(x.writer.constant(axis, np.int64)),
     # An idle Max keeps old runtimes from a fusion that does not load in float64.
-    matmul.matmul: lambda x, y: x.Max().MatMul(y.Max()).Max() if x.dtype == "f8" else x.MatMul(y),
+    ops.matmul.matmul: lambda x, y: (
+        x.Max().MatMul(y.Max()).Max() if x.dtype == "f8" else x.MatMul(y)
+    ),
     softmax.softmax_op: lambda x, axes: x.Softmax(axis=axes[0]) if len(axes) == 1 else None,
     softmax.log_softmax_op: lambda x, axes: x.LogSoftmax(axis=axes[0]) if len(axes) == 1 else None,
 }
@@ -223,20 +201,20 @@ RULES: dict[AnyOp, Rule] = {
     logic.bitwise_or: _bitwise("Or"),
     logic.bitwise_xor: _bitwise("Xor"),
     logic.invert: _bitwise("Not"),
-    where.where_op: _where,
+    ops.where.where_op: _where,
     reduce.sum_op: _sum,
     reduce.prod_op: partial(arrays.reduced, "ReduceProd"),
     # Runtimes disagree on the mean or the largest of no values, but not on their sum.
     reduce.mean_op: lambda w, out, x, **how: _sum(w, out, x, **how) / reduce.count(x, how["axes"]),
     reduce.any_op: _sum,
     reduce.all_op: lambda w, out, x, **how: _sum(w, out, x.cast(bool).Not(), **how).Equal(0),
-    deviation.norm_op: partial(arrays.reduced, "ReduceL2"),
+    ops.deviation.norm_op: partial(arrays.reduced, "ReduceL2"),
     softmax.logsumexp_op: partial(arrays.reduced, "ReduceLogSumExp"),
     reduce.max_op: partial(arrays.extreme, "ArgMax"),
     reduce.min_op: partial(arrays.extreme, "ArgMin"),
     reduce.argmax_op: partial(arrays.position, "ArgMax"),
     reduce.argmin_op: partial(arrays.position, "ArgMin"),
-    scan.argsort_op: arrays.argsort,
+    ops.scan.argsort_op: arrays.argsort,
     shape.reshape_op: lambda writer, out, x, shape: x.reshape(shape),
     shape.transpose_op: lambda writer, out, x, axes: x.transpose(axes),
     shape.broadcast_to_op: lambda writer, out, x, shape: x.Expand(list(shape)),
@@ -250,19 +228,19 @@ RULES: dict[AnyOp, Rule] = {
     creation.linspace_op: arrays.linspace,
     creation.eye_op: partial(arrays.diagonals, "Equal"),
     creation.tri: partial(arrays.diagonals, "LessOrEqual"),
-    index.getitem: lambda writer, out, x, *xs, pattern: indexing.read(x, xs, pattern),
-    index.setitem: indexing.setitem,
-    index.scatter_add: indexing.scatter_add,
-    segment.segment_max_op: indexing.segment_max,
-    where.argwhere: indexing.argwhere,
-    linear.linear_op: layers.linear,
-    recurrent_linear.recurrent_linear: layers.linear,
+    ops.index.getitem: lambda writer, out, x, *xs, pattern: indexing.read(x, xs, pattern),
+    ops.index.setitem: indexing.setitem,
+    ops.index.scatter_add: indexing.scatter_add,
+    ops.segment.segment_max_op: indexing.segment_max,
+    ops.where.argwhere: indexing.argwhere,
+    ops.nn.linear.linear_op: layers.linear,
+    ops.nn.recurrent_linear.recurrent_linear: layers.linear,
     conv_rules.conv: layers.conv,
     conv_rules.conv_grad_input: layers.conv_transpose,
     pool_rules.max_pool: layers.max_pool,
     pool_rules.avg_pool: layers.avg_pool,
-    adaptive_pool.adaptive_avg_pool: layers.adaptive_avg_pool,
-    batch_norm_rules.batch_norm_eval: layers.batch_norm_eval,
+    ops.nn.adaptive_pool.adaptive_avg_pool: layers.adaptive_avg_pool,
+    ops.nn.batch_norm_rules.batch_norm_eval: layers.batch_norm_eval,
     cross_entropy_rules.cross_entropy_op: partial(layers.loss, "SoftmaxCrossEntropyLoss"),
     cross_entropy_rules.nll_loss_op: partial(layers.loss, "NegativeLogLikelihoodLoss"),
 }
