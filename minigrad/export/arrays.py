@@ -77,9 +77,8 @@ def argsort(writer: Writer, out: Spec, x: Wire, *, axis: int) -> Wire:
     """TopK is stable: among equal values, the lower index comes first. NaN goes last."""
     if x.dtype.kind == "f":
         x = x.IsNaN().Where(np.inf, x.cast("f8").Min(np.finfo("f8").max))
-    inputs = [_ordered(x).name, writer.sizes([out.shape[axis]]).name]
-    _, indices = writer.emit("TopK", inputs, {"axis": axis, "largest": 0}, outputs=2)
-    return Wire(writer, indices, np.dtype(np.int64))
+    inputs = [_ordered(x), writer.sizes([out.shape[axis]])]
+    return writer.several("TopK", inputs, [out, out], axis=axis, largest=0)[1]
 
 
 def roll(writer: Writer, out: Spec, x: Wire, *, shifts: Shape, axes: Axes | None) -> Wire:

@@ -17,7 +17,6 @@ from minigrad.transforms.scan_op import scan_op
 from minigrad.transforms.staging import Stager
 
 NO_OPERATOR = "ONNX has no operator that we know for {!r}. Compose it of other ops"
-COUNTER = Value(Spec((), "int64"))  # what a Scan without xs goes along
 
 
 class GraphWriter(Writer):
@@ -54,59 +53,46 @@ class GraphWriter(Writer):
 
     def write(self, node: Node, expanding: tuple[AnyOp, ...] = ()) -> None:
         """`expanding` holds the ops whose formulas this node is a part of."""
-        if node.op is scan_op:
-            return self._write_scan(node, **node.settings)
         rule = RULES.get(node.op.original) if isinstance(node.op, FormulaOp) else None
         result = rule and rule(self, node.out, *map(self.operand, node.inputs), **node.settings)
-        results = [result] if result else self._write_formula(node, expanding)
-        self._keep(values_in([node.out, node.saved]), results)
+        if node.op is scan_op:
+            values, results = self._write_scan(node, **node.settings)
+        else:
+            values = values_in([node.out, node.saved])
+            results = [result] if result else self._write_formula(node, expanding)
+        for value, wire in zip(values, results):
+            self.wires[value] = self.holding(value, wire.cast(value.dtype).widened())
 
-    def _write_scan(self, node: Node, body: Body, length: Size, reverse: bool) -> None:
+    def _write_scan(self, node: Node, body: Body, length: Size, reverse: bool) -> tuple[Any, Any]:
+        """The results that are needed, and their Wires. Some are stacked only for a gradient."""
         n, split = body.carries, body.carries + body.slices
         given, inputs = [*map(self.operand, node.inputs)], body.graph.inputs
-        # What is stacked for a backward pass is mostly not needed.
         outs = [y for k, y in enumerate(node.out) if k < n or y in self.live]
         ends = [port.value for y, port in zip(node.out, body.outputs) if y in outs]
 
-        def results(kind: str, wires: list[Wire], **attributes: Any) -> list[Wire]:
-            names = self.emit(kind, [x.name for x in wires], attributes, len(outs))
-            return [Wire(self, name, y.dtype) for name, y in zip(names, outs)]
-
         def turn() -> Iterable[Wire]:
-            own = [self.input("turn", x) for x in inputs[:split] + [COUNTER] * (n == split)]
+            own = [self.input("turn", x) for x in (*inputs[:split], Spec((), "int64"))]
             self.wires = self.wires | dict(zip(inputs, own[:split] + given[split:]))
             for part in self.needed_nodes(replace(body.graph, outputs=ends)):
-                try:
-                    self.write(part)
-                except CannotWrite as reason:
-                    raise CannotWrite(
-                        f"it calls {part.op.name!r}, and {reason}"
-                    ) from reason.__cause__
+                self.write(part)
             return map(self.operand, ends)
 
-        def turns() -> list[Wire]:
-            wires = [wire.cast(x.dtype) for wire, x in zip(given, inputs[:split])]
-            wires += [] if body.slices else [count_to(self, length)]
-            counts = {"input": len(wires) - n, "output": len(outs) - n}
-            ways = {
-                f"scan_{side}_directions": [1] * k for side, k in counts.items() if reverse and k
-            }
+        def turns() -> list[Wire]:  # A count goes along with the xs, as there may be none.
+            wires = [x.cast(to.dtype) for x, to in zip(given, inputs[:split])]
+            wires.append(count_to(self, length))
+            xs, ys = [int(reverse)] * (body.slices + 1), [int(reverse)] * (len(outs) - n)
+            ways = {"scan_input_directions": xs, "scan_output_directions": ys or None}
             graph = self.subgraph(turn, ends)
-            return results("Scan", wires, body=graph, num_scan_inputs=counts["input"], **ways)
+            return self.several("Scan", wires, outs, body=graph, num_scan_inputs=len(xs), **ways)
 
         def no_turns() -> list[Wire]:  # which a runtime's Scan cannot take
             return given[:n] + [self.constant(0, y.dtype).Expand([*y.shape]) for y in outs[n:]]
 
-        if is_open(length):
-            some, none = self.subgraph(turns, outs), self.subgraph(no_turns, outs)
-            wires = results("If", [self.wire(length, bool)], then_branch=some, else_branch=none)
-        else:
-            wires = turns() if length else no_turns()
-        self._keep(outs, wires)
-
-    def _keep(self, values: list[Value], wires: list[Wire]) -> None:
-        for value, wire in zip(values, wires):
-            self.wires[value] = self.holding(value, wire.cast(value.dtype).widened())
+        if not is_open(length):
+            return outs, turns() if length else no_turns()
+        some, none = self.subgraph(turns, outs), self.subgraph(no_turns, outs)
+        has_turns = self.wire(length, bool)
+        return outs, self.several("If", [has_turns], outs, then_branch=some, else_branch=none)
 
     def _write_formula(self, node: Node, expanding: tuple[AnyOp, ...]) -> list[Wire]:
         formula = formula_of(node.op)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -20,6 +20,7 @@ from onnx import helper, numpy_helper
 import minigrad
 from minigrad.autograd.open_size import Expr, symbols_in
 from minigrad.autograd.spec import Assumption, Shape, Size, Spec, is_open
+from minigrad.engine import Settings
 
 OPSET, IR_VERSION = 18, 8
 MOST_BYTES = 2**31 - 2**24  # Protocol Buffers stop at 2 GiB, and the nodes need some room
@@ -204,22 +205,22 @@ class Writer:
         return Wire(self, name, np.dtype(_RESULT_DTYPES.get(kind, dtype)))
 
     def emit(
-        self,
-        kind: str,
-        inputs: list[str],
-        attributes: dict[str, Any],
-        outputs: int = 1,
-        label: str = "",
+        self, kind: str, inputs: list[str], attributes: Settings, outputs: int = 1, label: str = ""
     ) -> list[str]:
-        key = kind, *inputs, repr(attributes)
+        key = helper.make_node(kind, inputs, [], **attributes).SerializeToString()
         if key not in self.made:
             names = self.made[key] = [self.unique(label or kind.lower()) for _ in range(outputs)]
             self.nodes.append(helper.make_node(kind, inputs, names, names[0], **attributes))
             self.used.update(inputs)
         return list(self.made[key])
 
+    def several(self, kind: str, xs: list[Wire], like: Sequence[Spec], **how: Any) -> list[Wire]:
+        """Add a node that has a result for each Spec."""
+        names = self.emit(kind, [x.name for x in xs], how, len(like))
+        return [Wire(self, name, spec.dtype) for name, spec in zip(names, like)]
+
     def subgraph(self, write: Callable[[], Iterable[Wire]], results: Iterable[Spec]) -> Any:
-        """The graph of the nodes that `write` adds. They may read earlier ones, and stay private."""
+        """A graph of the nodes that `write` adds. They see earlier nodes; later ones see none."""
         outer = vars(self).copy()
         self.nodes, self.inputs, self.outputs, self.assumptions, self.checks = [], [], [], [], {}
         self.made, self.axes = self.made.copy(), self.axes.copy()

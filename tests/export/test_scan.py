@@ -83,7 +83,7 @@ def test_recurrent_layers_take_any_length(layer, tmp_path):
     mg.manual_seed(0)
     model = layer(3, 5, 2, batch_first=True, bidirectional=True, dropout=0.5)
     session = exported(tmp_path, model, mg.Spec(("N", "T", 3)))
-    assert [*kinds(onnx.load(tmp_path / "model.onnx").graph)].count("Scan") == 2
+    assert [*kinds(onnx.load(tmp_path / "model.onnx").graph)].count("Scan") == 4
     for batch, length in (1, 1), (4, 6), (2, 40):
         assert_agrees(session, model.eval(), floats(batch, length, 3))
 
