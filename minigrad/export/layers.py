@@ -11,14 +11,6 @@ from minigrad.kernels import Limits, Pairs, Window
 from minigrad.ops.nn import conv_rules, pool_rules
 
 
-def linear(writer: Writer, out: Spec, x: Wire, weight: Wire, bias: Wire | None) -> Wire:
-    if out.ndim == 2 and x.dtype.kind == "f":
-        return x.Gemm(weight, *[] if bias is None else [bias], transB=1)
-    # The idle Max keeps old runtimes from fusing the transpose, which in float64 does not load.
-    product = x.numeric().MatMul(weight.numeric().transpose((1, 0)).Max())
-    return product if bias is None else product + bias.numeric()
-
-
 def _moved(x: Wire, ndim: int, source: int, destination: int) -> Wire:
     order = [axis for axis in range(ndim) if axis != source % ndim]
     order.insert(destination % ndim, source % ndim)

@@ -233,8 +233,6 @@ RULES: dict[AnyOp, Rule] = {
     ops.index.scatter_add: indexing.scatter_add,
     ops.segment.segment_max_op: indexing.segment_max,
     ops.where.argwhere: indexing.argwhere,
-    ops.nn.linear.linear_op: layers.linear,
-    ops.nn.recurrent_linear.recurrent_linear: layers.linear,
     conv_rules.conv: layers.conv,
     conv_rules.conv_grad_input: layers.conv_transpose,
     pool_rules.max_pool: layers.max_pool,
