@@ -39,14 +39,16 @@ _caches: weakref.WeakSet[Cache] = weakref.WeakSet()
 class Cache:
     """If it `is_strict`, it runs plain in silence where `jit` would warn, raise or drop output."""
 
-    def __init__(self, fn: Callable[..., Any], is_strict: bool = False) -> None:
+    def __init__(
+        self, fn: Callable[..., Any], is_strict: bool = False, policy: Policy | None = None
+    ) -> None:
         self.fn, self.is_strict = fn, is_strict
         self.log = Log(fn, is_silent=is_strict)
         self.lock = threading.RLock()  # its programs share one block of memory
         self.replays = OrderedDict[Key, list["Replay"]]()
         self.latest: Replay | None = None  # the one that was last run
         self.refusals = OrderedDict[Hashable, str]()  # by layout
-        self.policy = Policy()
+        self.policy = policy or Policy()
         self.streak: tuple[Hashable, int] = None, 0  # the last stagings' cause, and their number
         self.target: Target | None = None
         _caches.add(self)

@@ -65,7 +65,8 @@ class Log:
                 news += (
                     f" It unrolls the loop at {line}\nWith mg.scan a loop is compiled only once."
                 )
-            print(news, file=sys.stderr, flush=True)
+            if not self.is_silent:
+                print(news, file=sys.stderr, flush=True)
 
         self._last_staged, start = _by_name(self.fn, args, kwargs), time.perf_counter()
         timer = threading.Timer(LONG_COMPILE, say)

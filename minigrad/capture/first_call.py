@@ -107,7 +107,7 @@ class FirstCall:
             self._roll_back()
             if isinstance(error, (Exception, Redo)):
                 self._fill_leftovers()
-            if not isinstance(error, Redo):
+            if not isinstance(error, (Redo, Exception) if self.is_strict else Redo):
                 raise
             if self.changes or self.reach.broken():  # To call it again would do them twice.
                 raise error.__cause__ or TypeError(f"jit: {error}.") from None

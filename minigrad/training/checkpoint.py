@@ -34,6 +34,7 @@ class Checkpoint:
     ) -> None:
         self.path, self.model, self.optimizer, self.scheduler = path, model, optimizer, scheduler
         self.interval, self.data = interval, data
+        self.counts: dict[str, dict[str, int]] = {}  # see compiling.py
         self.lock = LockedFile(hidden_sibling(path, ".lock"))
         self.setup = {
             "optimizer": type(optimizer).__name__,
@@ -69,6 +70,7 @@ class Checkpoint:
             "epoch": len(history),
             "setup": {**self.setup, "scheduler_interval": interval},
             "data": self.data,
+            "plain_steps": self.counts,
             "first_settings": self.first_settings,
             "history": asdict(history),
             "stopping": vars(stopping),
@@ -130,7 +132,7 @@ class Checkpoint:
             if (new := self.data.get(key, old)) != old:
                 warn_user(f"fit: {self.path} ran on other data: its {key} is {old}, not {new}.")
                 break
-        self.first_settings = first_settings
+        self.first_settings, self.counts = first_settings, training.get("plain_steps", {})
         return history, stopping
 
 

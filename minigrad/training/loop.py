@@ -11,7 +11,6 @@ from typing import Any, Literal, NoReturn
 
 import numpy as np
 
-from minigrad import capture
 from minigrad._interrupts import with_cleanup
 from minigrad.engine import Tensor, override
 from minigrad.frontend import leaves, no_grad, recovering, warn_user
@@ -21,6 +20,7 @@ from minigrad.optim import Optimizer
 from minigrad.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 from minigrad.training import arguments
 from minigrad.training.checkpoint import Checkpoint, describe_data
+from minigrad.training.compiling import CompiledWhenItPays
 from minigrad.training.history import History
 from minigrad.training.metrics import Meter, Metrics
 from minigrad.training.passes import run_batches
@@ -43,7 +43,7 @@ def fit(
     *,
     scheduler: LRScheduler | None = None,
     progress: bool = True,
-    jit: bool = False,
+    jit: bool | Literal["auto"] = "auto",
     metrics: Metrics | None = None,
     patience: int | None = None,
     clip_norm: float | None = None,
@@ -56,7 +56,7 @@ def fit(
     true result stops the run, and writes `checkpoint`. With `resume` it carries on from that file,
     if there is one, until `epochs` are done in all. With `patience` it stops after that many epochs
     without a better validation loss, and ends with the best weights. A loss or a weight that is not
-    finite raises FloatingPointError. With `jit`, the steps are compiled by `mg.jit`.
+    finite raises FloatingPointError. A step is compiled once that pays, or with `jit=True` at once.
 
     >>> from minigrad import data, nn, optim
     >>> train, test = data.load_digits()
@@ -72,6 +72,8 @@ def fit(
     arguments.check_optimizer(model, optimizer, clip_norm)
     arguments.check_scheduler(scheduler, scheduler_interval, optimizer, validation is not None)
     arguments.check_length(epochs, patience, on_epoch, validation is not None)
+    if jit not in (True, False, None, "auto"):
+        raise ValueError(f'fit: jit must be "auto", True or False, got {jit!r}.')
     loader = arguments.as_loader("fit: loader", loader, BATCH_SIZE, epochs, shuffle=True)
     if validation is not None:
         batch_size = getattr(loader, "batch_size", None) or BATCH_SIZE
@@ -95,8 +97,7 @@ def fit(
             model, loss_fn, metrics, optimizer, clip_norm, scheduler, interval, history
         )
         if jit:
-            trainer.training_step = capture.jit(trainer.training_step)
-            trainer.validation_step = capture.jit(trainer.validation_step)
+            trainer.compile(file.counts if file else {}, is_asked_for=jit != "auto")
         while len(history) < epochs and not stopping.stopped:
             title = f"epoch {len(history) + 1:{len(str(epochs))}}/{epochs}"
             try:
@@ -147,6 +148,12 @@ class _Trainer:
         self.flops = 0
         self.finite = _finite_entries(self.model)  # an attention mask may hold -inf by design
         self.is_first_step = True
+
+    def compile(self, counts: dict[str, dict[str, int]], is_asked_for: bool) -> None:
+        forward = self.validation_step
+        for name in ("training_step", "validation_step"):
+            own = counts.setdefault(name, {})
+            setattr(self, name, CompiledWhenItPays(getattr(self, name), forward, own, is_asked_for))
 
     def run_epoch(self, loader: Iterable[Any], validation: Any, title: str, bar: Progress) -> None:
         model, lr, self.flops = self.model, float(self.optimizer.param_groups[0]["lr"]), 0

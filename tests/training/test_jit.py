@@ -1,10 +1,15 @@
-"""`fit(jit=True)` is the same run, compiled."""
+"""A `fit` that compiles its steps is the same run."""
+
+import time
 
 import numpy as np
 import pytest
 
 import minigrad as mg
 from minigrad import data, nn, optim
+from minigrad.capture import policy
+from minigrad.capture.replay import Replay
+from minigrad.training import compiling
 from tests.helpers import needs_numba
 
 pytestmark = [needs_numba, pytest.mark.filterwarnings("error:jit")]
@@ -73,3 +78,86 @@ def test_batches_that_run_plain_cost_the_same_and_do_not_restage_the_others(caps
         found = run(model=Picky(False), jit=True)[1]
     assert capsys.readouterr().out.count("Python ran") == 2  # for training, and for validation
     assert found.flops == run()[1].flops
+
+
+@pytest.fixture
+def replays(monkeypatch):
+    """Has an entry for each compiled call. By default, the sixth batch of a shape is the first."""
+    calls, run = [], Replay.run
+    monkeypatch.setattr(Replay, "run", lambda *args: calls.append(1) or run(*args))
+    monkeypatch.setattr(compiling, "PLAIN_STEPS", 5)
+    return calls
+
+
+class Quiet(Net):
+    def __init__(self):
+        super().__init__(False)
+        self.tables, self.gain = {}, 1.0
+
+    def forward(self, x):
+        if len(x) not in self.tables:  # filled on first use
+            self.tables[len(x)] = 1 + len(x) / 100
+        return self.head(self.conv(x)) * self.tables[len(x)] * self.gain
+
+
+def quiet():
+    mg.manual_seed(0)
+    return Quiet()
+
+
+def test_by_default_it_starts_plain_and_compiles_later(replays):
+    run(2, model=quiet())
+    assert not replays
+    found = run(7, model=quiet())[1]
+    assert len(replays) == (14 - 5) + (7 - 5) + (7 - 5)  # full batches, the short ones, validation
+    expected = run(7, model=quiet(), jit=False)[1]
+    assert found.flops == expected.flops
+    np.testing.assert_allclose(found.loss, expected.loss, 1e-4)
+
+
+@pytest.mark.parametrize("done", [2, 3, 5, 6])
+def test_a_default_run_resumes_to_the_same_bits_whenever_it_began_to_compile(
+    done, replays, tmp_path
+):
+    whole, expected = run(7, model=quiet())
+    run(done, model=quiet(), checkpoint=tmp_path / "run")
+    resumed, found = run(7, model=quiet(), checkpoint=tmp_path / "run", resume=True)
+    np.testing.assert_equal(resumed.state_dict(), whole.state_dict())
+    assert (found.loss, found.val_loss) == (expected.loss, expected.val_loss)
+
+
+UNCOMPILABLE = {
+    "print": lambda seen, y: print("x", end="") or y,
+    "append": lambda seen, y: seen.append(1) or y,
+    "item": lambda seen, y: y / (1 + abs(y.sum().item())),
+    "branch": lambda seen, y: y if y.sum() > 0 else -y,
+    "shape": lambda seen, y: y + y[y > 0].sum(),
+    "numpy": lambda seen, y: y + float(np.random.rand()),
+    "clock": lambda seen, y: y * (time.time() > 0),
+}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("after", UNCOMPILABLE.values(), ids=UNCOMPILABLE)
+def test_by_default_what_jit_would_refuse_or_drop_stays_plain_in_silence(after, replays, capsys):
+    def outcome(**options):
+        model, seen = quiet(), []
+        model.register_forward_hook(lambda module, inputs, y: after(seen, y))
+        np.random.seed(0)
+        return run(7, model=model, **options)[1].loss, (seen, capsys.readouterr())
+
+    (loss, effects), (plain_loss, plain_effects) = outcome(), outcome(jit=False)
+    np.testing.assert_allclose(loss, plain_loss, 1e-4)
+    assert effects == plain_effects and not replays
+
+
+def test_a_setting_that_changes_every_epoch_is_obeyed_and_seldom_compiled(replays, monkeypatch):
+    monkeypatch.setattr(policy, "FREE_RESTAGINGS", 0)
+
+    def losses(**options):
+        model = quiet()
+        anneal = lambda history: setattr(model, "gain", 1 / (1 + len(history)))  # noqa: E731
+        return run(8, model=model, on_epoch=anneal, **options)[1].loss
+
+    np.testing.assert_allclose(losses(), losses(jit=False), 1e-4)
+    assert 0 < len(replays) < 8
