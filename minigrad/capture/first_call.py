@@ -66,6 +66,7 @@ class FirstCall:
         self.forwards = UserForwards(self.tracer, self.reach)
         self.watch = Watch(self.reach, self._is_staging, self.arrays.on_type_test)
         self.tracer.is_indexing_array = self.watch.is_indexing_array
+        self.tracer.unwatched = self.watch.skip
         self.tracer.watch_turn = self._watch_turn  # type: ignore[method-assign]
         self.changes: list[str] = []  # that no check can tell, and no rollback can undo
         self.has_doubt = False

@@ -75,6 +75,7 @@ class Tracer(Stager, random.PrivateDraws):
         super().__init__()
         self.is_lenient, self.computed = is_lenient, Arrays()
         self.is_indexing_array: Callable[[], bool] = lambda: False
+        self.unwatched: Callable[[Callable[[], Any]], Any] = lambda function: function()
         self.start = Record(Spec(())).order
         self.arrays: Arrays = {}  # what the Graph's reads stand for in this call
         self.grads: dict[Tensor, Tensor | None] = {}  # each `.grad` that was read, as it was found
@@ -148,7 +149,8 @@ class Tracer(Stager, random.PrivateDraws):
                 "Move them inside, or .detach() their result"
             )
             return dict(self.outer.sweep(seeds, targets, retain_graph))
-        return super().sweep(seeds, targets, retain_graph)
+        sweep = partial(super().sweep, seeds, targets, retain_graph)
+        return sweep() if any(isinstance(x.op, UserOp) for x in behind) else self.unwatched(sweep)
 
     def note(self, event: object) -> None:
         if isinstance(event, Unpriced) and context.phase == "backward":

@@ -67,6 +67,16 @@ class Watch:
         shadow = next(reversed(self.frames.values()), None)
         return shadow is not None and isinstance(shadow.indexed, np.ndarray)
 
+    def skip(self, function: Callable[[], Result]) -> Result:
+        """Run what calls no code of the user's. Being traced would double its time."""
+        if sys.gettrace() != self._on_call or self._previous is not None:
+            return function()
+        sys.settrace(None)
+        try:
+            return function()
+        finally:
+            sys.settrace(self._on_call)
+
     def _tell(self, other: Tracing, frame: FrameType, event: str, arg: Any) -> Tracing | None:
         """Pass an event on. The other tracer may put itself, or nothing, in this one's place."""
         local: Tracing | None = other(frame, event, arg)

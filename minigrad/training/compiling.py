@@ -11,11 +11,19 @@ from minigrad.capture.cache import Cache
 from minigrad.capture.policy import FREE_LAYOUTS, Policy
 from minigrad.engine import Tensor
 from minigrad.frontend import leaves
-from minigrad.transforms.sandbox import sandbox
+from minigrad.ops.random import PrivateDraws
+from minigrad.transforms.sandbox import Rollback
 
 PLAIN_STEPS = 100  # on batches of one shape, before compiling for it is likely to pay
 MOST_COMPILED, MOST_COUNTED = 16, 1000  # shapes
 NEVER = -1
+
+
+class _KeepingCaches(Rollback):
+    """Takes back only what is written to Tensors."""
+
+    def on_exit(self, owner: object, undo: Callable[[], object]) -> bool:
+        return False
 
 
 class CompiledWhenItPays(Policy):
@@ -63,7 +71,7 @@ class CompiledWhenItPays(Policy):
                 counts[name] += 1
             return self.step(*batch)
         if is_first and not self.is_asked_for:  # The model may fill caches, as it had by this step.
-            with sandbox():
+            with PrivateDraws(), _KeepingCaches():
                 self.forward(*batch)
         refusals = len(self.cache.refusals)
         result = self.cache.call(batch, {})
