@@ -18,9 +18,9 @@ from minigrad.autograd.signature import Settings, Signature
 from minigrad.autograd.spec import Shaped
 from minigrad.autograd.tensor import Tensor, array_of, as_tensor, record_of, wrap
 from minigrad.engine import AnyOp, Arguments, F, Op, Result, Rule, Spec, context, override, to_array
-from minigrad.frontend.arguments import arguments_in
 from minigrad.frontend.grad_mode import Unpriced, check_can_drop_grad
 from minigrad.frontend.tree import leaves, map_leaves
+from minigrad.ops.arguments import arguments_in
 from minigrad.ops.formula_op import FormulaOp
 
 

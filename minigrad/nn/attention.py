@@ -47,9 +47,8 @@ def scaled_dot_product_attention(
     name = "scaled_dot_product_attention"
     check_supported(name, locals())
     q, k, v = as_tensor(query), as_tensor(key), as_tensor(value)
-    if min(q.ndim, k.ndim, v.ndim) < 2 or not (
-        same(q.shape[-1], k.shape[-1]) and same(k.shape[-2], v.shape[-2])
-    ):
+    are_matrices = min(q.ndim, k.ndim, v.ndim) >= 2
+    if not (are_matrices and same(q.shape[-1], k.shape[-1]) and same(k.shape[-2], v.shape[-2])):
         raise ValueError(
             f"{name}: expected query (..., L, E), key (..., S, E) and value (..., S, Ev), got "
             f"{q.shape}, {k.shape} and {v.shape}."
@@ -119,10 +118,8 @@ def _causal_bias(scores: Tensor) -> Tensor:
 def _as_bias(mask: Tensor, scores: Tensor) -> Tensor:
     """What to add to the scores: -inf where a bool mask is False."""
     if mask.ndim == 0 or not broadcasts_to(mask.shape, scores.shape):
-        raise ValueError(
-            f"attention: a mask of shape {mask.shape} does not broadcast to the scores, "
-            f"of shape {scores.shape}."
-        )
+        fault = f"does not broadcast to the scores, of shape {scores.shape}"
+        raise ValueError(f"attention: a mask of shape {mask.shape} {fault}.")
     if mask.dtype.kind == "f":
         return cast_like(scores, mask)
     if mask.dtype != bool:

@@ -63,11 +63,8 @@ class Gated(Layer):
             raise TypeError(f"{name}: the state is a pair (h, c), got {type(hx).__name__}.")
         for part, width in zip(parts, (self.proj_size or self.hidden_size, self.hidden_size)):
             shape = (*leading, width)
-            state.append(
-                as_constant(zeros(shape, dtype, device=x.device))
-                if part is None
-                else as_tensor(part)
-            )
+            part = as_constant(zeros(shape, dtype, device=x.device)) if part is None else part
+            state.append(as_tensor(part))
             if not same_shape(state[-1].shape, shape):
                 expected = f"a state of shape {shape} for an input of shape {x.shape}"
                 raise shape_error(name, expected, state[-1])

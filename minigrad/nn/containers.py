@@ -104,7 +104,8 @@ class _ModuleSequence(Module, Generic[Member]):
         self.extend(members)
 
     def _slice(self, names: list[str]) -> Module:
-        raise NotImplementedError
+        members = [getattr(self, name) for name in names]
+        return ModuleList(members) if self._kind is Module else ParameterList(members)
 
 
 class Sequential(_ModuleSequence[Module]):
@@ -145,9 +146,6 @@ class ModuleList(_ModuleSequence[Module]):
         super().__init__()
         self.extend(() if modules is None else modules)
 
-    def _slice(self, names: list[str]) -> Module:
-        return ModuleList(getattr(self, name) for name in names)
-
 
 class ParameterList(_ModuleSequence[Parameter]):
     """`ModuleList` for Parameters. A plain Tensor is made into one."""
@@ -160,9 +158,6 @@ class ParameterList(_ModuleSequence[Parameter]):
 
     def _checked(self, member: Any) -> Any:
         return Parameter(member) if type(member) is Tensor else super()._checked(member)
-
-    def _slice(self, names: list[str]) -> Module:
-        return ParameterList(getattr(self, name) for name in names)
 
     def extra_repr(self) -> str:
         return "\n".join(f"({i}): Parameter of shape {p.shape}" for i, p in enumerate(self))

@@ -25,17 +25,14 @@ def one_hot(tensor: ArrayLike, num_classes: int = -1) -> Tensor:
     Tensor([[1, 0, 0],
             [0, 0, 1]])
     """
+    labels = _read_indices("one_hot", tensor)
     if num_classes == -1:
-        labels = _read_indices("one_hot", tensor).numpy()
         if labels.size == 0:
             raise ValueError("one_hot: there are no labels to tell num_classes from. Pass it.")
-        num_classes = max(int(labels.max()), 0) + 1
-    column = one_hot_indices(_read_indices("one_hot", tensor), count=num_classes, error=ValueError)[
-        ..., None
-    ]
-    return equal(
-        column, as_constant(arange(read_shape("one_hot", num_classes, least=1)[0]))
-    ).astype("int64")
+        num_classes = max(int(labels.numpy().max()), 0) + 1
+    column = one_hot_indices(labels, count=num_classes, error=ValueError)[..., None]
+    (count,) = read_shape("one_hot", num_classes, least=1)
+    return equal(column, as_constant(arange(count))).astype("int64")
 
 
 def _read_padding_idx(name: str, padding_idx: int | None, rows: int) -> int | None:
@@ -59,12 +56,10 @@ def embedding(
     [[3.0, 4.0], [3.0, 4.0]]
     """
     check_supported("embedding", locals())
-    table = as_tensor(weight)
+    table, indices = as_tensor(weight), _read_indices("embedding", input)
     if table.ndim != 2:
         raise ValueError(f"embedding: expected a weight of shape (rows, size), got {table.shape}.")
-    indices = embedding_indices(
-        _read_indices("embedding", input), count=table.shape[0], error=IndexError
-    )
+    indices = embedding_indices(indices, count=table.shape[0], error=IndexError)
     padding_idx = _read_padding_idx("embedding", padding_idx, table.shape[0])
     rows = take(table, indices, axis=0)
     if padding_idx is None:

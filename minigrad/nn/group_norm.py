@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from minigrad.engine import ArrayLike, Tensor, array_of, as_tensor, assign, at_least, same, upkeep
-from minigrad.frontend import arguments_in, read_int
-from minigrad.nn.layer import DType, check_floats, shape_error
+from minigrad.nn.layer import DType, shape_error
 from minigrad.nn.normalization import ChannelNorm, Norm, layer_norm
+from minigrad.ops.arguments import check_floats, read_int, with_defaults
 from minigrad.ops.functions import moveaxis
 from minigrad.ops.nn.batch_norm import batch_norm, per_channel, read_running
 
@@ -106,30 +106,15 @@ class InstanceNorm2d(ChannelNorm):
 
     _rank, _input_ranks = 2, (3, 4)
 
-    def __init__(
-        self,
-        num_features: int,
-        eps: float = 1e-5,
-        momentum: float | None = 0.1,
-        affine: bool = False,
-        track_running_stats: bool = False,
-        device: object = None,
-        dtype: DType = None,
-        *,
-        bias: bool = True,
-        data_format: str | None = None,
-    ) -> None:
-        super().__init__(**arguments_in(locals()))
+    __init__ = with_defaults(ChannelNorm.__init__, affine=False, track_running_stats=False)
 
     def forward(self, input: ArrayLike) -> Tensor:
         x, axis = as_tensor(input), -3 if self.data_format == "NCHW" else -1
         self._check_input(x, axis)
         images = moveaxis(x if x.ndim == 4 else x[None], axis, 1)
-        running = (
-            (self.running_mean, self.running_var) if self.track_running_stats else (None, None)
-        )
-        from_input = self.training or not self.track_running_stats
-        out = instance_norm(
-            images, *running, self.weight, self.bias, from_input, self.momentum or 0.0, self.eps
-        )
+        tracks, momentum = self.track_running_stats, self.momentum or 0.0
+        running = (self.running_mean, self.running_var) if tracks else (None, None)
+        from_input = self.training or not tracks
+        affine = self.weight, self.bias
+        out = instance_norm(images, *running, *affine, from_input, momentum, self.eps)
         return moveaxis(out, 1, axis).reshape(x.shape)

@@ -7,6 +7,8 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
+from minigrad.ops.arguments import expect
+
 Keywords = dict[str, Any]
 
 
@@ -28,9 +30,8 @@ class Hook(AbstractContextManager["Hook"]):
         return self
 
     def remove(self) -> None:
-        self.module._forward_hooks = tuple(
-            hook for hook in self.module._forward_hooks if hook is not self
-        )
+        hooks = self.module._forward_hooks
+        self.module._forward_hooks = tuple(hook for hook in hooks if hook is not self)
 
     def __exit__(self, *error: object) -> None:
         self.remove()
@@ -41,11 +42,9 @@ class Hook(AbstractContextManager["Hook"]):
             return args, kwargs
         if not self.with_kwargs:
             return result if isinstance(result, tuple) else (result,), kwargs
-        if not (isinstance(result, tuple) and len(result) == 2):
-            raise TypeError(
-                f"A pre-hook with_kwargs returns None or (args, kwargs), got {result!r}."
-            )
-        return result
+        is_pair = isinstance(result, tuple) and len(result) == 2
+        expect("A pre-hook with_kwargs", is_pair, "None or (args, kwargs) as its result", result)
+        return result[0], result[1]
 
     def after(self, module: Any, args: Any, kwargs: Keywords, out: Any) -> Any:
         result = self.function(module, args, *[kwargs] * self.with_kwargs, out)

@@ -50,6 +50,6 @@ def batch_optional(
             ) from None
 
     parameters = [first.replace(name="input"), *others]
-    vars(run)["__signature__"] = signature.replace(parameters=parameters)
+    vars(run).update(__signature__=signature.replace(parameters=parameters), rank=rank)
     run.__doc__ = f"`mg.{function.__name__}`, for a batch or for one example."
     return run

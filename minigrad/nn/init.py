@@ -13,14 +13,13 @@ import numpy as np
 from minigrad import _lazy
 from minigrad.engine import ArrayLike, Tensor, upkeep
 from minigrad.frontend import check_choice, require
+from minigrad.nn.layer import shape_error
 from minigrad.ops.functions import rand, randn
 from minigrad.ops.random import truncated_normal
 
 _LINEAR = ["linear", *(f"{kind}{n}d" for kind in ("conv", "conv_transpose") for n in (1, 2, 3))]
-_GAINS = {
-    **dict.fromkeys(_LINEAR, 1.0),
-    **{"sigmoid": 1.0, "tanh": 5 / 3, "relu": math.sqrt(2), "selu": 3 / 4},
-}
+_GAINS = dict.fromkeys(_LINEAR, 1.0)
+_GAINS |= {"sigmoid": 1.0, "tanh": 5 / 3, "relu": math.sqrt(2), "selu": 3 / 4}
 
 
 def constant_(tensor: Tensor, val: ArrayLike) -> Tensor:
@@ -42,8 +41,7 @@ def ones_(tensor: Tensor) -> Tensor:
 
 def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0) -> Tensor:
     """Fill with uniform draws between `a` and `b`."""
-    if a > b:
-        raise ValueError(f"uniform_: expected a <= b, got a={a} and b={b}.")
+    require("uniform_", not a > b, "(a, b)", "such that a <= b", (a, b))
     with upkeep():
         return constant_(tensor, a + (b - a) * rand(tensor.shape, tensor.dtype))
 
@@ -114,10 +112,8 @@ def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
 def _fans(weight: Tensor) -> dict[str, int]:
     """How many inputs feed one output, and how many outputs one input feeds."""
     if weight.ndim < 2 or 0 in weight.shape:
-        raise ValueError(
-            f"Xavier and Kaiming initialisers need a weight of shape (out, in, ...), got "
-            f"{weight.shape}. For a bias use zeros_ or uniform_."
-        )
+        name, mend = "Xavier and Kaiming initialisers", "For a bias use zeros_ or uniform_."
+        raise shape_error(name, "a weight of shape (out, in, ...)", weight, mend)
     taps = math.prod(weight.shape[2:])
     return {"fan_in": weight.shape[1] * taps, "fan_out": weight.shape[0] * taps}
 

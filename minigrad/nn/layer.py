@@ -41,9 +41,8 @@ class Layer(Module):
 
     def _new_parameter(self, shape: Shape, device: object, dtype: DTypeLike | None) -> Parameter:
         """Zeros, for `reset_parameters` to fill."""
-        return Parameter(
-            zeros(shape, "float32", device=read_device(type(self).__name__, device)), dtype=dtype
-        )
+        device = read_device(type(self).__name__, device)
+        return Parameter(zeros(shape, "float32", device=device), dtype=dtype)
 
     def _read_size(self, argument: str, value: Any) -> int:
         return read_int(type(self).__name__, argument, value)
@@ -74,8 +73,3 @@ def check_supported(
 
 def shape_error(name: str, expected: str, x: Tensor, mend: str = "") -> ValueError:
     return ValueError(f"{name}: expected {expected}, got shape {x.shape}. {mend}".rstrip())
-
-
-def check_floats(name: str, x: Tensor) -> None:
-    if x.dtype.kind != "f":
-        raise TypeError(f"{name}: expected floats, got {x.dtype}. Use .astype('float32').")

@@ -9,6 +9,7 @@ from minigrad import _lazy
 from minigrad.engine import ArrayLike, Tensor, as_tensor, same_shape
 from minigrad.frontend import require
 from minigrad.nn.function_layer import FunctionLayer
+from minigrad.nn.layer import shape_error
 from minigrad.ops.functions import clip, exp, log, softplus, square, where
 from minigrad.ops.nn.binary_cross_entropy import binary_cross_entropy as of_probabilities
 from minigrad.ops.nn.cross_entropy import cross_entropy, nll_loss, read_reduction
@@ -39,10 +40,7 @@ def _weighted(name: str, x: Tensor, weight: ArrayLike | None, argument: str = "w
         return x
     factors = cast_like(x, weight)
     if not broadcasts_to(factors.shape, x.shape):
-        raise ValueError(
-            f"{name}: a {argument} of shape {factors.shape} does not broadcast to the input's "
-            f"shape {x.shape}."
-        )
+        raise shape_error(name, f"a {argument} to broadcast to the input's {x.shape}", factors)
     return x * factors
 
 

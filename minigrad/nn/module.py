@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from minigrad.autograd.device import read_device
 from minigrad.autograd.tensor import make_leaf
 from minigrad.engine import ArrayLike, Tensor, active, array_of, as_tensor, context, upkeep
-from minigrad.frontend import is_intercepted, recovering
+from minigrad.frontend import expect, is_intercepted, recovering
 from minigrad.frontend.hints import explain_attributes
 from minigrad.nn import state, unregistered
 from minigrad.nn.hooks import Hook, forward_with_hooks
@@ -188,10 +188,8 @@ class Module:
             raise KeyError(f"Expected a name that is a non-empty string with no '.', got {name!r}.")
         if hasattr(self, name) and not isinstance(vars(self).get(name, ...), (kind, type(None))):
             raise KeyError(f"{type(self).__name__} already has an attribute {name!r}.")
-        if value is not None and not isinstance(value, kind):
-            raise TypeError(
-                f"{type(self).__name__}: expected a {kind.__name__} as {name!r}, got {value!r}."
-            )
+        is_kind = value is None or isinstance(value, kind)
+        expect(type(self).__name__, is_kind, f"a {kind.__name__} as {name!r}", value)
         self._check_initialised()
         setattr(self, name, value)
 

@@ -1,7 +1,7 @@
 """Batch norm, which standardises each channel, and layer and RMS norm, for each example."""
 
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -9,8 +9,9 @@ from minigrad.autograd.spec import Shape, same, same_shape
 from minigrad.engine import ArrayLike, Tensor, array_of, as_tensor, assign, read_device, upkeep
 from minigrad.nn import init
 from minigrad.nn.images import read_format
-from minigrad.nn.layer import DType, Layer, check_floats, shape_error
+from minigrad.nn.layer import DType, Layer, shape_error
 from minigrad.nn.parameter import Parameter
+from minigrad.ops.arguments import check_floats, check_shape
 from minigrad.ops.creation import read_shape
 from minigrad.ops.functions import full
 from minigrad.ops.nn.batch_norm import batch_norm
@@ -69,11 +70,10 @@ class ChannelNorm(Norm):
         self.eps, self.momentum = eps, momentum
         self.affine, self.track_running_stats = affine, track_running_stats
         self.data_format = read_format(type(self).__name__, data_format, self._rank)
+        device = read_device(type(self).__name__, device)
         for name, start in _STATISTICS.items():
             shape, kind = ((), "int64") if name == "num_batches_tracked" else (num_features, dtype)
-            tensor = full(
-                shape, start, kind or "float32", device=read_device(type(self).__name__, device)
-            )
+            tensor = full(shape, start, kind or "float32", device=device)
             self.register_buffer(name, tensor if track_running_stats else None)
         super().reset_parameters()
 
@@ -106,9 +106,8 @@ class _BatchNorm(ChannelNorm):
             average = 1.0 if seen is None or self.momentum is not None else 1 / seen
         momentum = average if self.momentum is None else self.momentum
         from_batch = self.training or mean is None
-        out = batch_norm(
-            x, mean, var, self.weight, self.bias, from_batch, momentum, self.eps, axis=axis
-        )
+        affine = self.weight, self.bias
+        out = batch_norm(x, mean, var, *affine, from_batch, momentum, self.eps, axis=axis)
         if count is not None and seen is not None:
             assign(count, array_of(seen))
         return out
@@ -137,18 +136,24 @@ class BatchNorm3d(_BatchNorm):
     _rank, _input_ranks = 3, (5,)
 
 
-def _read_trailing(
-    name: str, x: Tensor, normalized_shape: int | Sequence[int], **affine: ArrayLike | None
-) -> Shape:
-    """`normalized_shape`, once the input, the weight and the bias are found to fit it."""
-    shape = read_shape(name, normalized_shape)
+def _normalise(
+    x: Tensor, sizes: int | Sequence[int], weight: Any, bias: Any, eps: float | None, centre: bool
+) -> Tensor:
+    """Layer norm or, without `centre`, RMS norm."""
+    name = "layer_norm" if centre else "rms_norm"
+    shape = read_shape(name, sizes)
     if not shape or not same_shape(x.shape[-len(shape) :], shape):
         raise ValueError(f"{name}: expected a shape that ends in {shape}, got {x.shape}.")
-    for role, given in affine.items():
-        if given is not None and (got := as_tensor(given).shape) != shape:
-            raise ValueError(f"{name}: expected a {role} of shape {shape}, got {got}.")
+    for role, given in ("a weight", weight), ("a bias", bias):
+        if given is not None:
+            check_shape(name, role, as_tensor(given).shape, shape)
     check_floats(name, x)
-    return shape
+    if x.dtype == np.float16:  # its squares overflow at 256
+        return _normalise(x.astype(np.float32), shape, weight, bias, eps, centre).astype(x.dtype)
+    eps = float(np.finfo(x.dtype).eps if eps is None else eps)
+    out = standardise(x, axes=tuple(range(x.ndim - len(shape), x.ndim)), eps=eps, centre=centre)
+    out = out if weight is None else out * weight
+    return out if bias is None else out + bias
 
 
 def layer_norm(
@@ -163,14 +168,7 @@ def layer_norm(
     >>> mg.nn.functional.layer_norm([[1.0, 3.0], [7.0, 7.0]], 2).round(3).tolist()
     [[-1.0, 1.0], [0.0, 0.0]]
     """
-    x = as_tensor(input)
-    shape = _read_trailing("layer_norm", x, normalized_shape, weight=weight, bias=bias)
-    if x.dtype == np.float16:  # its squares overflow at 256
-        return layer_norm(x.astype(np.float32), shape, weight, bias, eps).astype(x.dtype)
-    out = standardise(x, axes=tuple(range(x.ndim - len(shape), x.ndim)), eps=float(eps))
-    if weight is not None:
-        out = out * weight
-    return out if bias is None else out + bias
+    return _normalise(as_tensor(input), normalized_shape, weight, bias, eps, centre=True)
 
 
 class LayerNorm(Norm):
@@ -207,13 +205,7 @@ def rms_norm(
     >>> mg.nn.functional.rms_norm([[1.0, 7.0]], 2)
     Tensor([[0.2, 1.4]])
     """
-    x = as_tensor(input)
-    shape = _read_trailing("rms_norm", x, normalized_shape, weight=weight)
-    if x.dtype == np.float16:  # its squares overflow at 256
-        return rms_norm(x.astype(np.float32), shape, weight, eps).astype(x.dtype)
-    eps = float(np.finfo(x.dtype).eps if eps is None else eps)
-    out = standardise(x, axes=tuple(range(x.ndim - len(shape), x.ndim)), eps=eps, centre=False)
-    return out if weight is None else out * weight
+    return _normalise(as_tensor(input), normalized_shape, weight, None, eps, centre=False)
 
 
 class RMSNorm(Norm):

@@ -1,6 +1,6 @@
 """Pooling layers with a window of fixed size."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 from minigrad.frontend import arguments_in
 from minigrad.kernels import IntOrInts, Padding
@@ -21,12 +21,11 @@ avg_pool3d = batch_optional(pool.avg_pool3d, 3, lacking="divisor_override")
 class _Pool(FunctionLayer):
     """As in PyTorch, these layers order their arguments otherwise than their functions do."""
 
-    _rank: ClassVar[int]
-
     def _keep(self, settings: dict[str, Any]) -> None:
         super()._keep(settings)
         self.stride = self.kernel_size if settings["stride"] is None else settings["stride"]
-        self.data_format = read_format(type(self).__name__, settings["data_format"], self._rank)
+        rank = vars(self._function)["rank"]
+        self.data_format = read_format(type(self).__name__, settings["data_format"], rank)
 
 
 class _MaxPool(_Pool):
@@ -62,8 +61,6 @@ class _AvgPool(_Pool):
 class MaxPool1d(_MaxPool, function=max_pool1d):
     """`mg.max_pool1d` as a layer."""
 
-    _rank = 1
-
 
 class MaxPool2d(_MaxPool, function=max_pool2d):
     """`mg.max_pool2d` as a layer.
@@ -72,28 +69,18 @@ class MaxPool2d(_MaxPool, function=max_pool2d):
     Tensor([[[[5., 7.]]]])
     """
 
-    _rank = 2
-
 
 class MaxPool3d(_MaxPool, function=max_pool3d):
     """`mg.max_pool3d` as a layer."""
-
-    _rank = 3
 
 
 class AvgPool1d(_AvgPool, function=avg_pool1d):
     """`mg.avg_pool1d` as a layer."""
 
-    _rank = 1
-
 
 class AvgPool2d(_AvgPool, function=avg_pool2d):
     """`mg.avg_pool2d` as a layer."""
 
-    _rank = 2
-
 
 class AvgPool3d(_AvgPool, function=avg_pool3d):
     """`mg.avg_pool3d` as a layer."""
-
-    _rank = 3

@@ -8,7 +8,7 @@ from typing import Any
 from minigrad.engine import ArrayLike, Size, Tensor, as_tensor, at_least, is_open, same
 from minigrad.frontend import check_choice, read_int
 from minigrad.nn.function_layer import FunctionLayer
-from minigrad.nn.layer import Layer
+from minigrad.nn.layer import Layer, shape_error
 from minigrad.ops import assemble
 from minigrad.ops.creation import read_shape
 from minigrad.ops.shape import moveaxis, read_axis
@@ -37,10 +37,8 @@ class Unflatten(Layer):
         known = math.prod(n for n in sizes if n != -1)
         sizes = tuple(x.shape[axis] // max(known, 1) if n == -1 else n for n in sizes)
         if self.unflattened_size.count(-1) > 1 or not same(math.prod(sizes), x.shape[axis]):
-            raise ValueError(
-                f"Unflatten: axis {self.dim} of shape {x.shape} does not split into "
-                f"{self.unflattened_size}."
-            )
+            fault = f"does not split into {self.unflattened_size}"
+            raise ValueError(f"Unflatten: axis {self.dim} of shape {x.shape} {fault}.")
         return x.reshape(*x.shape[:axis], *sizes, *x.shape[axis + 1 :])
 
 
@@ -79,9 +77,7 @@ def pad(
     """
     x, amounts = as_tensor(input), read_shape("pad", pad, least=-(2**63), what="pad")
     if len(amounts) % 2 or len(amounts) > 2 * x.ndim:
-        raise ValueError(
-            f"pad: expected two amounts for each of the last axes of shape {x.shape}, got {pad}."
-        )
+        raise shape_error("pad", f"two amounts for each of the last axes, not {pad}", x)
     check_choice("pad", "mode", mode, _NUMPY_MODES)
     if mode != "constant" and value:
         raise ValueError(f"pad: mode={mode!r} takes no value, got {value}.")

@@ -38,10 +38,8 @@ def restore(
     # A tied tensor has several keys, and safetensors' `save_model` stores it under just one.
     # Batch norm's counter may be absent, as PyTorch allows: older weights have none.
     given = {x for key, x in tensors.items() if key in state or key.endswith("num_batches_tracked")}
-    keys = IncompatibleKeys(
-        [key for key, tensor in tensors.items() if tensor not in given],
-        [key for key in state if key not in tensors],
-    )
+    missing = [key for key, tensor in tensors.items() if tensor not in given]
+    keys = IncompatibleKeys(missing, [key for key in state if key not in tensors])
     arrays, misfits = _read_all(tensors, state)
     faults = {"does not fit": misfits}
     if strict:

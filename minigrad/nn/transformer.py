@@ -59,9 +59,8 @@ class TransformerEncoder(_Stack):
         src_key_padding_mask: Mask = None,
         is_causal: bool | None = None,
     ) -> Any:
-        return self._run(
-            src, src_mask=mask, src_key_padding_mask=src_key_padding_mask, is_causal=bool(is_causal)
-        )
+        masks = {"src_mask": mask, "src_key_padding_mask": src_key_padding_mask}
+        return self._run(src, **masks, is_causal=bool(is_causal))
 
 
 class TransformerDecoder(_Stack):

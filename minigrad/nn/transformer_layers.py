@@ -122,8 +122,5 @@ class TransformerDecoderLayer(_Block):
     ) -> Tensor:
         tgt_masks = tgt_mask, tgt_key_padding_mask, tgt_is_causal
         memory_masks = memory_mask, memory_key_padding_mask, memory_is_causal
-        return self._run(
-            tgt,
-            partial(_attend, self.self_attn, None, *tgt_masks),
-            partial(_attend, self.multihead_attn, as_tensor(memory), *memory_masks),
-        )
+        to_memory = partial(_attend, self.multihead_attn, as_tensor(memory), *memory_masks)
+        return self._run(tgt, partial(_attend, self.self_attn, None, *tgt_masks), to_memory)

@@ -8,10 +8,10 @@ import numpy as np
 
 from minigrad.autograd.tensor import as_constant
 from minigrad.engine import ArrayLike, Size, Tensor, as_tensor, at_least, is_open, upkeep
-from minigrad.frontend import require
 from minigrad.kernels import smaller
 from minigrad.nn.function_layer import FunctionLayer
-from minigrad.nn.layer import check_floats, check_supported
+from minigrad.nn.layer import check_supported
+from minigrad.ops.arguments import check_floats, require
 from minigrad.ops.creation import read_shape
 from minigrad.ops.functions import arange, clip, minimum, repeat, take
 
@@ -95,9 +95,8 @@ def _scaled(n: Size, factor: float) -> Size:
 
 def _nearest(x: Tensor, axis: int, count: Size, step: float) -> Tensor:
     with upkeep():  # in float32, whose rounding decides some cells in PyTorch
-        cells = minimum(
-            (as_constant(arange(count, dtype=np.float32)) * step).astype(np.intp), x.shape[axis] - 1
-        )
+        places = as_constant(arange(count, dtype=np.float32)) * step
+        cells = minimum(places.astype(np.intp), x.shape[axis] - 1)
     return take(x, cells, axis)
 
 

@@ -92,16 +92,13 @@ def abs_backward(grad: Array, out: Array, x: Array) -> Array:
     return grad * np.sign(x)
 
 
-maximum = binary(
-    np.maximum, "The larger of `x` and `y`. A tie shares the gradient evenly.", selects=True
-)
+_TIES = "A tie shares the gradient evenly."
+maximum = binary(np.maximum, f"The larger of `x` and `y`. {_TIES}", selects=True)
 maximum.backward("x")(lambda grad, out, x, y: _unless(x < y, x == y, grad))
 maximum.backward("y")(lambda grad, out, x, y: _unless(y < x, x == y, grad))
 maximum.mask_rule = lambda selected, out, x, y, index: selected & ~(y < x if index else x < y)
 
-minimum = binary(
-    np.minimum, "The smaller of `x` and `y`. A tie shares the gradient evenly.", selects=True
-)
+minimum = binary(np.minimum, f"The smaller of `x` and `y`. {_TIES}", selects=True)
 minimum.backward("x")(lambda grad, out, x, y: _unless(x > y, x == y, grad))
 minimum.backward("y")(lambda grad, out, x, y: _unless(y > x, x == y, grad))
 minimum.mask_rule = lambda selected, out, x, y, index: selected & ~(y > x if index else x > y)

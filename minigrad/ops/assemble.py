@@ -38,10 +38,9 @@ def concatenate_op(*xs: Array, axis: int, edges: Shape) -> Array:
 
 
 @concatenate_op.backward("xs")
-def concatenate_backward(
-    grad: Array, out: Array, *xs: Array, index: int, axis: int, edges: Shape
-) -> Array:
-    return grad[_along(axis, slice(edges[index], edges[index + 1]))].reshape(xs[index].shape)
+def concatenate_backward(grad: Array, out: Array, *xs: Array, index: int, **how: Any) -> Array:
+    part = slice(*how["edges"][index : index + 2])
+    return grad[_along(how["axis"], part)].reshape(xs[index].shape)
 
 
 @concatenate_op.shape

@@ -18,17 +18,8 @@ from minigrad.engine import Array, ArrayLike, Settings, array_of, as_tensor, con
 from minigrad.ops.formula_op import FormulaOp
 from minigrad.ops.registry import Sizes, implements, like_input, op
 
-__all__ = [
-    "arange",
-    "eye",
-    "full",
-    "full_like",
-    "linspace",
-    "ones",
-    "ones_like",
-    "zeros",
-    "zeros_like",
-]
+__all__ = ["arange", "eye", "full", "linspace", "ones", "zeros"]
+__all__ += ["full_like", "ones_like", "zeros_like"]
 
 
 def read_shape(name: str, shape: Any, least: int = 0, what: str = "a shape") -> Shape:

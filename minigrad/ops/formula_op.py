@@ -10,18 +10,20 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from minigrad.autograd.op import AnyOp, Arguments, F, Result, Rule
+from minigrad.autograd.op import AnyOp, Arguments, F, Op, Result, Rule
 from minigrad.autograd.signature import Settings
-from minigrad.autograd.spec import Spec, same_shape
+from minigrad.autograd.spec import Spec, broadcast, describe, same_shape
 from minigrad.kernels import by_rows, compiles
-from minigrad.ops.errors import ExplainedOp
 
 # The arrays of NumPy or CuPy; or the compiler, for any Target or for the card's.
 Backend = Literal["numpy", "cupy", "compiler", "cuda"]
 
 
+_ERRORS = (np.linalg.LinAlgError, np.exceptions.AxisError, IndexError, TypeError, ValueError)
+
+
 @dataclass(eq=False, repr=False)
-class FormulaOp(ExplainedOp[Arguments, Result]):
+class FormulaOp(Op[Arguments, Result]):
     _: KW_ONLY
     # The setting that holds the axis or axes that it works along, or fixed axes from the end.
     # Places on the other axes do not affect one another.
@@ -65,6 +67,37 @@ class FormulaOp(ExplainedOp[Arguments, Result]):
         from minigrad.ops import on_card  # It needs most of the ops, and only a card needs it.
 
         return on_card.run(self, values, settings) or super().run_on_card(values, settings)
+
+    def explain(self, error: Exception, values: Sequence[Any], settings: Settings) -> None:
+        if isinstance(error, _ERRORS):
+            raise self.reworded(error, values, settings) from error
+
+    def infer(self, values: Sequence[Any], settings: Settings) -> tuple[Any, Any]:
+        try:
+            return super().infer(values, settings)
+        except _ERRORS as error:
+            raise self.reworded(error, describe(values), settings, staging=True) from error
+
+    def reworded(
+        self, error: Exception, values: Sequence[Any], settings: Settings, staging: bool = False
+    ) -> Exception:
+        """A shape rule words a mismatch better than NumPy."""
+        if not staging and any(isinstance(x, Spec) for x in values):
+            return TypeError(
+                f"{self.name}: an input is a stand-in, kept from an estimate or a vmap."
+            )
+        specs = describe(values)
+        try:
+            if self.shape_rule is not None:
+                super().infer(specs, settings)
+            elif self.elementwise:
+                broadcast(*(spec.shape for spec in specs if isinstance(spec, Spec)))
+        except Exception as better:
+            error = better if isinstance(better, type(error)) else error
+        given = [f"{x.dtype} {x.shape}" if isinstance(x, Spec) else repr(x) for x in specs]
+        kind = next(kind for kind in _ERRORS if isinstance(error, kind))
+        message = str(error).strip().removeprefix(f"{self.name}: ").partition(". Got ")[0]
+        return kind(f"{self.name}: {message.rstrip('.')}. Got {', '.join(given)}.")
 
     def _fused(self, *inputs: Any, **settings: Any) -> Any:
         x = inputs[0]

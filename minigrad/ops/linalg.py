@@ -7,21 +7,16 @@ import numpy as np
 
 from minigrad.engine import Array, ArrayLike, Size, Spec, Tensor, as_tensor, same, sum_to
 from minigrad.ops import elimination
+from minigrad.ops.arguments import expect, require
 from minigrad.ops.batching import batch_matrices
 from minigrad.ops.creation import eye
-from minigrad.ops.determinant import whole_matrices
+from minigrad.ops.determinant import det_cost, whole_matrices
 from minigrad.ops.deviation import length
 from minigrad.ops.matrices import floating, lu_flops, matrices, side, solution_shape, square_shape
 from minigrad.ops.registry import implements, op
-from minigrad.ops.shape import (
-    AxisArgument,
-    broadcast_to,
-    expand_dims,
-    moveaxis,
-    read_axes,
-    transpose_op,
-)
+from minigrad.ops.shape import AxisArgument, broadcast_to, expand_dims, moveaxis, read_axes
 from minigrad.ops.spectral import svdvals
+from minigrad.ops.views import forget_bases
 from minigrad.ops.where import where
 
 __all__ = ["cholesky", "inv", "matrix_power", "norm", "slogdet", "solve"]
@@ -88,14 +83,12 @@ def matrix_power(a: ArrayLike, n: int) -> Tensor:
     x: Array = as_tensor(a)
     if x.ndim < 2 or not same(*x.shape[-2:]):
         raise np.linalg.LinAlgError(f"matrix_power: expected square matrices, got shape {x.shape}.")
-    if not hasattr(n, "__index__"):
-        raise TypeError(f"matrix_power: expected an int as the exponent, got {n!r}.")
+    expect("matrix_power", hasattr(n, "__index__"), "an int as the exponent", n)
     if n < 0:
         return matrix_power(inv(x), -n)
     if n <= 1:
-        return (
-            x if n else broadcast_to(eye(x.shape[-1], dtype=x.dtype, device=x.device), x.shape)
-        ).copy()
+        power = x if n else eye(x.shape[-1], dtype=x.dtype, device=x.device)
+        return broadcast_to(power, x.shape).copy()
     half = matrix_power(x, n // 2)
     return half @ half @ x if n % 2 else half @ half
 
@@ -117,9 +110,7 @@ def slogdet_shape(a: Spec) -> Spec:
     return floating((*a.shape[:-2], 2), a)
 
 
-@slogdet_op.cost
-def slogdet_cost(out: Spec, a: Spec) -> Size:
-    return lu_flops(a)
+slogdet_op.cost(det_cost)
 
 
 class SlogdetResult(NamedTuple):
@@ -168,7 +159,7 @@ def cholesky(a: ArrayLike, *, upper: bool = False) -> Tensor:
     if not upper:
         return cholesky_op(a)
     factor = cholesky_op(as_tensor(a).mT)
-    return transpose_op(factor, axes=(*range(factor.ndim - 2), factor.ndim - 1, factor.ndim - 2))
+    return forget_bases(factor.mT)
 
 
 @implements(np.linalg.norm)
@@ -217,11 +208,8 @@ def _matrix_norm(x: Tensor, ord: Any, axes: tuple[int, ...], keepdims: bool) -> 
         values = abs(svdvals(moveaxis(x, axes, (-2, -1))))  # `abs` gives a zero no gradient
         size = _vector_norm(values, 1 if ord == "nuc" else ord * np.inf, -1, keepdims=False)
         return expand_dims(size, axes) if keepdims else size
-    if ord not in (1, -1, np.inf, -np.inf):
-        raise ValueError(
-            f"norm: the order of a matrix norm is 'fro', 'nuc', ±1, ±2 or ±inf, got {ord!r}."
-        )
+    orders = "'fro', 'nuc', ±1, ±2 or ±inf"
+    require("norm", ord in (1, -1, np.inf, -np.inf), "the order of a matrix norm", orders, ord)
     sums = abs(x).sum(axes[0] if abs(ord) == 1 else axes[1], keepdims=True)
-    return (sums.max if ord > 0 and sums.size != 0 else sums.min if ord < 0 else sums.sum)(
-        axes, keepdims=keepdims
-    )
+    extreme = sums.min if ord < 0 else sums.max if sums.size != 0 else sums.sum
+    return extreme(axes, keepdims=keepdims)

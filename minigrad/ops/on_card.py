@@ -37,9 +37,8 @@ def run(op: AnyOp, values: Sequence[Any], settings: Settings) -> tuple[Any, Any]
             return op.overrides["cupy"](*values, **settings), None
         arrays = each_array(to_card, tuple(values))
         if all(x.size for x in arrays if on_card(x)):
-            if (form := BY_CUPY.get(op.original)) and (
-                out := form(*arrays, **settings)
-            ) is not None:
+            form = BY_CUPY.get(op.original)
+            if form and (out := form(*arrays, **settings)) is not None:
                 return out, None
             with suppress(BadValue):
                 return _compiled(op, arrays, settings)
@@ -58,11 +57,8 @@ class _Call:
     def __init__(self, op: AnyOp, values: Sequence[Any], settings: Settings) -> None:
         self.op, self.settings, self.specs = op, settings, describe(values)
         self.inputs = [alone.layout_of(x) if on_card(x) else x for x in values]
-        self.key = (
-            op,
-            *(x if type(x) is alone.Layout else repr(x) for x in self.inputs),
-            _key(settings),
-        )
+        inputs = (x if type(x) is alone.Layout else repr(x) for x in self.inputs)
+        self.key = (op, *inputs, _key(settings))
 
     def __hash__(self) -> int:
         return hash(self.key)

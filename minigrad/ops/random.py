@@ -13,20 +13,13 @@ from minigrad.autograd.interpreter import Interpreter, active
 from minigrad.autograd.tensor import as_constant, constant_if
 from minigrad.compiler.formula import refuse
 from minigrad.engine import AnyOp, Array, ArrayLike, Shape, Size, Spec, Tensor, as_tensor, is_open
+from minigrad.ops.arguments import expect
 from minigrad.ops.creation import create, like, read_shape, source
 from minigrad.ops.registry import Sizes, like_input, op
 from minigrad.ops.shape import batch_by_shape, read_axis
 
-__all__ = [
-    "categorical",
-    "manual_seed",
-    "permutation",
-    "rand",
-    "rand_like",
-    "randint",
-    "randn",
-    "randn_like",
-]
+__all__ = ["categorical", "manual_seed", "permutation", "rand", "randint", "randn"]
+__all__ += ["rand_like", "randn_like"]
 
 
 class PrivateDraws(Interpreter):
@@ -63,8 +56,7 @@ def manual_seed(n: int) -> None:
     >>> mg.manual_seed(0); first == mg.rand(()).item()
     True
     """
-    if not isinstance(n, (int, np.integer)):
-        raise TypeError(f"manual_seed: expected an int, got {n!r}.")
+    expect("manual_seed", isinstance(n, (int, np.integer)), "an int", n)
     _seed(n=int(n) % 2**64)
 
 
@@ -184,9 +176,8 @@ def randint(
     low, high = (n if is_open(n) else int(n) for n in ends)
     if not is_open(high - low) and low >= high:
         raise ValueError(f"randint: low must be below high, got {low} and {high}.")
-    return create(
-        "randint", functools.partial(integers, low=low, high=high), shape, np.int64, device=device
-    )
+    make = functools.partial(integers, low=low, high=high)
+    return create("randint", make, shape, np.int64, device=device)
 
 
 def permutation(x: ArrayLike | Size) -> Tensor:
@@ -198,8 +189,7 @@ def permutation(x: ArrayLike | Size) -> Tensor:
     if is_open(x) or isinstance(x, (int, np.integer)):
         return create("permutation", shuffled, read_shape("permutation", x, what="a count"), "i8")
     x = as_tensor(x)
-    if x.ndim == 0:
-        raise TypeError(f"permutation: expected an int or an array with an axis, got {x!r}.")
+    expect("permutation", x.ndim, "an int or an array with an axis", x)
     return x[as_constant(permutation(x.shape[0]))]
 
 

@@ -5,8 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, SupportsIndex, overload
 
 from minigrad.autograd.convert import SupportsArray
-from minigrad.autograd.op import Arguments, Result
-from minigrad.engine import AnyOp, Array, F, Rule, Shape, Spec, Tensor
+from minigrad.engine import AnyOp, Arguments, Array, F, Result, Rule, Shape, Spec, Tensor
 from minigrad.ops.formula_op import FormulaOp
 
 Sizes = SupportsIndex | Sequence[SupportsIndex] | SupportsArray  # one size, or several

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from minigrad.engine import Array, ArrayLike, Size, Spec, Tensor, as_tensor, at_least, same_shape
+from minigrad.ops.arguments import check_choice, require
 from minigrad.ops.arithmetic import clip, maximum
 from minigrad.ops.assemble import concatenate, pad, with_rank
 from minigrad.ops.batching import Call
@@ -41,8 +42,7 @@ def diff(
     """
     x = as_tensor(a)
     axis = read_axis("diff", axis, x.ndim)
-    if n < 0:
-        raise ValueError(f"diff: the order n must be at least 0, got {n}.")
+    require("diff", n >= 0, "the order n", "at least 0", n)
     if n and (prepend is not None or append is not None):
         edge = [1 if i == axis else size for i, size in enumerate(x.shape)]
         parts = [as_tensor(part) for part in (prepend, x, append) if part is not None]
@@ -113,8 +113,7 @@ def interp(
             f"interp: expected xp and fp of one length, at least 1; got {xp.shape} and {fp.shape}."
         )
     if period is not None:
-        if period == 0:
-            raise ValueError("interp: the period must not be 0.")
+        require("interp", period != 0, "the period", "other than 0", period)
         period = abs(period)
         x, xp, order = x % period, xp % period, argsort(xp % period)
         xp, fp, left, right = xp[order], fp[order], None, None
@@ -145,8 +144,7 @@ def convolve(a: ArrayLike, v: ArrayLike, mode: str = "full") -> Tensor:
     a, v = (x.astype(dtype) for x in ((a, v) if at_least(a.size, v.size) else (v, a)))
     n = v.size
     widths = {"full": (n - 1, n - 1), "same": (n // 2, (n - 1) // 2), "valid": (0, 0)}
-    if mode not in widths:
-        raise ValueError(f"convolve: mode must be 'full', 'same' or 'valid', got {mode!r}.")
+    check_choice("convolve", "mode", mode, widths)
     a, v = pad(a, widths[mode]), v[::-1]
     if dtype.kind == "f":
         return conv1d(a[None, None], v[None, None]).ravel().copy()

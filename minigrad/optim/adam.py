@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.engine import Array
-from minigrad.frontend import arguments_in
+from minigrad.ops.arguments import with_defaults
 from minigrad.optim.optimizer import Optimizer, Params
 from minigrad.optim.state import State
 from minigrad.optim.update import Group, decayed
@@ -80,22 +80,7 @@ class AdamW(Adam):
     [0.75]
     """
 
-    def __init__(
-        self,
-        params: Params,
-        lr: float = 1e-3,
-        betas: tuple[float, float] = (0.9, 0.999),
-        eps: float = 1e-8,
-        weight_decay: float = 1e-2,
-        amsgrad: bool = False,
-        *,
-        maximize: bool = False,
-        foreach: bool | None = None,
-        capturable: bool = False,
-        differentiable: bool = False,
-        fused: bool | None = None,
-    ) -> None:
-        super().__init__(**arguments_in(locals()), decoupled_weight_decay=True)
+    __init__ = with_defaults(Adam.__init__, weight_decay=1e-2, decoupled_weight_decay=True)
 
     def _check(self, group: Group) -> None:
         super()._check(group)

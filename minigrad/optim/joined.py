@@ -38,10 +38,8 @@ def updated(
         for x in inputs:
             if type(x) is int:
                 count = x
-            elif (
-                type(x) is not type(weight) or x.shape != weight.shape
-            ):  # the op says what is wrong
-                update.run([np.array(numbers), *inputs], {"rule": rule})
+            elif type(x) is not type(weight) or x.shape != weight.shape:
+                update.run([np.array(numbers), *inputs], {"rule": rule})  # it says what is wrong
         if weight.size >= SMALL:
             weight, *new = apply_rule(rule, numbers, *inputs)
             results.append((p, weight, dict(zip(rule.state, new))))

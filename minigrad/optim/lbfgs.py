@@ -9,6 +9,7 @@ import numpy as np
 
 from minigrad.engine import Array, Tensor, array_of, assign, context, override, to_host
 from minigrad.frontend import check_choice, recovering
+from minigrad.ops.functions import zeros_like
 from minigrad.optim.line_search import Point, strong_wolfe
 from minigrad.optim.optimizer import Optimizer, Params
 from minigrad.optim.state import State, state_dtype
@@ -93,7 +94,7 @@ class LBFGS(Optimizer):
             start, longest = Point(0.0, loss, float(grad @ d), grad), float(np.abs(d).max())
             if start.slope > -tolerance:
                 return
-            origin = self._flat([p.data for p in self._params()])
+            origin = self._flat(self._params())
             probe = partial(self._probe, closure, state, origin, d)
             if group["line_search_fn"] is not None:
                 tries = last_eval - state["func_evals"]
@@ -118,14 +119,12 @@ class LBFGS(Optimizer):
         if result is None:
             raise TypeError("LBFGS: the closure must return the loss, but it returned None.")
         state["func_evals"] += 1
-        grads = [
-            np.zeros(p.shape, p.dtype) if p.grad is None else p.grad.data for p in self._params()
-        ]
+        grads = [zeros_like(p) if p.grad is None else p.grad for p in self._params()]
         loss = float(result.item() if isinstance(result, Tensor) else result)
         return result, loss, self._flat(grads)
 
-    def _flat(self, arrays: list[Array]) -> Array:
-        parts = [to_host(a).astype(state_dtype(a), copy=False) for a in arrays]
+    def _flat(self, tensors: list[Tensor]) -> Array:
+        parts = [to_host(x.data).astype(state_dtype(x), copy=False) for x in tensors]
         return np.concatenate(parts, axis=None)
 
     def _move_to(self, flat: Array) -> None:
@@ -143,7 +142,7 @@ class LBFGS(Optimizer):
     def _read_state(self, key: object, entries: State, p: Tensor) -> State:
         if entries.keys() - {"al"} not in (set(), _COUNTS, _COUNTS | _MEMORY):
             raise ValueError(f"LBFGS: expected {sorted(_COUNTS | _MEMORY)}, got {sorted(entries)}.")
-        like = self._flat([p.data for p in self._params()])
+        like = self._flat(self._params())
 
         def read(value: Any) -> Any:
             if np.ndim(value) == 0:

@@ -219,9 +219,7 @@ class Optimizer:
             raise ValueError(
                 f"{self._name}: the saved groups lack {missing}. Are they another optimiser's?"
             )
-        options.update(
-            {k: tuple(options[k]) for k, v in self.defaults.items() if isinstance(v, tuple)}
-        )
+        options |= {k: tuple(options[k]) for k, v in self.defaults.items() if isinstance(v, tuple)}
         # A linear OneCycleLR ends on a rate below zero, which no step uses.
         self._check(options | {"lr": abs(options["lr"])} if "max_lr" in options else options)
         return options

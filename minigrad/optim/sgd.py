@@ -55,6 +55,5 @@ class SGD(Optimizer):
     def _rules(self, group: Group) -> list[Rule]:
         rule = self._rule(group)
         first = rule._replace(on=rule.on - {"dampening"})  # the first gradient counts in full
-        return [
-            rule if "momentum_buffer" in self.state.get(p, ()) else first for p in group["params"]
-        ]
+        states = (self.state.get(p, ()) for p in group["params"])
+        return [rule if "momentum_buffer" in state else first for state in states]

@@ -37,9 +37,8 @@ def read_state(state: State, names: Iterable[str], weight: Array) -> list[Any]:
         elif (type(held) is not np.ndarray and not on_card(held)) or held.dtype != dtype:
             # A copy: an object may only lend its array, which `jit` would take for the state's own.
             held = np.asarray(to_host(held)).astype(dtype)
-        entries.append(
-            to_device(held, device_of(weight)) if CARD_ARRAYS and name != COUNT else held
-        )
+        is_moved = CARD_ARRAYS and name != COUNT
+        entries.append(to_device(held, device_of(weight)) if is_moved else held)
     return entries
 
 

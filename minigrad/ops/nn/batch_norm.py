@@ -8,6 +8,7 @@ import numpy as np
 
 from minigrad.autograd.spec import at_least, same
 from minigrad.engine import Array, ArrayLike, Tensor, array_of, as_tensor, assign, upkeep
+from minigrad.ops.arguments import check_floats, require
 from minigrad.ops.nn.batch_norm_rules import batch_norm_eval, batch_norm_op
 from minigrad.ops.registry import op
 from minigrad.ops.shape import read_axis
@@ -37,10 +38,8 @@ def batch_norm(
     x = as_tensor(input)
     if x.ndim < 2:
         raise ValueError(f"batch_norm: expected an input of shape (N, C, ...), got {x.shape}.")
-    if x.dtype.kind != "f":
-        raise TypeError(f"batch_norm: expected floats, got {x.dtype}. Use .astype('float32').")
-    if not eps >= 0:
-        raise ValueError(f"batch_norm: eps must be at least 0, got {eps}.")
+    check_floats("batch_norm", x)
+    require("batch_norm", eps >= 0, "eps", "at least 0", eps)
     if training and running_mean is not None and not isinstance(momentum, (numbers.Real, Tensor)):
         raise TypeError(f"batch_norm: momentum must be a number, got {momentum!r}.")
     if x.dtype == np.float16:  # Its squares overflow at 256.

@@ -91,14 +91,9 @@ def scale_of(variance: Array, weight: Array, eps: float) -> Array:
 def batch_norm_eval(
     x: Array, weight: Array, bias: Array, mean: Array, variance: Array, *, axis: int, eps: float
 ) -> Array:
-    def error() -> ValueError:
-        return ValueError(
-            f"channel {np.argmax(variance == 0)} has a variance of 0, and with eps=0 it would be "
-            "divided by that. Use an eps above 0."
-        )
-
     if eps == 0:
-        refuse(variance == 0, error)
+        reason = "has a variance of 0, by which eps=0 would divide it. Use an eps above 0."
+        refuse(variance == 0, lambda: ValueError(f"channel {np.argmax(variance == 0)} {reason}"))
     scale = scale_of(variance.astype(np.float64), weight, eps)
     return _per_cell(_affine, [x], _affine_terms(x, mean, scale, 0 if bias is None else bias), axis)
 

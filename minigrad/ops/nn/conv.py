@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.op import Op
-from minigrad.engine import ArrayLike, Shape, Size, Tensor, as_tensor, is_open, same, same_shape
+from minigrad.engine import ArrayLike, Op, Shape, Size, Tensor, as_tensor, is_open, same
 from minigrad.kernels import IntOrInts, Padding, Window
 from minigrad.kernels.window import per_axis, remembered, slide, slide_transposed
+from minigrad.ops.arguments import check_choice, check_shape
 from minigrad.ops.clamp import LIMITS
 from minigrad.ops.nn import layout
 from minigrad.ops.nn.conv_rules import Plan, conv, conv_grad_input
@@ -55,10 +55,7 @@ def _conv(
     batch, spatial, _ = split_shape(x.shape, first)
     size, fan_in, filters, groups = _read_weight(name, weight, rank, first, groups)
     _check_channels(name, x, fan_in * groups, first)
-    if activation not in (None, *LIMITS):
-        raise ValueError(
-            f"{name}: activation must be None or one of {[*LIMITS]}, got {activation!r}."
-        )
+    check_choice(name, "activation", activation, (None, *LIMITS))
     window = _window(name, spatial, size, (stride, padding, dilation), first=first)
     bias = _read_bias(name, bias, filters)
     plan = Plan(window, groups, first, _dtype(x, weight, bias), batch, fan_in, filters)
@@ -175,9 +172,7 @@ def _read_weight(
 ) -> tuple[Shape, Size, Size, Size]:
     """The kernel's size, its input channels per group, its output channels, and the groups."""
     if weight.ndim != rank + 2:
-        raise ValueError(
-            f"{name}: expected a weight with {rank + 2} axes, got shape {weight.shape}."
-        )
+        raise ValueError(f"{name}: expected a weight with {rank + 2} axes, got {weight.shape}.")
     if not is_open(groups):
         (groups,) = per_axis(name, "groups", groups, 1)
     if first:
@@ -212,18 +207,13 @@ def _read_bias(name: str, bias: ArrayLike | None, channels: Size) -> Tensor | No
     if isinstance(bias, str):
         raise TypeError(f"{name}: the third argument is the bias. Write padding={bias!r}.")
     tensor = as_tensor(bias)
-    if not same_shape(tensor.shape, (channels,)):
-        raise ValueError(f"{name}: expected a bias of shape ({channels},), got {tensor.shape}.")
+    check_shape(name, "a bias", tensor.shape, (channels,))
     return tensor
 
 
 def _read_mask(name: str, mask: ArrayLike | None, shape: Shape) -> Tensor:
     mask = as_tensor(mask)
-    if not same_shape(mask.shape, shape):
-        raise ValueError(
-            f"{name}: expected an output_mask of shape {shape}, the output's without its "
-            f"channels, got {mask.shape}."
-        )
+    check_shape(name, "a channel-free output_mask", mask.shape, shape)
     if mask.requires_grad:
         raise ValueError(
             f"{name}: no gradient can reach an output_mask. Pass a comparison, such as score > 0.5."

@@ -101,11 +101,9 @@ def conv_backward(
         grad = channels_last(grad, plan=plan)
     else:
         grad = conv_grad_clamp(grad, settings["saved"], mask, plan=plan, limits=settings["limits"])
-    return (
-        conv_grad_input(grad, weight, mask, plan=plan) if "x" in needed else None,
-        conv_grad_weight(grad, x, mask, plan=plan) if "weight" in needed else None,
-        conv_grad_bias(grad, mask, plan=plan) if "bias" in needed else None,
-    )
+    of_x = conv_grad_input(grad, weight, mask, plan=plan) if "x" in needed else None
+    of_weight = conv_grad_weight(grad, x, mask, plan=plan) if "weight" in needed else None
+    return of_x, of_weight, conv_grad_bias(grad, mask, plan=plan) if "bias" in needed else None
 
 
 @conv.shape

@@ -3,6 +3,7 @@
 import numpy as np
 
 from minigrad.engine import Array, ArrayLike, Shape, Tensor, as_tensor, same_shape
+from minigrad.ops.arguments import check_choice, check_shape, require
 from minigrad.ops.matmul import as_rows
 from minigrad.ops.nn.cross_entropy_rules import cross_entropy_op, in_range, nll_loss_op
 from minigrad.ops.pointwise import times_log
@@ -34,8 +35,7 @@ def cross_entropy(
     Tensor(0.69314718)
     """
     name, target, smoothing = "cross_entropy", as_tensor(target), float(label_smoothing)
-    if not 0 <= smoothing <= 1:
-        raise ValueError(f"{name}: label_smoothing must be in [0, 1], got {label_smoothing}.")
+    require(name, 0 <= smoothing <= 1, "label_smoothing", "in [0, 1]", label_smoothing)
     read_reduction(name, size_average, reduce, reduction)
     x, weight, shape = _read_input(name, input, weight)
     if target.dtype.kind == "f" and target.ndim == x.ndim:
@@ -135,8 +135,7 @@ def read_reduction(
     """`size_average` and `reduce`, deprecated in PyTorch, only hold their places."""
     if size_average is not None or reduce is not None:
         raise NotImplementedError(f"{name}: in place of size_average and reduce, pass reduction=.")
-    if reduction not in (known := ("mean", "sum", "none", *extra)):
-        raise ValueError(f"{name}: reduction must be one of {known}, got {reduction!r}.")
+    check_choice(name, "reduction", reduction, ("mean", "sum", "none", *extra))
     return reduction
 
 
@@ -155,11 +154,7 @@ def _read_input(
         )
     if weight is not None:
         weight = as_tensor(weight)
-        if not same_shape(weight.shape, shape[:2][-1:]):
-            raise ValueError(
-                f"{name}: expected one weight per class, shape {shape[:2][-1:]}, "
-                f"got {weight.shape}."
-            )
+        check_shape(name, "one weight per class, in a vector", weight.shape, shape[:2][-1:])
         weight = weight if weight.dtype == x.dtype else weight.astype(x.dtype)
     return x, weight, (shape[0], *shape[2:]) if len(shape) > 1 else ()
 

@@ -33,9 +33,8 @@ class Labels:
     """Checked labels for rows of so many classes. A row that is ignored gets the label 0."""
 
     def __init__(self, labels: Array, classes: Size, ignore_index: int, reduction: str) -> None:
-        labels = in_range.forward(
-            labels.astype(np.int64), classes=classes, ignore_index=ignore_index
-        )
+        labels = labels.astype(np.int64)
+        labels = in_range.forward(labels, classes=classes, ignore_index=ignore_index)
         self.classes, self.reduction, self.counts = classes, reduction, labels != ignore_index
         self.columns = np.where(self.counts, labels, 0)
 
@@ -95,9 +94,8 @@ def nll_loss_grad(
 
 
 @nll_loss_grad.backward("y")
-def nll_loss_grad_backward(
-    grad: Array, out: Array, y: Array, labels: Array, *, classes: Size, **settings: Any
-) -> Array:
+def nll_loss_grad_backward(grad: Array, *inputs: Array, classes: Size, **settings: Any) -> Array:
+    *_, labels = inputs
     return nll_loss_op(grad, labels, **settings)
 
 

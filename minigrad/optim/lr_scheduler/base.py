@@ -5,7 +5,7 @@ import numbers
 from collections.abc import Mapping
 from typing import Any
 
-from minigrad.frontend import require
+from minigrad.frontend import expect, require
 from minigrad.optim.optimizer import Optimizer
 
 __all__ = ["LRScheduler"]
@@ -24,9 +24,8 @@ class LRScheduler:
                 f"{type(self).__name__}: to resume at last_epoch={last_epoch}, each group needs "
                 "its 'initial_lr'. Load the optimiser's state first."
             )
-        self.base_lrs: list[Any] = [
-            g.setdefault("initial_lr", g["lr"]) for g in optimizer.param_groups
-        ]
+        groups = optimizer.param_groups
+        self.base_lrs: list[Any] = [g.setdefault("initial_lr", g["lr"]) for g in groups]
         self._step_count = 0
         self.step()
 
@@ -60,10 +59,7 @@ class LRScheduler:
         return {name: value for name, value in vars(self).items() if name != "optimizer"}
 
     def _attach(self, optimizer: Optimizer, last_epoch: int) -> None:
-        if not isinstance(optimizer, Optimizer):
-            raise TypeError(
-                f"{type(self).__name__}: expected an optimiser, got {type(optimizer).__name__}."
-            )
+        expect(type(self).__name__, isinstance(optimizer, Optimizer), "an optimiser", optimizer)
         self.optimizer, self.last_epoch = optimizer, last_epoch
 
     def _restart(self) -> None:

@@ -89,12 +89,9 @@ class OneCycleLR(LRScheduler):
         return {name: x for name, x in super()._state().items() if name != "steps_per_epoch"}
 
     def _level(self, group: dict[str, Any], quantity: str) -> float:
-        start, (*earlier, phase) = 0.0, self._schedule_phases
-        for candidate in earlier:
-            if self.last_epoch <= candidate["end_step"]:
-                phase = candidate
-                break
-            start = candidate["end_step"]
+        ends = [0.0, *(phase["end_step"] for phase in self._schedule_phases[:-1])]
+        passed = next((k for k, end in enumerate(ends[1:]) if self.last_epoch <= end), -1)
+        start, phase = ends[passed], self._schedule_phases[passed]
         length = phase["end_step"] - start
         done = (self.last_epoch - start) / length if length else 1.0
         left = (math.cos(math.pi * done) + 1) / 2 if self._anneal_func_type == "cos" else 1 - done

@@ -29,9 +29,8 @@ class SequentialLR(LRScheduler):
         last_epoch: int = -1,
     ) -> None:
         self._attach(optimizer, last_epoch)
-        self._require(
-            last_epoch == -1, "last_epoch", "-1 (resume with load_state_dict)", last_epoch
-        )
+        is_new = last_epoch == -1
+        self._require(is_new, "last_epoch", "-1 (resume with load_state_dict)", last_epoch)
         self._schedulers = list(schedulers)
         self._milestones = epochs = [self._read_count("a milestone", n, 0) for n in milestones]
         fit = len(epochs) == len(self._schedulers) - 1 and epochs == sorted(epochs)
@@ -66,9 +65,8 @@ class SequentialLR(LRScheduler):
         super().load_state_dict(state_dict)
         self._schedulers, saved = parts, state_dict["_schedulers"]
         try:
-            self._require(
-                len(saved) == len(parts), "the saved schedulers", f"{len(parts)}", len(saved)
-            )
+            count = len(saved)
+            self._require(count == len(parts), "the saved schedulers", f"{len(parts)}", count)
             for part, state in zip(parts, saved):
                 part.load_state_dict(state)
         except ValueError:

@@ -1,7 +1,11 @@
 """Reading the plain arguments of public functions."""
 
+import inspect
 from collections.abc import Collection
-from typing import Any
+from types import FunctionType
+from typing import Any, cast
+
+from minigrad.engine import F, Shape, Tensor, same_shape
 
 
 def expect(caller: str, holds: object, wanted: str, value: object) -> None:
@@ -31,6 +35,16 @@ def require(caller: str, holds: bool, argument: str, expected: str, value: objec
         raise ValueError(f"{caller}: {argument} must be {expected}, got {value!r}.")
 
 
+def check_shape(caller: str, argument: str, shape: Shape, expected: Shape) -> None:
+    if not same_shape(shape, expected):
+        raise ValueError(f"{caller}: expected {argument} of shape {expected}, got {shape}.")
+
+
+def check_floats(caller: str, x: Tensor) -> None:
+    if x.dtype.kind != "f":
+        raise TypeError(f"{caller}: expected floats, got {x.dtype}. Use .astype('float32').")
+
+
 def check_choice(caller: str, argument: str, value: object, choices: Collection[object]) -> None:
     if value not in tuple(choices):
         raise ValueError(f"{caller}: {argument} must be one of {tuple(choices)}, got {value!r}.")
@@ -39,3 +53,13 @@ def check_choice(caller: str, argument: str, value: object, choices: Collection[
 def arguments_in(scope: dict[str, Any], *without: str) -> dict[str, Any]:
     """A method's arguments by name, to pass them all on. `scope` is its `locals()` at the start."""
     return {name: scope[name] for name in scope if name not in ("self", "__class__", *without)}
+
+
+def with_defaults(function: F, **changed: Any) -> F:
+    """A copy of `function` in which some arguments have other defaults."""
+    copy = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
+    parameters = inspect.signature(function).parameters.values()
+    defaults = {p.name: p.default for p in parameters if p.default is not p.empty} | changed
+    copy.__kwdefaults__ = {name: defaults.pop(name) for name in function.__kwdefaults__ or ()}
+    copy.__defaults__, copy.__annotations__ = tuple(defaults.values()), function.__annotations__
+    return cast(F, copy)
