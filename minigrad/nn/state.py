@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from minigrad.engine import Tensor, assign, to_array, to_host
+from minigrad.frontend import expect_type
 
 MOST_LISTED = 8  # of one kind of fault, in an error message
 
@@ -30,11 +31,8 @@ def snapshot(tensors: Mapping[str, Tensor]) -> dict[str, NDArray[Any]]:
 def restore(
     model: str, tensors: Mapping[str, Tensor], state: Mapping[str, Any], strict: bool
 ) -> IncompatibleKeys:
-    if not isinstance(state, Mapping):
-        raise TypeError(
-            f"load_state_dict: expected a mapping of names to arrays, got {type(state).__name__}. "
-            "Pass model.state_dict(), or mg.load(path)."
-        )
+    wanted, mend = "a mapping of names to arrays", "Pass model.state_dict(), or mg.load(path)."
+    expect_type("load_state_dict", isinstance(state, Mapping), wanted, state, mend)
     # A tied tensor has several keys, and safetensors' `save_model` stores it under just one.
     # Batch norm's counter may be absent, as PyTorch allows: older weights have none.
     given = {x for key, x in tensors.items() if key in state or key.endswith("num_batches_tracked")}

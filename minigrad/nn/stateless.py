@@ -6,6 +6,7 @@ from typing import Any
 from minigrad._interrupts import with_cleanup
 from minigrad.autograd.tensor import ensure_record
 from minigrad.engine import ArrayLike, Tensor, array_of, as_tensor, record_of, wrap
+from minigrad.frontend import expect_type
 from minigrad.nn.module import Module
 from minigrad.nn.parameter import Parameter
 
@@ -29,8 +30,7 @@ def functional_call(
     >>> mg.functional_call(layer, {"weight": mg.ones((1, 2))}, mg.Tensor([3.0, 4.0]))
     Tensor([7.])
     """
-    if not isinstance(module, Module):
-        raise TypeError(f"functional_call: expected a Module, got a {type(module).__name__}.")
+    expect_type("functional_call", isinstance(module, Module), "a Module", module)
     places = {
         f"{path}.{name}" if path else name: (owner, name, held)
         for path, owner in module.named_modules(remove_duplicate=False)
@@ -69,11 +69,8 @@ def functional_call(
 
 def _merged(parameters: Named | Sequence[Named]) -> Named:
     parts: Any = parameters if isinstance(parameters, (tuple, list)) else [parameters]
-    if not all(isinstance(part, Mapping) for part in parts):
-        raise TypeError(
-            "functional_call: expected a dict from names to tensors, or several, such as "
-            f"dict(module.named_parameters()); got a {type(parameters).__name__}."
-        )
+    wanted = "a dict from names to tensors, or several, such as dict(module.named_parameters())"
+    expect_type("functional_call", all(isinstance(p, Mapping) for p in parts), wanted, parameters)
     keys = [key for part in parts for key in part]
     if len(set(keys)) < len(keys):
         twice = sorted({key for key in keys if keys.count(key) > 1})

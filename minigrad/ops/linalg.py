@@ -180,8 +180,7 @@ def norm(
         return length(x, axes, keepdims)
     if len(axes) == 2:
         return _matrix_norm(x, ord, axes, keepdims)
-    if isinstance(ord, str):
-        raise ValueError(f"norm: the order of a vector norm is a number, got {ord!r}.")
+    require("norm", not isinstance(ord, str), "the order of a vector norm", "a number", ord)
     return _vector_norm(abs(x), float(ord), axes[0], keepdims)
 
 

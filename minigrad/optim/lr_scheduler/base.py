@@ -5,7 +5,7 @@ import numbers
 from collections.abc import Mapping
 from typing import Any
 
-from minigrad.frontend import expect, require
+from minigrad.frontend import expect_type, require
 from minigrad.optim.optimizer import Optimizer
 
 __all__ = ["LRScheduler"]
@@ -59,7 +59,9 @@ class LRScheduler:
         return {name: value for name, value in vars(self).items() if name != "optimizer"}
 
     def _attach(self, optimizer: Optimizer, last_epoch: int) -> None:
-        expect(type(self).__name__, isinstance(optimizer, Optimizer), "an optimiser", optimizer)
+        expect_type(
+            type(self).__name__, isinstance(optimizer, Optimizer), "an optimiser", optimizer
+        )
         self.optimizer, self.last_epoch = optimizer, last_epoch
 
     def _restart(self) -> None:
