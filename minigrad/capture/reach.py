@@ -135,9 +135,9 @@ class Reach(Places):
 
     def _check_attribute(self, owner: Any, name: str) -> Any:
         path = f"{self.path(owner)}.{name}"
-        if attributes.runs_code(
-            owner, name
-        ):  # That code will be watched. These see that it stays the same.
+        if type(owner) is ModuleType and is_trusted(owner.__name__):
+            getattr(owner, name, None)  # It may load on first use, which is no change.
+        if attributes.runs_code(owner, name):  # which is watched, and has to stay the same
             for kind in (type(owner), owner) if isinstance(owner, type) else (type(owner),):
                 self.escape(self.check(path, class_attribute, kind, name))
             if type(own := own_attributes(owner)) is dict:

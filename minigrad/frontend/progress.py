@@ -54,7 +54,8 @@ class Progress:
             counts = self.done, self.total or 0, time.monotonic() - self.started
             return self.say(tqdm.format_meter(*counts, 0, self.title, postfix=note))
         if self.bar is None:
-            self.bar = tqdm(
+            # Its monitor thread would outlive the bar, and stop jitted steps updating in place.
+            self.bar = type("Bar", (tqdm,), {"monitor_interval": 0})(
                 desc=self.title,
                 total=self.total,
                 initial=self.done,

@@ -13,7 +13,7 @@ from minigrad.autograd.interpreter import Evaluator, OnArrays, active
 from minigrad.autograd.rules import as_tensors, kept_arrays
 from minigrad.autograd.spec import Size
 from minigrad.autograd.sweep import sweep
-from minigrad.autograd.tensor import held_array
+from minigrad.autograd.tensor import held_array, off_tape
 from minigrad.engine import (
     Interpreter,
     Price,
@@ -98,7 +98,9 @@ def _apply(body: Body, inputs: list[Tensor], settings: Settings) -> list[Tensor]
     needs = {k for k, x in enumerate(inputs) if x.requires_grad} & set[int]().union(*sources)
     if not needs:
         del body.outputs[body.returned :]
-    inputs = [x if k in needs else wrap(array_of(x)) for k, x in enumerate(inputs)]
+    # A gradient that has no record says so at once, which spares finding its price.
+    detach = functools.partial(off_tape, contraction="scan") if body.price else wrap
+    inputs = [x if k in needs else detach(array_of(x)) for k, x in enumerate(inputs)]
     results, needs = scan_op(*inputs, body=body, **settings)[: body.returned], body.spread(needs)
     return [y if reached & needs else wrap(array_of(y)) for y, reached in zip(results, sources)]
 

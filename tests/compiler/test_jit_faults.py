@@ -601,3 +601,11 @@ def test_a_jitted_module_that_an_earlier_release_pickled_opens():
     path = ROOT / "tests/release/fixtures/jitted-module-b5ca5ac.pickle"
     output = subprocess.check_output([sys.executable, "-c", code, path], cwd=ROOT, text=True)
     assert output.startswith("5.0 0.weight 0.bias") and "Program 1" in output
+
+
+def test_a_name_that_loads_on_first_use_is_no_change(monkeypatch):
+    monkeypatch.delitem(vars(mg), "functional_call", raising=False)
+    layer = nn.ReLU()
+    fn = mg.jit(lambda x: mg.functional_call(layer, {}, x))
+    fn(mg.ones(2)), fn(mg.ones(2))
+    assert fn.explain().count("Staged:") == 1
