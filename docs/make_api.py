@@ -132,9 +132,14 @@ def member_entries(name: str, kind: type, also: str | None) -> Iterator[str]:
         yield f"  - Also: {', '.join(rest)}."
 
 
+def is_private(base: type) -> bool:
+    """Whether its members are listed under its subclasses, as it has no entry of its own."""
+    return base.__name__.startswith("_") or base is mg.nn.linear.Affine
+
+
 def members(kind: type) -> dict[str, Any]:
     """The methods and properties of a class, with those of its private bases."""
-    owners = [base for base in kind.__mro__ if base is kind or base.__name__.startswith("_")]
+    owners = [base for base in kind.__mro__ if base is kind or is_private(base)]
     found = {name: value for base in reversed(owners) for name, value in vars(base).items()}
     found = {name: getattr(value, "__func__", value) for name, value in found.items()}
     return {
@@ -148,7 +153,7 @@ def members(kind: type) -> dict[str, Any]:
 
 def is_inherited(kind: type, attribute: str) -> bool:
     """Whether a public base has the member too, and so lists it."""
-    return any(attribute in vars(base) for base in kind.__mro__[1:] if base.__name__[0] != "_")
+    return any(attribute in vars(base) for base in kind.__mro__[1:] if not is_private(base))
 
 
 def sections() -> Iterator[tuple[str, str, list[str]]]:
