@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.device import to_host
-from minigrad.autograd.tensor import Tensor, as_constant, held_array, make_leaf, needs_grad, wrap
 from minigrad.capture.native import native_base
+from minigrad.engine import Tensor, as_constant, held_array, make_leaf, needs_grad, to_host, wrap
 from minigrad.frontend.tree import Tree, branches, leaves, map_leaves
 
 # Values that cannot change, and so are compared by content.
@@ -45,9 +44,8 @@ def is_input(value: Any) -> bool:
 
 def has_extras(container: Any) -> bool:
     """Whether it has attributes besides its items or fields."""
-    return any(
-        name not in (branches(container) or ()) for name in getattr(container, "__dict__", ())
-    )
+    attributes = getattr(container, "__dict__", ())
+    return any(name not in (branches(container) or ()) for name in attributes)
 
 
 def parts(value: Any) -> Any:
@@ -75,11 +73,9 @@ class Arguments:
     def add(self, x: Tree) -> None:
         if isinstance(x, Tensor):
             array, is_variable = held_array(x), needs_grad(x)
-            is_leaf = is_variable and x.is_leaf
             self.tensors.append(x)
-            self.layout.append(
-                (type(x), type(array), array.shape, array.dtype, is_variable, is_leaf)
-            )
+            is_leaf, kind = is_variable and x.is_leaf, type(x)
+            self.layout.append((kind, type(array), array.shape, array.dtype, is_variable, is_leaf))
         elif isinstance(x, PLAIN) and is_constant(x):
             self.layout.append(None)
             self.values.append(content(x))

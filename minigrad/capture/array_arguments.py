@@ -7,12 +7,8 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from minigrad.autograd.context import context
-from minigrad.autograd.interpreter import Interpreter
-from minigrad.autograd.op import AnyOp
-from minigrad.autograd.signature import Settings
-from minigrad.autograd.tensor import ARRAY, Tensor
 from minigrad.capture.places import UNKNOWN
+from minigrad.engine import ARRAY, AnyOp, Interpreter, Settings, Tensor, context
 from minigrad.frontend.source import user_line
 from minigrad.ops.index import setitem
 from minigrad.ops.views import is_view, viewed
@@ -54,14 +50,12 @@ class ArrayArguments(Interpreter):
         self.has_set_item = but is not None
         for x in self.arrays.values() if id(base) in self.arrays else ():
             if x is not but and any(each is base for each in viewed(x)):
-                self.differs(
-                    f"it writes to an array of which it holds a view, at {user_line()}. {_MEND}"
-                )
+                cause = f"it writes to an array of which it holds a view, at {user_line()}"
+                self.differs(f"{cause}. {_MEND}")
 
     def on_type_test(self, x: Any, classes: Any) -> None:
-        if (x is UNKNOWN and self.given and classes in (Tensor, np.ndarray)) or id(
-            x
-        ) in self.arrays:
+        may_be_array = x is UNKNOWN and self.given and classes in (Tensor, np.ndarray)
+        if may_be_array or id(x) in self.arrays:
             with suppress(TypeError):
                 if issubclass(np.ndarray, classes) == issubclass(Tensor, classes):
                     return

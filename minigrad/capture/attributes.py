@@ -5,10 +5,9 @@ from collections.abc import Callable, Mapping
 from types import FunctionType, MemberDescriptorType, ModuleType, SimpleNamespace
 from typing import Any, get_args
 
-from minigrad.autograd.op import Op
-from minigrad.autograd.tensor import Field, Tensor, leaf_state
 from minigrad.capture.guards import MISSING, class_attribute
 from minigrad.capture.native import is_trusted, native_base
+from minigrad.engine import Field, Op, Tensor, leaf_state
 from minigrad.nn.module import HOOKS, PATH_CACHE, Module
 from minigrad.ops.views import VIEW_BASES
 from minigrad.optim.optimizer import BOOKKEEPING, Optimizer
@@ -44,10 +43,8 @@ def hidden_names(x: Any) -> set[str]:
 def attribute_names(x: Any) -> list[str]:
     """Those of its dict and its slots."""
     kind = type(x)
-    bases = (base for base in kind.__mro__ if base is not native_base(base))
-    members = (
-        each for base in bases if not is_trusted(base.__module__) for each in vars(base).items()
-    )
+    bases = (b for b in kind.__mro__ if b is not native_base(b) and not is_trusted(b.__module__))
+    members = (item for base in bases for item in vars(base).items())
     slots = [name for name, member in members if type(member) is MemberDescriptorType]
     hidden = hidden_names(x)
     names = [name for name in (*own_attributes(x), *slots) if name not in hidden]

@@ -28,11 +28,7 @@ if TYPE_CHECKING:
 
 Key = tuple[Any, ...]  # a call's layout, and then its arguments that are no Tensors
 MOST_PROGRAMS = 32  # for one function. The one that has gone unused for longest makes way.
-MOST_IN_A_ROW = {
-    "refusal": 1,
-    "doubt": 2,
-    "change": 5,
-}  # stagings for one cause, before it gives up
+MOST_IN_A_ROW = {"refusal": 1, "doubt": 2, "change": 5}  # stagings for a cause, before it gives up
 _caches: weakref.WeakSet[Cache] = weakref.WeakSet()
 
 
@@ -61,11 +57,8 @@ class Cache:
         with self.lock:
             self.log.calls += 1
             try:
-                result = (
-                    MISSING
-                    if error_modes.raise_errors()
-                    else self._compiled(args, kwargs, given, key)
-                )
+                must_raise = error_modes.raise_errors()
+                result = MISSING if must_raise else self._compiled(args, kwargs, given, key)
             except BadValue:
                 result = BadValue
         if result is BadValue:
@@ -168,17 +161,14 @@ class Cache:
         # Several models may take turns, but not a new object that lives for one call.
         others = [x for each in [*self.replays.values()] for replay in each for x in replay.owners]
         is_another_model = len({id(x()) for x in others}) > len(given.weakly_held()) > 0
-        is_repeated = self.streak[0] == (layout, cause) and not (
-            outcome.replay and is_another_model
-        )
+        takes_turns = outcome.replay and is_another_model
+        is_repeated = self.streak[0] == (layout, cause) and not takes_turns
         self.streak = (layout, cause), self.streak[1] + 1 if is_repeated else 1
         if self.streak[1] < (1 if self.is_strict and not outcome.replay else MOST_IN_A_ROW[kind]):
             return
         if kind == "change":
-            cause += (
-                f" at each of {self.streak[1]} calls in a row. Pass what changes as a Tensor, draw "
-                "with mg.rand or mg.randn, and return what you would count or append"
-            )
+            cause += f" at each of {self.streak[1]} calls in a row. Pass what changes as a Tensor, "
+            cause += "draw with mg.rand or mg.randn, and return what you would count or append"
         self.replays.pop(key, None)
         self.refusals[layout] = cause
         if len(self.refusals) > MOST_PROGRAMS:

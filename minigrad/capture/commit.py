@@ -5,21 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from minigrad.autograd.op import AnyOp, Op
-from minigrad.autograd.record import Record
-from minigrad.autograd.spec import Spec
-from minigrad.autograd.tensor import (
-    ARRAY,
-    RECORD,
-    REQUIRES_GRAD,
-    UNRECORDED,
-    Field,
-    Tensor,
-    assign,
-    assign_record,
-    is_off_tape,
-)
+from minigrad.autograd.tensor import REQUIRES_GRAD, UNRECORDED, assign, assign_record, is_off_tape
 from minigrad.capture.script import Script
+from minigrad.engine import ARRAY, RECORD, AnyOp, Field, Op, Record, Spec, Tensor
 from minigrad.frontend.tree import Tree, leaves, map_leaves, with_leaves
 
 # A result has no history. One that was swept gets a freed record, so that a second sweep raises.

@@ -16,14 +16,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from minigrad.autograd.op import Op
-from minigrad.autograd.tensor import Tensor
 from minigrad.capture import guards, native
 from minigrad.capture.arguments import is_constant
 from minigrad.capture.attributes import NAMESPACES
 from minigrad.capture.guards import MISSING, Unwatched, summary
 from minigrad.capture.native import name_of, native_base
 from minigrad.capture.places import UNKNOWN
+from minigrad.engine import Op, Tensor
 from minigrad.frontend.user_ops import UserOp
 from minigrad.nn.module import HOOKS, Module
 from minigrad.optim.optimizer import Optimizer, rule_inputs

@@ -62,9 +62,8 @@ class Log:
             news = f"minigrad: compiling {self.name} is taking more than {LONG_COMPILE:g} seconds."
             line, count = max([*turns.items()], key=lambda each: each[1], default=(None, 0))
             if count >= MANY_TURNS:
-                news += (
-                    f" It unrolls the loop at {line}\nWith mg.scan a loop is compiled only once."
-                )
+                news += f" It unrolls the loop at {line}\n"
+                news += "With mg.scan a loop is compiled only once."
             if not self.is_silent:
                 print(news, file=sys.stderr, flush=True)
 
@@ -79,22 +78,17 @@ class Log:
             timer.cancel()
             with suppress(RuntimeError):
                 timer.join()
-            self.compiles, self.seconds = (
-                self.compiles + 1,
-                self.seconds + time.perf_counter() - start,
-            )
+            self.compiles += 1
+            self.seconds += time.perf_counter() - start
 
     def explain(self, refusals: Iterable[str], programs: Iterable[Compiled]) -> str:
         if not can_compile():
             return f"{self.name} runs plain, as llvmlite is missing. Install the [fast] extra."
         if not self.calls:
-            return (
-                f"{self.name} has not been staged. Inside a Tape, a transform, a check or "
-                'use_kernels("numpy" or "reference"), it runs plain.'
-            )
-        lines = [
-            f"{self.name}: {self.calls} calls, {self.compiles} compiles in {self.seconds:.2f} s."
-        ]
+            places = 'a Tape, a transform, a check or use_kernels("numpy" or "reference")'
+            return f"{self.name} has not been staged. Inside {places}, it runs plain."
+        compiles = f"{self.compiles} compiles in {self.seconds:.2f} s"
+        lines = [f"{self.name}: {self.calls} calls, {compiles}."]
         lines += [f"{count} calls ran plain, because {why}." for why, count in self.plain.items()]
         lines += [f"{self.name} runs plain, because {why}." for why in refusals]
         lines += [f"Staged: {cause}." for cause in self.causes]
@@ -120,9 +114,8 @@ def _what_changes(earlier: Shapes, later: Shapes) -> str:
             if axes := [axis for axis, (a, b) in enumerate(zip(old, new)) if a != b]:
                 return f"axis {axes[0]} of {name} keeps changing. Pad it to a few sizes"
         if earlier[name] != later[name]:
-            return (
-                f"{name} keeps changing. Pass a number as a Tensor, and pad a list to a few lengths"
-            )
+            mend = "Pass a number as a Tensor, and pad a list to a few lengths"
+            return f"{name} keeps changing. {mend}"
     return "what it reads keeps changing. explain() tells what"
 
 

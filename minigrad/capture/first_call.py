@@ -14,10 +14,6 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from minigrad._interrupts import uninterrupted
-from minigrad.autograd.call import OUTPUT
-from minigrad.autograd.context import context, override
-from minigrad.autograd.interpreter import Evaluator
-from minigrad.autograd.record import Record, history
 from minigrad.autograd.tensor import RECORD, Tensor, held_array, held_grad, record_of
 from minigrad.capture.arguments import PLAIN, Arguments, containers, fingerprint, has_extras
 from minigrad.capture.array_arguments import ArrayArguments
@@ -31,12 +27,12 @@ from minigrad.capture.turns import watch_turn
 from minigrad.capture.user_forwards import UserForwards
 from minigrad.capture.watch import Watch
 from minigrad.compiler.target import BadValue, Target
-from minigrad.frontend.recovery import recovering
-from minigrad.frontend.source import user_line
-from minigrad.frontend.tree import Tree, branches, leaves, tensors_in
+from minigrad.engine import OUTPUT, Evaluator, Record, context, history, override
+from minigrad.frontend import Tree, branches, leaves, recovering, tensors_in, user_line
 from minigrad.ops.random import PrivateDraws
 from minigrad.optim.update import Numbers
 from minigrad.transforms.graph import Value
+from minigrad.transforms.lowering import compile_graph
 
 DIFFERENTIABLE = (
     "a Tensor that it returns or stores still needs a gradient. Call backward() inside, "
@@ -89,11 +85,8 @@ class FirstCall:
         if finding == "change" and not self.is_strict:
             return self.changes.append(f"{what}, used at {user_line()},")
         self.has_doubt = finding == "unknown"
-        return self.tracer.give_up(
-            _too_large(what)
-            if finding == "large"
-            else f"it cannot check {what}, at {user_line()}. Do that outside, and pass the result"
-        )
+        reason = f"it cannot check {what}, at {user_line()}. Do that outside, and pass the result"
+        return self.tracer.give_up(_too_large(what) if finding == "large" else reason)
 
     @recovering
     def run(self, args: tuple[Any, ...], kwargs: dict[str, Any], target: Target) -> Outcome:
@@ -180,10 +173,8 @@ class FirstCall:
         if escaped:
             yield "a place where it stores a Tensor"
         for place, value in tracer.graph.reads.items():  # set for a step, and since set back
-            if (
-                isinstance(place.owner, Numbers)
-                and place.owner.read() != tracer.arrays[value].tolist()
-            ):
+            owner = place.owner
+            if isinstance(owner, Numbers) and owner.read() != tracer.arrays[value].tolist():
                 yield "a number in a parameter group"
         if not all(_is_bare(tensor) for tensor in kept if id(tensor) in tracer.created):
             yield "a Parameter, or a Tensor with a name or a .grad, that it makes"
@@ -205,9 +196,9 @@ class FirstCall:
             for tensor in computed:
                 finish(tensor, held_array(tensor))
 
-        compiled = Compiled(tracer.graph, [*tracer.arrays], values, target, {})
+        program = compile_graph(tracer.graph, [*tracer.arrays], values, target, {})
         try:
-            compiled.run([*tracer.arrays.values()], commit, values)
+            Compiled(tracer.graph, program).run([*tracer.arrays.values()], commit, values)
         except BadValue:
             tracer.give_up("a check has failed")  # op by op, which finds the error if there is one
 

@@ -20,13 +20,7 @@ _PURE_MODULES = frozenset(
 _IMPURE_NAMES = {"__import__", "breakpoint", "eval", "exec", "globals", "input", "locals"}
 _IMPURE_NAMES |= {"datetime64", "fromfile", "_get_extobj_dict"}  # NumPy's clock, files and modes
 _IMPURE_NAMES |= {"getweakrefcount", "getweakrefs"}
-_IMPURE_NAMES |= {
-    "Compress",
-    "Context",
-    "Decompress",
-    "frame",
-    "traceback",
-}  # classes with hidden state
+_IMPURE_NAMES |= {"Compress", "Context", "Decompress", "frame", "traceback"}  # with hidden state
 
 # These can read any attribute of what they are given.
 REFLECTING = {"__dict__", "__getattribute__", "__getstate__", "__reduce_ex__", "__setattr__"}

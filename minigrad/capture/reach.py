@@ -246,6 +246,5 @@ class Reach(Places):
 
 def _may_name_fields(template: object) -> bool:
     """As "{0.rate}" does."""
-    return template is UNKNOWN or (
-        type(template) is str and bool(re.search(r"{[^:}]*\.", template))
-    )
+    has_field = type(template) is str and re.search(r"{[^:}]*\.", template)
+    return template is UNKNOWN or bool(has_field)

@@ -8,17 +8,10 @@ from __future__ import annotations
 
 import weakref
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from minigrad.autograd.tensor import (
-    ARRAY,
-    GRAD,
-    RECORD,
-    REQUIRES_GRAD,
-    Tensor,
-    held_grad,
-)
+from minigrad.autograd.tensor import ARRAY, GRAD, RECORD, REQUIRES_GRAD, Tensor, held_grad
 from minigrad.capture.arguments import Arguments
 from minigrad.capture.commit import Commit
 from minigrad.capture.guards import MISSING, Check, Guards
@@ -27,7 +20,7 @@ from minigrad.capture.places import shape_and_dtype
 from minigrad.capture.reach import Reach
 from minigrad.capture.script import Script
 from minigrad.capture.stage import Tracer
-from minigrad.compiler.target import Mismatch, Target
+from minigrad.compiler.target import Mismatch, Program, Target
 from minigrad.frontend.tree import Tree, tensors_in
 from minigrad.ops import random
 from minigrad.optim.state import Entry, by_optimizer
@@ -35,20 +28,14 @@ from minigrad.transforms.graph import Graph, Value
 from minigrad.transforms.lowering import compile_graph
 
 Result = TypeVar("Result")
+Sources = dict[Tensor, Value]  # the input of the Graph that each Tensor was read as
 
 
 class Compiled:
     """A program that, if it fails, has changed nothing and has drawn no random number."""
 
-    def __init__(
-        self,
-        graph: Graph,
-        inputs: Sequence[Value],
-        outputs: Sequence[Value],
-        target: Target,
-        replaces: Mapping[int, Value],
-    ) -> None:
-        self.program = compile_graph(graph, inputs, outputs, target, replaces)
+    def __init__(self, graph: Graph, program: Program) -> None:
+        self.program = program
         self.ops, self.draws = len(graph.nodes), any(x.op in random.DRAWS for x in graph.nodes)
 
     def run(self, arrays: list[Any], commit: Callable[[Any, list[Any]], Result], to: Any) -> Result:
@@ -78,7 +65,7 @@ class Replay:
         self,
         tracer: Tracer,
         reach: Reach,
-        given: Sequence[Tensor],
+        given: list[Tensor],
         stores: Sequence[Check],
         switches: Sequence[Check],
         result: Tree,
@@ -97,7 +84,7 @@ class Replay:
         self._choose_checks(reach, given, sources)
 
     def _lay_out_table(
-        self, tracer: Tracer, reach: Reach, given: Sequence[Tensor], used: list[Tensor]
+        self, tracer: Tracer, reach: Reach, given: list[Tensor], used: list[Tensor]
     ) -> dict[Tensor, int]:
         """Gives the first row of each Tensor that was there before the call."""
         found = Arguments(*(check.value for check in self.stores))
@@ -118,12 +105,10 @@ class Replay:
         return rows
 
     def _connect_tensors(
-        self, tracer: Tracer, sources: dict[Tensor, Value], made: list[Tensor], commit: Commit
+        self, tracer: Tracer, sources: Sources, made: list[Tensor], commit: Commit
     ) -> None:
         read = [tensor for tensor in sources if not isinstance(tensor, Entry)]
-        written = [
-            place.owner for place in tracer.graph.writes if not isinstance(place.owner, Entry)
-        ]
+        written = [x.owner for x in tracer.graph.writes if not isinstance(x.owner, Entry)]
         arrays = ", ".join(f"{commit.source(tensor)}.{ARRAY}" for tensor in read)
         self.read_arrays = Script().function("table", [f"return [{arrays}]"])
         self.inputs = [sources[tensor] for tensor in read]
@@ -136,9 +121,7 @@ class Replay:
             if RECORD in tracer.before[tensor]:
                 commit.copy_tape_state(tensor)
 
-    def _connect_optimizers(
-        self, tracer: Tracer, sources: dict[Tensor, Value], commit: Commit
-    ) -> None:
+    def _connect_optimizers(self, tracer: Tracer, sources: Sources, commit: Commit) -> None:
         entries = {x: (sources[x], tracer.read(x, ARRAY)) for x in sources if isinstance(x, Entry)}
         self.optimizer_states = [PackedState(each, entries) for each in by_optimizer(entries)]
         for state in self.optimizer_states:
@@ -148,9 +131,7 @@ class Replay:
             self.outputs += state.outputs
             commit.pass_outputs(state.entries.write, start, len(self.outputs))
 
-    def _connect_other_writes(
-        self, tracer: Tracer, given: Sequence[Tensor], commit: Commit
-    ) -> None:
+    def _connect_other_writes(self, tracer: Tracer, given: list[Tensor], commit: Commit) -> None:
         for t in given:  # as by `x.requires_grad = True`
             if tracer.before.get(t, {}).get(REQUIRES_GRAD, t.requires_grad) != t.requires_grad:
                 commit.copy_tape_state(t)
@@ -159,9 +140,7 @@ class Replay:
         for check in self.writes:
             commit.pass_tree(check.put, check.now())
 
-    def _choose_checks(
-        self, reach: Reach, given: Sequence[Tensor], sources: dict[Tensor, Value]
-    ) -> None:
+    def _choose_checks(self, reach: Reach, given: list[Tensor], sources: Sources) -> None:
         """Those that later calls need. An argument's checks go to whichever is in its place."""
         positions = {id(tensor): index for index, tensor in enumerate(given)}
         unneeded, checked_by_program = {*map(id, self.stores)}, {*map(id, sources)}
@@ -178,7 +157,8 @@ class Replay:
         for state in self.optimizer_states:
             graph.nodes = [*state.unpacking, *graph.nodes, *state.packing]
         self.guards = Guards(self.checks)
-        self.compiled = Compiled(graph, self.inputs, self.outputs, target, self.replaces)
+        program = compile_graph(graph, self.inputs, self.outputs, target, self.replaces)
+        self.compiled = Compiled(graph, program)
 
     def _table(self, given: list[Tensor]) -> list[Any] | None:
         """This call's Tensors, or None if they are not related as the staged ones were."""

@@ -10,30 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from minigrad.autograd.call import on_one_device
-from minigrad.autograd.context import context, override
 from minigrad.autograd.device import is_array
 from minigrad.autograd.interpreter import Interpreter, active
-from minigrad.autograd.op import AnyOp
-from minigrad.autograd.record import Record, history
-from minigrad.autograd.signature import Settings
-from minigrad.autograd.spec import Spec, spec_of
 from minigrad.autograd.sweep import Seeds, Targets
-from minigrad.autograd.tensor import (
-    ARRAY,
-    GRAD,
-    Field,
-    Tensor,
-    assign,
-    held_array,
-    held_grad,
-    record_of,
-)
+from minigrad.autograd.tensor import ARRAY, Field, Tensor, assign, held_array, held_grad, record_of
 from minigrad.capture import error_modes
 from minigrad.capture.other_threads import PrivateValue
-from minigrad.frontend.grad_mode import Unpriced
-from minigrad.frontend.source import user_line
-from minigrad.frontend.tree import leaves, map_leaves, tensors_in
-from minigrad.frontend.user_ops import UserOp
+from minigrad.engine import GRAD, AnyOp, Record, Settings, Spec, context, history, override, spec_of
+from minigrad.frontend import Unpriced, UserOp, leaves, map_leaves, tensors_in, user_line
 from minigrad.ops import random
 from minigrad.transforms.graph import Graph, Place, Value, values_in
 from minigrad.transforms.staging import Stager
@@ -56,10 +40,8 @@ class TracedValue(PrivateValue):
         if self.known is not None:
             return self.known
         tracer = next(active(Tracer), None)
-        mend = (
-            "Choose with mg.where, or return the Tensor and read it outside. To set a "
-            "parameter, write p[...] = new under mg.no_grad(), without .data."
-        )
+        mend = "Choose with mg.where, or return the Tensor and read it outside. "
+        mend += "To set a parameter, write p[...] = new under mg.no_grad(), without .data."
         if tracer is not None and tracer.is_indexing_array():
             mend = "A NumPy array cannot be indexed by a Tensor here. Make that array a Tensor."
         arrays = _need_values(tracer, "this line reads the value of a Tensor, which differs", mend)
@@ -144,10 +126,8 @@ class Tracer(Stager, random.PrivateDraws):
     def sweep(self, seeds: Seeds, targets: Targets, retain_graph: bool) -> dict[Record, Tensor]:
         behind = history((record for record, _ in seeds), Record.needed_parents)
         if any(record.needs and record.order < self.start for record in behind):
-            self.give_up(
-                "its backward pass goes on into ops that ran before the call. "
-                "Move them inside, or .detach() their result"
-            )
+            mend = "Move them inside, or .detach() their result"
+            self.give_up(f"its backward pass goes on into ops that ran before the call. {mend}")
             return dict(self.outer.sweep(seeds, targets, retain_graph))
         sweep = partial(super().sweep, seeds, targets, retain_graph)
         return sweep() if any(isinstance(x.op, UserOp) for x in behind) else self.unwatched(sweep)
@@ -228,18 +208,15 @@ def _has_known_shape(spec: Spec) -> bool:
 
 def _why_not_stageable(op: AnyOp, inputs: Sequence[Any], settings: Settings) -> str | None:
     """Why a user's op cannot be staged, if it cannot."""
-    specs = [
-        x if x is None or np.isscalar(x) else spec_of(x if isinstance(x, Tensor) else np.asarray(x))
-        for x in inputs
-    ]
+    given = (x if isinstance(x, Tensor) else np.asarray(x) for x in inputs)
+    specs = [x if x is None or np.isscalar(x) else spec_of(y) for x, y in zip(inputs, given)]
     try:
         out, saved = op.infer(specs, settings)
         is_inferred = all(map(_has_known_shape, op.each(out)))
         if op.saves and op.shape_rule is None:  # an elementwise op, which may save arrays like it
             empty = [np.zeros(0, x.dtype) if isinstance(x, Spec) else x for x in specs]
-            is_inferred &= all(
-                getattr(x, "shape", None) == (0,) for x in leaves(op.run(empty, settings)[1])
-            )
+            kept = leaves(op.run(empty, settings)[1])
+            is_inferred &= all(getattr(x, "shape", None) == (0,) for x in kept)
             is_inferred &= len({x.shape for x in specs if isinstance(x, Spec)}) == 1
         elif op.saves:
             is_inferred &= saved is not None and saved is not out

@@ -42,10 +42,8 @@ def _holders(reach: Reach, fn: object) -> list[object]:
     found, waiting = dict[int, object](), [fn]
     while waiting:
         x = waiting.pop()
-        is_ours = isinstance(x, (Tensor, Module, type, ModuleType)) or is_trusted(
-            type(x).__module__
-        )
-        if not (is_ours or id(x) in found or id(x) in reach.old):
+        is_ours = isinstance(x, (Tensor, Module, type, ModuleType))
+        if not (is_ours or is_trusted(type(x).__module__) or id(x) in found or id(x) in reach.old):
             found[id(x)] = x
             waiting += () if isinstance(x, (*_WITH_STATE, Iterator)) else _contents(x)
     return [*found.values()]

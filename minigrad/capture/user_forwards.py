@@ -7,14 +7,10 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from minigrad.autograd.context import override
-from minigrad.autograd.interpreter import Interpreter
-from minigrad.autograd.op import AnyOp
-from minigrad.autograd.signature import Settings
-from minigrad.autograd.tensor import ARRAY
 from minigrad.capture.reach import Reach
 from minigrad.capture.stage import Tracer
 from minigrad.capture.watch import Watch
+from minigrad.engine import ARRAY, AnyOp, Interpreter, Settings, override
 from minigrad.frontend.user_ops import UserOp
 from minigrad.ops.registry import with_same_rules
 from minigrad.transforms.sandbox import Rollback
@@ -59,15 +55,12 @@ def _first_run(
     watch = Watch(reach, lambda: True, lambda x, classes: None)
     result = watch.run(lambda: op.compute(*inputs, **settings))
     reads_grad = "grad" in reach.tensor_attributes
-    shared = [
-        reach.path(x) for x in reach.tensors if id(x) in written and (written[id(x)] or reads_grad)
-    ]
+    used = (x for x in reach.tensors if id(x) in written and (written[id(x)] or reads_grad))
+    shared = [*map(reach.path, used)]
     shared += [check.path for place, check in reach.checks.items() if place in changed]
     shared += [check.path for place, check in reach.broken().items() if place in read]
     if shared:
         rollback.__exit__()
-        raise Conflict(
-            f"the forward of {op.name} shares {shared[0]} with the rest of the step, and one of "
-            "them changes it. Make that an input of the op"
-        )
+        cause = f"the forward of {op.name} shares {shared[0]} with the rest of the step"
+        raise Conflict(f"{cause}, and one of them changes it. Make that an input of the op")
     return result

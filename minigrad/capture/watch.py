@@ -12,7 +12,7 @@ import random
 import sys
 from collections import Counter
 from collections.abc import Callable
-from types import CodeType, FrameType
+from types import FrameType
 from typing import Any, TypeVar
 
 import numpy as np
@@ -150,7 +150,7 @@ class Watch:
 
 
 def _argument(frame: FrameType, index: int) -> Any:
-    code: CodeType = frame.f_code
+    code = frame.f_code
     return frame.f_locals.get(code.co_varnames[index]) if index < code.co_argcount else None
 
 

@@ -17,6 +17,7 @@ from minigrad.compiler.products import contract
 from minigrad.compiler.target import current_build
 
 Axis = int | Ints | None
+AnyDType = DTypeLike | None
 INDEX = np.dtype(np.int64)
 
 
@@ -24,17 +25,12 @@ def _axes(x: Expr, axis: Axis) -> Ints:
     return tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)
 
 
-def _sum(
-    x: Expr, axis: Axis = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
-) -> Expr:
-    return expr.reduce(
-        "add", x, _axes(x, axis), keepdims, np.zeros(0, x.dtype).sum(dtype=dtype).dtype
-    )
+def _sum(x: Expr, axis: Axis = None, dtype: AnyDType = None, *, keepdims: bool = False) -> Expr:
+    total = np.zeros(0, x.dtype).sum(dtype=dtype)
+    return expr.reduce("add", x, _axes(x, axis), keepdims, total.dtype)
 
 
-def _mean(
-    x: Expr, axis: Axis = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
-) -> Any:
+def _mean(x: Expr, axis: Axis = None, dtype: AnyDType = None, *, keepdims: bool = False) -> Any:
     dtype = np.dtype(dtype or np.result_type(x.dtype, 0.0))
     if dtype.kind != "f":
         raise Unsupported
@@ -56,12 +52,11 @@ def _position(how: str, x: Expr, axis: int | None = None, *, keepdims: bool = Fa
     narrow = np.dtype(np.int32) if count < 1 << 31 else INDEX
     places = expr.positions(x.shape, expr.dense_strides(tuple(lines)), narrow)
     is_best = (x == _extreme(how, x, axis, keepdims=True)) | (x != x)
-    return expr.cast(
-        _extreme("min", expr.where(is_best, places, count), axis, keepdims=keepdims), INDEX
-    )
+    first = _extreme("min", expr.where(is_best, places, count), axis, keepdims=keepdims)
+    return expr.cast(first, INDEX)
 
 
-def _running(how: str, x: Expr, axis: int, dtype: DTypeLike | None = None) -> Expr:
+def _running(how: str, x: Expr, axis: int, dtype: AnyDType = None) -> Expr:
     """Each line is gone through in order, as NumPy does: a product must not be regrouped."""
     x = expr.cast(x, np.zeros(0, x.dtype).cumsum(dtype=dtype).dtype)
     detail = how, _axes(x, axis), 0
@@ -147,24 +142,22 @@ def scatter_add(x: Expr, index: tuple[Any, ...], shape: Ints) -> Expr:
 
 
 Expr.transpose, Expr.reshape, Expr.__getitem__ = views.transpose, views.reshape, _getitem
-FUNCTIONS.update(
-    {
-        np.sum: _sum,
-        np.mean: _mean,
-        np.max: functools.partial(_extreme, "max"),
-        np.min: functools.partial(_extreme, "min"),
-        np.any: lambda x, *args, **kwargs: _extreme("max", truth(x), *args, **kwargs),
-        np.all: lambda x, *args, **kwargs: _extreme("min", truth(x), *args, **kwargs),
-        np.argmax: functools.partial(_position, "max"),
-        np.argmin: functools.partial(_position, "min"),
-        np.cumsum: functools.partial(_running, "cumsum"),
-        np.cumprod: functools.partial(_running, "cumprod"),
-        np.matmul: _matmul,
-        np.concatenate: _concatenate,
-        np.broadcast_to: lambda x, shape: views.broadcast(x, np.broadcast_shapes(x.shape, shape)),
-        np.transpose: lambda x, axes=None: views.transpose(x, axes),
-        np.squeeze: functools.partial(_reshaped_by, np.squeeze),
-        np.expand_dims: functools.partial(_reshaped_by, np.expand_dims),
-        np.reshape: lambda x, shape: views.reshape(x, shape),
-    }
-)
+FUNCTIONS |= {
+    np.sum: _sum,
+    np.mean: _mean,
+    np.max: functools.partial(_extreme, "max"),
+    np.min: functools.partial(_extreme, "min"),
+    np.any: lambda x, *args, **kwargs: _extreme("max", truth(x), *args, **kwargs),
+    np.all: lambda x, *args, **kwargs: _extreme("min", truth(x), *args, **kwargs),
+    np.argmax: functools.partial(_position, "max"),
+    np.argmin: functools.partial(_position, "min"),
+    np.cumsum: functools.partial(_running, "cumsum"),
+    np.cumprod: functools.partial(_running, "cumprod"),
+    np.matmul: _matmul,
+    np.concatenate: _concatenate,
+    np.broadcast_to: lambda x, shape: views.broadcast(x, np.broadcast_shapes(x.shape, shape)),
+    np.transpose: lambda x, axes=None: views.transpose(x, axes),
+    np.squeeze: functools.partial(_reshaped_by, np.squeeze),
+    np.expand_dims: functools.partial(_reshaped_by, np.expand_dims),
+    np.reshape: lambda x, shape: views.reshape(x, shape),
+}

@@ -35,9 +35,7 @@ ELEMENTWISE = {
     "index": 0,  # of no operands: see `positions`
 }
 _FLOATS_ONLY = {name for name, cycles in ELEMENTWISE.items() if cycles > 1} | {"rint"}
-_UFUNCS = {
-    ufunc: name for name in ELEMENTWISE if type(ufunc := getattr(np, name, None)) is np.ufunc
-}
+_UFUNCS = {f: name for name in ELEMENTWISE if type(f := getattr(np, name, None)) is np.ufunc}
 FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {}  # the rest of NumPy that Exprs know
 
 _clock = itertools.count()
@@ -136,8 +134,7 @@ def node(
     """The one Expr with these parts."""
     key = op, tuple(map(id, args)), shape, dtype, strides, detail, weak
     known = current_build().exprs
-    found = known.get(key)
-    if found is None:
+    if (found := known.get(key)) is None:
         found = known[key] = Expr(op, args, shape, dtype, strides, detail, weak)
     return found
 
@@ -198,9 +195,8 @@ def _is_weak(x: Operand) -> bool:
 
 def _kind(x: Operand, among_weak: bool) -> Any:
     dtype = x.dtype if hasattr(x, "dtype") else np.dtype(type(x))
-    return (
-        {"f": float, "i": int}.get(dtype.kind, dtype) if _is_weak(x) and not among_weak else dtype
-    )
+    yields = _is_weak(x) and not among_weak
+    return {"f": float, "i": int}.get(dtype.kind, dtype) if yields else dtype
 
 
 def cast(x: Operand, dtype: DType) -> Expr:
@@ -213,6 +209,10 @@ def cast(x: Operand, dtype: DType) -> Expr:
     if x.dtype.kind == "f" and dtype.kind in "iu":  # what NaN becomes is up to NumPy
         raise Unsupported("a cast of floats to ints")
     return elementwise("cast", x, dtype=dtype)
+
+
+def is_broadcast(x: Expr) -> bool:
+    return not all(stride or n == 1 for stride, n in zip(x.strides, x.shape))
 
 
 def is_native(dtype: DType) -> bool:
@@ -236,10 +236,8 @@ def elementwise(op: str, *args: Expr, dtype: DType | None = None, weak: bool = F
         for x, other in (args, args[::-1]):
             if value_of(x) == 1 and other.shape == shape and other.weak == weak:
                 return other
-    full = (
-        x for x in args if x.shape == shape and all(s or n == 1 for s, n in zip(x.strides, shape))
-    )
-    order = next((memory_order(x.strides) for x in full), None)
+    full = (x.strides for x in args if x.shape == shape and not is_broadcast(x))
+    order = next(map(memory_order, full), None)
     strides = dense_strides(shape, order)
     operands = [current_build().target.operand(x, shape, strides) for x in args]
     return node(op, operands, shape, dtype, strides, weak=weak)

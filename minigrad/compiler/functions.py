@@ -59,31 +59,27 @@ def _full_like(x: Expr, value: float, dtype: Any = None) -> Expr:
     return expr.constant(np.broadcast_to(np.array(value, dtype or x.dtype), x.shape))
 
 
-FUNCTIONS.update(
-    {
-        np.where: expr.where,
-        np.power: _power,
-        np.log1p: _log1p,
-        np.reciprocal: _reciprocal,
-        np.square: lambda x: x * x,
-        np.maximum: functools.partial(_extreme, np.greater),
-        np.minimum: functools.partial(_extreme, np.less),
-        np.clip: _clip,
-        np.round: _round,
-        np.sign: lambda x: expr.where(
-            x != x, x, expr.cast(x > 0, x.dtype) - expr.cast(x < 0, x.dtype)
-        ),
-        np.isnan: lambda x: x != x,
-        np.isinf: lambda x: abs(x) == np.inf,
-        np.isfinite: lambda x: abs(x) < np.inf,
-        np.logical_and: lambda x, y: truth(x) & truth(y),
-        np.logical_or: lambda x, y: truth(x) | truth(y),
-        np.logical_xor: lambda x, y: truth(x) ^ truth(y),
-        np.logical_not: lambda x: ~truth(x),
-        np.positive: lambda x: x,
-        np.astype: Expr.astype,
-        np.copy: lambda x, order="K": x,
-        np.zeros_like: lambda x, dtype=None: _full_like(x, 0, dtype),
-        np.ones_like: lambda x, dtype=None: _full_like(x, 1, dtype),
-    }
-)
+FUNCTIONS |= {
+    np.where: expr.where,
+    np.power: _power,
+    np.log1p: _log1p,
+    np.reciprocal: _reciprocal,
+    np.square: lambda x: x * x,
+    np.maximum: functools.partial(_extreme, np.greater),
+    np.minimum: functools.partial(_extreme, np.less),
+    np.clip: _clip,
+    np.round: _round,
+    np.sign: lambda x: expr.where(x != x, x, (x > 0).astype(x.dtype) - (x < 0).astype(x.dtype)),
+    np.isnan: lambda x: x != x,
+    np.isinf: lambda x: abs(x) == np.inf,
+    np.isfinite: lambda x: abs(x) < np.inf,
+    np.logical_and: lambda x, y: truth(x) & truth(y),
+    np.logical_or: lambda x, y: truth(x) | truth(y),
+    np.logical_xor: lambda x, y: truth(x) ^ truth(y),
+    np.logical_not: lambda x: ~truth(x),
+    np.positive: lambda x: x,
+    np.astype: Expr.astype,
+    np.copy: lambda x, order="K": x,
+    np.zeros_like: lambda x, dtype=None: _full_like(x, 0, dtype),
+    np.ones_like: lambda x, dtype=None: _full_like(x, 1, dtype),
+}

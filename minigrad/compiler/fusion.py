@@ -13,19 +13,9 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
+from minigrad.compiler import loops
 from minigrad.compiler.expr import ELEMENTWISE, Expr, Ints, constant
-from minigrad.compiler.loops import (
-    Buffer,
-    Call,
-    Cursor,
-    Loop,
-    Repeat,
-    Step,
-    Term,
-    View,
-    aligner,
-    collapse,
-)
+from minigrad.compiler.loops import Buffer, Call, Cursor, Loop, Repeat, Step, Term, View
 from minigrad.compiler.repeats import Turn
 from minigrad.compiler.target import current_build
 from minigrad.compiler.views import base_of, own_memory
@@ -55,10 +45,9 @@ def _in_order(roots: Sequence[Expr]) -> list[Expr]:
     """All that the roots need. Work on inputs that are single numbers comes first."""
     seen, stack = set(roots), list(roots)
     while stack:
-        for x in stack.pop().args:
-            if x not in seen:
-                seen.add(x)
-                stack.append(x)
+        new = {*stack.pop().args} - seen
+        seen |= new
+        stack += new
     exprs, early = sorted(seen, key=lambda x: x.order), set[Expr]()
     for x in exprs:
         is_small = x.op == "view" or (x.op in ELEMENTWISE and x.size == 1)
@@ -218,9 +207,8 @@ class _Scheduler:
         for own, (_, y) in zip(turn.inputs, outputs[: turn.carries]):
             copies.append(loop := Loop(y.shape))
             new = point(own_memory(y, inner), View(Buffer(y.size, y.dtype), 0, ()))
-            loop.store(
-                View(inner[own], 0, own.strides), loop.load(new._replace(strides=own.strides))
-            )
+            value = loop.load(new._replace(strides=own.strides))
+            loop.store(View(inner[own], 0, own.strides), value)
         for k, y in outputs[turn.carries :]:
             if k in homes:
                 point(own_memory(y, inner), View(homes[k], 0, ()), y.size)
@@ -309,14 +297,14 @@ def _join(host: Loop, guest: Loop) -> bool:
     if met.isdisjoint(x.buffer for x in guest.reads()) or (host.factors and _streams_state(guest)):
         return False
 
-    guest, stored = collapse(guest), {store.view for store in host.stores}
+    guest, stored = loops.collapse(guest), {store.view for store in host.stores}
     needed = [view for view in guest.reads() if view.buffer in made]
     pairs = [(mine, theirs) for mine in needed[:1] for theirs in stored if theirs[:2] == mine[:2]]
     if not needed and not host.factors:
         both = itertools.product(guest.reads(), host.reads())
         pairs = [(v, w) for v, w in both if v[:2] == w[:2] and all(v.strides)]
     for mine, theirs in pairs:
-        if (move := aligner(guest.shape, mine, host.kept_shape, theirs)) is None:
+        if (move := loops.aligner(guest.shape, mine, host.kept_shape, theirs)) is None:
             continue
         is_in_step = all(move(view) in stored for view in needed)
         has_lookup = any(x.op == "load" and x.args and x.detail.buffer in made for x in guest.terms)
@@ -332,5 +320,5 @@ def _join(host: Loop, guest: Loop) -> bool:
 
 def _streams_state(loop: Loop) -> bool:
     """Whether it reads large inputs, as an optimiser does. Those are best read from end to end."""
-    views = collapse(loop).reads() if math.prod(loop.shape) >= 1 << 15 else ()
+    views = loops.collapse(loop).reads() if math.prod(loop.shape) >= 1 << 15 else ()
     return any(view.buffer.slot and all(view.strides) for view in views)

@@ -53,25 +53,16 @@ def repeat(
     slices = {k: x for k, x in slices.items() if x in varying}
     inner, shared = _detached([*states, *slices.values()], varying, used)
     inputs = [inner[x] for x in (*states, *slices.values(), *shared)]
-    detail = Turn(
-        inputs, {k: inner[y] for k, y in outputs.items()}, len(states), len(slices), length, reverse
-    )
-    loop = Expr(
-        "repeat",
-        [*firsts, *map(moving.__getitem__, slices), *shared],
-        (),
-        np.dtype(bool),
-        None,
-        detail,
-    )
+    own_outputs = {k: inner[y] for k, y in outputs.items()}
+    detail = Turn(inputs, own_outputs, len(states), len(slices), length, reverse)
+    args = [*firsts, *map(moving.__getitem__, slices), *shared]
+    loop = Expr("repeat", args, (), np.dtype(bool), None, detail)
 
     def result(k: int, y: Expr) -> Expr:
         shape = y.shape if k < n else (length, *y.shape)
-        return (
-            Expr("repeated", (loop,), shape, y.dtype, None, k)
-            if k in outputs
-            else broadcast(y, shape)
-        )
+        if k not in outputs:
+            return broadcast(y, shape)
+        return Expr("repeated", (loop,), shape, y.dtype, None, k)
 
     build.failures += [result(-1, firsts[0])] if failures else []
     return [result(k, y) for k, y in enumerate(results)]

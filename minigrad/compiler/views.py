@@ -186,9 +186,8 @@ def scatter(x: Expr, offsets: Expr, strides: Ints, shape: Ints, how: str = "scat
     """
     if not expr.is_native(x.dtype):
         raise Unsupported
-    return expr.node(
-        "scatter", (x, broadcast(offsets, x.shape)), shape, x.dtype, None, (strides, how)
-    )
+    args = x, broadcast(offsets, x.shape)
+    return expr.node("scatter", args, shape, x.dtype, None, (strides, how))
 
 
 def own_memory(y: Expr, taken: Container[Expr]) -> Expr:

@@ -8,32 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minigrad.autograd.interpreter import active
+from minigrad.autograd.context import context, override
+from minigrad.autograd.op import AnyOp, Op, Price
 from minigrad.autograd.record import Record, history
-from minigrad.autograd.sweep import Passed
-from minigrad.autograd.tensor import (
-    ARRAY,
-    Created,
-    Field,
-    become,
-    constant_if,
-    ensure_record,
-    held_array,
-)
-from minigrad.engine import (
-    AnyOp,
-    Op,
-    Price,
-    Settings,
-    Spec,
-    Tensor,
-    array_of,
-    context,
-    override,
-    record_of,
-    wrap,
-)
+from minigrad.autograd.spec import Spec
+from minigrad.autograd.tensor import array_of, constant_if, ensure_record, held_array, record_of
+from minigrad.engine import ARRAY, Created, Field, Passed, Settings, Tensor, active, become, wrap
 from minigrad.frontend import UserOp, tensors_in
+from minigrad.ops.nn.recurrent_linear import recurrent_linear
 from minigrad.ops.random import DRAWS
 from minigrad.transforms.graph import Graph, Node, Value, values_in
 from minigrad.transforms.staging import Stager
@@ -104,13 +86,23 @@ class Body:
         """For each output, the inputs that its gradient would reach."""
         found: dict[Record | None, set[int]] = {None: set()}
         own = {port.record: {k} for k, port in enumerate(self.inputs)}
-        for record in history(
-            filter(None, (y.record for y in self.outputs)), Record.needed_parents
-        ):
-            found[record] = own.get(record, set()).union(
-                *map(found.__getitem__, record.needed_parents())
-            )
+        roots = filter(None, (y.record for y in self.outputs))
+        for record in history(roots, Record.needed_parents):
+            reached = map(found.__getitem__, record.needed_parents())
+            found[record] = own.get(record, set()).union(*reached)
         return [found[y.record] for y in self.outputs]
+
+    def replay(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        """Its outputs, from these inputs."""
+        return [*map(replay(self.steps, self.inputs, inputs).at, self.outputs)]
+
+    def recurrent_use(self, k: int) -> Step | None:
+        """The one step that uses this input, if its gradient is best found after all turns."""
+        weight, carries = self.inputs[k], self.inputs[: self.carries]
+        uses = [step for step in self.steps if weight in step.inputs]
+        if len(uses) != 1 or uses[0].node.op is not recurrent_linear:
+            return None
+        return uses[0] if uses[0].inputs[0] in carries and uses[0].inputs[1] == weight else None
 
     def spread(self, needs: set[int]) -> set[int]:
         """The inputs that require a gradient at some turn, if these do at the first."""
@@ -131,19 +123,16 @@ def replay(steps: list[Step], ports: list[Port], inputs: Sequence[Tensor]) -> Te
         tensors.bind(outputs, results)
         if saved := values_in(node.saved):  # which only a record holds
             record = record_of(results[0])
-            kept = (
-                tensors_in(context.interpreter.recall(record)[2]) if record and record.kept else ()
-            )
+            recalled = context.interpreter.recall(record)[2] if record and record.kept else ()
             blank = (wrap(np.broadcast_to(np.zeros((), y.dtype), y.shape)) for y in saved)
-            tensors.bind(map(Port, saved), kept or blank)
+            tensors.bind(map(Port, saved), tensors_in(recalled) or blank)
     return tensors
 
 
 class WritesState(Exception):
     def __str__(self) -> str:
-        return (
-            "scan: with an open length, fn must write to no Tensor from outside. Carry it instead."
-        )
+        rule = "with an open length, fn must write to no Tensor from outside"
+        return f"scan: {rule}. Carry it instead."
 
 
 # While the turn is staged, this joins its tape to the one outside, for a gradient taken inside.
@@ -167,9 +156,8 @@ class BodyStager(Stager):
         self, turn: Turn, carries: list[Tensor], xs: list[Tensor], source: object
     ) -> BodyStager:
         def stand_in(spec: Spec, requires_grad: bool) -> Tensor:
-            return self.enter(
-                spec, Record(spec) if requires_grad and context.grad_enabled else None
-            )
+            is_recorded = requires_grad and context.grad_enabled
+            return self.enter(spec, Record(spec) if is_recorded else None)
 
         with self:
             # A carry may come to require a gradient at a later turn.
@@ -231,14 +219,8 @@ class BodyStager(Stager):
         inputs = [*map(self.inside, inputs)]
         result, node = super().apply(op, inputs, settings), self.graph.nodes[-1]
         self.values.update(map(id, values_in((node.out, node.saved, node.inputs))))
-        operands = [
-            port_of(x)
-            if isinstance(x, Tensor)
-            else Port(value)
-            if isinstance(value, Value)
-            else value
-            for x, value in zip(inputs, node.inputs)
-        ]
+        bare = (Port(x) if isinstance(x, Value) else x for x in node.inputs)
+        operands = [port_of(x) if isinstance(x, Tensor) else y for x, y in zip(inputs, bare)]
         self.steps.append(Step(node, operands, [*map(port_of, op.each(result))]))
         return result
 

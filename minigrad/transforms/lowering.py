@@ -9,15 +9,8 @@ from typing import Any
 import numpy as np
 
 from minigrad.autograd.device import CUDA, to_host
-from minigrad.compiler import draws, repeats
-from minigrad.compiler.expr import (
-    Expr,
-    Unsupported,
-    constant,
-    dense_strides,
-    is_native,
-    memory_order,
-)
+from minigrad.compiler import draws, expr, repeats
+from minigrad.compiler.expr import Expr, Unsupported, constant, is_native
 from minigrad.compiler.loops import Callback
 from minigrad.compiler.schedule import Schedule
 from minigrad.compiler.target import BadValue, Program, Target, building, current_build
@@ -50,15 +43,12 @@ def compile_graph(
 
         target = Card(devices)
     place = {value: index for index, value in enumerate(inputs)}
+    replaced = {k: place[value] for k, value in replaces.items()}
     with building(target):
         sources = {value: Expr("input", (), value.shape, value.dtype) for value in inputs}
         lowering = Lowering(graph, sources)
-        schedule = Schedule(
-            [*sources.values()],
-            [*map(lowering.expr, outputs)],
-            lowering.effects,
-            {k: place[value] for k, value in replaces.items()},
-        )
+        results = [*map(lowering.expr, outputs)]
+        schedule = Schedule([*sources.values()], results, lowering.effects, replaced)
     return target.program(schedule)
 
 
@@ -179,7 +169,6 @@ def _result(call: Expr, index: int, value: Value) -> Expr:
     """One of the arrays that a call gives. It is likely to lie as the first input does."""
     first, order = next(iter(call.args), None), None
     if first is not None and first.ndim == value.ndim and is_native(value.dtype):
-        is_dense = all(stride or n == 1 for n, stride in zip(first.shape, first.strides))
-        order = memory_order(first.strides) if is_dense else None
-    strides = dense_strides(value.shape, order)
+        order = None if expr.is_broadcast(first) else expr.memory_order(first.strides)
+    strides = expr.dense_strides(value.shape, order)
     return Expr("result", (call,), value.shape, value.dtype, strides, index)

@@ -8,10 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.spec import Size, same_shape
-from minigrad.engine import Tensor, as_tensor, is_open, same
-from minigrad.frontend import Tree, leaves, map_leaves, recovering
-from minigrad.frontend.tree import branches, with_leaves
+from minigrad.engine import Size, Tensor, as_tensor, is_open, same, same_shape
+from minigrad.frontend import Tree, branches, leaves, map_leaves, recovering, with_leaves
 from minigrad.transforms.scan_op import run_turns
 
 __all__ = ["scan"]
@@ -44,9 +42,8 @@ def scan(
     def turn(carries: list[Tensor], slices: list[Tensor]) -> list[Tensor]:
         result = fn(with_leaves(init, carries), with_leaves(xs, slices))
         if not isinstance(result, (tuple, list)) or len(result) != 2:
-            raise TypeError(
-                f"scan: fn must return (carry, y), got {_outline(result)}. y may be None."
-            )
+            got = _outline(result)
+            raise TypeError(f"scan: fn must return (carry, y), got {got}. y may be None.")
         y = map_leaves(as_tensor, result[1])
         first[:] = first or [map_leaves(lambda x: x, y)]
         return [*_like("carry", init, result[0]), *_like("y", first[0], y)]
@@ -79,9 +76,8 @@ def _like(name: str, old: Tree, new: Tree) -> list[Tensor]:
         new = as_tensor(old.dtype.type(new) if is_weak else new)
         if new.dtype == old.dtype and same_shape(new.shape, old.shape):
             return [new]
-    raise TypeError(
-        f"scan: {name} must be alike at every turn, but {_outline(old)} became {_outline(new)}."
-    )
+    change = f"{_outline(old)} became {_outline(new)}"
+    raise TypeError(f"scan: {name} must be alike at every turn, but {change}.")
 
 
 def _outline(tree: Tree) -> str:

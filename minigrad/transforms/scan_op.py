@@ -9,45 +9,22 @@ from typing import Any
 import numpy as np
 
 from minigrad.autograd.device import CUDA
-from minigrad.autograd.interpreter import Evaluator, OnArrays, active
+from minigrad.autograd.interpreter import Evaluator, Interpreter, OnArrays, active
 from minigrad.autograd.rules import as_tensors, kept_arrays
-from minigrad.autograd.spec import Size
 from minigrad.autograd.sweep import sweep
-from minigrad.autograd.tensor import held_array, off_tape
-from minigrad.engine import (
-    Interpreter,
-    Price,
-    Record,
-    Settings,
-    Spec,
-    Tensor,
-    array_of,
-    context,
-    is_open,
-    override,
-    wrap,
-)
+from minigrad.autograd.tensor import Tensor, array_of, held_array, off_tape, wrap
+from minigrad.engine import Price, Record, Settings, Size, Spec, context, is_open, override
 from minigrad.frontend import map_leaves
 from minigrad.ops import random
 from minigrad.ops.batching import Call
 from minigrad.ops.formula_op import FormulaOp
 from minigrad.ops.functions import concatenate, stack, zeros_like
-from minigrad.ops.nn.recurrent_linear import recurrent_linear, weight_gradient
+from minigrad.ops.nn.recurrent_linear import weight_gradient
 from minigrad.ops.registry import with_same_rules
 from minigrad.ops.views import forget_bases
 from minigrad.transforms.batching import vmap
 from minigrad.transforms.graph import Value
-from minigrad.transforms.loop_body import (
-    Body,
-    BodyStager,
-    Port,
-    Step,
-    Tensors,
-    Turn,
-    handle,
-    port_of,
-    replay,
-)
+from minigrad.transforms.loop_body import Body, BodyStager, Port, Tensors, Turn, handle, port_of
 from minigrad.transforms.staging import Stager
 
 MOST_UNROLLED_ON_CARD = 64  # turns. Fusing across them saves launches, which are dear there.
@@ -128,9 +105,8 @@ class ScanOp(FormulaOp[..., tuple[Tensor, ...]]):
             return [*map(held_array, grads)]
         grads, outputs, *inputs = arguments
         given = {k: grad for k, grad in enumerate(grads) if grad is not None}
-        found = Gradient(settings["body"], {*indices}, {*given}).run(
-            given, inputs, outputs, settings
-        )
+        gradient = Gradient(settings["body"], {*indices}, {*given})
+        found = gradient.run(given, inputs, outputs, settings)
         return [found[k] if k in found else zeros_like(inputs[k]) for k in indices]
 
 
@@ -145,9 +121,8 @@ def _scan_shape(*specs: Spec, body: Body, length: Size, reverse: bool) -> tuple[
 
 @scan_op.cost
 def _scan_cost(out: Any, *specs: Spec, body: Body, length: Size, reverse: bool) -> Price:
-    return (
-        body.price() if body.price else _total([(length, x.price()) for x in body.graph.counted()])
-    )
+    prices = ((length, node.price()) for node in body.graph.counted())
+    return body.price() if body.price else _total([*prices])
 
 
 def _total(prices: list[tuple[Size, Price]]) -> Price:
@@ -162,10 +137,7 @@ def _scan_batch(call: Call) -> tuple[Tensor, ...]:
     n, split = body.carries, body.carries + body.slices
     xs = [x.swapaxes(0, 1) if m else x for x, m in [*zip(call.inputs, call.mapped)][n:split]]
     axes = [0] * n + [0 if mapped else None for mapped in call.mapped[n:]]
-    run = vmap(
-        lambda _, inputs: [*map(replay(body.steps, body.inputs, inputs).at, body.outputs)],
-        (0, axes),
-    )
+    run = vmap(lambda _, inputs: body.replay(inputs), (0, axes))
     examples = np.broadcast_to(wrap(np.array(0)), (call.size,))  # in case no input is mapped
 
     def turn(carries: list[Tensor], slices: list[Tensor]) -> list[Tensor]:
@@ -213,16 +185,8 @@ class Gradient:
             reached = wanted & reached.union(*(sources[k] for k in {*seeded, *self.carried}))
         self.stacked = [k for k in seeded if k >= n]
         self.sliced = sorted(k for k in reached if n <= k < split)
-        self.weights = {k: use for k in reached if k >= split and (use := self._recurrent_use(k))}
+        self.weights = {k: use for k in reached if k >= split and (use := body.recurrent_use(k))}
         self.summed = sorted(k for k in reached if k >= split and k not in self.weights)
-
-    def _recurrent_use(self, k: int) -> Step | None:
-        """The one step that uses this input, if its gradient is best found after all turns."""
-        weight, carries = self.body.inputs[k], self.body.inputs[: self.body.carries]
-        uses = [step for step in self.body.steps if weight in step.inputs]
-        if len(uses) != 1 or uses[0].node.op is not recurrent_linear:
-            return None
-        return uses[0] if uses[0].inputs[0] in carries and uses[0].inputs[1] == weight else None
 
     def run(
         self, grads: dict[int, Tensor], inputs: list[Tensor], outputs: Any, settings: Settings
@@ -266,20 +230,17 @@ class Gradient:
         body, n, split = self.body, self.body.carries, self.body.carries + self.body.slices
 
         def new(port: Port, requires_grad: bool = False, *leading: int) -> Tensor:
-            return wrap(
-                Value(Spec((*leading, *port.value.shape), port.value.dtype)), None, requires_grad
-            )
+            spec = Spec((*leading, *port.value.shape), port.value.dtype)
+            return wrap(Value(spec), None, requires_grad)
 
         with override(grad_enabled=True), Stager() as stager:
-            inputs = [
-                new(x, k in self.needs, *[turns] * (n <= k < split))
-                for k, x in enumerate(body.inputs)
-            ]
+            leading = [[turns] * (n <= k < split) for k in range(len(body.inputs))]
+            inputs = [new(x, k in self.needs, *leading[k]) for k, x in enumerate(body.inputs)]
             ends, seeds = dict(enumerate(map(port_of, inputs))), list[Port]()
             slices = [[*x] for x in inputs[n:split]]
             for t in range(turns):
                 inputs[n:split] = (x[t] for x in slices)
-                outputs = [*map(replay(body.steps, body.inputs, inputs).at, body.outputs)]
+                outputs = body.replay(inputs)
                 inputs[:n] = outputs[:n]
                 seeds += (port_of(outputs[k]) for k in self.stacked)
             seeds += (port_of(inputs[k]) for k in self.seeded if k < n)

@@ -56,9 +56,8 @@ class Alone:
         slots = [x.data.ptr // ALIGNMENT * ALIGNMENT for x in (block, *arrays, *outputs)]
         slots += [0 if flag is None else flag.ctypes.data, *(x.data.ptr for x in self.constants)]
         for launch in self.launches:
-            self.start(
-                launch, [0, *(slots[at[0].slot] + offset_of(at) for at in launch.places)], None
-            )
+            places = (slots[at[0].slot] + offset_of(at) for at in launch.places)
+            self.start(launch, [0, *places], None)
         if flag is not None:
             driver.wait()
             if flag[0]:

@@ -55,10 +55,8 @@ def pinned(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
 
 def check_size(cells: int) -> None:
     if cells > MOST_CELLS:
-        raise MemoryError(
-            f"On the card an array has at most {MOST_CELLS:,} elements, but this work needs "
-            f"{cells:,}. Use a smaller batch."
-        )
+        limit = f"On the card an array has at most {MOST_CELLS:,} elements"
+        raise MemoryError(f"{limit}, but this work needs {cells:,}. Use a smaller batch.")
 
 
 def contiguous(array: Any) -> Any:

@@ -89,12 +89,9 @@ class Source:
             cases.append(f"if (blockIdx.x < {start}) {call}\n")
         arguments = "".join(f", long long a{k}" for k in range(len(places)))
         shared = max(16, *(part.code.shared for part in parts))
-        text = (
-            f"(long long* table{arguments}) {{\n__shared__ __align__(16) char shared[{shared}];\n"
-        )
-        name = self.kernels.setdefault(
-            f"{text}{'else '.join(cases)}}}\n", f"wave{len(self.kernels)}"
-        )
+        memory = f"__shared__ __align__(16) char shared[{shared}];"
+        text = f"(long long* table{arguments}) {{\n{memory}\n{'else '.join(cases)}}}\n"
+        name = self.kernels.setdefault(text, f"wave{len(self.kernels)}")
         return Launch(name, start, [*places], sum(part.cycles for part in parts))
 
     def load(self) -> Callable[[Launch, list[int], Any], None]:

@@ -38,9 +38,8 @@ class Program:
         self.layouts = [(at == CUDA, x.shape, x.dtype) for at, x in zip(devices, schedule.inputs)]
         self.card_inputs = [k for k, at in enumerate(devices[:count]) if at == CUDA]
         self.card_outputs = [k for k, at in enumerate(devices[count:]) if at == CUDA]
-        self.older = self.newer = list[Any](
-            [None] * len(self.card_outputs)
-        )  # of the last two calls
+        self.older: list[Any] = [None] * len(self.card_outputs)  # of the last call but one
+        self.newer = self.older
 
         # The array in each slot that keeps its own, and the address that kernels are given for it.
         self.block = cupy().empty(schedule.block_size + 1, np.uint8)
@@ -69,10 +68,8 @@ class Program:
         own = {k: x for k, x in enumerate(self.schedule.inputs) if k not in self.card_inputs}
         sizes = [8 * entries, *(x.size * x.dtype.itemsize for x in own.values())]
         *starts, size = itertools.accumulate(n // 16 * 16 + 16 for n in sizes)
-        mailbox, self.copy = (
-            driver.pinned((size // 8,), np.int64),
-            cupy().empty(size // 8, np.int64),
-        )
+        mailbox = driver.pinned((size // 8,), np.int64)
+        self.copy = cupy().empty(size // 8, np.int64)
         self.table, self.mail = mailbox[:entries], {}
         for (k, x), start in zip(own.items(), starts):
             self.mail[k] = np.ndarray(x.shape, x.dtype, mailbox, start)

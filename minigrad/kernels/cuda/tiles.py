@@ -60,10 +60,8 @@ def best_tile(sizes: Ints, itemsize: int, most_rows: int = 256) -> Tile:
         lacks_registers = own != (4, 4) and (slices > 1 or itemsize > 4)
         if not fits or lacks_registers:
             continue
-        blocks, turns = (
-            stack * ceil_divide(rows, m) * ceil_divide(columns, n),
-            ceil_divide(depth, k),
-        )
+        blocks = stack * ceil_divide(rows, m) * ceil_divide(columns, n)
+        turns = ceil_divide(depth, k)
         work, end = m * n * k / 128 * cost + (m + n) * k / 12 + 30, 300 + 20 * math.prod(own)
         latency = turns * max(work + 100, 500) + end + 500
         waiting = ceil_divide(blocks, PROCESSORS * resident) * latency
