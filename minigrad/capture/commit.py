@@ -1,7 +1,5 @@
 """Handing a program's outputs to the Tensors and places that the function would have given them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from typing import Any
 

@@ -4,8 +4,6 @@ If all that it did can be done again without Python, it is rolled back and becom
 Otherwise it stands, and the stand-ins are given their values.
 """
 
-from __future__ import annotations
-
 import gc
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import nullcontext, suppress
@@ -154,7 +152,7 @@ class FirstCall:
         if changes:
             self._keep_effects(target)
             return Outcome(None, result, f"{changes[0]} changed", "change")
-        return Outcome(Replay(tracer, self.reach, self.given.tensors, stores, switches, result))
+        return Outcome(Replay(tracer, self.reach, stores, switches, result))
 
     def _refusal(self, alive: list[Tensor], changes: list[str]) -> str | None:
         if _need_gradients((*alive, *self.tracer.before), self.tracer.start):

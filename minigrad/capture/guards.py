@@ -1,7 +1,5 @@
 """Guards: what was true of the world before staging, and has to be true still at each call."""
 
-from __future__ import annotations
-
 import keyword
 import operator
 from collections.abc import Callable, Iterable

@@ -4,8 +4,6 @@ Only *old* objects need checks: those that were there before the call. One is kn
 it is found in a place of another.
 """
 
-from __future__ import annotations
-
 import gc
 import weakref
 from collections import Counter, defaultdict

@@ -5,8 +5,6 @@ handed to code that cannot be followed it has *escaped*. Then all its contents a
 are the attributes that are asked of objects whose origin is unknown, as in `make_config().rate`.
 """
 
-from __future__ import annotations
-
 import importlib.util
 import operator
 import re

@@ -4,8 +4,6 @@ It works on a table of Tensors: the arguments; those in the places that the func
 those that it reaches from outside; the gradients that it reads; and last, those that it makes.
 """
 
-from __future__ import annotations
-
 import weakref
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -62,32 +60,24 @@ class Replay:
     pinned: Sequence[object] = ()  # the other arguments, whose ids no new object may take
 
     def __init__(
-        self,
-        tracer: Tracer,
-        reach: Reach,
-        given: list[Tensor],
-        stores: Sequence[Check],
-        switches: Sequence[Check],
-        result: Tree,
+        self, tracer: Tracer, reach: Reach, stores: list[Check], switches: list[Check], result: Tree
     ) -> None:
         self.stores, self.writes = stores, [*switches, *stores]
         kept = tensors_in((result, [check.now() for check in stores], tracer.written_grads()))
         made = [tensor for tensor in dict.fromkeys(kept) if id(tensor) in tracer.created]
         sources = {place.owner: value for place, value in tracer.graph.reads.items()}
-        rows = self._lay_out_table(tracer, reach, given, [*sources, *kept])
+        rows = self._lay_out_table(tracer, reach, [*sources, *kept])
         rows |= {tensor: row for row, tensor in enumerate(made, self.rows)}
         commit = Commit(rows)
         self._connect_tensors(tracer, sources, made, commit)
         self._connect_optimizers(tracer, sources, commit)
-        self._connect_other_writes(tracer, given, commit)
+        self._connect_other_writes(tracer, reach.arguments, commit)
         self.commit = commit.returning(result)
-        self._choose_checks(reach, given, sources)
+        self._choose_checks(reach, sources)
 
-    def _lay_out_table(
-        self, tracer: Tracer, reach: Reach, given: list[Tensor], used: list[Tensor]
-    ) -> dict[Tensor, int]:
+    def _lay_out_table(self, tracer: Tracer, reach: Reach, used: list[Tensor]) -> dict[Tensor, int]:
         """Gives the first row of each Tensor that was there before the call."""
-        found = Arguments(*(check.value for check in self.stores))
+        given, found = reach.arguments, Arguments(*(check.value for check in self.stores))
         self.layout, reached = found.layout, reach.tensors - Counter(found.tensors)
         grads = {owner: grad for owner, grad in tracer.grads.items() if grad is not None}
         varying = dict.fromkeys((*given, *found.tensors, *grads.values()))
@@ -140,9 +130,9 @@ class Replay:
         for check in self.writes:
             commit.pass_tree(check.put, check.now())
 
-    def _choose_checks(self, reach: Reach, given: list[Tensor], sources: Sources) -> None:
+    def _choose_checks(self, reach: Reach, sources: Sources) -> None:
         """Those that later calls need. An argument's checks go to whichever is in its place."""
-        positions = {id(tensor): index for index, tensor in enumerate(given)}
+        positions = {id(tensor): index for index, tensor in enumerate(reach.arguments)}
         unneeded, checked_by_program = {*map(id, self.stores)}, {*map(id, sources)}
         self.checks, self.carried = list[Check](), list[tuple[int, Check]]()
         for place, check in reach.checks.items():

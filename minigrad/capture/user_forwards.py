@@ -4,7 +4,6 @@ So its first run is watched too. If it shares a changing place with the step, th
 """
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 from minigrad.capture.reach import Reach
@@ -29,38 +28,35 @@ class UserForwards(Interpreter):
         if isinstance(op, UserOp) and op.has_effects and not tracer.is_settled:
             written = {id(tensor): ARRAY in before for tensor, before in tracer.before.items()}
             with override(interpreter=tracer.outer):  # where nothing is watched
-                twin, changed = with_same_rules(op), {*self.reach.broken()}
-            twin.compute = partial(_first_run, twin, op, written, changed, self.reach.checks)
+                twin = _watched(op, written, {*self.reach.broken()}, self.reach.checks)
             tracer.graph.nodes[-1] = tracer.graph.nodes[-1]._replace(op=twin)
         return result
 
 
-def _first_run(
-    twin: UserOp[..., Any],
-    op: UserOp[..., Any],
-    written: dict[int, bool],
-    changed: set[Any],
-    read: Any,
-    /,
-    *inputs: Any,
-    **settings: Any,
-) -> Any:
-    """`written` has the Tensors that the step had written by then, and whether to their arrays.
+def _watched(op: UserOp[..., Any], written: dict[int, bool], changed: set[Any], read: Any) -> AnyOp:
+    """A twin of `op` whose first run is watched.
 
+    `written` has the Tensors that the step had written by then, and whether to their arrays.
     `changed` has the places that it had changed by then, and `read` all that it used.
     """
-    twin.compute, rollback = op.compute, Rollback()
-    reach = Reach(rollback, lambda finding, what: None)
-    reach.follow((op.formula, *settings.values()), op.name)
-    watch = Watch(reach, lambda: True, lambda x, classes: None)
-    result = watch.run(lambda: op.compute(*inputs, **settings))
-    reads_grad = "grad" in reach.tensor_attributes
-    used = (x for x in reach.tensors if id(x) in written and (written[id(x)] or reads_grad))
-    shared = [*map(reach.path, used)]
-    shared += [check.path for place, check in reach.checks.items() if place in changed]
-    shared += [check.path for place, check in reach.broken().items() if place in read]
-    if shared:
-        rollback.__exit__()
-        cause = f"the forward of {op.name} shares {shared[0]} with the rest of the step"
-        raise Conflict(f"{cause}, and one of them changes it. Make that an input of the op")
-    return result
+
+    def first_run(*inputs: Any, **settings: Any) -> Any:
+        twin.compute, rollback = op.compute, Rollback()
+        reach = Reach(rollback, lambda finding, what: None)
+        reach.follow((op.formula, *settings.values()), op.name)
+        watch = Watch(reach, lambda: True, lambda x, classes: None)
+        result = watch.run(lambda: op.compute(*inputs, **settings))
+        reads_grad = "grad" in reach.tensor_attributes
+        used = (x for x in reach.tensors if id(x) in written and (written[id(x)] or reads_grad))
+        shared = [*map(reach.path, used)]
+        shared += [check.path for place, check in reach.checks.items() if place in changed]
+        shared += [check.path for place, check in reach.broken().items() if place in read]
+        if shared:
+            rollback.__exit__()
+            cause = f"the forward of {op.name} shares {shared[0]} with the rest of the step"
+            raise Conflict(f"{cause}, and one of them changes it. Make that an input of the op")
+        return result
+
+    twin: UserOp[..., Any] = with_same_rules(op)
+    twin.compute = first_run
+    return twin

@@ -3,8 +3,6 @@
 Whoever was tracing before, such as a debugger or a coverage tool, is still told of every event.
 """
 
-from __future__ import annotations
-
 import dataclasses
 import importlib
 import logging

@@ -211,6 +211,11 @@ def cast(x: Operand, dtype: DType) -> Expr:
     return elementwise("cast", x, dtype=dtype)
 
 
+def require_native(*dtypes: DType) -> None:
+    if not all(map(is_native, dtypes)):
+        raise Unsupported
+
+
 def is_broadcast(x: Expr) -> bool:
     return not all(stride or n == 1 for stride, n in zip(x.strides, x.shape))
 
@@ -254,8 +259,7 @@ def where(condition: Operand, x: Operand, y: Operand) -> Expr:
 
 def reduce(how: str, x: Expr, axes: Ints, keepdims: bool, dtype: DType) -> Expr:
     """Combine the values along `axes` by "add", "max" or "min", in `dtype`."""
-    if not (is_native(x.dtype) and is_native(dtype)):
-        raise Unsupported
+    require_native(x.dtype, dtype)
     is_widening = x.dtype.kind == dtype.kind == "f" and dtype.itemsize >= x.dtype.itemsize
     x = x if is_widening else cast(x, dtype)
     long = sorted((axis for axis in axes if x.shape[axis] > 1), key=memory_order(x.strides).index)

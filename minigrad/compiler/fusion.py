@@ -4,8 +4,6 @@ It works in two stages. An elementwise Expr with one user is computed inside tha
 other gets a buffer and a loop; but that loop joins an earlier one if it can walk in step with it.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections import Counter
@@ -138,11 +136,9 @@ class _Scheduler:
         if x.op == "call":
             inputs = [a if a.op == "constant" else (self.view(a), a.shape) for a in x.args]
             self.buffers[x] = Buffer(0, x.dtype)
-            self.append(Call(x.detail, inputs), [self.buffers[x]])
-            return
+            return self.append(Call(x.detail, inputs), [self.buffers[x]])
         if x.op == "repeat":
-            self.repeat(x, x.detail)
-            return
+            return self.repeat(x, x.detail)
         whole, start = self.homes.get(x, (x, 0))
         buffer = self.buffers.setdefault(whole, Buffer(whole.size, whole.dtype))
         if x.op == "array":

@@ -1,7 +1,5 @@
 """Kernel: a loop without its addresses, so that equal loops can share their code."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Loops that carry arrays from turn to turn. What no turn changes is computed once, beforehand."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -10,6 +8,8 @@ import numpy as np
 from minigrad.compiler.expr import Expr, Unsupported, constant, dense_strides
 from minigrad.compiler.target import current_build
 from minigrad.compiler.views import broadcast, laid_out
+
+Body = Callable[[list[Expr]], list[Expr]]
 
 
 class Turn(NamedTuple):
@@ -24,11 +24,7 @@ class Turn(NamedTuple):
 
 
 def repeat(
-    turn: Callable[[list[Expr]], list[Expr]],
-    carries: Sequence[Expr],
-    xs: Sequence[Expr],
-    length: int,
-    reverse: bool,
+    turn: Body, carries: Sequence[Expr], xs: Sequence[Expr], length: int, reverse: bool
 ) -> list[Expr]:
     """The last carries and the stacked ys. `turn` gives both, from carries and slices of `xs`."""
     build, n = current_build(), len(carries)

@@ -1,7 +1,5 @@
 """Schedule: the loops that compute some Exprs, and where their arrays lie, on any device."""
 
-from __future__ import annotations
-
 import functools
 import operator
 from collections.abc import Mapping, Sequence
@@ -15,6 +13,9 @@ from minigrad.compiler.loops import Buffer, Repeat, unnested
 from minigrad.compiler.target import current_build
 from minigrad.compiler.views import own_memory
 
+Exprs = Sequence[Expr]
+Pairs = Mapping[int, int]  # the number of an input, by that of an output
+
 
 class Schedule:
     """Every array has a slot, which holds its address at run time.
@@ -27,11 +28,7 @@ class Schedule:
     """
 
     def __init__(
-        self,
-        inputs: Sequence[Expr],
-        outputs: Sequence[Expr],
-        effects: Sequence[Expr] = (),
-        replaces: Mapping[int, int] | None = None,
+        self, inputs: Exprs, outputs: Exprs, effects: Exprs = (), replaces: Pairs | None = None
     ) -> None:
         self.inputs, self.outputs = ([_bare(x) for x in xs] for xs in (inputs, outputs))
         self.first_output = 1 + len(inputs)
@@ -65,13 +62,11 @@ class Schedule:
         kept = [x for x in self.uncopied.values() if isinstance(x, Buffer)]
         memory.note_frees(self.waves, spans, kept)
         in_place = memory.InPlace(self.waves, spans, self.flag)
-        self.reuses = {  # the outputs that may be written over an input, and which
-            k: j
-            for k, j in (replaces or {}).items()
-            if (inputs[j].shape, inputs[j].dtype) == (outputs[k].shape, outputs[k].dtype)
-            and not uncopied
-            and in_place.allows(self.first_output + k, 1 + j)
-        }
+        self.reuses: dict[int, int] = {}  # the outputs that may be written over an input, and which
+        for k, j in (replaces or {}).items():
+            is_alike = (inputs[j].shape, inputs[j].dtype) == (outputs[k].shape, outputs[k].dtype)
+            if is_alike and not uncopied and in_place.allows(self.first_output + k, 1 + j):
+                self.reuses[k] = j
         firsts = (spans[in_place.in_slot[self.first_output + k]][0] for k in self.reuses)
         # The steps from the first such output on, which have to run to their end once begun.
         last_waves = self.waves[min(firsts, default=len(self.waves)) :]

@@ -1,7 +1,5 @@
 """Views, which are only an offset and strides, and the arrays that are put together from pieces."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Container, Sequence
 from typing import Any
@@ -9,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.compiler import expr
-from minigrad.compiler.expr import ELEMENTWISE, DType, Expr, Ints, Operand, Unsupported
+from minigrad.compiler.expr import ELEMENTWISE, DType, Expr, Ints, Operand
 
 Region = tuple[int, Ints, Ints]  # an offset, a shape and strides
 MOST_REDONE = 16  # elementwise steps
@@ -82,8 +80,7 @@ def laid_out(x: Expr, order: Sequence[int] | None = None) -> Expr:
     strides = expr.dense_strides(x.shape, order)
     if x.strides == strides and x.op != "constant":
         return x
-    if not expr.is_native(x.dtype):
-        raise Unsupported
+    expr.require_native(x.dtype)
     return expr.node("copy", (x,), x.shape, x.dtype, strides)
 
 
@@ -116,8 +113,7 @@ def assemble(
     strides = expr.dense_strides(shape, order)
     placed = [(region(shape, strides, index), index, x) for index, x in pieces]
     placed = [each for each in placed if 0 not in each[0][1]]
-    if not expr.is_native(dtype):
-        raise Unsupported
+    expr.require_native(dtype)
     is_disjoint = _are_disjoint(shape, [index for _, index, _ in placed])
     adds = adds and not (is_disjoint and isinstance(base, int) and base == 0)
     parts = [(where, broadcast(expr.cast(x, dtype), where[1]), adds) for where, _, x in placed]
@@ -174,8 +170,7 @@ def gather(x: Expr, offsets: Expr) -> Expr:
     """For each cell of `x`, the value that lies so many elements further on in its memory."""
     if x.op == "constant":
         return x
-    if not expr.is_native(x.dtype):
-        raise Unsupported
+    expr.require_native(x.dtype)
     return expr.node("gather", (x, broadcast(offsets, x.shape)), x.shape, x.dtype)
 
 
@@ -184,8 +179,7 @@ def scatter(x: Expr, offsets: Expr, strides: Ints, shape: Ints, how: str = "scat
 
     With "scatter_max", which only a card has, a place keeps its largest value instead.
     """
-    if not expr.is_native(x.dtype):
-        raise Unsupported
+    expr.require_native(x.dtype)
     args = x, broadcast(offsets, x.shape)
     return expr.node("scatter", args, shape, x.dtype, None, (strides, how))
 

@@ -1,7 +1,5 @@
 """From a Graph to a program. Each op is folded into a constant, run on Exprs, or left to Python."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -23,15 +21,12 @@ from minigrad.transforms.graph import Graph, Node, Value, values_in
 from minigrad.transforms.loop_body import Body
 from minigrad.transforms.scan_op import scan_op
 
+Values = Sequence[Value]
 LEAST_DRAWS = 4096  # Fewer take NumPy less time than their loops take to launch.
 
 
 def compile_graph(
-    graph: Graph,
-    inputs: Sequence[Value],
-    outputs: Sequence[Value],
-    target: Target,
-    replaces: Mapping[int, Value],
+    graph: Graph, inputs: Values, outputs: Values, target: Target, replaces: Mapping[int, Value]
 ) -> Program:
     """`replaces` gives, for some outputs, the input that the caller will drop in their favour.
 
