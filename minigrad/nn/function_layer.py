@@ -29,8 +29,13 @@ class FunctionLayer(Layer):
         cls._function = staticmethod(function)
         cls._settings = [name for name in settings if name not in UNSUPPORTED]
         if cls.__init__ is FunctionLayer.__init__:  # it has no constructor of its own
-            arguments = [parameters[name] for name in settings if name != "training"]
+            arguments = cls._arguments([parameters[name] for name in settings])
             cls.__init__ = _constructor(cls.__name__, arguments)  # type: ignore[method-assign]
+
+    @classmethod
+    def _arguments(cls, settings: list[inspect.Parameter]) -> list[inspect.Parameter]:
+        """What the constructor takes. `training` comes from the layer's mode."""
+        return [setting for setting in settings if setting.name != "training"]
 
     def __init__(self, *args: Any, **settings: Any) -> None:
         super().__init__()

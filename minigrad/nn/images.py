@@ -49,7 +49,7 @@ def batch_optional(
                 "axis; if it is the channel axis that is missing, add it with None."
             ) from None
 
-    parameters = [first.replace(name="input"), *others]
-    vars(run).update(__signature__=signature.replace(parameters=parameters), rank=rank)
+    shown = signature.replace(parameters=[first.replace(name="input"), *others])
+    vars(run).update(__signature__=shown, rank=rank, lacking=lacking)
     run.__doc__ = f"`mg.{function.__name__}`, for a batch or for one example."
     return run

@@ -1,11 +1,11 @@
 """Pooling layers with a window of fixed size."""
 
+from inspect import Parameter
 from typing import Any
 
-from minigrad.frontend import arguments_in
-from minigrad.kernels import IntOrInts, Padding
 from minigrad.nn.function_layer import FunctionLayer
 from minigrad.nn.images import batch_optional, read_format
+from minigrad.nn.layer import UNSUPPORTED
 from minigrad.ops.nn import pool
 
 __all__ = ["AvgPool1d", "AvgPool2d", "AvgPool3d", "MaxPool1d", "MaxPool2d", "MaxPool3d"]
@@ -21,6 +21,14 @@ avg_pool3d = batch_optional(pool.avg_pool3d, 3, lacking="divisor_override")
 class _Pool(FunctionLayer):
     """As in PyTorch, these layers order their arguments otherwise than their functions do."""
 
+    @classmethod
+    def _arguments(cls, settings: list[Parameter]) -> list[Parameter]:
+        *positional, data_format = settings
+        name = vars(cls._function)["lacking"]
+        lacking = Parameter(name, Parameter.POSITIONAL_OR_KEYWORD, default=UNSUPPORTED[name])
+        positional.insert(-1 if name == "return_indices" else len(positional), lacking)
+        return [*positional, data_format.replace(default=None, annotation=str | None)]
+
     def _keep(self, settings: dict[str, Any]) -> None:
         super()._keep(settings)
         self.stride = self.kernel_size if settings["stride"] is None else settings["stride"]
@@ -28,41 +36,11 @@ class _Pool(FunctionLayer):
         self.data_format = read_format(type(self).__name__, settings["data_format"], rank)
 
 
-class _MaxPool(_Pool):
-    def __init__(
-        self,
-        kernel_size: IntOrInts,
-        stride: IntOrInts | None = None,
-        padding: Padding = 0,
-        dilation: IntOrInts = 1,
-        return_indices: bool = False,
-        ceil_mode: bool = False,
-        *,
-        data_format: str | None = None,
-    ) -> None:
-        super().__init__(**arguments_in(locals()))
-
-
-class _AvgPool(_Pool):
-    def __init__(
-        self,
-        kernel_size: IntOrInts,
-        stride: IntOrInts | None = None,
-        padding: Padding = 0,
-        ceil_mode: bool = False,
-        count_include_pad: bool | None = None,
-        divisor_override: int | None = None,
-        *,
-        data_format: str | None = None,
-    ) -> None:
-        super().__init__(**arguments_in(locals()))
-
-
-class MaxPool1d(_MaxPool, function=max_pool1d):
+class MaxPool1d(_Pool, function=max_pool1d):
     """`mg.max_pool1d` as a layer."""
 
 
-class MaxPool2d(_MaxPool, function=max_pool2d):
+class MaxPool2d(_Pool, function=max_pool2d):
     """`mg.max_pool2d` as a layer.
 
     >>> mg.nn.MaxPool2d(2)(mg.arange(8.0).reshape(1, 1, 2, 4))
@@ -70,17 +48,17 @@ class MaxPool2d(_MaxPool, function=max_pool2d):
     """
 
 
-class MaxPool3d(_MaxPool, function=max_pool3d):
+class MaxPool3d(_Pool, function=max_pool3d):
     """`mg.max_pool3d` as a layer."""
 
 
-class AvgPool1d(_AvgPool, function=avg_pool1d):
+class AvgPool1d(_Pool, function=avg_pool1d):
     """`mg.avg_pool1d` as a layer."""
 
 
-class AvgPool2d(_AvgPool, function=avg_pool2d):
+class AvgPool2d(_Pool, function=avg_pool2d):
     """`mg.avg_pool2d` as a layer."""
 
 
-class AvgPool3d(_AvgPool, function=avg_pool3d):
+class AvgPool3d(_Pool, function=avg_pool3d):
     """`mg.avg_pool3d` as a layer."""

@@ -30,9 +30,7 @@ def sigmoid(x: ArrayLike) -> Array:
         return 1 / (1 + np.exp(-floats(x)))
 
 
-@sigmoid.backward("x")
-def sigmoid_backward(grad: Array, out: Array, x: Array) -> Array:
-    return grad * out * (1 - out)
+sigmoid.backward("x")(lambda grad, out, x: grad * out * (1 - out))
 
 
 def silu(x: ArrayLike) -> Tensor:
@@ -59,9 +57,7 @@ def softplus_op(x: Array) -> Array:
     return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
 
 
-@softplus_op.backward("x")
-def softplus_backward(grad: Array, out: Array, x: Array) -> Array:
-    return grad * sigmoid(x)
+softplus_op.backward("x")(lambda grad, out, x: grad * sigmoid(x))
 
 
 def softplus(x: ArrayLike, beta: float = 1.0) -> Tensor:
@@ -74,9 +70,7 @@ def leaky_relu_op(x: Array, *, slope: float) -> Array:
     return np.where(x > 0, x, slope * x)
 
 
-@leaky_relu_op.backward("x")
-def leaky_relu_backward(grad: Array, out: Array, x: Array, *, slope: float) -> Array:
-    return np.where(x > 0, grad, slope * grad)
+leaky_relu_op.backward("x")(lambda grad, out, x, *, slope: np.where(x > 0, grad, slope * grad))
 
 
 def leaky_relu(x: ArrayLike, negative_slope: float = 0.01) -> Tensor:
@@ -90,9 +84,7 @@ def elu_op(x: Array, *, alpha: float) -> Array:
     return np.where(x > 0, x, alpha * np.expm1(np.minimum(x, 0)))
 
 
-@elu_op.backward("x")
-def elu_backward(grad: Array, out: Array, x: Array, *, alpha: float) -> Array:
-    return np.where(x > 0, grad, alpha * np.exp(x) * grad)
+elu_op.backward("x")(lambda grad, out, x, *, alpha: np.where(x > 0, grad, alpha * np.exp(x) * grad))
 
 
 def elu(x: ArrayLike, alpha: float = 1.0) -> Tensor:

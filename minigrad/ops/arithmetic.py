@@ -24,14 +24,8 @@ def multiply(x: ArrayLike, y: ArrayLike) -> Array:
     return np.multiply(x, y)
 
 
-@multiply.backward("x")
-def multiply_backward_x(grad: Array, out: Array, x: Array, y: Array) -> Array:
-    return grad * y
-
-
-@multiply.backward("y")
-def multiply_backward_y(grad: Array, out: Array, x: Array, y: Array) -> Array:
-    return grad * x
+multiply.backward("x")(lambda grad, out, x, y: grad * y)
+multiply.backward("y")(lambda grad, out, x, y: grad * x)
 
 
 divide = binary(np.divide, "`x / y`", keeps=("out", "y"))
@@ -87,9 +81,7 @@ def abs(x: ArrayLike) -> Array:
     return np.abs(x)
 
 
-@abs.backward("x")
-def abs_backward(grad: Array, out: Array, x: Array) -> Array:
-    return grad * np.sign(x)
+abs.backward("x")(lambda grad, out, x: grad * np.sign(x))
 
 
 _TIES = "A tie shares the gradient evenly."

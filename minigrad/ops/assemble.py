@@ -43,9 +43,7 @@ def concatenate_backward(grad: Array, out: Array, *xs: Array, index: int, **how:
     return grad[_along(how["axis"], part)].reshape(xs[index].shape)
 
 
-@concatenate_op.shape
-def concatenate_shape(*xs: Spec, axis: int, edges: Shape) -> Shape:
-    return _with_size(xs[0].shape, axis, edges[-1])
+concatenate_op.shape(lambda *xs, axis, edges: _with_size(xs[0].shape, axis, edges[-1]))
 
 
 def tensors(name: str, arrays: Iterable[ArrayLike]) -> list[Tensor]:

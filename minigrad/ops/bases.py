@@ -16,9 +16,7 @@ def undetermined(x: Array, arbitrary: Array) -> Array:
     return np.where(arbitrary, x, x)
 
 
-@undetermined.backward("x")
-def undetermined_backward(grad: Array, out: Array, x: Array, arbitrary: Array) -> Array:
-    return _nan_where(grad, arbitrary)
+undetermined.backward("x")(lambda grad, out, x, arbitrary: _nan_where(grad, arbitrary))
 
 
 def _nan_where(grad: Array, cells: Array) -> Array:

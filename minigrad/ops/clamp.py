@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from minigrad.engine import Array, ArrayLike, Size, Spec
+from minigrad.engine import Array, ArrayLike
 from minigrad.kernels import Limits
 from minigrad.ops.logic import flat_backward
 from minigrad.ops.registry import by_transpose, op
@@ -28,11 +28,6 @@ def relu(x: ArrayLike) -> Array:
     return np.maximum(x, 0)
 
 
-@relu.backward("x")
-def relu_backward(grad: Array, out: Array, x: Array) -> Array:
-    return clamp_grad(grad, out, limits=LIMITS["relu"])
-
-
 relu.mask_rule = lambda selected, out, x, index: selected & (out != 0)
 
 
@@ -44,11 +39,6 @@ def relu6(x: ArrayLike) -> Array:
     Tensor([0., 2., 6.])
     """
     return np.clip(x, 0, 6)
-
-
-@relu6.backward("x")
-def relu6_backward(grad: Array, out: Array, x: Array) -> Array:
-    return clamp_grad(grad, out, limits=LIMITS["relu6"])
 
 
 relu6.mask_rule = lambda selected, out, x, index: selected & (out != 0) & (out != 6)
@@ -73,10 +63,8 @@ def clamp_grad_without_branch(x: Array, clamped: Array, *, limits: Limits) -> Ar
     return np.multiply(x.view(_INTS[x.itemsize]), ~_on_limit(clamped, limits)).view(x.dtype)
 
 
+relu.backward("x")(lambda grad, out, x: clamp_grad(grad, out, limits=LIMITS["relu"]))
+relu6.backward("x")(lambda grad, out, x: clamp_grad(grad, out, limits=LIMITS["relu6"]))
 clamp_grad.backward("x")(by_transpose(clamp_grad))
 clamp_grad.backward("clamped")(flat_backward)
-
-
-@clamp_grad.cost
-def clamp_grad_cost(out: Spec, x: Spec, clamped: Spec, *, limits: Limits) -> Size:
-    return comparisons(limits) * out.size
+clamp_grad.cost(lambda out, x, clamped, *, limits: comparisons(limits) * out.size)

@@ -22,11 +22,6 @@ def det(a: ArrayLike) -> Array:
     return np.linalg.det(a)
 
 
-@det.backward("a")
-def det_backward(grad: Array, out: Array, a: Array) -> Array:
-    return grad[..., None, None] * cofactors(a)
-
-
 @det.shape
 def det_shape(a: Spec) -> Spec:
     side(a)
@@ -75,10 +70,7 @@ def whole_matrices(selected: Array, out: Array, a: Array, *, index: int) -> Arra
     return np.broadcast_to(is_used[..., None, None], a.shape)
 
 
+det.backward("a")(lambda grad, out, a: grad[..., None, None] * cofactors(a))
 det.mask_rule = cofactors.mask_rule = whole_matrices
 cofactors.shape(square_shape)
-
-
-@cofactors.cost
-def cofactors_cost(out: Spec, a: Spec) -> Size:
-    return lu_flops(a) + (2 * a.shape[-1] + 1) * a.size
+cofactors.cost(lambda out, a: lu_flops(a) + (2 * a.shape[-1] + 1) * a.size)

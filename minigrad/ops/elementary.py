@@ -18,9 +18,7 @@ def exp(x: ArrayLike) -> Array:
     return np.exp(x)
 
 
-@exp.backward("x")
-def exp_backward(grad: Array, out: Array, x: Array) -> Array:
-    return grad * out
+exp.backward("x")(lambda grad, out, x: grad * out)
 
 
 expm1 = unary(np.expm1, "`exp(x) - 1`, accurate near 0.")

@@ -169,9 +169,7 @@ def getitem_backward(grad: Array, out: Array, x: Array, *arrays: Array, pattern:
     return dense() if arrays else SliceGradient(x, pattern, grad, dense)
 
 
-@getitem.shape
-def getitem_shape(x: Spec, *arrays: Spec, pattern: Pattern) -> Spec:
-    return Spec(_selected_shape(x.shape, arrays, pattern), x.dtype)
+getitem.shape(lambda x, *arrays, pattern: Spec(_selected_shape(x.shape, arrays, pattern), x.dtype))
 
 
 def read(x: Tensor, index: Any) -> Tensor:
@@ -213,11 +211,7 @@ def scatter_add_backward(grad: Array, out: Array, x: Array, *arrays: Array, **ho
 
 
 scatter_add.shape(told_shape)
-
-
-@scatter_add.cost
-def scatter_add_cost(out: Spec, x: Spec, *arrays: Spec, pattern: Pattern, shape: Shape) -> Size:
-    return x.size if _may_repeat(pattern) else 0
+scatter_add.cost(lambda out, x, *arrays, pattern, shape: x.size if _may_repeat(pattern) else 0)
 
 
 @op(moves=True, selects=True, keeps=("arrays",))

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minigrad.engine import Array, ArrayLike, Size, Spec, Tensor, as_tensor, same, sum_to
+from minigrad.engine import Array, ArrayLike, Spec, Tensor, as_tensor, same, sum_to
 from minigrad.ops import elimination
 from minigrad.ops.arguments import expect, require
 from minigrad.ops.batching import batch_matrices
@@ -32,19 +32,9 @@ def solve_backward_a(grad: Array, out: Array, a: Array, b: Array) -> Array:
     return sum_to(-np.linalg.solve(a.mT, grad) @ out.mT, a.shape)
 
 
-@solve_op.backward("b")
-def solve_backward_b(grad: Array, out: Array, a: Array, b: Array) -> Array:
-    return sum_to(np.linalg.solve(a.mT, grad), b.shape)
-
-
+solve_op.backward("b")(lambda grad, out, a, b: sum_to(np.linalg.solve(a.mT, grad), b.shape))
 solve_op.shape(solution_shape)
-
-
-@solve_op.cost
-def solve_cost(out: Spec, a: Spec, b: Spec) -> Size:
-    return lu_flops(a) + 2 * a.shape[-1] * out.size
-
-
+solve_op.cost(lambda out, a, b: lu_flops(a) + 2 * a.shape[-1] * out.size)
 solve_op.batch(batch_matrices)
 solve_op.override("compiler")(elimination.solve)
 
@@ -67,14 +57,8 @@ def inv(a: ArrayLike) -> Array:
     return np.linalg.inv(a)
 
 
-@inv.backward("a")
-def inv_backward(grad: Array, out: Array, a: Array) -> Array:
-    return -out.mT @ grad @ out.mT
-
-
-@inv.cost
-def inv_cost(out: Spec, a: Spec) -> Size:
-    return 2 * a.shape[-1] * a.size
+inv.backward("a")(lambda grad, out, a: -out.mT @ grad @ out.mT)
+inv.cost(lambda out, a: 2 * a.shape[-1] * a.size)
 
 
 @implements(np.linalg.matrix_power)
@@ -148,9 +132,7 @@ slogdet_op.override("compiler")(elimination.slogdet)
 cholesky_op.override("compiler")(elimination.cholesky)
 
 
-@cholesky_op.cost
-def cholesky_cost(out: Spec, a: Spec) -> Size:
-    return matrices(a) * (a.shape[-1] ** 3 // 3)
+cholesky_op.cost(lambda out, a: matrices(a) * (a.shape[-1] ** 3 // 3))
 
 
 @implements(np.linalg.cholesky)

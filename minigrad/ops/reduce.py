@@ -159,14 +159,8 @@ def product_of_others(x: Array) -> Array:
     return _by_pairs(x)
 
 
-@product_of_others.backward("x")
-def product_of_others_backward(grad: Array, out: Array, x: Array) -> Array:
-    return _by_pairs_backward(grad, x)
-
-
+product_of_others.backward("x")(lambda grad, out, x: _by_pairs_backward(grad, x))
 product_of_others.mask_rule = lambda selected, out, x, index: whole_lines(selected, out, axes=(0,))
-
-
 product_of_others.shape(like_input)
 product_of_others.batch(lambda call: call.run(call.inputs[0].swapaxes(0, 1)).swapaxes(0, 1))
 

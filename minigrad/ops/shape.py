@@ -87,11 +87,7 @@ def reshape_op(x: Array, *, shape: Shape) -> Array:
     return x.reshape(shape)
 
 
-@reshape_op.backward("x")
-def reshape_backward(grad: Array, out: Array, x: Array, *, shape: Shape) -> Array:
-    return grad.reshape(x.shape)
-
-
+reshape_op.backward("x")(lambda grad, out, x, *, shape: grad.reshape(x.shape))
 reshape_op.shape(told_shape)
 
 
@@ -178,9 +174,7 @@ def transpose_backward(grad: Array, out: Array, x: Array, *, axes: Axes) -> Arra
     return grad.transpose([*map(axes.index, range(len(axes)))])
 
 
-@transpose_op.shape
-def transpose_shape(x: Spec, *, axes: Axes) -> Shape:
-    return tuple(x.shape[i] for i in axes)
+transpose_op.shape(lambda x, *, axes: tuple(x.shape[i] for i in axes))
 
 
 @transpose_op.batch
@@ -240,9 +234,7 @@ def broadcast_to_op(x: Array, *, shape: Shape) -> Array:
     return np.broadcast_to(x, shape)
 
 
-@broadcast_to_op.backward("x")
-def broadcast_to_backward(grad: Array, out: Array, x: Array, *, shape: Shape) -> Array:
-    return sum_to(grad, x.shape)
+broadcast_to_op.backward("x")(lambda grad, out, x, *, shape: sum_to(grad, x.shape))
 
 
 @broadcast_to_op.shape

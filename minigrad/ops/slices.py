@@ -9,7 +9,7 @@ import numpy as np
 
 from minigrad.autograd.rules import SparseGradient
 from minigrad.compiler import views
-from minigrad.engine import Array, Shape, Size, Spec, context, dense
+from minigrad.engine import Array, Shape, Spec, context, dense
 from minigrad.ops.batching import Call
 from minigrad.ops.registry import op
 
@@ -76,16 +76,8 @@ def add_slices_mask(selected: Array, *_: Array, index: int, indices: Indices, sh
 
 
 add_slices.mask_rule = add_slices_mask
-
-
-@add_slices.shape
-def add_slices_shape(base: Spec | None, *pieces: Spec, shape: Shape, **_: Any) -> Spec:
-    return Spec(shape, pieces[0].dtype)
-
-
-@add_slices.cost
-def add_slices_cost(out: Spec, base: Spec | None, *pieces: Spec, **_: Any) -> Size:
-    return sum(piece.size for piece in pieces)
+add_slices.shape(lambda base, *pieces, shape, **_: Spec(shape, pieces[0].dtype))
+add_slices.cost(lambda out, base, *pieces, **_: sum(piece.size for piece in pieces))
 
 
 @add_slices.batch

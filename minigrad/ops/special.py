@@ -55,9 +55,7 @@ def polygamma(x: Array, *, order: int) -> Array:
     return _scipy().polygamma(order, x).astype(x.dtype)
 
 
-@polygamma.backward("x")
-def polygamma_backward(grad: Array, out: Array, x: Array, *, order: int) -> Array:
-    return grad * polygamma(x, order=order + 1)
+polygamma.backward("x")(lambda grad, out, x, *, order: grad * polygamma(x, order=order + 1))
 
 
 @op(elementwise=True, flops=3)

@@ -68,9 +68,7 @@ def eigh_shape(a: Spec, *, uplo: str) -> tuple[Spec, ...]:
     return floating(a.shape[:-1], a), floating(a.shape, a), repeated
 
 
-@eigh_op.cost
-def eigh_cost(out: Any, a: Spec, *, uplo: str) -> Size:
-    return matrices(a) * 9 * a.shape[-1] ** 3
+eigh_op.cost(lambda out, a, *, uplo: matrices(a) * 9 * a.shape[-1] ** 3)
 
 
 class EighResult(NamedTuple):

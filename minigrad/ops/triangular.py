@@ -48,13 +48,7 @@ def triangular_backward_b(grad: Array, out: Array, a: Array, b: Array, *, lower:
 
 
 solve_triangular_op.shape(solution_shape)
-
-
-@solve_triangular_op.cost
-def triangular_cost(out: Spec, a: Spec, b: Spec, *, lower: bool) -> Size:
-    return a.shape[-1] * out.size
-
-
+solve_triangular_op.cost(lambda out, a, b, *, lower: a.shape[-1] * out.size)
 solve_triangular_op.batch(batch_matrices)
 
 

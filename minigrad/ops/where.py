@@ -23,9 +23,7 @@ def where_backward_x(grad: Array, out: Array, condition: Array, x: Array, y: Arr
     return np.where(condition, grad, False)  # a zero that widens no dtype
 
 
-@where_op.backward("y")
-def where_backward_y(grad: Array, out: Array, condition: Array, x: Array, y: Array) -> Array:
-    return np.where(condition, False, grad)
+where_op.backward("y")(lambda grad, out, condition, x, y: np.where(condition, False, grad))
 
 
 @op(flops=0)
@@ -34,9 +32,7 @@ def argwhere(condition: Array) -> Array:
     return kernels.choose(condition.size, condition).argwhere(condition)
 
 
-@argwhere.shape
-def argwhere_shape(condition: Spec) -> Spec:
-    return Spec((unknown_size(), condition.ndim), np.int64)
+argwhere.shape(lambda condition: Spec((unknown_size(), condition.ndim), np.int64))
 
 
 def where(condition: ArrayLike, x: ArrayLike | None = None, y: ArrayLike | None = None) -> Tensor:

@@ -36,16 +36,8 @@ def adaptive_avg_spread(x: Array, *, axis: int, cells: Size, count: int) -> Arra
 
 adaptive_avg_pool.backward("x")(by_transpose(adaptive_avg_spread))
 adaptive_avg_spread.backward("x")(by_transpose(adaptive_avg_pool))
-
-
-@adaptive_avg_pool.shape
-def pool_shape(x: Spec, *, axis: int, cells: Size, count: int) -> Spec:
-    return _resized(x, axis, count)
-
-
-@adaptive_avg_spread.shape
-def spread_shape(x: Spec, *, axis: int, cells: Size, count: int) -> Spec:
-    return _resized(x, axis, cells)
+adaptive_avg_pool.shape(lambda x, *, axis, cells, count: _resized(x, axis, count))
+adaptive_avg_spread.shape(lambda x, *, axis, cells, count: _resized(x, axis, cells))
 
 
 @adaptive_avg_pool.cost

@@ -164,11 +164,6 @@ def batch_norm_backward(
     return grad_x, scale_of(variance, product, eps) if "weight" in needed else None, total
 
 
-@batch_norm_op.shape
-def batch_norm_shape(x: Spec, *_: Spec, axis: int, eps: float) -> tuple[Spec, Spec, Spec]:
-    return x, *sums_shape(x, axis=axis)
-
-
 @batch_norm_op.cost
 def batch_norm_cost(out: Any, x: Spec, *inputs: Spec, **settings: Any) -> Size:
     return 3 * x.size + eval_cost(out, x, *inputs, **settings)  # the mean, squares, and their mean
@@ -193,6 +188,7 @@ def sums_shape(x: Spec, *_: Spec, axis: int) -> tuple[Spec, Spec]:
     return (Spec((x.shape[axis],), np.float64),) * 2
 
 
+batch_norm_op.shape(lambda x, *_, axis, eps: (x, *sums_shape(x, axis=axis)))
 batch_norm_sums = renamed(normalise_sums, "batch_norm_sums")  # its price includes the moments'
 normalise_sums.cost(lambda out, x, *_, axis: 4 * x.size - 2 * x.shape[axis])
 batch_norm_sums.cost(lambda out, x, *_, axis: 8 * x.size - 2 * x.shape[axis])

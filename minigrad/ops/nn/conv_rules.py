@@ -144,9 +144,7 @@ def conv_grad_input_backward(
     return of_y, conv_grad_weight(y, grad, mask, plan=plan) if "weight" in needed else None
 
 
-@conv_grad_input.shape
-def conv_grad_input_shape(*inputs: Spec, plan: Plan) -> Spec:
-    return plan.spec(plan.window.in_shape, plan.fan_in * plan.groups)
+conv_grad_input.shape(lambda *_, plan: plan.spec(plan.window.in_shape, plan.fan_in * plan.groups))
 
 
 @op(keeps=("y", "x", "mask"), priced_by="mask")
@@ -170,10 +168,8 @@ def conv_grad_weight_shape(*inputs: Spec, plan: Plan) -> Spec:
     return Spec(channels + taps if plan.channels_first else taps + channels[::-1], plan.dtype)
 
 
-@conv_grad_input.cost
-@conv_grad_weight.cost
-def conv_grad_cost(out: Spec, y: Spec, other: Spec, mask: Spec, *, plan: Plan) -> Price:
-    return plan.price(mask, True)
+conv_grad_input.cost(lambda out, y, weight, mask, *, plan: plan.price(mask, True))
+conv_grad_weight.cost(lambda out, y, x, mask, *, plan: plan.price(mask, True))
 
 
 @op(keeps=("mask",), priced_by="mask")
@@ -197,14 +193,8 @@ def conv_grad_bias_backward(grad: Array, out: Array, y: Array, mask: Array, *, p
     return from_last(spread, plan.channels_first)
 
 
-@conv_grad_bias.shape
-def conv_grad_bias_shape(y: Spec, mask: Spec, *, plan: Plan) -> Spec:
-    return Spec((plan.filters,), plan.dtype)
-
-
-@conv_grad_bias.cost
-def conv_grad_bias_cost(out: Spec, y: Spec, mask: Spec, *, plan: Plan) -> Price:
-    return plan.price(mask, False, 1)
+conv_grad_bias.shape(lambda y, mask, *, plan: Spec((plan.filters,), plan.dtype))
+conv_grad_bias.cost(lambda out, y, mask, *, plan: plan.price(mask, False, 1))
 
 
 @op(keeps=("clamped", "mask"), priced_by="mask")

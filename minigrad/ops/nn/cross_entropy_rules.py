@@ -99,14 +99,8 @@ def nll_loss_grad_backward(grad: Array, *inputs: Array, classes: Size, **setting
     return nll_loss_op(grad, labels, **settings)
 
 
-@nll_loss_grad.shape
-def nll_loss_grad_shape(y: Spec, labels: Spec, *, classes: Size, **settings: Any) -> Spec:
-    return Spec((*labels.shape, classes), y.dtype)
-
-
-@nll_loss_grad.cost
-def nll_loss_grad_cost(out: Spec, y: Spec, labels: Spec, **settings: Any) -> Size:
-    return labels.size
+nll_loss_grad.shape(lambda y, labels, *, classes, **_: Spec((*labels.shape, classes), y.dtype))
+nll_loss_grad.cost(lambda out, y, labels, **settings: labels.size)
 
 
 def _exponentials(x: Array) -> tuple[Array, Array, Array]:

@@ -29,9 +29,7 @@ def linear_by_kernels(x: Array, weight: Array, bias: Array) -> Array:
     return choose(x.size * len(weight) // 4, x).matmul(x, weight.T, bias)
 
 
-@linear_op.backward("x")
-def linear_backward_x(grad: Array, out: Array, x: Array, weight: Array, bias: Array) -> Array:
-    return linear_op(grad, weight.T, None)
+linear_op.backward("x")(lambda grad, out, x, weight, bias: linear_op(grad, weight.T, None))
 
 
 @linear_op.backward("weight")
@@ -44,9 +42,7 @@ def linear_backward_bias(grad: Array, out: Array, x: Array, weight: Array, bias:
     return sum_op(as_rows(grad), axes=(0,), keepdims=False, dtype=None)
 
 
-@linear_op.shape
-def linear_shape(x: Spec, weight: Spec, bias: Spec | None) -> Shape:
-    return (*x.shape[:-1], weight.shape[0])
+linear_op.shape(lambda x, weight, bias: (*x.shape[:-1], weight.shape[0]))
 
 
 @linear_op.cost

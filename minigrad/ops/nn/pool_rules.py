@@ -60,11 +60,6 @@ def max_pool(x: Array, *, plan: Plan) -> Array:
     return plan.run(lambda kernels: kernels.max_pool, x)
 
 
-@max_pool.backward("x")
-def max_pool_backward(grad: Array, out: Array, x: Array, *, plan: Plan, saved: Array) -> Array:
-    return max_pool_grad(grad, saved, plan=plan)
-
-
 def _winners(selected: Array, *_: Array, index: int, plan: Plan, saved: Array) -> Array:
     return max_pool_grad(selected.astype(np.float32), saved, plan=plan)
 
@@ -78,9 +73,7 @@ def max_pool_shape(x: Spec, *, plan: Plan) -> tuple[Spec, Spec]:
     return Spec(shape, x.dtype), Spec(shape, plan.window.tap_dtype)
 
 
-@max_pool.cost
-def max_pool_cost(out: Spec, x: Spec, *, plan: Plan) -> Size:
-    return out.size * (math.prod(plan.window.size) - 1)
+max_pool.cost(lambda out, x, *, plan: out.size * (math.prod(plan.window.size) - 1))
 
 
 @op(keeps=("winners",))
@@ -88,6 +81,7 @@ def max_pool_grad(y: Array, winners: Array, *, plan: Plan) -> Array:
     return plan.run(lambda kernels: kernels.max_pool_grad, y, winners)
 
 
+max_pool.backward("x")(lambda grad, out, x, *, plan, saved: max_pool_grad(grad, saved, plan=plan))
 max_pool_grad.cost(per_input_cell(1))
 
 
@@ -98,11 +92,7 @@ def max_pool_pick(x: Array, winners: Array, *, plan: Plan) -> Array:
 
 max_pool_grad.backward("y")(by_transpose(max_pool_pick))
 max_pool_pick.backward("x")(by_transpose(max_pool_grad))
-
-
-@max_pool_pick.shape
-def max_pool_pick_shape(x: Spec, winners: Spec, *, plan: Plan) -> Spec:
-    return Spec(winners.shape, x.dtype)
+max_pool_pick.shape(lambda x, winners, *, plan: Spec(winners.shape, x.dtype))
 
 
 @cached
