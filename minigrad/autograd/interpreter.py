@@ -4,8 +4,6 @@ They form a stack, as nested `with` blocks do. The engine speaks to the innermos
 `context.interpreter`, which deals with the matter or passes it outwards. Outermost is an Evaluator.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 

@@ -1,7 +1,5 @@
 """From a function to an ONNX model: stage it, and write each node that its results need."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """Which line of the user's code is running."""
 
-from __future__ import annotations
-
 import dis
 import linecache
 import sys

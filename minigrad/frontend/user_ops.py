@@ -3,8 +3,6 @@
 The built-in ops go without: their tests do this job.
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, NoReturn, overload

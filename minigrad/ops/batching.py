@@ -5,8 +5,6 @@ for a loop. It is made of other ops, so it can be differentiated, staged and bat
 costs what the examples would. Most ops need none: theirs follows from `elementwise` or `along`.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any

@@ -24,7 +24,8 @@ def _read(name: str, data: ArrayLike, ids: ArrayLike, count: Size) -> tuple[Tens
         raise ValueError(f"{name}: expected an id for each row of {data.shape}, got {ids.shape}.")
     (count,) = read_shape(name, (count,), what="the number of segments")
     data = data.astype(np.int64) if data.dtype == bool else data
-    return data, checked_ids(ids.astype(np.int64), count=count, error=IndexError), count
+    with upkeep():
+        return data, checked_ids(ids.astype(np.int64), count=count, error=IndexError), count
 
 
 def segment_sum(data: ArrayLike, segment_ids: ArrayLike, num_segments: int) -> Tensor:
@@ -103,4 +104,4 @@ def bincount(x: ArrayLike, weights: ArrayLike | None = None, minlength: int = 0)
     if not (minlength and isinstance(x, Tensor) and isinstance(array_of(x), Spec)):
         minlength = max(minlength, int(np.asarray(x).max(initial=0)) + 1 if ids.size else 0)
     data = ones_like(ids, np.int64) if weights is None else as_tensor(weights) * 1.0
-    return segment_sum(data, ids * 1, minlength)  # bools become ints
+    return segment_sum(data, ids if ids.dtype != bool else ids * 1, minlength)

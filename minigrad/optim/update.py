@@ -1,7 +1,5 @@
 """An optimiser's step as an op, with its state and the numbers of its group as inputs."""
 
-from __future__ import annotations
-
 import weakref
 from collections.abc import Callable
 from types import SimpleNamespace

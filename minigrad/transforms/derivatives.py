@@ -4,8 +4,6 @@ Arguments and results may be nested in tuples, lists, dicts and dataclasses. The
 touch `.grad`, work under `no_grad`, nest, and stay differentiable in what `fn` closes over.
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Jacobians and Hessians: one call of the function, and sweeps batched by `vmap`."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import warnings

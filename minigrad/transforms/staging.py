@@ -1,7 +1,5 @@
 """Staging: running a function on stand-ins, which have shapes but no values, to get its Graph."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import partial

@@ -7,6 +7,7 @@ import pytest
 
 import minigrad as mg
 from minigrad.autograd.tensor import wrap
+from minigrad.ops.nn import standardise  # noqa: F401  (which adds its ops to OPS)
 from minigrad.ops.registry import OPS
 from tests.helpers import KERNEL_SETS
 from tests.kernels import fuzz

@@ -16,7 +16,7 @@ from tests.release.history import RELEASES, ROOT, extract
 
 POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 KEYWORD = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
-NEW_DEFAULTS = [("scheduler_interval", None)]  # each has an upgrade step in CHANGELOG.md
+NEW_DEFAULTS = [("scheduler_interval", None), ("jit", "auto")]  # see Upgrading in CHANGELOG.md
 
 
 @pytest.fixture(scope="module", params=RELEASES, ids=lambda commit: commit[:7])

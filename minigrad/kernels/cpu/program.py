@@ -1,7 +1,5 @@
 """Program: a Schedule as a table of launches over one block of memory."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

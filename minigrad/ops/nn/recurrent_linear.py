@@ -4,8 +4,6 @@ The gradient of its weight is a sum of one thin product per step. Laid side by s
 give that sum in one large product, which is much quicker.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from minigrad.autograd.rules import SparseGradient

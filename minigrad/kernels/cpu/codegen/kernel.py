@@ -1,7 +1,5 @@
 """What the code of all kinds of loop has in common."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 
