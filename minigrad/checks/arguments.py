@@ -3,7 +3,7 @@
 import gc
 import inspect
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,8 @@ from minigrad.checks.function import Function, unique_name
 from minigrad.checks.libraries import JaxFunction, TorchFunction, is_instance
 from minigrad.checks.recorded import RecordedFunction
 from minigrad.engine import Tensor, as_constant
-from minigrad.frontend import Tree, branches, leaves, map_leaves
+from minigrad.frontend import Tree, leaves, map_leaves
+from minigrad.frontend.tree import named_leaves
 
 Fn = Callable[..., Any]
 Named = list[tuple[str, Any]]
@@ -110,13 +111,8 @@ def _is_torch_module(x: object) -> bool:
 
 
 def _named_leaves(fn: Fn, args: Tree) -> Named:
-    def walk(name: str, tree: Tree) -> Iterator[tuple[str, Any]]:
-        if (own := branches(tree)) is None and tree is not None:
-            yield name, tree
-        for key, branch in (own or {}).items():
-            yield from walk(f"{name}[{key!r}]", branch)
-
-    return [leaf for pair in zip(_argument_names(fn, len(args)), args) for leaf in walk(*pair)]
+    pairs = zip(_argument_names(fn, len(args)), args)
+    return [leaf for name, arg in pairs for leaf in named_leaves(name, arg, "{}[{!r}]")]
 
 
 def _argument_names(fn: Fn, count: int) -> list[str]:

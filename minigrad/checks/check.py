@@ -189,10 +189,9 @@ class Check:
             doubted &= self.replay(trace, failed=False) or not self.is_recorded
         if doubted:
             entry = trace.input_name(comparison.doubted.argmax())
-            hint = (
-                "Finite differences cannot resolve it, even at ordinary inputs. Check fn's parts."
-            )
-            raise Fault(f"there is no evidence for the gradient of {entry}", hint)
+            headline = f"there is no evidence for the gradient of {entry}"
+            cause = "Finite differences cannot resolve it, even at ordinary inputs."
+            raise Fault(headline, f"{cause} Check fn's parts.")
 
     def replay(self, trace: Trace, failed: bool) -> bool:
         options = self.options._replace(atol=None)

@@ -215,9 +215,8 @@ class Probe:
         needed = min(max(256 * slope.noise[row] / miss, 64 * shortest), longest)
         distances = [shortest / 8, *np.geomspace(shortest, needed, 4)]
         distances.extend(needed * self.jacobian.rng.random(3))
-        sides = np.array(
-            [[self.gradient_at(self.moved(d), row) for d in (t, -t)] for t in distances]
-        )
+        pairs = ((self.moved(t), self.moved(-t)) for t in distances)
+        sides = np.array([[self.gradient_at(x, row) for x in pair] for pair in pairs])
         is_resolved = slope.resolves(abs(slope.right))[row]
         # In a user's code, a gradient that jitters is no reason to doubt a well measured slope.
         may_spike = not (is_resolved and self.jacobian.trace.has_hidden_rounding)

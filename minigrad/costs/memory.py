@@ -149,10 +149,7 @@ class _Ledger:
 
 
 def peaks_of(
-    forward: Iterable[Record | Graph],
-    backward: Iterable[Graph],
-    results: Iterable[Record],
-    phase: str = "both",
+    forward: Iterable[Record | Graph], backward: list[Graph], results: Iterable[Record], phase: str
 ) -> Peaks:
     """The bytes held during op calls and backward passes. `results` are held to the end.
 

@@ -36,11 +36,9 @@ def cost(y: object, phase: str = "forward") -> Cost:
     expect_type("cost", results, "a Tensor", y, mend)
     records = _behind("cost", results)
     calls: list[Record | Node] = [] if phase == "backward" else [*records]
-    doubts = [
-        f"a {name} ran off the tape and is not counted; run it inside `with mg.Tape():`"
-        for record in records
-        if (name := record.unrecorded_contraction)
-    ]
+    missed = filter(None, (record.unrecorded_contraction for record in records))
+    advice = "run it inside `with mg.Tape():`"
+    doubts = [f"a {name} ran off the tape and is not counted; {advice}" for name in missed]
     backward = [] if phase == "forward" else [backward_graph(results)]
     for graph in backward:
         calls += graph.nodes
@@ -75,7 +73,7 @@ def tape_cost(tape: Tape) -> Cost:
     # A Tape is not told what its results are: they are what no op read, and someone still holds.
     alive = [ensure_record(y) for reference in tape.results if (y := reference()) is not None]
     read = {parent for each in tape.timeline if type(each) is Record for parent in each.parents}
-    peaks = peaks_of(tape.timeline, [], (record for record in alive if record not in read))
+    peaks = peaks_of(tape.timeline, [], (record for record in alive if record not in read), "both")
     return Cost(steps_of([*tape, *tape.upkeep], peaks), list(tape.unpriced), leading_axes(results))
 
 

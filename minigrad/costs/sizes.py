@@ -22,13 +22,10 @@ class OpenSizes:
     """The symbols of one estimate, by name, and the conditions that their values must meet."""
 
     def __init__(
-        self,
-        symbols: Mapping[str, Expr] | None = None,
-        origins: Mapping[str, str] | None = None,
-        conditions: Iterable[Condition] = (),
+        self, symbols: dict[str, Expr], origins: dict[str, str], conditions: Iterable[Condition]
     ) -> None:
-        self.symbols = dict(symbols or {})
-        self.origins = dict(origins or {})  # for each name that the user did not choose
+        self.symbols = symbols
+        self.origins = origins  # for each name that the user did not choose
         self.conditions = list(dict.fromkeys(conditions))
         self.implied = _implied(self.conditions, list(self.symbols.values()))
         self._smallest: dict[tuple[Size, ...], Point] = {}
@@ -57,7 +54,7 @@ class OpenSizes:
                 symbols[free := _unused(name, symbols)] = symbol
                 origins |= {free: other.origins[name]} if name in other.origins else {}
         needs = [*self.conditions, *other.conditions]
-        return OpenSizes(symbols, origins).completed("Cost + Cost", (), needs)
+        return OpenSizes(symbols, origins, ()).completed("Cost + Cost", (), needs)
 
     def read(self, given: Mapping[str, Any]) -> Point:
         """The keywords of `Cost.at`, checked."""
@@ -103,11 +100,8 @@ class OpenSizes:
         return n.name if n.is_Symbol else self._plain(n) if n.free_symbols else int(n)
 
     def notes(self) -> list[str]:
-        return [
-            f"the size {name}{f', {self.origins[name]},' if name in self.origins else ''} is open, "
-            "and is taken as small as the ops allow"
-            for name in self.symbols
-        ]
+        names = (f"{n}, {self.origins[n]}," if n in self.origins else n for n in self.symbols)
+        return [f"the size {n} is open, and is taken as small as the ops allow" for n in names]
 
     def _simplest(self, n: Size, known: Point) -> Expr:
         """With `known` filled in, and T for the length of `table[:T]` if it has to be T."""
@@ -160,7 +154,7 @@ def name_sizes(shapes: Sequence[Shape]) -> tuple[list[Shape], OpenSizes]:
             if n is None:
                 name = _unused(f"x{position}_{axis}", symbols)
                 shape[axis], origins[name] = symbol(name), f"axis {axis} of input {position}"
-    return list(map(tuple, filled)), OpenSizes(symbols, origins)
+    return list(map(tuple, filled)), OpenSizes(symbols, origins, ())
 
 
 def _unused(name: str, taken: Container[str]) -> str:

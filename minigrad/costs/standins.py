@@ -125,7 +125,7 @@ def _run(name: str, fn: Callable[..., Any], specs: Any, ranks: Sequence[int], ph
         from minigrad.costs.sizes import OpenSizes
 
         assumptions = [each for graph in graphs for each in graph.assumptions]
-        sizes = (sizes or OpenSizes()).completed(name, counts, assumptions)
+        sizes = (sizes or OpenSizes({}, {}, ())).completed(name, counts, assumptions)
     return Run(result, Cost(steps, doubts, batch_sizes, sizes), sizes, forward.module_outputs)
 
 

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from minigrad.costs.sizes import OpenSizes
 
 Steps = Iterable[Step] | Callable[[], Iterable[Step]]
+HEADER = ("op", "calls", "MACs", "FLOPs", "share", "bytes moved")
 UNITS = "FLOPs: floating-point operations. MACs: multiply-adds, of 2 FLOPs each."
 
 
@@ -276,9 +277,5 @@ class Cost:
             return [name, calls, macs, flops, share, moved]
 
         parts = sorted(self.by_op.items(), key=lambda item: -item[1].flops)
-        return Table(
-            ["op", "calls", "MACs", "FLOPs", "share", "bytes moved"],
-            [row(name, part) for name, part in parts],
-            total=row("at least" if self._sizes else "total", self),
-            notes=self._remarks(),
-        )
+        total = row("at least" if self._sizes else "total", self)
+        return Table(HEADER, [row(*item) for item in parts], total=total, notes=self._remarks())

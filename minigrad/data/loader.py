@@ -14,10 +14,8 @@ from minigrad.ops.functions import stack
 from minigrad.ops.random import generator
 
 # PyTorch's other options, which are taken if they ask for nothing.
-_DEFAULTS = {
-    **dict.fromkeys(["sampler", "batch_sampler", "worker_init_fn", "multiprocessing_context"]),
-    **{"generator": None, "prefetch_factor": None, "timeout": 0, "persistent_workers": False},
-}
+_DEFAULTS = dict.fromkeys(["sampler", "batch_sampler", "worker_init_fn", "multiprocessing_context"])
+_DEFAULTS |= {"generator": None, "prefetch_factor": None, "timeout": 0, "persistent_workers": False}
 
 
 class DataLoader:
@@ -51,8 +49,8 @@ class DataLoader:
         self.batch_size = read_int("DataLoader", "batch_size", batch_size)
         if num_workers or pin_memory:
             raise TypeError(
-                "DataLoader: there are no worker processes and no GPU, so it takes only "
-                f"num_workers=0 and pin_memory=False, got {num_workers} and {pin_memory}."
+                "DataLoader: it makes batches in this process and in ordinary memory, so it takes "
+                f"only num_workers=0 and pin_memory=False, got {num_workers} and {pin_memory}."
             )
         if collate_fn is not None and not callable(collate_fn):
             raise TypeError(f"DataLoader: expected a function as collate_fn, got {collate_fn!r}.")

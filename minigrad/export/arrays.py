@@ -16,6 +16,10 @@ def count_to(writer: Writer, n: Size) -> Wire:
     return writer.constant(0, np.int64).Range(n, 1)
 
 
+def full(writer: Writer, out: Spec, value: Any, **_: Any) -> Wire:
+    return writer.wire(value, widened(out.dtype)).Expand(list(out.shape))
+
+
 def arange(writer: Writer, out: Spec, *, ends: Shape, shape: Shape, dtype: Any) -> Wire:
     start, _, step = ends
     if dtype.kind != "f" and not any(map(is_open, (start, step))):  # NumPy cuts the first two

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from minigrad.engine import Size, Spec
-from minigrad.export.arrays import count_to
-from minigrad.export.writer import CannotWrite, Wire, Writer, widened
+from minigrad.export.arrays import count_to, full
+from minigrad.export.writer import CannotWrite, Wire, Writer
 from minigrad.kernels import smaller
 from minigrad.ops.index import Pattern, Slot
 from minigrad.ops.segment import ROWS, lowest
@@ -105,13 +105,11 @@ def setitem(
 def scatter_add(
     writer: Writer, out: Spec, x: Wire, *arrays: Wire, pattern: Pattern, **_: Any
 ) -> Wire:
-    zeros = writer.constant(0, widened(out.dtype)).Expand(list(out.shape))
-    return _scatter(zeros, out, x, arrays, pattern, reduction="add")
+    return _scatter(full(writer, out, 0), out, x, arrays, pattern, reduction="add")
 
 
 def segment_max(writer: Writer, out: Spec, x: Wire, ids: Wire, **_: Any) -> Wire:
-    empty = writer.constant(lowest(out), widened(out.dtype)).Expand(list(out.shape))
-    return _scatter(empty, out, x, [ids], ROWS, reduction="max")
+    return _scatter(full(writer, out, lowest(out)), out, x, [ids], ROWS, reduction="max")
 
 
 def argwhere(writer: Writer, out: Spec, condition: Wire) -> Wire:

@@ -44,6 +44,11 @@ def _walk(window: Window) -> dict[str, list[int]]:
     return {"kernel_shape": _fixed("kernel", *window.size), "strides": list(window.stride)}
 
 
+def _conv_walk(plan: conv_rules.Plan) -> dict[str, Any]:
+    walk = _walk(plan.window) | {"dilations": list(plan.window.dilation)}
+    return {**walk, "group": _fixed("groups", plan.groups)[0]}
+
+
 def _padded(x: Wire, pairs: Pairs, value: float) -> Wire:
     return pad(x, ((0, 0), (0, 0), *pairs), value)
 
@@ -63,14 +68,8 @@ def conv(
     x, pads = _image(x, out, first), [pair[side] for side in (0, 1) for pair in window.padding]
     if any(map(is_open, pads)):  # "SAME" with a stride, on images of any size
         x, pads = _padded(x, window.padding, 0), [0] * len(pads)
-    y = x.Conv(
-        _filters(weight, out, first),
-        *[] if bias is None else [bias.cast(x.dtype)],
-        **_walk(window),
-        dilations=list(window.dilation),
-        pads=_fixed("padding", *pads),
-        group=_fixed("groups", plan.groups)[0],
-    )
+    parameters = [_filters(weight, out, first), *([] if bias is None else [bias.cast(x.dtype)])]
+    y = x.Conv(*parameters, **_conv_walk(plan), pads=_fixed("padding", *pads))
     if limits is not None:
         y = y.Relu() if limits == (0, np.inf) else y.Clip(*limits)
     return _restored(_masked(y, mask), out, first)
@@ -80,12 +79,8 @@ def conv_transpose(
     writer: Writer, out: Spec, y: Wire, weight: Wire, mask: Wire | None, *, plan: conv_rules.Plan
 ) -> Wire:
     window, first = plan.window, plan.channels_first
-    x = _masked(_image(y, out, first), mask).ConvTranspose(
-        _filters(weight, out, first),
-        **_walk(window),
-        dilations=list(window.dilation),
-        group=_fixed("groups", plan.groups)[0],
-    )
+    y = _masked(_image(y, out, first), mask)
+    x = y.ConvTranspose(_filters(weight, out, first), **_conv_walk(plan))
     # Runtimes limit `pads` and `output_padding`, but a Pad can crop and extend by any amount.
     edges = [(-low, extra - high) for (low, high), extra in zip(window.padding, _slack(window))]
     return _restored(_padded(x, tuple(edges), 0), out, first)
@@ -148,12 +143,10 @@ def adaptive_avg_pool(
 def batch_norm_eval(
     writer: Writer, out: Spec, x: Wire, *inputs: Any, axis: int, eps: float
 ) -> Wire:
-    per_channel = (
-        writer.constant(default, x.dtype).Expand([out.shape[axis]])
-        if y is None
-        else y.cast(x.dtype)
-        for y, default in zip(inputs, (1, 0, 0, 1))  # weight, bias, mean, variance
-    )
+    def filled(y: Wire | None, default: int) -> Wire:
+        return (y or writer.constant(default, x.dtype).Expand([out.shape[axis]])).cast(x.dtype)
+
+    per_channel = map(filled, inputs, (1, 0, 0, 1))  # weight, bias, mean, variance
     y = _moved(x, out.ndim, axis, 1).BatchNormalization(*per_channel, epsilon=eps)
     return _moved(y, out.ndim, 1, axis)
 

@@ -11,7 +11,8 @@ from minigrad.costs.standins import as_spec, call_staged, read_specs, specs_in, 
 from minigrad.engine import AnyOp, Settings, context
 from minigrad.export.nodes import GraphWriter, formula_of
 from minigrad.export.writer import CannotWrite
-from minigrad.frontend import Line, Tree, branches, user_line
+from minigrad.frontend import Line, Tree, user_line
+from minigrad.frontend.tree import named_leaves
 from minigrad.nn import Module
 from minigrad.training.passes import in_mode
 from minigrad.transforms.graph import Graph, Value
@@ -110,13 +111,13 @@ def _named_arguments(model: Callable[..., Any], specs: Sequence[Any]) -> Iterato
     except (TypeError, ValueError):  # it has no signature, or a hook rewrites its arguments
         arguments = {"input": specs}
     for name, argument in arguments.items():
-        yield from _named_leaves(name, argument)
+        yield from named_leaves(name, argument, "{}_{}")
 
 
 def _named_results(outputs: Tree) -> list[tuple[str, Value]]:
     by_key = isinstance(outputs, dict) and all(isinstance(key, str) and key for key in outputs)
     parts = outputs.items() if by_key else [("output", outputs)]
-    results = [pair for name, part in parts for pair in _named_leaves(name, part)]
+    results = [pair for name, part in parts for pair in named_leaves(name, part, "{}_{}")]
     others = [type(y).__name__ for _, y in results if not isinstance(y, Value)]
     if others or not results:
         raise TypeError(
@@ -124,11 +125,3 @@ def _named_results(outputs: Tree) -> list[tuple[str, Value]]:
             f"them; got {others[0] if others else 'none'}."
         )
     return results
-
-
-def _named_leaves(name: str, tree: Tree) -> Iterator[tuple[str, Any]]:
-    if (own := branches(tree)) is not None:
-        for key, branch in own.items():
-            yield from _named_leaves(f"{name}_{key}", branch)
-    elif tree is not None:
-        yield name, tree

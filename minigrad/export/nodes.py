@@ -30,10 +30,8 @@ class GraphWriter(Writer):
 
     def needed_nodes(self, graph: Graph) -> list[Node]:
         """The nodes that lead to an output or a check, or tell a size which such a node needs."""
-        values = values_in([graph.inputs, *(node.out for node in graph.nodes)])
-        first_with = {
-            n.expr: value for value in reversed(values) for n in value.shape if is_open(n)
-        }
+        values = reversed(values_in([graph.inputs, *(node.out for node in graph.nodes)]))
+        first_with = {n.expr: value for value in values for n in value.shape if is_open(n)}
         live, needed = self.live, []
         live.update(values_in([graph.outputs, graph.refused]))
         for node in reversed(graph.nodes):

@@ -221,9 +221,7 @@ RULES: dict[AnyOp, Rule] = {
     assemble.roll_op: arrays.roll,
     assemble.pad_op: lambda writer, out, x, widths, value: arrays.pad(x, widths, value),
     assemble.pad_positions: arrays.pad_positions,
-    creation.full_op: lambda writer, out, x, **_: writer.wire(x, widened(out.dtype)).Expand(
-        list(out.shape)
-    ),
+    creation.full_op: arrays.full,
     creation.arange_op: arrays.arange,
     creation.linspace_op: arrays.linspace,
     creation.eye_op: partial(arrays.diagonals, "Equal"),

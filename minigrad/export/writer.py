@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -29,11 +28,10 @@ _PREDICATES = "Equal Greater GreaterOrEqual IsInf IsNaN Less LessOrEqual"
 _POSITIONS = "ArgMax ArgMin NonZero Shape"
 _RESULT_DTYPES = dict.fromkeys(_PREDICATES.split(), "?") | dict.fromkeys(_POSITIONS.split(), "i8")
 _FLOAT32_ONLY = "Acos Acosh Asin Asinh Atan AveragePool Conv ConvTranspose Erf LeakyRelu"
+_SIGNED_ONLY = "CumSum Neg Pow ReduceProd ReduceSum Where"
 # Where ONNX Runtime has no kernel for a dtype, the one to compute in.
-_STAND_INS = {(kind, "float64"): "float32" for kind in _FLOAT32_ONLY.split()} | {
-    (kind, "uint64"): "int64"
-    for kind in ("CumSum", "Neg", "Pow", "ReduceProd", "ReduceSum", "Where")
-}
+_STAND_INS = {(kind, "float64"): "float32" for kind in _FLOAT32_ONLY.split()}
+_STAND_INS |= {(kind, "uint64"): "int64" for kind in _SIGNED_ONLY.split()}
 _STAND_INS["CumSum", "float32"] = "float64"  # or it would drift
 
 
@@ -232,13 +230,10 @@ class Writer:
 
     def model(self, name: str) -> Any:
         constants = [each for each in self.initializers if each.name in self.used]
-        return helper.make_model(
-            helper.make_graph(self.nodes, name, self.inputs, self.outputs, constants),
-            opset_imports=[helper.make_opsetid("", OPSET)],
-            ir_version=IR_VERSION,
-            producer_name="minigrad",
-            producer_version=minigrad.__version__,
-        )
+        graph = helper.make_graph(self.nodes, name, self.inputs, self.outputs, constants)
+        versions = {"ir_version": IR_VERSION, "opset_imports": [helper.make_opsetid("", OPSET)]}
+        producer = {"producer_name": "minigrad", "producer_version": minigrad.__version__}
+        return helper.make_model(graph, **versions, **producer)
 
     def _computed(self, n: Expr) -> Wire:
         """A SymPy expression in open sizes: int64 where its parts are whole, else float64."""
@@ -274,13 +269,9 @@ def floor_divide(x: Wire, y: Wire) -> Wire:
     return y.Equal(0).Where(*(x / y, quotient.Round()) if x.dtype.kind == "f" else (0, quotient))
 
 
-_SIZE_RULES: dict[str, Any] = {
-    "Add": operator.add,
-    "Mul": operator.mul,
-    "floor": floor_divide,
-    "Mod": remainder,
-    **{kind: _binary(kind) for kind in ("Abs", "Max", "Min", "Pow")},
-}
+_ALIKE = ("Abs", "Add", "Max", "Min", "Mul", "Pow")  # in SymPy and in ONNX
+_SIZE_RULES: dict[str, Any] = {kind: _binary(kind) for kind in _ALIKE}
+_SIZE_RULES |= {"floor": floor_divide, "Mod": remainder}
 
 
 def _declared(name: str, spec: Spec) -> Any:

@@ -54,9 +54,8 @@ def has_own_hook(value: object) -> bool:
     pandas does not count: it would ask us in turn.
     """
     hook = getattr(type(value), "__array_ufunc__", _ARRAY_UFUNC)
-    return hook is not _ARRAY_UFUNC and not (
-        isinstance(value, Tensor) or on_card(value) or is_pandas(value)
-    )
+    is_ours = hook is _ARRAY_UFUNC or isinstance(value, Tensor) or on_card(value)
+    return not (is_ours or is_pandas(value))
 
 
 def array_function(self: Tensor, function: Any, types: Any, args: Any, kwargs: Keywords) -> Any:

@@ -55,14 +55,9 @@ class Progress:
             return self.say(tqdm.format_meter(*counts, 0, self.title, postfix=note))
         if self.bar is None:
             # Its monitor thread would outlive the bar, and stop jitted steps updating in place.
-            self.bar = type("Bar", (tqdm,), {"monitor_interval": 0})(
-                desc=self.title,
-                total=self.total,
-                initial=self.done,
-                file=self.stream,
-                leave=False,
-                dynamic_ncols=self.in_terminal,
-            )
+            kind = type("Bar", (tqdm,), {"monitor_interval": 0})
+            display = {"file": self.stream, "leave": False, "dynamic_ncols": self.in_terminal}
+            self.bar = kind(desc=self.title, total=self.total, initial=self.done, **display)
         self.bar.n = self.done
         self.bar.set_postfix_str(note)
 

@@ -31,11 +31,8 @@ class Table(NamedTuple):
         body = [*self.rows, rule] if self.rows and total else self.rows
 
         def line(row: Row) -> str:
-            cells = [
-                cell.ljust(width) if column < self.labels else cell.rjust(width)
-                for column, (cell, width) in enumerate(zip(row, widths))
-            ]
-            return "  ".join(cells).rstrip()
+            pads = [str.ljust] * self.labels + [str.rjust] * len(row)
+            return "  ".join(pad(cell, n) for pad, cell, n in zip(pads, row, widths)).rstrip()
 
         return "\n".join([*map(line, [self.header, rule, *body, *total]), *self.notes])
 

@@ -61,3 +61,10 @@ def with_leaves(tree: Tree, values: Iterable[Any]) -> Tree:
 
 def tensors_in(tree: Tree) -> list[Tensor]:
     return [leaf for leaf in leaves(tree) if isinstance(leaf, Tensor)]
+
+
+def named_leaves(name: str, tree: Tree, form: str) -> list[tuple[str, Any]]:
+    """Each leaf with a name. `form`, such as "{}[{!r}]", joins a name and the key of a branch."""
+    if (own := branches(tree)) is None:
+        return [] if tree is None else [(name, tree)]
+    return [leaf for key in own for leaf in named_leaves(form.format(name, key), own[key], form)]

@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Sized
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -20,26 +20,24 @@ from minigrad.training.storage import read_state, write_state
 from minigrad.training.tree import encode
 
 
+@dataclass(eq=False)
 class Checkpoint:
     """A run, and the file that it is kept in. docs/reference/training.md has the format."""
 
-    def __init__(
-        self,
-        path: Path,
-        model: Module,
-        optimizer: Optimizer,
-        scheduler: LRScheduler | None,
-        interval: str | None,
-        data: dict[str, int],
-    ) -> None:
-        self.path, self.model, self.optimizer, self.scheduler = path, model, optimizer, scheduler
-        self.interval, self.data = interval, data
+    path: Path
+    model: Module
+    optimizer: Optimizer
+    scheduler: LRScheduler | None
+    interval: str | None
+    data: dict[str, int]
+
+    def __post_init__(self) -> None:
         self.counts: dict[str, dict[str, int]] = {}  # see compiling.py
-        self.lock = LockedFile(hidden_sibling(path, ".lock"))
+        self.lock = LockedFile(hidden_sibling(self.path, ".lock"))
         self.setup = {
-            "optimizer": type(optimizer).__name__,
-            "scheduler": None if scheduler is None else type(scheduler).__name__,
-            "parameters": _names_by_group(model, optimizer),
+            "optimizer": type(self.optimizer).__name__,
+            "scheduler": None if self.scheduler is None else type(self.scheduler).__name__,
+            "parameters": _names_by_group(self.model, self.optimizer),
         }
         self.first_settings = _settings(self._state())
         encode(self._state(), {})  # what cannot be saved should not cost an epoch to find
@@ -63,7 +61,7 @@ class Checkpoint:
         if not self.path.is_file():
             check_writable(self.path)
             return History(), EarlyStopping()
-        return self._restore(*read_state(self.path), epochs)
+        return self._restore(epochs)
 
     def save(self, history: History, stopping: EarlyStopping, interval: str) -> None:
         training = {
@@ -92,10 +90,9 @@ class Checkpoint:
             self.scheduler.load_state_dict(state["scheduler"])
         generator().bit_generator.state = state["random"]
 
-    def _restore(
-        self, weights: dict[str, Any], training: Any, epochs: int
-    ) -> tuple[History, EarlyStopping]:
+    def _restore(self, epochs: int) -> tuple[History, EarlyStopping]:
         """Take all of a saved run, or change nothing."""
+        weights, training = read_state(self.path)
         old_weights, old_state = self.model.state_dict(), self._state()
         try:
             if training is None:

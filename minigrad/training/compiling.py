@@ -12,6 +12,7 @@ from minigrad.capture.policy import FREE_LAYOUTS, Policy
 from minigrad.engine import Tensor
 from minigrad.frontend import leaves
 from minigrad.ops.random import PrivateDraws
+from minigrad.training.steps import Step
 from minigrad.transforms.sandbox import Rollback
 
 PLAIN_STEPS = 100  # on batches of one shape, before compiling for it is likely to pay
@@ -34,19 +35,11 @@ class CompiledWhenItPays(Policy):
     """
 
     def __init__(
-        self,
-        step: Callable[..., Any],
-        forward: Callable[..., Any],
-        counts: dict[str, int],
-        is_asked_for: bool,
+        self, step: Callable[..., Any], forward: Step, counts: dict[str, int], is_asked_for: bool
     ) -> None:
         super().__init__()
-        self.step, self.forward, self.counts, self.is_asked_for = (
-            step,
-            forward,
-            counts,
-            is_asked_for,
-        )
+        self.step, self.forward = step, forward
+        self.counts, self.is_asked_for = counts, is_asked_for
         self.cache = Cache(step, not is_asked_for, self)
         self.names: dict[Hashable, str] = {}  # of the shapes that have come since `fit` was called
         self.name = ""  # of the present one
@@ -54,19 +47,16 @@ class CompiledWhenItPays(Policy):
     def __call__(self, *batch: Any) -> Any:
         shapes = tuple((x.shape, x.dtype) if isinstance(x, Tensor) else None for x in leaves(batch))
         counts, is_first = self.counts, shapes not in self.names
-        if is_first and (
-            len(self.names) >= MOST_COUNTED or (None in shapes and not self.is_asked_for)
-        ):
-            return self.step(*batch)
         if is_first:
+            if len(self.names) >= MOST_COUNTED or (None in shapes and not self.is_asked_for):
+                return self.step(*batch)
             self.names[shapes] = " ".join(f"{x[1].name}{list(x[0])}" for x in shapes if x)
         self.name = name = self.names[shapes]
         if name not in counts and len(counts) < MOST_COUNTED:
             counts[name] = PLAIN_STEPS if self.is_asked_for and len(counts) < FREE_LAYOUTS else 0
         if (count := counts.get(name, NEVER)) < PLAIN_STEPS:
-            is_full = (
-                count == PLAIN_STEPS - 1 and [*counts.values()].count(PLAIN_STEPS) >= MOST_COMPILED
-            )
+            is_due = count == PLAIN_STEPS - 1
+            is_full = is_due and [*counts.values()].count(PLAIN_STEPS) >= MOST_COMPILED
             if count != NEVER and not is_full:
                 counts[name] += 1
             return self.step(*batch)

@@ -27,12 +27,9 @@ CHECKSUM_KEY = "minigrad.crc32"
 OPENING = f'{{"__metadata__": {{"{CHECKSUM_KEY}": "'.encode()
 CHECKSUM = slice(8 + len(OPENING), 8 + len(OPENING) + 8)
 
-DTYPES = {
-    "BOOL": np.dtype(bool),
-    **{f"F{8 * size}": np.dtype(f"<f{size}") for size in (2, 4, 8)},
-    **{f"I{8 * size}": np.dtype(f"<i{size}") for size in (1, 2, 4, 8)},
-    **{f"U{8 * size}": np.dtype(f"<u{size}") for size in (1, 2, 4, 8)},
-}
+_SIZES = {"f": (2, 4, 8), "i": (1, 2, 4, 8), "u": (1, 2, 4, 8)}  # in bytes, for each kind
+_NUMBERS = [np.dtype(f"<{kind}{size}") for kind, sizes in _SIZES.items() for size in sizes]
+DTYPES = {"BOOL": np.dtype(bool)} | {f"{x.kind.upper()}{8 * x.itemsize}": x for x in _NUMBERS}
 
 _NEVER_OPENED = (
     "which could run code and is never opened. "

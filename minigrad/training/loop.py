@@ -175,16 +175,10 @@ class _Trainer:
         if validation is not None:
             step, stop = self.validation_step, partial(_stop, "the validation")
             run_batches("fit: validation", model, False, step, validation, held_out, stop)
-        self.history._add_epoch(
-            {**train.metrics, **{f"val_{name}": x for name, x in held_out.metrics.items()}},
-            loss=train.loss,
-            accuracy=train.accuracy,
-            val_loss=None if validation is None else held_out.loss,
-            val_accuracy=held_out.accuracy,
-            lr=lr,
-            flops=self.flops,
-            seconds=seconds,
-        )
+        metrics = train.metrics | {f"val_{name}": x for name, x in held_out.metrics.items()}
+        losses = {"loss": train.loss, "val_loss": None if validation is None else held_out.loss}
+        scores = losses | {"accuracy": train.accuracy, "val_accuracy": held_out.accuracy}
+        self.history._add_epoch(metrics, **scores, lr=lr, flops=self.flops, seconds=seconds)
         if isinstance(self.scheduler, ReduceLROnPlateau):
             self.scheduler.step(held_out.loss)
         elif self.scheduler is not None and self.scheduler_interval == "epoch":

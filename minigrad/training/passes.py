@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from itertools import chain
 from typing import Any, TypeVar
 
@@ -41,10 +42,8 @@ def on_device_of(model: Module, batches: Iterable[Any]) -> Iterable[Any]:
     first = next(chain(model.parameters(), model.buffers()), None) if CARD_ARRAYS else None
     if first is None:
         return batches
-    return (
-        map_leaves(lambda x: x.to(first.device) if isinstance(x, Tensor) else x, batch)
-        for batch in batches
-    )
+    move = partial(map_leaves, lambda x: x.to(first.device) if isinstance(x, Tensor) else x)
+    return (move(batch) for batch in batches)
 
 
 def run_batches(

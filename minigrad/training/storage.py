@@ -46,9 +46,7 @@ def load(path: str | os.PathLike[str]) -> LoadedState:
     return read_state(Path(path).expanduser())[0]
 
 
-def write_state(
-    path: Path, state: Mapping[str, Any], training: Mapping[str, Any] | None = None
-) -> None:
+def write_state(path: Path, state: Mapping[str, Any], training: object = None) -> None:
     arrays: dict[str, Any] = {}
     tree = encode(state, arrays)
     is_flat = all(isinstance(k, str) and isinstance(v, ARRAY_TYPES) for k, v in state.items())

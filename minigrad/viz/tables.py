@@ -11,11 +11,10 @@ from minigrad.viz import labels
 MAX_ROWS = 60  # a longer table shows its two ends
 COLUMNS = ("#", "op", "module", "phase", "result", "value", "FLOPs")
 Item = TypeVar("Item")
+Rows = list[list[str]]
 
 
-def abridge(
-    items: Sequence[Item], rows: Callable[[Item], list[list[str]]], width: int
-) -> list[list[str]]:
+def abridge(items: Sequence[Item], rows: Callable[[Item], Rows], width: int) -> Rows:
     """The rows of each item or, if there are too many, of the first and last few."""
     if len(items) <= MAX_ROWS:
         return [row for item in items for row in rows(item)]
@@ -36,7 +35,7 @@ def tape_table(tape: Tape) -> Table:
     def operand(record: Record) -> str:
         return labels.name_of(record) or (f"#{positions[record]}" if record in positions else "·")
 
-    def row(record: Record) -> list[list[str]]:
+    def row(record: Record) -> Rows:
         name, call, price = labels.name_of(record), labels.call(record, operand), record.price()
         cells = {
             "#": str(positions[record]),
@@ -52,10 +51,6 @@ def tape_table(tape: Tape) -> Table:
     prices = [record.price() for record in tape]
     flops = labels.count(sum(price.flops for price in prices))
     doubts = dict.fromkeys([*tape.unpriced, *(price.doubt for price in prices if price.doubt)])
-    return Table(
-        header,
-        abridge(list(tape), row, len(header)),
-        labels=len(header) - 1,
-        total=["", labels.count(len(tape), "op"), *[""] * (len(header) - 3), flops],
-        notes=[f"Inaccurate: {doubt}." for doubt in doubts],
-    )
+    total = ["", labels.count(len(tape), "op"), *[""] * (len(header) - 3), flops]
+    notes = [f"Inaccurate: {doubt}." for doubt in doubts]
+    return Table(header, abridge(list(tape), row, len(header)), len(header) - 1, total, notes)

@@ -24,12 +24,8 @@ def product(a: Expr, b: Expr, summed: list[int], gate: Expr | None) -> Any:
         return _gated(a, b, summed, gate)
     for x in (a, b):
         base_of(x).products += 1
-    plans = [
-        (_cycles(y, axis, summed), k, axis)
-        for k, (x, y) in enumerate([(a, b), (b, a)])
-        for axis in _vector_axes(x, y, summed)
-        if _own_axes(x, y, summed)
-    ]
+    pairs = [(k, x, y) for k, (x, y) in enumerate([(a, b), (b, a)]) if _own_axes(x, y, summed)]
+    plans = [(_cycles(y, i, summed), k, i) for k, x, y in pairs for i in _vector_axes(x, y, summed)]
     if not summed or not plans or min(plans)[0] > _cycles_as_dots(a, b, summed):
         return None
     _, swapped, axis = min(plans)

@@ -76,9 +76,8 @@ class Program:
                 raise BadValue
         for index, source in self.schedule.uncopied.items():
             held = held or self._everything(inputs, outputs)
-            outputs[index][...] = (
-                value_of(source) if isinstance(source, Expr) else held[source.slot]
-            )
+            values = value_of(source) if isinstance(source, Expr) else held[source.slot]
+            outputs[index][...] = values
 
     @property
     def has_overwritten(self) -> bool:

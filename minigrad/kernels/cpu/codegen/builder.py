@@ -161,6 +161,9 @@ def _runs(places: Sequence[Any]) -> tuple[Sequence[Any], int, list[int]]:
     return distinct[::length], length, [index[place] for place in places]
 
 
+LoopBody = Callable[[Any, list[Vector]], list[Vector] | None]
+
+
 class Function:
     """Integers and pointers are plain names; a pointer's dtype is given where it is used."""
 
@@ -186,9 +189,8 @@ class Function:
     def constant(self, value: Any, dtype: DType, lanes: int) -> Vector:
         number = dtype.type(value)
         text = f"0x{struct.pack('>d', number).hex()}" if dtype.kind == "f" else str(int(number))
-        vector = Vector(
-            self, f"<{', '.join([f'{element_type(dtype)} {text}'] * lanes)}>", dtype, lanes
-        )
+        elements = ", ".join([f"{element_type(dtype)} {text}"] * lanes)
+        vector = Vector(self, f"<{elements}>", dtype, lanes)
         vector.is_uniform = True
         return vector
 
@@ -242,11 +244,7 @@ class Function:
         self.block = block
 
     def loop(
-        self,
-        start: str | int,
-        stop: str | int,
-        body: Callable[[Any, list[Vector]], list[Vector] | None],
-        carried: Sequence[Vector] = (),
+        self, start: str | int, stop: str | int, body: LoopBody, carried: Sequence[Vector] = ()
     ) -> list[Vector]:
         """`for i in range(start, stop): carried = body(i, carried)`, which runs at least once."""
         if isinstance(start, int) and stop == start + 1:

@@ -31,9 +31,8 @@ class GatedTiles(ProductFunction):
         self.wanted, self.unwanted = (self.value(f"alloca i64, i64 {STRETCH}") for _ in range(2))
         self.units = math.ceil(self.rows / STRETCH)
         taps = math.prod(shape[i] for i in self.taps)
-        self.loop(
-            *self.share(self.units), lambda k, _: self.loop(0, taps, partial(self.stretch, k))
-        )
+        start, stop = self.share(self.units)
+        self.loop(start, stop, lambda k, _: self.loop(0, taps, partial(self.stretch, k)))
 
     def at(self, pointers: Sequence[str], axes: list[int], number: Any) -> Sequence[str]:
         """The pointers at the cell of these axes that has this number."""

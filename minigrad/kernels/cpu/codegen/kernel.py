@@ -102,9 +102,8 @@ class KernelFunction(Function):
 
     def text(self, name: str) -> str:
         head = f"define i64 @{name}(i64 %job, i64 %task) nounwind {{"
-        return "\n".join(
-            [head, "entry:", *self.lines, "ret i64 0", "}", *sorted(self.declarations)]
-        )
+        lines = [head, "entry:", *self.lines, "ret i64 0", "}"]
+        return "\n".join(lines + sorted(self.declarations))
 
 
 def _apply(op: str, dtype: DType, args: list[Vector]) -> Vector:

@@ -117,9 +117,8 @@ def _vector_axis(kernel: Kernel) -> int | None:
     """The axis along which a vector does the work in the fewest cycles."""
     cells, results = math.prod(kernel.shape), math.prod(kernel.shape[: kernel.kept])
     lookups = [term.args[0] for term in kernel.terms if term.op == "load" and term.args]
-    tables = [
-        kernel.operands[kernel.terms[k].detail] for k in lookups if kernel.terms[k].op == "load"
-    ]
+    indices = (kernel.terms[k] for k in lookups)
+    tables = [kernel.operands[term.detail] for term in indices if term.op == "load"]
 
     def cycles(axis: int) -> float:
         lanes = kernel.shape[axis] / math.ceil(kernel.shape[axis] / 8)
@@ -152,10 +151,9 @@ def _identity(how: str, dtype: DType) -> Any:
         return RUNNING[how]
     if how == "add" or dtype.kind == "b":
         return how == "min"
-    low, high = (
-        (-np.inf, np.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    )
-    return low if how == "max" else high
+    if dtype.kind == "f":
+        return -np.inf if how == "max" else np.inf
+    return np.iinfo(dtype).min if how == "max" else np.iinfo(dtype).max
 
 
 def _combine(how: str, total: Vector, value: Vector) -> Vector:

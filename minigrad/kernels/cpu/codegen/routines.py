@@ -25,9 +25,8 @@ Body = Callable[..., "Word | int"]  # of a Routine, and a Word for each argument
 
 METH_FASTCALL = 0x80
 # Of a PyMethodDef, an object that the function keeps alive, and a module.
-_new_function = ctypes.PYFUNCTYPE(
-    ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
-)(("PyCFunction_NewEx", ctypes.pythonapi))
+_prototype = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
+_new_function = _prototype(("PyCFunction_NewEx", ctypes.pythonapi))
 
 
 def _operator(instruction: str) -> Callable[[Word, Word | int], Word]:
@@ -91,9 +90,8 @@ class Word:
 
     def compare_exchange(self, index: int, old: Word, new: Word) -> Word:
         """Set `self[index]` to `new` if it still holds `old`, and give whether it did."""
-        pair = self.builder.cmpxchg(
-            self._pointer(index), old.value, new.value, "acq_rel", "acquire"
-        )
+        pointer = self._pointer(index)
+        pair = self.builder.cmpxchg(pointer, old.value, new.value, "acq_rel", "acquire")
         return Word(self.builder, self.builder.extract_value(pair, 0)).equals(old)
 
 

@@ -54,9 +54,8 @@ class ProductFunction(KernelFunction):
             first = self.advance(strip, self.dtype, index, b * unrolled)
             for k in range(unrolled):
                 further = [(start, at + k * a) for start, at in starts]
-                sums = self.accumulate(
-                    axis + 1, further, self.advance(first, self.dtype, k, b), sums
-                )
+                column = self.advance(first, self.dtype, k, b)
+                sums = self.accumulate(axis + 1, further, column, sums)
             return sums
 
         return self.loop(0, depth // unrolled, turn, sums)

@@ -6,8 +6,8 @@ its own, so padding is neither copied nor multiplied. If that would make the pro
 images are padded, which leaves no edges.
 """
 
-import itertools
 import math
+from itertools import pairwise
 
 import numpy as np
 
@@ -176,11 +176,8 @@ def _plan(
     a_rows, a_depth, b_depth, out_rows = map(np.concatenate, zip(*kinds))
     starts, ones = _starts(groups, channels, b_step, columns), (1,) * len(read)
     tables = Tables(a_rows, a_depth, b_depth, out_rows, starts, columns)
-    padding = Window(
-        read, window.out_shape if backward else window.in_shape, ones, ones, ones, pairs
-    )
+    padded = window.out_shape if backward else window.in_shape
+    padding = Window(read, padded, ones, ones, ones, pairs)
     ends = np.cumsum([(0, 0), *((len(rows), len(depth)) for rows, depth, *_ in kinds)], 0).tolist()
-    pieces = [
-        (top, bottom, front, back) for (top, front), (bottom, back) in itertools.pairwise(ends)
-    ]
+    pieces = [(top, bottom, front, back) for (top, front), (bottom, back) in pairwise(ends)]
     return padding, gemm.split(tables, pieces), pieces

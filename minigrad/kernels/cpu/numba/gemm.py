@@ -102,9 +102,7 @@ def _even_size(n: int, most: int, multiple: int) -> int:
     return multiple * max(1, ceil_divide(n, pieces * multiple))
 
 
-def _as_tasks(
-    tables: Tables, bands: Sequence[Ints], groups: int, width: int, parts: int
-) -> Product:
+def _as_tasks(tables: Tables, bands: list[Ints], groups: int, width: int, parts: int) -> Product:
     each = ceil_divide(len(tables.groups), groups) * ceil_divide(tables.columns, width)
     table = np.array(bands, np.int64).reshape(-1, 5)
     slots = (0,) * (_strip(tables) // 8)

@@ -54,13 +54,8 @@ def _product(a_shape: Ints, a_strides: Ints, b_shape: Ints, b_strides: Ints, siz
     matrices = np.indices(stack).reshape(len(stack), math.prod(stack)).T
     numbers = np.arange(len(matrices))
     starts = matrices @ a_steps[:-2], matrices @ b_steps[:-2], numbers * rows * columns, 0 * numbers
-    tables = Tables(
-        a_rows=np.arange(rows) * a_steps[-2],
-        a_depth=np.arange(depth) * a_steps[-1],
-        b_depth=np.arange(depth) * b_steps[-2],
-        out_rows=np.arange(rows) * columns,
-        groups=np.column_stack(starts),
-        columns=columns,
-        b_step=int(b_steps[-1]) if columns > 1 else 1,
-    )
+    a_rows, a_depth = np.arange(rows) * a_steps[-2], np.arange(depth) * a_steps[-1]
+    b_depth, b_step = np.arange(depth) * b_steps[-2], int(b_steps[-1]) if columns > 1 else 1
+    out_rows, groups = np.arange(rows) * columns, np.column_stack(starts)
+    tables = Tables(a_rows, a_depth, b_depth, out_rows, groups, columns, b_step)
     return split_depth(tables) if depth > LONG else split(tables)

@@ -38,9 +38,8 @@ def max_pool(x: Array, window: Window) -> tuple[Array, Array]:
         job = planes.split_tasks(window, len(x))
         planes.maximum(*job, as_rows(x), out.ravel(), winners.ravel())
         return out, winners
-    stencil = stencils.tiled_stencil(
-        window, 2
-    )  # Each position takes registers for its best and its winner.
+    # Each position takes registers for its best and its winner.
+    stencil = stencils.tiled_stencil(window, 2)
     _maximum(*split_tasks(stencil, out), padded_rows(x), as_rows(out), as_rows(winners))
     return out, winners
 

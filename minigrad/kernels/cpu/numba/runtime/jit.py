@@ -32,6 +32,7 @@ Input = Annotated[Array, "C-contiguous, only read"]
 Output = Annotated[Array, "C-contiguous, written"]
 
 Arguments = ParamSpec("Arguments")
+Tasks = Callable[Concatenate[int, Arguments], None]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -45,9 +46,7 @@ def inline(function: Function) -> Function:
     return compiled
 
 
-def kernel(
-    body: Callable[Concatenate[int, Arguments], None],
-) -> Callable[Concatenate[int, Arguments], None]:
+def kernel(body: Tasks[Arguments]) -> Tasks[Arguments]:
     """Turn `body(task, ...)` into `run(tasks, ...)`, compiled at the first call with each dtype."""
     annotations = [p.annotation for p in inspect.signature(body).parameters.values()][1:]
     launchers: dict[tuple[Any, ...], Launcher] = {}
@@ -64,7 +63,7 @@ def kernel(
         if thread_pool.with_workers(tasks, launcher.launch, launcher.address, tasks, arguments):
             raise IndexError(f"The kernel {body.__name__} went outside an array.")
 
-    return cast(Callable[Concatenate[int, Arguments], None], run)
+    return cast(Tasks[Arguments], run)
 
 
 @functools.cache

@@ -31,17 +31,12 @@ def pack_job(_: Any, address: Any, arguments: Any) -> Any:
         entry = ir.Function(builder.module, ENTRY_TYPE, builder.module.get_unique_name("entry"))
         entry.linkage = "internal"
         inner = ir.IRBuilder(entry.append_basic_block())
-        address, packed = cgutils.unpack_tuple(
-            inner, inner.load(inner.inttoptr(entry.args[0], job.type)), 2
-        )
+        fields = inner.load(inner.inttoptr(entry.args[0], job.type))
+        address, packed = cgutils.unpack_tuple(inner, fields, 2)
         kernel_type = context.call_conv.get_function_type(types.none, kernel_types)
-        status, _ = context.call_conv.call_function(
-            inner,
-            inner.inttoptr(address, kernel_type.as_pointer()),
-            types.none,
-            kernel_types,
-            [entry.args[1], *cgutils.unpack_tuple(inner, packed, len(arguments))],
-        )
+        kernel = inner.inttoptr(address, kernel_type.as_pointer())
+        given = [entry.args[1], *cgutils.unpack_tuple(inner, packed, len(arguments))]
+        status, _ = context.call_conv.call_function(inner, kernel, types.none, kernel_types, given)
         inner.ret(inner.zext(status.is_error, INT))
         addresses = [builder.ptrtoint(pointer, INT) for pointer in (entry, job)]
         return context.make_tuple(builder, signature.return_type, addresses)
