@@ -22,7 +22,7 @@ from minigrad import nn, optim
 from minigrad.autograd.tensor import array_of
 from minigrad.capture import cache
 from minigrad.frontend.tree import map_leaves
-from minigrad.ops.registry import op as builtin_op
+from minigrad.ops.formula_op import FormulaOp
 from tests.helpers import needs_numba, variable
 from tests.transforms.test_graph import OPTIMISERS, Training
 
@@ -773,7 +773,7 @@ def test_a_tensor_may_be_overwritten_from_its_own_other_cells(new):
 
 
 def test_an_op_in_python_may_give_back_the_array_that_is_then_updated():
-    same = builtin_op(elementwise=True)(lambda x: np.asarray(x))
+    same = FormulaOp(lambda x: np.asarray(x), "same", elementwise=True)
 
     def story(wrap):
         w = mg.Tensor([[1.0, 2.0], [3.0, 4.0]])
