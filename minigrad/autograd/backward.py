@@ -43,10 +43,8 @@ def _seed(output: Tensor, grad: Any) -> tuple[Record, Any]:
             "requires_grad=True, and compute outside mg.no_grad()."
         )
     if grad is None and not same(output.size, 1):
-        raise ValueError(
-            f"backward: expected a single number, got shape {output.shape}. "
-            "Call .sum() first, or pass the gradient to start from."
-        )
+        mend = "Call .sum() first, or pass the gradient to start from."
+        raise ValueError(f"backward: expected a single number, got shape {output.shape}. {mend}")
     grad = as_tensor(np.array(1, output.dtype, ndmin=output.ndim) if grad is None else grad)
     if not same_shape(grad.shape, output.shape):
         raise ValueError(

@@ -61,10 +61,8 @@ def _from_pandas(name: str, table: Any, dtype: DTypeLike | None) -> NDArray[Any]
         return np.column_stack([_from_pandas(name, column, dtype) for _, column in table.items()])
     column = f"{name}: the column {getattr(table, 'name', None)!r}"
     if (missing := np.asarray(table.isna())).any():
-        raise ValueError(
-            f"{column} has a missing value at position {missing.argmax()}. "
-            "Use .fillna(value) or .dropna()."
-        )
+        mend = "Use .fillna(value) or .dropna()."
+        raise ValueError(f"{column} has a missing value at position {missing.argmax()}. {mend}")
     array = np.asarray(table, getattr(table.dtype, "numpy_dtype", None))
     with suppress(TypeError, ValueError):  # objects may turn out to be numbers
         array = np.array(array.tolist(), dtype) if array.dtype == object else array

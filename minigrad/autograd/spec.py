@@ -16,6 +16,7 @@ from minigrad.autograd.open_size import OpenSize, as_size
 # shares its settings with the shape rule but only ever gets ints.
 Size = Any
 Shape = tuple[Size, ...]
+DType = DTypeLike | None  # whatever `np.dtype` reads, or None for the default
 NUMBERS = {float, int, bool}  # these reach NumPy as they are, so that they never widen float32
 
 

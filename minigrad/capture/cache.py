@@ -137,9 +137,9 @@ class Cache:
             check = replays[0].guards.broken()
             vague = "a shape, a dtype, a .grad being None, or what an argument is or carries"
             return f"{check.path if check else vague} changed"
-        if key[0] in self.log.layouts:
+        if key[0] in self.policy.layouts:
             return "an argument that is no Tensor or array changed"
-        return "new shapes, dtypes or grad mode" if self.log.layouts else "the first call"
+        return "new shapes, dtypes or grad mode" if self.policy.layouts else "the first call"
 
     def _add(self, key: Key, replay: Replay, given: Arguments) -> None:
         forget = partial(_forget, weakref.ref(self), key)
@@ -157,7 +157,8 @@ class Cache:
         """Give up on a layout that is staged again and again for one cause."""
         layout, kind = key[0], "change" if outcome.replay else outcome.kind
         cause = outcome.reason or cause
-        self.log.staged(layout, cause)
+        self.log.causes.append(cause)
+        self.policy.layouts.add(layout)
         # Several models may take turns, but not a new object that lives for one call.
         others = [x for each in [*self.replays.values()] for replay in each for x in replay.owners]
         is_another_model = len({id(x()) for x in others}) > len(given.weakly_held()) > 0

@@ -32,7 +32,6 @@ class Log:
         self.calls, self.compiles, self.seconds = 0, 0, 0.0
         self.plain = Counter[str]()  # calls, by the reason
         self.causes: deque[str] = deque(maxlen=10)  # of the latest stagings
-        self.layouts: set[Hashable] = set()  # that have been staged
         self._waiting: set[Hashable] = set()
         self._last_staged: Shapes = {}
 
@@ -40,10 +39,6 @@ class Log:
         if not self.is_silent and message not in self.warned:
             self.warned.add(message)
             warn_user(f"jit: {self.name} {message}.")
-
-    def staged(self, layout: Hashable, cause: str) -> None:
-        self.layouts.add(layout)
-        self.causes.append(cause)
 
     def wait(self, args: Any, kwargs: Any, key: tuple[Any, ...]) -> None:
         """A call runs plain until its kind has come often enough to repay a compile."""

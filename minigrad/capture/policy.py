@@ -51,7 +51,6 @@ class Policy:
             self.credit -= self.compile_seconds
         else:
             return False
-        self.layouts.add(layout)
         del self.waiting[key]
         return True
 

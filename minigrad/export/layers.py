@@ -132,9 +132,8 @@ def adaptive_avg_pool(
     starts, stops = edges / count, (edges + (cells + count - 1)) / count
     windows = starts + count_to(writer, (cells + 2 * count - 2) // count)  # (count, longest)
     after = list(range(2, out.ndim + 1 - axis))
-    inside, lengths = (
-        each.Unsqueeze(after) if after else each for each in (windows < stops, stops - starts)
-    )
+    parts = windows < stops, stops - starts
+    inside, lengths = (each.Unsqueeze(after) if after else each for each in parts)
     taken = x.cast(widened(out.dtype)).Gather(windows.Min(stops - 1), axis=axis)
     shares: Wire = inside.Where(taken, 0) / lengths.cast(taken.dtype)
     return shares.ReduceSum([axis + 1], keepdims=0)

@@ -4,8 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from minigrad.autograd.open_size import symbols_in
-from minigrad.engine import AnyOp, Rule, Size, Spec, as_tensor, is_open, override, wrap
+from minigrad.engine import AnyOp, Rule, Size, Spec, as_tensor, is_open, override, symbols_in, wrap
 from minigrad.export.arrays import count_to
 from minigrad.export.operators import RULES
 from minigrad.export.writer import CannotWrite, Wire, Writer

@@ -14,9 +14,8 @@ from typing import Any
 import numpy as np
 
 from minigrad import ops
-from minigrad.autograd.spec import describe
 from minigrad.compiler.formula import NORMAL_END
-from minigrad.engine import AnyOp, Rule, Spec
+from minigrad.engine import AnyOp, Rule, Spec, describe
 from minigrad.export import arrays, indexing, layers
 from minigrad.export.writer import Wire, Writer, floor_divide, remainder, widened
 from minigrad.ops import arithmetic, assemble, creation, elementary, logic, reduce, shape, softmax

@@ -17,9 +17,7 @@ from numpy.typing import DTypeLike
 from onnx import helper, numpy_helper
 
 import minigrad
-from minigrad.autograd.open_size import Expr, symbols_in
-from minigrad.autograd.spec import Assumption, Shape, Size, Spec, is_open
-from minigrad.engine import Settings
+from minigrad.engine import Assumption, Expr, Settings, Shape, Size, Spec, is_open, symbols_in
 
 OPSET, IR_VERSION = 18, 8
 MOST_BYTES = 2**31 - 2**24  # Protocol Buffers stop at 2 GiB, and the nodes need some room

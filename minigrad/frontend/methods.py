@@ -16,9 +16,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from minigrad.autograd.backward import backward
-from minigrad.autograd.device import CPU, to_host
 from minigrad.autograd.tensor import ensure_record, held_array, leaf_state
-from minigrad.engine import Record, Size, Spec, Tensor, active, read_only, wrap
+from minigrad.engine import CPU, Record, Size, Spec, Tensor, active, read_only, to_host, wrap
 from minigrad.frontend import hints, idioms, numpy_hooks, scipy_calls, writing
 from minigrad.frontend.attributes import TensorAttributes
 from minigrad.frontend.grad_mode import check_can_drop_grad

@@ -55,9 +55,8 @@ def choose(work: int, like: Array | Expr) -> ModuleType:
         return numpy_kernels
     if name == "reference":
         return reference
-    return (
-        _compiled() if _is_worth_compiling(work, like) and compiled_available() else numpy_kernels
-    )
+    is_compiled = _is_worth_compiling(work, like) and compiled_available()
+    return _compiled() if is_compiled else numpy_kernels
 
 
 def _is_worth_compiling(work: int, like: Array | Expr) -> bool:

@@ -187,9 +187,8 @@ def max_pool_grad(grad: Expr, winners: Expr, window: Window) -> Expr:
     size, rank = window.size, len(window.size)
     numbers = np.arange(math.prod(size), dtype=np.int32).reshape(*size, 1)
     y = _at_each_tap(grad if current_build().target.avoids_delays else views.laid_out(grad), window)
-    winners = views.broadcast(
-        _at_each_tap(winners, window), np.broadcast_shapes(y.shape, numbers.shape)
-    )
+    both = np.broadcast_shapes(y.shape, numbers.shape)
+    winners = views.broadcast(_at_each_tap(winners, window), both)
     shares = where(winners.astype(np.int32) == constant(numbers), y, 0)
     order = [0, *(i + k for i in range(1, rank + 1) for k in (0, rank)), 2 * rank + 1]
     return _spread(views.laid_out(shares, order), window)

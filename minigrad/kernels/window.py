@@ -143,9 +143,8 @@ def slide_transposed(
     if is_same(padding):
         if any(extras):
             raise ValueError(f"{name}: padding='SAME' fixes the size, so output_padding must be 0.")
-        return slide(
-            name, [n * s for n, s in zip(out_shape, strides)], size, stride, "SAME", dilation
-        )
+        enlarged = [n * s for n, s in zip(out_shape, strides)]
+        return slide(name, enlarged, size, stride, "SAME", dilation)
     if any(extra >= max(s, d) for extra, s, d in zip(extras, strides, dilations)):
         raise ValueError(
             f"{name}: output_padding {extras} must be smaller than the stride {strides} "

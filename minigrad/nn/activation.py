@@ -3,12 +3,12 @@
 from typing import TYPE_CHECKING
 
 from minigrad import _lazy
-from minigrad.engine import ArrayLike, Tensor, as_tensor, same
+from minigrad.engine import ArrayLike, DType, Tensor, as_tensor, same
 from minigrad.frontend import require
 from minigrad.frontend.writing import overwrite
 from minigrad.nn.function_layer import FunctionLayer
 from minigrad.nn.init import constant_
-from minigrad.nn.layer import DType, Layer, shape_error
+from minigrad.nn.layer import Layer, shape_error
 from minigrad.ops import activation, clamp, elementary, random
 from minigrad.ops import softmax as normalised
 from minigrad.ops.functions import arange, equal, where

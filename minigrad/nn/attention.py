@@ -8,10 +8,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from minigrad.autograd.spec import Shape, same, same_shape
-from minigrad.engine import ArrayLike, Tensor, array_of, as_tensor, assign, upkeep
+from minigrad.engine import ArrayLike, DType, Tensor, array_of, as_tensor, assign, upkeep
 from minigrad.nn import init
 from minigrad.nn.dropout import dropout, read_probability
-from minigrad.nn.layer import DType, Layer, check_supported, shape_error
+from minigrad.nn.layer import Layer, check_supported, shape_error
 from minigrad.nn.linear import Linear
 from minigrad.nn.loss import cast_like
 from minigrad.ops.creation import tri
@@ -212,13 +212,10 @@ class MultiheadAttention(Layer):
 
     def _check_inputs(self, q: Tensor, k: Tensor, v: Tensor) -> None:
         batch = 0 if self.batch_first else 1
-        if not (
-            q.ndim == k.ndim == v.ndim in (2, 3)
-            and same(q.shape[-1], self.embed_dim)
-            and same(k.shape[-1], self.kdim)
-            and same_shape(v.shape, (*k.shape[:-1], self.vdim))
-            and (q.ndim == 2 or same(q.shape[batch], k.shape[batch]))
-        ):
+        fits = q.ndim == k.ndim == v.ndim in (2, 3) and same(q.shape[-1], self.embed_dim)
+        fits = fits and same(k.shape[-1], self.kdim)
+        fits = fits and same_shape(v.shape, (*k.shape[:-1], self.vdim))
+        if not (fits and (q.ndim == 2 or same(q.shape[batch], k.shape[batch]))):
             queries, keys = ("N, L", "N, S") if self.batch_first else ("L, N", "S, N")
             raise ValueError(
                 f"MultiheadAttention: with batch_first={self.batch_first}, expected query "

@@ -10,10 +10,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from minigrad.autograd.spec import DType
 from minigrad.engine import ArrayLike, Shape, Tensor, as_constant, as_tensor, same, same_shape
 from minigrad.frontend import check_choice
 from minigrad.nn import init
-from minigrad.nn.layer import DType, Layer, shape_error
+from minigrad.nn.layer import Layer, shape_error
 from minigrad.ops.functions import relu, sigmoid, split, tanh, zeros
 from minigrad.ops.nn.linear import linear
 from minigrad.ops.nn.lstm import lstm_cell

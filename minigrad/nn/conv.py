@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
-from minigrad.engine import ArrayLike, Tensor, as_tensor
+from minigrad.engine import ArrayLike, DType, Tensor, as_tensor
 from minigrad.frontend import arguments_in, check_choice
 from minigrad.kernels import IntOrInts, Padding
 from minigrad.kernels.window import is_same, padding_pairs, per_axis, slide, slide_transposed
 from minigrad.nn.images import batch_optional, read_format
-from minigrad.nn.layer import DType, check_supported, shape_error
+from minigrad.nn.layer import check_supported, shape_error
 from minigrad.nn.linear import Affine
 from minigrad.nn.rearrange import COPYING_MODES
 from minigrad.ops.functions import pad

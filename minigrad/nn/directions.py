@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from minigrad.autograd.spec import broadcast
-from minigrad.engine import ArrayLike, Tensor, array_of, as_tensor, assign, upkeep
+from minigrad.engine import ArrayLike, Tensor, array_of, as_tensor, assign, broadcast, upkeep
 from minigrad.ops.functions import broadcast_to, maximum
 from minigrad.ops.linalg import norm
 from minigrad.ops.shape import read_axes

@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.tensor import ensure_record
-from minigrad.engine import ArrayLike, Shape, Tensor, as_constant, as_tensor, upkeep
+from minigrad.engine import ArrayLike, Shape, Tensor, as_constant, as_tensor, ensure_record, upkeep
 from minigrad.frontend import require
 from minigrad.nn.activation import maybe_inplace
 from minigrad.nn.function_layer import FunctionLayer

@@ -1,9 +1,9 @@
 """From integers to vectors: looking up rows of a table, and one-hot codes."""
 
-from minigrad.engine import ArrayLike, Tensor, as_constant, as_tensor, context
+from minigrad.engine import ArrayLike, DType, Tensor, as_constant, as_tensor, context
 from minigrad.frontend import Cut, no_grad
 from minigrad.nn import init
-from minigrad.nn.layer import DType, Layer, check_supported
+from minigrad.nn.layer import Layer, check_supported
 from minigrad.ops.creation import read_shape
 from minigrad.ops.functions import arange, equal, take, where
 from minigrad.ops.index import embedding_indices, one_hot_indices

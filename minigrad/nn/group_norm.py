@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 
+from minigrad.autograd.spec import DType
 from minigrad.engine import ArrayLike, Tensor, array_of, as_tensor, assign, at_least, same, upkeep
-from minigrad.nn.layer import DType, shape_error
+from minigrad.nn.layer import shape_error
 from minigrad.nn.normalization import ChannelNorm, Norm, layer_norm
 from minigrad.ops.arguments import check_floats, read_int, with_defaults
 from minigrad.ops.functions import moveaxis

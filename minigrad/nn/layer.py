@@ -5,15 +5,12 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
-from minigrad.engine import Shape, Tensor, read_device
+from minigrad.engine import DType, Shape, Tensor, read_device
 from minigrad.frontend import read_int
 from minigrad.nn.module import Module
 from minigrad.nn.parameter import Parameter
 from minigrad.ops.functions import zeros
-
-DType = Any  # whatever `np.dtype` reads, or None for float32
 
 # Options of PyTorch's that are not built here, with the value at which each asks for nothing.
 UNSUPPORTED: dict[str, object] = {
@@ -39,7 +36,7 @@ class Layer(Module):
                 shown.append(f"{name}={value!r}")
         return ", ".join(shown)
 
-    def _new_parameter(self, shape: Shape, device: object, dtype: DTypeLike | None) -> Parameter:
+    def _new_parameter(self, shape: Shape, device: object, dtype: DType) -> Parameter:
         """Zeros, for `reset_parameters` to fill."""
         device = read_device(type(self).__name__, device)
         return Parameter(zeros(shape, "float32", device=device), dtype=dtype)

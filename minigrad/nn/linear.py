@@ -3,9 +3,9 @@
 import math
 from typing import Any
 
-from minigrad.engine import ArrayLike, Tensor, as_tensor
+from minigrad.engine import ArrayLike, DType, Tensor, as_tensor
 from minigrad.nn import init
-from minigrad.nn.layer import DType, Layer
+from minigrad.nn.layer import Layer
 from minigrad.nn.module import Module
 from minigrad.nn.parameter import Parameter
 from minigrad.ops.nn.linear import linear

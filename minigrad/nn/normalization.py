@@ -5,11 +5,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from minigrad.autograd.spec import Shape, same, same_shape
+from minigrad.autograd.spec import DType, Shape, same, same_shape
 from minigrad.engine import ArrayLike, Tensor, array_of, as_tensor, assign, read_device, upkeep
 from minigrad.nn import init
 from minigrad.nn.images import read_format
-from minigrad.nn.layer import DType, Layer, shape_error
+from minigrad.nn.layer import Layer, shape_error
 from minigrad.nn.parameter import Parameter
 from minigrad.ops.arguments import check_floats, check_shape
 from minigrad.ops.creation import read_shape

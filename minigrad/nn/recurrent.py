@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.engine import ArrayLike, Tensor, as_tensor, same
+from minigrad.engine import ArrayLike, DType, Tensor, as_tensor, same
 from minigrad.frontend import arguments_in, check_choice
 from minigrad.nn.cells import NONLINEARITIES, Gated, GRUStep, LSTMStep, RNNStep, State
 from minigrad.nn.dropout import dropout, read_probability
-from minigrad.nn.layer import DType, shape_error
+from minigrad.nn.layer import shape_error
 from minigrad.ops.functions import concatenate, stack
 from minigrad.ops.nn.linear import linear
 from minigrad.ops.nn.recurrent_linear import recurrent_linear

@@ -4,8 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from minigrad._interrupts import with_cleanup
-from minigrad.autograd.tensor import ensure_record
-from minigrad.engine import ArrayLike, Tensor, array_of, as_tensor, record_of, wrap
+from minigrad.engine import ArrayLike, Tensor, array_of, as_tensor, ensure_record, record_of, wrap
 from minigrad.frontend import expect_type
 from minigrad.nn.module import Module
 from minigrad.nn.parameter import Parameter

@@ -4,13 +4,13 @@ import copy
 import math
 from typing import Any
 
-from minigrad.engine import ArrayLike, Tensor, read_device
+from minigrad.engine import ArrayLike, DType, Tensor, read_device
 from minigrad.frontend import arguments_in
 from minigrad.nn import init
 from minigrad.nn import transformer_layers as blocks
 from minigrad.nn.activation import relu
 from minigrad.nn.containers import ModuleList
-from minigrad.nn.layer import DType, Layer
+from minigrad.nn.layer import Layer
 from minigrad.nn.module import Module
 from minigrad.nn.normalization import LayerNorm
 from minigrad.nn.transformer_layers import Branch, Mask

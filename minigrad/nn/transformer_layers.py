@@ -4,12 +4,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar
 
-from minigrad.engine import ArrayLike, Tensor, as_tensor
+from minigrad.engine import ArrayLike, DType, Tensor, as_tensor
 from minigrad.frontend import require
 from minigrad.nn.activation import gelu, relu
 from minigrad.nn.attention import MultiheadAttention
 from minigrad.nn.dropout import Dropout
-from minigrad.nn.layer import DType
 from minigrad.nn.linear import Linear
 from minigrad.nn.module import Module
 from minigrad.nn.normalization import LayerNorm

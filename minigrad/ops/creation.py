@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 from minigrad.autograd.convert import join_tensors
 from minigrad.autograd.device import CPU, device_of, read_device, to_device
 from minigrad.autograd.open_size import as_size
-from minigrad.autograd.spec import Shape, Size, Spec, broadcast, check_dtype, is_open
+from minigrad.autograd.spec import DType, Shape, Size, Spec, broadcast, check_dtype, is_open
 from minigrad.autograd.tensor import Tensor, as_constant, constant_if
 from minigrad.engine import Array, ArrayLike, Settings, array_of, as_tensor, context, to_array, wrap
 from minigrad.ops.formula_op import FormulaOp
@@ -66,7 +66,7 @@ def create(
     name: str,
     make: Callable[..., Tensor],
     shape: Sizes,
-    dtype: DTypeLike | None,
+    dtype: DType,
     requires_grad: bool = False,
     device: str | None = None,
     floats_only: bool = False,
@@ -132,11 +132,7 @@ def tri(*, k: int, shape: Shape, dtype: np.dtype[Any]) -> Array:
 
 
 def zeros(
-    shape: Sizes,
-    dtype: DTypeLike | None = None,
-    requires_grad: bool = False,
-    *,
-    device: str | None = None,
+    shape: Sizes, dtype: DType = None, requires_grad: bool = False, *, device: str | None = None
 ) -> Tensor:
     """Zeros; float64 unless told otherwise.
 
@@ -147,11 +143,7 @@ def zeros(
 
 
 def ones(
-    shape: Sizes,
-    dtype: DTypeLike | None = None,
-    requires_grad: bool = False,
-    *,
-    device: str | None = None,
+    shape: Sizes, dtype: DType = None, requires_grad: bool = False, *, device: str | None = None
 ) -> Tensor:
     """Ones; float64 unless told otherwise."""
     return create("ones", partial(full_op, 1), shape, dtype, requires_grad, device)
@@ -160,7 +152,7 @@ def ones(
 def full(
     shape: Sizes,
     fill_value: ArrayLike,
-    dtype: DTypeLike | None = None,
+    dtype: DType = None,
     requires_grad: bool = False,
     *,
     device: str | None = None,
@@ -178,7 +170,7 @@ def eye(
     N: Size,
     M: Size | None = None,
     k: int = 0,
-    dtype: DTypeLike | None = None,
+    dtype: DType = None,
     requires_grad: bool = False,
     *,
     device: str | None = None,
@@ -192,7 +184,7 @@ def arange(
     start: float | Tensor,
     stop: float | Tensor | None = None,
     step: float | Tensor = 1,
-    dtype: DTypeLike | None = None,
+    dtype: DType = None,
     requires_grad: bool = False,
     *,
     device: str | None = None,
@@ -220,7 +212,7 @@ def linspace(
     stop: ArrayLike,
     num: Size = 50,
     endpoint: bool = True,
-    dtype: DTypeLike | None = None,
+    dtype: DType = None,
     requires_grad: bool = False,
     *,
     device: str | None = None,
@@ -248,33 +240,31 @@ def _between(start: Array, stop: Array, *, shape: Shape, endpoint: bool, dtype: 
     return as_tensor((points if dtype.kind == "f" else points // 1).astype(dtype))
 
 
-def like(a: Any, dtype: DTypeLike | None) -> tuple[Shape, DTypeLike]:
+def like(a: Any, dtype: DType) -> tuple[Shape, DTypeLike]:
     a = a if hasattr(a, "dtype") else as_tensor(a)
     return a.shape, a.dtype if dtype is None else dtype
 
 
-def zeros_like(a: ArrayLike, dtype: DTypeLike | None = None, requires_grad: bool = False) -> Tensor:
+def zeros_like(a: ArrayLike, dtype: DType = None, requires_grad: bool = False) -> Tensor:
     """Zeros with the shape and dtype of `a`."""
     return constant_if(a, zeros(*like(a, dtype), requires_grad, device=device_of(a)))
 
 
 @implements(np.zeros_like)
-def _numpy_zeros_like(
-    a: Tensor, dtype: DTypeLike | None = None, *, shape: Sizes | None = None
-) -> Tensor:
+def _numpy_zeros_like(a: Tensor, dtype: DType = None, *, shape: Sizes | None = None) -> Tensor:
     shape = a.shape if shape is None else shape
     return constant_if(a, zeros(shape, like(a, dtype)[1], device=a.device))
 
 
 @implements(np.ones_like)
-def ones_like(a: ArrayLike, dtype: DTypeLike | None = None, requires_grad: bool = False) -> Tensor:
+def ones_like(a: ArrayLike, dtype: DType = None, requires_grad: bool = False) -> Tensor:
     """Ones with the shape and dtype of `a`."""
     return constant_if(a, ones(*like(a, dtype), requires_grad, device=device_of(a)))
 
 
 @implements(np.full_like)
 def full_like(
-    a: ArrayLike, fill_value: ArrayLike, dtype: DTypeLike | None = None, requires_grad: bool = False
+    a: ArrayLike, fill_value: ArrayLike, dtype: DType = None, requires_grad: bool = False
 ) -> Tensor:
     """Copies of `fill_value` with the shape and dtype of `a`."""
     shape, dtype = like(a, dtype)

@@ -1,12 +1,11 @@
 """How far values lie from zero or from their mean: length, variance and standard deviation."""
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from minigrad.autograd.tensor import Tensor, array_of, as_tensor, assign
 from minigrad.compiler.expr import Unsupported
 from minigrad.compiler.formula import floats
-from minigrad.engine import Array, ArrayLike, Size, accurate_sum, is_open, upkeep
+from minigrad.engine import Array, ArrayLike, DType, Size, accurate_sum, is_open, upkeep
 from minigrad.ops.activation import in_single_precision
 from minigrad.ops.arithmetic import divide, square
 from minigrad.ops.elementary import divisor
@@ -72,7 +71,7 @@ def _centred(x: Tensor, axis: AxisArgument) -> Tensor:
 def var(
     a: ArrayLike,
     axis: AxisArgument = None,
-    dtype: DTypeLike | None = None,
+    dtype: DType = None,
     *,
     ddof: float = 0,
     keepdims: bool = False,
@@ -93,7 +92,7 @@ def var(
 def std(
     a: ArrayLike,
     axis: AxisArgument = None,
-    dtype: DTypeLike | None = None,
+    dtype: DType = None,
     *,
     ddof: float = 0,
     keepdims: bool = False,

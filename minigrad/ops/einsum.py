@@ -68,10 +68,8 @@ def _from_lists(*arguments: Any) -> tuple[str, tuple[ArrayLike, ...]]:
     letters: dict[Any, str] = {...: "...", **dict(enumerate(sorted(string.ascii_letters)))}
     end = len(arguments) // 2 * 2
     try:
-        inputs, output = (
-            ["".join(letters[label] for label in labels) for labels in lists]
-            for lists in (arguments[1:end:2], arguments[end:])
-        )
+        parts = arguments[1:end:2], arguments[end:]
+        inputs, output = (["".join(map(letters.__getitem__, x)) for x in lists] for lists in parts)
     except (KeyError, TypeError):
         raise ValueError(
             "einsum: expected subscripts such as 'ij,jk->ik', or after each operand a list of "

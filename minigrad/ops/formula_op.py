@@ -10,9 +10,8 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from minigrad.autograd.op import AnyOp, Arguments, F, Op, Result, Rule
-from minigrad.autograd.signature import Settings
 from minigrad.autograd.spec import Spec, broadcast, describe, same_shape
+from minigrad.engine import AnyOp, Arguments, F, Op, Result, Rule, Settings
 from minigrad.kernels import by_rows, compiles
 
 # The arrays of NumPy or CuPy; or the compiler, for any Target or for the card's.

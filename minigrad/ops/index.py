@@ -279,10 +279,8 @@ def write(x: Tensor, index: Any, value: ArrayLike, in_place: bool = False) -> Te
     if (value := join_tensors(value)) is None:
         raise TypeError("setitem: expected numbers to write, got None.")
     if x.dtype.kind != "f" and getattr(value, "requires_grad", False) and context.grad_enabled:
-        raise TypeError(
-            f"setitem: a tensor of {x.dtype} would drop the value's gradient. "
-            "Make it a float, or .detach() the value."
-        )
+        mend = "Make it a float, or .detach() the value."
+        raise TypeError(f"setitem: a tensor of {x.dtype} would drop the value's gradient. {mend}")
     pattern, arrays = _take_apart(index)
     in_place = in_place and not any(x is other for other in (value, *arrays))
     return (_setitem_in_place if in_place else setitem)(x, value, *arrays, pattern=pattern)
@@ -300,9 +298,8 @@ def add_at(x: Tensor, index: Any, value: Array) -> Tensor:
 def in_range(indices: Array, *, count: Size, error: type[Exception]) -> Array:
     """The indices, once they are checked. NumPy would read -1 as the last, and hide a fault."""
     is_bad = (indices < 0) | (indices > count - 1)
-    refuse(
-        is_bad, lambda: error(f"expected values from 0 to {count - 1}, got {indices[is_bad][0]}.")
-    )
+    expected = f"expected values from 0 to {count - 1}"
+    refuse(is_bad, lambda: error(f"{expected}, got {indices[is_bad][0]}."))
     return indices
 
 

@@ -135,9 +135,8 @@ def contract(
     The first `stacked` axes are shared. The result has those, the rest of `a`'s, the rest of `b`'s.
     """
     stack = range(stacked)
-    free_a, free_b = (
-        [i for i in range(stacked, x.ndim) if i not in axes] for x, axes in zip((a, b), inner)
-    )
+    pairs = zip((a, b), inner)
+    free_a, free_b = ([i for i in range(stacked, x.ndim) if i not in axes] for x, axes in pairs)
 
     def as_matrices(x: Tensor, rows: Sequence[int], columns: Sequence[int]) -> Tensor:
         sizes = (math.prod(x.shape[i] for i in axes) for axes in (rows, columns))

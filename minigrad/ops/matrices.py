@@ -4,8 +4,7 @@ import math
 
 import numpy as np
 
-from minigrad.autograd.spec import broadcast
-from minigrad.engine import Array, Shape, Size, Spec, same
+from minigrad.engine import Array, Shape, Size, Spec, broadcast, same
 from minigrad.kernels import smaller
 from minigrad.ops.creation import eye_op
 

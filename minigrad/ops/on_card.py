@@ -13,10 +13,9 @@ from typing import Any
 import numpy as np
 
 from minigrad.autograd.device import CUDA, cupy, each_array, on_card, to_card
-from minigrad.autograd.spec import describe
 from minigrad.compiler.expr import Expr, constant, is_native
 from minigrad.compiler.target import BadValue, building
-from minigrad.engine import Array, Settings
+from minigrad.engine import Array, Settings, describe
 from minigrad.kernels.cuda import alone, coordinates
 from minigrad.kernels.cuda.target import Card
 from minigrad.ops import arithmetic, assemble, clamp, elementary, index, logic, reduce, shape

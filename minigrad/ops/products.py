@@ -1,9 +1,8 @@
 """Inner, cross, Kronecker and running products."""
 
 import numpy as np
-from numpy.typing import DTypeLike
 
-from minigrad.engine import RUN, Array, ArrayLike, Spec, Tensor, as_tensor
+from minigrad.engine import RUN, Array, ArrayLike, DType, Spec, Tensor, as_tensor
 from minigrad.ops.assemble import pad, stack, with_rank
 from minigrad.ops.matmul import tensordot
 from minigrad.ops.registry import implements, like_input, op
@@ -101,7 +100,7 @@ def recurrence_shape(factors: Spec, terms: Spec) -> Spec:
 
 
 @implements(np.cumprod)
-def cumprod(a: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = None) -> Tensor:
+def cumprod(a: ArrayLike, axis: int | None = None, dtype: DType = None) -> Tensor:
     """The running product along an axis, or of the flattened array. Zeros get a gradient too."""
     x, axis = along_axis("cumprod", with_rank(a, 1), axis)
     x = x.astype(np.zeros(0, x.dtype).cumprod(0, dtype).dtype)

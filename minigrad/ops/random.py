@@ -6,10 +6,10 @@ import math
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from minigrad.autograd.device import device_of
 from minigrad.autograd.interpreter import Interpreter, active
+from minigrad.autograd.spec import DType
 from minigrad.autograd.tensor import as_constant, constant_if
 from minigrad.compiler.formula import refuse
 from minigrad.engine import AnyOp, Array, ArrayLike, Shape, Size, Spec, Tensor, as_tensor, is_open
@@ -130,7 +130,7 @@ for _draw in log_gamma, poisson:
 
 def rand(
     shape: Sizes = (),
-    dtype: DTypeLike | None = None,
+    dtype: DType = None,
     requires_grad: bool = False,
     *,
     device: str | None = None,
@@ -141,7 +141,7 @@ def rand(
 
 def randn(
     shape: Sizes = (),
-    dtype: DTypeLike | None = None,
+    dtype: DType = None,
     requires_grad: bool = False,
     *,
     device: str | None = None,
@@ -150,12 +150,12 @@ def randn(
     return create("randn", normal, shape, dtype, requires_grad, device, floats_only=True)
 
 
-def rand_like(a: ArrayLike, dtype: DTypeLike | None = None, requires_grad: bool = False) -> Tensor:
+def rand_like(a: ArrayLike, dtype: DType = None, requires_grad: bool = False) -> Tensor:
     """Uniform draws with the shape and dtype of `a`."""
     return constant_if(a, rand(*like(a, dtype), requires_grad, device=device_of(a)))
 
 
-def randn_like(a: ArrayLike, dtype: DTypeLike | None = None, requires_grad: bool = False) -> Tensor:
+def randn_like(a: ArrayLike, dtype: DType = None, requires_grad: bool = False) -> Tensor:
     """Normal draws with the shape and dtype of `a`."""
     return constant_if(a, randn(*like(a, dtype), requires_grad, device=device_of(a)))
 

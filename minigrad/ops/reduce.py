@@ -5,10 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from minigrad.autograd.summation import RUN, accurate_sum
-from minigrad.engine import Array, ArrayLike, Op, Shape, Size, Spec, Tensor, as_tensor
+from minigrad.engine import Array, ArrayLike, DType, Op, Shape, Size, Spec, Tensor, as_tensor
 from minigrad.kernels import column_sums
 from minigrad.ops.batching import Call, batch_along, reshaped
 from minigrad.ops.formula_op import FormulaOp
@@ -67,7 +66,7 @@ def reduce(
     return reducer(a, axes=axes, keepdims=bool(keepdims), **settings)
 
 
-def narrow_result(x: Array, dtype: DTypeLike | None) -> np.dtype[Any] | None:
+def narrow_result(x: Array, dtype: DType) -> np.dtype[Any] | None:
     """The dtype of the result if it is float16 or float32, in which rounding errors pile up."""
     result = x.dtype if dtype is None else np.dtype(dtype)
     return result if result.char in "ef" else None
@@ -80,7 +79,7 @@ def _wide_sum(x: Array, axes: Axes, keepdims: bool) -> Array:
 
 @reduction
 @op(keeps=())
-def sum_op(x: Array, *, axes: Axes, keepdims: bool, dtype: DTypeLike | None) -> Array:
+def sum_op(x: Array, *, axes: Axes, keepdims: bool, dtype: DType) -> Array:
     if x.ndim == 2 and axes == (0,) and x.dtype.kind == "f" and dtype is None and not keepdims:
         return column_sums(x)
     if (narrow := narrow_result(x, dtype)) is None:
@@ -93,11 +92,7 @@ sum_op.backward("x")(spread)
 
 @implements(np.sum)
 def sum(
-    a: ArrayLike,
-    axis: AxisArgument = None,
-    dtype: DTypeLike | None = None,
-    *,
-    keepdims: bool = False,
+    a: ArrayLike, axis: AxisArgument = None, dtype: DType = None, *, keepdims: bool = False
 ) -> Tensor:
     """The sum over the given axes, or over all.
 
@@ -109,7 +104,7 @@ def sum(
 
 @reduction
 @op(keeps=())
-def mean_op(x: Array, *, axes: Axes, keepdims: bool, dtype: DTypeLike | None) -> Array:
+def mean_op(x: Array, *, axes: Axes, keepdims: bool, dtype: DType) -> Array:
     if (narrow := narrow_result(x, dtype)) is None or x.size == 0:
         return x.mean(axes, dtype, keepdims=keepdims)
     return (_wide_sum(x, axes, keepdims) / count(x, axes)).astype(narrow, copy=False)
@@ -126,11 +121,7 @@ mean_op.cost(per_input_cell(1))
 
 @implements(np.mean)
 def mean(
-    a: ArrayLike,
-    axis: AxisArgument = None,
-    dtype: DTypeLike | None = None,
-    *,
-    keepdims: bool = False,
+    a: ArrayLike, axis: AxisArgument = None, dtype: DType = None, *, keepdims: bool = False
 ) -> Tensor:
     """The average over the given axes, or over all."""
     return reduce(mean_op, a, axis, keepdims, dtype=dtype)
@@ -138,7 +129,7 @@ def mean(
 
 @reduction
 @op(keeps=("x",))
-def prod_op(x: Array, *, axes: Axes, keepdims: bool, dtype: DTypeLike | None) -> Array:
+def prod_op(x: Array, *, axes: Axes, keepdims: bool, dtype: DType) -> Array:
     if (narrow := narrow_result(x, dtype)) is None:
         return x.prod(axes, dtype, keepdims=keepdims)
     wide = np.float64 if narrow == np.float16 or count(x, axes) > RUN else narrow
@@ -192,11 +183,7 @@ def _padded(x: Array, fill: Callable[[Array], Array]) -> Array:
 
 @implements(np.prod)
 def prod(
-    a: ArrayLike,
-    axis: AxisArgument = None,
-    dtype: DTypeLike | None = None,
-    *,
-    keepdims: bool = False,
+    a: ArrayLike, axis: AxisArgument = None, dtype: DType = None, *, keepdims: bool = False
 ) -> Tensor:
     """The product over the given axes, or over all."""
     return reduce(prod_op, a, axis, keepdims, dtype=dtype)

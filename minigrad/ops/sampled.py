@@ -3,8 +3,8 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
+from minigrad.autograd.spec import DType
 from minigrad.engine import Array, ArrayLike, Size, Spec, Tensor, as_tensor, at_least, same_shape
 from minigrad.ops.arguments import check_choice, require
 from minigrad.ops.arithmetic import clip, maximum
@@ -159,7 +159,7 @@ def _numpy_linspace(
     num: int = 50,
     endpoint: bool = True,
     retstep: bool = False,
-    dtype: DTypeLike | None = None,
+    dtype: DType = None,
     axis: int = 0,
 ) -> Any:
     ends = [x if isinstance(x, (int, float)) else as_tensor(x) for x in (start, stop)]

@@ -1,8 +1,8 @@
 """Ops that run along one axis and keep its length: running sums and sorting."""
 
 import numpy as np
-from numpy.typing import DTypeLike
 
+from minigrad.autograd.spec import DType
 from minigrad.engine import RUN, Array, ArrayLike, Size, Spec, Tensor, as_tensor, at_least, is_open
 from minigrad.ops.arithmetic import subtract
 from minigrad.ops.assemble import flip
@@ -19,7 +19,7 @@ _SORTS = (None, "quicksort", "mergesort", "heapsort", "stable")
 
 
 @op(along="axis", flops=1, keeps=())
-def cumsum_op(x: Array, *, axis: int, dtype: DTypeLike | None) -> Array:
+def cumsum_op(x: Array, *, axis: int, dtype: DType) -> Array:
     narrow = narrow_result(x, dtype)
     if narrow is None or x.size == 0 or (narrow == np.float32 and x.shape[axis] <= RUN):
         return x.cumsum(axis, dtype)
@@ -50,12 +50,12 @@ cumsum_op.mask_rule = cumsum_backward
 
 
 @cumsum_op.shape
-def cumsum_shape(x: Spec, *, axis: int, dtype: DTypeLike | None) -> Spec:
+def cumsum_shape(x: Spec, *, axis: int, dtype: DType) -> Spec:
     return Spec(x.shape, np.zeros(0, x.dtype).cumsum(0, dtype).dtype)
 
 
 @implements(np.cumsum)
-def cumsum(a: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = None) -> Tensor:
+def cumsum(a: ArrayLike, axis: int | None = None, dtype: DType = None) -> Tensor:
     """The running sum along an axis, or of the flattened array."""
     a, axis = along_axis("cumsum", a if (a := as_tensor(a)).ndim else ravel(a), axis)
     return cumsum_op(a, axis=axis, dtype=dtype)

@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.tensor import held_array, held_grad
-from minigrad.engine import Array, Tensor
+from minigrad.engine import Array, Tensor, held_array, held_grad
 from minigrad.optim.state import State, read_state
 from minigrad.optim.update import Rule, apply_rule, update
 

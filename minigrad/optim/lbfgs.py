@@ -153,10 +153,8 @@ class LBFGS(Optimizer):
                 )
             return np.asarray(value).astype(like.dtype)
 
-        return {
-            name: list(map(read, value)) if isinstance(value, list) else read(value)
-            for name, value in entries.items()
-        }
+        pairs = entries.items()
+        return {name: [*map(read, x)] if isinstance(x, list) else read(x) for name, x in pairs}
 
 
 def _direction(state: State, grad: Array, history_size: int) -> Array:

@@ -201,10 +201,8 @@ class Optimizer:
     def _check(self, group: Group) -> None:
         """Raise if the group has an option that is unknown or out of range."""
         if unknown := sorted(group.keys() - self.defaults.keys() - _LABELS):
-            raise ValueError(
-                f"{self._name}: a group has the unknown options {unknown}. "
-                f"Expected some of {list(self.defaults)}."
-            )
+            mend = f"Expected some of {list(self.defaults)}."
+            raise ValueError(f"{self._name}: a group has the unknown options {unknown}. {mend}")
         for name in ("lr", "eps", "momentum", "dampening", "alpha", "weight_decay", *self._amounts):
             value = group.get(name, 0)
             if not isinstance(value, numbers.Real):

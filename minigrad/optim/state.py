@@ -12,8 +12,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.autograd.device import CARD_ARRAYS, CPU, device_of, on_card, to_device, to_host
-from minigrad.autograd.tensor import Proxy
-from minigrad.engine import Array, Spec, Tensor
+from minigrad.engine import Array, Proxy, Spec, Tensor
 
 State = dict[str, Any]
 COUNT = "step"

@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minigrad.autograd.tensor import Created, Proxy
 from minigrad.compiler.formula import as_array
-from minigrad.engine import Array, Spec, Tensor, active
+from minigrad.engine import Array, Created, Proxy, Spec, Tensor, active
 from minigrad.kernels import by_rows, compiles
 from minigrad.ops.registry import op
 from minigrad.optim.state import COUNT, Entry, State, state_dtype

@@ -107,10 +107,8 @@ def as_loader(
             "set, or batches such as those of a data.DataLoader."
         )
     if isinstance(data, Iterator) and epochs > 1:
-        raise TypeError(
-            f"{name} is an iterator, which would be used up after one epoch. "
-            "Pass a DataLoader, a list, or an object with an __iter__ method."
-        )
+        mend = "Pass a DataLoader, a list, or an object with an __iter__ method."
+        raise TypeError(f"{name} is an iterator, which would be used up after one epoch. {mend}")
     if isinstance(data, Sized):
         check_not_empty(name, len(data))
     return data

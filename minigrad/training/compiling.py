@@ -42,7 +42,6 @@ class CompiledWhenItPays(Policy):
         self.counts, self.is_asked_for = counts, is_asked_for
         self.cache = Cache(step, not is_asked_for, self)
         self.names: dict[Hashable, str] = {}  # of the shapes that have come since `fit` was called
-        self.name = ""  # of the present one
 
     def __call__(self, *batch: Any) -> Any:
         shapes = tuple((x.shape, x.dtype) if isinstance(x, Tensor) else None for x in leaves(batch))
@@ -51,7 +50,7 @@ class CompiledWhenItPays(Policy):
             if len(self.names) >= MOST_COUNTED or (None in shapes and not self.is_asked_for):
                 return self.step(*batch)
             self.names[shapes] = " ".join(f"{x[1].name}{list(x[0])}" for x in shapes if x)
-        self.name = name = self.names[shapes]
+        self.name = name = self.names[shapes]  # for `allows`
         if name not in counts and len(counts) < MOST_COUNTED:
             counts[name] = PLAIN_STEPS if self.is_asked_for and len(counts) < FREE_LAYOUTS else 0
         if (count := counts.get(name, NEVER)) < PLAIN_STEPS:

@@ -93,9 +93,8 @@ def fit(
             stopping = stopping.resumed(history, model, patience, epochs)
         interval = file.interval if file else scheduler_interval  # a resumed run keeps its own
         interval = interval or arguments.choose_interval(scheduler, epochs, loader)
-        trainer = _Trainer(
-            model, loss_fn, metrics, optimizer, clip_norm, scheduler, interval, history
-        )
+        updating = optimizer, clip_norm, scheduler, interval
+        trainer = _Trainer(model, loss_fn, metrics, *updating, history)
         if jit:
             trainer.compile(file.counts if file else {}, is_asked_for=jit != "auto")
         while len(history) < epochs and not stopping.stopped:

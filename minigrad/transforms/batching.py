@@ -70,11 +70,8 @@ class Batcher(SplitsUserRules):
         return x
 
     def is_mapped(self, x: object) -> bool:
-        return (
-            isinstance(x, Tensor)
-            and type(held := held_array(x)) is Batched
-            and held.batcher is self
-        )
+        held = held_array(x) if isinstance(x, Tensor) else None
+        return type(held) is Batched and held.batcher is self
 
     def unwrap(self, x: Any) -> Any:
         """The batch behind a stand-in. It requires a gradient if the stand-in does."""
@@ -179,9 +176,8 @@ class Batcher(SplitsUserRules):
 
     def write(self, tensor: Tensor, **fields: Any) -> None:
         is_assignment = fields.keys() == {ARRAY}  # its place on the tape stays
-        is_local = (
-            self.is_mapped(tensor) or id(tensor) in self.made or id(held_array(tensor)) in self.made
-        )
+        is_made = id(tensor) in self.made or id(held_array(tensor)) in self.made
+        is_local = is_made or self.is_mapped(tensor)
         is_state = not is_local or (is_assignment and tensor in self.arguments)
         if is_state and (ARRAY in fields or fields.get(GRAD) is not None):
             raise RuntimeError(
@@ -275,10 +271,8 @@ def _batch_size(sizes: list[Size]) -> Size:
     if not sizes:
         raise ValueError("vmap: expected at least one argument to map over, got none.")
     if not all(same(n, sizes[0]) for n in sizes):
-        raise ValueError(
-            f"vmap: the mapped axes must have one size, got {sizes}. "
-            "Give None in in_axes for an argument that the examples share."
-        )
+        mend = "Give None in in_axes for an argument that the examples share."
+        raise ValueError(f"vmap: the mapped axes must have one size, got {sizes}. {mend}")
     return min(sizes, key=is_open)
 
 

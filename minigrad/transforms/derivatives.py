@@ -42,7 +42,8 @@ class Trace:
             args[n] = map_leaves(self.variable, args[n])
         chosen = tuple(args[n] for n in numbers)
         # Second handles, which keep their places should `fn` write to its arguments.
-        self.inputs = map_leaves(_hold, chosen if numbers is argnums else chosen[0])
+        held = map_leaves(lambda x: wrap(array_of(x), ensure_record(x), True), chosen)
+        self.inputs = held if numbers is argnums else held[0]
         with override(grad_enabled=True), Interpreter():  # under any, a jitted function runs plain
             out = fn(*args, **kwargs)
         if has_aux and not (isinstance(out, (tuple, list)) and len(out) == 2):
@@ -97,10 +98,8 @@ class Trace:
 
     def pull(self, outputs: Tree, seeds: Tree, inputs: Tree) -> Tree:
         """The gradients of `inputs`, given those of `outputs`: zero where nothing connects them."""
-        seeds, outputs = (
-            leaves(map_leaves(lambda y, g: as_tensor(g), outputs, seeds)),
-            leaves(outputs),
-        )
+        seeds = leaves(map_leaves(lambda y, g: as_tensor(g), outputs, seeds))
+        outputs = leaves(outputs)
         for y, seed in zip(outputs, seeds):
             if seed.shape != y.shape:
                 raise ValueError(f"{self.name}: expected shape {y.shape}, got {seed.shape}.")
@@ -114,10 +113,6 @@ class Trace:
         return map_leaves(
             lambda x: found[ensure_record(x)] if ensure_record(x) in found else _zeros(x), inputs
         )
-
-
-def _hold(x: Tensor) -> Tensor:
-    return wrap(array_of(x), ensure_record(x), True)
 
 
 def _zeros(like: Tensor) -> Tensor:

@@ -95,10 +95,8 @@ def _forward(trace: Trace, outputs: list[Tensor], inputs: list[Tensor]) -> Block
     with engine.override(grad_enabled=True):
         seeds = [trace.variable(uneven(y)) for y in outputs]
         pulled = trace.pull(outputs, seeds, inputs)
-    columns = [
-        [reshaped(b, grad.size, u.size).T for b, u in zip(_rows(trace, grad, seeds), seeds)]
-        for grad in pulled
-    ]
+    pieces = ((grad.size, zip(_rows(trace, grad, seeds), seeds)) for grad in pulled)
+    columns = [[reshaped(b, size, u.size).T for b, u in pairs] for size, pairs in pieces]
     blocks = map(list, zip(*columns))
     return [_without_stray_nan(trace, y, inputs, row) for y, row in zip(outputs, blocks)]
 

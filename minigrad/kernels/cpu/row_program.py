@@ -82,10 +82,8 @@ class RowProgram:
     def __call__(self, inputs: list[NDArray[Any]], rows: int) -> list[NDArray[Any]]:
         if len(inputs) != self.inputs or rows < self.height:
             raise ValueError(f"expected {self.inputs} arrays of at least {self.height} rows.")
-        outputs = [
-            memory.empty((rows * first // self.height, *rest), dtype)
-            for first, rest, dtype in self.outputs
-        ]
+        height, empty = self.height, memory.empty
+        outputs = [empty((rows * n // height, *rest), dtype) for n, rest, dtype in self.outputs]
         arrays = [*inputs, *outputs, *self.constants]
         tasks = int(rows // self.height * self.tasks_per_block) or 1
         if failed := with_workers(tasks, self.native, self.address, id(arrays), rows, tasks):

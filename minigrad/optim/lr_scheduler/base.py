@@ -59,9 +59,8 @@ class LRScheduler:
         return {name: value for name, value in vars(self).items() if name != "optimizer"}
 
     def _attach(self, optimizer: Optimizer, last_epoch: int) -> None:
-        expect_type(
-            type(self).__name__, isinstance(optimizer, Optimizer), "an optimiser", optimizer
-        )
+        name = type(self).__name__
+        expect_type(name, isinstance(optimizer, Optimizer), "an optimiser", optimizer)
         self.optimizer, self.last_epoch = optimizer, last_epoch
 
     def _restart(self) -> None:

@@ -61,10 +61,8 @@ class OneCycleLR(LRScheduler):
             has_one = self.use_beta1 or "momentum" in optimizer.defaults
             self._require(has_one, "cycle_momentum", "False if there is no momentum", True)
             given |= {"max_momentum": max_momentum, "base_momentum": base_momentum}
-        levels = {
-            name: [self._read_number(name, level) for level in self._per_group(name, value)]
-            for name, value in given.items()
-        }
+        groups = {name: self._per_group(name, value) for name, value in given.items()}
+        levels = {name: [self._read_number(name, x) for x in xs] for name, xs in groups.items()}
         for index, group in enumerate(optimizer.param_groups if last_epoch == -1 else ()):
             group.update({name: values[index] for name, values in levels.items()})
             group["initial_lr"] = group["max_lr"] / div_factor

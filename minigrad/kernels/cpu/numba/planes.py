@@ -58,9 +58,7 @@ def _strips(window: Window) -> Strips:
     *others, length = window.out_shape
     heads = np.minimum(np.arange(0, length, WIDTH), length - WIDTH)
     firsts = [*map(np.arange, others), heads]
-    tap_offsets = [
-        np.arange(size) * dilation for size, dilation in zip(window.size, window.dilation)
-    ]
+    tap_offsets = [np.arange(n) * step for n, step in zip(window.size, window.dilation)]
     lines = ceil_divide(TASK, length * math.prod(window.size))
     return Strips(
         targets=grid(firsts, window.out_shape),

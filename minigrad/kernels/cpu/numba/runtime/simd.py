@@ -94,9 +94,8 @@ def where(_: Any, condition: Any, a: Any, b: Any) -> Any:
     vector = a if isinstance(a, Vector) else b
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        choices = [
-            as_vector(context, builder, *pair, vector) for pair in zip(arguments[1:], (a, b))
-        ]
+        pairs = zip(arguments[1:], (a, b))
+        choices = [as_vector(context, builder, *pair, vector) for pair in pairs]
         return builder.select(arguments[0], *choices)
 
     return vector(condition, a, b), generate

@@ -39,9 +39,8 @@ def as_vector(context: Any, builder: Any, value: Any, given: Any, wanted: Vector
         return shuffle(builder, value, value, [i % given.width for i in range(wanted.width)])
     blank = context.get_value_type(wanted)(ir.Undefined)
     lane = context.cast(builder, value, given, wanted.dtype)
-    return shuffle(
-        builder, builder.insert_element(blank, lane, INT32(0)), blank, [0] * wanted.width
-    )
+    first = builder.insert_element(blank, lane, INT32(0))
+    return shuffle(builder, first, blank, [0] * wanted.width)
 
 
 def _common_vector(*operands: Any) -> Any:
@@ -62,9 +61,8 @@ def _define(functions: list[Any], instruction: str) -> None:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         vector = _common_vector(*signature.args)
-        a, b = (
-            as_vector(context, builder, *pair, vector) for pair in zip(arguments, signature.args)
-        )
+        pairs = zip(arguments, signature.args)
+        a, b = (as_vector(context, builder, *pair, vector) for pair in pairs)
         if not is_comparison:
             return getattr(builder, instruction)(a, b)
         if isinstance(vector.dtype, types.Float):  # NaN differs from everything, itself included.
