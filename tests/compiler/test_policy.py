@@ -1,0 +1,17 @@
+"""Which calls are worth a compile."""
+
+from minigrad.capture.policy import Policy
+
+
+def calls_until_compiled(plain_seconds, compile_seconds):
+    policy = Policy()
+    policy.plain_seconds, policy.compile_seconds = plain_seconds, compile_seconds
+    return next(n for n in range(1, 1000) if policy.allows("layout", "key", n))
+
+
+def test_an_early_shape_compiles_at_once_if_that_is_cheap_or_soon_repaid():
+    assert calls_until_compiled(1e-4, 0.1) == calls_until_compiled(0.5, 2.0) == 1
+
+
+def test_a_long_program_waits_until_its_shape_has_come_often():
+    assert calls_until_compiled(1 / 64, 2.5) == 16
