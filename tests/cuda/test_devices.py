@@ -37,7 +37,8 @@ def examples(count=16):
 
 
 def test_the_manuals_example(tmp_path):
-    (tmp_path / "example.py").write_text(re.search(r"```py\n(.*?)```", MANUAL.read_text(), re.S)[1])
+    page = (MANUAL.parents[1] / "gpu.md").read_text()
+    (tmp_path / "example.py").write_text(re.search(r"```py\n(.*?)```", page, re.S)[1])
     losses = runpy.run_path(tmp_path / "example.py")["losses"]
     assert losses[-1] < losses[0]
 
