@@ -13,6 +13,7 @@ import numpy as np
 
 from minigrad.costs.steps import Step
 from minigrad.engine import CPU, Evaluator, Tensor, read_device
+from minigrad.frontend import expect, require
 from minigrad.kernels import use_kernels
 from minigrad.kernels.cuda import driver
 from minigrad.ops import functions
@@ -35,12 +36,11 @@ class Hardware:
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            if not isinstance(value, numbers.Real):
-                raise TypeError(f"Hardware: {name} must be a number, got {value!r}.")
-        if not (self.flops_per_second > 0 and self.bytes_per_second > 0):
-            raise ValueError(f"Hardware: both rates must be above 0, got {self}.")
-        if not 0 <= self.seconds_per_op < math.inf:
-            raise ValueError(f"Hardware: seconds_per_op must be finite and at least 0, got {self}.")
+            expect("Hardware", isinstance(value, numbers.Real), f"a number as {name}", value)
+            if name == "seconds_per_op":
+                require("Hardware", 0 <= value < math.inf, name, "finite and at least 0", value)
+            else:
+                require("Hardware", value > 0, name, "above 0", value)
 
     @staticmethod
     @functools.cache
@@ -88,18 +88,19 @@ USUAL_START, UPKEEP_START = 1.2, 0.7
 EFFICIENCY = 0.7  # the share of a square product's speed that the shapes of real layers reach
 
 
-def seconds_of(steps: Sequence[Step], upkeep: Sequence[Step], hardware: Hardware) -> float:
-    def roofline(step: Step, efficiency: float = 1) -> float:
-        computing = step.flops / (efficiency * hardware.flops_per_second)
-        return float(max(computing, step.bytes / hardware.bytes_per_second))
+def seconds_of(steps: Sequence[Step], hardware: Hardware) -> float:
+    def seconds(step: Step) -> float:
+        computing = step.flops / hardware.flops_per_second
+        moving = step.bytes / hardware.bytes_per_second
+        starting = step.calls * hardware.seconds_per_op
+        if not isinstance(hardware, MeasuredHardware):
+            return float(max(computing, moving) + starting) if step.counted else 0.0
+        busy = max(computing / EFFICIENCY, moving, step.bytes * _seconds_per_byte(step.op))
+        return float(
+            busy + starting * START.get(step.op, USUAL_START if step.counted else UPKEEP_START)
+        )
 
-    def measured(step: Step, start: float = USUAL_START) -> float:
-        busy = max(roofline(step, EFFICIENCY), step.bytes * _seconds_per_byte(step.op))
-        return float(busy + step.calls * START.get(step.op, start) * hardware.seconds_per_op)
-
-    if isinstance(hardware, MeasuredHardware):
-        return float(sum(map(measured, steps)) + sum(measured(s, UPKEEP_START) for s in upkeep))
-    return sum(map(roofline, steps)) + sum(s.calls for s in steps) * float(hardware.seconds_per_op)
+    return math.fsum(map(seconds, steps))
 
 
 # NumPy computes these on one core, and most in several passes, so they stay far below the roof.

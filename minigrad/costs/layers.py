@@ -1,6 +1,7 @@
 """A model's summary: one row for each layer."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any, NamedTuple, cast
 
 from minigrad.costs.memory import bytes_of, enclosing
@@ -9,7 +10,7 @@ from minigrad.costs.static import cheapest
 from minigrad.costs.totals import Cost
 from minigrad.engine import Shape, Tensor, spec_of
 from minigrad.frontend import expect_type, read_int, recovering
-from minigrad.frontend.table import Table
+from minigrad.frontend.table import Table, Tabular
 
 HEADER = ("layer", "type", "output shape", "parameters", "MACs", "FLOPs")
 
@@ -25,19 +26,13 @@ class Layer(NamedTuple):
     flops: int
 
 
-class Summary:
+class Summary(Tabular):
     """What `mg.summary` returns: a table, with its `layers`, `parameters` and `cost`."""
 
     def __init__(self, layers: list[Layer], total: Layer, cost: Cost, notes: list[str]) -> None:
         self.layers, self.parameters, self.cost = layers, total.parameters, cost
         rows = [_cells(layer) for layer in layers]
-        self._table = Table(HEADER, rows, labels=3, total=_cells(total), notes=notes)
-
-    def __repr__(self) -> str:
-        return self._table.text()
-
-    def _repr_html_(self) -> str:
-        return self._table.html()
+        self._table = partial(Table, HEADER, rows, labels=3, total=_cells(total), notes=notes)
 
 
 @recovering
@@ -124,10 +119,8 @@ def _peak(cost: Cost) -> str:
 
 
 def _in_words(count: int) -> str:
-    for unit, size in ("GB", 1e9), ("MB", 1e6):
-        if count >= size:
-            return f"{count:,} bytes ({count / size:,.1f} {unit})"
-    return f"{count:,} bytes"
+    unit, size = ("GB", 1e9) if count >= 1e9 else ("MB", 1e6)
+    return f"{count:,} bytes" + (f" ({count / size:,.1f} {unit})" if count >= size else "")
 
 
 def _parameters(module: Any) -> list[Tensor]:
@@ -147,8 +140,7 @@ def _as_tree(names: list[str]) -> list[str]:
 
 def _output(run: Run, name: str) -> str:
     def words(shape: Shape) -> str:
-        sizes = map(run.sizes.public, shape) if run.sizes else shape
-        listed = ", ".join("?" if n is None else str(n) for n in sizes)
+        listed = ", ".join("?" if n is None else str(n) for n in map(run.public, shape))
         return f"({listed},)" if len(shape) == 1 else f"({listed})"
 
     calls = run.outputs.get(name, [])

@@ -44,7 +44,11 @@ def cheapest_point(
     price: Expr | None, conditions: Sequence[Condition], symbols: Sequence[Expr]
 ) -> Point | None:
     """Where `price` is least, or with None any point that will do; None if none will."""
-    tests = [_Test(condition, symbols) for condition in dict.fromkeys(conditions)]
+    # Each test is that a gap is at least 0, so an equality makes two.
+    gaps = dict.fromkeys(
+        [c.gap for c in conditions] + [-c.gap for c in conditions if c.how == "=="]
+    )
+    tests = [_Test(_bounds(x, symbols), sorted(map(symbols.index, x.free_symbols))) for x in gaps]
     box: Box = tuple((1 if symbol.is_positive else 0, LARGEST) for symbol in symbols)
     # Each size alone first: below 3, (H - 2) * (W - 2) would not grow with its sizes.
     for axis in range(len(symbols)):
@@ -58,22 +62,16 @@ def cheapest_point(
     return {symbol: sympy.Integer(n) for symbol, (n, _) in zip(symbols, corner)}
 
 
-class _Test:
-    def __init__(self, condition: Condition, symbols: Sequence[Expr]) -> None:
-        self.gap, self.is_equality = _bounds(condition.gap, symbols), condition.how == "=="
-        self.axes = sorted(map(symbols.index, condition.gap.free_symbols))
+class _Test(NamedTuple):
+    gap: Bounds
+    axes: list[int]
 
     def may_hold(self, box: Box) -> bool:
-        low, high = self.gap(box)
-        return bool(high >= 0 and (low <= 0 or not self.is_equality))
-
-    def always_holds(self, box: Box) -> bool:
-        low, high = self.gap(box)
-        return bool(low >= 0 and (high <= 0 or not self.is_equality))
+        return bool(self.gap(box)[1] >= 0)
 
 
 def _search(start: Box, tests: list[_Test], rank: Callable[[Box], Any]) -> Box | None:
-    tests = [test for test in tests if not test.always_holds(start)]
+    tests = [test for test in tests if test.gap(start)[0] < 0]  # the others always hold
     queue = [(rank(start), start)] if all(test.may_hold(start) for test in tests) else []
     for _ in range(MAX_BOXES):
         if not queue:
@@ -132,15 +130,8 @@ def _bounds(expression: Expr, symbols: Sequence[Expr]) -> Bounds:
         combine, arguments = _multiply, [expression.base] * int(expression.exp)
     if combine is None:
         return functools.partial(_by_substitution, expression, symbols)
-    first, *others = (_bounds(argument, symbols) for argument in arguments)
-
-    def bounds(box: Box) -> Range:
-        ends = first(box)
-        for other in others:
-            ends = combine(ends, other(box))
-        return ends
-
-    return bounds
+    parts = [_bounds(argument, symbols) for argument in arguments]
+    return lambda box: functools.reduce(combine, [part(box) for part in parts])
 
 
 def _by_substitution(expression: Expr, symbols: Sequence[Expr], box: Box) -> Range:

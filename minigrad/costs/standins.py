@@ -38,7 +38,7 @@ class Run(NamedTuple):
 
     result: object
     cost: Cost
-    sizes: OpenSizes | None
+    public: Callable[[Any], Any]  # gives a size as a Spec shows it
     outputs: dict[str, list[Any]]  # by module name: the shapes that each of its calls returned
 
 
@@ -126,7 +126,8 @@ def _run(name: str, fn: Callable[..., Any], specs: Any, ranks: Sequence[int], ph
 
         assumptions = [each for graph in graphs for each in graph.assumptions]
         sizes = (sizes or OpenSizes({}, {}, ())).completed(name, counts, assumptions)
-    return Run(result, Cost(steps, doubts, batch_sizes, sizes), sizes, forward.module_outputs)
+    cost = Cost(steps, doubts, batch_sizes, sizes)
+    return Run(result, cost, sizes.public if sizes else int, forward.module_outputs)
 
 
 def _roots(name: str, result: object, graph: Graph, phase: str) -> list[Tensor]:

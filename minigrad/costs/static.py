@@ -1,13 +1,12 @@
 """Costs and shapes without data: the user's own function runs, unchanged, on stand-ins."""
 
-import copy
 from collections.abc import Callable
 from typing import Any
 
 from minigrad.costs.recorded import PHASES
 from minigrad.costs.standins import Run, runs
 from minigrad.costs.totals import Cost
-from minigrad.engine import Shape, Spec, is_open
+from minigrad.engine import Spec, is_open
 from minigrad.frontend import check_choice, map_leaves, recovering
 
 
@@ -40,29 +39,17 @@ def infer(fn: Callable[..., Any], *specs: object) -> Any:
     >>> mg.infer(mg.where, mg.Spec((5, 6), "bool"))
     Spec((None, 2), 'int64')
     """
-    return map_leaves(_common, *map(_result, runs("infer", fn, specs, "forward")))
+    choices = runs("infer", fn, specs, "forward")
 
+    def common(*found: Any) -> Any:
+        """What holds of one result at every rank that was tried."""
+        if not isinstance(first := found[0], Spec):
+            return choices[0].public(first) if is_open(first) else first
+        shapes = [map(run.public, spec.shape) for run, spec in zip(choices, found)]
+        shape = tuple(sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*shapes))
+        spec = Spec(None, first.dtype, first.requires_grad)
+        # The constructor would turn a SymPy expression back into an OpenSize.
+        spec.shape = shape if len({each.ndim for each in found}) == 1 else None
+        return spec
 
-def _result(run: Run) -> Any:
-    def publish(spec: Any) -> Any:
-        if run.sizes and isinstance(spec, Spec):
-            return _with_shape(spec, tuple(map(run.sizes.public, spec.shape)))
-        return run.sizes.public(spec) if run.sizes and is_open(spec) else spec
-
-    return map_leaves(publish, run.result)
-
-
-def _common(first: Any, *others: Any) -> Any:
-    """What holds of a result at every rank that was tried."""
-    if not isinstance(first, Spec):
-        return first
-    shapes = [spec.shape for spec in (first, *others)]
-    shape = [sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*shapes)]
-    same_rank = len(set(map(len, shapes))) == 1
-    return _with_shape(first, tuple(shape) if same_rank else None)
-
-
-def _with_shape(like: Spec, shape: Shape | None) -> Spec:
-    spec = copy.copy(like)
-    spec.shape = shape  # the constructor would turn a SymPy expression back into an OpenSize
-    return spec
+    return map_leaves(common, *(run.result for run in choices))

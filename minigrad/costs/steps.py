@@ -27,7 +27,9 @@ class Step(NamedTuple):
     bytes: Size
     calls: int
     doubt: str | None = None
-    shares: tuple[int, ...] | None = None  # under a mask: each example's true cells
+    edges: tuple[int, ...] | None = (
+        None  # under a mask: the true cells before each example, and all
+    )
     peaks: tuple[Size, ...] = ()  # the bytes held while it runs, of which the largest counts
     counted: bool = True  # else it is upkeep, such as an optimiser's: only its time is of use
 
@@ -57,8 +59,8 @@ def steps_of(calls: Iterable[Record | Node], peaks: Peaks) -> list[Step]:
         flops, macs, doubt, shares = price or Price(0)
         held = peaks.get((name, module), ())
         flops, macs, moved = (times * _whole(as_size(n)) for n in (flops, macs, moved))
-        counted = bool(price)
-        steps.append(Step(name, module, flops, macs, moved, times, doubt, shares, held, counted))
+        edges = None if shares is None else (0, *accumulate(shares))
+        steps.append(Step(name, module, flops, macs, moved, times, doubt, edges, held, bool(price)))
     return steps
 
 
@@ -77,25 +79,18 @@ def _bytes_moved(call: Record | Node) -> Size:
     return bytes_of([*call.inputs, *outputs])
 
 
-class Split:
-    """Steps, dealt out among `n` examples so that the whole numbers still add up."""
-
-    def __init__(self, steps: Sequence[Step], n: int) -> None:
-        self.steps, self.n = steps, n
-        self.edges = [step.shares and (0, *accumulate(step.shares)) for step in steps]
-
-    def portion(self, index: int) -> Iterator[Step]:
-        # Shared work goes round like cards, each step starting where the last one stopped.
-        dealt = dict.fromkeys(FIGURES, self.n - 1 - index)
-        for step, edges in zip(self.steps, self.edges):
-            figures = {}
-            for figure in FIGURES:
-                whole, before = getattr(step, figure), dealt[figure]
-                if edges and edges[-1] and figure in ("flops", "macs"):
-                    start, stop = (whole * edge // edges[-1] for edge in edges[index : index + 2])
-                else:
-                    dealt[figure] += whole
-                    start, stop = before // self.n, dealt[figure] // self.n
-                figures[figure] = stop - start
-            held = tuple(n // self.n for n in step.peaks)
-            yield step._replace(**figures, shares=None, peaks=held)
+def portion(steps: Sequence[Step], n: int, index: int) -> Iterator[Step]:
+    """One of `n` examples' part of each step. The whole numbers still add up."""
+    # Shared work goes round like cards, each step starting where the last one stopped.
+    dealt = dict.fromkeys(FIGURES, n - 1 - index)
+    for step in steps:
+        figures, edges = {}, step.edges
+        for figure in FIGURES:
+            whole, before = getattr(step, figure), dealt[figure]
+            if edges and edges[-1] and figure in ("flops", "macs"):
+                start, stop = (whole * edge // edges[-1] for edge in edges[index : index + 2])
+            else:
+                dealt[figure] += whole
+                start, stop = before // n, dealt[figure] // n
+            figures[figure] = stop - start
+        yield step._replace(**figures, edges=None, peaks=tuple(held // n for held in step.peaks))

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any, SupportsIndex
 
 from minigrad.costs.hardware import Hardware, seconds_of
 from minigrad.costs.memory import enclosing
-from minigrad.costs.steps import Split, Step, fill
+from minigrad.costs.steps import Step, fill, portion
 from minigrad.engine import Expr, Size, is_open
 from minigrad.frontend import expect, read_int, require
-from minigrad.frontend.table import Table
+from minigrad.frontend.table import Table, Tabular
 
 if TYPE_CHECKING:
     from minigrad.costs.sizes import OpenSizes
@@ -22,7 +22,7 @@ HEADER = ("op", "calls", "MACs", "FLOPs", "share", "bytes moved")
 UNITS = "FLOPs: floating-point operations. MACs: multiply-adds, of 2 FLOPs each."
 
 
-class Cost:
+class Cost(Tabular):
     """The work of a computation, from `mg.cost`, `tape.cost()` or `mg.estimate`.
 
     >>> cost = mg.estimate(lambda x, w: mg.relu(x @ w), mg.Spec((2, 3)), mg.Spec((3, 4)))
@@ -114,8 +114,8 @@ class Cost:
 
         `batch_size` defaults to the leading axis of the masks or, if there are none, the result.
         """
-        split = Split(self._steps(), self._batch_size(batch_size))
-        return [self._part(partial(split.portion, index), [1]) for index in range(split.n)]
+        steps, n = self._steps(), self._batch_size(batch_size)
+        return [self._part(partial(portion, steps, n, index), [1]) for index in range(n)]
 
     @cached_property
     def formula(self) -> Expr:
@@ -148,11 +148,12 @@ class Cost:
         """The time by the roofline model, op by op, on `hardware` or else on this machine."""
         hardware = Hardware.measure() if hardware is None else hardware
         expect("seconds", isinstance(hardware, Hardware), "an mg.Hardware or None", hardware)
+        # Open sizes are at their smallest for each figure, as they are in `flops` and `bytes`.
         figures = zip(self._steps(), self._figures("flops"), self._figures("bytes"))
         steps = [step._replace(flops=flops, bytes=moved) for step, flops, moved in figures]
         upkeep = [step for step in self._all_steps() if not step.counted]
         point = self._sizes.smallest(tuple(step.bytes for step in upkeep)) if self._sizes else {}
-        return seconds_of(steps, [step.at(point) for step in upkeep], hardware)
+        return seconds_of(steps + [step.at(point) for step in upkeep], hardware)
 
     def plot(self, hardware: Hardware | None = None) -> Any:
         """Draw each kind of op under the roofline of `hardware`. It needs matplotlib."""
@@ -211,9 +212,6 @@ class Cost:
         flag = ", inaccurate=True" if self.inaccurate else ""
         return f"Cost(flops={self.flops}, macs={self.macs}, bytes={self.bytes}{flag})"
 
-    def _repr_html_(self) -> str:
-        return self._table().html()
-
     def _steps(self) -> list[Step]:
         return [step for step in self._all_steps() if step.counted]
 
@@ -239,7 +237,7 @@ class Cost:
         return {name: self._part(steps, batch_sizes) for name, steps in groups.items()}
 
     def _mask_sizes(self) -> list[int]:
-        return sorted({len(step.shares) for step in self._steps() if step.shares is not None})
+        return sorted({len(step.edges) - 1 for step in self._steps() if step.edges})
 
     def _batch_size(self, given: int | None) -> int:
         masks = self._mask_sizes()

@@ -1,6 +1,6 @@
 """A table of strings that shows as text in a terminal and as HTML in a notebook."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from html import escape
 from typing import NamedTuple
 
@@ -52,3 +52,15 @@ class Table(NamedTuple):
         foot = "" if self.total is None else f"<tfoot>{line(self.total, 'th')}</tfoot>"
         notes = "".join(f"<div><small>{escape(note)}</small></div>" for note in self.notes)
         return f'<table style="font-variant-numeric:tabular-nums">{head}{body}{foot}</table>{notes}'
+
+
+class Tabular:
+    """Shows as its table, in a terminal and in a notebook."""
+
+    _table: Callable[..., Table]
+
+    def __repr__(self) -> str:
+        return self._table().text()
+
+    def _repr_html_(self) -> str:
+        return self._table().html()

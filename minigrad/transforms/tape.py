@@ -14,6 +14,7 @@ from minigrad.autograd.spec import spec_of
 from minigrad.autograd.sweep import Seeds, Targets
 from minigrad.engine import AnyOp, Interpreter, Record, Tensor, array_of, context, record_of
 from minigrad.frontend import Unpriced
+from minigrad.frontend.table import Table, Tabular
 from minigrad.transforms.graph import Graph, Node
 from minigrad.transforms.staging import trace_backward
 
@@ -42,7 +43,7 @@ def arrays_of(op: AnyOp, operands: Sequence[Any]) -> list[Any]:
     return [to_host(array_of(x) if isinstance(x, Tensor) else as_operand(op, x)) for x in operands]
 
 
-class Tape(Watcher):
+class Tape(Watcher, Tabular):
     """Records every op in its block, whether or not a gradient is required.
 
     It is a sequence of records, each with its `op`, and the `shape` and `dtype` of its result.
@@ -114,12 +115,7 @@ class Tape(Watcher):
     def __getitem__(self, index: int) -> Record:
         return self._records[index]
 
-    def __repr__(self) -> str:
+    def _table(self) -> Table:
         from minigrad.viz.tables import tape_table
 
-        return tape_table(self).text()
-
-    def _repr_html_(self) -> str:
-        from minigrad.viz.tables import tape_table
-
-        return tape_table(self).html()
+        return tape_table(self)

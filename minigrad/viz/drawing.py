@@ -6,11 +6,12 @@ import tempfile
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from minigrad.engine import Record, Tensor, ensure_record, is_off_tape
-from minigrad.frontend import check_choice, expect_type, require
+from minigrad.frontend import check_choice, expect_type, read_int
 from minigrad.transforms.tape import Tape
 from minigrad.viz import dot
 from minigrad.viz.graph import arrange, bounded_history
@@ -62,10 +63,10 @@ class Drawing:
         path.write_bytes(self.dot.encode() if kind == "dot" else self._render(kind))
 
     def _render(self, kind: str) -> bytes:
-        try:
-            import pygraphviz
-        except ImportError as error:
-            raise ImportError(NO_GRAPHVIZ) from error
+        if not find_spec("pygraphviz"):
+            raise ImportError(NO_GRAPHVIZ)
+        import pygraphviz
+
         graph = pygraphviz.AGraph(string=self.dot)
         if kind == "png":
             graph.graph_attr["dpi"] = str(PNG_DPI)
@@ -74,23 +75,18 @@ class Drawing:
 
     def _repr_png_(self) -> tuple[bytes, dict[str, int]] | None:
         """What JupyterLab shows in an untrusted notebook, where it refuses SVG."""
-        try:
-            png = self._render("png")
-        except ImportError:
+        if not find_spec("pygraphviz"):
             return None
+        png = self._render("png")
         width = int.from_bytes(png[16:20], "big")  # from the PNG's header
         return png, {"width": width * SCREEN_DPI // PNG_DPI}
 
     def _repr_svg_(self) -> str | None:
-        try:
-            return self._render("svg").decode()
-        except ImportError:
-            return None  # the notebook falls back on `repr`, which says what is missing
+        # On None the notebook falls back on `repr`, which says what is missing.
+        return self._render("svg").decode() if find_spec("pygraphviz") else None
 
     def __repr__(self) -> str:
-        try:
-            import pygraphviz  # noqa: F401
-        except ImportError:
+        if not find_spec("pygraphviz"):
             return f"<Drawing. {NO_GRAPHVIZ}>"
         return '<Drawing: show it in a notebook, or .save("graph.svg")>'
 
@@ -116,11 +112,9 @@ def draw(
     >>> "grad 6" in mg.draw(y).dot
     True
     """
-    is_depth = depth is None or (isinstance(depth, int) and depth >= 1)
-    require("draw", is_depth, "depth", "None or an int from 1 up", depth)
+    depth = None if depth is None else read_int("draw", "depth", depth)
     check_choice("draw", "direction", direction, (None, "LR", "TB"))
-    is_count = isinstance(max_boxes, int) and max_boxes >= 2
-    require("draw", is_count, "max_boxes", "an int from 2 up", max_boxes)
+    max_boxes = read_int("draw", "max_boxes", max_boxes, least=2)
     records = bounded_history("draw", _roots(y))
     return Drawing(dot.write(arrange(records, depth, max_boxes), direction))
 

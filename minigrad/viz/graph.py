@@ -1,9 +1,9 @@
 """From records to the boxes of a drawing: what to show, and what to fold away."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from itertools import count, groupby
+from itertools import groupby
 
 from minigrad.engine import Record, Tensor, history, record_of
 from minigrad.nn.parameter import Parameter
@@ -27,18 +27,13 @@ class Box:
 
 
 def bounded_history(caller: str, roots: Iterable[Record]) -> list[Record]:
-    """The history of `roots`. The walk gives up early on one that is too long to show."""
-    visited = count(1)
-
-    def follow(record: Record) -> Sequence[Record | None]:
-        if next(visited) > MAX_RECORDS:
-            raise ValueError(
-                f"{caller}: expected a graph of at most {MAX_RECORDS:,} records, got more. "
-                "Show a part of it: .detach() a tensor to cut off what came before."
-            )
-        return record.parents
-
-    return history(roots, follow)
+    """The history of `roots`, unless it is too long to show."""
+    if len(records := history(roots)) > MAX_RECORDS:
+        raise ValueError(
+            f"{caller}: expected a graph of at most {MAX_RECORDS:,} records, got {len(records):,}. "
+            "Show a part of it: .detach() a tensor to cut off what came before."
+        )
+    return records
 
 
 def live_tensor(leaf: Record) -> Tensor | None:

@@ -10,7 +10,7 @@ import numpy as np
 from minigrad import engine
 from minigrad.engine import Evaluator, Interpreter, Passed, Record, Tensor
 from minigrad.frontend import expect_type
-from minigrad.frontend.table import Table
+from minigrad.frontend.table import Table, Tabular
 from minigrad.viz import dot, labels
 from minigrad.viz.drawing import MAX_BOXES, Drawing
 from minigrad.viz.graph import arrange, bounded_history
@@ -47,7 +47,7 @@ class _ArrivalRecorder(Interpreter):
         self.arrivals.append(Arrival(record, grad, parent, share, total))
 
 
-class Step:
+class Step(Tabular):
     """One record's turn: its gradient is complete, and its rules pass it on to its inputs."""
 
     def __init__(self, number: int, sweep: list[list[Arrival]], names: dict[Record, str]) -> None:
@@ -76,29 +76,22 @@ class Step:
             rows.append([*(["", "", ""] if rows else lead), *sent])
         return rows
 
-    def __repr__(self) -> str:
-        return _table([self]).text()
+    def _table(self) -> Table:
+        return Steps([self])._table()
 
     def _repr_html_(self) -> str:
-        table, svg = _table([self]).html(), self.draw()._repr_svg_()
+        table, svg = super()._repr_html_(), self.draw()._repr_svg_()
         if svg is None:
             return table
         source = f"data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()}"
         return f'{table}<img src="{source}" alt="The graph at this step" style="max-width:100%">'
 
 
-class Steps(UserList[Step]):
+class Steps(Tabular, UserList[Step]):
     """The steps of one sweep, in the order they ran. Shows as a table."""
 
-    def __repr__(self) -> str:
-        return _table(self.data).text()
-
-    def _repr_html_(self) -> str:
-        return _table(self.data).html()
-
-
-def _table(steps: list[Step]) -> Table:
-    return Table(HEADER, abridge(steps, Step._rows, len(HEADER)), labels=len(HEADER))
+    def _table(self) -> Table:
+        return Table(HEADER, abridge(self.data, Step._rows, len(HEADER)), labels=len(HEADER))
 
 
 def _describe(grad: Any) -> str:

@@ -103,7 +103,7 @@ def classifier(stride, padding, features):
 @pytest.mark.parametrize("fn", [classifier(1, 0, 6), classifier(2, "SAME", 4), classifier(1, 2, 5)])
 def test_at_accepts_just_the_sizes_that_work_and_the_bound_is_the_least_of_them(fn):
     cost, possible = mg.estimate(fn, Spec(("N", 1, "H", "W"))), []
-    for h, w in itertools.product(range(1, 17), repeat=2):
+    for h, w in itertools.combinations_with_replacement(range(1, 17), 2):  # H and W are alike
         try:
             possible.append(mg.estimate(fn, Spec((1, 1, h, w))))
         except ValueError:
