@@ -14,6 +14,7 @@ from minigrad.autograd.spec import DType
 from minigrad.engine import ArrayLike, Shape, Tensor, as_constant, as_tensor, same, same_shape
 from minigrad.frontend import check_choice
 from minigrad.nn import init
+from minigrad.nn.function_layer import with_arguments_of
 from minigrad.nn.layer import Layer, shape_error
 from minigrad.ops.functions import relu, sigmoid, split, tanh, zeros
 from minigrad.ops.nn.linear import linear
@@ -141,16 +142,9 @@ class RNNCell(_Cell, RNNStep):
     (2, 5)
     """
 
-    def __init__(
-        self,
-        input_size: int,
-        hidden_size: int,
-        bias: bool = True,
-        nonlinearity: str = "tanh",
-        device: object = None,
-        dtype: DType = None,
-    ) -> None:
-        super().__init__(input_size, hidden_size, bias, device, dtype)
+    @with_arguments_of(_Cell.__init__, nonlinearity="device")
+    def __init__(self, nonlinearity: str = "tanh", **others: Any) -> None:
+        super().__init__(**others)
         check_choice(type(self).__name__, "nonlinearity", nonlinearity, NONLINEARITIES)
         self.nonlinearity = nonlinearity
 

@@ -4,9 +4,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 from minigrad.engine import ArrayLike, DType, Tensor, as_tensor
-from minigrad.frontend import arguments_in, check_choice
+from minigrad.frontend import check_choice
 from minigrad.kernels import IntOrInts, Padding
 from minigrad.kernels.window import is_same, padding_pairs, per_axis, slide, slide_transposed
+from minigrad.nn.function_layer import with_arguments_of
 from minigrad.nn.images import batch_optional, read_format
 from minigrad.nn.layer import check_supported, shape_error
 from minigrad.nn.linear import Affine
@@ -116,26 +117,12 @@ class Conv3d(_ForwardConv):
 
 
 class _ConvTranspose(_Conv):
+    @with_arguments_of(_Conv.__init__, output_padding="groups", dilation="padding_mode")
     def __init__(
-        self,
-        in_channels: int,
-        out_channels: int,
-        kernel_size: IntOrInts,
-        stride: IntOrInts = 1,
-        padding: Padding = 0,
-        output_padding: IntOrInts = 0,
-        groups: int = 1,
-        bias: bool = True,
-        dilation: IntOrInts = 1,
-        padding_mode: str = "zeros",
-        device: object = None,
-        dtype: DType = None,
-        *,
-        data_format: str | None = None,
+        self, output_padding: IntOrInts = 0, dilation: IntOrInts = 1, **others: Any
     ) -> None:
-        check_supported(type(self).__name__, locals(), only={"padding_mode": "zeros"})
-        super().__init__(**arguments_in(locals(), "output_padding"))
-        name = type(self).__name__
+        check_supported(name := type(self).__name__, others, only={"padding_mode": "zeros"})
+        super().__init__(dilation=dilation, **others)
         self.output_padding = per_axis(name, "output_padding", output_padding, self._rank, 0)
 
     def _weight_shape(self) -> tuple[int, ...]:

@@ -1,4 +1,4 @@
-"""Layers that only keep their arguments, and hand them to a function."""
+"""Constructors that take their arguments from a function, or from another constructor."""
 
 import inspect
 from collections.abc import Callable
@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from minigrad.engine import ArrayLike, Tensor
 from minigrad.nn.layer import UNSUPPORTED, Layer, check_supported
+
+Init = Callable[..., None]
 
 
 class FunctionLayer(Layer):
@@ -30,7 +32,7 @@ class FunctionLayer(Layer):
         cls._settings = [name for name in settings if name not in UNSUPPORTED]
         if cls.__init__ is FunctionLayer.__init__:  # it has no constructor of its own
             arguments = cls._arguments([parameters[name] for name in settings])
-            cls.__init__ = _constructor(cls.__name__, arguments)  # type: ignore[method-assign]
+            cls.__init__ = _taking(arguments, cls.__init__)  # type: ignore[method-assign]
 
     @classmethod
     def _arguments(cls, settings: list[inspect.Parameter]) -> list[inspect.Parameter]:
@@ -56,17 +58,33 @@ class FunctionLayer(Layer):
         def __getattr__(self, name: str) -> Any: ...
 
 
-def _constructor(name: str, parameters: list[inspect.Parameter]) -> Any:
-    """An `__init__` that takes these parameters, and shows them to `help` and `inspect`."""
+def with_arguments_of(base: Init, **before: str) -> Callable[[Init], Init]:
+    """For an `__init__` that names only what it adds to `base`, and passes on `**others`.
+
+    Each of its own arguments goes `before` one of the others.
+    """
+
+    def extend(init: Init) -> Init:
+        own, (_, *others) = inspect.signature(init), inspect.signature(base).parameters.values()
+        merged = [other for other in others if other.name not in before]
+        for name, following in before.items():
+            merged.insert([each.name for each in merged].index(following), own.parameters[name])
+        return _taking(merged, init)
+
+    return extend
+
+
+def _taking(parameters: list[inspect.Parameter], init: Init) -> Init:
+    """An `__init__` that shows these parameters to `help`, and gives them all to `init` by name."""
     own = inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY)
 
-    def __init__(self: FunctionLayer, *args: Any, **kwargs: Any) -> None:
+    def __init__(self: Layer, *args: Any, **kwargs: Any) -> None:
         try:
             given = inspect.Signature(parameters).bind(*args, **kwargs)
         except TypeError as error:
-            raise TypeError(f"{name}: {error}.") from None
+            raise TypeError(f"{type(self).__name__}: {error}.") from None
         given.apply_defaults()
-        FunctionLayer.__init__(self, **given.arguments)
+        init(self, **given.arguments)
 
     vars(__init__)["__signature__"] = inspect.Signature([own, *parameters], return_annotation=None)
     return __init__

@@ -1,14 +1,14 @@
 """Recurrent layers: the steps of `cells.py`, run over whole sequences."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 
 from minigrad.engine import ArrayLike, DType, Tensor, as_tensor, same
-from minigrad.frontend import arguments_in, check_choice
+from minigrad.frontend import check_choice, warn_user
 from minigrad.nn.cells import NONLINEARITIES, Gated, GRUStep, LSTMStep, RNNStep, State
 from minigrad.nn.dropout import dropout, read_probability
+from minigrad.nn.function_layer import with_arguments_of
 from minigrad.nn.layer import shape_error
 from minigrad.ops.functions import concatenate, stack
 from minigrad.ops.nn.linear import linear
@@ -41,7 +41,7 @@ class _Recurrent(Gated):
         self.dropout = read_probability(type(self).__name__, dropout)
         if dropout and num_layers == 1:
             message = "dropout acts between layers, so with num_layers=1 it does nothing."
-            warnings.warn(f"{type(self).__name__}: {message}", stacklevel=2)
+            warn_user(f"{type(self).__name__}: {message}")
         between = (self.proj_size or hidden_size) * len(self._suffixes(0))  # what a layer passes on
         for layer in range(num_layers):
             for suffix in self._suffixes(layer):
@@ -111,20 +111,9 @@ class _Recurrent(Gated):
 class RNN(_Recurrent, RNNStep):
     """An Elman network over a sequence: `outputs, h = rnn(x, h)`. Its shapes are those of `GRU`."""
 
-    def __init__(
-        self,
-        input_size: int,
-        hidden_size: int,
-        num_layers: int = 1,
-        nonlinearity: str = "tanh",
-        bias: bool = True,
-        batch_first: bool = False,
-        dropout: float = 0.0,
-        bidirectional: bool = False,
-        device: object = None,
-        dtype: DType = None,
-    ) -> None:
-        super().__init__(**arguments_in(locals(), "nonlinearity"))
+    @with_arguments_of(_Recurrent.__init__, nonlinearity="bias")
+    def __init__(self, nonlinearity: str = "tanh", **others: Any) -> None:
+        super().__init__(**others)
         check_choice(type(self).__name__, "nonlinearity", nonlinearity, NONLINEARITIES)
         self.nonlinearity = nonlinearity
 
@@ -151,20 +140,9 @@ class LSTM(_Recurrent, LSTMStep):
     ((4, 7, 5), (1, 4, 5), (1, 4, 5))
     """
 
-    def __init__(
-        self,
-        input_size: int,
-        hidden_size: int,
-        num_layers: int = 1,
-        bias: bool = True,
-        batch_first: bool = False,
-        dropout: float = 0.0,
-        bidirectional: bool = False,
-        proj_size: int = 0,
-        device: object = None,
-        dtype: DType = None,
-    ) -> None:
+    @with_arguments_of(_Recurrent.__init__, proj_size="device")
+    def __init__(self, hidden_size: int, proj_size: int = 0, **others: Any) -> None:
         self.proj_size = 0 if proj_size == 0 else self._read_size("proj_size", proj_size)
         if proj_size and proj_size >= hidden_size:
             raise ValueError(f"LSTM: proj_size={proj_size} must be below {hidden_size=}.")
-        super().__init__(**arguments_in(locals(), "proj_size"))
+        super().__init__(hidden_size=hidden_size, **others)
