@@ -16,6 +16,7 @@ from minigrad.ops.random import generator
 # PyTorch's other options, which are taken if they ask for nothing.
 _DEFAULTS = dict.fromkeys(["sampler", "batch_sampler", "worker_init_fn", "multiprocessing_context"])
 _DEFAULTS |= {"generator": None, "prefetch_factor": None, "timeout": 0, "persistent_workers": False}
+_DEFAULTS |= {"num_workers": 0, "pin_memory": False}
 
 
 class DataLoader:
@@ -45,13 +46,9 @@ class DataLoader:
         drop_last: bool = False,
         **defaults: Any,
     ) -> None:
+        defaults |= {"num_workers": num_workers or 0, "pin_memory": bool(pin_memory)}
         _check_defaults({"sampler": sampler, "batch_sampler": batch_sampler, **defaults})
         self.batch_size = read_int("DataLoader", "batch_size", batch_size)
-        if num_workers or pin_memory:
-            raise TypeError(
-                "DataLoader: it makes batches in this process and in ordinary memory, so it takes "
-                f"only num_workers=0 and pin_memory=False, got {num_workers} and {pin_memory}."
-            )
         if collate_fn is not None and not callable(collate_fn):
             raise TypeError(f"DataLoader: expected a function as collate_fn, got {collate_fn!r}.")
         self.dataset, self.collate_fn = as_dataset(dataset, collate_fn is not None), collate_fn
@@ -93,9 +90,9 @@ def _check_defaults(options: dict[str, Any]) -> None:
             raise TypeError(f"DataLoader: got an unexpected keyword argument {name!r}.")
         if type(value) is not type(_DEFAULTS[name]) or value != _DEFAULTS[name]:
             raise TypeError(
-                f"DataLoader: there are no samplers, workers or generators, so {name} can only be "
-                f"{_DEFAULTS[name]}, got {value!r}. For an order of your own, pass a Subset; to "
-                "fix the shuffling, call mg.manual_seed."
+                f"DataLoader: there are no samplers, workers, generators or pinned memory, so "
+                f"{name} can only be {_DEFAULTS[name]}, got {value!r}. For an order of your own, "
+                "pass a Subset; to fix the shuffling, call mg.manual_seed."
             )
 
 
