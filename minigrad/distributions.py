@@ -30,7 +30,7 @@ POSITIVE: Constraint = "positive", lambda x: x > 0
 NONNEGATIVE: Constraint = "at least 0", lambda x: x >= 0
 UNIT: Constraint = "from 0 to 1", lambda x: (x >= 0) & (x <= 1)
 BINARY: Constraint = "0 or 1", lambda x: (x == 0) | (x == 1)
-COUNT: Constraint = "a count", lambda x: (x >= 0) & (x == np.floor(x))
+COUNT: Constraint = "a count", lambda x: (x >= 0) & (x < np.inf) & (x == np.floor(x))
 
 
 @op(elementwise=True, counted=False)
@@ -118,7 +118,8 @@ def kl_divergence(p: Distribution, q: Distribution) -> Tensor:
     Tensor(0.5)
     """
     first, second = p._pair or p, q._pair or q
-    if not (hasattr(first, "_kl") and isinstance(q, type(p))):
+    formula = getattr(type(first), "_kl", None)  # a subclass has that of its base
+    if formula is None or formula is not getattr(type(second), "_kl", None):
         raise NotImplementedError(f"kl_divergence: no formula for {p} and {q}. Estimate by draws.")
     is_alike = same_shape(p.event_shape, q.event_shape)
     require("kl_divergence", is_alike, "q's event_shape", f"{p.event_shape}", q.event_shape)
@@ -133,17 +134,27 @@ class Independent(Distribution):
     (5,)
     """
 
-    def __init__(self, base_distribution: Distribution, reinterpreted_batch_ndims: int):
+    def __init__(
+        self,
+        base_distribution: Distribution,
+        reinterpreted_batch_ndims: int,
+        validate_args: Flag = None,  # the base has made the checks
+    ):
         base, count = base_distribution, reinterpreted_batch_ndims
         kept, shape = len(base.batch_shape) - count, base.batch_shape + base.event_shape
         require("Independent", min(kept, count) >= 0, "the number of axes", f"within {base}", count)
         self.batch_shape, self.event_shape = shape[:kept], shape[kept:]
         self.base_dist, self._axes = base, tuple(range(-count, 0))
         self.has_rsample, self._floats = base.has_rsample, base._floats
-        self._first, self._draw = base._first, base._draw
 
     mean = property(lambda self: self.base_dist.mean)
     variance = property(lambda self: self.base_dist.variance)
+
+    def sample(self, sample_shape: Sizes = ()) -> Tensor:
+        return self.base_dist.sample(sample_shape)
+
+    def rsample(self, sample_shape: Sizes = ()) -> Tensor:
+        return self.base_dist.rsample(sample_shape)
 
     def log_prob(self, value: ArrayLike) -> Tensor:
         return self.base_dist.log_prob(value).sum(self._axes)
@@ -165,6 +176,7 @@ class Normal(Distribution):
     Tensor([-0.91893853, -1.41893853])
     """
 
+    stddev = property(lambda self: self.scale)  # its square may overflow, or vanish
     variance = property(lambda self: self.scale**2)
 
     def __init__(self, loc: ArrayLike, scale: ArrayLike, validate_args: Flag = None):
@@ -243,7 +255,7 @@ class Exponential(Distribution):
     """A waiting time whose mean is `1 / rate`."""
 
     _support = NONNEGATIVE
-    mean = property(lambda self: 1 / self.rate)
+    mean = stddev = property(lambda self: 1 / self.rate)
     variance = property(lambda self: self.rate**-2)
 
     def __init__(self, rate: ArrayLike, validate_args: Flag = None):
@@ -294,7 +306,7 @@ class Beta(Distribution):
 
     has_rsample, _support = False, UNIT
     mean = property(lambda self: self._pair.mean[..., 0])
-    variance = property(lambda self: self._pair.variance[..., 0])
+    variance = property(lambda self: self._pair.mean.prod(-1) / (self._pair._total[..., 0] + 1))
 
     def __init__(self, concentration1: Array, concentration0: Array, validate_args: Flag = None):
         self._read(locals(), concentration1=POSITIVE, concentration0=POSITIVE)
@@ -350,8 +362,9 @@ class Dirichlet(Distribution):
 class MultivariateNormal(Distribution):
     """A normal vector, given its covariance, its precision, or the covariance's Cholesky factor."""
 
-    variance = property(lambda self: mg.broadcast_to((self.scale_tril**2).sum(-1), self.loc.shape))
+    variance = property(lambda self: (self.scale_tril**2).sum(-1))
     covariance_matrix = property(lambda self: self.scale_tril @ self.scale_tril.mT)
+    precision_matrix = property(lambda self: (x := linalg.inv(self.scale_tril)).mT @ x)
 
     def __init__(
         self,
@@ -373,15 +386,16 @@ class MultivariateNormal(Distribution):
             x = self._check("matrix", (x + x.mT) / 2, "symmetric", is_symmetric)
             x = linalg.cholesky(x if precision_matrix is None else linalg.inv(x))
         is_factor = (x == mg.tril(x)) & (diagonal > 0)[..., None]
-        self.scale_tril = mg.tril(self._check("scale_tril", x, "a Cholesky factor", is_factor))
-        self._log_det = 2 * mg.log(mg.diagonal(self.scale_tril, 0, -2, -1)).sum(-1)
+        self._factor = mg.tril(self._check("scale_tril", x, "a Cholesky factor", is_factor))
+        self.scale_tril = mg.broadcast_to(self._factor, self.loc.shape + self.event_shape)
+        self._log_det = 2 * mg.log(mg.diagonal(self._factor, 0, -2, -1)).sum(-1)
 
     def _squared_distance(self, rows: Array) -> Array:
         """Mahalanobis', summed over the rows. One inverse serves any number of them."""
-        return ((rows @ linalg.inv(self.scale_tril.mT)) ** 2).sum((-2, -1))
+        return ((rows @ linalg.inv(self._factor.mT)) ** 2).sum((-2, -1))
 
     def _draw(self, loc: Array) -> Array:
-        return loc + (self.scale_tril @ mg.randn_like(loc)[..., None])[..., 0]
+        return loc + (self._factor @ mg.randn_like(loc)[..., None])[..., 0]
 
     def _log_prob(self, x: Array) -> Array:
         distance = self._squared_distance((x - self.loc)[..., None, :])
@@ -392,7 +406,7 @@ class MultivariateNormal(Distribution):
         return np.broadcast_to(twice / 2, self.batch_shape)
 
     def _kl(self, q: Distribution) -> Array:
-        trace = q._squared_distance(self.scale_tril.mT)
+        trace = q._squared_distance(self._factor.mT)
         distance = q._squared_distance((self.loc - q.loc)[..., None, :])
         return (trace + distance - self.event_shape[0] + q._log_det - self._log_det) / 2
 
@@ -455,8 +469,10 @@ class Bernoulli(Distribution):
         self._read(locals(), **_either("Bernoulli", probs, logits, UNIT))
         x, is_probs = self._first, logits is None
         logs = (np.log1p(-x), np.log(x)) if is_probs else (-mg.softplus(x), -mg.softplus(-x))
-        vars(self).update({"logits": logs[1] - logs[0]} if is_probs else {"probs": mg.sigmoid(x)})
-        self._logs, self._pair = logs, Categorical(logits=mg.stack(logs, -1), validate_args=False)
+        shares = (1 - x, x) if is_probs else (mg.sigmoid(-x), mg.sigmoid(x))
+        self.probs, self.logits = shares[1], logs[1] - logs[0] if is_probs else x
+        self._logs, self._pair = logs, Categorical(mg.stack(shares, -1), validate_args=False)
+        self._pair.logits = mg.stack(logs, -1)  # finite even where a share rounds to 0
 
     def _draw(self, like: Array) -> Array:
         return (mg.rand_like(like) < self.probs).astype(like.dtype)

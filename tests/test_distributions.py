@@ -41,6 +41,10 @@ def test_vmap_agrees(name):
     shared = CASES[name].make(D, *CASES[name].arrays(batch=()))
     draws = mg.vmap(lambda _: shared.sample((40,)))(np.zeros(2))
     assert not np.array_equal(draws[0], draws[1])
+    own = mg.vmap(lambda *xs: CASES[name].make(D, *xs).sample((4000,)))(*arrays[: len(arrays) // 2])
+    law = CASES[name].make(D, *arrays[: len(arrays) // 2])
+    mean = law.probs @ np.arange(4.0) if "Categorical" in name else law.mean
+    assert (abs(own.mean(1) - mean) < 5 * own.std(1) / 4000**0.5).all()
 
 
 def test_jit_draws_what_the_plain_function_does():
@@ -115,6 +119,39 @@ def test_certain_outcomes():
     assert D.kl_divergence(D.Categorical([1, 1]), D.Categorical([1, 0])).item() == np.inf
 
 
+def test_a_saturated_sigmoid_leaves_entropy_and_kl_a_finite_gradient():
+    def both(x):
+        coin = D.Bernoulli(mg.sigmoid(x))
+        return coin.entropy().sum() + D.kl_divergence(coin, D.Bernoulli(0.25)).sum()
+
+    # Their sum is the cross-entropy, whose slope in p is log(3).
+    assert_allclose(mg.grad(both)(np.float32([0, 30, -120])), [np.log(3) / 4, 0, 0], rtol=1e-6)
+
+
+def test_moments_at_far_parameters():
+    far = np.float32([1e-30, 1e25])
+    assert_allclose(D.Normal(0, far).stddev, far)
+    assert_allclose(D.Exponential(far).stddev, 1 / far)
+    assert_allclose(D.Beta(np.float32(1e8), 1).variance, 1e-16, rtol=1e-6)
+
+
+def test_the_matrices_of_a_multivariate_normal_have_its_batch_shape():
+    law = D.MultivariateNormal(np.zeros((3, 2)), [[4.0, 2.0], [2.0, 2.0]])
+    assert_allclose(law.scale_tril, [[[2, 0], [1, 1]]] * 3)
+    assert_allclose(law.covariance_matrix, [[[4, 2], [2, 2]]] * 3)
+    assert_allclose(law.precision_matrix, [[[0.5, -0.5], [-0.5, 1]]] * 3)
+
+
+def test_a_subclass_keeps_its_draws_and_its_kl():
+    class Greedy(D.Normal):
+        def rsample(self, sample_shape=()):
+            return self.loc
+
+    law = D.Independent(Greedy([1.0, 2.0], 1), 1, validate_args=False)
+    assert law.sample().tolist() == law.rsample().tolist() == [1, 2]
+    assert D.kl_divergence(Greedy(1, 1), D.Normal(0, 1)).item() == 0.5
+
+
 def test_small_concentrations_give_draws_that_have_a_density():
     tiny = mg.full(3, 1e-3, "float32")
     for law in D.Gamma(tiny, 1), D.Beta(tiny, tiny), D.Dirichlet(tiny):
@@ -143,6 +180,7 @@ def test_moments_that_do_not_exist():
         ("Uniform(1, 1)", "low must be below high"),
         ("Uniform(0, 1).log_prob(2)", "from low to high"),
         ("Poisson(1).log_prob(0.5)", "a count"),
+        ("Poisson(1).log_prob(np.inf)", "a count"),
         ("Poisson(1).entropy()", "no closed form"),
         ("Bernoulli(2)", "from 0 to 1"),
         ("Bernoulli()", "probs and logits"),

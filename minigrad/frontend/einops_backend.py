@@ -12,3 +12,6 @@ with suppress(ImportError):
 
         def is_appropriate_type(self, tensor: object) -> bool:
             return isinstance(tensor, Tensor)
+
+        def to_numpy(self, x: Tensor) -> object:
+            return x.numpy()

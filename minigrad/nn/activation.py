@@ -11,7 +11,7 @@ from minigrad.nn.init import constant_
 from minigrad.nn.layer import Layer, shape_error
 from minigrad.ops import activation, clamp, elementary, random
 from minigrad.ops import softmax as normalised
-from minigrad.ops.functions import arange, equal, where
+from minigrad.ops.functions import arange, equal, isinf, where
 
 
 def maybe_inplace(input: ArrayLike, result: Tensor, inplace: bool) -> Tensor:
@@ -107,15 +107,18 @@ def log_softmax(input: ArrayLike, dim: int | None = None, *, dtype: DType = None
     return normalised.log_softmax(*_along("log_softmax", input, dim, dtype))
 
 
-def gumbel_softmax(logits: ArrayLike, tau: float = 1, hard: bool = False, dim: int = -1) -> Tensor:
+def gumbel_softmax(
+    logits: ArrayLike, tau: float = 1, hard: bool = False, eps: float = 1e-10, dim: int = -1
+) -> Tensor:
     """A differentiable draw of a class: the softmax of noisy logits, at the temperature `tau`.
 
-    With `hard` the result is one-hot, and has the gradient of the soft one.
+    With `hard` the result is one-hot, and has the gradient of the soft one. `eps` has no
+    effect, as in PyTorch.
     """
     require("gumbel_softmax", isinstance(tau, Tensor) or tau > 0, "tau", "positive", tau)
     x = as_tensor(logits) * 1.0  # ints become floats
     noise = random.gumbel(shape=x.shape, dtype=x.dtype)
-    soft = normalised.softmax((x + noise) / tau, dim)
+    soft = normalised.softmax(where(isinf(x), x, (x + noise) / tau), dim)  # or tau gets a NaN
     if not hard:
         return soft
     classes = arange(x.shape[dim], device=x.device).reshape(-1, *[1] * (x.ndim - 1 - dim % x.ndim))

@@ -12,7 +12,7 @@ import numpy as np
 
 from minigrad import _lazy
 from minigrad.engine import ArrayLike, Tensor, upkeep
-from minigrad.frontend import check_choice, require
+from minigrad.frontend import check_choice, check_floats, require
 from minigrad.nn.layer import shape_error
 from minigrad.ops.functions import rand, randn
 from minigrad.ops.random import truncated_normal
@@ -58,6 +58,7 @@ def trunc_normal_(
 ) -> Tensor:
     """Fill with normal draws that lie from `a` to `b`. Those are values, not multiples of `std`."""
     require("trunc_normal_", std > 0 and a < b, "(std, a, b)", "(> 0, < b, > a)", (std, a, b))
+    check_floats("trunc_normal_", tensor)
     low, high = (a - mean) / std, (b - mean) / std
     with upkeep():
         z = truncated_normal(low=low, high=high, shape=tensor.shape, dtype=np.dtype(float))

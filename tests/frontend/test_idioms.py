@@ -135,6 +135,7 @@ def test_einops():
 
     x = mg.randn((2, 6)).numpy()
     assert_allclose(fn(mg.Tensor(x)), fn(x))
+    assert type(einops.asnumpy(mg.Tensor(x))) is np.ndarray
     assert_allclose(mg.vmap(fn)(x[None])[0], fn(x))
     assert mg.gradcheck(fn, x, order=2)
     with warnings.catch_warnings():

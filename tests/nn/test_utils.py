@@ -22,7 +22,9 @@ FUNCTIONS = {
 @pytest.mark.parametrize("fn", FUNCTIONS.values(), ids=FUNCTIONS)
 def test_they_compose_with_the_transforms(fn):
     a, b = mg.randn((3, 2), "float32"), mg.randn((1, 2), "float32")
-    assert fn(a, b).dtype == np.float32 and mg.estimate(fn, a, b).flops >= 0
+    with mg.Tape() as tape:
+        assert fn(a, b).dtype == np.float32
+    assert tape.unpriced == [] and mg.estimate(fn, a, b).flops == tape.cost().flops
     assert mg.gradcheck(fn, (a.data.astype(float), b.data.astype(float)), order=2)
     assert_allclose(mg.jit(fn)(a, b), fn(a, b), rtol=1e-5)
     assert_allclose(mg.vmap(fn)(a[None], b[None])[0], fn(a, b), rtol=1e-5)
@@ -37,6 +39,18 @@ def test_a_hard_draw_is_one_hot_follows_its_law_and_has_the_soft_gradient():
         mg.grad(seeded(lambda x, h: F.gumbel_softmax(x, 1, h)[0]))(logits[:, 0], h) for h in (0, 1)
     ]
     assert_array_equal(*slopes)
+
+
+def test_a_masked_class_does_not_touch_the_gradient_of_the_temperature():
+    def slope(logits):
+        return mg.grad(seeded(lambda tau: F.gumbel_softmax(logits, tau, False, 1e-10, 0)[0]))(2.0)
+
+    assert_allclose(slope([0.0, 1.0, -np.inf]), slope([0.0, 1.0]))
+
+
+def test_trunc_normal_refuses_ints():
+    with pytest.raises(TypeError, match="expected floats"):
+        nn.init.trunc_normal_(mg.zeros(3, int))
 
 
 @pytest.mark.parametrize(("a", "b"), [(-2, 2), (-np.inf, np.inf), (20, np.inf), (-3, -2.999)])
