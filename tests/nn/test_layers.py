@@ -54,11 +54,12 @@ def test_first_and_second_derivatives(case):
         for x, direction in zip(leaves, directions):
             x.data = x.data + distance * direction  # float64 from here on
         value = sum(mg.sin(out).sum() for out in case.call(layer, inputs))
-        slope = slope_of(value)
-        return np.array([value.item(), slope.item(), slope_of(slope).item()])
+        return value, slope_of(value)
 
-    here, ahead, behind = move(0), move(step), move(-2 * step)
-    np.testing.assert_allclose(here[1:], (ahead - behind)[:2] / (2 * step), rtol=1e-6, atol=1e-7)
+    slope = move(0)[1]
+    found = slope.item(), slope_of(slope).item()
+    ahead, behind = (np.array([y.item() for y in move(d)]) for d in (step, -2 * step))
+    np.testing.assert_allclose(found, (ahead - behind) / (2 * step), rtol=1e-6, atol=1e-7)
 
 
 @pytest.mark.parametrize("case", RANDOM_CASES, ids=lambda case: case.layer)

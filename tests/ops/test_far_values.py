@@ -54,8 +54,11 @@ USES = {
 
 @pytest.mark.parametrize("use", USES.values(), ids=USES)
 def test_a_float16_gradient_counts_every_use(use):
-    slope = mg.grad(lambda x: mg.stack([use(x) for _ in range(3000)]).sum())(np.float16([0, 0]))
-    assert slope.dtype == np.float16 and slope.tolist() == [3000, 3000]
+    slope = mg.grad(lambda x: mg.stack([use(x) for _ in range(2100)]).sum())(np.float16([0, 0]))
+    assert slope.dtype == np.float16 and slope.tolist() == [
+        2100,
+        2100,
+    ]  # past 2048, adding 1 does nothing
 
 
 def test_float16_gradients_are_added_in_float32_when_staged_too(run):

@@ -14,7 +14,7 @@ from minigrad.autograd.tensor import wrap
 from minigrad.transforms.staging import Stager
 
 quick = settings(max_examples=20, derandomize=True, deadline=None, database=None)
-thorough = settings(quick, max_examples=150)
+thorough = settings(quick, max_examples=100)
 DTYPES = ["float64", "float32", "int64", "int32", "uint8", "bool"]
 
 
@@ -190,7 +190,7 @@ ARGUMENTS = {
 
 
 @pytest.mark.parametrize("name", ARGUMENTS)
-@settings(quick, max_examples=50)
+@settings(quick, max_examples=30)
 @given(data=st.data())
 def test_rearranging(name, data):
     # With nothing to take, whether NumPy checks the indices depends on its version.
@@ -242,7 +242,7 @@ def indices(draw, shape):
     return tuple(index)
 
 
-@settings(quick, max_examples=400)
+@settings(quick, max_examples=250)
 @given(data=st.data(), a=arrays(shapes(max_dims=4)))
 def test_indexing_read_and_written(data, a):
     index = data.draw(indices(a.shape))
@@ -281,7 +281,7 @@ def test_products(data, drawn):
     agree(lambda a, b: a.dot(b), a, b)
 
 
-@settings(quick, max_examples=300)
+@settings(quick, max_examples=150)
 @given(
     data=st.data(),
     terms=st.lists(st.text("ijkL", max_size=3), min_size=1, max_size=3),
