@@ -55,10 +55,7 @@ USES = {
 @pytest.mark.parametrize("use", USES.values(), ids=USES)
 def test_a_float16_gradient_counts_every_use(use):
     slope = mg.grad(lambda x: mg.stack([use(x) for _ in range(2100)]).sum())(np.float16([0, 0]))
-    assert slope.dtype == np.float16 and slope.tolist() == [
-        2100,
-        2100,
-    ]  # past 2048, adding 1 does nothing
+    assert slope.dtype == np.float16 and slope.tolist() == [2100, 2100]  # float16 stalls at 2048
 
 
 def test_float16_gradients_are_added_in_float32_when_staged_too(run):
