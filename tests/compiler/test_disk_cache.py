@@ -1,5 +1,6 @@
 """Machine code on disk and in memory, and what `mg.jit` has to import."""
 
+import errno
 import gc
 import os
 import subprocess
@@ -89,6 +90,18 @@ def test_nowhere_to_write(compiles, folder):
     assert [compiles(), compiles()] == [True, True]
 
 
+def test_a_read_only_cache_is_still_read(compiles, monkeypatch):
+    def refuse(*args, **kwargs):  # Permissions would not stop root.
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    assert compiles()
+    for name in ("open", "mkdir", "utime", "replace", "unlink"):
+        monkeypatch.setattr(os, name, refuse)
+    assert not compiles()
+    monkeypatch.setattr(machine, "_SOURCES", "other")
+    assert [compiles(), compiles()] == [True, True]
+
+
 def test_the_least_recently_used_make_room(folder):
     content = bytes(disk_cache.BYTES_PER_FOLDER // 4)
     for age, key in enumerate(["aa0", "aa1", "aa2"]):
@@ -114,16 +127,31 @@ def python(code, **variables):
 
 
 def test_two_processes_fill_it_at_once_without_numba():
+    no_llvm = "from minigrad.kernels.cpu.codegen import machine; del machine._compile"
     with ThreadPoolExecutor(2) as pool:
-        runs = [*pool.map(python, [SCRIPT] * 2), python(SCRIPT, NUMBA_DISABLE_JIT="1")]
+        runs = [*pool.map(python, [SCRIPT] * 2), python(no_llvm + SCRIPT, NUMBA_DISABLE_JIT="1")]
     assert [(run.stdout, run.stderr) for run in runs] == [("False\n", "")] * 3
 
 
 @posix
-def test_a_full_disk():
+def test_a_reader_never_meets_a_file_that_is_half_written():
+    contents = [bytes([k]) * 200_000 for k in range(2)]
+    disk_cache.write("abc", contents[0])
+
+    def is_always_whole(content):
+        found = [disk_cache.write("abc", content) or disk_cache.read("abc") for _ in range(100)]
+        return all(each in contents for each in found)
+
+    with ThreadPoolExecutor(2) as pool:
+        assert all(pool.map(is_always_whole, contents))
+
+
+@posix
+def test_a_full_disk(folder):
     limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))"
     run = python(limit + SCRIPT, PYTHONDONTWRITEBYTECODE="1")
     assert (run.stdout, run.stderr) == ("False\n", "")
+    assert any(folder.iterdir()) and not files(folder)  # It has tried, and has left no scraps.
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 import hashlib
 import os
 import tempfile
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from platformdirs import user_cache_dir
@@ -38,7 +38,7 @@ def read(key: str) -> bytes | None:
 def write(key: str, content: bytes) -> None:
     """Keep `content`, and make room by deleting the files that have gone unused for longest."""
     path = _path(key)
-    with suppress(OSError):
+    with suppress(OSError), ExitStack() as cleanup:
         path.parent.parent.mkdir(0o700, parents=True, exist_ok=True)
         path.parent.mkdir(0o700, exist_ok=True)
         room = BYTES_PER_FOLDER - len(content) - DISK_BLOCK
@@ -46,5 +46,6 @@ def write(key: str, content: bytes) -> None:
             if (room := room - old.stat().st_size - DISK_BLOCK) < 0:
                 os.unlink(old)
         with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
+            cleanup.callback(Path(file.name).unlink, missing_ok=True)  # if the disk is full
             file.write(_checksum(key, content) + content)
         os.replace(file.name, path)
