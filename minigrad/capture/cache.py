@@ -27,16 +27,20 @@ if TYPE_CHECKING:
     from minigrad.capture.replay import Replay
 
 Key = tuple[Any, ...]  # a call's layout, and then its arguments that are no Tensors
+Allows = Callable[[Key], bool]
 MOST_PROGRAMS = 32  # for one function. The one that has gone unused for longest makes way.
 MOST_IN_A_ROW = {"refusal": 1, "doubt": 2, "change": 5}  # stagings for a cause, before it gives up
 _caches: weakref.WeakSet[Cache] = weakref.WeakSet()
 
 
 class Cache:
-    """If it `is_strict`, it runs plain in silence where `jit` would warn, raise or drop output."""
+    """If it `is_strict`, it runs plain in silence where `jit` would warn, raise or drop output.
+
+    `allows` tells whether to stage a call that has no program. Without it, a Policy does.
+    """
 
     def __init__(
-        self, fn: Callable[..., Any], is_strict: bool = False, policy: Policy | None = None
+        self, fn: Callable[..., Any], is_strict: bool = False, allows: Allows | None = None
     ) -> None:
         self.fn, self.is_strict = fn, is_strict
         self.log = Log(fn, is_silent=is_strict)
@@ -44,7 +48,7 @@ class Cache:
         self.replays = OrderedDict[Key, list["Replay"]]()
         self.latest: Replay | None = None  # the one that was last run
         self.refusals = OrderedDict[Hashable, str]()  # by layout
-        self.policy = policy or Policy()
+        self.policy, self.allows = Policy(), allows
         self.streak: tuple[Hashable, int] = None, 0  # the last stagings' cause, and their number
         self.target: Target | None = None
         _caches.add(self)
@@ -78,7 +82,8 @@ class Cache:
                     if replay is not previous or self.streak[1]:
                         self._promote(key, replay)
                     return result
-        if key[0] in self.refusals or not self.policy.allows(key[0], key, self.log.calls):
+        allows = self.allows or partial(self.policy.allows, key[0], calls=self.log.calls)
+        if key[0] in self.refusals or not allows(key):
             return MISSING
         return self._stage(args, kwargs, given, key)
 

@@ -4,75 +4,72 @@ That follows from counts alone, which a checkpoint keeps. A compiled step rounds
 plain one, so a resumed run has to make the same choices to give the same bits.
 """
 
-from collections.abc import Callable, Hashable
+from functools import lru_cache
 from typing import Any
 
-from minigrad.capture.cache import Cache
-from minigrad.capture.policy import FREE_LAYOUTS, Policy
+from minigrad.capture.cache import Cache, Key
+from minigrad.capture.policy import FREE_LAYOUTS, FREE_RESTAGINGS
 from minigrad.engine import Tensor
 from minigrad.frontend import leaves
+from minigrad.nn import Module
 from minigrad.ops.random import PrivateDraws
 from minigrad.training.steps import Step
-from minigrad.transforms.sandbox import Rollback
 
-PLAIN_STEPS = 100  # on batches of one shape, before compiling for it is likely to pay
+PLAIN_STEPS = 100  # on batches of one shape, before compiling for it is likely to pay;
+STEPS_AFTER_CHANGES = 1000  # and between compiles, if what the step reads keeps changing
 MOST_COMPILED, MOST_COUNTED = 16, 1000  # shapes
 NEVER = -1
 
 
-class _KeepingCaches(Rollback):
-    """Takes back only what is written to Tensors."""
-
-    def on_exit(self, owner: object, undo: Callable[[], object]) -> bool:
-        return False
+@lru_cache(MOST_COUNTED)
+def _name(shapes: tuple[Any, ...]) -> str:
+    return " ".join(f"{dtype.name}{list(shape)}" for shape, dtype in filter(None, shapes))
 
 
-class CompiledWhenItPays(Policy):
-    """A step. `counts` has, for each shape of batch, how many have run plain; or NEVER.
+class CompiledWhenItPays:
+    """A `step`, whose `forward` is the part that runs the model.
 
     If it `is_asked_for`, the first few shapes are compiled at once, and `mg.jit` says what it has
     to say. Otherwise whatever that would refuse or drop stays plain, in silence.
     """
 
     def __init__(
-        self, step: Callable[..., Any], forward: Step, counts: dict[str, int], is_asked_for: bool
+        self, step: Any, forward: Step, model: Module, waits: dict[str, int], is_asked_for: bool
     ) -> None:
-        super().__init__()
-        self.step, self.forward = step, forward
-        self.counts, self.is_asked_for = counts, is_asked_for
-        self.cache = Cache(step, not is_asked_for, self)
-        self.names: dict[Hashable, str] = {}  # of the shapes that have come since `fit` was called
+        self.step, self.forward, self.model, self.is_asked_for = step, forward, model, is_asked_for
+        self.waits = waits  # for each shape of batch, how many are yet to run plain; or NEVER
+        self.cache, self.changes = Cache(step, not is_asked_for, self._may_stage), 0
+        self.seen = set[str]()  # the shapes for which the model has run since `fit` was called
 
     def __call__(self, *batch: Any) -> Any:
         shapes = tuple((x.shape, x.dtype) if isinstance(x, Tensor) else None for x in leaves(batch))
-        counts, is_first = self.counts, shapes not in self.names
-        if is_first:
-            if len(self.names) >= MOST_COUNTED or (None in shapes and not self.is_asked_for):
-                return self.step(*batch)
-            self.names[shapes] = " ".join(f"{x[1].name}{list(x[0])}" for x in shapes if x)
-        self.name = name = self.names[shapes]  # for `allows`
-        if name not in counts and len(counts) < MOST_COUNTED:
-            counts[name] = PLAIN_STEPS if self.is_asked_for and len(counts) < FREE_LAYOUTS else 0
-        if (count := counts.get(name, NEVER)) < PLAIN_STEPS:
-            is_due = count == PLAIN_STEPS - 1
-            is_full = is_due and [*counts.values()].count(PLAIN_STEPS) >= MOST_COMPILED
-            if count != NEVER and not is_full:
-                counts[name] += 1
+        waits, name = self.waits, _name(shapes)
+        if name not in waits and len(waits) < MOST_COUNTED:
+            waits[name] = 0 if self.is_asked_for and len(waits) < FREE_LAYOUTS else PLAIN_STEPS
+        if waits.get(name, NEVER) == NEVER or (None in shapes and not self.is_asked_for):
+            return self.step(*batch)
+        self.name, is_first = name, name not in self.seen
+        self.seen.add(name)
+        if waits[name]:
+            if waits[name] > 1 or [*waits.values()].count(0) < MOST_COMPILED:
+                waits[name] -= 1
             return self.step(*batch)
         if is_first and not self.is_asked_for:  # The model may fill caches, as it had by this step.
-            with PrivateDraws(), _KeepingCaches():
+            state = self.model.state_dict()
+            with PrivateDraws():
                 self.forward(*batch)
+            self.model.load_state_dict(state)
         refusals = len(self.cache.refusals)
         result = self.cache.call(batch, {})
         if len(self.cache.refusals) > refusals:
-            counts[name] = NEVER
+            waits[name] = NEVER
         return result
 
-    def allows(self, layout: Hashable, key: Any, calls: int) -> bool:
-        """If what the step reads keeps changing, each new program has to be earned again."""
-        self.free[False] -= key in self.cache.replays
-        if key not in self.cache.replays or self.free[False] >= 0 or self.is_asked_for:
+    def _may_stage(self, key: Key) -> bool:
+        """After the first few changes to what the step reads, each program has to be earned."""
+        self.changes += (is_change := key in self.cache.replays)
+        if not is_change or self.changes <= FREE_RESTAGINGS or self.is_asked_for:
             return True
         del self.cache.replays[key]
-        self.counts[self.name] = 0
+        self.waits[self.name] = STEPS_AFTER_CHANGES
         return False

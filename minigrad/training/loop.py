@@ -149,10 +149,10 @@ class _Trainer:
         self.is_first_step = True
 
     def compile(self, counts: dict[str, dict[str, int]], is_asked_for: bool) -> None:
-        forward = self.validation_step
-        for name in ("training_step", "validation_step"):
-            own = counts.setdefault(name, {})
-            setattr(self, name, CompiledWhenItPays(getattr(self, name), forward, own, is_asked_for))
+        forward = forward_pass(self.model, self.loss_fn)
+        for name, part in ("training_step", forward), ("validation_step", self.validation_step):
+            step, waits = getattr(self, name), counts.setdefault(name, {})
+            setattr(self, name, CompiledWhenItPays(step, part, self.model, waits, is_asked_for))
 
     def run_epoch(self, loader: Iterable[Any], validation: Any, title: str, bar: Progress) -> None:
         model, lr, self.flops = self.model, float(self.optimizer.param_groups[0]["lr"]), 0

@@ -1,5 +1,6 @@
 """A `fit` that compiles its steps is the same run."""
 
+import shutil
 import time
 
 import numpy as np
@@ -7,7 +8,6 @@ import pytest
 
 import minigrad as mg
 from minigrad import data, nn, optim
-from minigrad.capture import policy
 from minigrad.capture.replay import Replay
 from minigrad.training import compiling
 from tests.helpers import needs_numba
@@ -115,15 +115,43 @@ def test_by_default_it_starts_plain_and_compiles_later(replays):
     np.testing.assert_allclose(found.loss, expected.loss, 1e-4)
 
 
-@pytest.mark.parametrize("done", [2, 3, 5, 6])
+class Centred(Quiet):
+    """It gives its buffer a new Tensor, and needs gradients inside `forward`."""
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("mean", mg.zeros(3, "float32"))
+
+    def forward(self, x):
+        y = super().forward(x)
+        if self.training:
+            probe = y.detach()
+            probe.requires_grad = True
+            mg.tanh(probe).sum().backward()
+            self.mean = 0.9 * self.mean + 0.1 * probe.grad.mean(0)
+        return y - self.mean
+
+
+@pytest.mark.parametrize("kind", [Quiet, Centred])
 def test_a_default_run_resumes_to_the_same_bits_whenever_it_began_to_compile(
-    done, replays, tmp_path
+    kind, replays, tmp_path
 ):
-    whole, expected = run(7, model=quiet())
-    run(done, model=quiet(), checkpoint=tmp_path / "run")
-    resumed, found = run(7, model=quiet(), checkpoint=tmp_path / "run", resume=True)
-    np.testing.assert_equal(resumed.state_dict(), whole.state_dict())
-    assert (found.loss, found.val_loss) == (expected.loss, expected.val_loss)
+    def resume(name, **options):
+        mg.manual_seed(0)
+        return run(7, model=kind(), checkpoint=tmp_path / name, resume=True, **options)
+
+    def copy(history):  # what a kill during this epoch would leave
+        if len(history) > 1:
+            shutil.copy(tmp_path / "whole", tmp_path / str(len(history) - 1))
+
+    whole, expected = resume("whole", on_epoch=copy)
+    # Full batches are compiled from the middle of epoch 3, and the others from the start of 6.
+    for done, compiled in (2, 13), (3, 12), (5, 8), (6, 4):
+        replays.clear()
+        resumed, found = resume(str(done))
+        np.testing.assert_equal(resumed.state_dict(), whole.state_dict())
+        assert (found.loss, found.val_loss) == (expected.loss, expected.val_loss)
+        assert len(replays) == compiled
 
 
 UNCOMPILABLE = {
@@ -152,7 +180,7 @@ def test_by_default_what_jit_would_refuse_or_drop_stays_plain_in_silence(after, 
 
 
 def test_a_setting_that_changes_every_epoch_is_obeyed_and_seldom_compiled(replays, monkeypatch):
-    monkeypatch.setattr(policy, "FREE_RESTAGINGS", 0)
+    monkeypatch.setattr(compiling, "FREE_RESTAGINGS", 0)
 
     def losses(**options):
         model = quiet()
@@ -160,4 +188,4 @@ def test_a_setting_that_changes_every_epoch_is_obeyed_and_seldom_compiled(replay
         return run(8, model=model, on_epoch=anneal, **options)[1].loss
 
     np.testing.assert_allclose(losses(), losses(jit=False), 1e-4)
-    assert 0 < len(replays) < 8
+    assert len(replays) == 3  # one for each shape, before the next change
