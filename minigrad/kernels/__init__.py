@@ -1,4 +1,4 @@
-"""All that is particular to a device: convolution, pooling, products and `argwhere`; and Targets.
+"""All that is particular to a device: windows, products, scatters and `argwhere`; and Targets.
 
 Each of these modules has those kernels, and `choose` picks one for a job:
 

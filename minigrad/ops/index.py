@@ -22,7 +22,7 @@ from minigrad.compiler import views
 from minigrad.compiler.expr import Unsupported, memory_order
 from minigrad.compiler.formula import refuse
 from minigrad.engine import RUN, Array, Rule, Shape, Size, Spec, at_least, is_open, same_shape
-from minigrad.kernels import smaller
+from minigrad.kernels import choose, smaller
 from minigrad.ops.batching import Call, reshaped
 from minigrad.ops.creation import arange, zeros_like
 from minigrad.ops.registry import implements, like_input, op, renamed, told_shape, with_same_rules
@@ -33,7 +33,6 @@ from minigrad.ops.views import as_view
 __all__ = ["take", "take_along_axis"]
 
 Pattern = tuple[Any, ...]
-_BLOCK = 1 << 16  # cells
 _PLAIN_ENTRIES = {int, type(None), type(...)}
 _LARGE_PRIME = 1_000_003
 
@@ -96,10 +95,14 @@ def _may_repeat(pattern: Pattern) -> bool:
     return Slot() in pattern
 
 
+def _axes_used(arrays: tuple[Array, ...], pattern: Pattern) -> int:
+    more = (int(mask.ndim) - 1 for mask in arrays if mask.dtype == bool)
+    return sum(entry is not None and entry is not ... for entry in pattern) + sum(more)
+
+
 def _selected_shape(shape: Shape, arrays: tuple[Spec, ...], pattern: Pattern) -> Shape:
     """The shape of `x[index]`."""
-    masks = [array for array in arrays if array.dtype == bool]
-    used = sum(e is not None and e is not ... for e in pattern) + sum(m.ndim - 1 for m in masks)
+    used = _axes_used(arrays, pattern)
     if used > len(shape) or pattern.count(...) > 1:
         raise IndexError(f"expected at most {len(shape)} indices and one ellipsis, got {used}.")
     sizes, specs = iter(shape), iter(arrays)
@@ -190,13 +193,14 @@ def scatter_add(x: Array, *arrays: Array, pattern: Pattern, shape: Shape) -> Arr
         out = np.zeros(shape, x.dtype)
         out[index] = x
         return out
-    cells = np.arange(math.prod(shape)).reshape(shape)[index].reshape(-1)
+    # The axes that the index does not reach are moved whole, as rows.
+    used = len(shape) if ... in pattern else _axes_used(arrays, pattern)
+    count, width = math.prod(shape[:used]), math.prod(shape[used:])
+    rows = np.arange(count).reshape(shape[:used])[index].reshape(-1)
     repeats = math.prod(array.size for array in arrays)  # at most
     drifts = x.dtype == np.float16 or (x.dtype == np.float32 and repeats > RUN)
-    out, values = np.zeros(math.prod(shape), np.float64 if drifts else x.dtype), x.reshape(-1)
-    for start in range(0, x.size, _BLOCK):  # `add.at` is quick only in one dimension and one dtype
-        block = slice(start, start + _BLOCK)
-        np.add.at(out, cells[block], values[block].astype(out.dtype, copy=False))
+    out = np.zeros((count, width), np.float64 if drifts else x.dtype)
+    choose(4 * x.size, x).add_rows(out, rows, x.reshape(len(rows), width))
     return out.reshape(shape).astype(x.dtype, copy=False)
 
 

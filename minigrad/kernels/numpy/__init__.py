@@ -4,4 +4,5 @@
 # ruff: noqa: F401
 
 from minigrad.kernels.numpy.products import matmul
+from minigrad.kernels.numpy.scatter import add_rows
 from minigrad.kernels.numpy.windows import *
