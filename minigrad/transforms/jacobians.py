@@ -2,19 +2,18 @@
 
 import functools
 import itertools
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from minigrad import engine
-from minigrad.engine import Array, Size, Tensor, context
+from minigrad.engine import Size, Tensor, context
 from minigrad.frontend import Tree, leaves, recovering, with_leaves
 from minigrad.ops.batching import reshaped
 from minigrad.ops.creation import check_fits
+from minigrad.ops.finite import stop_at_nan
 from minigrad.ops.functions import arange, concatenate, eye, stack, where, zeros
-from minigrad.ops.registry import op
 from minigrad.ops.views import forget_bases
 from minigrad.transforms.batching import vmap
 from minigrad.transforms.derivatives import Argnums, Function, Trace, uneven
@@ -23,6 +22,11 @@ from minigrad.transforms.tape import Tape, Watcher
 __all__ = ["hessian", "jacobian"]
 
 CHUNK_SIZE = 2**20  # the most elements in any one gradient of a chunk, unless a single row has more
+
+_NAN_IN_VMAP = (
+    "jacobian: the result holds NaN. Outside vmap, such rows are done again in reverse mode, "
+    "which may leave fewer."
+)
 
 Blocks = list[list[Tensor]]  # for each output, the derivatives by each input, in any shape
 
@@ -106,9 +110,7 @@ def _without_stray_nan(
 ) -> list[Tensor]:
     """Past a matrix product, forward mode cannot tell which entries an infinity has no part in."""
     if not context.interpreter.has_values:
-        with engine.upkeep():
-            for block in blocks:
-                _warn_of_nan(np.isnan(block).any())
+        stop_at_nan(blocks, warning=_NAN_IN_VMAP)
         return blocks
     if _is_finite(blocks):
         return blocks
@@ -119,18 +121,6 @@ def _without_stray_nan(
     for block, again in zip(blocks, _rows(trace, y, inputs, engine.as_constant(Tensor(rows)))):
         block[rows] = where(np.isnan(block[rows]), again.reshape(block[rows].shape), block[rows])
     return blocks
-
-
-@op(elementwise=True, counted=False, keeps=())
-def _warn_of_nan(has_nan: Array) -> Array:
-    if np.count_nonzero(has_nan):
-        warnings.warn(
-            "jacobian: the result holds NaN. Outside jit and vmap, such rows are done again in "
-            "reverse mode, which may leave fewer.",
-            RuntimeWarning,
-            stacklevel=2,
-        )
-    return has_nan
 
 
 def jacobian(fn: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:

@@ -15,6 +15,7 @@ from minigrad.compiler.formula import Refused
 from minigrad.engine import ARRAY, GRAD, AnyOp, Record, Tensor, array_of, context, history, override
 from minigrad.frontend import Tree, Unpriced, map_leaves, tensors_in, user_line
 from minigrad.ops.creation import to_op
+from minigrad.ops.finite import stop_at_nan
 from minigrad.ops.random import PrivateDraws
 from minigrad.transforms.graph import Graph, Node, Place, Value, values_in
 from minigrad.transforms.sandbox import Rollback
@@ -136,7 +137,11 @@ class Stager(Rollback):
 def sweep_stand_ins(seeds: Seeds, targets: Targets, retain_graph: bool) -> dict[Record, Tensor]:
     """A sweep whose rules always get Tensors. Each gradient comes in a Tensor of its own."""
     own = (lambda y: y.copy()) if context.grad_enabled else (lambda y: engine.off_tape(array_of(y)))
-    return {record: own(grad) for record, grad in sweep(seeds, targets, retain_graph).items()}
+    found = {record: own(grad) for record, grad in sweep(seeds, targets, retain_graph).items()}
+    # A scan, the op with any number of outputs, does not tell which cells its turns left out.
+    if any(x.op and x.op.outputs is None for x in history(record for record, _ in seeds)):
+        stop_at_nan(found.values())
+    return found
 
 
 def stage(fn: Callable[..., Any], *specs: Tree) -> Graph:

@@ -62,11 +62,13 @@ def test_a_compiled_jacobian_keeps_an_infinity_to_itself(fn):
     assert_compiles_and_agrees(mg.jacobian(fn), (np.ones(3),), (np.array([0.0, 1.0, 4.0]),))
 
 
-def test_a_compiled_jacobian_warns_of_nan_at_any_call():
-    compiled = mg.jit(mg.jacobian(lambda p: mg.sqrt(p[0]) * T))
-    compiled(np.ones(1))
-    with pytest.warns(RuntimeWarning, match="holds NaN"), np.errstate(all="ignore"):
-        compiled(-np.ones(1))
+def test_a_compiled_jacobian_has_no_nan_that_the_plain_one_avoids():
+    jacobian = mg.jacobian(lambda p: mg.sqrt(np.tri(20, 2, -1) @ p[1:]) + p[0])
+    compiled = mg.jit(jacobian)
+    with np.errstate(all="ignore"):
+        for p in (np.ones(3), np.array([1.0, 0.0, 1.0])):
+            np.testing.assert_allclose(compiled(p), jacobian(p))
+        assert compiled(p)[:, 0].tolist() == [1] * 20
 
 
 def test_per_example_gradients_follow_the_model():
