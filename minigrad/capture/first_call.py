@@ -15,8 +15,8 @@ from minigrad._interrupts import uninterrupted
 from minigrad.autograd.tensor import RECORD, Tensor, held_array, held_grad, record_of
 from minigrad.capture.arguments import PLAIN, Arguments, containers, fingerprint, has_extras
 from minigrad.capture.array_arguments import ArrayArguments
+from minigrad.capture.checks import MISSING, PLACES, Check
 from minigrad.capture.commit import finish
-from minigrad.capture.guards import MISSING, PLACES, Check
 from minigrad.capture.policy import plain_seconds
 from minigrad.capture.reach import Finding, Reach
 from minigrad.capture.replay import Compiled, Replay
@@ -74,7 +74,7 @@ class FirstCall:
             with override(interpreter=self.tracer.outer):
                 return function()
 
-        has_changed = unwatched(lambda: watch_turn(self.reach, fn))
+        has_changed = unwatched(lambda: watch_turn(fn, self.reach))
         return lambda: bool(self.tracer.is_settled or self.changes or unwatched(has_changed))
 
     def _on_finding(self, finding: Finding, what: str) -> None:
@@ -88,27 +88,30 @@ class FirstCall:
 
     @recovering
     def run(self, args: tuple[Any, ...], kwargs: dict[str, Any], target: Target) -> Outcome:
-        tracer = self.tracer
         try:
             outcome = self._conclude(*self._stage(args, kwargs), target)
             if outcome.replay is not None:
                 self._roll_back()
         except BaseException as error:
-            if tracer.is_settled:  # it was as good as a plain call by then
-                raise
-            self._roll_back()
-            if isinstance(error, (Exception, Redo)):
-                self._fill_leftovers()
-            if not isinstance(error, (Redo, Exception) if self.is_strict else Redo):
-                raise
-            if self.changes or self.reach.broken():  # To call it again would do them twice.
-                raise error.__cause__ or TypeError(f"jit: {error}.") from None
-            return Outcome(reason=str(error), kind="doubt" if error.__cause__ else "refusal")
+            if self.tracer.is_settled or (refusal := self._recover(error)) is None:
+                raise  # Once settled, it was as good as a plain call.
+            return refusal
         finally:
             vars(self.reach).clear()  # It is in a cycle, which would keep all that it met alive.
         if outcome.replay is not None:
-            outcome.replay.compile(tracer.graph, target)
+            outcome.replay.compile(self.tracer.graph, target)
         return outcome
+
+    def _recover(self, error: BaseException) -> Outcome | None:
+        """Undo a staging that has failed. Gives why the call is to be made plain, if it is."""
+        self._roll_back()
+        if isinstance(error, (Exception, Redo)):
+            self._fill_leftovers()
+        if not isinstance(error, (Redo, Exception) if self.is_strict else Redo):
+            return None
+        if self.changes or self.reach.broken():  # To call it again would do them twice.
+            raise error.__cause__ or TypeError(f"jit: {error}.") from None
+        return Outcome(reason=str(error), kind="doubt" if error.__cause__ else "refusal")
 
     def _stage(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Tree, bool]:
         """The function's result, and whether it has left its arguments' containers as they were."""

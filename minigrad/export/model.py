@@ -7,6 +7,7 @@ from typing import Any
 
 import onnx
 
+from minigrad.capture.turns import watch_turn
 from minigrad.costs.standins import as_spec, call_staged, read_specs, specs_in, with_symbols
 from minigrad.engine import AnyOp, Settings, context
 from minigrad.export.nodes import GraphWriter, formula_of
@@ -35,6 +36,7 @@ class _LineStager(Stager):
     """Notes the user's line for each node."""
 
     value_type, keeps_loops = _Unreadable, True
+    watch_turn = staticmethod(watch_turn)
 
     def __init__(self) -> None:
         super().__init__()

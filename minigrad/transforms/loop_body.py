@@ -131,7 +131,7 @@ def replay(steps: list[Step], ports: list[Port], inputs: Sequence[Tensor]) -> Te
 
 class WritesState(Exception):
     def __str__(self) -> str:
-        rule = "with an open length, fn must write to no Tensor from outside"
+        rule = "with an open length, or 0, fn must change nothing outside itself"
         return f"scan: {rule}. Carry it instead."
 
 
@@ -165,7 +165,8 @@ class BodyStager(Stager):
             slices = [stand_in(Spec(x.shape[1:], x.dtype), x.requires_grad) for x in xs]
             has_changed = self.watch_turn(source)
             self.outputs = [port_of(self.inside(y)) for y in turn(states, slices)]
-            self.is_repeatable = not has_changed() and all(map(_is_repeatable, self.graph.nodes))
+            self.has_effects = has_changed()
+            self.is_repeatable = not self.has_effects and all(map(_is_repeatable, self.graph.nodes))
             self.kept, self.outside = self._cut_off(), [x for _, x, _ in self.shared.values()]
             if not self.is_repeatable and source is not None:
                 self.keep_effects()

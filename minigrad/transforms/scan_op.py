@@ -24,7 +24,16 @@ from minigrad.ops.registry import with_same_rules
 from minigrad.ops.views import forget_bases
 from minigrad.transforms.batching import vmap
 from minigrad.transforms.graph import Value
-from minigrad.transforms.loop_body import Body, BodyStager, Port, Tensors, Turn, handle, port_of
+from minigrad.transforms.loop_body import (
+    Body,
+    BodyStager,
+    Port,
+    Tensors,
+    Turn,
+    WritesState,
+    handle,
+    port_of,
+)
 from minigrad.transforms.staging import Stager
 
 MOST_UNROLLED_ON_CARD = 64  # turns. Fusing across them saves launches, which are dear there.
@@ -51,6 +60,8 @@ def run_turns(
             if must_stage:
                 raise
         else:
+            if is_open(length) and stager.has_effects:
+                raise WritesState
             if must_stage or stager.is_repeatable:
                 settings = {"length": length, "reverse": reverse}
                 body, draws = stager.bodies(len(carries), len(xs), price)
@@ -71,7 +82,8 @@ def _stacked(ys: Sequence[Tensor]) -> Tensor:
 
 def _apply(body: Body, inputs: list[Tensor], settings: Settings) -> list[Tensor]:
     """Only what would be on the tape of the loop goes on the tape."""
-    sources = body.sources()
+    if not (sources := body.sources()):
+        return []
     needs = {k for k, x in enumerate(inputs) if x.requires_grad} & set[int]().union(*sources)
     if not needs:
         del body.outputs[body.returned :]

@@ -120,3 +120,33 @@ def test_sizes_that_the_body_takes_for_granted_are_checked(tmp_path):
 def test_a_body_that_cannot_be_written_is_named(turn, message, tmp_path):
     with pytest.raises(NotImplementedError, match=message):
         exported(tmp_path, lambda xs: mg.scan(turn, None, xs)[1], STEPS)
+
+
+TURNS = 0
+
+
+def counts_in_a_closure(xs):
+    count = [0]
+
+    def turn(total, x):
+        count[0] += 1
+        return total + x * count[0], None
+
+    return mg.scan(turn, 0.0, xs)[0]
+
+
+def counts_in_a_global(xs):
+    def turn(total, x):
+        global TURNS
+        TURNS += 1
+        return total + x * TURNS, None
+
+    globals()["TURNS"] = 0
+    return mg.scan(turn, 0.0, xs)[0]
+
+
+@pytest.mark.parametrize("fn", [counts_in_a_closure, counts_in_a_global])
+def test_a_turn_that_changes_python_is_unrolled_or_refused(fn, tmp_path):
+    assert run(exported(tmp_path, fn, mg.Spec((3,), "f8")), np.arange(3.0)) == [8]
+    with pytest.raises(Exception, match="must change nothing outside itself"):
+        exported(tmp_path, fn, mg.Spec(("T",), "f8"))

@@ -233,10 +233,48 @@ class TestInBothModes:
         drawn = np.random.default_rng(0).integers(100, size=3).sum()
         assert ([x.item() for x in totals], doubled.item()) == ([6, 3, drawn, 3], 6)
 
+    def test_a_turn_may_set_an_attribute_of_what_the_call_has_made(self, wrap):
+        def fn(xs, holder):
+            holder = holder()
+            holder.n = 0
+
+            def turn(c, x):
+                holder.n += 1
+                return c + x * holder.n, None
+
+            return mg.scan(turn, 0.0, xs)[0]
+
+        for holder in (nn.Identity, lambda: lambda: None):
+            assert wrap(fn)(mg.ones(3), holder).item() == 6
+
+    def test_it_may_give_nothing(self, wrap):
+        assert wrap(lambda xs: mg.scan(lambda c, x: (c, c), None, xs))(mg.ones(3)) == (None, None)
+
     def test_a_turn_may_write_to_state(self, wrap):
         norm = nn.BatchNorm1d(2).requires_grad_(False)
         wrap(lambda xs: mg.scan(lambda c, x: (None, norm(x)), None, xs))(mg.ones((4, 3, 2), "f4"))
         np.testing.assert_allclose(norm.running_mean, 1 - 0.9**4, 1e-6)
+
+
+def skips_gaps(scan, w, xs):
+    turn = lambda h, x: (mg.where(mg.isnan(x), h, h * 0.5 + x), None)  # noqa: E731
+    return scan(turn, mg.ones(3), xs * w[0])[0].sum()
+
+
+def leaves_out_late_turns(scan, w, xs):
+    return scan(lambda h, x: (y := h * w[0] + x, y), mg.ones(3), xs)[1][:4].sum()
+
+
+@needs_numba
+@pytest.mark.parametrize("case", [skips_gaps, leaves_out_late_turns])
+@pytest.mark.parametrize("transform", ["grad", "vmap"])
+def test_a_nan_that_is_not_selected_stays_out_of_the_gradient(case, transform):
+    by_loop, by_scan = both(case, transform)
+    jitted, with_gap = mg.jit(by_scan), np.where(np.arange(9)[:, None] == 6, np.nan, XS)
+    for xs in (XS, with_gap):
+        found = seeded(jitted, W, xs)
+        assert all(np.isfinite(x.numpy()).all() for x in leaves(found))
+        assert_same(found, seeded(by_loop, W, xs))
 
 
 @needs_numba
