@@ -3,7 +3,7 @@
 Read it in the order in which a first call goes:
 
 1. Watch. `watch` follows the Python that really runs, `bytecode` tells what each instruction does
-   to which object, and `reach` makes a check of every place that is read or written. `native`
+   to which object, and `reach` makes `checks` of the places that are read or written. `native`
    says what is known of code in C, which cannot be watched.
 2. Stage. `stage` turns the ops into a Graph, and `first_call` decides whether that tells it all.
 3. Check. `guards` tests those places again at each call.

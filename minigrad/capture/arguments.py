@@ -29,7 +29,8 @@ def is_constant(x: Any) -> bool:
     kind = type(x)
     if kind in (tuple, frozenset, slice):
         return all(map(is_constant, (x.start, x.stop, x.step) if kind is slice else x))
-    return issubclass(kind, PLAIN) and native_base(kind) is kind and kind is not np.void
+    has_fields = kind is np.void or (issubclass(kind, np.dtype) and x.names)
+    return issubclass(kind, PLAIN) and native_base(kind) is kind and not has_fields
 
 
 def may_hold_weakly(x: object) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from types import FunctionType, MemberDescriptorType, ModuleType, SimpleNamespace
 from typing import Any, get_args
 
-from minigrad.capture.guards import MISSING, class_attribute
+from minigrad.capture.checks import MISSING, class_attribute
 from minigrad.capture.native import is_trusted, native_base
 from minigrad.engine import Field, Op, Tensor, leaf_state
 from minigrad.nn.module import HOOKS, PATH_CACHE, Module
@@ -40,13 +40,13 @@ def hidden_names(x: Any) -> set[str]:
     return {name for base, names in _HIDDEN.items() if issubclass(type(x), base) for name in names}
 
 
-def attribute_names(x: Any) -> list[str]:
-    """Those of its dict and its slots."""
+def attribute_names(x: Any, read_directly: set[str]) -> list[str]:
+    """Those of its dict and its slots. An optimiser's state counts if watched code may read it."""
     kind = type(x)
     bases = (b for b in kind.__mro__ if b is not native_base(b) and not is_trusted(b.__module__))
     members = (item for base in bases for item in vars(base).items())
     slots = [name for name, member in members if type(member) is MemberDescriptorType]
-    hidden = hidden_names(x)
+    hidden = hidden_names(x) - (read_directly if issubclass(kind, Optimizer) else set())
     names = [name for name in (*own_attributes(x), *slots) if name not in hidden]
     if issubclass(kind, (type, FunctionType)):
         return [*names, "__name__", "__qualname__", "__doc__"]

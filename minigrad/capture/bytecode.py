@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.autograd.tensor import Tensor
-from minigrad.capture.guards import summary
+from minigrad.capture.checks import summary
 from minigrad.capture.places import UNKNOWN
 from minigrad.capture.reach import Reach
 

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any
 from minigrad.autograd.context import Context, context
 from minigrad.capture import error_modes
 from minigrad.capture.arguments import Arguments, may_hold_weakly
+from minigrad.capture.checks import MISSING
 from minigrad.capture.explain import Log
-from minigrad.capture.guards import MISSING
 from minigrad.capture.policy import Policy
 from minigrad.compiler.target import BadValue, Target
 from minigrad.frontend.tree import Tree
@@ -105,7 +105,7 @@ class Cache:
 
     def _again(self, args: Any, kwargs: Any, given: Arguments) -> Tree:
         """The program has stopped. If an op raises, and that is not caught, nothing changes."""
-        self.log.plain["an op raised an error"] += 1
+        self.log.plain["the program met a bad value, such as a NaN or an index out of range"] += 1
         source = generator().bit_generator
         with Rollback() as rollback:
             rollback.on_exit(source, partial(setattr, source, "state", source.state))

@@ -16,16 +16,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from minigrad.capture import guards, native
+from minigrad.capture import checks, native
 from minigrad.capture.arguments import is_constant
 from minigrad.capture.attributes import NAMESPACES
-from minigrad.capture.guards import MISSING, Unwatched, summary
+from minigrad.capture.checks import MISSING, Unwatched, summary
 from minigrad.capture.native import name_of, native_base
 from minigrad.capture.places import UNKNOWN
 from minigrad.engine import Op, Tensor
 from minigrad.frontend.user_ops import UserOp
 from minigrad.nn.module import HOOKS, Module
 from minigrad.optim.optimizer import Optimizer, rule_inputs
+from minigrad.transforms.graph import Value
 from minigrad.transforms.sandbox import items_in
 
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ if TYPE_CHECKING:
 SECONDS_PER_CHECK, SECONDS_PER_BYTE = 25e-9, 0.1e-9
 MOST_SECONDS = 0.01  # for the checks on one object. Beyond that they are not even made.
 _GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
-_GENERATORS += (np.random.SeedSequence,)  # type: ignore[assignment]
+_WITH_STATE = (*_GENERATORS, np.random.SeedSequence, np.dtype)  # A dtype's fields can be renamed.
 
 
 def check_contents(reach: Reach, x: Any) -> bool:
@@ -49,6 +50,8 @@ def check_contents(reach: Reach, x: Any) -> bool:
         if not native.is_pure(native_base(x)) and not issubclass(x, BaseException):
             reach.report("unknown", name_of(native_base(x)))
         return x is not native_base(x)
+    elif issubclass(kind, Value):  # a stand-in outside a Tensor, as in an optimiser's state
+        reach.report("unknown", f"{path}, which the step has changed")
     elif issubclass(kind, Unwatched):
         reach.follow(x.__wrapped__, path)
     elif base in NAMESPACES:
@@ -63,7 +66,7 @@ def _check_ours(reach: Reach, x: Any, path: str) -> bool:
     """What minigrad's own code will read of an object."""
     if type(x) is FunctionType and native.is_trusted(x.__globals__.get("__name__")):
         for name, cell in zip(x.__code__.co_freevars, x.__closure__ or ()):  # as of `mg.grad(f)`
-            reach.follow(guards.Check(name, getattr, cell, "cell_contents").now(), name)
+            reach.follow(checks.Check(name, getattr, cell, "cell_contents").now(), name)
         reach.follow(x.__defaults__, path)
         return False
     if issubclass(type(x), Module):  # Its class gives these until they are first set.
@@ -84,9 +87,9 @@ def _check_optimizer(reach: Reach, optimizer: Optimizer, path: str) -> None:
         reach.escape(reach.item(group, "params"))
         for key in group:
             place = f"{reach.path(group)}[{key!r}]"
-            reach.check(place, guards.entry, group, key, lasts=False)
+            reach.check(place, checks.entry, group, key, lasts=False)
             if key in inputs.switches:
-                reach.check(place, guards.is_on, group, key)
+                reach.check(place, checks.is_on, group, key)
 
 
 def _check_native(reach: Reach, x: Any, path: str) -> None:
@@ -97,7 +100,7 @@ def _check_native(reach: Reach, x: Any, path: str) -> None:
         reach.escape(*tuple.__iter__(x))
     elif issubclass(kind, (np.ndarray, np.void, bytearray, array.array, memoryview)):
         _check_array(reach, x, path)
-    elif issubclass(kind, _GENERATORS) and not issubclass(kind, random.SystemRandom):
+    elif issubclass(kind, _WITH_STATE) and not issubclass(kind, random.SystemRandom):
         reach.check(f"the state of {path}", summary, x, pickle.dumps)
     elif kind is CellType:
         reach.escape(reach.check(path, getattr, x, "cell_contents"))
@@ -132,19 +135,20 @@ def _check_container(reach: Reach, x: Any, path: str) -> None:
     if not _can_afford(reach, path, len(contents) * SECONDS_PER_CHECK):
         return
     reach.rollback.save_contents(x)
-    if isinstance(x, defaultdict):
-        reach.escape(reach.check(f"{path}.default_factory", getattr, x, "default_factory"))
+    if isinstance(x, (defaultdict, deque)):
+        name = "maxlen" if isinstance(x, deque) else "default_factory"
+        reach.escape(reach.check(f"{path}.{name}", getattr, x, name))
     if isinstance(x, (set, deque)) or (len(x) > 64 and all(map(is_constant, contents))):
-        reach.check(path, guards.items, x)
+        reach.check(path, checks.items, x)
         reach.follow(tuple(contents), path)
     elif isinstance(x, list):
-        reach.check(f"len({path})", guards.length, x)
+        reach.check(f"len({path})", checks.length, x)
         reach.escape(*(reach.check(f"{path}[{k}]", operator.getitem, x, k) for k in range(len(x))))
     else:
-        reach.follow(reach.check(path, guards.keys if x else guards.length, x), f"a key of {path}")
+        reach.follow(reach.check(path, checks.keys if x else checks.length, x), f"a key of {path}")
         for key in [*dict.keys(x)]:
             label = "..." if isinstance(key, Tensor) else repr(key)
-            reach.escape(reach.check(f"{path}[{label}]", guards.entry, x, key))
+            reach.escape(reach.check(f"{path}[{label}]", checks.entry, x, key))
 
 
 def _check_array(reach: Reach, x: Any, path: str) -> None:

@@ -10,7 +10,7 @@ from types import FunctionType, MethodType
 from typing import Any, Generic, TypeVar, overload
 
 from minigrad.capture.cache import Cache, may_compile
-from minigrad.capture.guards import Unwatched
+from minigrad.capture.checks import Unwatched
 from minigrad.nn.module import Module
 
 Result = TypeVar("Result", covariant=True)

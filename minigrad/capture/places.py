@@ -13,9 +13,9 @@ from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 from minigrad.autograd.tensor import REQUIRES_GRAD, Tensor
-from minigrad.capture import guards
+from minigrad.capture import checks
 from minigrad.capture.arguments import is_constant, may_hold_weakly
-from minigrad.capture.guards import Check, Read, class_attribute, entry, function_of
+from minigrad.capture.checks import Check, Read, class_attribute, entry, function_of
 from minigrad.capture.native import is_installed, is_trusted
 from minigrad.transforms.sandbox import Rollback
 
@@ -31,7 +31,7 @@ def _may_run(function: FunctionType, frame: FrameType) -> bool:
     """Closures share their code, but the frame has the variables of only one."""
     cells = zip(function.__code__.co_freevars, function.__closure__ or ())
     held = {name: Check(name, getattr, cell, "cell_contents").now() for name, cell in cells}
-    return all(x is frame.f_locals.get(name, guards.MISSING) for name, x in held.items())
+    return all(x is frame.f_locals.get(name, checks.MISSING) for name, x in held.items())
 
 
 class Places:
@@ -61,14 +61,14 @@ class Places:
             self.tensors[x] += 1
         for index, each in enumerate(tuple.__iter__(x) if issubclass(kind, tuple) else ()):
             self.meet(each, f"{path}[{index}]")
-        if id(x) in self.old or x is guards.MISSING or is_constant(x):
+        if id(x) in self.old or x is checks.MISSING or is_constant(x):
             return
         self.old[id(x)] = x, path
         if kind is FunctionType:
             self.when_run(x, partial(self._check_function, x))
         elif issubclass(kind, Tensor):
             self.check(f"{path}.requires_grad", getattr, x, REQUIRES_GRAD)
-            self.check(f"the shape or dtype of {path}", guards.summary, x, shape_and_dtype)
+            self.check(f"the shape or dtype of {path}", checks.summary, x, shape_and_dtype)
 
     def check(self, path: str, read: Read, holder: Any, key: Any = None, lasts: bool = True) -> Any:
         """Check a place, unless that is done already. Gives what it held before the call."""
@@ -83,7 +83,7 @@ class Places:
             self.rollback.on_exit(check, check.restore)
             if not lasts:
                 self.passing.add(place)
-            if read in (*guards.PLACES, function_of, class_attribute):
+            if read in (*checks.PLACES, function_of, class_attribute):
                 self.meet(check.value, path)
         return self.checks[place].value
 

@@ -10,7 +10,7 @@ from collections.abc import Hashable
 from minigrad.transforms.graph import Graph, Value, values_in
 
 FREE_LAYOUTS = 4  # the first few shapes are compiled at once,
-FREE_SECONDS = 0.4  # or, if each takes longer than this, once it has run plain for a tenth of it;
+FREE_SECONDS = 0.4  # until they have taken this long, after which each waits a little;
 FREE_RESTAGINGS = 12  # and so are the first few changes that leave the shapes as they were
 OFTEN, NOW_AND_THEN = 100, 3  # calls
 SHARE = 0.15  # of the plain time of all calls, which may go into further compiles
@@ -44,7 +44,8 @@ class Policy:
         waited = self.waiting[key]
         repays = waited >= OFTEN or waited * self.plain_seconds >= self.compile_seconds
         is_affordable = waited >= NOW_AND_THEN and self.credit >= self.compile_seconds
-        is_dear = self.compile_seconds > max(FREE_SECONDS, 10 * waited * self.plain_seconds)
+        is_dear = len(self.layouts) * self.compile_seconds > FREE_SECONDS
+        is_dear &= self.compile_seconds > 10 * waited * self.plain_seconds
         if self.free[is_new] and not (is_new and is_dear):
             self.free[is_new] -= 1
         elif is_affordable or (repays and self.credit >= 0):  # which allows one compile of debt

@@ -18,11 +18,11 @@ from typing import Any, Literal
 import numpy as np
 
 from minigrad.autograd.tensor import Tensor
-from minigrad.capture import attributes, guards
+from minigrad.capture import attributes, checks
 from minigrad.capture.arguments import Arguments, is_constant
 from minigrad.capture.attributes import NAMESPACES, is_public, own_attributes
+from minigrad.capture.checks import class_attribute, entry, function_of
 from minigrad.capture.contents import check_contents
-from minigrad.capture.guards import class_attribute, entry, function_of
 from minigrad.capture.native import REFLECTING, is_trusted, native_base
 from minigrad.capture.places import UNKNOWN, Places, shape_and_dtype
 from minigrad.transforms.sandbox import Rollback
@@ -41,7 +41,7 @@ class Reach(Places):
         self.names = {"__array_interface__"}  # the attributes that are asked of unknown objects
         self.reflects = False  # whether those may be asked for any attribute at all
         self.arguments: list[Tensor] = []
-        self.tensor_attributes: set[str] = set()  # that have been taken from old Tensors
+        self.read_directly: set[str] = set()  # attributes, perhaps of old Tensors or optimisers
         self._escaped, self._reflected = set[int](), set[int]()
         self._with_attributes: list[object] = []  # of those that have escaped
         self._queue: deque[object] = deque()
@@ -85,7 +85,7 @@ class Reach(Places):
         elif self.is_old(x) and type(x) is np.ndarray:
             self.attribute(x, "shape")
         elif self.is_old(x):
-            self.check(f"len({self.path(x)})", guards.length, x)
+            self.check(f"len({self.path(x)})", checks.length, x)
 
     def attribute(self, owner: Any, name: str) -> Any:
         kind, is_old = type(owner), self.is_old(owner)
@@ -93,14 +93,15 @@ class Reach(Places):
             return owner.get
         if kind is np.ndarray and name in ("shape", "ndim", "size", "dtype"):
             if is_old:
-                self.check(f"{self.path(owner)}.{name}", guards.summary, owner, shape_and_dtype)
+                self.check(f"{self.path(owner)}.{name}", checks.summary, owner, shape_and_dtype)
             return getattr(owner, name)
         self._check_reflection(owner, name)
         is_staged = issubclass(kind, Tensor) and name != "name" and hasattr(Tensor, name)
         if is_old and native_base(kind) in NAMESPACES and not is_staged and name != "__dict__":
             return self._check_attribute(owner, name)
-        if is_staged or owner is UNKNOWN:
-            self.tensor_attributes.add(name)
+        if (is_staged or owner is UNKNOWN) and name not in self.read_directly:
+            self.read_directly.add(name)
+            self.names.discard(name)  # so that it is asked anew, of optimisers too
         if not (is_staged or kind in (Tensor, np.ndarray, list, dict) or is_constant(owner)):
             self.ask_all([name])
         return self.escape(owner)
@@ -198,7 +199,7 @@ class Reach(Places):
 
     def _check_names(self, x: Any, matters: Callable[[str], bool]) -> None:
         key = {*(own := own_attributes(x)), *attributes.hidden_names(x)}, matters
-        self.check(f"the attributes of {self.path(x)}", guards.new_names, own, key)
+        self.check(f"the attributes of {self.path(x)}", checks.new_names, own, key)
 
     def _check_methods(self, kind: type) -> None:
         """A method can be called without being named, as by `+`, so each is checked if it runs."""
@@ -213,7 +214,7 @@ class Reach(Places):
                 self.escape(self._check_attribute(kind, name))
 
     def _ask(self, x: Any, is_wanted: Callable[[str], bool]) -> None:
-        for name in filter(is_wanted, attributes.attribute_names(x)):
+        for name in filter(is_wanted, attributes.attribute_names(x, self.read_directly)):
             self.escape(self._check_attribute(x, name))
 
     def ask_all(self, names: Iterable[str]) -> None:

@@ -11,8 +11,9 @@ from typing import Any, TypeVar
 
 from minigrad.autograd.tensor import ARRAY, GRAD, RECORD, REQUIRES_GRAD, Tensor, held_grad
 from minigrad.capture.arguments import Arguments
+from minigrad.capture.checks import MISSING, Check
 from minigrad.capture.commit import Commit
-from minigrad.capture.guards import MISSING, Check, Guards
+from minigrad.capture.guards import Guards
 from minigrad.capture.optimizer_state import PackedState
 from minigrad.capture.places import shape_and_dtype
 from minigrad.capture.reach import Reach

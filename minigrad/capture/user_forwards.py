@@ -46,7 +46,7 @@ def _watched(op: UserOp[..., Any], written: dict[int, bool], changed: set[Any], 
         reach.follow((op.formula, *settings.values()), op.name)
         watch = Watch(reach, lambda: True, lambda x, classes: None)
         result = watch.run(lambda: op.compute(*inputs, **settings))
-        reads_grad = "grad" in reach.tensor_attributes
+        reads_grad = "grad" in reach.read_directly
         used = (x for x in reach.tensors if id(x) in written and (written[id(x)] or reads_grad))
         shared = [*map(reach.path, used)]
         shared += [check.path for place, check in reach.checks.items() if place in changed]

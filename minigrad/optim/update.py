@@ -97,10 +97,12 @@ class Numbers(Proxy):
     """The numbers of a parameter group, as they are whenever it is read."""
 
     def __init__(self, read: Callable[[], list[float]]) -> None:
-        self.read = read
+        self.read, self.latest = read, (list[float](), np.zeros(0))
 
     def load(self) -> Array:
-        return np.fromiter(map(float, self.read()), float)
+        if (numbers := [*map(float, self.read())]) != self.latest[0]:  # They seldom change.
+            self.latest = numbers, np.array(numbers)
+        return self.latest[1]
 
 
 class Handles:

@@ -3,8 +3,9 @@
 from minigrad.capture.policy import Policy
 
 
-def calls_until_compiled(plain_seconds, compile_seconds):
+def calls_until_compiled(plain_seconds, compile_seconds, earlier=1):
     policy = Policy()
+    policy.layouts.update(range(earlier))
     policy.plain_seconds, policy.compile_seconds = plain_seconds, compile_seconds
     return next(n for n in range(1, 1000) if policy.allows("layout", "key", n))
 
@@ -15,3 +16,8 @@ def test_an_early_shape_compiles_at_once_if_that_is_cheap_or_soon_repaid():
 
 def test_a_long_program_waits_until_its_shape_has_come_often():
     assert calls_until_compiled(1 / 64, 2.5) == 16
+
+
+def test_the_early_shapes_share_one_allowance():
+    assert calls_until_compiled(1 / 256, 0.25) == 1
+    assert calls_until_compiled(1 / 256, 0.25, earlier=2) == 7

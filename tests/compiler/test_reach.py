@@ -30,6 +30,7 @@ import minigrad as mg
 from minigrad import nn, optim
 
 K, name, this = 1.0, "k", sys.modules[__name__]
+def set_rate(optimizer, v): optimizer.param_groups[0]["lr"] = v
 class Box:
     def __init__(self, k=1.0): self.k = k
     def get(self): return self.k
@@ -283,6 +284,9 @@ dict.fromkeys(range(300), 1.0) | o[7] + o.get(8) | o[8] = v
 [Box() for _ in range(100)] | o[len(o) // 2].k | o[50].k = v
 slice(b := Box()) | o.stop.k | b.k = v
 collections.deque([1.0], 1) | o[0] | o.append(v)
+collections.deque([], 1) | o.maxlen | o.__init__([], int(v))
+np.dtype([("a", "f4")]) | len(o.names[0]) | o.names = ("a" * int(v),)
+np.random.seed(1) | int(np.random.get_state()[1][0]) | np.random.seed(int(v))
 collections.OrderedDict(a=1.0, b=2.0) | [*o.values()][0] | o.move_to_end("a")
 collections.defaultdict(read_global) | o.default_factory() | o.default_factory = lambda v=v: v
 collections.ChainMap({}, {"a": 1.0}) | o["a"] | o.maps[0]["a"] = v
@@ -415,6 +419,8 @@ put(optim.SGD([nn.Parameter(np.ones(2))], 1.0), k=1.0) | o.k | o.k = v
 0 | x.sum() | patch.setattr(mg.Tensor, "sum", lambda x, v=v: x * v)
 0 | np.hypot(1, 0) | patch.setattr(np, "hypot", lambda a, b, v=v: v)
 nn.ReLU() | o(x) | patch.setattr(nn.ReLU, "forward", lambda self, x, v=v: x * v)
+optim.Adam([nn.Parameter([1.0])]) | len((lambda: o)().state) + 1 | o.state[nn.Parameter([v])] = {}
+optim.SGD([nn.Parameter([1.0])], 1) | (lambda: o)().param_groups[0]["lr"] | set_rate(o, v)
 # A new object where an old one was
 functools.partial(abs, 1.0) | o() | o = None; o = functools.partial(abs, v)
 collections.deque([1.0]) | o[0] | o = None; o = collections.deque([v])

@@ -189,3 +189,25 @@ def test_a_setting_that_changes_every_epoch_is_obeyed_and_seldom_compiled(replay
 
     np.testing.assert_allclose(losses(), losses(jit=False), 1e-4)
     assert len(replays) == 3  # one for each shape, before the next change
+
+
+    assert 0 < len(replays) < 8
+
+
+def test_an_optimiser_may_read_its_state_after_its_step():
+    class Shrinking(mg.optim.Adam):
+        def step(self):
+            super().step()
+            p = self.param_groups[0]["params"][0]
+            if self.state[p]["step"] % 7 == 0:
+                with mg.no_grad():
+                    p *= 0.9
+
+    def trained(**options):
+        mg.manual_seed(0)
+        model, x = mg.nn.Linear(2, 1), np.ones((4, 2), "f4")
+        optimizer = Shrinking(model.parameters())
+        mg.fit(model, (x, x[:, :1]), mg.nn.MSELoss(), optimizer, 110, progress=False, **options)
+        return model.weight.tolist()
+
+    assert trained() == trained(jit=False)

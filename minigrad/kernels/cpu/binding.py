@@ -50,7 +50,7 @@ def _is_private(f: Routine, array: Word) -> Word:
     with f.when(base):  # Views refer to the base, not to one another.
         f.return_if(base[TYPE].differs(array[TYPE]) | ((base[REFERENCES] & INT) > 1), 0)
     is_owned = base.select(base, array)[FLAGS] & OWNS_DATA
-    return is_owned.select(array[FLAGS] & WRITEABLE, 0)
+    return is_owned.select((array[FLAGS] & WRITEABLE).differs(0), 0)
 
 
 def _bind(f: Routine, arrays: Word, plan: Word) -> int:

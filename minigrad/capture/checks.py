@@ -1,0 +1,110 @@
+"""Checks: what was true of the world before staging, and has to be true still at each call."""
+
+import operator
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from minigrad.capture.arguments import PLAIN, content
+from minigrad.transforms.sandbox import items_in
+
+Read = Callable[[Any, Any], Any]
+MISSING = object()  # what a place holds if it does not exist
+ABSENT = (LookupError, AttributeError, ValueError, ReferenceError)
+
+
+# The ways to read what a check compares, besides `getattr` and `operator.getitem`.
+
+
+def entry(table: dict[Any, Any], key: Any) -> Any:
+    return dict.get(table, key, MISSING)  # which adds nothing to a defaultdict
+
+
+def function_of(owner: object, name: str) -> Any:
+    """The function behind a method. The bound method itself is new at each look."""
+    return getattr(owner, name).__func__
+
+
+def class_attribute(kind: type, name: str) -> Any:
+    """As the class or a base holds it, without running a property."""
+    for base in kind.__mro__:
+        if name in base.__dict__:
+            return base.__dict__[name]
+    return MISSING
+
+
+def length(container: Any, _: None) -> int:
+    return len(container)
+
+
+def items(container: Any, _: None) -> tuple[Any, ...]:
+    return tuple(items_in(container))
+
+
+def keys(container: Any, _: None) -> tuple[Any, ...]:
+    return tuple(container)
+
+
+def new_names(namespace: Any, key: tuple[set[str], Callable[[str], bool]]) -> tuple[str, ...]:
+    """Those that matter, and were not there. Guards read this only if the size has changed."""
+    before, matters = key
+    return tuple(name for name in namespace if name not in before and matters(name))
+
+
+def is_on(group: Any, key: str) -> bool:
+    return bool(group[key])
+
+
+def summary(holder: Any, summarise: Callable[[Any], object]) -> Any:
+    """Something that is compared by `==`."""
+    return summarise(holder)
+
+
+# The reads of one place, each with the ways to write it and to delete it.
+PLACES: dict[Read, tuple[Callable[..., None], Callable[..., None]]] = {
+    getattr: (setattr, delattr),
+    entry: (operator.setitem, operator.delitem),
+    operator.getitem: (operator.setitem, operator.delitem),
+}
+
+
+class Check(NamedTuple):
+    """That `read(holder, key)` gives `value`."""
+
+    path: str  # as the user would write it
+    read: Read
+    holder: Any
+    key: Any
+    value: Any = MISSING
+
+    def now(self) -> Any:
+        try:
+            return self.read(self.holder, self.key)
+        except ABSENT:
+            return MISSING
+
+    def holds(self) -> bool:
+        now = self.now()
+        return bool(now == self.value) if self.read is summary else _is_same(now, self.value)
+
+    def put(self, value: Any) -> None:
+        write, delete = PLACES[self.read]
+        delete(self.holder, self.key) if value is MISSING else write(self.holder, self.key, value)
+
+    def restore(self) -> None:
+        is_gone = self.read is operator.getitem and self.now() is MISSING  # its list is refilled
+        if self.read in PLACES and not is_gone and not self.holds():
+            self.put(self.value)
+
+
+class Unwatched:
+    """The base of what `jit` gives. Of all that it holds, only `__wrapped__` bears on a result."""
+
+    __wrapped__: Callable[..., Any]
+
+
+def _is_same(a: Any, b: Any) -> bool:
+    if a is b or type(a) is not type(b):
+        return a is b
+    if type(a) is tuple:
+        return len(a) == len(b) and (all(map(operator.is_, a, b)) or all(map(_is_same, a, b)))
+    return isinstance(a, PLAIN) and content(a) == content(b)
