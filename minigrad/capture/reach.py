@@ -99,9 +99,10 @@ class Reach(Places):
         is_staged = issubclass(kind, Tensor) and name != "name" and hasattr(Tensor, name)
         if is_old and native_base(kind) in NAMESPACES and not is_staged and name != "__dict__":
             return self._check_attribute(owner, name)
-        if (is_staged or owner is UNKNOWN) and name not in self.read_directly:
+        if owner is UNKNOWN and name not in self.read_directly:
+            self.names.discard(name)  # so that it is asked anew below, of optimisers too
+        if is_staged or owner is UNKNOWN:
             self.read_directly.add(name)
-            self.names.discard(name)  # so that it is asked anew, of optimisers too
         if not (is_staged or kind in (Tensor, np.ndarray, list, dict) or is_constant(owner)):
             self.ask_all([name])
         return self.escape(owner)

@@ -190,7 +190,6 @@ def test_a_setting_that_changes_every_epoch_is_obeyed_and_seldom_compiled(replay
     np.testing.assert_allclose(losses(), losses(jit=False), 1e-4)
     assert len(replays) == 3  # one for each shape, before the next change
 
-
     assert 0 < len(replays) < 8
 
 
