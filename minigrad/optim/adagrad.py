@@ -7,18 +7,17 @@ import numpy as np
 from minigrad.engine import Array
 from minigrad.optim.optimizer import Optimizer, Params
 from minigrad.optim.state import State, state_dtype
-from minigrad.optim.update import Group, Rule, decayed
+from minigrad.optim.update import Group, Rule
 
 
 def adagrad(weight: Array, grad: Array, state: State, options: Any, on: frozenset[str]) -> Array:
-    grad = decayed(weight, grad, options, on)
     total = state["sum"] = state["sum"] + grad * grad
     lr = options.lr / (1 + (state["step"] - 1) * options.lr_decay)
     return weight - lr * (grad / (np.sqrt(total) + options.eps))
 
 
 def adadelta(weight: Array, grad: Array, state: State, options: Any, on: frozenset[str]) -> Array:
-    grad, rho = decayed(weight, grad, options, on), options.rho
+    rho = options.rho
     square = state["square_avg"] = rho * state["square_avg"] + (1 - rho) * grad * grad
     move = np.sqrt(state["acc_delta"] + options.eps) / np.sqrt(square + options.eps) * grad
     state["acc_delta"] = rho * state["acc_delta"] + (1 - rho) * move * move

@@ -5,18 +5,16 @@ from typing import Any
 import numpy as np
 
 from minigrad.engine import Array
-from minigrad.ops.arguments import with_defaults
+from minigrad.ops.arguments import require, with_defaults
 from minigrad.optim.optimizer import Optimizer, Params
 from minigrad.optim.state import State
-from minigrad.optim.update import Group, decayed
+from minigrad.optim.update import Group
 
 
 def adam(weight: Array, grad: Array, state: State, options: Any, on: frozenset[str]) -> Array:
     lr, beta1, beta2, count = options.lr, options.beta1, options.beta2, state["step"]
     if "decoupled_weight_decay" in on:
         weight = weight * (1 - lr * options.weight_decay)
-    else:
-        grad = decayed(weight, grad, options, on)
     mean = state["exp_avg"] = state["exp_avg"] + (grad - state["exp_avg"]) * (1 - beta1)
     square = state["exp_avg_sq"] = state["exp_avg_sq"] * beta2 + grad * grad * (1 - beta2)
     if "amsgrad" in on:  # divide by the largest mean square so far instead
@@ -63,8 +61,8 @@ class Adam(Optimizer):
     def _check(self, group: Group) -> None:
         super()._check(group)
         betas = group["betas"]
-        if np.shape(betas) != (2,) or not all(0 <= beta < 1 for beta in betas):
-            raise ValueError(f"{self._name}: betas must be two numbers in [0, 1), got {betas!r}.")
+        fit = np.shape(betas) == (2,) and all(0 <= beta < 1 for beta in betas)
+        require(self._name, fit, "betas", "two numbers in [0, 1)", betas)
 
     def _numbers(self, group: Group) -> list[float]:
         return [group["lr"], group["eps"], group["weight_decay"], *group["betas"]]

@@ -1,6 +1,5 @@
 """Limited-memory BFGS. It treats all parameters as one vector, and branches on values."""
 
-import numbers
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.engine import Array, Tensor, array_of, assign, context, override, to_host
-from minigrad.frontend import check_choice, recovering
+from minigrad.frontend import check_choice, read_int, recovering
 from minigrad.ops.functions import zeros_like
 from minigrad.optim.line_search import Point, strong_wolfe
 from minigrad.optim.optimizer import Optimizer, Params
@@ -136,8 +135,7 @@ class LBFGS(Optimizer):
         super()._check(group)
         check_choice("LBFGS", "line_search_fn", group["line_search_fn"], (None, "strong_wolfe"))
         for name in ("max_iter", "max_eval", "history_size"):
-            if not isinstance(group[name], numbers.Integral) or group[name] < 1:
-                raise ValueError(f"LBFGS: {name} must be a positive int, got {group[name]!r}.")
+            read_int("LBFGS", name, group[name])
 
     def _read_state(self, key: object, entries: State, p: Tensor) -> State:
         if entries.keys() - {"al"} not in (set(), _COUNTS, _COUNTS | _MEMORY):

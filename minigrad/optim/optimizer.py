@@ -11,6 +11,7 @@ import numpy as np
 
 from minigrad.engine import Tensor, array_of, assign, override, to_host, upkeep
 from minigrad.frontend import arguments_in, is_intercepted, recovering, require
+from minigrad.ops.arguments import check_floats, expect_type
 from minigrad.ops.functions import zeros_like
 from minigrad.optim import joined
 from minigrad.optim.state import State, read_state
@@ -47,11 +48,9 @@ class Optimizer:
 
     def __init__(self, params: Params, defaults: Mapping[str, Any]) -> None:
         self._name = type(self).__name__
-        if isinstance(params, (Tensor, set, Mapping)) or hasattr(params, "parameters"):
-            raise TypeError(
-                f"{self._name}: expected Tensors or groups in a fixed order, got a "
-                f"{type(params).__name__}. Pass model.parameters(), or a list."
-            )
+        is_wrong = isinstance(params, (Tensor, set, Mapping)) or hasattr(params, "parameters")
+        wanted, mend = "Tensors or groups in a fixed order", "Pass model.parameters(), or a list."
+        expect_type(self._name, not is_wrong, wanted, params, mend)
         self.defaults = dict(defaults)
         self._check(self.defaults)
         self.param_groups: list[Group] = []
@@ -72,12 +71,9 @@ class Optimizer:
             raise TypeError(f"{self._name}: a set of parameters has no fixed order. Pass a list.")
         params = [params] if isinstance(params, Tensor) else list(params)
         for p in params:
-            if not isinstance(p, Tensor) or p.dtype.kind != "f":
-                given = p.dtype if isinstance(p, Tensor) else type(p).__name__
-                raise TypeError(
-                    f"{self._name}: a parameter is a Tensor of floats, got {given}. "
-                    "Pass model.parameters()."
-                )
+            mend = "Pass model.parameters()."
+            expect_type(self._name, isinstance(p, Tensor), "a Tensor as a parameter", p, mend)
+            check_floats(self._name, p)
             if not p.is_leaf:
                 raise ValueError(
                     f"{self._name}: a parameter must be a leaf, but one of shape {p.shape} was "

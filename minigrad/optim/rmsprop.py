@@ -7,11 +7,10 @@ import numpy as np
 from minigrad.engine import Array
 from minigrad.optim.optimizer import Optimizer, Params
 from minigrad.optim.state import State
-from minigrad.optim.update import decayed
 
 
 def rmsprop(weight: Array, grad: Array, state: State, options: Any, on: frozenset[str]) -> Array:
-    grad, alpha = decayed(weight, grad, options, on), options.alpha
+    alpha = options.alpha
     square = state["square_avg"] = alpha * state["square_avg"] + (1 - alpha) * grad * grad
     if "centered" in on:
         mean = state["grad_avg"] = state["grad_avg"] + (1 - alpha) * (grad - state["grad_avg"])

@@ -5,11 +5,10 @@ from typing import Any
 from minigrad.engine import Array
 from minigrad.optim.optimizer import Optimizer, Params
 from minigrad.optim.state import State
-from minigrad.optim.update import Group, Rule, decayed
+from minigrad.optim.update import Group, Rule
 
 
 def sgd(weight: Array, grad: Array, state: State, options: Any, on: frozenset[str]) -> Array:
-    grad = decayed(weight, grad, options, on)
     if "momentum" in on:
         push = (1 - options.dampening) * grad if "dampening" in on else grad
         velocity = state["momentum_buffer"] = options.momentum * state["momentum_buffer"] + push

@@ -22,6 +22,7 @@ class Rule(NamedTuple):
 
     `formula(weight, grad, state, options, on)` returns the new weight, and puts new arrays in
     `state`. It is elementwise arithmetic, and branches on `on` alone, so it can be compiled.
+    `maximize` and a coupled `weight_decay` are already in its `grad`.
     """
 
     formula: Callable[[Array, Array, State, Any, frozenset[str]], Array]
@@ -39,6 +40,8 @@ class Rule(NamedTuple):
         if is_narrow:
             weight, grad = weight.astype(state_dtype(weight)), grad.astype(state_dtype(weight))
         grad = -grad if "maximize" in self.on else grad
+        if "weight_decay" in self.on and "decoupled_weight_decay" not in self.on:
+            grad = grad + options.weight_decay * weight
         new = self.formula(weight, grad, state, options, self.on)
         return new.astype(dtype) if is_narrow else new, *state.values()
 
@@ -87,10 +90,6 @@ def update_on_card(*inputs: Array, rule: Rule) -> Array:
 @update.shape
 def update_shape(numbers: Spec, weight: Spec, grad: Spec, *state: Spec, rule: Rule) -> Any:
     return weight, *state
-
-
-def decayed(weight: Array, grad: Array, options: Any, on: frozenset[str]) -> Array:
-    return grad + options.weight_decay * weight if "weight_decay" in on else grad
 
 
 class Numbers(Proxy):

@@ -11,6 +11,7 @@ from minigrad.frontend import expect, leaves, read_int, require, warn_user
 from minigrad.nn import Module
 from minigrad.optim import Optimizer
 from minigrad.optim.lr_scheduler import OneCycleLR, ReduceLROnPlateau
+from minigrad.optim.lr_scheduler.sequential import turns
 
 
 def check_model(caller: str, model: object) -> None:
@@ -62,18 +63,23 @@ def check_scheduler(scheduler: object, interval: object, optimizer: Any, validat
 
 
 def choose_interval(scheduler: Any, epochs: int, loader: Iterable[Any]) -> str:
-    """By "batch" for a OneCycleLR that counts batches, else by "epoch"."""
+    """By "batch" for a schedule with a OneCycleLR that counts batches, else by "epoch"."""
     batches = len(loader) if isinstance(loader, Sized) else 1
-    steps = getattr(scheduler, "total_steps", getattr(scheduler, "T_max", 0))
+    parts = turns(scheduler)
+    start, last = parts[-1]
+    steps = start + getattr(last, "total_steps", getattr(last, "T_max", 0))
     is_long = steps > epochs + 1  # a spare step is a common habit
     mend = 'Give it the right length, or pass scheduler_interval="batch" or "epoch".'
     sizes = f"the schedule has {steps} steps, and the run {epochs} epochs of {batches} batches"
-    if isinstance(scheduler, OneCycleLR) and (scheduler.steps_per_epoch or 1 + is_long) > 1:
-        if steps >= epochs * batches:
+    cycle = next((part for _, part in parts[::-1] if isinstance(part, OneCycleLR)), None)
+    if cycle and (cycle.steps_per_epoch or 1 + is_long) > 1:
+        if isinstance(loader, Sized) and (cycle.steps_per_epoch or 0) > batches + 1:
+            warn_user(f"fit: {sizes}, not of {cycle.steps_per_epoch}, so it will not end. {mend}")
+        if steps >= epochs * batches or cycle is not last:  # only a cycle can run out
             return "batch"
-        if scheduler.steps_per_epoch or steps >= epochs * (batches - 1):
+        if cycle.steps_per_epoch or steps >= epochs * (batches - 1):
             raise ValueError(f"fit: {sizes}. {mend}")
-    if is_long and (isinstance(scheduler, OneCycleLR) or steps == epochs * batches):
+    if is_long and (cycle or steps == epochs * batches):
         warn_user(f"fit: {sizes}. It is stepped by epoch, so it will not end. {mend}")
     return "epoch"
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from minigrad._interrupts import with_cleanup
 from minigrad.engine import Tensor, override
-from minigrad.frontend import leaves, no_grad, recovering, warn_user
+from minigrad.frontend import leaves, no_grad, recovering, require, warn_user
 from minigrad.frontend.progress import Progress
 from minigrad.nn import Module
 from minigrad.optim import Optimizer
@@ -72,8 +72,7 @@ def fit(
     arguments.check_optimizer(model, optimizer, clip_norm)
     arguments.check_scheduler(scheduler, scheduler_interval, optimizer, validation is not None)
     arguments.check_length(epochs, patience, on_epoch, validation is not None)
-    if jit not in (True, False, None, "auto"):
-        raise ValueError(f'fit: jit must be "auto", True or False, got {jit!r}.')
+    require("fit", jit in (True, False, None, "auto"), "jit", '"auto", True or False', jit)
     loader = arguments.as_loader("fit: loader", loader, BATCH_SIZE, epochs, shuffle=True)
     if validation is not None:
         batch_size = getattr(loader, "batch_size", None) or BATCH_SIZE
@@ -94,20 +93,12 @@ def fit(
         interval = file.interval if file else scheduler_interval  # a resumed run keeps its own
         interval = interval or arguments.choose_interval(scheduler, epochs, loader)
         updating = optimizer, clip_norm, scheduler, interval
-        trainer = _Trainer(model, loss_fn, metrics, *updating, history)
+        trainer = _Trainer(model, loss_fn, metrics, *updating, history, checkpoint)
         if jit:
             trainer.compile(file.counts if file else {}, is_asked_for=jit != "auto")
         while len(history) < epochs and not stopping.stopped:
             title = f"epoch {len(history) + 1:{len(str(epochs))}}/{epochs}"
-            try:
-                trainer.run_epoch(loader, validation, title, Progress(progress))
-            except _Diverged as cause:
-                done = len(history)
-                left = f" {checkpoint} still holds epoch {done}." if file and done else ""
-                raise FloatingPointError(
-                    f"fit: {cause} of epoch {done + 1}.{left} Lower the learning rate or check the "
-                    "data; `with mg.detect_anomaly():` finds the op that made a NaN."
-                ) from None
+            trainer.run_epoch(loader, validation, title, Progress(progress))
             if patience is not None:
                 stopping.observe(history.val_loss[-1], model, patience)
             if on_epoch is not None and on_epoch(history):
@@ -139,6 +130,7 @@ class _Trainer:
     scheduler: LRScheduler | None
     scheduler_interval: str
     history: History
+    checkpoint: object  # its path, or None
 
     def __post_init__(self) -> None:
         forward = forward_pass(self.model, self.loss_fn)
@@ -166,13 +158,13 @@ class _Trainer:
                 bar.advance(1, lambda: f"loss {train.loss:#.4g}")
 
         with closing(bar), override(grad_enabled=True):
-            start, stop = time.perf_counter(), partial(_stop, "the")
+            start, stop = time.perf_counter(), partial(self._diverged, "the")
             run_batches("fit: loader", model, True, self._step, batches(), train, stop)
             seconds = time.perf_counter() - start
         if diverged := self.finite - _finite_entries(model):
-            _stop(min(diverged), "is no longer finite at the end")
+            self._diverged(min(diverged), "is no longer finite at the end")
         if validation is not None:
-            step, stop = self.validation_step, partial(_stop, "the validation")
+            step, stop = self.validation_step, partial(self._diverged, "the validation")
             run_batches("fit: validation", model, False, step, validation, held_out, stop)
         metrics = train.metrics | {f"val_{name}": x for name, x in held_out.metrics.items()}
         losses = {"loss": train.loss, "val_loss": None if validation is None else held_out.loss}
@@ -196,6 +188,14 @@ class _Trainer:
             _warn_of_float64(self.model, batch[:-1], output)
         return loss, output
 
+    def _diverged(self, subject: str, cause: str) -> NoReturn:
+        done = len(self.history)
+        left = f" {self.checkpoint} still holds epoch {done}." if self.checkpoint and done else ""
+        raise FloatingPointError(
+            f"fit: {subject} {cause} of epoch {done + 1}.{left} Lower the learning rate or check "
+            "the data; `with mg.detect_anomaly():` finds the op that made a NaN."
+        )
+
 
 def _warn_of_float64(model: Module, inputs: object, output: object) -> None:
     def holds(tree: object, dtype: type) -> bool:
@@ -214,14 +214,6 @@ def _make_contiguous(model: Module) -> None:
     for tensor in (*model.parameters(), *model.buffers()):
         if not tensor.data.flags.c_contiguous:
             tensor.data = tensor.data.copy("C")
-
-
-class _Diverged(Exception):
-    """Says what stopped being finite. `fit` adds in which epoch, and what is left."""
-
-
-def _stop(*words: str) -> NoReturn:
-    raise _Diverged(" ".join(words))
 
 
 def _finite_entries(model: Module) -> set[str]:

@@ -174,8 +174,8 @@ W = variable([1, 2])
     ("make", "error", "message"),
     [
         (lambda: optim.SGD([]), ValueError, "no parameters"),
-        (lambda: optim.SGD(W), TypeError, "got a Tensor"),
-        (lambda: optim.SGD({W}), TypeError, "got a set"),
+        (lambda: optim.SGD(W), TypeError, "got Tensor"),
+        (lambda: optim.SGD({W}), TypeError, "got set"),
         (lambda: optim.SGD(mg.nn.Linear(1, 1)), TypeError, r"model.parameters\(\)"),
         (lambda: optim.SGD([np.ones(2)]), TypeError, "got ndarray"),
         (lambda: optim.SGD([mg.Tensor([1])]), TypeError, "got int64"),

@@ -297,8 +297,8 @@ class Unsized:
         return iter(self.batches)
 
 
-def cycle_run(epochs=3, **cycle):
-    run = drifting(epochs=epochs)
+def cycle_run(run_epochs=3, **cycle):
+    run = drifting(epochs=run_epochs)
     run["loader"] *= 10
     return {**run, "scheduler": lr_scheduler.OneCycleLR(run["optimizer"], 0.1, **cycle)}
 
@@ -317,13 +317,35 @@ def cycle_run(epochs=3, **cycle):
     ],
 )
 def test_a_cycle_is_stepped_by_what_it_counts(cycle, steps, pack):
-    run = cycle_run(total_steps=1)
-    run["scheduler"] = lr_scheduler.OneCycleLR(run["optimizer"], 0.1, epochs=3, **cycle)
+    run = cycle_run(epochs=3, **cycle)
     mg.fit(**{**run, "loader": pack(run["loader"])})
     assert run["scheduler"].last_epoch == steps
 
 
+@pytest.mark.parametrize(
+    ("before", "cycle", "after", "steps"),
+    [
+        (5, {"total_steps": 25}, False, 30),
+        (10, {"epochs": 2, "steps_per_epoch": 10}, False, 30),
+        (2, {"total_steps": 20}, True, 30),
+        (1, {"total_steps": 2}, False, 3),
+        (1, {"total_steps": 1}, True, 3),
+    ],
+)
+def test_so_is_a_cycle_among_other_schedules(before, cycle, after, steps):
+    run = cycle_run(**cycle)
+    sgd, cycle = run["optimizer"], run["scheduler"]
+    schedule = lr_scheduler.SequentialLR(sgd, [lr_scheduler.LinearLR(sgd), cycle], [before])
+    if after:
+        parts = [schedule, lr_scheduler.ExponentialLR(sgd, 0.9)]
+        schedule = lr_scheduler.SequentialLR(sgd, parts, [before + cycle.total_steps])
+    mg.fit(**{**run, "scheduler": schedule})
+    assert schedule.last_epoch == steps and cycle.last_epoch >= cycle.total_steps - 1
+
+
 def test_a_schedule_of_the_wrong_length_is_pointed_out():
+    with pytest.warns(UserWarning, match="of 10 batches, not of 20"):
+        mg.fit(**cycle_run(epochs=3, steps_per_epoch=20))
     run = cycle_run(total_steps=27)
     with pytest.raises(ValueError, match="27 steps, and the run 3 epochs of 10 batches"):
         mg.fit(**run)

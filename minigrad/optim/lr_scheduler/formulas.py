@@ -15,8 +15,7 @@ __all__ = ["CosineAnnealingLR", "ExponentialLR", "LambdaLR", "LinearLR", "MultiS
 class _Relative(LRScheduler):
     """Each epoch's rates follow from those of the epoch before: by default, through a factor."""
 
-    def _factor(self) -> float:
-        raise NotImplementedError
+    _factor: Callable[[], float]
 
     def get_lr(self) -> list[float]:
         return [lr * self._factor() for lr in self._rates()]

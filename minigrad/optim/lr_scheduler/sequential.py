@@ -72,3 +72,11 @@ class SequentialLR(LRScheduler):
         except ValueError:
             self.load_state_dict(before)
             raise
+
+
+def turns(schedule: object, start: int = 0) -> list[tuple[int, object]]:
+    """The schedules that it is made of, each with the step at which its turn comes."""
+    if not isinstance(schedule, SequentialLR):
+        return [(start, schedule)]
+    parts = zip([0, *schedule._milestones], schedule._schedulers)
+    return [turn for milestone, part in parts for turn in turns(part, start + milestone)]
