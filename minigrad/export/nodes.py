@@ -9,6 +9,7 @@ from minigrad.export.arrays import count_to
 from minigrad.export.operators import RULES
 from minigrad.export.writer import CannotWrite, Wire, Writer
 from minigrad.frontend import UserOp, leaves, with_line
+from minigrad.frontend.user_ops import InUserRule
 from minigrad.ops.formula_op import FormulaOp, check_results
 from minigrad.transforms.graph import Graph, Node, Value, values_in
 from minigrad.transforms.loop_body import Body
@@ -128,7 +129,8 @@ def _stage_formula(formula: Rule, node: Node) -> Graph:
     """The Graph of `formula`, run on stand-ins for the node's own inputs."""
     inputs = [wrap(x) if isinstance(x, Value) else x for x in node.inputs]
     with override(grad_enabled=False), Stager() as stager:
-        results = list(map(as_tensor, leaves(formula(*inputs, **node.settings))))
+        with InUserRule():
+            results = list(map(as_tensor, leaves(formula(*inputs, **node.settings))))
         promised = values_in([node.out, node.saved])
         if not isinstance(node.op, UserOp):  # a built-in op's dtype is its shape rule's
             results = [y.astype(x.dtype) for x, y in zip(promised, results, strict=True)]

@@ -133,10 +133,15 @@ class SplitsUserRules(Interpreter):
 
 
 class InUserRule(Interpreter):
-    """Marks a user's rule at work on Tensors, which cannot do all that arrays can."""
+    """Marks a user's rule or formula at work on Tensors, which cannot do all that arrays can."""
 
     def __init__(self) -> None:
         self.unwritten: list[Tensor] = []  # each `slice += y` that has not been written back
+
+    def __exit__(self, *error: object) -> None:
+        super().__exit__(*error)
+        if self.unwritten and error[0] is None:
+            raise TypeError("it writes through a slice, which a Tensor cannot. Write d[i] += v")
 
 
 class NotKept(Shaped):
@@ -216,11 +221,8 @@ def _guard_rule(rule: Rule, naming: str, names: Sequence[str], signature: Signat
     def guarded(*arguments: Any, **settings: Any) -> Any:
         try:
             # On arrays too, `mg.exp(x)` is to give the user a Tensor.
-            on_arrays, guard = isinstance(context.interpreter, OnArrays), InUserRule()
-            with Evaluator() if on_arrays else guard:
+            with Evaluator() if isinstance(context.interpreter, OnArrays) else InUserRule():
                 answer = rule(*map(_protect, arguments), **settings)
-            if guard.unwritten:
-                raise TypeError("it writes through a slice, which a Tensor cannot. Write d[i] += v")
             if len(names) > 1:
                 answer = _check_answer(answer, names, signature, len(arguments) - 2)
         except (TypeError, ValueError, IndexError, AttributeError) as error:
@@ -282,7 +284,6 @@ def op(  # type: ignore[overload-overlap]
     keeps: Sequence[str] | None = None,
     moves: bool = False,
     outputs: Literal[1] = 1,
-    along: str | int | None = None,
     fused: bool = False,
 ) -> Callable[[Callable[Arguments, Any]], UserOp[Arguments, Tensor]]: ...
 @overload
@@ -299,7 +300,6 @@ def op(  # type: ignore[misc]
     keeps: Sequence[str] | None = None,
     moves: bool = False,
     outputs: int = 1,
-    along: str | int | None = None,
     fused: bool = False,
 ) -> Any:
     """Turn a function on arrays into an op. Arrays are positional, settings keyword-only.
@@ -310,7 +310,6 @@ def op(  # type: ignore[misc]
     - `keeps`: which of the inputs and "out" backward reads; it gets Specs for the rest.
     - `moves`: it only rearranges values, so it is free and passes on what `where` selected.
     - `outputs`: forward returns a tuple of so many, and rules get `grad` and `out` as tuples.
-    - `along`: the setting that holds the axes that it works along, all others being independent.
     - `fused`: forward is a formula of its arguments alone, for `jit` and `export_onnx`.
 
     >>> @mg.op(elementwise=True, flops=2)
@@ -332,11 +331,6 @@ def op(  # type: ignore[misc]
         guarded, name = _guard_forward(forward, saves, outputs), getattr(forward, "__name__", "op")
         made: AnyUserOp = UserOp(guarded, name, has_effects=not fused, **options)
         made.formula = forward
-        if not (along is None or along in made.signature.settings or along in range(-64, 0)):
-            raise ValueError(
-                f"{made.name}: along must name a keyword-only setting, one of "
-                f"{sorted(made.signature.settings)}, or be a negative axis; got {along!r}."
-            )
         each_output = [f"out[{k}]" for k in range(outputs) if outputs > 1]
         names = ("out", *each_output, *made.signature.inputs)
         if not set(made.keeps or ()) <= set(names):

@@ -136,10 +136,6 @@ def batch_along(call: Call) -> Any:
     axes, ndim = given if isinstance(given, (tuple, list)) else [given], max(ranks, default=0)
     if not all(isinstance(axis, (int, np.integer)) and -ndim <= axis < ndim for axis in axes):
         return None
-    # A user's op may save any object, or apply a smaller input to a result with fewer axes.
-    is_smaller_mapped = any(mapped and rank < ndim for mapped, rank in zip(call.mapped, ranks))
-    if not op.is_builtin and (op.saves or is_smaller_mapped):
-        return None
     xs = [call.whole(i) if 0 < n == ndim else call.aligned(i, ndim) for i, n in enumerate(ranks)]
     if not isinstance(op.along, str):
         return call.run(*xs)

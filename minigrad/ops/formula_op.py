@@ -25,7 +25,8 @@ _ERRORS = (np.linalg.LinAlgError, np.exceptions.AxisError, IndexError, TypeError
 class FormulaOp(Op[Arguments, Result]):
     _: KW_ONLY
     # The setting that holds the axis or axes that it works along, or fixed axes from the end.
-    # Places on the other axes do not affect one another.
+    # Places on the other axes do not affect one another. Only tests can check that, so no user's
+    # op has it.
     along: str | int | tuple[int, ...] | None = None
     # How many NumPy makes over its input. If there are any, a large one is compiled `by_rows`. The
     # formula then sees neither its true leading axes nor its floats, so no user's op has passes.

@@ -92,7 +92,7 @@ def shapeless(x):
     return x[::-1]
 
 
-@mg.op(along="axis", fused=True)
+@mg.op(fused=True)
 def soft_max(x, *, axis, temperature):
     peak = x.max(axis, keepdims=True)
     return peak + temperature * np.log(np.exp((x - peak) / temperature).mean(axis, keepdims=True))
@@ -110,6 +110,14 @@ def itself(x):
     return x if isinstance(x, np.ndarray) else itself(x)
 
 
+@fused
+def through_a_slice(x):
+    y = x.copy()
+    part = y[:1]
+    part *= 2
+    return y
+
+
 class Inverse(nn.Module):
     def forward(self, x):
         return mg.linalg.inv(x.T @ x)
@@ -117,6 +125,7 @@ class Inverse(nn.Module):
 
 NORM, DROPOUT = nn.BatchNorm1d(3), nn.Dropout()
 REFUSED = [
+    (through_a_slice, NotImplementedError, "it writes through a slice"),
     (nn.Sequential(Inverse()), NotImplementedError, r"'inv' in the module '0'.*inv\(x.T @ x\)"),
     (
         lambda x: relu(x) * 2,

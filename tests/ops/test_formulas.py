@@ -59,7 +59,7 @@ def test_masking_scores_is_skipped_only_when_it_changes_nothing(score, mark, mas
 
 
 def tempered_op():
-    @mg.op(fused=True, along="axis")
+    @mg.op(fused=True)
     def tempered(x, *, axis=-1, temperature=1.0):
         runs.append(type(x))
         peak = x.max(axis, keepdims=True)
@@ -93,7 +93,7 @@ def test_a_users_formula_works_along_any_axis(axis, wrap):
 
 @pytest.mark.parametrize("wrap", [lambda fn: fn, mg.jit])
 def test_a_formula_beyond_the_compiler_runs_on_arrays(wrap):
-    op = mg.op(fused=True, along=-1)(lambda x: np.sort(x) if x.max() > 0 else x)
+    op = mg.op(fused=True)(lambda x: np.sort(x) if x.max() > 0 else x)
     op.shape(lambda x: x)
     x = np.random.default_rng(0).normal(size=(300, 100)).astype(np.float32)
     np.testing.assert_array_equal(wrap(op)(x), np.sort(x))
@@ -110,7 +110,7 @@ def test_a_formula_beyond_the_compiler_runs_on_arrays(wrap):
     ],
 )
 def test_a_users_formula_sees_the_true_shapes_and_settings(scale, wrap):
-    op = mg.op(fused=True, along=-1)(lambda x, *, t: np.exp(x).sum(-1) / scale(x, t))
+    op = mg.op(fused=True)(lambda x, *, t: np.exp(x).sum(-1) / scale(x, t))
     op.shape(lambda x, t: x.shape[:-1])
     x = np.random.default_rng(0).normal(size=(4, 128, 512)).astype(np.float32)
     found = wrap(lambda x: op(x, t=2.0))(x)
@@ -158,7 +158,7 @@ def test_explain_says_why_a_formula_is_not_compiled(formula, words):
 
 
 def test_errors_speak_of_the_users_call():
-    gap = mg.op(fused=True, along="axis")(lambda a, b, *, axis=-1: np.square(a - b).sum(axis))
+    gap = mg.op(fused=True)(lambda a, b, *, axis=-1: np.square(a - b).sum(axis))
     x = np.ones((256, 512), np.float32)
     with pytest.raises(ValueError, match=r"shapes \(256,512\) \(256,7\)"):
         gap(x, x[:, :7])
@@ -174,8 +174,3 @@ def test_only_a_wrong_dtype_is_blamed_on_the_dtype():
         mg.jit(op)(np.ones(2))
     with pytest.raises(TypeError, match="To give a dtype"):
         mg.jit(op)(np.ones(3, int))
-
-
-def test_along_names_a_setting():
-    with pytest.raises(ValueError, match=r"keyword-only setting, one of \['axis'\].*got 'dim'"):
-        mg.op(along="dim")(lambda x, *, axis: x)

@@ -344,39 +344,11 @@ def test_bad_arguments(call, error, words):
         call()
 
 
-def tempered_logsumexp():
-    """A user's op that works along axes, and a list of the shapes that its forward has met."""
-    shapes = []
-
-    @mg.op(along="axis")
-    def tempered(x, temperature, *, axis):
-        shapes.append(x.shape)
-        return temperature * np.log(np.exp(x / temperature).sum(axis))
-
-    return tempered, shapes
-
-
-@pytest.mark.parametrize("axis", [0, 1, -1, -2, (0, 2), (-1, 0), ()])
-def test_a_users_op_along_axes_runs_once_for_the_batch(axis):
-    tempered, shapes = tempered_logsumexp()
-    x = np.random.default_rng(0).normal(size=(3, 3, 3, 3))
-    batched = mg.vmap(lambda x: tempered(x, np.array(2.0), axis=axis))(x)
-    assert shapes == [x.shape]
-    np.testing.assert_allclose(batched, [tempered(each, 2.0, axis=axis).numpy() for each in x])
-
-
-@pytest.mark.parametrize("axis", [0, -1, None])
-@pytest.mark.parametrize("in_axes", [(0, 0), (0, None), (None, 0)])
-def test_a_users_op_along_axes_with_inputs_of_two_ranks(in_axes, axis):
-    tempered, _ = tempered_logsumexp()
-    xs, temperatures = np.random.default_rng(0).normal(size=(3, 3, 3)), np.array([0.5, 1.0, 2.0])
-    inputs = [x if mapped == 0 else x[0] for x, mapped in zip((xs, temperatures), in_axes)]
-    examples = [[x[i] if a == 0 else x for x, a in zip(inputs, in_axes)] for i in range(3)]
-    batched = mg.vmap(lambda x, t: tempered(x, t, axis=axis), in_axes)(*inputs)
-    np.testing.assert_allclose(batched, [tempered(*each, axis=axis).numpy() for each in examples])
-
-
-def test_an_axis_that_one_example_lacks_is_not_the_batch_axis():
-    tempered, _ = tempered_logsumexp()
-    with pytest.raises(np.exceptions.AxisError):
-        mg.vmap(lambda x: tempered(x, 1.0, axis=-2))(np.ones((3, 3)))
+@pytest.mark.parametrize("wrap", [lambda fn: fn, mg.jit])
+@pytest.mark.parametrize(
+    "formula", [lambda x: x / x.shape[0], lambda x: x - x.mean(0), lambda x: x / x.max()]
+)
+def test_a_users_formula_sees_one_example(formula, wrap):
+    op, x = mg.op(fused=True)(formula), np.arange(1.0, 25).reshape(4, 3, 2)
+    op.shape(lambda x: x)
+    assert_allclose(wrap(mg.vmap(op))(x), [formula(each) for each in x])
