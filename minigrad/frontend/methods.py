@@ -55,23 +55,20 @@ def _extreme(function: Any) -> Method:
     return method
 
 
-def _operator(ufunc: np.ufunc) -> Operator:
-    def plain(self: Tensor, other: Any) -> Any:
+def _operator(ufunc: np.ufunc, reflected: bool = False) -> Operator:
+    def operate(self: Tensor, other: Any) -> Any:
+        function = FUNCTIONS[ufunc]
         if type(other) not in _OURS and numpy_hooks.has_own_hook(other):
-            is_closed = other.__array_ufunc__ is None  # NumPy's sign for "leave it to my operators"
-            return NotImplemented if is_closed else ufunc(self, other)
-        return FUNCTIONS[ufunc](self, other)
+            if other.__array_ufunc__ is None:  # NumPy's sign for "leave it to my operators"
+                return NotImplemented
+            function = ufunc
+        return function(other, self) if reflected else function(self, other)
 
-    return plain
+    return operate
 
 
 def _operators(ufunc: np.ufunc) -> tuple[Operator, Operator, Operator]:
     """The three forms of one operator: `x + y`, `y + x` and `x += y`."""
-
-    def reflected(self: Tensor, other: Any) -> Any:
-        if type(other) not in _OURS and numpy_hooks.has_own_hook(other):
-            return NotImplemented if other.__array_ufunc__ is None else ufunc(other, self)
-        return FUNCTIONS[ufunc](other, self)
 
     def in_place(self: Tensor, other: Any) -> Tensor:
         if numpy_hooks.has_own_hook(other):
@@ -81,7 +78,7 @@ def _operators(ufunc: np.ufunc) -> tuple[Operator, Operator, Operator]:
             )
         return writing.update(self, FUNCTIONS[ufunc](self, other), ufunc.__name__)
 
-    return _operator(ufunc), reflected, in_place
+    return _operator(ufunc), _operator(ufunc, reflected=True), in_place
 
 
 def _equality(ufunc: np.ufunc) -> Callable[[Any, Any], Any]:

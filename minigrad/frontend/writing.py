@@ -13,6 +13,7 @@ import numpy as np
 from minigrad.autograd.tensor import ARRAY, Proxy, become, held_array
 from minigrad.engine import Tensor, active, assign, context, record_of, same_shape
 from minigrad.frontend.grad_mode import is_intercepted
+from minigrad.frontend.idioms import warn_if_unused
 from minigrad.frontend.source import is_item_assignment
 from minigrad.frontend.user_ops import InUserRule
 from minigrad.ops import index, scan, views
@@ -28,7 +29,7 @@ if hasattr(os, "register_at_fork"):  # a child must not begin in the middle of a
 
 def overwrite(tensor: Tensor, result: Tensor) -> None:
     """Have `tensor` become `result`. The tape keeps the old array, so older records stay right."""
-    if views.loses_update(tensor) and not is_item_assignment():
+    if views.loses_update(tensor, is_item_assignment):
         raise RuntimeError(
             "This tensor is a row from iterating, or a view or detach() of a parameter, and an "
             "in-place op on it would not reach the original. To update that, write w[i] /= n or "
@@ -95,9 +96,12 @@ def update(x: Tensor, result: Tensor, name: str) -> Tensor:
         raise ValueError(_MISFIT.format(name, f"shape {result.shape}", f"shape {x.shape}"))
     if not np.can_cast(result.dtype, x.dtype, "same_kind"):
         raise TypeError(_MISFIT.format(name, result.dtype, x.dtype))
-    if views.is_view(x) and (rule := next(active(InUserRule), None)):
-        rule.unwritten.append(x)
     overwrite(x, result if result.dtype == x.dtype else result.astype(x.dtype))
+    if views.is_view(x):
+        if rule := next(active(InUserRule), None):
+            rule.unwritten.append(x)
+        elif context.interpreter.has_values:  # under `jit` it may stand for a NumPy array
+            warn_if_unused(sys._getframe(2))
     return x
 
 

@@ -28,7 +28,7 @@ from minigrad.ops.creation import arange, zeros_like
 from minigrad.ops.registry import implements, like_input, op, renamed, told_shape, with_same_rules
 from minigrad.ops.shape import along_axis, broadcast_to, broadcasts_to, moveaxis
 from minigrad.ops.slices import SliceGradient
-from minigrad.ops.views import as_view
+from minigrad.ops.views import Gathered, Indexed, as_view
 
 __all__ = ["take", "take_along_axis"]
 
@@ -176,7 +176,9 @@ getitem.shape(lambda x, *arrays, pattern: Spec(_selected_shape(x.shape, arrays, 
 
 
 def read(x: Tensor, index: Any) -> Tensor:
-    return as_view(gather(x, index), x)
+    pattern, arrays = _take_apart(index)
+    kind = Gathered if arrays and any(array.ndim for array in arrays) else Indexed
+    return as_view(getitem(x, *arrays, pattern=pattern), x, kind)
 
 
 def gather(x: Tensor, index: Any) -> Tensor:
