@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from minigrad.frontend import recovering
+from minigrad.frontend import expect_type, recovering
 from minigrad.training.atomic import write_atomically
 
 __all__ = ["export_onnx"]
@@ -22,11 +22,8 @@ def export_onnx(model: Callable[..., Any], path: str | os.PathLike[str], *specs:
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     mg.export_onnx(mg.nn.Linear(3, 4), f"{folder}/linear.onnx", mg.Spec(("N", 3)))
     """
-    if not isinstance(path, (str, os.PathLike)):
-        raise TypeError(
-            f"export_onnx: expected a path as the second argument, got {type(path).__name__}. "
-            'Write export_onnx(model, "model.onnx", *specs).'
-        )
+    wanted, mend = "a path as the second argument", 'Write export_onnx(model, "m.onnx", *specs).'
+    expect_type("export_onnx", isinstance(path, (str, os.PathLike)), wanted, path, mend)
     if importlib.util.find_spec("onnx") is None:
         raise ImportError("export_onnx needs the extra [onnx]. Get it with: pip install onnx")
     from minigrad.export.model import serialize

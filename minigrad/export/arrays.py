@@ -5,10 +5,12 @@ from typing import Any
 import numpy as np
 
 from minigrad.engine import Shape, Size, Spec, is_open
-from minigrad.export.writer import Wire, Writer, widened
+from minigrad.export.writer import Wire, Writer, remainder, widened
 from minigrad.kernels import Pairs
 from minigrad.ops.reduce import count
 from minigrad.ops.shape import Axes
+
+EXACT = 2.0**53 - 1  # a runtime takes sums, products and powers of ints in float64
 
 
 def count_to(writer: Writer, n: Size) -> Wire:
@@ -51,6 +53,9 @@ def reduced(kind: str, writer: Writer, out: Spec, x: Wire, *, axes: Axes, **how:
         x = x.cast(np.float64)
     if not axes:  # ONNX would take that for all of them
         return x.Abs() if kind == "ReduceL2" else x
+    if out.dtype.kind in "iu":
+        size = writer.node(kind, x.cast(np.float64).Abs(), list(axes))
+        writer.refuse(size > EXACT, "a sum or product of ints needs to stay below 2**53")
     return writer.node(kind, x, list(axes), keepdims=int(how["keepdims"]))
 
 
@@ -88,8 +93,8 @@ def roll(writer: Writer, out: Spec, x: Wire, *, shifts: Shape, axes: Axes | None
     shape = out.shape if axes is not None else (out.size,)
     x = x if axes is not None else x.reshape(shape)
     for shift, axis in np.broadcast(np.array(shifts, object), (0,) if axes is None else axes):
-        if (n := shape[axis]) != 0:
-            x = x.Gather((count_to(writer, n) - shift).Mod(n), axis=int(axis))
+        n = writer.wire(shape[axis], np.int64)
+        x = x.Gather(remainder(count_to(writer, n) - shift, n), axis=int(axis))
     return x if axes is not None else x.reshape(out.shape)
 
 

@@ -109,7 +109,9 @@ def scatter_add(
 
 
 def segment_max(writer: Writer, out: Spec, x: Wire, ids: Wire, **_: Any) -> Wire:
-    return _scatter(full(writer, out, lowest(out)), out, x, [ids], ROWS, reduction="max")
+    found = _scatter(full(writer, out, lowest(out)), out, x, [ids], ROWS, reduction="max")
+    nans = scatter_add(writer, out, x.cast("f4").IsNaN().cast(x.dtype), ids, pattern=ROWS)
+    return (nans > 0).Where(np.nan, found) if x.dtype.kind == "f" else found  # it would skip NaN
 
 
 def argwhere(writer: Writer, out: Spec, condition: Wire) -> Wire:

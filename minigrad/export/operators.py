@@ -68,6 +68,13 @@ def _round(x: Wire, *, decimals: int) -> Wire:
     return (x * scale).Round() / scale if decimals >= 0 else (x / scale).Round() * scale
 
 
+def _power(x: Wire, y: Wire) -> Wire:
+    if x.dtype.kind != "f":
+        is_bad = (y.cast("f8") < 0) | (x.cast("f8").Abs().Pow(y.cast("f8")) > arrays.EXACT)
+        x.writer.refuse(is_bad, "a power of ints needs to be an int below 2**53")
+    return x.Pow(y)
+
+
 def _log1p(x: Wire) -> Wire:
     """Near 0, `x / (u - 1)` makes up for the rounding of `u`."""
     u = x + 1
@@ -85,9 +92,9 @@ def _log(base: int, x: Wire) -> Wire:
     return x.writer.node("Pow", base, y.Round()).Equal(x).Where(y.Round(), y)
 
 
-def _single(single: Formula, double: Formula = lambda x: None) -> Formula:
+def _single(single: Formula, double: Formula = lambda x, **_: None) -> Formula:
     """For what runtimes have only in float32."""
-    return lambda x: _apply(x.writer, single if x.dtype == np.float32 else double, x)
+    return lambda x, **how: _apply(x.writer, single if x.dtype == np.float32 else double, x, **how)
 
 
 def _cos(x: Wire) -> Wire:
@@ -128,7 +135,7 @@ _ARITHMETIC: dict[AnyOp, Formula] = {
     arithmetic.divide: "Div",
     logic.floor_divide: floor_divide,
     arithmetic.remainder: remainder,
-    arithmetic.power: "Pow",
+    arithmetic.power: _power,
     arithmetic.negative: "Neg",
     arithmetic.abs: "Abs",
     logic.sign: "Sign",
@@ -163,7 +170,7 @@ _ARITHMETIC: dict[AnyOp, Formula] = {
     elementary.arctanh: _single("Atanh", lambda x: (_log1p(x) - _log1p(x.Neg())) / 2),
     ops.clamp.relu: lambda x: x.Relu() if x.dtype.kind == "f" else x.Max(0),
     ops.clamp.relu6: lambda x: x.Clip(0, 6),
-    ops.activation.leaky_relu_op: lambda x, slope: x.LeakyRelu(alpha=slope),
+    ops.activation.leaky_relu_op: _single(lambda x, slope: x.LeakyRelu(alpha=slope)),
     SPECIAL["erf"]: lambda x: x.IsNaN().Where(x, x.Erf()),
     ops.activation.gelu_op: _single(_gelu),
     shape.astype_op: lambda x, dtype: x,

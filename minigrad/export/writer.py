@@ -25,7 +25,7 @@ MOST_BYTES = 2**31 - 2**24  # Protocol Buffers stop at 2 GiB, and the nodes need
 _PREDICATES = "Equal Greater GreaterOrEqual IsInf IsNaN Less LessOrEqual"
 _POSITIONS = "ArgMax ArgMin NonZero Shape"
 _RESULT_DTYPES = dict.fromkeys(_PREDICATES.split(), "?") | dict.fromkeys(_POSITIONS.split(), "i8")
-_FLOAT32_ONLY = "Acos Acosh Asin Asinh Atan AveragePool Conv ConvTranspose Erf LeakyRelu"
+_FLOAT32_ONLY = "Acos Acosh Asin Asinh Atan AveragePool Conv ConvTranspose Erf"
 _SIGNED_ONLY = "CumSum Neg Pow ReduceProd ReduceSum Where"
 # Where ONNX Runtime has no kernel for a dtype, the one to compute in.
 _STAND_INS = {(kind, "float64"): "float32" for kind in _FLOAT32_ONLY.split()}
@@ -263,8 +263,11 @@ def remainder(x: Wire, y: Wire) -> Wire:
 
 
 def floor_divide(x: Wire, y: Wire) -> Wire:
-    quotient = (x - remainder(x, y)) / y.Equal(0).Where(1, y)
-    return y.Equal(0).Where(*(x / y, quotient.Round()) if x.dtype.kind == "f" else (0, quotient))
+    if x.dtype.kind != "f":
+        return y.Equal(0).Where(0, (x - remainder(x, y)) / y.Equal(0).Where(1, y))
+    rest = x.Mod(y, fmod=1)
+    quotient = ((x - rest) / y).Round() - (rest.Sign() * y.Sign() < 0).cast(x.dtype)
+    return y.Equal(0).Where(x / y, quotient)
 
 
 _ALIKE = ("Abs", "Add", "Max", "Min", "Mul", "Pow")  # in SymPy and in ONNX

@@ -1,5 +1,6 @@
 """Resizing sequences, images and volumes, one axis at a time."""
 
+import math
 from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any
@@ -55,8 +56,10 @@ def interpolate(
     for axis, (n, count, factor) in enumerate(zip(cells, counts, factors), 2):
         # Where a factor comes to one of these sizes, PyTorch goes by the size and not the factor.
         round_sizes = [n] if mode != "nearest" else [n, 2 * n] * (len(cells) == 2)
-        by_size = factor is None or recompute_scale_factor or count in round_sizes
-        step = n / count if by_size else 1 / factor  # in the input, for each cell of the output
+        step = n / count  # in the input, for each cell of the output
+        if factor is not None and factor % 1 and not recompute_scale_factor:
+            by_factor = smaller(math.prod(abs(count - k) for k in round_sizes), 1)  # 0 or 1
+            step = by_factor / factor + (1 - by_factor) * step
         if mode != "nearest":
             x = _linear(x, axis, count, step, bool(align_corners))
         elif factor is not None and factor % 1 == 0:

@@ -12,7 +12,16 @@ from numpy.typing import DTypeLike
 from minigrad.autograd.convert import join_tensors
 from minigrad.autograd.device import CPU, device_of, read_device, to_device
 from minigrad.autograd.open_size import as_size
-from minigrad.autograd.spec import DType, Shape, Size, Spec, broadcast, check_dtype, is_open
+from minigrad.autograd.spec import (
+    DType,
+    Shape,
+    Size,
+    Spec,
+    at_least,
+    broadcast,
+    check_dtype,
+    is_open,
+)
 from minigrad.autograd.tensor import Tensor, as_constant, constant_if
 from minigrad.engine import Array, ArrayLike, Settings, array_of, as_tensor, context, to_array, wrap
 from minigrad.ops.formula_op import FormulaOp
@@ -31,7 +40,7 @@ def read_shape(name: str, shape: Any, least: int = 0, what: str = "a shape") -> 
     except AttributeError:
         raise TypeError(f"{name}: {what} is an int or a tuple of ints, got {shape!r}.") from None
     for n in sizes:
-        if not is_open(n) and n < least:
+        if not (at_least(n, least) if is_open(n) else n >= least):
             raise ValueError(f"{name}: {what} cannot go below {least}, got {sizes}.")
     return sizes
 
@@ -201,7 +210,8 @@ def arange(
         n.item() if isinstance(n, (Tensor, np.ndarray)) else as_size(n) for n in (start, stop, step)
     )
     span = ends[1] - ends[0]
-    length = -(-span // ends[2]) if is_open(span) else max(math.ceil(span / ends[2]), 0)
+    length = -(-span // ends[2]) if is_open(span) else math.ceil(span / ends[2])
+    length = (length + abs(length)) // 2  # `max(length, 0)`, for an open size too
     if dtype is None:
         dtype = np.result_type(int, *(n for n in ends if not is_open(n)))
     return create("arange", partial(arange_op, ends=ends), length, dtype, requires_grad, device)

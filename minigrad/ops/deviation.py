@@ -5,7 +5,7 @@ import numpy as np
 from minigrad.autograd.tensor import Tensor, array_of, as_tensor, assign
 from minigrad.compiler.expr import Unsupported
 from minigrad.compiler.formula import floats
-from minigrad.engine import Array, ArrayLike, DType, Size, accurate_sum, is_open, upkeep
+from minigrad.engine import Array, ArrayLike, DType, Size, accurate_sum, upkeep
 from minigrad.ops.activation import in_single_precision
 from minigrad.ops.arithmetic import divide, square
 from minigrad.ops.elementary import divisor
@@ -60,7 +60,7 @@ def length(a: ArrayLike, axis: AxisArgument, keepdims: bool) -> Tensor:
 
 def _freedom(name: str, x: Tensor, axis: AxisArgument, ddof: float) -> Size:
     freedom = count(x, read_axes(name, axis, x.ndim)) - float(ddof)
-    return freedom if is_open(freedom) else max(freedom, 0.0)
+    return (freedom + abs(freedom)) / 2  # `max(freedom, 0)`, for an open size too
 
 
 def _centred(x: Tensor, axis: AxisArgument) -> Tensor:

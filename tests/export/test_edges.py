@@ -61,6 +61,19 @@ CASES = {
     ),
     "division by 0": (lambda x: (7 // x, 7 % x), np.array([0, -2])),
     "reversed": (lambda x: (x[-2::-1], x[-1::-1], x[-3:-9:-2], x[5::-1], x[:-3:-1]), single([1])),
+    "NaN in a segment": (lambda x: mg.segment_max(x, [0, 0, 2], 3), single([nan, 1, 2])),
+    "division by infinity": (lambda x: (x // inf, x // -inf), single([-1, 0, 2])),
+    "too few for ddof": (lambda x: (x.var(ddof=3), x.std(ddof=3)), single([1, 2])),
+    "an empty range": (lambda x: x + mg.arange(3, x.shape[0]).size, single([1, 2])),
+    "an empty roll": (lambda x: mg.roll(x[1:], 1, 0), single([1])),
+    "a factor that keeps the size": (
+        lambda x: F.interpolate(x, scale_factor=(1.1, 1.4), mode="bilinear"),
+        np.arange(25, dtype=single).reshape(1, 1, 5, 5),
+    ),
+    "a factor that doubles it": (
+        lambda x: F.interpolate(x, scale_factor=2.15),
+        np.arange(42, dtype=single).reshape(1, 1, 6, 7),
+    ),
     "pooled NaN": (lambda x: F.max_pool2d(x, 2), single([[[[nan, 1, 1, 2], [1, 2, nan, 0]]]])),
     "padded": (lambda x: F.max_pool2d(F.pad(x, (1, 1, 1, 1)), 2), IMAGE),
     "padded ints": (lambda x: F.max_pool2d(F.pad(x, (1, 1, 1, 1)), 2), IMAGE.astype("int8")),
@@ -92,6 +105,7 @@ REFUSED = {  # a function, good inputs, and a bad value for the last
     "smoothed": (lambda x, y: F.cross_entropy(x, y, label_smoothing=0.1), [LOGITS, [0, 2]], -1),
     "one hot": (lambda y: F.one_hot(y, 3), [np.uint64([0, 2])], 3),
     "probability": (F.binary_cross_entropy, [single([0.5, 0.5]), single([1, 0])], 2),
+    "power": (lambda x: x**x, [[1, 2]], -1),
     "formula": (checked_root, [single([1, 4])], -1),
     "largest of none": (lambda x: x[x > 0].max(), [single([0, 1])], 0),
 }
@@ -107,3 +121,27 @@ def test_the_file_raises_where_the_model_does(fn, inputs, bad, tmp_path):
         fn(*map(mg.Tensor, inputs))
     with pytest.raises(ERRORS):
         run(session, *inputs)
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda x: mg.pad(x, (0, x.shape[0] - 2)),
+        lambda x: F.interpolate(x[None, None], scale_factor=0.7),
+    ],
+)
+def test_the_file_raises_for_a_size_that_the_model_refuses(fn, tmp_path):
+    session, x = exported(tmp_path, fn, mg.Spec(("N",))), single([1, 2, 3])
+    np.testing.assert_array_equal(run(session, x)[0], fn(mg.Tensor(x)).numpy())
+    with pytest.raises(ValueError, match="cannot go below"):
+        fn(mg.Tensor(x[:1]))
+    with pytest.raises(ERRORS):
+        run(session, x[:1])
+
+
+@pytest.mark.parametrize("fn", [mg.sum, mg.prod, lambda x: x**1])
+def test_ints_that_a_runtime_would_round_are_refused(fn, tmp_path):
+    session, x = exported(tmp_path, fn, mg.Spec((2,), "int64")), np.array([2**51 + 1, -3])
+    np.testing.assert_array_equal(run(session, x)[0], fn(x))
+    with pytest.raises(ERRORS, match=r"2\*\*53"):
+        run(session, np.array([2**60 + 1, 1]))

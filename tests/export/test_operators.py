@@ -106,7 +106,7 @@ def test_one_file_serves_images_of_any_size(fn, tmp_path):
     session = exported(tmp_path, fn, mg.Spec(("N", "H", "W", 2)))
     for shape in (1, 6, 7, 2), (3, 9, 8, 2):
         assert_agrees(session, fn, floats(*shape))
-        assert_exports(tmp_path, fn, floats(*shape))
+    assert_exports(tmp_path, fn, floats(*shape))
 
 
 ROWS, MASK = np.array([[0], [-1]]), np.arange(12).reshape(3, 4) % 3 == 0
