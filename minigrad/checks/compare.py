@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from minigrad.checks.differences import RESOLUTION
 from minigrad.checks.function import Trace, random_weights
 from minigrad.checks.jacobian import Jacobian, Options
 from minigrad.checks.probe import Probe, Verdict
@@ -104,7 +105,8 @@ def compare(trace: Trace, options: Options, counts: bool = False) -> Comparison:
     if mismatch is None and any(tally.kinks for tally in tallies):
         mismatch = _compare_pairs(jacobian, np.flatnonzero(doubted)) or repeat(sides, np.any)
     mismatch = mismatch or _compare_ties(jacobian, options)
-    if mismatch is None and (doubted.any() or all(tally.inconclusive for tally in tallies)):
+    is_vague = all(t.inconclusive for t in tallies) or any(t.error > RESOLUTION for t in tallies)
+    if mismatch is None and (doubted.any() or is_vague):
         ordinary = [np.copysign(options.rng.uniform(0.25, 0.75, x.size), x) for x in sides]
         mismatch = repeat(ordinary, np.all)
     if mismatch is not None:

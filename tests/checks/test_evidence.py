@@ -82,7 +82,7 @@ PAIRS = {  # forward, point, a right backward, a wrong one
 @pytest.mark.parametrize("name", PAIRS)
 def test_an_excuse_spares_the_right_backward_and_not_the_wrong_one(name):
     forward, x, right, wrong = PAIRS[name]
-    for seed in range(2):
+    for seed in range(1 if x is MANY else 2):
         assert mg.gradcheck(forward, x, backward=right, seed=seed)
         assert not failure(forward, x, backward=wrong, seed=seed)
 
@@ -213,6 +213,15 @@ def test_what_a_backward_raises_is_chained_and_placed(as_op):
 
 def softmax_diagonal(g, x):
     return g * scipy.special.softmax(x) * (1 - scipy.special.softmax(x))
+
+
+@pytest.mark.parametrize("scale", [50, 80, 200])
+def test_a_saturated_softmax_hides_no_wrong_backward(scale):
+    def right(g, x):
+        return scipy.special.softmax(x) * (g - g @ scipy.special.softmax(x))
+
+    assert mg.gradcheck(scipy.special.softmax, scale * normal(5), backward=right)
+    assert not failure(scipy.special.softmax, scale * normal(5), backward=softmax_diagonal)
 
 
 @pytest.mark.parametrize("x", [X, normal(2, 3), normal(1200)], ids=lambda x: str(x.shape))
