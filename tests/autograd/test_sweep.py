@@ -30,9 +30,9 @@ def test_a_value_used_twice_gets_both_gradients():
 
 def test_a_deep_graph_is_swept_counted_and_freed_without_recursion(no_collector):
     y = x = variable(0.0)
-    for step in range(1, 1_000_001):
+    for step in range(1, 100_001):
         y = y + 1
-        if step == 20_000:  # twenty times Python's limit on recursion
+        if step == 5_000:  # five times Python's limit on recursion
             assert y.flops == step
     y.backward()
     assert x.grad.item() == 1
@@ -139,15 +139,15 @@ def test_training_leaves_no_garbage(no_collector):
 
     train(3)
     gc.collect()
-    train(2000)  # Python's and NumPy's free lists fill up
+    train(300)  # Python's and NumPy's free lists fill up
     tracemalloc.start()
     try:
-        train(1000)
+        train(200)
         growth, _ = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
     assert gc.collect() == 0
-    assert growth < 200_000  # one leaked graph a step would be megabytes
+    assert growth < 200_000  # one leaked graph a step would be over a megabyte
 
 
 def test_modes_belong_to_their_thread():

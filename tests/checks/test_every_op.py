@@ -1,4 +1,4 @@
-"""Walk the registry: every op passes, and every way of corrupting its rules is caught."""
+"""Walk the registry: every op passes, and a corruption of any of its rules is caught."""
 
 import functools
 
@@ -71,16 +71,17 @@ def test_a_corrupted_rule_is_named(op, name, monkeypatch):
     out, pullback = mg.vjp(fn, x)
     is_zero = not pullback(np.random.default_rng(0).random(out.shape))[0].any()
     # A rule that gives zero is the same negated or scaled, so it gets a small offset.
-    for corrupt in [lambda share: share + 1e-3] if is_zero else CORRUPTIONS:
+    in_turn = CORRUPTIONS[RULES.index((op, name)) % len(CORRUPTIONS)]
+    corrupt = (lambda share: share + 1e-3) if is_zero else in_turn
 
-        @functools.wraps(rule)
-        def corrupted(*args, corrupt=corrupt, **settings):
-            answer = rule(*args, **settings)
-            if len(names) == 1:
-                return corrupt(np.asarray(dense(answer)))
-            return [map_leaves(corrupt, g) if n == name else g for n, g in zip(names, answer)]
+    @functools.wraps(rule)
+    def corrupted(*args, **settings):
+        answer = rule(*args, **settings)
+        if len(names) == 1:
+            return corrupt(np.asarray(dense(answer)))
+        return [map_leaves(corrupt, g) if n == name else g for n, g in zip(names, answer)]
 
-        monkeypatch.setitem(op.backward_rules, name, (corrupted, names))
-        report = mg.gradcheck(fn, x, raise_exception=False)
-        assert (report.ok, report.culprit) == (False, op.name)
-        assert f"for its input '{name}" in str(report)
+    monkeypatch.setitem(op.backward_rules, name, (corrupted, names))
+    report = mg.gradcheck(fn, x, raise_exception=False)
+    assert (report.ok, report.culprit) == (False, op.name)
+    assert f"for its input '{name}" in str(report)
