@@ -13,6 +13,7 @@ Each of these modules has those kernels, and `choose` picks one for a job:
 
 from minigrad.kernels.choice import choose, compiled_available, compiles, use_kernels
 from minigrad.kernels.cpu.threads import get_num_threads, set_num_threads
+from minigrad.kernels.lent import concatenate, lending
 from minigrad.kernels.rows import Formula, by_rows, column_sums, map_columns, sum_columns
 from minigrad.kernels.types import Limits
 from minigrad.kernels.window import IntOrInts, Ints, Padding, Pairs, Window, smaller

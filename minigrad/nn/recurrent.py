@@ -13,7 +13,7 @@ from minigrad.nn.layer import shape_error
 from minigrad.ops.functions import concatenate, stack
 from minigrad.ops.nn.linear import linear
 from minigrad.ops.nn.recurrent_linear import recurrent_linear
-from minigrad.transforms.scan import scan
+from minigrad.transforms.scan_op import run_turns
 
 __all__ = ["GRU", "LSTM", "RNN"]
 
@@ -70,14 +70,16 @@ class _Recurrent(Gated):
         # Through a view of its own, the weight's gradient is summed as soon as the steps are swept.
         weight_hh = _cast(weight_hh, dtype).reshape(weight_hh.shape)
 
-        def step(state: State, from_x: Tensor) -> tuple[State, Tensor]:
-            state = self._step(from_x, recurrent_linear(state[0], weight_hh, bias_hh), state)
-            if weight_hr is not None:
-                state = linear(state[0], weight_hr), *state[1:]
-            return state, state[0]
+        def turn(state: list[Tensor], slices: list[Tensor]) -> list[Tensor]:
+            from_h = recurrent_linear(state[0], weight_hh, bias_hh)
+            h, *rest = self._step(slices[0], from_h, tuple(state))
+            h = h if weight_hr is None else linear(h, weight_hr)
+            return [h, *rest, h]
 
-        state, outputs = scan(step, state, from_xs, reverse=suffix.endswith("reverse"))
-        return outputs, state
+        # This is `scan` without its checks of each turn's results, which a layer does not need.
+        is_reversed = suffix.endswith("reverse")
+        *last, outputs = run_turns(turn, [*state], [from_xs], from_xs.shape[0], is_reversed)
+        return outputs, tuple(last)
 
     def _time_major(self, x: Tensor) -> Tensor:
         name, size = type(self).__name__, self.input_size

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from minigrad import kernels
 from minigrad.autograd.convert import ArrayLike, to_array
 from minigrad.compiler import views
 from minigrad.compiler.expr import memory_order
@@ -35,6 +36,9 @@ def _with_size(shape: Shape, axis: int, *sizes: Any) -> Shape:
 @op(along="axis", moves=True, keeps=())
 def concatenate_op(*xs: Array, axis: int, edges: Shape) -> Array:
     return np.concatenate(xs, axis)
+
+
+concatenate_op.override("numpy")(lambda *xs, axis, edges: kernels.concatenate(xs, axis))
 
 
 @concatenate_op.backward("xs")

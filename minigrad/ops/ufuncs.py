@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.engine import Arguments, Array, ArrayLike, Rule, Tensor
+from minigrad.kernels import lending
 from minigrad.ops.formula_op import FormulaOp
 from minigrad.ops.registry import implements, op
 
@@ -30,7 +31,10 @@ def binary(
     def forward(x: ArrayLike, y: ArrayLike) -> Array:
         return ufunc(x, y)
 
-    return _register(forward, ufunc, doc, **{"keeps": ("x", "y"), **options})
+    made = _register(forward, ufunc, doc, **{"keeps": ("x", "y"), **options})
+    if isinstance(ufunc, np.ufunc) and "ff->f" in ufunc.types:
+        made.override("numpy")(lending(ufunc))
+    return made
 
 
 def _register(

@@ -4,10 +4,9 @@ The gradient of its weight is a sum of one thin product per step. Laid side by s
 give that sum in one large product, which is much quicker.
 """
 
-import numpy as np
-
 from minigrad.autograd.rules import SparseGradient
 from minigrad.engine import Array
+from minigrad.kernels import concatenate
 from minigrad.ops.matmul import as_rows
 from minigrad.ops.nn import linear
 from minigrad.ops.registry import renamed
@@ -31,7 +30,7 @@ class Factors(SparseGradient):
     __radd__ = __add__
 
     def dense(self) -> Array:
-        return linear.linear_op(np.concatenate(self.grads).T, np.concatenate(self.xs).T, None)
+        return linear.linear_op(concatenate(self.grads).T, concatenate(self.xs).T, None)
 
 
 def weight_gradient(grad: Array, out: Array, x: Array, weight: Array, bias: Array) -> Factors:
