@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from minigrad.autograd.tensor import REQUIRES_GRAD, UNRECORDED, assign, assign_record, is_off_tape
-from minigrad.capture.script import Script
 from minigrad.engine import ARRAY, RECORD, AnyOp, Field, Op, Record, Spec, Tensor
 from minigrad.frontend.tree import Tree, leaves, map_leaves, with_leaves
 
@@ -28,16 +27,22 @@ def _swept(array: Any) -> Record:
     return Record(array, _JITTED, [_UNKNOWN_INPUT], [0])
 
 
-class Commit(Script):
+class Commit:
     """Writes `commit(table, new)`, of a call's Tensors and the program's outputs.
 
+    It is straight lines of Python, which take half as long as loops over tables.
     Its methods take the staged Tensors, whose places in the table are `rows`. Ctrl-C may cut the
     function short, so it must be right to run it again.
     """
 
     def __init__(self, rows: Mapping[Tensor, int]) -> None:
-        super().__init__()
-        self.rows, self.lines = rows, ["table = table.copy()"]
+        self.rows, self.lines = rows, ["def commit(table, new):", "table = table.copy()"]
+        self.names: dict[str, Any] = {}  # its globals
+
+    def name(self, value: Any) -> str:
+        """What its source may call `value` by."""
+        self.names[name := f"x{len(self.names)}"] = value
+        return name
 
     def make(self, tensor: Tensor, output: int) -> None:
         """The next row of the table: a new Tensor."""
@@ -67,7 +72,9 @@ class Commit(Script):
         self.lines.append(f"{self.name(receiver)}({self.source(tree)})")
 
     def returning(self, result: Tree) -> Callable[[list[Any], list[Any]], Tree]:
-        return self.function("table, new", [*self.lines, f"return {self.source(result)}"])
+        source = "\n    ".join([*self.lines, f"return {self.source(result)}"])
+        exec(compile(source, "<minigrad jit>", "exec"), self.names)
+        return self.names.pop("commit")  # type: ignore[no-any-return]
 
     def source(self, tree: Tree) -> str:
         """An expression for `tree`, with a call's own Tensors in place of the staged ones."""

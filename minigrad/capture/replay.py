@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from minigrad.autograd.tensor import ARRAY, GRAD, RECORD, REQUIRES_GRAD, Tensor, held_grad
+from minigrad.autograd.tensor import REQUIRES_GRAD, held_grad
 from minigrad.capture.arguments import Arguments
 from minigrad.capture.checks import MISSING, Check
 from minigrad.capture.commit import Commit
@@ -17,9 +17,9 @@ from minigrad.capture.guards import Guards
 from minigrad.capture.optimizer_state import PackedState
 from minigrad.capture.places import shape_and_dtype
 from minigrad.capture.reach import Reach
-from minigrad.capture.script import Script
 from minigrad.capture.stage import Tracer
 from minigrad.compiler.target import Mismatch, Program, Target
+from minigrad.engine import ARRAY, GRAD, RECORD, Tensor, held_array
 from minigrad.frontend.tree import Tree, tensors_in
 from minigrad.ops import random
 from minigrad.optim.state import Entry, by_optimizer
@@ -100,8 +100,7 @@ class Replay:
     ) -> None:
         read = [tensor for tensor in sources if not isinstance(tensor, Entry)]
         written = [x.owner for x in tracer.graph.writes if not isinstance(x.owner, Entry)]
-        arrays = ", ".join(f"{commit.source(tensor)}.{ARRAY}" for tensor in read)
-        self.read_arrays = Script().function("table", [f"return [{arrays}]"])
+        self.read_rows = [commit.rows[tensor] for tensor in read]
         self.inputs = [sources[tensor] for tensor in read]
         self.outputs = [tracer.read(tensor, ARRAY) for tensor in (*written, *made)]
         self.replaces = {k: sources[t] for k, t in enumerate(written) if t in sources}
@@ -179,7 +178,7 @@ class Replay:
         if (table := self._table(given)) is None:
             return MISSING
         for converts in (False, True):
-            arrays = self.read_arrays(table)
+            arrays = [*map(held_array, map(table.__getitem__, self.read_rows))]
             for state in self.optimizer_states:
                 arrays += state.entries.read(converts)
             try:

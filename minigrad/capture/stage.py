@@ -47,6 +47,11 @@ class TracedValue(PrivateValue):
         arrays = _need_values(tracer, "this line reads the value of a Tensor, which differs", mend)
         return arrays[self]  # type: ignore[no-any-return]
 
+    def __str__(self) -> str:
+        if (tracer := next(active(Tracer), None)) is not None and tracer.is_lenient:
+            tracer.start_again("it shows a Tensor's values")
+        return repr(self)
+
 
 class Tracer(Stager, random.PrivateDraws):
     """If it `is_lenient`, it gives up where it would otherwise raise for want of a value."""

@@ -12,7 +12,7 @@ def _is_like(x: Array, first: Array) -> bool:
     return type(x) is np.ndarray and x.dtype == first.dtype and x.flags.c_contiguous
 
 
-def lending(ufunc: np.ufunc) -> Callable[..., Array]:
+def lending(ufunc: Callable[..., Array]) -> Callable[..., Array]:
     """For one that gives floats of the dtype that it gets."""
 
     def run(x: Array, y: Array) -> Array:

@@ -32,7 +32,7 @@ def binary(
         return ufunc(x, y)
 
     made = _register(forward, ufunc, doc, **{"keeps": ("x", "y"), **options})
-    if isinstance(ufunc, np.ufunc) and "ff->f" in ufunc.types:
+    if ufunc in (np.add, np.subtract, np.multiply, np.divide):
         made.override("numpy")(lending(ufunc))
     return made
 

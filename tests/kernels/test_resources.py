@@ -146,3 +146,15 @@ def test_kept_memory_is_bounded_and_given_back_when_idle(monkeypatch):
     finally:
         tracemalloc.stop()
     assert (kept >> 20, left >> 20) == (4, 0)
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("dtype", ["f2", "f4", "i4"])
+def test_results_in_lent_memory_are_numpys(order, dtype):
+    x = np.asarray(np.arange(1 << 16).reshape(256, 256) % 7 + 1, dtype, order)
+    others = 3, 0.5, x, x.T, x[0], x[:, :1], x[None], np.array(2, dtype), x.astype("f8")
+    pairs = [(f(mg.Tensor(x), y), f(x, y)) for f in (np.add, np.divide) for y in others]
+    for y in (x, x.T, x.astype("f8")):
+        pairs += [(mg.concatenate([x, y], k), np.concatenate([x, y], k)) for k in (0, -1)]
+    for found, expected in pairs:  # only now, so that a block that was lent twice would show
+        np.testing.assert_array_equal(found.numpy(), expected, strict=True)

@@ -156,6 +156,7 @@ def test_a_default_run_resumes_to_the_same_bits_whenever_it_began_to_compile(
 
 UNCOMPILABLE = {
     "print": lambda seen, y: print("x", end="") or y,
+    "show": lambda seen, y: print(f"{y.mean()}") or y,
     "append": lambda seen, y: seen.append(1) or y,
     "item": lambda seen, y: y / (1 + abs(y.sum().item())),
     "branch": lambda seen, y: y if y.sum() > 0 else -y,
@@ -189,8 +190,6 @@ def test_a_setting_that_changes_every_epoch_is_obeyed_and_seldom_compiled(replay
 
     np.testing.assert_allclose(losses(), losses(jit=False), 1e-4)
     assert len(replays) == 3  # one for each shape, before the next change
-
-    assert 0 < len(replays) < 8
 
 
 def test_an_optimiser_may_read_its_state_after_its_step():
