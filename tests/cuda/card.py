@@ -12,8 +12,6 @@ from minigrad.frontend import map_leaves
 from tests.cuda import simulator
 from tests.cuda.simulator import cuda
 
-FAST, CHECKED = ("-O1",), cuda.CHECKED
-
 
 @functools.cache
 def real_name():
@@ -31,22 +29,22 @@ def description():
 
 
 @contextlib.contextmanager
-def built_with(options):
-    """A block whose kernels the simulator builds anew: to be FAST, or CHECKED at each access."""
+def checked_if(condition):
+    """A block whose kernels the simulator builds anew, to check each access."""
     from minigrad.kernels.cuda import coordinates
     from minigrad.ops import on_card
 
-    def use(options):
-        on_card._compile.cache_clear()
-        coordinates._kernels.cache_clear()
-        cuda.options = options
+    def switch():
+        if condition:
+            on_card._compile.cache_clear()
+            coordinates._kernels.cache_clear()
+            cuda.is_checked = not cuda.is_checked
 
-    before = cuda.options
-    use(options)
+    switch()
     try:
         yield
     finally:
-        use(before)
+        switch()
 
 
 def moved(tree):

@@ -31,13 +31,7 @@ def checked(monkeypatch):
                 x.array = np.full(x.size, np.nan if x.dtype.kind == "f" else 1, x.dtype)
 
     monkeypatch.setattr(Schedule, "__init__", with_arrays_apart)
-    with card.built_with(card.CHECKED):
-        yield
-
-
-@pytest.fixture
-def fast():
-    with card.built_with(card.FAST):
+    with card.checked_if(True):
         yield
 
 

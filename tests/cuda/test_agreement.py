@@ -1,6 +1,5 @@
 """The card gives what the CPU gives, plain and jitted."""
 
-import contextlib
 import re
 import warnings
 from pathlib import Path
@@ -15,17 +14,12 @@ from minigrad.autograd.op import Op
 from minigrad.ops.formula_op import FormulaOp
 from tests.compiler import random_graphs
 from tests.compiler.test_agreement import with_gradients
-from tests.cuda import card
-from tests.cuda.card import moved
+from tests.cuda.card import checked_if, moved
 from tests.nn.layer_cases import CASES, RANDOM_CASES, training
 from tests.ops.samples import SAMPLES, variables
 
 pytestmark = pytest.mark.filterwarnings("error:jit")
 MANUAL = Path(__file__).parents[2] / "docs/reference/gpu.md"
-
-
-def checked_if(condition):
-    return card.built_with(card.CHECKED) if condition else contextlib.nullcontext()
 
 
 def on_cpu(fn, *inputs):
@@ -127,11 +121,10 @@ def test_random_graphs(first):
 
 
 @pytest.mark.parametrize("name", cases.MODELS)
-def test_steps_of_each_benchmark_model(name, fast):
+def test_steps_of_each_benchmark_model(name):
     """One plain step, and then two jitted ones."""
     step, batch = make_step(name)
-    mg.manual_seed(0)
-    expected = [step(*batch).item() for _ in range(3)]
+    expected = on_cpu(lambda: [step(*batch).item() for _ in range(3)])
     step, batch = make_step(name, "cuda")
     mg.manual_seed(0)
     found = [fn(*batch).item() for fn in (step, *[mg.jit(step)] * 2)]

@@ -279,7 +279,7 @@ def test_costs_are_the_cpus():
     assert costs("cuda") == costs("cpu")
 
 
-def test_the_card_is_measured(fast):
+def test_the_card_is_measured():
     assert mg.estimate(mg.tanh, mg.Spec((9,))).seconds(mg.Hardware.measure("cuda")) > 0
 
 
@@ -319,7 +319,7 @@ def test_what_is_missing_is_named_with_its_mend(setup, words):
     assert re.search(words, done.stderr.decode().splitlines()[-1])
 
 
-def test_the_demo(fast, capsys):
+def test_the_demo(capsys):
     demo.main(["--device", "cuda", "--epochs", "1"])
     out = capsys.readouterr().out
     assert "A step on cuda agrees" in out

@@ -48,7 +48,7 @@ class CardKernels:
     + [(kind, seed) for kind in ("wide", "many", "planes") for seed in (0, 3)],
 )
 def test_random_kernel_cases(kind, seed):
-    with card.built_with(card.CHECKED if seed == 1 else card.FAST):
+    with card.checked_if(seed == 1):
         fuzz.check(kind, seed, [CardKernels()])
 
 
@@ -107,7 +107,7 @@ def test_where(checked, shape):
 
 @pytest.mark.parametrize("wrap", [lambda fn: fn, mg.jit])
 @pytest.mark.parametrize(("shape", "axis"), [((1 << 20,), 0), ((300_007,), 0), ((200_000, 3), 0)])
-def test_a_long_float32_sum_does_not_drift(fast, wrap, shape, axis):
+def test_a_long_float32_sum_does_not_drift(wrap, shape, axis):
     x = np.full(shape, 0.1, "f")
     found = wrap(lambda x: x.sum(axis))(on_card(x))
     np.testing.assert_allclose(found, x.sum(axis, "d"), 2e-7)
@@ -138,7 +138,7 @@ def test_a_scatter_is_accurate_in_each_cell_and_in_any_order(checked, dtype):
     assert scattered(values[order], columns[order]).numpy().tobytes() == found.tobytes()
 
 
-def test_batch_norm_keeps_its_digits_beside_a_large_mean_and_an_outlier(fast):
+def test_batch_norm_keeps_its_digits_beside_a_large_mean_and_an_outlier():
     x = np.full((64, 2, 16, 16), 1000.1, "f")
     x[:, 1] += np.random.default_rng(0).standard_normal((64, 16, 16), "f")
     x[0, :, 0, 0] = 1500

@@ -200,6 +200,11 @@ def _operator(ufunc, is_reflected=False):
     return method
 
 
+def _in_place(array, other):
+    """Python would fall back on `x = x + y`, while CuPy writes to `x`, even to a sum's result."""
+    raise NotSimulated("an operator in place")
+
+
 _BINARY = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide}
 _BINARY |= {"floordiv": np.floor_divide, "mod": np.remainder, "pow": np.power, "matmul": np.matmul}
 _BINARY |= {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor}
@@ -214,6 +219,7 @@ _OTHERS |= {
 for _name, _function in (_BINARY | _OTHERS).items():
     setattr(ndarray, f"__{_name}__", _operator(_function))
 for _name, _function in _BINARY.items():
+    setattr(ndarray, f"__i{_name}__", _in_place)
     setattr(ndarray, f"__r{_name}__", _operator(_function, is_reflected=True))
 for _function in len, bool, int, float, repr:
     setattr(ndarray, f"__{_function.__name__}__", lambda self, f=_function: f(_unwrap(self)))
@@ -236,7 +242,7 @@ def asarray(x):
     if isinstance(x, ndarray):
         return x
     array = np.asarray(x)
-    return _wrap(array.astype(array.dtype.newbyteorder("=")))
+    return _wrap(array.astype(array.dtype.newbyteorder("="), "A"))  # it keeps no other order of axes
 
 
 def asnumpy(x):

@@ -19,10 +19,11 @@ HERE = Path(__file__).parent
 BUILT = Path(os.environ.get("MINIGRAD_CACHE_DIR") or tempfile.mkdtemp(), "simulator")
 ENTRY = re.compile(r"__global__ void (?:__launch_bounds__\(.*?\) )?(\w+)\((.*?)\)")
 FLAGS = "-std=c++17 -shared -fPIC -w -pipe -fno-strict-aliasing -fwrapv -ffp-contract=off"
-CHECKED = ("-O1", "-fsanitize=thread", "--param=tsan-instrument-func-entry-exit=0")
+FLAGS += " -fno-use-linker-plugin -fno-asynchronous-unwind-tables -fcf-protection=none"  # quicker
+OPTIMISED = "-O1", "-march=native"
+CHECKED = (*OPTIMISED, "-fsanitize=thread", "--param=tsan-instrument-func-entry-exit=0")
 
-# How the next modules are built: "-O0" is soonest done, "-O1" runs faster, and CHECKED checks.
-options = ("-O0",)
+is_checked = False  # whether the next modules are built to check each access
 pending = collections.deque()  # the work that the card has been given, and has yet to do
 capturing = {}  # each such Stream, with its thread
 running = threading.RLock()
@@ -83,7 +84,7 @@ def _runtime():
 
 
 def _compile(program, given):
-    """A "cubin" is the source itself. It is built when it is loaded, with the `options` then."""
+    """A "cubin" is the source itself. It is built when it is loaded, checked or not."""
     if "-arch=sm_75" not in given:
         raise NVRTCError("no kernel image is available for execution on the device")
     counts["compiles"] += 1
@@ -98,10 +99,11 @@ class Module:
             source += '\nextern "C" __attribute__((no_sanitize_thread)) '
             source += f"void call_{name}(Word* a) {{ {name}({given}); }}"
         source += '\nextern "C" { char* own[] = {__start_shared, __stop_shared}; }'
-        native = ("-march=native",) * (options != ("-O0",))
+        # Only products in tiles run long enough to repay the optimiser.
+        options = CHECKED if is_checked else OPTIMISED if "auto finish" in source else ("-O0",)
         libraries = "-nostdlib", _runtime()._name, "-lm"
         source = (HERE / "cuda.h").read_text() + source
-        self.code = ctypes.CDLL(_build(source, (*options, *native, "-fno-exceptions"), libraries))
+        self.code = ctypes.CDLL(_build(source, (*options, "-fno-exceptions"), libraries))
 
     def get_function(self, name):
         module, code, count = weakref.ref(self), self.code, len(self.parameters[name])

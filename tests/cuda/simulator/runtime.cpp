@@ -1,8 +1,6 @@
 // Runs a kernel on the CPU: its blocks in turn, and their threads as fibers that switch at barriers
 // and shuffles. Code that is built with -fsanitize=thread calls the hooks below at each access,
 // which check its bounds, its alignment and whether it races. The sanitizer's library is not used.
-#undef _FORTIFY_SOURCE
-#include <csetjmp>
 #include <cstdio>
 #include <cstring>
 #include <map>
@@ -11,14 +9,15 @@
 
 typedef unsigned long long Word;
 struct Index { unsigned x; };
-enum { THREADS = 1024, STACK = 256 << 10, DONE = -1, NOBODY = -1, SEVERAL = -2 };
+// A stack is no power of two, or the tops of all would fall in one set of the processor's cache.
+enum { THREADS = 1024, STACK = (256 << 10) + 4416, DONE = -1, NOBODY = -1, SEVERAL = -2 };
 struct Use { int block = NOBODY, thread, epoch; };  // an epoch ends at each barrier
 struct Cell { Use write, read; bool is_atomic; };
 
 static char stacks[THREADS][STACK], error[200], **shared;
-static jmp_buf scheduler, fibers[THREADS];
-static bool is_started[THREADS];
-static int stops[THREADS], epoch, rounds;
+static void *scheduler[5], *fibers[THREADS][5];  // for __builtin_setjmp, which is the quickest
+static bool is_started[THREADS], has_paused;
+static int threads, stop, epoch, rounds;  // `stop` is where thread 0 has paused
 static Word lanes[2][THREADS], *arguments;
 static void (*kernel)(Word*);
 static std::map<char*, char*> allocations;  // where each starts, by its end
@@ -32,16 +31,37 @@ long reads;  // of global memory, by checked code
 void allow(char* start, long size) { allocations[start + size] = start; }
 void forbid(char* start, long size) { allocations.erase(start + size); }
 
-static void pause_at(int stop) {
-  stops[threadIdx.x] = stop;
-  if (!_setjmp(fibers[threadIdx.x])) _longjmp(scheduler, 1);
-}
-static void fiber() { for (;;) kernel(arguments), pause_at(DONE); }
-static void note(const char* what) {
+__attribute__((noinline)) static void jump(void** place) { __builtin_longjmp(place, 1); }
+static void fail(const char* what) {
   snprintf(error, sizeof error, "%s, in block %u, thread %u", what, blockIdx.x, threadIdx.x);
   memset(is_started, 0, sizeof is_started);
+  jump(scheduler);
 }
-static void fail(const char* what) { note(what), _longjmp(scheduler, 1); }
+static void fiber();
+__attribute__((noinline)) static void resume(int t) {
+  threadIdx.x = t;
+  if (t == threads || is_started[t]) jump(t == threads ? scheduler : fibers[t]);
+  static ucontext_t context;
+  getcontext(&context);
+  context.uc_stack.ss_sp = stacks[t], context.uc_stack.ss_size = STACK, is_started[t] = true;
+  makecontext(&context, fiber, 0);
+  setcontext(&context);
+}
+static void pause_at(int here) {
+  if (threadIdx.x && here != stop) fail("threads disagree on a barrier or a shuffle");
+  stop = here, has_paused = true;
+  if (!__builtin_setjmp(fibers[threadIdx.x])) resume(threadIdx.x + 1);
+}
+static void fiber() {
+  for (;;) {
+    kernel(arguments);
+    if (has_paused) pause_at(DONE);
+    else {  // Thread 0 has met no barrier, so the others need no stacks of their own.
+      for (stop = DONE; ++threadIdx.x < threads;) kernel(arguments);
+      if (!__builtin_setjmp(fibers[0])) jump(scheduler);
+    }
+  }
+}
 
 void barrier(int line) { pause_at(2 * line); }
 Word shuffle(Word bits, int mask, int line) {  // Stricter than CUDA: the whole block takes part.
@@ -96,30 +116,19 @@ void __tsan_read_range(char* at, long n) { for (long k = 0; k < n; k += 4) touch
 void __tsan_write_range(char* at, long n) { for (long k = 0; k < n; k += 4) touch(at + k, 4, true); }
 void __tsan_init() {}
 
-static void resume(unsigned t) {
-  threadIdx.x = t;
-  if (_setjmp(scheduler)) return;
-  if (is_started[t]) _longjmp(fibers[t], 1);
-  static ucontext_t context;
-  getcontext(&context);
-  context.uc_stack.ss_sp = stacks[t], context.uc_stack.ss_size = STACK, is_started[t] = true;
-  makecontext(&context, fiber, 0);
-  setcontext(&context);
-}
+// Each thread in turn runs to its next pause.
+__attribute__((noinline)) static void run_round() { if (!__builtin_setjmp(scheduler)) resume(0); }
 
 // Gives what went wrong, or "". `own` holds the ends of the module's shared memory.
-const char* launch(void (*entry)(Word*), int blocks, int threads, Word* given, char** own) {
-  kernel = entry, arguments = given, shared = own, error[0] = 0;
+const char* launch(void (*entry)(Word*), int blocks, int size, Word* given, char** own) {
+  kernel = entry, threads = size, arguments = given, shared = own, error[0] = 0;
   if (!globals.empty()) globals = {};
   for (blockIdx.x = blocks; blockIdx.x--;) {  // the last first, to show up code that counts on an order
     if (!locals.empty()) locals = {};
-    for (epoch = 0;; rounds++, epoch += stops[0] % 2 == 0) {
-      for (int t = 0; t < threads; t++) {
-        resume(t);
-        if (!error[0] && stops[t] != stops[0]) note("threads disagree on a barrier or a shuffle");
-        if (error[0]) return error;
-      }
-      if (stops[0] == DONE) break;
+    for (epoch = has_paused = 0;; rounds++, epoch += stop % 2 == 0) {
+      run_round();
+      if (error[0]) return error;
+      if (stop == DONE) break;
     }
   }
   return error;
