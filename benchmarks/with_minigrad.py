@@ -3,8 +3,6 @@
 import sys
 from functools import partial
 
-import numpy as np
-
 import minigrad as mg
 from benchmarks import cases
 from benchmarks.race import Job
@@ -66,13 +64,13 @@ def make_step(work, device="cpu"):
     return step, [mg.Tensor(array, device=device) for array in work.batch()]
 
 
-def _channels_last(array):
+def _channels_last(array, device):
     """Still indexed as NCHW, but lying in memory as a conv layer leaves it."""
-    return np.ascontiguousarray(array.transpose(0, 2, 3, 1)).transpose(0, 3, 1, 2)
+    return mg.Tensor(array.transpose(0, 2, 3, 1).copy(), device=device).transpose(0, 3, 1, 2)
 
 
 def _lone_op(work, layout, device):
-    (layer,), (x, grad) = _model(work, device), map(layout, work.arrays())
+    (layer,), (x, grad) = _model(work, device), (layout(a, device=device) for a in work.arrays())
     tensor = partial(mg.Tensor, device=device)
 
     @mg.no_grad()
@@ -102,7 +100,7 @@ def jobs(work, jit=False, device="cpu"):
     if isinstance(work, cases.Training):
         calls = [make_step(work, device)]
     elif isinstance(work, cases.LoneOp):
-        calls = [_lone_op(work, layout, device) for layout in (np.asarray, _channels_last)]
+        calls = [_lone_op(work, layout, device) for layout in (mg.Tensor, _channels_last)]
     else:  # The shape of the result depends on the data, so it cannot be jitted.
         calls = [] if jit else [(mg.where, [mg.Tensor(work.mask(), device=device)])]
     return [Job(partial(mg.jit(fn) if jit else fn, *args), _read) for fn, args in calls]

@@ -4,7 +4,7 @@ import functools
 import importlib
 import os
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -81,7 +81,7 @@ def to_device(array: Any, device: str) -> Any:
     return to_host(array) if device == CPU else to_card(array)
 
 
-def is_array(value: object) -> bool:
+def is_array(value: object) -> TypeGuard[Any]:
     return isinstance(value, np.ndarray) or on_card(value)
 
 

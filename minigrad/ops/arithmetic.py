@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from minigrad.autograd.device import is_array
 from minigrad.engine import NUMBERS, Array, ArrayLike, Tensor, as_tensor
 from minigrad.ops.registry import implemented, implements, op, unchanged
 from minigrad.ops.ufuncs import binary, unary
@@ -41,8 +42,8 @@ remainder.backward("y")(lambda grad, out, x, y: -grad * (x // y))
 @op(elementwise=True, flops=1)
 def power(x: ArrayLike, y: ArrayLike) -> Array:
     """`x ** y`"""
-    # On an array of floats, ** is quicker.
-    return x**y if type(x) is np.ndarray and x.dtype.kind == "f" else np.power(x, y)
+    # On an array of floats, ** is quicker. On the card it also gives exact squares.
+    return x**y if is_array(x) and x.dtype.kind == "f" else np.power(x, y)
 
 
 @power.backward("x")

@@ -7,6 +7,7 @@ import re
 import runpy
 import subprocess
 import sys
+import timeit
 from dataclasses import replace
 
 import numpy as np
@@ -16,6 +17,7 @@ import minigrad as mg
 from benchmarks import gpu
 from benchmarks.race import check_equal, first_results, make_jobs
 from minigrad import demo, nn, optim
+from minigrad.costs import hardware
 from tests.cuda.test_agreement import MANUAL
 
 both_ways = pytest.mark.parametrize("wrap", [lambda fn: fn, mg.jit], ids=["plain", "jit"])
@@ -54,6 +56,13 @@ def test_a_tensor_is_made_moved_and_read():
         assert (y.device, y.tolist()) == ("cuda", [1, 2])
     x.data = np.zeros(2, "f")
     assert (x.device, x.tolist(), copies[0].tolist()) == ("cuda", [0, 0], [1, 2])
+
+
+def test_data_is_the_live_array():
+    x, double = cuda([1.0, 2.0]), mg.jit(lambda x: 2 * x)
+    before, view = double(x), x[:1]
+    x.data -= 1
+    assert (before.tolist(), double(x).tolist(), view.item()) == ([2, 4], [0, 2], 0)
 
 
 @both_ways
@@ -133,6 +142,7 @@ def written(x, index):
         (mg.clip, ([1.0, 3.0], np.nan, 2.0)),
         (lambda x: mg.clip(x, np.nan, 2), ([1.0, 3.0],)),
         (lambda x: mg.softmax(x @ x.T) + x.sum(), (np.eye(2, dtype="e"),)),
+        (lambda x: mg.stack([x**2, x**0.5]), ([3.0, 4.0],)),
         (lambda x: x @ x + x.max(), ([[1, 2], [3, 4]],)),
         (lambda x: (x.T @ x).sum(0) + mg.tanh(x).sum(), (np.ones((0, 2)),)),
     ],
@@ -279,7 +289,8 @@ def test_costs_are_the_cpus():
     assert costs("cuda") == costs("cpu")
 
 
-def test_the_card_is_measured():
+def test_the_card_is_measured(monkeypatch):
+    monkeypatch.setattr(hardware, "_quickest", lambda run, *_: timeit.timeit(run, number=1))
     assert mg.estimate(mg.tanh, mg.Spec((9,))).seconds(mg.Hardware.measure("cuda")) > 0
 
 
@@ -319,7 +330,10 @@ def test_what_is_missing_is_named_with_its_mend(setup, words):
     assert re.search(words, done.stderr.decode().splitlines()[-1])
 
 
-def test_the_demo(capsys):
+def test_the_demo(capsys, monkeypatch):
+    train, test = mg.data.load_digits()
+    few = [tuple(x[:count] for x in split) for split, count in ((train, 640), (test, 64))]
+    monkeypatch.setattr(mg.data, "load_digits", lambda: few)
     demo.main(["--device", "cuda", "--epochs", "1"])
     out = capsys.readouterr().out
     assert "A step on cuda agrees" in out

@@ -2,7 +2,9 @@
 
 import ctypes
 import functools
+import hashlib
 import math
+import os
 import re
 import sysconfig
 from pathlib import Path
@@ -14,6 +16,7 @@ import minigrad as mg
 from benchmarks import cases
 from benchmarks.with_minigrad import make_step
 from minigrad.compiler.loops import Call, Loop
+from minigrad.kernels.cpu import disk_cache
 from minigrad.kernels.cuda import coordinates, driver, program
 from tests.cuda.card import moved
 from tests.cuda.test_agreement import has_fixed_shapes, sample
@@ -35,18 +38,30 @@ def nvrtc():
     return ctypes.CDLL(found[0])
 
 
+def compiled(source, *options):
+    """NVRTC's log, and the PTX. They are kept on disk, as the card's code is."""
+    text, options = (BLOCKS.read_text() + source).encode(), [*options, *driver.OPTIONS]
+    key = hashlib.sha256(repr((text, options, os.stat(nvrtc()._name).st_size)).encode()).hexdigest()
+    if (found := disk_cache.read(key)) is None:
+        handle, size = ctypes.c_void_p(), ctypes.c_size_t()
+        nvrtc().nvrtcCreateProgram(ctypes.byref(handle), text, b"minigrad.cu", 0, None, None)
+        array = (ctypes.c_char_p * len(options))(*map(str.encode, options))
+        status, found = nvrtc().nvrtcCompileProgram(handle, len(options), array), b""
+        for part in "ProgramLog", "PTX":
+            getattr(nvrtc(), f"nvrtcGet{part}Size")(handle, ctypes.byref(size))
+            getattr(nvrtc(), f"nvrtcGet{part}")(
+                handle, out := ctypes.create_string_buffer(size.value)
+            )
+            found += out.value
+        nvrtc().nvrtcDestroyProgram(ctypes.byref(handle))
+        assert status == 0, found.decode()
+        disk_cache.write(key, found)
+    return found.decode()
+
+
 def assert_compiles_without_spills(source, architecture):
-    handle, size = ctypes.c_void_p(), ctypes.c_size_t()
-    text = (BLOCKS.read_text() + source).encode()
-    nvrtc().nvrtcCreateProgram(ctypes.byref(handle), text, b"minigrad.cu", 0, None, None)
-    options = [x.encode() for x in (f"-arch={architecture}", *driver.OPTIONS, "-Xptxas=-v")]
-    array = (ctypes.c_char_p * len(options))(*options)
-    status = nvrtc().nvrtcCompileProgram(handle, len(options), array)
-    nvrtc().nvrtcGetProgramLogSize(handle, ctypes.byref(size))
-    nvrtc().nvrtcGetProgramLog(handle, log := ctypes.create_string_buffer(size.value))
-    nvrtc().nvrtcDestroyProgram(ctypes.byref(handle))
-    assert status == 0, log.value.decode()
-    assert set(re.findall(rb"(\d+) bytes spill", log.value)) == {b"0"}, log.value.decode()
+    log = compiled(source, f"-arch={architecture}", "-Xptxas=-v")
+    assert set(re.findall(r"(\d+) bytes spill", log)) == {"0"}, log[:10_000]
 
 
 class Written(BaseException):
@@ -101,6 +116,14 @@ def test_a_part_of_the_registry_and_a_masked_convolution(monkeypatch):
 
     inputs = moved(inputs)
     assert_compiles_without_spills(written(monkeypatch, lambda: together(inputs, x))[0], "sm_75")
+
+
+@pytest.mark.parametrize("test", [lambda x: x + 1 > x, lambda x: x * x < 0, lambda x: abs(x) < 0])
+def test_ints_may_wrap_round(monkeypatch, test):
+    """If NVRTC assumed that they do not, it would know the answer, and never load `x`."""
+    x = mg.zeros(9, "int32", device="cuda")
+    source = written(monkeypatch, lambda: mg.jit(test)(x))[0]
+    assert re.search(r"ld\.global\.[su]32", compiled(source, "-arch=compute_75"))
 
 
 def test_where(monkeypatch):

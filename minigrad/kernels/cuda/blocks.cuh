@@ -2,6 +2,7 @@
 #define DEVICE __device__ __forceinline__
 #define EACH(i, n) _Pragma("unroll") for (int i = 0; i < (n); i++)
 constexpr int THREADS = 256;
+typedef unsigned long long Word;
 
 // Neighbouring values that move in one instruction.
 template <class T, int N> struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Run { T v[N]; };

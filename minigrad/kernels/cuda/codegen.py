@@ -30,7 +30,10 @@ FORMS = {op: f"{{0}} {sign} {{1}}" for op, sign in SIGNS.items()} | {
     "steep_gaussian": "exp{f}(-{0} * {0})",
     "normal_cdf": "0.5{f} * erfc{f}(-0.7071067811865476{f} * {0})",
 }
-INTEGER_FORMS = {"absolute": "{0} < 0 ? -{0} : {0}", "floor": "{0}", "ceil": "{0}", "trunc": "{0}"}
+# NumPy's ints wrap round, and so do C's unsigned ones. NVRTC assumes that signed ones never do.
+INTEGER_FORMS = {op: "(Word)" + FORMS[op] for op in ("add", "subtract", "multiply", "shift_left")}
+INTEGER_FORMS |= {"negative": "-(Word){0}", "absolute": "{0} < 0 ? -(Word){0} : {0}"}
+INTEGER_FORMS |= dict.fromkeys(["floor", "ceil", "trunc"], "{0}")
 FORMS_BY_KIND = {"f": FORMS, "b": FORMS | INTEGER_FORMS | {"invert": "!{0}"}}
 FORMS_BY_KIND |= dict.fromkeys("iu", FORMS | INTEGER_FORMS)
 JOINS = {"add": "x + y", "max": "y > x || y != y ? y : x", "min": "y < x || y != y ? y : x"}

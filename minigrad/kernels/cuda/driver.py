@@ -21,7 +21,7 @@ def load(source: str) -> Any:
     """A module with the kernels in `source`. CuPy's RawModule would take denormals for zero."""
     cuda, source = cupy().cuda, (files(__package__) / "blocks.cuh").read_text() + source
     options = [f"-arch=sm_{cuda.Device().compute_capability}", *OPTIONS]
-    key = hashlib.sha256(repr((source, options, cupy().__version__)).encode()).hexdigest()
+    key = hashlib.sha256(repr((source, options, cuda.nvrtc.getVersion())).encode()).hexdigest()
     if (code := disk_cache.read(key)) is None:
         with compiling():
             disk_cache.write(key, code := _compile(cuda.nvrtc, source, options))

@@ -7,7 +7,7 @@ memory, which the graph's first kernel copies to the card.
 
 import itertools
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -25,8 +25,6 @@ IN_TABLE = 1 << 62  # see `locate` in blocks.cuh
 UNHELD = max(map(sys.getrefcount, [object()]))  # the references to what only a list holds
 MOST_CYCLES = 2e10  # in one graph. Ctrl-C is seen between graphs.
 CYCLES_PER_LAUNCH = 2e5
-
-Bound = tuple[Launch, list[int]]  # with its arguments
 
 
 class Program:
@@ -61,7 +59,7 @@ class Program:
         self.start = source.load()
         self.stages: list[Any] = []  # graphs, and calls
         for is_call, group in itertools.groupby(steps, lambda step: isinstance(step, Call)):
-            self.stages += (list if is_call else self._capture)(group)
+            self.stages += (list if is_call else self._capture)([*group])
 
     def _open_mailbox(self, entries: int) -> Loop:
         """Lay out the table and the host's inputs. Gives the loop that copies them to the card."""
@@ -80,19 +78,15 @@ class Program:
         loop.store(there, loop.load(here))
         return loop
 
-    def _capture(self, launches: Iterable[Any]) -> list[Any]:
-        graphs, cycles, parts = [], 0.0, dict[int, list[Bound]]()
-        for launch in launches:
-            places = (self.addresses[at[0].slot] + offset_of(at) for at in launch.places)
-            bound = launch, [self.copy.data.ptr, *places]
-            parts.setdefault(int(cycles / MOST_CYCLES), []).append(bound)
-            cycles += launch.cycles + CYCLES_PER_LAUNCH
-        stream = cupy().cuda.Stream(non_blocking=True)
-        for part in parts.values():
+    def _capture(self, launches: list[Launch]) -> list[Any]:
+        graphs, stream = [], cupy().cuda.Stream(non_blocking=True)
+        ends = itertools.accumulate(launch.cycles + CYCLES_PER_LAUNCH for launch in launches)
+        for _, part in itertools.groupby(zip(ends, launches), lambda x: x[0] // MOST_CYCLES):
             stream.begin_capture()
             try:
-                for launch, arguments in part:
-                    self.start(launch, arguments, stream)
+                for _, launch in part:
+                    places = (self.addresses[at[0].slot] + offset_of(at) for at in launch.places)
+                    self.start(launch, [self.copy.data.ptr, *places], stream)
             finally:
                 graphs.append(stream.end_capture())
         return graphs

@@ -15,7 +15,6 @@ import numpy as np
 from tests.cuda.simulator import cuda
 
 RECORD = json.loads((Path(__file__).parents[1] / "probes.json").read_text())
-__version__ = "simulator"
 
 # Each of these worked on the card, in a probe or in a run of the registry's samples.
 METHODS = {"astype", "copy", "reshape", "transpose", "view", "argsort", "prod"}
@@ -129,6 +128,8 @@ class ndarray:
             return NotImplemented
         if method != "__call__" or kwargs:
             raise NotSimulated(f"{ufunc.__name__}.{method} with {kwargs}")
+        if ufunc is np.power and self.dtype.kind == "f" and np.isscalar(args[1]):
+            raise NotSimulated("only ** takes a square or a root exactly")
         return _ufunc(ufunc, *args)
 
     def __array_function__(self, function, types, args, kwargs):
@@ -200,9 +201,14 @@ def _operator(ufunc, is_reflected=False):
     return method
 
 
-def _in_place(array, other):
-    """Python would fall back on `x = x + y`, while CuPy writes to `x`, even to a sum's result."""
-    raise NotSimulated("an operator in place")
+def _in_place(ufunc):
+    def method(array, other):
+        array[...] = _wrap(
+            _ufunc(ufunc, array, other)._host.astype(array.dtype, casting="same_kind")
+        )
+        return array
+
+    return method
 
 
 _BINARY = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide}
@@ -219,7 +225,7 @@ _OTHERS |= {
 for _name, _function in (_BINARY | _OTHERS).items():
     setattr(ndarray, f"__{_name}__", _operator(_function))
 for _name, _function in _BINARY.items():
-    setattr(ndarray, f"__i{_name}__", _in_place)
+    setattr(ndarray, f"__i{_name}__", _in_place(_function))
     setattr(ndarray, f"__r{_name}__", _operator(_function, is_reflected=True))
 for _function in len, bool, int, float, repr:
     setattr(ndarray, f"__{_function.__name__}__", lambda self, f=_function: f(_unwrap(self)))
@@ -242,7 +248,9 @@ def asarray(x):
     if isinstance(x, ndarray):
         return x
     array = np.asarray(x)
-    return _wrap(array.astype(array.dtype.newbyteorder("="), "A"))  # it keeps no other order of axes
+    return _wrap(
+        array.astype(array.dtype.newbyteorder("="), "A")
+    )  # it keeps no other order of axes
 
 
 def asnumpy(x):

@@ -18,7 +18,7 @@ import numpy as np
 HERE = Path(__file__).parent
 BUILT = Path(os.environ.get("MINIGRAD_CACHE_DIR") or tempfile.mkdtemp(), "simulator")
 ENTRY = re.compile(r"__global__ void (?:__launch_bounds__\(.*?\) )?(\w+)\((.*?)\)")
-FLAGS = "-std=c++17 -shared -fPIC -w -pipe -fno-strict-aliasing -fwrapv -ffp-contract=off"
+FLAGS = "-std=c++17 -shared -fPIC -w -pipe -fno-strict-aliasing -ffp-contract=off"
 FLAGS += " -fno-use-linker-plugin -fno-asynchronous-unwind-tables -fcf-protection=none"  # quicker
 OPTIMISED = "-O1", "-march=native"
 CHECKED = (*OPTIMISED, "-fsanitize=thread", "--param=tsan-instrument-func-entry-exit=0")
@@ -154,6 +154,7 @@ nvrtc = SimpleNamespace(
     NVRTCError=NVRTCError,
     createProgram=lambda source, name, headers, names: source,
     compileProgram=_compile,
+    getVersion=lambda: (0, 0),
     getCUBIN=str.encode,
     destroyProgram=lambda program: None,
 )
