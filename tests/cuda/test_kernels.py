@@ -13,6 +13,7 @@ from minigrad.kernels.cuda import alone, codegen, tiles
 from minigrad.kernels.cuda.target import Card
 from tests.cuda import card
 from tests.kernels import fuzz
+from tests.ops.test_pool import CASES, EDGES, counting
 
 
 def on_card(array):
@@ -50,6 +51,38 @@ class CardKernels:
 def test_random_kernel_cases(kind, seed):
     with card.checked_if(seed == 1):
         fuzz.check(kind, seed, [CardKernels()])
+
+
+@pytest.mark.parametrize("wrap", [lambda fn: fn, mg.jit], ids=["plain", "jit"])
+@pytest.mark.parametrize(("data_format", "axes"), [("NHWC", (0, 1, 2, 3)), ("NCHW", (0, 3, 1, 2))])
+def test_tensorflows_pooling_cases(wrap, data_format, axes):
+    def pooled(case, x):
+        size, stride = ([case[key][i] for i in axes] for key in ("kernel_size", "stride"))
+        pool = {"max": mg.max_pool2d, "avg": mg.avg_pool2d}[case["op"]]
+        out = pool(x, size, stride, case["padding"], data_format=data_format)
+        seed = counting(case["output_shape"]).transpose(axes)
+        return out.detach(), *mg.autograd.grad(out, x, seed)
+
+    images = (counting(case["input_shape"]).transpose(axes).copy() for case in CASES)
+    images = [mg.Tensor(x, True, "float32", device="cuda") for x in images]
+    with card.checked_if(wrap is mg.jit):
+        found = wrap(lambda images: [*map(pooled, CASES, images)])(images)
+    for case, results in zip(CASES, found, strict=True):
+        for y, key in zip(results, ("output", "input_grad")):
+            assert y.device == "cuda"
+            expected = np.reshape(case[key], [y.shape[axes.index(i)] for i in range(4)])
+            np.testing.assert_allclose(y, expected.transpose(axes), 1e-6, 1e-5)
+
+
+@pytest.mark.parametrize("wrap", [lambda fn: fn, mg.jit], ids=["plain", "jit"])
+@pytest.mark.parametrize(("pool", "settings", "x", "out", "grad"), EDGES)
+def test_pooling_of_ties_nan_and_padding(wrap, pool, settings, x, out, grad):
+    def both(x):
+        y = pool(x[None, None], **settings)[0, 0]
+        return y.detach(), *mg.autograd.grad(y.sum(), x)
+
+    for found, expected in zip(wrap(both)(mg.Tensor(x, True, float, device="cuda")), (out, grad)):
+        np.testing.assert_allclose(found, expected)
 
 
 @pytest.mark.parametrize("seed", range(12))

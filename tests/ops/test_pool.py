@@ -42,44 +42,44 @@ def test_tensorflow_cases(kernels, data_format, axes, dtype):
             assert_allclose(got.numpy(), expected, rtol=1e-6, atol=1e-5, strict=True)
 
 
-@pytest.mark.parametrize(
-    ("pool", "settings", "x", "out", "grad"),
-    [
-        (mg.max_pool1d, {"kernel_size": 2}, [nan, 1, 1, nan], [nan, nan], [1, 0, 0, 1]),
-        (mg.max_pool1d, {"kernel_size": 3}, [2, 5, 5], [5], [0, 1, 0]),
-        (mg.max_pool1d, {"kernel_size": 2, "padding": 1}, [-inf, -inf], [-inf, -inf], [1, 1]),
-        (
-            mg.max_pool1d,
-            {"kernel_size": 2, "padding": 1, "ceil_mode": True},
-            [1, 2, 3],
-            [1, 3],
-            [1, 0, 1],
-        ),
-        (
-            mg.avg_pool1d,
-            {"kernel_size": 3, "stride": 1, "padding": "same"},
-            [3, 6, 9],
-            [4.5, 6, 7.5],
-            [5 / 6, 4 / 3, 5 / 6],
-        ),
-        (
-            mg.avg_pool1d,
-            {"kernel_size": 3, "stride": 1, "padding": 1},
-            [3, 6, 9],
-            [3, 6, 5],
-            [2 / 3, 1, 2 / 3],
-        ),
-        (
-            mg.avg_pool1d,
-            {"kernel_size": 2, "padding": "SAME", "count_include_pad": True},
-            [2, 4, 6],
-            [3, 3],
-            [0.5] * 3,
-        ),
-        (mg.avg_pool1d, {"kernel_size": 2, "ceil_mode": True}, [2, 4, 6], [3, 6], [0.5, 0.5, 1]),
-        (mg.avg_pool1d, {"kernel_size": 1, "stride": 2}, [1, inf, 3], [1, 3], [1, 0, 1]),
-    ],
-)
+EDGES = [
+    (mg.max_pool1d, {"kernel_size": 2}, [nan, 1, 1, nan], [nan, nan], [1, 0, 0, 1]),
+    (mg.max_pool1d, {"kernel_size": 3}, [2, 5, 5], [5], [0, 1, 0]),
+    (mg.max_pool1d, {"kernel_size": 2, "padding": 1}, [-inf, -inf], [-inf, -inf], [1, 1]),
+    (
+        mg.max_pool1d,
+        {"kernel_size": 2, "padding": 1, "ceil_mode": True},
+        [1, 2, 3],
+        [1, 3],
+        [1, 0, 1],
+    ),
+    (
+        mg.avg_pool1d,
+        {"kernel_size": 3, "stride": 1, "padding": "same"},
+        [3, 6, 9],
+        [4.5, 6, 7.5],
+        [5 / 6, 4 / 3, 5 / 6],
+    ),
+    (
+        mg.avg_pool1d,
+        {"kernel_size": 3, "stride": 1, "padding": 1},
+        [3, 6, 9],
+        [3, 6, 5],
+        [2 / 3, 1, 2 / 3],
+    ),
+    (
+        mg.avg_pool1d,
+        {"kernel_size": 2, "padding": "SAME", "count_include_pad": True},
+        [2, 4, 6],
+        [3, 3],
+        [0.5] * 3,
+    ),
+    (mg.avg_pool1d, {"kernel_size": 2, "ceil_mode": True}, [2, 4, 6], [3, 6], [0.5, 0.5, 1]),
+    (mg.avg_pool1d, {"kernel_size": 1, "stride": 2}, [1, inf, 3], [1, 3], [1, 0, 1]),
+]
+
+
+@pytest.mark.parametrize(("pool", "settings", "x", "out", "grad"), EDGES)
 def test_edges(kernels, pool, settings, x, out, grad):
     got = value_and_gradient(lambda x: pool(x[None, None], **settings)[0, 0], x)
     assert_allclose(got[0], out)
