@@ -14,7 +14,7 @@ from minigrad.autograd.op import Op
 from minigrad.ops.formula_op import FormulaOp
 from tests.compiler import random_graphs
 from tests.compiler.test_agreement import with_gradients
-from tests.cuda.card import checked_if, moved
+from tests.cuda.card import checked_if, moved, real_name
 from tests.nn.layer_cases import CASES, RANDOM_CASES, training
 from tests.ops.samples import SAMPLES, variables
 
@@ -120,12 +120,22 @@ def test_random_graphs(first):
         assert [seed for seed, *case in results if not random_graphs.agree(*case)] == []
 
 
+# On the simulator, the slowest of the models that `benchmarks.gpu` does not time get less data.
+SMALLER = {
+    "encoder": cases.encoder(4, 64, 0.0),
+    "encoder-dropout": cases.encoder(4, 64, 0.1),
+    "cnn-odd": cases.cnn(13, 13, 27, 5),
+    "gru": cases.gru(16, 5),
+}
+
+
 @pytest.mark.parametrize("name", cases.MODELS)
 def test_steps_of_each_benchmark_model(name):
     """One plain step, and then two jitted ones."""
-    step, batch = make_step(name)
+    work = name if real_name() else SMALLER.get(name, name)
+    step, batch = make_step(work)
     expected = on_cpu(lambda: [step(*batch).item() for _ in range(3)])
-    step, batch = make_step(name, "cuda")
+    step, batch = make_step(work, "cuda")
     mg.manual_seed(0)
     found = [fn(*batch).item() for fn in (step, *[mg.jit(step)] * 2)]
     np.testing.assert_allclose(found, expected, 2e-4)
