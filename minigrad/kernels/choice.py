@@ -9,7 +9,7 @@ from types import ModuleType
 
 import numpy as np
 
-from minigrad.compiler.expr import Expr
+from minigrad.compiler.expr import DType, Expr
 from minigrad.engine import context, override
 from minigrad.kernels import lowered, reference
 from minigrad.kernels import numpy as numpy_kernels
@@ -20,7 +20,7 @@ NAMES = ("auto", "numba", "numpy", "reference")
 
 # The dtypes that have compiled kernels, with the least work for which "auto" uses them. Gradient
 # checks run in float64, and should not wait for a compiler, so its bar is higher.
-MIN_WORK = {np.dtype(np.float32): 1 << 16, np.dtype(np.float64): 1 << 22, np.dtype(bool): 1 << 16}
+MIN_WORK = {np.dtype(np.float32): 1 << 16, np.dtype(np.float64): 1 << 22}
 LEAST_WORK = min(MIN_WORK.values())
 
 
@@ -43,11 +43,14 @@ def use_kernels(name: str) -> AbstractContextManager[None]:
 
 def compiles(work: int, like: Array) -> bool:
     """Whether a formula is compiled for a job of about `work` cell visits on this array."""
-    return _is_worth_compiling(work, like) and can_compile()
+    return _is_worth_compiling(work, like.dtype) and can_compile()
 
 
-def choose(work: int, like: Array | Expr) -> ModuleType:
-    """The kernels for a job of about `work` multiply-adds or cell visits on this array."""
+def choose(work: int, like: Array | Expr, any_dtype: bool = False) -> ModuleType:
+    """The kernels for a job of about `work` multiply-adds or cell visits on this array.
+
+    With `any_dtype`, as for `argwhere`, the compiled kernel does not mind the array's dtype.
+    """
     if type(like) is Expr:
         return lowered
     name = context.kernels
@@ -55,13 +58,13 @@ def choose(work: int, like: Array | Expr) -> ModuleType:
         return numpy_kernels
     if name == "reference":
         return reference
-    is_compiled = _is_worth_compiling(work, like) and compiled_available()
-    return _compiled() if is_compiled else numpy_kernels
+    is_worth = _is_worth_compiling(work, np.dtype(np.float32) if any_dtype else like.dtype)
+    return _compiled() if is_worth and compiled_available() else numpy_kernels
 
 
-def _is_worth_compiling(work: int, like: Array | Expr) -> bool:
-    """A dtype without compiled kernels, such as an int, stays with NumPy whatever was asked for."""
-    if (least := MIN_WORK.get(like.dtype)) is None:
+def _is_worth_compiling(work: int, dtype: DType) -> bool:
+    """An empty job, or a dtype such as an int, stays with NumPy whatever was asked for."""
+    if (least := MIN_WORK.get(dtype)) is None or not work:
         return False
     return context.kernels == "numba" or (context.kernels == "auto" and work >= least)
 

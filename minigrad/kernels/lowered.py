@@ -17,15 +17,6 @@ from minigrad.kernels.window import Window
 MOST_TAPS = 27  # of a pooling window whose taps are written out one by one
 
 
-def _padding(window: Window) -> list[tuple[int, int]]:
-    """For (N, *spatial, C): just enough for every window, those that hang over included."""
-    widths = [
-        (before, max(0, (outputs - 1) * stride + (size - 1) * dilation + 1 - n - before))
-        for n, outputs, size, stride, dilation, (before, _) in zip(*window)
-    ]
-    return [(0, 0), *widths, (0, 0)]
-
-
 def _patches(x: Expr, out: Ints, size: Ints, stride: Ints, dilation: Ints) -> Expr:
     """(N, *spatial, C) -> (N, *out, *taps, C), as a view."""
     example, *axes, channel = x.strides
@@ -34,7 +25,7 @@ def _patches(x: Expr, out: Ints, size: Ints, stride: Ints, dilation: Ints) -> Ex
 
 
 def _windows(x: Expr, window: Window, fill: Any = 0) -> Expr:
-    return _patches(views.pad(x, _padding(window), fill), *window[1:5])
+    return _patches(views.pad(x, [(0, 0), *window.margins, (0, 0)], fill), *window[1:5])
 
 
 def _grouped(x: Expr, groups: int) -> Expr:
@@ -160,22 +151,22 @@ def max_pool(x: Expr, window: Window) -> tuple[Expr, Expr]:
 
 def _spread(shares: Expr, window: Window) -> Expr:
     """The transpose of `_windows`: add each (N, *out, *taps, C) to the cell that it stands for."""
-    rank, widths = len(window.size), _padding(window)
+    rank, widths = len(window.size), window.margins
     batch, channels = shares.shape[0], shares.shape[-1]
     if window.size == window.stride and set(window.dilation) == {1}:  # the windows tile the image
         order = [0, *(i + k for i in range(1, rank + 1) for k in (0, rank)), 2 * rank + 1]
         covered = [n * k for n, k in zip(window.out_shape, window.size)]
         out = shares.transpose(order).reshape(batch, *covered, channels)
-        missed = [max(0, n + w[0] - c) for n, c, w in zip(window.in_shape, covered, widths[1:])]
+        missed = [max(0, n + w[0] - c) for n, c, w in zip(window.in_shape, covered, widths)]
         out = views.pad(out, [(0, 0), *((0, n) for n in missed), (0, 0)], 0)
     else:
         axes, pieces = list(zip(window.dilation, window.out_shape, window.stride)), []
         for tap in _taps(window):
             cells = [slice(k * d, k * d + (n - 1) * s + 1, s) for k, (d, n, s) in zip(tap, axes)]
             pieces.append(((slice(None), *cells), shares[(..., *tap, slice(None))]))
-        padded = (n + sum(pair) for n, pair in zip(window.in_shape, widths[1:]))
+        padded = (n + sum(pair) for n, pair in zip(window.in_shape, widths))
         out = views.assemble(0, pieces, (batch, *padded, channels), shares.dtype, adds=True)
-    inside = (slice(pair[0], pair[0] + n) for n, pair in zip(window.in_shape, widths[1:]))
+    inside = (slice(pair[0], pair[0] + n) for n, pair in zip(window.in_shape, widths))
     return out[(slice(None), *inside)]
 
 

@@ -46,6 +46,14 @@ class Window(NamedTuple):
         axes = zip(self.out_shape, self.size, self.stride, self.dilation)
         return any(n > 1 and (size - 1) * dilation >= stride for n, size, stride, dilation in axes)
 
+    @property
+    def margins(self) -> list[tuple[int, int]]:
+        """Just enough padding for every window, those that `ceil_mode` lets hang over included."""
+        return [
+            (before, max(0, (outputs - 1) * stride + (size - 1) * dilation + 1 - n - before))
+            for n, outputs, size, stride, dilation, (before, _) in zip(*self)
+        ]
+
     def taps(self, position: Ints) -> Iterator[tuple[Ints, Ints]]:
         """Yield (tap, input cell) for each tap of one output that is not padding, row by row."""
         per_axis = []

@@ -29,7 +29,8 @@ where_op.backward("y")(lambda grad, out, condition, x, y: np.where(condition, Fa
 @op(flops=0)
 def argwhere(condition: Array) -> Array:
     condition = np.asarray(condition, bool)
-    return kernels.choose(condition.size, condition).argwhere(condition)
+    work = condition.size if condition.ndim else 0
+    return kernels.choose(work, condition, any_dtype=True).argwhere(condition)
 
 
 argwhere.shape(lambda condition: Spec((unknown_size(), condition.ndim), np.int64))

@@ -202,9 +202,10 @@ KINDS = {
 }
 
 
-def kernel_set(name):
+def kernel_set(name, like=None):
+    like = np.ones(1, np.float32) if like is None else like
     with kernels.use_kernels(name):
-        return kernels.choose(1, np.ones(1, np.float32))
+        return kernels.choose(like.size, like)
 
 
 def fast_sets():

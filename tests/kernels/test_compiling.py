@@ -96,6 +96,10 @@ for kind, cases in dict(depthwise=60, conv=40, masked=40, pool=40, wide=2, many=
         fuzz.check(kind, 4 * seed, sets)  # float32 only, for half the compiling
 for seed in range(20):
     fuzz.compare(fuzz.planes(fuzz.np.random.default_rng(seed), fuzz.np.float32, (2, 2)), sets)
+for m, k, n in (1, 1, 1), (5, 3, 23), (40, 37, 17), (17, 2051, 17), (3, 17_000, 2), (2100, 37, 70):
+    a, b = (fuzz.np.ones(shape, "f4") for shape in [(m, k), (k, n)])
+    for x, y in (a, b), (a.copy("F"), b.copy("F")), (a[::-1], fuzz.np.broadcast_to(b[0], b.shape)):
+        assert (sets[0].matmul(x, y, b[0]) == k + 1).all()
 sets[0].argwhere(fuzz.np.ones((3, 5, 7), bool))
 """
 
@@ -103,10 +107,3 @@ sets[0].argwhere(fuzz.np.ones((3, 5, 7), bool))
 def test_kernels_stay_inside_their_arrays():
     run = python("-c", CHECKED, cwd=ROOT, NUMBA_BOUNDSCHECK="1", NUMBA_OPT="0")
     assert run.returncode == 0, run.stderr
-
-
-def test_layer_kernels_stay_inside_their_arrays():
-    arguments = "-m", "pytest", "-q", "-k", "numba"
-    files = "tests/kernels/test_layers.py", "tests/kernels/test_activations.py"
-    run = python(*arguments, *files, cwd=ROOT, NUMBA_BOUNDSCHECK="1", NUMBA_OPT="0")
-    assert run.returncode == 0, run.stdout

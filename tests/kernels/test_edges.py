@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 
+import minigrad as mg
 from minigrad.kernels import reference
 from minigrad.kernels.window import slide
+from tests.helpers import KERNEL_SETS, needs_numba
 from tests.kernels import fuzz
 
 WINDOW = slide("test", (12, 11), (3, 3), 1, 1)
@@ -61,8 +63,9 @@ def test_masked_positions_are_never_read(fast, sizes):
     assert not results[0][~mask].any()
 
 
+@needs_numba
 @CONVS
-def test_empty_batch(fast, sizes):
+def test_empty_batch(sizes):
     rng, divisor = np.random.default_rng(0), np.ones(WINDOW.out_shape, np.float32)
     x, _, _ = operands(*sizes, batch=0)
     calls = [
@@ -72,7 +75,7 @@ def test_empty_batch(fast, sizes):
         fuzz.Call("avg_pool", (x, WINDOW, divisor)),
         fuzz.Call("avg_pool_grad", (x, WINDOW, divisor)),
     ]
-    fuzz.compare(calls, [fast])
+    fuzz.compare(calls, [fuzz.kernel_set("numba", x)])
 
 
 @pytest.mark.parametrize("groups", [1, 2])
@@ -83,12 +86,13 @@ def test_float32_gradients_over_a_large_batch_stay_accurate(fast, groups):
     np.testing.assert_allclose(fast.conv_grad_weight(grad, x, window, groups, None), 2e5, rtol=1e-4)
 
 
+@needs_numba
 @pytest.mark.parametrize("dtype", [bool, np.int8, np.uint16, np.int64, np.float16])
-def test_max_pool_of_other_dtypes(fast, dtype):
+def test_max_pool_of_other_dtypes(dtype):
     x = np.random.default_rng(0).integers(-2, 2, (2, *WINDOW.in_shape, 3)).astype(dtype)
     if x.dtype.kind in "iu":
         x[0] = np.iinfo(dtype).min  # ties with what the padding is filled with
-    fuzz.compare([fuzz.Call("max_pool", (x, WINDOW))], [fast])
+    fuzz.compare([fuzz.Call("max_pool", (x, WINDOW))], [fuzz.kernel_set("numba", x)])
 
 
 def test_max_pool_with_more_taps_than_a_byte_can_number(fast):
@@ -112,11 +116,13 @@ def test_nan_gradient_reaches_only_the_cell_that_won(fast):
     "shape",
     [(), (0,), (3, 0), (1,), (70,), (5, 13), (3, 4, 5), (9, 1, 70, 80), (10, 100_000), (40_000, 1)],
 )
-def test_argwhere(fast, shape, share):
+@pytest.mark.parametrize("name", KERNEL_SETS)
+def test_argwhere(name, shape, share):
     condition = np.asarray(np.random.default_rng(0).random(shape) < share)
     for view in condition, condition.T:
         expected = np.argwhere(view).astype(np.int64)
-        np.testing.assert_array_equal(fast.argwhere(view), expected, strict=True)
+        with mg.use_kernels(name):
+            np.testing.assert_array_equal(mg.where(view).numpy(), expected, strict=True)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

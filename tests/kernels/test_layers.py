@@ -51,7 +51,7 @@ CALLS = {  # ours, the oracle's, and their arguments
         lambda x, y, v: (y, x, *v),
     ),
     "matmul": (
-        lambda a, b, bias: choose(0, a).matmul(a, b, bias),
+        lambda a, b, bias: choose(1, a).matmul(a, b, bias),
         lambda a, b, bias: a @ b + bias,
         lambda x, y, v: (x[:40], y[:23].T, v[0, :1].repeat(len(y[:23])).astype(x.dtype)),
     ),

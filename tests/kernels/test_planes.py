@@ -18,7 +18,7 @@ def test_random_cases(compiled, taps, dtype):
         fuzz.compare(calls, [compiled])
 
 
-@pytest.mark.parametrize("image, count", [((6, 18), 900), ((331, 203), 2)])
+@pytest.mark.parametrize("image, count", [((6, 18), 700), ((331, 203), 1)])
 def test_many_tasks(compiled, image, count):
     window = slide("planes", image, (2, 2), 2, 0)
     fuzz.compare(

@@ -37,11 +37,8 @@ def grid(indices: Sequence[Array], shape: Sequence[int]) -> Array:
 
 @cached
 def padded_layout(window: Window) -> PaddedLayout:
-    """Pad just enough for every window, those that `ceil_mode` lets hang over included."""
-    shape, inside = [], []
-    for n, outputs, size, stride, dilation, (before, _) in zip(*window):
-        shape.append(max(before + n, (outputs - 1) * stride + (size - 1) * dilation + 1))
-        inside.append(slice(before, before + n))
+    axes = [*zip(window.in_shape, window.margins)]
+    shape, inside = [n + sum(pair) for n, pair in axes], (slice(a, a + n) for n, (a, _) in axes)
     corners = grid([np.arange(n) * s for n, s in zip(window.out_shape, window.stride)], shape)
     offsets = grid([np.arange(k) * d for k, d in zip(window.size, window.dilation)], shape)
     return PaddedLayout(tuple(shape), (slice(None), *inside), corners, offsets)

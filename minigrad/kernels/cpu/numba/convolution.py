@@ -11,7 +11,6 @@ from itertools import pairwise
 
 import numpy as np
 
-from minigrad.kernels import numpy as numpy_kernels
 from minigrad.kernels.cpu import memory
 from minigrad.kernels.cpu.numba import depthwise, gemm, stencils
 from minigrad.kernels.cpu.numba.gemm import Pieces, Product, Tables
@@ -39,8 +38,6 @@ def conv(
     limits: Limits | None,
 ) -> Array:
     channels, filters = weight.shape[-2:]
-    if not (x.size and filters):
-        return numpy_kernels.conv(x, weight, bias, window, groups, mask, limits)
     if _is_depthwise(channels, filters, groups):
         return depthwise.conv(x, weight, bias, window, mask, limits or gemm.NO_LIMITS)
     sizes = len(x), groups, channels, filters // groups
@@ -57,8 +54,6 @@ def conv_grad_weight(
     grad: Array, x: Array, window: Window, groups: int, mask: Array | None
 ) -> Array:
     channels, filters = x.shape[-1] // groups, grad.shape[-1]
-    if not (x.size and filters):
-        return numpy_kernels.conv_grad_weight(grad, x, window, groups, mask)
     if _is_depthwise(channels, filters, groups):
         return depthwise.conv_grad_weight(grad, x, window, mask)
     sizes = len(x), groups, channels, filters // groups
@@ -76,8 +71,6 @@ def conv_grad_input(
     grad: Array, weight: Array, window: Window, groups: int, mask: Array | None
 ) -> Array:
     channels, filters = weight.shape[-2:]
-    if not (grad.size and channels):
-        return numpy_kernels.conv_grad_input(grad, weight, window, groups, mask)
     if _is_depthwise(channels, filters, groups):
         return depthwise.conv_grad_input(grad, weight, window, groups, mask)
     weight = contiguous(weight.reshape(-1, channels, filters).transpose(2, 0, 1))  # (O, taps, C)

@@ -3,7 +3,6 @@
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from minigrad.kernels import numpy as numpy_kernels
 from minigrad.kernels.cpu import memory
 from minigrad.kernels.cpu.numba.runtime import simd
 from minigrad.kernels.cpu.numba.runtime.jit import Input, Output, ceil_divide, kernel
@@ -14,8 +13,6 @@ WORD = 64  # cells that are looked at together, as the bits of one integer
 
 
 def argwhere(condition: Array) -> Array:
-    if condition.ndim == 0 or condition.size == 0:
-        return numpy_kernels.argwhere(condition)
     cells, tasks = condition.ravel().view(np.uint8), ceil_divide(condition.size, TASK)
     bounds = np.zeros(tasks + 1, np.int64)
     _count(tasks, cells, bounds)

@@ -14,9 +14,9 @@ from minigrad.kernels.cpu.numba.gemm import NO_LIMITS
 from minigrad.kernels.cpu.numba.layout import clear, contiguous
 from minigrad.kernels.cpu.numba.runtime import rows, simd
 from minigrad.kernels.cpu.numba.runtime.jit import Input, Output, ceil_divide, kernel
-from minigrad.kernels.cpu.numba.stencils import Chunk, Stencil, as_rows, padded_rows, split_tasks
+from minigrad.kernels.cpu.numba.stencils import Stencil, as_rows, padded_rows, split_tasks
 from minigrad.kernels.types import Array, Limits
-from minigrad.kernels.window import Window
+from minigrad.kernels.window import Ints, Window
 
 
 def _stencil(window: Window, mask: Array | None, backward: bool = False) -> Stencil:
@@ -90,7 +90,7 @@ def conv_grad_weight(grad: Array, x: Array, window: Window, mask: Array | None) 
 @kernel
 def _correlate(
     task: int,
-    chunk: Chunk,
+    chunk: Ints,
     stencil: Stencil,
     x: Input,
     padding: Input,
@@ -102,34 +102,32 @@ def _correlate(
     low: float,
     high: float,
 ) -> None:
-    width, (examples, tiles) = simd.lanes(x, 2), stencils.task_ranges(task, chunk, stencil)
+    width = simd.lanes(x, 2)
     clamps = low > -math.inf or high < math.inf
-    for n in examples:
-        first = n * stencil.sources
-        for t in tiles:
-            targets, anchors, start, stop = stencils.tile(stencil, t)
-            is_wanted = out_mask is None or out_mask[n * stencil.positions + targets[0]]
-            for column in range(0, x.shape[1], width):
-                c = rows.fit_column(column, width, x)
-                total = simd.full(x, 0, simd.times(width, targets))
-                if is_wanted:
-                    total += rows.load(bias, (0,), 0, c, width)
-                    for i in range(start, stop):
-                        shift = simd.item(stencil.offsets, i)
-                        if x_mask is None or x_mask[first + anchors[0] + shift]:
-                            tap = simd.item(stencil.taps, i)
-                            factors = rows.load(weight, stencil.tap_steps, tap, c, width)
-                            values = rows.load_padded(padding, x, anchors, first, shift, c, width)
-                            total = rows.correlate(total, values, factors, width)
-                    if clamps:
-                        total = simd.clamp(total, low, high)
-                rows.store(out, targets, n * stencil.positions, c, total)
+    for t in stencils.task_tiles(task, chunk):
+        targets, anchors, place, first, start, stop = stencils.tile(stencil, t)
+        is_wanted = out_mask is None or out_mask[place + targets[0]]
+        for column in range(0, x.shape[1], width):
+            c = rows.fit_column(column, width, x)
+            total = simd.full(x, 0, simd.times(width, targets))
+            if is_wanted:
+                total += rows.load(bias, (0,), 0, c, width)
+                for i in range(start, stop):
+                    shift = simd.item(stencil.offsets, i)
+                    if x_mask is None or x_mask[first + anchors[0] + shift]:
+                        tap = simd.item(stencil.taps, i)
+                        factors = rows.load(weight, stencil.tap_steps, tap, c, width)
+                        values = rows.load_padded(padding, x, anchors, first, shift, c, width)
+                        total = rows.correlate(total, values, factors, width)
+                if clamps:
+                    total = simd.clamp(total, low, high)
+            rows.store(out, targets, place, c, total)
 
 
 @kernel
 def _weight_grad(
     task: int,
-    chunk: Chunk,
+    chunk: Ints,
     stencil: Stencil,
     grad: Input,
     x: Input,
@@ -138,23 +136,21 @@ def _weight_grad(
     mask: Input | None,
 ) -> None:
     """Sum this task's part of the weights' gradient."""
-    width, (examples, tiles) = simd.lanes(x, 2), stencils.task_ranges(task, chunk, stencil)
+    width = simd.lanes(x, 2)
     part = parts[task]
     clear(part, 0, part.size)
-    for n in examples:
-        first = n * stencil.sources
-        for t in tiles:
-            targets, anchors, start, stop = stencils.tile(stencil, t)
-            if mask is not None and not mask[n * stencil.positions + targets[0]]:
-                continue
-            for column in range(0, x.shape[1], width):
-                c = rows.fit_column(column, width, x)
-                factors = rows.load(grad, targets, n * stencil.positions, c, width)
-                factors *= rows.broadcast(grad, stencil.fractions, targets, 0, width)
-                for i in range(start, stop):
-                    shift = simd.item(stencil.offsets, i)
-                    tap = simd.item(stencil.taps, i)
-                    values = rows.load_padded(padding, x, anchors, first, shift, c, width)
-                    total = rows.load(part, stencil.tap_steps, tap, column, width)
-                    total = rows.correlate(total, values, factors, width)
-                    rows.store(part, stencil.tap_steps, tap, column, total)
+    for t in stencils.task_tiles(task, chunk):
+        targets, anchors, place, first, start, stop = stencils.tile(stencil, t)
+        if mask is not None and not mask[place + targets[0]]:
+            continue
+        for column in range(0, x.shape[1], width):
+            c = rows.fit_column(column, width, x)
+            factors = rows.load(grad, targets, place, c, width)
+            factors *= rows.broadcast(grad, stencil.fractions, targets, 0, width)
+            for i in range(start, stop):
+                shift = simd.item(stencil.offsets, i)
+                tap = simd.item(stencil.taps, i)
+                values = rows.load_padded(padding, x, anchors, first, shift, c, width)
+                total = rows.load(part, stencil.tap_steps, tap, column, width)
+                total = rows.correlate(total, values, factors, width)
+                rows.store(part, stencil.tap_steps, tap, column, total)

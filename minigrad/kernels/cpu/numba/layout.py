@@ -19,33 +19,15 @@ SIDE = 8  # of the square blocks in which a matrix is transposed
 
 
 def contiguous(array: Array) -> Array:
-    """`np.ascontiguousarray`, but several times faster on transposed and broadcast floats."""
+    """`np.ascontiguousarray`, but several times faster on transposed floats."""
     if array.flags.c_contiguous and array.flags.aligned:
         return array
     if array.size < SMALL or not array.flags.aligned or array.dtype.char not in "fd":
         return array.copy()
     out = memory.empty(array.shape, array.dtype)
-    if not (_copy_broadcast(array, out) or _copy_transposed(array, out)):
+    if not _copy_transposed(array, out):
         out[...] = array
     return out
-
-
-def _copy_broadcast(array: Array, out: Array) -> bool:
-    """Fill `out`, if each example repeats one row, as the gradient of a sum or a mean does."""
-    if array.ndim < 3 or any(array.strides[1:-1]):
-        return False
-    rows = array.reshape(len(array), -1, array.shape[-1])[:, 0].copy()
-    _repeat(len(rows), rows, out.reshape(len(rows), -1))
-    return True
-
-
-@kernel
-def _repeat(example: int, rows: Input, out: Output) -> None:
-    channels, cells, width = rows.shape[1], out.shape[1], simd.lanes(rows, 2)
-    for at in range(example * cells, (example + 1) * cells, channels):
-        for c in range(0, channels, width):
-            values = simd.load(rows, example * channels + c, width, channels - c)
-            simd.store(out, at + c, values, channels - c)
 
 
 def _copy_transposed(array: Array, out: Array) -> bool:

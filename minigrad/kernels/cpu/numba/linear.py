@@ -8,7 +8,6 @@ import math
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from minigrad.kernels import numpy as numpy_kernels
 from minigrad.kernels.cpu import memory
 from minigrad.kernels.cpu.numba.gemm import Product, Tables, add_up, multiply, split, split_depth
 from minigrad.kernels.cpu.numba.layout import contiguous
@@ -19,8 +18,6 @@ from minigrad.kernels.window import Ints
 
 
 def matmul(a: Array, b: Array, bias: Array | None = None) -> Array:
-    if not (a.size and b.size) or a.dtype == bool:
-        return numpy_kernels.matmul(a, b, bias)
     (rows, depth), columns = a.shape[-2:], b.shape[-1]
     if a.strides[-1] != a.itemsize and rows * depth > 1 << 16 and columns > 64:
         a = contiguous(a)  # Read across its rows, it would fall out of the cache before each use.

@@ -27,10 +27,7 @@ def pools_planes(window: Window) -> bool:
 
     Each size of window compiles anew, so only the usual ones count.
     """
-    is_inside = all(
-        before == 0 and (outputs - 1) * stride + (size - 1) * dilation < n
-        for n, outputs, size, stride, dilation, (before, _) in zip(*window)
-    )
+    is_inside = not any(map(any, window.margins))
     *others, size = window.size
     is_usual = size in (2, 3, 4) and math.prod(others) <= 4
     abut = window.stride[-1] == size and window.dilation[-1] == 1 and window.out_shape[-1] >= WIDTH
@@ -96,33 +93,25 @@ def _locate(strips: Strips, plane: int, s: int) -> tuple[int, int]:
 
 
 @kernel
-def maximum(task: int, strips: Strips, x: Input, out: Output, winners: Output) -> None:
+def pool(
+    task: int, strips: Strips, x: Input, divisor: Input | None, out: Output, winners: Output | None
+) -> None:
+    """Each window's average, given a `divisor`; or its maximum and `winners`."""
     span, (planes, band) = simd.times(WIDTH, strips.tap_slots), _task_ranges(task, strips, out)
     for plane in planes:
         for s in band:
             target, corner = _locate(strips, plane, s)
-            best, winner, tap = simd.full(x, -np.inf, WIDTH), simd.full(winners, 0, WIDTH), 0
+            total = simd.full(x, 0 if winners is None else -np.inf, WIDTH)
+            winner, tap = simd.full(TAPS, 0, WIDTH), 0
             for offset in strips.offsets:
                 for values in simd.deinterleave(simd.load(x, corner + offset, span, span), WIDTH):
-                    stays = (values <= best) | (best != best)  # The first NaN wins, and for good.
-                    best, winner = simd.where(stays, best, values), simd.where(stays, winner, tap)
-                    tap += 1
-            simd.store(out, target, best, WIDTH)
-            simd.store(winners, target, winner, WIDTH)
-
-
-@kernel
-def average(task: int, strips: Strips, x: Input, divisor: Input, out: Output) -> None:
-    span, (planes, band) = simd.times(WIDTH, strips.tap_slots), _task_ranges(task, strips, out)
-    for plane in planes:
-        for s in band:
-            target, corner = _locate(strips, plane, s)
-            sums, total = simd.full(x, 0, span), simd.full(x, 0, WIDTH)
-            for offset in strips.offsets:
-                sums += simd.load(x, corner + offset, span, span)
-            for values in simd.deinterleave(sums, WIDTH):
-                total += values
-            total /= simd.load(divisor, simd.item(strips.targets, s), WIDTH, WIDTH)
+                    stays = (values <= total) | (total != total)  # The first NaN wins, for good.
+                    total = total + values if winners is None else simd.where(stays, total, values)
+                    winner, tap = simd.where(stays, winner, tap), tap + 1
+            if divisor is not None:
+                total /= simd.load(divisor, simd.item(strips.targets, s), WIDTH, WIDTH)
+            if winners is not None:
+                simd.store(winners, target, winner, WIDTH)
             simd.store(out, target, total, WIDTH)
 
 

@@ -9,20 +9,15 @@ import math
 
 import numpy as np
 
-from minigrad.kernels import numpy as numpy_kernels
 from minigrad.kernels.cpu import memory
 from minigrad.kernels.cpu.numba import planes, stencils
 from minigrad.kernels.cpu.numba.layout import zeros
 from minigrad.kernels.cpu.numba.runtime import rows, simd
 from minigrad.kernels.cpu.numba.runtime.jit import Input, Output, kernel
-from minigrad.kernels.cpu.numba.stencils import Chunk, Stencil, as_rows, padded_rows, split_tasks
+from minigrad.kernels.cpu.numba.stencils import Stencil, as_rows, padded_rows, split_tasks
 from minigrad.kernels.tables import cached
 from minigrad.kernels.types import Array
-from minigrad.kernels.window import Window
-
-
-def _is_supported(images: Array) -> bool:
-    return images.size > 0 and images.dtype.char in "fd"
+from minigrad.kernels.window import Ints, Window
 
 
 def _are_planes(images: Array, window: Window) -> bool:
@@ -30,17 +25,15 @@ def _are_planes(images: Array, window: Window) -> bool:
 
 
 def max_pool(x: Array, window: Window) -> tuple[Array, Array]:
-    if not _is_supported(x):
-        return numpy_kernels.max_pool(x, window)
     out = memory.empty((len(x), *window.out_shape, x.shape[-1]), x.dtype)
     winners = memory.empty(out.shape, window.tap_dtype)
     if _are_planes(x, window):
-        job = planes.split_tasks(window, len(x))
-        planes.maximum(*job, as_rows(x), out.ravel(), winners.ravel())
+        strips = planes.split_tasks(window, len(x))
+        planes.pool(*strips, as_rows(x), None, out.ravel(), winners.ravel())
         return out, winners
     # Each position takes registers for its best and its winner.
-    stencil = stencils.tiled_stencil(window, 2)
-    _maximum(*split_tasks(stencil, out), padded_rows(x), as_rows(out), as_rows(winners))
+    job = split_tasks(stencils.tiled_stencil(window, 2), out)
+    _gather(*job, padded_rows(x), None, None, None, as_rows(out), as_rows(winners))
     return out, winners
 
 
@@ -52,27 +45,21 @@ def _writes_every_cell(window: Window) -> bool:
 
 
 def avg_pool(x: Array, window: Window, divisor: Array) -> Array:
-    if not _is_supported(x):
-        return numpy_kernels.avg_pool(x, window, divisor)
     out = memory.empty((len(x), *window.out_shape, x.shape[-1]), x.dtype)
     divisor = divisor.astype(x.dtype, copy=False).ravel()
     if _are_planes(x, window):
-        planes.average(*planes.split_tasks(window, len(x)), as_rows(x), divisor, out.ravel())
+        planes.pool(*planes.split_tasks(window, len(x)), as_rows(x), divisor, out.ravel(), None)
         return out
     stencil = stencils.tiled_stencil(window, 4)
-    _gather(*split_tasks(stencil, out), padded_rows(x), None, None, divisor, as_rows(out))
+    _gather(*split_tasks(stencil, out), padded_rows(x), None, None, divisor, as_rows(out), None)
     return out
 
 
 def max_pool_grad(grad: Array, winners: Array, window: Window) -> Array:
-    if not _is_supported(grad):
-        return numpy_kernels.max_pool_grad(grad, winners, window)
     return _pool_grad(grad, window, winners, None)
 
 
 def avg_pool_grad(grad: Array, window: Window, divisor: Array) -> Array:
-    if not _is_supported(grad):
-        return numpy_kernels.avg_pool_grad(grad, window, divisor)
     return _pool_grad(grad, window, None, np.reciprocal(divisor, dtype=grad.dtype).ravel())
 
 
@@ -88,7 +75,7 @@ def _pool_grad(grad: Array, window: Window, winners: Array | None, scale: Array 
         planes.scatter_grad(*strips, grad, winners, scale, out.ravel())
     elif window.overlaps:
         job = split_tasks(stencils.tiled_stencil(window, 4, backward=True), out)
-        _gather(*job, grad, winners, scale, None, as_rows(out))
+        _gather(*job, grad, winners, scale, None, as_rows(out), None)
     else:
         job = split_tasks(stencils.tiled_stencil(window, 4), out)
         _scatter_grad(*job, grad, winners, scale, as_rows(out))
@@ -96,88 +83,73 @@ def _pool_grad(grad: Array, window: Window, winners: Array | None, scale: Array 
 
 
 @kernel
-def _maximum(
-    task: int, chunk: Chunk, stencil: Stencil, x: Input, out: Output, winners: Output
-) -> None:
-    width, (examples, tiles) = simd.lanes(x, 2), stencils.task_ranges(task, chunk, stencil)
-    for n in examples:
-        for t in tiles:
-            targets, anchors, start, stop = stencils.tile(stencil, t)
-            for column in range(0, out.shape[1], width):
-                c = rows.fit_column(column, width, out)
-                lanes = simd.times(width, targets)
-                best = simd.full(x, -np.inf, lanes)
-                winner = simd.full(winners, simd.item(stencil.taps, start), lanes)
-                for i in range(start, stop):
-                    shift = n * stencil.sources + simd.item(stencil.offsets, i)
-                    values = rows.load(x, anchors, shift, c, width)
-                    stays = (values <= best) | (best != best)  # The first NaN wins, and for good.
-                    best = simd.where(stays, best, values)
-                    winner = simd.where(stays, winner, simd.item(stencil.taps, i))
-                rows.store(out, targets, n * stencil.positions, c, best)
-                rows.store(winners, targets, n * stencil.positions, c, winner)
-
-
-@kernel
 def _gather(
     task: int,
-    chunk: Chunk,
+    chunk: Ints,
     stencil: Stencil,
     x: Input,
     winners: Input | None,
     scale: Input | None,
     divisor: Input | None,
     out: Output,
+    picks: Output | None,
 ) -> None:
     """Add up the cells that each position reads: those that it won, or all, scaled before or after.
 
+    With `picks`, keep the largest instead, and note its tap there.
     Numba compiles each case separately, and drops the branches on None.
     """
-    width, (examples, tiles) = simd.lanes(x, 2), stencils.task_ranges(task, chunk, stencil)
-    for n in examples:
-        for t in tiles:
-            targets, anchors, start, stop = stencils.tile(stencil, t)
-            for column in range(0, out.shape[1], width):
-                c = rows.fit_column(column, width, out)
-                total = simd.full(x, 0, simd.times(width, targets))
-                for i in range(start, stop):
-                    offset, tap = simd.item(stencil.offsets, i), simd.item(stencil.taps, i)
-                    shift = n * stencil.sources + offset
-                    values = rows.load(x, anchors, shift, c, width)
-                    if winners is not None:
-                        won = rows.load(winners, anchors, shift, c, width) == tap
-                        values = simd.where(won, values, 0)
-                    if scale is not None:
-                        values *= rows.broadcast(out, scale, anchors, offset, width)
+    width = simd.lanes(x, 2)
+    for t in stencils.task_tiles(task, chunk):
+        targets, anchors, place, first, start, stop = stencils.tile(stencil, t)
+        for column in range(0, out.shape[1], width):
+            c = rows.fit_column(column, width, out)
+            total = simd.full(x, 0 if picks is None else -np.inf, simd.times(width, targets))
+            if picks is not None:
+                pick = simd.full(picks, simd.item(stencil.taps, start), simd.times(width, targets))
+            for i in range(start, stop):
+                offset, tap = simd.item(stencil.offsets, i), simd.item(stencil.taps, i)
+                shift = first + offset
+                values = rows.load(x, anchors, shift, c, width)
+                if winners is not None:
+                    won = rows.load(winners, anchors, shift, c, width) == tap
+                    values = simd.where(won, values, 0)
+                if scale is not None:
+                    values *= rows.broadcast(out, scale, anchors, offset, width)
+                if picks is None:
                     total += values
-                if divisor is not None:
-                    total /= rows.broadcast(out, divisor, targets, 0, width)
-                rows.store(out, targets, n * stencil.positions, c, total)
+                else:
+                    stays = (values <= total) | (total != total)  # The first NaN wins, for good.
+                    total, pick = simd.where(stays, total, values), simd.where(stays, pick, tap)
+            if divisor is not None:
+                total /= rows.broadcast(out, divisor, targets, 0, width)
+            rows.store(out, targets, place, c, total)
+            if picks is not None:
+                rows.store(picks, targets, place, c, pick)
 
 
 @kernel
 def _scatter_grad(
     task: int,
-    chunk: Chunk,
+    chunk: Ints,
     stencil: Stencil,
     grad: Input,
     winners: Input | None,
     scale: Input | None,
     out: Output,
 ) -> None:
-    width, (examples, tiles) = simd.lanes(grad, 2), stencils.task_ranges(task, chunk, stencil)
-    for n in examples:
-        for t in tiles:
-            targets, anchors, start, stop = stencils.tile(stencil, t)
-            for column in range(0, out.shape[1], width):
-                c = rows.fit_column(column, width, out)
-                values = rows.load(grad, targets, n * stencil.positions, c, width)
-                if scale is not None:
-                    values *= rows.broadcast(out, scale, targets, 0, width)
+    width = simd.lanes(grad, 2)
+    for t in stencils.task_tiles(task, chunk):
+        targets, anchors, place, first, start, stop = stencils.tile(stencil, t)
+        for column in range(0, out.shape[1], width):
+            c = rows.fit_column(column, width, out)
+            values = rows.load(grad, targets, place, c, width)
+            if scale is not None:
+                values *= rows.broadcast(out, scale, targets, 0, width)
+            if winners is not None:
+                winner = rows.load(winners, targets, place, c, width)
+            for i in range(start, stop):
+                shift, part = first + simd.item(stencil.offsets, i), values
                 if winners is not None:
-                    winner = rows.load(winners, targets, n * stencil.positions, c, width)
-                for i in range(start, stop):
-                    shift, part = n * stencil.sources + simd.item(stencil.offsets, i), values
-                    if winners is not None:
-                        part = simd.where(winner == simd.item(stencil.taps, i), values, 0)
-                    rows.store(out, anchors, shift, c, part)
+                    part = simd.where(winner == simd.item(stencil.taps, i), values, 0)
+                rows.store(out, anchors, shift, c, part)

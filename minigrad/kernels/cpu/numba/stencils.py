@@ -5,7 +5,6 @@ edge, each corner), and those of one kind share their list of taps. A kernel wor
 several such positions at once, and so looks up each tap and weight once for all of them.
 """
 
-import functools
 import math
 from typing import Any, NamedTuple
 
@@ -174,35 +173,21 @@ def sliding_stencil(window: Window, backward: bool = False) -> Stencil:
     )
 
 
-class Chunk(NamedTuple):
-    """One task takes so many examples of the batch, and so many of each one's tiles."""
+def split_tasks(stencil: Stencil, images: Array) -> tuple[int, Ints, Stencil]:
+    """A kernel's first arguments: the number of tasks, a chunk, and the stencil.
 
-    examples: int
-    tiles: int
-    batch: int
-
-
-def split_tasks(stencil: Stencil, images: Array) -> tuple[int, Chunk, Stencil]:
-    """A kernel's first arguments: the number of tasks for a batch, their size, and the stencil."""
-    slots = len(stencil.target_slots) * max(4, stencil.max_taps)
-    return *_split(len(images), len(stencil.targets), slots, images.shape[-1]), stencil
-
-
-@functools.lru_cache(1024)
-def _split(batch: int, tiles: int, slots: int, channels: int) -> tuple[int, Chunk]:
-    per_tile = slots * max(MAX_LANES, channels)
-    cells = min(max(batch * tiles * per_tile // TASKS, MIN_CELLS), MAX_CELLS)
-    most = min(max(cells // per_tile, 8), 1024)  # A task's float32 sums must not grow long.
-    chunk = Chunk(max(1, most // tiles), ceil_divide(tiles, ceil_divide(tiles, most)), batch)
-    return ceil_divide(batch, chunk.examples) * ceil_divide(tiles, chunk.tiles), chunk
+    Tiles are numbered through the batch. The chunk is how many a task takes, and their total.
+    """
+    slots, tiles = len(stencil.target_slots), len(images) * len(stencil.targets)
+    per_tile = slots * max(4, stencil.max_taps) * max(MAX_LANES, images.shape[-1])
+    cells = min(max(tiles * per_tile // TASKS, MIN_CELLS), MAX_CELLS)
+    most = min(max(ceil_divide(cells, per_tile), 8), 1024)  # A task's float32 sums must stay short.
+    return ceil_divide(tiles, most), (most, tiles), stencil
 
 
 @inline
-def task_ranges(task: int, chunk: Chunk, stencil: Stencil) -> tuple[range, range]:
-    """The examples and the tiles of one task."""
-    block, band = divmod(task, (len(stencil.targets) + chunk.tiles - 1) // chunk.tiles)
-    examples = range(block * chunk.examples, min((block + 1) * chunk.examples, chunk.batch))
-    return examples, range(band * chunk.tiles, min((band + 1) * chunk.tiles, len(stencil.targets)))
+def task_tiles(task: int, chunk: Ints) -> range:
+    return range(task * chunk[0], min((task + 1) * chunk[0], chunk[1]))
 
 
 def as_rows(images: Array) -> Array:
@@ -219,8 +204,10 @@ def padded_rows(images: Array) -> Array:
 
 
 @inline
-def tile(stencil: Stencil, t: int) -> tuple[Any, Any, int, int]:
-    """A tile's targets and anchors, as tuples, and the range of its taps."""
+def tile(stencil: Stencil, number: int) -> tuple[Any, Any, int, int, int, int]:
+    """Its targets and anchors, as tuples; the rows at which their images start; its taps' range."""
+    n, t = divmod(number, len(stencil.targets))
     targets = to_fixed_tuple(stencil.targets[t], simd.times(1, stencil.target_slots))
     anchors = to_fixed_tuple(stencil.anchors[t], simd.times(1, stencil.anchor_slots))
-    return targets, anchors, simd.item(stencil.starts, t), simd.item(stencil.stops, t)
+    start, stop = simd.item(stencil.starts, t), simd.item(stencil.stops, t)
+    return targets, anchors, n * stencil.positions, n * stencil.sources, start, stop

@@ -12,7 +12,7 @@ from types import FunctionType
 from typing import Any
 
 import numba
-from numba.core import caching, event, serialize
+from numba.core import caching, serialize
 
 from minigrad.kernels.cpu import compiling, processor
 
@@ -28,16 +28,6 @@ OPTIONS = {
 @cache
 def _print_notice() -> None:
     print("minigrad: compiling kernels. This takes some seconds, and is cached.", file=sys.stderr)
-
-
-class _CompileListener(event.Listener):  # type: ignore[misc]
-    """Numba calls it when it compiles, but not when it loads from the cache."""
-
-    def on_start(self, _: object) -> None:
-        _print_notice()
-
-    def on_end(self, _: object) -> None:
-        pass
 
 
 _PATHS = sorted(Path(__file__).parents[1].rglob("*.py"))  # all of `kernels/cpu/numba/`
@@ -78,10 +68,10 @@ class _Cache(caching.FunctionCache):  # type: ignore[misc]
 
     def load_overload(self, signature: Any, target_context: Any) -> Any:
         with suppress(Exception):
-            return super().load_overload(signature, target_context)
+            return super().load_overload(signature, target_context) or _print_notice()
         with suppress(Exception):
             self.flush()
-        return None
+        return _print_notice()
 
     def save_overload(self, signature: Any, result: Any) -> None:
         with suppress(Exception):
@@ -91,10 +81,12 @@ class _Cache(caching.FunctionCache):  # type: ignore[misc]
 def build(function: Callable[..., Any], signature: tuple[Any, ...], **options: bool) -> Any:
     """Compile `function` for these argument types and no others, or load it from the cache."""
     # Numba imports much of itself at its first compile, and keeps locks and tables throughout.
-    with compiling(), event.install_listener("numba:compile", _CompileListener()):
+    with compiling():
         compiled = numba.njit(**OPTIONS | options)(_renamed(function, signature))
-        with suppress(Exception):  # There may be no folder to write in.
+        try:
             compiled._cache = _Cache(compiled.py_func)
+        except Exception:  # There may be no folder to write in.
+            _print_notice()
         compiled.compile(signature)
         compiled.disable_compile()
         return compiled

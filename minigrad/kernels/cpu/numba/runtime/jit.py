@@ -81,7 +81,7 @@ def _type_key(value: object) -> object:
 def _numba_type(value: object, annotation: object) -> Any:
     if not isinstance(value, np.ndarray):
         return numba.typeof(value)
-    is_written, flags = annotation == Output, value.flags
+    is_written, flags = annotation in (Output, Output | None), value.flags
     if not (flags.c_contiguous and flags.aligned) or (is_written and not flags.writeable):
         raise TypeError("A kernel takes aligned, C-contiguous arrays, and writable outputs.")
     return numba.types.Array(numba.from_dtype(value.dtype), value.ndim, "C", not is_written)
