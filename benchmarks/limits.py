@@ -18,7 +18,7 @@ from benchmarks import cases
 from benchmarks.__main__ import machine
 from benchmarks.race import median_time, use_two_cpus, wait_until_idle
 from benchmarks.with_minigrad import make_step
-from minigrad.compiler.loops import Call, Loop, Repeat
+from minigrad.compiler.loops import Blocks, Loop, Repeat
 from minigrad.kernels.cpu.launches import CYCLES_PER_LAUNCH, CYCLES_PER_TASK, Launches
 from minigrad.kernels.cpu.target import CPU
 
@@ -31,11 +31,13 @@ SIDE = 1024  # of the matrices
 def cycles(waves, launches, threads):
     """Until the last thread is done. Each wave waits for the one before."""
     total = 0
-    for wave in waves:
-        steps = [wave] if isinstance(wave, (Loop, Repeat, Call)) else wave
-        total += sum(
-            x.turns * cycles(x.steps, launches, threads) for x in steps if isinstance(x, Repeat)
-        )
+    for steps in waves:
+        if isinstance(repeat := steps[0], Repeat):
+            turn = partial(cycles, [[step] for step in repeat.steps], launches)
+            if isinstance(repeat, Blocks):
+                total += math.ceil(repeat.turns / threads) * turn(1) + BARRIER * (threads > 1)
+            else:
+                total += repeat.turns * turn(threads)
         kernels = [launches.loops[x][0] for x in steps if isinstance(x, Loop)]
         costs = [kernel.cycles + CYCLES_PER_LAUNCH for kernel in kernels]
         tasks = [

@@ -78,7 +78,7 @@ def _concatenate(arrays: Sequence[Operand], axis: int | None = 0) -> Expr:
     shape = (*first.shape[:axis], edges[-1], *first.shape[axis + 1 :])
     order = expr.memory_order(first.strides) if all(first.strides) else None
     dtype = np.result_type(*(x.dtype for x in xs))
-    return views.assemble(0, list(zip(parts, xs)), shape, dtype, order)
+    return views.assemble(0, list(zip(parts, xs)), shape, dtype, order) if xs[1:] else first
 
 
 def _reshaped_by(function: Any, x: Expr, *args: Any, **kwargs: Any) -> Expr:
@@ -98,7 +98,7 @@ def _in_range(index: Operand, n: int) -> Operand:
         raise Unsupported
     position = expr.cast(index, INDEX)
     is_outside = (position < -n) | (position >= n)
-    current_build().failures.append(is_outside)
+    current_build().failures.append(is_outside.max())
     return expr.where(is_outside, 0, expr.where(position < 0, position + n, position))
 
 

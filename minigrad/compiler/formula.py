@@ -37,7 +37,7 @@ def refuse(is_bad: Array, error: Callable[[], Exception]) -> None:
     A Tensor has no values here, so interpreters are told: the ONNX writer puts a check in its file.
     """
     if isinstance(is_bad, Expr):
-        current_build().failures.append(is_bad)
+        current_build().failures.append(is_bad.max())
     elif isinstance(is_bad, Tensor):
         context.interpreter.note(Refused(is_bad))
     elif np.any(is_bad):

@@ -40,18 +40,17 @@ def fuse(roots: Sequence[Expr], buffers: dict[Expr, Buffer]) -> list[Step]:
 
 
 def _in_order(roots: Sequence[Expr]) -> list[Expr]:
-    """All that the roots need. Work on inputs that are single numbers comes first."""
+    """All that the roots need. Work on single numbers comes as early as it can."""
     seen, stack = set(roots), list(roots)
     while stack:
         new = {*stack.pop().args} - seen
         seen |= new
         stack += new
-    exprs, early = sorted(seen, key=lambda x: x.order), set[Expr]()
-    for x in exprs:
-        is_small = x.op == "view" or (x.op in ELEMENTWISE and x.size == 1)
-        if x.op in ("input", "constant") or (is_small and early.issuperset(x.args)):
-            early.add(x)
-    return sorted(exprs, key=lambda x: x not in early)
+    places: dict[Expr, int] = {}
+    for x in sorted(seen, key=lambda x: x.order):
+        is_small = x.op in ("input", "constant", "view") or (x.op in ELEMENTWISE and x.size == 1)
+        places[x] = max((places[arg] for arg in x.args), default=-1) if is_small else x.order
+    return sorted(places, key=places.__getitem__)
 
 
 def _stored(exprs: list[Expr], roots: Sequence[Expr]) -> set[Expr]:
@@ -182,7 +181,12 @@ class _Scheduler:
     def repeat(self, x: Expr, turn: Turn) -> None:
         """A turn reaches what lies outside it by cursors. At its end it copies its carries."""
         results = {y.detail: y for y in self.stored if y.op == "repeated" and y.args[0] is x}
-        homes = {k: self.buffers.setdefault(y, Buffer(y.size, y.dtype)) for k, y in results.items()}
+        outputs = [*turn.outputs.items()]
+        stacked, stacks = dict(outputs[turn.carries :]), dict[Expr, Buffer]()  # equal ys share one
+        for k, y in results.items():
+            buffer = stacks.setdefault(stacked.get(k, y), Buffer(y.size, y.dtype))
+            self.buffers.setdefault(y, buffer)
+        homes = {k: self.buffers[y] for k, y in results.items()}
         inner, cursors, copies = dict[Expr, Buffer](), list[Cursor](), list[Loop]()
 
         def point(y: Expr, start: View, step: int = 0) -> View:
@@ -193,7 +197,6 @@ class _Scheduler:
 
         for index, (own, given) in enumerate([*zip(turn.inputs, x.args)][turn.carries :]):
             point(own, self.view(given), given.strides[0] if index < turn.slices else 0)
-        outputs = [*turn.outputs.items()]
         for own, first, (k, _) in zip(turn.inputs, x.args, outputs[: turn.carries]):
             state = View(homes.setdefault(k, Buffer(own.size, own.dtype)), 0, own.strides)
             loop = Loop(own.shape)
@@ -205,9 +208,8 @@ class _Scheduler:
             new = point(own_memory(y, inner), View(Buffer(y.size, y.dtype), 0, ()))
             value = loop.load(new._replace(strides=own.strides))
             loop.store(View(inner[own], 0, own.strides), value)
-        for k, y in outputs[turn.carries :]:
-            if k in homes:
-                point(own_memory(y, inner), View(homes[k], 0, ()), y.size)
+        for home, y in {homes[k]: y for k, y in stacked.items() if k in homes}.items():
+            point(own_memory(y, inner), View(home, 0, ()), y.size)
         steps = [step for step in fuse([*inner], inner) if not isinstance(step, Call)]
         self.append(Repeat(turn.length, cursors, [*steps, *copies]), [*homes.values()])
 

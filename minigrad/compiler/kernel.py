@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from minigrad.compiler.expr import ELEMENTWISE, DType, Ints
-from minigrad.compiler.loops import WITH_VIEW, Loop, Store, Term, View
+from minigrad.compiler.loops import WITH_VIEW, Loop, Repeat, Step, Store, Term, View
 
 
 class Operand(NamedTuple):
@@ -22,21 +22,18 @@ class Kernel(NamedTuple):
     stores: tuple[Store, ...]
     factors: int  # none; or two, of a product; or those and its gate, or its lists
     scatters: bool
-
-    @property
-    def cycles(self) -> float:
-        return _cycles(self, math.prod(self.shape[: self.kept]))
+    cycles: float
 
 
-def cycles(loop: Loop) -> float:
-    """On one thread, roughly."""
-    return _cycles(loop, math.prod(loop.kept_shape))
-
-
-def _cycles(loop: Loop | Kernel, results: int) -> float:
-    each = sum(ELEMENTWISE.get(term.op, 1) for term in loop.terms) + 2 * len(loop.stores)
-    cells = math.prod(loop.shape)
-    return cells / 16 + results * each / 8 if loop.factors else cells * each / 8
+def cycles(step: Step) -> float:
+    """On one thread, roughly. Python's are not counted."""
+    if isinstance(step, Repeat):
+        return step.turns * sum(map(cycles, step.steps))
+    if not isinstance(step, Loop):
+        return 0
+    each = sum(ELEMENTWISE.get(term.op, 1) for term in step.terms) + 2 * len(step.stores)
+    cells, results = math.prod(step.shape), math.prod(step.kept_shape)
+    return cells / 16 + results * each / 8 if step.factors else cells * each / 8
 
 
 def without_addresses(loop: Loop) -> tuple[Kernel, list[View]]:
@@ -49,4 +46,4 @@ def without_addresses(loop: Loop) -> tuple[Kernel, list[View]]:
     operands = tuple(Operand(view.buffer.dtype, view.strides) for view in views)
     kept = len(loop.shape) - len(loop.summed)
     parts = operands, tuple(terms), tuple(stores), len(loop.factors), loop.scatters
-    return Kernel(loop.shape, kept, *parts), views
+    return Kernel(loop.shape, kept, *parts, cycles(loop)), views

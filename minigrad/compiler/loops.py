@@ -29,6 +29,10 @@ class View(NamedTuple):
     offset: int
     strides: Ints
 
+    def by(self, strides: Sequence[int]) -> View:
+        """Another walk from the same start."""
+        return View(self.buffer, self.offset, tuple(strides))
+
 
 class Term(NamedTuple):
     """One value inside a loop. `args` are the numbers of earlier terms.
@@ -110,12 +114,8 @@ class Loop:
             moves = None if offsets is None else numbers[offsets]
             self.store(move(view), numbers[value], how, moves)
 
-    def reshaped(self, shape: Ints, summed: Ints, strides: Callable[[Ints], Ints]) -> Loop:
+    def reshaped(self, shape: Ints, summed: Ints, move: Callable[[View], View]) -> Loop:
         """The same work, on other axes."""
-
-        def move(view: View) -> View:
-            return View(view.buffer, view.offset, strides(view.strides))
-
         factors = [*map(move, self.factors)]
         loop = replace(self, shape=shape, summed=summed, factors=factors, terms={}, stores=[])
         loop.absorb(self, move)
@@ -125,7 +125,8 @@ class Loop:
         """With a new first axis, which counts equal parts of `axis`."""
         n = self.shape[axis] // parts
         shape = (parts, *self.shape[:axis], n, *self.shape[axis + 1 :])
-        return self.reshaped(shape, tuple(i + 1 for i in self.summed), lambda s: (n * s[axis], *s))
+        summed = tuple(i + 1 for i in self.summed)
+        return self.reshaped(shape, summed, lambda x: x.by((n * x.strides[axis], *x.strides)))
 
 
 class Cursor(NamedTuple):
@@ -148,6 +149,18 @@ class Repeat:
         """All that it touches, whether to read or to write."""
         inner = (view for step in self.steps for view in (*step.reads(), *step.writes()))
         return [*(cursor.start for cursor in self.cursors), *inner]
+
+    writes = reads
+
+
+@dataclass(eq=False)
+class Blocks(Repeat):
+    """Its turns are independent. Each has slots of its own: its cursors, and in 0 its `scratch`."""
+
+    scratch: int  # bytes
+
+    def reads(self) -> list[View]:
+        return [cursor.start for cursor in self.cursors]
 
     writes = reads
 
@@ -214,7 +227,7 @@ def collapse(loop: Loop) -> Loop:
             axes.append(axis)
             sizes.append(n)
     summed = tuple(k for k, axis in enumerate(axes) if axis in loop.summed)
-    result = loop.reshaped(tuple(sizes), summed, lambda strides: tuple([strides[i] for i in axes]))
+    result = loop.reshaped(tuple(sizes), summed, lambda x: x.by([x.strides[i] for i in axes]))
     result.vector_axis = len(axes) - len(summed) - 1
     return result
 
@@ -237,9 +250,4 @@ def aligner(shape: Ints, view: View, host_shape: Ints, host: View) -> Callable[[
         if step != n:
             return None
     steps = [parts.get(i) for i in range(len(host_shape))]
-
-    def move(other: View) -> View:
-        strides = tuple(other.strides[part[0]] * part[1] if part else 0 for part in steps)
-        return View(other.buffer, other.offset, strides)
-
-    return move
+    return lambda x: x.by([x.strides[part[0]] * part[1] if part else 0 for part in steps])

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from minigrad.compiler.kernel import cycles
-from minigrad.compiler.loops import Buffer, Call, Loop, Step
+from minigrad.compiler.loops import Blocks, Buffer, Call, Loop, Step
 from minigrad.compiler.waves import Wave
 
 CACHE_LINE = 64  # bytes
@@ -17,12 +17,12 @@ def lifetimes(waves: Sequence[Wave]) -> Spans:
     """The first and the last wave that touch each buffer."""
     spans: Spans = {}
     for index, wave in enumerate(waves):
-        for buffer in (buffer for step in wave for buffer in _touched(step)):
+        for buffer in (buffer for step in wave for buffer in touched(step)):
             spans[buffer] = spans.get(buffer, (index,))[0], index
     return spans
 
 
-def _touched(step: Step) -> list[Buffer]:
+def touched(step: Step) -> list[Buffer]:
     return [view.buffer for view in (*step.reads(), *step.writes())]
 
 
@@ -60,9 +60,9 @@ class InPlace:
 
     def __init__(self, waves: Sequence[Wave], spans: Spans, flag: Buffer) -> None:
         self.waves, self.spans, self.in_slot = waves, spans, {x.slot: x for x in spans}
-        calls = (index for index, wave in enumerate(waves) if not isinstance(wave[0], Loop))
+        calls = (k for k, wave in enumerate(waves) if not isinstance(wave[0], (Loop, Blocks)))
         self.last_risk = max(spans.get(flag, (-1, -1))[1], *calls, -1)
-        costs = [sum(cycles(x) for x in wave if isinstance(x, Loop)) for wave in reversed(waves)]
+        costs = [sum(map(cycles, wave)) for wave in reversed(waves)]
         short_end = int(np.searchsorted(np.cumsum(costs), MOST_UNINTERRUPTED))  # so many waves
         self.last_risk = max(self.last_risk, len(waves) - 1 - short_end)
 
@@ -74,7 +74,7 @@ class InPlace:
         first, last = self.spans[new][0], self.spans[old][1]
         if first != last:
             return first > last
-        loop, *others = (step for step in self.waves[first] if {new, old} & {*_touched(step)})
+        loop, *others = (step for step in self.waves[first] if {new, old} & {*touched(step)})
         if others or not isinstance(loop, Loop):
             return False
         walks = {view[1:] for view in (*loop.reads(), *loop.writes()) if view.buffer in (new, old)}

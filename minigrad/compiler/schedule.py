@@ -41,8 +41,7 @@ class Schedule:
                 buffers[own_memory(y, buffers)] = Buffer(y.size, y.dtype, slot)
             elif y.size:
                 uncopied[index] = y
-        failures = [is_bad.max() for is_bad in current_build().failures]
-        self.has_checks = bool(failures)
+        self.has_checks = bool(failures := current_build().failures)
         if failures:
             buffers[own_memory(functools.reduce(operator.or_, failures), buffers)] = self.flag
 

@@ -66,9 +66,9 @@ class Target(ABC):
     def scatter_add(self, x: Expr, offsets: Expr, strides: Ints, shape: Ints) -> Expr:
         """`views.scatter`, in a way that does not drift and gives the same bits at every run."""
 
+    @abstractmethod
     def waves(self, steps: Sequence[Step]) -> list[Wave]:
-        """The groups of steps that may run at once: here none, and with `waves.gather` all."""
-        return [[step] for step in steps]
+        """The groups of steps that may run at once, as `waves.gather` finds them."""
 
     @abstractmethod
     def program(self, schedule: Schedule) -> Program:
@@ -95,7 +95,8 @@ class Build:
 
     target: Target
     exprs: dict[Hashable, Expr] = field(default_factory=dict)  # by their parts
-    failures: list[Expr] = field(default_factory=list)  # bools: if any is true, the program stops
+    # Single bools: if any is true, the program stops. Inputs are overwritten only after the last.
+    failures: list[Expr] = field(default_factory=list)
 
 
 _build = ContextVar[Build]("build")

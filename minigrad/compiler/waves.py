@@ -32,12 +32,12 @@ def gather(steps: Sequence[Step]) -> list[Wave]:
     for step in steps:
         index = first
         if isinstance(step, Loop):
-            accesses = list(_accesses(step))
-            for mine in accesses:
+            own = list(accesses(step))
+            for mine in own:
                 for theirs, wave in reversed(earlier[mine.view.buffer]):
                     if wave >= index and (mine.writes or theirs.writes) and _meet(mine, theirs):
                         index = wave + 1
-            for mine in accesses:
+            for mine in own:
                 earlier[mine.view.buffer].append((mine, index))
         else:
             index, first = len(waves), len(waves) + 1
@@ -47,7 +47,7 @@ def gather(steps: Sequence[Step]) -> list[Wave]:
     return [*waves]
 
 
-def _accesses(loop: Loop) -> Iterator[Access]:
+def accesses(loop: Loop) -> Iterator[Access]:
     looked_up = {term.detail for term in loop.terms if term.op == "load" and term.args}
     for view in loop.reads():
         yield Access(view, None if view in looked_up else loop.shape, False)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.autograd.device import CUDA, to_host
-from minigrad.compiler import draws, expr, repeats
+from minigrad.compiler import draws, expr, repeats, views
 from minigrad.compiler.expr import Expr, Unsupported, constant, is_native
 from minigrad.compiler.loops import Callback
 from minigrad.compiler.schedule import Schedule
@@ -117,6 +117,8 @@ class Lowering:
 @scan_op.override("compiler")
 def _repeat(*inputs: Expr, body: Body, length: int, reverse: bool) -> list[Expr]:
     n, split = body.carries, body.carries + body.slices
+    for shared in inputs[split:]:  # A weight is worth laying out, as every turn multiplies by it.
+        views.base_of(shared).products += length
 
     def turn(given: list[Expr]) -> list[Expr]:
         lowering = Lowering(body.graph, dict(zip(body.graph.inputs, (*given, *inputs[split:]))))

@@ -1,6 +1,6 @@
 """Seeded random functions, on which `jit` must agree with the plain run, gradients included.
 
-    python -m tests.compiler.random_graphs 50000
+    python -m tests.compiler.random_graphs 50000          # or a range of seeds: 25000 50000
 
 Inputs are small whole numbers, so that most values are exact. Only those reach an op with a jump
 or a kink, where one rounding could otherwise change everything.

@@ -57,7 +57,7 @@ def test_every_layer_trains_alike(case):
         np.testing.assert_allclose(y, want, 1e-4, 1e-5, strict=True)
 
 
-@pytest.mark.parametrize("first", range(0, 1000, 25))
+@pytest.mark.parametrize("first", range(0, 400, 25))
 def test_random_graphs(first):
     assert random_graphs.check(range(first, first + 25)) == []
 

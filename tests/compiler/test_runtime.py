@@ -76,7 +76,7 @@ def test_a_partial_sum_gets_a_row_for_each_block():
 def test_a_row_program_takes_no_checks():
     with building(CPU()) as build, pytest.raises(Unsupported):
         x = Expr("input", (), (4, 2), FLOAT)
-        build.failures.append(x < 0)
+        build.failures.append((x < 0).max())
         build.target.row_program(Schedule([x], [x * 2]), 0)
 
 
@@ -91,7 +91,7 @@ def run_steps(steps, arrays, status=None):
     """`arrays` fill the first slots."""
     status = np.zeros(len(table.STATUS), np.int64) if status is None else status
     slots = np.array([x.ctypes.data for x in arrays] + [0] * 4)
-    (stage,) = (launches := Launches(steps)).stages
+    (stage,) = (launches := Launches([[step] for step in steps])).stages
     addresses = status.ctypes.data, slots.ctypes.data, stage.address
     with_workers(stage.most_tasks, native(table.run), *addresses)
     return launches

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from minigrad.compiler.kernel import Kernel, without_addresses
-from minigrad.compiler.loops import Buffer, Call, Loop, Repeat, Step, View, collapse, unnested
+from minigrad.compiler.kernel import Kernel, cycles, without_addresses
+from minigrad.compiler.loops import Blocks, Call, Loop, Repeat, Step, View, collapse, unnested
 from minigrad.compiler.waves import Wave
 from minigrad.kernels.cpu import table
 from minigrad.kernels.cpu.codegen import machine
@@ -34,55 +34,57 @@ class Table(NamedTuple):
 class Launches:
     """`stages` are run in turn. Ctrl-C is held back during the steps that are `uninterrupted`."""
 
-    def __init__(self, waves: Sequence[Step | Wave], uninterrupted: Iterable[object] = ()) -> None:
+    def __init__(self, waves: Sequence[Wave], uninterrupted: Iterable[object] = ()) -> None:
         loops = (step for step in unnested(waves) if isinstance(step, Loop))
+        self.loops: dict[Step, tuple[Kernel, list[View]]]
         self.loops = {loop: without_addresses(collapse(loop)) for loop in loops}
-        self.cycles = {loop: kernel.cycles for loop, (kernel, _) in self.loops.items()}
         self.code = machine.load({kernel for kernel, _ in self.loops.values()}, _write)
-        self.uninterrupted, self.spread = set(uninterrupted), set[Buffer]()
+        self.uninterrupted, self.spread = set(uninterrupted), set[object]()
         self.stages: list[Table | Call] = []
-        steps = [x[0] if isinstance(x, Sequence) and len(x) == 1 else x for x in waves]
-        for is_call, group in itertools.groupby(steps, lambda step: isinstance(step, Call)):
+        for is_call, group in itertools.groupby(waves, lambda wave: isinstance(wave[0], Call)):
             if is_call:
-                self.stages += [step for step in group if isinstance(step, Call)]
+                self.stages += [step for step, *_ in group if isinstance(step, Call)]
                 continue
             self.most_tasks = 1
             words = np.array(self._rows(group), np.int64)
             self.stages.append(Table(words, words.ctypes.data, self.most_tasks))
 
-    def _rows(self, steps: Iterable[Step | Wave]) -> list[int]:
-        words: list[int] = []
-        for step in steps:
-            assert not isinstance(step, Call)
-            if isinstance(step, Repeat):
-                words += _joined([self._repeat(step)])
-            else:
-                words += _joined(self._wave([x for x in unnested([step]) if isinstance(x, Loop)]))
-        return [*words, 0]
+    def _rows(self, waves: Iterable[Wave]) -> list[int]:
+        return [*_joined([row for wave in waves for row in self._wave(wave)]), 0]
 
-    def _wave(self, loops: list[Loop]) -> list[list[int]]:
+    def _wave(self, wave: Wave) -> list[list[int]]:
         """The launches of independent loops as one, if threads can share them."""
-        rows, work = [*map(self._launch, loops)], sum(self.cycles[x] for x in loops)
-        _, tasks, cycles, *_ = zip(*rows)
+        if isinstance(wave[0], Repeat):
+            return [self._repeat(wave[0])]
+        rows, work = [*map(self._launch, wave)], sum(map(cycles, wave))
+        _, tasks, costs, *_ = zip(*rows)
         most = min(sum(tasks), max(*tasks, int(work / CYCLES_PER_TASK)))
         self.most_tasks = max(self.most_tasks, most)
         if most == 1 or len(rows) == 1:
             return rows
-        return [[compiled(table.run_wave).address, most, sum(cycles), *_joined(rows), 0]]
+        return [[compiled(table.run_wave).address, most, sum(costs), *_joined(rows), 0]]
 
-    def _launch(self, loop: Loop) -> list[int]:
+    def _launch(self, loop: Step) -> list[int]:
         kernel, operands = self.loops[loop]
-        tasks = min(self.code[kernel].units, _tasks(loop, self.cycles[loop], self.spread))
+        tasks = min(self.code[kernel].units, _tasks(kernel, loop.reads(), self.spread))
         self.spread.update(view.buffer for view in loop.writes() if tasks > 1)
-        cycles = 0 if loop in self.uninterrupted else int(self.cycles[loop]) + CYCLES_PER_LAUNCH
-        return [self.code[kernel].address, tasks, cycles, *(x for v in operands for x in _place(v))]
+        places = (word for view in operands for word in _place(view))
+        return [self.code[kernel].address, tasks, self._cost(loop), *places]
+
+    def _cost(self, step: Step) -> int:
+        return 0 if step in self.uninterrupted else int(cycles(step)) + CYCLES_PER_LAUNCH
 
     def _repeat(self, repeat: Repeat) -> list[int]:
         cursors: list[int] = []
         for buffer, start, step in repeat.cursors:
             cursors += [buffer.slot, *_place(start), step * start.buffer.dtype.itemsize]
-        inner_rows = 8 * (table.CURSORS + len(cursors))
-        return [0, repeat.turns, inner_rows, *cursors, *self._rows(repeat.steps)]
+        head, rows = (0, repeat.turns, 0, 0), self._rows([step] for step in repeat.steps)
+        if isinstance(repeat, Blocks):
+            self.most_tasks = max(self.most_tasks, repeat.turns)
+            self.spread.update(view.buffer for view in repeat.writes())
+            entry = compiled(table.run_blocks).address
+            head = entry, repeat.turns, self._cost(repeat), repeat.scratch
+        return [*head, 8 * (table.CURSORS + len(cursors)), *cursors, *rows]
 
 
 def _joined(rows: list[list[int]]) -> list[int]:
@@ -99,9 +101,9 @@ def _place(view: View) -> tuple[int, int]:
     return view.buffer.slot, view.buffer.offset + view.offset * view.buffer.dtype.itemsize
 
 
-def _tasks(loop: Loop, cycles: float, spread: set[Buffer]) -> int:
+def _tasks(kernel: Kernel, reads: list[View], spread: set[object]) -> int:
     """Even a short loop is shared if several threads wrote what it reads, and still cache it."""
-    sizes = (view.buffer.size for view in loop.reads() if view.buffer in spread)
-    is_spread = 4 * max(sizes, default=0) >= math.prod(loop.shape)
-    least = 2 if is_spread and cycles > CYCLES_TO_STAY_SPREAD else 1
-    return max(least, int(cycles / CYCLES_PER_TASK))
+    sizes = (view.buffer.size for view in reads if view.buffer in spread)
+    is_spread = 4 * max(sizes, default=0) >= math.prod(kernel.shape)
+    least = 2 if is_spread and kernel.cycles > CYCLES_TO_STAY_SPREAD else 1
+    return max(least, int(kernel.cycles / CYCLES_PER_TASK))

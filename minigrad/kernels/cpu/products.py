@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.compiler.arrays import INDEX
+from minigrad.compiler.blocks import COUNTS
 from minigrad.compiler.expr import Expr, dense_strides, node, positions, where
 from minigrad.compiler.views import base_of, distinct, packed, scatter, split, view
 from minigrad.kernels.cpu import processor
@@ -82,7 +83,7 @@ def _in_stretches(factors: list[Expr], summed: list[int], axis: int) -> Any:
     """
     (a, b, *gate), depth = factors, math.prod(factors[0].shape[i] for i in summed)
     room = max(1, (_span(a) + _span(b)) // _results(a, summed), depth // 8192)
-    wanted = min(depth // DEPTH, room)
+    wanted = min(max(depth // DEPTH, COUNTS.start), room)
     if depth < 4 * DEPTH or wanted < 2:
         return _tiled(factors, summed, axis, bool(gate))
     outer = []  # the summed axes that count the stretches

@@ -73,7 +73,7 @@ class Program:
                 held = held or self._everything(inputs, outputs)
                 self._call(stage, held)
             if status[table.FAILED]:
-                raise BadValue
+                raise MemoryError if status[table.FAILED] == table.NO_MEMORY else BadValue
         for index, source in self.schedule.uncopied.items():
             held = held or self._everything(inputs, outputs)
             values = value_of(source) if isinstance(source, Expr) else held[source.slot]

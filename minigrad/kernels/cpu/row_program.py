@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from minigrad.compiler.expr import Unsupported
-from minigrad.compiler.loops import Call
-from minigrad.compiler.memory import CACHE_LINE
+from minigrad.compiler.kernel import cycles
+from minigrad.compiler.loops import Blocks, Buffer, Call, Cursor, View
 from minigrad.compiler.schedule import Schedule
 from minigrad.kernels.cpu import memory, table
 from minigrad.kernels.cpu.codegen.routines import Routine, Word, native
@@ -15,26 +15,8 @@ from minigrad.kernels.cpu.launches import CYCLES_PER_TASK, Launches, Table
 from minigrad.kernels.cpu.thread_pool import share, with_workers
 
 # A plan: these words, then for each slot its bytes in one block, and how far it moves to the next.
-TABLE, BLOCK_ROWS, SCRATCH_BYTES, SLOT_COUNT, SLOT_SIZES = range(5)
+TABLE, BLOCK_ROWS, SLOT_COUNT, SLOT_SIZES = range(4)
 ADDRESS, LENGTH, BUFFER_WORDS = 0, 2, 10  # in Python's Py_buffer
-
-
-def _run_blocks(f: Routine, job: Word, task: Word) -> int:
-    """One task's blocks, with slots and scratch of its own. Gives 1 if there is no memory."""
-    plan, addresses, rows, tasks = (job[k] for k in range(4))
-    height, count = plan[BLOCK_ROWS], plan[SLOT_COUNT]
-    slots = f.call("PyMem_RawMalloc", 8 * (1 + count) + CACHE_LINE + plan[SCRATCH_BYTES])
-    f.return_if(slots.equals(0), 1)
-    slots[0] = (slots + 8 * (1 + count) + CACHE_LINE) & -CACHE_LINE
-    status = f.array(0, 0, 0, 1, 1 << 62, 0)  # one thread, which never stops for signals
-    start, stop = (rows // height * k // tasks * height for k in (task, task + 1))
-    with f.range(start, tasks.equals(task + 1).select(rows, stop), height) as row:
-        first = row.at_most(rows - height)  # A last, short block overlaps the one before.
-        with f.range(0, count) as k:
-            slots[1 + k] = addresses[k] + first * plan[SLOT_SIZES + 2 * k + 1] // height
-        f.call(table.run_rows, status, slots, plan[TABLE])
-    f.call("PyMem_RawFree", slots)
-    return 0
 
 
 def _run(
@@ -51,8 +33,8 @@ def _run(
         size, step = plan[SLOT_SIZES + 2 * k], plan[SLOT_SIZES + 2 * k + 1]
         f.return_if((length * height).differs(size * height + (rows - height) * step), -1)
     tasks, python = table.count_tasks(most_tasks, threads), f.call("PyEval_SaveThread")
-    job = f.array(plan, addresses, rows, tasks)
-    failed = f.call(share, pool, f.address(_run_blocks), job, 0, tasks)
+    job = f.array(plan[TABLE], addresses, tasks, rows, height)
+    failed = f.call(share, pool, f.address(table.run_blocks), job, 0, tasks)
     f.call("PyEval_RestoreThread", python)
     return failed
 
@@ -61,22 +43,23 @@ class RowProgram:
     """See `Target.row_program`. A call changes nothing in it, so threads may share one."""
 
     def __init__(self, schedule: Schedule, shared: int) -> None:
-        has_calls = any(isinstance(step, Call) for step in schedule.steps)
-        if has_calls or schedule.has_checks or schedule.uncopied or not schedule.steps:
+        steps = [step for step in schedule.steps if not isinstance(step, Call)]
+        if steps != schedule.steps or schedule.has_checks or schedule.uncopied or not steps:
             raise Unsupported
-        self.launches, self.native = Launches(schedule.steps), native(_run)
-        (stage,) = self.launches.stages
-        assert isinstance(stage, Table)
         self.inputs, self.height = len(schedule.inputs), schedule.inputs[0].shape[0]
         self.outputs = [(y.shape[0], y.shape[1:], y.dtype) for y in schedule.outputs]
         self.constants = [np.zeros(1, bool), *(buffer.array for buffer in schedule.outside)]
-        self.tasks_per_block = min(1.0, sum(self.launches.cycles.values()) / CYCLES_PER_TASK)
-        words = []
+        self.tasks_per_block = min(1.0, sum(map(cycles, steps)) / CYCLES_PER_TASK)
+        words, cursors = [], []
         for k, x in enumerate([*schedule.inputs, *schedule.outputs, *self.constants]):
             moves = k < self.inputs - shared or 0 <= k - self.inputs < len(self.outputs)
             words += [x.size * x.dtype.itemsize, x.size * x.dtype.itemsize * moves]
-        header = stage.address, self.height, schedule.block_size, len(words) // 2
-        self.plan = np.array([*header, *words], np.int64)
+            own, given = (Buffer(x.size, x.dtype, slot) for slot in (1 + k, k))
+            cursors.append(Cursor(own, View(given, 0, ()), x.size * moves))
+        self.launches = Launches([[Blocks(1, cursors, steps, schedule.block_size)]])
+        (stage,), self.native = self.launches.stages, native(_run)
+        assert isinstance(stage, Table)
+        self.plan = np.array([stage.address, self.height, len(cursors), *words], np.int64)
         self.address = self.plan.ctypes.data
 
     def __call__(self, inputs: list[NDArray[Any]], rows: int) -> list[NDArray[Any]]:

@@ -7,16 +7,22 @@ A row without an entry is a repeat: it runs the rows inside it so many times. Be
 sets its cursors, which are slots, each to another slot's address plus an offset and so many steps.
 
 A wave is one launch of `run_wave`. In place of operands it has the rows of independent loops.
+
+A launch of `run_blocks` is a repeat whose turns are independent, and so are shared among threads.
 """
 
+from collections.abc import Callable
+
+from minigrad.compiler.memory import CACHE_LINE
 from minigrad.kernels.cpu.codegen.routines import Routine, Word
 from minigrad.kernels.cpu.thread_pool import share
 
 LENGTH, ENTRY, MOST_TASKS, CYCLES, OPERANDS = range(5)  # a launch. Its length is in bytes.
-TURNS, INNER_ROWS, CURSORS = range(2, 5)  # a repeat, after its length and a 0
-ROW, SLOTS, TASKS = range(3)  # a job
+TURNS, SCRATCH_BYTES, INNER_ROWS, CURSORS = MOST_TASKS, *range(OPERANDS, OPERANDS + 3)  # a repeat
+ROW, SLOTS, TASKS, BATCH, BLOCK = range(5)  # a job. The last two are lengths, for `run_blocks`.
 # The status of a run. A loop may set the first word, which ends the run.
 FAILED, FINISHED, POOL, THREADS, UNTIL_SIGNALS, PYTHON = STATUS = range(6)
+NO_MEMORY = 1 << 8  # in the first word
 
 TASKS_PER_THREAD = 4  # so that a thread that is held up does not hold up the rest
 CYCLES_BETWEEN_SIGNALS = 100_000_000  # for each thread. Taking the GIL can cost milliseconds.
@@ -42,14 +48,34 @@ def run_rows(f: Routine, status: Word, slots: Word, rows: Word) -> int:
 
 
 def _repeat(f: Routine, status: Word, slots: Word, row: Word) -> int:
-    inner_rows = row + row[INNER_ROWS]
     with f.range(0, row[TURNS]) as turn:
         f.return_if(status[FAILED], 0)
-        with f.range(row + 8 * CURSORS, inner_rows, 8 * 4) as cursor:
-            slot, source, offset, step = (cursor[k] for k in range(4))
-            slots[slot] = slots[source] + offset + turn * step
-        f.call(run_rows, status, slots, inner_rows)
+        _take_turn(f, status, row, slots, slots, lambda step: turn * step)
     return 0
+
+
+def _take_turn(
+    f: Routine, status: Word, row: Word, sources: Word, slots: Word, way: Callable[[Word], Word]
+) -> None:
+    with f.range(row + 8 * CURSORS, row + row[INNER_ROWS], 8 * 4) as cursor:
+        slot, source, offset, step = (cursor[k] for k in range(4))
+        slots[slot] = sources[source] + offset + way(step)
+    f.call(run_rows, status, slots, row + row[INNER_ROWS])
+
+
+def run_blocks(f: Routine, job: Word, task: Word) -> Word:
+    """One task's blocks, with slots and scratch of its own. It fails if there is no memory."""
+    row, sources, tasks, batch, block = (job[k] for k in range(5))
+    slots = f.call("PyMem_RawMalloc", row[INNER_ROWS] + CACHE_LINE + row[SCRATCH_BYTES])
+    f.return_if(slots.equals(0), 1)
+    slots[0] = (slots + row[INNER_ROWS] + CACHE_LINE) & -CACHE_LINE
+    status = f.array(0, 0, 0, 1, 1 << 62, 0)  # one thread, which never stops for signals
+    start, stop = (batch // block * k // tasks * block for k in (task, task + 1))
+    with f.range(start, tasks.equals(task + 1).select(batch, stop), block) as place:
+        first = place.at_most(batch - block)  # A last, short block overlaps the one before.
+        _take_turn(f, status, row, sources, slots, lambda step: first * step // block)
+    f.call("PyMem_RawFree", slots)
+    return status[FAILED]
 
 
 def run_wave(f: Routine, job: Word, task: Word) -> int:
@@ -80,7 +106,7 @@ def _launch(f: Routine, status: Word, slots: Word, row: Word) -> int:
         status[UNTIL_SIGNALS] -= cycles
         f.leave(f.call(row[ENTRY], f.array(row, slots, 1), 0))
     tasks = count_tasks(row[MOST_TASKS], threads, cycles // allowance + 1)
-    job, per_round = f.array(row, slots, tasks), count_tasks(tasks, threads)
+    job, per_round = f.array(row, slots, tasks, row[TURNS], 1), count_tasks(tasks, threads)
     with f.range(0, tasks, per_round) as start:
         status[UNTIL_SIGNALS] -= cycles // tasks * per_round
         with f.when(status[UNTIL_SIGNALS] < 0):
@@ -89,5 +115,7 @@ def _launch(f: Routine, status: Word, slots: Word, row: Word) -> int:
             status[PYTHON], status[UNTIL_SIGNALS] = f.call("PyEval_SaveThread"), allowance
             status[FAILED] |= has_raised
             f.return_if(has_raised, 0)
-        f.call(share, status[POOL], row[ENTRY], job, start, tasks.at_most(start + per_round))
+        stop = tasks.at_most(start + per_round)
+        with f.when(f.call(share, status[POOL], row[ENTRY], job, start, stop)):
+            status[FAILED] = NO_MEMORY
     return 0

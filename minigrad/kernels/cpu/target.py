@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from minigrad.compiler.blocks import in_blocks
 from minigrad.compiler.expr import Expr, Ints, dense_strides, memory_order, node
 from minigrad.compiler.loops import Loop, Step
 from minigrad.compiler.schedule import Schedule
@@ -51,6 +52,7 @@ class CPU(Target):
 
     def waves(self, steps: Sequence[Step]) -> list[Wave]:
         """Only of loops that stood close together, as one moved far would find a cold cache."""
+        steps = [*in_blocks(steps)]
         cells = (math.prod(x.kept_shape) if isinstance(x, Loop) else 0 for x in steps)
         written = itertools.accumulate(cells)
         groups = itertools.groupby(steps, lambda _: next(written) // WAVE_CELLS)

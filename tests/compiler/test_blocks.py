@@ -1,0 +1,96 @@
+"""Chains of loops that go through the batch block by block give the plain results."""
+
+import numpy as np
+import pytest
+
+import minigrad as mg
+from minigrad import nn, optim
+from minigrad.compiler import blocks
+from minigrad.compiler.loops import Blocks
+from tests.compiler import random_graphs, test_windows
+
+CPU = pytest.importorskip("minigrad.kernels.cpu.target").CPU
+pytestmark = pytest.mark.filterwarnings("error:jit")
+
+
+@pytest.fixture
+def schedules(monkeypatch):
+    found, program = [], CPU.program
+    monkeypatch.setattr(CPU, "program", lambda self, x: found.append(x) or program(self, x))
+    yield found
+    mg.set_num_threads(None)
+
+
+def chains(schedules):
+    return [step for x in schedules for step in x.steps if isinstance(step, Blocks)]
+
+
+@pytest.fixture
+def eager(monkeypatch):
+    """Even tiny loops are chained."""
+    for name, value in {"COUNTS": range(2, 9), "LEAST_CELLS": 4, "LEAST_ROWS": 2}.items():
+        monkeypatch.setattr(blocks, name, value)
+
+
+def test_random_graphs(eager, schedules):
+    assert random_graphs.check(range(1000, 1050)) == []
+    assert len(chains(schedules)) > 10
+
+
+def test_random_layers(eager, schedules):
+    for family in test_windows.FAMILIES:
+        for seed in range(10, 13):
+            test_windows.check(family, seed)
+    assert len(chains(schedules)) > 10
+
+
+def test_what_passes_between_loops_is_held_for_one_block(schedules):
+    x = mg.randn((4096, 128), "f4")
+    found = mg.jit(lambda x: mg.softmax(mg.softmax(x)))(x)
+    np.testing.assert_allclose(found.numpy(), mg.softmax(mg.softmax(x)).numpy(), 1e-5)
+    assert schedules[0].block_size + chains(schedules)[0].scratch < x.numpy().nbytes / 8
+
+
+@pytest.mark.parametrize(
+    "mix",
+    [
+        lambda y: y[::-1] * y,
+        lambda y: y[8:] * y[:-8],
+        lambda y: y.T * y,
+        lambda y: y[np.arange(256) * 7 % 256] * y,
+        lambda y: y.cumsum(0) * y,
+        lambda y: (y == y.max(1, keepdims=True)).argmax(0),
+    ],
+)
+def test_a_loop_that_reads_other_rows_waits_for_them(mix):
+    def fn(x):
+        return mix(
+            x - (x - x.max(1, keepdims=True)).sum(1, keepdims=True) @ mg.ones((1, 256), "f4")
+        )
+
+    x = mg.randint(0, 3, (256, 256)).astype("f4")
+    np.testing.assert_allclose(mg.jit(fn)(x).numpy(), fn(x).numpy(), 1e-5)
+
+
+def test_a_step_has_the_same_bits_on_any_threads_and_updates_in_place(schedules):
+    def train(threads):
+        mg.set_num_threads(threads), mg.manual_seed(0)
+        block = nn.TransformerEncoderLayer(32, 2, 64, 0.1, batch_first=True)
+        model, tokens = nn.Sequential(nn.Embedding(9, 32), block), mg.randint(0, 9, (18, 64))
+        optimizer = optim.SGD(model.parameters(), 0.1)
+
+        def step():
+            optimizer.zero_grad()
+            nn.functional.cross_entropy(model(tokens).mT, tokens).backward()
+            optimizer.step()
+
+        with mg.use_kernels("auto" if threads else "numpy"):
+            (mg.jit(step) if threads else step)()
+        return model.state_dict()
+
+    plain, first, *others = map(train, (None, 1, 2, 7))
+    np.testing.assert_equal(others, [first] * 2)
+    for name, expected in plain.items():
+        np.testing.assert_allclose(first[name], expected, 1e-4, 1e-6)
+    assert chains(schedules)
+    assert len(schedules[0].reuses) >= len(plain) - 4  # A few gradients share a loop.
