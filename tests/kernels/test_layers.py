@@ -149,11 +149,11 @@ def test_adam_update(name, shape, layout, decay):
 
 
 def test_a_kernel_refuses_memory_that_it_would_misread(compiled):
-    from minigrad.kernels.cpu.numba.layout import _repeat
+    from minigrad.kernels.cpu.numba.layout import _transpose
 
-    x, out = np.arange(8, dtype=np.float32)[None], np.zeros((1, 4), np.float32)
-    _repeat(1, x[:, :2], out)
-    assert out.tolist() == [[0, 1, 0, 1]]
-    for rows, target in (x[:, ::4], out), (x[:, :2], np.broadcast_to(out, (1, 4))):
+    x, out = np.arange(8, dtype=np.float32).reshape(2, 2, 2), np.zeros(4, np.float32)
+    _transpose(1, x[:1], out, 2)
+    assert out.tolist() == [0, 2, 1, 3]
+    for source, target in (x[:1].mT, out), (x[:1], np.broadcast_to(out, 4)):
         with pytest.raises(TypeError, match="C-contiguous arrays, and writable"):
-            _repeat(1, rows, target)
+            _transpose(1, source, target, 2)
