@@ -83,10 +83,15 @@ def extreme(kind: str, writer: Writer, out: Spec, x: Wire, *, axes: Axes, keepdi
 
 def argsort(writer: Writer, out: Spec, x: Wire, *, axis: int) -> Wire:
     """TopK is stable: among equal values, the lower index comes first. NaN goes last."""
+    if 0 in out.shape:
+        return full(writer, out, 0)
     if x.dtype.kind == "f":
         x = x.IsNaN().Where(np.inf, x.cast("f8").Min(np.finfo("f8").max))
-    inputs = [_ordered(x), writer.sizes([out.shape[axis]])]
-    return writer.several("TopK", inputs, [out, out], axis=axis, largest=0)[1]
+    # With no rows, TopK crashes an old runtime. So an axis that may be empty gets a spare one.
+    spare = [int(k != axis and is_open(n)) for k, n in enumerate(out.shape)]
+    inputs = [pad(_ordered(x), tuple((0, n) for n in spare), 0), writer.sizes([out.shape[axis]])]
+    order = writer.several("TopK", inputs, [out, out], axis=axis, largest=0)[1]
+    return order.Slice([0] * out.ndim, list(out.shape)) if any(spare) else order
 
 
 def roll(writer: Writer, out: Spec, x: Wire, *, shifts: Shape, axes: Axes | None) -> Wire:

@@ -7,7 +7,7 @@ import numpy as np
 from minigrad.engine import Size, Spec, is_open
 from minigrad.export.arrays import count_to, pad
 from minigrad.export.writer import CannotWrite, Wire, Writer, widened
-from minigrad.kernels import Limits, Pairs, Window
+from minigrad.kernels import Limits, Pairs, Window, smaller
 from minigrad.ops.nn import conv_rules, pool_rules
 
 
@@ -93,7 +93,7 @@ def _overhang(window: Window) -> Pairs:
     pairs = []
     for slack, (n, outputs, size, stride, dilation, pair) in zip(_slack(window), zip(*window)):
         fits = outputs == (n + sum(pair) - (size - 1) * dilation - 1) // stride + 1
-        pairs.append((0, 0 if fits else (abs(slack) - slack) // 2))
+        pairs.append((0, 0 if fits else -smaller(slack, 0)))
     return tuple(pairs)
 
 

@@ -276,15 +276,8 @@ def _snapshot(setting: Any, naming: str) -> Any:
 @overload
 def op(forward: Callable[Arguments, Any], /) -> UserOp[Arguments, Tensor]: ...
 @overload
-def op(  # type: ignore[overload-overlap]
-    *,
-    elementwise: bool = False,
-    flops: int | None = None,
-    saves: bool = False,
-    keeps: Sequence[str] | None = None,
-    moves: bool = False,
-    outputs: Literal[1] = 1,
-    fused: bool = False,
+def op(
+    *, outputs: Literal[1] = 1, **options: Any
 ) -> Callable[[Callable[Arguments, Any]], UserOp[Arguments, Tensor]]: ...
 @overload
 def op(

@@ -24,6 +24,7 @@ from minigrad.autograd.spec import (
 )
 from minigrad.autograd.tensor import Tensor, as_constant, constant_if
 from minigrad.engine import Array, ArrayLike, Settings, array_of, as_tensor, context, to_array, wrap
+from minigrad.kernels import smaller
 from minigrad.ops.formula_op import FormulaOp
 from minigrad.ops.registry import Sizes, implements, like_input, op
 
@@ -211,7 +212,7 @@ def arange(
     )
     span = ends[1] - ends[0]
     length = -(-span // ends[2]) if is_open(span) else math.ceil(span / ends[2])
-    length = (length + abs(length)) // 2  # `max(length, 0)`, for an open size too
+    length -= smaller(length, 0)
     if dtype is None:
         dtype = np.result_type(int, *(n for n in ends if not is_open(n)))
     return create("arange", partial(arange_op, ends=ends), length, dtype, requires_grad, device)

@@ -65,6 +65,7 @@ CASES = {
     "division by infinity": (lambda x: (x // inf, x // -inf), single([-1, 0, 2])),
     "too few for ddof": (lambda x: (x.var(ddof=3), x.std(ddof=3)), single([1, 2])),
     "an empty range": (lambda x: x + mg.arange(3, x.shape[0]).size, single([1, 2])),
+    "no rows to sort": (lambda x: [mg.sort(x[1:], axis) for axis in (0, 1)], single([[2, 1]])),
     "an empty roll": (lambda x: mg.roll(x[1:], 1, 0), single([1])),
     "a factor that keeps the size": (
         lambda x: F.interpolate(x, scale_factor=(1.1, 1.4), mode="bilinear"),
