@@ -5,14 +5,14 @@ import dataclasses
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from minigrad.engine import Tensor
+from minigrad.engine import Spec, Tensor
 
 Tree = Any
 
 
 def branches(tree: Tree) -> Mapping[Any, Tree] | None:
     """What a container holds, by key, position or field. A leaf gives None."""
-    if type(tree) is Tensor:  # the commonest leaf; the checks below are slow
+    if tree is None or isinstance(tree, (Tensor, Spec)):  # The checks below are slow.
         return None
     if isinstance(tree, (tuple, list)):
         return dict(enumerate(tree))
