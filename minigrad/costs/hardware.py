@@ -79,7 +79,7 @@ _STARTS = {
     6: "batch_norm_sums normalise_sums normalise_grad",
     4: "cross_entropy cross_entropy_slope softmax log_softmax update conv_grad_bias "
     "gelu gelu_grad softmax_grad standardise standardise_grad",
-    3: "lstm_cell lstm_cell_grad conv_grad_clamp clamp_grad mean",
+    3: "gru_cell lstm_cell lstm_cell_grad conv_grad_clamp clamp_grad mean",
     2: "linear recurrent_linear matmul relu relu6 sum",
     0.7: "reshape transpose broadcast_to getitem",
 }

@@ -16,7 +16,8 @@ from minigrad.frontend import check_choice
 from minigrad.nn import init
 from minigrad.nn.function_layer import with_arguments_of
 from minigrad.nn.layer import Layer, shape_error
-from minigrad.ops.functions import relu, sigmoid, split, tanh, zeros
+from minigrad.ops.functions import relu, tanh, zeros
+from minigrad.ops.nn.gru import gru_cell
 from minigrad.ops.nn.linear import linear
 from minigrad.ops.nn.lstm import lstm_cell
 
@@ -99,11 +100,7 @@ class GRUStep(Gated):
     _gates, _adds_maps = 3, False
 
     def _step(self, from_x: Tensor, from_h: Tensor, state: State) -> State:
-        reset_x, update_x, new_x = split(from_x, 3, axis=-1)
-        reset_h, update_h, new_h = split(from_h, 3, axis=-1)
-        reset, update = sigmoid(reset_x + reset_h), sigmoid(update_x + update_h)
-        candidate = tanh(new_x + reset * new_h)
-        return (candidate + update * (state[0] - candidate),)
+        return (gru_cell(from_x, from_h, state[0]),)
 
 
 class _Cell(Gated):

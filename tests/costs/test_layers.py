@@ -238,3 +238,13 @@ def test_buffers_are_counted_once_each():
     for layer in model:
         layer.register_buffer("table", table, persistent=False)
     assert "Memory of the buffers: 400,000 bytes." in repr(mg.summary(model, mg.Spec((2, 3))))
+
+
+@pytest.mark.parametrize(("frozen", "backward"), [("none", 7350), ("hh", 5015), ("ih", 5475)])
+def test_a_gru_costs_what_its_sixteen_small_ops_would(frozen, backward):
+    layer = mg.nn.GRU(3, 5)
+    for name, parameter in layer.named_parameters():
+        parameter.requires_grad = frozen not in name
+    total, x = lambda x: layer(x)[0].sum(), mg.Spec((7, 2, 3))
+    assert mg.estimate(total, x).flops == 4969
+    assert mg.estimate(total, x, phase="backward").flops == backward

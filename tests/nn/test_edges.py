@@ -317,3 +317,9 @@ def test_huber_keeps_its_slope_at_any_distance():
     x = variable([-np.inf, 1e300])
     F.huber_loss(x, [0, 0], "sum").backward()
     assert x.grad.tolist() == [-1, 1]
+
+
+def test_a_gru_sends_no_gradient_to_rows_that_are_left_out():
+    x = mg.Tensor([[1.0, 2.0], [np.nan, 0.0]], dtype="f4", requires_grad=True)
+    mg.nn.GRUCell(2, 3)(x)[0].sum().backward()
+    assert x.grad[0].numpy().all() and x.grad[1].tolist() == [0, 0]

@@ -7,6 +7,7 @@ from minigrad.ops.activation import gelu_grad
 from minigrad.ops.nn.batch_norm import batch_norm
 from minigrad.ops.nn.binary_cross_entropy import binary_cross_entropy
 from minigrad.ops.nn.cross_entropy import cross_entropy, nll_loss
+from minigrad.ops.nn.gru import gru_cell
 from minigrad.ops.nn.linear import linear
 from minigrad.ops.nn.lstm import lstm_cell
 from minigrad.ops.nn.recurrent_linear import recurrent_linear
@@ -28,6 +29,7 @@ SAMPLES = {
         (3, 3),
         (3,),
     ),
+    "gru_cell": Sample(gru_cell, (3, 6), (3, 6), (3, 2)),
     "lstm_cell": Sample(lambda *inputs: np.stack(lstm_cell(*inputs)), (3, 8), (3, 2)),
     "lstm_cell with only h used": Sample(lambda *inputs: lstm_cell(*inputs)[0], (12,), (3,)),
     "cross_entropy": Sample(cross_entropy, (4, 3), LABELS),

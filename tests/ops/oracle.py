@@ -81,6 +81,14 @@ def normalise_grad(grad, x, mean, scale, slope, shift):
     return (grad * scale + (x - mean) * slope + shift).astype(x.dtype)
 
 
+def gru_cell(from_x, from_h, h):
+    (reset_x, update_x, new_x), (reset_h, update_h, new_h) = (
+        np.split(x, 3, -1) for x in (from_x, from_h)
+    )
+    reset, update = sigmoid(reset_x + reset_h), sigmoid(update_x + update_h)
+    return (1 - update) * np.tanh(new_x + reset * new_h) + update * h
+
+
 def lstm_cell(gates, c):
     i, f, g, o = np.split(gates.astype(np.float64), 4, -1)
     new_c = sigmoid(f) * c + sigmoid(i) * np.tanh(g)
