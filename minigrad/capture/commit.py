@@ -4,8 +4,9 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from minigrad.autograd.tensor import REQUIRES_GRAD, UNRECORDED, assign, assign_record, is_off_tape
+from minigrad.capture.arguments import containers
 from minigrad.engine import ARRAY, RECORD, AnyOp, Field, Op, Record, Spec, Tensor
-from minigrad.frontend.tree import Tree, leaves, map_leaves, with_leaves
+from minigrad.frontend.tree import Tree, branches, leaves, map_leaves, tensors_in, with_leaves
 
 # A result has no history. One that was swept gets a freed record, so that a second sweep raises.
 _JITTED: AnyOp = Op(lambda x: x, "jit", counted=False)
@@ -80,8 +81,11 @@ class Commit:
         """An expression for `tree`, with a call's own Tensors in place of the staged ones."""
         if isinstance(tree, Tensor):
             return f"table[{self.rows[tree]}]"
-        if tree is None or type(tree) is bool:
-            return repr(tree)
+        if type(tree) in (tuple, list):
+            items = "".join(f"{self.source(x)}, " for x in tree)
+            return f"({items})" if type(tree) is tuple else f"[{items}]"
+        if not tensors_in(tree) and all(isinstance(x, tuple) for x in containers(tree, branches)):
+            return self.name(tree)
         parts = (self.source(x) if isinstance(x, Tensor) else self.name(x) for x in leaves(tree))
         template = map_leaves(lambda _: 0, tree)  # which keeps no staged Tensor alive
         return f"{self.name(with_leaves)}({self.name(template)}, [{', '.join(parts)}])"

@@ -45,8 +45,9 @@ class Policy:
         repays = waited >= OFTEN or waited * self.plain_seconds >= self.compile_seconds
         is_affordable = waited >= NOW_AND_THEN and self.credit >= self.compile_seconds
         is_dear = len(self.layouts) * self.compile_seconds > FREE_SECONDS
-        is_dear &= self.compile_seconds > 10 * waited * self.plain_seconds
-        if self.free[is_new] and not (is_new and is_dear):
+        is_one_of_few = len(self.waiting) < FREE_LAYOUTS
+        is_due = is_one_of_few and 10 * waited * self.plain_seconds >= self.compile_seconds
+        if self.free[is_new] and (is_due or not (is_new and is_dear)):
             self.free[is_new] -= 1
         elif is_affordable or (repays and self.credit >= 0):  # which allows one compile of debt
             self.credit -= self.compile_seconds

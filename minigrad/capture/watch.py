@@ -91,7 +91,7 @@ class Watch:
         if not self.is_wanted() or (self.frames and next(reversed(self.frames.values())) is None):
             return theirs
         self._check_special_cases(frame)
-        if _is_output(frame) or _is_lookup(frame):
+        if _is_output(frame) or _is_lookup(frame) or _is_signal_handler(frame):
             return self._follow(frame, None, theirs)
         is_called = frame.f_back in self.frames or code in self.reach.known_code
         is_watched = not is_trusted(module) and (is_called or not is_installed(code.co_filename))
@@ -156,6 +156,11 @@ def _is_lookup(frame: FrameType) -> bool:
     """Whether it finds a module or a logger, which it makes only once."""
     is_import = str(frame.f_globals.get("__name__")).startswith(_IMPORTERS)
     return is_import or frame.f_code is logging.getLogger.__code__
+
+
+def _is_signal_handler(frame: FrameType) -> bool:
+    """It is no part of the call. Python hands it the frame that it interrupts."""
+    return any(_argument(frame, index) is frame.f_back for index in (1, 2))
 
 
 def _is_output(frame: FrameType) -> bool:

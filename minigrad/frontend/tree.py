@@ -5,6 +5,8 @@ import dataclasses
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from numpy import ndarray
+
 from minigrad.engine import Spec, Tensor
 
 Tree = Any
@@ -12,7 +14,7 @@ Tree = Any
 
 def branches(tree: Tree) -> Mapping[Any, Tree] | None:
     """What a container holds, by key, position or field. A leaf gives None."""
-    if tree is None or isinstance(tree, (Tensor, Spec)):  # The checks below are slow.
+    if tree is None or isinstance(tree, (Tensor, Spec, ndarray)):  # The checks below are slow.
         return None
     if isinstance(tree, (tuple, list)):
         return dict(enumerate(tree))

@@ -15,6 +15,7 @@ import os
 import pickle
 import pstats
 import queue
+import signal
 import subprocess
 import sys
 import threading
@@ -609,3 +610,20 @@ def test_a_name_that_loads_on_first_use_is_no_change(monkeypatch):
     fn = mg.jit(lambda x: mg.functional_call(layer, {}, x))
     fn(mg.ones(2)), fn(mg.ones(2))
     assert fn.explain().count("Staged:") == 1
+
+
+def test_a_signal_handler_that_runs_while_staging_is_no_part_of_the_step():
+    def step(x):
+        for _ in range(100):
+            x = x + 1
+        return x
+
+    moments, step = [], mg.jit(step)
+    earlier = signal.signal(signal.SIGVTALRM, lambda number, frame: moments.append(time.time()))
+    signal.setitimer(signal.ITIMER_VIRTUAL, 0.001, 0.001)
+    try:
+        assert [step(mg.zeros(1)).item() for _ in range(3)] == [100] * 3
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, earlier)
+    assert moments and "3 calls, 1 compiles" in step.explain() and "plain" not in step.explain()

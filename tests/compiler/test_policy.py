@@ -21,3 +21,9 @@ def test_a_long_program_waits_until_its_shape_has_come_often():
 def test_the_early_shapes_share_one_allowance():
     assert calls_until_compiled(1 / 256, 0.25) == 1
     assert calls_until_compiled(1 / 256, 0.25, earlier=2) == 7
+
+
+def test_a_long_program_has_no_early_shapes_if_there_are_many():
+    policy = Policy()
+    policy.layouts, policy.plain_seconds, policy.compile_seconds = {"first"}, 0.01, 0.6
+    assert not any(policy.allows(n % 20, n % 20, n) for n in range(1, 200))
