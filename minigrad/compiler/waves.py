@@ -51,8 +51,8 @@ def accesses(loop: Loop) -> Iterator[Access]:
     looked_up = {term.detail for term in loop.terms if term.op == "load" and term.args}
     for view in loop.reads():
         yield Access(view, None if view in looked_up else loop.shape, False)
-    for store in loop.stores:
-        yield Access(store.view, loop.shape if store.offsets is None else None, True)
+    for view, _, _, offsets in loop.stores:  # A product adds its parts to cells that are known.
+        yield Access(view, loop.shape if offsets is None or loop.factors else None, True)
 
 
 def _meet(a: Access, b: Access) -> bool:

@@ -7,7 +7,7 @@ import minigrad as mg
 from minigrad import nn, optim
 from minigrad.compiler import blocks
 from minigrad.compiler.loops import Blocks
-from tests.compiler import random_graphs, test_windows
+from tests.compiler import random_graphs, test_masks, test_windows
 
 CPU = pytest.importorskip("minigrad.kernels.cpu.target").CPU
 pytestmark = pytest.mark.filterwarnings("error:jit")
@@ -42,6 +42,14 @@ def test_random_layers(eager, schedules):
         for seed in range(10, 13):
             test_windows.check(family, seed)
     assert len(chains(schedules)) > 10
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+def test_a_masked_convolution_and_its_gradients(schedules, stride):
+    layer, x = nn.Conv2d(16, 16, 3, stride, 1), mg.randn((16, 16, 16, 16), "f4")
+    seed = mg.randn((16, 16, 16 // stride, 16 // stride), "f4")
+    test_masks.agrees(layer, x, seed, [mg.rand(seed[:, 0].shape).numpy() < 0.25])
+    assert any(loop.scatters for chain in chains(schedules) for loop in chain.steps)
 
 
 def test_what_passes_between_loops_is_held_for_one_block(schedules):
