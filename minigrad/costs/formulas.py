@@ -21,9 +21,10 @@ def tidy(size: Expr) -> Expr:
 
 def tidy_sum(terms: Iterable[Expr]) -> Expr:
     """The shortest of a few ways to write a sum."""
-    total = sympy.Add(*(times * _factored(tidy(term)) for term, times in Counter(terms).items()))
+    # SymPy writes 8 * (H - 2) * W as (8 * H - 16) * W, which hides that two products are alike.
+    total = sympy.Add(*(n * sympy.factor_terms(tidy(term)) for term, n in Counter(terms).items()))
     forms = [total, total.expand()]
-    return _shortest([*forms, *map(_common_sizes_first, forms)])
+    return _shortest([*forms, *map(sympy.factor_terms, forms)])
 
 
 def _into_extreme(*terms: Expr) -> Expr:
@@ -57,16 +58,3 @@ def _rounded_up(x: Expr) -> Expr:
     if bottom.is_Integer and top.is_integer and (constant + 1 / bottom).is_Integer:
         return sympy.ceiling(rest) + constant + 1 / bottom - 1
     return sympy.floor(x)
-
-
-def _factored(product: Expr) -> Expr:
-    """SymPy writes 8 * (H - 2) * W as (8 * H - 16) * W, which hides that two products are alike."""
-    numbers, rests = zip(*(factor.primitive() for factor in sympy.Mul.make_args(product)))
-    return sympy.Mul(*numbers, *rests)
-
-
-def _common_sizes_first(total: Expr) -> Expr:
-    terms = sympy.Add.make_args(total)
-    common = set.intersection(*(set(sympy.Mul.make_args(term)) for term in terms))
-    front = sympy.Mul(*(factor for factor in common if not factor.is_Number))
-    return front * sympy.Add(*(term / front for term in terms))

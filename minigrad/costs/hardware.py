@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import numbers
-import time
+import timeit
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -121,10 +121,5 @@ def _seconds_per_byte(op: str) -> float:
 def _quickest(run: Callable[[], object], patience: float = 0.06) -> float:
     """The shortest of many runs: other programs can only ever slow one down."""
     run()  # It may have to load a kernel.
-    times: list[float] = []
-    deadline = time.perf_counter() + patience
-    while len(times) < 3 or time.perf_counter() < deadline:
-        start = time.perf_counter()
-        run()
-        times.append(time.perf_counter() - start)
-    return min(times)
+    repeats = max(3, int(patience / timeit.timeit(run, number=1)))
+    return min(timeit.repeat(run, number=1, repeat=repeats))

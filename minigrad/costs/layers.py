@@ -6,11 +6,11 @@ from typing import Any, NamedTuple, cast
 
 from minigrad.costs.memory import bytes_of, enclosing
 from minigrad.costs.standins import Run, runs
-from minigrad.costs.static import cheapest
 from minigrad.costs.totals import Cost
 from minigrad.engine import Shape, Tensor, spec_of
 from minigrad.frontend import expect_type, read_int, recovering
 from minigrad.frontend.table import Table, Tabular
+from minigrad.transforms.sandbox import Rollback
 
 HEADER = ("layer", "type", "output shape", "parameters", "MACs", "FLOPs")
 
@@ -93,21 +93,18 @@ def summary(model: Callable[..., Any], *specs: object, depth: int | None = None)
 def _forward_and_both(model: Any, specs: Sequence[object]) -> tuple[Run, str, list[str]]:
     """The forward run, the peak of both passes in words, and any remarks."""
     try:
-        run = cheapest(runs("summary", model, specs, "forward"))
+        run = runs("summary", model, specs, "forward")[0]
     except ValueError as error:
         norms = [m for m in model.modules() if m.training and hasattr(m, "running_mean")]
         if not norms or "more than one value per channel" not in str(error):
             raise
-        try:
+        with Rollback():
             for norm in norms:
                 norm.training = False
             run, training, remarks = _forward_and_both(model, specs)
-        finally:
-            for norm in norms:
-                norm.training = True
         return run, training, [*remarks, "On one example, batch norm is counted in eval mode."]
     try:
-        both = cheapest(runs("summary", model, specs, "both")).cost
+        both = runs("summary", model, specs, "both")[0].cost
     except (NotImplementedError, RuntimeError, TypeError, ValueError) as error:
         return run, f"unknown ({error})", []  # the table of the forward pass still stands
     doubts = [f"Inaccurate: {note}." for note in both.notes if note not in run.cost.notes]

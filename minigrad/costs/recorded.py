@@ -1,7 +1,7 @@
 """The cost of work that has run: the graph behind a tensor, or all that a tape saw."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from minigrad.costs.memory import peaks_of
 from minigrad.costs.steps import steps_of
@@ -14,8 +14,8 @@ from minigrad.transforms.tape import Tape
 
 PHASES = "forward", "backward", "both"
 _OFF_TAPE = (
-    "{}: {} ran off the tape, where work is not counted. Run it inside `with mg.Tape():`, "
-    "or .detach() to count from there on."
+    "{}: {} ran off the tape, so it has no record. Run it inside `with mg.Tape():`, give an input "
+    "requires_grad=True outside mg.no_grad(), or .detach() to start from there."
 )
 
 
@@ -34,7 +34,7 @@ def cost(y: object, phase: str = "forward") -> Cost:
     results = tensors_in(y)
     mend = "For a function or a model use mg.estimate, and for a tape, tape.cost()."
     expect_type("cost", results, "a Tensor", y, mend)
-    records = _behind("cost", results)
+    records = history(roots := records_of("cost", results))
     calls: list[Record | Node] = [] if phase == "backward" else [*records]
     missed = filter(None, (record.unrecorded_contraction for record in records))
     advice = "run it inside `with mg.Tape():`"
@@ -43,14 +43,14 @@ def cost(y: object, phase: str = "forward") -> Cost:
     for graph in backward:
         calls += graph.nodes
         doubts += graph.unpriced
-    peaks = peaks_of(records, backward, map(ensure_record, results), phase)
+    peaks = peaks_of(records, backward, roots, phase)
     batch_sizes = leading_axes(result.shape for result in results)
     return Cost(steps_of(calls, peaks), doubts, batch_sizes)
 
 
 def flops_behind(y: Tensor) -> int:
     """`y.flops`. A bare int cannot carry a doubt, so it raises or warns instead."""
-    records = _behind("flops", [y])
+    records = history(records_of("flops", [y]))
     for record in records:
         if name := record.unrecorded_contraction:
             raise RuntimeError(_OFF_TAPE.format("flops", f"a {name} behind this tensor"))
@@ -60,10 +60,10 @@ def flops_behind(y: Tensor) -> int:
     return int(sum(price.flops for price in prices))
 
 
-def _behind(asker: str, results: list[Tensor]) -> list[Record]:
+def records_of(asker: str, results: Sequence[Tensor]) -> list[Record]:
     if any(map(is_off_tape, results)):
         raise RuntimeError(_OFF_TAPE.format(asker, "this tensor"))
-    return history(map(ensure_record, results))
+    return list(map(ensure_record, results))
 
 
 def tape_cost(tape: Tape) -> Cost:

@@ -19,8 +19,7 @@ from minigrad.autograd.open_size import Expr
 
 Point = dict[Expr, Expr]
 Range = tuple[Any, Any]  # ints, or Fractions in a formula; both ends included
-Box = tuple[Range, ...]
-Bounds = Callable[[Box], Range]
+Box = dict[Expr, Range]  # by symbol
 
 LARGEST = 2**48  # of any size
 UNBOUNDED = (-(LARGEST**16), LARGEST**16)
@@ -45,100 +44,85 @@ def cheapest_point(
 ) -> Point | None:
     """Where `price` is least, or with None any point that will do; None if none will."""
     # Each test is that a gap is at least 0, so an equality makes two.
-    gaps = dict.fromkeys(
-        [c.gap for c in conditions] + [-c.gap for c in conditions if c.how == "=="]
-    )
-    tests = [_Test(_bounds(x, symbols), sorted(map(symbols.index, x.free_symbols))) for x in gaps]
-    box: Box = tuple((1 if symbol.is_positive else 0, LARGEST) for symbol in symbols)
+    gaps = [c.gap for c in conditions] + [-c.gap for c in conditions if c.how == "=="]
+    box = {symbol: (1 if symbol.is_positive else 0, LARGEST) for symbol in symbols}
     # Each size alone first: below 3, (H - 2) * (W - 2) would not grow with its sizes.
-    for axis in range(len(symbols)):
-        corner = _search(box, [test for test in tests if set(test.axes) <= {axis}], _volume)
+    for symbol in symbols:
+        corner = _search(box, [gap for gap in gaps if gap.free_symbols <= {symbol}], symbol)
         if corner is None:
             return None
-        box = _with(box, axis, (corner[axis][0], LARGEST))
-    corner = _search(box, tests, _depth_first if price is None else _pricer(price, symbols))
-    if corner is None:
+        box[symbol] = corner[symbol][0], LARGEST
+    if (corner := _search(box, gaps, price)) is None:
         return None
-    return {symbol: sympy.Integer(n) for symbol, (n, _) in zip(symbols, corner)}
+    return {symbol: sympy.Integer(n) for symbol, (n, _) in corner.items()}
 
 
-class _Test(NamedTuple):
-    gap: Bounds
-    axes: list[int]
+def _search(start: Box, gaps: list[Expr], price: Expr | None) -> Box | None:
+    gaps = [gap for gap in dict.fromkeys(gaps) if _bounds(gap)(start)[0] < 0]  # the others hold
+    queue: list[tuple[Any, Box]] = []
 
-    def may_hold(self, box: Box) -> bool:
-        return bool(self.gap(box)[1] >= 0)
+    def failed_in(box: Box) -> Expr | None:
+        return next((gap for gap in gaps if _bounds(gap)(box)[1] < 0), None)
 
-
-def _search(start: Box, tests: list[_Test], rank: Callable[[Box], Any]) -> Box | None:
-    tests = [test for test in tests if test.gap(start)[0] < 0]  # the others always hold
-    queue = [(rank(start), start)] if all(test.may_hold(start) for test in tests) else []
+    new = [start]
     for _ in range(MAX_BOXES):
+        for box in new:
+            if failed_in(box) is None:
+                heapq.heappush(queue, (_rank(box, price), box))
         if not queue:
-            break
+            return None
         box = heapq.heappop(queue)[1]
-        corner = _corner(box)
-        failed = next((test for test in tests if not test.may_hold(corner)), None)
-        if failed is None:
-            return corner
-        for half in _halves(box, failed.axes):
-            if all(test.may_hold(half) for test in tests):
-                heapq.heappush(queue, (rank(half), half))
-    return _corner(queue[0][1]) if queue else None
+        if (gap := failed_in(_corner(box))) is None:
+            break
+        new = _halves(box, gap.free_symbols)
+    return _corner(box)
 
 
-def _halves(box: Box, axes: list[int]) -> tuple[Box, Box]:
-    axis = max(axes, key=lambda axis: (box[axis][1] + 1) / (box[axis][0] + 1))
-    low, high = box[axis]
+def _rank(box: Box, price: Expr | None) -> tuple[Any, ...]:
+    """Cheap boxes come first or, without a price, narrow ones. Ties go to the smaller sizes."""
+    ranges = list(box.values())
+    first = math.prod(map(_spread, ranges)) if price is None else _bounds(price)(_corner(box))[0]
+    return first, math.prod(low + 1 for low, _ in ranges), ranges
+
+
+def _halves(box: Box, symbols: set[Expr]) -> list[Box]:
+    widest = max((s for s in box if s in symbols), key=lambda s: _spread(box[s]))
+    low, high = box[widest]
     middle = math.isqrt(low * high)  # sizes spread over many orders of magnitude
-    return _with(box, axis, (low, middle)), _with(box, axis, (middle + 1, high))
+    return [box | {widest: (low, middle)}, box | {widest: (middle + 1, high)}]
 
 
-def _with(box: Box, axis: int, ends: Range) -> Box:
-    return (*box[:axis], ends, *box[axis + 1 :])
+def _spread(ends: Range) -> Any:
+    return (ends[1] + 1) / (ends[0] + 1)
 
 
 def _corner(box: Box) -> Box:
-    return tuple((low, low) for low, _ in box)
+    return {symbol: (low, low) for symbol, (low, _) in box.items()}
 
 
-def _volume(box: Box) -> Any:
-    return math.prod(low + 1 for low, _ in box)
-
-
-def _depth_first(box: Box) -> Any:
-    return math.prod((high + 1) / (low + 1) for low, high in box), _volume(box)
-
-
-def _pricer(price: Expr, symbols: Sequence[Expr]) -> Callable[[Box], Any]:
-    bounds = _bounds(price, symbols)
-    return lambda box: (bounds(_corner(box))[0], _volume(box))
-
-
-def _bounds(expression: Expr, symbols: Sequence[Expr]) -> Bounds:
+@functools.lru_cache(4096)
+def _bounds(expression: Expr) -> Callable[[Box], Range]:
     """A function from a box to a range that holds `expression`, exact if the box is one point."""
     if expression.is_Rational:
         value = int(expression) if expression.is_Integer else Fraction(expression.p, expression.q)
         return lambda box: (value, value)
     if expression.is_Symbol:
-        axis = symbols.index(expression)
-        return lambda box: box[axis]
+        return lambda box: box[expression]
     combine, arguments = _RULES.get(expression.func), expression.args
     if expression.func is sympy.floor:
         arguments = arguments[0].as_numer_denom()
     elif expression.is_Pow and expression.exp.is_Integer and expression.exp > 0:
         combine, arguments = _multiply, [expression.base] * int(expression.exp)
     if combine is None:
-        return functools.partial(_by_substitution, expression, symbols)
-    parts = [_bounds(argument, symbols) for argument in arguments]
+        return functools.partial(_by_substitution, expression)
+    parts = list(map(_bounds, arguments))
     return lambda box: functools.reduce(combine, [part(box) for part in parts])
 
 
-def _by_substitution(expression: Expr, symbols: Sequence[Expr], box: Box) -> Range:
-    ranges = {s: ends for s, ends in zip(symbols, box) if s in expression.free_symbols}
-    if any(low != high for low, high in ranges.values()):
+def _by_substitution(expression: Expr, box: Box) -> Range:
+    if any(box[s][0] != box[s][1] for s in expression.free_symbols):
         return UNBOUNDED
-    value = expression.xreplace({s: sympy.Integer(low) for s, (low, _) in ranges.items()})
+    value = expression.xreplace({s: sympy.Integer(low) for s, (low, _) in box.items()})
     number = int(value) if value.is_Integer else float(value) if value.is_real else 0
     return number, number
 

@@ -50,7 +50,7 @@ def as_spec(value: Any) -> Any:
 
 
 def runs(name: str, fn: Callable[..., Any], specs: Sequence[Any], phase: str) -> list[Run]:
-    """One run or, if ranks are unknown, one for each of the lowest choices that `fn` accepts."""
+    """One run or, if ranks are unknown, those of the lowest that `fn` accepts, cheapest first."""
     specs = read_specs(name, fn, specs)
     unknown = sum(spec.shape is None for spec in specs_in(specs))
     if not unknown:
@@ -70,7 +70,7 @@ def runs(name: str, fn: Callable[..., Any], specs: Sequence[Any], phase: str) ->
     if not accepted:
         reasons = "\n".join(list(refusals)[: len(RANKS)])
         raise ValueError(f"{name}: no rank up to {RANKS[-1]} suits the function.\n{reasons}")
-    return accepted
+    return sorted(accepted, key=lambda run: run.cost.flops)
 
 
 def read_specs(name: str, fn: object, specs: Sequence[Any]) -> Any:
@@ -159,9 +159,8 @@ def with_symbols(specs: Any, ranks: Sequence[int]) -> tuple[Any, OpenSizes | Non
         shapes, sizes = name_sizes(shapes)
     in_order = iter(shapes)
 
-    def filled(spec: Any) -> Any:
-        is_spec = isinstance(spec, Spec)
-        return Spec(next(in_order), spec.dtype, spec.requires_grad) if is_spec else spec
+    def filled(x: Any) -> Any:
+        return Spec(next(in_order), x.dtype, x.requires_grad) if isinstance(x, Spec) else x
 
     return map_leaves(filled, specs), sizes
 

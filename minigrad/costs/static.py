@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from minigrad.costs.recorded import PHASES
-from minigrad.costs.standins import Run, runs
+from minigrad.costs.standins import runs
 from minigrad.costs.totals import Cost
 from minigrad.engine import Spec, is_open
 from minigrad.frontend import check_choice, map_leaves, recovering
@@ -21,11 +21,7 @@ def estimate(fn: Callable[..., Any], *specs: object, phase: str = "forward") -> 
     48000000
     """
     check_choice("estimate", "phase", phase, PHASES)
-    return cheapest(runs("estimate", fn, specs, phase)).cost
-
-
-def cheapest(choices: list[Run]) -> Run:
-    return choices[0] if len(choices) == 1 else min(choices, key=lambda run: run.cost.flops)
+    return runs("estimate", fn, specs, phase)[0].cost
 
 
 @recovering

@@ -27,9 +27,7 @@ class Step(NamedTuple):
     bytes: Size
     calls: int
     doubt: str | None = None
-    edges: tuple[int, ...] | None = (
-        None  # under a mask: the true cells before each example, and all
-    )
+    edges: tuple[int, ...] | None = None  # a mask's true cells before each example, and in all
     peaks: tuple[Size, ...] = ()  # the bytes held while it runs, of which the largest counts
     counted: bool = True  # else it is upkeep, such as an optimiser's: only its time is of use
 

@@ -136,8 +136,7 @@ class Cost(Tabular):
         240
         """
         if self._sizes is None:
-            if sizes:
-                raise ValueError(f"at: this Cost has no open sizes, got {', '.join(sizes)}.")
+            require("at", not sizes, "sizes", "none, as this Cost has no open sizes", sizes)
             return self
         point = self._sizes.read(sizes)
         steps = [step.at(point) for step in self._all_steps()]
@@ -182,11 +181,7 @@ class Cost(Tabular):
 
     def __mul__(self, times: SupportsIndex) -> Cost:
         """This work, so many times one after another."""
-        if isinstance(times, bool) or not hasattr(times, "__index__"):
-            return NotImplemented
-        if (n := operator.index(times)) < 0:
-            raise ValueError(f"A Cost can be repeated 0 or more times, got {n}.")
-        if n == 0:
+        if (n := read_int("Cost * n", "n", times, least=0)) == 0:
             return Cost(())
         steps = [step.repeated(n) for step in self._all_steps()]
         return Cost(steps, self._doubts, self._batch_sizes, self._sizes)
@@ -245,9 +240,8 @@ class Cost(Tabular):
             raise ValueError(f"per_example: the masks disagree on the batch size: {masks}.")
         if given is not None:
             n = read_int("per_example", "batch_size", given)
-            if masks:
-                expected = f"{masks[0]}, the leading axis of the masks"
-                require("per_example", n == masks[0], "batch_size", expected, n)
+            leading = f"{masks[0] if masks else n}, the leading axis of the masks"
+            require("per_example", masks in ([], [n]), "batch_size", leading, n)
             return n
         found = list(dict.fromkeys(masks or self._batch_sizes))
         if len(found) != 1 or not found[0]:

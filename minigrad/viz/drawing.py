@@ -10,7 +10,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from minigrad.engine import Record, Tensor, ensure_record, is_off_tape
+from minigrad.costs.recorded import records_of
+from minigrad.engine import Record, Tensor
 from minigrad.frontend import check_choice, expect_type, read_int
 from minigrad.transforms.tape import Tape
 from minigrad.viz import dot
@@ -56,10 +57,7 @@ class Drawing:
         """Write an .svg, .png, .pdf or .dot file."""
         path = Path(path).expanduser()
         kind = path.suffix.lower()[1:]
-        if kind not in ("svg", "png", "pdf", "dot"):
-            raise ValueError(
-                f"save: expected a name ending in .svg, .png, .pdf or .dot, got {path.name!r}."
-            )
+        check_choice("save", "the suffix", f".{kind}", (".svg", ".png", ".pdf", ".dot"))
         path.write_bytes(self.dot.encode() if kind == "dot" else self._render(kind))
 
     def _render(self, kind: str) -> bytes:
@@ -123,18 +121,11 @@ def _roots(y: Tensor | Sequence[Tensor] | Tape) -> list[Record]:
     if isinstance(y, Tape):
         roots = [record for record in y if record.phase == "forward"]
     else:
-        roots = [_record_of(tensor) for tensor in (y if isinstance(y, (tuple, list)) else [y])]
+        tensors: Any = y if isinstance(y, (tuple, list)) else [y]
+        mend = "To draw a model, call it and draw its output."
+        for tensor in tensors:
+            expect_type("draw", isinstance(tensor, Tensor), "Tensors or a Tape", tensor, mend)
+        roots = records_of("draw", tensors)
     if not roots:
         raise ValueError(f"draw: this {type(y).__name__} is empty, so there is nothing to draw.")
     return roots
-
-
-def _record_of(y: Any) -> Record:
-    mend = "To draw a model, call it and draw its output."
-    expect_type("draw", isinstance(y, Tensor), "a Tensor, a list of them or a Tape", y, mend)
-    if is_off_tape(y):
-        raise RuntimeError(
-            "draw: this tensor was computed off the tape, so it has no graph. Give an input "
-            "requires_grad=True outside mg.no_grad(), or compute it inside `with mg.Tape():`."
-        )
-    return ensure_record(y)

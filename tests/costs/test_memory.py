@@ -169,7 +169,7 @@ def test_costs_add_and_repeat_as_work_done_one_after_another():
     for wrong in (lambda: small + 1, lambda: small * 1.5, lambda: small * small):
         with pytest.raises(TypeError):
             wrong()
-    with pytest.raises(ValueError, match="0 or more"):
+    with pytest.raises(ValueError, match="at least 0"):
         small * -1
 
 
