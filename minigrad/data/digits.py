@@ -1,5 +1,7 @@
 """The handwritten digits that come with the package. CREDIT.md says whose they are."""
 
+from pathlib import Path
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -15,11 +17,8 @@ def load_digits() -> tuple[Split, Split]:
     >>> images.shape, test_images.shape
     ((1442, 1, 8, 8), (355, 1, 8, 8))
     """
-    import gzip
-    from importlib.resources import files
-
-    text = gzip.decompress((files("minigrad.data") / "digits.csv.gz").read_bytes()).decode()
-    rows = np.loadtxt(text.splitlines(), dtype=np.int64, delimiter=",")  # 64 pixels, the label
+    path = Path(__file__).with_name("digits.csv.gz")
+    rows = np.loadtxt(path, dtype=np.int64, delimiter=",")  # 64 pixels, the label
     images = (rows[:, :-1].reshape(-1, 1, 8, 8) / 16).astype(np.float32)
     labels = rows[:, -1]
     held_out = np.zeros(len(labels), bool)
