@@ -1,13 +1,12 @@
 """Pooling to a given size. The windows are equal shares of an axis, widened to whole cells."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
 
 from minigrad.engine import ArrayLike, Tensor, as_constant, as_tensor, at_least, upkeep
 from minigrad.kernels.window import per_axis
 from minigrad.nn.function_layer import FunctionLayer
-from minigrad.nn.images import read_format
-from minigrad.nn.layer import check_supported
+from minigrad.nn.images import read_format, spatial_axes
+from minigrad.nn.layer import check_supported, shape_error
 from minigrad.ops.creation import check_fits
 from minigrad.ops.functions import arange, minimum, take, take_along_axis
 from minigrad.ops.nn.adaptive_pool import adaptive_avg_pool
@@ -17,23 +16,16 @@ __all__ = ["AdaptiveAvgPool1d", "AdaptiveAvgPool2d", "AdaptiveMaxPool2d"]
 OutputSize = int | Sequence[int | None]
 
 
-def _read_output_size(name: str, output_size: OutputSize, rank: int) -> tuple[int | None, ...]:
-    sizes = tuple(output_size) if isinstance(output_size, Sequence) else (output_size,) * rank
-    per_axis(name, "output_size", [1 if n is None else n for n in sizes], rank)
-    return tuple(None if n is None else int(n) for n in sizes)
-
-
 def _counts(
     name: str, x: Tensor, output_size: OutputSize, data_format: str | None, rank: int
 ) -> dict[int, int]:
     """The axes to pool, with their new sizes."""
-    sizes = _read_output_size(name, output_size, rank)
-    data_format = read_format(name, data_format, rank)
-    end = x.ndim if data_format[1] == "C" else x.ndim - 1
-    axes = range(end - rank, end)
-    if x.ndim - rank not in (1, 2) or not all(at_least(x.shape[axis], 1) for axis in axes):
-        raise ValueError(f"{name}: expected a non-empty {data_format} input, got shape {x.shape}.")
-    counts = {axis: count for axis, count in zip(axes, sizes) if count is not None}
+    sizes = tuple(output_size) if isinstance(output_size, Sequence) else (output_size,) * rank
+    per_axis(name, "output_size", [1 if n is None else n for n in sizes], rank)
+    axes = range(x.ndim)[spatial_axes(name, x, read_format(name, data_format, rank))]
+    if not all(at_least(x.shape[axis], 1) for axis in axes):
+        raise shape_error(name, "a non-empty input", x)
+    counts = {axis: int(count) for axis, count in zip(axes, sizes) if count is not None}
     check_fits(name, tuple(counts.get(axis, n) for axis, n in enumerate(x.shape)), x.dtype)
     return counts
 
@@ -92,24 +84,13 @@ def adaptive_max_pool2d(
     return x
 
 
-class _AdaptivePool(FunctionLayer):
-    _rank: ClassVar[int] = 2
-
-    def _keep(self, settings: dict[str, Any]) -> None:
-        super()._keep(settings)
-        _read_output_size(type(self).__name__, self.output_size, self._rank)
-        self.data_format = read_format(type(self).__name__, settings["data_format"], self._rank)
-
-
-class AdaptiveAvgPool1d(_AdaptivePool, function=adaptive_avg_pool1d):
+class AdaptiveAvgPool1d(FunctionLayer, function=adaptive_avg_pool1d):
     """`adaptive_avg_pool1d` as a layer."""
 
-    _rank = 1
 
-
-class AdaptiveAvgPool2d(_AdaptivePool, function=adaptive_avg_pool2d):
+class AdaptiveAvgPool2d(FunctionLayer, function=adaptive_avg_pool2d):
     """`adaptive_avg_pool2d` as a layer. With `output_size=1` it is global average pooling."""
 
 
-class AdaptiveMaxPool2d(_AdaptivePool, function=adaptive_max_pool2d):
+class AdaptiveMaxPool2d(FunctionLayer, function=adaptive_max_pool2d):
     """`adaptive_max_pool2d` as a layer."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from minigrad.autograd.spec import Shape, same, same_shape
 from minigrad.engine import ArrayLike, DType, Tensor, array_of, as_tensor, assign, upkeep
+from minigrad.frontend import require
 from minigrad.nn import init
 from minigrad.nn.dropout import dropout, read_probability
 from minigrad.nn.layer import Layer, check_supported, shape_error
@@ -48,11 +49,9 @@ def scaled_dot_product_attention(
     check_supported(name, locals())
     q, k, v = as_tensor(query), as_tensor(key), as_tensor(value)
     are_matrices = min(q.ndim, k.ndim, v.ndim) >= 2
-    if not (are_matrices and same(q.shape[-1], k.shape[-1]) and same(k.shape[-2], v.shape[-2])):
-        raise ValueError(
-            f"{name}: expected query (..., L, E), key (..., S, E) and value (..., S, Ev), got "
-            f"{q.shape}, {k.shape} and {v.shape}."
-        )
+    fits = are_matrices and same(q.shape[-1], k.shape[-1]) and same(k.shape[-2], v.shape[-2])
+    expected = "(..., L, E), (..., S, E) and (..., S, Ev)"
+    require(name, fits, "query, key and value", expected, (q.shape, k.shape, v.shape))
     masks = [] if attn_mask is None else [as_tensor(attn_mask)]
     weights, seen = _attention_weights(q, k, masks, is_causal, scale)
     return dropout(weights, dropout_p) @ _zero_unseen(v, seen)
@@ -118,8 +117,7 @@ def _causal_bias(scores: Tensor) -> Tensor:
 def _as_bias(mask: Tensor, scores: Tensor) -> Tensor:
     """What to add to the scores: -inf where a bool mask is False."""
     if mask.ndim == 0 or not broadcasts_to(mask.shape, scores.shape):
-        fault = f"does not broadcast to the scores, of shape {scores.shape}"
-        raise ValueError(f"attention: a mask of shape {mask.shape} {fault}.")
+        raise shape_error("attention", f"a mask to broadcast to the scores, {scores.shape}", mask)
     if mask.dtype.kind == "f":
         return cast_like(scores, mask)
     if mask.dtype != bool:
@@ -195,17 +193,21 @@ class MultiheadAttention(Layer):
 
         `key_padding_mask` is (N, S); `attn_mask` is (L, S) or (N * H, L, S).
         """
-        inputs = [as_tensor(x) for x in (query, key, value)]
-        self._check_inputs(*inputs)
-        scores = self._scores_shape(*inputs[:2])
+        q, k, v = (as_tensor(x) for x in (query, key, value))
+        self._check_inputs(q, k, v)
+        q, k, v = map(self._swap_batch, (q, k, v))
+        scores = (*q.shape[:-2], self.num_heads, q.shape[-2], k.shape[-2])  # (N, H, L, S)
         masks = self._read_masks(scores, attn_mask, key_padding_mask)
         if _may_hide_keys(masks, is_causal, scores):  # a NaN would reach the weights' gradients
-            used = self._seen_by_any_head(scores, masks, is_causal)
-            inputs[1:] = (_zero_unseen(x, used) for x in inputs[1:])
-        q, k, v = map(self._split_heads, self._project(inputs))
+            with upkeep():
+                used = _visible(masks, is_causal, scores).any(-2)
+                used = broadcast_to(used, (*scores[:-2], scores[-1])).any(-2)  # by any head
+            k, v = _zero_unseen(k, used), _zero_unseen(v, used)
+        q, k, v = map(self._split_heads, self._project([q, k, v]))
         weights, seen = _attention_weights(q, k, masks, is_causal)
         weights = dropout(weights, self.dropout, self.training)
-        out = self.out_proj(self._join_heads(weights @ _zero_unseen(v, seen)))
+        heads = weights @ _zero_unseen(v, seen)
+        out = self.out_proj(self._swap_batch(heads.swapaxes(-3, -2).flatten(-2)))
         if not need_weights:
             return out, None
         return out, weights.mean(-3) if average_attn_weights else weights
@@ -223,18 +225,9 @@ class MultiheadAttention(Layer):
                 f"({keys}, {self.vdim}); got {q.shape}, {k.shape} and {v.shape}."
             )
 
-    def _scores_shape(self, query: Tensor, key: Tensor) -> Shape:
-        """(N, H, L, S), or (H, L, S) for one sequence."""
-        steps = int(query.ndim == 3 and bool(self.batch_first))  # the axis of L and S
-        batch = (query.shape[1 - steps],) if query.ndim == 3 else ()
-        return (*batch, self.num_heads, query.shape[steps], key.shape[steps])
-
-    def _seen_by_any_head(self, scores: Shape, masks: list[Tensor], is_causal: bool) -> Tensor:
-        """A bool for each key, in the caller's layout."""
-        with upkeep():
-            seen = _visible(masks, is_causal, scores).any(-2)
-            seen = broadcast_to(seen, (*scores[:-2], scores[-1])).any(-2)
-            return seen if self.batch_first else seen.T
+    def _swap_batch(self, x: Tensor) -> Tensor:
+        """From the caller's layout to (N, L, E), or back."""
+        return x.swapaxes(0, 1) if x.ndim == 3 and not self.batch_first else x
 
     def _project(self, inputs: list[Tensor]) -> list[Tensor]:
         stacked, bias = self.in_proj_weight, self.in_proj_bias
@@ -246,14 +239,8 @@ class MultiheadAttention(Layer):
         return list(map(linear, inputs, weights, biases))
 
     def _split_heads(self, x: Tensor) -> Tensor:
-        """From the caller's layout to (N, H, L, E / H)."""
-        if x.ndim == 3 and not self.batch_first:
-            x = x.swapaxes(0, 1)
+        """From (N, L, E) to (N, H, L, E / H)."""
         return x.reshape(*x.shape[:-1], self.num_heads, self.head_dim).swapaxes(-3, -2)
-
-    def _join_heads(self, x: Tensor) -> Tensor:
-        x = x.swapaxes(-3, -2).flatten(-2)
-        return x.swapaxes(0, 1) if x.ndim == 3 and not self.batch_first else x
 
     def _read_masks(
         self, scores: Shape, attn_mask: ArrayLike | None, key_padding_mask: ArrayLike | None

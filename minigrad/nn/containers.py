@@ -1,10 +1,10 @@
 """Modules that hold numbered or named members."""
 
-import operator
 from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
 from typing import Any, ClassVar, Generic, TypeVar
 
 from minigrad.engine import Tensor
+from minigrad.frontend import expect_type
 from minigrad.nn.module import Member, Module
 from minigrad.nn.parameter import Parameter
 
@@ -17,28 +17,21 @@ class _ModuleSequence(Module, Generic[Member]):
     """Members in order, as in a list. Each is an attribute, named by its number by default."""
 
     _kind: ClassVar[type] = Module
-    _names: list[str]
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._names = []
-
-    def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_names": list(self._names)}  # a copy has its own
+    _names: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self._names)
 
     def __iter__(self) -> Iterator[Member]:
-        return (getattr(self, name) for name in tuple(self._names))
+        return (getattr(self, name) for name in self._names)
 
     def __getitem__(self, index: int | slice) -> Any:
         if isinstance(index, slice):
             return self._slice(self._names[index])
-        return getattr(self, self._name_at(index))
+        return getattr(self, self._names[index])
 
     def __setitem__(self, index: int, member: Member) -> None:
-        self._register(self._name_at(index), self._checked(member), self._kind)
+        self._register(self._names[index], self._checked(member), self._kind)
 
     def __delitem__(self, index: int | slice) -> None:
         members = list(self)
@@ -49,15 +42,13 @@ class _ModuleSequence(Module, Generic[Member]):
         is_new, was_member = name not in vars(self), isinstance(vars(self).get(name), self._kind)
         super().__setattr__(name, value)
         if isinstance(value, self._kind) and is_new:
-            self._names.append(name)
+            self._names = (*self._names, name)
         elif isinstance(value, self._kind) != was_member:
-            self._names = list(self._own(self._kind))
+            self._names = tuple(self._own(self._kind))
 
     def __delattr__(self, name: str) -> None:
-        was_member = isinstance(vars(self).get(name), self._kind)
         super().__delattr__(name)
-        if was_member:
-            self._names.remove(name)
+        self._names = tuple(other for other in self._names if other != name)
 
     def __iadd__(self: Self, members: Iterable[Any]) -> Self:
         return self.extend(members)
@@ -85,25 +76,18 @@ class _ModuleSequence(Module, Generic[Member]):
         return member
 
     def _checked(self, member: Any) -> Any:
-        if not isinstance(member, self._kind):
-            hint = " Unpack a list with *." if isinstance(member, (list, tuple)) else ""
-            raise TypeError(
-                f"{type(self).__name__} holds instances of {self._kind.__name__}, "
-                f"got {member!r}.{hint}"
-            )
+        wanted = f"instances of {self._kind.__name__}"
+        mend = "Unpack a list with *." if isinstance(member, (list, tuple)) else ""
+        expect_type(type(self).__name__, isinstance(member, self._kind), wanted, member, mend)
         return member
 
-    def _name_at(self, index: int) -> str:
-        if not -len(self) <= operator.index(index) < len(self):
-            raise IndexError(f"{type(self).__name__}: no index {index} among {len(self)} members.")
-        return self._names[index]
-
     def _renumber(self, members: list[Member]) -> None:
-        for name in tuple(self._names):
+        names, self._names = self._names, ()
+        for name in names:
             delattr(self, name)
         self.extend(members)
 
-    def _slice(self, names: list[str]) -> Module:
+    def _slice(self, names: tuple[str, ...]) -> Module:
         members = [getattr(self, name) for name in names]
         return ModuleList(members) if self._kind is Module else ParameterList(members)
 
@@ -131,7 +115,7 @@ class Sequential(_ModuleSequence[Module]):
             input = getattr(self, name)(input)
         return input
 
-    def _slice(self, names: list[str]) -> Module:
+    def _slice(self, names: tuple[str, ...]) -> Module:
         return Sequential({name: getattr(self, name) for name in names})
 
 
@@ -177,10 +161,7 @@ class ModuleDict(Module):
             self[name] = module
 
     def __getitem__(self, name: str) -> Module:
-        module = vars(self).get(name)
-        if not isinstance(module, Module):
-            raise KeyError(name)
-        return module
+        return self._own(Module)[name]
 
     def __setitem__(self, name: str, module: Module) -> None:
         self.add_module(name, module)

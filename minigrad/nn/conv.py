@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 from minigrad.engine import ArrayLike, DType, Tensor, as_tensor
-from minigrad.frontend import check_choice
+from minigrad.frontend import check_choice, require
 from minigrad.kernels import IntOrInts, Padding
 from minigrad.kernels.window import is_same, padding_pairs, per_axis, slide, slide_transposed
 from minigrad.nn.function_layer import with_arguments_of
-from minigrad.nn.images import batch_optional, read_format
-from minigrad.nn.layer import check_supported, shape_error
+from minigrad.nn.images import batch_optional, read_format, spatial_axes
+from minigrad.nn.layer import check_supported
 from minigrad.nn.linear import Affine
 from minigrad.nn.rearrange import COPYING_MODES
 from minigrad.ops.functions import pad
@@ -74,21 +74,15 @@ class _Conv(Affine):
         options |= {"dilation": self.dilation, "data_format": self.data_format}
         return self._function(x, weight, self.bias, self.stride, groups=self.groups, **options)
 
-    def _spatial_axes(self, x: Tensor) -> slice:
-        if x.ndim not in (self._rank + 1, self._rank + 2):
-            raise shape_error(type(self).__name__, f"the axes {self.data_format}", x)
-        end = x.ndim if self.data_format[1] == "C" else x.ndim - 1
-        return slice(end - self._rank, end)
-
 
 class _ForwardConv(_Conv):
     def forward(self, input: ArrayLike, output_mask: ArrayLike | None = None) -> Tensor:
         if self.padding_mode == "zeros":
             return self._convolve(input, padding=self.padding, output_mask=output_mask)
-        x = as_tensor(input)
-        axes, widths = self._spatial_axes(x), [(0, 0)] * x.ndim
+        name, x = type(self).__name__, as_tensor(input)
+        axes, widths = spatial_axes(name, x, self.data_format), [(0, 0)] * x.ndim
         geometry = self.kernel_size, self.stride, self.padding, self.dilation
-        widths[axes] = slide(type(self).__name__, x.shape[axes], *geometry).padding
+        widths[axes] = slide(name, x.shape[axes], *geometry).padding
         padded = pad(x, widths, _NUMPY_MODES[self.padding_mode])
         return self._convolve(padded, padding=0, output_mask=output_mask)
 
@@ -135,16 +129,14 @@ class _ConvTranspose(_Conv):
         return self._convolve(x, padding=self.padding, output_padding=extra)
 
     def _padding_for(self, x: Tensor, output_size: Sequence[int]) -> list[int]:
-        name, axes = type(self).__name__, self._spatial_axes(x)
+        name, axes = type(self).__name__, spatial_axes(type(self).__name__, x, self.data_format)
         wanted = tuple(output_size[axes] if len(output_size) == x.ndim else output_size)
         geometry = self.kernel_size, self.stride, self.padding, 0, self.dilation
         least = slide_transposed(name, x.shape[axes], *geometry).in_shape
         extra = [int(n - m) for n, m in zip(wanted, least)]
-        if len(wanted) != self._rank or not all(0 <= e < s for e, s in zip(extra, self.stride)):
-            raise ValueError(
-                f"{name}: output_size must be {least}, or more by less than the stride "
-                f"{self.stride}; got {tuple(output_size)}."
-            )
+        fits = len(wanted) == self._rank and all(0 <= e < s for e, s in zip(extra, self.stride))
+        expected = f"{least}, or more by less than the stride {self.stride}"
+        require(name, fits, "output_size", expected, tuple(output_size))
         return extra
 
 

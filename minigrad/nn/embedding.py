@@ -1,7 +1,7 @@
 """From integers to vectors: looking up rows of a table, and one-hot codes."""
 
 from minigrad.engine import ArrayLike, DType, Tensor, as_constant, as_tensor, context
-from minigrad.frontend import Cut, no_grad
+from minigrad.frontend import Cut, no_grad, require
 from minigrad.nn import init
 from minigrad.nn.layer import Layer, check_supported
 from minigrad.ops.creation import read_shape
@@ -57,8 +57,7 @@ def embedding(
     """
     check_supported("embedding", locals())
     table, indices = as_tensor(weight), _read_indices("embedding", input)
-    if table.ndim != 2:
-        raise ValueError(f"embedding: expected a weight of shape (rows, size), got {table.shape}.")
+    require("embedding", table.ndim == 2, "the weight", "of shape (rows, size)", table.shape)
     indices = embedding_indices(indices, count=table.shape[0], error=IndexError)
     padding_idx = _read_padding_idx("embedding", padding_idx, table.shape[0])
     rows = take(table, indices, axis=0)

@@ -23,8 +23,7 @@ class Hook(AbstractContextManager["Hook"]):
     always_call: bool = False
 
     def attach(self, prepend: bool) -> Hook:
-        if not callable(self.function):
-            raise TypeError(f"A hook is a function, got {self.function!r}.")
+        expect("A hook", callable(self.function), "a function", self.function)
         others = self.module._forward_hooks
         self.module._forward_hooks = (self, *others) if prepend else (*others, self)
         return self

@@ -7,7 +7,7 @@ from typing import Any
 
 from minigrad.engine import ArrayLike, Tensor, as_tensor
 from minigrad.frontend import check_choice
-from minigrad.nn.layer import check_supported
+from minigrad.nn.layer import check_supported, shape_error
 from minigrad.ops.nn.layout import format_name
 
 
@@ -17,6 +17,14 @@ def read_format(name: str, data_format: str | None, rank: int) -> str:
     if data_format is not None:
         check_choice(name, "data_format", data_format, known)
     return data_format or known[0]
+
+
+def spatial_axes(name: str, x: Tensor, data_format: str) -> slice:
+    """Where they lie in a batch, or in one example."""
+    if x.ndim not in (len(data_format) - 1, len(data_format)):
+        raise shape_error(name, f"the axes {data_format}", x)
+    end = x.ndim if data_format[1] == "C" else x.ndim - 1
+    return slice(end - len(data_format) + 2, end)
 
 
 def batch_optional(

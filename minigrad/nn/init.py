@@ -94,8 +94,7 @@ def orthogonal_(tensor: Tensor, gain: float = 1) -> Tensor:
 
     The axes after the first count as one.
     """
-    if tensor.ndim < 2:
-        raise ValueError(f"orthogonal_: expected two or more axes, got shape {tensor.shape}.")
+    require("orthogonal_", tensor.ndim >= 2, "the shape", "of two or more axes", tensor.shape)
     rows, columns = tensor.shape[0], math.prod(tensor.shape[1:])
     q, r = np.linalg.qr(randn((max(rows, columns), min(rows, columns))).data)
     q = q * np.sign(np.diag(r))  # QR's choice of signs would favour some directions

@@ -6,8 +6,8 @@
 from typing import TYPE_CHECKING, Any
 
 from minigrad import _lazy
-from minigrad.engine import ArrayLike, Tensor, as_tensor, same_shape
-from minigrad.frontend import require
+from minigrad.engine import ArrayLike, Tensor, as_tensor
+from minigrad.frontend import check_shape, require
 from minigrad.nn.function_layer import FunctionLayer
 from minigrad.nn.layer import shape_error
 from minigrad.ops.functions import clip, exp, log, softplus, square, where
@@ -25,11 +25,7 @@ def cast_like(x: Tensor, value: ArrayLike) -> Tensor:
 
 def _read_pair(name: str, input: ArrayLike, target: ArrayLike) -> tuple[Tensor, Tensor]:
     x, y = as_tensor(input), as_tensor(target)
-    if not same_shape(x.shape, y.shape):
-        raise ValueError(
-            f"{name}: the input has shape {x.shape} but the target has shape {y.shape}. "
-            "They must be equal: reshape one of them."
-        )
+    check_shape(name, "the target, like the input, to be", y.shape, x.shape)
     if x.dtype.kind != "f":
         x = x.astype(y.dtype if y.dtype.kind == "f" else float)
     return x, cast_like(x, y)

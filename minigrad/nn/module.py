@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import textwrap
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from minigrad.autograd.device import read_device
@@ -51,12 +51,12 @@ class Module:
     """
 
     training = True
-    _buffers: Mapping[str, bool] = {}  # name -> whether it belongs in the state dict
+    _buffers: Mapping[str, bool] = {}  # name -> whether it is saved; replaced at each change
     _forward_hooks: tuple[Hook, ...] = ()
     _paths: tuple[object, dict[int, list[str]]] = (None, {})  # and the wiring for which they hold
 
     def __init__(self) -> None:
-        self._buffers = {}
+        """There is nothing to set up: the class holds the defaults."""
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} has no forward method to call.")
@@ -126,7 +126,6 @@ class Module:
 
     def __setattr__(self, name: str, value: Any) -> None:
         if isinstance(value, (Module, Parameter)):
-            self._check_initialised()
             self._forget_buffer(name)
         elif value is not None and name in self._buffers:
             value = as_tensor(value)
@@ -161,13 +160,6 @@ class Module:
             for container in vars(self), *unregistered.find(vars(self), (list, dict, set, deque)):
                 rollback.save_contents(container)
 
-    def _check_initialised(self) -> None:
-        if "_buffers" not in vars(self):
-            raise AttributeError(
-                f"{type(self).__name__}.__init__ must call super().__init__() before it assigns "
-                "layers, parameters or buffers."
-            )
-
     def _check_container(self, name: str, container: Any) -> None:
         """A plain container may only repeat what this Module holds in the proper way."""
         found = list(unregistered.find(container, (Module, Parameter)))
@@ -190,7 +182,6 @@ class Module:
             raise KeyError(f"{type(self).__name__} already has an attribute {name!r}.")
         is_kind = value is None or isinstance(value, kind)
         expect(type(self).__name__, is_kind, f"a {kind.__name__} as {name!r}", value)
-        self._check_initialised()
         setattr(self, name, value)
 
     def add_module(self, name: str, module: Module | None) -> None:
@@ -244,7 +235,7 @@ class Module:
         return module
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
-        return _once(iter(self._own(Module).items()))
+        return _once(self._own(Module).items())
 
     def named_parameters(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
@@ -381,9 +372,8 @@ def _join(path: str, name: str) -> str:
     return f"{path}.{name}" if path else name
 
 
-def _once(pairs: Iterator[tuple[str, Member]]) -> Iterator[tuple[str, Member]]:
-    seen = set()
+def _once(pairs: Iterable[tuple[str, Member]]) -> Iterator[tuple[str, Member]]:
+    first: dict[int, tuple[str, Member]] = {}
     for name, member in pairs:
-        if id(member) not in seen:
-            seen.add(id(member))
-            yield name, member
+        first.setdefault(id(member), (name, member))
+    return iter(first.values())

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 from minigrad.engine import ArrayLike, Size, Tensor, as_tensor, at_least, is_open, same
 from minigrad.frontend import check_choice, read_int
@@ -60,9 +59,6 @@ def pixel_shuffle(input: ArrayLike, upscale_factor: int) -> Tensor:
 
 class PixelShuffle(FunctionLayer, function=pixel_shuffle):
     """`pixel_shuffle` as a layer."""
-
-    def _keep(self, settings: dict[str, Any]) -> None:
-        self.upscale_factor = self._read_size("upscale_factor", settings["upscale_factor"])
 
 
 def pad(

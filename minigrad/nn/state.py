@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from minigrad.engine import Tensor, assign, to_array, to_host
+from minigrad.engine import Tensor, assign, read_only, to_array, to_host
 from minigrad.frontend import expect_type
 
 MOST_LISTED = 8  # of one kind of fault, in an error message
@@ -22,10 +22,7 @@ class IncompatibleKeys(NamedTuple):
 
 
 def snapshot(tensors: Mapping[str, Tensor]) -> dict[str, NDArray[Any]]:
-    arrays = {key: np.array(to_host(tensor.data), order="C") for key, tensor in tensors.items()}
-    for array in arrays.values():
-        array.setflags(write=False)
-    return arrays
+    return {key: read_only(np.array(to_host(x.data), order="C")) for key, x in tensors.items()}
 
 
 def restore(

@@ -5,7 +5,7 @@ from typing import Any
 
 from minigrad._interrupts import with_cleanup
 from minigrad.engine import ArrayLike, Tensor, array_of, as_tensor, ensure_record, record_of, wrap
-from minigrad.frontend import expect_type
+from minigrad.frontend import expect, expect_type
 from minigrad.nn.module import Module
 from minigrad.nn.parameter import Parameter
 
@@ -37,18 +37,17 @@ def functional_call(
         if isinstance(held, Tensor)
     }
     given: dict[Tensor, Any] = {}  # by the Tensor that each replaces
-    for key, value in _merged(parameters).items():
+    for key, value in _entries(parameters):
         if key not in places:
             raise KeyError(
                 f"functional_call: {type(module).__name__} has no parameter or buffer {key!r}. "
                 f"It has {', '.join(places) or 'none'}."
             )
-        if value is None:
-            raise TypeError(f"functional_call: expected an array as {key!r}, got None.")
+        expect("functional_call", value is not None, f"an array as {key!r}", value)
         if given.setdefault(places[key][2], value) is not value:
             raise ValueError(
-                f"functional_call: {key!r} is tied to another name that was given a different "
-                "value. Give only one of them, as named_parameters() does."
+                f"functional_call: {key!r}, or a name that is tied to it, was already given "
+                "another value. Give each tensor once, as named_parameters() does."
             )
     new = {held: _as_replacement(held, as_tensor(value)) for held, value in given.items()}
     swaps = [place for place in places.values() if place[2] in new]
@@ -66,15 +65,11 @@ def functional_call(
     return with_cleanup(run, put_back)
 
 
-def _merged(parameters: Named | Sequence[Named]) -> Named:
+def _entries(parameters: Named | Sequence[Named]) -> list[tuple[str, ArrayLike]]:
     parts: Any = parameters if isinstance(parameters, (tuple, list)) else [parameters]
     wanted = "a dict from names to tensors, or several, such as dict(module.named_parameters())"
     expect_type("functional_call", all(isinstance(p, Mapping) for p in parts), wanted, parameters)
-    keys = [key for part in parts for key in part]
-    if len(set(keys)) < len(keys):
-        twice = sorted({key for key in keys if keys.count(key) > 1})
-        raise ValueError(f"functional_call: more than one dict gives {', '.join(twice)}.")
-    return {key: value for part in parts for key, value in part.items()}
+    return [entry for part in parts for entry in part.items()]
 
 
 def _as_replacement(held: Tensor, new: Tensor) -> Tensor:

@@ -5,12 +5,11 @@ import math
 from typing import Any
 
 from minigrad.engine import ArrayLike, DType, Tensor, read_device
-from minigrad.frontend import arguments_in
+from minigrad.frontend import arguments_in, read_int
 from minigrad.nn import init
 from minigrad.nn import transformer_layers as blocks
 from minigrad.nn.activation import relu
 from minigrad.nn.containers import ModuleList
-from minigrad.nn.layer import Layer
 from minigrad.nn.module import Module
 from minigrad.nn.normalization import LayerNorm
 from minigrad.nn.transformer_layers import Branch, Mask
@@ -19,10 +18,10 @@ from minigrad.ops.functions import full, triu
 __all__ = ["Transformer", "TransformerDecoder", "TransformerEncoder"]
 
 
-class _Stack(Layer):
+class _Stack(Module):
     def __init__(self, layer: Module, num_layers: int, norm: Module | None) -> None:
         super().__init__()
-        self.num_layers = self._read_size("num_layers", num_layers)
+        self.num_layers = read_int(type(self).__name__, "num_layers", num_layers)
         self.layers = ModuleList(copy.deepcopy(layer) for _ in range(num_layers))
         self.norm = norm
 
@@ -30,9 +29,6 @@ class _Stack(Layer):
         for layer in self.layers:
             x = layer(x, *memory, **masks)
         return x if self.norm is None else self.norm(x)
-
-    def extra_repr(self) -> str:
-        return ""
 
 
 class TransformerEncoder(_Stack):

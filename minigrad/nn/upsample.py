@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from fractions import Fraction
-from typing import Any
 
 import numpy as np
 
@@ -76,10 +75,8 @@ def _check_options(
         raise NotImplementedError(f"{name}: mode must be one of {[*_RANKS]}, got {mode!r}.")
     if (size is None) == (factor is None):
         raise ValueError(f"{name}: give either size or scale_factor, got {size} and {factor}.")
-    if mode == "nearest" and align is not None:
-        raise ValueError(f"{name}: align_corners is for the linear modes, not for 'nearest'.")
-    if size is not None and recompute:
-        raise ValueError(f"{name}: recompute_scale_factor needs a scale_factor, not a size.")
+    require(name, mode != "nearest" or align is None, "align_corners", "None for 'nearest'", align)
+    require(name, size is None or not recompute, "recompute_scale_factor", "off with a size", True)
 
 
 def _per_axis(argument: str, value: Sizes | Factors, x: Tensor) -> Sequence[Size]:
@@ -125,7 +122,3 @@ class Upsample(FunctionLayer, function=interpolate, without="antialias"):
     >>> mg.nn.Upsample(scale_factor=2)(mg.ones((1, 3, 4, 5))).shape
     (1, 3, 8, 10)
     """
-
-    def _keep(self, settings: dict[str, Any]) -> None:
-        _check_options("Upsample", *settings.values())
-        super()._keep(settings)

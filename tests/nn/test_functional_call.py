@@ -80,7 +80,7 @@ def test_buffers_that_are_given_are_the_ones_updated():
     [
         ({"head.wieght": 1.0}, KeyError, "no parameter or buffer 'head.wieght'"),
         ({"head.weight": 1.0, "embed.weight": 2.0}, ValueError, "tied"),
-        (({"head.weight": 1.0}, {"head.weight": 1.0}), ValueError, "more than one dict"),
+        (({"head.weight": 1.0}, {"head.weight": 2.0}), ValueError, "already given"),
         ([mg.ones(2)], TypeError, "named_parameters"),
         ({"head.weight": None}, TypeError, "got None"),
     ],

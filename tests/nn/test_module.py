@@ -102,14 +102,15 @@ def test_a_buffer_needs_a_free_name(name):
         Net().register_buffer(name, mg.zeros(1))
 
 
-def test_forgetting_super_init():
-    class Forgetful(nn.Module):
+@pytest.mark.parametrize("base", [nn.Module, nn.Sequential])
+def test_forgetting_super_init_loses_nothing(base):
+    class Forgetful(base):
         def __init__(self):
-            self.size = 2
-            self.layer = nn.Linear(2, 2)
+            self.register_buffer("size", 2)
+            self.layer = nn.Linear(2, 2, bias=False)
 
-    with pytest.raises(AttributeError, match=r"Forgetful.__init__ must call super\(\).__init__"):
-        Forgetful()
+    assert list(Forgetful().state_dict()) == ["size", "layer.weight"]
+    assert not base().state_dict()
 
 
 @pytest.mark.parametrize("member", [nn.Linear(1, 1), nn.Parameter(1.0)])

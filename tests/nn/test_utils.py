@@ -64,7 +64,7 @@ def test_trunc_normal_follows_its_law(a, b):
 def test_a_vector_goes_back_into_the_parameters_whole_or_not_at_all():
     model = nn.Sequential(nn.Linear(2, 1), nn.Linear(1, 1))
     nn.utils.vector_to_parameters(np.arange(5.0), model.parameters())
-    with pytest.raises(ValueError, match=r"expected shape \(5,\)"):
+    with pytest.raises(ValueError, match=r"vector of shape \(5,\)"):
         nn.utils.vector_to_parameters(np.ones(4), model.parameters())
     assert nn.utils.parameters_to_vector(model.parameters()).tolist() == [0, 1, 2, 3, 4]
     assert all(p.is_leaf and p.requires_grad and p.dtype == "float32" for p in model.parameters())

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from minigrad.engine import ArrayLike, Tensor, as_tensor, upkeep
 from minigrad.frontend import hints as _hints
 from minigrad.nn.utils import rnn as rnn
+from minigrad.ops.arguments import check_shape
 from minigrad.ops.functions import concatenate
 from minigrad.optim.clip import clip_grad_norm_, clip_grad_value_
 
@@ -24,8 +25,7 @@ def parameters_to_vector(parameters: Iterable[Tensor]) -> Tensor:
 def vector_to_parameters(vec: ArrayLike, parameters: Iterable[Tensor]) -> None:
     """Copy the pieces of `vec` into the parameters, off the tape. Each keeps its dtype."""
     vec, parameters, end = as_tensor(vec), list(parameters), 0
-    if vec.shape != (shape := (sum(parameter.size for parameter in parameters),)):
-        raise ValueError(f"vector_to_parameters: expected shape {shape}, got {vec.shape}.")
+    check_shape("vector_to_parameters", "a vector", vec.shape, (sum(p.size for p in parameters),))
     with upkeep():
         for parameter in parameters:
             start, end = end, end + parameter.size
