@@ -9,13 +9,13 @@ from minigrad.autograd.open_size import Expr
 
 
 def tidy(size: Expr) -> Expr:
-    """The same value, with one rounding in place of nested ones.
+    """The same value, with `Min` in place of `abs`, and one rounding in place of nested ones.
 
     >>> n = sympy.Symbol("n", integer=True, positive=True)
     >>> tidy((((n - 1) // 2 + 1) - 1) // 2 + 1)
     ceiling(n/4)
     """
-    size = size.replace(sympy.floor, _merged)
+    size = size.replace(sympy.floor, _as_minimum).replace(sympy.floor, _merged)
     return size.replace(sympy.floor, _rounded_up).replace(sympy.Add, _into_extreme)
 
 
@@ -27,15 +27,27 @@ def tidy_sum(terms: Iterable[Expr]) -> Expr:
     return _shortest([*forms, *map(sympy.factor_terms, forms)])
 
 
+def _as_minimum(x: Expr) -> Expr:
+    """floor((a + b - |a - b|) / 2) is min(a, b)."""
+    for term in sympy.Add.make_args(x):
+        weight, factor = term.as_coeff_Mul()
+        if isinstance(factor, sympy.Abs):
+            a, b = (x - term + sign * weight * factor.args[0] for sign in (1, -1))
+            if a.is_integer and b.is_integer:
+                return sympy.Min(a, b) if weight < 0 else sympy.Max(a, b)
+    return sympy.floor(x)
+
+
 def _into_extreme(*terms: Expr) -> Expr:
     """n + min(0, 2 - n) is min(n, 2), and n - min(n, 2) is max(0, n - 2)."""
-    total, forms = sympy.Add(*terms), []
+    total = sympy.Add(*terms)
+    forms = [total]
     for term in terms:
         weight, factor = term.as_coeff_Mul()
         if isinstance(factor, (sympy.Min, sympy.Max)):
             extreme = sympy.Min if isinstance(factor, sympy.Min) == (weight > 0) else sympy.Max
             forms.append(extreme(*(total - term + weight * choice for choice in factor.args)))
-    return _shortest([*forms, total])
+    return _shortest(forms)
 
 
 def _shortest(forms: list[Expr]) -> Expr:

@@ -1,6 +1,6 @@
 """Where a sliding window stands: the geometry that convolution and pooling share.
 
-Sizes meet only `+`, `-`, `*`, `//` and `smaller`, so the same lines serve ints and open sizes.
+Sizes meet only `+`, `-`, `*`, `//` and `abs`, so the same lines serve ints and open sizes.
 """
 
 import math
@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from minigrad.engine import F, Size, as_size, at_least, is_open
+from minigrad.engine import F, Size, at_least
 
 Ints = tuple[int, ...]
 Pairs = tuple[tuple[int, int], ...]
@@ -217,9 +217,5 @@ def _ceil_divide(a: Size, b: int) -> Size:
 
 
 def smaller(a: Size, b: Size) -> Size:
-    """`min`, also of open sizes, which cannot be compared."""
-    if not is_open(a - b):
-        return b if a - b > 0 else a
-    import sympy
-
-    return as_size(sympy.Min(a, b))
+    """`min` of ints that may be open. SymPy's own takes many seconds once a few are nested."""
+    return (a + b - abs(a - b)) // 2

@@ -6,7 +6,6 @@ from minigrad.autograd.tensor import Tensor, array_of, as_tensor, assign
 from minigrad.compiler.expr import Unsupported
 from minigrad.compiler.formula import floats
 from minigrad.engine import Array, ArrayLike, DType, Size, accurate_sum, upkeep
-from minigrad.kernels import smaller
 from minigrad.ops.activation import in_single_precision
 from minigrad.ops.arithmetic import divide, square
 from minigrad.ops.elementary import divisor
@@ -61,7 +60,7 @@ def length(a: ArrayLike, axis: AxisArgument, keepdims: bool) -> Tensor:
 
 def _freedom(name: str, x: Tensor, axis: AxisArgument, ddof: float) -> Size:
     n = count(x, read_axes(name, axis, x.ndim))
-    return n - smaller(n, float(ddof)) if ddof else n
+    return (n - float(ddof) + abs(n - float(ddof))) / 2 if ddof else n  # but at least 0
 
 
 def _centred(x: Tensor, axis: AxisArgument) -> Tensor:
