@@ -242,7 +242,6 @@ class RuleInputs(NamedTuple):
     """What an optimiser's Rules depend on, for whoever would reuse a staged step."""
 
     switches: tuple[str, ...]  # the options that they branch on
-    state_names: frozenset[str]  # all that they may keep; none, if it has no Rules
     read_rules: Callable[[], list[list[Rule]]] | None  # by group, if the state chooses them too
 
 
@@ -250,6 +249,5 @@ def rule_inputs(optimizer: Optimizer) -> RuleInputs:
     def read_rules() -> list[list[Rule]]:
         return [*map(optimizer._rules, optimizer.param_groups)]
 
-    names = frozenset((*optimizer._state, *dict(optimizer._state_if).values()))
     reads_state = type(optimizer)._rules is not Optimizer._rules
-    return RuleInputs(optimizer._switches, names, read_rules if reads_state else None)
+    return RuleInputs(optimizer._switches, read_rules if reads_state else None)

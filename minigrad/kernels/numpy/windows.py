@@ -216,21 +216,9 @@ def avg_pool_grad(grad: Array, window: Window, divisor: Array) -> Array:
 def argwhere(condition: Array) -> Array:
     if condition.size <= 1 << 14:  # One call to NumPy, where each takes longer than its work.
         return _all_coordinates(condition.shape).compress(condition.ravel(), axis=0)
-    return _coordinates(condition)
+    return np.argwhere(condition)
 
 
 @cached
 def _all_coordinates(shape: tuple[int, ...]) -> Array:
-    return _coordinates(np.ones(shape, bool))
-
-
-def _coordinates(condition: Array) -> Array:
-    cells = condition.ravel().nonzero()[0]  # Far quicker on one axis than on several.
-    out = np.empty((len(cells), condition.ndim), np.int64)
-    for axis in range(condition.ndim - 1, 0, -1):
-        quotient = cells // condition.shape[axis]
-        np.subtract(cells, quotient * condition.shape[axis], out=out[:, axis])
-        cells = quotient
-    if condition.ndim:
-        out[:, 0] = cells
-    return out
+    return np.argwhere(np.ones(shape, bool)).copy()
