@@ -9,9 +9,10 @@ import numpy as np
 from minigrad.autograd.summation import RUN, accurate_sum
 from minigrad.engine import Array, ArrayLike, DType, Op, Shape, Size, Spec, Tensor, as_tensor
 from minigrad.kernels import column_sums
+from minigrad.ops.batching import Call, batch_along, reshaped
 from minigrad.ops.formula_op import FormulaOp
 from minigrad.ops.registry import implements, like_input, op, per_input_cell
-from minigrad.ops.shape import Axes, AxisArgument, along_axis, read_axes
+from minigrad.ops.shape import Axes, AxisArgument, read_axes, read_axis
 
 __all__ = ["all", "any", "argmax", "argmin", "max", "mean", "min", "prod", "sum"]
 
@@ -189,10 +190,11 @@ def prod(
 
 
 def _by_method(name: str, selects: bool = False) -> FormulaOp[..., Tensor]:
-    """The reduction that is just an array's method. Some take only one axis, and as an int."""
+    """The reduction that is just an array's method. Some take only one axis, or None for all."""
 
     def forward(x: Array, *, axes: Axes, keepdims: bool) -> Array:
-        return getattr(x, name)(axes[0] if len(axes) == 1 else axes, keepdims=keepdims)
+        axis = axes[0] if len(axes) == 1 else None if len(axes) == x.ndim else axes
+        return getattr(x, name)(axis, keepdims=keepdims)
 
     forward.__name__ = forward.__qualname__ = f"{name}_op"
     return reduction(op(selects=selects)(forward))
@@ -236,12 +238,21 @@ def min(a: ArrayLike, axis: AxisArgument = None, *, keepdims: bool = False) -> T
 argmax_op, argmin_op = _by_method("argmax"), _by_method("argmin")
 
 
+@argmax_op.batch
+@argmin_op.batch
+def position_batch(call: Call) -> Any:
+    """argmax and argmin take one axis, or flatten."""
+    if len(call.settings["axes"]) == 1:
+        return batch_along(call)
+    (x,), ndim = call.specs(), len(call.shape(0))
+    out = call.run(reshaped(call.inputs[0], call.size, x.size), axes=(1,), keepdims=False)
+    return reshaped(out, call.size, *(1,) * ndim * call.settings["keepdims"])
+
+
 def _position(reducer: Op[..., Tensor], a: ArrayLike, axis: int | None, keepdims: bool) -> Tensor:
-    """Along one axis, or in the flattened array."""
-    x = as_tensor(a)
-    line, along = along_axis(reducer.name, x if x.ndim else x.ravel(), axis)
-    out = reducer(line, axes=(along,), keepdims=bool(keepdims) and line is x)
-    return out.reshape((1,) * x.ndim) if keepdims and line is not x else out
+    if axis is not None:  # one axis, and not several
+        read_axis(reducer.name, axis, as_tensor(a).ndim or 1)
+    return reduce(reducer, a, axis, keepdims)
 
 
 @implements(np.argmax)
