@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.engine import Shape, Size, Spec, is_open
-from minigrad.export.writer import Wire, Writer, remainder, widened
+from minigrad.export.writer import Wire, Writer, widened
 from minigrad.kernels import Pairs
 from minigrad.ops.reduce import count
 from minigrad.ops.shape import Axes
@@ -29,15 +29,6 @@ def arange(writer: Writer, out: Spec, *, ends: Shape, shape: Shape, dtype: Any) 
     is_whole = dtype.kind != "f" or (start, step) == (0, 1)
     counts = count_to(writer, shape[0]).cast(np.int64 if is_whole else np.float64)
     return counts if (start, step) == (0, 1) else counts * step + start
-
-
-def linspace(writer: Writer, out: Spec, *ends: Any, endpoint: bool, **_: Any) -> Wire:
-    start, stop = (writer.wire(end, np.float64) for end in ends)
-    n = out.shape[0]
-    counts = count_to(writer, n).cast(np.float64).reshape((n,) + (1,) * (out.ndim - 1))
-    gaps = writer.wire(n - int(endpoint), np.float64).Max(1)
-    values = counts.Equal(gaps).Where(stop, counts * ((stop - start) / gaps) + start)
-    return values if out.dtype.kind == "f" else values.Floor()
 
 
 def diagonals(kind: str, writer: Writer, out: Spec, *, k: Size, shape: Shape, dtype: Any) -> Wire:
@@ -95,29 +86,7 @@ def argsort(writer: Writer, out: Spec, x: Wire, *, axis: int) -> Wire:
     return order.Slice([0] * out.ndim, list(out.shape)) if any(spare) else order
 
 
-def roll(writer: Writer, out: Spec, x: Wire, *, shifts: Shape, axes: Axes | None) -> Wire:
-    shape = out.shape if axes is not None else (out.size,)
-    x = x if axes is not None else x.reshape(shape)
-    for shift, axis in np.broadcast(np.array(shifts, object), (0,) if axes is None else axes):
-        n = writer.wire(shape[axis], np.int64)
-        x = x.Gather(remainder(count_to(writer, n) - shift, n), axis=int(axis))
-    return x if axes is not None else x.reshape(out.shape)
-
-
 def pad(x: Wire, widths: Pairs, value: float) -> Wire:
     if all(pair == (0, 0) for pair in widths):
         return x
     return x.Pad([pair[side] for side in (0, 1) for pair in widths], value)
-
-
-def pad_positions(writer: Writer, out: Spec, *, widths: Shape, mode: str, **_: Any) -> Wire:
-    cells: Wire = count_to(writer, out.shape[0]) - widths[0]
-    n = out.shape[0] - sum(widths)
-    if mode == "edge":
-        return cells.Clip(0, n - 1)
-    if mode == "wrap":
-        return cells.Mod(n)
-    repeats_edge = int(mode == "symmetric")
-    period = writer.wire(2 * (n - 1 + repeats_edge), np.int64).Max(1)
-    cells = cells.Mod(period)
-    return cells.Min(period - repeats_edge - cells)

@@ -7,17 +7,18 @@ from typing import Any
 import numpy as np
 
 from minigrad import kernels
+from minigrad.autograd.context import upkeep
 from minigrad.autograd.convert import ArrayLike, to_array
 from minigrad.compiler import views
 from minigrad.compiler.expr import memory_order
-from minigrad.engine import NUMBERS, Array, Shape, Spec, Tensor, as_tensor, same
-from minigrad.kernels import Pairs
+from minigrad.engine import NUMBERS, Array, Shape, Size, Spec, Tensor, as_constant, as_tensor, same
+from minigrad.kernels import Pairs, smaller
 from minigrad.ops import shape as shape_ops
-from minigrad.ops.batching import Call, batch_along, reshaped
-from minigrad.ops.creation import read_shape, source
+from minigrad.ops.arguments import require
+from minigrad.ops.creation import arange, read_shape
 from minigrad.ops.index import getitem, read_bound, take
-from minigrad.ops.registry import Sizes, implements, like_input, op
-from minigrad.ops.shape import Axes, AxisArgument, along_axis, expand_dims, read_axes, read_axis
+from minigrad.ops.registry import Sizes, implements, op
+from minigrad.ops.shape import AxisArgument, along_axis, expand_dims, read_axes, read_axis
 from minigrad.ops.views import as_view
 
 __all__ = ["concatenate", "flip", "pad", "repeat", "roll", "split", "stack", "tile"]
@@ -148,34 +149,23 @@ def flip(m: ArrayLike, axis: AxisArgument = None) -> Tensor:
     return x[tuple(slice(None, None, -1 if i in axes else 1) for i in range(x.ndim))]
 
 
-@op(along="axes", moves=True, keeps=())
-def roll_op(x: Array, *, shifts: Shape, axes: Axes | None) -> Array:
-    return np.roll(x, shifts, axes)
-
-
-@roll_op.backward("x")
-def roll_backward(grad: Array, out: Array, x: Array, *, shifts: Shape, axes: Axes | None) -> Array:
-    return np.roll(grad, [-shift for shift in shifts], axes)
-
-
-roll_op.shape(like_input)
-
-
-@roll_op.batch
-def roll_batch(call: Call) -> Any:
-    if call.settings["axes"] is not None:
-        return batch_along(call)
-    (x,), (example,) = call.inputs, call.specs()
-    axes = (1,) * len(call.settings["shifts"])
-    return reshaped(call.run(reshaped(x, call.size, example.size), axes=axes), *x.shape)
+def _at_least_one(n: Size) -> Size:
+    """`max(n, 1)`, for an open size too."""
+    return n + 1 - smaller(n, 1)
 
 
 @implements(np.roll)
 def roll(a: ArrayLike, shift: int | Sequence[int], axis: AxisArgument = None) -> Tensor:
     """Shift along the given axes, or the flattened array; what falls off comes round again."""
-    a = as_tensor(a)
-    axes = None if axis is None else tuple(read_axis("roll", i, a.ndim) for i in np.ravel(axis))
-    return roll_op(a, shifts=read_shape("roll", shift, least=-(2**63), what="shift"), axes=axes)
+    x = as_tensor(a)
+    if axis is None:
+        return shape_ops.reshape_op(roll(x.ravel(), shift, 0), shape=x.shape)
+    shifts = np.array(read_shape("roll", shift, least=-(2**63), what="shift"), object)
+    axes = [read_axis("roll", i, x.ndim) for i in np.ravel(axis)]
+    for steps, along in np.broadcast(shifts, axes):
+        head, tail = split(x, [-steps % _at_least_one(x.shape[along])], along)
+        x = concatenate([tail, head], along)
+    return x.copy() if x is a else x
 
 
 def _inside(shape: Shape, widths: Pairs) -> tuple[slice, ...]:
@@ -247,16 +237,21 @@ def pad(
             for side, value in zip([(before, 0), (0, after)], values[axis]):
                 x = pad_op(x, widths=_with_size(((0, 0),) * x.ndim, axis, side), value=value)
         elif before or after:
-            size, dtype = x.shape[axis] + before + after, np.dtype(np.intp)
-            positions = pad_positions(widths=(before, after), mode=mode, shape=(size,), dtype=dtype)
-            x = take(x, positions, axis)
+            x = take(x, _padded_positions(x.shape[axis], before, after, mode), axis)
     return x.copy() if x is array else x
 
 
-@source
-def pad_positions(*, widths: Shape, mode: Any, shape: Shape, dtype: np.dtype[Any]) -> Array:
-    """Which cell of an axis each cell of the padded axis repeats."""
-    return np.pad(np.arange(shape[0] - sum(widths), dtype=dtype), widths, mode)
+def _padded_positions(n: Size, before: Size, after: Size, mode: str) -> Tensor:
+    """Which of the `n` cells of an axis each cell of the padded axis repeats."""
+    require("pad", n != 0, f"the size of an axis padded by {mode!r}", "at least 1", n)
+    with upkeep():
+        cells: Array = as_constant(arange(-before, n + after))
+        if mode in ("edge", "wrap"):
+            return as_tensor(cells.clip(0, n - 1) if mode == "edge" else cells % n)
+        repeats_edge = int(mode == "symmetric")
+        period = 2 * (n - 1 + repeats_edge)  # there and back
+        cells = cells % _at_least_one(period)
+        return as_tensor(np.minimum(cells, period - repeats_edge - cells))
 
 
 @implements(np.tile)

@@ -1,7 +1,6 @@
 """Constructors. They are ops with no inputs, so while staging they allocate nothing."""
 
 import math
-import os
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from minigrad.autograd.context import upkeep
 from minigrad.autograd.convert import join_tensors
 from minigrad.autograd.device import CPU, device_of, read_device, to_device
 from minigrad.autograd.open_size import as_size
@@ -50,19 +50,10 @@ def _read_size(n: Any) -> Size:
     return n if is_open(n := as_size(n)) else n.__index__()
 
 
-def check_fits(name: str, shape: Shape, dtype: np.dtype[Any]) -> None:
+def check_fits(shape: Shape, dtype: np.dtype[Any]) -> None:
     """Refuse a result that is built piece by piece, and would run out of memory only at the end."""
-    if not context.interpreter.has_values:
-        return
-    try:
-        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    except (AttributeError, ValueError):  # Windows does not tell
-        memory = 2**40
-    if (needed := math.prod(shape) * dtype.itemsize) > memory:
-        raise MemoryError(
-            f"{name}: the result, of shape {shape}, would take {needed / 2**30:,.0f} GiB, which is "
-            "more memory than this machine has."
-        )
+    if context.interpreter.has_values:
+        np.empty(shape, dtype)  # the system refuses what it could never supply
 
 
 def source(forward: Callable[..., Array], has_effects: bool = False) -> FormulaOp[..., Tensor]:
@@ -121,13 +112,6 @@ def full_op(value: Array, *, shape: Shape, dtype: np.dtype[Any]) -> Array:
 @source
 def arange_op(*, ends: tuple[Any, Any, Any], shape: Shape, dtype: np.dtype[Any]) -> Array:
     return np.arange(*ends, dtype=dtype)
-
-
-@source
-def linspace_op(
-    start: Array, stop: Array, *, endpoint: bool, shape: Shape, dtype: np.dtype[Any]
-) -> Array:
-    return np.linspace(start, stop, shape[0], endpoint, dtype=dtype)
 
 
 @source
@@ -234,12 +218,12 @@ def linspace(
     given: Any = [x if isinstance(x, as_given) else to_array("linspace", x) for x in (start, stop)]
     shape = (num, *broadcast(*map(np.shape, given)))
     dtype = np.result_type(*given, 0.0) if dtype is None and len(shape) == 1 else dtype
+    make = partial(_between, *given, endpoint=endpoint)
     if any(isinstance(x, Tensor) for x in given) and not requires_grad:
-        points = _between(*given, shape=shape, endpoint=endpoint, dtype=np.dtype(dtype))
+        points = make(shape=shape, dtype=np.dtype(dtype))
         return points.to(device or points.device)
-    ends = map(np.asarray, given)
-    make = partial(linspace_op, *ends, endpoint=endpoint)
-    return create("linspace", make, shape, dtype, requires_grad, device)
+    with upkeep():
+        return create("linspace", make, shape, dtype, requires_grad, device)
 
 
 def _between(start: Array, stop: Array, *, shape: Shape, endpoint: bool, dtype: Any) -> Tensor:

@@ -47,13 +47,10 @@ def cofactors(a: Array) -> Array:
 
 
 def _cofactors_by_svd(a: Array) -> Array:
-    def others(values: Array) -> Array:  # (matrices, n)
-        return product_of_others.forward(values.T).T
-
     sizes = abs(a).max(-1)  # rows of one size keep the small ones from being rounded away
     u, s, vh = np.linalg.svd(a / np.where(sizes == 0, 1, sizes)[..., None])
-    rows = np.sign(np.linalg.det(u @ vh))[:, None] * others(sizes)
-    return rows[..., None] * ((u * others(s)[:, None]) @ vh)
+    rows = np.sign(np.linalg.det(u @ vh))[:, None] * product_of_others(sizes)
+    return rows[..., None] * ((u * product_of_others(s)[:, None]) @ vh)
 
 
 @cofactors.backward("a")

@@ -3,7 +3,6 @@
 import numpy as np
 
 from minigrad.autograd.tensor import Tensor, array_of, as_tensor, assign
-from minigrad.compiler.expr import Unsupported
 from minigrad.compiler.formula import floats
 from minigrad.engine import Array, ArrayLike, DType, Size, accurate_sum, upkeep
 from minigrad.ops.activation import in_single_precision
@@ -26,13 +25,6 @@ def norm_op(x: Array, *, axes: Axes, keepdims: bool) -> Array:
     return np.ldexp(length, exponent.reshape(length.shape))
 
 
-@norm_op.override("compiler")
-def norm_in_float64(x: Array, *, axes: Axes, keepdims: bool) -> Array:
-    if x.dtype != np.float32:  # there is nothing wider, in which its squares cannot overflow
-        raise Unsupported
-    return np.sqrt(np.square(x.astype(np.float64)).sum(axes, keepdims=keepdims)).astype(x.dtype)
-
-
 def scaled_norm(x: Array, axes: Axes, keepdims: bool) -> Array:
     """In float64, but with no float64 for each element, at which most cards are slow."""
     peak = abs(x).max(axes, keepdims=True)
@@ -41,7 +33,9 @@ def scaled_norm(x: Array, axes: Axes, keepdims: bool) -> Array:
     return length * unit.reshape(length.shape)
 
 
-norm_op.override("cuda")(lambda x, **named: scaled_norm(floats(x), **named).astype(floats(x).dtype))
+@norm_op.override("compiler")
+def compiled_norm(x: Array, *, axes: Axes, keepdims: bool) -> Array:
+    return scaled_norm(floats(x), axes, keepdims).astype(floats(x).dtype)
 
 
 @norm_op.backward("x")

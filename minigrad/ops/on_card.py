@@ -173,7 +173,7 @@ BY_CUPY: dict[Any, Callable[..., Array]] = {
 }
 for _op in reduce.max_op, reduce.min_op, reduce.argmax_op, reduce.argmin_op, reduce.any_op:
     BY_CUPY[_op] = _op.formula
-for _op in reduce.all_op, reduce.prod_op, assemble.concatenate_op, assemble.roll_op, argsort_op:
+for _op in reduce.all_op, reduce.prod_op, assemble.concatenate_op, argsort_op:
     BY_CUPY[_op] = _op.formula
 BY_CUPY |= {index.getitem: _getitem, index.setitem: _setitem, index.scatter_add: _scatter_add}
 BY_CUPY[add_slices] = _add_slices

@@ -6,6 +6,7 @@ from minigrad.engine import RUN, Array, ArrayLike, DType, Spec, Tensor, as_tenso
 from minigrad.ops.assemble import pad, stack, with_rank
 from minigrad.ops.matmul import tensordot
 from minigrad.ops.registry import implements, like_input, op
+from minigrad.ops.scan import cumsum_backward
 from minigrad.ops.shape import along_axis, moveaxis
 
 __all__ = ["cross", "cumprod", "inner", "kron"]
@@ -72,6 +73,7 @@ def cumprod_backward(grad: Array, out: Array, x: Array) -> Array:
     return _shifted(out, 1) * _from_the_end(x, grad)  # dividing `out` by `x` would fail at zeros
 
 
+cumprod_op.mask_rule = lambda selected, out, x, index: cumsum_backward(selected, out, x, axis=-1)
 cumprod_op.shape(like_input)
 
 

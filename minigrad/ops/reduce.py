@@ -1,7 +1,6 @@
 """Reductions: many values in, one out, along the given axes."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from minigrad.engine import Array, ArrayLike, DType, Op, Shape, Size, Spec, Tens
 from minigrad.kernels import column_sums
 from minigrad.ops.batching import Call, batch_along, reshaped
 from minigrad.ops.formula_op import FormulaOp
-from minigrad.ops.registry import implements, like_input, op, per_input_cell
+from minigrad.ops.registry import implements, op, per_input_cell
 from minigrad.ops.shape import Axes, AxisArgument, read_axes, read_axis
 
 __all__ = ["all", "any", "argmax", "argmin", "max", "mean", "min", "prod", "sum"]
@@ -138,47 +137,19 @@ def prod_op(x: Array, *, axes: Axes, keepdims: bool, dtype: DType) -> Array:
 
 @prod_op.backward("x")
 def prod_backward(grad: Array, out: Array, x: Array, *, axes: Axes, **settings: Any) -> Array:
-    front = tuple(range(len(axes)))
-    moved = np.moveaxis(x, axes, front)
-    others: Array = product_of_others(moved.reshape(count(x, axes), *moved.shape[len(axes) :]))
-    return spread(grad, out, x, axes=axes) * np.moveaxis(others.reshape(moved.shape), front, axes)
+    last = tuple(range(-len(axes), 0))
+    moved = np.moveaxis(x.astype(np.float64), axes, last)  # a part of a product may be out of range
+    others = product_of_others(moved.reshape(*moved.shape[: x.ndim - len(axes)], count(x, axes)))
+    return spread(grad, out, x, axes=axes) * np.moveaxis(others.reshape(moved.shape), last, axes)
 
 
-@op(flops=3, keeps=("x",))
 def product_of_others(x: Array) -> Array:
-    """For each row, the product of all other rows. Unlike `out / x`, it is right at zeros."""
-    return _by_pairs(x)
+    """For each cell, the product of the rest of its row. Unlike `out / x`, it is right at zeros."""
 
+    def earlier(y: Array) -> Array:
+        return np.cumprod(np.concatenate([np.ones_like(y[..., :1]), y[..., :-1]], -1), -1)
 
-product_of_others.backward("x")(lambda grad, out, x: _by_pairs_backward(grad, x))
-product_of_others.mask_rule = lambda selected, out, x, index: whole_lines(selected, out, axes=(0,))
-product_of_others.shape(like_input)
-product_of_others.batch(lambda call: call.run(call.inputs[0].swapaxes(0, 1)).swapaxes(0, 1))
-
-
-def _by_pairs(x: Array) -> Array:
-    if len(x) <= 1:
-        return np.ones_like(x)
-    even = _padded(x, np.ones_like)
-    first, second = even[::2], even[1::2]
-    other_pairs = _by_pairs(first * second)
-    return np.stack([other_pairs * second, other_pairs * first], 1).reshape(even.shape)[: len(x)]
-
-
-def _by_pairs_backward(grad: Array, x: Array) -> Array:
-    if len(x) <= 1:
-        return np.zeros_like(x)
-    even, grad = _padded(x, np.ones_like), _padded(grad, np.zeros_like)
-    first, second, of_first, of_second = even[::2], even[1::2], grad[::2], grad[1::2]
-    other_pairs = _by_pairs(first * second)
-    of_pair = _by_pairs_backward(of_first * second + of_second * first, first * second)
-    halves = [of_pair * second + of_second * other_pairs, of_pair * first + of_first * other_pairs]
-    return np.stack(halves, 1).reshape(even.shape)[: len(x)]
-
-
-def _padded(x: Array, fill: Callable[[Array], Array]) -> Array:
-    """With an even number of rows."""
-    return np.concatenate([x, fill(x[:1])]) if len(x) % 2 else x
+    return earlier(x) * earlier(x[..., ::-1])[..., ::-1]
 
 
 @implements(np.prod)

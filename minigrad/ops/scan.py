@@ -14,27 +14,15 @@ from minigrad.ops.shape import along_axis, ravel
 __all__ = ["argsort", "cumsum", "sort", "top_k"]
 
 
-_BLOCK = 1 << 16  # cells
 _SORTS = (None, "quicksort", "mergesort", "heapsort", "stable")
 
 
 @op(along="axis", flops=1, keeps=())
 def cumsum_op(x: Array, *, axis: int, dtype: DType) -> Array:
     narrow = narrow_result(x, dtype)
-    if narrow is None or x.size == 0 or (narrow == np.float32 and x.shape[axis] <= RUN):
+    if narrow is None or (narrow == np.float32 and x.shape[axis] <= RUN):
         return x.cumsum(axis, dtype)
-    if type(x) is not np.ndarray:
-        return x.cumsum(axis, np.float64).astype(narrow)
-    # The total runs in float64, over one block at a time so that the wide copy stays small.
-    out, total = np.empty_like(x, narrow), -0.0
-    lines, results = np.moveaxis(x, axis, 0), np.moveaxis(out, axis, 0)
-    step = max(_BLOCK * len(lines) // x.size, 16)
-    for start in range(0, len(lines), step):
-        block = lines[start : start + step].astype(np.float64)
-        block[0] += total
-        results[start : start + step] = block.cumsum(0, out=block)
-        total = block[-1]
-    return out
+    return x.cumsum(axis, np.float64).astype(narrow)
 
 
 cumsum_op.override("cuda")(lambda x, axis, dtype: x.cumsum(axis, dtype))  # its sums do not drift

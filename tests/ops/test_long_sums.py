@@ -146,8 +146,8 @@ def test_long_sums_under_jit():
         np.testing.assert_allclose(got, expected, rtol=2e-6)
 
 
-@pytest.mark.parametrize(("name", "copies"), [("sum", 0.1), ("mean", 0.1), ("cumsum", 1.4)])
-def test_no_wide_copy_is_made(name, copies):
+@pytest.mark.parametrize("name", ["sum", "mean"])
+def test_no_wide_copy_is_made(name):
     x = mg.ones((500_000, 2, 2), "float32")
     tracemalloc.start()
     try:
@@ -155,4 +155,4 @@ def test_no_wide_copy_is_made(name, copies):
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert peak < copies * x.data.nbytes
+    assert peak < 0.1 * x.data.nbytes

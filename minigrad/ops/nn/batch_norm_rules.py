@@ -214,6 +214,7 @@ def normalise_grad_backward(grad: Array, out: Array, *inputs: Array, axis: int) 
 normalise_grad.shape(like_input)
 
 
+@batch_norm_eval.batch
 @batch_norm_op.batch
 @normalise_sums.batch
 @normalise_grad.batch
@@ -222,10 +223,3 @@ def channels_batch(call: Call) -> Any:
     inputs = [x if x is None else merge_batch(x, axis if x.ndim > 2 else 0) for x in call.wholes()]
     out, count = call.run(*inputs), call.shape(0)[axis]
     return map_outputs(lambda y: split_batch(y, call.size, count, axis if y.ndim > 1 else 0), out)
-
-
-@batch_norm_eval.batch
-def batch_norm_eval_batch(call: Call) -> Any:
-    if any(call.mapped[1:]):
-        return channels_batch(call)
-    return call.run(*call.inputs, axis=call.settings["axis"] + 1)
