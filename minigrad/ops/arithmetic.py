@@ -17,14 +17,7 @@ subtract = binary(np.subtract, "`x - y`", keeps=())
 subtract.backward("x")(unchanged)
 subtract.backward("y")(lambda grad, out, x, y: -grad)
 
-
-@implements(np.multiply)
-@op(elementwise=True, flops=1, keeps=("x", "y"))
-def multiply(x: ArrayLike, y: ArrayLike) -> Array:
-    """`x * y`"""
-    return np.multiply(x, y)
-
-
+multiply = binary(np.multiply, "`x * y`")
 multiply.backward("x")(lambda grad, out, x, y: grad * y)
 multiply.backward("y")(lambda grad, out, x, y: grad * x)
 

@@ -279,6 +279,5 @@ def repeat(a: ArrayLike, repeats: Sizes, axis: int | None = None) -> Tensor:
         stretched = _with_size(x.shape, axis, n, *counts)
         merged = _with_size(x.shape, axis, n * counts[0])
         return _copies(expand_dims(x, axis + 1), stretched, merged)
-    if not same(len(counts), n):
-        raise ValueError(f"repeat: expected one count, or {n}, got {len(counts)}.")
+    require("repeat", same(len(counts), n), "the number of counts", f"1 or {n}", len(counts))
     return take(x, np.repeat(np.arange(len(counts)), np.array(counts, np.intp)), axis)

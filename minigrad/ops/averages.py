@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.engine import ArrayLike, Tensor, as_tensor, same_shape
+from minigrad.engine import ArrayLike, Tensor, as_tensor
+from minigrad.ops.arguments import check_shape
 from minigrad.ops.creation import ones_like
 from minigrad.ops.logic import isnan
 from minigrad.ops.reduce import count, kept_shape
@@ -36,12 +37,8 @@ def average(
         mean = x.mean(axes, keepdims=keepdims)
         return (mean, ones_like(mean) * count(x, axes)) if returned else mean
     w = as_tensor(weights)
-    if w.shape != x.shape:
-        if not same_shape(w.shape, tuple(x.shape[i] for i in axes)):
-            raise (TypeError if axis is None else ValueError)(
-                f"average: expected weights of shape {x.shape}, or with the sizes of the axes "
-                f"given by axis={axis}; got shape {w.shape}."
-            )
+    if w.shape != x.shape:  # then they are for the given axes alone
+        check_shape("average", "weights", w.shape, tuple(x.shape[i] for i in axes))
         w = transpose(w, [axes.index(i) for i in sorted(axes)])
         w = w.reshape([n if i in axes else 1 for i, n in enumerate(x.shape)])
     w = w.astype(np.result_type(x.dtype if x.dtype.kind == "f" else np.float64, w.dtype))

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minigrad.engine import ArrayLike, Size, Tensor, as_tensor, same
+from minigrad.ops.arguments import require
 from minigrad.ops.matmul import contract, matmul
 from minigrad.ops.registry import implements, renamed
 from minigrad.ops.shape import transpose_op
@@ -45,7 +46,7 @@ def einsum(subscripts: str | ArrayLike, *operands: ArrayLike, optimize: object =
     dtype = np.result_type(*(x.dtype for x in tensors))
     tensors = [x if x.dtype == dtype else x.astype(dtype) for x in tensors]
     terms = [_take_diagonals(Term(*pair)) for pair in zip(tensors, inputs)]
-    terms = _drop_broadcast_axes(subscripts, terms)
+    terms = _drop_broadcast_axes(terms)
 
     def wanted_without(*skipped: int) -> set[str]:
         return set(output).union(*(t.labels for k, t in enumerate(terms) if k not in skipped))
@@ -83,11 +84,9 @@ def _parse(subscripts: str, tensors: list[Tensor]) -> tuple[list[str], str]:
     text = subscripts.replace(" ", "")
     left, arrow, output = text.partition("->")
     inputs = left.split(",")
-    if not re.fullmatch(f"{_TERM}(,{_TERM})*(->{_TERM})?", text) or len(inputs) != len(tensors):
-        raise ValueError(
-            f"einsum: expected subscripts like 'ij,jk->ik' for {len(tensors)} operands, "
-            f"got {subscripts!r}."
-        )
+    is_valid = re.fullmatch(f"{_TERM}(,{_TERM})*(->{_TERM})?", text) is not None
+    require("einsum", is_valid, "the subscripts", "like 'ij,jk->ik'", subscripts)
+    require("einsum", len(inputs) == len(tensors), "the terms", "one for each operand", inputs)
     hidden = [x.ndim - len(labels.replace("...", "")) for labels, x in zip(inputs, tensors)]
     for labels, x, n in zip(inputs, tensors, hidden):
         if n < 0 or (n > 0 and "..." not in labels):
@@ -117,17 +116,13 @@ def _take_diagonals(term: Term) -> Term:
     return Term(x, labels)
 
 
-def _drop_broadcast_axes(subscripts: str, terms: list[Term]) -> list[Term]:
+def _drop_broadcast_axes(terms: list[Term]) -> list[Term]:
     """An axis of size 1 whose label is longer elsewhere is the same as no axis."""
     sizes: dict[str, Size] = {}
     for x, labels in terms:
         for label, n in zip(labels, x.shape):
-            if n != 1 and not same(sizes.setdefault(label, n), n):
-                shapes = ", ".join(str(term.x.shape) for term in terms)
-                raise ValueError(
-                    f"einsum: in {subscripts!r} one label has sizes {sizes[label]} and {n}. "
-                    f"Got shapes {shapes}."
-                )
+            fits = n == 1 or same(sizes.setdefault(label, n), n)
+            require("einsum", fits, f"the size of {label!r}", f"{sizes.get(label)}", n)
     dropped = []
     for x, labels in terms:
         axes = [i for i, label in enumerate(labels) if x.shape[i] == 1 and label in sizes]

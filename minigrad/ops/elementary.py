@@ -10,14 +10,7 @@ from minigrad.ops.activation import sigmoid
 from minigrad.ops.registry import implemented, implements, op
 from minigrad.ops.ufuncs import binary, unary
 
-
-@implements(np.exp)
-@op(elementwise=True, flops=1, keeps=("out",))
-def exp(x: ArrayLike) -> Array:
-    """e to the power `x`."""
-    return np.exp(x)
-
-
+exp = unary(np.exp, "e to the power `x`.", keeps=("out",))
 exp.backward("x")(lambda grad, out, x: grad * out)
 
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minigrad.engine import Array, ArrayLike, Spec, Tensor, as_tensor, same, sum_to
+from minigrad.engine import Array, ArrayLike, Spec, Tensor, as_tensor, sum_to
 from minigrad.ops import elimination
 from minigrad.ops.arguments import expect, require
 from minigrad.ops.batching import batch_matrices
@@ -65,8 +65,7 @@ inv.cost(lambda out, a: 2 * a.shape[-1] * a.size)
 def matrix_power(a: ArrayLike, n: int) -> Tensor:
     """`a @ a @ ...`, with `n` factors. A negative `n` takes powers of the inverse."""
     x: Array = as_tensor(a)
-    if x.ndim < 2 or not same(*x.shape[-2:]):
-        raise np.linalg.LinAlgError(f"matrix_power: expected square matrices, got shape {x.shape}.")
+    side(x)
     expect("matrix_power", hasattr(n, "__index__"), "an int as the exponent", n)
     if n < 0:
         return matrix_power(inv(x), -n)

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.spec import Shape, Size, Spec, broadcast, is_open, same, same_shape
+from minigrad.autograd.spec import Shape, Size, Spec, broadcast, is_open, same
 from minigrad.engine import Array, ArrayLike, Op, Tensor, as_tensor, sum_to
 from minigrad.kernels import choose
 from minigrad.kernels.numpy.products import accurate_matmul
+from minigrad.ops.arguments import check_shape
 from minigrad.ops.arithmetic import multiply
 from minigrad.ops.batching import Call, batch_elementwise, reshaped
 from minigrad.ops.registry import implements, op, renamed
@@ -154,11 +155,7 @@ def tensordot(a: ArrayLike, b: ArrayLike, axes: int | Sequence[AxisArgument] = 2
     axes_a, axes_b = (range(-axes, 0), range(axes)) if isinstance(axes, (int, np.integer)) else axes
     inner = read_axes("tensordot", axes_a, a.ndim), read_axes("tensordot", axes_b, b.ndim)
     sizes_a, sizes_b = (tuple(x.shape[i] for i in summed) for x, summed in zip((a, b), inner))
-    if not same_shape(sizes_a, sizes_b):
-        raise ValueError(
-            f"tensordot: the summed axes must have equal sizes, got {sizes_a} of shape {a.shape} "
-            f"and {sizes_b} of shape {b.shape}."
-        )
+    check_shape("tensordot", "summed axes in b, as in a,", sizes_b, sizes_a)
     return contract(matmul, a, b, inner)
 
 

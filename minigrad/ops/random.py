@@ -13,7 +13,7 @@ from minigrad.autograd.spec import DType
 from minigrad.autograd.tensor import as_constant, constant_if
 from minigrad.compiler.formula import refuse
 from minigrad.engine import AnyOp, Array, ArrayLike, Shape, Size, Spec, Tensor, as_tensor, is_open
-from minigrad.ops.arguments import expect
+from minigrad.ops.arguments import expect, require
 from minigrad.ops.creation import create, like, read_shape, source
 from minigrad.ops.registry import Sizes, like_input, op
 from minigrad.ops.shape import batch_by_shape, read_axis
@@ -169,13 +169,10 @@ def randint(
     Tensor([3, 3])
     """
     ends = (0, low) if high is None else (low, high)
-    if not all(is_open(n) or isinstance(n, (int, np.integer)) for n in ends):
-        raise TypeError(
-            f"randint: expected ints as low and high, got {ends}. Write randint(0, 10, shape)."
-        )
+    are_ints = all(is_open(n) or isinstance(n, (int, np.integer)) for n in ends)
+    expect("randint", are_ints, "ints as low and high, as in randint(0, 10, shape)", ends)
     low, high = (n if is_open(n) else int(n) for n in ends)
-    if not is_open(high - low) and low >= high:
-        raise ValueError(f"randint: low must be below high, got {low} and {high}.")
+    require("randint", is_open(high - low) or low < high, "low", f"below high, {high}", low)
     make = functools.partial(integers, low=low, high=high)
     return create("randint", make, shape, np.int64, device=device)
 

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from minigrad.autograd.spec import DType
-from minigrad.engine import Array, ArrayLike, Size, Spec, Tensor, as_tensor, at_least, same_shape
-from minigrad.ops.arguments import check_choice, require
+from minigrad.engine import Array, ArrayLike, Size, Spec, Tensor, as_tensor, at_least
+from minigrad.ops.arguments import check_choice, check_shape, require
 from minigrad.ops.arithmetic import clip, maximum
 from minigrad.ops.assemble import concatenate, pad, with_rank
 from minigrad.ops.batching import Call
@@ -108,10 +108,8 @@ def interp(
     Tensor([10., 15.])
     """
     x, xp, fp = astype(x, np.float64), astype(xp, np.float64), astype(fp, np.float64)
-    if xp.ndim != 1 or xp.size == 0 or not same_shape(xp.shape, fp.shape):
-        raise ValueError(
-            f"interp: expected xp and fp of one length, at least 1; got {xp.shape} and {fp.shape}."
-        )
+    require("interp", xp.ndim == 1 and xp.size != 0, "the shape of xp", "(n,) with n > 0", xp.shape)
+    check_shape("interp", "fp", fp.shape, xp.shape)
     if period is not None:
         require("interp", period != 0, "the period", "other than 0", period)
         period = abs(period)

@@ -4,6 +4,7 @@ import numpy as np
 
 from minigrad.autograd.spec import DType
 from minigrad.engine import RUN, Array, ArrayLike, Size, Spec, Tensor, as_tensor, at_least, is_open
+from minigrad.ops.arguments import check_choice, read_int, require
 from minigrad.ops.arithmetic import subtract
 from minigrad.ops.assemble import flip
 from minigrad.ops.index import take_along_axis
@@ -69,12 +70,8 @@ def argsort_cost(out: Spec, x: Spec, *, axis: int) -> Size:
 
 
 def _check_kind(name: str, kind: object, stable: object) -> None:
-    kind = kind.lower() if isinstance(kind, str) else kind
-    if kind not in _SORTS or stable not in (None, False, True):
-        raise ValueError(
-            f"{name}: expected a kind among {_SORTS} and a bool for stable, got {kind!r} and "
-            f"{stable!r}. The order is always rising; for a falling one, flip the result."
-        )
+    check_choice(name, "kind", kind.lower() if isinstance(kind, str) else kind, _SORTS)
+    check_choice(name, "stable", stable, (None, False, True))
 
 
 @implements(np.argsort)
@@ -106,11 +103,8 @@ def top_k(x: ArrayLike, k: int, axis: int = -1) -> tuple[Tensor, Tensor]:
     (Tensor([5, 5, 3]), Tensor([1, 3, 2]))
     """
     x, axis = along_axis("top_k", x, axis)
-    n = x.shape[axis]
-    if isinstance(k, bool) or not isinstance(k, (int, np.integer)):
-        raise TypeError(f"top_k: expected an int as k, got {k!r}.")
-    if k < 0 or not at_least(n, k):
-        raise ValueError(f"top_k: expected k from 0 to {n}, the length of axis {axis}, got {k}.")
+    n, k = x.shape[axis], read_int("top_k", "k", k, least=0)
+    require("top_k", at_least(n, k), "k", f"at most {n}, the length of axis {axis}", k)
     # Sorting the reverse and reversing that keeps ties in order; negating would wrap unsigned ints.
     from_end = flip(argsort_op(flip(x, axis), axis=axis), axis)
     indices = subtract(n - 1, from_end[(slice(None),) * axis + (slice(k),)])

@@ -12,6 +12,7 @@ from minigrad.autograd.open_size import branch_on_equal
 from minigrad.autograd.spec import check_dtype
 from minigrad.compiler.formula import as_array
 from minigrad.engine import Array, ArrayLike, Shape, Spec, Tensor, as_tensor, same, sum_to, upkeep
+from minigrad.ops.arguments import check_choice, require
 from minigrad.ops.creation import read_shape
 from minigrad.ops.registry import Sizes, implemented, implements, op, told_shape, unchanged
 from minigrad.ops.views import as_view
@@ -42,8 +43,7 @@ def read_axes(name: str, axis: Any, ndim: int) -> Axes:
     if not is_list:
         return (read_axis(name, axis, ndim),)
     axes = tuple([read_axis(name, a, ndim) for a in axis])
-    if len(set(axes)) != len(axes):
-        raise ValueError(f"{name}: each axis may be given once, got {axis}.")
+    require(name, len(set(axes)) == len(axes), "the axes", "each given once", axis)
     return axes
 
 
@@ -65,8 +65,7 @@ def astype(x: ArrayLike, dtype: DTypeLike, *, copy: bool = True) -> Tensor:
 @implements(np.copy, np.positive)
 def copy(a: ArrayLike, order: str = "K") -> Tensor:
     """A tensor with the same values, that gradients flow through and that may be written."""
-    if order not in (None, *"CFAKcfak"):  # a layout in memory changes no value
-        raise ValueError(f"copy: order must be 'C', 'F', 'A' or 'K', got {order!r}.")
+    check_choice("copy", "order", order, (None, *"CFAKcfak"))  # a layout changes no value
     a = as_tensor(a)
     return astype_op(a, dtype=a.dtype)
 
@@ -137,8 +136,7 @@ def along_axis(name: str, a: ArrayLike, axis: int | None) -> tuple[Tensor, int]:
 def flatten(self: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     """All values in one row as in NumPy, or a run of axes merged as in PyTorch."""
     start, end = (read_axis("flatten", axis, max(self.ndim, 1)) for axis in (start_dim, end_dim))
-    if start > end:
-        raise ValueError(f"flatten: start_dim={start_dim} lies after end_dim={end_dim}.")
+    require("flatten", start <= end, "start_dim", "at or before end_dim", start_dim)
     merged = math.prod(self.shape[start : end + 1])
     return reshape_op(self, shape=(*self.shape[:start], merged, *self.shape[end + 1 :]))
 
@@ -215,8 +213,7 @@ def moveaxis(a: ArrayLike, source: int | Sequence[int], destination: int | Seque
     """Move axes to new places; the others keep their order."""
     a = as_tensor(a)
     moved, places = (read_axes("moveaxis", axis, a.ndim) for axis in (source, destination))
-    if len(moved) != len(places):
-        raise ValueError(f"moveaxis: axes {source} need as many destinations, got {destination}.")
+    require("moveaxis", len(moved) == len(places), "destination", "as long as source", destination)
     order = [i for i in range(a.ndim) if i not in moved]
     for place, axis in sorted(zip(places, moved)):
         order.insert(place, axis)

@@ -4,6 +4,7 @@ import numpy as np
 
 from minigrad.engine import ArrayLike, Size, Tensor, as_constant, as_tensor
 from minigrad.kernels import smaller
+from minigrad.ops.arguments import require
 from minigrad.ops.creation import arange, tri, zeros
 from minigrad.ops.index import write
 from minigrad.ops.registry import implements
@@ -14,8 +15,7 @@ __all__ = ["diag", "diagonal", "trace", "tril", "triu"]
 
 
 def _on_or_below(name: str, m: Tensor, k: int) -> Tensor:
-    if m.ndim == 0:
-        raise ValueError(f"{name}: expected a matrix, got shape ().")
+    require(name, m.ndim > 0, "the shape", "that of a matrix", m.shape)
     shape = (m.shape * 2)[-2:]  # a vector stands for a square of copies
     return tri(k=k, shape=shape, dtype=np.dtype(bool))
 
@@ -45,8 +45,6 @@ def _diagonal_cells(rows: Size, columns: Size, k: int) -> tuple[Tensor, Tensor]:
 def diagonal(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
     """The diagonal of two axes, as a new last axis."""
     a = as_tensor(a)
-    if a.ndim < 2:
-        raise ValueError(f"diagonal: expected at least two axes, got shape {a.shape}.")
     x = moveaxis(a, read_axes("diagonal", (axis1, axis2), a.ndim), (-2, -1))
     return x[(..., *_diagonal_cells(x.shape[-2], x.shape[-1], offset))]
 
@@ -62,8 +60,7 @@ def diag(v: ArrayLike, k: int = 0) -> Tensor:
     v = as_tensor(v)
     if v.ndim == 2:
         return diagonal(v, k)
-    if v.ndim != 1:
-        raise ValueError(f"diag: expected a vector or a matrix, got shape {v.shape}.")
+    require("diag", v.ndim == 1, "the shape", "that of a vector or a matrix", v.shape)
     n = v.shape[0] + abs(k)
     return write(zeros((n, n), v.dtype, device=v.device), _diagonal_cells(n, n, k), v)
 

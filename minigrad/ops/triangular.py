@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minigrad.engine import Array, ArrayLike, Size, Spec, Tensor, as_tensor, sum_to
+from minigrad.ops.arguments import check_choice
 from minigrad.ops.bases import leading_columns, outside_span, undetermined, unless_arbitrary
 from minigrad.ops.batching import batch_matrices
 from minigrad.ops.creation import tri
@@ -66,8 +67,7 @@ def solve_triangular(
     >>> mg.linalg.solve_triangular([[2.0, 0.0], [1.0, 1.0]], [2.0, 3.0], lower=True)
     Tensor([1., 2.])
     """
-    if trans not in (0, 1, 2, "N", "T", "C"):
-        raise ValueError(f"solve_triangular: trans must be 0, 1, 'N' or 'T', got {trans!r}.")
+    check_choice("solve_triangular", "trans", trans, (0, 1, 2, "N", "T", "C"))
     matrix: Array = as_tensor(a)
     if unit_diagonal:
         matrix = where(identity_mask(side(matrix)), 1, matrix)
@@ -136,9 +136,7 @@ def qr(a: ArrayLike, mode: str = "reduced") -> Any:
     >>> mg.linalg.qr([[3.0], [4.0]]).R
     Tensor([[-5.]])
     """
-    if mode not in ("reduced", "complete", "r"):
-        error = NotImplementedError if mode == "raw" else ValueError
-        raise error(f"qr: mode must be 'reduced', 'complete' or 'r', got {mode!r}.")
+    check_choice("qr", "mode", mode, ("reduced", "complete", "r"))
     a = as_tensor(a)
     q, r = qr_op(a, full=mode == "complete")
     if mode == "complete":

@@ -174,7 +174,7 @@ def test_impossible_geometry(changes, message):
 
 def test_impossible_depthwise_and_transposed_geometry():
     x = np.ones((1, 2, 5, 5))
-    with pytest.raises(ValueError, match=r"weight must be \(2 \* m, 1, kh, kw\)"):
+    with pytest.raises(ValueError, match="groups=2 does not divide the 3 channels"):
         mg.depthwise_conv2d(x, np.ones((3, 1, 3, 3)))
     with pytest.raises(ValueError, match="smaller than the stride"):
         mg.conv_transpose2d(x, np.ones((2, 1, 3, 3)), stride=2, output_padding=2)

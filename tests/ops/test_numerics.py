@@ -263,7 +263,7 @@ def test_edges(name, arguments):
         (ValueError, "fliplr", lambda: mg.fliplr(KNOTS)),
         (ValueError, "at least 0", lambda: mg.diff(KNOTS, -1)),
         (ValueError, "weights of shape", lambda: mg.average(TRIANGLE, 0, KNOTS)),
-        (ValueError, "one length", lambda: mg.interp(0.0, KNOTS, RISING)),
+        (ValueError, "fp of shape", lambda: mg.interp(0.0, KNOTS, RISING)),
         (ValueError, "period", lambda: mg.interp(0.0, KNOTS, KNOTS, period=0)),
         (ValueError, "two vectors", lambda: mg.convolve(TRIANGLE, KNOTS)),
         (ValueError, "mode", lambda: mg.convolve(KNOTS, KNOTS, "SAME")),

@@ -36,8 +36,7 @@ def batch_norm(
             [ 1.]])
     """
     x = as_tensor(input)
-    if x.ndim < 2:
-        raise ValueError(f"batch_norm: expected an input of shape (N, C, ...), got {x.shape}.")
+    require("batch_norm", x.ndim >= 2, "the shape of the input", "(N, C, ...)", x.shape)
     check_floats("batch_norm", x)
     require("batch_norm", eps >= 0, "eps", "at least 0", eps)
     if training and running_mean is not None and not isinstance(momentum, (numbers.Real, Tensor)):

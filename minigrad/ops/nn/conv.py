@@ -89,16 +89,9 @@ def depthwise_conv2d(
     name, x, weight = "depthwise_conv2d", as_tensor(x), as_tensor(weight)
     first = layout.is_channels_first(name, data_format, x, 2)
     channels = split_shape(x.shape, first)[2]
-    if first:
-        fits = weight.ndim == 4 and same(weight.shape[1], 1) and _divides(channels, weight.shape[0])
-    else:
-        fits = weight.ndim == 4 and same(weight.shape[2], channels)
-    if not fits:
-        expected = f"({channels} * m, 1, kh, kw)" if first else f"(kh, kw, {channels}, m)"
-        raise ValueError(
-            f"{name}: the input has {channels} channels (shape {x.shape} as {data_format}), "
-            f"so the weight must be {expected}; got {weight.shape}."
-        )
+    sizes = weight.shape
+    expected = (*sizes[:1], 1, *sizes[-2:]) if first else (*sizes[:2], channels, *sizes[-1:])
+    check_shape(name, f"for {data_format} a weight", sizes, expected)
     if not first:
         weight = weight.reshape(*weight.shape[:2], 1, math.prod(weight.shape[2:]))
     convolve = partial(_conv, name, x, weight, bias, stride, padding, dilation, channels)

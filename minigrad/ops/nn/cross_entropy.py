@@ -145,8 +145,7 @@ def _read_input(
     """The input and the weight as Tensors of one float dtype, and the shape that labels have."""
     x = as_tensor(input)
     shape, dtype = x.shape, x.dtype
-    if not shape:
-        raise ValueError(f"{name}: expected an input of shape (C,) or (N, C, ...), got a number.")
+    require(name, x.ndim > 0, "the shape of the input", "(C,) or (N, C, ...)", shape)
     if dtype.kind != "f":
         raise TypeError(
             f"{name}: expected an input of floats, got {x.dtype}. The scores come first, "
