@@ -10,13 +10,13 @@ import numpy as np
 
 from minigrad import linalg
 from minigrad.autograd.spec import broadcast
-from minigrad.compiler.formula import refuse
 from minigrad.engine import NUMBERS, Array, ArrayLike, Tensor, as_tensor, context, same_shape
 from minigrad.frontend import no_grad, require
 from minigrad.ops import assemble, creation, random
 from minigrad.ops import functions as mg
 from minigrad.ops.pointwise import times_log
-from minigrad.ops.registry import Sizes, op
+from minigrad.ops.random import validate
+from minigrad.ops.registry import Sizes
 from minigrad.ops.special import betaln, digamma, gammaln, xlog1py, xlogy
 
 Given = ArrayLike | None
@@ -31,13 +31,6 @@ NONNEGATIVE: Constraint = "at least 0", lambda x: x >= 0
 UNIT: Constraint = "from 0 to 1", lambda x: (x >= 0) & (x <= 1)
 BINARY: Constraint = "0 or 1", lambda x: (x == 0) | (x == 1)
 COUNT: Constraint = "a count", lambda x: (x >= 0) & (x < np.inf) & (x == np.floor(x))
-
-
-@op(elementwise=True, counted=False)
-def _validate(is_valid: Array, *, message: str) -> Array:
-    """A check that is an op, so that it is made under `jit` and `vmap` too."""
-    refuse(~is_valid, lambda: ValueError(message))
-    return is_valid
 
 
 class Distribution:
@@ -77,7 +70,7 @@ class Distribution:
     def _check(self, name: str, x: Array, words: str, is_valid: Array) -> Array:
         """`x`, as a result of the check, which a compiler therefore cannot leave out."""
         message = f"{type(self).__name__}'s {name} must be {words}"
-        return np.where(_validate(is_valid, message=message), x, np.nan) if self._validates else x
+        return np.where(validate(is_valid, message=message), x, np.nan) if self._validates else x
 
     def sample(self, sample_shape: Sizes = ()) -> Tensor:
         """Draws that pass no gradient, with `sample_shape` in front. `manual_seed` fixes them."""

@@ -14,7 +14,7 @@ from minigrad.compiler.expr import memory_order
 from minigrad.engine import NUMBERS, Array, Shape, Size, Spec, Tensor, as_constant, as_tensor, same
 from minigrad.kernels import Pairs, smaller
 from minigrad.ops import shape as shape_ops
-from minigrad.ops.arguments import require
+from minigrad.ops.arguments import check_choice, require
 from minigrad.ops.creation import arange, read_shape
 from minigrad.ops.index import getitem, read_bound, take
 from minigrad.ops.registry import Sizes, implements, op
@@ -225,10 +225,7 @@ def pad(
     widths = [read_shape("pad", pair, what="pad_width") for pair in pairs]
     if mode == "constant" and np.ndim(constant_values) == 0:
         return pad_op(x, widths=tuple(widths), value=constant_values.item())
-    if mode not in ("constant", "edge", "reflect", "symmetric", "wrap"):
-        raise NotImplementedError(
-            f"pad: mode must be constant, edge, reflect, symmetric or wrap, got {mode!r}."
-        )
+    check_choice("pad", "mode", mode, ("constant", "edge", "reflect", "symmetric", "wrap"))
     if mode != "constant" and np.any(constant_values):
         raise ValueError(f"pad: constant_values is for mode='constant', got mode={mode!r}.")
     values = _pairs("constant_values", constant_values, x.ndim)

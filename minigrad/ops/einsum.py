@@ -95,11 +95,9 @@ def _parse(subscripts: str, tensors: list[Tensor]) -> tuple[list[str], str]:
     if not arrow:
         output = "..." + "".join(sorted(c for c in left if c.isalpha() and left.count(c) == 1))
     named = output.replace("...", "")
-    if len(set(named)) < len(named) or not set(named) <= set(left) or (greek and named == output):
-        raise ValueError(
-            f"einsum: the output of {subscripts!r} must use labels of the inputs, each once, "
-            "and keep their '...'."
-        )
+    is_known = len(set(named)) == len(named) and set(named) <= set(left)
+    require("einsum", is_known, "the output", "labels of the inputs, each once", subscripts)
+    require("einsum", not greek or named != output, "the output", "given a '...' too", subscripts)
     inputs = [labels.replace("...", greek[len(greek) - n :]) for labels, n in zip(inputs, hidden)]
     return inputs, output.replace("...", greek)
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from minigrad.autograd.context import upkeep
 from minigrad.autograd.device import device_of
 from minigrad.autograd.interpreter import Interpreter, active
 from minigrad.autograd.spec import DType
@@ -190,17 +191,11 @@ def permutation(x: ArrayLike | Size) -> Tensor:
     return x[as_constant(permutation(x.shape[0]))]
 
 
-@op(along="axis", counted=False)
-def _relative_logits(logits: Array, *, axis: int) -> Array:
-    """Less their largest, so that noise is not lost in rounding."""
-    peak = logits.max(axis, keepdims=True, initial=-np.inf)
-    reason = "the logits hold NaN or +inf, or are all -inf along the axis"
-    refuse(~np.isfinite(peak), lambda: ValueError(reason))
-    return logits - peak
-
-
-_relative_logits.shape(like_input)
-_relative_logits.name = "categorical"  # for its errors
+@op(elementwise=True, counted=False)
+def validate(is_valid: Array, *, message: str) -> Array:
+    """A check that is an op, so that it is made under `jit` and `vmap` too."""
+    refuse(~is_valid, lambda: ValueError(message))
+    return is_valid
 
 
 def categorical(logits: ArrayLike, axis: int = -1) -> Tensor:
@@ -211,5 +206,9 @@ def categorical(logits: ArrayLike, axis: int = -1) -> Tensor:
     """
     logits = as_tensor(logits).detach().astype(np.float64)
     axis = read_axis("categorical", axis, logits.ndim)
-    noisy = _relative_logits(logits, axis=axis) + gumbel(shape=logits.shape, dtype=logits.dtype)
+    with upkeep():  # less their largest, so that the noise is not lost in rounding
+        peak = logits.max(axis, keepdims=True)
+        message = "categorical: the logits hold NaN or +inf, or are all -inf along the axis"
+        logits = logits - np.where(validate(np.isfinite(peak), message=message), peak, np.nan)
+    noisy = logits + gumbel(shape=logits.shape, dtype=logits.dtype)
     return noisy.argmax(axis)  # the Gumbel-max trick

@@ -104,7 +104,7 @@ def top_k(x: ArrayLike, k: int, axis: int = -1) -> tuple[Tensor, Tensor]:
     """
     x, axis = along_axis("top_k", x, axis)
     n, k = x.shape[axis], read_int("top_k", "k", k, least=0)
-    require("top_k", at_least(n, k), "k", f"at most {n}, the length of axis {axis}", k)
+    require("top_k", at_least(n, k), "k", f"from 0 to {n}, the length of axis {axis}", k)
     # Sorting the reverse and reversing that keeps ties in order; negating would wrap unsigned ints.
     from_end = flip(argsort_op(flip(x, axis), axis=axis), axis)
     indices = subtract(n - 1, from_end[(slice(None),) * axis + (slice(k),)])

@@ -148,8 +148,7 @@ def squeeze(a: ArrayLike, axis: AxisArgument = None) -> Tensor:
     if axis is None:
         axis = [i for i, n in enumerate(a.shape) if branch_on_equal(n, 1)]
     axes = read_axes("squeeze", axis, a.ndim)
-    if not all(same(a.shape[i], 1) for i in axes):
-        raise ValueError(f"squeeze: expected size 1 on axis {axis}, got shape {a.shape}.")
+    require("squeeze", all(same(a.shape[i], 1) for i in axes), f"axis {axis}", "of size 1", a.shape)
     return reshape(a, [n for i, n in enumerate(a.shape) if i not in axes])
 
 

@@ -5,7 +5,7 @@ repeat, any rotation of their vectors would do as well, so those vectors have no
 report which these are, and `undetermined` makes a gradient through them NaN.
 """
 
-from typing import Any, Literal, NamedTuple, overload
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -148,18 +148,10 @@ class SVDResult(NamedTuple):
     Vh: Tensor
 
 
-@overload
-def svd(
-    a: ArrayLike, full_matrices: bool = ..., compute_uv: Literal[True] = ..., hermitian: bool = ...
-) -> SVDResult: ...
-@overload
-def svd(
-    a: ArrayLike, full_matrices: bool = ..., compute_uv: bool = ..., hermitian: bool = ...
-) -> SVDResult | Tensor: ...
 @implements(np.linalg.svd)
 def svd(
     a: ArrayLike, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
-) -> SVDResult | Tensor:
+) -> Any:
     """The singular value decomposition: `a == (U * S) @ Vh` with `full_matrices=False`.
 
     A gradient through the vectors of a repeated value is NaN.

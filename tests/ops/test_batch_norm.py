@@ -109,7 +109,7 @@ def test_float16_does_not_overflow():
         ({"input": np.ones((4, 2), int)}, TypeError, "expected floats"),
         ({"input": np.ones((4, 3))}, ValueError, r"3 channels.*running_mean has shape \(2,\)"),
         ({"weight": np.ones(1)}, ValueError, r"weight has shape \(1,\)"),
-        ({"running_var": None}, ValueError, "expected both"),
+        ({"running_var": None}, ValueError, "running_var must be given"),
         ({"running_var": np.ones(2)}, TypeError, "make it a Tensor"),
         ({"running_var": variable([1, 1])}, ValueError, "cannot require a gradient"),
         ({"eps": -1}, ValueError, "eps"),

@@ -104,7 +104,8 @@ def test_float16_sums_past_its_largest_number(options):
     ],
 )
 def test_bad_arguments(loss, target, options, error, message):
-    with pytest.raises(error, match=f"{loss.__name__}: .*{message}"):
+    name = f"({loss.__name__}|nll_loss)" if "weight" in options else loss.__name__  # it is composed
+    with pytest.raises(error, match=f"{name}: .*{message}"):
         loss(np.zeros((2, 10)), target, **options)
 
 

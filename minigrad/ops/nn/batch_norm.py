@@ -94,15 +94,11 @@ def read_running(
     caller: str, mean: Array, variance: Array, x: Tensor, axis: int, training: bool
 ) -> list[Any]:
     """The running mean and variance as Tensors, or an empty list."""
-    if mean is None or variance is None:
-        if training and mean is variance:
-            return []
-        raise ValueError(
-            f"{caller}: expected both running_mean and running_var, or, with training=True, "
-            "neither."
-        )
+    if training and mean is None and variance is None:
+        return []
     running = []
     for name, values in ("running_mean", mean), ("running_var", variance):
+        require(caller, values is not None, name, "given, unless training with neither", values)
         if isinstance(values, Tensor) and values.requires_grad:
             raise ValueError(f"{caller}: {name} cannot require a gradient. Use .detach().")
         if training and not (isinstance(values, Tensor) and values.dtype.kind == "f"):

@@ -5,7 +5,7 @@ import numpy as np
 from minigrad.engine import Array, ArrayLike, Shape, Tensor, as_tensor, same_shape
 from minigrad.ops.arguments import check_choice, check_shape, require
 from minigrad.ops.matmul import as_rows
-from minigrad.ops.nn.cross_entropy_rules import cross_entropy_op, in_range, nll_loss_op
+from minigrad.ops.nn.cross_entropy_rules import cross_entropy_op, nll_loss_op
 from minigrad.ops.pointwise import times_log
 from minigrad.ops.shape import moveaxis
 from minigrad.ops.softmax import log_softmax
@@ -39,11 +39,7 @@ def cross_entropy(
     read_reduction(name, size_average, reduce, reduction)
     x, weight, shape = _read_input(name, input, weight)
     if target.dtype.kind == "f" and target.ndim == x.ndim:
-        if not same_shape(target.shape, x.shape):
-            raise ValueError(
-                f"{name}: probabilities must have the input's shape {x.shape}, got "
-                f"{target.shape}. Labels would be ints of shape {shape}."
-            )
+        check_shape(name, "ints as labels, or probabilities", target.shape, x.shape)
         if ignore_index >= 0:
             raise ValueError(f"{name}: ignore_index works with labels, not with probabilities.")
         losses = _against_probabilities(_rows(x), _rows(target), weight, smoothing)
@@ -53,7 +49,6 @@ def cross_entropy(
     if weight is None and not smoothing:
         losses = cross_entropy_op(x, labels, ignore_index=ignore_index, reduction=reduction)
         return _like_labels(losses, shape)
-    labels = in_range(labels, classes=x.shape[1], ignore_index=ignore_index)
     x = where((labels != ignore_index)[:, None], x, 0)  # An ignored row may hold anything.
     losses, row_weight = _weighted(log_softmax(x), labels, weight, smoothing, ignore_index)
     return _reduce(losses, row_weight, reduction, shape)

@@ -13,30 +13,21 @@ from minigrad.ops.registry import like_input, op, per_input_cell, with_same_rule
 from minigrad.ops.softmax import softmax, softmax_grad
 
 
-@op(along=(), counted=False)
-def in_range(labels: Array, *, classes: Size, ignore_index: int) -> Array:
-    def error() -> ValueError:
-        return ValueError(
-            f"the label {labels[is_bad][0]} is out of range for {classes} classes: expected "
-            f"0 to {classes - 1}, or ignore_index ({ignore_index})."
-        )
-
-    refuse(is_bad := ((labels < 0) | (labels >= classes)) & (labels != ignore_index), error)
-    return labels
-
-
-in_range.shape(like_input)
-in_range.name = "cross_entropy"  # for its errors
-
-
 class Labels:
     """Checked labels for rows of so many classes. A row that is ignored gets the label 0."""
 
     def __init__(self, labels: Array, classes: Size, ignore_index: int, reduction: str) -> None:
         labels = labels.astype(np.int64)
-        labels = in_range.forward(labels, classes=classes, ignore_index=ignore_index)
         self.classes, self.reduction, self.counts = classes, reduction, labels != ignore_index
         self.columns = np.where(self.counts, labels, 0)
+
+        def error() -> ValueError:
+            return ValueError(
+                f"the label {labels[is_bad][0]} is out of range for {classes} classes: expected "
+                f"0 to {classes - 1}, or ignore_index ({ignore_index})."
+            )
+
+        refuse(is_bad := ((labels < 0) | (labels >= classes)) & self.counts, error)
 
     def pick(self, x: Array) -> Array:
         return x[np.arange(len(x)), self.columns]

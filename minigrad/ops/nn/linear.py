@@ -55,12 +55,9 @@ def linear_cost(out: Spec, x: Spec, weight: Spec, bias: Spec | None) -> tuple[Si
 def linear_batch(call: Call) -> Any:
     if not any(call.mapped[1:]):
         return call.run(*call.inputs)
-    (x, weight, bias), (*leading, features) = call.inputs, call.shape(0)
-    if call.mapped[1]:
-        x = reshaped(x, *x.shape[: call.mapped[0]], math.prod(leading), features)
-        out = reshaped(x @ weight.mT, call.size, *leading, call.shape(1)[0])
-    else:
-        out = call.run(x, weight, None)
+    (x, _, bias), (*leading, features) = call.inputs, call.shape(0)
+    x = reshaped(x, *x.shape[: call.mapped[0]], math.prod(leading), features)
+    out = reshaped(x @ call.whole(1).mT, call.size, *leading, call.shape(1)[0])
     return out if bias is None else out + call.aligned(2, len(leading) + 1)
 
 

@@ -39,4 +39,3 @@ def weight_gradient(grad: Array, out: Array, x: Array, weight: Array, bias: Arra
 
 recurrent_linear = renamed(linear.linear_op, "recurrent_linear")
 recurrent_linear.backward("weight")(weight_gradient)
-recurrent_linear.batch(linear.linear_batch)
