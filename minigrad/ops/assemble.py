@@ -14,7 +14,7 @@ from minigrad.compiler.expr import memory_order
 from minigrad.engine import NUMBERS, Array, Shape, Size, Spec, Tensor, as_constant, as_tensor, same
 from minigrad.kernels import Pairs, smaller
 from minigrad.ops import shape as shape_ops
-from minigrad.ops.arguments import check_choice, require
+from minigrad.ops.arguments import require
 from minigrad.ops.creation import arange, read_shape
 from minigrad.ops.index import getitem, read_bound, take
 from minigrad.ops.registry import Sizes, implements, op
@@ -54,8 +54,7 @@ concatenate_op.shape(lambda *xs, axis, edges: _with_size(xs[0].shape, axis, edge
 def tensors(name: str, arrays: Iterable[ArrayLike]) -> list[Tensor]:
     """Each array as a Tensor. One that is a list with Tensors in it is stacked."""
     entries = list(arrays)
-    if not entries:
-        raise ValueError(f"{name}: expected at least one array, got none.")
+    require(name, len(entries) > 0, "the number of arrays", "at least 1", 0)
     nested = _leaves([a for a in entries if isinstance(a, (list, tuple))])
     if not any(isinstance(leaf, Tensor) for leaf in nested):
         return [as_tensor(a) for a in entries]
@@ -225,7 +224,10 @@ def pad(
     widths = [read_shape("pad", pair, what="pad_width") for pair in pairs]
     if mode == "constant" and np.ndim(constant_values) == 0:
         return pad_op(x, widths=tuple(widths), value=constant_values.item())
-    check_choice("pad", "mode", mode, ("constant", "edge", "reflect", "symmetric", "wrap"))
+    if mode not in ("constant", "edge", "reflect", "symmetric", "wrap"):
+        raise NotImplementedError(
+            f"pad: mode must be constant, edge, reflect, symmetric or wrap, got {mode!r}."
+        )
     if mode != "constant" and np.any(constant_values):
         raise ValueError(f"pad: constant_values is for mode='constant', got mode={mode!r}.")
     values = _pairs("constant_values", constant_values, x.ndim)

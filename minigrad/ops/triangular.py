@@ -136,7 +136,9 @@ def qr(a: ArrayLike, mode: str = "reduced") -> Any:
     >>> mg.linalg.qr([[3.0], [4.0]]).R
     Tensor([[-5.]])
     """
-    check_choice("qr", "mode", mode, ("reduced", "complete", "r"))
+    if mode not in ("reduced", "complete", "r"):
+        error = NotImplementedError if mode == "raw" else ValueError
+        raise error(f"qr: mode must be 'reduced', 'complete' or 'r', got {mode!r}.")
     a = as_tensor(a)
     q, r = qr_op(a, full=mode == "complete")
     if mode == "complete":
