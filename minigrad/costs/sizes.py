@@ -15,7 +15,7 @@ from minigrad.autograd.open_size import Expr, OpenSize, as_size, substitute, sym
 from minigrad.autograd.spec import Shape, Size, is_open
 from minigrad.costs.formulas import tidy, tidy_sum
 from minigrad.costs.search import Condition, Point, cheapest_point
-from minigrad.frontend import read_int
+from minigrad.frontend import check_choice, read_int
 
 
 class OpenSizes:
@@ -60,8 +60,7 @@ class OpenSizes:
         """The keywords of `Cost.at`, checked."""
         point = {}
         for name, value in given.items():
-            if name not in self.symbols:
-                raise ValueError(f"at: the open sizes are {', '.join(self.symbols)}; got {name}.")
+            check_choice("at", "the name of an open size", name, self.symbols)
             least = int(bool(self.symbols[name].is_positive))
             point[self.symbols[name]] = sympy.Integer(read_int("at", name, value, least))
         if not self._can_meet([condition.at(point) for condition in self.conditions]):

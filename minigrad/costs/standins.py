@@ -134,11 +134,8 @@ def _roots(name: str, result: object, graph: Graph, phase: str) -> list[Tensor]:
     """The results that a backward pass has yet to start from."""
     roots = [y for y in tensors_in(result) if y.is_leaf or not call_of(ensure_record(y)).is_swept]
     ran_backward = any(node.phase == "backward" for node in graph.nodes)
-    if not roots and not ran_backward:
-        raise TypeError(
-            f"{name}: phase={phase!r} needs a result to go back from: a Tensor, or a tuple, list, "
-            f"dict or dataclass of them. The function returned {type(result).__name__}."
-        )
+    mend = "Return a Tensor, or a tuple, list, dict or dataclass of them."
+    expect_type(name, roots or ran_backward, "a result to go backward from", result, mend)
     if not roots and phase == "backward":
         raise ValueError(
             f"{name}: the function runs its own backward pass. Count the whole of it with "
@@ -180,9 +177,6 @@ def call_staged(name: str, fn: Callable[..., Any], specs: Any, stager: Stager) -
             f"({error}). Give that size as an int{other}. "
             "To compute with it, use mg.zeros(n), mg.arange(n) and n ** 0.5, not np or math."
         ) from error
-    if isinstance(result, Iterator):
-        raise TypeError(
-            f"{name}: the function returned a {type(result).__name__}, whose work has not run. "
-            "Have it return a list."
-        )
+    mend = "Have the function return a list."
+    expect_type(name, not isinstance(result, Iterator), "a result whose work has run", result, mend)
     return result

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from minigrad.engine import ArrayLike, Tensor, check_dtype, to_array, wrap
-from minigrad.frontend import leaves, map_leaves
+from minigrad.frontend import expect, expect_type, leaves, map_leaves, require
 from minigrad.ops.random import generator
 
 Example = TypeVar("Example", covariant=True)
@@ -66,12 +66,8 @@ def _column(column: Any) -> NDArray[Any] | dict[Any, Any]:
             f"DataLoader: expected arrays, got a {type(column).__name__} whose items differ in "
             "shape. Pad the examples to one shape; of (train, test), pass just one."
         ) from None
-    if array.ndim == 0:
-        raise TypeError(
-            f"DataLoader: expected arrays with an example in each row, got {type(column).__name__} "
-            "with no axis. Pass a tuple such as (images, labels), or a data set with __len__ and "
-            "__getitem__."
-        )
+    mend = "Pass a tuple such as (images, labels), or a data set with __len__ and __getitem__."
+    expect_type("DataLoader", array.ndim > 0, "arrays with an example in each row", column, mend)
     check_dtype("DataLoader", array.dtype)
     return array
 
@@ -98,11 +94,8 @@ class Subset(Dataset[Any]):
     def __init__(self, dataset: Any, indices: Sequence[int] | ArrayLike) -> None:
         self.dataset: Any = dataset if isinstance(dataset, range) else as_dataset(dataset)
         positions, count = np.asarray(indices), len(self.dataset)
-        if positions.ndim != 1 or (positions.size and positions.dtype.kind not in "iu"):
-            raise TypeError(
-                f"Subset: expected a list of ints as indices, got {positions.dtype} "
-                f"{positions.shape}. For a mask, pass np.flatnonzero(mask)."
-            )
+        are_ints = positions.ndim == 1 and (positions.dtype.kind in "iu" or not positions.size)
+        expect("Subset", are_ints, "a list of ints, such as np.flatnonzero(mask)", positions)
         if (outside := positions[(positions < -count) | (positions >= count)]).size:
             raise IndexError(f"Subset: index {outside[0]} is out of range for {count} examples.")
         self.indices: list[int] = positions.tolist()
@@ -129,11 +122,9 @@ def random_split(dataset: Any, lengths: Iterable[float]) -> list[Subset]:
     if are_fractions:
         for turn in range(count - sum(sizes)):  # what rounding left over
             sizes[turn % len(sizes)] += 1
-    if min(sizes, default=0) < 0 or sum(sizes) != count or not (are_fractions or sizes == given):
-        raise ValueError(
-            f"random_split: expected lengths that sum to {count}, or fractions that sum to 1, "
-            f"got {given}."
-        )
+    fits = min(sizes, default=0) >= 0 and sum(sizes) == count and (are_fractions or sizes == given)
+    expected = f"ints that sum to {count}, or fractions that sum to 1"
+    require("random_split", fits, "lengths", expected, given)
     order, ends = generator().permutation(count), itertools.accumulate(sizes)
     return [Subset(dataset, order[end - size : end]) for size, end in zip(sizes, ends)]
 

@@ -151,7 +151,7 @@ class MultiheadAttention(Layer):
         kdim: int | None = None,
         vdim: int | None = None,
         batch_first: bool = False,
-        device: object = None,
+        device: str | None = None,
         dtype: DType = None,
     ) -> None:
         super().__init__()
@@ -256,10 +256,6 @@ class MultiheadAttention(Layer):
             mask = _read_mask("key_padding_mask", key_padding_mask, [(*batch, keys)])
             masks.append(mask[..., None, None, :])
         return masks
-
-    def extra_repr(self) -> str:
-        sizes = f"embed_dim={self.embed_dim}, num_heads={self.num_heads}"
-        return f"{sizes}, dropout={self.dropout}, batch_first={self.batch_first}"
 
 
 def _read_mask(argument: str, value: ArrayLike, shapes: list[Shape]) -> Tensor:

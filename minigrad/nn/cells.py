@@ -40,7 +40,7 @@ class Gated(Layer):
         self.hidden_size = self._read_size("hidden_size", hidden_size)
         self.bias = bool(bias)
 
-    def _add_parameters(self, suffix: str, columns: int, device: object, dtype: DType) -> None:
+    def _add_parameters(self, suffix: str, columns: int, device: str | None, dtype: DType) -> None:
         rows, width = self._gates * self.hidden_size, self.proj_size or self.hidden_size
         shapes: dict[str, Shape] = {"weight_ih": (rows, columns), "weight_hh": (rows, width)}
         if self.bias:
@@ -112,7 +112,7 @@ class _Cell(Gated):
         input_size: int,
         hidden_size: int,
         bias: bool = True,
-        device: object = None,
+        device: str | None = None,
         dtype: DType = None,
     ) -> None:
         super().__init__(input_size, hidden_size, bias)

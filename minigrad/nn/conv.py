@@ -42,7 +42,7 @@ class _Conv(Affine):
         groups: int = 1,
         bias: bool = True,
         padding_mode: str = "zeros",
-        device: object = None,
+        device: str | None = None,
         dtype: DType = None,
         *,
         data_format: str | None = None,

@@ -84,7 +84,7 @@ class Embedding(Layer):
         scale_grad_by_freq: bool = False,
         sparse: bool = False,
         *,
-        device: object = None,
+        device: str | None = None,
         dtype: DType = None,
     ) -> None:
         super().__init__()

@@ -55,7 +55,7 @@ class GroupNorm(Norm):
         num_channels: int,
         eps: float = 1e-5,
         affine: bool = True,
-        device: object = None,
+        device: str | None = None,
         dtype: DType = None,
         *,
         bias: bool = True,

@@ -14,8 +14,7 @@ from minigrad.ops.nn.layout import format_name
 def read_format(name: str, data_format: str | None, rank: int) -> str:
     """`data_format`, checked. None is channels first."""
     known = format_name(rank, True), format_name(rank, False)
-    if data_format is not None:
-        check_choice(name, "data_format", data_format, known)
+    check_choice(name, "data_format", data_format, (*known, None))
     return data_format or known[0]
 
 

@@ -103,10 +103,9 @@ def orthogonal_(tensor: Tensor, gain: float = 1) -> Tensor:
 
 def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
     """The factor on a weight's spread that makes up for what the nonlinearity takes away."""
-    if nonlinearity == "leaky_relu":
-        return math.sqrt(2 / (1 + (0.01 if param is None else param) ** 2))
-    check_choice("calculate_gain", "nonlinearity", nonlinearity, [*_GAINS, "leaky_relu"])
-    return _GAINS[nonlinearity]
+    gains = _GAINS | {"leaky_relu": math.sqrt(2 / (1 + (0.01 if param is None else param) ** 2))}
+    check_choice("calculate_gain", "nonlinearity", nonlinearity, gains)
+    return gains[nonlinearity]
 
 
 def _fans(weight: Tensor) -> dict[str, int]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.engine import DType, Shape, Tensor, read_device
+from minigrad.engine import DType, Shape, Tensor
 from minigrad.frontend import read_int
 from minigrad.nn.module import Module
 from minigrad.nn.parameter import Parameter
@@ -36,9 +36,8 @@ class Layer(Module):
                 shown.append(f"{name}={value!r}")
         return ", ".join(shown)
 
-    def _new_parameter(self, shape: Shape, device: object, dtype: DType) -> Parameter:
+    def _new_parameter(self, shape: Shape, device: str | None, dtype: DType) -> Parameter:
         """Zeros, for `reset_parameters` to fill."""
-        device = read_device(type(self).__name__, device)
         return Parameter(zeros(shape, "float32", device=device), dtype=dtype)
 
     def _read_size(self, argument: str, value: Any) -> int:

@@ -38,7 +38,7 @@ class Linear(Affine):
         in_features: int,
         out_features: int,
         bias: bool = True,
-        device: object = None,
+        device: str | None = None,
         dtype: DType = None,
     ) -> None:
         super().__init__()

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from minigrad.autograd.spec import DType, Shape, same, same_shape
-from minigrad.engine import ArrayLike, Tensor, array_of, as_tensor, assign, read_device, upkeep
+from minigrad.engine import ArrayLike, Tensor, array_of, as_tensor, assign, upkeep
 from minigrad.nn import init
 from minigrad.nn.images import read_format
 from minigrad.nn.layer import Layer, shape_error
@@ -29,7 +29,7 @@ class Norm(Layer):
     bias: Parameter | None
 
     def __init__(
-        self, shape: Shape, scale: bool, shift: bool, device: object, dtype: DType
+        self, shape: Shape, scale: bool, shift: bool, device: str | None, dtype: DType
     ) -> None:
         super().__init__()
         weight, bias = (self._new_parameter(shape, device, dtype) for _ in range(2))
@@ -59,7 +59,7 @@ class ChannelNorm(Norm):
         momentum: float | None = 0.1,
         affine: bool = True,
         track_running_stats: bool = True,
-        device: object = None,
+        device: str | None = None,
         dtype: DType = None,
         *,
         bias: bool = True,
@@ -70,7 +70,6 @@ class ChannelNorm(Norm):
         self.eps, self.momentum = eps, momentum
         self.affine, self.track_running_stats = affine, track_running_stats
         self.data_format = read_format(type(self).__name__, data_format, self._rank)
-        device = read_device(type(self).__name__, device)
         for name, start in _STATISTICS.items():
             shape, kind = ((), "int64") if name == "num_batches_tracked" else (num_features, dtype)
             tensor = full(shape, start, kind or "float32", device=device)
@@ -180,7 +179,7 @@ class LayerNorm(Norm):
         eps: float = 1e-5,
         elementwise_affine: bool = True,
         bias: bool = True,
-        device: object = None,
+        device: str | None = None,
         dtype: DType = None,
     ) -> None:
         self.normalized_shape = read_shape("LayerNorm", normalized_shape, least=1)
@@ -216,7 +215,7 @@ class RMSNorm(Norm):
         normalized_shape: int | Sequence[int],
         eps: float | None = None,
         elementwise_affine: bool = True,
-        device: object = None,
+        device: str | None = None,
         dtype: DType = None,
     ) -> None:
         self.normalized_shape = read_shape("RMSNorm", normalized_shape, least=1)

@@ -32,7 +32,7 @@ class _Recurrent(Gated):
         batch_first: bool = False,
         dropout: float = 0.0,
         bidirectional: bool = False,
-        device: object = None,
+        device: str | None = None,
         dtype: DType = None,
     ) -> None:
         super().__init__(input_size, hidden_size, bias)

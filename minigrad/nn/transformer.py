@@ -4,7 +4,7 @@ import copy
 import math
 from typing import Any
 
-from minigrad.engine import ArrayLike, DType, Tensor, read_device
+from minigrad.engine import ArrayLike, DType, Tensor
 from minigrad.frontend import arguments_in, read_int
 from minigrad.nn import init
 from minigrad.nn import transformer_layers as blocks
@@ -104,7 +104,7 @@ class Transformer(Module):
         batch_first: bool = False,
         norm_first: bool = False,
         bias: bool = True,
-        device: object = None,
+        device: str | None = None,
         dtype: DType = None,
     ) -> None:
         super().__init__()
@@ -146,8 +146,7 @@ class Transformer(Module):
 
     @staticmethod
     def generate_square_subsequent_mask(
-        sz: int, device: object = None, dtype: DType = None
+        sz: int, device: str | None = None, dtype: DType = None
     ) -> Tensor:
         """The causal mask as floats to add: -inf above the diagonal, and 0 elsewhere."""
-        device = read_device("generate_square_subsequent_mask", device)
         return triu(full((sz, sz), -math.inf, dtype or "float32", device=device), 1)

@@ -38,7 +38,7 @@ class _Block(Module):
         batch_first: bool = False,
         norm_first: bool = False,
         bias: bool = True,
-        device: object = None,
+        device: str | None = None,
         dtype: DType = None,
     ) -> None:
         super().__init__()

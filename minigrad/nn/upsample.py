@@ -42,13 +42,20 @@ def interpolate(
     """
     name, x = "interpolate", as_tensor(input)
     check_supported(name, locals())
-    _check_options(name, size, scale_factor, mode, align_corners, recompute_scale_factor)
+    if mode not in _RANKS:
+        raise NotImplementedError(f"{name}: mode must be one of {[*_RANKS]}, got {mode!r}.")
+    if (size is None) == (scale_factor is None):
+        raise ValueError(f"{name}: give either size or scale_factor, got {size}, {scale_factor}.")
+    if mode == "nearest":
+        require(name, align_corners is None, "align_corners", "None for 'nearest'", align_corners)
+    else:
+        check_floats(name, x)
+    if size is not None and recompute_scale_factor:
+        raise ValueError(f"{name}: recompute_scale_factor needs a scale_factor, not a size.")
     cells = x.shape[2:]
     if len(cells) not in _RANKS[mode] or not all(at_least(n, 1) for n in cells):
         more = f"{' or '.join(map(str, _RANKS[mode]))} more axes that are not empty"
         raise ValueError(f"{name}: mode={mode!r} takes (N, C) and {more}, got shape {x.shape}.")
-    if mode != "nearest":
-        check_floats(name, x)
     factors = _per_axis("scale_factor", scale_factor, x)
     counts = _per_axis("size", size, x) if size is not None else list(map(_scaled, cells, factors))
     counts = read_shape(name, counts, least=1, what="the new size")
@@ -66,17 +73,6 @@ def interpolate(
         else:
             x = _nearest(x, axis, count, step)
     return x
-
-
-def _check_options(
-    name: str, size: Sizes, factor: Factors, mode: str, align: bool | None, recompute: bool | None
-) -> None:
-    if mode not in _RANKS:
-        raise NotImplementedError(f"{name}: mode must be one of {[*_RANKS]}, got {mode!r}.")
-    if (size is None) == (factor is None):
-        raise ValueError(f"{name}: give either size or scale_factor, got {size} and {factor}.")
-    require(name, mode != "nearest" or align is None, "align_corners", "None for 'nearest'", align)
-    require(name, size is None or not recompute, "recompute_scale_factor", "off with a size", True)
 
 
 def _per_axis(argument: str, value: Sizes | Factors, x: Tensor) -> Sequence[Size]:

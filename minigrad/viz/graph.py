@@ -65,12 +65,11 @@ def owners(boxes: list[Box]) -> dict[Record, Box]:
 
 
 def _fits(boxes: list[Box], max_boxes: int) -> bool:
-    if len(boxes) > max_boxes:
-        return False
     box_of = owners(boxes)
     uses = ((parent, box) for box in boxes for record in box.records for parent in record.parents)
     links = {(box_of[parent], box) for parent, box in uses if parent is not None}
-    return sum(source is not target for source, target in links) <= ARROWS_PER_BOX * max_boxes
+    arrows = sum(source is not target for source, target in links)
+    return len(boxes) <= max_boxes and arrows <= ARROWS_PER_BOX * max_boxes
 
 
 def _path(record: Record) -> list[str]:

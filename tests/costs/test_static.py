@@ -185,7 +185,7 @@ def test_code_that_needs_more_than_shapes_is_pointed_to_the_tape(fn, error, word
         ((mg.relu, (2, 3)), r"mg\.Spec\(\(2, 3\)\)"),
         ((mg.relu, [(None, 3)]), r"mg\.Spec\(\(None, 3\)\)"),
         ((mg.ones(2), Spec(2)), r"mg\.cost"),
-        ((lambda x: (-x for _ in range(2)), Spec(2)), "generator, whose work has not run"),
+        ((lambda x: (-x for _ in range(2)), Spec(2)), "work has run, got generator"),
     ],
 )
 def test_bad_calls(arguments, words):
@@ -260,7 +260,7 @@ def test_a_backward_pass_is_neither_counted_twice_nor_lost():
         assert mg.estimate(fn, x, phase="both") == mg.estimate(loss, x, phase="both")
         with pytest.raises(ValueError, match="runs its own backward pass"):
             mg.estimate(fn, x, phase="backward")
-    with pytest.raises(TypeError, match="returned SimpleNamespace"):
+    with pytest.raises(TypeError, match="got SimpleNamespace"):
         mg.estimate(lambda x: types.SimpleNamespace(loss=loss(x)), x, phase="both")
 
 

@@ -61,7 +61,7 @@ def test_batches_and_examples_do_not_share_memory_with_the_data():
     [
         ((X, Y[:9]), {}, ValueError, r"\(10, 2\), \(9,\)"),
         ((), {}, ValueError, "one length"),
-        ((X, 3), {}, TypeError, "no axis"),
+        ((X, 3), {}, TypeError, "each row, got int"),
         (((X, Y), (X, Y)), {}, ValueError, "differ in shape.*train, test"),
         (iter(X), {}, TypeError, "__len__ and __getitem__"),
         ("data.csv", {}, TypeError, "got str"),
