@@ -232,7 +232,7 @@ def _between(start: Array, stop: Array, *, shape: Shape, endpoint: bool, dtype: 
     start, stop = (as_tensor(x).astype(inexact) for x in (start, stop))
     k = as_constant(arange(num)).reshape((num,) + (1,) * (len(shape) - 1))
     points: Array = np.where(k == steps, stop, k.astype(inexact) * ((stop - start) / steps) + start)
-    return as_tensor((points if dtype.kind == "f" else points // 1).astype(dtype))
+    return as_tensor((points // 1 if dtype.kind in "iu" else points).astype(dtype))
 
 
 def like(a: Any, dtype: DType) -> tuple[Shape, DTypeLike]:

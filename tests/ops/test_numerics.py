@@ -301,3 +301,9 @@ def test_an_entry_with_no_weight_has_no_say_in_logsumexp():
     y = mg.logsumexp(x, b=b)
     y.backward()
     assert y.item() == pytest.approx(1 + np.log(2)) and x.grad.tolist() == [1, 0, 0, 0]
+
+
+@pytest.mark.parametrize("dtype", [bool, int, "float16", "float32", None])
+def test_linspace_of_numbers_is_numpys(dtype):
+    found, expected = (xp.linspace(-1, 2, 9, dtype=dtype) for xp in (mg, np))
+    np.testing.assert_array_equal(found.numpy(), expected, strict=True)
