@@ -136,6 +136,8 @@ def main(argv: list[str] | None = None) -> None:
         run(args.data, args.epochs, args.seed, args.device)
     except EXPECTED_ERRORS as error:
         sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)  # what a shell reports for Ctrl-C
 
 
 if __name__ == "__main__":

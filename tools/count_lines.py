@@ -1,6 +1,6 @@
 """Print the lines of code in each folder of the package, and fail if they pass the budget.
 
-Blank lines, comments and docstrings do not count.
+Blank lines, comments and docstrings do not count. The CUDA C in `.cuh` files does.
 """
 
 import ast
@@ -31,6 +31,10 @@ def main(package: Path = PACKAGE, budget: int = BUDGET) -> None:
     for path in sorted(package.rglob("*.py")):
         folder = path.parent.relative_to(package.parent).as_posix()
         counts[folder] += count_code_lines(path.read_text(encoding="utf-8"))
+    for path in package.rglob("*.cuh"):
+        lines = map(str.strip, path.read_text(encoding="utf-8").splitlines())
+        folder = path.parent.relative_to(package.parent).as_posix()
+        counts[folder] += sum(bool(line) and not line.startswith("//") for line in lines)
     for folder, count in sorted(counts.items()):
         print(f"{count:7,}  {folder}/")
     print(f"{counts.total():7,}  lines of code, of a budget of {budget:,}")

@@ -1,6 +1,5 @@
 """MNIST's file format, IDX: a magic number, a size for each axis, and then one byte a value."""
 
-import gzip
 import math
 import os
 import re
@@ -42,8 +41,11 @@ def load_idx(folder: str | os.PathLike[str], *, subset: str | None = None) -> tu
 
 def _locate(folder: Path, subset: str | None) -> tuple[Files, bool]:
     """The files of the one data set in `folder`, or else below it, and whether it is EMNIST."""
-    below = [*folder.iterdir(), *folder.glob("*/raw")]  # raises unless it is a folder
-    found = _find([folder], subset) or _find(below, subset)
+    if not folder.exists():
+        raise FileNotFoundError(f"load_idx: the folder {folder} does not exist.")
+    if not folder.is_dir():
+        raise NotADirectoryError(f"load_idx: {folder} is a file. Pass the folder with all four.")
+    found = _find([folder], subset) or _find([*folder.glob("*"), *folder.glob("*/raw")], subset)
     sets = [place for place in found if not place[1]] or list(found)  # MNIST before EMNIST
     if len(sets) > 1:
         homes, names = (sorted({*map(str, column)}) for column in zip(*sets))
@@ -97,6 +99,8 @@ def _read_copies(paths: list[Path], kind: str) -> NDArray[np.uint8]:
 
 
 def _read_file(path: Path, kind: str) -> NDArray[np.uint8]:
+    import gzip
+
     with path.open("rb") as file:
         is_packed = file.peek(2).startswith(GZIP_MAGIC)  # browsers unpack files and keep the name
         stream = gzip.GzipFile(fileobj=file) if is_packed else file
@@ -104,16 +108,23 @@ def _read_file(path: Path, kind: str) -> NDArray[np.uint8]:
             return _read_values(stream, _read_header(stream, kind))
         except ValueError as error:
             raise ValueError(f"load_idx: {path} {error}") from None
-        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        except EOFError:
+            raise ValueError(f"load_idx: {path} is a truncated gzip file.") from None
+        except (gzip.BadGzipFile, zlib.error) as error:
             raise ValueError(f"load_idx: {path} is a damaged gzip file: {error}.") from None
 
 
 def _read_header(stream: BufferedIOBase, kind: str) -> tuple[int, ...]:
-    rank = MAGIC[kind][3]
-    magic, sizes = stream.read(4), stream.read(4 * rank)
-    if magic and magic != MAGIC[kind]:
-        found = f"its magic number is 0x{magic.hex()}, expected 0x{MAGIC[kind].hex()}"
-        raise ValueError(f"is not an IDX file of {kind}: {found}.")
+    magic, rank = stream.read(4), MAGIC[kind][3]
+    if not magic:
+        raise ValueError("is empty.")
+    if magic != MAGIC[kind]:
+        held = next((other for other in MAGIC if MAGIC[other] == magic), None)
+        cause = f"holds {held}, not {kind}" if held else f"is not an IDX file of {kind}"
+        raise ValueError(
+            f"{cause}: its magic number is 0x{magic.hex()}, expected 0x{MAGIC[kind].hex()}."
+        )
+    sizes = stream.read(4 * rank)
     if len(sizes) < 4 * rank:
         raise ValueError("is truncated: it ends inside its header.")
     shape = struct.unpack(f">{rank}I", sizes)
@@ -131,8 +142,10 @@ def _read_values(stream: BufferedIOBase, shape: tuple[int, ...]) -> NDArray[np.u
     start, promised, found = stream.tell(), math.prod(shape), 0
     while found <= promised and (chunk := stream.read(1 << 20)):
         found += len(chunk)
-    if found != promised:
-        rest = "more" if found > promised else f"only {found:,}"
-        raise ValueError(f"promises shape {shape}, which is {promised:,} bytes, but {rest} follow.")
+    promise = f"its header promises shape {shape}, which is {promised:,} bytes"
+    if found < promised:
+        raise ValueError(f"is truncated: {promise}, but only {found:,} follow.")
+    if found > promised:
+        raise ValueError(f"is too long: {promise}, but more follow.")
     stream.seek(start)
     return np.frombuffer(stream.read(promised), np.uint8).reshape(shape)

@@ -26,7 +26,7 @@ def _counts(
     if not all(at_least(x.shape[axis], 1) for axis in axes):
         raise shape_error(name, "a non-empty input", x)
     counts = {axis: int(count) for axis, count in zip(axes, sizes) if count is not None}
-    check_fits(tuple(counts.get(axis, n) for axis, n in enumerate(x.shape)), x.dtype)
+    check_fits(name, tuple(counts.get(axis, n) for axis, n in enumerate(x.shape)), x.dtype)
     return counts
 
 

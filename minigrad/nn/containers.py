@@ -161,7 +161,9 @@ class ModuleDict(Module):
             self[name] = module
 
     def __getitem__(self, name: str) -> Module:
-        return self._own(Module)[name]
+        if not isinstance(module := vars(self).get(name), Module):
+            raise KeyError(name)
+        return module
 
     def __setitem__(self, name: str, module: Module) -> None:
         self.add_module(name, module)

@@ -57,6 +57,9 @@ class _Dropout(FunctionLayer):
     def _keep(self, settings: dict[str, Any]) -> None:
         super()._keep(settings | {"p": read_probability(type(self).__name__, settings["p"])})
 
+    def extra_repr(self) -> str:
+        return f"p={self.p}" + (", inplace=True" if self.inplace else "")
+
 
 class Dropout(_Dropout, function=dropout):
     """`dropout` in training mode, and nothing in evaluation mode."""

@@ -1,6 +1,7 @@
 """Constructors. They are ops with no inputs, so while staging they allocate nothing."""
 
 import math
+import os
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -50,10 +51,13 @@ def _read_size(n: Any) -> Size:
     return n if is_open(n := as_size(n)) else n.__index__()
 
 
-def check_fits(shape: Shape, dtype: np.dtype[Any]) -> None:
+def check_fits(name: str, shape: Shape, dtype: np.dtype[Any]) -> None:
     """Refuse a result that is built piece by piece, and would run out of memory only at the end."""
-    if context.interpreter.has_values:
-        np.empty(shape, dtype)  # the system refuses what it could never supply
+    is_told = hasattr(os, "sysconf")  # Windows does not tell
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if is_told else 2**40
+    if context.interpreter.has_values and (needed := math.prod(shape) * dtype.itemsize) > memory:
+        size = f"{needed / 2**30:,.0f} GiB, which is more memory than this machine has"
+        raise MemoryError(f"{name}: the result, of shape {shape}, would take {size}.")
 
 
 def source(forward: Callable[..., Array], has_effects: bool = False) -> FormulaOp[..., Tensor]:

@@ -89,3 +89,14 @@ def slogdet(a: Array) -> Array:
     sign = sign[..., 0] * np.sign(_diagonal(u)).cumprod(-1)[..., -1:] + 0  # never -0.0
     log = np.log(abs(_diagonal(u))).sum(-1, keepdims=True)
     return np.concatenate([sign, log], -1).astype(floating((), a).dtype)
+
+
+def cholesky(a: Array) -> Array:
+    x = wide = a.astype(np.float64)
+    for k in range(a.shape[-1] - 1):  # the lower triangle stands in for the upper
+        _, column, pivot, _ = _step(x, x, k)
+        is_right = np.broadcast_to(_depths(x)[:, k], x.shape) > 0
+        x = np.where(is_right, x - column / pivot * x[..., None, :, k], x)
+    refuse(~(_diagonal(x) > ROUNDING * _diagonal(wide)), np.linalg.LinAlgError)
+    factor = np.where(_depths(x) >= 0, x / np.sqrt(_diagonal(x))[..., None, :], 0)
+    return factor.astype(floating((), a).dtype)

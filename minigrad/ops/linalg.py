@@ -128,6 +128,7 @@ cholesky_op.shape(square_shape)
 inv.mask_rule = slogdet_op.mask_rule = cholesky_op.mask_rule = whole_matrices
 inv.override("compiler")(elimination.inv)
 slogdet_op.override("compiler")(elimination.slogdet)
+cholesky_op.override("compiler")(elimination.cholesky)
 cholesky_op.cost(lambda out, a: matrices(a) * (a.shape[-1] ** 3 // 3))
 
 

@@ -137,7 +137,7 @@ def jacobian(fn: Function, argnums: Argnums = 0, has_aux: bool = False) -> Funct
         trace = Trace("jacobian", fn, args, kwargs, argnums, has_aux)
         outputs, inputs = leaves(trace.out), leaves(trace.inputs)
         for y, x in itertools.product(outputs, inputs):
-            check_fits(y.shape + x.shape, x.dtype)
+            check_fits("jacobian", y.shape + x.shape, x.dtype)
         if _is_watched(trace, outputs):
             blocks = [_rows_in_turn(trace, y, inputs) for y in outputs]
         elif inputs and _goes_forward(trace, outputs, inputs):

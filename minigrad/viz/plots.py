@@ -82,9 +82,11 @@ def plot_roofline(cost: Cost, hardware: Hardware) -> Figure:
 
 
 def _subplots(n: int, size: tuple[float, float]) -> tuple[Figure, list[Any]]:
-    with uninterrupted():
-        import matplotlib.pyplot as plt
-
+    try:
+        with uninterrupted():
+            import matplotlib.pyplot as plt
+    except ImportError as error:
+        raise ImportError("Plots need matplotlib: pip install matplotlib.") from error
     figure, axes = plt.subplots(1, n, figsize=size, layout="constrained", squeeze=False)
     if "inline" in plt.get_backend():  # a notebook shows what is returned, and would show it twice
         plt.close(figure)

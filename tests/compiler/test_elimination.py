@@ -14,6 +14,7 @@ FUNCTIONS = {
     "solve": linalg.solve,
     "inv": lambda a, b: linalg.inv(a),
     "slogdet": lambda a, b: mg.stack(linalg.slogdet(a)),
+    "cholesky": lambda a, b: linalg.cholesky(a),
 }
 
 
@@ -49,7 +50,7 @@ def test_values_and_two_derivatives(name, a_shape, b_shape, dtype, tolerance):
         return FUNCTIONS[name](a, b), *mg.grad(loss, (0, 1))(a, b), *mg.grad(slope, (0, 1))(a, b)
 
     a = normal(*a_shape) / 2 + 3 * np.eye(a_shape[-1])
-    a = np.roll(a, 1, -2)  # so that rows are swapped
+    a = a if name == "cholesky" else np.roll(a, 1, -2)  # so that rows are swapped
     inputs = a.astype(dtype), normal(*b_shape).astype(dtype)
     for y, want in zip(natively(everything, *inputs), everything(*inputs), strict=True):
         assert_allclose(y.numpy(), want.numpy(), tolerance, tolerance, strict=True)
@@ -79,7 +80,16 @@ def test_hard_systems_leave_residuals_like_lapacks():
 
 def test_float32_is_worked_in_float64():
     a = scipy.linalg.hilbert(5).astype("f4")
-    assert_allclose(natively(linalg.inv, a).numpy(), linalg.inv(a).numpy(), 2e-7, strict=True)
+    for fn in (linalg.inv, linalg.cholesky):
+        assert_allclose(natively(fn, a).numpy(), fn(a).numpy(), 2e-7, strict=True)
+
+
+@pytest.mark.parametrize("name", ["cholesky"])
+def test_the_other_triangle_is_not_read(name):
+    a = np.where(np.tri(3), scipy.linalg.hilbert(3), np.nan)
+    inputs = a, normal(3)
+    found, expected = natively(FUNCTIONS[name], *inputs), FUNCTIONS[name](*inputs)
+    assert_allclose(found.numpy(), expected.numpy(), 1e-13, equal_nan=False)
 
 
 def test_a_singular_matrix_has_a_determinant():

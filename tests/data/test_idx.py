@@ -53,12 +53,12 @@ def test_layouts_that_people_have(tmp_path, layout):
 
 
 BAD_IMAGES = {
-    "is truncated": b"",
+    "is empty": b"",
     "ends inside its header": idx_bytes(IMAGES)[:9],
     "60 bytes, but only 59 follow": idx_bytes(IMAGES)[:-1],
     "only 48 follow": idx_bytes(IMAGES[:4], IMAGES.shape),
-    "60 bytes, but more follow": idx_bytes(IMAGES) + b"\0",
-    "not an IDX file of images": idx_bytes(LABELS),
+    "too long": idx_bytes(IMAGES) + b"\0",
+    "holds labels, not images": idx_bytes(LABELS),
     "not an IDX file": b"<!DOCTYPE html>",
     "0x00000d03": b"\0\0\x0d" + idx_bytes(IMAGES)[3:],
     "4 images, but .*train-labels.* 5 labels": idx_bytes(IMAGES[:4]),
@@ -66,7 +66,7 @@ BAD_IMAGES = {
     r"promises shape \(4294967295, 28, 28\)": idx_bytes(IMAGES, (2**32 - 1, 28, 28)),
     r"promises shape \(0, 3, 4\)": idx_bytes(IMAGES[:0]),
     "784,000,000 bytes, but only 60": idx_bytes(IMAGES, (10**6, 28, 28)),
-    "damaged gzip file: .*ended before": PACKED[:-5],
+    "truncated gzip": PACKED[:-5],
     "damaged gzip file: CRC": PACKED[:-8] + bytes(4) + PACKED[-4:],
     "damaged gzip file: Error": PACKED[:10] + b"\xff" * 20,
     "more follow": PACKED + 200 * ZEROS,
@@ -101,7 +101,7 @@ def test_ambiguity_is_an_error(tmp_path):
 
 
 def test_what_is_missing_is_named(tmp_path):
-    with pytest.raises(FileNotFoundError, match="nowhere"):
+    with pytest.raises(FileNotFoundError, match="nowhere does not exist"):
         load_idx(tmp_path / "nowhere")
     with pytest.raises(FileNotFoundError, match="no train-labels-idx1-ubyte"):
         load_idx(tmp_path)
@@ -109,7 +109,7 @@ def test_what_is_missing_is_named(tmp_path):
     (tmp_path / "t10k-images-idx3-ubyte").unlink()
     with pytest.raises(FileNotFoundError, match="no t10k-images-idx3-ubyte"):
         load_idx(tmp_path)
-    with pytest.raises(NotADirectoryError, match="train-images"):
+    with pytest.raises(NotADirectoryError, match="Pass the folder"):
         load_idx(tmp_path / "train-images-idx3-ubyte")
 
 

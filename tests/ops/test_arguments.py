@@ -72,7 +72,7 @@ def test_a_conv_cannot_stride_or_pad_across_channels(arguments, message):
 
 
 def test_a_result_beyond_the_machines_memory_is_refused_at_once():
-    with pytest.raises(MemoryError, match="Unable to allocate"):
+    with pytest.raises(MemoryError, match=r"adaptive_avg_pool2d.*GiB"):
         F.adaptive_avg_pool2d(np.ones((64, 64, 2, 2)), 10**5)
     huge = mg.infer(lambda x: F.adaptive_avg_pool2d(x, 10**5), mg.Spec((64, 64, 2, 2)))
     assert huge.shape == (64, 64, 10**5, 10**5)

@@ -217,5 +217,5 @@ def test_jvp_refuses_a_rule_that_is_not_linear():
 
 
 def test_a_jacobian_of_terabytes_is_refused_at_once():
-    with pytest.raises(MemoryError, match=r"allocate.*\(1000000, 1000000\)"):
+    with pytest.raises(MemoryError, match=r"jacobian.*\(1000000, 1000000\)"):
         mg.jacobian(mg.tanh)(np.zeros(1_000_000))

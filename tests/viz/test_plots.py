@@ -61,5 +61,5 @@ def test_nothing_to_plot():
 
 def test_without_matplotlib(monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib.pyplot", None)
-    with pytest.raises(ImportError, match="matplotlib"):
+    with pytest.raises(ImportError, match="pip install matplotlib"):
         History(loss=[1.0]).plot()
