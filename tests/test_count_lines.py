@@ -23,7 +23,8 @@ def test_it_fails_only_above_the_budget(tmp_path, capsys):
     (tmp_path / "ops").mkdir()
     for name in ("a.py", "ops/b.py", "ops/c.py"):
         (tmp_path / name).write_text(SOURCE)
-    TOOL["main"](tmp_path, budget=9)
-    assert f"6  {tmp_path.name}/ops/" in capsys.readouterr().out
+    (tmp_path / "ops/d.cuh").write_text("// A comment\n\nint x;  // and another\n")
+    TOOL["main"](tmp_path, budget=10)
+    assert f"7  {tmp_path.name}/ops/" in capsys.readouterr().out
     with pytest.raises(SystemExit, match="over its budget"):
-        TOOL["main"](tmp_path, budget=8)
+        TOOL["main"](tmp_path, budget=9)

@@ -41,15 +41,7 @@ def joint_norm(*grads: Array, order: float, must_be_finite: bool) -> Array:
 
 
 @joint_norm.override("compiler")
-def joint_norm_in_float64(*grads: Array, order: float, must_be_finite: bool) -> Array:
-    if order != 2 or any(grad.dtype != np.float32 for grad in grads):
-        raise Unsupported
-    total = sum(np.square(grad.astype(np.float64)).sum() for grad in grads)
-    return _checked(np.sqrt(total), must_be_finite)
-
-
-@joint_norm.override("cuda")
-def joint_norm_on_card(*grads: Array, order: float, must_be_finite: bool) -> Array:
+def compiled_joint_norm(*grads: Array, order: float, must_be_finite: bool) -> Array:
     if order != 2:
         raise Unsupported
     norms = [scaled_norm(grad, tuple(range(grad.ndim)), False) for grad in grads]
