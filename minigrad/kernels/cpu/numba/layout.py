@@ -8,8 +8,7 @@ import numpy as np
 from minigrad.kernels.cpu import memory
 from minigrad.kernels.cpu.numba.runtime import simd
 from minigrad.kernels.cpu.numba.runtime.jit import Input, Output, ceil_divide, inline, kernel
-from minigrad.kernels.numpy.patches import padded_layout
-from minigrad.kernels.tables import cached
+from minigrad.kernels.numpy import patches
 from minigrad.kernels.types import Array
 from minigrad.kernels.window import Window
 
@@ -67,47 +66,7 @@ def _transpose(task: int, source: Input, out: Output, band: int) -> None:
 
 
 def pad(images: Array, window: Window) -> Array:
-    """`patches.pad` with zeros."""
-    channels, layout = images.shape[-1], padded_layout(window)
-    if layout.shape == window.in_shape:
-        return contiguous(images)
-    if images.size < SMALL // 2:  # NumPy is done before a kernel has started
-        out = np.zeros((len(images), *layout.shape, channels), images.dtype)
-        out[layout.inside] = images
-        return out
-    images = contiguous(images)
-    out = memory.empty((len(images), *layout.shape, channels), images.dtype)
-    lines = out.reshape(-1, layout.shape[-1] * channels)
-    source = images.reshape(len(images), -1, window.in_shape[-1] * channels)
-    step, lead = ceil_divide(TASK, lines.shape[1]), window.padding[-1][0] * channels
-    _pad_lines(ceil_divide(len(lines), step), step, source, _line_numbers(window), lead, lines)
-    return out
-
-
-@cached
-def _line_numbers(window: Window) -> Array:
-    """For each line along the last axis of a padded image, the image's line in it, or -1."""
-    layout, shape = padded_layout(window), window.in_shape[:-1]
-    numbers = np.full(layout.shape[:-1], -1)
-    numbers[layout.inside[1:-1]] = np.arange(math.prod(shape)).reshape(shape)
-    return numbers.ravel()
-
-
-@kernel
-def _pad_lines(task: int, step: int, source: Input, numbers: Input, lead: int, out: Output) -> None:
-    _, height, length = source.shape
-    width = simd.lanes(source, 2)
-    for line in range(task * step, min(task * step + step, len(out))):
-        example, place = divmod(line, len(numbers))
-        start, stop = line * out.shape[1], (line + 1) * out.shape[1]
-        if numbers[place] >= 0:
-            clear(out, start, start + lead)
-            first = (example * height + numbers[place]) * length
-            for c in range(0, length, width):
-                values = simd.load(source, first + c, width, length - c)
-                simd.store(out, start + lead + c, values, length - c)
-            start += lead + length
-        clear(out, start, stop)
+    return patches.pad(contiguous(images), window)
 
 
 def zeros(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
