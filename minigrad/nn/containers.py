@@ -1,5 +1,6 @@
 """Modules that hold numbered or named members."""
 
+import operator
 from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -28,6 +29,8 @@ class _ModuleSequence(Module, Generic[Member]):
     def __getitem__(self, index: int | slice) -> Any:
         if isinstance(index, slice):
             return self._slice(self._names[index])
+        if not -len(self) <= operator.index(index) < len(self):
+            raise IndexError(f"{type(self).__name__}: no index {index} among {len(self)} members.")
         return getattr(self, self._names[index])
 
     def __setitem__(self, index: int, member: Member) -> None:

@@ -275,7 +275,7 @@ def test_rows_of_layers_behave_as_lists(make):
     del row[1]
     assert (list(row), list(row[1:]), row.pop(), len(row)) == ([c, d, a], [d, a], a, 2)
     assert list(row.state_dict()) == ["0.weight", "1.weight"]
-    with pytest.raises(IndexError):
+    with pytest.raises(IndexError, match=f"{type(row).__name__}: no index 2 among 2 members"):
         row[2]
     with pytest.raises(TypeError, match="instances of Module"):
         row.append(mg.relu)
