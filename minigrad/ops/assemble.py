@@ -17,7 +17,7 @@ from minigrad.ops import shape as shape_ops
 from minigrad.ops.arguments import require
 from minigrad.ops.creation import arange, read_shape
 from minigrad.ops.index import getitem, read_bound, take
-from minigrad.ops.registry import Sizes, implements, op
+from minigrad.ops.registry import Sizes, implements, like_input, op
 from minigrad.ops.shape import AxisArgument, along_axis, expand_dims, read_axes, read_axis
 from minigrad.ops.views import as_view
 
@@ -153,6 +153,19 @@ def _at_least_one(n: Size) -> Size:
     return n + 1 - smaller(n, 1)
 
 
+@op(along="axis", moves=True, keeps=())
+def roll_op(x: Array, *, axis: int, cut: Size) -> Array:
+    return np.concatenate([x[_along(axis, part)] for part in (slice(cut, None), slice(cut))], axis)
+
+
+@roll_op.backward("x")
+def roll_backward(grad: Array, out: Array, x: Array, *, axis: int, cut: Size) -> Array:
+    return roll_op(grad, axis=axis, cut=x.shape[axis] - cut)
+
+
+roll_op.shape(like_input)
+
+
 @implements(np.roll)
 def roll(a: ArrayLike, shift: int | Sequence[int], axis: AxisArgument = None) -> Tensor:
     """Shift along the given axes, or the flattened array; what falls off comes round again."""
@@ -162,8 +175,7 @@ def roll(a: ArrayLike, shift: int | Sequence[int], axis: AxisArgument = None) ->
     shifts = np.array(read_shape("roll", shift, least=-(2**63), what="shift"), object)
     axes = [read_axis("roll", i, x.ndim) for i in np.ravel(axis)]
     for steps, along in np.broadcast(shifts, axes):
-        head, tail = split(x, [-steps % _at_least_one(x.shape[along])], along)
-        x = concatenate([tail, head], along)
+        x = roll_op(x, axis=int(along), cut=-steps % _at_least_one(x.shape[along]))
     return x.copy() if x is a else x
 
 

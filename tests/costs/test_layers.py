@@ -248,3 +248,17 @@ def test_a_gru_costs_what_its_sixteen_small_ops_would(frozen, backward):
     total, x = lambda x: layer(x)[0].sum(), mg.Spec((7, 2, 3))
     assert mg.estimate(total, x).flops == 4969
     assert mg.estimate(total, x, phase="backward").flops == backward
+
+
+@pytest.mark.parametrize("kind", [mg.nn.RNN, mg.nn.GRU, mg.nn.LSTM])
+def test_a_recurrent_layer_costs_the_same_in_float16(kind):
+    def backward(dtype):
+        layer, x = kind(3, 4, dtype=dtype), mg.Spec((5, 2, 3), dtype)
+        return mg.estimate(lambda x: layer(x)[0].sum(), x, phase="backward").flops
+
+    assert backward("float16") == backward("float32")
+
+
+def test_rolling_is_free_both_ways():
+    x = mg.Spec((3, 4), requires_grad=True)
+    assert mg.estimate(lambda x: mg.roll(x, (1, -5), (0, 1)), x, phase="both").flops == 0

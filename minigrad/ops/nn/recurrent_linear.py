@@ -29,6 +29,10 @@ class Factors(SparseGradient):
 
     __radd__ = __add__
 
+    def astype(self, dtype: str) -> "Factors":
+        """Its one product adds in at least float32 anyway."""
+        return self
+
     def dense(self) -> Array:
         return linear.linear_op(concatenate(self.grads).T, concatenate(self.xs).T, None)
 
