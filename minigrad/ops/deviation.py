@@ -1,10 +1,12 @@
 """How far values lie from zero or from their mean: length, variance and standard deviation."""
 
+from fractions import Fraction
+
 import numpy as np
 
 from minigrad.autograd.tensor import Tensor, array_of, as_tensor, assign
 from minigrad.compiler.formula import floats
-from minigrad.engine import Array, ArrayLike, DType, Size, accurate_sum, upkeep
+from minigrad.engine import Array, ArrayLike, DType, Size, accurate_sum, is_open, upkeep
 from minigrad.ops.activation import in_single_precision
 from minigrad.ops.arithmetic import divide, square
 from minigrad.ops.elementary import divisor
@@ -54,7 +56,10 @@ def length(a: ArrayLike, axis: AxisArgument, keepdims: bool) -> Tensor:
 
 def _freedom(name: str, x: Tensor, axis: AxisArgument, ddof: float) -> Size:
     n = count(x, read_axes(name, axis, x.ndim))
-    return (n - float(ddof) + abs(n - float(ddof))) / 2 if ddof else n  # but at least 0
+    if not (ddof and is_open(n)):
+        return max(n - float(ddof), 0.0) if ddof else n
+    left = n - Fraction(float(ddof))  # SymPy would round floats, and might end below 0
+    return (left + abs(left)) / 2
 
 
 def _centred(x: Tensor, axis: AxisArgument) -> Tensor:
