@@ -45,10 +45,11 @@ def as_tensors(record: Record, kept: Kept) -> Kept:
     """The same as Tensors, each in the place on the tape that it had in the forward pass."""
     out, inputs, saved, needs = kept[0], [*kept[1]], kept[2], set(record.needs)
     for index, (x, source) in enumerate(zip(inputs, record.sources)):
-        if is_array(x) or isinstance(x, Shaped):
-            x = x if is_array(x) else describe(x)
+        if (is_shape := isinstance(x, Shaped)) or is_array(x):
+            x = describe(x) if is_shape else x
             inputs[index] = wrap(x, source if type(source) is Record else None, index in needs)
-    return wrap_outputs(record, describe(out) if out is record else out), inputs, _lift_saved(saved)
+    saved = None if saved is None else _lift_saved(saved)
+    return wrap_outputs(record, describe(out) if out is record else out), inputs, saved
 
 
 def _lift_saved(saved: Any) -> Any:

@@ -36,8 +36,9 @@ class Commit:
     function short, so it must be right to run it again.
     """
 
-    def __init__(self, rows: Mapping[Tensor, int]) -> None:
-        self.rows, self.lines = rows, ["def commit(table, new):", "table = table.copy()"]
+    def __init__(self, rows: Mapping[Tensor, int], length: int) -> None:
+        variables = ", ".join(f"t{row}" for row in range(length))
+        self.rows, self.lines = rows, ["def commit(table, new):", f"[{variables}] = table"]
         self.names: dict[str, Any] = {}  # its globals
 
     def name(self, value: Any) -> str:
@@ -46,8 +47,9 @@ class Commit:
         return name
 
     def make(self, tensor: Tensor, output: int) -> None:
-        """The next row of the table: a new Tensor."""
-        self.lines.append(f"table.append({self.name(object.__new__)}({self.name(Tensor)}))")
+        """A new Tensor, whose row lies past the table's `length`."""
+        made = f"{self.name(object.__new__)}({self.name(Tensor)})"
+        self.lines.append(f"{self.source(tensor)} = {made}")
         self.write(tensor, output)
         self.copy_tape_state(tensor, is_new=True)
 
@@ -80,7 +82,7 @@ class Commit:
     def source(self, tree: Tree) -> str:
         """An expression for `tree`, with a call's own Tensors in place of the staged ones."""
         if isinstance(tree, Tensor):
-            return f"table[{self.rows[tree]}]"
+            return f"t{self.rows[tree]}"
         if type(tree) in (tuple, list):
             items = "".join(f"{self.source(x)}, " for x in tree)
             return f"({items})" if type(tree) is tuple else f"[{items}]"

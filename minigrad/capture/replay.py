@@ -69,7 +69,7 @@ class Replay:
         sources = {place.owner: value for place, value in tracer.graph.reads.items()}
         rows = self._lay_out_table(tracer, reach, [*sources, *kept])
         rows |= {tensor: row for row, tensor in enumerate(made, self.rows)}
-        commit = Commit(rows)
+        commit = Commit(rows, self.rows)
         self._connect_tensors(tracer, sources, made, commit)
         self._connect_optimizers(tracer, sources, commit)
         self._connect_other_writes(tracer, reach.arguments, commit)

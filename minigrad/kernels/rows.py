@@ -111,7 +111,7 @@ def _plan(
 
 
 def _contiguous(x: Array) -> Array:
-    result: Array = choose(x.size, x).contiguous(x)
+    result: Array = x if x.flags.c_contiguous else choose(x.size, x).contiguous(x)
     return result if result.flags.aligned else result.copy()
 
 
@@ -161,8 +161,8 @@ def _in_blocks(
 
 
 def _suit_blocks(matrices: Sequence[Array]) -> bool:
-    first = matrices[0]
-    return bool(first.size and compiles(first.size, first)) and first.dtype == matrices[-1].dtype
+    first = matrices[0]  # NumPy would pass over it at least twice
+    return compiles(2 * first.size, first) and first.dtype == matrices[-1].dtype
 
 
 def map_columns(formula: Formula, matrices: Sequence[Array], vectors: Sequence[Array]) -> Array:

@@ -33,6 +33,8 @@ class FormulaOp(Op[Arguments, Result]):
     passes: int = 0
     has_effects: bool = False  # forward has to run at every call, as a random draw's does
     is_builtin: ClassVar[bool] = True
+    # With 30 or more attributes in an object's dict, Python reads each of them more slowly.
+    __slots__ = "batch_rule", "formula", "original", "overrides"
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.device import CARD_ARRAYS, CPU, device_of, on_card, to_device, to_host
+from minigrad.autograd.device import CPU, device_of, on_card, to_device, to_host
 from minigrad.engine import Array, Proxy, Spec, Tensor
 
 State = dict[str, Any]
@@ -26,18 +26,20 @@ def state_dtype(weight: Array) -> np.dtype[Any]:
 
 def read_state(state: State, names: Iterable[str], weight: Array) -> list[Any]:
     """These entries of a parameter's state, each as an int or as an array that suits `weight`."""
-    entries, dtype = list[Any](), state_dtype(weight)
+    entries: list[Any] = []
+    dtype = state_dtype(weight)
     for name in names:
         held = state.get(name)
         if name == COUNT:
             held = int(held or 0)
         elif held is None:
-            held = np.zeros(weight.shape, dtype)
-        elif (type(held) is not np.ndarray and not on_card(held)) or held.dtype != dtype:
-            # A copy: an object may only lend its array, which `jit` would take for the state's own.
-            held = np.asarray(to_host(held)).astype(dtype)
-        is_moved = CARD_ARRAYS and name != COUNT
-        entries.append(to_device(held, device_of(weight)) if is_moved else held)
+            held = to_device(np.zeros(weight.shape, dtype), device_of(weight))
+        elif type(held) is not type(weight) or held.dtype != dtype:
+            if (type(held) is not np.ndarray and not on_card(held)) or held.dtype != dtype:
+                # A copy: an object may only lend its array, which `jit` would take for its own.
+                held = np.asarray(to_host(held)).astype(dtype)
+            held = to_device(held, device_of(weight))
+        entries.append(held)
     return entries
 
 

@@ -36,8 +36,8 @@ def port_of(x: Tensor) -> Port:
 
 def handle(x: Tensor) -> Tensor:
     """Another Tensor in the same place on the tape, which a write to `x` leaves as it is."""
-    record = ensure_record(x) if x.requires_grad else record_of(x)
-    return constant_if(x, wrap(array_of(x), record, x.requires_grad))
+    record = ensure_record(x) if (needs := x.requires_grad) else record_of(x)
+    return constant_if(x, wrap(array_of(x), record, needs))
 
 
 class Tensors(dict[Port, Tensor]):

@@ -1,5 +1,6 @@
 """Program: a Schedule as a table of launches over one block of memory."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -47,7 +48,7 @@ class Program:
         self.native = native(table.run)
         self.addresses = self.status.ctypes.data, self.slots.ctypes.data
         self.makers = [
-            (schedule.reuses.get(k, -1), _allocator(y, k in schedule.reuses), y.shape, y.dtype)
+            (schedule.reuses.get(k, -1), _allocator(y, k in schedule.reuses))
             for k, y in enumerate(schedule.outputs)
         ]
 
@@ -62,7 +63,7 @@ class Program:
             self.ins.bind_slowly(inputs)
         # Another thread could take hold of an array while it is half written.
         spare = (self.ins.spare if is_only_thread() else self.none_spare).tolist()
-        outputs += [inputs[j] if spare[j] else make(n, kind) for j, make, n, kind in self.makers]
+        outputs += [inputs[j] if spare[j] else make() for j, make in self.makers]
         if self.outs.bind(outputs) >= 0:
             self.outs.bind_slowly(outputs)
         self.slots[0], held = self.block.address, None
@@ -97,9 +98,8 @@ class Program:
 
 def _allocator(y: Expr, is_updated: bool) -> Any:
     """What the next call is to update in place must own its memory."""
-    if y.size < LARGE:
-        return np.empty
-    return allocator.aligned if is_updated else allocator.empty
+    large = allocator.aligned if is_updated else allocator.empty
+    return partial(np.empty if y.size < LARGE else large, y.shape, y.dtype)
 
 
 def _as_expected(array: Array, value: Expr) -> Array:

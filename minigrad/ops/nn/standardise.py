@@ -24,12 +24,12 @@ def standardised(x: Array, axes: Axes, eps: float, centre: bool) -> tuple[Array,
     NumPy looks whether it needs them, and a jitted program does without: it stops if it overflows,
     and its ops run one by one. The loops of a plain call, whose `eps` is an Expr, cannot stop.
     """
-    bits, shrink = np.finfo(x.dtype).maxexp // 2, x.dtype.type(1)  # 64 for float32
+    bits, shrink = np.finfo(x.dtype).maxexp // 2, None  # 64 for float32
     can_stop = isinstance(x, Expr) and not isinstance(eps, Expr)
     if not (can_stop or (type(x) is np.ndarray and np.vdot(x, x) < 2.0**bits)):
         with np.errstate(over="ignore"):
             is_huge = abs(x).sum(axes, keepdims=True) > 2.0 ** (bits - 4)
-        x = x * (shrink := np.where(is_huge, shrink * 2.0 ** (-bits - 12), shrink))
+        x = x * (shrink := np.where(is_huge, x.dtype.type(2.0 ** (-bits - 12)), x.dtype.type(1)))
     if centre:
         # A shift changes nothing, but without it the rounding of a large mean passes for spread.
         x = x - x[tuple(slice(1 if axis in axes else None) for axis in range(x.ndim))]
@@ -37,6 +37,8 @@ def standardised(x: Array, axes: Axes, eps: float, centre: bool) -> tuple[Array,
     variance = _mean(x * x, axes)
     if can_stop:
         refuse(~np.isfinite(variance), OverflowError)
+    if shrink is None:
+        return x * (scale := 1 / np.sqrt(variance + eps)), scale
     shrink = np.where(variance > 0, shrink, 1)  # or else nothing would be left of `eps`
     scale = 1 / np.sqrt(variance + eps * shrink * shrink)
     return x * scale, scale * shrink

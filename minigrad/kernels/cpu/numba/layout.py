@@ -66,7 +66,7 @@ def _transpose(task: int, source: Input, out: Output, band: int) -> None:
 
 
 def pad(images: Array, window: Window) -> Array:
-    return patches.pad(contiguous(images), window)
+    return patches.pad(contiguous(images), window, empty=memory.empty)
 
 
 def zeros(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
