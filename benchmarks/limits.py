@@ -19,12 +19,7 @@ from benchmarks.__main__ import machine
 from benchmarks.race import median_time, use_two_cpus, wait_until_idle
 from benchmarks.with_minigrad import make_step
 from minigrad.compiler.loops import Blocks, Loop, Repeat
-from minigrad.kernels.cpu.launches import (
-    CYCLES_PER_LAUNCH,
-    CYCLES_PER_TASK,
-    CYCLES_PER_THREAD,
-    Launches,
-)
+from minigrad.kernels.cpu.launches import CYCLES_PER_LAUNCH, CYCLES_PER_TASK, Launches
 from minigrad.kernels.cpu.target import CPU
 
 LARGE = ["mlp", "cnn", "resnet", "gpt", "encoder", "lstm"]
@@ -49,7 +44,7 @@ def cycles(waves, launches, threads):
             min(launches.code[kernel].units, max(1, kernel.cycles // CYCLES_PER_TASK))
             for kernel in kernels
         ]
-        busy = min(threads, sum(tasks), max([1, *tasks, sum(costs) // CYCLES_PER_THREAD]))
+        busy = min(threads, sum(tasks), max([1, *tasks, sum(costs) // CYCLES_PER_TASK]))
         longest = max((cost / n * math.ceil(n / busy) for cost, n in zip(costs, tasks)), default=0)
         total += max(longest, sum(costs) / busy) + BARRIER * (busy > 1) if kernels else 0
     return total

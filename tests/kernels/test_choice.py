@@ -98,7 +98,11 @@ except KeyboardInterrupt:
         ("numba.core.decorators", "import numba", False),
     ],
 )
-def test_ops_work_after_ctrl_c_inside_an_import_of_numba(compiled, module, code, is_compiled):
+def test_ops_work_after_ctrl_c_inside_an_import_of_numba(
+    compiled, module, code, is_compiled, monkeypatch, tmp_path
+):
+    if module.startswith("numba.cpython"):  # Numba imports it only to compile
+        monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
     command = [sys.executable, "-c", INTERRUPTED, module, code]
     run = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert run.stdout.split() == ["90000.0", str(is_compiled)], run.stderr

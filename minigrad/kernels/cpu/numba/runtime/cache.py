@@ -12,7 +12,7 @@ from types import FunctionType
 from typing import Any
 
 import numba
-from numba.core import caching, serialize
+from numba.core import caching, runtime, serialize
 
 from minigrad.kernels.cpu import compiling, processor
 
@@ -68,7 +68,9 @@ class _Cache(caching.FunctionCache):  # type: ignore[misc]
 
     def load_overload(self, signature: Any, target_context: Any) -> Any:
         with suppress(Exception):
-            return super().load_overload(signature, target_context) or _print_notice()
+            # Numba's own method first imports all that a compile would need, which takes 0.3 s.
+            runtime.rtsys.initialize(target_context)
+            return self._load_overload(signature, target_context) or _print_notice()
         with suppress(Exception):
             self.flush()
         return _print_notice()
