@@ -44,7 +44,7 @@ def cycles(waves, launches, threads):
             min(launches.code[kernel].units, max(1, kernel.cycles // CYCLES_PER_TASK))
             for kernel in kernels
         ]
-        busy = min(threads, sum(tasks), max([1, *tasks, sum(costs) // CYCLES_PER_TASK]))
+        busy = min(threads, sum(tasks), max([1, *tasks, sum(costs) // (2 * CYCLES_PER_TASK)]))
         longest = max((cost / n * math.ceil(n / busy) for cost, n in zip(costs, tasks)), default=0)
         total += max(longest, sum(costs) / busy) + BARRIER * (busy > 1) if kernels else 0
     return total

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.autograd.call import wrap_outputs
+from minigrad.autograd.context import override
 from minigrad.autograd.device import CARD_ARRAYS, device_of, is_array, on_card
 from minigrad.autograd.op import AnyOp, Array
 from minigrad.autograd.record import Record
@@ -22,6 +23,9 @@ Kept = tuple[Any, Sequence[Any], Any]  # (out, inputs, saved)
 
 class SparseGradient(Shaped):
     """A gradient that is zero but for a few cells. Adding to it is cheap; `dense` ends that."""
+
+    __array_ufunc__ = None  # so that `array + self` goes to its `__radd__`
+    module: str  # whose rule made it, and which the work of `dense` is counted to
 
     def dense(self) -> Array:
         """The whole gradient, zeros and all."""
@@ -48,8 +52,7 @@ def as_tensors(record: Record, kept: Kept) -> Kept:
         if (is_shape := isinstance(x, Shaped)) or is_array(x):
             x = describe(x) if is_shape else x
             inputs[index] = wrap(x, source if type(source) is Record else None, index in needs)
-    saved = None if saved is None else _lift_saved(saved)
-    return wrap_outputs(record, describe(out) if out is record else out), inputs, saved
+    return wrap_outputs(record, describe(out) if out is record else out), inputs, _lift_saved(saved)
 
 
 def _lift_saved(saved: Any) -> Any:
@@ -72,7 +75,8 @@ def with_zeros(record: Record, grads: dict[int, Array]) -> tuple[Array, ...]:
 def dense(grad: Array) -> Array:
     """An array or a Tensor, in place of a sparse gradient or of a NumPy scalar."""
     if isinstance(grad, SparseGradient):
-        return grad.dense()
+        with override(module=grad.module):
+            return grad.dense()
     return np.asarray(grad) if isinstance(grad, np.generic) else grad
 
 

@@ -38,8 +38,8 @@ def sweep(seeds: Seeds, targets: Targets, retain_graph: bool) -> dict[Record, Ar
 
     def send(record: Record, grad: Array, selected: Array) -> None:
         """Add `grad` to what waits at `record`."""
-        if record not in arrived:
-            heappush(queue, (-record.order, record))
+        if record not in arrived:  # Leaves come last, whether or not an earlier step made them.
+            heappush(queue, (-record.order if record.op else record.order, record))
         elif (earlier := arrived[record])[0] is not None:  # used twice, it gets the sum of both
             is_half = record.dtype.itemsize == 2
             grad = _widened(earlier[0]) + _widened(grad) if is_half else earlier[0] + grad

@@ -12,10 +12,9 @@ from typing import Any
 
 from minigrad.engine import OUTPUT, Record, Shaped, Size, call_of, is_open
 from minigrad.frontend import leaves
-from minigrad.ops.index import getitem, scatter_add
+from minigrad.ops.index import getitem
 from minigrad.ops.nn.conv_rules import conv
 from minigrad.ops.shape import broadcast_to_op, reshape_op, transpose_op
-from minigrad.ops.slices import add_slices
 from minigrad.transforms.graph import Graph, Node, Value, values_in
 
 Place = tuple[str, str]  # an op's name, and its module
@@ -118,18 +117,11 @@ class _Ledger:
         self.enter("")
         for seed in graph.inputs:
             self.make(seed, seed)
-        # The gradient of a sliced leaf is put together when the sweep reaches that leaf, which
-        # depends on when it was first used. For a parameter that is in an earlier step: last.
-        found = set(graph.outputs)
-        late = {node.out: node for node in graph.nodes if _joins_slices(node) and node.out in found}
         begins = [begin for begin, _ in graph.recalls] + [len(graph.nodes)]
         for (begin, record), end in zip(graph.recalls, begins[1:]):
             for node in graph.nodes[begin:end]:
-                if not (_joins_slices(node) and node.out in late):
-                    self.node(node)
+                self.node(node)
             self.use(_kept(record), len(self.places) - 1)  # freed when all of its rules have run
-        for node in late.values():
-            self.node(node)
         self.use([*map(_key, graph.roots), *values_in(graph.outputs)], len(self.places) - 1)
 
     def peaks(self, start: int) -> Peaks:
@@ -174,10 +166,6 @@ def largest(sizes: Iterable[Size]) -> tuple[Size, ...]:
     sizes = list(sizes)
     numbers = [int(n) for n in sizes if not is_open(n)]
     return max(numbers, default=0), *filter(is_open, sizes)
-
-
-def _joins_slices(node: Node) -> bool:
-    return node.op is add_slices or (node.op is scatter_add and len(node.inputs) == 1)
 
 
 def _key(record: Record) -> Hashable:

@@ -22,12 +22,11 @@ Indices = tuple[Index, ...]
 class SliceGradient(SparseGradient):
     """Zeros, plus `base` if there is one, plus each piece at its index."""
 
-    __array_ufunc__ = None  # so that `array + self` comes here
-
     def __init__(self, like: Array, index: Index, piece: Array, alone: Callable[[], Array]) -> None:
         self.shape, self.dtype, self.base = like.shape, piece.dtype, None
         self.indices, self.pieces, self.held = [index], [piece], piece.size
         self.alone = alone  # gives the dense gradient of this first piece
+        self.module = context.module
 
     def __add__(self, other: Array) -> Array:
         if not isinstance(other, SliceGradient):

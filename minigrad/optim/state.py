@@ -26,8 +26,7 @@ def state_dtype(weight: Array) -> np.dtype[Any]:
 
 def read_state(state: State, names: Iterable[str], weight: Array) -> list[Any]:
     """These entries of a parameter's state, each as an int or as an array that suits `weight`."""
-    entries: list[Any] = []
-    dtype = state_dtype(weight)
+    entries, dtype = [], state_dtype(weight)
     for name in names:
         held = state.get(name)
         if name == COUNT:

@@ -90,6 +90,36 @@ def test_by_module_nests_and_its_top_level_sums_to_the_whole(phase):
     assert parts["1"].flops > parts["1.body"].flops and parts[""].macs == 0
 
 
+class Halves(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight = nn.Parameter(mg.ones((2, 3), "float32"))
+
+    def forward(self, x):
+        return x * self.weight[0] + x * self.weight[1]
+
+
+class Unrolled(nn.RNNCell):
+    def forward(self, x):
+        return super().forward(x, super().forward(x, super().forward(x)))
+
+
+@pytest.mark.parametrize("make", [Halves, lambda: Unrolled(3, 3)], ids=["slices", "cell"])
+def test_a_gradient_that_is_put_together_last_counts_to_its_own_module(make):
+    model, x = nn.Sequential(nn.Linear(3, 3), make()), mg.ones((2, 3), "float32")
+
+    def step(x):
+        model(x).sum().backward()
+
+    expected = mg.estimate(step, x)
+    for _ in range(2):  # In the second step the parameters' records are older than all others.
+        with mg.Tape() as tape:
+            step(x)
+        parts = tape.cost().by_module
+        assert parts["0"].flops == 42 + 36 + 3  # forward, the weight's gradient, and the bias's
+        assert parts == expected.by_module and tape.cost().peak_bytes == expected.peak_bytes
+
+
 class Odd(nn.Module):
     """Layers that are out of order, called twice, tied, frozen and never called."""
 

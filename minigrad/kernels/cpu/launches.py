@@ -19,7 +19,6 @@ from minigrad.kernels.cpu.codegen.routines import compiled
 from minigrad.kernels.cpu.codegen.tiles import Tiles
 
 CYCLES_PER_TASK = 15_000  # with fewer, handing a task over takes longer than doing it
-CYCLES_PER_THREAD = 30_000  # in a wave of short loops, whose data another thread must fetch
 CYCLES_TO_STAY_SPREAD = 4000
 CYCLES_PER_LAUNCH = 100
 
@@ -59,7 +58,8 @@ class Launches:
             return [self._repeat(wave[0])]
         rows, work = [*map(self._launch, wave)], sum(map(cycles, wave))
         _, tasks, costs, *_ = zip(*rows)
-        most = min(sum(tasks), max(*tasks, int(work / CYCLES_PER_THREAD)))
+        # A thread that takes whole loops must first fetch their data, so it needs twice the work.
+        most = min(sum(tasks), max(*tasks, int(work / (2 * CYCLES_PER_TASK))))
         self.most_tasks = max(self.most_tasks, most)
         if most == 1 or len(rows) == 1:
             return rows

@@ -5,7 +5,7 @@ give that sum in one large product, which is much quicker.
 """
 
 from minigrad.autograd.rules import SparseGradient
-from minigrad.engine import Array
+from minigrad.engine import Array, context
 from minigrad.kernels import concatenate
 from minigrad.ops.matmul import as_rows
 from minigrad.ops.nn import linear
@@ -15,10 +15,9 @@ from minigrad.ops.registry import renamed
 class Factors(SparseGradient):
     """The sum of `grad.T @ x` over the steps, not yet multiplied out."""
 
-    __array_ufunc__ = None  # so that `array + self` comes here
-
     def __init__(self, weight: Array, grad: Array, x: Array) -> None:
         self.shape, self.dtype, self.grads, self.xs = weight.shape, weight.dtype, [grad], [x]
+        self.module = context.module
 
     def __add__(self, other: Array) -> Array:
         if not isinstance(other, Factors):

@@ -23,14 +23,11 @@ def contiguous(array: Array) -> Array:
         return array
     if array.size < SMALL or not array.flags.aligned or array.dtype.char not in "fd":
         return array.copy()
-    out = memory.empty(array.shape, array.dtype)
-    if not _copy_transposed(array, out):
-        out[...] = array
-    return out
+    return _copy(array, memory.empty(array.shape, array.dtype))
 
 
-def _copy_transposed(array: Array, out: Array) -> bool:
-    """Fill `out`, if `array` is a stack of transposed matrices, as channels-first images are."""
+def _copy(array: Array, out: Array) -> Array:
+    """By blocks, if `array` is a stack of transposed matrices, as channels-first images are."""
     for split in range(array.ndim - 1, 0, -1):
         rest = range(split, array.ndim)
         for stack in range(split):
@@ -40,8 +37,9 @@ def _copy_transposed(array: Array, out: Array) -> bool:
                 band = 2 * SIDE * ceil_divide(TASK, 2 * SIDE * columns)
                 source = source.reshape(-1, columns, rows)
                 _transpose(len(source) * ceil_divide(rows, band), source, out.ravel(), band)
-                return True
-    return False
+                return out
+    out[...] = array
+    return out
 
 
 @kernel
