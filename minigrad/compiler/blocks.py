@@ -16,6 +16,7 @@ from minigrad.compiler.waves import Access, accesses
 
 COUNTS = range(8, 1025)  # of blocks. With fewer, threads would be left without work.
 LEAST_ROWS = 48  # of a product in one block, to repay the reading of its second factor
+LEAST_RUN = 16  # cells of the vector axis in one block, so that it fills vectors and cache lines
 BLOCK_CELLS = 1 << 14  # of the largest array, if the batch can be cut so finely
 LEAST_CELLS = 1 << 15  # of a loop that starts a chain
 LONGEST_BLOCK = 1e7  # cycles of one loop, since Ctrl-C is handled between blocks
@@ -106,7 +107,8 @@ def _period(access: Access, axis: int) -> int:
 
 def _suitable(counts: Sequence[int], loop: Loop, axis: int) -> list[int]:
     """Of these numbers of blocks, those into which it may be cut."""
-    least, most = cycles(loop) / LONGEST_BLOCK, loop.shape[axis]
+    least = cycles(loop) / LONGEST_BLOCK
+    most = loop.shape[axis] // (LEAST_RUN if axis == loop.vector_axis else 1)
     if loop.factors and not loop.factors[1].strides[axis]:
         a, b, *_ = (view.strides for view in loop.factors)
         most = math.prod(n for n, x, y in zip(loop.kept_shape, a, b) if x and not y) // LEAST_ROWS
