@@ -43,8 +43,6 @@ def use_kernels(name: str) -> AbstractContextManager[None]:
 
 def compiles(work: int, like: Array) -> bool:
     """Whether a formula is compiled for a job of about `work` cell visits on this array."""
-    if work < LEAST_WORK and context.kernels == "auto":
-        return False
     return _is_worth_compiling(work, like.dtype) and can_compile()
 
 

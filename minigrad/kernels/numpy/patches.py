@@ -5,7 +5,7 @@ where `corner` is the cell under that output's first tap. This holds for any ran
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +16,6 @@ from minigrad.kernels.window import Ints, Window
 
 BLOCK = 1 << 18  # Values gathered at a time: they stay in the cache, whatever the batch size.
 MAX_OUTPUTS = 4096  # in a block, so that a float32 sum over one stays accurate
-SMALL = 1 << 15  # cells, up to which one fill is quicker than one for each margin
 
 
 class PaddedLayout(NamedTuple):
@@ -51,18 +50,12 @@ def first_slice(window: Window) -> Window:
     return Window(*zip((1, 1, 1, 1, 1, (0, 0)), *other_axes))
 
 
-def pad(x: Array, window: Window, fill: float = 0, empty: Callable[..., Array] = np.empty) -> Array:
+def pad(x: Array, window: Window, fill: float = 0) -> Array:
     """`x` with its padding, C-contiguous."""
     layout = padded_layout(window)
     if layout.shape == window.in_shape:
         return np.ascontiguousarray(x)
-    padded = empty((len(x), *layout.shape, x.shape[-1]), x.dtype)
-    if padded.size <= SMALL:
-        padded.fill(fill)
-    else:
-        for axis, inside in enumerate(layout.inside[1:], 1):
-            padded[(*layout.inside[:axis], slice(inside.start))] = fill
-            padded[(*layout.inside[:axis], slice(inside.stop, None))] = fill
+    padded = np.full((len(x), *layout.shape, x.shape[-1]), fill, x.dtype)
     padded[layout.inside] = x
     return padded
 

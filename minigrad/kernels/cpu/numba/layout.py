@@ -1,16 +1,16 @@
 """Copies that make an array C-contiguous, which is all that the other kernels read, or pad it."""
 
 import math
-from typing import Any
 
 import numpy as np
 
+from minigrad.compiler.expr import DType
 from minigrad.kernels.cpu import memory
 from minigrad.kernels.cpu.numba.runtime import simd
 from minigrad.kernels.cpu.numba.runtime.jit import Input, Output, ceil_divide, inline, kernel
 from minigrad.kernels.numpy import patches
 from minigrad.kernels.types import Array
-from minigrad.kernels.window import Window
+from minigrad.kernels.window import Ints, Window
 
 SMALL = 1 << 15  # cells: below this, NumPy's copy is not worth replacing
 TASK = 1 << 14  # cells
@@ -64,19 +64,36 @@ def _transpose(task: int, source: Input, out: Output, band: int) -> None:
 
 
 def pad(images: Array, window: Window) -> Array:
-    return patches.pad(contiguous(images), window, empty=memory.empty)
+    """`patches.pad` with zeros, on all threads."""
+    layout, images = patches.padded_layout(window), contiguous(images)
+    if images.size < SMALL or layout.shape == window.in_shape:
+        return patches.pad(images, window)
+    channels = images.shape[-1]
+    cells = np.arange(math.prod(layout.shape)).reshape(layout.shape)[layout.inside[1:]]
+    lines = images.reshape(len(images), -1, window.in_shape[-1] * channels)
+    return _among_zeros((*layout.shape, channels), lines, cells[..., 0].ravel() * channels)
 
 
-def zeros(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+def zeros(shape: Ints, dtype: DType) -> Array:
     """`np.zeros`, on all threads."""
-    out = memory.empty(shape, dtype)
-    _zero(ceil_divide(out.size, TASK), out.ravel())
+    return _among_zeros(shape[1:], np.empty((shape[0], 0, 0), dtype), np.empty(0, np.int64))
+
+
+def _among_zeros(shape: Ints, lines: Array, starts: Array) -> Array:
+    """An image of `shape` for each stack of `lines`: zeros, but for those, each at its start."""
+    out = memory.empty((len(lines), *shape), lines.dtype)
+    _place_lines(len(out), lines, starts, out.reshape(len(out), -1))
     return out
 
 
 @kernel
-def _zero(task: int, out: Output) -> None:
-    clear(out, task * TASK, min(task * TASK + TASK, len(out)))
+def _place_lines(image: int, lines: Input, starts: Input, out: Output) -> None:
+    width, length = simd.lanes(out, 2), lines.shape[2]
+    clear(out[image], 0, out.shape[1])
+    for k in range(len(starts)):
+        for j in range(0, length, width):
+            values = simd.load(lines[image, k], j, width, length - j)
+            simd.store(out[image], starts[k] + j, values, length - j)
 
 
 @inline
