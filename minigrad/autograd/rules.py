@@ -22,16 +22,13 @@ Kept = tuple[Any, Sequence[Any], Any]  # (out, inputs, saved)
 
 
 class SparseGradient(Shaped):
-    """A gradient that is zero but for a few cells. Adding to it is cheap; `dense` ends that."""
+    """A gradient that is kept in parts, so that `+` and `astype` are cheap. `dense` ends that."""
 
     __array_ufunc__ = None  # so that `array + self` goes to its `__radd__`
     module: str  # whose rule made it, and which the work of `dense` is counted to
 
     def dense(self) -> Array:
         """The whole gradient, zeros and all."""
-
-    def astype(self, dtype: str) -> Array:
-        return self.dense().astype(dtype)
 
 
 def kept_arrays(record: Record) -> Kept:

@@ -104,12 +104,6 @@ class GRUStep(Gated):
         return (gru_cell(from_x, from_h, state[0]),)
 
 
-def _step_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """`linear`, with the weight's gradient over all the steps of a loop taken in one product."""
-    is_alike = x.dtype == weight.dtype and (bias is None or bias.dtype == x.dtype)
-    return recurrent_linear(x, weight, bias) if is_alike else linear(x, weight, bias)
-
-
 class _Cell(Gated):
     weight_ih: Tensor
     weight_hh: Tensor
@@ -134,8 +128,10 @@ class _Cell(Gated):
             step = f"one step, of shape (N, {self.input_size}) or ({self.input_size},)"
             raise shape_error(type(self).__name__, step, x, "Loop over the steps of a sequence.")
         state = self._read_state(x, hx, x.shape[:-1], self.weight_hh.dtype)
-        from_x = _step_linear(x, self.weight_ih, self.bias_ih)
-        state = self._step(from_x, _step_linear(state[0], self.weight_hh, self.bias_hh), state)
+        maps = (x, self.weight_ih, self.bias_ih), (state[0], self.weight_hh, self.bias_hh)
+        is_mixed = len({each.dtype for each in maps[0] + maps[1] if each is not None}) > 1
+        apply: Any = linear if is_mixed else recurrent_linear  # which casts nothing
+        state = self._step(apply(*maps[0]), apply(*maps[1]), state)
         return state if self._has_cell_state else state[0]
 
 
