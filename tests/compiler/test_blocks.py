@@ -28,7 +28,8 @@ def chains(schedules):
 @pytest.fixture
 def eager(monkeypatch):
     """Even tiny loops are chained."""
-    for name, value in {"COUNTS": range(2, 9), "LEAST_CELLS": 4, "LEAST_ROWS": 2}.items():
+    limits = {"COUNTS": range(2, 9), "LEAST_CELLS": 4, "LEAST_ROWS": 2, "LEAST_RUN": 1}
+    for name, value in limits.items():
         monkeypatch.setattr(blocks, name, value)
 
 
