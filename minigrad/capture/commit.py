@@ -39,7 +39,7 @@ class Commit:
     def __init__(self, rows: Mapping[Tensor, int], length: int) -> None:
         variables = ", ".join(f"t{row}" for row in range(length))
         self.rows, self.lines = rows, ["def commit(table, new):", f"[{variables}] = table"]
-        self.names: dict[str, Any] = {}  # its globals
+        self.names: dict[str, Any] = {"blank": object.__new__, "Tensor": Tensor}  # its globals
 
     def name(self, value: Any) -> str:
         """What its source may call `value` by."""
@@ -48,8 +48,7 @@ class Commit:
 
     def make(self, tensor: Tensor, output: int) -> None:
         """A new Tensor, whose row lies past the table's `length`."""
-        made = f"{self.name(object.__new__)}({self.name(Tensor)})"
-        self.lines.append(f"{self.source(tensor)} = {made}")
+        self.lines.append(f"{self.source(tensor)} = blank(Tensor)")
         self.write(tensor, output)
         self.copy_tape_state(tensor, is_new=True)
 

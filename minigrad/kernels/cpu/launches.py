@@ -1,7 +1,6 @@
 """Turning the steps of a program into tables of launches, with Python's calls in between."""
 
 import itertools
-import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -19,7 +18,6 @@ from minigrad.kernels.cpu.codegen.routines import compiled
 from minigrad.kernels.cpu.codegen.tiles import Tiles
 
 CYCLES_PER_TASK = 15_000  # with fewer, handing a task over takes longer than doing it
-CYCLES_TO_STAY_SPREAD = 4000
 CYCLES_PER_LAUNCH = 100
 
 
@@ -39,7 +37,7 @@ class Launches:
         self.loops: dict[Step, tuple[Kernel, list[View]]]
         self.loops = {loop: without_addresses(collapse(loop)) for loop in loops}
         self.code = machine.load({kernel for kernel, _ in self.loops.values()}, _write)
-        self.uninterrupted, self.spread = set(uninterrupted), set[object]()
+        self.uninterrupted = set(uninterrupted)
         self.stages: list[Table | Call] = []
         for is_call, group in itertools.groupby(waves, lambda wave: isinstance(wave[0], Call)):
             if is_call:
@@ -67,8 +65,7 @@ class Launches:
 
     def _launch(self, loop: Step) -> list[int]:
         kernel, operands = self.loops[loop]
-        tasks = min(self.code[kernel].units, _tasks(kernel, loop.reads(), self.spread))
-        self.spread.update(view.buffer for view in loop.writes() if tasks > 1)
+        tasks = min(self.code[kernel].units, max(1, int(kernel.cycles / CYCLES_PER_TASK)))
         places = (word for view in operands for word in _place(view))
         return [self.code[kernel].address, tasks, self._cost(loop), *places]
 
@@ -82,7 +79,6 @@ class Launches:
         head, rows = (0, repeat.turns, 0, 0), self._rows([step] for step in repeat.steps)
         if isinstance(repeat, Blocks):
             self.most_tasks = max(self.most_tasks, repeat.turns)
-            self.spread.update(view.buffer for view in repeat.writes())
             entry = compiled(table.run_blocks).address
             head = entry, repeat.turns, self._cost(repeat), repeat.scratch
         return [*head, 8 * (table.CURSORS + len(cursors)), *cursors, *rows]
@@ -100,11 +96,3 @@ def _write(kernel: Kernel, name: str) -> tuple[str, int]:
 def _place(view: View) -> tuple[int, int]:
     """Where it starts: a slot, and so many bytes further on."""
     return view.buffer.slot, view.buffer.offset + view.offset * view.buffer.dtype.itemsize
-
-
-def _tasks(kernel: Kernel, reads: list[View], spread: set[object]) -> int:
-    """Even a short loop is shared if several threads wrote what it reads, and still cache it."""
-    sizes = (view.buffer.size for view in reads if view.buffer in spread)
-    is_spread = 4 * max(sizes, default=0) >= math.prod(kernel.shape)
-    least = 2 if is_spread and kernel.cycles > CYCLES_TO_STAY_SPREAD else 1
-    return max(least, int(kernel.cycles / CYCLES_PER_TASK))

@@ -228,11 +228,6 @@ class Function:
             target = self._at(pointer, run.dtype, start, length)
             self.lines.append(f"store {run}, {target}, align 1")
 
-    def prefetch(self, pointer: str, dtype: DType) -> None:
-        start = self.value(f"bitcast {element_type(dtype, True)}* {pointer} to i8*")
-        self.declarations.add("declare void @llvm.prefetch.p0i8(i8*, i32, i32, i32)")
-        self.lines.append(f"call void @llvm.prefetch.p0i8(i8* {start}, i32 0, i32 3, i32 1)")
-
     def _at(self, pointer: str, dtype: DType, place: str | int, lanes: int) -> str:
         """A pointer to a vector, with its type."""
         kind, start = element_type(dtype, True), self.advance(pointer, dtype, place)

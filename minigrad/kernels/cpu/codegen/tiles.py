@@ -127,11 +127,6 @@ class Tiles(ProductFunction):
             self.finish(self.moved(pointers, self.row_axis, k, block[self.row_axis]), k, block)
 
         down = self.kernel.operands[0].strides[self.row_axis]
-        # What the other terms load and store can be on its way while the sums are made.
-        for pointer, x in [*zip(pointers, self.kernel.operands)][self.kernel.factors :]:
-            for row in range(rows if x.strides[self.axis] and x.strides[self.row_axis] else 0):
-                start = self.advance(pointer, x.dtype, row, x.strides[self.row_axis])
-                self.prefetch(start, x.dtype)
         self.multiply([(pointers[0], row * down) for row in range(rows)], pointers, lanes)
         # A long chain of terms, such as GELU's, stalls less on two rows at once.
         pairs = lanes == self.width and rows % 2 == 0 and len(self.kernel.terms) > 8

@@ -65,12 +65,11 @@ def _transpose(task: int, source: Input, out: Output, band: int) -> None:
 
 def pad(images: Array, window: Window) -> Array:
     """`patches.pad` with zeros, on all threads."""
-    layout, images = patches.padded_layout(window), contiguous(images)
+    layout, channels = patches.padded_layout(window), images.shape[-1]
     if images.size < SMALL or layout.shape == window.in_shape:
-        return patches.pad(images, window)
-    channels = images.shape[-1]
+        return patches.pad(contiguous(images), window)
     cells = np.arange(math.prod(layout.shape)).reshape(layout.shape)[layout.inside[1:]]
-    lines = images.reshape(len(images), -1, window.in_shape[-1] * channels)
+    lines = contiguous(images).reshape(len(images), -1, window.in_shape[-1] * channels)
     return _among_zeros((*layout.shape, channels), lines, cells[..., 0].ravel() * channels)
 
 
