@@ -6,7 +6,7 @@ import pytest
 import minigrad as mg
 from minigrad import nn, optim
 from minigrad.compiler import blocks
-from minigrad.compiler.loops import Blocks
+from minigrad.compiler.loops import Blocks, Repeat
 from tests.compiler import random_graphs, test_masks, test_windows
 
 CPU = pytest.importorskip("minigrad.kernels.cpu.target").CPU
@@ -29,7 +29,7 @@ def chains(schedules):
 def eager(monkeypatch):
     """Even tiny loops are chained."""
     limits = {"COUNTS": range(2, 9), "LEAST_CELLS": 4, "LEAST_ROWS": 2, "LEAST_RUN": 1}
-    for name, value in limits.items():
+    for name, value in {**limits, "CACHED_ROWS": 1, "LEAST_TURN": 1}.items():
         monkeypatch.setattr(blocks, name, value)
 
 
@@ -79,6 +79,53 @@ def test_a_loop_that_reads_other_rows_waits_for_them(mix):
 
     x = mg.randint(0, 3, (256, 256)).astype("f4")
     np.testing.assert_allclose(mg.jit(fn)(x).numpy(), fn(x).numpy(), 1e-5)
+
+
+def recurrences(schedules):
+    return [chain for chain in chains(schedules) if isinstance(chain.steps[0], Repeat)]
+
+
+# Each direction goes forward and backward. A GRU's backward turn sums a bias over the batch.
+@pytest.mark.parametrize(("kind", "count"), [(nn.RNN, 4), (nn.GRU, 2), (nn.LSTM, 4)])
+def test_each_block_of_a_recurrent_layer_takes_all_its_steps(schedules, kind, count):
+    layer, x = kind(8, 160, bidirectional=True), mg.randn((5, 32, 8), "f4")
+
+    def gradients(x):
+        return mg.autograd.grad(mg.sin(layer(x)[0]).sum(), [*layer.parameters()])
+
+    found = []
+    for threads in 1, 2, 7:
+        mg.set_num_threads(threads)
+        found.append([grad.numpy() for grad in mg.jit(gradients)(x)])
+    np.testing.assert_equal(found[1:], [found[0]] * 2)
+    for ours, expected in zip(found[0], gradients(x)):
+        np.testing.assert_allclose(ours, expected.numpy(), 1e-4, 1e-4)
+    assert len(recurrences(schedules[:1])) == count
+
+
+@pytest.mark.parametrize(
+    ("turn", "is_cut"),
+    [
+        (lambda h, x: mg.tanh(h + x), True),
+        (lambda h, x: mg.softmax(h + x), True),
+        (lambda h, x: h[:, ::-1] * 0.5 + x, True),
+        (lambda h, x: h[::-1] * 0.5 + x, False),
+        (lambda h, x: h.T * 0.5 + x, False),
+        (lambda h, x: h - h.mean(0) + x, False),
+        (lambda h, x: mg.tanh(x @ h), False),
+        (lambda h, x: mg.roll(h, 1, 0) * 0.5 + x, False),
+        (lambda h, x: h[np.arange(12) * 5 % 12] * 0.5 + x, False),
+    ],
+)
+@pytest.mark.parametrize("reverse", [False, True])
+def test_a_recurrence_is_cut_only_if_its_rows_never_meet(eager, schedules, turn, is_cut, reverse):
+    def run(h, xs):
+        return mg.scan(lambda h, x: (turn(h, x), h * x), h, xs, reverse=reverse)
+
+    h, xs = mg.randn((12, 12)), mg.randn((7, 12, 12))
+    for ours, expected in zip(mg.jit(run)(h, xs), run(h, xs)):
+        np.testing.assert_allclose(ours.numpy(), expected.numpy(), 1e-10, 1e-12)
+    assert bool(recurrences(schedules)) == is_cut
 
 
 def test_a_step_has_the_same_bits_on_any_threads_and_updates_in_place(schedules):
