@@ -18,7 +18,7 @@ from minigrad.nn.function_layer import with_arguments_of
 from minigrad.nn.layer import Layer, shape_error
 from minigrad.ops.functions import relu, tanh, zeros
 from minigrad.ops.nn.gru import gru_cell
-from minigrad.ops.nn.linear import linear
+from minigrad.ops.nn.linear import operands
 from minigrad.ops.nn.lstm import lstm_cell
 from minigrad.ops.nn.recurrent_linear import recurrent_linear
 
@@ -128,10 +128,9 @@ class _Cell(Gated):
             step = f"one step, of shape (N, {self.input_size}) or ({self.input_size},)"
             raise shape_error(type(self).__name__, step, x, "Loop over the steps of a sequence.")
         state = self._read_state(x, hx, x.shape[:-1], self.weight_hh.dtype)
-        maps = (x, self.weight_ih, self.bias_ih), (state[0], self.weight_hh, self.bias_hh)
-        is_mixed = len({each.dtype for each in maps[0] + maps[1] if each is not None}) > 1
-        apply: Any = linear if is_mixed else recurrent_linear  # which casts nothing
-        state = self._step(apply(*maps[0]), apply(*maps[1]), state)
+        from_x = recurrent_linear(*operands(x, self.weight_ih, self.bias_ih))
+        from_h = recurrent_linear(*operands(state[0], self.weight_hh, self.bias_hh))
+        state = self._step(from_x, from_h, state)
         return state if self._has_cell_state else state[0]
 
 

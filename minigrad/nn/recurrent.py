@@ -11,7 +11,7 @@ from minigrad.nn.dropout import dropout, read_probability
 from minigrad.nn.function_layer import with_arguments_of
 from minigrad.nn.layer import shape_error
 from minigrad.ops.functions import concatenate, stack
-from minigrad.ops.nn.linear import linear
+from minigrad.ops.nn.linear import linear, operands
 from minigrad.ops.nn.recurrent_linear import recurrent_linear
 from minigrad.transforms.scan_op import run_turns
 
@@ -68,7 +68,7 @@ class _Recurrent(Gated):
         dtype = np.result_type(from_xs.dtype, weight_hh.dtype, *(part.dtype for part in state))
         state, bias_hh = tuple(_cast(part, dtype) for part in state), _cast(bias_hh, dtype)
         # Through a view of its own, the weight's gradient is summed as soon as the steps are swept.
-        weight_hh = _cast(weight_hh, dtype).reshape(weight_hh.shape)
+        weight_hh = operands(state[0], weight_hh, bias_hh)[1].reshape(weight_hh.shape)
 
         def turn(state: list[Tensor], slices: list[Tensor]) -> list[Tensor]:
             from_h = recurrent_linear(state[0], weight_hh, bias_hh)

@@ -29,7 +29,7 @@ def chains(schedules):
 def eager(monkeypatch):
     """Even tiny loops are chained."""
     limits = {"COUNTS": range(2, 9), "LEAST_CELLS": 4, "LEAST_ROWS": 2, "LEAST_RUN": 1}
-    for name, value in {**limits, "CACHED_ROWS": 1, "LEAST_TURN": 1}.items():
+    for name, value in {**limits, "CACHED_ROWS": 2, "LEAST_TURN": 1}.items():
         monkeypatch.setattr(blocks, name, value)
 
 

@@ -323,3 +323,12 @@ def test_a_gru_sends_no_gradient_to_rows_that_are_left_out():
     x = mg.Tensor([[1.0, 2.0], [np.nan, 0.0]], dtype="f4", requires_grad=True)
     mg.nn.GRUCell(2, 3)(x)[0].sum().backward()
     assert x.grad[0].numpy().all() and x.grad[1].tolist() == [0, 0]
+
+
+@pytest.mark.parametrize("kind", [nn.RNNCell, nn.GRUCell, nn.LSTMCell, nn.GRU])
+@pytest.mark.parametrize("name", ["weight_ih", "weight_hh", "bias_ih", "bias_hh"])
+def test_a_parameter_of_the_wrong_shape_is_refused_before_a_kernel_reads_it(kind, name):
+    layer, name = kind(128, 128), name + "_l0" * (kind is nn.GRU)
+    setattr(layer, name, nn.Parameter(getattr(layer, name).detach()[..., :100]))
+    with pytest.raises(ValueError, match=r"linear: .*100"):
+        layer(mg.ones((64, 128), "float32"))

@@ -67,13 +67,17 @@ def linear(input: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None) -
     >>> linear([[1.0, 2.0]], [[10.0, 1.0], [0.0, 1.0]], [0.5, 0.5])
     Tensor([[12.5,  2.5]])
     """
+    return linear_op(*operands(input, weight, bias))
+
+
+def operands(input: ArrayLike, weight: ArrayLike, bias: ArrayLike | None) -> tuple[Any, ...]:
+    """As Tensors of one dtype, whose shapes fit. The op's kernels rely on both."""
     x, weight, bias = as_tensor(input), as_tensor(weight), None if bias is None else as_tensor(bias)
     _check_shapes(x.shape, weight.shape, None if bias is None else bias.shape)
     if x.dtype == weight.dtype and (bias is None or bias.dtype == x.dtype):
-        return linear_op(x, weight, bias)
+        return x, weight, bias
     dtype = np.result_type(x.dtype, weight.dtype, (x if bias is None else bias).dtype)
-    inputs = (t if t is None or t.dtype == dtype else t.astype(dtype) for t in (x, weight, bias))
-    return linear_op(*inputs)
+    return tuple(t if t is None or t.dtype == dtype else t.astype(dtype) for t in (x, weight, bias))
 
 
 def _check_shapes(x: Shape, weight: Shape, bias: Shape | None) -> None:
