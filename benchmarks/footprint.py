@@ -13,6 +13,7 @@ from pathlib import Path
 
 from benchmarks import cases
 from benchmarks.race import make_jobs, new_process, use_two_cpus
+from minigrad.kernels.cpu import memory
 
 SMALL = ["tiny-mlp", "pinn", "cnn-1"]  # quick enough to call 10,000 times
 FIRST_STEP = """
@@ -58,6 +59,8 @@ def peak_megabytes(contender, work):
     (earlier,) = make_jobs(contender, work)  # It loads all the code, and keeps its names interned.
     call_seconds(earlier, 6)
     resident = resident_megabytes("VmHWM")
+    while memory.empty.__self__.blocks:  # Blocks that were lent before would go uncounted.
+        time.sleep(memory.IDLE_SECONDS)
     tracemalloc.start()
     (job,) = make_jobs(contender, work)
     call_seconds(job, 3)
