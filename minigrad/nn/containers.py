@@ -29,12 +29,10 @@ class _ModuleSequence(Module, Generic[Member]):
     def __getitem__(self, index: int | slice) -> Any:
         if isinstance(index, slice):
             return self._slice(self._names[index])
-        if not -len(self) <= operator.index(index) < len(self):
-            raise IndexError(f"{type(self).__name__}: no index {index} among {len(self)} members.")
-        return getattr(self, self._names[index])
+        return getattr(self, self._name_at(index))
 
     def __setitem__(self, index: int, member: Member) -> None:
-        self._register(self._names[index], self._checked(member), self._kind)
+        self._register(self._name_at(index), self._checked(member), self._kind)
 
     def __delitem__(self, index: int | slice) -> None:
         members = list(self)
@@ -83,6 +81,11 @@ class _ModuleSequence(Module, Generic[Member]):
         mend = "Unpack a list with *." if isinstance(member, (list, tuple)) else ""
         expect_type(type(self).__name__, isinstance(member, self._kind), wanted, member, mend)
         return member
+
+    def _name_at(self, index: int) -> str:
+        if not -len(self) <= operator.index(index) < len(self):
+            raise IndexError(f"{type(self).__name__}: no index {index} among {len(self)} members.")
+        return self._names[index]
 
     def _renumber(self, members: list[Member]) -> None:
         names, self._names = self._names, ()

@@ -277,6 +277,8 @@ def test_rows_of_layers_behave_as_lists(make):
     assert list(row.state_dict()) == ["0.weight", "1.weight"]
     with pytest.raises(IndexError, match=f"{type(row).__name__}: no index 2 among 2 members"):
         row[2]
+    with pytest.raises(IndexError, match=f"{type(row).__name__}: no index 2 among 2 members"):
+        row[2] = a
     with pytest.raises(TypeError, match="instances of Module"):
         row.append(mg.relu)
 
