@@ -41,9 +41,7 @@ def sweep(seeds: Seeds, targets: Targets, retain_graph: bool) -> dict[Record, Ar
         if record not in arrived:  # Leaves come last, whether or not an earlier step made them.
             heappush(queue, (-record.order if record.op else record.order, record))
         elif (earlier := arrived[record])[0] is not None:  # used twice, it gets the sum of both
-            is_half = record.dtype.itemsize == 2
-            grad = _widened(earlier[0]) + _widened(grad) if is_half else earlier[0] + grad
-            selected = either(earlier[1], selected)
+            grad, selected = _widened(earlier[0]) + _widened(grad), either(earlier[1], selected)
         arrived[record] = grad, selected
 
     def pull_back(op: AnyOp, record: Record, grad: Array, selected: Array, needs: Needs) -> None:
