@@ -191,7 +191,7 @@ class Check:
             entry = trace.input_name(comparison.doubted.argmax())
             headline = f"there is no evidence for the gradient of {entry}"
             cause = "Finite differences cannot resolve it, even at ordinary inputs."
-            raise Fault(headline, f"{cause} Check fn's parts.")
+            raise Fault(headline, f"{cause} Check fn's parts, or allow for that with atol=.")
 
     def replay(self, trace: Trace, failed: bool) -> bool:
         options = self.options._replace(atol=None)

@@ -89,7 +89,7 @@ def compare(trace: Trace, options: Options, counts: bool = False) -> Comparison:
     """Check the gradient at the traced point, and advance the progress bar if this one `counts`.
 
     A kink allows a range of gradients, and so does rounding. A wrong one could hide there, so the
-    check is repeated on both sides of a kink, and at an ordinary point if doubt remains.
+    check is repeated on both sides of a kink, with large terms made small, and at ordinary points.
     """
     jacobian, tallies, doubted, mismatch = _compare_entries(Jacobian(trace, options), counts)
 
@@ -106,7 +106,12 @@ def compare(trace: Trace, options: Options, counts: bool = False) -> Comparison:
         mismatch = _compare_pairs(jacobian, np.flatnonzero(doubted)) or repeat(sides, np.any)
     mismatch = mismatch or _compare_ties(jacobian, options)
     is_vague = all(t.inconclusive for t in tallies) or any(t.error > RESOLUTION for t in tallies)
-    if mismatch is None and (doubted.any() or is_vague):
+    if (
+        mismatch is None and jacobian.is_noisy
+    ):  # shrink the entries whose terms may drown the others
+        terms = np.fmax.reduce(abs(jacobian.matrix * trace.x), initial=1)
+        mismatch = repeat([trace.x / terms, trace.x / terms.max()], np.all)
+    if mismatch is None and (doubted.any() or is_vague or jacobian.is_noisy):
         ordinary = [np.copysign(options.rng.uniform(0.25, 0.75, x.size), x) for x in sides]
         mismatch = repeat(ordinary, np.all)
     if mismatch is not None:
@@ -209,7 +214,8 @@ def _batches(jacobian: Jacobian) -> Iterator[Array]:
     for own in np.split(entries, np.flatnonzero(np.diff(jacobian.variables[entries])) + 1):
         for alike in _by_size(jacobian.trace.x, own):
             if jacobian.small:
-                yield from np.array_split(alike, math.ceil(alike.size / BATCH))
+                for steep in _by_size(np.maximum(gradients, jacobian.unit), alike):
+                    yield from np.array_split(steep, math.ceil(steep.size / BATCH))
             else:
                 yield from _by_size(gradients, alike, most=3)
 

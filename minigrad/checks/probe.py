@@ -51,6 +51,8 @@ class Probe:
             self.tolerance = tolerances[weakest]
             self.curvature = np.minimum(self.curvature, abs(columns[weakest]) / 10)
         self.largest = float(jacobian.largest[entries].max())
+        # A row is judged on the scale of larger gradients, but only up to this.
+        self.ceiling = np.maximum(self.magnitude, jacobian.unit)
         usual = jacobian.scales[entries].max()
         own = typical_size(self.start) if self.start.any() else usual
         self.own_exponent = step_exponent(own)
@@ -78,7 +80,7 @@ class Probe:
         step = RATIO**exponent
         return abs((ahead + behind) / (2 * step) - self.gradient), abs(ahead - behind) / step
 
-    def agrees(self, exponent: int, max_noise: float = math.inf) -> Array:
+    def agrees(self, exponent: int, max_noise: Array = math.inf) -> Array:
         """The rows that this step finds no fault with, nor a kink in."""
         miss, gap = self.misses(exponent)
         noise = self.jacobian.noise * (2 / RATIO**exponent)
@@ -94,11 +96,11 @@ class Probe:
         # Try a wide step too, or a faint slope would pass for none.
         if not (self.magnitude.any() or np.any(self.change(first)) or np.any(self.change(wide))):
             limit = max(1e-6, 1000 * jacobian.epsilon) * np.fmax(jacobian.lengths, self.largest)
-            if (jacobian.noise / RATIO**wide <= limit).all():
+            if (jacobian.noise / RATIO**wide <= np.fmin(limit, RESOLUTION * self.ceiling)).all():
                 return Verdict("right")
         # The most rounding noise that a step may have and still settle anything.
         size = self.largest if jacobian.small else self.magnitude.max()
-        max_noise = size * max(1e-6, 3 * jacobian.epsilon**0.5)
+        max_noise = np.minimum(size, self.ceiling) * max(1e-6, 3 * jacobian.epsilon**0.5)
         unsettled, error = np.ones(len(self.gradient), bool), 0.0
         steps = first, self.own_exponent + relative, first - 3, max(first + 3, relative), wide + 2
         for step in steps[:tries]:
@@ -171,11 +173,16 @@ class Probe:
         doubt = error + RESOLUTION * width - self.tolerance
         room = np.where(miss <= self.tolerance, width * samples.steps[-1], np.inf)
         room /= jacobian.lengths
-        if not kink and ((doubt <= RESOLUTION * size) | ((gradient == 0) & (room <= 1e-6))).all():
+        negligible = 1000 * max(jacobian.epsilon, FLOAT32_EPSILON)
+        # A zero has no scale of its own. It is doubted only if noise may hide all of an entry.
+        is_zero = (self.magnitude <= negligible) & (self.magnitude.any() or not jacobian.is_noisy)
+        ceiling = np.where(is_zero, np.inf, np.fmax(self.ceiling, abs(gradient)))
+        is_close = doubt <= RESOLUTION * np.minimum(size, ceiling)
+        if not kink and (is_close | ((gradient == 0) & (room <= 1e-6))).all():
             return Verdict("right", float(error.max() / size) if size else 0.0)
         # It may still be known to be slight beside the gradients of the other variables.
-        slight = doubt <= RESOLUTION * max(size, jacobian.largest.max())
-        slight |= room <= 1000 * max(jacobian.epsilon, FLOAT32_EPSILON)
+        slight = doubt <= RESOLUTION * np.minimum(max(size, jacobian.largest.max()), ceiling)
+        slight |= room <= negligible
         return Verdict("kink" if kink else "unresolved", 0.0, bool(slight.all()))
 
     def check(self) -> Verdict:

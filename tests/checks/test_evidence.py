@@ -1,6 +1,7 @@
 """A mistake is planted behind each excuse that `gradcheck` has, beside the right code."""
 
 import zlib
+from functools import partial
 
 import numpy as np
 import pytest
@@ -103,6 +104,52 @@ def test_a_backward_that_nothing_bears_out_does_not_pass(forward, slope):
 
     assert "no evidence" in str(failure(forward, X, backward=backward))
     assert "no evidence" in str(failure(make(forward, lambda g, out, x: backward(g, x)), X))
+
+
+def two_terms(form, scale, large, slope, factor):
+    """`scale * large(a) + sin(b)` as gradcheck's arguments. `factor` spoils b's gradient."""
+    a, b = np.random.default_rng(0).uniform(0.6, 1.2, (2, 600 if form == "many" else 2))
+
+    def forward(a, b):
+        return (scale * large(a) + np.sin(b)).sum()
+
+    def backward(grad, a, b):
+        return grad * scale * slope(a), grad * factor * np.cos(b)
+
+    if form == "one input":
+        joined = {"fn": lambda x: forward(*x), "backward": lambda g, x: np.stack(backward(g, *x))}
+        return {"inputs": np.stack([a, b]), **joined}
+    return {"fn": forward, "inputs": (a, b), "backward": backward}
+
+
+each_form = pytest.mark.parametrize("form", ["two inputs", "one input", "many"])
+
+
+@each_form
+@pytest.mark.parametrize("scale", [1e7, 1e12, 1e20])
+def test_a_large_term_hides_no_other(form, scale):
+    pair = partial(two_terms, form, scale, np.square, lambda a: 2 * a)
+    assert mg.gradcheck(**pair(1))
+    for factor in (1.05, 5, 0):
+        assert "finite differences give" in str(failure(**pair(factor)))
+
+
+@each_form
+@pytest.mark.parametrize("factor", [1, 5, 0])
+def test_a_term_that_is_drowned_everywhere_has_no_evidence(form, factor):
+    pair = two_terms(form, 1e20, np.exp, np.exp, factor)
+    assert "no evidence" in str(failure(**pair))
+    assert mg.gradcheck(**pair, atol=1e12)
+
+
+def test_large_values_alone_raise_no_false_alarm():
+    scales = np.array([1e-10, 1, 1e20])
+    assert mg.gradcheck(
+        lambda x: scales * np.exp(x), X, backward=lambda g, x: g * scales * np.exp(x)
+    )
+    assert mg.gradcheck(
+        lambda x: 1e20 * x.max(), X, backward=lambda g, x: 1e20 * g * (x == x.max())
+    )
 
 
 def test_one_output_is_no_evidence_for_another():
