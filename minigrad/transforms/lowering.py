@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.device import CUDA, to_host
+from minigrad.autograd.device import CPU, CUDA, is_array, to_host
 from minigrad.compiler import draws, expr, repeats, views
 from minigrad.compiler.expr import Expr, Unsupported, constant, is_native
+from minigrad.compiler.layouts import channels_last
 from minigrad.compiler.loops import Callback
 from minigrad.compiler.schedule import Schedule
 from minigrad.compiler.target import BadValue, Program, Target, building, current_build
-from minigrad.engine import override
+from minigrad.engine import Tensor, held_array, override
 from minigrad.frontend import UserOp, leaves, with_line
 from minigrad.ops import random
 from minigrad.ops.creation import full_op, to_op
@@ -39,12 +40,23 @@ def compile_graph(
         target = Card(devices)
     place = {value: index for index, value in enumerate(inputs)}
     replaced = {k: place[value] for k, value in replaces.items()}
+    owners = {value: at.owner for at, value in graph.reads.items() if target.name == CPU}
+    for value in replaces.values():  # State stays in C's order, as a checkpoint would load it.
+        owners.pop(value, None)
     with building(target):
-        sources = {value: Expr("input", (), value.shape, value.dtype) for value in inputs}
+        sources = {value: _source(value, owners.get(value)) for value in inputs}
         lowering = Lowering(graph, sources)
         results = [*map(lowering.expr, outputs)]
-        schedule = Schedule([*sources.values()], results, lowering.effects, replaced)
+        parts = [*sources.values()], results, lowering.effects, replaced
+        schedule = Schedule(*parts, keeps_layouts=target.name == CPU)
     return target.program(schedule)
+
+
+def _source(value: Value, owner: Tensor | None) -> Expr:
+    """An input, which is expected to lie as its owner's array does now."""
+    array = None if owner is None else held_array(owner)
+    order = channels_last(array) if is_array(array) else None
+    return Expr("input", (), value.shape, value.dtype, expr.dense_strides(value.shape, order))
 
 
 class Lowering:

@@ -9,16 +9,8 @@ from minigrad.compiler import blocks
 from minigrad.compiler.loops import Blocks, Repeat
 from tests.compiler import random_graphs, test_masks, test_windows
 
-CPU = pytest.importorskip("minigrad.kernels.cpu.target").CPU
+pytest.importorskip("llvmlite")
 pytestmark = pytest.mark.filterwarnings("error:jit")
-
-
-@pytest.fixture
-def schedules(monkeypatch):
-    found, program = [], CPU.program
-    monkeypatch.setattr(CPU, "program", lambda self, x: found.append(x) or program(self, x))
-    yield found
-    mg.set_num_threads(None)
 
 
 def chains(schedules):
