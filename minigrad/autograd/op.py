@@ -11,7 +11,7 @@ import numpy as np
 from minigrad.autograd.context import context
 from minigrad.autograd.device import CARD_ARRAYS, each_array, to_card, to_host
 from minigrad.autograd.signature import Settings, Signature
-from minigrad.autograd.spec import NUMBERS, Size, Spec, broadcast, describe
+from minigrad.autograd.spec import NUMBERS, Size, Spec, broadcast, describe, map_outputs
 
 Array = Any  # what a rule computes on: a NumPy array or, if its work is recorded, a Tensor
 Rule = Callable[..., Any]
@@ -140,8 +140,8 @@ class Op(Generic[Arguments, Result]):
         if self.shape_rule is None and self.elementwise:  # on no elements, forward tells the dtype
             shape = broadcast(*(spec.shape for spec in specs if spec is not None))
             empty = [np.zeros(0, v.dtype) if isinstance(v, Spec) else v for v in values]
-            out, saved = describe(self.run(empty, settings))
-            return _with_shape(out, shape), _with_shape(saved, shape)
+            found = describe(self.run(empty, settings))
+            return map_outputs(lambda y: Spec(shape, y.dtype) if isinstance(y, Spec) else y, found)
         if self.shape_rule is None:
             raise NotImplementedError(
                 f"{self.name} has no shape rule, so it cannot be estimated. Attach one with "
@@ -187,12 +187,6 @@ AnyOp = Op[..., Any]
 
 def _as_specs(values: Sequence[Any]) -> list[Any]:
     return [Spec((), type(v)) if type(v) in NUMBERS else v for v in describe(values)]
-
-
-def _with_shape(spec: Any, shape: tuple[Size, ...]) -> Any:
-    if isinstance(spec, tuple):
-        return tuple(_with_shape(each, shape) for each in spec)
-    return Spec(shape, spec.dtype) if isinstance(spec, Spec) else spec
 
 
 @functools.lru_cache

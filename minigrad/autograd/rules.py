@@ -14,7 +14,7 @@ from minigrad.autograd.context import override
 from minigrad.autograd.device import CARD_ARRAYS, device_of, is_array, on_card
 from minigrad.autograd.op import AnyOp, Array
 from minigrad.autograd.record import Record
-from minigrad.autograd.spec import Shape, Shaped, describe, same_shape
+from minigrad.autograd.spec import Shape, Shaped, describe, map_outputs, same_shape
 from minigrad.autograd.summation import accurate_sum
 from minigrad.autograd.tensor import as_tensor, wrap
 
@@ -49,13 +49,12 @@ def as_tensors(record: Record, kept: Kept) -> Kept:
         if (is_shape := isinstance(x, Shaped)) or is_array(x):
             x = describe(x) if is_shape else x
             inputs[index] = wrap(x, source if type(source) is Record else None, index in needs)
-    return wrap_outputs(record, describe(out) if out is record else out), inputs, _lift_saved(saved)
+    out = wrap_outputs(record, describe(out) if out is record else out)
+    return out, inputs, map_outputs(_lift_saved, saved)
 
 
 def _lift_saved(saved: Any) -> Any:
     """Saved stand-ins and the card's arrays become Tensors. NumPy's stay as they are: constants."""
-    if type(saved) is tuple:
-        return tuple(map(_lift_saved, saved))
     saved = describe(saved) if isinstance(saved, Shaped) else saved
     return wrap(saved) if isinstance(saved, Shaped) or on_card(saved) else saved
 

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
@@ -117,6 +117,13 @@ def describe(value: Any) -> Any:
     if is_open(value):  # used as a number: only its kind matters
         return 1 if value.expr.is_integer else 1.0
     return None
+
+
+def map_outputs(function: Callable[[Any], Any], result: Any) -> Any:
+    """`function` of each output of an op, and of each array that it saved."""
+    if type(result) is tuple:
+        return tuple(map_outputs(function, each) for each in result)
+    return None if result is None else function(result)
 
 
 def check_dtype(name: str, dtype: np.dtype[Any], requires_grad: bool = False) -> None:

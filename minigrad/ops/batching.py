@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.spec import Shape, Size, Spec, broadcast, is_open, same_shape
+from minigrad.autograd.spec import Shape, Size, Spec, broadcast, is_open, map_outputs, same_shape
 from minigrad.engine import AnyOp, Settings, Tensor, array_of, as_tensor, context, record_of, wrap
 from minigrad.ops.formula_op import FormulaOp
 from minigrad.ops.shape import broadcast_to_op, moveaxis, reshape_op
@@ -147,13 +147,6 @@ def batch_matrices(call: Call) -> Any:
     """For an op on stacks of matrices, which broadcast against each other."""
     call.op.infer(call.specs(), call.settings)  # a batch of vectors must not pass for a matrix
     return batch_elementwise(call)
-
-
-def map_outputs(function: Callable[[Any], Any], result: Any) -> Any:
-    """`function` of each output of an op, and of each array that it saved."""
-    if type(result) is tuple:
-        return tuple(map_outputs(function, each) for each in result)
-    return None if result is None else function(result)
 
 
 def _constant(array: Any) -> Tensor:

@@ -15,7 +15,7 @@ import numpy as np
 from minigrad.autograd.device import CUDA, cupy, each_array, on_card, to_card
 from minigrad.compiler.expr import Expr, constant, is_native
 from minigrad.compiler.target import BadValue, building
-from minigrad.engine import Array, Settings, describe
+from minigrad.engine import Array, Settings, describe, map_outputs
 from minigrad.kernels.cuda import alone, coordinates
 from minigrad.kernels.cuda.target import Card
 from minigrad.ops import arithmetic, assemble, clamp, elementary, index, logic, reduce, shape
@@ -106,10 +106,8 @@ def _compiled(op: AnyOp, values: Sequence[Any], settings: Settings) -> tuple[Any
         return None
     results = found[0].run([*filter(on_card, values)])
 
-    def result(k: Any) -> Any:
-        return tuple(map(result, k)) if isinstance(k, tuple) else k if k is None else results[k]
-
-    return result(found[1][0]), result(found[1][1])
+    out, saved = map_outputs(results.__getitem__, found[1])
+    return out, saved
 
 
 # By CuPy. A form gives None for a call on which CuPy would differ from NumPy, in silence or not.

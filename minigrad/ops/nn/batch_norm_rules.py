@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from minigrad.compiler.formula import kept, refuse
-from minigrad.engine import Array, Size, Spec, accurate_sum, override
+from minigrad.engine import Array, Size, Spec, accurate_sum, map_outputs, override
 from minigrad.kernels import Formula, map_columns, sum_columns
-from minigrad.ops.batching import Call, map_outputs, merge_batch, split_batch
+from minigrad.ops.batching import Call, merge_batch, split_batch
 from minigrad.ops.matmul import as_rows
 from minigrad.ops.registry import like_input, op, renamed
 

@@ -13,9 +13,9 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from minigrad.compiler.formula import refuse
-from minigrad.engine import Array, Price, Shape, Size, Spec
+from minigrad.engine import Array, Price, Shape, Size, Spec, map_outputs
 from minigrad.kernels import Limits, Window, choose, column_sums
-from minigrad.ops.batching import Call, map_outputs, merge_batch, split_batch, stacked
+from minigrad.ops.batching import Call, merge_batch, split_batch, stacked
 from minigrad.ops.clamp import clamp_grad, comparisons
 from minigrad.ops.matmul import as_rows
 from minigrad.ops.nn.layout import from_last, join_shape, split_shape, to_last

@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minigrad.compiler.formula import floats
-from minigrad.engine import RUN, Array, Shape, Size, Spec
+from minigrad.engine import RUN, Array, Shape, Size, Spec, map_outputs
 from minigrad.kernels import Window, choose
 from minigrad.kernels.tables import cached
-from minigrad.ops.batching import Call, map_outputs, merge_batch, split_batch
+from minigrad.ops.batching import Call, merge_batch, split_batch
 from minigrad.ops.nn.layout import from_last, join_shape, split_shape, to_last
 from minigrad.ops.registry import by_transpose, op, per_input_cell
 
