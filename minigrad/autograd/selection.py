@@ -29,11 +29,11 @@ def follow(
         selected = dense(selected)
         if op.selects or not op.elementwise:
             marks = np.ones_like(arguments[0], bool) if selected is None else selected
-            given = (marks, *arguments[1:])
             if op.mask_rule is not None:
-                selected = op.mask_rule(*given, index=index, **settings)
-            else:  # an op that only moves values moves their marks too, by its backward rule
-                (selected,) = op.run_backward([index], given, settings)
+                selected = op.mask_rule(marks, *arguments[1:], index=index, **settings)
+            else:  # an op that moves or picks values moves their marks too, by its backward rule
+                marks = marks if op.moves or op.elementwise else marks.astype(np.float32)
+                (selected,) = op.run_backward([index], (marks, *arguments[1:]), settings)
             if not isinstance(selected, SparseGradient) and selected.dtype != bool:
                 selected = selected != 0
         is_clean = not may_produce_nan or (type(grad) is np.ndarray and not np.isnan(grad).any())
@@ -73,4 +73,4 @@ def _carries(op: AnyOp | None) -> bool:
     """Whether it is known which cells of this op's inputs feed which cells of its output."""
     if op is None or op.outputs != 1:
         return False
-    return op.elementwise or op.mask_rule is not None or (op.moves and not op.saves)
+    return op.elementwise or op.selects or op.mask_rule is not None or (op.moves and not op.saves)

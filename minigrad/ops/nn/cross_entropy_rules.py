@@ -63,13 +63,6 @@ def nll_loss_backward(grad: Array, out: Array, x: Array, labels: Array, **settin
     return nll_loss_grad(grad, labels, classes=x.shape[1], **settings)
 
 
-def _at_labels(selected: Array, *arguments: Array, index: int, **settings: Any) -> Array:
-    return nll_loss_backward(selected.astype(np.float32), *arguments, **settings)
-
-
-nll_loss_op.mask_rule = _at_labels
-
-
 @nll_loss_op.cost
 def nll_loss_cost(out: Spec, x: Spec, labels: Spec, *, ignore_index: int, reduction: str) -> Size:
     return labels.size + int(reduction == "mean")

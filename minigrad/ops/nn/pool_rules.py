@@ -60,13 +60,6 @@ def max_pool(x: Array, *, plan: Plan) -> Array:
     return plan.run(lambda kernels: kernels.max_pool, x)
 
 
-def _winners(selected: Array, *_: Array, index: int, plan: Plan, saved: Array) -> Array:
-    return max_pool_grad(selected.astype(np.float32), saved, plan=plan)
-
-
-max_pool.mask_rule = _winners
-
-
 @max_pool.shape
 def max_pool_shape(x: Spec, *, plan: Plan) -> tuple[Spec, Spec]:
     shape = plan.resized(x, plan.window.out_shape)
