@@ -113,7 +113,7 @@ def slide(
     dilations = per_axis(name, "dilation", dilation, len(in_shape))
     spans = [(k - 1) * d + 1 for k, d in zip(size, dilations)]
     if is_same(padding):
-        out_shape = tuple(_ceil_divide(n, s) for n, s in zip(in_shape, strides))
+        out_shape = tuple(ceil_divide(n, s) for n, s in zip(in_shape, strides))
         extents = [(o - 1) * s + span for o, s, span in zip(out_shape, strides, spans)]
         totals = [cells - smaller(cells, n) for cells, n in zip(extents, in_shape)]
         pairs = tuple((total // 2, total - total // 2) for total in totals)
@@ -205,14 +205,14 @@ def _count_outputs(n: Size, span: Size, stride: int, pair: Ints, ceil_mode: bool
     if not ceil_mode:
         return slack // stride + 1
     # The last window may hang over the end, but it has to start before the input does end.
-    return smaller(_ceil_divide(slack, stride) + 1, _ceil_divide(n + pair[0], stride))
+    return smaller(ceil_divide(slack, stride) + 1, ceil_divide(n + pair[0], stride))
 
 
 def _filled(*sizes: Size) -> bool:
     return all(at_least(n, 1) for n in sizes)
 
 
-def _ceil_divide(a: Size, b: int) -> Size:
+def ceil_divide(a: Size, b: int) -> Size:
     return (a + b - 1) // b
 
 

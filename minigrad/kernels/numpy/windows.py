@@ -39,11 +39,6 @@ def _from_groups(stack: Array) -> Array:
     return stack.transpose(1, 0, 2).reshape(rows, groups * channels)
 
 
-def _weight_matrices(weight: Array, groups: int) -> Array:
-    """(*taps, C / groups, O) -> (groups, taps * C / groups, O / groups)"""
-    return _by_group(_rows(weight), groups)
-
-
 def _padded_zeros(like: Array, window: Window, channels: int) -> Array:
     """Zeros for the gradient of a padded batch."""
     return np.zeros((len(like), *padded_layout(window).shape, channels), like.dtype)
@@ -78,7 +73,7 @@ def conv(
 ) -> Array:
     starts, filters = corners(window, len(x), mask), weight.shape[-1]
     rows = np.empty((len(starts), filters), x.dtype)
-    matrices = _weight_matrices(weight, groups)
+    matrices = _by_group(_rows(weight), groups)
     for block, patches in gather(pad(x, window), window, starts):
         if groups == 1:
             np.matmul(patches.reshape(len(patches), -1), matrices[0], out=rows[block])

@@ -5,8 +5,9 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 
 from minigrad.kernels.cpu import memory
 from minigrad.kernels.cpu.numba.runtime import simd
-from minigrad.kernels.cpu.numba.runtime.jit import Input, Output, ceil_divide, kernel
+from minigrad.kernels.cpu.numba.runtime.jit import Input, Output, kernel
 from minigrad.kernels.types import Array
+from minigrad.kernels.window import ceil_divide
 
 TASK = 1 << 15  # cells
 WORD = 64  # cells that are looked at together, as the bits of one integer
@@ -26,7 +27,7 @@ def argwhere(condition: Array) -> Array:
 def _count(task: int, cells: Input, counts: Output) -> None:
     total = 0
     for first in range(task * TASK, min(task * TASK + TASK, len(cells)), WORD):
-        total += simd.count(simd.load(cells, first, WORD, len(cells) - first) != 0)
+        total += simd.count(simd.bits(simd.load(cells, first, WORD, len(cells) - first) != 0))
     counts[task + 1] = total
 
 

@@ -13,10 +13,10 @@ from minigrad.kernels.cpu.numba import stencils
 from minigrad.kernels.cpu.numba.gemm import NO_LIMITS
 from minigrad.kernels.cpu.numba.layout import clear, contiguous
 from minigrad.kernels.cpu.numba.runtime import rows, simd
-from minigrad.kernels.cpu.numba.runtime.jit import Input, Output, ceil_divide, kernel
+from minigrad.kernels.cpu.numba.runtime.jit import Input, Output, kernel
 from minigrad.kernels.cpu.numba.stencils import Stencil, as_rows, padded_rows, split_tasks
 from minigrad.kernels.types import Array, Limits
-from minigrad.kernels.window import Ints, Window
+from minigrad.kernels.window import Ints, Window, ceil_divide
 
 
 def _stencil(window: Window, mask: Array | None, backward: bool = False) -> Stencil:

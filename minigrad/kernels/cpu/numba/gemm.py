@@ -18,9 +18,9 @@ from minigrad.engine import accurate_sum
 from minigrad.kernels.cpu import processor
 from minigrad.kernels.cpu.numba.layout import contiguous
 from minigrad.kernels.cpu.numba.runtime import simd
-from minigrad.kernels.cpu.numba.runtime.jit import Input, Output, ceil_divide, inline, kernel
+from minigrad.kernels.cpu.numba.runtime.jit import Input, Output, inline, kernel
 from minigrad.kernels.types import Array, Limits
-from minigrad.kernels.window import Ints
+from minigrad.kernels.window import Ints, ceil_divide
 
 TILE = 6  # rows of two registers each: twelve sums, two of `b` and one of `a` fit in sixteen
 DEPTH = 256  # rows in a panel of `b`, which then takes half of the first-level cache

@@ -7,10 +7,10 @@ import numpy as np
 from minigrad.compiler.expr import DType
 from minigrad.kernels.cpu import memory
 from minigrad.kernels.cpu.numba.runtime import simd
-from minigrad.kernels.cpu.numba.runtime.jit import Input, Output, ceil_divide, inline, kernel
+from minigrad.kernels.cpu.numba.runtime.jit import Input, Output, inline, kernel
 from minigrad.kernels.numpy import patches
 from minigrad.kernels.types import Array
-from minigrad.kernels.window import Ints, Window
+from minigrad.kernels.window import Ints, Window, ceil_divide
 
 SMALL = 1 << 15  # cells: below this, NumPy's copy is not worth replacing
 TASK = 1 << 14  # cells

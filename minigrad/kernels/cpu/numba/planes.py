@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from minigrad.kernels.cpu.numba.runtime import simd
-from minigrad.kernels.cpu.numba.runtime.jit import Input, Output, ceil_divide, inline, kernel
+from minigrad.kernels.cpu.numba.runtime.jit import Input, Output, inline, kernel
 from minigrad.kernels.numpy.patches import grid
 from minigrad.kernels.tables import cached
 from minigrad.kernels.types import Array
-from minigrad.kernels.window import Ints, Window
+from minigrad.kernels.window import Ints, Window, ceil_divide
 
 WIDTH = 8  # windows in a strip
 TASK = 1 << 15  # cells read

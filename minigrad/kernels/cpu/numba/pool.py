@@ -25,16 +25,24 @@ def _are_planes(images: Array, window: Window) -> bool:
 
 
 def max_pool(x: Array, window: Window) -> tuple[Array, Array]:
+    winners = memory.empty((len(x), *window.out_shape, x.shape[-1]), window.tap_dtype)
+    return _pool(x, window, winners, None), winners
+
+
+def avg_pool(x: Array, window: Window, divisor: Array) -> Array:
+    return _pool(x, window, None, divisor.astype(x.dtype, copy=False).ravel())
+
+
+def _pool(x: Array, window: Window, winners: Array | None, divisor: Array | None) -> Array:
     out = memory.empty((len(x), *window.out_shape, x.shape[-1]), x.dtype)
-    winners = memory.empty(out.shape, window.tap_dtype)
     if _are_planes(x, window):
-        strips = planes.split_tasks(window, len(x))
-        planes.pool(*strips, as_rows(x), None, out.ravel(), winners.ravel())
-        return out, winners
-    # Each position takes registers for its best and its winner.
-    job = split_tasks(stencils.tiled_stencil(window, 2), out)
-    _gather(*job, padded_rows(x), None, None, None, as_rows(out), as_rows(winners))
-    return out, winners
+        picks = None if winners is None else winners.ravel()
+        planes.pool(*planes.split_tasks(window, len(x)), as_rows(x), divisor, out.ravel(), picks)
+    else:  # For a maximum, each position takes registers for its best and its winner.
+        tile, picks = (4, None) if winners is None else (2, as_rows(winners))
+        job = split_tasks(stencils.tiled_stencil(window, tile), out)
+        _gather(*job, padded_rows(x), None, None, divisor, as_rows(out), picks)
+    return out
 
 
 @cached
@@ -42,17 +50,6 @@ def _writes_every_cell(window: Window) -> bool:
     """Gathering always does. Scattering misses the cells that no window reads."""
     reads = math.prod(int(counts.sum()) for counts in window.tap_counts(include_padding=False))
     return window.overlaps or reads == math.prod(window.in_shape)
-
-
-def avg_pool(x: Array, window: Window, divisor: Array) -> Array:
-    out = memory.empty((len(x), *window.out_shape, x.shape[-1]), x.dtype)
-    divisor = divisor.astype(x.dtype, copy=False).ravel()
-    if _are_planes(x, window):
-        planes.pool(*planes.split_tasks(window, len(x)), as_rows(x), divisor, out.ravel(), None)
-        return out
-    stencil = stencils.tiled_stencil(window, 4)
-    _gather(*split_tasks(stencil, out), padded_rows(x), None, None, divisor, as_rows(out), None)
-    return out
 
 
 def max_pool_grad(grad: Array, winners: Array, window: Window) -> Array:

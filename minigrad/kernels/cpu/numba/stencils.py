@@ -13,11 +13,11 @@ from numba.np.unsafe.ndarray import to_fixed_tuple
 
 from minigrad.kernels.cpu.numba.layout import contiguous
 from minigrad.kernels.cpu.numba.runtime import rows, simd
-from minigrad.kernels.cpu.numba.runtime.jit import ceil_divide, inline
+from minigrad.kernels.cpu.numba.runtime.jit import inline
 from minigrad.kernels.numpy.patches import first_slice, grid
 from minigrad.kernels.tables import cached
 from minigrad.kernels.types import Array
-from minigrad.kernels.window import Ints, Window
+from minigrad.kernels.window import Ints, Window, ceil_divide
 
 TASKS, MIN_CELLS, MAX_CELLS = 32, 1 << 15, 1 << 20  # tasks to aim for; cells that one reads
 RUN = 4  # positions in a sliding tile

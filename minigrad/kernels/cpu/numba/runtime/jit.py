@@ -36,10 +36,6 @@ Tasks = Callable[Concatenate[int, Arguments], None]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def ceil_divide(a: int, b: int) -> int:
-    return -(-a // b)
-
-
 def inline(function: Function) -> Function:
     """Make `function` callable from kernels, which inline its code."""
     compiled: Function = numba.njit(forceinline=True, no_cpython_wrapper=True, **OPTIONS)(function)

@@ -119,14 +119,9 @@ def bits(_: Any, condition: Any) -> Any:
 
 
 @intrinsic
-def count(_: Any, condition: Any) -> Any:
-    """How many lanes are true, of up to 64."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        word = builder.bitcast(arguments[0], ir.IntType(condition.width))
-        return builder.zext(builder.ctpop(word), INT64)
-
-    return types.int64(condition), generate
+def count(_: Any, word: Any) -> Any:
+    """How many of an integer's bits are set."""
+    return word(word), lambda context, builder, signature, arguments: builder.ctpop(arguments[0])
 
 
 @with_constants
