@@ -79,8 +79,14 @@ NONLINEARITIES: dict[str, Callable[[Tensor], Tensor]] = {"tanh": tanh, "relu": r
 
 
 class RNNStep(Gated):
+    """It comes first among the bases, and hands the other arguments to a cell or a layer."""
+
     _gates = 1
-    nonlinearity: str
+
+    def __init__(self, nonlinearity: str = "tanh", **others: Any) -> None:
+        super().__init__(**others)
+        check_choice(type(self).__name__, "nonlinearity", nonlinearity, NONLINEARITIES)
+        self.nonlinearity = nonlinearity
 
     def _step(self, from_x: Tensor, from_h: Tensor, state: State) -> State:
         return (NONLINEARITIES[self.nonlinearity](from_x + from_h),)
@@ -134,18 +140,14 @@ class _Cell(Gated):
         return state if self._has_cell_state else state[0]
 
 
-class RNNCell(_Cell, RNNStep):
+class RNNCell(RNNStep, _Cell):
     """One step of an Elman network: `h = cell(x, h)`, from zeros by default.
 
     >>> mg.nn.RNNCell(3, 5)(mg.ones((2, 3), "float32")).shape
     (2, 5)
     """
 
-    @with_arguments_of(_Cell.__init__, nonlinearity="device")
-    def __init__(self, nonlinearity: str = "tanh", **others: Any) -> None:
-        super().__init__(**others)
-        check_choice(type(self).__name__, "nonlinearity", nonlinearity, NONLINEARITIES)
-        self.nonlinearity = nonlinearity
+    __init__ = with_arguments_of(_Cell.__init__, nonlinearity="device")(RNNStep.__init__)
 
 
 class LSTMCell(_Cell, LSTMStep):

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from minigrad.engine import ArrayLike, DType, Tensor, as_tensor, same
-from minigrad.frontend import check_choice, warn_user
-from minigrad.nn.cells import NONLINEARITIES, Gated, GRUStep, LSTMStep, RNNStep, State
+from minigrad.frontend import warn_user
+from minigrad.nn.cells import Gated, GRUStep, LSTMStep, RNNStep, State
 from minigrad.nn.dropout import dropout, read_probability
 from minigrad.nn.function_layer import with_arguments_of
 from minigrad.nn.layer import shape_error
@@ -110,14 +110,10 @@ class _Recurrent(Gated):
         return self._swap(x), last if self._has_cell_state else last[0]
 
 
-class RNN(_Recurrent, RNNStep):
+class RNN(RNNStep, _Recurrent):
     """An Elman network over a sequence: `outputs, h = rnn(x, h)`. Its shapes are those of `GRU`."""
 
-    @with_arguments_of(_Recurrent.__init__, nonlinearity="bias")
-    def __init__(self, nonlinearity: str = "tanh", **others: Any) -> None:
-        super().__init__(**others)
-        check_choice(type(self).__name__, "nonlinearity", nonlinearity, NONLINEARITIES)
-        self.nonlinearity = nonlinearity
+    __init__ = with_arguments_of(_Recurrent.__init__, nonlinearity="bias")(RNNStep.__init__)
 
 
 class GRU(_Recurrent, GRUStep):
