@@ -11,7 +11,7 @@ from minigrad.engine import Size, Spec
 from minigrad.export.arrays import count_to, full
 from minigrad.export.writer import CannotWrite, Wire, Writer
 from minigrad.kernels import smaller
-from minigrad.ops.index import Pattern, Slot
+from minigrad.ops.index import Pattern, Slot, axes_used
 from minigrad.ops.segment import ROWS, lowest
 
 _END = 2**63 - 1
@@ -19,9 +19,6 @@ _END = 2**63 - 1
 
 def read(x: Wire, arrays: Sequence[Wire], pattern: Pattern) -> Wire:
     """`x[index]`: first the slices and new axes, and then the ints and arrays."""
-    masks = [array for array in arrays if array.dtype == bool]
-    used = sum(e is not None and e is not ... for e in pattern)
-    used += sum(len(mask.shape) - 1 for mask in masks)
     sizes, remaining = list(x.shape), iter(arrays)
     cuts, new_axes, places, axis = [], [], [], 0  # `axis` counts the new axes too
     picks: dict[int, tuple[Wire, int]] = {}  # by axis: the positions, and how many axes they have
@@ -31,7 +28,7 @@ def read(x: Wire, arrays: Sequence[Wire], pattern: Pattern) -> Wire:
             new_axes.append(axis)
             sizes.insert(axis, 1)
         elif entry is ...:
-            step = len(x.shape) - used
+            step = len(x.shape) - axes_used(tuple(arrays), pattern)
         elif isinstance(entry, slice):
             cuts += [] if entry == slice(None) else [(*_bounds(entry, sizes[axis]), axis)]
         else:

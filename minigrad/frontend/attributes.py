@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from numpy.typing import NDArray
 
 from minigrad import engine
 from minigrad.engine import Spec, Tensor, array_of, context, device_of, is_off_tape, needs_grad
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 
 class TensorAttributes:

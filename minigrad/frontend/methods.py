@@ -11,9 +11,10 @@ import operator
 import sys
 import weakref
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from minigrad.autograd.backward import backward
 from minigrad.autograd.tensor import ensure_record, held_array, leaf_state
@@ -26,9 +27,6 @@ from minigrad.frontend.user_ops import InUserRule
 from minigrad.ops import creation, index, shape
 from minigrad.ops.registry import FUNCTIONS
 from minigrad.ops.views import VIEW_BASES, as_row
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 Method = Callable[..., Tensor]
 Operator = Callable[[Any, Any], Tensor]

@@ -9,7 +9,9 @@ from __future__ import annotations
 import textwrap
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
+
+from numpy.typing import NDArray
 
 from minigrad.autograd.device import read_device
 from minigrad.autograd.tensor import make_leaf
@@ -25,8 +27,6 @@ from minigrad.transforms.staging import Returned
 
 __all__ = ["Module"]
 
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 Self = TypeVar("Self", bound="Module")
 Member = TypeVar("Member")

@@ -95,14 +95,14 @@ def _may_repeat(pattern: Pattern) -> bool:
     return Slot() in pattern
 
 
-def _axes_used(arrays: tuple[Array, ...], pattern: Pattern) -> int:
-    more = (int(mask.ndim) - 1 for mask in arrays if mask.dtype == bool)
+def axes_used(arrays: tuple[Array, ...], pattern: Pattern) -> int:
+    more = (len(mask.shape) - 1 for mask in arrays if mask.dtype == bool)
     return sum(entry is not None and entry is not ... for entry in pattern) + sum(more)
 
 
 def _selected_shape(shape: Shape, arrays: tuple[Spec, ...], pattern: Pattern) -> Shape:
     """The shape of `x[index]`."""
-    used = _axes_used(arrays, pattern)
+    used = axes_used(arrays, pattern)
     if used > len(shape) or pattern.count(...) > 1:
         raise IndexError(f"expected at most {len(shape)} indices and one ellipsis, got {used}.")
     sizes, specs = iter(shape), iter(arrays)
@@ -196,7 +196,7 @@ def scatter_add(x: Array, *arrays: Array, pattern: Pattern, shape: Shape) -> Arr
         out[index] = x
         return out
     # The axes that the index does not reach are moved whole, as rows.
-    used = len(shape) if ... in pattern else _axes_used(arrays, pattern)
+    used = len(shape) if ... in pattern else axes_used(arrays, pattern)
     count, width = math.prod(shape[:used]), math.prod(shape[used:])
     rows = np.arange(count).reshape(shape[:used])[index].reshape(-1)
     repeats = math.prod(array.size for array in arrays)  # at most

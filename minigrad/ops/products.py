@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from minigrad.engine import RUN, Array, ArrayLike, DType, Spec, Tensor, as_tensor
+from minigrad.engine import RUN, Array, ArrayLike, DType, Tensor, as_tensor
 from minigrad.ops.assemble import pad, stack, with_rank
 from minigrad.ops.matmul import tensordot
 from minigrad.ops.registry import implements, like_input, op
@@ -96,9 +96,7 @@ def recurrence_backward(grad: Array, out: Array, factors: Array, terms: Array) -
     return total * _shifted(out, 0), total
 
 
-@recurrence.shape
-def recurrence_shape(factors: Spec, terms: Spec) -> Spec:
-    return Spec(terms.shape, np.result_type(factors.dtype, terms.dtype))
+recurrence.shape(lambda factors, terms: terms.shape)
 
 
 @implements(np.cumprod)

@@ -9,12 +9,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from io import BufferedRandom
 from pathlib import Path
-from typing import TypeVar
 
-from minigrad._interrupts import with_cleanup
+from minigrad._interrupts import Result, with_cleanup
 from minigrad.training.locks import LockedFile
-
-Result = TypeVar("Result")
 
 RETRY_DELAYS = (0.01, 0.05, 0.2, 0.5, 1.0)  # seconds
 ABANDONED_AFTER = 3600  # seconds

@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import chain
-from typing import Any, TypeVar
+from typing import Any
 
-from minigrad._interrupts import with_cleanup
+from minigrad._interrupts import Result, with_cleanup
 from minigrad.autograd.device import CARD_ARRAYS
 from minigrad.engine import AnyOp, Interpreter, Settings, Tensor, as_tensor
 from minigrad.frontend import map_leaves, no_grad, recovering
@@ -17,8 +17,6 @@ from minigrad.training import arguments
 from minigrad.training.metrics import Meter
 from minigrad.training.steps import Step, forward_pass
 from minigrad.transforms.sandbox import sandbox
-
-Result = TypeVar("Result")
 
 
 def in_mode(model: Module, training: bool, work: Callable[[], Result]) -> Result:

@@ -1,20 +1,16 @@
 """Graph: all that a function does, as a list of op calls. Costs, `jit` and export read it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from minigrad.autograd.device import device_of, is_array, to_device, to_host
 from minigrad.autograd.spec import Assumption, Shape, Shaped, Spec
 from minigrad.autograd.tensor import off_tape
 from minigrad.engine import AnyOp, Price, Record, Settings, Tensor, array_of, as_tensor, assign
 from minigrad.frontend import Tree, leaves, map_leaves
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 
 class Value(Spec):

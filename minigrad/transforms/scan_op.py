@@ -1,7 +1,5 @@
 """A staged `scan`: one op that holds a Body. Its gradient and its batch are scans again."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any

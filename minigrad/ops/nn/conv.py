@@ -156,10 +156,6 @@ def _float_type(*dtypes: np.dtype[Any]) -> np.dtype[Any]:
     return np.result_type(*dtypes, 0.0)
 
 
-def _divides(a: Size, b: Size) -> bool:
-    return a != 0 and same(b // a * a, b)
-
-
 def _read_weight(
     name: str, weight: Tensor, rank: int, first: bool, groups: Size
 ) -> tuple[Shape, Size, Size, Size]:
@@ -172,7 +168,7 @@ def _read_weight(
         filters, fan_in, *size = weight.shape
     else:
         *size, fan_in, filters = weight.shape
-    if not _divides(groups, filters):
+    if not same(filters // groups * groups, filters):
         raise ValueError(
             f"{name}: groups={groups} does not divide the {filters} channels of the weight "
             f"(shape {weight.shape} for {format_name(rank, first)})."
