@@ -141,7 +141,8 @@ class Op(Generic[Arguments, Result]):
             shape = broadcast(*(spec.shape for spec in specs if spec is not None))
             empty = [np.zeros(0, v.dtype) if isinstance(v, Spec) else v for v in values]
             found = describe(self.run(empty, settings))
-            return map_outputs(lambda y: Spec(shape, y.dtype) if isinstance(y, Spec) else y, found)
+            found = map_outputs(lambda y: Spec(shape, y.dtype) if isinstance(y, Spec) else y, found)
+            return found  # type: ignore[no-any-return]
         if self.shape_rule is None:
             raise NotImplementedError(
                 f"{self.name} has no shape rule, so it cannot be estimated. Attach one with "

@@ -1,7 +1,5 @@
 """A Tensor's attributes, and the checks on assigning to them."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from numpy.typing import NDArray

@@ -11,6 +11,7 @@ from minigrad.compiler import views
 from minigrad.compiler.expr import Expr, Ints, Unsupported, constant, where
 from minigrad.compiler.products import contract
 from minigrad.compiler.target import current_build
+from minigrad.kernels.reference import contiguous, pools_planes  # noqa: F401 (they suit Exprs too)
 from minigrad.kernels.types import Array, Limits
 from minigrad.kernels.window import Window
 
@@ -46,10 +47,6 @@ def _correlate(patches: Expr, weight: Expr, mask: Expr | None) -> Expr:
     patches = _grouped(patches, groups)[..., None]
     out = contract(patches, weight, summed, _gate(mask, patches.ndim))
     return out.reshape(*out.shape[:-2], math.prod(out.shape[-2:]))
-
-
-def contiguous(array: Expr) -> Expr:
-    return array
 
 
 def conv(
@@ -125,10 +122,6 @@ def _taps(window: Window) -> list[Ints]:
     if math.prod(window.size) > MOST_TAPS:
         raise Unsupported
     return list(np.ndindex(window.size))
-
-
-def pools_planes(window: Window) -> bool:
-    return False
 
 
 def max_pool(x: Expr, window: Window) -> tuple[Expr, Expr]:

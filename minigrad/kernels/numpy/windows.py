@@ -6,17 +6,15 @@ the weights. Only the rows that a mask wants are gathered.
 
 import functools
 import math
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 
+from minigrad.engine import F
 from minigrad.kernels.numpy.patches import corners, gather, pad, padded_layout, tap_views
 from minigrad.kernels.tables import cached
 from minigrad.kernels.types import Array, Limits
 from minigrad.kernels.window import Window
-
-Kernel = TypeVar("Kernel", bound=Callable[..., Array])
 
 
 def _rows(images: Array, mask: Array | None = None) -> Array:
@@ -44,21 +42,20 @@ def _padded_zeros(like: Array, window: Window, channels: int) -> Array:
     return np.zeros((len(like), *padded_layout(window).shape, channels), like.dtype)
 
 
-def _float16_in_float32(kernel: Kernel) -> Kernel:
+def _float16_in_float32(kernel: F) -> F:
     """A total in float16 stops growing after 2,048 equal terms, and BLAS has no such products."""
 
     @functools.wraps(kernel)
-    def run(first: Array, *rest: Any, **more: Any) -> Array:
+    def run(first: Array, *rest: Any, **more: Any) -> Any:
         if first.dtype.char != "e":
             return kernel(first, *rest, **more)
         wide = (x.astype("f") if getattr(x, "dtype", None) == "e" else x for x in (first, *rest))
         return kernel(*wide, **more).astype(first.dtype)
 
-    return cast("Kernel", run)
+    return cast("F", run)
 
 
-def contiguous(array: Array) -> Array:
-    return np.ascontiguousarray(array)
+contiguous = np.ascontiguousarray
 
 
 @_float16_in_float32
@@ -73,7 +70,7 @@ def conv(
 ) -> Array:
     starts, filters = corners(window, len(x), mask), weight.shape[-1]
     rows = np.empty((len(starts), filters), x.dtype)
-    matrices = _by_group(_rows(weight), groups)
+    matrices = _by_group(_rows(weight), groups)  # (groups, taps * C / groups, O / groups)
     for block, patches in gather(pad(x, window), window, starts):
         if groups == 1:
             np.matmul(patches.reshape(len(patches), -1), matrices[0], out=rows[block])
@@ -137,6 +134,7 @@ def _lowest(dtype: np.dtype[Any]) -> float:
 
 
 def pools_planes(window: Window) -> bool:
+    """Whether channels-first memory is best pooled in place, as many images of one channel."""
     return False
 
 

@@ -3,6 +3,6 @@
 # mypy: implicit-reexport
 # ruff: noqa: F401
 
-from minigrad.kernels.numpy import add_rows
+from minigrad.kernels.numpy import add_rows, pools_planes
 from minigrad.kernels.reference.products import matmul
 from minigrad.kernels.reference.windows import *

@@ -74,11 +74,6 @@ def conv_grad_weight(
     return grad_weight
 
 
-def pools_planes(window: Window) -> bool:
-    """Whether channels-first memory is best pooled in place, as many images of one channel."""
-    return False
-
-
 def max_pool(x: Array, window: Window) -> tuple[Array, Array]:
     """Each window's first maximum or first NaN, and the row-major number of the winning tap."""
     out = np.empty((len(x), *window.out_shape, x.shape[-1]), x.dtype)
