@@ -146,8 +146,8 @@ def test_long_sums_under_jit():
         np.testing.assert_allclose(got, expected, rtol=2e-6)
 
 
-@pytest.mark.parametrize("name", ["sum", "mean"])
-def test_no_wide_copy_is_made(name):
+@pytest.mark.parametrize(("name", "copies"), [("sum", 0.1), ("mean", 0.1), ("cumsum", 1.4)])
+def test_no_wide_copy_is_made(name, copies):
     x = mg.ones((500_000, 2, 2), "float32")
     tracemalloc.start()
     try:
@@ -155,4 +155,20 @@ def test_no_wide_copy_is_made(name):
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert peak < 0.1 * x.data.nbytes
+    assert peak < copies * x.data.nbytes
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((100_003,), 0), ((7, 1001, 30), 1), ((700, 300), -1), ((3, 300, 500), 1)]
+)
+def test_a_running_sum_in_blocks_is_that_of_the_whole(shape, axis, dtype, order):
+    x = np.random.default_rng(0).standard_normal(shape).astype(dtype, order=order)
+    expected = x.cumsum(axis, np.float64).astype(dtype)
+    np.testing.assert_array_equal(mg.cumsum(x, axis).data, expected, strict=True)
+
+
+def test_a_running_sum_of_fewer_rows_than_blocks():
+    x = np.ones((9,) * 6, "float16")
+    np.testing.assert_array_equal(mg.cumsum(x, 0).data, x.cumsum(0), strict=True)
