@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from minigrad.engine import ArrayLike, Tensor, as_constant, as_tensor, at_least, upkeep
+from minigrad.engine import ArrayLike, Shape, Tensor, as_constant, as_tensor, at_least, upkeep
 from minigrad.kernels.window import per_axis
 from minigrad.nn.function_layer import FunctionLayer
 from minigrad.nn.images import read_format, spatial_axes
@@ -16,13 +16,19 @@ __all__ = ["AdaptiveAvgPool1d", "AdaptiveAvgPool2d", "AdaptiveMaxPool2d"]
 OutputSize = int | Sequence[int | None]
 
 
+def _read_settings(name: str, size: OutputSize, layout: str | None, rank: int) -> tuple[Shape, str]:
+    """The output size for each axis, and the data format."""
+    sizes = tuple(size) if isinstance(size, Sequence) else (size,) * rank
+    per_axis(name, "output_size", [1 if n is None else n for n in sizes], rank)
+    return sizes, read_format(name, layout, rank)
+
+
 def _counts(
     name: str, x: Tensor, output_size: OutputSize, data_format: str | None, rank: int
 ) -> dict[int, int]:
     """The axes to pool, with their new sizes."""
-    sizes = tuple(output_size) if isinstance(output_size, Sequence) else (output_size,) * rank
-    per_axis(name, "output_size", [1 if n is None else n for n in sizes], rank)
-    axes = range(x.ndim)[spatial_axes(name, x, read_format(name, data_format, rank))]
+    sizes, data_format = _read_settings(name, output_size, data_format, rank)
+    axes = range(x.ndim)[spatial_axes(name, x, data_format)]
     if not all(at_least(x.shape[axis], 1) for axis in axes):
         raise shape_error(name, "a non-empty input", x)
     counts = {axis: int(count) for axis, count in zip(axes, sizes) if count is not None}
@@ -84,13 +90,20 @@ def adaptive_max_pool2d(
     return x
 
 
-class AdaptiveAvgPool1d(FunctionLayer, function=adaptive_avg_pool1d):
+class _AdaptivePool(FunctionLayer):
+    def _keep(self, settings: dict[str, object]) -> None:
+        super()._keep(settings)
+        name, rank = type(self).__name__, 1 if isinstance(self, AdaptiveAvgPool1d) else 2
+        self.data_format: str = _read_settings(name, self.output_size, self.data_format, rank)[1]
+
+
+class AdaptiveAvgPool1d(_AdaptivePool, function=adaptive_avg_pool1d):
     """`adaptive_avg_pool1d` as a layer."""
 
 
-class AdaptiveAvgPool2d(FunctionLayer, function=adaptive_avg_pool2d):
+class AdaptiveAvgPool2d(_AdaptivePool, function=adaptive_avg_pool2d):
     """`adaptive_avg_pool2d` as a layer. With `output_size=1` it is global average pooling."""
 
 
-class AdaptiveMaxPool2d(FunctionLayer, function=adaptive_max_pool2d):
+class AdaptiveMaxPool2d(_AdaptivePool, function=adaptive_max_pool2d):
     """`adaptive_max_pool2d` as a layer."""

@@ -60,6 +60,9 @@ def pixel_shuffle(input: ArrayLike, upscale_factor: int) -> Tensor:
 class PixelShuffle(FunctionLayer, function=pixel_shuffle):
     """`pixel_shuffle` as a layer."""
 
+    def _keep(self, settings: dict[str, object]) -> None:
+        self.upscale_factor = self._read_size("upscale_factor", settings["upscale_factor"])
+
 
 def pad(
     input: ArrayLike, pad: Sequence[int], mode: str = "constant", value: float | None = None

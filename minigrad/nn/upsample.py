@@ -41,17 +41,9 @@ def interpolate(
     Tensor([[[0., 1., 3., 4.]]])
     """
     name, x = "interpolate", as_tensor(input)
-    check_supported(name, locals())
-    if mode not in _RANKS:
-        raise NotImplementedError(f"{name}: mode must be one of {[*_RANKS]}, got {mode!r}.")
-    if (size is None) == (scale_factor is None):
-        raise ValueError(f"{name}: give either size or scale_factor, got {size}, {scale_factor}.")
-    if mode == "nearest":
-        require(name, align_corners is None, "align_corners", "None for 'nearest'", align_corners)
-    else:
+    _check_options(name, locals())
+    if mode != "nearest":
         check_floats(name, x)
-    if size is not None and recompute_scale_factor:
-        raise ValueError(f"{name}: recompute_scale_factor needs a scale_factor, not a size.")
     cells = x.shape[2:]
     if len(cells) not in _RANKS[mode] or not all(at_least(n, 1) for n in cells):
         more = f"{' or '.join(map(str, _RANKS[mode]))} more axes that are not empty"
@@ -73,6 +65,18 @@ def interpolate(
         else:
             x = _nearest(x, axis, count, step)
     return x
+
+
+def _check_options(name: str, options: dict[str, object]) -> None:
+    check_supported(name, options)
+    size, factor, mode, align = map(options.get, ("size", "scale_factor", "mode", "align_corners"))
+    if mode not in _RANKS:
+        raise NotImplementedError(f"{name}: mode must be one of {[*_RANKS]}, got {mode!r}.")
+    if (size is None) == (factor is None):
+        raise ValueError(f"{name}: give either size or scale_factor, got {size}, {factor}.")
+    require(name, align is None or mode != "nearest", "align_corners", "None for 'nearest'", align)
+    if size is not None and options["recompute_scale_factor"]:
+        raise ValueError(f"{name}: recompute_scale_factor needs a scale_factor, not a size.")
 
 
 def _per_axis(argument: str, value: Sizes | Factors, x: Tensor) -> Sequence[Size]:
@@ -118,3 +122,5 @@ class Upsample(FunctionLayer, function=interpolate, without="antialias"):
     >>> mg.nn.Upsample(scale_factor=2)(mg.ones((1, 3, 4, 5))).shape
     (1, 3, 8, 10)
     """
+
+    _check_settings = staticmethod(_check_options)
