@@ -109,6 +109,15 @@ def test_bad_arguments(loss, target, options, error, message):
         loss(np.zeros((2, 10)), target, **options)
 
 
+@pytest.mark.parametrize("wrap", [lambda fn: fn, mg.jit], ids=["plain", "jit"])
+@pytest.mark.parametrize("options", [{"weight": np.ones(3)}, {"label_smoothing": 0.1}])
+def test_a_bad_label_is_blamed_on_the_loss_that_was_called(options, wrap):
+    loss, x = wrap(lambda x, labels: cross_entropy(x, labels, **options)), mg.ones((2, 3))
+    loss(x, mg.Tensor([0, 2]))
+    with pytest.raises(ValueError, match=r"^cross_entropy: the label 5 is out of range"):
+        loss(x, mg.Tensor([0, 5]))
+
+
 def test_bad_arguments_of_cross_entropy():
     x = np.zeros((2, 3))
     with pytest.raises(TypeError, match="scores come first"):

@@ -50,7 +50,10 @@ def cross_entropy(
         losses = cross_entropy_op(x, labels, ignore_index=ignore_index, reduction=reduction)
         return _like_labels(losses, shape)
     x = where((labels != ignore_index)[:, None], x, 0)  # An ignored row may hold anything.
-    losses, row_weight = _weighted(log_softmax(x), labels, weight, smoothing, ignore_index)
+    try:
+        losses, row_weight = _weighted(log_softmax(x), labels, weight, smoothing, ignore_index)
+    except ValueError as error:  # a bad label, which the op of `nll_loss` finds
+        raise ValueError(str(error).replace("nll_loss", name, 1)) from None
     return _reduce(losses, row_weight, reduction, shape)
 
 
