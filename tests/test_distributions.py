@@ -1,5 +1,7 @@
 import subprocess
 import sys
+from contextlib import nullcontext
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -239,3 +241,94 @@ gamma.log_prob(draw)"""
 def test_scipy_stats_names_the_distribution_to_use(call, ours):
     with pytest.raises(TypeError, match=rf"scipy\.stats.*mg\.distributions\.{ours}"):
         call(mg.ones(2, requires_grad=True))
+
+
+FOLLOWING = [name for name in CASES if "Categorical" not in name and "Beta" not in name]
+
+
+def with_leaves(case, arrays):
+    """The case's distribution, and the leaves that it was given in place of its arguments."""
+    leaves = []
+
+    def leaf(x):
+        if isinstance(x, np.ndarray):
+            leaves.append(x := mg.Tensor(x, requires_grad=True))
+        return x
+
+    def maker(kind):
+        return lambda *xs, **named: kind(*map(leaf, xs), **{k: leaf(x) for k, x in named.items()})
+
+    kinds = SimpleNamespace(**{name: maker(getattr(D, name)) for name in D.__all__})
+    return case.make(kinds, *arrays), leaves
+
+
+def answers(law, other, value):
+    mg.manual_seed(0)
+    found = [law.sample((3,)), law.mean, law.variance, law.log_prob(value)]
+    if not isinstance(law, D.StudentT):
+        found += [D.kl_divergence(law, other), D.kl_divergence(other, law)]
+    return [x.numpy() for x in found + ([] if isinstance(law, D.Poisson) else [law.entropy()])]
+
+
+@each_case
+def test_a_kept_distribution_follows_its_parameters(name):
+    case, (_, value, arrays) = CASES[name], everything(name)
+    new, old = arrays[: len(arrays) // 2], arrays[len(arrays) // 2 :]
+    (kept, parameters), (other, _) = with_leaves(case, old), with_leaves(case, old)
+    updated, values = with_leaves(case, new)
+    with mg.no_grad():
+        for parameter, value_now in zip(parameters, values, strict=True):
+            parameter[...] = value_now
+    expected = updated if name in FOLLOWING else other
+    for found, wanted in zip(answers(kept, other, value), answers(expected, other, value)):
+        assert_array_equal(found, wanted)
+
+
+@pytest.mark.parametrize("wrap", [lambda step: step, mg.jit])
+def test_a_kept_distribution_trains_as_a_new_one_does(wrap):
+    data = np.random.default_rng(0).normal(2, 0.5, (50, 3))
+
+    def train(keeps):
+        loc, scale = mg.zeros(3, requires_grad=True), mg.ones(3, requires_grad=True)
+        kept, optimizer = D.Independent(D.Normal(loc, scale), 1), mg.optim.Adam([loc, scale], 0.05)
+
+        @wrap
+        def step():
+            optimizer.zero_grad()
+            law = kept if keeps else D.Independent(D.Normal(loc, scale), 1)
+            law.log_prob(data).mean().backward(-mg.ones(()))
+            optimizer.step()
+
+        for _ in range(5):
+            step()
+        return mg.stack([loc, scale, kept.mean]).numpy()
+
+    assert_allclose(train(True), train(False), 1e-12)
+
+
+@pytest.mark.parametrize("name", FOLLOWING)
+@pytest.mark.parametrize("made_in", [mg.no_grad, nullcontext])
+def test_gradients_reach_a_kept_distributions_parameters_every_time(name, made_in):
+    case, (_, value, _) = CASES[name], everything(name)
+    with made_in():
+        kept, parameters = with_leaves(case, case.arrays())
+    new, others = with_leaves(case, case.arrays())
+    expected = mg.autograd.grad(new.log_prob(value).sum(), others)
+    for k in [*range(len(parameters))] * 2:
+        (found,) = mg.autograd.grad(kept.log_prob(value).sum(), [parameters[k]])
+        assert_array_equal(found, expected[k])
+
+
+def test_a_subclass_follows_too_and_an_update_is_checked():
+    class Unit(D.Exponential):
+        def __init__(self, rate, unit):
+            super().__init__(rate)
+            self.unit = unit
+
+    rate = mg.ones(2)
+    law = Unit(rate, "seconds")
+    rate *= 4
+    assert (law.mean.tolist(), law.unit) == ([0.25, 0.25], "seconds")
+    rate *= -1
+    with pytest.raises(ValueError, match="rate must be positive"):
+        law.sample()
