@@ -11,19 +11,9 @@ import numpy as np
 
 from minigrad import linalg
 from minigrad.autograd.spec import broadcast
-from minigrad.engine import (
-    NUMBERS,
-    Array,
-    ArrayLike,
-    Tensor,
-    array_of,
-    as_tensor,
-    context,
-    record_of,
-    same_shape,
-)
-from minigrad.frontend import no_grad, require
-from minigrad.frontend.tree import tensors_in
+from minigrad.autograd.tensor import array_of, record_of
+from minigrad.engine import NUMBERS, Array, ArrayLike, Tensor, as_tensor, context, same_shape
+from minigrad.frontend import no_grad, require, tensors_in
 from minigrad.ops import assemble, creation, random
 from minigrad.ops import functions as mg
 from minigrad.ops.pointwise import times_log

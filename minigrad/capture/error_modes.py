@@ -1,6 +1,7 @@
 """Whether `np.errstate` asks for errors, which compiled loops cannot give."""
 
 import contextvars
+import functools
 
 import numpy as np
 
@@ -13,13 +14,12 @@ def _find_variable() -> contextvars.ContextVar[object]:
 
 # NumPy keeps its modes in a context variable, which is far quicker to read than `np.geterr()`.
 _modes = contextvars.Context().run(_find_variable)
-_latest: tuple[object, bool] = None, False
 
 
 def raise_errors() -> bool:
-    global _latest
-    modes, (seen, answer) = _modes.get(None), _latest
-    if modes is not seen:
-        answer = not {"raise", "call"}.isdisjoint(np.geterr().values())
-        _latest = modes, answer
-    return answer
+    return _raise_errors(_modes.get(None))
+
+
+@functools.lru_cache(1)
+def _raise_errors(modes: object) -> bool:
+    return not {"raise", "call"}.isdisjoint(np.geterr().values())

@@ -7,7 +7,7 @@ those that it reaches from outside; the gradients that it reads; and last, those
 import weakref
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from minigrad.autograd.tensor import REQUIRES_GRAD, held_grad
 from minigrad.capture.arguments import Arguments
@@ -19,14 +19,13 @@ from minigrad.capture.places import shape_and_dtype
 from minigrad.capture.reach import Reach
 from minigrad.capture.stage import Tracer
 from minigrad.compiler.target import Mismatch, Program, Target
-from minigrad.engine import ARRAY, GRAD, RECORD, Tensor, held_array
+from minigrad.engine import ARRAY, GRAD, RECORD, Result, Tensor, held_array
 from minigrad.frontend.tree import Tree, tensors_in
 from minigrad.ops import random
 from minigrad.optim.state import Entry, by_optimizer
 from minigrad.transforms.graph import Graph, Value
 from minigrad.transforms.lowering import compile_graph
 
-Result = TypeVar("Result")
 Sources = dict[Tensor, Value]  # the input of the Graph that each Tensor was read as
 
 

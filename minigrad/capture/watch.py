@@ -11,18 +11,17 @@ import sys
 from collections import Counter
 from collections.abc import Callable
 from types import FrameType
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
-from minigrad._interrupts import with_cleanup
+from minigrad._interrupts import Result, with_cleanup
 from minigrad.capture.bytecode import Shadow, TypeTest
 from minigrad.capture.native import is_installed, is_output, is_terminal, is_trusted
 from minigrad.capture.reach import Reach
 from minigrad.frontend.source import Line
 from minigrad.optim.optimizer import Optimizer
 
-Result = TypeVar("Result")
 Tracing = Callable[[FrameType, Any, Any], Any]
 # A new random generator makes a lock, and a Tensor that dies is taken out of weak tables.
 _HOUSEKEEPING = {("threading", "RLock"), ("weakref", "remove")}

@@ -7,14 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from minigrad.checks.function import (
-    FLOAT32_EPSILON,
-    Trace,
-    flatten,
-    norm,
-    random_weights,
-    typical_size,
-)
+from minigrad.checks.function import Trace, flatten, norm, random_weights, typical_size
 from minigrad.checks.noise import measure_noise
 from minigrad.engine import Array
 from minigrad.frontend.progress import Progress
@@ -60,8 +53,8 @@ class Jacobian:
         self.epsilon = trace.epsilon
         if trace.has_hidden_rounding:
             self.add_measured_noise()
-        # A slope of this size matters, however large the others are: 1, or 100 in float32.
-        self.unit = max(1, 100 * self.epsilon / FLOAT32_EPSILON)
+        # A slope of this size matters, however large the others are: 1, or about 100 in float32.
+        self.unit = max(1, 1e9 * self.epsilon)
         self.is_noisy = (self.noise > 1e-6 * self.unit * self.lengths).any()  # it could hide one
         self.tolerances = self.tolerance(magnitudes, options)
         allowed = self.tolerances[-1] + RTOL * self.largest + 16 * self.epsilon * magnitudes.max()

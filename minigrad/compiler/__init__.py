@@ -7,6 +7,6 @@ In the order in which it works:
 - `draws` writes NumPy's uniform random numbers in them.
 - `fusion` drops dead work, and gathers the rest into `loops`.
 - `waves` groups the loops that may run at once.
-- `memory` gives each array a place in one block, and `layouts` spares images a copy in and out.
+- `memory` gives each array a place in one block.
 - `schedule` runs those passes, and a `target` turns their result into a program for its device.
 """

@@ -3,8 +3,12 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from minigrad.compiler.expr import ELEMENTWISE, DType, Ints
 from minigrad.compiler.loops import WITH_VIEW, Loop, Repeat, Step, Store, Term, View
+
+RUNNING = {"cumsum": -0.0, "cumprod": 1}  # with the total that each starts from
 
 
 class Operand(NamedTuple):
@@ -34,6 +38,17 @@ def cycles(step: Step) -> float:
     each = sum(ELEMENTWISE.get(term.op, 1) for term in step.terms) + 2 * len(step.stores)
     cells, results = math.prod(step.shape), math.prod(step.kept_shape)
     return cells / 16 + results * each / 8 if step.factors else cells * each / 8
+
+
+def identity(how: str, dtype: DType) -> object:
+    """The value that changes no sum, product, maximum or minimum."""
+    if how in RUNNING:
+        return RUNNING[how]
+    if how == "add" or dtype.kind == "b":
+        return how == "min"
+    if dtype.kind == "f":
+        return -np.inf if how == "max" else np.inf
+    return np.iinfo(dtype).min if how == "max" else np.iinfo(dtype).max
 
 
 def without_addresses(loop: Loop) -> tuple[Kernel, list[View]]:

@@ -2,14 +2,13 @@
 
 import functools
 import operator
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from minigrad.compiler import memory
-from minigrad.compiler.expr import Expr, is_native
+from minigrad.compiler.expr import Expr, Ints, is_native
 from minigrad.compiler.fusion import fuse
-from minigrad.compiler.layouts import Orders, channels_last, transposed
 from minigrad.compiler.loops import Buffer, Repeat, unnested
 from minigrad.compiler.target import current_build
 from minigrad.compiler.views import own_memory
@@ -26,24 +25,14 @@ class Schedule:
 
     `effects` are calls that must run even if nothing uses them. `replaces` gives, for some outputs,
     the input that the caller is going to drop in their favour.
-
-    A program sees C-contiguous arrays only. If it `keeps_layouts`, it transposes a channels-last
-    image to see it so, by `input_orders` and `output_orders`, and does not copy it.
     """
 
     def __init__(
-        self,
-        inputs: Exprs,
-        outputs: Exprs,
-        effects: Exprs = (),
-        replaces: Pairs | None = None,
-        keeps_layouts: bool = False,
+        self, inputs: Exprs, outputs: Exprs, effects: Exprs = (), replaces: Pairs | None = None
     ) -> None:
-        self.input_orders = _orders(inputs if keeps_layouts else ())
-        self.output_orders = _orders(outputs if keeps_layouts else (), replaces or ())
-        outputs = transposed(outputs, self.output_orders)
-        self.inputs = [*map(_bare, transposed(inputs, self.input_orders))]
-        self.outputs = [*map(_bare, outputs)]
+        self.inputs, self.outputs = ([_bare(x) for x in xs] for xs in (inputs, outputs))
+        # The caller's channels-last images, by number: loops see their axes in these orders.
+        self.image_inputs, self.image_outputs = dict[int, Ints](), dict[int, Ints]()
         self.first_output = 1 + len(inputs)
         self.flag = Buffer(1, np.dtype(bool), self.first_output + len(outputs))
         buffers = {x: Buffer(x.size, x.dtype, slot) for slot, x in enumerate(inputs, 1)}
@@ -83,12 +72,6 @@ class Schedule:
         # The steps from the first such output on, which have to run to their end once begun.
         last_waves = self.waves[min(firsts, default=len(self.waves)) :]
         self.overwriting = [step for wave in last_waves for step in wave]
-
-
-def _orders(arrays: Exprs, skipped: Container[int] = ()) -> Orders:
-    return {
-        k: order for k, x in enumerate(arrays) if k not in skipped and (order := channels_last(x))
-    }
 
 
 def _bare(x: Expr) -> Expr:

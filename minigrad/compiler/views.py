@@ -11,7 +11,7 @@ from minigrad.compiler.expr import ELEMENTWISE, DType, Expr, Ints, Operand
 
 Region = tuple[int, Ints, Ints]  # an offset, a shape and strides
 MOST_REDONE = 16  # elementwise steps
-LEAST_REDONE = 1 << 16  # cells
+LEAST_REDONE, LEAST_IMAGE = 1 << 16, 1 << 14  # cells
 
 
 def view(x: Expr, shape: Sequence[int], strides: Sequence[int], shift: int = 0) -> Expr:
@@ -33,6 +33,16 @@ def transpose(x: Expr, *axes: Any) -> Expr:
     axes = axes[0] if len(axes) == 1 and not isinstance(axes[0], int) else axes
     axes = axes or tuple(reversed(range(x.ndim)))
     return view(x, [x.shape[axis] for axis in axes], [x.strides[axis] for axis in axes])
+
+
+def channels_last(x: Any) -> Ints | None:
+    """The order in memory of the axes of a large Expr or array, if its axis 1 lies last."""
+    if x.ndim < 3 or x.size < LEAST_IMAGE or not expr.is_native(x.dtype):
+        return None
+    order, unit = (0, *range(2, x.ndim), 1), 1 if isinstance(x, Expr) else x.itemsize
+    strides = tuple(stride // unit if n > 1 else 0 for n, stride in zip(x.shape, x.strides))
+    is_so = strides == expr.dense_strides(x.shape, order) != expr.dense_strides(x.shape)
+    return order if is_so else None
 
 
 def broadcast(x: Expr, shape: Ints) -> Expr:

@@ -9,20 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from minigrad.autograd import spec
 from minigrad.autograd.context import upkeep
 from minigrad.autograd.convert import join_tensors
 from minigrad.autograd.device import CPU, device_of, read_device, to_device
 from minigrad.autograd.open_size import as_size
-from minigrad.autograd.spec import (
-    DType,
-    Shape,
-    Size,
-    Spec,
-    at_least,
-    broadcast,
-    check_dtype,
-    is_open,
-)
+from minigrad.autograd.spec import DType, Shape, Size, Spec, check_dtype, is_open
 from minigrad.autograd.tensor import Tensor, as_constant, constant_if
 from minigrad.engine import Array, ArrayLike, Settings, array_of, as_tensor, context, to_array, wrap
 from minigrad.kernels import smaller
@@ -42,7 +34,7 @@ def read_shape(name: str, shape: Any, least: int = 0, what: str = "a shape") -> 
     except AttributeError:
         raise TypeError(f"{name}: {what} is an int or a tuple of ints, got {shape!r}.") from None
     for n in sizes:
-        if not (at_least(n, least) if is_open(n) else n >= least):
+        if not (spec.at_least(n, least) if is_open(n) else n >= least):
             raise ValueError(f"{name}: {what} cannot go below {least}, got {sizes}.")
     return sizes
 
@@ -220,7 +212,7 @@ def linspace(
     start, stop = join_tensors(start), join_tensors(stop)
     as_given = (Tensor, float, int)  # a Python number widens no dtype
     given: Any = [x if isinstance(x, as_given) else to_array("linspace", x) for x in (start, stop)]
-    shape = (num, *broadcast(*map(np.shape, given)))
+    shape = (num, *spec.broadcast(*map(np.shape, given)))
     dtype = np.result_type(*given, 0.0) if dtype is None and len(shape) == 1 else dtype
     make = partial(_between, *given, endpoint=endpoint)
     if any(isinstance(x, Tensor) for x in given) and not requires_grad:

@@ -1,19 +1,19 @@
 """From a Graph to a program. Each op is folded into a constant, run on Exprs, or left to Python."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.device import CPU, CUDA, is_array, to_host
+from minigrad.autograd.device import CPU, CUDA, to_host
 from minigrad.compiler import draws, expr, repeats, views
-from minigrad.compiler.expr import Expr, Unsupported, constant, is_native
-from minigrad.compiler.layouts import channels_last
+from minigrad.compiler.expr import Expr, Ints, Unsupported, constant, dense_strides, is_native
 from minigrad.compiler.loops import Callback
 from minigrad.compiler.schedule import Schedule
 from minigrad.compiler.target import BadValue, Program, Target, building, current_build
-from minigrad.engine import Tensor, held_array, override
+from minigrad.compiler.views import channels_last
+from minigrad.engine import held_array, override
 from minigrad.frontend import UserOp, leaves, with_line
 from minigrad.ops import random
 from minigrad.ops.creation import full_op, to_op
@@ -40,23 +40,30 @@ def compile_graph(
         target = Card(devices)
     place = {value: index for index, value in enumerate(inputs)}
     replaced = {k: place[value] for k, value in replaces.items()}
-    owners = {value: at.owner for at, value in graph.reads.items() if target.name == CPU}
-    for value in replaces.values():  # State stays in C's order, as a checkpoint would load it.
-        owners.pop(value, None)
     with building(target):
-        sources = {value: _source(value, owners.get(value)) for value in inputs}
+        given = {place[x]: held_array(at.owner) for at, x in graph.reads.items() if x in place}
+        ins = _images(target, given, replaced.values())
+        sources = {x: _source(x, ins.get(k)) for k, x in enumerate(inputs)}
         lowering = Lowering(graph, sources)
-        results = [*map(lowering.expr, outputs)]
-        parts = [*sources.values()], results, lowering.effects, replaced
-        schedule = Schedule(*parts, keeps_layouts=target.name == CPU)
+        results = dict(enumerate(map(lowering.expr, outputs)))
+        outs = _images(target, results, replaced)
+        results |= {k: results[k].transpose(order) for k, order in outs.items()}
+        bases = [*map(views.base_of, sources.values())]
+        schedule = Schedule(bases, [*results.values()], lowering.effects, replaced)
+    schedule.image_inputs, schedule.image_outputs = ins, outs
     return target.program(schedule)
 
 
-def _source(value: Value, owner: Tensor | None) -> Expr:
-    """An input, which is expected to lie as its owner's array does now."""
-    array = None if owner is None else held_array(owner)
-    order = channels_last(array) if is_array(array) else None
-    return Expr("input", (), value.shape, value.dtype, expr.dense_strides(value.shape, order))
+def _images(target: Target, arrays: Mapping[int, Any], state: Container[int]) -> dict[int, Ints]:
+    """Those that can stay channels-last. State is in C's order, as a checkpoint would load it."""
+    free = (k for k, x in arrays.items() if k not in state and isinstance(x, (Expr, np.ndarray)))
+    return {k: order for k in free if target.name == CPU and (order := channels_last(arrays[k]))}
+
+
+def _source(x: Value, order: Ints | None) -> Expr:
+    """A view of a new input, whose axes are those of `x` in this order."""
+    shape = tuple(x.shape[axis] for axis in order or range(x.ndim))
+    return views.view(Expr("input", (), shape, x.dtype), x.shape, dense_strides(x.shape, order))
 
 
 class Lowering:
@@ -179,5 +186,5 @@ def _result(call: Expr, index: int, value: Value) -> Expr:
     first, order = next(iter(call.args), None), None
     if first is not None and first.ndim == value.ndim and is_native(value.dtype):
         order = None if expr.is_broadcast(first) else expr.memory_order(first.strides)
-    strides = expr.dense_strides(value.shape, order)
+    strides = dense_strides(value.shape, order)
     return Expr("result", (call,), value.shape, value.dtype, strides, index)

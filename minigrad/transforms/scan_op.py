@@ -20,18 +20,10 @@ from minigrad.ops.functions import concatenate, stack, zeros_like
 from minigrad.ops.nn.recurrent_linear import weight_gradient
 from minigrad.ops.registry import with_same_rules
 from minigrad.ops.views import forget_bases
+from minigrad.transforms import loop_body
 from minigrad.transforms.batching import vmap
 from minigrad.transforms.graph import Value
-from minigrad.transforms.loop_body import (
-    Body,
-    BodyStager,
-    Port,
-    Tensors,
-    Turn,
-    WritesState,
-    handle,
-    port_of,
-)
+from minigrad.transforms.loop_body import Body, Port, Tensors, Turn, handle, port_of
 from minigrad.transforms.staging import Stager
 
 MOST_UNROLLED_ON_CARD = 64  # turns. Fusing across them saves launches, which are dear there.
@@ -53,13 +45,13 @@ def run_turns(
     is_on_card = any(x.device == CUDA for x in (*carries, *xs))
     if must_stage or (may_stage and not (is_on_card and length <= MOST_UNROLLED_ON_CARD)):
         try:
-            stager = BodyStager().stage(turn, carries, xs, source)
+            stager = loop_body.BodyStager().stage(turn, carries, xs, source)
         except Exception:  # It is unrolled. If it is at fault, it will say so again.
             if must_stage:
                 raise
         else:
             if is_open(length) and stager.has_effects:
-                raise WritesState
+                raise loop_body.WritesState
             if must_stage or stager.is_repeatable:
                 settings = {"length": length, "reverse": reverse}
                 body, draws = stager.bodies(len(carries), len(xs), price)

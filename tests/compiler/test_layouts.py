@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import minigrad as mg
 from minigrad import nn, optim
-from minigrad.compiler import layouts
+from minigrad.compiler import views
 from tests.compiler import random_graphs, test_windows
 
 pytestmark = pytest.mark.filterwarnings("error:jit")
@@ -26,7 +26,7 @@ def test_an_image_is_not_copied_on_its_way_in_or_out(schedules):
     y = mg.jit(mg.relu)(x)
     assert_array_equal(y, mg.relu(x))
     assert y.numpy().strides == x.numpy().strides
-    assert len(schedules[0].steps) == 1 and schedules[0].input_orders
+    assert len(schedules[0].steps) == 1 and schedules[0].image_inputs
 
 
 @pytest.mark.parametrize("first", [channels_last, np.ascontiguousarray])
@@ -42,7 +42,7 @@ def test_one_program_serves_every_layout(schedules, first):
         x = images(layout, requires_grad=True)
         for found, expected in zip(jitted(x), step(x), strict=True):
             assert_allclose(found, expected, atol=1e-5 * abs(expected).max().item())
-    assert sum(bool(x.output_orders) for x in schedules) == 1
+    assert sum(bool(x.image_outputs) for x in schedules) == 1
 
 
 @pytest.mark.parametrize("dtype", ["f2", "f8", "i1", bool])
@@ -84,9 +84,9 @@ def test_an_image_from_outside_may_change_its_shape():
 
 def test_random_graphs_and_layers(monkeypatch, schedules):
     draw = random_graphs.draw_inputs
-    monkeypatch.setattr(layouts, "LEAST_KEPT", 1)
+    monkeypatch.setattr(views, "LEAST_IMAGE", 1)
     monkeypatch.setattr(random_graphs, "draw_inputs", lambda *a: [*map(channels_last, draw(*a))])
     assert random_graphs.check(range(2000, 2050)) == []
-    assert len(schedules[-1].input_orders) > 5 and len(schedules[-1].output_orders) > 5
+    assert len(schedules[-1].image_inputs) > 5 and len(schedules[-1].image_outputs) > 5
     for family in test_windows.FAMILIES:
         test_windows.check(family, 20)

@@ -56,7 +56,7 @@ class Program:
         """Fill `outputs`. Each is new, or is an input that it replaces and nobody else holds."""
         status, mended = self.flags, -1
         status[table.FAILED] = status[table.FINISHED] = 0
-        for k, order in self.schedule.input_orders.items():
+        for k, order in self.schedule.image_inputs.items():
             inputs[k] = inputs[k].transpose(order if inputs[k].ndim == len(order) else None)
         while mended < (k := self.ins.bind(inputs)):
             mended, inputs[k] = k, _as_expected(inputs[k], self.schedule.inputs[k])
@@ -68,7 +68,7 @@ class Program:
         outputs += [inputs[j] if spare[j] else make() for j, make in self.makers]
         if self.outs.bind(outputs) >= 0:
             self.outs.bind_slowly(outputs)
-        for k in self.schedule.output_orders:
+        for k in self.schedule.image_outputs:
             outputs[k] = np.moveaxis(outputs[k], -1, 1)
         self.slots[0], held = self.block.address, None
         for stage in self.launches.stages:

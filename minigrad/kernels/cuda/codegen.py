@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from minigrad.compiler.expr import DType
-from minigrad.compiler.kernel import Kernel, Operand
+from minigrad.compiler.kernel import RUNNING, Kernel, Operand, identity
 from minigrad.kernels.cuda.driver import THREADS, check_size
 from minigrad.kernels.cuda.tiles import PROCESSORS, axes_of, best_tile, ceil_divide, suits_tiles
 
@@ -37,7 +37,7 @@ INTEGER_FORMS |= dict.fromkeys(["floor", "ceil", "trunc"], "{0}")
 FORMS_BY_KIND = {"f": FORMS, "b": FORMS | INTEGER_FORMS | {"invert": "!{0}"}}
 FORMS_BY_KIND |= dict.fromkeys("iu", FORMS | INTEGER_FORMS)
 JOINS = {"add": "x + y", "max": "y > x || y != y ? y : x", "min": "y < x || y != y ? y : x"}
-RUNNING = {"cumsum": "x + y", "cumprod": "x * y"}  # these store at each step
+JOINS |= {"cumsum": "x + y", "cumprod": "x * y"}
 
 
 class Code(NamedTuple):
@@ -151,15 +151,6 @@ def _lanes(kernel: Kernel, results: int, depth: int) -> tuple[int, bool]:
     return min(lanes, THREADS // side_by_side), False
 
 
-def _start(how: str, dtype: DType) -> object:
-    """The value that changes no sum, product, maximum or minimum."""
-    if how not in ("max", "min") or dtype.kind == "b":
-        return {"min": 1, "cumprod": 1, "cumsum": -0.0}.get(how, 0)
-    if dtype.kind == "f":
-        return np.inf if how == "min" else -np.inf
-    return np.iinfo(dtype).max if how == "min" else np.iinfo(dtype).min
-
-
 def _reduction(kernel: Kernel) -> Code:
     """Also a product that is too thin for tiles, which then ends in the loop's terms."""
     kept, summed = range(kernel.kept), range(kernel.kept, len(kernel.shape))
@@ -184,7 +175,7 @@ def _reduction(kernel: Kernel) -> Code:
                 rest = f"fma(v{args[0]}, v{args[1]}, -v{term})" if op == "multiply" else "0"
                 value, total = f"Compensated{{v{term}, {rest}}}", f"sum{n}.as<{c_type(out)}>()"
             else:
-                sums.append((c_type(dtype), how, _literal(_start(how, dtype), dtype)))
+                sums.append((c_type(dtype), how, _literal(identity(how, dtype), dtype)))
                 value, total = f"v{term}", f"sum{n}"
             step += f"sum{n} = join{n}(sum{n}, {value});\n"
             if how in RUNNING:
@@ -194,8 +185,7 @@ def _reduction(kernel: Kernel) -> Code:
     apart, head, joins = 1 if are_neighbours else rows, "", ""
     for n, (kind, how, start) in enumerate(sums):
         head += f"{kind} sum{n} = {start};\n"
-        join = (JOINS | RUNNING)[how]
-        head += f"auto join{n} = []({kind} x, {kind} y) -> {kind} {{ return {join}; }};\n"
+        head += f"auto join{n} = []({kind} x, {kind} y) -> {kind} {{ return {JOINS[how]}; }};\n"
         joins += f"sum{n} = across<{lanes}, {apart}>(sum{n}, shared, join{n});\n"
     row = f"t / {lanes}" if are_neighbours else f"t % {rows}"
     body = f"""{head}unsigned i = b * {rows} + {row}, lane = t / {apart} % {lanes};

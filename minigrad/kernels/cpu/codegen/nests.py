@@ -6,14 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.compiler.expr import DType
-from minigrad.compiler.kernel import Kernel
+from minigrad.compiler.kernel import RUNNING, Kernel, identity
 from minigrad.kernels.cpu import processor
 from minigrad.kernels.cpu.codegen.builder import Vector
 from minigrad.kernels.cpu.codegen.kernel import Block, KernelFunction
 
 MOST_NARROW = 64  # values that one lane may add up in float32
-RUNNING = {"cumsum": -0.0, "cumprod": 1}  # with the total that each starts from
 LEAST_UNITS = 4
 LONGEST_TURN = 20_000_000  # cycles
 
@@ -71,7 +69,7 @@ class Nest(KernelFunction):
             dtype = kernel.terms[store.term].dtype
             if store.how == "add" and dtype.kind == "f" and count > MOST_NARROW:
                 dtype = np.dtype(np.float64)
-            totals.append(self.constant(_identity(store.how, dtype), dtype, lanes))
+            totals.append(self.constant(identity(store.how, dtype), dtype, lanes))
         for store, total in zip(kernel.stores, self.inner(self.summed, pointers, totals)):
             if store.how in RUNNING:
                 continue
@@ -95,7 +93,7 @@ class Nest(KernelFunction):
             for store, total in zip(self.kernel.stores, totals):
                 value = values[store.term].astype(total.dtype)
                 if lanes:
-                    blank = value.like(_identity(store.how, value.dtype))
+                    blank = value.like(identity(store.how, value.dtype))
                     value = value.shuffle([min(lane, lanes) for lane in range(width)], blank)
                 updated.append(_combine(store.how, total, value))
                 if store.how in RUNNING:
@@ -144,16 +142,6 @@ def _across(kernel: Kernel, axis: int | None) -> int | None:
     sizes = enumerate(kernel.shape)  # A short axis counts if its runs lie end to end.
     votes = [sum(s[i] == 1 and (n >= 8 or s[axis] == n) for s in scattered) for i, n in sizes]
     return votes.index(max(votes)) if any(votes) else None
-
-
-def _identity(how: str, dtype: DType) -> Any:
-    if how in RUNNING:
-        return RUNNING[how]
-    if how == "add" or dtype.kind == "b":
-        return how == "min"
-    if dtype.kind == "f":
-        return -np.inf if how == "max" else np.inf
-    return np.iinfo(dtype).min if how == "max" else np.iinfo(dtype).max
 
 
 def _combine(how: str, total: Vector, value: Vector) -> Vector:
