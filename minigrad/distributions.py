@@ -3,7 +3,6 @@
 They are composed of ops, so they are differentiated, priced, batched and compiled as those are.
 """
 
-import inspect
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -11,9 +10,8 @@ import numpy as np
 
 from minigrad import linalg
 from minigrad.autograd.spec import broadcast
-from minigrad.autograd.tensor import array_of, record_of
 from minigrad.engine import NUMBERS, Array, ArrayLike, Tensor, as_tensor, context, same_shape
-from minigrad.frontend import no_grad, require, tensors_in
+from minigrad.frontend import no_grad, require
 from minigrad.ops import assemble, creation, random
 from minigrad.ops import functions as mg
 from minigrad.ops.pointwise import times_log
@@ -38,12 +36,11 @@ COUNT: Constraint = "a count", lambda x: (x >= 0) & (x < np.inf) & (x == np.floo
 class Distribution:
     """A batch of distributions of one kind. A draw has the shape `batch_shape + event_shape`.
 
-    It follows later updates of the Tensors that it was given. Parameters and values that are out
-    of range raise a ValueError, unless `validate_args` is False.
+    Parameters are read when it is made, so make it anew in each training step. Parameters and
+    values that are out of range raise a ValueError, unless `validate_args` is False.
     """
 
-    has_rsample, _support, _follows = True, REAL, True
-    _seen: tuple[tuple[Tensor, Any, Tensor], ...] = ()  # an argument, its array then, and its copy
+    has_rsample, _support = True, REAL
     _pair: Any = None  # the same law over two classes, or two shares: it has the entropy and the KL
     mean = property(lambda self: self.loc, doc="The expected value.")
     stddev = property(lambda self: mg.sqrt(self.variance), doc="The square root of `variance`.")
@@ -53,17 +50,6 @@ class Distribution:
     if TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any: ...
-
-    def __getattribute__(self, name: str) -> Any:
-        """If what it has computed from its arguments is out of date, a new one answers for it."""
-        own = object.__getattribute__(self, "__dict__")
-        if any(_is_outdated(*seen) for seen in own.get("_seen", ())):
-            kind: Any = next(base for base in type(self).__mro__ if base.__module__ == __name__)
-            arguments = {key: own["_scope"][key] for key in inspect.signature(kind).parameters}
-            self = object.__new__(type(self))
-            vars(self).update(own, _seen=())
-            kind.__init__(self, **arguments)
-        return object.__getattribute__(self, name)
 
     def _read(self, scope: dict[str, Any], event_axes: int = 0, **constraints: Constraint) -> None:
         """Keep the named arguments, from a constructor's `locals()`, in one shape and one dtype."""
@@ -80,11 +66,6 @@ class Distribution:
             x = xs[name].astype(np.result_type(*self._floats, 0.0))
             self._first: Array = mg.broadcast_to(self._check(name, x, words, test(x)), shape)
             setattr(self, name, self._first)
-            self._follow(scope[name], self._first)
-        self._scope = {name: x for name, x in scope.items() if x is not self}
-
-    def _follow(self, given: Given, kept: Tensor) -> None:
-        self._seen += tuple((x, array_of(x), kept) for x in tensors_in(given) if self._follows)
 
     def _check(self, name: str, x: Array, words: str, is_valid: Array) -> Array:
         """`x`, as a result of the check, which a compiler therefore cannot leave out."""
@@ -120,12 +101,6 @@ class Distribution:
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(batch_shape={self.batch_shape})"
-
-
-def _is_outdated(x: Tensor, array: Any, kept: Tensor) -> bool:
-    """Whether `x` no longer holds `array`, or needs a gradient that `kept` cannot pass on to it."""
-    is_cut = (record := record_of(kept)) is None or record.is_swept
-    return array_of(x) is not array or (is_cut and context.grad_enabled and x.requires_grad)
 
 
 def kl_divergence(p: Distribution, q: Distribution) -> Tensor:
@@ -322,7 +297,7 @@ class Gamma(Distribution):
 class Beta(Distribution):
     """The first share of a Dirichlet with two. `log_prob`, `entropy` and KL need SciPy."""
 
-    has_rsample, _support, _follows = False, UNIT, False
+    has_rsample, _support = False, UNIT
     mean = property(lambda self: self._pair.mean[..., 0])
     variance = property(lambda self: self._pair.mean.prod(-1) / (self._pair._total[..., 0] + 1))
 
@@ -399,7 +374,6 @@ class MultivariateNormal(Distribution):
         fits = same_shape(x.shape[-2:], self.event_shape * 2)
         require("MultivariateNormal", fits, "the matrix", "square, and as long as loc", x.shape)
         x = x.astype(self.loc.dtype)
-        self._follow(given[0], x)
         if scale_tril is None:
             is_symmetric = abs(x - x.mT) <= 1e-4 * abs(x).max((-2, -1), keepdims=True)
             x = self._check("matrix", (x + x.mT) / 2, "symmetric", is_symmetric)
@@ -449,7 +423,7 @@ class Categorical(Distribution):
     Tensor([1, 1, 1])
     """
 
-    has_rsample, _follows, _draw = False, False, staticmethod(mg.categorical)
+    has_rsample, _draw = False, staticmethod(mg.categorical)
     mean = variance = property(lambda self: mg.full_like(self.probs[..., 0], np.nan))
 
     @np.errstate(divide="ignore")

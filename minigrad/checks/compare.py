@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from minigrad.checks.differences import RESOLUTION
-from minigrad.checks.function import Trace, random_weights
+from minigrad.checks.function import Trace, norm, random_weights
 from minigrad.checks.jacobian import Jacobian, Options
 from minigrad.checks.probe import Probe, Verdict
 from minigrad.engine import Array
@@ -89,7 +89,7 @@ def compare(trace: Trace, options: Options, counts: bool = False) -> Comparison:
     """Check the gradient at the traced point, and advance the progress bar if this one `counts`.
 
     A kink allows a range of gradients, and so does rounding. A wrong one could hide there, so the
-    check is repeated on both sides of a kink, with large terms made small, and at ordinary points.
+    check is repeated on both sides of a kink, where no term drowns another, and at ordinary points.
     """
     jacobian, tallies, doubted, mismatch = _compare_entries(Jacobian(trace, options), counts)
 
@@ -106,17 +106,25 @@ def compare(trace: Trace, options: Options, counts: bool = False) -> Comparison:
         mismatch = _compare_pairs(jacobian, np.flatnonzero(doubted)) or repeat(sides, np.any)
     mismatch = mismatch or _compare_ties(jacobian, options)
     is_vague = all(t.inconclusive for t in tallies) or any(t.error > RESOLUTION for t in tallies)
-    if (
-        mismatch is None and jacobian.is_noisy
-    ):  # shrink the entries whose terms may drown the others
-        terms = np.fmax.reduce(abs(jacobian.matrix * trace.x), initial=1)
-        mismatch = repeat([trace.x / terms, trace.x / terms.max()], np.all)
-    if mismatch is None and (doubted.any() or is_vague or jacobian.is_noisy):
-        ordinary = [np.copysign(options.rng.uniform(0.25, 0.75, x.size), x) for x in sides]
+    ordinary = [np.copysign(options.rng.uniform(0.25, 0.75, x.size), x) for x in sides]
+    if mismatch is None:  # Those points may be hard on backward, so only a plain slope counts.
+        found = filter(None, (repeat([x], np.all) for x in _clearer_points(jacobian, ordinary[0])))
+        mismatch = next((x for x in found if x.verdict.has_plain_slope), None)
+    if mismatch is None and (doubted.any() or is_vague):
         mismatch = repeat(ordinary, np.all)
     if mismatch is not None:
         tallies[mismatch.variable].add(mismatch.verdict)
     return Comparison(jacobian, tallies, doubted, mismatch)
+
+
+def _clearer_points(jacobian: Jacobian, ordinary: Array) -> Iterator[Array]:
+    """If rounding may drown a term: with the large terms made small, and the small ones large."""
+    trace, noise = jacobian.trace, (jacobian.noise / jacobian.lengths).max() / jacobian.unit
+    terms = np.fmax.reduce(abs(jacobian.matrix * trace.x), initial=1)  # of each entry, roughly
+    smaller = (trace.x / terms, ordinary) if noise > 1e-6 else ()
+    yield from (x for x in smaller if norm(trace.values_at(x)) < norm(trace.values) / 1000)
+    if noise > 1e-3 and (is_drowned := terms < 1e4 * noise).any():
+        yield np.where(is_drowned, 1e4 * noise * jacobian.sizes, trace.x)
 
 
 def _compare_entries(jacobian: Jacobian, counts: bool = False, moved: bool = False) -> Comparison:

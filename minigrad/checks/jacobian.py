@@ -55,7 +55,6 @@ class Jacobian:
             self.add_measured_noise()
         # A slope of this size matters, however large the others are: 1, or about 100 in float32.
         self.unit = max(1, 1e9 * self.epsilon)
-        self.is_noisy = (self.noise > 1e-6 * self.unit * self.lengths).any()  # it could hide one
         self.tolerances = self.tolerance(magnitudes, options)
         allowed = self.tolerances[-1] + RTOL * self.largest + 16 * self.epsilon * magnitudes.max()
         for _ in range(trace.repeats if trace.has_hidden_rounding else 0):

@@ -22,6 +22,10 @@ class Verdict(NamedTuple):
     left: float = math.nan
     right: float = math.nan
 
+    @property
+    def has_plain_slope(self) -> bool:
+        return self.left == self.right and abs(self.right) > RESOLUTION
+
 
 def step_exponent(size: float) -> int:
     return min(max(round(math.log(size, RATIO)), -480), 500)
@@ -52,7 +56,7 @@ class Probe:
             self.curvature = np.minimum(self.curvature, abs(columns[weakest]) / 10)
         self.largest = float(jacobian.largest[entries].max())
         # A row is judged on the scale of larger gradients, but only up to this.
-        self.ceiling = np.maximum(self.magnitude, jacobian.unit)
+        self.ceiling = np.fmax(self.magnitude, abs(self.gradient)).clip(jacobian.unit)
         usual = jacobian.scales[entries].max()
         own = typical_size(self.start) if self.start.any() else usual
         self.own_exponent = step_exponent(own)
@@ -96,7 +100,7 @@ class Probe:
         # Try a wide step too, or a faint slope would pass for none.
         if not (self.magnitude.any() or np.any(self.change(first)) or np.any(self.change(wide))):
             limit = max(1e-6, 1000 * jacobian.epsilon) * np.fmax(jacobian.lengths, self.largest)
-            if (jacobian.noise / RATIO**wide <= np.fmin(limit, RESOLUTION * self.ceiling)).all():
+            if (jacobian.noise / RATIO**wide <= limit).all():
                 return Verdict("right")
         # The most rounding noise that a step may have and still settle anything.
         size = self.largest if jacobian.small else self.magnitude.max()
@@ -174,14 +178,13 @@ class Probe:
         room = np.where(miss <= self.tolerance, width * samples.steps[-1], np.inf)
         room /= jacobian.lengths
         negligible = 1000 * max(jacobian.epsilon, FLOAT32_EPSILON)
-        # A zero has no scale of its own. It is doubted only if noise may hide all of an entry.
-        is_zero = (self.magnitude <= negligible) & (self.magnitude.any() or not jacobian.is_noisy)
-        ceiling = np.where(is_zero, np.inf, np.fmax(self.ceiling, abs(gradient)))
+        # A zero has no scale of its own, and stands unless some step moves the function.
+        ceiling = np.where(self.magnitude > negligible, self.ceiling, np.inf)
         is_close = doubt <= RESOLUTION * np.minimum(size, ceiling)
         if not kink and (is_close | ((gradient == 0) & (room <= 1e-6))).all():
             return Verdict("right", float(error.max() / size) if size else 0.0)
         # It may still be known to be slight beside the gradients of the other variables.
-        slight = doubt <= RESOLUTION * np.minimum(max(size, jacobian.largest.max()), ceiling)
+        slight = doubt <= RESOLUTION * np.minimum(max(size, jacobian.largest.max()), 10 * ceiling)
         slight |= room <= negligible
         return Verdict("kink" if kink else "unresolved", 0.0, bool(slight.all()))
 

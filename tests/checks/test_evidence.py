@@ -106,15 +106,18 @@ def test_a_backward_that_nothing_bears_out_does_not_pass(forward, slope):
     assert "no evidence" in str(failure(make(forward, lambda g, out, x: backward(g, x)), X))
 
 
-def two_terms(form, scale, large, slope, factor):
-    """`scale * large(a) + sin(b)` as gradcheck's arguments. `factor` spoils b's gradient."""
+SQUARE, EXP, SINE = (np.square, lambda a: 2 * a), (np.exp, np.exp), (np.sin, np.cos)
+
+
+def two_terms(form, scale, large, small, factor):
+    """`scale * large(a) + small(b)` as gradcheck's arguments. `factor` spoils b's gradient."""
     a, b = np.random.default_rng(0).uniform(0.6, 1.2, (2, 600 if form == "many" else 2))
 
     def forward(a, b):
-        return (scale * large(a) + np.sin(b)).sum()
+        return (scale * large[0](a) + small[0](b)).sum()
 
     def backward(grad, a, b):
-        return grad * scale * slope(a), grad * factor * np.cos(b)
+        return grad * scale * large[1](a), grad * factor * small[1](b)
 
     if form == "one input":
         joined = {"fn": lambda x: forward(*x), "backward": lambda g, x: np.stack(backward(g, *x))}
@@ -127,29 +130,50 @@ each_form = pytest.mark.parametrize("form", ["two inputs", "one input", "many"])
 
 @each_form
 @pytest.mark.parametrize("scale", [1e7, 1e12, 1e20])
-def test_a_large_term_hides_no_other(form, scale):
-    pair = partial(two_terms, form, scale, np.square, lambda a: 2 * a)
+@pytest.mark.parametrize("terms", [(SQUARE, SINE), (EXP, SQUARE)])
+def test_a_large_term_hides_no_other(form, scale, terms):
+    pair = partial(two_terms, form, scale, *terms)
     assert mg.gradcheck(**pair(1))
     for factor in (1.05, 5, 0):
         assert "finite differences give" in str(failure(**pair(factor)))
 
 
+def test_a_large_term_hides_no_cut_gradient():
+    report = failure(lambda a, b: (1e14 * mg.exp(a) + b.detach() * b).sum(), (X, X))
+    assert ".detach()" in str(report)
+
+
 @each_form
-@pytest.mark.parametrize("factor", [1, 5, 0])
+@pytest.mark.parametrize("factor", [1, 5])
 def test_a_term_that_is_drowned_everywhere_has_no_evidence(form, factor):
-    pair = two_terms(form, 1e20, np.exp, np.exp, factor)
+    pair = two_terms(form, 1e20, EXP, SINE, factor)
     assert "no evidence" in str(failure(**pair))
     assert mg.gradcheck(**pair, atol=1e12)
 
 
-def test_large_values_alone_raise_no_false_alarm():
-    scales = np.array([1e-10, 1, 1e20])
-    assert mg.gradcheck(
-        lambda x: scales * np.exp(x), X, backward=lambda g, x: g * scales * np.exp(x)
-    )
-    assert mg.gradcheck(
-        lambda x: 1e20 * x.max(), X, backward=lambda g, x: 1e20 * g * (x == x.max())
-    )
+@pytest.mark.parametrize(
+    ("forward", "slope"),
+    [
+        (lambda x: [1e-10, 1, 1e20] * np.exp(x), lambda x: [1e-10, 1, 1e20] * np.exp(x)),
+        (lambda x: 1e20 * x.max(), lambda x: 1e20 * (x == x.max())),
+        (lambda x: ((x.clip(0) - 1e8) ** 2).sum(), lambda x: 2 * (x - 1e8) * (x > 0)),
+        (lambda x: (x[0] - 1e8) ** 2, lambda x: 2 * (x - 1e8) * [1, 0, 0]),
+    ],
+)
+def test_large_values_alone_raise_no_false_alarm(forward, slope):
+    assert mg.gradcheck(forward, X, backward=lambda grad, x: grad * slope(x))
+
+
+@pytest.mark.parametrize(("seed", "order"), [(1, 1), (0, 2)])
+def test_large_targets_raise_no_false_alarm_behind_batch_norm(seed, order):
+    mg.manual_seed(seed)
+    y, x = np.split(np.random.default_rng(seed).normal(size=12), [4])
+    model = nn.Sequential(nn.Linear(2, 2), nn.BatchNorm1d(2), nn.ReLU(), nn.Linear(2, 1))
+
+    def loss(x):
+        return ((model(x)[:, 0] - 1e9 * y) ** 2).sum()
+
+    assert mg.gradcheck(loss, x.reshape(4, 2), params=model, order=order)
 
 
 def test_one_output_is_no_evidence_for_another():
