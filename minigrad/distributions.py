@@ -4,7 +4,7 @@ They are composed of ops, so they are differentiated, priced, batched and compil
 """
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -33,11 +33,15 @@ BINARY: Constraint = "0 or 1", lambda x: (x == 0) | (x == 1)
 COUNT: Constraint = "a count", lambda x: (x >= 0) & (x < np.inf) & (x == np.floor(x))
 
 
+def _as(x: Tensor, dtype: np.dtype[Any]) -> Tensor:
+    return x if x.dtype == dtype else x.astype(dtype)
+
+
 class Distribution:
     """A batch of distributions of one kind. A draw has the shape `batch_shape + event_shape`.
 
-    Parameters are read when it is made, so make it anew in each training step. Parameters and
-    values that are out of range raise a ValueError, unless `validate_args` is False.
+    It keeps the Tensors that it is given, and so follows their updates. Parameters and values that
+    are out of range raise a ValueError, unless `validate_args` is False.
     """
 
     has_rsample, _support = True, REAL
@@ -47,30 +51,33 @@ class Distribution:
 
     # A subclass adds its parameters, `variance`, `_log_prob(x)` and `_kl(q)`. Its
     # `_draw(first)` is given the first parameter, with the sample's axes in front.
-    if TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> Any: ...
+    _first: Any = property(lambda self: getattr(self, next(iter(self._given))))
 
     def _read(self, scope: dict[str, Any], event_axes: int = 0, **constraints: Constraint) -> None:
-        """Keep the named arguments, from a constructor's `locals()`, in one shape and one dtype."""
-        xs = {name: as_tensor(scope[name]) for name in constraints}
+        """Keep the named arguments, from a constructor's `locals()`."""
+        self._given = xs = {name: as_tensor(scope[name]) for name in constraints}
         arrays = [x for name, x in xs.items() if type(scope[name]) not in NUMBERS]
         # As in arithmetic, Python numbers take the dtype of the floats that they meet.
         self._floats = [x.dtype for x in arrays if x.dtype.kind == "f"]
+        self._dtype = np.result_type(*self._floats, 0.0)
         self._validates = scope["validate_args"] is not False
-        shape = broadcast(*(x.shape for x in xs.values()))
+        self._shape = shape = broadcast(*(x.shape for x in xs.values()))
         kept = len(shape) - event_axes
         require(type(self).__name__, kept >= 0, "a parameter's shape", "(..., n)", shape)
         self.batch_shape, self.event_shape = shape[:kept], shape[kept:]
-        for name, (words, test) in reversed(constraints.items()):
-            x = xs[name].astype(np.result_type(*self._floats, 0.0))
-            self._first: Array = mg.broadcast_to(self._check(name, x, words, test(x)), shape)
-            setattr(self, name, self._first)
+        for name, (words, test) in constraints.items():
+            self._check(name, words, test(_as(xs[name], self._dtype)))
 
-    def _check(self, name: str, x: Array, words: str, is_valid: Array) -> Array:
-        """`x`, as a result of the check, which a compiler therefore cannot leave out."""
-        message = f"{type(self).__name__}'s {name} must be {words}"
-        return np.where(validate(is_valid, message=message), x, np.nan) if self._validates else x
+    def __getattr__(self, name: str) -> Any:
+        """A parameter as it is now, in the shape and the dtype that all the parameters share."""
+        if name not in vars(self).get("_given", ()):
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        x = _as(self._given[name], self._dtype)
+        return x if same_shape(x.shape, self._shape) else mg.broadcast_to(x, self._shape)
+
+    def _check(self, name: str, words: str, is_valid: Array) -> None:
+        if self._validates:
+            validate(is_valid, message=f"{type(self).__name__}'s {name} must be {words}")
 
     def sample(self, sample_shape: Sizes = ()) -> Tensor:
         """Draws that pass no gradient, with `sample_shape` in front. `manual_seed` fixes them."""
@@ -81,8 +88,8 @@ class Distribution:
         """Draws through which gradients reach the parameters, if `has_rsample`."""
         if context.grad_enabled and not self.has_rsample:
             raise NotImplementedError(f"{self} has no rsample. Use sample and log_prob.")
-        shape = creation.read_shape("sample", sample_shape) + self._first.shape
-        return as_tensor(self._draw(mg.broadcast_to(self._first, shape)))
+        shape = creation.read_shape("sample", sample_shape) + (first := self._first).shape
+        return as_tensor(self._draw(mg.broadcast_to(first, shape)))
 
     def log_prob(self, value: ArrayLike) -> Tensor:
         """The log of the density, or of the probability, at `value`."""
@@ -91,13 +98,14 @@ class Distribution:
         require(f"{self}", is_event, "a value's last axes", f"{self.event_shape}", x.shape)
         own = [x.dtype] if x.dtype.kind == "f" and type(value) not in NUMBERS else []
         x = x.astype(np.result_type(*self._floats, *own, 0.0))
-        return as_tensor(self._log_prob(self._check("value", x, words, test(x)))).astype(x.dtype)
+        self._check("value", words, test(x))
+        return as_tensor(self._log_prob(x)).astype(x.dtype)
 
     def entropy(self) -> Array:
         """The entropy in nats. A Poisson has none in closed form."""
-        if self._pair is None:
+        if (pair := self._pair) is None:
             raise NotImplementedError(f"The entropy of {self} has no closed form.")
-        return self._pair.entropy()
+        return pair.entropy()
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(batch_shape={self.batch_shape})"
@@ -223,18 +231,19 @@ class Uniform(Distribution):
 
     mean = property(lambda self: (self.low + self.high) / 2)
     variance = property(lambda self: self._width**2 / 12)
+    _width = property(lambda self: self.high - self.low)
 
     def __init__(self, low: ArrayLike, high: ArrayLike, validate_args: Flag = None):
         self._read(locals(), low=REAL, high=REAL)
-        self._width = self._check("low", self.high - self.low, "below high", self.low < self.high)
+        self._check("low", "below high", self.low < self.high)
 
     def _draw(self, low: Array) -> Array:
         return low + self._width * mg.rand_like(low)
 
     def _log_prob(self, x: Array) -> Array:
         is_inside = (self.low.astype(x.dtype) <= x) & (x <= self.high.astype(x.dtype))
-        out = np.where(is_inside, -self.entropy(), -np.inf)
-        return self._check("value", out, "from low to high", is_inside)
+        self._check("value", "from low to high", is_inside)
+        return np.where(is_inside, -self.entropy(), -np.inf)
 
     def entropy(self) -> Array:
         return np.log(self._width)
@@ -298,13 +307,13 @@ class Beta(Distribution):
     """The first share of a Dirichlet with two. `log_prob`, `entropy` and KL need SciPy."""
 
     has_rsample, _support = False, UNIT
+    _first = property(lambda self: mg.stack([self.concentration1, self.concentration0], -1))
+    _pair = property(lambda self: Dirichlet(self._first, validate_args=False))
     mean = property(lambda self: self._pair.mean[..., 0])
     variance = property(lambda self: self._pair.mean.prod(-1) / (self._pair._total[..., 0] + 1))
 
     def __init__(self, concentration1: Array, concentration0: Array, validate_args: Flag = None):
         self._read(locals(), concentration1=POSITIVE, concentration0=POSITIVE)
-        self._pair = Dirichlet(mg.stack([self.concentration1, self.concentration0], -1), False)
-        self._first = self._pair._first
 
     def _draw(self, concentration: Array) -> Array:
         return self._pair._draw(concentration)[..., 0]
@@ -323,10 +332,10 @@ class Dirichlet(Distribution):
     has_rsample, _support = False, NONNEGATIVE
     mean = property(lambda self: self.concentration / self._total)
     variance = property(lambda self: self.mean * (1 - self.mean) / (self._total + 1))
+    _total = property(lambda self: self.concentration.sum(-1, keepdims=True))
 
     def __init__(self, concentration: ArrayLike, validate_args: Flag = None):
         self._read(locals(), event_axes=1, concentration=POSITIVE)
-        self._total = self.concentration.sum(-1, keepdims=True)
 
     def _draw(self, concentration: Array) -> Array:
         """Never 0 or 1, where `log_prob` may be infinite."""
@@ -338,7 +347,7 @@ class Dirichlet(Distribution):
 
     def _log_prob(self, x: Array) -> Array:
         is_whole = abs(x.sum(-1, keepdims=True) - 1) < max(1e-5, 4 * np.finfo(x.dtype).eps)
-        x = self._check("value", x, "shares that sum to 1", is_whole)
+        self._check("value", "shares that sum to 1", is_whole)
         return xlogy(self.concentration - 1, x).sum(-1) - self._log_normaliser()
 
     def _cross_entropy(self, q: Distribution) -> Array:
@@ -358,6 +367,9 @@ class MultivariateNormal(Distribution):
     variance = property(lambda self: (self.scale_tril**2).sum(-1))
     covariance_matrix = property(lambda self: self.scale_tril @ self.scale_tril.mT)
     precision_matrix = property(lambda self: (x := linalg.inv(self.scale_tril)).mT @ x)
+    scale_tril = property(lambda self: mg.broadcast_to(self._factor, self._square))
+    _factor = property(lambda self: mg.tril(_as(self._matrix, self._dtype)))
+    _log_det = property(lambda self: 2 * mg.log(mg.diagonal(self._factor, 0, -2, -1)).sum(-1))
 
     def __init__(
         self,
@@ -373,15 +385,14 @@ class MultivariateNormal(Distribution):
         self._read(locals(), event_axes=1, loc=REAL, diagonal=POSITIVE)
         fits = same_shape(x.shape[-2:], self.event_shape * 2)
         require("MultivariateNormal", fits, "the matrix", "square, and as long as loc", x.shape)
-        x = x.astype(self.loc.dtype)
         if scale_tril is None:
+            x = _as(x, self._dtype)
             is_symmetric = abs(x - x.mT) <= 1e-4 * abs(x).max((-2, -1), keepdims=True)
-            x = self._check("matrix", (x + x.mT) / 2, "symmetric", is_symmetric)
+            self._check("matrix", "symmetric", is_symmetric)
+            x = (x + x.mT) / 2
             x = linalg.cholesky(x if precision_matrix is None else linalg.inv(x))
-        is_factor = (x == mg.tril(x)) & (diagonal > 0)[..., None]
-        self._factor = mg.tril(self._check("scale_tril", x, "a Cholesky factor", is_factor))
-        self.scale_tril = mg.broadcast_to(self._factor, self.loc.shape + self.event_shape)
-        self._log_det = 2 * mg.log(mg.diagonal(self._factor, 0, -2, -1)).sum(-1)
+        self._check("scale_tril", "a Cholesky factor", x == mg.tril(x))
+        self._matrix, self._square = x, self._shape + self.event_shape
 
     def _squared_distance(self, rows: Array) -> Array:
         """Mahalanobis', summed over the rows. One inverse serves any number of them."""
@@ -424,21 +435,22 @@ class Categorical(Distribution):
     """
 
     has_rsample, _draw = False, staticmethod(mg.categorical)
+    _first = property(lambda self: self.logits)
     mean = variance = property(lambda self: mg.full_like(self.probs[..., 0], np.nan))
 
     @np.errstate(divide="ignore")
     def __init__(self, probs: Given = None, logits: Given = None, validate_args: Flag = None):
         self._read(locals(), event_axes=1, **_either("Categorical", probs, logits, NONNEGATIVE))
-        self.event_shape, peak = (), self._first.max(-1, keepdims=True)
-        is_possible = np.isfinite(np.log(peak) if logits is None else peak)
-        x = self._check("total", self._first, "finite and above 0 in each row", is_possible)
-        self.probs = x / x.sum(-1, keepdims=True) if logits is None else mg.softmax(x)
-        self.logits = self._first = mg.log(self.probs) if logits is None else mg.log_softmax(x)
+        x, self.event_shape = self.probs if logits is None else self.logits, ()
+        is_possible = np.isfinite(np.log(x.max(-1)) if logits is None else x.max(-1))
+        self._check("total", "finite and above 0 in each row", is_possible)
+        self.probs: Array = x / x.sum(-1, keepdims=True) if logits is None else mg.softmax(x)
+        self.logits: Array = mg.log(self.probs) if logits is None else mg.log_softmax(x)
 
     def log_prob(self, value: ArrayLike) -> Tensor:
         x, count = as_tensor(value), self.logits.shape[-1]
-        x = self._check("value", x, f"a count below {count}", COUNT[1](x) & (x < count)).astype(int)
-        logits = assemble.with_rank(self.logits, x.ndim + 1)
+        self._check("value", f"a count below {count}", COUNT[1](x) & (x < count))
+        x, logits = x.astype(int), assemble.with_rank(self.logits, x.ndim + 1)
         return mg.take_along_axis(logits, assemble.with_rank(x[..., None], logits.ndim)).sum(-1)
 
     def entropy(self) -> Array:
@@ -457,21 +469,35 @@ class Bernoulli(Distribution):
     mean = property(lambda self: self.probs)
     variance = property(lambda self: self._pair.probs.prod(-1))
 
-    @np.errstate(divide="ignore")
     def __init__(self, probs: Given = None, logits: Given = None, validate_args: Flag = None):
         self._read(locals(), **_either("Bernoulli", probs, logits, UNIT))
-        x, is_probs = self._first, logits is None
-        logs = (np.log1p(-x), np.log(x)) if is_probs else (-mg.softplus(x), -mg.softplus(-x))
+
+    def __getattr__(self, name: str) -> Array:
+        """Whichever of `probs` and `logits` was not given follows from the other."""
+        if name not in ("probs", "logits") or name in self._given:
+            return super().__getattr__(name)
+        return mg.sigmoid(self.logits) if name == "probs" else np.subtract(*self._logs()[::-1])
+
+    @np.errstate(divide="ignore")
+    def _logs(self) -> tuple[Array, Array]:
+        """Of 0 and of 1. From logits they are finite even where a probability rounds to 0."""
+        x, is_probs = self._first, "probs" in self._given
+        return (np.log1p(-x), np.log(x)) if is_probs else (-mg.softplus(x), -mg.softplus(-x))
+
+    @property
+    def _pair(self) -> Categorical:
+        x, is_probs = self._first, "probs" in self._given
         shares = (1 - x, x) if is_probs else (mg.sigmoid(-x), mg.sigmoid(x))
-        self.probs, self.logits = shares[1], logs[1] - logs[0] if is_probs else x
-        self._logs, self._pair = logs, Categorical(mg.stack(shares, -1), validate_args=False)
-        self._pair.logits = mg.stack(logs, -1)  # finite even where a share rounds to 0
+        pair = Categorical(mg.stack(shares, -1), validate_args=False)
+        pair.logits = mg.stack(self._logs(), -1)
+        return pair
 
     def _draw(self, like: Array) -> Array:
         return (mg.rand_like(like) < self.probs).astype(like.dtype)
 
     def _log_prob(self, x: Array) -> Array:
-        return times_log(1 - x, self._logs[0]) + times_log(x, self._logs[1])
+        log_of_0, log_of_1 = self._logs()
+        return times_log(1 - x, log_of_0) + times_log(x, log_of_1)
 
 
 class Poisson(Distribution):

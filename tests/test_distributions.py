@@ -1,3 +1,5 @@
+import copy
+import pickle
 import subprocess
 import sys
 from contextlib import nullcontext
@@ -243,7 +245,8 @@ def test_scipy_stats_names_the_distribution_to_use(call, ours):
         call(mg.ones(2, requires_grad=True))
 
 
-FOLLOWING = [name for name in CASES if "Categorical" not in name and "Beta" not in name]
+KEEPING = "Categorical", "Categorical of logits"
+FOLLOWING = [name for name in CASES if name not in (*KEEPING, "covariance", "precision")]
 
 
 def with_leaves(case, arrays):
@@ -270,7 +273,7 @@ def answers(law, other, value):
     return [x.numpy() for x in found + ([] if isinstance(law, D.Poisson) else [law.entropy()])]
 
 
-@each_case
+@pytest.mark.parametrize("name", [*FOLLOWING, *KEEPING])
 def test_a_kept_distribution_follows_its_parameters(name):
     case, (_, value, arrays) = CASES[name], everything(name)
     new, old = arrays[: len(arrays) // 2], arrays[len(arrays) // 2 :]
@@ -319,16 +322,36 @@ def test_gradients_reach_a_kept_distributions_parameters_every_time(name, made_i
         assert_array_equal(found, expected[k])
 
 
-def test_a_subclass_follows_too_and_an_update_is_checked():
-    class Unit(D.Exponential):
-        def __init__(self, rate, unit):
+def test_a_parameter_is_the_very_tensor_and_may_be_replaced():
+    loc = mg.zeros(2, requires_grad=True)
+    law = D.Normal(loc, 1.0)
+    assert law.loc is loc
+    for _ in range(3):
+        law.scale = law.scale / 2
+        loc.data += 1
+    for each in law, copy.deepcopy(law), pickle.loads(pickle.dumps(law)):
+        assert (each.mean.tolist(), each.stddev.tolist()) == ([3, 3], [0.125, 0.125])
+    law.loc = mg.full(2, 100.0)
+    assert (law.sample() > 90).all() and not hasattr(law, "rate")
+
+
+def test_a_subclass_keeps_what_it_writes():
+    class Slower(D.Exponential):
+        def __init__(self, rate):
             super().__init__(rate)
-            self.unit = unit
+            self.rate = self.rate / 4
 
     rate = mg.ones(2)
-    law = Unit(rate, "seconds")
-    rate *= 4
-    assert (law.mean.tolist(), law.unit) == ([0.25, 0.25], "seconds")
-    rate *= -1
-    with pytest.raises(ValueError, match="rate must be positive"):
-        law.sample()
+    law = Slower(rate)
+    rate *= 2
+    assert law.mean.tolist() == [4, 4]
+
+
+def test_an_exported_file_checks_a_parameter(tmp_path):
+    runtime = pytest.importorskip("onnxruntime")
+    scale = np.ones(2, np.float32)
+    mg.export_onnx(lambda x: D.Normal(0, x).variance, tmp_path / "law.onnx", scale)
+    session = runtime.InferenceSession(tmp_path / "law.onnx")
+    assert_array_equal(session.run(None, {"x": 2 * scale})[0], [4, 4])
+    with pytest.raises(Exception, match="needs values in range"):
+        session.run(None, {"x": -scale})

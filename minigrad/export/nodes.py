@@ -11,6 +11,7 @@ from minigrad.export.writer import CannotWrite, Wire, Writer
 from minigrad.frontend import UserOp, leaves, with_line
 from minigrad.frontend.user_ops import InUserRule
 from minigrad.ops.formula_op import FormulaOp, check_results
+from minigrad.ops.random import validate
 from minigrad.transforms.graph import Graph, Node, Value, values_in
 from minigrad.transforms.loop_body import Body
 from minigrad.transforms.scan_op import scan_op
@@ -35,7 +36,7 @@ class GraphWriter(Writer):
         live, needed = self.live, []
         live.update(values_in([graph.outputs, graph.refused]))
         for node in reversed(graph.nodes):
-            if live.intersection(values_in([node.out, node.saved])):
+            if node.op is validate or live.intersection(values_in([node.out, node.saved])):
                 sizes = [*node.inputs, *(n for y in values_in(node.out) for n in y.shape)]
                 live.update(values_in([node.inputs, *map(first_with.get, symbols_in(*sizes))]))
                 needed.append(node)
