@@ -17,25 +17,31 @@ from minigrad.compiler.waves import Access, accesses
 
 COUNTS = range(8, 1025)  # of blocks. With fewer, threads would be left without work.
 LEAST_ROWS = 48  # of a product in one block, to repay the reading of its second factor
-CACHED_ROWS, CACHED_CELLS = 8, 1 << 17  # the same in a recurrence, if that factor is this small
+# The same if that factor stays in the nearest cache or, in a recurrence, in the second.
+CACHED_ROWS, NEAR_CELLS, CACHED_CELLS = 8, 1 << 12, 1 << 17
 LEAST_RUN = 16  # cells of the vector axis in one block, so that it fills vectors and cache lines
 BLOCK_CELLS = 1 << 14  # of the largest array, if the batch can be cut so finely
 LEAST_CELLS = 1 << 15  # of a loop that starts a chain
+LONG_CHAIN, SHORT_LOOP = 5, 15_000  # loops and cycles: such a loop does not end such a chain
 LONGEST_BLOCK = 1e7  # cycles of one loop, since Ctrl-C is handled between blocks
 LEAST_TURN, LONGEST_RECURRENCE = 2e4, 1e8  # cycles, of one block: in a turn, and in all of them
 
 
 def in_blocks(steps: Sequence[Step]) -> Iterator[Step]:
-    """A small loop ends no chain: it goes before it or, if it needs its results, after."""
+    """A small loop ends no chain: it goes before it or, if it needs its results, after.
+
+    Nor does a short one end a long chain, as the gradient of a narrow layer's weight would.
+    """
     users, chain = _users(steps), _Chain(COUNTS)
     for step in steps:
         used = memory.touched(step)  # No cell is written once it has been read.
         waits = not chain.late.isdisjoint(used)
         is_small = isinstance(step, Loop) and math.prod(step.shape) < LEAST_CELLS
+        is_short = isinstance(step, Loop) and cycles(step) < SHORT_LOOP
         if is_small and not waits and chain.written.isdisjoint(used):
             yield step
         elif waits or not chain.take(step):
-            if is_small:
+            if is_small or (len(chain.axes) >= LONG_CHAIN and is_short):
                 chain.later.append(step)
                 chain.late.update(view.buffer for view in step.writes())
                 continue
@@ -122,7 +128,7 @@ class _Chain:
         most = loop.shape[axis] // (LEAST_RUN if axis == loop.vector_axis else 1)
         if loop.factors and not loop.factors[1].strides[axis]:
             a, b, *_ = (view.strides for view in loop.factors)
-            is_cached = self.recurs and loop.factors[1].buffer.size <= CACHED_CELLS
+            is_cached = loop.factors[1].buffer.size <= (CACHED_CELLS if self.recurs else NEAR_CELLS)
             rows = math.prod(n for n, x, y in zip(loop.kept_shape, a, b) if x and not y)
             most = rows // (CACHED_ROWS if is_cached else LEAST_ROWS)
         if any(term.op == "index" and term.detail.strides[axis] for term in loop.terms):

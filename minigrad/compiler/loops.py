@@ -207,9 +207,6 @@ def collapse(loop: Loop) -> Loop:
     """
     views = [*loop.writes(), *loop.reads()]
     leaders = [*loop.factors, *views] if loop.factors else views
-    is_copy = len(views) == 2 and not loop.summed
-    if is_copy and (1, 1) in zip(views[0].strides, views[1].strides):
-        views.reverse()  # whole runs move, and reading them in order hides the wait for memory
 
     def rank(axis: int) -> Any:
         is_summed, is_vector = axis in loop.summed, bool(loop.factors) and axis == loop.vector_axis

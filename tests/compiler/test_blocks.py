@@ -45,6 +45,19 @@ def test_a_masked_convolution_and_its_gradients(schedules, stride):
     assert any(loop.scatters for chain in chains(schedules) for loop in chain.steps)
 
 
+def test_a_short_sum_over_the_batch_ends_no_long_chain(schedules):
+    layers = [part for _ in range(4) for part in (nn.Linear(32, 32), nn.Tanh())]
+    model, x = nn.Sequential(*layers), mg.randn((128, 32), "f4")
+
+    def gradients(x):
+        return mg.autograd.grad((model(x) ** 2).sum(), [*model.parameters()])
+
+    for found, expected in zip(mg.jit(gradients)(x), gradients(x), strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-5 * abs(expected).max().item())
+    (chain,) = chains(schedules)
+    assert sum(bool(loop.factors) for loop in chain.steps) == 7  # all but the weights' gradients
+
+
 def test_what_passes_between_loops_is_held_for_one_block(schedules):
     x = mg.randn((4096, 128), "f4")
     found = mg.jit(lambda x: mg.softmax(mg.softmax(x)))(x)

@@ -85,7 +85,7 @@ class GatedTiles(ProductFunction):
 
             def finish(row: Any, _: object) -> None:
                 cell = self.listed(pointers, self.wanted, self.integer("add", first, row))
-                self.finish(cell, row, {self.axis: lanes})
+                self.finish(cell, row, lanes)
 
             self.loop(0, self.smaller(self.integer("sub", wanted, first), self.height), finish)
 

@@ -11,7 +11,7 @@ from typing import Any
 from minigrad.compiler.kernel import Kernel
 from minigrad.kernels.cpu import processor
 from minigrad.kernels.cpu.codegen.builder import Vector, element_type
-from minigrad.kernels.cpu.codegen.kernel import Block, KernelFunction
+from minigrad.kernels.cpu.codegen.kernel import KernelFunction
 
 TALLEST = 12  # rows of a tile
 BAND_BYTES = 96 << 10  # of the first factor: it stays in the cache while the strips go by
@@ -60,11 +60,10 @@ class ProductFunction(KernelFunction):
 
         return self.loop(0, depth // unrolled, turn, sums)
 
-    def finish(self, pointers: Sequence[str], number: Any, block: Block) -> None:
-        """Apply the loop's other terms to a block of the tile: a row, or several whole ones."""
-        lanes = math.prod(block.values())
-        at = self.advance(self.scratch, self.dtype, number, max(lanes, self.width))
-        self.body(pointers, block, self.load(at, self.dtype, range(lanes)))
+    def finish(self, pointers: Sequence[str], row: Any, lanes: int) -> None:
+        """Apply the loop's other terms to a row of the tile."""
+        at = self.advance(self.scratch, self.dtype, row, self.width)
+        self.body(pointers, {self.axis: lanes}, self.load(at, self.dtype, range(lanes)))
 
 
 class Tiles(ProductFunction):
@@ -124,11 +123,8 @@ class Tiles(ProductFunction):
 
     def tile(self, pointers: Sequence[str], rows: int, lanes: int) -> None:
         def finish(k: Any, _: object) -> None:
-            self.finish(self.moved(pointers, self.row_axis, k, block[self.row_axis]), k, block)
+            self.finish(self.moved(pointers, self.row_axis, k), k, lanes)
 
         down = self.kernel.operands[0].strides[self.row_axis]
         self.multiply([(pointers[0], row * down) for row in range(rows)], pointers, lanes)
-        # A long chain of terms, such as GELU's, stalls less on two rows at once.
-        pairs = lanes == self.width and rows % 2 == 0 and len(self.kernel.terms) > 8
-        block = {self.row_axis: 1 + pairs, self.axis: lanes}
-        self.loop(0, rows // block[self.row_axis], finish)
+        self.loop(0, rows, finish)
