@@ -5,8 +5,6 @@ and a few built-in functions are understood. Any other instruction makes the who
 which is always safe: a new version of Python can cost precision, but cannot hide a read.
 """
 
-from __future__ import annotations
-
 import dis
 import functools
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """`mg.jit`, and what it gives: a function or a Module, with a Cache behind it."""
 
-from __future__ import annotations
-
 import functools
 import pkgutil
 from collections.abc import Callable

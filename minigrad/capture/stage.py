@@ -1,7 +1,5 @@
 """Staging for `jit`. It refuses to guess a value, and can turn into a plain call at any moment."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any

@@ -107,9 +107,8 @@ def compare(trace: Trace, options: Options, counts: bool = False) -> Comparison:
     mismatch = mismatch or _compare_ties(jacobian, options)
     is_vague = all(t.inconclusive for t in tallies) or any(t.error > RESOLUTION for t in tallies)
     ordinary = [np.copysign(options.rng.uniform(0.25, 0.75, x.size), x) for x in sides]
-    if mismatch is None:  # Those points may be hard on backward, so only a plain slope counts.
-        found = filter(None, (repeat([x], np.all) for x in _clearer_points(jacobian, ordinary[0])))
-        mismatch = next((x for x in found if x.verdict.has_plain_slope), None)
+    found = filter(None, (repeat([x], np.all) for x in _clearer_points(jacobian, ordinary[0])))
+    mismatch = mismatch or next(filter(_has_plain_slope, found), None)
     if mismatch is None and (doubted.any() or is_vague):
         mismatch = repeat(ordinary, np.all)
     if mismatch is not None:
@@ -125,6 +124,11 @@ def _clearer_points(jacobian: Jacobian, ordinary: Array) -> Iterator[Array]:
     yield from (x for x in smaller if norm(trace.values_at(x)) < norm(trace.values) / 1000)
     if noise > 1e-3 and (is_drowned := terms < 1e4 * noise).any():
         yield np.where(is_drowned, 1e4 * noise * jacobian.sizes, trace.x)
+
+
+def _has_plain_slope(found: Mismatch) -> bool:
+    """A point of our own choosing may be hard on backward, so nothing less counts there."""
+    return found.verdict.left == found.verdict.right and abs(found.verdict.right) > RESOLUTION
 
 
 def _compare_entries(jacobian: Jacobian, counts: bool = False, moved: bool = False) -> Comparison:

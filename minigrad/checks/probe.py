@@ -22,10 +22,6 @@ class Verdict(NamedTuple):
     left: float = math.nan
     right: float = math.nan
 
-    @property
-    def has_plain_slope(self) -> bool:
-        return self.left == self.right and abs(self.right) > RESOLUTION
-
 
 def step_exponent(size: float) -> int:
     return min(max(round(math.log(size, RATIO)), -480), 500)

@@ -3,8 +3,6 @@
 They are written here, above the ops that they call, and then copied onto the engine's class.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 import operator

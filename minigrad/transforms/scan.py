@@ -1,7 +1,5 @@
 """`mg.scan`: a loop that is staged only once, however long it is."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable
 from typing import Any

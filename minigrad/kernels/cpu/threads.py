@@ -21,8 +21,10 @@ def usable_cpus() -> int:
 @cache
 def cpu_quota(root: str = "/") -> float:
     """How many CPUs' worth of time a container allows: the least of its control groups' quotas."""
-    quotas, mounts = [math.inf], Path(root, "sys/fs/cgroup")
-    for line in _words(Path(root, "proc/self/cgroup")):  # such as "3:cpu,cpuacct:/docker/id"
+    quotas, mounts, lines = [math.inf], Path(root, "sys/fs/cgroup"), list[str]()
+    with suppress(OSError):
+        lines = Path(root, "proc/self/cgroup").read_text(errors="replace").split()
+    for line in lines:  # such as "3:cpu,cpuacct:/docker/id"
         controllers, _, path = line.partition(":")[2].partition(":")
         if controllers and "cpu" not in controllers.split(","):
             continue
@@ -30,17 +32,10 @@ def cpu_quota(root: str = "/") -> float:
         group = Path(path.lstrip("/"))
         for level in (group, *group.parents):  # inside a container, its own group is the top one
             folder = mounts / ("cpu" if controllers else "") / level
-            with suppress(ValueError):  # no such files, or "max"
-                quota, period = (int(word) for name in names for word in _words(folder / name))
+            with suppress(OSError, ValueError):  # no such files, or "max"
+                quota, period = (int(n) for x in names for n in (folder / x).read_text().split())
                 quotas.append(quota / period if quota > 0 else math.inf)
     return min(quotas)
-
-
-def _words(path: Path) -> list[str]:
-    try:
-        return path.read_text(errors="replace").split()
-    except OSError:
-        return []
 
 
 def get_num_threads() -> int:
