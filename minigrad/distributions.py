@@ -71,7 +71,7 @@ class Distribution:
     def __getattr__(self, name: str) -> Any:
         """A parameter as it is now, in the shape and the dtype that all the parameters share."""
         if name not in vars(self).get("_given", ()):
-            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+            return object.__getattribute__(self, name)  # which raises again, with the real cause
         x = _as(self._given[name], self._dtype)
         return x if same_shape(x.shape, self._shape) else mg.broadcast_to(x, self._shape)
 

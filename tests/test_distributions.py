@@ -335,6 +335,14 @@ def test_a_parameter_is_the_very_tensor_and_may_be_replaced():
     assert (law.sample() > 90).all() and not hasattr(law, "rate")
 
 
+def test_a_slip_in_a_subclass_is_named():
+    class Shifted(D.Normal):
+        centre = property(lambda self: self.lco + 1)
+
+    with pytest.raises(AttributeError, match="'lco'"):
+        _ = Shifted(0, 1).centre
+
+
 def test_a_subclass_keeps_what_it_writes():
     class Slower(D.Exponential):
         def __init__(self, rate):

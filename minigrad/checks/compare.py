@@ -107,8 +107,12 @@ def compare(trace: Trace, options: Options, counts: bool = False) -> Comparison:
     mismatch = mismatch or _compare_ties(jacobian, options)
     is_vague = all(t.inconclusive for t in tallies) or any(t.error > RESOLUTION for t in tallies)
     ordinary = [np.copysign(options.rng.uniform(0.25, 0.75, x.size), x) for x in sides]
-    found = filter(None, (repeat([x], np.all) for x in _clearer_points(jacobian, ordinary[0])))
-    mismatch = mismatch or next(filter(_has_plain_slope, found), None)
+    for x in () if mismatch else _clearer_points(jacobian, ordinary[0]):
+        other = _compare_entries(Jacobian(trace.moved_to(x), options), moved=True)
+        doubted &= other.doubted | (abs(other.jacobian.matrix) < 1e-4).all(axis=0)  # or saturated
+        # Such a point may be hard on backward, so only a clear slope, with no kink, counts there.
+        if (bad := other.mismatch) and abs(bad.verdict.left) == abs(bad.verdict.right) > RESOLUTION:
+            mismatch = mismatch or bad
     if mismatch is None and (doubted.any() or is_vague):
         mismatch = repeat(ordinary, np.all)
     if mismatch is not None:
@@ -118,17 +122,13 @@ def compare(trace: Trace, options: Options, counts: bool = False) -> Comparison:
 
 def _clearer_points(jacobian: Jacobian, ordinary: Array) -> Iterator[Array]:
     """If rounding may drown a term: with the large terms made small, and the small ones large."""
-    trace, noise = jacobian.trace, (jacobian.noise / jacobian.lengths).max() / jacobian.unit
+    trace, noise = jacobian.trace, (jacobian.noise / jacobian.lengths).max()
     terms = np.fmax.reduce(abs(jacobian.matrix * trace.x), initial=1)  # of each entry, roughly
-    smaller = (trace.x / terms, ordinary) if noise > 1e-6 else ()
-    yield from (x for x in smaller if norm(trace.values_at(x)) < norm(trace.values) / 1000)
-    if noise > 1e-3 and (is_drowned := terms < 1e4 * noise).any():
-        yield np.where(is_drowned, 1e4 * noise * jacobian.sizes, trace.x)
-
-
-def _has_plain_slope(found: Mismatch) -> bool:
-    """A point of our own choosing may be hard on backward, so nothing less counts there."""
-    return found.verdict.left == found.verdict.right and abs(found.verdict.right) > RESOLUTION
+    smaller = (trace.x / terms, ordinary) if noise > 1e-6 * jacobian.unit else ()
+    points = [x for x in smaller if norm(trace.values_at(x)) < norm(trace.values) / 1000]
+    if (is_drowned := terms < 1e4 * noise).any():
+        points.append(np.where(is_drowned, 1e4 * noise * jacobian.sizes, trace.x))
+    return (x for x in points if np.isfinite(jacobian.change(x)).all())
 
 
 def _compare_entries(jacobian: Jacobian, counts: bool = False, moved: bool = False) -> Comparison:

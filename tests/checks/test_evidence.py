@@ -176,6 +176,27 @@ def test_large_targets_raise_no_false_alarm_behind_batch_norm(seed, order):
     assert mg.gradcheck(loss, x.reshape(4, 2), params=model, order=order)
 
 
+@pytest.mark.parametrize("target", [1e4, 3e5, 1e7])
+def test_a_large_offset_in_float32_hides_nothing(target):
+    features = normal(20, 3).astype(np.float32)
+
+    def forward(w):
+        return abs(features @ w.astype(np.float32) - np.float32(target)).mean()
+
+    def backward(factor, grad, w):
+        return factor * grad * np.sign(features @ w - target) @ features / len(features)
+
+    assert mg.gradcheck(forward, X, backward=partial(backward, 1))
+    assert not failure(forward, X, backward=partial(backward, 2))
+
+
+def test_a_saturated_unit_is_no_evidence_for_a_drowned_one():
+    def backward(grad, a, b):
+        return 2 * grad * (a - 3e6), -grad / np.cosh(b) ** 2
+
+    assert not failure(lambda a, b: ((a - 3e6) ** 2 + np.tanh(b)).sum(), (X, X), backward=backward)
+
+
 def test_one_output_is_no_evidence_for_another():
     def forward(x):
         return np.sin(x), np.sin(x) + 1e20
