@@ -1,11 +1,9 @@
 """Stopping at values that are not finite. These are ops, so a compiled step stops too."""
 
-import warnings
 from collections.abc import Iterable
 
 import numpy as np
 
-from minigrad.compiler.expr import Expr
 from minigrad.compiler.formula import refuse
 from minigrad.engine import Array, Op, Tensor, upkeep
 from minigrad.ops.formula_op import FormulaOp
@@ -27,16 +25,13 @@ first_gradient.shape(like_input)
 
 
 @op(elementwise=True, counted=False, keeps=())
-def _report_nan(has_nan: Array, *, warning: str) -> Array:
-    if isinstance(has_nan, Expr):
-        refuse(has_nan, FloatingPointError)
-    elif warning and np.count_nonzero(has_nan):
-        warnings.warn(warning, RuntimeWarning, stacklevel=2)
+def _report_nan(has_nan: Array) -> Array:
+    refuse(has_nan, FloatingPointError)
     return has_nan
 
 
-def stop_at_nan(tensors: Iterable[Tensor], warning: str = "") -> None:
+def stop_at_nan(tensors: Iterable[Tensor]) -> None:
     """For a NaN that the plain function may avoid. `jit` then makes the call again, plain."""
     with upkeep():
         for x in tensors:
-            _report_nan(np.isnan(x).any(), warning=warning)
+            _report_nan(np.isnan(x).any())

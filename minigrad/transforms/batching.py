@@ -206,6 +206,11 @@ class Batcher(SplitsUserRules):
             self.outer.note(event)
 
 
+def all_examples(x: Tensor) -> Tensor:
+    """What `x` stands for, with an axis in front for each `vmap` that it differs in."""
+    return all_examples(held.whole) if type(held := held_array(x)) is Batched else x
+
+
 def _refuse(*_: Any, name: str, **settings: Any) -> NoReturn:
     raise RuntimeError(
         f"vmap: the backward rule of {name} reads values or uses `saved`, so it cannot be "

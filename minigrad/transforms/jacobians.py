@@ -15,18 +15,13 @@ from minigrad.ops.creation import check_fits
 from minigrad.ops.finite import stop_at_nan
 from minigrad.ops.functions import arange, concatenate, eye, stack, where, zeros
 from minigrad.ops.views import forget_bases
-from minigrad.transforms.batching import vmap
+from minigrad.transforms.batching import all_examples, vmap
 from minigrad.transforms.derivatives import Argnums, Function, Trace, uneven
 from minigrad.transforms.tape import Tape, Watcher
 
 __all__ = ["hessian", "jacobian"]
 
 CHUNK_SIZE = 2**20  # the most elements in any one gradient of a chunk, unless a single row has more
-
-_NAN_IN_VMAP = (
-    "jacobian: the result holds NaN. Outside vmap, such rows are done again in reverse mode, "
-    "which may leave fewer."
-)
 
 Blocks = list[list[Tensor]]  # for each output, the derivatives by each input, in any shape
 
@@ -105,18 +100,22 @@ def _forward(trace: Trace, outputs: list[Tensor], inputs: list[Tensor]) -> Block
     return [_without_stray_nan(trace, y, inputs, row) for y, row in zip(outputs, blocks)]
 
 
+def _rows_with_nan(block: engine.Array) -> engine.Array:
+    """In any example, if `vmap` has put axes in front."""
+    return np.isnan(block).any((*range(block.ndim - 2), -1))
+
+
 def _without_stray_nan(
     trace: Trace, y: Tensor, inputs: list[Tensor], blocks: list[Tensor]
 ) -> list[Tensor]:
     """Past a matrix product, forward mode cannot tell which entries an infinity has no part in."""
-    if not context.interpreter.has_values:
-        stop_at_nan(blocks, warning=_NAN_IN_VMAP)
+    arrays = [engine.array_of(all_examples(block)) for block in blocks]
+    if any(isinstance(array, engine.Spec) for array in arrays):
+        stop_at_nan(blocks)
         return blocks
-    if _is_finite(blocks):
+    has_nan = np.any([_rows_with_nan(engine.to_host(array)) for array in arrays], 0)
+    if not (rows := np.flatnonzero(has_nan)).size:
         return blocks
-    rows = np.flatnonzero(
-        np.any([np.isnan(engine.to_host(engine.array_of(block))).any(1) for block in blocks], 0)
-    )
     blocks = [block.copy() for block in blocks]
     for block, again in zip(blocks, _rows(trace, y, inputs, engine.as_constant(Tensor(rows)))):
         block[rows] = where(np.isnan(block[rows]), again.reshape(block[rows].shape), block[rows])

@@ -1,3 +1,4 @@
+import time
 import tracemalloc
 
 import numpy as np
@@ -66,12 +67,36 @@ def test_one_infinity_spoils_no_other_entry(fn, chunk_size, monkeypatch):
     assert_allclose(mg.jacobian(fn)(x), row_by_row(fn, x))
 
 
-def test_with_no_values_to_look_at_it_selects_and_warns_of_nan():
+def test_with_no_values_to_look_at_it_selects():
     x = np.array([[0.0, 1.0, 4.0]])
     for fn in (mg.sqrt, lambda x: mg.sqrt(x[0]) * (T + 1) + x[1]):
         assert_array_equal(mg.vmap(mg.jacobian(fn))(x)[0], row_by_row(fn, x[0]))
-    with pytest.warns(RuntimeWarning, match="holds NaN"):
-        mg.vmap(mg.jacobian(lambda x: mg.sqrt(A @ x[1:]) + x[0]))(x)
+
+
+def in_turn(fn):
+    return lambda xs: mg.stack([fn(x) for x in xs])
+
+
+@pytest.mark.filterwarnings("ignore:jit")
+@pytest.mark.parametrize(
+    "mapped",
+    [
+        mg.vmap,
+        lambda fn: lambda xs: mg.vmap(mg.vmap(fn))(xs[None])[0],
+        lambda fn: mg.jit(mg.vmap(fn)),
+        lambda fn: mg.vmap(mg.jit(fn)),
+        lambda fn: mg.jit(lambda xs: (in_turn(fn)(xs), time.time())[0]),
+    ],
+    ids=["vmap", "vmap twice", "jit of vmap", "vmap of jit", "jit that gives up"],
+)
+def test_a_transform_adds_no_nan_behind_a_product(mapped):
+    def fn(x):
+        return mg.sqrt(A @ x[1:]) + x[0]
+
+    xs = mg.Tensor([[0.0, 1.0, 4.0], [1.0, 0.0, 0.0], [2.0, 2.0, 1.0]])  # NaN in different rows
+    found = mapped(mg.jacobian(fn))(xs)
+    assert_array_equal(found[..., 0], np.ones((3, 4)))
+    assert_allclose(found, [row_by_row(fn, x) for x in xs.numpy()])
 
 
 def test_an_infinite_second_derivative_spoils_no_other():
