@@ -48,7 +48,7 @@ class UserOp(FormulaOp[Arguments, Result]):
 
         def guard(rule: F) -> F:
             naming = f"{self.name}: the backward rule for {' and '.join(map(repr, names))}"
-            attach(_guard_rule(rule, naming, names, self.signature))
+            attach(_guard_rule(rule, naming, names, self))
             return rule
 
         return guard
@@ -216,7 +216,7 @@ def _check_answer(answer: Any, names: Sequence[str], signature: Signature, count
     return entries
 
 
-def _guard_rule(rule: Rule, naming: str, names: Sequence[str], signature: Signature) -> Rule:
+def _guard_rule(rule: Rule, naming: str, names: Sequence[str], op: AnyOp) -> Rule:
     @functools.wraps(rule)
     def guarded(*arguments: Any, **settings: Any) -> Any:
         try:
@@ -224,7 +224,7 @@ def _guard_rule(rule: Rule, naming: str, names: Sequence[str], signature: Signat
             with Evaluator() if isinstance(context.interpreter, OnArrays) else InUserRule():
                 answer = rule(*map(_protect, arguments), **settings)
             if len(names) > 1:
-                answer = _check_answer(answer, names, signature, len(arguments) - 2)
+                answer = _check_answer(answer, names, op.signature, len(arguments) - 2)
         except (TypeError, ValueError, IndexError, AttributeError) as error:
             dropped = any(map(_was_not_kept, leaves(arguments)))
             hint = " Does it read an array that `keeps` leaves out?" if dropped else ""

@@ -266,7 +266,8 @@ def _batch_first(leaf: Any, axis: int) -> Tensor:
     if x.ndim == 0:
         raise ValueError(
             f"vmap: cannot map over the single number {leaf!r}. Give it None in in_axes; "
-            "or, if it stands in a list of numbers, pass that list as an array."
+            "or, if it stands in a list of numbers, pass that list as an array. "
+            "Keywords are always mapped, so give a shared one inside a lambda."
         )
     axis = read_axis("vmap: in_axes", axis, x.ndim)
     return moveaxis(x, axis, 0) if axis else x

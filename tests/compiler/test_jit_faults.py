@@ -627,3 +627,22 @@ def test_a_signal_handler_that_runs_while_staging_is_no_part_of_the_step():
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         signal.signal(signal.SIGVTALRM, earlier)
     assert moments and "3 calls, 1 compiles" in step.explain() and "plain" not in step.explain()
+
+
+@pytest.mark.parametrize("fused", [False, True])
+@pytest.mark.parametrize(
+    "call",
+    [lambda op, x: op(x), lambda op, x: op(x=x, by=2.0), lambda op, x: op([x[0], x[1]], by=2.0)],
+    ids=["default", "keyword", "list"],
+)
+def test_a_users_op_stays_compiled_however_it_is_called(call, fused):
+    @mg.op(elementwise=True, fused=fused)
+    def scale(x, *, by=2.0):
+        return by * x
+
+    scale.backward("x")(lambda grad, out, x, *, by: by * grad)
+    jitted = mg.jit(mg.value_and_grad(lambda x: call(scale, x).sum()))
+    for k in range(4):
+        value, grad = jitted(mg.Tensor([1.0, k]))
+        assert (value.item(), grad.tolist()) == (2 + 2 * k, [2, 2])
+    assert "4 calls, 1 compiles" in jitted.explain()
