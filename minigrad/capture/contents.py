@@ -104,8 +104,8 @@ def _check_native(reach: Reach, x: Any, path: str) -> None:
         reach.check(f"the state of {path}", summary, x, pickle.dumps)
     elif kind is CellType:
         reach.escape(reach.check(path, getattr, x, "cell_contents"))
-    elif kind is ContextVar:
-        reach.follow(reach.check(path, ContextVar.get, x, MISSING), path)
+    elif kind is ContextVar:  # One of its parts is its default.
+        reach.follow((reach.check(path, ContextVar.get, x, MISSING), *_parts(x)), path)
     elif base is weakref.ref:
         reach.check(path, summary, x, lambda reference: id(reference()))
         reach.hold_weakly(x())
@@ -117,6 +117,9 @@ def _check_native(reach: Reach, x: Any, path: str) -> None:
     elif not native.is_pure(x) or kind in weakref.ProxyTypes:
         reach.report("unknown", name_of(x) if callable(x) else f"{path}, a {name_of(x)}")
     else:  # It only refers to other things, as a method, a partial or a property does.
+        # A full lru_cache puts a new result in an old entry.
+        if hasattr(kind, "cache_info") and x.cache_info().currsize == x.cache_info().maxsize:
+            reach.check(path, summary, x, lambda cache: cache.cache_info().misses)
         for part in _parts(x):
             reach.follow(part, path)
 

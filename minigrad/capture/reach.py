@@ -29,6 +29,7 @@ from minigrad.transforms.sandbox import Rollback
 
 # Something is shown; changes when it is used; is too large to check; or may have hidden state.
 Finding = Literal["output", "change", "large", "unknown"]
+_VOLATILE = ("__subclasses__", "cache_info")  # They tell of state that no check reads.
 
 
 class Reach(Places):
@@ -126,7 +127,7 @@ class Reach(Places):
 
     def _check_reflection(self, owner: Any, name: str) -> None:
         """Some attributes lead to others, which no instruction names."""
-        if name == "__subclasses__" or (type(owner) is np.ndarray and name in ("base", "flags")):
+        if name in _VOLATILE or (type(owner) is np.ndarray and name in ("base", "flags")):
             self.report("unknown", f"the attribute {name}")
         elif name == "__get__" or (name in ("format", "format_map") and _may_name_fields(owner)):
             self.reflect(UNKNOWN)  # It is their arguments that they read.

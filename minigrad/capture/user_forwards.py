@@ -1,10 +1,14 @@
 """The forward of a user's op runs inside the program, where the step's writes are yet to be made.
 
 So its first run is watched too. If it shares a changing place with the step, the step runs plain.
+A fused op's forward runs only while compiling, so what it reads needs checks, as the step's does.
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
+
+import numpy as np
 
 from minigrad.capture.reach import Reach
 from minigrad.capture.stage import Tracer
@@ -12,6 +16,7 @@ from minigrad.capture.watch import Watch
 from minigrad.engine import ARRAY, AnyOp, Interpreter, Settings, override
 from minigrad.frontend.user_ops import UserOp
 from minigrad.ops.registry import with_same_rules
+from minigrad.transforms.graph import Value
 from minigrad.transforms.sandbox import Rollback
 
 
@@ -25,11 +30,18 @@ class UserForwards(Interpreter):
 
     def apply(self, op: AnyOp, inputs: Sequence[Any], settings: Settings) -> Any:
         result, tracer = self.outer.apply(op, inputs, settings), self.tracer
-        if isinstance(op, UserOp) and op.has_effects and not tracer.is_settled:
+        if not isinstance(op, UserOp) or tracer.is_settled:
+            return result
+        node = tracer.graph.nodes[-1]
+        if op.has_effects:
             written = {id(tensor): ARRAY in before for tensor, before in tracer.before.items()}
             with override(interpreter=tracer.outer):  # where nothing is watched
                 twin = _watched(op, written, {*self.reach.broken()}, self.reach.checks)
-            tracer.graph.nodes[-1] = tracer.graph.nodes[-1]._replace(op=twin)
+            tracer.graph.nodes[-1] = node._replace(op=twin)
+        else:  # Run the formula for the watch to see. It does not branch on values.
+            zeros = [np.zeros(x.shape, x.dtype) if isinstance(x, Value) else x for x in node.inputs]
+            with suppress(Exception), np.errstate(all="ignore"):
+                op.formula(*zeros, **settings)
         return result
 
 

@@ -646,3 +646,10 @@ def test_a_users_op_stays_compiled_however_it_is_called(call, fused):
         value, grad = jitted(mg.Tensor([1.0, k]))
         assert (value.item(), grad.tolist()) == (2 + 2 * k, [2, 2])
     assert "4 calls, 1 compiles" in jitted.explain()
+
+
+def test_a_step_that_fills_a_cache_can_still_start_again():
+    scale = functools.lru_cache(float)
+    jitted = mg.jit(lambda x: mg.Tensor(scale(2)) * isinstance(x, np.ndarray))
+    with pytest.warns(UserWarning, match="the type of an array"):
+        assert [jitted(np.ones(2)).item() for _ in range(3)] == [2, 2, 2]

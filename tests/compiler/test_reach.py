@@ -30,6 +30,7 @@ import minigrad as mg
 from minigrad import nn, optim
 
 K, name, this = 1.0, "k", sys.modules[__name__]
+fused = mg.op(elementwise=True, fused=True)
 def set_rate(optimizer, v): optimizer.param_groups[0]["lr"] = v
 class Box:
     def __init__(self, k=1.0): self.k = k
@@ -327,6 +328,11 @@ weakref.proxy(b := Box()) | o.k | b.k = v
 weakref.WeakValueDictionary(a=(b := Box())) | o["a"].k | b.k = v
 weakref.WeakKeyDictionary({Box: 1.0}) | o[Box] | o[Box] = v
 contextvars.ContextVar("k", default=1.0) | o.get() | o.set(v)
+contextvars.ContextVar("k", default=[1.0]) | o.get()[0] | o.get()[0] = v
+(f := functools.lru_cache(1)(lambda n: K), f(0))[0] | o(0) | K = v; o(1)
+functools.lru_cache(abs) | 1.0 + o.cache_info().hits | o(0); o(0)
+fused(lambda a: a * K) | o(mg.ones(())) | K = v
+fused(lambda a: a + K) | mg.scan(lambda c, _: (o(c), None), mg.ones(()), length=9)[0] | K = v
 contextvars.ContextVar("k") | contextvars.copy_context().get(o, 1.0) | o.set(v)
 put(threading.local(), k=1.0) | o.k | o.k = v
 threading.Event() | o.is_set() | o.set()
