@@ -103,9 +103,6 @@ class Arguments:
         """Those objects, such as models, that a program is not to keep alive."""
         return [*{id(x): x for x in self.identified() if may_hold_weakly(x)}.values()]
 
-    def for_arrays(self) -> list[Tensor]:
-        return [tensor for _, tensor in self.wrapped.values()]
-
     def as_tensors(self, tree: Tree) -> Tree:
         """With Tensors for its NumPy arrays. They hold copies, as records may outlive the call."""
         for key, (array, tensor) in self.wrapped.items():

@@ -15,7 +15,7 @@ from minigrad._interrupts import uninterrupted
 from minigrad.autograd.tensor import RECORD, Tensor, held_array, held_grad, record_of
 from minigrad.capture.arguments import PLAIN, Arguments, containers, fingerprint, has_extras
 from minigrad.capture.array_arguments import ArrayArguments
-from minigrad.capture.checks import MISSING, PLACES, Check
+from minigrad.capture.checks import MISSING, PLACES, Check, summary
 from minigrad.capture.commit import finish
 from minigrad.capture.policy import plain_seconds
 from minigrad.capture.reach import Finding, Reach
@@ -54,9 +54,11 @@ class FirstCall:
 
     def __init__(self, fn: Callable[..., Any], given: Arguments, is_strict: bool) -> None:
         self.fn, self.given, self.is_strict = fn, given, is_strict
-        self.tracer = Tracer(is_lenient=is_strict)
+        self.tracer = Tracer(is_lenient=is_strict, can_start_again=self._can_roll_back)
         self.reach = Reach(self.tracer, self._on_finding)
-        self.arrays = ArrayArguments(given.for_arrays(), self.tracer.start_again)
+        self.arrays = ArrayArguments(
+            [x for _, x in given.wrapped.values()], self.tracer.start_again
+        )
         self.forwards = UserForwards(self.tracer, self.reach)
         self.watch = Watch(self.reach, self._is_staging, self.arrays.on_type_test)
         self.tracer.is_indexing_array = self.watch.is_indexing_array
@@ -68,6 +70,10 @@ class FirstCall:
     def _is_staging(self) -> bool:
         """Not so in the forward of a user's op, which runs at every call anyway."""
         return not (self.tracer.is_settled or isinstance(context.interpreter, Evaluator))
+
+    def _can_roll_back(self) -> bool:
+        """Not once it has drawn from an iterator or a generator, or written to an array."""
+        return not (self.changes or any(x.read is summary for x in self.reach.broken().values()))
 
     def _watch_turn(self, fn: object) -> Callable[[], bool]:
         def unwatched(function: Callable[[], Any]) -> Any:

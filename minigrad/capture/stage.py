@@ -16,7 +16,7 @@ from minigrad.capture import error_modes
 from minigrad.capture.other_threads import PrivateValue
 from minigrad.engine import GRAD, AnyOp, Record, Settings, Spec, context, history, override, spec_of
 from minigrad.frontend import Unpriced, UserOp, leaves, map_leaves, tensors_in, user_line
-from minigrad.ops import random
+from minigrad.ops import finite, random
 from minigrad.transforms.graph import Graph, Place, Value, values_in
 from minigrad.transforms.staging import Stager
 
@@ -56,9 +56,9 @@ class Tracer(Stager, random.PrivateDraws):
 
     value_type, records_all, keeps_loops, is_settled = TracedValue, False, True, False
 
-    def __init__(self, is_lenient: bool) -> None:
+    def __init__(self, is_lenient: bool, can_start_again: Callable[[], bool]) -> None:
         super().__init__()
-        self.is_lenient, self.computed = is_lenient, Arrays()
+        self.is_lenient, self.can_start_again, self.computed = is_lenient, can_start_again, Arrays()
         self.is_indexing_array: Callable[[], bool] = lambda: False
         self.unwatched: Callable[[Callable[[], Any]], Any] = lambda function: function()
         self.start = Record(Spec(())).order
@@ -113,9 +113,6 @@ class Tracer(Stager, random.PrivateDraws):
             self.arrays[value] = held
         return super().read(tensor, field)
 
-    def place(self, tensor: Tensor) -> Place:
-        return Place(tensor)
-
     def write(self, tensor: Tensor, **fields: Any) -> None:
         if id(tensor) in self.created:  # it needs no putting back, and must not be kept alive
             return self.outer.write(tensor, **fields)  # type: ignore[no-any-return]
@@ -162,6 +159,8 @@ class Tracer(Stager, random.PrivateDraws):
         with override(interpreter=self.outer):
             source = random.generator().bit_generator
             self.on_exit(source, partial(setattr, source, "state", source.state))
+            if not self.can_start_again():  # so a NaN has to stand
+                self.graph.nodes = [x for x in self.graph.nodes if x.op is not finite.refuse_nan]
             try:
                 self.computed = self.graph.compute(self.arrays)
             except Exception as error:  # The function may have been ready for it, further back.

@@ -25,7 +25,7 @@ first_gradient.shape(like_input)
 
 
 @op(elementwise=True, counted=False, keeps=())
-def _report_nan(has_nan: Array) -> Array:
+def refuse_nan(has_nan: Array) -> Array:
     refuse(has_nan, FloatingPointError)
     return has_nan
 
@@ -34,4 +34,4 @@ def stop_at_nan(tensors: Iterable[Tensor]) -> None:
     """For a NaN that the plain function may avoid. `jit` then makes the call again, plain."""
     with upkeep():
         for x in tensors:
-            _report_nan(np.isnan(x).any())
+            refuse_nan(np.isnan(x).any())

@@ -100,11 +100,6 @@ def _forward(trace: Trace, outputs: list[Tensor], inputs: list[Tensor]) -> Block
     return [_without_stray_nan(trace, y, inputs, row) for y, row in zip(outputs, blocks)]
 
 
-def _rows_with_nan(block: engine.Array) -> engine.Array:
-    """In any example, if `vmap` has put axes in front."""
-    return np.isnan(block).any((*range(block.ndim - 2), -1))
-
-
 def _without_stray_nan(
     trace: Trace, y: Tensor, inputs: list[Tensor], blocks: list[Tensor]
 ) -> list[Tensor]:
@@ -113,8 +108,9 @@ def _without_stray_nan(
     if any(isinstance(array, engine.Spec) for array in arrays):
         stop_at_nan(blocks)
         return blocks
-    has_nan = np.any([_rows_with_nan(engine.to_host(array)) for array in arrays], 0)
-    if not (rows := np.flatnonzero(has_nan)).size:
+    # A row is done again if it holds NaN in any example, on the axes that `vmap` puts in front.
+    has_nan = [np.isnan(engine.to_host(x)).any((*range(x.ndim - 2), -1)) for x in arrays]
+    if not (rows := np.flatnonzero(np.any(has_nan, 0))).size:
         return blocks
     blocks = [block.copy() for block in blocks]
     for block, again in zip(blocks, _rows(trace, y, inputs, engine.as_constant(Tensor(rows)))):

@@ -130,3 +130,13 @@ def test_checks_and_masked_costs_see_each_sweep():
     with mg.Tape() as tape:
         mg.jacobian(lambda x: mg.conv1d(x, [[[1.0, 2.0]]], output_mask=mask))(np.ones((2, 1, 3)))
     assert [example.macs for example in tape.cost().per_example()] == [5 * 2, 5 * 4]
+
+
+@pytest.mark.filterwarnings("ignore:jit")
+def test_a_nan_is_no_error_in_a_jitted_call_that_cannot_be_made_again():
+    slopes, numbers = mg.jacobian(lambda x: mg.sqrt(A @ x[1:]) + x[0]), iter(range(9))
+    x, jitted = mg.Tensor([0.0, 1.0, 4.0]), mg.jit(lambda x: (next(numbers), slopes(x)))
+    for call in range(7):
+        number, found = jitted(x)
+        assert number == call
+        assert_allclose(found[1:], slopes(x)[1:])
