@@ -15,7 +15,6 @@ from minigrad.frontend import no_grad, require
 from minigrad.ops import assemble, creation, random
 from minigrad.ops import functions as mg
 from minigrad.ops.pointwise import times_log
-from minigrad.ops.random import validate
 from minigrad.ops.registry import Sizes
 from minigrad.ops.special import betaln, digamma, gammaln, xlog1py, xlogy
 
@@ -77,7 +76,7 @@ class Distribution:
 
     def _check(self, name: str, words: str, is_valid: Array) -> None:
         if self._validates:
-            validate(is_valid, message=f"{type(self).__name__}'s {name} must be {words}")
+            random.validate(is_valid, message=f"{type(self).__name__}'s {name} must be {words}")
 
     def sample(self, sample_shape: Sizes = ()) -> Tensor:
         """Draws that pass no gradient, with `sample_shape` in front. `manual_seed` fixes them."""

@@ -155,10 +155,6 @@ def assign(tensor: Tensor, array: Any) -> None:
     context.interpreter.write(tensor, _array=array)
 
 
-def assign_grad(tensor: Tensor, grad: Tensor | None) -> None:
-    context.interpreter.write(tensor, _grad=grad)
-
-
 def assign_record(
     tensor: Tensor, record: Record | None, requires_grad: bool, unrecorded: str | None = None
 ) -> None:

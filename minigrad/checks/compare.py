@@ -16,6 +16,8 @@ from minigrad.engine import Array
 
 BATCH = 32  # in a small problem, this many entries are tried together before each is tried alone
 OFF_KINK = 2.0**-12  # how far a point is moved to leave its kinks, relative to its size
+# A term is drowned below CLEAR times the rounding noise, and a unit saturated below a FLAT slope.
+CLEAR, FLAT = 1e4, 1e-4
 
 
 class Mismatch(NamedTuple):
@@ -109,7 +111,7 @@ def compare(trace: Trace, options: Options, counts: bool = False) -> Comparison:
     ordinary = [np.copysign(options.rng.uniform(0.25, 0.75, x.size), x) for x in sides]
     for x in () if mismatch else _clearer_points(jacobian, ordinary[0]):
         other = _compare_entries(Jacobian(trace.moved_to(x), options), moved=True)
-        doubted &= other.doubted | (abs(other.jacobian.matrix) < 1e-4).all(axis=0)  # or saturated
+        doubted &= other.doubted | (abs(other.jacobian.matrix) < FLAT).all(axis=0)
         # Such a point may be hard on backward, so only a clear slope, with no kink, counts there.
         if (bad := other.mismatch) and abs(bad.verdict.left) == abs(bad.verdict.right) > RESOLUTION:
             mismatch = mismatch or bad
@@ -126,8 +128,8 @@ def _clearer_points(jacobian: Jacobian, ordinary: Array) -> Iterator[Array]:
     terms = np.fmax.reduce(abs(jacobian.matrix * trace.x), initial=1)  # of each entry, roughly
     smaller = (trace.x / terms, ordinary) if noise > 1e-6 * jacobian.unit else ()
     points = [x for x in smaller if norm(trace.values_at(x)) < norm(trace.values) / 1000]
-    if (is_drowned := terms < 1e4 * noise).any():
-        points.append(np.where(is_drowned, 1e4 * noise * jacobian.sizes, trace.x))
+    if (is_drowned := terms < CLEAR * noise).any():
+        points.append(np.where(is_drowned, CLEAR * noise * jacobian.sizes, trace.x))
     return (x for x in points if np.isfinite(jacobian.change(x)).all())
 
 

@@ -122,6 +122,11 @@ class Expr(NDArrayOperatorsMixin):
         return [self[index].item() for index in range(len(self))]
 
 
+def input_like(x: Expr, strides: Ints | None = None) -> Expr:
+    """Its shape and dtype, without the expression behind it, which may then be freed."""
+    return Expr("input", (), x.shape, x.dtype, strides)
+
+
 def node(
     op: str,
     args: Sequence[Expr],

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from minigrad.compiler.expr import Expr, Unsupported, constant, dense_strides
+from minigrad.compiler.expr import Expr, Unsupported, constant, dense_strides, input_like
 from minigrad.compiler.target import current_build
 from minigrad.compiler.views import broadcast, laid_out
 
@@ -29,7 +29,10 @@ def repeat(
     """The last carries and the stacked ys. `turn` gives both, from carries and slices of `xs`."""
     build, n = current_build(), len(carries)
     moving = {k: _with_dense_slices(x) for k, x in enumerate(xs) if x.strides[0]}
-    states, slices = [_input(x) for x in carries], {k: _input(x[0]) for k, x in moving.items()}
+    states, slices = (
+        [*map(input_like, carries)],
+        {k: input_like(x[0]) for k, x in moving.items()},
+    )
     outer_failures, build.failures = build.failures, []
     try:
         results = turn([*states, *(slices[k] if k in slices else x[0] for k, x in enumerate(xs))])
@@ -38,7 +41,7 @@ def repeat(
     outputs, firsts = dict(enumerate(results)), [*carries]
     if failures:  # One more carry, at place -1, remembers whether a check has failed.
         firsts.insert(0, constant(False))
-        states.insert(0, has_failed := _input(firsts[0]))
+        states.insert(0, has_failed := input_like(firsts[0]))
         for is_bad in failures:
             has_failed = has_failed | is_bad.max()
         outputs = {-1: has_failed, **outputs}
@@ -62,10 +65,6 @@ def repeat(
 
     build.failures += [result(-1, firsts[0])] if failures else []
     return [result(k, y) for k, y in enumerate(results)]
-
-
-def _input(like: Expr, strides: tuple[int, ...] | None = None) -> Expr:
-    return Expr("input", (), like.shape, like.dtype, strides)
 
 
 def _with_dense_slices(x: Expr) -> Expr:
@@ -99,6 +98,6 @@ def _detached(
             inner[x] = Expr(x.op, [inner[a] for a in x.args], x.shape, x.dtype, x.strides, x.detail)
             inner[x].is_kept = x.is_kept
         else:
-            inner[x] = _input(x, x.strides)
+            inner[x] = input_like(x, x.strides)
             shared.append(x)
     return inner, shared

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from minigrad.compiler import memory
-from minigrad.compiler.expr import Expr, Ints, is_native
+from minigrad.compiler.expr import Expr, Ints, input_like, is_native
 from minigrad.compiler.fusion import fuse
 from minigrad.compiler.loops import Buffer, Repeat, unnested
 from minigrad.compiler.target import current_build
@@ -30,7 +30,7 @@ class Schedule:
     def __init__(
         self, inputs: Exprs, outputs: Exprs, effects: Exprs = (), replaces: Pairs | None = None
     ) -> None:
-        self.inputs, self.outputs = ([_bare(x) for x in xs] for xs in (inputs, outputs))
+        self.inputs, self.outputs = ([*map(input_like, xs)] for xs in (inputs, outputs))
         # The caller's channels-last images, by number: loops see their axes in these orders.
         self.image_inputs, self.image_outputs = dict[int, Ints](), dict[int, Ints]()
         self.first_output = 1 + len(inputs)
@@ -72,8 +72,3 @@ class Schedule:
         # The steps from the first such output on, which have to run to their end once begun.
         last_waves = self.waves[min(firsts, default=len(self.waves)) :]
         self.overwriting = [step for wave in last_waves for step in wave]
-
-
-def _bare(x: Expr) -> Expr:
-    """Its shape and dtype, without the expression behind it, which may then be freed."""
-    return Expr("input", (), x.shape, x.dtype)

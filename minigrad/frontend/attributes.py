@@ -43,7 +43,7 @@ class TensorAttributes:
             value = engine.as_tensor(value).to(self.device).astype(self.dtype)  # a copy of its own
             if value.shape != self.shape:
                 raise ValueError(f"Tensor.grad: expected shape {self.shape}, got {value.shape}.")
-        engine.assign_grad(self, value)
+        context.interpreter.write(self, **{engine.GRAD: value})
 
     @property
     def requires_grad(self: Any) -> bool:

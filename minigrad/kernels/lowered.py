@@ -11,7 +11,7 @@ from minigrad.compiler import views
 from minigrad.compiler.expr import Expr, Ints, Unsupported, constant, where
 from minigrad.compiler.products import contract
 from minigrad.compiler.target import current_build
-from minigrad.kernels.reference import contiguous, pools_planes  # noqa: F401 (they suit Exprs too)
+from minigrad.kernels.reference import contiguous, grouped, pools_planes  # noqa: F401
 from minigrad.kernels.types import Array, Limits
 from minigrad.kernels.window import Window
 
@@ -29,10 +29,6 @@ def _windows(x: Expr, window: Window, fill: Any = 0) -> Expr:
     return _patches(views.pad(x, [(0, 0), *window.margins, (0, 0)], fill), *window[1:5])
 
 
-def _grouped(x: Expr, groups: int) -> Expr:
-    return x.reshape(*x.shape[:-1], groups, x.shape[-1] // groups)
-
-
 def _gate(mask: Expr | None, ndim: int) -> Expr | None:
     """With so many axes, of which the mask's own are the first."""
     return None if mask is None else mask[(..., *[None] * (ndim - mask.ndim))]
@@ -44,7 +40,7 @@ def _correlate(patches: Expr, weight: Expr, mask: Expr | None) -> Expr:
     if channels == 1:  # the groups will go into the vector
         weight = views.laid_out(weight)
     summed = (*range(1 + rank, 1 + 2 * rank), 2 + 2 * rank)
-    patches = _grouped(patches, groups)[..., None]
+    patches = grouped(patches, groups)[..., None]
     out = contract(patches, weight, summed, _gate(mask, patches.ndim))
     return out.reshape(*out.shape[:-2], math.prod(out.shape[-2:]))
 
@@ -59,7 +55,7 @@ def conv(
     limits: Limits | None,
 ) -> Expr:
     rank = x.ndim - 2
-    weight = _grouped(weight, groups).transpose(*range(rank), rank + 1, rank, rank + 2)
+    weight = grouped(weight, groups).transpose(*range(rank), rank + 1, rank, rank + 2)
     out = _correlate(_windows(x, window), weight, mask)
     out = out if bias is None else out + bias
     out = out if mask is None else where(mask[..., None], out, 0)
@@ -67,8 +63,8 @@ def conv(
 
 
 def conv_grad_weight(grad: Expr, x: Expr, window: Window, groups: int, mask: Expr | None) -> Expr:
-    rank, y = x.ndim - 2, _grouped(views.laid_out(grad), groups)
-    patches = _grouped(_windows(views.recomputed(x), window), groups)  # as after batch norm
+    rank, y = x.ndim - 2, grouped(views.laid_out(grad), groups)
+    patches = grouped(_windows(views.recomputed(x), window), groups)  # as after batch norm
     y = y[(..., *[None] * rank, slice(None), None, slice(None))]
     gate = _gate(mask if mask is None else views.laid_out(mask), y.ndim)
     out = contract(patches[..., None], y, tuple(range(1 + rank)), gate)  # (*taps, G, C, O)
@@ -104,7 +100,7 @@ def conv_grad_input(
         grad, mask = where(mask[..., None], grad, 0), None
     sources = [grad] if mask is None else [grad, mask[..., None]]
     sources = [views.pad(x, [(0, 0), *widths, (0, 0)], 0) for x in sources]
-    weight = _grouped(weight, groups)
+    weight = grouped(weight, groups)
     weight, pieces = weight.transpose(*range(rank), rank + 1, rank + 2, rank), []
     for phase in itertools.product(*axes):
         cells, taps, starts, gaps = zip(*phase)

@@ -19,7 +19,6 @@ class FunctionLayer(Layer):
 
     _function: Callable[..., Tensor]
     _settings: list[str]
-    _check_settings: Callable[..., None] = staticmethod(check_supported)
 
     def __init_subclass__(
         cls, function: Callable[..., Tensor] | None = None, without: str = "", **kwargs: Any
@@ -46,7 +45,7 @@ class FunctionLayer(Layer):
 
     def _keep(self, settings: dict[str, Any]) -> None:
         """Store the settings. A subclass checks them here, so that a mistake shows at once."""
-        self._check_settings(type(self).__name__, settings)
+        check_supported(type(self).__name__, settings)
         for name, value in settings.items():
             if name not in UNSUPPORTED:
                 setattr(self, name, value)

@@ -123,4 +123,6 @@ class Upsample(FunctionLayer, function=interpolate, without="antialias"):
     (1, 3, 8, 10)
     """
 
-    _check_settings = staticmethod(_check_options)
+    def _keep(self, settings: dict[str, object]) -> None:
+        _check_options(type(self).__name__, settings)
+        super()._keep(settings)

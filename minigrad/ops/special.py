@@ -33,14 +33,11 @@ def _special(name: str, *slopes: Slope, keeps: tuple[str, ...] = ("x", "y")) -> 
     def ufunc(*inputs: Array) -> Array:
         return getattr(_scipy(), name)(*inputs)
 
-    def chain_rule(slope: Slope) -> Callable[..., Array]:
-        return lambda grad, out, *inputs: grad * slope(out, *inputs)
-
     ufunc.__name__ = name
     make = unary if len(slopes) == 1 else binary
     made = SPECIAL[name] = make(ufunc, None, flops=len(slopes), keeps=keeps)
     for input_name, slope in zip(made.signature.inputs, slopes):
-        made.backward(input_name)(chain_rule(slope))
+        made.backward(input_name)(lambda grad, out, *xs, slope=slope: grad * slope(out, *xs))
     return made
 
 

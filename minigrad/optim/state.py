@@ -11,8 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.device import CPU, device_of, on_card, to_device, to_host
-from minigrad.engine import Array, Proxy, Spec, Tensor
+from minigrad.engine import CPU, Array, Proxy, Spec, Tensor, device_of, on_card, to_device, to_host
 
 State = dict[str, Any]
 COUNT = "step"

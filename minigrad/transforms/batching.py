@@ -265,9 +265,8 @@ def _batch_first(leaf: Any, axis: int) -> Tensor:
     x = as_tensor(leaf)
     if x.ndim == 0:
         raise ValueError(
-            f"vmap: cannot map over the single number {leaf!r}. Give it None in in_axes; "
-            "or, if it stands in a list of numbers, pass that list as an array. "
-            "Keywords are always mapped, so give a shared one inside a lambda."
+            f"vmap: cannot map over the single number {leaf!r}. Give it None in in_axes, or, as a "
+            "keyword, inside a lambda. If it stands in a list, pass that list as an array."
         )
     axis = read_axis("vmap: in_axes", axis, x.ndim)
     return moveaxis(x, axis, 0) if axis else x

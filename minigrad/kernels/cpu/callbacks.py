@@ -3,12 +3,10 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from minigrad.compiler.expr import Expr, Ints, is_native, memory_order, value_of
 from minigrad.compiler.loops import Call, View
-
-Array = NDArray[Any]
+from minigrad.kernels.types import Array
 
 
 def call(step: Call, held: list[Any]) -> dict[int, Array]:

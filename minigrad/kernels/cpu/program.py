@@ -4,7 +4,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from minigrad.compiler.expr import Expr, value_of
 from minigrad.compiler.loops import Call
@@ -16,8 +15,7 @@ from minigrad.kernels.cpu.binding import LARGE, Binder
 from minigrad.kernels.cpu.codegen.routines import native
 from minigrad.kernels.cpu.launches import Launches, Table
 from minigrad.kernels.cpu.thread_pool import is_only_thread, with_workers
-
-Array = NDArray[Any]
+from minigrad.kernels.types import Array
 
 
 class Block:

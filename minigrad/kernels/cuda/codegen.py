@@ -10,7 +10,8 @@ import numpy as np
 from minigrad.compiler.expr import DType
 from minigrad.compiler.kernel import RUNNING, Kernel, Operand, identity
 from minigrad.kernels.cuda.driver import THREADS, check_size
-from minigrad.kernels.cuda.tiles import PROCESSORS, axes_of, best_tile, ceil_divide, suits_tiles
+from minigrad.kernels.cuda.tiles import PROCESSORS, axes_of, best_tile, suits_tiles
+from minigrad.kernels.window import ceil_divide
 
 BUSY = 2 * PROCESSORS * THREADS  # threads that a loop should keep at work
 MOST_PLAIN_SUMS = 256  # values that a thread may add one after another in float32

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from minigrad.compiler.expr import Ints
 from minigrad.kernels.cuda.driver import THREADS
+from minigrad.kernels.window import ceil_divide
 
 PROCESSORS = 132  # that the models assume. Results are the same on a card with any number.
 SHARED_BYTES = 20480  # for the two factors
@@ -32,10 +33,6 @@ class Tile(NamedTuple):
     widths: Ints  # a block's rows and columns
     depth: int
     own: Ints  # a thread's rows and columns
-
-
-def ceil_divide(n: int, step: int) -> int:
-    return -(-n // step)
 
 
 def axes_of(kept: Sequence[int], summed: Sequence[int], a: Ints, b: Ints) -> Axes:

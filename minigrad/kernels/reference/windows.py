@@ -1,6 +1,7 @@
 """Convolution, pooling and `argwhere`, one output position at a time."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -14,8 +15,8 @@ def _outputs(window: Window, mask: Array | None) -> Iterator[tuple[Array | slice
         yield (slice(None) if mask is None else mask[(slice(None), *position)]), position
 
 
-def _split(array: Array, groups: int) -> Array:
-    """(..., C) -> (..., groups, C / groups)"""
+def grouped(array: Any, groups: int) -> Any:
+    """(..., C) -> (..., groups, C / groups), of an array or an Expr."""
     return array.reshape(*array.shape[:-1], groups, array.shape[-1] // groups)
 
 
@@ -38,9 +39,9 @@ def conv(
     An output depends on the cells in its window and on no others, not even through rounding.
     """
     out = np.zeros((len(x), *window.out_shape, weight.shape[-1]), x.dtype)
-    x, weight = _split(x, groups), _split(weight, groups)
+    x, weight = grouped(x, groups), grouped(weight, groups)
     for n, position in _outputs(window, mask):
-        total = _split(out[(n, *position)], groups)
+        total = grouped(out[(n, *position)], groups)
         for tap, cell in window.taps(position):
             total += np.einsum("ngc,cgo->ngo", x[(n, *cell)], weight[tap])
         total = total.reshape(len(total), out.shape[-1])
@@ -55,7 +56,7 @@ def conv_grad_input(
 ) -> Array:
     """Send each output's gradient back to the cells that it read."""
     grad_x = np.zeros((len(grad), *window.in_shape, groups, weight.shape[-2]), grad.dtype)
-    grad, weight = _split(grad, groups), _split(weight, groups)
+    grad, weight = grouped(grad, groups), grouped(weight, groups)
     for n, position in _outputs(window, mask):
         for tap, cell in window.taps(position):
             grad_x[(n, *cell)] += np.einsum("ngo,cgo->ngc", grad[(n, *position)], weight[tap])
@@ -67,7 +68,7 @@ def conv_grad_weight(
 ) -> Array:
     """Give each tap the products of the cells that it read and their outputs' gradients."""
     grad_weight = np.zeros((*window.size, x.shape[-1] // groups, grad.shape[-1]), x.dtype)
-    grad, x, by_group = _split(grad, groups), _split(x, groups), _split(grad_weight, groups)
+    grad, x, by_group = grouped(grad, groups), grouped(x, groups), grouped(grad_weight, groups)
     for n, position in _outputs(window, mask):
         for tap, cell in window.taps(position):
             by_group[tap] += np.einsum("ngc,ngo->cgo", x[(n, *cell)], grad[(n, *position)])

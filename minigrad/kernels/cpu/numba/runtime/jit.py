@@ -17,11 +17,12 @@ result which thread runs which, or how many threads there are.
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Annotated, Any, Concatenate, ParamSpec, TypeVar, cast
+from typing import Annotated, Any, Concatenate, cast
 
 import numba
 import numpy as np
 
+from minigrad.engine import Arguments, F
 from minigrad.kernels.cpu import thread_pool
 from minigrad.kernels.cpu.numba.runtime.cache import OPTIONS, build
 from minigrad.kernels.cpu.numba.runtime.launcher import Launcher
@@ -31,14 +32,12 @@ from minigrad.kernels.types import Array
 Input = Annotated[Array, "C-contiguous, only read"]
 Output = Annotated[Array, "C-contiguous, written"]
 
-Arguments = ParamSpec("Arguments")
 Tasks = Callable[Concatenate[int, Arguments], None]
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def inline(function: Function) -> Function:
+def inline(function: F) -> F:
     """Make `function` callable from kernels, which inline its code."""
-    compiled: Function = numba.njit(forceinline=True, no_cpython_wrapper=True, **OPTIONS)(function)
+    compiled: F = numba.njit(forceinline=True, no_cpython_wrapper=True, **OPTIONS)(function)
     return compiled
 
 
