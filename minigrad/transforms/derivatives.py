@@ -61,16 +61,8 @@ class Trace:
 
     def reaches_outside(self, values: Sequence[Tensor]) -> bool:
         """Whether the caller could differentiate any of `values` by something not made here."""
-        stack = [ensure_record(x) for x in values if x.requires_grad and context.grad_enabled]
-        seen = set()
-        while stack:
-            record = stack.pop()
-            if record.order < self.start or (record.owner and not record.op):
-                return True
-            if record not in seen:
-                seen.add(record)
-                stack += record.needed_parents()
-        return False
+        records = self.records_behind(values) if context.grad_enabled else []
+        return any(r.order < self.start or (r.owner and not r.op) for r in records)
 
     def records_behind(self, outputs: Sequence[Tensor]) -> list[Record]:
         """Those that a sweep from `outputs` may pass."""
