@@ -15,6 +15,13 @@ def _outputs(window: Window, mask: Array | None) -> Iterator[tuple[Array | slice
         yield (slice(None) if mask is None else mask[(slice(None), *position)]), position
 
 
+def _reads(window: Window, mask: Array | None = None) -> Iterator[tuple[Any, Ints, Any]]:
+    """Yield the index of each output, with each of its taps and the index of the cell read."""
+    for n, position in _outputs(window, mask):
+        for tap, cell in window.taps(position):
+            yield (n, *position), tap, (n, *cell)
+
+
 def grouped(array: Any, groups: int) -> Any:
     """(..., C) -> (..., groups, C / groups), of an array or an Expr."""
     return array.reshape(*array.shape[:-1], groups, array.shape[-1] // groups)
@@ -57,9 +64,8 @@ def conv_grad_input(
     """Send each output's gradient back to the cells that it read."""
     grad_x = np.zeros((len(grad), *window.in_shape, groups, weight.shape[-2]), grad.dtype)
     grad, weight = grouped(grad, groups), grouped(weight, groups)
-    for n, position in _outputs(window, mask):
-        for tap, cell in window.taps(position):
-            grad_x[(n, *cell)] += np.einsum("ngo,cgo->ngc", grad[(n, *position)], weight[tap])
+    for output, tap, cell in _reads(window, mask):
+        grad_x[cell] += np.einsum("ngo,cgo->ngc", grad[output], weight[tap])
     return grad_x.reshape(*grad_x.shape[:-2], groups * grad_x.shape[-1])
 
 
@@ -69,9 +75,8 @@ def conv_grad_weight(
     """Give each tap the products of the cells that it read and their outputs' gradients."""
     grad_weight = np.zeros((*window.size, x.shape[-1] // groups, grad.shape[-1]), x.dtype)
     grad, x, by_group = grouped(grad, groups), grouped(x, groups), grouped(grad_weight, groups)
-    for n, position in _outputs(window, mask):
-        for tap, cell in window.taps(position):
-            by_group[tap] += np.einsum("ngc,ngo->cgo", x[(n, *cell)], grad[(n, *position)])
+    for output, tap, cell in _reads(window, mask):
+        by_group[tap] += np.einsum("ngc,ngo->cgo", x[cell], grad[output])
     return grad_weight
 
 
@@ -91,38 +96,34 @@ def max_pool(x: Array, window: Window) -> tuple[Array, Array]:
 def max_pool_grad(grad: Array, winners: Array, window: Window) -> Array:
     """Send each output's gradient to the cell that won."""
     grad_x = np.zeros((len(grad), *window.in_shape, grad.shape[-1]), grad.dtype)
-    for n, position in _outputs(window, None):
-        for tap, cell in window.taps(position):
-            won = winners[(n, *position)] == np.ravel_multi_index(tap, window.size)
-            grad_x[(n, *cell)] += np.where(won, grad[(n, *position)], 0)
+    for output, tap, cell in _reads(window):
+        won = winners[output] == np.ravel_multi_index(tap, window.size)
+        grad_x[cell] += np.where(won, grad[output], 0)
     return grad_x
 
 
 def max_pool_pick(x: Array, winners: Array, window: Window) -> Array:
     """Read `x` at the cells that won: the transpose of `max_pool_grad`, and so its gradient."""
     out = np.zeros(winners.shape, x.dtype)
-    for n, position in _outputs(window, None):
-        for tap, cell in window.taps(position):
-            won = winners[(n, *position)] == np.ravel_multi_index(tap, window.size)
-            out[(n, *position)] += np.where(won, x[(n, *cell)], 0)
+    for output, tap, cell in _reads(window):
+        won = winners[output] == np.ravel_multi_index(tap, window.size)
+        out[output] += np.where(won, x[cell], 0)
     return out
 
 
 def avg_pool(x: Array, window: Window, divisor: Array) -> Array:
     """Each window's sum over its entry of `divisor`, which has the shape `window.out_shape`."""
     out = np.zeros((len(x), *window.out_shape, x.shape[-1]), x.dtype)
-    for n, position in _outputs(window, None):
-        for _, cell in window.taps(position):
-            out[(n, *position)] += x[(n, *cell)]
+    for output, _, cell in _reads(window):
+        out[output] += x[cell]
     return out / divisor[..., None]
 
 
 def avg_pool_grad(grad: Array, window: Window, divisor: Array) -> Array:
     """Share each output's gradient among the cells of its window."""
     grad_x = np.zeros((len(grad), *window.in_shape, grad.shape[-1]), grad.dtype)
-    for n, position in _outputs(window, None):
-        for _, cell in window.taps(position):
-            grad_x[(n, *cell)] += grad[(n, *position)] / divisor[position]
+    for output, _, cell in _reads(window):
+        grad_x[cell] += grad[output] / divisor[output[1:]]
     return grad_x
 
 
