@@ -16,6 +16,7 @@ from minigrad.ops import assemble, creation, random
 from minigrad.ops import functions as mg
 from minigrad.ops.pointwise import times_log
 from minigrad.ops.registry import Sizes
+from minigrad.ops.shape import as_dtype
 from minigrad.ops.special import betaln, digamma, gammaln, xlog1py, xlogy
 
 Given = ArrayLike | None
@@ -30,10 +31,6 @@ NONNEGATIVE: Constraint = "at least 0", lambda x: x >= 0
 UNIT: Constraint = "from 0 to 1", lambda x: (x >= 0) & (x <= 1)
 BINARY: Constraint = "0 or 1", lambda x: (x == 0) | (x == 1)
 COUNT: Constraint = "a count", lambda x: (x >= 0) & (x < np.inf) & (x == np.floor(x))
-
-
-def _as(x: Tensor, dtype: np.dtype[Any]) -> Tensor:
-    return x if x.dtype == dtype else x.astype(dtype)
 
 
 class Distribution:
@@ -65,13 +62,13 @@ class Distribution:
         require(type(self).__name__, kept >= 0, "a parameter's shape", "(..., n)", shape)
         self.batch_shape, self.event_shape = shape[:kept], shape[kept:]
         for name, (words, test) in constraints.items():
-            self._check(name, words, test(_as(xs[name], self._dtype)))
+            self._check(name, words, test(as_dtype(xs[name], self._dtype)))
 
     def __getattr__(self, name: str) -> Any:
         """A parameter as it is now, in the shape and the dtype that all the parameters share."""
         if name not in vars(self).get("_given", ()):
             return object.__getattribute__(self, name)  # which raises again, with the real cause
-        x = _as(self._given[name], self._dtype)
+        x = as_dtype(self._given[name], self._dtype)
         return x if same_shape(x.shape, self._shape) else mg.broadcast_to(x, self._shape)
 
     def _check(self, name: str, words: str, is_valid: Array) -> None:
@@ -367,7 +364,7 @@ class MultivariateNormal(Distribution):
     covariance_matrix = property(lambda self: self.scale_tril @ self.scale_tril.mT)
     precision_matrix = property(lambda self: (x := linalg.inv(self.scale_tril)).mT @ x)
     scale_tril = property(lambda self: mg.broadcast_to(self._factor, self._square))
-    _factor = property(lambda self: mg.tril(_as(self._matrix, self._dtype)))
+    _factor = property(lambda self: mg.tril(as_dtype(self._matrix, self._dtype)))
     _log_det = property(lambda self: 2 * mg.log(mg.diagonal(self._factor, 0, -2, -1)).sum(-1))
 
     def __init__(
@@ -385,7 +382,7 @@ class MultivariateNormal(Distribution):
         fits = same_shape(x.shape[-2:], self.event_shape * 2)
         require("MultivariateNormal", fits, "the matrix", "square, and as long as loc", x.shape)
         if scale_tril is None:
-            x = _as(x, self._dtype)
+            x = as_dtype(x, self._dtype)
             is_symmetric = abs(x - x.mT) <= 1e-4 * abs(x).max((-2, -1), keepdims=True)
             self._check("matrix", "symmetric", is_symmetric)
             x = (x + x.mT) / 2

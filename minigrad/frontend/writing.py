@@ -17,7 +17,7 @@ from minigrad.frontend.idioms import warn_if_unused
 from minigrad.frontend.source import is_item_assignment
 from minigrad.frontend.user_ops import InUserRule
 from minigrad.ops import index, scan, views
-from minigrad.ops.shape import read_axis
+from minigrad.ops.shape import as_dtype, read_axis
 
 _MISFIT = "{} in place: a result of {} does not fit {}. Make a new tensor instead."
 _SMALL = 4096  # cells, which take no time to copy
@@ -96,7 +96,7 @@ def update(x: Tensor, result: Tensor, name: str) -> Tensor:
         raise ValueError(_MISFIT.format(name, f"shape {result.shape}", f"shape {x.shape}"))
     if not np.can_cast(result.dtype, x.dtype, "same_kind"):
         raise TypeError(_MISFIT.format(name, result.dtype, x.dtype))
-    overwrite(x, result if result.dtype == x.dtype else result.astype(x.dtype))
+    overwrite(x, as_dtype(result, x.dtype))
     if views.is_view(x):
         if rule := next(active(InUserRule), None):
             rule.unwritten.append(x)

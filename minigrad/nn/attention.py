@@ -14,11 +14,10 @@ from minigrad.nn import init
 from minigrad.nn.dropout import dropout, read_probability
 from minigrad.nn.layer import Layer, check_supported, shape_error
 from minigrad.nn.linear import Linear
-from minigrad.nn.loss import cast_like
 from minigrad.ops.creation import tri
 from minigrad.ops.functions import broadcast_to, isfinite, multiply, softmax, split, where
 from minigrad.ops.nn.linear import linear
-from minigrad.ops.shape import broadcasts_to
+from minigrad.ops.shape import as_dtype, broadcasts_to
 from minigrad.ops.softmax import mask_scores
 
 __all__ = ["MultiheadAttention"]
@@ -72,7 +71,9 @@ def _attention_weights(
     scores = (q * factor) @ where(is_finite, k, 0).mT  # (..., L, S)
     biases = [_as_bias(mask, scores) for mask in masks]
     if is_causal:
-        biases.append(_causal_bias(scores))
+        with upkeep():
+            causal = _as_bias(tri(k=0, shape=scores.shape[-2:], dtype=np.dtype(bool)), scores)
+        biases.append(causal.detach())
     bias = sum(biases[1:], biases[0])
     # The softmax of a row that is all -inf is NaN. Such a row is left unmasked, and then zeroed.
     sighted = (bias != -math.inf).any(-1, keepdims=True) if masks else None
@@ -108,18 +109,12 @@ def _zero_unseen(x: Tensor, seen: Tensor | None) -> Tensor:
     return where(seen, x, 0)
 
 
-def _causal_bias(scores: Tensor) -> Tensor:
-    with upkeep():
-        bias = _as_bias(tri(k=0, shape=scores.shape[-2:], dtype=np.dtype(bool)), scores)
-    return bias.detach()
-
-
 def _as_bias(mask: Tensor, scores: Tensor) -> Tensor:
     """What to add to the scores: -inf where a bool mask is False."""
     if mask.ndim == 0 or not broadcasts_to(mask.shape, scores.shape):
         raise shape_error("attention", f"a mask to broadcast to the scores, {scores.shape}", mask)
     if mask.dtype.kind == "f":
-        return cast_like(scores, mask)
+        return as_dtype(mask, scores.dtype)
     if mask.dtype != bool:
         raise TypeError(
             f"attention: a mask holds bools that select, or floats that are added; {mask.dtype} "

@@ -14,13 +14,7 @@ from minigrad.ops.functions import clip, exp, log, softplus, square, where
 from minigrad.ops.nn.binary_cross_entropy import binary_cross_entropy as of_probabilities
 from minigrad.ops.nn.cross_entropy import cross_entropy, nll_loss, read_reduction
 from minigrad.ops.pointwise import times_log
-from minigrad.ops.shape import broadcasts_to
-
-
-def cast_like(x: Tensor, value: ArrayLike) -> Tensor:
-    """`value` in the dtype of the floats `x`, so that it cannot widen them."""
-    tensor = as_tensor(value)
-    return tensor if tensor.dtype == x.dtype else tensor.astype(x.dtype)
+from minigrad.ops.shape import as_dtype, broadcasts_to
 
 
 def _read_pair(name: str, input: ArrayLike, target: ArrayLike) -> tuple[Tensor, Tensor]:
@@ -28,13 +22,13 @@ def _read_pair(name: str, input: ArrayLike, target: ArrayLike) -> tuple[Tensor, 
     check_shape(name, "the target, like the input, to be", y.shape, x.shape)
     if x.dtype.kind != "f":
         x = x.astype(y.dtype if y.dtype.kind == "f" else float)
-    return x, cast_like(x, y)
+    return x, as_dtype(y, x.dtype)
 
 
 def _weighted(name: str, x: Tensor, weight: ArrayLike | None, argument: str = "weight") -> Tensor:
     if weight is None:
         return x
-    factors = cast_like(x, weight)
+    factors = as_dtype(as_tensor(weight), x.dtype)  # so that they cannot widen `x`
     if not broadcasts_to(factors.shape, x.shape):
         raise shape_error(name, f"a {argument} to broadcast to the input's {x.shape}", factors)
     return x * factors

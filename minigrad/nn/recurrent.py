@@ -13,13 +13,10 @@ from minigrad.nn.layer import shape_error
 from minigrad.ops.functions import concatenate, stack
 from minigrad.ops.nn.linear import linear, operands
 from minigrad.ops.nn.recurrent_linear import recurrent_linear
+from minigrad.ops.shape import as_dtype
 from minigrad.transforms.scan_op import run_turns
 
 __all__ = ["GRU", "LSTM", "RNN"]
-
-
-def _cast(x: Tensor | None, dtype: np.dtype[Any]) -> Any:
-    return x if x is None or x.dtype == dtype else x.astype(dtype)
 
 
 class _Recurrent(Gated):
@@ -66,7 +63,8 @@ class _Recurrent(Gated):
             bias_ih, bias_hh = bias_ih + bias_hh, None
         from_xs = linear(x, weight_ih, bias_ih)  # one product for all steps
         dtype = np.result_type(from_xs.dtype, weight_hh.dtype, *(part.dtype for part in state))
-        state, bias_hh = tuple(_cast(part, dtype) for part in state), _cast(bias_hh, dtype)
+        state = tuple(as_dtype(part, dtype) for part in state)
+        bias_hh = None if bias_hh is None else as_dtype(bias_hh, dtype)
         # Through a view of its own, the weight's gradient is summed as soon as the steps are swept.
         weight_hh = operands(state[0], weight_hh, bias_hh)[1].reshape(weight_hh.shape)
 

@@ -11,7 +11,7 @@ from minigrad.engine import ArrayLike, Size, Tensor, as_tensor, same
 from minigrad.ops.arguments import require
 from minigrad.ops.matmul import contract, matmul
 from minigrad.ops.registry import implements, renamed
-from minigrad.ops.shape import transpose_op
+from minigrad.ops.shape import as_dtype, transpose_op
 from minigrad.ops.views import as_view
 
 __all__ = ["einsum"]
@@ -44,7 +44,7 @@ def einsum(subscripts: str | ArrayLike, *operands: ArrayLike, optimize: object =
     tensors = [as_tensor(x) for x in operands]
     inputs, output = _parse(subscripts, tensors)
     dtype = np.result_type(*(x.dtype for x in tensors))
-    tensors = [x if x.dtype == dtype else x.astype(dtype) for x in tensors]
+    tensors = [as_dtype(x, dtype) for x in tensors]
     terms = [_take_diagonals(Term(*pair)) for pair in zip(tensors, inputs)]
     terms = _drop_broadcast_axes(terms)
 

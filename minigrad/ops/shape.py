@@ -62,6 +62,11 @@ def astype(x: ArrayLike, dtype: DTypeLike, *, copy: bool = True) -> Tensor:
     return astype_op(x, dtype=np.dtype(dtype))
 
 
+def as_dtype(x: Tensor, dtype: DTypeLike) -> Tensor:
+    """`x.astype(dtype)`, but `x` itself, with no op on the tape, if it has that dtype already."""
+    return x if x.dtype == dtype else astype(x, dtype)
+
+
 @implements(np.copy, np.positive)
 def copy(a: ArrayLike, order: str = "K") -> Tensor:
     """A tensor with the same values, that gradients flow through and that may be written."""

@@ -11,7 +11,7 @@ from minigrad.engine import Array, ArrayLike, Tensor, array_of, as_tensor, assig
 from minigrad.ops.arguments import check_floats, require
 from minigrad.ops.nn.batch_norm_rules import batch_norm_eval, batch_norm_op
 from minigrad.ops.registry import op
-from minigrad.ops.shape import read_axis
+from minigrad.ops.shape import as_dtype, read_axis
 
 
 def batch_norm(
@@ -48,8 +48,7 @@ def batch_norm(
     axis = read_axis("batch_norm", axis, x.ndim)
     weight = per_channel("batch_norm", "weight", weight, x, axis)
     bias = per_channel("batch_norm", "bias", bias, x, axis)
-    dtype = np.result_type(*(t.dtype for t in (x, weight, bias) if t is not None))
-    x = x if x.dtype == dtype else x.astype(dtype)
+    x = as_dtype(x, np.result_type(*(t.dtype for t in (x, weight, bias) if t is not None)))
     running = read_running("batch_norm", running_mean, running_var, x, axis, training)
     count = math.prod(x.shape[:axis] + x.shape[axis + 1 :])
     if not training:

@@ -7,7 +7,7 @@ from minigrad.ops.arguments import check_choice, check_shape, require
 from minigrad.ops.matmul import as_rows
 from minigrad.ops.nn.cross_entropy_rules import cross_entropy_op, nll_loss_op
 from minigrad.ops.pointwise import times_log
-from minigrad.ops.shape import moveaxis
+from minigrad.ops.shape import as_dtype, moveaxis
 from minigrad.ops.softmax import log_softmax
 from minigrad.ops.where import where
 
@@ -105,7 +105,7 @@ def _weighted(
 def _against_probabilities(
     x: Tensor, target: Tensor, weight: Tensor | None, smoothing: float
 ) -> Tensor:
-    target = target if target.dtype == x.dtype else target.astype(x.dtype)
+    target = as_dtype(target, x.dtype)
     if smoothing:
         target = (1 - smoothing) * target + smoothing / x.shape[1]
     return -times_log(target if weight is None else target * weight, log_softmax(x)).sum(axis=1)
@@ -118,8 +118,8 @@ def _reduce(losses: Tensor, divisor: ArrayLike, reduction: str, shape: Shape) ->
     wide = np.promote_types(losses.dtype, np.float32)
     divisor = divisor.sum(dtype=wide) if isinstance(divisor, Tensor) else divisor
     with np.errstate(invalid="ignore"):  # The mean of no rows is NaN.
-        mean: Tensor = losses.sum(dtype=wide) / divisor
-    return mean if wide == losses.dtype else mean.astype(losses.dtype)
+        mean = losses.sum(dtype=wide) / divisor
+    return as_dtype(mean, losses.dtype)
 
 
 def _rows(x: Tensor) -> Array:
@@ -150,9 +150,8 @@ def _read_input(
             "and the labels second."
         )
     if weight is not None:
-        weight = as_tensor(weight)
+        weight = as_dtype(as_tensor(weight), dtype)
         check_shape(name, "one weight per class, in a vector", weight.shape, shape[:2][-1:])
-        weight = weight if weight.dtype == x.dtype else weight.astype(x.dtype)
     return x, weight, (shape[0], *shape[2:]) if len(shape) > 1 else ()
 
 
