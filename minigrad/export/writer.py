@@ -129,24 +129,18 @@ class Writer:
         return self.holding(spec, wire.widened())
 
     def output(self, name: str, wire: Wire, spec: Spec) -> None:
-        for left, relation, right in self._checkable():
-            gap = self.wire(left - right, np.int64)
-            fails = gap < 0 if relation == ">=" else gap.Equal(0).Not()
-            self.refuse(fails, f"the model needs {left} {relation} {right}")
+        for left, relation, right in dict.fromkeys(self.assumptions):
+            always_holds = relation == ">=" and (left - right).expr.is_nonnegative
+            # The size of an array that no output needs cannot be read, and so goes unchecked.
+            if not always_holds and self.axes.keys() >= set(symbols_in(left, right)):
+                gap = self.wire(left - right, np.int64)
+                fails = gap < 0 if relation == ">=" else gap.Equal(0).Not()
+                self.refuse(fails, f"the model needs {left} {relation} {right}")
         if self.checks:  # A runtime may skip a node that no output depends on.
             wire = wire.Reshape(sum(self.checks.values(), wire.Shape()), allowzero=1)
         self.used.add(result := wire.cast(spec.dtype).name)
         self.nodes.append(helper.make_node("Identity", [result], [name]))
         self.outputs.append(_declared(name, spec))
-
-    def _checkable(self) -> list[Assumption]:
-        """Those that can fail, but for any on the size of an array that no output needs."""
-        return [
-            each
-            for each in dict.fromkeys(self.assumptions)
-            if not (each.relation == ">=" and (each.left - each.right).expr.is_nonnegative)
-            and self.axes.keys() >= set(symbols_in(each.left, each.right))
-        ]
 
     def refuse(self, is_bad: Wire, reason: str) -> None:
         """Fail if any is true. ONNX cannot raise, but a runtime refuses a Gather past the end."""

@@ -1,6 +1,6 @@
 """Arithmetic, element by element. The engine undoes broadcasting, so no rule has to."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -131,12 +131,10 @@ def clip(
     if (a_min is not None and min is not None) or (a_max is not None and max is not None):
         raise ValueError("clip: give each bound once, as a_min or min, and as a_max or max.")
     x, low, high = as_tensor(a), min if a_min is None else a_min, max if a_max is None else a_max
-    if x.dtype.kind != "f" and low is not None and high is None:
-        return maximum(x, low)
-    if x.dtype.kind != "f" and low is None and high is not None:
-        return minimum(x, high)
     if low is None and high is None:
         return x.copy()
+    if x.dtype.kind != "f" and (low is None or high is None):  # an infinite bound would make floats
+        return minimum(x, cast(ArrayLike, high)) if low is None else maximum(x, low)
     return clip_op(x, -np.inf if low is None else low, np.inf if high is None else high)
 
 

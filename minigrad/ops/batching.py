@@ -76,7 +76,7 @@ class Call:
         shape = self.size, *broadcast(*map(self.shape, range(len(self.inputs))))
 
         def stretched(index: int, x: Any) -> Any:
-            if _is_only_shape(x):
+            if isinstance(x, Tensor) and type(array_of(x)) is Spec:  # only its shape was kept
                 return wrap(Spec(shape, x.dtype))
             if not isinstance(x, Tensor) or (self.mapped[index] and x.shape == shape):
                 return x
@@ -151,11 +151,6 @@ def batch_matrices(call: Call) -> Any:
 
 def _constant(array: Any) -> Tensor:
     return array if isinstance(array, Tensor) else wrap(array)
-
-
-def _is_only_shape(x: object) -> bool:
-    """Whether it stands for an array that a backward rule does not read, and was not kept."""
-    return isinstance(x, Tensor) and type(array_of(x)) is Spec
 
 
 def reshaped(x: Tensor, *shape: Size) -> Tensor:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from minigrad.engine import Array, ArrayLike, Size, Spec
+from minigrad.engine import Array, ArrayLike, Spec
 from minigrad.ops.matrices import floating, identity_mask, lu_flops, side, square_shape
 from minigrad.ops.reduce import product_of_others
 from minigrad.ops.registry import implements, op
@@ -26,11 +26,6 @@ def det(a: ArrayLike) -> Array:
 def det_shape(a: Spec) -> Spec:
     side(a)
     return floating(a.shape[:-2], a)
-
-
-@det.cost
-def det_cost(out: Spec, a: Spec) -> Size:
-    return lu_flops(a)
 
 
 @op(along=(-2, -1), keeps=("a",))
@@ -68,6 +63,7 @@ def whole_matrices(selected: Array, out: Array, a: Array, *, index: int) -> Arra
 
 
 det.backward("a")(lambda grad, out, a: grad[..., None, None] * cofactors(a))
+det.cost(lambda out, a: lu_flops(a))
 det.mask_rule = cofactors.mask_rule = whole_matrices
 cofactors.shape(square_shape)
 cofactors.cost(lambda out, a: lu_flops(a) + (2 * a.shape[-1] + 1) * a.size)

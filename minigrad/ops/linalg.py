@@ -10,7 +10,7 @@ from minigrad.ops import elimination
 from minigrad.ops.arguments import expect, require
 from minigrad.ops.batching import batch_matrices
 from minigrad.ops.creation import eye
-from minigrad.ops.determinant import det_cost, whole_matrices
+from minigrad.ops.determinant import whole_matrices
 from minigrad.ops.deviation import length
 from minigrad.ops.matrices import floating, lu_flops, matrices, side, solution_shape, square_shape
 from minigrad.ops.registry import implements, op
@@ -93,7 +93,7 @@ def slogdet_shape(a: Spec) -> Spec:
     return floating((*a.shape[:-2], 2), a)
 
 
-slogdet_op.cost(det_cost)
+slogdet_op.cost(lambda out, a: lu_flops(a))
 
 
 class SlogdetResult(NamedTuple):

@@ -149,7 +149,10 @@ class _Trainer:
     def run_epoch(self, loader: Iterable[Any], validation: Any, title: str, bar: Progress) -> None:
         model, lr, self.flops = self.model, float(self.optimizer.param_groups[0]["lr"]), 0
         train, held_out = Meter(self.loss_fn, self.metrics), Meter(self.loss_fn, self.metrics)
-        _make_contiguous(model)
+        # A transposed array comes back from a checkpoint in C order, and BLAS rounds the two apart.
+        for tensor in (*model.parameters(), *model.buffers()):
+            if not tensor.data.flags.c_contiguous:
+                tensor.data = tensor.data.copy("C")
 
         def batches() -> Iterator[Any]:
             bar.begin(title, len(loader) if isinstance(loader, Sized) else None)
@@ -207,13 +210,6 @@ def _warn_of_float64(model: Module, inputs: object, output: object) -> None:
             "fit: float64 inputs meet float32 weights, so the model computes in float64, which "
             'takes about twice as long. Convert the inputs with .astype("float32").'
         )
-
-
-def _make_contiguous(model: Module) -> None:
-    """A transposed array comes back from a checkpoint in C order, and BLAS rounds the two apart."""
-    for tensor in (*model.parameters(), *model.buffers()):
-        if not tensor.data.flags.c_contiguous:
-            tensor.data = tensor.data.copy("C")
 
 
 def _finite_entries(model: Module) -> set[str]:

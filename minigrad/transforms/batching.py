@@ -114,8 +114,10 @@ class Batcher(SplitsUserRules):
         out = each[0] if op.outputs == 1 else each
         values = [array_of(x) if isinstance(x, Tensor) else x for x in inputs]
         result = record_call(op, inputs, values, settings, out, saved)
-        if not self.outer.has_values:
-            _keep_as_tensors(record_of(op.each(result)[0]))
+        # If `jit` gives up staging, it fills in the values of Tensors, but not of our records.
+        if not self.outer.has_values and (record := record_of(op.each(result)[0])) and record.kept:
+            kept_out, _, kept_saved = record.kept
+            record.kept = kept_out, as_tensors(record, kept_arrays(record))[1], kept_saved
         return result
 
     def sweep(self, seeds: Seeds, targets: Targets, retain_graph: bool) -> dict[Record, Tensor]:
@@ -222,13 +224,6 @@ def _refuse(*_: Any, name: str, **settings: Any) -> NoReturn:
 # Stands on the examples' tape for a user's rule that ran outside it, lest it pass for a constant.
 _opaque_rule: AnyOp = Op(lambda *inputs, name: _refuse(name=name), "opaque_rule", counted=False)
 _opaque_rule.backward("inputs")(_refuse)
-
-
-def _keep_as_tensors(record: Record | None) -> None:
-    """If `jit` gives up staging, it fills in the values of Tensors, but not of our records."""
-    if record is not None and record.kept is not None:
-        out, _, saved = record.kept
-        record.kept = out, as_tensors(record, kept_arrays(record))[1], saved
 
 
 def _is_plain(x: object) -> bool:
