@@ -7,7 +7,7 @@ import numpy as np
 from minigrad.compiler.expr import Unsupported
 from minigrad.compiler.formula import refuse
 from minigrad.engine import Array, Spec, Tensor, array_of, assign, upkeep, wrap
-from minigrad.frontend import recovering, require
+from minigrad.frontend import expect_type, recovering, require
 from minigrad.ops.deviation import scaled_norm
 from minigrad.ops.functions import clip, minimum
 from minigrad.ops.registry import op
@@ -19,8 +19,7 @@ def _gradients(name: str, parameters: Tensor | Iterable[Tensor], limit: float) -
     if not listed:
         raise ValueError(f"{name}: got no parameters. Was the iterator used up already?")
     for p in listed:
-        if not isinstance(p, Tensor):
-            raise TypeError(f"{name}: expected model.parameters(), got a {type(p).__name__}.")
+        expect_type(name, isinstance(p, Tensor), "model.parameters()", p)
     return [p.grad for p in dict.fromkeys(listed) if p.grad is not None]
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.engine import Array, Tensor, array_of, assign, context, override, to_host
-from minigrad.frontend import check_choice, read_int, recovering
+from minigrad.frontend import check_choice, check_shape, expect, read_int, recovering
 from minigrad.ops.functions import zeros_like
 from minigrad.optim.line_search import Point, strong_wolfe
 from minigrad.optim.optimizer import Optimizer, Params
@@ -115,8 +115,7 @@ class LBFGS(Optimizer):
     def _evaluate(self, closure: Closure, state: State) -> tuple[Any, float, Array]:
         with override(grad_enabled=True):
             result = closure()
-        if result is None:
-            raise TypeError("LBFGS: the closure must return the loss, but it returned None.")
+        expect("LBFGS", result is not None, "the closure to return the loss", result)
         state["func_evals"] += 1
         grads = [zeros_like(p) if p.grad is None else p.grad for p in self._params()]
         loss = float(result.item() if isinstance(result, Tensor) else result)
@@ -145,10 +144,7 @@ class LBFGS(Optimizer):
         def read(value: Any) -> Any:
             if np.ndim(value) == 0:
                 return np.asarray(value).item()
-            if np.shape(value) != like.shape:
-                raise ValueError(
-                    f"LBFGS: the state is for {len(value)} values, but there are {like.size}."
-                )
+            check_shape("LBFGS", "the saved state to hold vectors", np.shape(value), like.shape)
             return np.asarray(value).astype(like.dtype)
 
         pairs = entries.items()

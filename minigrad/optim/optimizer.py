@@ -11,7 +11,7 @@ import numpy as np
 
 from minigrad.engine import Tensor, array_of, assign, override, to_host, upkeep
 from minigrad.frontend import arguments_in, is_intercepted, recovering, require
-from minigrad.ops.arguments import check_floats, expect_type
+from minigrad.ops.arguments import check_floats, check_shape, expect, expect_type
 from minigrad.ops.functions import zeros_like
 from minigrad.optim import joined
 from minigrad.optim.state import State, read_state
@@ -142,10 +142,7 @@ class Optimizer:
             raise ValueError(f"{self._name}: expected a dict of 'state' and 'param_groups'.")
         saved_groups = state_dict["param_groups"]
         theirs, ours = ([len(g["params"]) for g in gs] for gs in (saved_groups, self.param_groups))
-        if theirs != ours:
-            raise ValueError(
-                f"{self._name}: the saved groups have {theirs} parameters, but these have {ours}."
-            )
+        require(self._name, theirs == ours, "the saved groups", f"of {ours} parameters", theirs)
         options = [self._read_options(saved) for saved in saved_groups]
         keys = (str(key) for saved in saved_groups for key in saved["params"])
         params = dict(zip(keys, self._params()))
@@ -201,8 +198,7 @@ class Optimizer:
             raise ValueError(f"{self._name}: a group has the unknown options {unknown}. {mend}")
         for name in ("lr", "eps", "momentum", "dampening", "alpha", "weight_decay", *self._amounts):
             value = group.get(name, 0)
-            if not isinstance(value, numbers.Real):
-                raise TypeError(f"{self._name}: {name} must be a number, got {value!r}.")
+            expect(self._name, isinstance(value, numbers.Real), f"a number as {name}", value)
             require(self._name, 0 <= float(value) < np.inf, name, "finite and >= 0", value)
         for name in self._shares:
             require(self._name, 0 <= group[name] <= 1, name, "in [0, 1]", group[name])
@@ -223,18 +219,13 @@ class Optimizer:
         if self._formula is None:
             return copy.deepcopy(state)
         optional = dict(self._state_if).values()
-        if state and state.keys() - optional != set(self._state):
-            raise ValueError(
-                f"{self._name}: parameter {key} has the state {sorted(state)}, "
-                f"expected {sorted(self._state or optional)}."
-            )
+        fits = not state or state.keys() - optional == set(self._state)
+        expected = str(sorted(self._state or optional))
+        require(self._name, fits, f"the state of parameter {key}", expected, sorted(state))
         state = dict(zip(state, map(copy.copy, read_state(state, state, p))))
         for name, value in state.items():
-            if type(value) is not int and value.shape != p.shape:
-                raise ValueError(
-                    f"{self._name}: the saved {name} of parameter {key} has shape "
-                    f"{value.shape}, but the parameter has {p.shape}."
-                )
+            if type(value) is not int:
+                check_shape(self._name, f"parameter {key}'s saved {name}", value.shape, p.shape)
         return state
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from minigrad.data import Dataset
 from minigrad.data.datasets import is_array
 from minigrad.data.loader import EvenLoader
-from minigrad.frontend import expect, leaves, read_int, require, warn_user
+from minigrad.frontend import check_choice, expect, leaves, read_int, require, warn_user
 from minigrad.nn import Module
 from minigrad.optim import Optimizer
 from minigrad.optim.lr_scheduler import OneCycleLR, ReduceLROnPlateau
@@ -50,8 +50,7 @@ def check_scheduler(scheduler: object, interval: object, optimizer: Any, validat
         raise TypeError(f"fit: expected a scheduler from optim.lr_scheduler, got {scheduler!r}.")
     if getattr(scheduler, "optimizer", optimizer) is not optimizer:
         raise ValueError("fit: the scheduler belongs to another optimiser. Make it from this one.")
-    if interval not in (None, "epoch", "batch"):
-        raise ValueError(f'fit: scheduler_interval is "epoch" or "batch", got {interval!r}.')
+    check_choice("fit", "scheduler_interval", interval, ("epoch", "batch", None))
     if interval == "batch" and scheduler is None:
         raise ValueError('fit: scheduler_interval="batch" needs a scheduler, but none was given.')
     has_loss = validates and interval != "batch"

@@ -43,7 +43,7 @@ def test_value():
 def test_bad_arguments(clip):
     with pytest.raises(ValueError, match="at least 0"):
         clip(with_gradients([1]), -1)
-    with pytest.raises(TypeError, match="got a ndarray"):
+    with pytest.raises(TypeError, match="got ndarray"):
         clip([np.ones(2)], 1)
     with pytest.raises(ValueError, match="used up"):
         clip(iter([]), 1)

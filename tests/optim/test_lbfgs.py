@@ -84,5 +84,5 @@ def test_bad_arguments():
         optim.LBFGS(params, history_size=0)
     with pytest.raises(TypeError, match="return the loss"):
         optimizer.step(lambda: None)
-    with pytest.raises(ValueError, match="for 4 values, but there are 3"):
+    with pytest.raises(ValueError, match=r"of shape \(3,\), got \(4,\)"):
         optim.LBFGS([variable(0) for _ in params]).load_state_dict(optimizer.state_dict())

@@ -184,7 +184,7 @@ W = variable([1, 2])
         (lambda: optim.SGD([{"params": W, "rate": 1}]), ValueError, r"unknown options \['rate'\]"),
         (lambda: optim.SGD([{"params": W, "lr": -1}]), ValueError, "lr must be"),
         (lambda: optim.SGD([W], lr=np.nan), ValueError, "lr must be"),
-        (lambda: optim.SGD([W], lr="1e-3"), TypeError, "lr must be a number"),
+        (lambda: optim.SGD([W], lr="1e-3"), TypeError, "a number as lr, got '1e-3'"),
         (lambda: optim.SGD([W], nesterov=True), ValueError, "needs a momentum"),
         (lambda: optim.Adam([W], betas=(0.9, 1)), ValueError, "betas"),
         (lambda: optim.Adagrad([W], differentiable=True), NotImplementedError, "differentiable"),
@@ -208,10 +208,10 @@ def test_bad_arguments(make, error, message):
     ("spoil", "message"),
     [
         (lambda saved: saved.pop("state"), "'state' and 'param_groups'"),
-        (lambda saved: saved["param_groups"][0]["params"].pop(), r"\[5\] parameters"),
+        (lambda saved: saved["param_groups"][0]["params"].pop(), r"\[6\] parameters, got \[5\]"),
         (lambda saved: saved["param_groups"][0].pop("betas"), "another optimiser"),
-        (lambda saved: saved["state"][5].pop("exp_avg"), "has the state"),
-        (lambda saved: saved["state"][5].update(exp_avg=np.ones(9)), r"shape \(9,\)"),
+        (lambda saved: saved["state"][5].pop("exp_avg"), "state of parameter 5 must be"),
+        (lambda saved: saved["state"][5].update(exp_avg=np.ones(9)), r"exp_avg .* got \(9,\)"),
         (lambda saved: saved["state"].update({9: {}}), "no group lists"),
     ],
 )

@@ -272,7 +272,7 @@ def test_evaluate_reports_a_nan():
         ({"clip_norm": 0}, ValueError, "above 0"),
         ({"clip_norm": True}, TypeError, "a number"),
         ({"on_epoch": [print]}, TypeError, "on_epoch"),
-        ({"scheduler_interval": "step"}, ValueError, '"epoch" or "batch"'),
+        ({"scheduler_interval": "step"}, ValueError, "'epoch', 'batch'.*got 'step'"),
         ({"scheduler_interval": "batch"}, ValueError, "needs a scheduler"),
         ({"plateau": "min", "validation": None}, ValueError, "ReduceLROnPlateau"),
         ({"plateau": "min", "scheduler_interval": "batch"}, ValueError, "ReduceLROnPlateau"),
