@@ -111,6 +111,18 @@ def _zeros(like: Tensor) -> Tensor:
     return as_tensor(np.zeros_like(like, np.result_type(like.dtype, 0.0)))
 
 
+def derivative(name: str, get: Function, fn: Function, argnums: Argnums, has_aux: bool) -> Function:
+    """A function that traces a call of `fn`, and returns `get(trace)`, and any aux."""
+
+    @functools.wraps(fn, updated=())
+    @recovering
+    def evaluate(*args: Any, **kwargs: Any) -> Tree:
+        trace = Trace(name, fn, args, kwargs, argnums, has_aux)
+        return (get(trace), trace.aux) if has_aux else get(trace)
+
+    return evaluate
+
+
 def value_and_grad(fn: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     """A function that returns both `fn`'s value, a single number, and its gradient.
 
@@ -134,14 +146,7 @@ def grad(fn: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     >>> mg.grad(mg.grad(lambda x: x**3))(2.0)
     Tensor(12.)
     """
-
-    @functools.wraps(fn, updated=())
-    @recovering
-    def evaluate(*args: Any, **kwargs: Any) -> Tree:
-        trace = Trace("grad", fn, args, kwargs, argnums, has_aux)
-        return (trace.gradient(), trace.aux) if has_aux else trace.gradient()
-
-    return evaluate
+    return derivative("grad", Trace.gradient, fn, argnums, has_aux)
 
 
 @recovering

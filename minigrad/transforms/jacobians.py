@@ -1,6 +1,5 @@
 """Jacobians and Hessians: one call of the function, and sweeps batched by `vmap`."""
 
-import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -9,14 +8,14 @@ import numpy as np
 
 from minigrad import engine
 from minigrad.engine import Size, Tensor, context
-from minigrad.frontend import Tree, leaves, recovering, with_leaves
+from minigrad.frontend import Tree, leaves, with_leaves
 from minigrad.ops.batching import reshaped
 from minigrad.ops.creation import check_fits
 from minigrad.ops.finite import stop_at_nan
 from minigrad.ops.functions import arange, concatenate, eye, stack, where, zeros
 from minigrad.ops.views import forget_bases
 from minigrad.transforms.batching import all_examples, vmap
-from minigrad.transforms.derivatives import Argnums, Function, Trace, uneven
+from minigrad.transforms.derivatives import Argnums, Function, Trace, derivative, uneven
 from minigrad.transforms.tape import Tape, Watcher
 
 __all__ = ["hessian", "jacobian"]
@@ -118,6 +117,29 @@ def _without_stray_nan(
     return blocks
 
 
+def _jacobian(trace: Trace) -> Tree:
+    """Nested like the outputs, and within each output like the inputs."""
+    outputs, inputs = leaves(trace.out), leaves(trace.inputs)
+    for y, x in itertools.product(outputs, inputs):
+        check_fits("jacobian", y.shape + x.shape, x.dtype)
+    if _is_watched(trace, outputs):
+        blocks = [_rows_in_turn(trace, y, inputs) for y in outputs]
+    elif inputs and _goes_forward(trace, outputs, inputs):
+        blocks = _forward(trace, outputs, inputs)
+    else:
+        blocks = [_rows(trace, y, inputs) for y in outputs]
+
+    def nested(y: Tensor, row: list[Tensor]) -> Tree:
+        own = []
+        for block, x in zip(row, inputs):
+            if y.size != 1 or block.dtype != x.dtype:  # a batched sweep may give a view
+                block = block.astype(x.dtype)
+            own.append(forget_bases(reshaped(block, *y.shape, *x.shape)))
+        return with_leaves(trace.inputs, own)
+
+    return with_leaves(trace.out, map(nested, outputs, blocks))
+
+
 def jacobian(fn: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     """The Jacobian of `fn` as a function. Its shape is the output's, then the input's.
 
@@ -125,33 +147,7 @@ def jacobian(fn: Function, argnums: Argnums = 0, has_aux: bool = False) -> Funct
     Tensor([[2., 0.],
             [0., 4.]])
     """
-
-    @functools.wraps(fn, updated=())
-    @recovering
-    def evaluate(*args: Any, **kwargs: Any) -> Tree:
-        trace = Trace("jacobian", fn, args, kwargs, argnums, has_aux)
-        outputs, inputs = leaves(trace.out), leaves(trace.inputs)
-        for y, x in itertools.product(outputs, inputs):
-            check_fits("jacobian", y.shape + x.shape, x.dtype)
-        if _is_watched(trace, outputs):
-            blocks = [_rows_in_turn(trace, y, inputs) for y in outputs]
-        elif inputs and _goes_forward(trace, outputs, inputs):
-            blocks = _forward(trace, outputs, inputs)
-        else:
-            blocks = [_rows(trace, y, inputs) for y in outputs]
-
-        def nested(y: Tensor, row: list[Tensor]) -> Tree:
-            own = []
-            for block, x in zip(row, inputs):
-                if y.size != 1 or block.dtype != x.dtype:  # a batched sweep may give a view
-                    block = block.astype(x.dtype)
-                own.append(forget_bases(reshaped(block, *y.shape, *x.shape)))
-            return with_leaves(trace.inputs, own)
-
-        result = with_leaves(trace.out, map(nested, outputs, blocks))
-        return (result, trace.aux) if has_aux else result
-
-    return evaluate
+    return derivative("jacobian", _jacobian, fn, argnums, has_aux)
 
 
 def hessian(fn: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
