@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from minigrad.engine import Array, ArrayLike, Spec
-from minigrad.ops.matrices import floating, identity_mask, lu_flops, side, square_shape
+from minigrad.engine import Array, ArrayLike
+from minigrad.ops.matrices import floating, identity_mask, lu_flops, per_matrix, square_shape
 from minigrad.ops.reduce import product_of_others
 from minigrad.ops.registry import implements, op
 
@@ -22,10 +22,8 @@ def det(a: ArrayLike) -> Array:
     return np.linalg.det(a)
 
 
-@det.shape
-def det_shape(a: Spec) -> Spec:
-    side(a)
-    return floating(a.shape[:-2], a)
+det.shape(per_matrix)
+det.cost(lambda out, a: lu_flops(a))
 
 
 @op(along=(-2, -1), keeps=("a",))

@@ -5,14 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minigrad.engine import Array, ArrayLike, Spec, Tensor, as_tensor, sum_to
+from minigrad.engine import Array, ArrayLike, Tensor, as_tensor, sum_to
 from minigrad.ops import elimination
 from minigrad.ops.arguments import expect, require
 from minigrad.ops.batching import batch_matrices
 from minigrad.ops.creation import eye
 from minigrad.ops.determinant import whole_matrices
 from minigrad.ops.deviation import length
-from minigrad.ops.matrices import floating, lu_flops, matrices, side, solution_shape, square_shape
+from minigrad.ops.matrices import lu_flops, matrices, per_matrix, side, solution_shape, square_shape
 from minigrad.ops.registry import implements, op
 from minigrad.ops.shape import AxisArgument, broadcast_to, expand_dims, moveaxis, read_axes
 from minigrad.ops.spectral import svdvals
@@ -87,12 +87,7 @@ def slogdet_backward(grad: Array, out: Array, a: Array) -> Array:
     return grad[..., 1, None, None] * inv(np.where(out[..., :1, None] == 0, np.nan, a)).mT
 
 
-@slogdet_op.shape
-def slogdet_shape(a: Spec) -> Spec:
-    side(a)
-    return floating((*a.shape[:-2], 2), a)
-
-
+slogdet_op.shape(lambda a: per_matrix(a, 2))
 slogdet_op.cost(lambda out, a: lu_flops(a))
 
 

@@ -35,9 +35,14 @@ def floating(shape: Shape, *inputs: Array) -> Spec:
     return Spec(shape, np.float32 if single else np.float64)
 
 
-def square_shape(a: Spec) -> Spec:
+def per_matrix(a: Spec, *sizes: Size) -> Spec:
+    """A result of these sizes for each matrix of the stack. The matrices must be square."""
     side(a)
-    return floating(a.shape, a)
+    return floating((*a.shape[:-2], *sizes), a)
+
+
+def square_shape(a: Spec) -> Spec:
+    return per_matrix(a, *a.shape[-2:])
 
 
 def solution_shape(a: Spec, b: Spec, **settings: object) -> Spec:
