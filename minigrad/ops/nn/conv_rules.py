@@ -5,7 +5,6 @@ for each factor in turn. So the gradients of each are the other two, at the same
 """
 
 import math
-from collections.abc import Sequence
 from functools import partial
 from types import ModuleType
 from typing import Any, Literal, NamedTuple
@@ -20,8 +19,6 @@ from minigrad.ops.clamp import clamp_grad, comparisons
 from minigrad.ops.matmul import as_rows
 from minigrad.ops.nn.layout import from_last, join_shape, split_shape, to_last
 from minigrad.ops.registry import by_transpose, like_input, op, unchanged
-
-Role = Literal["image", "weight", "bias"]
 
 
 class Plan(NamedTuple):
@@ -212,8 +209,9 @@ def conv_grad_clamp_cost(out: Spec, *inputs: Spec, plan: Plan, limits: Limits) -
     return plan.price(inputs[-1], False, comparisons(limits))
 
 
-def conv_batch(call: Call, takes: Sequence[Role], gives: Role = "image") -> Any:
-    plan, size = call.settings["plan"], call.size
+def conv_batch(call: Call, gives: Literal["image", "weight", "bias"] = "image") -> Any:
+    """Each input is an image, unless the op names it `weight` or `bias`."""
+    plan, size, takes = call.settings["plan"], call.size, call.op.signature.inputs
     first, last = plan.channels_first, len(plan.window.size) + 1
     axes = {"weight": 0 if first else last, "bias": 0}  # of channels; a mask counts as an image
 
@@ -235,9 +233,7 @@ def conv_batch(call: Call, takes: Sequence[Role], gives: Role = "image") -> Any:
     return map_outputs(lambda y: split_batch(y, size, y.shape[axis] // size, axis), out)
 
 
-conv.batch(partial(conv_batch, takes=("image", "weight", "bias", "image")))
-channels_last.batch(partial(conv_batch, takes=("image",)))
-conv_grad_input.batch(partial(conv_batch, takes=("image", "weight", "image")))
-conv_grad_weight.batch(partial(conv_batch, takes=("image",) * 3, gives="weight"))
-conv_grad_bias.batch(partial(conv_batch, takes=("image",) * 2, gives="bias"))
-conv_grad_clamp.batch(partial(conv_batch, takes=("image",) * 3))
+for _op in conv, channels_last, conv_grad_input, conv_grad_clamp:
+    _op.batch(conv_batch)
+conv_grad_weight.batch(partial(conv_batch, gives="weight"))
+conv_grad_bias.batch(partial(conv_batch, gives="bias"))
