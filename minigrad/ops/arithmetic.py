@@ -67,14 +67,7 @@ sqrt.backward("x")(lambda grad, out, x: grad / (2 * out))
 reciprocal = unary(np.reciprocal, "`1 / x`", keeps=("out",))
 reciprocal.backward("x")(lambda grad, out, x: -grad * out * out)
 
-
-@implements(np.abs)
-@op(elementwise=True, flops=1, keeps=("x",))
-def abs(x: ArrayLike) -> Array:
-    """The absolute value. Its gradient at 0 is 0."""
-    return np.abs(x)
-
-
+abs = unary(np.abs, "The absolute value. Its gradient at 0 is 0.", name="abs")
 abs.backward("x")(lambda grad, out, x: grad * np.sign(x))
 
 
@@ -133,8 +126,8 @@ def clip(
     x, low, high = as_tensor(a), min if a_min is None else a_min, max if a_max is None else a_max
     if low is None and high is None:
         return x.copy()
-    if x.dtype.kind != "f" and (low is None or high is None):  # an infinite bound would make floats
-        return minimum(x, cast(ArrayLike, high)) if low is None else maximum(x, low)
+    if x.dtype.kind != "f" and (low is None or high is None):  # an infinite bound would give floats
+        return maximum(x, low) if high is None else minimum(x, high)  # type: ignore[arg-type]
     return clip_op(x, -np.inf if low is None else low, np.inf if high is None else high)
 
 

@@ -33,9 +33,8 @@ def _special(name: str, *slopes: Slope, keeps: tuple[str, ...] = ("x", "y")) -> 
     def ufunc(*inputs: Array) -> Array:
         return getattr(_scipy(), name)(*inputs)
 
-    ufunc.__name__ = name
     make = unary if len(slopes) == 1 else binary
-    made = SPECIAL[name] = make(ufunc, None, flops=len(slopes), keeps=keeps)
+    made = SPECIAL[name] = make(ufunc, None, name=name, flops=len(slopes), keeps=keeps)
     for input_name, slope in zip(made.signature.inputs, slopes):
         made.backward(input_name)(lambda grad, out, *xs, slope=slope: grad * slope(out, *xs))
     return made

@@ -15,7 +15,10 @@ from minigrad.ops.registry import implements, op
 def unary(
     ufunc: Callable[..., Array], doc: str | None, **options: Any
 ) -> FormulaOp[[ArrayLike], Tensor]:
-    """The op `ufunc(x)`. Unless `options` say otherwise, it costs one FLOP and keeps `x`."""
+    """The op `ufunc(x)`. Unless `options` say otherwise, it costs one FLOP and keeps `x`.
+
+    It is named as the ufunc is, unless they give a `name`.
+    """
 
     def forward(x: ArrayLike) -> Array:
         return ufunc(x)
@@ -40,7 +43,7 @@ def binary(
 def _register(
     forward: Callable[Arguments, Array], ufunc: Any, doc: str | None, flops: int = 1, **options: Any
 ) -> FormulaOp[Arguments, Tensor]:
-    forward.__name__ = forward.__qualname__ = ufunc.__name__
+    forward.__name__ = forward.__qualname__ = options.pop("name", ufunc.__name__)
     forward.__doc__ = doc
     forward.__module__ = sys._getframe(2).f_globals["__name__"]  # where pickle will look for it
     register: Rule = op(elementwise=True, flops=flops, **options)
