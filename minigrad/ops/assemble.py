@@ -26,7 +26,8 @@ __all__ = ["concatenate", "flip", "pad", "repeat", "roll", "split", "stack", "ti
 _MOST_INPUTS = 256  # each input's rule is handed all the inputs, so long lists are joined in stages
 
 
-def _along(axis: int, part: slice) -> tuple[slice, ...]:
+def on_axis(axis: int, part: slice) -> tuple[slice, ...]:
+    """The index that takes this part of one axis, and the whole of the others."""
     return (*(slice(None),) * axis, part)
 
 
@@ -45,7 +46,7 @@ concatenate_op.override("numpy")(lambda *xs, axis, edges: kernels.concatenate(xs
 @concatenate_op.backward("xs")
 def concatenate_backward(grad: Array, out: Array, *xs: Array, index: int, **how: Any) -> Array:
     part = slice(*how["edges"][index : index + 2])
-    return grad[_along(how["axis"], part)].reshape(xs[index].shape)
+    return grad[on_axis(how["axis"], part)].reshape(xs[index].shape)
 
 
 concatenate_op.shape(lambda *xs, axis, edges: _with_size(xs[0].shape, axis, edges[-1]))
@@ -136,7 +137,7 @@ def split(ary: ArrayLike, indices_or_sections: int | Sequence[int], axis: int = 
         if not same(n // count * count, n):
             raise ValueError(f"split: an axis of size {n} does not fall into {count} equal parts.")
         cuts = [n // count * k for k in range(1, count)]
-    parts = [_along(axis, slice(*ends)) for ends in pairwise([None, *map(read_bound, cuts), None])]
+    parts = [on_axis(axis, slice(*ends)) for ends in pairwise([None, *map(read_bound, cuts), None])]
     return [as_view(getitem(ary, pattern=part), ary) for part in parts]
 
 
@@ -155,7 +156,7 @@ def _at_least_one(n: Size) -> Size:
 
 @op(along="axis", moves=True, keeps=())
 def roll_op(x: Array, *, axis: int, cut: Size) -> Array:
-    return np.concatenate([x[_along(axis, part)] for part in (slice(cut, None), slice(cut))], axis)
+    return np.concatenate([x[on_axis(axis, part)] for part in (slice(cut, None), slice(cut))], axis)
 
 
 @roll_op.backward("x")

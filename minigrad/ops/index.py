@@ -154,10 +154,8 @@ def _slice_length(part: slice, n: Size) -> Size:
             return default
         return -smaller(-first, -bound - n) if _is_negative(bound) else smaller(bound, last)
 
-    if step > 0:
-        span = place(part.stop, last) - place(part.start, first)
-    else:
-        span = place(part.start, last) - place(part.stop, first)
+    lower, upper = (part.start, part.stop) if step > 0 else (part.stop, part.start)
+    span = place(upper, last) - place(lower, first)
     return (span - smaller(span, 0) + abs(step) - 1) // abs(step)
 
 

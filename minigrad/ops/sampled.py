@@ -8,7 +8,7 @@ from minigrad.autograd.spec import DType
 from minigrad.engine import Array, ArrayLike, Size, Spec, Tensor, as_tensor, at_least
 from minigrad.ops.arguments import check_choice, check_shape, require
 from minigrad.ops.arithmetic import clip, maximum
-from minigrad.ops.assemble import concatenate, pad, with_rank
+from minigrad.ops.assemble import concatenate, on_axis, pad, with_rank
 from minigrad.ops.batching import Call
 from minigrad.ops.creation import linspace
 from minigrad.ops.logic import isfinite, isnan
@@ -23,8 +23,7 @@ __all__ = ["convolve", "diff", "interp", "trapezoid"]
 
 def _neighbours(x: Tensor, axis: int) -> tuple[Tensor, Tensor]:
     """All but the first along an axis, and all but the last."""
-    front = (slice(None),) * axis
-    return x[(*front, slice(1, None))], x[(*front, slice(None, -1))]
+    return x[on_axis(axis, slice(1, None))], x[on_axis(axis, slice(None, -1))]
 
 
 @implements(np.diff)

@@ -6,7 +6,7 @@ from minigrad.autograd.spec import DType
 from minigrad.engine import RUN, Array, ArrayLike, Size, Spec, Tensor, as_tensor, at_least, is_open
 from minigrad.ops.arguments import check_choice, read_int, require
 from minigrad.ops.arithmetic import subtract
-from minigrad.ops.assemble import flip
+from minigrad.ops.assemble import flip, on_axis
 from minigrad.ops.index import take_along_axis
 from minigrad.ops.reduce import narrow_result
 from minigrad.ops.registry import implements, op, positions_of
@@ -116,5 +116,5 @@ def top_k(x: ArrayLike, k: int, axis: int = -1) -> tuple[Tensor, Tensor]:
     require("top_k", at_least(n, k), "k", f"from 0 to {n}, the length of axis {axis}", k)
     # Sorting the reverse and reversing that keeps ties in order; negating would wrap unsigned ints.
     from_end = flip(argsort_op(flip(x, axis), axis=axis), axis)
-    indices = subtract(n - 1, from_end[(slice(None),) * axis + (slice(k),)])
+    indices = subtract(n - 1, from_end[on_axis(axis, slice(k))])
     return take_along_axis(x, indices, axis), indices

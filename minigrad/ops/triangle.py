@@ -36,8 +36,7 @@ def triu(m: ArrayLike, k: int = 0) -> Tensor:
 
 def _diagonal_cells(rows: Size, columns: Size, k: int) -> tuple[Tensor, Tensor]:
     row, column = max(-k, 0), max(k, 0)
-    length = smaller(rows - row, columns - column)
-    length -= smaller(length, 0)
+    length = smaller(rows - row, columns - column)  # below 0, the ranges are empty
     return as_constant(arange(row, row + length)), as_constant(arange(column, column + length))
 
 

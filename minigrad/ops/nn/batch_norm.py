@@ -51,10 +51,8 @@ def batch_norm(
     x = as_dtype(x, np.result_type(*(t.dtype for t in (x, weight, bias) if t is not None)))
     running = read_running("batch_norm", running_mean, running_var, x, axis, training)
     count = math.prod(x.shape[:axis] + x.shape[axis + 1 :])
-    if not training:
-        return batch_norm_eval(x, weight, bias, *running, axis=axis, eps=float(eps))
-    if count == 0:  # There are no moments, and any will do.
-        moments = np.zeros(x.shape[axis]), np.ones(x.shape[axis])
+    if not training or count == 0:  # An empty batch has no moments, and any will do.
+        moments = [np.zeros(x.shape[axis]), np.ones(x.shape[axis])] if training else running
         return batch_norm_eval(x, weight, bias, *moments, axis=axis, eps=float(eps))
     if not at_least(count, 2):
         raise ValueError(

@@ -65,8 +65,10 @@ def _avg_pool(
     >>> mg.avg_pool2d([[[[3.0, 6.0, 9.0]]]], (1, 3), stride=1, padding="SAME")
     Tensor([[[[4.5, 6. , 7.5]]]])
     """
+    _check_flag(name, "count_include_pad", count_include_pad)
+    include_padding = not is_same(padding) if count_include_pad is None else bool(count_include_pad)
     walk = kernel_size, stride, padding, 1
-    return _pool(name, x, walk, ceil_mode, data_format, include_padding=count_include_pad)
+    return _pool(name, x, walk, ceil_mode, data_format, include_padding=include_padding)
 
 
 max_pool1d, max_pool2d, max_pool3d = (of_rank(_max_pool, rank) for rank in (1, 2, 3))
@@ -83,9 +85,6 @@ def _pool(
 ) -> Tensor:
     x, (pool, rank) = as_tensor(x), _OPS[name]
     _check_flag(name, "ceil_mode", ceil_mode)
-    if settings:  # of an average
-        _check_flag(name, "count_include_pad", counts := settings["include_padding"])
-        settings["include_padding"] = not is_same(walk[2]) if counts is None else bool(counts)
     first = is_channels_first(name, data_format, x, rank)
     window = _window(name, x.shape, walk, first=first, ceil_mode=bool(ceil_mode))
     if len(window.size) == rank:
