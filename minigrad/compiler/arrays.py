@@ -11,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import DTypeLike
 
 from minigrad.compiler import expr, views
-from minigrad.compiler.expr import FUNCTIONS, Expr, Ints, Operand, Unsupported
+from minigrad.compiler.expr import FUNCTIONS, Expr, Ints, Operand, fall_back_unless
 from minigrad.compiler.functions import truth
 from minigrad.compiler.products import contract
 from minigrad.compiler.target import current_build
@@ -32,16 +32,15 @@ def _sum(x: Expr, axis: Axis = None, dtype: AnyDType = None, *, keepdims: bool =
 
 def _mean(x: Expr, axis: Axis = None, dtype: AnyDType = None, *, keepdims: bool = False) -> Any:
     dtype = np.dtype(dtype or np.result_type(x.dtype, 0.0))
-    if dtype.kind != "f":
-        raise Unsupported
+    fall_back_unless(dtype.kind == "f")
     return _sum(x, axis, dtype, keepdims=keepdims) / math.prod(x.shape[i] for i in _axes(x, axis))
 
 
 def _extreme(
     how: str, x: Expr, axis: Axis = None, *, keepdims: bool = False, initial: float | None = None
 ) -> Expr:
-    if initial not in (None, -np.inf if how == "max" else np.inf):  # those change nothing
-        raise Unsupported("initial=")
+    # Only an `initial` that changes nothing will do.
+    fall_back_unless(initial in (None, -np.inf if how == "max" else np.inf), "initial=")
     return expr.reduce(how, x, _axes(x, axis), keepdims, x.dtype)
 
 
@@ -94,8 +93,7 @@ def _in_range(index: Operand, n: int) -> Operand:
     """Positions from 0 to `n - 1`. One that is out of range stops the program, and reads cell 0."""
     if not isinstance(index, Expr):
         return np.arange(n)[index]
-    if index.dtype == np.uint64:
-        raise Unsupported
+    fall_back_unless(index.dtype != np.uint64)
     position = expr.cast(index, INDEX)
     is_outside = (position < -n) | (position >= n)
     current_build().failures.append(is_outside.max())
@@ -106,8 +104,7 @@ def _locate(shape: Ints, strides: Ints, index: tuple[Any, ...]) -> tuple[Ints, I
     """For an index with arrays of ints: the shape that it selects, the strides that its slices
     take, and the offsets that all else adds."""
     picks = [k for k, entry in enumerate(index) if _is_array(entry) or type(entry) is int]
-    if any(getattr(index[k], "dtype", None) == np.dtype(bool) for k in picks):
-        raise Unsupported
+    fall_back_unless(all(getattr(index[k], "dtype", None) != np.dtype(bool) for k in picks))
     is_adjacent = picks[-1] - picks[0] == len(picks) - 1
     index = views.spelt_out(index, len(shape))
     arrays = {k: x for k, x in enumerate(index) if _is_array(x) or type(x) is int}

@@ -45,6 +45,12 @@ class Unsupported(Exception):
     """A formula has gone beyond what Exprs can do, so it will run on arrays."""
 
 
+def fall_back_unless(is_supported: bool, reason: str = "") -> None:
+    """Raise Unsupported if the condition fails."""
+    if not is_supported:
+        raise Unsupported(reason)
+
+
 class Expr(NDArrayOperatorsMixin):
     """`op` of `args`. Its `strides` are those that it has, or would have, in memory."""
 
@@ -80,8 +86,7 @@ class Expr(NDArrayOperatorsMixin):
         raise Unsupported("a branch on a value")
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Expr:
-        if method != "__call__" or kwargs:
-            raise Unsupported(f"this form of np.{ufunc.__name__}")
+        fall_back_unless(method == "__call__" and not kwargs, f"this form of np.{ufunc.__name__}")
         weak = all(_is_weak(x) for x in inputs)
         *dtypes, dtype = ufunc.resolve_dtypes((*(_kind(x, weak) for x in inputs), None))
         args = [cast(x, each) for x, each in zip(inputs, dtypes)]
@@ -91,8 +96,7 @@ class Expr(NDArrayOperatorsMixin):
         return weaken(result) if weak else result
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Expr:
-        if function not in FUNCTIONS:
-            raise Unsupported(f"np.{function.__name__}")
+        fall_back_unless(function in FUNCTIONS, f"np.{function.__name__}")
         result: Expr = FUNCTIONS[function](*args, **kwargs)
         return result
 
@@ -142,6 +146,16 @@ def node(
     if (found := known.get(key)) is None:
         found = known[key] = Expr(op, args, shape, dtype, strides, detail, weak)
     return found
+
+
+def needed_by(roots: Sequence[Expr], since: float = 0) -> list[Expr]:
+    """The roots and all that they need, oldest first. It looks no further back than `since`."""
+    seen, stack = set(roots), list(roots)
+    while stack:
+        new = {arg for arg in stack.pop().args if arg.order >= since} - seen
+        seen |= new
+        stack += new
+    return sorted(seen, key=lambda x: x.order)
 
 
 def dense_strides(shape: Ints, order: Sequence[int] | None = None) -> Ints:
@@ -211,14 +225,13 @@ def cast(x: Operand, dtype: DType) -> Expr:
         return x
     if x.op == "constant":
         return constant(np.broadcast_to(value_of(x), x.shape), dtype)
-    if x.dtype.kind == "f" and dtype.kind in "iu":  # what NaN becomes is up to NumPy
-        raise Unsupported("a cast of floats to ints")
+    # What NaN would become is up to NumPy.
+    fall_back_unless(x.dtype.kind != "f" or dtype.kind not in "iu", "a cast of floats to ints")
     return elementwise("cast", x, dtype=dtype)
 
 
 def require_native(*dtypes: DType) -> None:
-    if not all(map(is_native, dtypes)):
-        raise Unsupported
+    fall_back_unless(all(map(is_native, dtypes)))
 
 
 def is_broadcast(x: Expr) -> bool:
@@ -235,10 +248,8 @@ def elementwise(op: str, *args: Expr, dtype: DType | None = None, weak: bool = F
     last = args[-1].dtype
     dtype = last if dtype is None else dtype
     is_mixed = op != "where" and args[0].dtype != last
-    if op not in ELEMENTWISE or is_mixed or not (is_native(dtype) and is_native(last)):
-        raise Unsupported
-    if op in _FLOATS_ONLY and last.kind != "f":
-        raise Unsupported
+    fall_back_unless(op in ELEMENTWISE and not is_mixed and is_native(dtype) and is_native(last))
+    fall_back_unless(op not in _FLOATS_ONLY or last.kind == "f")
     shape = args[0].shape
     if any(x.shape != shape for x in args):
         shape = np.broadcast_shapes(*(x.shape for x in args))

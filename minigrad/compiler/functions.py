@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.compiler import expr
-from minigrad.compiler.expr import FUNCTIONS, Expr, Operand, Unsupported
+from minigrad.compiler.expr import FUNCTIONS, Expr, Operand, fall_back_unless
 
 
 def truth(x: Expr) -> Expr:
@@ -30,8 +30,7 @@ def _log1p(x: Expr) -> Expr:
 
 
 def _reciprocal(x: Expr) -> Any:
-    if x.dtype.kind != "f":
-        raise Unsupported
+    fall_back_unless(x.dtype.kind == "f")
     return 1 / x
 
 
@@ -50,8 +49,7 @@ def _clip(
 
 
 def _round(x: Expr, decimals: int = 0) -> Expr:
-    if decimals:
-        raise Unsupported
+    fall_back_unless(not decimals)
     return expr.elementwise("rint", x)
 
 

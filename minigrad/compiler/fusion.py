@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from minigrad.compiler import loops
-from minigrad.compiler.expr import ELEMENTWISE, Expr, Ints, constant
+from minigrad.compiler.expr import ELEMENTWISE, Expr, Ints, constant, needed_by
 from minigrad.compiler.loops import Buffer, Call, Cursor, Loop, Repeat, Step, Term, View
 from minigrad.compiler.repeats import Turn
 from minigrad.compiler.target import current_build
@@ -41,13 +41,8 @@ def fuse(roots: Sequence[Expr], buffers: dict[Expr, Buffer]) -> list[Step]:
 
 def _in_order(roots: Sequence[Expr]) -> list[Expr]:
     """All that the roots need. Work on single numbers comes as early as it can."""
-    seen, stack = set(roots), list(roots)
-    while stack:
-        new = {*stack.pop().args} - seen
-        seen |= new
-        stack += new
     places: dict[Expr, int] = {}
-    for x in sorted(seen, key=lambda x: x.order):
+    for x in needed_by(roots):
         is_small = x.op in ("input", "constant", "view") or (x.op in ELEMENTWISE and x.size == 1)
         places[x] = max((places[arg] for arg in x.args), default=-1) if is_small else x.order
     return sorted(places, key=places.__getitem__)

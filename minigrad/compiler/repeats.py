@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from minigrad.compiler.expr import Expr, Unsupported, constant, dense_strides, input_like
+from minigrad.compiler.expr import Expr, Unsupported, constant, dense_strides, input_like, needed_by
 from minigrad.compiler.target import current_build
 from minigrad.compiler.views import broadcast, laid_out
 
@@ -29,10 +29,8 @@ def repeat(
     """The last carries and the stacked ys. `turn` gives both, from carries and slices of `xs`."""
     build, n = current_build(), len(carries)
     moving = {k: _with_dense_slices(x) for k, x in enumerate(xs) if x.strides[0]}
-    states, slices = (
-        [*map(input_like, carries)],
-        {k: input_like(x[0]) for k, x in moving.items()},
-    )
+    states = [*map(input_like, carries)]
+    slices = {k: input_like(x[0]) for k, x in moving.items()}
     outer_failures, build.failures = build.failures, []
     try:
         results = turn([*states, *(slices[k] if k in slices else x[0] for k, x in enumerate(xs))])
@@ -73,14 +71,9 @@ def _with_dense_slices(x: Expr) -> Expr:
 
 def _varying(outputs: list[Expr], inputs: set[Expr]) -> set[Expr]:
     """Of all that the outputs need, what depends on those inputs."""
-    first, seen, stack = min((x.order for x in inputs), default=np.inf), set(outputs), [*outputs]
-    while stack:
-        new = {arg for arg in stack.pop().args if arg.order >= first} - seen
-        seen |= new
-        stack += new
-    varying = inputs & seen
-    for x in sorted(seen, key=lambda x: x.order):
-        if not varying.isdisjoint(x.args):
+    varying: set[Expr] = set()
+    for x in needed_by(outputs, since=min((x.order for x in inputs), default=np.inf)):
+        if x in inputs or not varying.isdisjoint(x.args):
             varying.add(x)
     if any(x.op == "call" for x in varying):
         raise Unsupported("an op in its body runs in Python")
