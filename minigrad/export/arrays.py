@@ -37,7 +37,7 @@ def diagonals(kind: str, writer: Writer, out: Spec, *, k: Size, shape: Shape, dt
     return writer.node(kind, columns - rows.Unsqueeze([1]), k)
 
 
-def reduced(kind: str, writer: Writer, out: Spec, x: Wire, *, axes: Axes, **how: Any) -> Wire:
+def reduced(kind: str, out: Spec, x: Wire, *, axes: Axes, **how: Any) -> Wire:
     x = x.cast(widened(out.dtype)).numeric()
     # In float32 a long sum would drift, and squares would overflow.
     if x.dtype.kind == "f" and (is_open(n := count(x, axes)) or n > 4096 or kind == "ReduceL2"):
@@ -45,9 +45,9 @@ def reduced(kind: str, writer: Writer, out: Spec, x: Wire, *, axes: Axes, **how:
     if not axes:  # ONNX would take that for all of them
         return x.Abs() if kind == "ReduceL2" else x
     if out.dtype.kind in "iu":
-        size = writer.node(kind, x.cast(np.float64).Abs(), list(axes))
-        writer.refuse(size > EXACT, "a sum or product of ints needs to stay below 2**53")
-    return writer.node(kind, x, list(axes), keepdims=int(how["keepdims"]))
+        size = x.writer.node(kind, x.cast(np.float64).Abs(), list(axes))
+        x.writer.refuse(size > EXACT, "a sum or product of ints needs to stay below 2**53")
+    return x.writer.node(kind, x, list(axes), keepdims=int(how["keepdims"]))
 
 
 def _ordered(x: Wire) -> Wire:
@@ -61,28 +61,28 @@ def _position(kind: str, x: Wire, axis: int) -> Wire:
     return (nans.ReduceSum([axis]) > 0).Where(nans.ArgMax(axis=axis), found)
 
 
-def position(kind: str, writer: Writer, out: Spec, x: Wire, *, axes: Axes, keepdims: bool) -> Wire:
+def position(kind: str, out: Spec, x: Wire, *, axes: Axes, keepdims: bool) -> Wire:
     x, axis = (x, axes[0]) if len(axes) == 1 else (x.Reshape([-1]), 0)
     return _position(kind, x, axis).reshape(out.shape)
 
 
-def extreme(kind: str, writer: Writer, out: Spec, x: Wire, *, axes: Axes, keepdims: bool) -> Wire:
+def extreme(kind: str, out: Spec, x: Wire, *, axes: Axes, keepdims: bool) -> Wire:
     """ReduceMax would skip NaN, answer for no values, and in old runtimes misorder large ints."""
     for axis in axes:
         x = x.GatherElements(_position(kind, x, axis), axis=axis)
     return x.reshape(out.shape)
 
 
-def argsort(writer: Writer, out: Spec, x: Wire, *, axis: int) -> Wire:
+def argsort(out: Spec, x: Wire, *, axis: int) -> Wire:
     """TopK is stable: among equal values, the lower index comes first. NaN goes last."""
     if 0 in out.shape:
-        return full(writer, out, 0)
+        return full(x.writer, out, 0)
     if x.dtype.kind == "f":
         x = x.IsNaN().Where(np.inf, x.cast("f8").Min(np.finfo("f8").max))
     # With no rows, TopK crashes an old runtime. So an axis that may be empty gets a spare one.
     spare = [int(k != axis and is_open(n)) for k, n in enumerate(out.shape)]
-    inputs = [pad(_ordered(x), tuple((0, n) for n in spare), 0), writer.sizes([out.shape[axis]])]
-    order = writer.several("TopK", inputs, [out, out], axis=axis, largest=0)[1]
+    inputs = [pad(_ordered(x), tuple((0, n) for n in spare), 0), x.writer.sizes([out.shape[axis]])]
+    order = x.writer.several("TopK", inputs, [out, out], axis=axis, largest=0)[1]
     return order.Slice([0] * out.ndim, list(out.shape)) if any(spare) else order
 
 

@@ -93,25 +93,21 @@ def _scatter(
     return x.Reshape([-1]).ScatterElements(cells.Reshape([-1]), values, **how).reshape(out.shape)
 
 
-def setitem(
-    writer: Writer, out: Spec, x: Wire, value: Any, *arrays: Wire, pattern: Pattern
-) -> Wire:
-    return _scatter(x, out, writer.wire(value, x.dtype), arrays, pattern)
+def setitem(out: Spec, x: Wire, value: Any, *arrays: Wire, pattern: Pattern) -> Wire:
+    return _scatter(x, out, x.writer.wire(value, x.dtype), arrays, pattern)
 
 
-def scatter_add(
-    writer: Writer, out: Spec, x: Wire, *arrays: Wire, pattern: Pattern, **_: Any
-) -> Wire:
-    return _scatter(full(writer, out, 0), out, x, arrays, pattern, reduction="add")
+def scatter_add(out: Spec, x: Wire, *arrays: Wire, pattern: Pattern, **_: Any) -> Wire:
+    return _scatter(full(x.writer, out, 0), out, x, arrays, pattern, reduction="add")
 
 
-def segment_max(writer: Writer, out: Spec, x: Wire, ids: Wire, **_: Any) -> Wire:
-    found = _scatter(full(writer, out, lowest(out)), out, x, [ids], ROWS, reduction="max")
-    nans = scatter_add(writer, out, x.cast("f4").IsNaN().cast(x.dtype), ids, pattern=ROWS)
+def segment_max(out: Spec, x: Wire, ids: Wire, **_: Any) -> Wire:
+    found = _scatter(full(x.writer, out, lowest(out)), out, x, [ids], ROWS, reduction="max")
+    nans = scatter_add(out, x.cast("f4").IsNaN().cast(x.dtype), ids, pattern=ROWS)
     return (nans > 0).Where(np.nan, found) if x.dtype.kind == "f" else found  # it would skip NaN
 
 
-def argwhere(writer: Writer, out: Spec, condition: Wire) -> Wire:
+def argwhere(out: Spec, condition: Wire) -> Wire:
     if not condition.shape:
         raise CannotWrite("its condition has no axes")
     return condition.cast(bool).NonZero().transpose((1, 0))

@@ -6,7 +6,7 @@ import numpy as np
 
 from minigrad.engine import Size, Spec, is_open
 from minigrad.export.arrays import count_to, pad
-from minigrad.export.writer import CannotWrite, Wire, Writer, widened
+from minigrad.export.writer import CannotWrite, Wire, widened
 from minigrad.kernels import Limits, Pairs, Window, smaller
 from minigrad.ops.nn import conv_rules, pool_rules
 
@@ -61,9 +61,7 @@ def _slack(window: Window) -> list[Size]:
     ]
 
 
-def conv(
-    writer: Writer, out: Spec, *inputs: Any, plan: conv_rules.Plan, limits: Limits | None
-) -> Wire:
+def conv(out: Spec, *inputs: Any, plan: conv_rules.Plan, limits: Limits | None) -> Wire:
     (x, weight, bias, mask), window, first = inputs, plan.window, plan.channels_first
     x, pads = _image(x, out, first), [pair[side] for side in (0, 1) for pair in window.padding]
     if any(map(is_open, pads)):  # "SAME" with a stride, on images of any size
@@ -76,7 +74,7 @@ def conv(
 
 
 def conv_transpose(
-    writer: Writer, out: Spec, y: Wire, weight: Wire, mask: Wire | None, *, plan: conv_rules.Plan
+    out: Spec, y: Wire, weight: Wire, mask: Wire | None, *, plan: conv_rules.Plan
 ) -> Wire:
     window, first = plan.window, plan.channels_first
     y = _masked(_image(y, out, first), mask)
@@ -97,7 +95,7 @@ def _overhang(window: Window) -> Pairs:
     return tuple(pairs)
 
 
-def max_pool(writer: Writer, out: Spec, x: Wire, *, plan: pool_rules.Plan) -> Wire:
+def max_pool(out: Spec, x: Wire, *, plan: pool_rules.Plan) -> Wire:
     window, x = plan.window, _image(x, out, plan.channels_first)
     x = _padded(x if x.dtype.kind == "f" else x.cast("f8"), window.padding, -np.inf)
     x = _padded(x, _overhang(window), -np.inf)
@@ -108,29 +106,25 @@ def max_pool(writer: Writer, out: Spec, x: Wire, *, plan: pool_rules.Plan) -> Wi
     return _restored(has_nan.Where(np.nan, x.MaxPool(**walk)), out, plan.channels_first)
 
 
-def avg_pool(
-    writer: Writer, out: Spec, x: Wire, *, plan: pool_rules.Plan, include_padding: bool
-) -> Wire:
+def avg_pool(out: Spec, x: Wire, *, plan: pool_rules.Plan, include_padding: bool) -> Wire:
     window, x = plan.window, _image(x, out, plan.channels_first)
     overhang, walk = _overhang(window), _walk(window)
     # Count every cell, and then divide by the share of them that should have counted.
-    ones = writer.constant(1, x.dtype).Expand([1, 1, *window.in_shape])
+    ones = x.writer.constant(1, x.dtype).Expand([1, 1, *window.in_shape])
     counted = _padded(_padded(ones, window.padding, int(include_padding)), overhang, 0)
     # The idle Sum keeps a runtime from merging an earlier Pad into the pool, which may not load.
     means = _padded(_padded(x.Sum(), window.padding, 0), overhang, 0).AveragePool(**walk)
     return _restored(means / counted.AveragePool(**walk), out, plan.channels_first)
 
 
-def adaptive_avg_pool(
-    writer: Writer, out: Spec, x: Wire, *, axis: int, cells: Size, count: int
-) -> Wire:
+def adaptive_avg_pool(out: Spec, x: Wire, *, axis: int, cells: Size, count: int) -> Wire:
     """Gathers each window, filled up to the length of the longest, and averages what counts.
 
     The op's formula would give some twenty nodes for each window.
     """
-    edges = count_to(writer, count).Unsqueeze([1]) * cells
+    edges = count_to(x.writer, count).Unsqueeze([1]) * cells
     starts, stops = edges / count, (edges + (cells + count - 1)) / count
-    windows = starts + count_to(writer, (cells + 2 * count - 2) // count)  # (count, longest)
+    windows = starts + count_to(x.writer, (cells + 2 * count - 2) // count)  # (count, longest)
     after = list(range(2, out.ndim + 1 - axis))
     parts = windows < stops, stops - starts
     inside, lengths = (each.Unsqueeze(after) if after else each for each in parts)
@@ -139,18 +133,16 @@ def adaptive_avg_pool(
     return shares.ReduceSum([axis + 1], keepdims=0)
 
 
-def batch_norm_eval(
-    writer: Writer, out: Spec, x: Wire, *inputs: Any, axis: int, eps: float
-) -> Wire:
+def batch_norm_eval(out: Spec, x: Wire, *inputs: Any, axis: int, eps: float) -> Wire:
     def filled(y: Wire | None, default: int) -> Wire:
-        return (y or writer.constant(default, x.dtype).Expand([out.shape[axis]])).cast(x.dtype)
+        return (y or x.writer.constant(default, x.dtype).Expand([out.shape[axis]])).cast(x.dtype)
 
     per_channel = map(filled, inputs, (1, 0, 0, 1))  # weight, bias, mean, variance
     y = _moved(x, out.ndim, axis, 1).BatchNormalization(*per_channel, epsilon=eps)
     return _moved(y, out.ndim, 1, axis)
 
 
-def loss(kind: str, writer: Writer, out: Spec, x: Wire, labels: Wire, **settings: Any) -> Wire:
+def loss(kind: str, out: Spec, x: Wire, labels: Wire, **settings: Any) -> Wire:
     labels = labels.cast(np.int64)  # a runtime checks only the upper end
-    writer.refuse((labels < 0) & labels.Equal(settings["ignore_index"]).Not(), "bad label")
-    return writer.node(kind, x, labels, **settings)
+    x.writer.refuse((labels < 0) & labels.Equal(settings["ignore_index"]).Not(), "bad label")
+    return x.writer.node(kind, x, labels, **settings)

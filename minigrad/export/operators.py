@@ -41,6 +41,11 @@ def _arithmetic(formula: Formula) -> Rule:
     return rule
 
 
+def _on_wire(rule: Rule) -> Rule:
+    """For a rule `(out, x, ...)`, whose first input is always a Wire and so knows the writer."""
+    return lambda writer, *args, **settings: rule(*args, **settings)
+
+
 def _comparison(formula: Formula, least: Any = False) -> Rule:
     def rule(writer: Writer, out: Spec, *inputs: Any) -> Any:
         kinds = (x.dtype if isinstance(x, Wire) else describe(x) for x in inputs)
@@ -185,8 +190,42 @@ _ARITHMETIC: dict[AnyOp, Formula] = {
     softmax.log_softmax_op: lambda x, axes: x.LogSoftmax(axis=axes[0]) if len(axes) == 1 else None,
 }
 
+_ON_WIRE: dict[AnyOp, Rule] = {
+    reduce.sum_op: _sum,
+    reduce.prod_op: partial(arrays.reduced, "ReduceProd"),
+    # Runtimes disagree on the mean or the largest of no values, but not on their sum.
+    reduce.mean_op: lambda out, x, **how: _sum(out, x, **how) / reduce.count(x, how["axes"]),
+    reduce.any_op: _sum,
+    reduce.all_op: lambda out, x, **how: _sum(out, x.cast(bool).Not(), **how).Equal(0),
+    ops.deviation.norm_op: partial(arrays.reduced, "ReduceL2"),
+    softmax.logsumexp_op: partial(arrays.reduced, "ReduceLogSumExp"),
+    reduce.max_op: partial(arrays.extreme, "ArgMax"),
+    reduce.min_op: partial(arrays.extreme, "ArgMin"),
+    reduce.argmax_op: partial(arrays.position, "ArgMax"),
+    reduce.argmin_op: partial(arrays.position, "ArgMin"),
+    ops.scan.argsort_op: arrays.argsort,
+    shape.reshape_op: lambda out, x, shape: x.reshape(shape),
+    shape.transpose_op: lambda out, x, axes: x.transpose(axes),
+    shape.broadcast_to_op: lambda out, x, shape: x.Expand(list(shape)),
+    assemble.pad_op: lambda out, x, widths, value: arrays.pad(x, widths, value),
+    ops.index.getitem: lambda out, x, *xs, pattern: indexing.read(x, xs, pattern),
+    ops.index.setitem: indexing.setitem,
+    ops.index.scatter_add: indexing.scatter_add,
+    ops.segment.segment_max_op: indexing.segment_max,
+    ops.where.argwhere: indexing.argwhere,
+    conv_rules.conv: layers.conv,
+    conv_rules.conv_grad_input: layers.conv_transpose,
+    pool_rules.max_pool: layers.max_pool,
+    pool_rules.avg_pool: layers.avg_pool,
+    ops.nn.adaptive_pool.adaptive_avg_pool: layers.adaptive_avg_pool,
+    ops.nn.batch_norm_rules.batch_norm_eval: layers.batch_norm_eval,
+    cross_entropy_rules.cross_entropy_op: partial(layers.loss, "SoftmaxCrossEntropyLoss"),
+    cross_entropy_rules.nll_loss_op: partial(layers.loss, "NegativeLogLikelihoodLoss"),
+}
+
 RULES: dict[AnyOp, Rule] = {
     **{op: _arithmetic(formula) for op, formula in _ARITHMETIC.items()},
+    **{op: _on_wire(rule) for op, rule in _ON_WIRE.items()},
     logic.floor: _rounding(lambda x: x.Floor()),
     logic.ceil: _rounding(lambda x: x.Ceil()),
     logic.trunc: _rounding(lambda x: (x < 0).Where(x.Ceil(), x.Floor())),
@@ -208,38 +247,8 @@ RULES: dict[AnyOp, Rule] = {
     logic.bitwise_xor: _bitwise("Xor"),
     logic.invert: _bitwise("Not"),
     ops.where.where_op: _where,
-    reduce.sum_op: _sum,
-    reduce.prod_op: partial(arrays.reduced, "ReduceProd"),
-    # Runtimes disagree on the mean or the largest of no values, but not on their sum.
-    reduce.mean_op: lambda w, out, x, **how: _sum(w, out, x, **how) / reduce.count(x, how["axes"]),
-    reduce.any_op: _sum,
-    reduce.all_op: lambda w, out, x, **how: _sum(w, out, x.cast(bool).Not(), **how).Equal(0),
-    ops.deviation.norm_op: partial(arrays.reduced, "ReduceL2"),
-    softmax.logsumexp_op: partial(arrays.reduced, "ReduceLogSumExp"),
-    reduce.max_op: partial(arrays.extreme, "ArgMax"),
-    reduce.min_op: partial(arrays.extreme, "ArgMin"),
-    reduce.argmax_op: partial(arrays.position, "ArgMax"),
-    reduce.argmin_op: partial(arrays.position, "ArgMin"),
-    ops.scan.argsort_op: arrays.argsort,
-    shape.reshape_op: lambda writer, out, x, shape: x.reshape(shape),
-    shape.transpose_op: lambda writer, out, x, axes: x.transpose(axes),
-    shape.broadcast_to_op: lambda writer, out, x, shape: x.Expand(list(shape)),
-    assemble.pad_op: lambda writer, out, x, widths, value: arrays.pad(x, widths, value),
     creation.full_op: arrays.full,
     creation.arange_op: arrays.arange,
     creation.eye_op: partial(arrays.diagonals, "Equal"),
     creation.tri: partial(arrays.diagonals, "LessOrEqual"),
-    ops.index.getitem: lambda writer, out, x, *xs, pattern: indexing.read(x, xs, pattern),
-    ops.index.setitem: indexing.setitem,
-    ops.index.scatter_add: indexing.scatter_add,
-    ops.segment.segment_max_op: indexing.segment_max,
-    ops.where.argwhere: indexing.argwhere,
-    conv_rules.conv: layers.conv,
-    conv_rules.conv_grad_input: layers.conv_transpose,
-    pool_rules.max_pool: layers.max_pool,
-    pool_rules.avg_pool: layers.avg_pool,
-    ops.nn.adaptive_pool.adaptive_avg_pool: layers.adaptive_avg_pool,
-    ops.nn.batch_norm_rules.batch_norm_eval: layers.batch_norm_eval,
-    cross_entropy_rules.cross_entropy_op: partial(layers.loss, "SoftmaxCrossEntropyLoss"),
-    cross_entropy_rules.nll_loss_op: partial(layers.loss, "NegativeLogLikelihoodLoss"),
 }

@@ -37,12 +37,8 @@ class CannotWrite(Exception):
     """Says why an op has no ONNX form."""
 
 
-def _binary(kind: str) -> Callable[[Wire, Any], Wire]:
-    return lambda x, y: x.writer.node(kind, x, y)
-
-
-def _reflected(kind: str) -> Callable[[Wire, Any], Wire]:
-    return lambda x, y: x.writer.node(kind, y, x)
+def _binary(kind: str, reflected: bool = False) -> Callable[[Wire, Any], Wire]:
+    return lambda x, y: x.writer.node(kind, y, x) if reflected else x.writer.node(kind, x, y)
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,10 +50,10 @@ class Wire:
     dtype: np.dtype[Any]
     shape: Shape = ()
 
-    __add__, __radd__ = _binary("Add"), _reflected("Add")
-    __sub__, __rsub__ = _binary("Sub"), _reflected("Sub")
-    __mul__, __rmul__ = _binary("Mul"), _reflected("Mul")
-    __truediv__, __rtruediv__ = _binary("Div"), _reflected("Div")
+    __add__, __radd__ = _binary("Add"), _binary("Add", reflected=True)
+    __sub__, __rsub__ = _binary("Sub"), _binary("Sub", reflected=True)
+    __mul__, __rmul__ = _binary("Mul"), _binary("Mul", reflected=True)
+    __truediv__, __rtruediv__ = _binary("Div"), _binary("Div", reflected=True)
     __lt__, __gt__ = _binary("Less"), _binary("Greater")
     __and__, __or__ = _binary("And"), _binary("Or")
 
