@@ -9,14 +9,13 @@ from typing import Any
 import numpy as np
 
 from minigrad.checks.external import NumpyPair
-from minigrad.checks.function import Function, unique_name
+from minigrad.checks.function import Fn, Function, unique_name
 from minigrad.checks.libraries import JaxFunction, TorchFunction, is_instance
 from minigrad.checks.recorded import RecordedFunction
 from minigrad.engine import Tensor, as_constant
 from minigrad.frontend import Tree, leaves, map_leaves
 from minigrad.frontend.tree import named_leaves
 
-Fn = Callable[..., Any]
 Named = list[tuple[str, Any]]
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.checks.function import EPSILON, Function, Point, Trace, flatten, unflatten
+from minigrad.checks.function import EPSILON, Fn, Function, Point, Trace, flatten, unflatten
 from minigrad.engine import Array, to_array
 from minigrad.frontend import Tree, branches, leaves, map_leaves, with_leaves
 
@@ -53,9 +53,7 @@ class ExternalTrace(Trace):
 class NumpyPair(ExternalFunction):
     """`fn(*args)` and `backward(grad, *args)`. Each call gets copies, which it may write to."""
 
-    def __init__(
-        self, fn: Callable[..., Any], backward: Callable[..., Any], args: Tree, names: list[str]
-    ) -> None:
+    def __init__(self, fn: Fn, backward: Fn, args: Tree, names: list[str]) -> None:
         self.fn, self.backward, self.args = fn, backward, map_leaves(_as_array, args)
         self.leaves, self.leaf_names = leaves(self.args), names
         floats = [k for k, x in enumerate(self.leaves) if _is_float(x)]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from numpy.random import Generator
 from minigrad.engine import AnyOp, Array, Record, Shape
 from minigrad.frontend import Line
 
+Fn = Callable[..., Any]
 Point = list[Array]  # one float64 array per variable
 EPSILON = float(np.finfo(np.float64).eps)
 FLOAT32_EPSILON = float(np.finfo(np.float32).eps)

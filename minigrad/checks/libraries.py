@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import copy
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
 
 from minigrad.checks.external import ExternalFunction
-from minigrad.checks.function import Point, flatten, typical_size
+from minigrad.checks.function import Fn, Point, flatten, typical_size
 from minigrad.checks.report import Fault
 from minigrad.engine import Array
 from minigrad.frontend import Tree, leaves, map_leaves
@@ -25,9 +25,7 @@ def is_instance(value: object, module: str, name: str) -> bool:
 class TorchFunction(ExternalFunction):
     """Its variables are leaf tensors, given their values in place for the length of one call."""
 
-    def __init__(
-        self, fn: Callable[..., Any], args: Tree, variables: dict[str, Any], modules: list[Any]
-    ) -> None:
+    def __init__(self, fn: Fn, args: Tree, variables: dict[str, Any], modules: list[Any]) -> None:
         self.torch, self.fn, self.args, self.modules = sys.modules["torch"], fn, args, modules
         self.names, self.variables = list(variables), list(variables.values())
         self.point = [x.detach().cpu().double().numpy().copy() for x in self.variables]
@@ -117,7 +115,7 @@ class TorchFunction(ExternalFunction):
 class JaxFunction(ExternalFunction):
     """Its variables are the float arrays among the leaves of `args`, which may be any pytree."""
 
-    def __init__(self, fn: Callable[..., Any], args: Tree, arg_names: list[str]) -> None:
+    def __init__(self, fn: Fn, args: Tree, arg_names: list[str]) -> None:
         self.jax = jax = sys.modules["jax"]
         paths, tree = jax.tree_util.tree_flatten_with_path(args)
         floats = {k: (path, x) for k, (path, x) in enumerate(paths) if self.is_float(x)}
@@ -130,13 +128,13 @@ class JaxFunction(ExternalFunction):
             out = fn(*tree.unflatten([moved.get(k, x) for k, (_, x) in enumerate(paths)]))
             return [y for y in jax.tree_util.tree_leaves(out) if self.is_float(y)]
 
-        self.run: Callable[..., Any] = run
+        self.run: Fn = run
         self.choose_precision()
 
     def is_float(self, x: Any) -> bool:
         return hasattr(x, "shape") and bool(self.jax.dtypes.issubdtype(x.dtype, np.inexact))
 
-    def call(self, run: Callable[..., Any], arrays: Point, dtypes: list[Any]) -> list[Array]:
+    def call(self, run: Fn, arrays: Point, dtypes: list[Any]) -> list[Array]:
         jax = self.jax
         home = jax if hasattr(jax, "enable_x64") else jax.experimental  # older JAX has it there
         with home.enable_x64(self.widens or jax.config.jax_enable_x64):
