@@ -95,7 +95,7 @@ def start_up(models):
         for code in "import numpy", "import minigrad":
             yield f"`{code}`", statistics.median(script_seconds(code, **bytecode) for _ in range(7))
         for kernels in "compiled", "cached":
-            seconds = script_seconds(FIRST_STEP, NUMBA_CACHE_DIR=cache, MINIGRAD_CACHE_DIR=cache)
+            seconds = script_seconds(FIRST_STEP, MINIGRAD_CACHE_DIR=cache)
             yield f"import and first jitted CNN step, kernels {kernels}", seconds
 
 

@@ -26,7 +26,7 @@ SCRIPTS = {
     "kalman": "a Kalman filter of 1,000 steps, 20 updates",
 }
 HEADINGS = {"jit": "minigrad", "plain": "without jit", "torch": "PyTorch", "jax": "JAX"}
-CACHES = "MINIGRAD_CACHE_DIR", "NUMBA_CACHE_DIR", "JAX_COMPILATION_CACHE_DIR"
+CACHES = "MINIGRAD_CACHE_DIR", "JAX_COMPILATION_CACHE_DIR"
 EARLY = 3  # losses that must agree. Later ones drift apart, as rounding errors grow.
 ROOT = Path(__file__).parents[2]
 

@@ -102,7 +102,7 @@ def test_ops_work_after_ctrl_c_inside_an_import_of_numba(
     compiled, module, code, is_compiled, monkeypatch, tmp_path
 ):
     if module.startswith("numba.cpython"):  # Numba imports it only to compile
-        monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+        monkeypatch.setenv("MINIGRAD_CACHE_DIR", str(tmp_path))
     command = [sys.executable, "-c", INTERRUPTED, module, code]
     run = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert run.stdout.split() == ["90000.0", str(is_compiled)], run.stderr
@@ -118,7 +118,7 @@ print(*(mg.conv2d(x, x[:, :, :3, :3]).max().item() for _ in range(2)))
 
 
 @pytest.mark.parametrize(
-    "name", ["numba.core.caching.FunctionCache", "numba.cpython.unsafe.numbers.trailing_zeros"]
+    "name", ["numba.core.caching.NullCache", "numba.cpython.unsafe.numbers.trailing_zeros"]
 )
 def test_a_numba_that_has_dropped_a_name_costs_one_warning(name):
     pytest.importorskip("numba")

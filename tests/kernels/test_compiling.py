@@ -55,6 +55,7 @@ def python(*arguments, cwd, **variables):
 def probe(folder, length="12", **variables):
     """What the probe printed, and whether it had to compile."""
     (folder.parents[2] / "__init__.py").touch()
+    variables.setdefault("MINIGRAD_CACHE_DIR", str(folder / "cache"))
     run = python(
         "-m", "minigrad.kernels.cpu.numba.probe", length, cwd=folder.parents[3], **variables
     )
@@ -69,12 +70,12 @@ def test_cache_is_used_but_never_stale_and_mends_itself(folder):
     (folder / "runtime/other.py").write_text(HELPER.format(22))
     assert probe(folder) == ("22.0", 1)
 
-    for file in folder.glob("**/__pycache__/*.nb?"):
+    for file in folder.glob("cache/*/*/*"):
         file.write_bytes(file.read_bytes()[:50])
     assert probe(folder) == ("22.0", 1)
     assert probe(folder) == ("22.0", 0)
 
-    for file in folder.glob("**/__pycache__/*.nbc"):  # The pickle stays sound, but not its code.
+    for file in folder.glob("cache/*/*/*"):  # The pickle stays sound, but not its code.
         content = file.read_bytes()
         file.write_bytes(content[:256] + bytes(512) + content[768:])
     assert probe(folder) == ("22.0", 1)
@@ -82,10 +83,14 @@ def test_cache_is_used_but_never_stale_and_mends_itself(folder):
 
 
 def test_nowhere_to_cache(folder):
-    for blocked in folder / "__pycache__", folder / "runtime/__pycache__":
-        blocked.touch()  # Not even root can write inside a file.
-    homes = dict.fromkeys(["HOME", "XDG_CACHE_HOME"], str(blocked))
-    assert probe(folder, **homes) == ("1.0", 1)
+    (folder / "cache").touch()  # Not even root can write inside a file.
+    assert probe(folder) == ("1.0", 1)
+
+
+def test_numbas_folder_serves_if_ours_is_not_set(folder, tmp_path):
+    variables = {"MINIGRAD_CACHE_DIR": "", "NUMBA_CACHE_DIR": str(tmp_path / "chosen")}
+    assert [probe(folder, **variables) for _ in range(2)] == [("1.0", 1), ("1.0", 0)]
+    assert any(tmp_path.glob("chosen/*/*/*"))
 
 
 CHECKED = """

@@ -15,7 +15,8 @@ USER = os.getuid() if hasattr(os, "getuid") else 0  # On Windows every file repo
 
 
 def _path(key: str) -> Path:
-    root = os.environ.get("MINIGRAD_CACHE_DIR") or user_cache_dir("minigrad", appauthor=False)
+    chosen = os.environ.get("MINIGRAD_CACHE_DIR") or os.environ.get("NUMBA_CACHE_DIR")
+    root = chosen or user_cache_dir("minigrad", appauthor=False)
     return Path(os.path.expanduser(root), f"machine-code-{USER}", key[:2], key)
 
 

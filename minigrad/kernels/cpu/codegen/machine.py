@@ -50,13 +50,17 @@ def load(sources: Collection[Source], write: Writer[Source]) -> dict[Source, Cod
     return {source: loaded[source] for source in sources}
 
 
-def _object_file(source: Source, write: Writer[Source]) -> tuple[str, int, bytes]:
-    """The function's name, its units and its machine code."""
+def key_of(source: Hashable) -> str:
+    """In the disk cache. It tells all that the machine code depends on."""
     versions = _SOURCES, llvmlite.__version__, np.__version__, sys.version
     target = binding.get_process_triple(), processor.NAME, processor.FEATURES
     parts = source, versions, target, processor.REGISTER_BYTES
-    key = hashlib.sha256(repr(parts).encode()).hexdigest()
-    name = f"minigrad_{key}"
+    return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+
+def _object_file(source: Source, write: Writer[Source]) -> tuple[str, int, bytes]:
+    """The function's name, its units and its machine code."""
+    name = f"minigrad_{(key := key_of(source))}"
     if (entry := disk_cache.read(key)) is None:
         text, units = write(source, name)
         entry = units.to_bytes(8, "little") + _compile(text)
