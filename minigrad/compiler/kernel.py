@@ -40,7 +40,7 @@ def cycles(step: Step) -> float:
     return cells / 16 + results * each / 8 if step.factors else cells * each / 8
 
 
-def identity(how: str, dtype: DType) -> object:
+def identity(how: str, dtype: DType) -> float:
     """The value that changes no sum, product, maximum or minimum."""
     if how in RUNNING:
         return RUNNING[how]

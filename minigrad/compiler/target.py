@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -73,20 +73,6 @@ class Target(ABC):
     @abstractmethod
     def program(self, schedule: Schedule) -> Program:
         """Compile the loops, and set aside their memory."""
-
-    @abstractmethod
-    def row_program(
-        self, schedule: Schedule, shared: int
-    ) -> Callable[[list[NDArray[Any]], int], list[NDArray[Any]]]:
-        """Compile a Schedule for one block of R rows into `run(inputs, rows)`, for any `rows >= R`.
-
-        The last `shared` inputs are the same for every block; the others have R on their first
-        axis. `run` takes C-contiguous, aligned arrays of the right dtypes, of any shape, and gives
-        new ones. An output with R on its first axis gets `rows` rows. One with 1 there is a partial
-        result, and gets a row for each block; then `rows` must be a multiple of R.
-
-        Raises Unsupported if the Schedule has calls or checks.
-        """
 
 
 @dataclass

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.compiler import views
-from minigrad.compiler.expr import Expr, Ints, Unsupported, constant, where
+from minigrad.compiler.expr import Expr, Ints, constant, fall_back_unless, where
 from minigrad.compiler.products import contract
 from minigrad.compiler.target import current_build
 from minigrad.kernels.reference import contiguous, grouped, pools_planes  # noqa: F401
@@ -115,14 +115,12 @@ def conv_grad_input(
 
 
 def _taps(window: Window) -> list[Ints]:
-    if math.prod(window.size) > MOST_TAPS:
-        raise Unsupported
+    fall_back_unless(math.prod(window.size) <= MOST_TAPS)
     return list(np.ndindex(window.size))
 
 
 def max_pool(x: Expr, window: Window) -> tuple[Expr, Expr]:
-    if x.dtype.kind != "f":
-        raise Unsupported
+    fall_back_unless(x.dtype.kind == "f")
     patches = _windows(x, window, -np.inf)
     values = [patches[(..., *tap, slice(None))] for tap in _taps(window)]
     # Padding may tie with a real cell, and must not win even then: start from the first real tap.

@@ -54,9 +54,10 @@ def _compile(
     """For one block. The last inputs are `shared` by all, as are the settings in `numbers`."""
     with compiling():
         from minigrad.compiler.schedule import Schedule
+        from minigrad.kernels.cpu.row_program import RowProgram
         from minigrad.kernels.cpu.target import CPU  # Importing LLVM takes a while.
 
-    with building(CPU()) as build:
+    with building(CPU()):
         exprs = [Expr("input", (), shape, dtype) for shape, dtype in inputs]
         vector = [Expr("input", (), (len(numbers),), np.dtype(float))] if numbers else []
         settings = dict(fixed) | dict(zip(numbers, vector[0].tolist() if numbers else ()))
@@ -64,7 +65,7 @@ def _compile(
             out = formula(*exprs, **settings)
             results = [*map(constant, out if isinstance(out, tuple) else (out,))]
             schedule = Schedule([*exprs, *vector], results)
-            run = build.target.row_program(schedule, shared + len(vector))
+            run = RowProgram(schedule, shared + len(vector))
         except (Unsupported, TypeError):
             return None
     return Compiled(run, [y.shape for y in results])

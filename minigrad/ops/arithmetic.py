@@ -1,6 +1,6 @@
 """Arithmetic, element by element. The engine undoes broadcasting, so no rule has to."""
 
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 import numpy as np
 

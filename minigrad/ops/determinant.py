@@ -61,7 +61,6 @@ def whole_matrices(selected: Array, out: Array, a: Array, *, index: int) -> Arra
 
 
 det.backward("a")(lambda grad, out, a: grad[..., None, None] * cofactors(a))
-det.cost(lambda out, a: lu_flops(a))
 det.mask_rule = cofactors.mask_rule = whole_matrices
 cofactors.shape(square_shape)
 cofactors.cost(lambda out, a: lu_flops(a) + (2 * a.shape[-1] + 1) * a.size)

@@ -8,7 +8,7 @@ kept from being singular, is refused: LAPACK then gives the result or the error.
 import numpy as np
 
 from minigrad.compiler import views
-from minigrad.compiler.expr import Unsupported, positions
+from minigrad.compiler.expr import fall_back_unless, positions
 from minigrad.compiler.formula import refuse
 from minigrad.engine import Array
 from minigrad.ops.matrices import floating, solution_shape
@@ -19,8 +19,7 @@ ROUNDING = 1e-12  # a pivot that is this share of the terms that it came from ma
 
 def _depths(a: Array) -> Array:
     """(n, n): how far each cell lies below the diagonal."""
-    if a.shape[-1] > MOST_ROWS:
-        raise Unsupported(f"a matrix of more than {MOST_ROWS} rows")
+    fall_back_unless(a.shape[-1] <= MOST_ROWS, f"a matrix of more than {MOST_ROWS} rows")
     return positions(a.shape[-2:], (1, -1), np.dtype(np.int64))
 
 

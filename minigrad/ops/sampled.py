@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.spec import DType
-from minigrad.engine import Array, ArrayLike, Size, Spec, Tensor, as_tensor, at_least
+from minigrad.engine import Array, ArrayLike, DType, Size, Spec, Tensor, as_tensor, at_least
 from minigrad.ops.arguments import check_choice, check_shape, require
 from minigrad.ops.arithmetic import clip, maximum
 from minigrad.ops.assemble import concatenate, on_axis, pad, with_rank

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from minigrad.compiler.expr import Unsupported
+from minigrad.compiler.expr import fall_back_unless
 from minigrad.compiler.formula import refuse
 from minigrad.engine import Array, Spec, Tensor, array_of, assign, upkeep, wrap
 from minigrad.frontend import expect_type, recovering, require
@@ -41,8 +41,7 @@ def joint_norm(*grads: Array, order: float, must_be_finite: bool) -> Array:
 
 @joint_norm.override("compiler")
 def compiled_joint_norm(*grads: Array, order: float, must_be_finite: bool) -> Array:
-    if order != 2:
-        raise Unsupported
+    fall_back_unless(order == 2)
     norms = [scaled_norm(grad, tuple(range(grad.ndim)), False) for grad in grads]
     return _checked(np.sqrt(sum(norm * norm for norm in norms)), must_be_finite)
 

@@ -18,6 +18,7 @@ from minigrad.compiler.target import building
 from minigrad.kernels.cpu import binding, table
 from minigrad.kernels.cpu.codegen.routines import native
 from minigrad.kernels.cpu.launches import Launches
+from minigrad.kernels.cpu.row_program import RowProgram
 from minigrad.kernels.cpu.target import CPU
 from minigrad.kernels.cpu.thread_pool import with_workers
 
@@ -32,9 +33,9 @@ def default_threads():
 
 
 def row_program(formula, shapes, shared):
-    with building(CPU()) as build:
+    with building(CPU()):
         inputs = [Expr("input", (), shape, FLOAT) for shape in shapes]
-        return build.target.row_program(Schedule(inputs, formula(*inputs)), shared)
+        return RowProgram(Schedule(inputs, formula(*inputs)), shared)
 
 
 def scaled_softmax(x, gain):
@@ -77,7 +78,7 @@ def test_a_row_program_takes_no_checks():
     with building(CPU()) as build, pytest.raises(Unsupported):
         x = Expr("input", (), (4, 2), FLOAT)
         build.failures.append((x < 0).max())
-        build.target.row_program(Schedule([x], [x * 2]), 0)
+        RowProgram(Schedule([x], [x * 2]), 0)
 
 
 def binary(op, out, a, b, width):

@@ -40,7 +40,15 @@ def _run(
 
 
 class RowProgram:
-    """See `Target.row_program`. A call changes nothing in it, so threads may share one."""
+    """A Schedule for one block of R rows, as `run(inputs, rows)` for any `rows >= R`.
+
+    The last `shared` inputs are the same for every block; the others have R on their first axis.
+    It takes C-contiguous, aligned arrays of the right dtypes, of any shape, and gives new ones. An
+    output with R on its first axis gets `rows` rows. One with 1 there is a partial result, and gets
+    a row for each block; then `rows` must be a multiple of R.
+
+    A Schedule with calls or checks is Unsupported. A call changes nothing, so threads may share it.
+    """
 
     def __init__(self, schedule: Schedule, shared: int) -> None:
         steps = [step for step in schedule.steps if not isinstance(step, Call)]

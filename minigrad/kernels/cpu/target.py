@@ -15,7 +15,6 @@ from minigrad.compiler.views import scatter
 from minigrad.compiler.waves import Wave, gather
 from minigrad.kernels.cpu import products
 from minigrad.kernels.cpu.program import Block, Program
-from minigrad.kernels.cpu.row_program import RowProgram
 
 WAVE_CELLS = 1 << 17  # about so many results are made by the loops that may change places
 
@@ -64,6 +63,3 @@ class CPU(Target):
 
     def program(self, schedule: Schedule) -> Program:
         return Program(schedule, self.block)
-
-    def row_program(self, schedule: Schedule, shared: int) -> RowProgram:
-        return RowProgram(schedule, shared)

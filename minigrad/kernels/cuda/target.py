@@ -3,10 +3,9 @@
 import itertools
 import math
 from collections.abc import Sequence
-from typing import NoReturn
 
 from minigrad.compiler import waves
-from minigrad.compiler.expr import Expr, Unsupported, node
+from minigrad.compiler.expr import Expr, node
 from minigrad.compiler.loops import Call, Step
 from minigrad.compiler.schedule import Schedule
 from minigrad.compiler.target import Target
@@ -64,9 +63,6 @@ class Card(Target):
 
     def program(self, schedule: Schedule) -> Program:
         return Program(schedule, self.devices)
-
-    def row_program(self, schedule: Schedule, shared: int) -> NoReturn:
-        raise Unsupported  # `alone` compiles a formula for all its rows
 
 
 def _cut(a: Expr, axes: Axes) -> tuple[int, int]:

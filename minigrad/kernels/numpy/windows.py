@@ -10,6 +10,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from minigrad.compiler.kernel import identity
 from minigrad.engine import F
 from minigrad.kernels.numpy.patches import corners, gather, pad, padded_layout, tap_views
 from minigrad.kernels.tables import cached
@@ -127,12 +128,6 @@ def conv_grad_weight(
     return _from_groups(total).astype(x.dtype).reshape(*window.size, channels, filters)
 
 
-def _lowest(dtype: np.dtype[Any]) -> float:
-    if dtype.kind in "iu":
-        return np.iinfo(dtype).min
-    return False if dtype.kind == "b" else -math.inf
-
-
 def pools_planes(window: Window) -> bool:
     """Whether channels-first memory is best pooled in place, as many images of one channel."""
     return False
@@ -145,7 +140,8 @@ def max_pool(x: Array, window: Window) -> tuple[Array, Array]:
     has_padding = layout.shape != window.in_shape
     if has_padding:  # It may tie with a real cell, and must not win even then.
         is_padding = pad(np.zeros((*x.shape[:-1], 1), bool), window, True).reshape(-1, 1)
-    for block, patches in gather(pad(x, window, _lowest(x.dtype)), window, starts, taps_first=True):
+    padded = pad(x, window, identity("max", x.dtype))
+    for block, patches in gather(padded, window, starts, taps_first=True):
         lost = patches != patches.max(axis=0, out=out[block])  # (taps, outputs, C)
         lost &= patches == patches  # A NaN never loses.
         if has_padding:
