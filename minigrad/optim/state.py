@@ -90,11 +90,11 @@ class Entries:
 
     def read(self, converts: bool) -> list[Any]:
         """With `converts`, state of another type is made to fit, as an Entry itself would."""
+        self._states = [*map(self.optimizer.state.get, self._parameters)]  # which `write` fills
         if converts:
             return self._packed([entry.load() for entry in self.arrays + self.counts])
-        states = map(self.optimizer.state.get, self._parameters)
         try:
-            return self._packed([*map(getitem, states, self._keys)])
+            return self._packed([*map(getitem, self._states, self._keys)])
         except (KeyError, TypeError):  # there is no state yet, or a count is None
             return self.read(converts=True)
 
@@ -104,14 +104,13 @@ class Entries:
         return held
 
     def write(self, arrays: list[Any]) -> None:
-        state = self.optimizer.state
         if self.counts:
             arrays += arrays.pop().tolist()
         try:
-            any(map(setitem, map(state.get, self._parameters), self._keys, arrays))
+            any(map(setitem, self._states, self._keys, arrays))
         except TypeError:  # there is no state yet
             for parameter, key, array in zip(self._parameters, self._keys, arrays):
-                state.setdefault(parameter, {})[key] = array
+                self.optimizer.state.setdefault(parameter, {})[key] = array
 
 
 def by_optimizer(entries: Iterable[Entry]) -> list[Entries]:

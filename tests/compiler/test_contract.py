@@ -721,7 +721,7 @@ HOLDS = {
 @pytest.mark.parametrize("hold", HOLDS.values(), ids=HOLDS)
 def test_state_is_updated_in_place_only_while_nobody_else_holds_it(width, hold, monkeypatch):
     # Any other thread counts as a holder, such as the one that tqdm leaves after an earlier test.
-    monkeypatch.setattr("minigrad.kernels.cpu.program.is_only_thread", lambda: True)
+    monkeypatch.setattr("minigrad.kernels.cpu.binding.is_only_thread", lambda: True)
     layer = nn.Linear(width, width)
     optimizer = optim.Adam(layer.parameters())
 

@@ -1,11 +1,11 @@
-"""Checking many arrays and noting their addresses in one native call, for `mg.jit`.
+"""Checking a program's inputs and making its outputs, each in one native call, for `mg.jit`.
 
-Asking Python for the addresses would take longer than a small model's whole step.
+Asking Python for their addresses would take longer than a small model's whole step.
 """
 
 import ctypes
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
@@ -15,7 +15,9 @@ from numpy.typing import NDArray
 from minigrad.compiler.expr import Expr
 from minigrad.compiler.memory import CACHE_LINE
 from minigrad.kernels.cpu.codegen.routines import Routine, Word, native
+from minigrad.kernels.cpu.thread_pool import is_only_thread
 
+Makers = list[tuple[Callable[[], NDArray[Any]], int]]
 LARGE = 1 << 14  # cells, from which on it pays to start an array on a cache line
 
 # Where things lie in Python's objects and NumPy's arrays and dtypes, in words, by their C APIs.
@@ -26,6 +28,9 @@ SCALAR_TYPE, LETTERS = HEAD, HEAD + 1
 INT, BYTE_ORDER, BIG_ENDIAN = 0xFFFFFFFF, 0xFF << 16, ord(">") << 16  # parts of a word
 READY, OWNS_DATA, WRITEABLE = 0x101, 0x4, 0x400  # flags. The first is "C-contiguous" and "aligned".
 HAS_PLAIN_COUNTS = HEAD == 2  # or else an object does not start with its count of references
+
+# A Binder's plan: these words; two for each output; and each input's type, size, rank and shape.
+INPUTS, OUTPUTS, SLOTS, SPARE, ARRAY_TYPE, MAKERS = range(6)
 
 
 @cache
@@ -54,8 +59,8 @@ def _is_private(f: Routine, array: Word) -> Word:
 
 
 def _bind(f: Routine, arrays: Word, plan: Word) -> int:
-    count, slots, spare, array_type = (plan[k] for k in range(4))
-    expected = f.variable(plan + 8 * 4)  # a scalar type, a size, a rank and a shape
+    count, slots, spare, array_type = (plan[k] for k in (INPUTS, SLOTS, SPARE, ARRAY_TYPE))
+    expected = f.variable(plan + 8 * (MAKERS + 2 * plan[OUTPUTS]))
     with f.range(0, count) as k:
         array, rank = f.call("PyList_GetItem", arrays, k), expected[2]
         f.return_if(array.equals(0), k)
@@ -74,18 +79,37 @@ def _bind(f: Routine, arrays: Word, plan: Word) -> int:
     return -1
 
 
-class Binder:
-    """Fills `slots` with the addresses of arrays that should be like `specs`."""
+def _provide(f: Routine, inputs: Word, outputs: Word, plan: Word, reuses: Word) -> int:
+    slots, spare = plan[SLOTS] + 8 * plan[INPUTS], plan[SPARE]
+    with f.range(0, plan[OUTPUTS]) as k:
+        make, replaced, array = plan[MAKERS + 2 * k], plan[MAKERS + 2 * k + 1], f.variable(0)
+        with f.when(spare[replaced] & reuses):
+            array.set(f.call("PySequence_GetItem", inputs, replaced))
+        with f.when(array.equals(0)):
+            array.set(f.call("PyObject_CallNoArgs", make))
+        f.return_if(array.equals(0), 0)  # with an exception set
+        slots[k] = array[DATA]
+        f.call("PyList_Append", outputs, array)
+        f.call("Py_DecRef", array)
+    return 0
 
-    def __init__(self, specs: Sequence[Expr], slots: NDArray[np.int64]) -> None:
-        self.slots = slots
+
+class Binder:
+    """Fills `slots` with the addresses of inputs that should be like `specs`, and then of outputs.
+
+    For each output, `makers` has a function that allocates it, and the input that it may replace.
+    """
+
+    def __init__(self, specs: Sequence[Expr], makers: Makers, slots: NDArray[np.int64]) -> None:
+        self.slots, self.makers = slots, makers
         self.spare = np.zeros(len(specs) + 1, np.int64)  # which may be overwritten; never the last
-        words = [len(specs), slots.ctypes.data, self.spare.ctypes.data, id(np.ndarray)]
+        words = [len(specs), len(makers), slots.ctypes.data, self.spare.ctypes.data, id(np.ndarray)]
+        words += [word for make, replaced in makers for word in (id(make), replaced)]
         for x in specs:
             words += [id(x.dtype.type) * x.dtype.isnative, x.size, x.ndim, *x.shape]
         self.plan = np.array(words, np.int64)
         self.address = self.plan.ctypes.data
-        self.native = native(_bind) if is_layout_known() else None
+        self.native, self.provider = native(_bind) if is_layout_known() else None, native(_provide)
 
     def bind(self, arrays: list[NDArray[Any]]) -> int:
         """Gives the place of the first array that it does not recognise as expected, or -1."""
@@ -96,3 +120,10 @@ class Binder:
     def bind_slowly(self, arrays: list[NDArray[Any]]) -> None:
         """For arrays that are known to be right, but that `bind` cannot recognise."""
         self.slots[: len(arrays)], self.spare[:] = [x.ctypes.data for x in arrays], 0
+
+    def provide(self, inputs: list[NDArray[Any]], outputs: list[NDArray[Any]]) -> None:
+        """Fill `outputs` with inputs that are spare, or else with new arrays."""
+        # Another thread could take hold of an array while it is half written.
+        self.provider(id(inputs), id(outputs), self.address, is_only_thread())
+        if self.native is None:
+            self.bind_slowly(inputs + outputs)

@@ -14,7 +14,7 @@ from minigrad.kernels.cpu import memory as allocator
 from minigrad.kernels.cpu.binding import LARGE, Binder
 from minigrad.kernels.cpu.codegen.routines import native
 from minigrad.kernels.cpu.launches import Launches, Table
-from minigrad.kernels.cpu.thread_pool import is_only_thread, with_workers
+from minigrad.kernels.cpu.thread_pool import with_workers
 from minigrad.kernels.types import Array
 
 
@@ -38,17 +38,15 @@ class Program:
         self.held = [self.status, *(buffer.array for buffer in schedule.outside)]  # the last slots
         addresses = (0 if x is None else x.ctypes.data for x in self.held)
         self.slots = np.array([*[0] * schedule.flag.slot, *addresses], np.int64)
-        self.ins = Binder(schedule.inputs, self.slots[1:])
-        self.none_spare = np.zeros_like(self.ins.spare)
-        self.outs = Binder(schedule.outputs, self.slots[schedule.first_output :])
+        makers = [
+            (_allocator(y, k in schedule.reuses), schedule.reuses.get(k, len(schedule.inputs)))
+            for k, y in enumerate(schedule.outputs)
+        ]
+        self.binder = Binder(schedule.inputs, makers, self.slots[1:])
         self.block.reserve(schedule.block_size)
         self.launches = Launches(schedule.waves, schedule.overwriting)
         self.native = native(table.run)
         self.addresses = self.status.ctypes.data, self.slots.ctypes.data
-        self.makers = [
-            (schedule.reuses.get(k, -1), _allocator(y, k in schedule.reuses))
-            for k, y in enumerate(schedule.outputs)
-        ]
 
     def run(self, inputs: list[Array], outputs: list[Array]) -> None:
         """Fill `outputs`. Each is new, or is an input that it replaces and nobody else holds."""
@@ -56,16 +54,12 @@ class Program:
         status[table.FAILED] = status[table.FINISHED] = 0
         for k, order in self.schedule.image_inputs.items():
             inputs[k] = inputs[k].transpose(order if inputs[k].ndim == len(order) else None)
-        while mended < (k := self.ins.bind(inputs)):
+        while mended < (k := self.binder.bind(inputs)):
             mended, inputs[k] = k, _as_expected(inputs[k], self.schedule.inputs[k])
         if k >= 0:  # a rare dtype or Python, which a Binder cannot read
             inputs[:] = map(_as_expected, inputs, self.schedule.inputs)
-            self.ins.bind_slowly(inputs)
-        # Another thread could take hold of an array while it is half written.
-        spare = (self.ins.spare if is_only_thread() else self.none_spare).tolist()
-        outputs += [inputs[j] if spare[j] else make() for j, make in self.makers]
-        if self.outs.bind(outputs) >= 0:
-            self.outs.bind_slowly(outputs)
+            self.binder.bind_slowly(inputs)
+        self.binder.provide(inputs, outputs)
         for k in self.schedule.image_outputs:
             outputs[k] = np.moveaxis(outputs[k], -1, 1)
         self.slots[0], held = self.block.address, None
