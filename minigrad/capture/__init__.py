@@ -9,6 +9,7 @@ Read it in the order in which a first call goes:
 3. Check. `guards` tests those places again at each call.
 4. Replay. `replay` runs the program, and `commit` hands its outputs over.
 
+A user's op is staged by `user_ops`, and `user_forwards` runs its forward inside the program.
 `cache` holds a function's Replays, `policy` says when another is worth making, and `jitted` is
 what users get.
 """

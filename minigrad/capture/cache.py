@@ -10,10 +10,11 @@ from collections.abc import Callable, Hashable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from minigrad._interrupts import with_cleanup
 from minigrad.autograd.context import Context, context
 from minigrad.capture import error_modes
 from minigrad.capture.arguments import Arguments, may_hold_weakly
-from minigrad.capture.checks import MISSING
+from minigrad.capture.checks import MISSING, Conflict, restore
 from minigrad.capture.explain import Log
 from minigrad.capture.policy import Policy
 from minigrad.compiler.target import BadValue, Target
@@ -63,10 +64,11 @@ class Cache:
             try:
                 must_raise = error_modes.raise_errors()
                 result = MISSING if must_raise else self._compiled(args, kwargs, given, key)
-            except BadValue:
-                result = BadValue
+            except (BadValue, Conflict) as error:
+                result, stop = BadValue, error.with_traceback(None)
         if result is BadValue:
-            return self._again(args, kwargs, given)
+            again = partial(given.call, self.fn, args, kwargs)
+            return self._share(stop, key, again) if type(stop) is Conflict else self._again(again)
         if result is MISSING:
             return self._plain(args, kwargs, given, key)
         if given.wrapped:
@@ -103,39 +105,42 @@ class Cache:
             self.log.wait(args, kwargs, key)
         return given.call(self.fn, args, kwargs)  # on Tensors, like the calls before and after it
 
-    def _again(self, args: Any, kwargs: Any, given: Arguments) -> Tree:
+    def _again(self, plain: Callable[[], Tree]) -> Tree:
         """The program has stopped. If an op raises, and that is not caught, nothing changes."""
         self.log.plain["the program met a bad value, such as a NaN or an index out of range"] += 1
         source = generator().bit_generator
         with Rollback() as rollback:
             rollback.on_exit(source, partial(setattr, source, "state", source.state))
             for check in self.latest.writes if self.latest else ():
-                rollback.on_exit(check, check._replace(value=check.now()).restore)
-            result = given.call(self.fn, args, kwargs)
+                rollback.on_exit(check, check.as_now().restore)
+            result = plain()
             rollback.keep_effects()
         return result
 
+    def _share(self, conflict: Conflict, key: Key, plain: Callable[[], Tree]) -> Tree:
+        """What the plain call does not change again was changed by another thread, and stays."""
+        cause = f"an op's forward shares {conflict.path} with the rest of the step"
+        self._refuse(key, f"{cause}, and one of them changes it. Make that an input of the op")
+        changed = [(check, check.as_now()) for check in conflict.broken]
+        restore(conflict.broken)
+        return with_cleanup(plain, lambda: restore(new for old, new in changed if old.holds()))
+
     def _stage(self, args: Any, kwargs: Any, given: Arguments, key: Key) -> Tree:
         with compiling():
-            from minigrad.capture.first_call import FirstCall, Outcome
+            from minigrad.capture.first_call import FirstCall
             from minigrad.capture.other_threads import private_stand_ins
-            from minigrad.capture.user_forwards import Conflict
             from minigrad.kernels.cpu.target import CPU  # Importing LLVM takes a while.
 
         cause, self.target, self.latest = self._cause(key), self.target or CPU(), None
         call = FirstCall(self.fn, given, self.is_strict)
-        try:
-            with private_stand_ins(), self.log.compiling(args, kwargs, call.watch.turns):
-                outcome = call.run(args, kwargs, self.target)
-            self.policy.observe(call.tracer.graph)
-            del call  # It may hold arrays that the program could otherwise update in place.
-            if outcome.replay is not None:
-                self._add(key, outcome.replay, given)
-                outcome = outcome._replace(result=outcome.replay.run(given.tensors))
-        except Conflict as conflict:
-            outcome = Outcome(reason=str(conflict))
+        with private_stand_ins(), self.log.compiling(args, kwargs, call.watch.turns):
+            outcome = call.run(args, kwargs, self.target)
+        self.policy.observe(call.tracer.graph)
+        del call  # It may hold arrays that the program could otherwise update in place.
+        if outcome.replay is not None:
+            self._add(key, outcome.replay, given)
         self._count(key, cause, outcome, given)
-        return outcome.result
+        return outcome.replay.run(given.tensors) if outcome.replay else outcome.result
 
     def _cause(self, key: Key) -> str:
         if replays := self.replays.get(key):
@@ -175,8 +180,11 @@ class Cache:
         if kind == "change":
             cause += f" at each of {self.streak[1]} calls in a row. Pass what changes as a Tensor, "
             cause += "draw with mg.rand or mg.randn, and return what you would count or append"
+        self._refuse(key, cause)
+
+    def _refuse(self, key: Key, cause: str) -> None:
         self.replays.pop(key, None)
-        self.refusals[layout] = cause
+        self.refusals[key[0]] = cause
         if len(self.refusals) > MOST_PROGRAMS:
             self.refusals.popitem(last=False)
         self.log.warn(f"runs plain, because {cause}")

@@ -1,7 +1,7 @@
 """Checks: what was true of the world before staging, and has to be true still at each call."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from minigrad.capture.arguments import PLAIN, content
@@ -82,6 +82,10 @@ class Check(NamedTuple):
         except ABSENT:
             return MISSING
 
+    def as_now(self) -> "Check":
+        """A check of the same place, for what it holds at present."""
+        return Check(self.path, self.read, self.holder, self.key, self.now())
+
     def holds(self) -> bool:
         now = self.now()
         return bool(now == self.value) if self.read is summary else _is_same(now, self.value)
@@ -94,6 +98,21 @@ class Check(NamedTuple):
         is_gone = self.read is operator.getitem and self.now() is MISSING  # its list is refilled
         if self.read in PLACES and not is_gone and not self.holds():
             self.put(self.value)
+
+
+def restore(checks: Iterable[Check]) -> None:
+    for check in checks:
+        check.restore()
+
+
+class Conflict(BaseException):
+    """A user's forward shares a changing place with the step. No `except` is to hide this.
+
+    The program stops, and the call is made again. `broken` has what may have to be undone first.
+    """
+
+    def __init__(self, path: str, broken: Sequence[Check] = ()) -> None:
+        self.path, self.broken = path, broken
 
 
 class Unwatched:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from minigrad.autograd.tensor import REQUIRES_GRAD, UNRECORDED, assign, assign_record, is_off_tape
+from minigrad.autograd.tensor import REQUIRES_GRAD, UNRECORDED, is_off_tape
 from minigrad.capture.arguments import containers
 from minigrad.engine import ARRAY, RECORD, AnyOp, Field, Op, Record, Spec, Tensor
 from minigrad.frontend.tree import Tree, branches, leaves, map_leaves, tensors_in, with_leaves
@@ -11,13 +11,6 @@ from minigrad.frontend.tree import Tree, branches, leaves, map_leaves, tensors_i
 # A result has no history. One that was swept gets a freed record, so that a second sweep raises.
 _JITTED: AnyOp = Op(lambda x: x, "jit", counted=False)
 _UNKNOWN_INPUT = Record(Spec(()))
-
-
-def finish(tensor: Tensor, array: Any) -> None:
-    """Turn a stand-in into what a later call would give in its place."""
-    record = None if tensor.is_leaf else _swept(array)
-    assign_record(tensor, record, tensor.requires_grad, _unrecorded(tensor))
-    assign(tensor, array)
 
 
 def _unrecorded(tensor: Tensor) -> str | None:
@@ -56,7 +49,7 @@ class Commit:
         self.set(tensor, ARRAY, f"new[{output}]")
 
     def copy_tape_state(self, tensor: Tensor, is_new: bool = False) -> None:
-        """Give it all that the staged one has besides its array, as `finish` does."""
+        """Give it all that the staged one has besides its array."""
         self.set(tensor, UNRECORDED, repr(_unrecorded(tensor)))
         if tensor.requires_grad or not (is_new and tensor.is_leaf):
             swept = f"{self.name(_swept)}({self.source(tensor)}.{ARRAY})"

@@ -11,6 +11,7 @@ import weakref
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from contextvars import ContextVar
+from functools import partial
 from types import CellType, FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -102,6 +103,9 @@ def _check_native(reach: Reach, x: Any, path: str) -> None:
         _check_array(reach, x, path)
     elif issubclass(kind, _WITH_STATE) and not issubclass(kind, random.SystemRandom):
         reach.check(f"the state of {path}", summary, x, pickle.dumps)
+        if issubclass(kind, _GENERATORS):
+            source: Any = getattr(x, "bit_generator", x)
+            reach.rollback.on_exit(x, partial(source.__setstate__, source.__getstate__()))
     elif kind is CellType:
         reach.escape(reach.check(path, getattr, x, "cell_contents"))
     elif kind is ContextVar:  # One of its parts is its default.
@@ -157,7 +161,8 @@ def _check_container(reach: Reach, x: Any, path: str) -> None:
 def _check_array(reach: Reach, x: Any, path: str) -> None:
     values = np.asarray(x)
     if _can_afford(reach, path, values.nbytes * SECONDS_PER_BYTE):
-        reach.check(path, summary, x, _bits)
+        bits, old = reach.check(path, summary, x, _bits), values.copy()
+        reach.rollback.on_exit(x, lambda: None if _bits(values) == bits else np.copyto(values, old))
         reach.follow(tuple(values.flat) if values.dtype == object else None, path)
 
 

@@ -12,30 +12,30 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from minigrad._interrupts import uninterrupted
-from minigrad.autograd.tensor import RECORD, Tensor, held_array, held_grad, record_of
+from minigrad.autograd.tensor import Tensor, held_grad, record_of
 from minigrad.capture.arguments import PLAIN, Arguments, containers, fingerprint, has_extras
 from minigrad.capture.array_arguments import ArrayArguments
-from minigrad.capture.checks import MISSING, PLACES, Check, summary
-from minigrad.capture.commit import finish
+from minigrad.capture.checks import MISSING, PLACES, Check, new_names
 from minigrad.capture.policy import plain_seconds
 from minigrad.capture.reach import Finding, Reach
-from minigrad.capture.replay import Compiled, Replay
+from minigrad.capture.replay import Replay
 from minigrad.capture.stage import Redo, Tracer
 from minigrad.capture.turns import watch_turn
-from minigrad.capture.user_forwards import UserForwards
+from minigrad.capture.user_ops import UserOps
 from minigrad.capture.watch import Watch
-from minigrad.compiler.target import BadValue, Target
+from minigrad.compiler.target import Target
 from minigrad.engine import OUTPUT, Evaluator, Record, context, history, override
 from minigrad.frontend import Tree, branches, leaves, recovering, tensors_in, user_line
 from minigrad.ops.random import PrivateDraws
 from minigrad.optim.update import Numbers
-from minigrad.transforms.graph import Value
-from minigrad.transforms.lowering import compile_graph
 
 DIFFERENTIABLE = (
     "a Tensor that it returns or stores still needs a gradient. Call backward() inside, "
     "or run it under mg.no_grad(), or .detach() that Tensor"
 )
+# Why there is no Replay: for good; perhaps for a matter of first use, such as an import; or for a
+# change that only Python can make again.
+Kind = Literal["refusal", "doubt", "change"]
 
 
 class Outcome(NamedTuple):
@@ -44,9 +44,7 @@ class Outcome(NamedTuple):
     replay: Replay | None = None
     result: Tree = MISSING
     reason: str = ""  # why there is no Replay
-    # Whether it is for good; may be a matter of first use, such as an import; or is a change that
-    # only Python can make again.
-    kind: Literal["refusal", "doubt", "change"] = "refusal"
+    kind: Kind = "refusal"
 
 
 class FirstCall:
@@ -59,21 +57,31 @@ class FirstCall:
         self.arrays = ArrayArguments(
             [x for _, x in given.wrapped.values()], self.tracer.start_again
         )
-        self.forwards = UserForwards(self.tracer, self.reach)
+        self.user_ops = UserOps(self.tracer, self.reach, self._before_forward)
         self.watch = Watch(self.reach, self._is_staging, self.arrays.on_type_test)
         self.tracer.is_indexing_array = self.watch.is_indexing_array
         self.tracer.unwatched = self.watch.skip
         self.tracer.watch_turn = self._watch_turn  # type: ignore[method-assign]
         self.changes: list[str] = []  # that no check can tell, and no rollback can undo
-        self.has_doubt = False
+        self.kind: Kind = "refusal"  # if the Tracer gives up
 
     def _is_staging(self) -> bool:
         """Not so in the forward of a user's op, which runs at every call anyway."""
         return not (self.tracer.is_settled or isinstance(context.interpreter, Evaluator))
 
     def _can_roll_back(self) -> bool:
-        """Not once it has drawn from an iterator or a generator, or written to an array."""
-        return not (self.changes or any(x.read is summary for x in self.reach.broken().values()))
+        """Not once it has drawn from an iterator, for one."""
+        others = (x for x in self.reach.broken().values() if x.read not in (*PLACES, new_names))
+        return not self.changes and all(self.tracer.will_undo(x.holder) for x in others)
+
+    def _before_forward(self) -> None:
+        """A user's forward can be put off only while the call could still be made again."""
+        if self.changes:
+            self._give_way(self.changes[0])
+
+    def _give_way(self, change: str) -> None:
+        self.kind = "change"
+        self.tracer.give_up(f"{change} changed")
 
     def _watch_turn(self, fn: object) -> Callable[[], bool]:
         def unwatched(function: Callable[[], Any]) -> Any:
@@ -87,15 +95,18 @@ class FirstCall:
         if self.tracer.is_settled or (finding == "output" and not self.is_strict):
             return
         if finding == "change" and not self.is_strict:
-            return self.changes.append(f"{what}, used at {user_line()},")
-        self.has_doubt = finding == "unknown"
+            change = f"{what}, used at {user_line()},"
+            if self.tracer.has_forwards():
+                self._give_way(change)
+            return self.changes.append(change)
+        self.kind = "doubt" if finding == "unknown" else "refusal"
         reason = f"it cannot check {what}, at {user_line()}. Do that outside, and pass the result"
         return self.tracer.give_up(_too_large(what) if finding == "large" else reason)
 
     @recovering
     def run(self, args: tuple[Any, ...], kwargs: dict[str, Any], target: Target) -> Outcome:
         try:
-            outcome = self._conclude(*self._stage(args, kwargs), target)
+            outcome = self._conclude(*self._stage(args, kwargs))
             if outcome.replay is not None:
                 self._roll_back()
         except BaseException as error:
@@ -103,9 +114,11 @@ class FirstCall:
                 raise  # Once settled, it was as good as a plain call.
             return refusal
         finally:
+            paths = {id(x): self.reach.path(x) for x in self.reach.tensors}
             vars(self.reach).clear()  # It is in a cycle, which would keep all that it met alive.
         if outcome.replay is not None:
             outcome.replay.compile(self.tracer.graph, target)
+            self.user_ops.connect(outcome.replay, paths)
         return outcome
 
     def _recover(self, error: BaseException) -> Outcome | None:
@@ -117,7 +130,7 @@ class FirstCall:
             return None
         if self.changes or self.reach.broken():  # To call it again would do them twice.
             raise error.__cause__ or TypeError(f"jit: {error}.") from None
-        return Outcome(reason=str(error), kind="doubt" if error.__cause__ else "refusal")
+        return Outcome(reason=str(error), kind="doubt" if error.__cause__ else self.kind)
 
     def _stage(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Tree, bool]:
         """The function's result, and whether it has left its arguments' containers as they were."""
@@ -130,7 +143,7 @@ class FirstCall:
         with uninterrupted():
             tracer.__enter__()
         self.reach.start_from(self.fn, given)
-        with self.forwards, self.arrays if given.wrapped else nullcontext():
+        with self.user_ops, self.arrays if given.wrapped else nullcontext():
             result = self.watch.run(lambda: self.fn(*inner[0], **inner[1]))
         tracer.leave()
         if tracer.error is not None and tracer.refusal is None:  # the function has caught it
@@ -143,11 +156,11 @@ class FirstCall:
             )
         return result, is_intact
 
-    def _conclude(self, result: Tree, is_intact: bool, target: Target) -> Outcome:
+    def _conclude(self, result: Tree, is_intact: bool) -> Outcome:
         """Decide whether a program can do what the function has done."""
         tracer, broken = self.tracer, self.reach.broken().values()
         if tracer.refusal is not None:
-            return Outcome(None, result, tracer.refusal, "doubt" if self.has_doubt else "refusal")
+            return Outcome(None, result, tracer.refusal, self.kind)
         stores, switches = [*filter(_stores_tensors, broken)], [*filter(_is_switch, broken)]
         stored = tensors_in([check.now() for check in stores])
         kept = [*tensors_in((result, tracer.written_grads())), *stored]
@@ -159,7 +172,8 @@ class FirstCall:
             tracer.give_up(refusal)
             return Outcome(None, result, refusal)
         if changes:
-            self._keep_effects(target)
+            with override(kernels="numpy"):  # For one call, Numba's are not worth the wait.
+                self._give_way(changes[0])
             return Outcome(None, result, f"{changes[0]} changed", "change")
         return Outcome(Replay(tracer, self.reach, stores, switches, result))
 
@@ -175,6 +189,7 @@ class FirstCall:
     ) -> Iterable[str]:
         """What the call has done that a Replay could not, though it broke no check."""
         tracer = self.tracer
+        yield from self.user_ops.changes()
         if not is_intact:
             yield "an argument"
         if escaped:
@@ -192,23 +207,6 @@ class FirstCall:
             if has_extras(x) or (isinstance(x, Mapping) and type(x) is not dict):
                 yield f"the {type(x).__name__} that it returns"
 
-    def _keep_effects(self, target: Target) -> None:
-        """Compute the stand-ins by a program, so that they get the bits that a Replay would."""
-        tracer, stand_ins = self.tracer, self.tracer.stand_ins()
-        values = [*dict.fromkeys(map(held_array, stand_ins))]
-        computed = [t for t in stand_ins if id(t) in tracer.created or RECORD in tracer.before[t]]
-
-        def commit(values: list[Value], outputs: list[Any]) -> None:
-            tracer.settle(dict(zip(values, outputs)))
-            for tensor in computed:
-                finish(tensor, held_array(tensor))
-
-        program = compile_graph(tracer.graph, [*tracer.arrays], values, target, {})
-        try:
-            Compiled(tracer.graph, program).run([*tracer.arrays.values()], commit, values)
-        except BadValue:
-            tracer.give_up("a check has failed")  # op by op, which finds the error if there is one
-
     def _roll_back(self) -> None:
         """Leave Tensors, and all that the checks see, as they were before the call."""
         with uninterrupted():
@@ -217,11 +215,9 @@ class FirstCall:
 
     def _fill_leftovers(self) -> None:
         """After an error, stand-ins may live on where no check sees them, as in a cache."""
-        if stand_ins := self.tracer.stand_ins():
+        if self.tracer.stand_ins() and not self.tracer.has_forwards():
             with suppress(Exception), PrivateDraws(), np.errstate(all="ignore"):
-                arrays = self.tracer.graph.compute(self.tracer.arrays)
-                for tensor in stand_ins:
-                    finish(tensor, arrays[held_array(tensor)])
+                self.tracer.settle(self.tracer.graph.compute(self.tracer.arrays))
 
 
 def _too_large(path: str) -> str:

@@ -78,8 +78,7 @@ class Places:
         if place not in self.checks:
             if read in (getattr, function_of):
                 holder = self._proxies.get(id(holder), holder)
-            check = Check(path, read, holder, key)
-            check = self.checks[place] = check._replace(value=check.now())
+            check = self.checks[place] = Check(path, read, holder, key).as_now()
             self.rollback.on_exit(check, check.restore)
             if not lasts:
                 self.passing.add(place)

@@ -151,10 +151,16 @@ class Tracer(Stager, random.PrivateDraws):
         everyone = (*self.created.values(), *self.before)
         return [tensor for tensor in everyone if isinstance(held_array(tensor), TracedValue)]
 
+    def has_forwards(self) -> bool:
+        """Whether any user's forward is waiting to be run."""
+        return any(isinstance(x.op, UserOp) and x.op.has_effects for x in self.graph.nodes)
+
     def give_up(self, reason: str) -> None:
         """Do the work so far op by op, and leave the rest of the call to the Evaluator."""
         if self.postponed is not None:
             return self.postponed.append(reason)
+        if self.has_forwards() and self.can_start_again():  # They would see the step's later state.
+            self.start_again(reason)
         self.leave()
         with override(interpreter=self.outer):
             source = random.generator().bit_generator

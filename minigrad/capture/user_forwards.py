@@ -1,74 +1,110 @@
 """The forward of a user's op runs inside the program, where the step's writes are yet to be made.
 
-So its first run is watched too. If it shares a changing place with the step, the step runs plain.
-A fused op's forward runs only while compiling, so what it reads needs checks, as the step's does.
+It may read anything, and other things at each call. So for as long as it runs, each place is given
+what the step had put there by then. Two things are beyond that, and end in a Conflict: to read an
+array that the step has computed, and to change what the step uses.
 """
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections import UserDict
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
-from minigrad.capture.reach import Reach
+from minigrad._interrupts import with_cleanup
+from minigrad.autograd.rules import read_only
+from minigrad.capture.checks import PLACES, Check, Conflict, restore
+from minigrad.capture.guards import Guards
 from minigrad.capture.stage import Tracer
-from minigrad.capture.watch import Watch
-from minigrad.engine import ARRAY, AnyOp, Interpreter, Settings, override
-from minigrad.frontend.user_ops import UserOp
-from minigrad.ops.registry import with_same_rules
-from minigrad.transforms.graph import Value
-from minigrad.transforms.sandbox import Rollback
+from minigrad.engine import ARRAY, GRAD, AnyOp, Evaluator, Field, Settings, Tensor, active, context
+from minigrad.frontend import tensors_in
+from minigrad.optim.state import Entry
 
 
-class Conflict(BaseException):
-    """Says why a program cannot go on. Nothing has been changed, and no `except` is to hide it."""
+class Forward(Evaluator):
+    """One call of a user's op. It is made while staging, and entered whenever that call is run."""
 
+    # What the whole step does, which is known once there is a Replay.
+    writes: Sequence[Check]
+    uses: Mapping[int, Tensor]  # by id, as are their paths
+    paths: Mapping[int, str]
+    guards: Guards | None  # Only the step's last forward tests them.
 
-class UserForwards(Interpreter):
-    def __init__(self, tracer: Tracer, reach: Reach) -> None:
-        self.tracer, self.reach = tracer, reach
+    def __init__(self, tracer: Tracer, broken: list[Check], is_altered: Callable[[], bool]) -> None:
+        self.is_altered = is_altered  # whether an object that the step made for this call is
+        self.lost = [check.path for check in broken if not _can_be_set(check)]
+        self.stores = [check for check in broken if tensors_in(check.now())]
+        self.places = [check.as_now() for check in broken if not tensors_in(check.now())]
+        self.places.append(Check("grad mode", getattr, context, "grad_enabled").as_now())
+        written = [(x, field) for x, before in tracer.before.items() for field in before]
+        written += [(x, GRAD) for x, grad in tracer.grads.items() if grad in tracer.before]
+        self.written = WeakValueDictionary[Any, Tensor]({(id(x), name): x for x, name in written})
+        self.optimizers = {x.optimizer for x in tracer.before if isinstance(x, Entry)}
+
+    def run(self, forward: Callable[[], Any]) -> Any:
+        self.replaced = {id(x): each.path for each in self.stores for x in tensors_in(each.now())}
+        places = [*self.places, *(_hide_state(x) for ref in self.optimizers if (x := ref()))]
+        before = [check.as_now() for check in (*self.writes, *places)]
+
+        def work() -> Any:
+            restore(places)
+            expected = [check.as_now() for check in before]
+            self.__enter__()
+            result = forward()
+            if changed := [check.path for check in expected if not check.holds()]:
+                raise Conflict(changed[0])
+            return result
+
+        def undo() -> None:
+            self.__exit__()
+            restore(before)
+
+        try:
+            result = with_cleanup(work, undo)
+        except ValueError as error:  # It may have written to an array that `read` gave it.
+            raise Conflict("a Tensor's array") if "read-only" in str(error) else error from None
+        if self.is_altered():
+            raise Conflict("an object that the step makes")
+        if self.guards is not None and not self.guards.hold():
+            broken = [check for check in self.guards.checks if not check.holds()]
+            raise Conflict(broken[0].path, broken)
+        return result
 
     def apply(self, op: AnyOp, inputs: Sequence[Any], settings: Settings) -> Any:
-        result, tracer = self.outer.apply(op, inputs, settings), self.tracer
-        if not isinstance(op, UserOp) or tracer.is_settled:
-            return result
-        node = tracer.graph.nodes[-1]
-        if op.has_effects:
-            written = {id(tensor): ARRAY in before for tensor, before in tracer.before.items()}
-            with override(interpreter=tracer.outer):  # where nothing is watched
-                twin = _watched(op, written, {*self.reach.broken()}, self.reach.checks)
-            tracer.graph.nodes[-1] = node._replace(op=twin)
-        else:  # Run the formula for the watch to see. It does not branch on values.
-            zeros = [np.zeros(x.shape, x.dtype) if isinstance(x, Value) else x for x in node.inputs]
-            with suppress(Exception), np.errstate(all="ignore"):
-                op.formula(*zeros, **settings)
-        return result
+        for x in tensors_in(inputs):
+            self.read(x, ARRAY)
+        return super().apply(op, inputs, settings)
+
+    def read(self, tensor: Tensor, field: Field) -> Any:  # type: ignore[override]
+        if (id(tensor), field) in self.written or id(tensor) in self.replaced:
+            raise Conflict(self.replaced.get(id(tensor)) or self.paths.get(id(tensor), "a Tensor"))
+        held = getattr(tensor, field)
+        return read_only(held) if id(tensor) in self.uses and type(held) is np.ndarray else held
+
+    def write(self, tensor: Tensor, **fields: Any) -> None:
+        if id(tensor) in self.uses:
+            raise Conflict(self.paths.get(id(tensor), "a Tensor"))
+        super().write(tensor, **fields)
 
 
-def _watched(op: UserOp[..., Any], written: dict[int, bool], changed: set[Any], read: Any) -> AnyOp:
-    """A twin of `op` whose first run is watched.
+def _can_be_set(check: Check) -> bool:
+    """Tensors are not set, but only kept from being read. So they must look like the old ones."""
+    old, new = ([x.shape for x in tensors_in(value)] for value in (check.value, check.now()))
+    return check.read in PLACES and new in ([], old)
 
-    `written` has the Tensors that the step had written by then, and whether to their arrays.
-    `changed` has the places that it had changed by then, and `read` all that it used.
-    """
 
-    def first_run(*inputs: Any, **settings: Any) -> Any:
-        twin.compute, rollback = op.compute, Rollback()
-        reach = Reach(rollback, lambda finding, what: None)
-        reach.follow((op.formula, *settings.values()), op.name)
-        watch = Watch(reach, lambda: True, lambda x, classes: None)
-        result = watch.run(lambda: op.compute(*inputs, **settings))
-        reads_grad = "grad" in reach.read_directly
-        used = (x for x in reach.tensors if id(x) in written and (written[id(x)] or reads_grad))
-        shared = [*map(reach.path, used)]
-        shared += [check.path for place, check in reach.checks.items() if place in changed]
-        shared += [check.path for place, check in reach.broken().items() if place in read]
-        if shared:
-            rollback.__exit__()
-            cause = f"the forward of {op.name} shares {shared[0]} with the rest of the step"
-            raise Conflict(f"{cause}, and one of them changes it. Make that an input of the op")
-        return result
+class _HiddenState(UserDict[Any, Any]):
+    """An optimiser's state, after its step. Other threads go on seeing it."""
 
-    twin: UserOp[..., Any] = with_same_rules(op)
-    twin.compute = first_run
-    return twin
+    def __init__(self, state: dict[Any, Any]) -> None:
+        self.state = state
+
+    def __getattr__(self, name: str) -> Any:
+        if any(active(Forward)):
+            raise Conflict("an optimiser's state")
+        return self.state if name == "data" else getattr(self.state, name)
+
+
+def _hide_state(optimizer: Any) -> Check:
+    return Check("an optimiser's state", getattr, optimizer, "state", _HiddenState(optimizer.state))

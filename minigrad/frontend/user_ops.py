@@ -5,6 +5,7 @@ The built-in ops go without: their tests do this job.
 
 import functools
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any, Literal, NoReturn, overload
 
 import numpy as np
@@ -168,7 +169,8 @@ def _guard_forward(forward: Rule, saves: bool, outputs: int) -> Rule:
 
     @functools.wraps(forward)
     def guarded(*inputs: Any, **settings: Any) -> Any:
-        with Evaluator():  # ops inside it are part of it, and are not counted again
+        # Ops inside it are part of it, and are not counted again.
+        with nullcontext() if isinstance(context.interpreter, Evaluator) else Evaluator():
             returned = forward(*map(_protect, inputs), **settings)
             has_pair = isinstance(returned, tuple) and len(returned) == 2
             out = returned[0] if saves and has_pair else returned

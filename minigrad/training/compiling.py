@@ -45,6 +45,7 @@ class CompiledWhenItPays:
         shapes = tuple((x.shape, x.dtype) if isinstance(x, Tensor) else None for x in leaves(batch))
         waits, name = self.waits, _name(shapes)
         if name not in waits and len(waits) < MOST_COUNTED:
+            self.seen.add(name)
             waits[name] = 0 if self.is_asked_for and len(waits) < FREE_LAYOUTS else PLAIN_STEPS
         if waits.get(name, NEVER) == NEVER or (None in shapes and not self.is_asked_for):
             return self.step(*batch)
@@ -54,7 +55,7 @@ class CompiledWhenItPays:
             if waits[name] > 1 or [*waits.values()].count(0) < MOST_COMPILED:
                 waits[name] -= 1
             return self.step(*batch)
-        if is_first and not self.is_asked_for:  # The model may fill caches, as it had by this step.
+        if is_first:  # in a resumed run. The model may fill caches, as it had by this step.
             state = self.model.state_dict()
             with PrivateDraws():
                 self.forward(*batch)

@@ -33,6 +33,9 @@ class Rollback(Interpreter):
         contents = dict(container) if isinstance(container, dict) else [*container]
         self.on_exit(container, partial(_refill, container, contents))
 
+    def will_undo(self, owner: object) -> bool:
+        return id(owner) in self._steps
+
     def keep_effects(self) -> None:
         """Undo nothing of what has happened so far."""
         self.before, self._steps = {}, {}
@@ -69,7 +72,7 @@ def items_in(container: Collection[Any]) -> Collection[Any]:
 
 
 @contextmanager
-def sandbox() -> Iterator[None]:
+def sandbox() -> Iterator[Rollback]:
     """A block whose writes are taken back, and whose random draws are forgotten."""
-    with PrivateDraws(), Rollback():
-        yield
+    with PrivateDraws(), Rollback() as rollback:
+        yield rollback

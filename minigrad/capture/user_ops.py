@@ -1,0 +1,84 @@
+"""Staging a user's op. Its forward is left for the program to call, as `user_forwards` tells.
+
+A fused op's forward runs only while compiling, so what it reads needs checks, as the step's does.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from minigrad.capture.reach import Reach
+from minigrad.capture.replay import Replay
+from minigrad.capture.stage import Tracer
+from minigrad.capture.turns import watch_new_objects
+from minigrad.capture.user_forwards import Forward
+from minigrad.capture.watch import Watch
+from minigrad.engine import AnyOp, Evaluator, Interpreter, Settings, active, override
+from minigrad.frontend.user_ops import UserOp
+from minigrad.ops.registry import with_same_rules
+from minigrad.transforms.graph import Value
+from minigrad.transforms.sandbox import sandbox
+
+
+class UserOps(Interpreter):
+    def __init__(self, tracer: Tracer, reach: Reach, before_forward: Callable[[], None]) -> None:
+        self.tracer, self.reach, self.before_forward = tracer, reach, before_forward
+        self.forwards: list[Forward] = []
+
+    def apply(self, op: AnyOp, inputs: Sequence[Any], settings: Settings) -> Any:
+        if not isinstance(op, UserOp) or self.tracer.is_settled:
+            return self.outer.apply(op, inputs, settings)
+        if op.has_effects:
+            self.before_forward()
+            twin = self._twin(op, settings)
+            return self.outer.apply(twin, inputs, settings)
+        result = self.outer.apply(op, inputs, settings)
+        if not self.tracer.is_settled:  # Run it for the watch to see. It does not branch on values.
+            given = self.tracer.graph.nodes[-1].inputs
+            zeros = [np.zeros(x.shape, x.dtype) if isinstance(x, Value) else x for x in given]
+            with suppress(Exception), np.errstate(all="ignore"):
+                op.formula(*zeros, **settings)
+        return result
+
+    def _twin(self, op: UserOp[..., Any], settings: Settings) -> AnyOp:
+        """An op for this one call."""
+        tracer, reach = self.tracer, self.reach
+        with override(interpreter=tracer.outer):  # where nothing is watched
+            given = (None if reach.is_old(op) else op.formula, *settings.values())
+            forward = Forward(tracer, [*reach.broken().values()], watch_new_objects(given, reach))
+        self.forwards.append(forward)
+        twin: UserOp[..., Any] = with_same_rules(op)
+        twin.compute = partial(_compute, op, forward)
+        return twin
+
+    def changes(self) -> Iterator[str]:
+        """What a forward might read, and a Replay could not show it."""
+        for forward in self.forwards:
+            yield from forward.lost
+            if forward.is_altered():
+                yield "an object that it hands to an op"
+
+    def connect(self, replay: Replay, paths: dict[int, str]) -> None:
+        tracer = self.tracer
+        used = (*(place.owner for place in tracer.graph.reads), *tracer.before, *tracer.grads)
+        uses = WeakValueDictionary({id(x): x for x in used})
+        for forward in self.forwards:
+            forward.writes, forward.uses, forward.paths = replay.writes, uses, paths
+            forward.guards = replay.guards if forward is self.forwards[-1] else None
+
+
+def _compute(op: UserOp[..., Any], forward: Forward, /, *inputs: Any, **settings: Any) -> Any:
+    run = partial(op.compute, *inputs, **settings)
+    if (tracer := next(active(Tracer), None)) is None:
+        return forward.run(run) if hasattr(forward, "uses") else run()
+    # To tell its dtype, an elementwise op is run on no elements. That is to leave no trace.
+    with override(interpreter=tracer.outer), sandbox() as rollback, Evaluator():
+        reach = Reach(rollback, lambda finding, what: None)
+        reach.follow((op.formula, *settings.values()), op.name)
+        watch = Watch(reach, lambda: True, lambda x, classes: None)
+        watch.follows_libraries = False  # What they set up at first use must stay.
+        return watch.run(run)
