@@ -10,7 +10,7 @@ import minigrad as mg
 
 ROOT = Path(mg.__file__).parent
 NOT_OURS = {"_getframe", "_at_fork_reinit", "_replace", "_asdict", "_fields", "_make"}  # Python's
-NOT_OURS |= {"_cache", "_getvalue"}  # Numba's, for which it has no public name
+NOT_OURS |= {"_cache", "_getvalue", "_reduce"}  # Numba's, for which it has no public name
 TENSOR_FIELDS = {name for name in mg.Tensor.__annotations__ if name[0] == "_"} - {"_name"}
 
 

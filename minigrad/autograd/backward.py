@@ -47,9 +47,8 @@ def _seed(output: Tensor, grad: Any) -> tuple[Record, Any]:
         raise ValueError(f"backward: expected a single number, got shape {output.shape}. {mend}")
     grad = as_tensor(np.array(1, output.dtype, ndmin=output.ndim) if grad is None else grad)
     if not same_shape(grad.shape, output.shape):
-        raise ValueError(
-            f"backward: expected a gradient of shape {output.shape}, got {grad.shape}."
-        )
+        wanted = f"a gradient of shape {output.shape}"
+        raise ValueError(f"backward: expected {wanted}, got {grad.shape}.")
     grad = grad.to(output.device) if CARD_ARRAYS else grad
     return ensure_record(output), grad if grad.dtype == output.dtype else grad.astype(output.dtype)
 

@@ -7,6 +7,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from minigrad.capture.arguments import Arguments
 from minigrad.capture.places import UNKNOWN
 from minigrad.engine import ARRAY, AnyOp, Interpreter, Settings, Tensor, context
 from minigrad.frontend.source import user_line
@@ -19,8 +20,8 @@ _MEND = "Pass Tensors in place of NumPy arrays"
 class ArrayArguments(Interpreter):
     """Tells `differs` why, as soon as the plain function might go another way."""
 
-    def __init__(self, tensors: Iterable[Tensor], differs: Callable[[str], object]) -> None:
-        self.given, self.differs = list(tensors), differs
+    def __init__(self, arguments: Arguments, differs: Callable[[str], object]) -> None:
+        self.given, self.differs = [x for _, x in arguments.wrapped.values()], differs
         # The Tensors that would have been arrays, by id.
         self.arrays = WeakValueDictionary({id(tensor): tensor for tensor in self.given})
         self.unwritten: dict[int, str] = {}  # views that were changed, and the lines that did so

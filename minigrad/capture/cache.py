@@ -31,6 +31,7 @@ Key = tuple[Any, ...]  # a call's layout, and then its arguments that are no Ten
 Allows = Callable[[Key], bool]
 MOST_PROGRAMS = 32  # for one function. The one that has gone unused for longest makes way.
 MOST_IN_A_ROW = {"refusal": 1, "doubt": 2, "change": 5}  # stagings for a cause, before it gives up
+STOPPED = object()  # in place of a result
 _caches: weakref.WeakSet[Cache] = weakref.WeakSet()
 
 
@@ -65,10 +66,10 @@ class Cache:
                 must_raise = error_modes.raise_errors()
                 result = MISSING if must_raise else self._compiled(args, kwargs, given, key)
             except (BadValue, Conflict) as error:
-                result, stop = BadValue, error.with_traceback(None)
-        if result is BadValue:
-            again = partial(given.call, self.fn, args, kwargs)
-            return self._share(stop, key, again) if type(stop) is Conflict else self._again(again)
+                result, stop = STOPPED, error.with_traceback(None)
+        if result is STOPPED:
+            plain = partial(given.call, self.fn, args, kwargs)
+            return self._give_up(stop, key, plain) if type(stop) is Conflict else self._again(plain)
         if result is MISSING:
             return self._plain(args, kwargs, given, key)
         if given.wrapped:
@@ -117,8 +118,11 @@ class Cache:
             rollback.keep_effects()
         return result
 
-    def _share(self, conflict: Conflict, key: Key, plain: Callable[[], Tree]) -> Tree:
-        """What the plain call does not change again was changed by another thread, and stays."""
+    def _give_up(self, conflict: Conflict, key: Key, plain: Callable[[], Tree]) -> Tree:
+        """Take back what the forward has changed, and run plain from this call on.
+
+        What the plain call does not change again was another thread's write, and is put back.
+        """
         cause = f"an op's forward shares {conflict.path} with the rest of the step"
         self._refuse(key, f"{cause}, and one of them changes it. Make that an input of the op")
         changed = [(check, check.as_now()) for check in conflict.broken]
@@ -133,7 +137,7 @@ class Cache:
 
         cause, self.target, self.latest = self._cause(key), self.target or CPU(), None
         call = FirstCall(self.fn, given, self.is_strict)
-        with private_stand_ins(), self.log.compiling(args, kwargs, call.watch.turns):
+        with private_stand_ins(), self.log.compiling(args, kwargs, call.tracer.watch.turns):
             outcome = call.run(args, kwargs, self.target)
         self.policy.observe(call.tracer.graph)
         del call  # It may hold arrays that the program could otherwise update in place.
@@ -191,8 +195,8 @@ class Cache:
 
     def explain(self) -> str:
         with self.lock:
-            programs = [replay.compiled for each in [*self.replays.values()] for replay in each]
-            return self.log.explain({*self.refusals.values()}, programs)
+            replays = [replay for each in [*self.replays.values()] for replay in each]
+            return self.log.explain({*self.refusals.values()}, replays)
 
 
 def may_compile() -> bool:

@@ -13,10 +13,6 @@ _JITTED: AnyOp = Op(lambda x: x, "jit", counted=False)
 _UNKNOWN_INPUT = Record(Spec(()))
 
 
-def _unrecorded(tensor: Tensor) -> str | None:
-    return "jitted call" if is_off_tape(tensor) or not tensor.is_leaf else None
-
-
 def _swept(array: Any) -> Record:
     return Record(array, _JITTED, [_UNKNOWN_INPUT], [0])
 
@@ -50,7 +46,8 @@ class Commit:
 
     def copy_tape_state(self, tensor: Tensor, is_new: bool = False) -> None:
         """Give it all that the staged one has besides its array."""
-        self.set(tensor, UNRECORDED, repr(_unrecorded(tensor)))
+        is_computed = is_off_tape(tensor) or not tensor.is_leaf
+        self.set(tensor, UNRECORDED, repr("jitted call" if is_computed else None))
         if tensor.requires_grad or not (is_new and tensor.is_leaf):
             swept = f"{self.name(_swept)}({self.source(tensor)}.{ARRAY})"
             self.set(tensor, REQUIRES_GRAD, repr(tensor.requires_grad))

@@ -9,9 +9,8 @@ import pickle
 import random
 import weakref
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
-from functools import partial
 from types import CellType, FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -20,7 +19,7 @@ import numpy as np
 from minigrad.capture import checks, native
 from minigrad.capture.arguments import is_constant
 from minigrad.capture.attributes import NAMESPACES
-from minigrad.capture.checks import MISSING, Unwatched, summary
+from minigrad.capture.checks import MISSING, PLACES, Check, Unwatched, summary
 from minigrad.capture.native import name_of, native_base
 from minigrad.capture.places import UNKNOWN
 from minigrad.engine import Op, Tensor
@@ -67,7 +66,7 @@ def _check_ours(reach: Reach, x: Any, path: str) -> bool:
     """What minigrad's own code will read of an object."""
     if type(x) is FunctionType and native.is_trusted(x.__globals__.get("__name__")):
         for name, cell in zip(x.__code__.co_freevars, x.__closure__ or ()):  # as of `mg.grad(f)`
-            reach.follow(checks.Check(name, getattr, cell, "cell_contents").now(), name)
+            reach.follow(Check(name, getattr, cell, "cell_contents").now(), name)
         reach.follow(x.__defaults__, path)
         return False
     if issubclass(type(x), Module):  # Its class gives these until they are first set.
@@ -103,9 +102,6 @@ def _check_native(reach: Reach, x: Any, path: str) -> None:
         _check_array(reach, x, path)
     elif issubclass(kind, _WITH_STATE) and not issubclass(kind, random.SystemRandom):
         reach.check(f"the state of {path}", summary, x, pickle.dumps)
-        if issubclass(kind, _GENERATORS):
-            source: Any = getattr(x, "bit_generator", x)
-            reach.rollback.on_exit(x, partial(source.__setstate__, source.__getstate__()))
     elif kind is CellType:
         reach.escape(reach.check(path, getattr, x, "cell_contents"))
     elif kind is ContextVar:  # One of its parts is its default.
@@ -161,8 +157,7 @@ def _check_container(reach: Reach, x: Any, path: str) -> None:
 def _check_array(reach: Reach, x: Any, path: str) -> None:
     values = np.asarray(x)
     if _can_afford(reach, path, values.nbytes * SECONDS_PER_BYTE):
-        bits, old = reach.check(path, summary, x, _bits), values.copy()
-        reach.rollback.on_exit(x, lambda: None if _bits(values) == bits else np.copyto(values, old))
+        reach.check(path, summary, x, _bits)
         reach.follow(tuple(values.flat) if values.dtype == object else None, path)
 
 
@@ -176,3 +171,23 @@ def _can_afford(reach: Reach, path: str, seconds: float) -> bool:
 def _bits(x: Any) -> Any:
     values = np.asarray(x)
     return values.shape, values.dtype, values.tobytes()
+
+
+def can_be_undone(check: Check) -> bool:
+    """By `rewind`, or by a Rollback, which restores places and refills containers."""
+    if check.read is not summary:
+        return check.read in (*PLACES, checks.new_names, checks.length, checks.keys, checks.items)
+    is_numbers = check.key is _bits and not check.value[1].hasobject
+    return is_numbers or isinstance(check.holder, _GENERATORS)
+
+
+def rewind(made: Sequence[Check]) -> None:
+    """Take back draws from generators, writes into arrays, and what was appended to lists."""
+    for _, read, x, key, old in (c for c in reversed(made) if can_be_undone(c) and not c.holds()):
+        if key is pickle.dumps:
+            now, then = (getattr(each, "bit_generator", each) for each in (x, pickle.loads(old)))
+            now.__setstate__(then.__getstate__())
+        elif key is _bits and (values := np.asarray(x)).flags.writeable:  # or else it is a view
+            values[...] = np.frombuffer(old[2], old[1]).reshape(old[0])
+        elif read is checks.length and type(x) is list:
+            del x[old:]

@@ -18,7 +18,7 @@ from minigrad.frontend.source import Line, warn_user
 from minigrad.kernels.cpu import can_compile
 
 if TYPE_CHECKING:
-    from minigrad.capture.replay import Compiled
+    from minigrad.capture.replay import Replay
 
 LONG_COMPILE = 2.0  # seconds
 MANY_TURNS = 30  # of a Python loop
@@ -76,7 +76,7 @@ class Log:
             self.compiles += 1
             self.seconds += time.perf_counter() - start
 
-    def explain(self, refusals: Iterable[str], programs: Iterable[Compiled]) -> str:
+    def explain(self, refusals: Iterable[str], replays: Iterable[Replay]) -> str:
         if not can_compile():
             return f"{self.name} runs plain, as llvmlite is missing. Install the [fast] extra."
         if not self.calls:
@@ -87,8 +87,8 @@ class Log:
         lines += [f"{count} calls ran plain, because {why}." for why, count in self.plain.items()]
         lines += [f"{self.name} runs plain, because {why}." for why in refusals]
         lines += [f"Staged: {cause}." for cause in self.causes]
-        for number, compiled in enumerate(programs, 1):
-            lines += _program(number, compiled)
+        for number, replay in enumerate(replays, 1):
+            lines += _program(number, replay)
         return "\n".join(lines)
 
 
@@ -114,13 +114,13 @@ def _what_changes(earlier: Shapes, later: Shapes) -> str:
     return "what it reads keeps changing. explain() tells what"
 
 
-def _program(number: int, compiled: Compiled) -> list[str]:
-    schedule = compiled.program.schedule
+def _program(number: int, replay: Replay) -> list[str]:
+    schedule = replay.program.schedule
     calls = Counter(step.function.name for step in schedule.steps if isinstance(step, Call))
     steps = unnested(schedule.steps)
     loops = [without_addresses(collapse(x))[0] for x in steps if isinstance(x, Loop)]
     return [
-        f"Program {number}: {compiled.ops} ops, fused into {len(loops)} "
+        f"Program {number}: {replay.ops} ops, fused into {len(loops)} "
         f"loops that work in {schedule.block_size:,} bytes.",
         f"  In Python: {', '.join(_counted(calls)) or 'nothing'}.",
         *(f"  {line}" for line in _counted(Counter(map(_loop, loops)))),

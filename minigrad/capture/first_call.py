@@ -15,7 +15,8 @@ from minigrad._interrupts import uninterrupted
 from minigrad.autograd.tensor import Tensor, held_grad, record_of
 from minigrad.capture.arguments import PLAIN, Arguments, containers, fingerprint, has_extras
 from minigrad.capture.array_arguments import ArrayArguments
-from minigrad.capture.checks import MISSING, PLACES, Check, new_names
+from minigrad.capture.checks import MISSING, PLACES, Check, summary
+from minigrad.capture.contents import can_be_undone, rewind
 from minigrad.capture.policy import plain_seconds
 from minigrad.capture.reach import Finding, Reach
 from minigrad.capture.replay import Replay
@@ -54,13 +55,9 @@ class FirstCall:
         self.fn, self.given, self.is_strict = fn, given, is_strict
         self.tracer = Tracer(is_lenient=is_strict, can_start_again=self._can_roll_back)
         self.reach = Reach(self.tracer, self._on_finding)
-        self.arrays = ArrayArguments(
-            [x for _, x in given.wrapped.values()], self.tracer.start_again
-        )
+        self.arrays = ArrayArguments(given, self.tracer.start_again)
         self.user_ops = UserOps(self.tracer, self.reach, self._before_forward)
-        self.watch = Watch(self.reach, self._is_staging, self.arrays.on_type_test)
-        self.tracer.is_indexing_array = self.watch.is_indexing_array
-        self.tracer.unwatched = self.watch.skip
+        self.tracer.watch = Watch(self.reach, self._is_staging, self.arrays.on_type_test)
         self.tracer.watch_turn = self._watch_turn  # type: ignore[method-assign]
         self.changes: list[str] = []  # that no check can tell, and no rollback can undo
         self.kind: Kind = "refusal"  # if the Tracer gives up
@@ -71,8 +68,7 @@ class FirstCall:
 
     def _can_roll_back(self) -> bool:
         """Not once it has drawn from an iterator, for one."""
-        others = (x for x in self.reach.broken().values() if x.read not in (*PLACES, new_names))
-        return not self.changes and all(self.tracer.will_undo(x.holder) for x in others)
+        return not self.changes and all(map(can_be_undone, self.reach.broken().values()))
 
     def _before_forward(self) -> None:
         """A user's forward can be put off only while the call could still be made again."""
@@ -126,10 +122,16 @@ class FirstCall:
         self._roll_back()
         if isinstance(error, (Exception, Redo)):
             self._fill_leftovers()
-        if not isinstance(error, (Redo, Exception) if self.is_strict else Redo):
-            return None
-        if self.changes or self.reach.broken():  # To call it again would do them twice.
+        # The function may have missed what a user's forward would have left for it.
+        may_pass = self.is_strict or (self.tracer.has_forwards() and error is not self.tracer.error)
+        redone = (Redo, Exception) if may_pass else Redo
+        if isinstance(error, Redo) and not self._can_roll_back():  # It would do some things twice.
             raise error.__cause__ or TypeError(f"jit: {error}.") from None
+        if not (isinstance(error, redone) and self._can_roll_back()):
+            return None
+        rewind([check for check in self.reach.checks.values() if check.read is summary])
+        if isinstance(error, Exception):
+            return Outcome(reason=f"staging it has raised {error!r}", kind="doubt")
         return Outcome(reason=str(error), kind="doubt" if error.__cause__ else self.kind)
 
     def _stage(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Tree, bool]:
@@ -144,7 +146,7 @@ class FirstCall:
             tracer.__enter__()
         self.reach.start_from(self.fn, given)
         with self.user_ops, self.arrays if given.wrapped else nullcontext():
-            result = self.watch.run(lambda: self.fn(*inner[0], **inner[1]))
+            result = tracer.watch.run(lambda: self.fn(*inner[0], **inner[1]))
         tracer.leave()
         if tracer.error is not None and tracer.refusal is None:  # the function has caught it
             raise tracer.error
@@ -180,7 +182,8 @@ class FirstCall:
     def _refusal(self, alive: list[Tensor], changes: list[str]) -> str | None:
         if _need_gradients((*alive, *self.tracer.before), self.tracer.start):
             return DIFFERENTIABLE
-        if sum((seconds := self.reach.seconds).values()) > plain_seconds(self.tracer.graph):
+        seconds, times = self.reach.seconds, 1 + len(self.user_ops.forwards)  # also after each
+        if times * sum(seconds.values()) > plain_seconds(self.tracer.graph):
             return _too_large(max(seconds, key=seconds.__getitem__))
         return changes[0] if changes and self.is_strict else None
 

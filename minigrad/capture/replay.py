@@ -6,7 +6,7 @@ those that it reaches from outside; the gradients that it reads; and last, those
 
 import weakref
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from minigrad.autograd.tensor import REQUIRES_GRAD, held_grad
@@ -18,8 +18,8 @@ from minigrad.capture.optimizer_state import PackedState
 from minigrad.capture.places import shape_and_dtype
 from minigrad.capture.reach import Reach
 from minigrad.capture.stage import Tracer
-from minigrad.compiler.target import Mismatch, Program, Target
-from minigrad.engine import ARRAY, GRAD, RECORD, Result, Tensor, held_array
+from minigrad.compiler.target import Mismatch, Target
+from minigrad.engine import ARRAY, GRAD, RECORD, Tensor, held_array
 from minigrad.frontend.tree import Tree, tensors_in
 from minigrad.ops import random
 from minigrad.optim.state import Entry, by_optimizer
@@ -27,30 +27,6 @@ from minigrad.transforms.graph import Graph, Value
 from minigrad.transforms.lowering import compile_graph
 
 Sources = dict[Tensor, Value]  # the input of the Graph that each Tensor was read as
-
-
-class Compiled:
-    """A program that, if it fails, has changed nothing and has drawn no random number."""
-
-    def __init__(self, graph: Graph, program: Program) -> None:
-        self.program = program
-        self.ops, self.draws = len(graph.nodes), any(x.op in random.DRAWS for x in graph.nodes)
-
-    def run(self, arrays: list[Any], commit: Callable[[Any, list[Any]], Result], to: Any) -> Result:
-        """`commit(to, outputs)`. After Ctrl-C it has been done in full, or nothing has."""
-        source = random.generator().bit_generator if self.draws else None
-        state, has_run = source.state if source else {}, False
-        outputs: list[Any] = []
-        try:
-            self.program.run(arrays, outputs)
-            has_run = True
-            return commit(to, outputs)
-        except BaseException:
-            if has_run or (outputs and self.program.has_overwritten):
-                commit(to, outputs)
-            elif source is not None:
-                source.state = state
-            raise
 
 
 class Replay:
@@ -146,8 +122,8 @@ class Replay:
         for state in self.optimizer_states:
             graph.nodes = [*state.unpacking, *graph.nodes, *state.packing]
         self.guards = Guards(self.checks)
-        program = compile_graph(graph, self.inputs, self.outputs, target, self.replaces)
-        self.compiled = Compiled(graph, program)
+        self.program = compile_graph(graph, self.inputs, self.outputs, target, self.replaces)
+        self.ops, self.draws = len(graph.nodes), any(x.op in random.DRAWS for x in graph.nodes)
 
     def _table(self, given: list[Tensor]) -> list[Any] | None:
         """This call's Tensors, or None if they are not related as the staged ones were."""
@@ -181,7 +157,23 @@ class Replay:
             for state in self.optimizer_states:
                 arrays += state.entries.read(converts)
             try:
-                return self.compiled.run(arrays, self.commit, table)
+                return self._run_program(arrays, table)
             except Mismatch:
                 pass
         return MISSING
+
+    def _run_program(self, arrays: list[Any], table: list[Any]) -> Tree:
+        """After an error or Ctrl-C, all has been committed; or nothing has, nor been drawn."""
+        source = random.generator().bit_generator if self.draws else None
+        state, has_run = source.state if source else {}, False
+        outputs: list[Any] = []
+        try:
+            self.program.run(arrays, outputs)
+            has_run = True
+            return self.commit(table, outputs)
+        except BaseException:
+            if has_run or (outputs and self.program.has_overwritten):
+                self.commit(table, outputs)
+            elif source is not None:
+                source.state = state
+            raise

@@ -14,6 +14,7 @@ from minigrad.autograd.sweep import Seeds, Targets
 from minigrad.autograd.tensor import ARRAY, Field, Tensor, assign, held_array, held_grad, record_of
 from minigrad.capture import error_modes
 from minigrad.capture.other_threads import PrivateValue
+from minigrad.capture.watch import Watch
 from minigrad.engine import GRAD, AnyOp, Record, Settings, Spec, context, history, override, spec_of
 from minigrad.frontend import Unpriced, UserOp, leaves, map_leaves, tensors_in, user_line
 from minigrad.ops import finite, random
@@ -40,7 +41,7 @@ class TracedValue(PrivateValue):
         tracer = next(active(Tracer), None)
         mend = "Choose with mg.where, or return the Tensor and read it outside. "
         mend += "To set a parameter, write p[...] = new under mg.no_grad(), without .data."
-        if tracer is not None and tracer.is_indexing_array():
+        if tracer is not None and tracer.watch.is_indexing_array():
             mend = "A NumPy array cannot be indexed by a Tensor here. Make that array a Tensor."
         arrays = _need_values(tracer, "this line reads the value of a Tensor, which differs", mend)
         return arrays[self]  # type: ignore[no-any-return]
@@ -59,8 +60,7 @@ class Tracer(Stager, random.PrivateDraws):
     def __init__(self, is_lenient: bool, can_start_again: Callable[[], bool]) -> None:
         super().__init__()
         self.is_lenient, self.can_start_again, self.computed = is_lenient, can_start_again, Arrays()
-        self.is_indexing_array: Callable[[], bool] = lambda: False
-        self.unwatched: Callable[[Callable[[], Any]], Any] = lambda function: function()
+        self.watch: Watch  # which is made after it
         self.start = Record(Spec(())).order
         self.arrays: Arrays = {}  # what the Graph's reads stand for in this call
         self.grads: dict[Tensor, Tensor | None] = {}  # each `.grad` that was read, as it was found
@@ -130,7 +130,7 @@ class Tracer(Stager, random.PrivateDraws):
             self.give_up(f"its backward pass goes on into ops that ran before the call. {mend}")
             return dict(self.outer.sweep(seeds, targets, retain_graph))
         sweep = partial(super().sweep, seeds, targets, retain_graph)
-        return sweep() if any(isinstance(x.op, UserOp) for x in behind) else self.unwatched(sweep)
+        return sweep() if any(isinstance(x.op, UserOp) for x in behind) else self.watch.skip(sweep)
 
     def note(self, event: object) -> None:
         if isinstance(event, Unpriced) and context.phase == "backward":

@@ -22,24 +22,19 @@ _HOLDERS = (object, tuple, list, dict, set, deque, CellType, MethodType, partial
 _WITH_STATE = (np.ndarray, np.random.Generator, np.random.RandomState, random.Random)
 
 
-def watch_turn(fn: object, reach: Reach | None = None) -> Callable[[], bool]:
-    """Before `fn` runs. Gives a function that tells afterwards whether it has changed something."""
+def watch_turn(fn: object, reach: Reach | None = None, old: bool = True) -> Callable[[], bool]:
+    """Before `fn` runs. Gives a function that tells afterwards whether it has changed something.
 
-    def broken() -> list[Any]:
-        checks = reach.broken().values() if reach else ()
-        return [x.now() if x.read in PLACES else object() for x in checks]
-
-    old, new = _watch(broken), watch_new_objects(fn, reach)
-    return lambda: old() or new()
-
-
-def watch_new_objects(fn: object, reach: Reach | None) -> Callable[[], bool]:
-    """The same for the objects that the call has made, which have no checks."""
+    Without `old`, only objects that the staged call has made count.
+    """
     holders = _holders(fn, reach)
-    return _watch(lambda: [part for x in holders for part in (x, *_contents(x, reach))])
 
+    def snapshot() -> list[Any]:
+        # What changes an old object has broken a check. Others have no checks.
+        checks = reach.broken().values() if reach and old else ()
+        broken = [x.now() if x.read in PLACES else object() for x in checks]
+        return [*broken, *(part for x in holders for part in (x, *_contents(x, reach)))]
 
-def _watch(snapshot: Callable[[], list[Any]]) -> Callable[[], bool]:
     def is_same(a: object, b: object) -> bool:
         return a is b or (type(a) is type(b) is bytes and a == b)
 

@@ -7,7 +7,7 @@ array that the step has computed, and to change what the step uses.
 
 from collections import UserDict
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -15,25 +15,35 @@ import numpy as np
 from minigrad._interrupts import with_cleanup
 from minigrad.autograd.rules import read_only
 from minigrad.capture.checks import PLACES, Check, Conflict, restore
+from minigrad.capture.contents import rewind
 from minigrad.capture.guards import Guards
 from minigrad.capture.stage import Tracer
 from minigrad.engine import ARRAY, GRAD, AnyOp, Evaluator, Field, Settings, Tensor, active, context
 from minigrad.frontend import tensors_in
+from minigrad.kernels.cpu.thread_pool import is_only_thread
 from minigrad.optim.state import Entry
 
 
-class Forward(Evaluator):
-    """One call of a user's op. It is made while staging, and entered whenever that call is run."""
+class Step(NamedTuple):
+    """What the whole step checks, writes to and uses."""
 
-    # What the whole step does, which is known once there is a Replay.
+    guards: Guards
     writes: Sequence[Check]
-    uses: Mapping[int, Tensor]  # by id, as are their paths
+    tensors: Mapping[int, Tensor]  # by id, as are their paths
     paths: Mapping[int, str]
-    guards: Guards | None  # Only the step's last forward tests them.
+
+
+class Forward(Evaluator):
+    """One call of a user's op. It is made while staging, and entered whenever that call is run.
+
+    `broken` has the places that the step has changed so far. `is_altered()` tells of a change to
+    an object that the step has made, and that the op can reach.
+    """
+
+    step: Any = None  # a Step, once there is a Replay
 
     def __init__(self, tracer: Tracer, broken: list[Check], is_altered: Callable[[], bool]) -> None:
-        self.is_altered = is_altered  # whether an object that the step made for this call is
-        self.lost = [check.path for check in broken if not _can_be_set(check)]
+        self.is_altered, self.lost = is_altered, [x.path for x in broken if not _can_be_set(x)]
         self.stores = [check for check in broken if tensors_in(check.now())]
         self.places = [check.as_now() for check in broken if not tensors_in(check.now())]
         self.places.append(Check("grad mode", getattr, context, "grad_enabled").as_now())
@@ -44,31 +54,27 @@ class Forward(Evaluator):
 
     def run(self, forward: Callable[[], Any]) -> Any:
         self.replaced = {id(x): each.path for each in self.stores for x in tensors_in(each.now())}
+        self.lent = ""  # the path of a Tensor whose array it has been given, read-only
         places = [*self.places, *(_hide_state(x) for ref in self.optimizers if (x := ref()))]
-        before = [check.as_now() for check in (*self.writes, *places)]
-
-        def work() -> Any:
-            restore(places)
-            expected = [check.as_now() for check in before]
-            self.__enter__()
-            result = forward()
-            if changed := [check.path for check in expected if not check.holds()]:
-                raise Conflict(changed[0])
-            return result
-
-        def undo() -> None:
-            self.__exit__()
-            restore(before)
-
-        try:
-            result = with_cleanup(work, undo)
-        except ValueError as error:  # It may have written to an array that `read` gave it.
-            raise Conflict("a Tensor's array") if "read-only" in str(error) else error from None
+        before = [check.as_now() for check in (*self.step.writes, *places)]
+        result = with_cleanup(lambda: self._run(places, before, forward), lambda: restore(before))
         if self.is_altered():
             raise Conflict("an object that the step makes")
-        if self.guards is not None and not self.guards.hold():
-            broken = [check for check in self.guards.checks if not check.holds()]
+        if not self.step.guards.hold():
+            broken = [check for check in self.step.guards.checks if not check.holds()]
+            rewind(broken if is_only_thread() else ())  # Another's write must not be lost.
             raise Conflict(broken[0].path, broken)
+        return result
+
+    def _run(self, places: list[Check], before: list[Check], forward: Callable[[], Any]) -> Any:
+        restore(places)
+        expected = [check.as_now() for check in before]
+        try:
+            result = with_cleanup(lambda: self.__enter__() and forward(), self.__exit__)
+        except Exception as error:
+            raise Conflict(self.lent) if self.lent else error from None
+        if changed := [check.path for check in expected if not check.holds()]:
+            raise Conflict(changed[0])
         return result
 
     def apply(self, op: AnyOp, inputs: Sequence[Any], settings: Settings) -> Any:
@@ -77,14 +83,16 @@ class Forward(Evaluator):
         return super().apply(op, inputs, settings)
 
     def read(self, tensor: Tensor, field: Field) -> Any:  # type: ignore[override]
+        path = self.replaced.get(id(tensor)) or self.step.paths.get(id(tensor), "a Tensor")
         if (id(tensor), field) in self.written or id(tensor) in self.replaced:
-            raise Conflict(self.replaced.get(id(tensor)) or self.paths.get(id(tensor), "a Tensor"))
-        held = getattr(tensor, field)
-        return read_only(held) if id(tensor) in self.uses and type(held) is np.ndarray else held
+            raise Conflict(path)
+        if type(held := getattr(tensor, field)) is np.ndarray and id(tensor) in self.step.tensors:
+            self.lent, held = path, read_only(held)
+        return held
 
     def write(self, tensor: Tensor, **fields: Any) -> None:
-        if id(tensor) in self.uses:
-            raise Conflict(self.paths.get(id(tensor), "a Tensor"))
+        if id(tensor) in self.step.tensors:
+            raise Conflict(self.step.paths.get(id(tensor), "a Tensor"))
         super().write(tensor, **fields)
 
 
@@ -104,6 +112,9 @@ class _HiddenState(UserDict[Any, Any]):
         if any(active(Forward)):
             raise Conflict("an optimiser's state")
         return self.state if name == "data" else getattr(self.state, name)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self.data.__reduce_ex__(protocol)
 
 
 def _hide_state(optimizer: Any) -> Check:

@@ -11,11 +11,13 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from minigrad._interrupts import with_cleanup
+from minigrad.capture.contents import rewind
 from minigrad.capture.reach import Reach
 from minigrad.capture.replay import Replay
 from minigrad.capture.stage import Tracer
-from minigrad.capture.turns import watch_new_objects
-from minigrad.capture.user_forwards import Forward
+from minigrad.capture.turns import watch_turn
+from minigrad.capture.user_forwards import Forward, Step
 from minigrad.capture.watch import Watch
 from minigrad.engine import AnyOp, Evaluator, Interpreter, Settings, active, override
 from minigrad.frontend.user_ops import UserOp
@@ -34,8 +36,7 @@ class UserOps(Interpreter):
             return self.outer.apply(op, inputs, settings)
         if op.has_effects:
             self.before_forward()
-            twin = self._twin(op, settings)
-            return self.outer.apply(twin, inputs, settings)
+            return self.outer.apply(self._twin(op, settings), inputs, settings)
         result = self.outer.apply(op, inputs, settings)
         if not self.tracer.is_settled:  # Run it for the watch to see. It does not branch on values.
             given = self.tracer.graph.nodes[-1].inputs
@@ -46,10 +47,10 @@ class UserOps(Interpreter):
 
     def _twin(self, op: UserOp[..., Any], settings: Settings) -> AnyOp:
         """An op for this one call."""
-        tracer, reach = self.tracer, self.reach
-        with override(interpreter=tracer.outer):  # where nothing is watched
-            given = (None if reach.is_old(op) else op.formula, *settings.values())
-            forward = Forward(tracer, [*reach.broken().values()], watch_new_objects(given, reach))
+        given = (None if self.reach.is_old(op) else op.formula, *settings.values())
+        with override(interpreter=self.tracer.outer):  # where nothing is watched
+            is_altered = watch_turn(given, self.reach, old=False)
+            forward = Forward(self.tracer, [*self.reach.broken().values()], is_altered)
         self.forwards.append(forward)
         twin: UserOp[..., Any] = with_same_rules(op)
         twin.compute = partial(_compute, op, forward)
@@ -63,22 +64,22 @@ class UserOps(Interpreter):
                 yield "an object that it hands to an op"
 
     def connect(self, replay: Replay, paths: dict[int, str]) -> None:
+        """Tell each Forward of the whole step."""
         tracer = self.tracer
         used = (*(place.owner for place in tracer.graph.reads), *tracer.before, *tracer.grads)
         uses = WeakValueDictionary({id(x): x for x in used})
         for forward in self.forwards:
-            forward.writes, forward.uses, forward.paths = replay.writes, uses, paths
-            forward.guards = replay.guards if forward is self.forwards[-1] else None
+            forward.step = Step(replay.guards, replay.writes, uses, paths)
 
 
 def _compute(op: UserOp[..., Any], forward: Forward, /, *inputs: Any, **settings: Any) -> Any:
     run = partial(op.compute, *inputs, **settings)
     if (tracer := next(active(Tracer), None)) is None:
-        return forward.run(run) if hasattr(forward, "uses") else run()
+        return forward.run(run) if forward.step else run()
     # To tell its dtype, an elementwise op is run on no elements. That is to leave no trace.
     with override(interpreter=tracer.outer), sandbox() as rollback, Evaluator():
         reach = Reach(rollback, lambda finding, what: None)
         reach.follow((op.formula, *settings.values()), op.name)
         watch = Watch(reach, lambda: True, lambda x, classes: None)
         watch.follows_libraries = False  # What they set up at first use must stay.
-        return watch.run(run)
+        return with_cleanup(lambda: watch.run(run), lambda: rewind([*reach.checks.values()]))

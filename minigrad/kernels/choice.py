@@ -79,11 +79,8 @@ def compiled_available() -> bool:
     error = _numba_error()
     is_absent = isinstance(error, ModuleNotFoundError) and error.name == "numba"
     if error and not is_absent:
-        warnings.warn(
-            f"minigrad is using its slower NumPy kernels, as Numba failed to import: {error}",
-            RuntimeWarning,
-            stacklevel=2,
-        )
+        message = f"minigrad is using its slower NumPy kernels, as Numba failed to import: {error}"
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
     return error is None
 
 

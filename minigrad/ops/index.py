@@ -23,6 +23,7 @@ from minigrad.compiler.expr import Unsupported, memory_order
 from minigrad.compiler.formula import refuse
 from minigrad.engine import RUN, Array, Rule, Shape, Size, Spec, at_least, is_open, same_shape
 from minigrad.kernels import choose, smaller
+from minigrad.ops.arguments import require
 from minigrad.ops.batching import Call, reshaped
 from minigrad.ops.creation import arange, zeros_like
 from minigrad.ops.registry import implements, like_input, op, renamed, told_shape, with_same_rules
@@ -335,10 +336,8 @@ def take_along_axis(arr: ArrayLike, indices: ArrayLike, axis: int | None = -1) -
     """
     arr, axis = along_axis("take_along_axis", arr, axis)
     indices = _positions("take_along_axis", indices)
-    if indices.ndim != arr.ndim:
-        raise ValueError(
-            f"take_along_axis: expected indices with {arr.ndim} axes, got shape {indices.shape}."
-        )
+    wanted = f"of a shape with {arr.ndim} axes"
+    require("take_along_axis", indices.ndim == arr.ndim, "indices", wanted, indices.shape)
     index = [
         indices if i == axis else as_constant(arange(n)).reshape((n,) + (1,) * (arr.ndim - 1 - i))
         for i, n in enumerate(arr.shape)

@@ -33,9 +33,6 @@ class Rollback(Interpreter):
         contents = dict(container) if isinstance(container, dict) else [*container]
         self.on_exit(container, partial(_refill, container, contents))
 
-    def will_undo(self, owner: object) -> bool:
-        return id(owner) in self._steps
-
     def keep_effects(self) -> None:
         """Undo nothing of what has happened so far."""
         self.before, self._steps = {}, {}

@@ -4,6 +4,7 @@ Most of these forwards do something only `late`: in a branch that the first call
 """
 
 import contextvars
+import copy
 import gc
 import threading
 import weakref
@@ -146,7 +147,7 @@ def test_a_write_through_data_is_made_once_and_in_its_turn():
         double = late(lambda: np.multiply(t.data, 2, out=t.data)[0])
         yield calls(wrap, lambda x: 3 * t + double(x) * t), t
 
-    agrees(story, runs_plain="shares a Tensor's array")
+    agrees(story, runs_plain="shares t with")
 
 
 SHARED = {  # how the forward reads it, and how the step then changes it
@@ -238,7 +239,7 @@ def test_another_thread_loses_no_write_and_sees_the_optimisers_state():
 
     def meanwhile():
         box.k = 5.0
-        counts.append(optimizer.state_dict()["state"][0]["step"])
+        counts.append(copy.deepcopy(optimizer).state_dict()["state"][0]["step"])
 
     def wait_for_thread():
         if not counts:
@@ -272,3 +273,69 @@ def test_it_keeps_no_argument_alive():
     reference, x = weakref.ref(x), None
     gc.collect()
     assert reference() is None
+
+
+def test_the_step_may_read_what_a_forward_has_yet_to_make():
+    def story(wrap):
+        box = SimpleNamespace(scale=None)
+        measure = shaped(lambda x: setattr(box, "scale", float(x[0])) or x + 0)
+        yield calls(wrap, lambda x: measure(x) * (box.scale + 1)), box.scale
+
+    agrees(story, runs_plain="shares box.scale")
+
+
+def test_a_change_that_a_later_forward_takes_back_is_seen():
+    def story(wrap):
+        box = SimpleNamespace(k=1.0)
+        push, pop = (late(lambda k=k: setattr(box, "k", k) or 1) for k in (5.0, 1.0))
+        yield calls(wrap, lambda x: pop(push(x) * box.k))
+
+    agrees(story, runs_plain="shares box.k")
+
+
+def test_what_it_appends_to_a_list_that_the_step_measures_counts_once(monkeypatch):
+    monkeypatch.setattr("minigrad.capture.user_forwards.is_only_thread", lambda: True)
+
+    def story(wrap):
+        log = []
+        note = late(lambda: log.append(1) or 1)
+        yield calls(wrap, lambda x: note(x) * len(log)), log
+
+    agrees(story, runs_plain=r"shares len\(log\)")
+
+
+@pytest.mark.parametrize("kind", ["dict", "view", "read-only view"])
+def test_a_call_is_made_again_though_an_object_was_met_after_its_change(kind):
+    def story(wrap):
+        table, array, double = {}, np.ones(1), shaped(lambda x: 2 * x)
+        view = array[:] if kind == "view" else np.broadcast_to(array, (1,))
+
+        def step(x):
+            if kind == "dict":
+                table[len(table)] = 1.0
+                return double(x) * sum(table.values())
+            array[0] += 1
+            return double(x) * view
+
+        yield calls(wrap, step), array, len(table)
+
+    agrees(story, runs_plain=CHANGED)
+
+
+def test_a_draw_before_an_error_is_not_taken_back():
+    def story(wrap):
+        rng = np.random.default_rng(0)
+
+        @wrap
+        def step(x):
+            if rng.random() > 0.5:
+                raise LookupError
+            return 2 * x
+
+        for _ in range(4):
+            try:
+                yield step(mg.ones(1))
+            except LookupError:
+                yield -1
+
+    agrees(story)

@@ -80,6 +80,7 @@ def _bind(f: Routine, arrays: Word, plan: Word) -> int:
 
 
 def _provide(f: Routine, inputs: Word, outputs: Word, plan: Word, reuses: Word) -> int:
+    """See `Binder.provide`. An output that replaces no input names the last entry of `spare`."""
     slots, spare = plan[SLOTS] + 8 * plan[INPUTS], plan[SPARE]
     with f.range(0, plan[OUTPUTS]) as k:
         make, replaced, array = plan[MAKERS + 2 * k], plan[MAKERS + 2 * k + 1], f.variable(0)
