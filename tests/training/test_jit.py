@@ -49,10 +49,24 @@ def test_the_history_is_the_plain_one_and_python_runs_once_for_each_shape(is_mas
         np.testing.assert_allclose(getattr(found, name), getattr(expected, name), 1e-5)
 
 
-def test_a_resumed_run_has_the_same_bits(tmp_path):
-    whole, expected = run(jit=True)
-    run(1, jit=True, checkpoint=tmp_path / "run")
-    resumed, found = run(jit=True, checkpoint=tmp_path / "run", resume=True)
+class Caching(Net):
+    """Its first call changes it, and so is not compiled."""
+
+    def forward(self, x):
+        if not hasattr(self, "scales"):
+            self.scales = np.linspace(1, 2, 3, dtype="float32")
+        return super().forward(x) * self.scales
+
+
+@pytest.mark.parametrize("kind", [Net, Caching])
+def test_a_resumed_run_has_the_same_bits(kind, tmp_path):
+    def fit(epochs=3, **options):
+        mg.manual_seed(0)
+        return run(epochs, model=kind(False), jit=True, **options)
+
+    whole, expected = fit()
+    fit(1, checkpoint=tmp_path / "run")
+    resumed, found = fit(checkpoint=tmp_path / "run", resume=True)
     np.testing.assert_equal(resumed.state_dict(), whole.state_dict())
     assert found.loss == expected.loss
 
