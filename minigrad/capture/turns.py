@@ -52,7 +52,7 @@ def _holders(fn: object, reach: Reach | None) -> list[object]:
         if not (is_ours or is_known or isinstance(x, (Tensor, type, ModuleType))):
             found[id(x)] = x
             waiting += () if isinstance(x, (*_WITH_STATE, Iterator)) else _contents(x, reach)
-    return [*found.values()]
+    return [x for x in found.values() if x is not None and type(x) is not tuple]
 
 
 def _contents(x: Any, reach: Reach | None) -> list[Any]:

@@ -18,7 +18,7 @@ from minigrad.capture.checks import PLACES, Check, Conflict, restore
 from minigrad.capture.contents import rewind
 from minigrad.capture.guards import Guards
 from minigrad.capture.stage import Tracer
-from minigrad.engine import ARRAY, GRAD, AnyOp, Evaluator, Field, Settings, Tensor, active, context
+from minigrad.engine import ARRAY, GRAD, AnyOp, Evaluator, Field, Settings, Tensor, active
 from minigrad.frontend import tensors_in
 from minigrad.kernels.cpu.thread_pool import is_only_thread
 from minigrad.optim.state import Entry
@@ -46,7 +46,6 @@ class Forward(Evaluator):
         self.is_altered, self.lost = is_altered, [x.path for x in broken if not _can_be_set(x)]
         self.stores = [check for check in broken if tensors_in(check.now())]
         self.places = [check.as_now() for check in broken if not tensors_in(check.now())]
-        self.places.append(Check("grad mode", getattr, context, "grad_enabled").as_now())
         written = [(x, field) for x, before in tracer.before.items() for field in before]
         written += [(x, GRAD) for x, grad in tracer.grads.items() if grad in tracer.before]
         self.written = WeakValueDictionary[Any, Tensor]({(id(x), name): x for x, name in written})

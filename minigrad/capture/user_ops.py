@@ -19,7 +19,7 @@ from minigrad.capture.stage import Tracer
 from minigrad.capture.turns import watch_turn
 from minigrad.capture.user_forwards import Forward, Step
 from minigrad.capture.watch import Watch
-from minigrad.engine import AnyOp, Evaluator, Interpreter, Settings, active, override
+from minigrad.engine import AnyOp, Evaluator, Interpreter, Settings, active, context, override
 from minigrad.frontend.user_ops import UserOp
 from minigrad.ops.registry import with_same_rules
 from minigrad.transforms.graph import Value
@@ -30,6 +30,7 @@ class UserOps(Interpreter):
     def __init__(self, tracer: Tracer, reach: Reach, before_forward: Callable[[], None]) -> None:
         self.tracer, self.reach, self.before_forward = tracer, reach, before_forward
         self.forwards: list[Forward] = []
+        reach.check("grad mode", getattr, context, "grad_enabled", lasts=False)  # for them to see
 
     def apply(self, op: AnyOp, inputs: Sequence[Any], settings: Settings) -> Any:
         if not isinstance(op, UserOp) or self.tracer.is_settled:
@@ -74,7 +75,7 @@ class UserOps(Interpreter):
 
 def _compute(op: UserOp[..., Any], forward: Forward, /, *inputs: Any, **settings: Any) -> Any:
     run = partial(op.compute, *inputs, **settings)
-    if (tracer := next(active(Tracer), None)) is None:
+    if forward.step or (tracer := next(active(Tracer), None)) is None:
         return forward.run(run) if forward.step else run()
     # To tell its dtype, an elementwise op is run on no elements. That is to leave no trace.
     with override(interpreter=tracer.outer), sandbox() as rollback, Evaluator():
