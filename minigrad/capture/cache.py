@@ -148,7 +148,7 @@ class Cache:
 
     def _cause(self, key: Key) -> str:
         if replays := self.replays.get(key):
-            check = replays[0].guards.broken()
+            check = next(replays[0].guards.broken(), None)
             vague = "a shape, a dtype, a .grad being None, or what an argument is or carries"
             return f"{check.path if check else vague} changed"
         if key[0] in self.policy.layouts:

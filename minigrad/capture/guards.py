@@ -1,7 +1,7 @@
 """Guards: a program's Checks, made before each call."""
 
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from minigrad.capture import checks
 from minigrad.capture.checks import ABSENT, MISSING, Check
@@ -22,14 +22,14 @@ class Guards:
                 return True
         except ABSENT:
             pass
-        if self.broken() is not None:
+        if any(self.broken()):
             return False
         # Something was replaced by its equal, so expect that from now on.
         self.lookups = Lookups([*map(_lookup, self.checks)])
         return True
 
-    def broken(self) -> Check | None:
-        return next((check for check in self.checks if not check.holds()), None)
+    def broken(self) -> Iterator[Check]:
+        return (check for check in self.checks if not check.holds())
 
 
 def _lookup(check: Check) -> Lookup:

@@ -60,7 +60,7 @@ class Forward(Evaluator):
         if self.is_altered():
             raise Conflict("an object that the step makes")
         if not self.step.guards.hold():
-            broken = [check for check in self.step.guards.checks if not check.holds()]
+            broken = [*self.step.guards.broken()]
             rewind(broken if is_only_thread() else ())  # Another's write must not be lost.
             raise Conflict(broken[0].path, broken)
         return result

@@ -58,7 +58,7 @@ class UserOps(Interpreter):
         return twin
 
     def changes(self) -> Iterator[str]:
-        """What a forward might read, and a Replay could not show it."""
+        """The changes that a forward might read, and that a Replay could not make for it."""
         for forward in self.forwards:
             yield from forward.lost
             if forward.is_altered():
