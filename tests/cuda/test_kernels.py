@@ -32,7 +32,7 @@ class CardKernels:
         count = len(arguments) - name.startswith("avg_pool")  # its divisor is a constant
         arrays = {k: to_card(x) for k, x in enumerate(arguments[:count]) if type(x) is np.ndarray}
         with building(Card()):
-            inputs = {k: alone.layout_of(x).expr() for k, x in arrays.items()}
+            inputs = {k: alone.input_for(x) for k, x in arrays.items()}
             try:
                 out = getattr(lowered, name)(*(inputs.get(*pair) for pair in enumerate(arguments)))
             except (Unsupported, AttributeError):  # the manual lists these as run on the host
