@@ -64,9 +64,9 @@ def conv(
     mask: Expr | None,
     limits: Limits | None,
 ) -> Expr:
-    rank, patches = x.ndim - 2, _windows(x, window, order=_order(x, groups, weight.shape[-1]))
+    rank, order = x.ndim - 2, _order(x, groups, weight.shape[-1])
     weight = grouped(weight, groups).transpose(*range(rank), rank + 1, rank, rank + 2)
-    out = _correlate(patches, weight, mask)
+    out = _correlate(_windows(x, window, 0, order), weight, mask)
     out = out if bias is None else out + bias
     out = out if mask is None else where(mask[..., None], out, 0)
     return out if limits is None else out.clip(limits[0], limits[1] if limits[1] < np.inf else None)
