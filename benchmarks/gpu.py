@@ -85,15 +85,6 @@ def least_bytes(work):
     return 2 * sum(array.nbytes for array in work.arrays())
 
 
-def version(contender):
-    """In that contender's process, so that no other loads its library."""
-    library = importlib.import_module(CONTENDERS[contender])
-    if library.__name__ != "cupy":
-        return f"{library.__name__} {library.__version__}"
-    card = library.cuda.runtime.getDeviceProperties(0)["name"].decode()
-    return f"cupy {library.__version__} on {card}"
-
-
 def row(name, work, times, contenders):
     is_step = isinstance(work, cases.Training)
     figures = {who: 1e6 * t if is_step else least_bytes(work) / t / 1e9 for who, t in times.items()}
@@ -119,8 +110,6 @@ def main(argv=None):
     os.environ.update(NVIDIA_TF32_OVERRIDE="0", XLA_PYTHON_CLIENT_PREALLOCATE="false")
     with contextlib.ExitStack() as stack:
         processes = {who: stack.enter_context(new_process()) for who in args.contenders}
-        versions = [process.submit(version, who) for who, process in processes.items()]
-        print(", ".join(dict.fromkeys(each.result() for each in versions)))
         for heading, rows in ("Adam step, µs", STEPS), ("Lone op, GB/s", OPS):
             print(f"\n| {heading} | {' | '.join(processes)} | our best against the best peer |")
             print(f"|---|{'--:|' * (len(processes) + 1)}")

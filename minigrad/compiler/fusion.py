@@ -55,38 +55,30 @@ def _stored(exprs: list[Expr], roots: Sequence[Expr]) -> set[Expr]:
         users.update(x.args if x.op == "assemble" else set(x.args))
         stored.update(arg for index, arg in enumerate(x.args) if not _can_inline(x, index))
     transposed = {x.args[0] for x in exprs if x.op == "copy" and x.strides != x.args[0].strides}
-    spread = {a for x in exprs if x.op in ELEMENTWISE for a in x.args if a.shape != x.shape}
-    most_cycles, most_sources = current_build().target.most_redone
     last_user = {base_of(arg): x for x in exprs if x.op != "view" for arg in x.args}
     cycles: dict[Expr, int] = {}  # of computing it from buffers
     depth: dict[Expr, int] = {}
     sources: dict[Expr, set[Expr]] = {}  # the full-size ones among those buffers
     for x in filter(lambda x: x.op in ELEMENTWISE, exprs):
         inlined = {arg for arg in x.args if arg in cycles and arg not in stored}
-        cycles[x] = _cycles(x) + sum(cycles[arg] for arg in inlined)
+        cycles[x] = ELEMENTWISE[x.op] + sum(cycles[arg] for arg in inlined)
         depth[x] = 1 + sum(depth[arg] for arg in inlined)
         full = {a for a in x.args if a not in inlined and a.size == x.size and any(a.strides)}
         sources[x] = full.union(*(sources[arg] for arg in inlined))
-        is_cheap = cycles[x] <= most_cycles and len(sources[x]) <= most_sources  # to redo
+        is_cheap = cycles[x] <= 5 and len(sources[x]) <= 1  # cheaper to redo than to store
         # Such as the signs that relu's gradient reads: noting them frees a larger array early.
         is_last = [last_user[base_of(a)] is x and base_of(a).op != "input" for a in full]
         frees_memory = x.size >= 1 << 14 and is_last == [True] and _is_test_of_one(x)
-        is_shared = users[x] > 1 or x in transposed or x in spread
+        is_shared = users[x] > 1 or x in transposed
         if frees_memory or depth[x] > MOST_INLINED or (is_shared and not is_cheap):
             stored.add(x)
     return {x for x in stored if x.op not in ("constant", "view")}
 
 
-def _cycles(x: Expr) -> int:
-    """A card must not redo float64 in a loop of float32, and an index cannot be broadcast."""
-    is_unfit = x.op == "index" or x.args[0].dtype == np.float64 != x.dtype
-    return 200 if is_unfit and current_build().target.avoids_delays else ELEMENTWISE[x.op]
-
-
 def _can_inline(user: Expr, index: int) -> bool:
-    """Whether it reads that operand in step with its own loop. Only a card redoes a broadcast."""
+    """Whether it reads each cell of that operand once, in step with its own loop."""
     if user.op in ELEMENTWISE:
-        return user.args[index].shape == user.shape or current_build().target.avoids_delays
+        return user.args[index].shape == user.shape
     return user.op in ("reduce", "assemble") or (user.op, index) == ("scatter", 0)
 
 
@@ -98,8 +90,6 @@ def _worth_storing(exprs: list[Expr]) -> Iterator[Expr]:
         waits[x] = max((waits[arg] for arg in x.args), default=-1) if is_direct else x.order
         products = [a for a in x.args if base_of(a).op == "product" and a.size == x.size]
         ends_product = x.op != "cast" and any(waits[a] == waits[x] for a in products)
-        if ends_product and current_build().target.avoids_delays:  # `y - y[0]` needs all of `y`
-            ends_product = len({*map(base_of, x.args)}) == len({*x.args})
         if x.op not in ELEMENTWISE or x.is_kept or ends_product:
             yield x
 
@@ -305,10 +295,7 @@ def _join(host: Loop, guest: Loop) -> bool:
     pairs = [(mine, theirs) for mine in needed[:1] for theirs in stored if theirs[:2] == mine[:2]]
     if not needed and not host.factors:
         both = itertools.product(guest.reads(), host.reads())
-        # On a card, work on any slices of one buffer joins, as for an LSTM's gates. Copies do not.
-        is_work = guest.shape and len(guest.terms) > 1
-        same = 1 if is_work and current_build().target.avoids_delays else 2  # or buffer and offset
-        pairs = [(v, w) for v, w in both if v[:same] == w[:same] and all(v.strides)]
+        pairs = [(v, w) for v, w in both if v[:2] == w[:2] and all(v.strides)]
     for mine, theirs in pairs:
         if (move := loops.aligner(guest.shape, mine, host.kept_shape, theirs)) is None:
             continue

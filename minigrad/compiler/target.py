@@ -44,7 +44,6 @@ class Target(ABC):
 
     name: str  # of its device
     avoids_delays = False  # whether a wave costs more than reading memory twice
-    most_redone = 5, 1  # cycles and full-size sources of what each user computes for itself
     adds_by_gate = False  # whether a product adds a part to its result for each gate along its sum
 
     @abstractmethod

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.device import CUDA
-from minigrad.compiler import expr, views
+from minigrad.compiler import views
 from minigrad.compiler.expr import Expr, Ints, constant, fall_back_unless, where
 from minigrad.compiler.products import contract
 from minigrad.compiler.target import current_build
@@ -26,17 +25,8 @@ def _patches(x: Expr, out: Ints, size: Ints, stride: Ints, dilation: Ints) -> Ex
     return views.view(x, (x.shape[0], *out, *size, x.shape[-1]), (example, *steps, channel))
 
 
-def _windows(x: Expr, window: Window, fill: Any = 0, order: list[int] | None = None) -> Expr:
-    return _patches(views.pad(x, [(0, 0), *window.margins, (0, 0)], fill, order), *window[1:5])
-
-
-def _order(image: Expr, groups: int, channels: int) -> list[int] | None:
-    """In memory, for a copy of an image that is convolved to so many `channels`.
-
-    None is channels-last. A card does a depthwise convolution in any order, so it transposes none.
-    """
-    is_free = current_build().target.name == CUDA and image.shape[-1] == groups == channels
-    return expr.memory_order(image.strides) if is_free and not expr.is_broadcast(image) else None
+def _windows(x: Expr, window: Window, fill: Any = 0) -> Expr:
+    return _patches(views.pad(x, [(0, 0), *window.margins, (0, 0)], fill), *window[1:5])
 
 
 def _gate(mask: Expr | None, ndim: int) -> Expr | None:
@@ -64,18 +54,17 @@ def conv(
     mask: Expr | None,
     limits: Limits | None,
 ) -> Expr:
-    rank, order = x.ndim - 2, _order(x, groups, weight.shape[-1])
+    rank = x.ndim - 2
     weight = grouped(weight, groups).transpose(*range(rank), rank + 1, rank, rank + 2)
-    out = _correlate(_windows(x, window, 0, order), weight, mask)
+    out = _correlate(_windows(x, window), weight, mask)
     out = out if bias is None else out + bias
     out = out if mask is None else where(mask[..., None], out, 0)
     return out if limits is None else out.clip(limits[0], limits[1] if limits[1] < np.inf else None)
 
 
 def conv_grad_weight(grad: Expr, x: Expr, window: Window, groups: int, mask: Expr | None) -> Expr:
-    rank, order = x.ndim - 2, _order(x, groups, grad.shape[-1])
-    y, x = grouped(views.laid_out(grad, order), groups), views.recomputed(x)  # as after batch norm
-    patches = grouped(_windows(x, window, 0, order), groups)
+    rank, y = x.ndim - 2, grouped(views.laid_out(grad), groups)
+    patches = grouped(_windows(views.recomputed(x), window), groups)  # as after batch norm
     y = y[(..., *[None] * rank, slice(None), None, slice(None))]
     gate = _gate(mask if mask is None else views.laid_out(mask), y.ndim)
     out = contract(patches[..., None], y, tuple(range(1 + rank)), gate)  # (*taps, G, C, O)
@@ -110,8 +99,7 @@ def conv_grad_input(
     if mask is not None and grad.shape[-1] == groups:  # a tap's one product is not worth a gate
         grad, mask = where(mask[..., None], grad, 0), None
     sources = [grad] if mask is None else [grad, mask[..., None]]
-    order = _order(grad, groups, shape[-1])
-    sources = [views.pad(x, [(0, 0), *widths, (0, 0)], 0, order) for x in sources]
+    sources = [views.pad(x, [(0, 0), *widths, (0, 0)], 0) for x in sources]
     weight = grouped(weight, groups)
     weight, pieces = weight.transpose(*range(rank), rank + 1, rank + 2, rank), []
     for phase in itertools.product(*axes):
@@ -123,7 +111,7 @@ def conv_grad_input(
         piece = _correlate(patches, own, next(iter(gate), None))
         pieces.append(((slice(None), *(slice(i.start, None, i.step) for i in cells)), piece))
     is_whole = len(pieces) == 1 and pieces[0][1].shape == shape
-    return pieces[0][1] if is_whole else views.assemble(0, pieces, shape, grad.dtype, order)
+    return pieces[0][1] if is_whole else views.assemble(0, pieces, shape, grad.dtype)
 
 
 def _taps(window: Window) -> list[Ints]:

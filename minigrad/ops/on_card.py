@@ -5,7 +5,7 @@
 3. It runs on the host, on copies. So does a call with a bad value, to raise the usual error.
 """
 
-from collections import OrderedDict
+import functools
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from typing import Any
@@ -26,8 +26,6 @@ from minigrad.ops.where import argwhere, where_op
 
 AnyOp = FormulaOp[..., Any]
 MOST_SUMMED = 1 << 12  # values that CuPy may add in float32, in which a longer sum could drift
-MOST_KEPT = 2048  # compiled calls
-_kept = OrderedDict[Hashable, Any]()  # the most recently used last
 
 
 def run(op: AnyOp, values: Sequence[Any], settings: Settings) -> tuple[Any, Any] | None:
@@ -42,7 +40,7 @@ def run(op: AnyOp, values: Sequence[Any], settings: Settings) -> tuple[Any, Any]
             if form and (out := form(*arrays, **settings)) is not None:
                 return out, None
             with suppress(BadValue):
-                return None if op.has_effects else _compiled(op, arrays, settings)
+                return _compiled(op, arrays, settings)
     except Exception as error:
         op.explain(error, values, settings)
         raise
@@ -52,46 +50,64 @@ def run(op: AnyOp, values: Sequence[Any], settings: Settings) -> tuple[Any, Any]
 # Compiled alone
 
 
-def _key(x: Any) -> Hashable:
-    """The same for inputs or settings for which the same code would be compiled."""
-    if on_card(x):
-        return alone.layout_of(x)
-    if isinstance(x, (tuple, list, dict)):
-        return tuple(map(_key, x.items() if isinstance(x, dict) else x))
-    if isinstance(x, np.ndarray):
-        return x.shape, x.dtype, x.tobytes()
-    is_plain = isinstance(x, (int, float, np.generic, slice)) or not isinstance(x, Hashable)
-    return repr(x) if is_plain else x  # `==` would take 1.0 for 1
+class _Call:
+    """Equal to any other call for which the same code would be compiled."""
+
+    def __init__(self, op: AnyOp, values: Sequence[Any], settings: Settings) -> None:
+        self.op, self.settings, self.specs = op, settings, describe(values)
+        self.inputs = [alone.layout_of(x) if on_card(x) else x for x in values]
+        inputs = (x if type(x) is alone.Layout else repr(x) for x in self.inputs)
+        self.key = (op, *inputs, _key(settings))
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Call) and self.key == other.key
 
 
-def _compile(op: AnyOp, values: Sequence[Any], settings: Settings) -> tuple[Any, Any]:
-    """The code or None, and the op's (out, saved) with a result's number for each array."""
-    results: list[Expr] = []
+def _key(setting: Any) -> Hashable:
+    if isinstance(setting, (tuple, list, dict)):
+        return tuple(map(_key, setting.items() if isinstance(setting, dict) else setting))
+    if isinstance(setting, np.ndarray):
+        return setting.shape, setting.dtype, setting.tobytes()
+    is_plain = isinstance(setting, (int, float, slice)) or not isinstance(setting, Hashable)
+    return repr(setting) if is_plain else setting  # `==` would take 1.0 for 1
 
-    def number(y: Any) -> int:
+
+@functools.lru_cache(2048)
+def _compile(call: _Call) -> tuple[alone.Alone, Any] | None:
+    """The code, and the op's (out, saved) with the number of a result in place of each array."""
+    op, results = call.op, list[Expr]()
+
+    def number(y: Any) -> Any:
+        if y is None or isinstance(y, tuple):
+            return y and tuple(map(number, y))
         results.append(constant(y))
         return len(results) - 1
 
     with building(Card()):
-        inputs = [alone.input_for(x) if on_card(x) else x for x in values]
+        inputs = [x.expr() if type(x) is alone.Layout else x for x in call.inputs]
         try:
             if op.shape_rule is not None:  # Exprs take it for granted that shapes fit
-                op.infer(describe(values), settings)
-            found = op.compiled_form(CUDA)(*inputs, **settings)
-            numbers = map_outputs(number, found if op.saves else (found, None))
+                op.infer(call.specs, call.settings)
+            found = op.compiled_form(CUDA)(*inputs, **call.settings)
+            numbers = number(found if op.saves else (found, None))
         except Exception:  # if the inputs are at fault, forward will say so
-            return None, None
+            return None
         arrays = [x for x in inputs if isinstance(x, Expr)]
-        can_compile = all(x.size and is_native(x.dtype) for x in arrays + results)
-        return alone.Alone(arrays, results) if can_compile else None, numbers
+        if not all(x.size and is_native(x.dtype) for x in arrays + results):
+            return None
+        return alone.Alone(arrays, results), numbers
 
 
-def _compiled(op: AnyOp, values: Sequence[Any], settings: Settings) -> Any:
-    key = op, _key(values), _key(settings)
-    code, numbers = _kept[key] = _kept.pop(key, None) or _compile(op, values, settings)
-    if len(_kept) > MOST_KEPT:
-        _kept.popitem(last=False)
-    return code and map_outputs(code.run([*filter(on_card, values)]).__getitem__, numbers)
+def _compiled(op: AnyOp, values: Sequence[Any], settings: Settings) -> tuple[Any, Any] | None:
+    if op.has_effects or (found := _compile(_Call(op, values, settings))) is None:
+        return None
+    results = found[0].run([*filter(on_card, values)])
+
+    out, saved = map_outputs(results.__getitem__, found[1])
+    return out, saved
 
 
 # By CuPy. A form gives None for a call on which CuPy would differ from NumPy, in silence or not.
@@ -153,8 +169,9 @@ BY_CUPY: dict[Any, Callable[..., Array]] = {
     for op in vars(module).values()
     if isinstance(op, FormulaOp) and (op.elementwise or op.moves)
 }
-_EXTREMES = reduce.max_op, reduce.min_op, reduce.argmax_op, reduce.argmin_op, reduce.any_op
-for _op in *_EXTREMES, reduce.all_op, reduce.prod_op, assemble.concatenate_op, argsort_op:
+for _op in reduce.max_op, reduce.min_op, reduce.argmax_op, reduce.argmin_op, reduce.any_op:
+    BY_CUPY[_op] = _op.formula
+for _op in reduce.all_op, reduce.prod_op, assemble.concatenate_op, argsort_op:
     BY_CUPY[_op] = _op.formula
 BY_CUPY |= {index.getitem: _getitem, index.setitem: _setitem, index.scatter_add: _scatter_add}
 BY_CUPY[add_slices] = _add_slices

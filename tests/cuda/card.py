@@ -36,7 +36,7 @@ def checked_if(condition):
 
     def switch():
         if condition:
-            on_card._kept.clear()
+            on_card._compile.cache_clear()
             coordinates._kernels.cache_clear()
             cuda.is_checked = not cuda.is_checked
 

@@ -101,4 +101,4 @@ def test_a_fault_in_generated_code_is_found(checked, monkeypatch, old, new):
     )
     a, b = mg.ones((130, 64), "f", device="cuda"), mg.ones((64, 70), "f", device="cuda")
     with pytest.raises(cuda.CUDARuntimeError):
-        mg.jit(lambda a, b: mg.softmax(a @ b))(a, b).numpy()
+        mg.jit(lambda a, b: mg.softmax(a @ b))(a, b)

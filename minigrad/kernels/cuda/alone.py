@@ -1,7 +1,7 @@
 """One op's formula, compiled for the layouts of its inputs and run without `mg.jit`."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,21 +11,29 @@ from minigrad.compiler.expr import DType, Expr, Ints, memory_order
 from minigrad.compiler.schedule import Schedule
 from minigrad.compiler.target import BadValue
 from minigrad.kernels.cuda import driver
-from minigrad.kernels.cuda.launches import Source
+from minigrad.kernels.cuda.launches import Source, offset_of
 
 ALIGNMENT = 16  # bytes
 
 
-def layout_of(array: Any) -> tuple[Ints, Ints, DType, int]:
-    """All that compiled code assumes of an array. Last is how far it is from being aligned."""
-    return array.shape, array.strides, array.dtype, array.data.ptr % ALIGNMENT
+class Layout(NamedTuple):
+    """How an array on the card lies, in bytes."""
+
+    shape: Ints
+    strides: Ints
+    dtype: DType
+    shift: int  # past an aligned address
+
+    def expr(self) -> Expr:
+        """A view of a new input, which starts at that address."""
+        size = self.dtype.itemsize
+        span = 1 + sum((n - 1) * abs(stride) for n, stride in zip(self.shape, self.strides)) // size
+        memory = Expr("input", (), (span + self.shift // size,), self.dtype)
+        return views.view(memory, self.shape, [s // size for s in self.strides], self.shift // size)
 
 
-def input_for(array: Any) -> Expr:
-    """A view of a new input, which starts at the aligned address before the array."""
-    shift, *strides = (n // array.itemsize for n in (array.data.ptr % ALIGNMENT, *array.strides))
-    span = shift + 1 + sum((n - 1) * abs(stride) for n, stride in zip(array.shape, strides))
-    return views.view(Expr("input", (), (span,), array.dtype), array.shape, strides, shift)
+def layout_of(array: Any) -> Layout:
+    return Layout(array.shape, array.strides, array.dtype, array.data.ptr % ALIGNMENT)
 
 
 class Alone:
@@ -48,7 +56,8 @@ class Alone:
         slots = [x.data.ptr // ALIGNMENT * ALIGNMENT for x in (block, *arrays, *outputs)]
         slots += [0 if flag is None else flag.ctypes.data, *(x.data.ptr for x in self.constants)]
         for launch in self.launches:
-            self.start(launch, slots, 0, None)
+            places = (slots[at[0].slot] + offset_of(at) for at in launch.places)
+            self.start(launch, [0, *places], None)
         if flag is not None:
             driver.wait()
             if flag[0]:

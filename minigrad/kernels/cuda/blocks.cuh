@@ -19,8 +19,8 @@ struct Compensated {
   DEVICE Compensated operator+(Compensated other) const {
     float total = sum + other.sum, part = total - sum;
     float rest = (sum - (total - part)) + (other.sum - part) + dropped + other.dropped;
-    bool is_finite = total - total == 0;  // A branch here would keep loads from starting early.
-    return {total + (is_finite ? rest : 0), is_finite ? rest - (total + rest - total) : 0};
+    if (total - total != 0) return {total, 0};  // It is not finite.
+    return {total + rest, rest - (total + rest - total)};
   }
   template <class T> DEVICE T as() const { return (T)sum + (T)dropped; }
 };

@@ -26,7 +26,7 @@ FORMS = {op: f"{{0}} {sign} {{1}}" for op, sign in SIGNS.items()} | {
     **{op: op + "{f}({0})" for op in ("sin", "cos", "floor", "ceil", "trunc", "rint")},
     **{"cast": "{0}", "negative": "-{0}", "invert": "~{0}", "where": "{0} ? {1} : {2}"},
     **{"absolute": "fabs{f}({0})", "power": "pow{f}({0}, {1})"},
-    **{"exponent": "logb{f}({0})", "scale": "ldexp{f}({0}, (int){1})", "product": "sum0"},
+    **{"exponent": "logb{f}({0})", "scale": "ldexp{f}({0}, (int){1})"},
     "gaussian": "exp{f}(-0.5{f} * {0} * {0})",
     "steep_gaussian": "exp{f}(-{0} * {0})",
     "normal_cdf": "0.5{f} * erfc{f}(-0.7071067811865476{f} * {0})",
@@ -37,7 +37,6 @@ INTEGER_FORMS |= {"negative": "-(Word){0}", "absolute": "{0} < 0 ? -(Word){0} : 
 INTEGER_FORMS |= dict.fromkeys(["floor", "ceil", "trunc"], "{0}")
 FORMS_BY_KIND = {"f": FORMS, "b": FORMS | INTEGER_FORMS | {"invert": "!{0}"}}
 FORMS_BY_KIND |= dict.fromkeys("iu", FORMS | INTEGER_FORMS)
-STORES = {"set": "{} = {}", "scatter": "atomicAdd(&{}, {})", "scatter_max": "atomicMax(&{}, {})"}
 JOINS = {"add": "x + y", "max": "y > x || y != y ? y : x", "min": "y < x || y != y ? y : x"}
 JOINS |= {"cumsum": "x + y", "cumprod": "x * y"}
 
@@ -104,6 +103,8 @@ def _terms(kernel: Kernel, tag: str = "", **counters: Sequence[int]) -> str:
             text = _offset(kernel, kernel.operands[detail].strides, counters)
         elif op == "constant":
             text = _literal(np.frombuffer(detail, dtype)[0], dtype)
+        elif op == "product":
+            text = "sum0"
         else:
             text = FORMS_BY_KIND[dtype.kind][op].format(*values, f="f" * (dtype.char == "f"))
         lines.append(f"{c_type(dtype)} v{number}{tag} = {text};\n")
@@ -114,8 +115,11 @@ def _stores(kernel: Kernel, tag: str = "", **counters: Sequence[int]) -> str:
     """A scatter here is of 64-bit ints, whose result is the same in any order."""
     lines = []
     for operand, term, how, offsets in kernel.stores:
-        value, further = f"v{term}{tag}", [] if offsets is None else [f"v{offsets}{tag}"]
-        lines.append(STORES[how].format(_at(kernel, operand, *further, **counters), value) + ";\n")
+        if offsets is None:
+            lines.append(f"{_at(kernel, operand, **counters)} = v{term}{tag};\n")
+        else:
+            place = _at(kernel, operand, f"v{offsets}{tag}", **counters)
+            lines.append(f"atomic{'Add' if how == 'scatter' else 'Max'}(&{place}, v{term}{tag});\n")
     return "".join(lines)
 
 
@@ -140,11 +144,11 @@ def _lanes(kernel: Kernel, results: int, depth: int) -> tuple[int, bool]:
         return math.prod(n for n, stride in zip(kernel.shape, operand.strides) if stride)
 
     largest = max(kernel.operands[: kernel.factors or None], key=cells)
-    steps = [(abs(stride) or math.inf, -n) for stride, n in zip(largest.strides, kernel.shape)]
+    steps = [abs(stride) or math.inf for stride in largest.strides]
     lanes = min(_power_of_two(ceil_divide(BUSY, results)), _power_of_two(depth) // 2, THREADS)
-    if min(steps) in steps[kernel.kept :]:  # the longest axis along which its cells lie closest
-        return max(lanes, min(32, _power_of_two(depth) // 4)), True
-    side_by_side = min(_power_of_two(results), 8 if results * depth > 1 << 20 else 2)
+    if min(steps[kernel.kept :]) <= min(steps[: kernel.kept], default=math.inf):
+        return max(lanes, min(8, _power_of_two(depth) // 4)), True
+    side_by_side = min(_power_of_two(results), 8 if results * depth > 1 << 18 else 2)
     return min(lanes, THREADS // side_by_side), False
 
 
@@ -184,11 +188,10 @@ def _reduction(kernel: Kernel) -> Code:
         head += f"{kind} sum{n} = {start};\n"
         head += f"auto join{n} = []({kind} x, {kind} y) -> {kind} {{ return {JOINS[how]}; }};\n"
         joins += f"sum{n} = across<{lanes}, {apart}>(sum{n}, shared, join{n});\n"
-    unrolled = 8 if len(kernel.terms) < 12 or kernel.factors else 4  # or all, if few are left
     row = f"t / {lanes}" if are_neighbours else f"t % {rows}"
     body = f"""{head}unsigned i = b * {rows} + {row}, lane = t / {apart} % {lanes};
 if (i < {results}) {{
-#pragma unroll {turns if turns <= 2 * unrolled else unrolled}
+#pragma unroll {8 if len(kernel.terms) < 12 or kernel.factors else 4}
 for (unsigned j = 0; j < {turns}; j++) {{
 unsigned k = j * {lanes} + lane;
 if ({f"k < {depth}" if depth % lanes else "true"}) {{\n{step}\n}} }} }}

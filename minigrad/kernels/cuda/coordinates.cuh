@@ -1,6 +1,7 @@
 // The kernels of coordinates.py, which fills in the three words in capitals for each rank.
 
 typedef unsigned char Byte;
+typedef long long Size;
 // A bit for each of this thread's 16 cells.
 DEVICE unsigned bits(const Byte* mask, unsigned size) {
   unsigned first = (blockIdx.x * THREADS + threadIdx.x) * 16, found = 0;
@@ -10,13 +11,13 @@ DEVICE unsigned bits(const Byte* mask, unsigned size) {
   } else for (unsigned k = 0; first + k < size; k++) found |= (mask[first + k] != 0) << k;
   return found;
 }
-extern "C" __global__ void count(Byte* mask, Word size, unsigned* counts, Word* seen) {
+extern "C" __global__ void count(Byte* mask, Size size, unsigned* counts, unsigned* seen) {
   __shared__ unsigned warps[8];
   unsigned total;
   sum_before(__popc(bits(mask, size)), total, warps);
   if (!threadIdx.x) counts[blockIdx.x] = seen[blockIdx.x] = total;
 }
-extern "C" __global__ void fill(Byte* mask, Word size, unsigned* counts, Word* out, AXES) {
+extern "C" __global__ void fill(Byte* mask, Size size, unsigned* counts, Size* out, AXES) {
   __shared__ unsigned warps[16];
   __shared__ unsigned short cells[16 * THREADS];
   unsigned t = threadIdx.x, found = bits(mask, size), start = 0, total;
@@ -25,7 +26,7 @@ extern "C" __global__ void fill(Byte* mask, Word size, unsigned* counts, Word* o
   unsigned at = sum_before(__popc(found), total, warps + 8);
   EACH(k, 16) if (found >> k & 1) cells[at++] = t * 16 + k;
   __syncthreads();
-  Word sizes[] = {SIZES};
+  Size sizes[] = {SIZES};
   for (unsigned k = t; k < RANK * total; k += THREADS) {  // neighbouring threads write neighbours
     unsigned rest = blockIdx.x * 16 * THREADS + cells[k / RANK], found = 0;
     EACH(j, RANK) {
@@ -33,6 +34,6 @@ extern "C" __global__ void fill(Byte* mask, Word size, unsigned* counts, Word* o
       if (axis == k % RANK) found = axis ? rest % n : rest;
       rest /= n;
     }
-    out[(Word)RANK * start + k] = found;
+    out[(Size)RANK * start + k] = found;
   }
 }

@@ -94,21 +94,24 @@ class Source:
         name = self.kernels.setdefault(text, f"wave{len(self.kernels)}")
         return Launch(name, start, [*places], sum(part.cycles for part in parts))
 
-    def load(self) -> Callable[[Launch, Any, int, Any], None]:
-        """Compile it. Gives `start`, which keeps the module alive. `addresses` are by slot."""
-        # Unless it is told that one block at a time will do, the compiler spills to fit in more.
-        entry = 'extern "C" __global__ void __launch_bounds__(256, 1)'
+    def load(self) -> Callable[[Launch, list[int], Any], None]:
+        """Compile it. Gives `start(launch, arguments, stream)`, which keeps the module alive."""
+        entry = 'extern "C" __global__ void __launch_bounds__(256)'
         texts = [f"DEVICE void {name}{text}" for text, name in self.functions.items()]
         texts += [f"{entry} {name}{text}" for text, name in self.kernels.items()]
         module = driver.load("".join(texts))
         kernels = {name: (module, module.get_function(name)) for name in self.kernels.values()}
 
-        def start(launch: Launch, addresses: Any, table: int, stream: Any) -> None:
+        def start(launch: Launch, arguments: list[int], stream: Any) -> None:
             _, kernel = kernels[launch.kernel]
-            places = (addresses[x.slot] + x.offset + k * x.dtype.itemsize for x, k in launch.places)
-            kernel((launch.blocks,), (driver.THREADS,), (table, *places), stream=stream)
+            kernel((launch.blocks,), (driver.THREADS,), tuple(arguments), stream=stream)
 
         return start
+
+
+def offset_of(place: Place) -> int:
+    """In bytes, from the address in its buffer's slot."""
+    return place[0].offset + place[1] * place[0].dtype.itemsize
 
 
 def _carry_copies(repeat: Repeat) -> list[Any]:
@@ -127,10 +130,11 @@ def _carry_copies(repeat: Repeat) -> list[Any]:
 def _groups(parts: list[Part]) -> Iterator[list[Part]]:
     """The slowest loops get the first blocks."""
     group: list[Part] = []
+    arguments = 0
     for part in sorted(parts, key=lambda part: (-part.code.cycles, -part.cycles)):
-        arguments = sum(len(each.views) for each in (*group, part))
-        if group and (arguments > MOST_ARGUMENTS or group[0].code.cycles > HEAVY):
+        if group and (arguments + len(part.views) > MOST_ARGUMENTS or group[0].code.cycles > HEAVY):
             yield group
-            group = []
+            group, arguments = [], 0
         group.append(part)
+        arguments += len(part.views)
     yield group

@@ -1,170 +1,145 @@
-"""Program: a Schedule as CUDA graphs, which are captured once.
+"""Program: a Schedule as a CUDA graph, which is captured once.
 
 A graph holds addresses, while inputs and outputs are other arrays at each call. So kernels find
-those through a table. The host writes it, and the inputs that are its own, to a mailbox, which is
-copied to the card before the first graph.
-
-The host waits only for the kernels that share memory with it, as a check of labels does. The
-rest, which is most of a training step, is a graph of its own that runs while Python goes on.
+those through a table. The host writes it, and the inputs that are its own, to a mailbox of pinned
+memory, which the graph's first kernel copies to the card.
 """
 
-import functools
 import itertools
-import struct
 import sys
-import weakref
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.device import CPU, CUDA, cupy, on_card, to_card, to_device, to_host
+from minigrad.autograd.device import CUDA, cupy, on_card, to_device, to_host
 from minigrad.compiler.expr import Expr, value_of
-from minigrad.compiler.loops import Buffer, Call
+from minigrad.compiler.loops import Buffer, Call, Loop, View
 from minigrad.compiler.schedule import Schedule
 from minigrad.compiler.target import BadValue, Mismatch
 from minigrad.kernels.cpu import callbacks
 from minigrad.kernels.cuda import driver
-from minigrad.kernels.cuda.launches import Launch, Source
+from minigrad.kernels.cuda.launches import Launch, Source, offset_of
 
 IN_TABLE = 1 << 62  # see `locate` in blocks.cuh
 UNHELD = max(map(sys.getrefcount, [object()]))  # the references to what only a list holds
 MOST_CYCLES = 2e10  # in one graph. Ctrl-C is seen between graphs.
 CYCLES_PER_LAUNCH = 2e5
 
-Entry = tuple[Hashable, int, object]  # an array's layout, its address, and what must stay alive
-_entries: dict[int, Entry] = {}  # of the arrays on the card, by id: asking CuPy again is slow
-_layout = functools.lru_cache(4096)(lambda *parts: parts)  # The same object compares at once.
-
 
 class Program:
     has_overwritten = False  # no input is ever written, so a failed call has changed nothing
 
     def __init__(self, schedule: Schedule, devices: Sequence[str]) -> None:
-        self.schedule, self.event = schedule, cupy().cuda.Event(disable_timing=True)
-        self.layouts = [_layout(at, x.shape, x.dtype) for at, x in zip(devices, schedule.inputs)]
-        self.outputs = [*zip(devices[len(self.layouts) :], schedule.outputs)]
-        pinned = [None if at == CUDA else driver.pinned(y.shape, y.dtype) for at, y in self.outputs]
-        self.older = self.newer = pinned  # the outputs of the last two calls
-        self.flag = driver.pinned((1,), bool)
-        steps = (source := Source()).add(schedule.waves)
-        self.start = source.load()
+        self.schedule, count = schedule, len(schedule.inputs)
+        specs = [*schedule.inputs, *schedule.outputs]
+        self.layouts = [(at == CUDA, x.shape, x.dtype) for at, x in zip(devices, schedule.inputs)]
+        self.card_inputs = [k for k, at in enumerate(devices[:count]) if at == CUDA]
+        self.card_outputs = [k for k, at in enumerate(devices[count:]) if at == CUDA]
+        self.older: list[Any] = [None] * len(self.card_outputs)  # of the last call but one
+        self.newer = self.older
 
         # The array in each slot that keeps its own, and the address that kernels are given for it.
-        block = cupy().empty(schedule.block_size + 1, np.uint8)
-        outside = [None if y in source.cursors else _memory_for(y) for y in schedule.outside]
-        self.held = [block, *[None] * len(self.layouts), *pinned, self.flag, *outside]
-        self.addresses = [*map(_address, self.held, itertools.count(-1))]
-        self._open_mailbox(devices)
+        self.block = cupy().empty(schedule.block_size + 1, np.uint8)
+        self.held: dict[int, Any] = {schedule.flag.slot: driver.pinned((1,), bool)}
+        for slot, (x, at) in [*enumerate(zip(specs, devices), 1)][count:]:
+            if at != CUDA:
+                self.held[slot] = driver.pinned(x.shape, x.dtype)
+        self.addresses = {slot: array.ctypes.data for slot, array in self.held.items()}
+        self.addresses[0] = self.block.data.ptr
+        steps = (source := Source()).add(schedule.waves)
+        for y in (y for y in schedule.outside if y not in source.cursors):
+            held = cupy().empty(y.size, y.dtype) if y.array is None else cupy().asarray(y.array)
+            self.held[y.slot], self.addresses[y.slot] = held, held.data.ptr
+        in_table = [slot for slot, at in enumerate(devices, 1) if at == CUDA]
+        self.addresses |= {slot: IN_TABLE | k << 40 for k, slot in enumerate(in_table)}
 
-        awaited = max((k for k, x in enumerate(steps, 1) if self._involves_host(x)), default=0)
+        first = next((k for k, step in enumerate(steps) if isinstance(step, Launch)), 0)
+        steps[first:first] = source.add([[self._open_mailbox(len(in_table))]])
+        self.start = source.load()
         self.stages: list[Any] = []  # graphs, and calls
-        for kind, (*group,) in itertools.groupby(steps[:awaited], type):
-            self.stages += group if kind is Call else map(self._capture, _short_runs(group))
-        self.stages += map(self._capture, _short_runs(steps[awaited:]) or [[]])  # even if empty
+        for is_call, group in itertools.groupby(steps, lambda step: isinstance(step, Call)):
+            self.stages += (list if is_call else self._capture)([*group])
 
-    def _open_mailbox(self, devices: Sequence[str]) -> None:
-        """Lay out the table, and after it the inputs that are the host's."""
-        own = {k: x for k, x in enumerate(self.schedule.inputs) if devices[k] != CUDA}
-        sizes = [8 * len(devices), *(x.size * x.dtype.itemsize for x in own.values())]
+    def _open_mailbox(self, entries: int) -> Loop:
+        """Lay out the table and the host's inputs. Gives the loop that copies them to the card."""
+        own = {k: x for k, x in enumerate(self.schedule.inputs) if k not in self.card_inputs}
+        sizes = [8 * entries, *(x.size * x.dtype.itemsize for x in own.values())]
         *starts, size = itertools.accumulate(n // 16 * 16 + 16 for n in sizes)
-        self.mailbox, self.mail = np.zeros(size, np.uint8), {}
-        self.copy = cupy().empty(size, np.uint8).data
+        mailbox = driver.pinned((size // 8,), np.int64)
+        self.copy = cupy().empty(size // 8, np.int64)
+        self.table, self.mail = mailbox[:entries], {}
         for (k, x), start in zip(own.items(), starts):
-            self.mail[k] = np.ndarray(x.shape, x.dtype, self.mailbox, start)
-            self.addresses[1 + k] = self.copy.ptr + start
+            self.mail[k] = np.ndarray(x.shape, x.dtype, mailbox, start)
+            self.addresses[1 + k] = self.copy.data.ptr + start
+        self.addresses |= {-1: mailbox.ctypes.data, -2: self.copy.data.ptr}
+        here, there = (View(Buffer(mailbox.size, mailbox.dtype, k), 0, (1,)) for k in (-1, -2))
+        loop = Loop(mailbox.shape)
+        loop.store(there, loop.load(here))
+        return loop
 
-    def _involves_host(self, step: Any) -> bool:
-        """Whether it is a call, or a launch that uses pinned memory."""
-        return type(step) is Call or np.ndarray in {type(self.held[x.slot]) for x, _ in step.places}
-
-    def _capture(self, launches: list[Launch]) -> Any:
-        (stream := cupy().cuda.Stream(non_blocking=True)).begin_capture()
-        try:
-            for launch in launches:
-                self.start(launch, self.addresses, self.copy.ptr, stream)
-        finally:
-            graph = stream.end_capture()
-        return graph
+    def _capture(self, launches: list[Launch]) -> list[Any]:
+        graphs, stream = [], cupy().cuda.Stream(non_blocking=True)
+        ends = itertools.accumulate(launch.cycles + CYCLES_PER_LAUNCH for launch in launches)
+        for _, part in itertools.groupby(zip(ends, launches), lambda x: x[0] // MOST_CYCLES):
+            stream.begin_capture()
+            try:
+                for _, launch in part:
+                    places = (self.addresses[at[0].slot] + offset_of(at) for at in launch.places)
+                    self.start(launch, [self.copy.data.ptr, *places], stream)
+            finally:
+                graphs.append(stream.end_capture())
+        return graphs
 
     def run(self, inputs: list[Any], outputs: list[Any]) -> None:
-        cupy()  # It refuses a forked child.
-        entries = [_entries.get(id(x)) or _entry(x) for x in inputs]
-        if [entry[0] for entry in entries] != self.layouts:
+        if [*map(_layout, inputs)] != self.layouts:
             raise Mismatch
-        new = self._new_outputs()
-        entries += [_entries.get(id(y)) or _entry(y) for y in new]
-        struct.pack_into(f"{len(entries)}q", self.mailbox.data, 0, *[x[1] for x in entries])
+        given, new = [driver.contiguous(inputs[k]) for k in self.card_inputs], self._new_outputs()
+        driver.wait()  # After Ctrl-C, the card may still be reading the mailbox.
+        self.table[:] = [array.data.ptr for array in given + new]
         for k, letter in self.mail.items():
             letter[...] = inputs[k]
-        self.copy.copy_from_host_async(self.mailbox.ctypes.data, self.mailbox.size)
-        arrays = [self.held[0], *inputs, *new, *self.held[self.schedule.flag.slot :]]  # by slot
-        self.flag[0] = False
+        first, flag = self.schedule.first_output, self.held[self.schedule.flag.slot]
+        arrays = dict(enumerate(inputs, 1)) | self.held  # by slot
+        arrays |= zip([first + k for k in self.card_outputs], new)
+        flag[0] = False
         for stage in self.stages:
-            self._start(stage, arrays)
-        outputs += [y if at == CUDA else y.copy() for (at, _), y in zip(self.outputs, new)]
+            self._call(stage, arrays) if isinstance(stage, Call) else stage.launch()
+            driver.wait()
+            if flag[0]:
+                raise BadValue
         for k, source in self.schedule.uncopied.items():
             found = value_of(source) if isinstance(source, Expr) else to_host(arrays[source.slot])
-            outputs[k] = to_device(np.resize(found, new[k].shape), self.outputs[k][0])
-
-    def _start(self, stage: Any, arrays: list[Any]) -> None:
-        """Wait for the stages before it, and check them. A graph is queued before the wait."""
-        self.event.record()
-        if not isinstance(stage, Call):
-            stage.launch()
-        self.event.synchronize()
-        if self.flag[0]:
-            raise BadValue
-        if isinstance(stage, Call):
-            self._call(stage, arrays)
+            found = np.resize(found, self.schedule.outputs[k].shape)
+            arrays[first + k] = to_device(found, CUDA) if k in self.card_outputs else found
+        results = map(arrays.__getitem__, range(first, self.schedule.flag.slot))
+        outputs += [y if on_card(y) else y.copy() for y in results]
 
     def _new_outputs(self) -> list[Any]:
         """Those of the last call but one serve again, if nobody has kept them."""
-        counts = [*map(sys.getrefcount, self.older)]
+        counts, specs = [*map(sys.getrefcount, self.older)], self.schedule.outputs
         new = [
-            old if count == UNHELD or at != CUDA else cupy().empty(y.shape, y.dtype)
-            for old, count, (at, y) in zip(self.older, counts, self.outputs)
+            old if count == UNHELD else cupy().empty(specs[k].shape, specs[k].dtype)
+            for k, old, count in zip(self.card_outputs, self.older, counts)
         ]
         self.older, self.newer = self.newer, new
         return new
 
-    def _call(self, call: Call, arrays: list[Any]) -> None:
+    def _call(self, call: Call, arrays: dict[int, Any]) -> None:
         """Run it on the host, on copies of what it reads."""
-        block = np.empty(arrays[0].size, np.uint8)  # its untouched pages cost nothing
+        block = np.empty(self.block.size, np.uint8)  # its untouched pages cost nothing
         copies: Any = {0: block}
         for x in {view.buffer for view in call.reads() if view.buffer.size}:
             if x.slot:
                 copies[x.slot] = np.asarray(to_host(arrays[x.slot]), order="C")
             else:
                 part = slice(x.offset, x.offset + x.size * x.dtype.itemsize)
-                block[part] = to_host(arrays[0][part])
+                block[part] = to_host(self.block[part])
         for slot, result in callbacks.call(call, copies).items():
             if result.size:
                 arrays[slot].set(result.reshape(-1))
 
 
-def _short_runs(launches: list[Launch]) -> list[list[Launch]]:
-    ends = itertools.accumulate(launch.cycles + CYCLES_PER_LAUNCH for launch in launches)
-    runs = itertools.groupby(zip(ends, launches), lambda pair: pair[0] // MOST_CYCLES)
-    return [[launch for _, launch in run] for _, run in runs]
-
-
-def _address(array: Any, entry: int) -> Any:
-    """Of an array that the program keeps; or if there is none, that entry of the table."""
-    if array is None:
-        return IN_TABLE | entry << 40
-    return array.data.ptr if on_card(array) else array.ctypes.data
-
-
-def _memory_for(y: Buffer) -> Any:
-    """Of a constant, or of a call's result."""
-    return cupy().empty(y.size, y.dtype) if y.array is None else to_card(y.array)
-
-
-def _entry(x: Any) -> Entry:
-    if not on_card(x):
-        return isinstance(x, (np.ndarray, np.generic)) and (CPU, x.shape, x.dtype), 0, None
-    layout, dense = _layout(CUDA, x.shape, x.dtype), driver.contiguous(x)
-    if dense is x:  # The entry goes when the array does.
-        _entries[id(x)] = layout, x.data.ptr, weakref.ref(x, functools.partial(_entries.pop, id(x)))
-    return layout, dense.data.ptr, dense
+def _layout(array: Any) -> tuple[bool, Any, Any]:
+    is_array = on_card(array) or isinstance(array, (np.ndarray, np.generic))
+    return (on_card(array), array.shape, array.dtype) if is_array else (False, None, None)

@@ -4,13 +4,15 @@ Threads reach a cell in any order, and a sum of floats depends on that order. A 
 not. So each value is added as a 64-bit int, in units that suit the largest value of its cell.
 """
 
+import math
 from typing import Any
 
 import numpy as np
 
 from minigrad.compiler import views
-from minigrad.compiler.expr import Expr, Ints, elementwise, where
+from minigrad.compiler.expr import Expr, Ints, constant, dense_strides, elementwise, where
 
+MOST_COMPARED = 1 << 24  # pairs of a value and a row of the result
 BIAS, NOT_FINITE = 1100, 4000  # the first makes every exponent positive, and the second is larger
 ONE_FALLING = 1 << 32  # the high half of a count is of -inf, and the low half of +inf
 
@@ -21,6 +23,12 @@ def scatter_add(x: Expr, offsets: Expr, strides: Ints, shape: Ints) -> Expr:
     def combined(values: Expr, how: str = "scatter") -> Expr:
         return views.scatter(values.astype(np.uint64), offsets, strides, shape, how)
 
+    lead, width = x.ndim - len(shape[1:]), math.prod(shape[1:])
+    has_rows = x.shape[lead:] == shape[1:] and strides == (0,) * lead + dense_strides(shape)[1:]
+    if has_rows and shape[0] * x.size <= MOST_COMPARED:  # each row looks for its values: one launch
+        starts = constant(np.arange(shape[0]).reshape(-1, *[1] * x.ndim) * width)
+        chosen = where(offsets == starts, x, x.dtype.type(0))
+        return chosen.sum(tuple(range(1, lead + 1))).astype(x.dtype)
     if x.dtype.kind != "f":
         return combined(x).astype(x.dtype)
 

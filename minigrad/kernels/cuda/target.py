@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 
 from minigrad.compiler import waves
-from minigrad.compiler.expr import Expr, dense_strides, memory_order, node
+from minigrad.compiler.expr import Expr, node
 from minigrad.compiler.loops import Call, Step
 from minigrad.compiler.schedule import Schedule
 from minigrad.compiler.target import Target
@@ -14,14 +14,14 @@ from minigrad.kernels.cuda.program import Program
 from minigrad.kernels.cuda.scatter import scatter_add
 from minigrad.kernels.cuda.tiles import Axes, axes_of, best_tile, suits_tiles
 
-LONGEST_THIN = 4096  # values in a part of a sum that does not suit tiles, or else it could drift
+LONGEST_THIN = 2048  # A longer sum that does not suit tiles is a reduction, which can be cut.
 SECOND_PASS = 2700  # cycles, of a launch that adds up the parts of a product
 
 
 class Card(Target):
     """`devices` tells where a program's inputs, and then its outputs, lie."""
 
-    name, avoids_delays, most_redone = "cuda", True, (24, 2)
+    name, avoids_delays = "cuda", True
 
     def __init__(self, devices: Sequence[str] = ()) -> None:
         self.devices = devices
@@ -40,19 +40,17 @@ class Card(Target):
         axes = axes_of(kept, summed, a.strides, b.strides)
         is_tiled = suits_tiles(sizes := axes.sizes(a.shape))
         gates = [] if gate is None else [gate]
-        if not (summed and kept) or any(x.op == "constant" for x in (a, b, *gates)):
+        is_in_memory = all(x.op != "constant" for x in (a, b, *gates))
+        if not (summed and kept and is_in_memory and (is_tiled or sizes[3] < LONGEST_THIN)):
             return None
         if is_tiled and 1 not in (b.strides[summed[-1]], b.strides[axes.columns[-1]]):
             b = packed(b, range(b.ndim))  # as a convolution's weight is
         skips_rows = gate is not None and not any(gate.strides[axis] for axis in summed)
         place, parts = _cut(a, axes) if is_tiled and not skips_rows else (0, 1)
-        if not is_tiled and sizes[3] > LONGEST_THIN * (parts := self.chunks(a, summed) or 1):
-            return None
         factors = [split(x, summed[place], parts) for x in (a, b, *gates)]
         outer, inner = (tuple(i + 1 for i in each) for each in (summed[:place], summed[place:]))
         shape = tuple(1 if axis in inner else n for axis, n in enumerate(factors[0].shape))
-        order = None if axes.columns else memory_order(factors[0].strides)  # as `a` lies
-        result = node("product", factors, shape, a.dtype, dense_strides(shape, order), (inner, -1))
+        result = node("product", factors, shape, a.dtype, None, (inner, -1))
         return (result.sum((0, *outer), keepdims=True) if parts > 1 else result)[0]
 
     scatter_add = staticmethod(scatter_add)

@@ -114,7 +114,7 @@ class ndarray:
         if not owner._is_open:
             owner._is_open = True
             cuda.allocated(owner, owner._host)
-        return cuda.MemoryPointer(self._host.ctypes.data if self.size else 0, owner)
+        return SimpleNamespace(ptr=self._host.ctypes.data if self.size else 0)
 
     @property
     def flags(self):

@@ -2,7 +2,6 @@
 
 import collections
 import ctypes
-import dataclasses
 import functools
 import hashlib
 import os
@@ -53,18 +52,6 @@ def allocated(owner, array):
     if array.nbytes:
         _runtime().allow(*place)
         weakref.finalize(owner, pending.append, lambda: (_runtime().forbid(*place), array))
-
-
-@dataclasses.dataclass
-class MemoryPointer:
-    ptr: int
-    owner: object  # which it keeps alive
-
-    def copy_from_host_async(self, address, size):
-        """From memory that is not pinned, and so is read at once."""
-        pending.append(
-            functools.partial(ctypes.memmove, self.ptr, ctypes.string_at(address, size), size)
-        )
 
 
 def alloc_pinned_memory(size):
@@ -156,22 +143,6 @@ class Stream:
         """A graph holds addresses, and keeps nothing alive."""
         del capturing[self]
         return SimpleNamespace(launch=functools.partial(pending.extend, self.steps))
-
-
-class Event:
-    """Waiting for one leaves undone the work that was given after it."""
-
-    def __init__(self, disable_timing):
-        self.is_reached = True
-
-    def record(self):
-        self.is_reached = False
-        pending.append(functools.partial(setattr, self, "is_reached", True))
-
-    def synchronize(self):
-        with running:
-            while pending and not self.is_reached:
-                pending.popleft()()
 
 
 Stream.null = Stream(False)
