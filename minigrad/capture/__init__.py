@@ -10,6 +10,7 @@ Read it in the order in which a first call goes:
 4. Replay. `replay` runs the program, and `commit` hands its outputs over.
 
 A user's op is staged by `user_ops`, and `user_forwards` runs its forward inside the program.
+`shared` tells if that has changed what the step uses, and `answers` spares it a second run.
 `cache` holds a function's Replays, `policy` says when another is worth making, and `jitted` is
 what users get.
 """

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from itertools import product
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from minigrad.capture.arguments import Arguments
 from minigrad.capture.places import UNKNOWN
+from minigrad.capture.reach import Reach
 from minigrad.engine import ARRAY, AnyOp, Interpreter, Settings, Tensor, context
 from minigrad.frontend.source import user_line
 from minigrad.ops.index import setitem
@@ -21,7 +23,8 @@ class ArrayArguments(Interpreter):
     """Tells `differs` why, as soon as the plain function might go another way."""
 
     def __init__(self, arguments: Arguments, differs: Callable[[str], object]) -> None:
-        self.given, self.differs = [x for _, x in arguments.wrapped.values()], differs
+        self.pairs, self.differs = [*arguments.wrapped.values()], differs
+        self.given = [tensor for _, tensor in self.pairs]
         # The Tensors that would have been arrays, by id.
         self.arrays = WeakValueDictionary({id(tensor): tensor for tensor in self.given})
         self.unwritten: dict[int, str] = {}  # views that were changed, and the lines that did so
@@ -62,7 +65,12 @@ class ArrayArguments(Interpreter):
                     return
             self.differs(f"it asks for the type of an array, at {user_line()}. {_MEND}")
 
-    def finish(self, stored: Iterable[Tensor]) -> None:
+    def finish(self, stored: Iterable[Tensor], reach: Reach) -> None:
+        read = [check for check in reach.checks.values() if type(check.holder) is np.ndarray]
+        for (array, tensor), check in product(self.pairs, read):
+            is_written = ARRAY in reach.rollback.before.get(tensor, ()) or not check.holds()
+            if is_written and np.may_share_memory(array, check.holder):
+                self.differs(f"it writes to {check.path}, which is also an argument")
         for line in self.unwritten.values():
             self.differs(f"it writes through a view of an array, at {line}. {_MEND}")
         for x in stored:

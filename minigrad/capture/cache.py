@@ -14,9 +14,10 @@ from minigrad._interrupts import with_cleanup
 from minigrad.autograd.context import Context, context
 from minigrad.capture import error_modes
 from minigrad.capture.arguments import Arguments, may_hold_weakly
-from minigrad.capture.checks import MISSING, Conflict, restore
+from minigrad.capture.checks import MISSING
 from minigrad.capture.explain import Log
 from minigrad.capture.policy import Policy
+from minigrad.capture.results import Stopped
 from minigrad.compiler.target import BadValue, Target
 from minigrad.frontend.tree import Tree
 from minigrad.kernels.cpu import can_compile, compiling
@@ -31,7 +32,6 @@ Key = tuple[Any, ...]  # a call's layout, and then its arguments that are no Ten
 Allows = Callable[[Key], bool]
 MOST_PROGRAMS = 32  # for one function. The one that has gone unused for longest makes way.
 MOST_IN_A_ROW = {"refusal": 1, "doubt": 2, "change": 5}  # stagings for a cause, before it gives up
-STOPPED = object()  # in place of a result
 _caches: weakref.WeakSet[Cache] = weakref.WeakSet()
 
 
@@ -65,11 +65,13 @@ class Cache:
             try:
                 must_raise = error_modes.raise_errors()
                 result = MISSING if must_raise else self._compiled(args, kwargs, given, key)
-            except (BadValue, Conflict) as error:
-                result, stop = STOPPED, error.with_traceback(None)
-        if result is STOPPED:
-            plain = partial(given.call, self.fn, args, kwargs)
-            return self._give_up(stop, key, plain) if type(stop) is Conflict else self._again(plain)
+            except BadValue as error:
+                result = error.with_traceback(None) if type(error) is Stopped else Stopped()
+        if type(result) is Stopped:
+            again = partial(self._again, result, key, partial(given.call, self.fn, args, kwargs))
+            return with_cleanup(
+                again, partial(setattr, context, "interpreter", context.interpreter)
+            )
         if result is MISSING:
             return self._plain(args, kwargs, given, key)
         if given.wrapped:
@@ -106,28 +108,20 @@ class Cache:
             self.log.wait(args, kwargs, key)
         return given.call(self.fn, args, kwargs)  # on Tensors, like the calls before and after it
 
-    def _again(self, plain: Callable[[], Tree]) -> Tree:
+    def _again(self, stop: Stopped, key: Key, plain: Callable[[], Tree]) -> Tree:
         """The program has stopped. If an op raises, and that is not caught, nothing changes."""
-        self.log.plain["the program met a bad value, such as a NaN or an index out of range"] += 1
+        if stop.refusal:
+            self._refuse(key, stop.refusal)
+        cause = "the program met a bad value, such as a NaN or an index out of range"
+        self.log.plain[stop.refusal or cause] += 1
         source = generator().bit_generator
-        with Rollback() as rollback:
+        with stop, Rollback() as rollback:
             rollback.on_exit(source, partial(setattr, source, "state", source.state))
             for check in self.latest.writes if self.latest else ():
                 rollback.on_exit(check, check.as_now().restore)
             result = plain()
             rollback.keep_effects()
         return result
-
-    def _give_up(self, conflict: Conflict, key: Key, plain: Callable[[], Tree]) -> Tree:
-        """Take back what the forward has changed, and run plain from this call on.
-
-        What the plain call does not change again was another thread's write, and is put back.
-        """
-        cause = f"an op's forward shares {conflict.path} with the rest of the step"
-        self._refuse(key, f"{cause}, and one of them changes it. Make that an input of the op")
-        changed = [(check, check.as_now()) for check in conflict.broken]
-        restore(conflict.broken)
-        return with_cleanup(plain, lambda: restore(new for old, new in changed if old.holds()))
 
     def _stage(self, args: Any, kwargs: Any, given: Arguments, key: Key) -> Tree:
         with compiling():

@@ -1,7 +1,7 @@
 """Checks: what was true of the world before staging, and has to be true still at each call."""
 
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from minigrad.capture.arguments import PLAIN, content
@@ -42,6 +42,11 @@ def items(container: Any, _: None) -> tuple[Any, ...]:
 
 def keys(container: Any, _: None) -> tuple[Any, ...]:
     return tuple(container)
+
+
+def cached(cache: Any, table: dict[Any, Any]) -> tuple[Any, ...]:
+    """Of an `lru_cache`. When full, it puts a new result in an old entry."""
+    return cache.cache_info().misses, *table.values()
 
 
 def new_names(namespace: Any, key: tuple[set[str], Callable[[str], bool]]) -> tuple[str, ...]:
@@ -103,16 +108,6 @@ class Check(NamedTuple):
 def restore(checks: Iterable[Check]) -> None:
     for check in checks:
         check.restore()
-
-
-class Conflict(BaseException):
-    """A user's forward shares a changing place with the step. No `except` is to hide this.
-
-    The program stops, and the call is made again. `broken` has what may have to be undone first.
-    """
-
-    def __init__(self, path: str, broken: Sequence[Check] = ()) -> None:
-        self.path, self.broken = path, broken
 
 
 class Unwatched:

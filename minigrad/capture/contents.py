@@ -9,8 +9,9 @@ import pickle
 import random
 import weakref
 from collections import defaultdict, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
+from functools import partial
 from types import CellType, FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -22,12 +23,12 @@ from minigrad.capture.attributes import NAMESPACES
 from minigrad.capture.checks import MISSING, PLACES, Check, Unwatched, summary
 from minigrad.capture.native import name_of, native_base
 from minigrad.capture.places import UNKNOWN
-from minigrad.engine import Op, Tensor
-from minigrad.frontend.user_ops import UserOp
+from minigrad.engine import Op, Tensor, held_array
+from minigrad.frontend import UserOp, tensors_in
 from minigrad.nn.module import HOOKS, Module
 from minigrad.optim.optimizer import Optimizer, rule_inputs
 from minigrad.transforms.graph import Value
-from minigrad.transforms.sandbox import items_in
+from minigrad.transforms.sandbox import items_in, saved_contents
 
 if TYPE_CHECKING:
     from minigrad.capture.reach import Reach
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
 SECONDS_PER_CHECK, SECONDS_PER_BYTE = 25e-9, 0.1e-9
 MOST_SECONDS = 0.01  # for the checks on one object. Beyond that they are not even made.
 _GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
+_OF_CONTENTS = (checks.length, checks.keys, checks.items)
 _WITH_STATE = (*_GENERATORS, np.random.SeedSequence, np.dtype)  # A dtype's fields can be renamed.
 
 
@@ -116,12 +118,24 @@ def _check_native(reach: Reach, x: Any, path: str) -> None:
         reach.report("output", path)
     elif not native.is_pure(x) or kind in weakref.ProxyTypes:
         reach.report("unknown", name_of(x) if callable(x) else f"{path}, a {name_of(x)}")
+    elif hasattr(kind, "cache_info") and x.cache_info().maxsize:
+        _check_lru_cache(reach, x, path)
     else:  # It only refers to other things, as a method, a partial or a property does.
-        # A full lru_cache puts a new result in an old entry.
-        if hasattr(kind, "cache_info") and x.cache_info().currsize == x.cache_info().maxsize:
-            reach.check(path, summary, x, lambda cache: cache.cache_info().misses)
         for part in _parts(x):
             reach.follow(part, path)
+
+
+def _check_lru_cache(reach: Reach, x: Any, path: str) -> None:
+    """The entries of its table are linked in C, so a Rollback must not refill that."""
+
+    def drop_stand_ins() -> None:
+        if any(isinstance(held_array(y), Value) for y in tensors_in(gc.get_referents(x))):
+            x.cache_clear()
+
+    *_, table, _ = (part for part in gc.get_referents(x) if type(part) is dict)
+    reach.check(path, checks.cached, x, table)
+    reach.rollback.on_exit(x, drop_stand_ins)
+    reach.follow(tuple(part for part in _parts(x) if part is not table), path)
 
 
 def _parts(x: Any) -> list[Any]:
@@ -176,18 +190,25 @@ def _bits(x: Any) -> Any:
 def can_be_undone(check: Check) -> bool:
     """By `rewind`, or by a Rollback, which restores places and refills containers."""
     if check.read is not summary:
-        return check.read in (*PLACES, checks.new_names, checks.length, checks.keys, checks.items)
-    is_numbers = check.key is _bits and not check.value[1].hasobject
+        return check.read in (*PLACES, *_OF_CONTENTS, checks.new_names, checks.cached)
+    is_array = check.key is _bits and isinstance(check.holder, np.ndarray)
+    is_numbers = is_array and not check.value[1].hasobject
     return is_numbers or isinstance(check.holder, _GENERATORS)
 
 
 def rewind(made: Sequence[Check]) -> None:
-    """Take back draws from generators, writes into arrays, and what was appended to lists."""
-    for _, read, x, key, old in (c for c in reversed(made) if can_be_undone(c) and not c.holds()):
+    """Take back draws from generators, and writes into arrays and places."""
+    for _, _, x, key, old in (c for c in reversed(made) if can_be_undone(c) and not c.holds()):
         if key is pickle.dumps:
             now, then = (getattr(each, "bit_generator", each) for each in (x, pickle.loads(old)))
             now.__setstate__(then.__getstate__())
         elif key is _bits and (values := np.asarray(x)).flags.writeable:  # or else it is a view
             values[...] = np.frombuffer(old[2], old[1]).reshape(old[0])
-        elif read is checks.length and type(x) is list:
-            del x[old:]
+    checks.restore(made)
+
+
+def snapshot(check: Check) -> Callable[[], None]:
+    """What puts back all that it reads, as that is now."""
+    if check.read in _OF_CONTENTS:
+        return saved_contents(check.holder)
+    return partial(rewind, [check.as_now()])

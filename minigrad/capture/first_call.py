@@ -20,6 +20,7 @@ from minigrad.capture.contents import can_be_undone, rewind
 from minigrad.capture.policy import plain_seconds
 from minigrad.capture.reach import Finding, Reach
 from minigrad.capture.replay import Replay
+from minigrad.capture.sharing import Sharing
 from minigrad.capture.stage import Redo, Tracer
 from minigrad.capture.turns import watch_turn
 from minigrad.capture.user_ops import UserOps
@@ -110,11 +111,9 @@ class FirstCall:
                 raise  # Once settled, it was as good as a plain call.
             return refusal
         finally:
-            paths = {id(x): self.reach.path(x) for x in self.reach.tensors}
             vars(self.reach).clear()  # It is in a cycle, which would keep all that it met alive.
         if outcome.replay is not None:
             outcome.replay.compile(self.tracer.graph, target)
-            self.user_ops.connect(outcome.replay, paths)
         return outcome
 
     def _recover(self, error: BaseException) -> Outcome | None:
@@ -138,8 +137,8 @@ class FirstCall:
         """The function's result, and whether it has left its arguments' containers as they were."""
         tracer, given = self.tracer, self.given
         inner = given.as_tensors((args, kwargs))
-        before = fingerprint(inner)
-        for container in containers(inner):
+        before, self.containers = fingerprint(inner), [*containers(inner)]
+        for container in self.containers:
             if isinstance(container, (list, dict)):
                 tracer.save_contents(container)
         with uninterrupted():
@@ -167,32 +166,38 @@ class FirstCall:
         stored = tensors_in([check.now() for check in stores])
         kept = [*tensors_in((result, tracer.written_grads())), *stored]
         escaped = _escaped_tensors(tracer, kept)
-        self.arrays.finish(stored)
+        self.arrays.finish(stored, self.reach)
         changes = [c.path for c in broken if not (_stores_tensors(c) or _is_switch(c))]
         changes += [*self.changes, *self._other_changes(result, is_intact, kept, escaped)]
-        if refusal := self._refusal([*kept, *escaped], changes):
+        sharing = Sharing(self.user_ops, [*self.containers, *(x for x, _ in self.arrays.pairs)])
+        if refusal := self._refusal([*kept, *escaped], changes, sharing):
             tracer.give_up(refusal)
             return Outcome(None, result, refusal)
         if changes:
             with override(kernels="numpy"):  # For one call, Numba's are not worth the wait.
                 self._give_way(changes[0])
             return Outcome(None, result, f"{changes[0]} changed", "change")
-        return Outcome(Replay(tracer, self.reach, stores, switches, result))
+        forwards = sharing.forwards()  # which adds a check
+        replay = Replay(tracer, self.reach, stores, switches, result)
+        replay.forwards = forwards
+        return Outcome(replay)
 
-    def _refusal(self, alive: list[Tensor], changes: list[str]) -> str | None:
+    def _refusal(self, alive: list[Tensor], changes: list[str], sharing: Sharing) -> str | None:
         if _need_gradients((*alive, *self.tracer.before), self.tracer.start):
             return DIFFERENTIABLE
-        seconds, times = self.reach.seconds, 1 + len(self.user_ops.forwards)  # also after each
-        if times * sum(seconds.values()) > plain_seconds(self.tracer.graph):
+        if sum((seconds := self.reach.seconds).values()) > plain_seconds(self.tracer.graph):
             return _too_large(max(seconds, key=seconds.__getitem__))
-        return changes[0] if changes and self.is_strict else None
+        if changes:  # They may be a matter of first use.
+            return changes[0] if self.is_strict else None
+        return next(sharing.refusals(), None)
 
     def _other_changes(
         self, result: Tree, is_intact: bool, kept: list[Tensor], escaped: list[Tensor]
     ) -> Iterable[str]:
         """What the call has done that a Replay could not, though it broke no check."""
         tracer = self.tracer
-        yield from self.user_ops.changes()
+        if any(forward.is_altered() for forward in self.user_ops.forwards):
+            yield "an object that it hands to an op"
         if not is_intact:
             yield "an argument"
         if escaped:

@@ -7,7 +7,7 @@ it is found in a place of another.
 import gc
 import weakref
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
@@ -111,6 +111,13 @@ class Places:
         while due := [each for each in self._waiting.get(code, ()) if _may_run(each[0], frame)]:
             self._waiting[code].remove(due[0])
             due[0][1]()
+
+    def start_all(self) -> Iterator[FunctionType]:
+        """Gives each function that is reached, now or meanwhile, as though it were about to run."""
+        while self._waiting:
+            for function, action in self._waiting.popitem()[1]:
+                action()
+                yield function
 
     def _check_function(self, function: FunctionType) -> None:
         if is_trusted(function.__globals__.get("__name__")):

@@ -43,7 +43,7 @@ class Reach(Places):
         self.reflects = False  # whether those may be asked for any attribute at all
         self.arguments: list[Tensor] = []
         self.read_directly: set[str] = set()  # attributes, perhaps of old Tensors or optimisers
-        self._escaped, self._reflected = set[int](), set[int]()
+        self.escaped, self._reflected = set[int](), set[int]()
         self._with_attributes: list[object] = []  # of those that have escaped
         self._queue: deque[object] = deque()
 
@@ -171,8 +171,8 @@ class Reach(Places):
 
     def _escape(self, x: Any) -> None:
         if self.is_old(x):
-            if id(x) not in self._escaped:
-                self._escaped.add(id(x))
+            if id(x) not in self.escaped:
+                self.escaped.add(id(x))
                 self.old.setdefault(id(x), (x, self.path(x)))
                 if check_contents(self, x):
                     self._check_attributes(x)

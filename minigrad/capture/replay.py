@@ -18,6 +18,7 @@ from minigrad.capture.optimizer_state import PackedState
 from minigrad.capture.places import shape_and_dtype
 from minigrad.capture.reach import Reach
 from minigrad.capture.stage import Tracer
+from minigrad.capture.user_forwards import Forwards
 from minigrad.compiler.target import Mismatch, Target
 from minigrad.engine import ARRAY, GRAD, RECORD, Tensor, held_array
 from minigrad.frontend.tree import Tree, tensors_in
@@ -34,6 +35,7 @@ class Replay:
 
     owners: Sequence[weakref.ref[object]] = ()  # the arguments with which it is to be forgotten
     pinned: Sequence[object] = ()  # the other arguments, whose ids no new object may take
+    forwards: Forwards | None = None  # It runs the program, if that calls users' forwards.
 
     def __init__(
         self, tracer: Tracer, reach: Reach, stores: list[Check], switches: list[Check], result: Tree
@@ -168,7 +170,10 @@ class Replay:
         state, has_run = source.state if source else {}, False
         outputs: list[Any] = []
         try:
-            self.program.run(arrays, outputs)
+            if self.forwards:
+                self.forwards.run(self.program, arrays, outputs, source)
+            else:
+                self.program.run(arrays, outputs)
             has_run = True
             return self.commit(table, outputs)
         except BaseException:

@@ -19,7 +19,7 @@ from minigrad.nn.module import Module
 from minigrad.transforms.sandbox import items_in
 
 _HOLDERS = (object, tuple, list, dict, set, deque, CellType, MethodType, partial, SimpleNamespace)
-_WITH_STATE = (np.ndarray, np.random.Generator, np.random.RandomState, random.Random)
+_WITH_STATE = (np.ndarray, bytearray, np.random.Generator, np.random.RandomState, random.Random)
 
 
 def watch_turn(fn: object, reach: Reach | None = None, old: bool = True) -> Callable[[], bool]:

@@ -1,120 +1,100 @@
-"""The forward of a user's op runs inside the program, where the step's writes are yet to be made.
+"""Running users' forwards inside a program.
 
-It may read anything, and other things at each call. So for as long as it runs, each place is given
-what the step had put there by then. Two things are beyond that, and end in a Conflict: to read an
-array that the step has computed, and to change what the step uses.
+A forward that could get at the step's Tensors never comes here. But it may share a list, an array
+or an object with the step, and mostly both only read it. If it does change one, the rest of the
+program no longer applies: the change is undone, and the call is made again, plain.
 """
 
-from collections import UserDict
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
-from weakref import WeakValueDictionary
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from minigrad._interrupts import with_cleanup
-from minigrad.autograd.rules import read_only
-from minigrad.capture.checks import PLACES, Check, Conflict, restore
-from minigrad.capture.contents import rewind
+from minigrad.capture.checks import Check
+from minigrad.capture.contents import snapshot
 from minigrad.capture.guards import Guards
-from minigrad.capture.stage import Tracer
-from minigrad.engine import ARRAY, GRAD, AnyOp, Evaluator, Field, Settings, Tensor, active
-from minigrad.frontend import tensors_in
-from minigrad.kernels.cpu.thread_pool import is_only_thread
-from minigrad.optim.state import Entry
+from minigrad.capture.results import Result, Stopped
+from minigrad.compiler.target import BadValue, Program
+from minigrad.engine import Settings, context
+from minigrad.frontend import RunsForwards, leaves, map_leaves
 
 
-class Step(NamedTuple):
-    """What the whole step checks, writes to and uses."""
+class Forward(NamedTuple):
+    """One call of a user's op, as it was staged."""
 
-    guards: Guards
-    writes: Sequence[Check]
-    tensors: Mapping[int, Tensor]  # by id, as are their paths
-    paths: Mapping[int, str]
+    op: Any
+    settings: Settings
+    grad_enabled: bool
+    dtypes: list[Any]  # of its results
+    is_altered: Callable[[], bool]  # an object that the step has made, and has handed to the op
 
 
-class Forward(Evaluator):
-    """One call of a user's op. It is made while staging, and entered whenever that call is run.
+class Forwards(RunsForwards):
+    """Those of one program, in their order. `shared` are the step's checks that they can break."""
 
-    `broken` has the places that the step has changed so far. `is_altered()` tells of a change to
-    an object that the step has made, and that the op can reach.
-    """
+    def __init__(self, forwards: list[Forward], shared: list[Check]) -> None:
+        self.forwards, self.shared = forwards, Guards(shared)
+        self.undo = {id(check): snapshot(check) for check in shared}
+        self.results: list[Result] = []  # in the present call
 
-    step: Any = None  # a Step, once there is a Replay
-
-    def __init__(self, tracer: Tracer, broken: list[Check], is_altered: Callable[[], bool]) -> None:
-        self.is_altered, self.lost = is_altered, [x.path for x in broken if not _can_be_set(x)]
-        self.stores = [check for check in broken if tensors_in(check.now())]
-        self.places = [check.as_now() for check in broken if not tensors_in(check.now())]
-        written = [(x, field) for x, before in tracer.before.items() for field in before]
-        written += [(x, GRAD) for x, grad in tracer.grads.items() if grad in tracer.before]
-        self.written = WeakValueDictionary[Any, Tensor]({(id(x), name): x for x, name in written})
-        self.optimizers = {x.optimizer for x in tracer.before if isinstance(x, Entry)}
-
-    def run(self, forward: Callable[[], Any]) -> Any:
-        self.replaced = {id(x): each.path for each in self.stores for x in tensors_in(each.now())}
-        self.lent = ""  # the path of a Tensor whose array it has been given, read-only
-        places = [*self.places, *(_hide_state(x) for ref in self.optimizers if (x := ref()))]
-        before = [check.as_now() for check in (*self.step.writes, *places)]
-        result = with_cleanup(lambda: self._run(places, before, forward), lambda: restore(before))
-        if self.is_altered():
-            raise Conflict("an object that the step makes")
-        if not self.step.guards.hold():
-            broken = [*self.step.guards.broken()]
-            rewind(broken if is_only_thread() else ())  # Another's write must not be lost.
-            raise Conflict(broken[0].path, broken)
-        return result
-
-    def _run(self, places: list[Check], before: list[Check], forward: Callable[[], Any]) -> Any:
-        restore(places)
-        expected = [check.as_now() for check in before]
+    def run(self, program: Program, inputs: list[Any], outputs: list[Any], source: Any) -> None:
+        """`source` is the generator that the step draws from, or None."""
+        before = {"interpreter": context.interpreter, "grad_enabled": context.grad_enabled}
+        self.refusal, self.source, self.outer = "", source, context.interpreter
         try:
-            result = with_cleanup(lambda: self.__enter__() and forward(), self.__exit__)
+            context.interpreter = self
+            program.run(inputs, outputs)
+        except BadValue:
+            raise Stopped(self.refusal, self.results) from None
+        finally:
+            vars(context).update(before)
+            self.results = []
+
+    def run_forward(self, op: Any, inputs: Sequence[Any], settings: Settings) -> Any:
+        if context.interpreter is not self:  # One forward is calling another op.
+            return super().run_forward(op, inputs, settings)
+        forward = self.forwards[len(self.results)]
+        context.grad_enabled = forward.grad_enabled
+        try:  # A copy, since it may fill the same array at its next call.
+            outcome = map_leaves(np.array, super().run_forward(op, inputs, settings))
         except Exception as error:
-            raise Conflict(self.lent) if self.lent else error from None
-        if changed := [check.path for check in expected if not check.holds()]:
-            raise Conflict(changed[0])
-        return result
+            outcome = error
+        broken = [] if self.shared.hold() else [*self.shared.broken()]
+        changes = self._undo(broken)
+        if forward.is_altered():  # The plain call makes a new one, so it has to run on that too.
+            self._stop(shares("an object that the step makes"))
+        self.results.append(Result(op.name, inputs, outcome, changes))
+        if broken or isinstance(outcome, Exception):
+            self._stop(shares(broken[0].path) if broken else "")
+        if (dtypes := [y.dtype for y in leaves(outcome)]) != forward.dtypes and not op.shape_rule:
+            op.dtypes[joint_dtype(inputs)] = dtypes  # A guard sees this, so it is staged again.
+            self._stop("")
+        return outcome
 
-    def apply(self, op: AnyOp, inputs: Sequence[Any], settings: Settings) -> Any:
-        for x in tensors_in(inputs):
-            self.read(x, ARRAY)
-        return super().apply(op, inputs, settings)
+    def _undo(self, broken: list[Check]) -> list[Callable[[], object]]:
+        """Gives what is to be done again, when the plain call comes to this forward."""
+        changes: list[Any] = [partial(_unless_changed, x, snapshot(x)) for x in broken]
+        for check in broken:
+            self.undo[id(check)]()
+        if self.source:  # If the call stops it is set back, which undoes a forward's draws too.
+            changes.append(partial(setattr, self.source, "state", self.source.state))
+        return changes
 
-    def read(self, tensor: Tensor, field: Field) -> Any:  # type: ignore[override]
-        path = self.replaced.get(id(tensor)) or self.step.paths.get(id(tensor), "a Tensor")
-        if (id(tensor), field) in self.written or id(tensor) in self.replaced:
-            raise Conflict(path)
-        if type(held := getattr(tensor, field)) is np.ndarray and id(tensor) in self.step.tensors:
-            self.lent, held = path, read_only(held)
-        return held
-
-    def write(self, tensor: Tensor, **fields: Any) -> None:
-        if id(tensor) in self.step.tensors:
-            raise Conflict(self.step.paths.get(id(tensor), "a Tensor"))
-        super().write(tensor, **fields)
-
-
-def _can_be_set(check: Check) -> bool:
-    """Tensors are not set, but only kept from being read. So they must look like the old ones."""
-    old, new = ([x.shape for x in tensors_in(value)] for value in (check.value, check.now()))
-    return check.read in PLACES and new in ([], old)
+    def _stop(self, refusal: str) -> NoReturn:
+        self.refusal = refusal
+        raise BadValue
 
 
-class _HiddenState(UserDict[Any, Any]):
-    """An optimiser's state, after its step. Other threads go on seeing it."""
-
-    def __init__(self, state: dict[Any, Any]) -> None:
-        self.state = state
-
-    def __getattr__(self, name: str) -> Any:
-        if any(active(Forward)):
-            raise Conflict("an optimiser's state")
-        return self.state if name == "data" else getattr(self.state, name)
-
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        return self.data.__reduce_ex__(protocol)
+def _unless_changed(check: Check, change: Callable[[], object]) -> None:
+    """Another thread may have written there meanwhile, and that must not be lost."""
+    if check.holds():
+        change()
 
 
-def _hide_state(optimizer: Any) -> Check:
-    return Check("an optimiser's state", getattr, optimizer, "state", _HiddenState(optimizer.state))
+def joint_dtype(inputs: Sequence[Any]) -> str:
+    return np.result_type(*(x for x in inputs if x is not None)).name
+
+
+def shares(path: str) -> str:
+    return f"an op's forward shares {path} with the rest of the step. Make that an input of the op"

@@ -3,84 +3,67 @@
 A fused op's forward runs only while compiling, so what it reads needs checks, as the step's does.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
 from typing import Any
-from weakref import WeakValueDictionary
 
 import numpy as np
 
-from minigrad._interrupts import with_cleanup
-from minigrad.capture.contents import rewind
+from minigrad.capture.checks import MISSING, entry
+from minigrad.capture.dry_run import DryRun, Irreversible
+from minigrad.capture.places import Place
 from minigrad.capture.reach import Reach
-from minigrad.capture.replay import Replay
 from minigrad.capture.stage import Tracer
 from minigrad.capture.turns import watch_turn
-from minigrad.capture.user_forwards import Forward, Step
-from minigrad.capture.watch import Watch
-from minigrad.engine import AnyOp, Evaluator, Interpreter, Settings, active, context, override
-from minigrad.frontend.user_ops import UserOp
-from minigrad.ops.registry import with_same_rules
-from minigrad.transforms.graph import Value
-from minigrad.transforms.sandbox import sandbox
+from minigrad.capture.user_forwards import Forward, joint_dtype
+from minigrad.engine import AnyOp, Settings, context, override
+from minigrad.frontend import RunsForwards, UserOp
+from minigrad.transforms.graph import Value, values_in
 
 
-class UserOps(Interpreter):
+class UserOps(RunsForwards):
     def __init__(self, tracer: Tracer, reach: Reach, before_forward: Callable[[], None]) -> None:
         self.tracer, self.reach, self.before_forward = tracer, reach, before_forward
         self.forwards: list[Forward] = []
-        reach.check("grad mode", getattr, context, "grad_enabled", lasts=False)  # for them to see
+        self.changed: set[Place] = set()  # by the step, at the time of some forward
 
     def apply(self, op: AnyOp, inputs: Sequence[Any], settings: Settings) -> Any:
-        if not isinstance(op, UserOp) or self.tracer.is_settled:
-            return self.outer.apply(op, inputs, settings)
-        if op.has_effects:
+        if isinstance(op, UserOp) and op.has_effects and not self.tracer.is_settled:
             self.before_forward()
-            return self.outer.apply(self._twin(op, settings), inputs, settings)
         result = self.outer.apply(op, inputs, settings)
-        if not self.tracer.is_settled:  # Run it for the watch to see. It does not branch on values.
-            given = self.tracer.graph.nodes[-1].inputs
-            zeros = [np.zeros(x.shape, x.dtype) if isinstance(x, Value) else x for x in given]
-            with suppress(Exception), np.errstate(all="ignore"):
-                op.formula(*zeros, **settings)
+        if not isinstance(op, UserOp) or self.tracer.is_settled:
+            return result
+        if op.has_effects:
+            with override(interpreter=self.tracer.outer):  # where nothing is watched
+                self._add_forward(op, settings)
+            return result
+        given, count = self.tracer.graph.nodes[-1].inputs, len(self.forwards)
+        zeros = [np.zeros(x.shape, x.dtype) if isinstance(x, Value) else x for x in given]
+        with suppress(Exception), np.errstate(all="ignore"):
+            op.formula(*zeros, **settings)  # for the watch to see. It does not branch on values.
+        if len(self.forwards) > count:
+            self.tracer.give_up(f"{op.name} is fused, but calls an op that is not")
         return result
 
-    def _twin(self, op: UserOp[..., Any], settings: Settings) -> AnyOp:
-        """An op for this one call."""
-        given = (None if self.reach.is_old(op) else op.formula, *settings.values())
-        with override(interpreter=self.tracer.outer):  # where nothing is watched
-            is_altered = watch_turn(given, self.reach, old=False)
-            forward = Forward(self.tracer, [*self.reach.broken().values()], is_altered)
-        self.forwards.append(forward)
-        twin: UserOp[..., Any] = with_same_rules(op)
-        twin.compute = partial(_compute, op, forward)
-        return twin
+    def _add_forward(self, op: UserOp[..., Any], settings: Settings) -> None:
+        self.changed.update(self.reach.broken())
+        made = (None if self.reach.is_old(op) else op.formula, *settings.values())
+        is_altered, node = watch_turn(made, self.reach, old=False), self.tracer.graph.nodes[-1]
+        dtypes = [y.dtype for y in values_in((node.out, node.saved))]
+        self.forwards.append(Forward(op, settings, context.grad_enabled, dtypes, is_altered))
 
-    def changes(self) -> Iterator[str]:
-        """The changes that a forward might read, and that a Replay could not make for it."""
-        for forward in self.forwards:
-            yield from forward.lost
-            if forward.is_altered():
-                yield "an object that it hands to an op"
+    def run_forward(self, op: Any, inputs: Sequence[Any], settings: Settings) -> Any:
+        """While staging, only an elementwise op is run: on no elements, to tell its dtype.
 
-    def connect(self, replay: Replay, paths: dict[int, str]) -> None:
-        """Tell each Forward of the whole step."""
-        tracer = self.tracer
-        used = (*(place.owner for place in tracer.graph.reads), *tracer.before, *tracer.grads)
-        uses = WeakValueDictionary({id(x): x for x in used})
-        for forward in self.forwards:
-            forward.step = Step(replay.guards, replay.writes, uses, paths)
-
-
-def _compute(op: UserOp[..., Any], forward: Forward, /, *inputs: Any, **settings: Any) -> Any:
-    run = partial(op.compute, *inputs, **settings)
-    if forward.step or (tracer := next(active(Tracer), None)) is None:
-        return forward.run(run) if forward.step else run()
-    # To tell its dtype, an elementwise op is run on no elements. That is to leave no trace.
-    with override(interpreter=tracer.outer), sandbox() as rollback, Evaluator():
-        reach = Reach(rollback, lambda finding, what: None)
-        reach.follow((op.formula, *settings.values()), op.name)
-        watch = Watch(reach, lambda: True, lambda x, classes: None)
-        watch.follows_libraries = False  # What they set up at first use must stay.
-        return with_cleanup(lambda: watch.run(run), lambda: rewind([*reach.checks.values()]))
+        If that fails or would leave a trace, the dtype is guessed, until a call shows another.
+        """
+        if self.tracer.is_settled:
+            return super().run_forward(op, inputs, settings)
+        with suppress(Exception, Irreversible), override(interpreter=self.tracer.outer):
+            return DryRun().run_forward(op, inputs, settings)
+        if op.saves:
+            raise NotImplementedError  # There is no guessing what, so it needs a shape rule.
+        guess = joint_dtype(inputs)
+        seen = self.reach.check(f"the dtype of {op.name}", entry, op.dtypes, guess)
+        out = [np.zeros(0, x) for x in ([guess] * op.outputs if seen is MISSING else seen)]
+        return out[0] if op.outputs == 1 else tuple(out), None

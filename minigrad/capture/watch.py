@@ -31,8 +31,6 @@ _IMPORTERS = ("importlib._bootstrap", "_frozen_importlib")
 class Watch:
     """It follows frames only while `is_wanted()`."""
 
-    follows_libraries = True  # or else only the user's own code
-
     def __init__(self, reach: Reach, is_wanted: Callable[[], bool], on_type_test: TypeTest) -> None:
         self.reach, self.is_wanted, self.on_type_test = reach, is_wanted, on_type_test
         self.turns = Counter[Line]()  # of each loop
@@ -95,7 +93,7 @@ class Watch:
         if _is_output(frame) or _is_lookup(frame) or _is_signal_handler(frame):
             return self._follow(frame, None, theirs)
         is_called = frame.f_back in self.frames or code in self.reach.known_code
-        is_watched = (is_called and self.follows_libraries) or not is_installed(code.co_filename)
+        is_watched = is_called or not is_installed(code.co_filename)
         is_watched &= not is_trusted(module) and (module, code.co_name) not in _HOUSEKEEPING
         self.reach.start(frame, is_watched)
         if not is_watched:

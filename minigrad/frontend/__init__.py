@@ -11,5 +11,5 @@ from minigrad.frontend.grad_mode import Cut, Unpriced, is_intercepted, no_grad
 from minigrad.frontend.recovery import recovering
 from minigrad.frontend.source import Line, user_line, warn_user, with_line
 from minigrad.frontend.tree import Tree, branches, leaves, map_leaves, tensors_in, with_leaves
-from minigrad.frontend.user_ops import UserOp
+from minigrad.frontend.user_ops import RunsForwards, UserOp
 from minigrad.ops.arguments import *

@@ -10,7 +10,7 @@ from typing import Any, Literal, NoReturn, overload
 
 import numpy as np
 
-from minigrad.autograd.device import to_host
+from minigrad.autograd.device import on_card, to_host
 from minigrad.autograd.interpreter import Evaluator, Interpreter, OnArrays, active
 from minigrad.autograd.rules import read_only, rule_name
 from minigrad.autograd.signature import Settings, Signature
@@ -27,6 +27,7 @@ class UserOp(FormulaOp[Arguments, Result]):
     """What `mg.op` makes. Call it like its function, and attach its rules as decorators."""
 
     is_builtin = False
+    dtypes: dict[str, list[Any]]  # of its results, by that of its inputs, as `jit` has seen them
 
     def __call__(self, /, *args: Arguments.args, **keywords: Arguments.kwargs) -> Result:
         inputs, settings = self.signature.bind(args, keywords)
@@ -58,6 +59,12 @@ class UserOp(FormulaOp[Arguments, Result]):
         """Attach the rule `(*specs, **settings)` that gives the output's shape, or its Spec."""
         super().shape(rule if self.outputs == 1 else _guard_shapes(rule, self))
         return rule
+
+    def run(self, values: Sequence[Any], settings: Settings) -> tuple[Any, Any]:
+        runner = next(active(RunsForwards), None) if self.has_effects else None
+        if runner is None or any(map(on_card, values)):  # Copies on the host will come here too.
+            return super().run(values, settings)
+        return runner.run_forward(self, values, settings)  # type: ignore[no-any-return]
 
     def run_backward(
         self, indices: Sequence[int], arguments: Sequence[Any], settings: Settings
@@ -131,6 +138,13 @@ class SplitsUserRules(Interpreter):
     ) -> list[Any] | None:
         """What `op.run_backward` would give, or None if it is given none of those stand-ins."""
         raise NotImplementedError
+
+
+class RunsForwards(Interpreter):
+    """One that has a say in how a user's forward is run, even on bare arrays: `jit`'s."""
+
+    def run_forward(self, op: AnyOp, inputs: Sequence[Any], settings: Settings) -> Any:
+        return Op.run(op, inputs, settings)
 
 
 class InUserRule(Interpreter):
@@ -325,7 +339,7 @@ def op(  # type: ignore[misc]
     def make(forward: Rule) -> AnyUserOp:
         guarded, name = _guard_forward(forward, saves, outputs), getattr(forward, "__name__", "op")
         made: AnyUserOp = UserOp(guarded, name, has_effects=not fused, **options)
-        made.formula = forward
+        made.formula, made.dtypes = forward, {}
         each_output = [f"out[{k}]" for k in range(outputs) if outputs > 1]
         names = ("out", *each_output, *made.signature.inputs)
         if not set(made.keeps or ()) <= set(names):

@@ -4,6 +4,7 @@ That follows from counts alone, which a checkpoint keeps. A compiled step rounds
 plain one, so a resumed run has to make the same choices to give the same bits.
 """
 
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -56,8 +57,10 @@ class CompiledWhenItPays:
                 waits[name] -= 1
             return self.step(*batch)
         if is_first:  # in a resumed run. The model may fill caches, as it had by this step.
+            from minigrad.capture.dry_run import DryRun, Irreversible  # which loads slowly
+
             state = self.model.state_dict()
-            with PrivateDraws():
+            with suppress(Irreversible), PrivateDraws(), DryRun():
                 self.forward(*batch)
             self.model.load_state_dict(state)
         refusals = len(self.cache.refusals)

@@ -2,6 +2,8 @@
 
 from collections.abc import Container, Mapping, Sequence
 from contextlib import suppress
+from functools import reduce
+from operator import or_
 from typing import Any
 
 import numpy as np
@@ -95,6 +97,8 @@ class Lowering:
         new = _on_exprs(node, given, results) if is_pure else ""
         if isinstance(new, str):
             arrays = [x for x in given if isinstance(x, Expr)]
+            if isinstance(op, UserOp) and (failures := current_build().failures):
+                arrays.append(reduce(or_, failures))  # The plain call would not get this far.
             call = Expr("call", arrays, (), np.dtype(bool), None, _callback(node, new))
             if not is_pure or node.phase != "backward":  # it may be there to raise an error
                 self.effects.append(call)
@@ -169,6 +173,8 @@ def _callback(node: Node, reason: str) -> Callback:
     def run(arrays: list[Any]) -> list[Any]:
         given = (x.copy() if is_users else x for x in arrays)  # a user's op may keep them
         inputs = [next(given) if isinstance(x, Value) else x for x in node.inputs]
+        if any(given):  # a check before it has failed
+            raise BadValue
         try:
             with np.errstate(all="ignore"):
                 results = [*map(to_host, leaves(node.op.run(inputs, node.settings)))]

@@ -30,8 +30,7 @@ class Rollback(Interpreter):
         return self._steps.setdefault(id(owner), step := (owner, undo)) is step
 
     def save_contents(self, container: Container) -> None:
-        contents = dict(container) if isinstance(container, dict) else [*container]
-        self.on_exit(container, partial(_refill, container, contents))
+        self.on_exit(container, saved_contents(container))
 
     def keep_effects(self) -> None:
         """Undo nothing of what has happened so far."""
@@ -54,6 +53,12 @@ class Rollback(Interpreter):
             undo()
         super().__exit__(*error)  # last, so that an exit that Ctrl-C cuts short can be run again
         self.has_ended = True
+
+
+def saved_contents(container: Container) -> Callable[[], None]:
+    """What puts back the items that it has now."""
+    contents = dict(container) if isinstance(container, dict) else [*container]
+    return partial(_refill, container, contents)
 
 
 def _refill(container: Container, contents: Any) -> None:

@@ -3,20 +3,28 @@
 Most of these forwards do something only `late`: in a branch that the first calls do not take.
 """
 
+import contextlib
 import contextvars
 import copy
+import functools
 import gc
+import io
+import itertools
+import queue
+import signal
 import threading
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import scipy.stats
 
 import minigrad as mg
 from minigrad import nn, optim
 from minigrad.engine import context
-from tests.compiler.test_contract import agrees
+from tests.compiler.test_contract import agrees, stagings
 from tests.compiler.test_jit_faults import is_compiled
 from tests.helpers import needs_numba, variable
 
@@ -74,32 +82,172 @@ def test_it_sees_a_switch_and_the_grad_mode():
 
 
 READS = {
-    "data": ("w", lambda w, optimizer, box: w.data[0]),
-    "op": ("w", lambda w, optimizer, box: mg.exp(w.detach()).item()),
-    "copy": ("w", lambda w, optimizer, box: mg.Tensor(w.detach()).item()),
-    "grad": ("w", lambda w, optimizer, box: w.grad.item()),
-    "count": ("an optimiser's state", lambda w, optimizer, box: optimizer.state[w]["step"]),
-    "stored": ("box.h", lambda w, optimizer, box: box.h.item()),
+    "data": lambda o: o.w.data[0],
+    "op": lambda o: mg.exp(o.w.detach()).item(),
+    "copy": lambda o: mg.Tensor(o.w.detach()).item(),
+    "grad": lambda o: o.w.grad.item(),
+    "count": lambda o: o.optimizer.state[o.w]["step"],
+    "moment": lambda o: o.optimizer.state_dict()["state"][0]["exp_avg"][0],
+    "stored": lambda o: o.h.item(),
+    "argument": lambda o: o.given[-1].item(),
 }
 
 
-@pytest.mark.parametrize(("path", "read"), READS.values(), ids=READS)
-def test_to_read_what_the_step_has_computed_runs_plain(path, read):
+def in_thread(function, *args):
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(function, *args).result()
+
+
+def here(function, *args):
+    return function(*args)
+
+
+def trained():
+    o = SimpleNamespace(w=variable([1.0]), h=mg.Tensor([0.0]), given=[], k=1.0)
+    o.optimizer = optim.Adam([o.w], lr=0.5)
+
+    def train(x):
+        o.optimizer.zero_grad()
+        (o.w * o.w * x * o.k).sum().backward()
+        o.optimizer.step()
+        o.h = x * 2
+
+    return o, train
+
+
+@pytest.mark.parametrize("run", [here, in_thread])
+@pytest.mark.parametrize("read", READS.values(), ids=READS)
+def test_it_sees_what_the_step_has_computed(read, run):
     def story(wrap):
-        w, box = variable([1.0]), SimpleNamespace(h=mg.Tensor([0.0]))
-        optimizer = optim.Adam([w], lr=0.5)
-        scale = late(lambda: read(w, optimizer, box))
+        o, train = trained()
+        scale = late(lambda: run(read, o))
+
+        @wrap
+        def step(x):
+            first = scale(x)
+            train(x)
+            x += 1
+            second = scale(x)
+            train(x)
+            return first, second, scale(x)
+
+        for k in range(5):
+            o.given.append(mg.Tensor([float(k)]))
+            yield step(o.given[-1]), o.w, o.h
+
+    assert is_compiled(agrees(story))
+
+
+def test_what_it_keeps_is_never_overwritten():
+    def story(wrap):
+        (o, train), kept = trained(), []
+        keep = late(lambda: kept.append((o.w.data, o.w.grad, o.h)) or 1)
+        calls(wrap, lambda x: (keep(x), train(x), keep(x), train(x + 1)))
+        yield kept
+
+    assert is_compiled(agrees(story))
+
+
+def halve(array):
+    array *= 0.5
+
+
+CHANGES = {
+    "number": lambda o: setattr(o, "k", o.k * 2),
+    "weight": lambda o: setattr(o.w, "data", o.w.data * 0.5),
+    "grad": lambda o: o.w.grad.__imul__(3),
+    "no grad": lambda o: setattr(o.w, "grad", None),
+    "stored": lambda o: o.h.__imul__(3),
+    "store": lambda o: setattr(o, "h", o.h * 3),
+    "rate": lambda o: o.optimizer.param_groups[0].update(lr=o.optimizer.param_groups[0]["lr"] / 2),
+    "state": lambda o: o.optimizer.state.clear(),
+    "step": lambda o: o.optimizer.step(),
+    "append": lambda o: o.log.append(5.0),
+    "pop": lambda o: o.log.pop(),
+    "key": lambda o: o.table.setdefault(len(o.table)),
+    "array": lambda o: halve(o.array),
+}
+IN_PLACE = {"weight's": lambda o: halve(o.w.data), "grad's": lambda o: halve(o.w.grad.data)}
+
+
+@pytest.mark.parametrize(
+    ("change", "run"),
+    [pytest.param(f, here, id=name) for name, f in (CHANGES | IN_PLACE).items()]
+    + [pytest.param(f, in_thread, id=f"{name} in a thread") for name, f in CHANGES.items()],
+)
+@pytest.mark.parametrize("is_alone", [True, False])
+def test_a_change_to_what_the_step_uses_is_made_once_and_in_its_turn(
+    change, run, is_alone, monkeypatch
+):
+    monkeypatch.setattr("minigrad.capture.shared.is_only_thread", lambda: is_alone)
+
+    def story(wrap):
+        (o, train), numbers = trained(), itertools.count()
+        o.log, o.table, o.array = [*np.arange(9.0)], {}, np.ones(1)
+        count = shaped(lambda x: x + next(numbers) + mg.rand(()).item())
+        act = late(lambda: (next(numbers), run(change, o))[0])
+
+        def look(x):
+            return x * o.log[-1] + len(o.log) + len(o.table) + o.array + o.h + o.w.detach()
 
         def step(x):
-            optimizer.zero_grad()
-            (w * x).sum().backward()
-            optimizer.step()
-            box.h = x * 2
-            return scale(x)
+            train(count(x) + mg.rand(1, "float64"))
+            before, y = look(x), act(x)
+            return before, y, look(count(x)), o.w.grad, mg.rand(1)
 
-        yield calls(wrap, step), w, box.h
+        yield calls(wrap, step), o.w, o.optimizer.state_dict(), o.log, next(numbers)
 
-    agrees(story, runs_plain=f"shares {path} with")
+    agrees(story, runs_plain="shares")
+
+
+@pytest.mark.parametrize("is_caught", [False, True])
+@pytest.mark.parametrize("culprit", ["forward", "index"])
+def test_an_error_makes_no_forward_run_twice_or_out_of_turn(culprit, is_caught):
+    def story(wrap):
+        seen, table = [], mg.Tensor([1.0, 2.0, 3.0])
+
+        @shaped
+        def note(x):
+            seen.append(x[0])
+            if culprit == "forward" and x[0] == 3:
+                raise IndexError
+            return x + len(seen)
+
+        @wrap
+        def step(x):
+            y = note(x - 10)
+            with contextlib.suppress(IndexError if is_caught else KeyError):
+                y = note(x if culprit == "forward" else table[x.astype(int)]) + note(x + 10)
+            return note(y + 100)
+
+        for k in (0, 1, 3, 2):
+            with contextlib.suppress(IndexError):
+                yield step(mg.Tensor([float(k)]))
+        yield seen
+
+    agrees(story)
+
+
+def test_a_forward_that_a_backward_rule_calls_runs_once():
+    def story(wrap):
+        o, numbers = SimpleNamespace(k=1.0), itertools.count(1)
+        count, change = shaped(lambda x: x * next(numbers)), late(lambda: CHANGES["number"](o) or 1)
+        same = shaped(lambda x: x + 0)
+        same.backward("x")(lambda grad, out, x: count(grad))
+        yield calls(wrap, lambda x: change(mg.grad(lambda x: (same(x) * x).sum())(x)) * o.k)
+
+    agrees(story, runs_plain="shares o.k")
+
+
+def test_ctrl_c_in_a_forward_leaves_the_state_as_it_was():
+    (o, train), x = trained(), mg.Tensor([3.0])
+    interrupt = late(lambda: signal.raise_signal(signal.SIGINT))
+    step = mg.jit(lambda x: (train(x), interrupt(x)))
+    step(x - 2)
+    before = copy.deepcopy((o.w.data, o.w.grad.data, o.h.data, o.optimizer.state_dict()))
+    with pytest.raises(KeyboardInterrupt):
+        step(x)
+    np.testing.assert_equal((o.w.data, o.w.grad.data, o.h.data, o.optimizer.state_dict()), before)
 
 
 def test_it_may_read_what_the_step_writes_only_later():
@@ -116,29 +264,6 @@ def test_it_may_read_what_the_step_writes_only_later():
         yield calls(wrap, step), w
 
     assert is_compiled(agrees(story))
-
-
-WRITES = {
-    "box.k": lambda box: setattr(box, "k", box.k * 2),
-    "box.t": lambda box: box.t.__imul__(2),
-    "box.h": lambda box: setattr(box, "h", box.h * 10),
-}
-
-
-@pytest.mark.parametrize("path", WRITES)
-def test_to_change_what_the_step_uses_runs_plain(path):
-    def story(wrap):
-        box = SimpleNamespace(k=1.0, t=mg.Tensor([1.0]), h=mg.Tensor([0.0]))
-        change = late(lambda: (WRITES[path](box), 1)[1])
-
-        def step(x):
-            y = change(x)
-            box.h = box.h + y * box.k * box.t
-            return box.h
-
-        yield calls(wrap, step), vars(box)
-
-    agrees(story, runs_plain=f"shares {path} with")
 
 
 def test_a_write_through_data_is_made_once_and_in_its_turn():
@@ -233,32 +358,66 @@ def test_finding_an_elementwise_ops_dtype_leaves_no_trace():
     assert is_compiled(agrees(story))
 
 
-def test_another_thread_loses_no_write_and_sees_the_optimisers_state():
-    box, w, counts = SimpleNamespace(k=1.0), variable([1.0]), []
-    optimizer = optim.Adam([w])
+LASTING = {  # what makes the object, and what uses it and gives a number
+    "iterator": (itertools.count, next),
+    "generator": (lambda: (k for k in range(99)), next),
+    "queue": (queue.Queue, lambda q: q.put(1) or q.qsize()),
+    "file": (io.StringIO, lambda file: print(file=file) or file.tell()),
+    "SciPy's draws": (lambda: scipy.stats.norm(), lambda normal: normal.rvs()),
+}
+
+
+@pytest.mark.parametrize("in_scan", [False, True])
+@pytest.mark.parametrize(("make", "use"), LASTING.values(), ids=LASTING)
+def test_a_dtype_is_guessed_if_finding_it_would_leave_a_trace(make, use, in_scan):
+    def story(wrap):
+        thing = make()
+        add = mg.op(lambda x: x + use(thing), elementwise=True)
+        loop = functools.partial(mg.scan, lambda x, _: (add(x), None), length=3)
+        yield calls(wrap, loop if in_scan else add), use(thing)
+
+    assert is_compiled(agrees(story))
+
+
+def test_a_wrong_guess_costs_one_plain_call():
+    def story(wrap):
+        numbers = itertools.count()
+        is_large = mg.op(lambda x: x > next(numbers) / 2, elementwise=True)
+        yield calls(wrap, lambda x: is_large(x) * 2), next(numbers)
+
+    fn = agrees(story)
+    assert stagings(fn) == 2
+    assert "1 call" in fn.explain()
+
+
+def test_a_fused_op_that_calls_another_runs_plain():
+    def story(wrap):
+        seen = []
+        note = shaped(lambda x: seen.append(x[0]) or x + 0)
+        outer = mg.op(lambda x: note(x) + 1, fused=True)
+        outer.shape(lambda x: x)
+        yield calls(wrap, lambda x: note(outer(x))), seen
+
+    agrees(story, runs_plain="is fused, but")
+
+
+def test_another_thread_loses_no_write():
+    box, log = SimpleNamespace(k=1.0), []
+    started, done = threading.Event(), threading.Event()
 
     def meanwhile():
+        started.wait()
         box.k = 5.0
-        counts.append(copy.deepcopy(optimizer).state_dict()["state"][0]["step"])
+        log.append(1)
+        done.set()
+        finished.wait()
 
-    def wait_for_thread():
-        if not counts:
-            (thread := threading.Thread(target=meanwhile)).start()
-            thread.join()
-        return 1
-
-    wait = late(wait_for_thread)
-
-    def step(x):
-        optimizer.zero_grad()
-        w.sum().backward()
-        optimizer.step()
-        return wait(x) * box.k
-
-    with pytest.warns(match="shares box.k"):
-        found = calls(mg.jit, step)
-    assert (box.k, counts, found[-1].item()) == (5, [3], 30)
-    assert optimizer.state[w]["step"] == 7
+    finished, wait = threading.Event(), late(lambda: started.set() or done.wait())
+    (thread := threading.Thread(target=meanwhile)).start()
+    with pytest.warns(match="shares"):
+        found = calls(mg.jit, lambda x: wait(x) * box.k + len(log))
+    finished.set(), thread.join()
+    assert (box.k, log, [y.item() for y in found]) == (5, [1], [0, 1, 2, 16, 21, 26, 31])
 
 
 def test_it_keeps_no_argument_alive():
@@ -291,17 +450,6 @@ def test_a_change_that_a_later_forward_takes_back_is_seen():
         yield calls(wrap, lambda x: pop(push(x) * box.k))
 
     agrees(story, runs_plain="shares box.k")
-
-
-def test_what_it_appends_to_a_list_that_the_step_measures_counts_once(monkeypatch):
-    monkeypatch.setattr("minigrad.capture.user_forwards.is_only_thread", lambda: True)
-
-    def story(wrap):
-        log = []
-        note = late(lambda: log.append(1) or 1)
-        yield calls(wrap, lambda x: note(x) * len(log)), log
-
-    agrees(story, runs_plain=r"shares len\(log\)")
 
 
 @pytest.mark.parametrize("kind", ["dict", "view", "read-only view"])
