@@ -17,7 +17,7 @@ import numpy as np
 from minigrad.engine import accurate_sum
 from minigrad.kernels.cpu import processor
 from minigrad.kernels.cpu.numba.layout import contiguous
-from minigrad.kernels.cpu.numba.runtime import simd
+from minigrad.kernels.cpu.numba.runtime import rows, simd
 from minigrad.kernels.cpu.numba.runtime.jit import Input, Output, inline, kernel
 from minigrad.kernels.types import Array, Limits
 from minigrad.kernels.window import Ints, ceil_divide
@@ -163,24 +163,23 @@ def _product(
     length = ((back - front + panels - 1) // panels + 7) // 8 * 8  # Panels of about one size.
     for group in range(first, last):
         starts = tables.groups[group]
-        matrix, out = simd.tail(a, starts[0]), simd.tail(parts[band[4]], starts[2])
+        matrix, out = a[starts[0] :], parts[band[4]][starts[2] :]
         for p in range(panels):
             start, stop = front + p * length, min(front + p * length + length, back)
             adds, depth = p > 0 or accumulate, tables.a_depth[start:stop]
             clamps = p == panels - 1 and (low > -math.inf or high < math.inf)
             for j in range(left, right, width):
-                count, strip = right - j, simd.tail(b, starts[1] + j * tables.b_step)
+                count, strip = right - j, b[starts[1] + j * tables.b_step :]
                 if tables.b_step == 1:
                     _pack_rows(strip, tables.b_depth[start:stop], count, panel, slots)
                 else:
                     step = tables.b_step
-                    _pack_columns(simd.tail(strip, start), step, len(depth), count, panel, slots)
+                    _pack_columns(strip[start:], step, len(depth), count, panel, slots)
                 biases = simd.full(a, 0, width)
                 if len(bias):
                     biases = simd.load(bias, starts[3] + j, width, count)
                 for i in range(top, bottom, TILE):
-                    rows = tables.a_rows[i:bottom]
-                    _tile(matrix, rows, depth, panel, sums, slots)
+                    _tile(matrix, tables.a_rows[i:bottom], depth, panel, sums, slots)
                     for row in range(min(TILE, bottom - i)):
                         at = simd.item(tables.out_rows, i + row) + j
                         total = simd.load(sums, row * width, width, width)
@@ -213,23 +212,25 @@ def _pack_columns(b: Input, step: int, length: int, count: int, panel: Output, s
 
 
 @inline
-def _tile(a: Input, rows: Input, depth: Input, panel: Input, sums: Output, slots: Ints) -> None:
-    """Six rows of `a` times a panel of `b`. Nearly all of the time goes here."""
-    width, last = simd.times(simd.lanes(a, 1), slots), len(rows) - 1
-    a0 = simd.tail(a, simd.item(rows, 0))
-    a1 = simd.tail(a, simd.item(rows, min(1, last)))  # Missing rows repeat the last one.
-    a2 = simd.tail(a, simd.item(rows, min(2, last)))
-    a3 = simd.tail(a, simd.item(rows, min(3, last)))
-    a4 = simd.tail(a, simd.item(rows, min(4, last)))
-    a5 = simd.tail(a, simd.item(rows, min(5, last)))
-    sum0 = sum1 = sum2 = sum3 = sum4 = sum5 = simd.full(a, 0, width)
+def _tile(a: Input, starts: Input, depth: Input, panel: Input, sums: Output, slots: Ints) -> None:
+    """Six rows of `a` times a panel of `b`. Nearly all of the time goes here.
+
+    They go as four and two, since LLVM would take apart a vector whose length is no power of two.
+    """
+    width = simd.times(simd.lanes(a, 1), slots)
+    upper = _row(starts, 0), _row(starts, 1), _row(starts, 2), _row(starts, 3)
+    lower = _row(starts, 4), _row(starts, 5)
+    upper_sums = simd.full(a, 0, simd.times(width, upper))
+    lower_sums = simd.full(a, 0, simd.times(width, lower))
     for k in range(len(depth)):
         at, b = simd.item(depth, k), simd.load(panel, k * width, width, width)
-        sum0 += simd.item(a0, at) * b
-        sum1 += simd.item(a1, at) * b
-        sum2 += simd.item(a2, at) * b
-        sum3 += simd.item(a3, at) * b
-        sum4 += simd.item(a4, at) * b
-        sum5 += simd.item(a5, at) * b
-    for row, total in enumerate((sum0, sum1, sum2, sum3, sum4, sum5)):
-        simd.store(sums, row * width, total, width)
+        upper_sums += rows.broadcast(a, a, upper, at, width) * b
+        lower_sums += rows.broadcast(a, a, lower, at, width) * b
+    simd.store(sums, 0, upper_sums, 4 * width)
+    simd.store(sums, 4 * width, lower_sums, 2 * width)
+
+
+@inline
+def _row(starts: Input, row: int) -> int:
+    """Where a row of a tile starts. Missing rows repeat the last one."""
+    return int(simd.item(starts, min(row, len(starts) - 1)))

@@ -169,36 +169,18 @@ def load_transposed(_: Any, array: Any, at: Any, step: Any, side: Any) -> Any:
     return types.UniTuple(vector, n)(array, INDEX, INDEX, side), generate
 
 
-def _flat_array(context: Any, builder: Any, array_type: Any, data: Any, length: Any) -> Any:
-    array = context.make_array(array_type)(context, builder)
-    itemsize = INT64(array_type.dtype.bitwidth // 8)
-    context.populate_array(
-        array, data=data, shape=[length], strides=[itemsize], itemsize=itemsize, meminfo=None
-    )
-    return array._getvalue()
-
-
-@intrinsic
-def tail(_: Any, array: Any, at: Any) -> Any:
-    """`array.ravel()[at:]`: a loop that reads through it need not add `at` each time round."""
-    flat = array.copy(ndim=1)
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        source = context.make_array(array)(context, builder, arguments[0])
-        data = access.pointer(context, builder, source, [arguments[1]], INT64(0))
-        return _flat_array(context, builder, flat, data, builder.sub(source.nitems, arguments[1]))
-
-    return flat(array, INDEX), generate
-
-
 @with_constants
 def scratch(_: Any, array: Any, length: Any) -> Any:
     """An uninitialised array of the dtype of `array` on the stack. Its length is a constant."""
-    flat = types.Array(array.dtype, 1, "C")
+    flat, itemsize = types.Array(array.dtype, 1, "C"), INT64(array.dtype.bitwidth // 8)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         data = cgutils.alloca_once(builder, context.get_data_type(flat.dtype), length.literal_value)
         data.align = 64
-        return _flat_array(context, builder, flat, data, INT64(length.literal_value))
+        result, shape = context.make_array(flat)(context, builder), [INT64(length.literal_value)]
+        context.populate_array(
+            result, data=data, shape=shape, strides=[itemsize], itemsize=itemsize, meminfo=None
+        )
+        return result._getvalue()
 
     return flat(array, length), generate
