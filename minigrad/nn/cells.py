@@ -8,8 +8,6 @@ import math
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-import numpy as np
-
 from minigrad.autograd.spec import DType
 from minigrad.engine import ArrayLike, Shape, Tensor, as_constant, as_tensor, same, same_shape
 from minigrad.frontend import check_choice
@@ -21,6 +19,7 @@ from minigrad.ops.nn.gru import gru_cell
 from minigrad.ops.nn.linear import operands
 from minigrad.ops.nn.lstm import lstm_cell
 from minigrad.ops.nn.recurrent_linear import recurrent_linear
+from minigrad.ops.shape import in_common_dtype
 
 __all__ = ["GRUCell", "LSTMCell", "RNNCell"]
 
@@ -96,11 +95,7 @@ class LSTMStep(Gated):
     _gates, _has_cell_state = 4, True
 
     def _step(self, from_x: Tensor, from_h: Tensor, state: State) -> State:
-        gates, c = from_x + from_h, state[1]
-        if gates.dtype != c.dtype:
-            dtype = np.result_type(gates.dtype, c.dtype)
-            gates, c = gates.astype(dtype), c.astype(dtype)
-        return tuple(lstm_cell(gates, c))
+        return tuple(lstm_cell(*in_common_dtype(from_x + from_h, state[1])))
 
 
 class GRUStep(Gated):

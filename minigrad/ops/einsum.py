@@ -11,7 +11,7 @@ from minigrad.engine import ArrayLike, Size, Tensor, as_tensor, same
 from minigrad.ops.arguments import require
 from minigrad.ops.matmul import contract, matmul
 from minigrad.ops.registry import implements, renamed
-from minigrad.ops.shape import as_dtype, transpose_op
+from minigrad.ops.shape import in_common_dtype, transpose_op
 from minigrad.ops.views import as_view
 
 __all__ = ["einsum"]
@@ -41,10 +41,8 @@ def einsum(subscripts: str | ArrayLike, *operands: ArrayLike, optimize: object =
         subscripts, operands = _from_lists(subscripts, *operands)
     if isinstance(optimize, str) and optimize not in ("greedy", "optimal"):
         raise ValueError(f"einsum: optimize is a bool, 'greedy' or 'optimal', got {optimize!r}.")
-    tensors = [as_tensor(x) for x in operands]
+    tensors = [*in_common_dtype(*map(as_tensor, operands))]
     inputs, output = _parse(subscripts, tensors)
-    dtype = np.result_type(*(x.dtype for x in tensors))
-    tensors = [as_dtype(x, dtype) for x in tensors]
     terms = [_take_diagonals(Term(*pair)) for pair in zip(tensors, inputs)]
     terms = _drop_broadcast_axes(terms)
 

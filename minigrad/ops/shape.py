@@ -67,6 +67,12 @@ def as_dtype(x: Tensor, dtype: DTypeLike) -> Tensor:
     return x if x.dtype == dtype else astype(x, dtype)
 
 
+def in_common_dtype(*xs: Tensor | None) -> tuple[Any, ...]:
+    """The Tensors, in the dtype that arithmetic on all of them would give. None stays None."""
+    dtype = np.result_type(*[x.dtype for x in xs if x is not None])
+    return tuple([x if x is None else as_dtype(x, dtype) for x in xs])
+
+
 @implements(np.copy, np.positive)
 def copy(a: ArrayLike, order: str = "K") -> Tensor:
     """A tensor with the same values, that gradients flow through and that may be written."""

@@ -3,8 +3,6 @@
 import math
 from typing import Any
 
-import numpy as np
-
 from minigrad.autograd.convert import ArrayLike
 from minigrad.compiler.formula import recomputed
 from minigrad.engine import Array, Shape, Size, Spec, Tensor, as_tensor, is_open, same, same_shape
@@ -13,6 +11,7 @@ from minigrad.ops.batching import Call, reshaped
 from minigrad.ops.matmul import as_rows
 from minigrad.ops.reduce import sum_op
 from minigrad.ops.registry import op
+from minigrad.ops.shape import in_common_dtype
 
 
 @op(keeps=("x", "weight"))
@@ -76,8 +75,7 @@ def operands(input: ArrayLike, weight: ArrayLike, bias: ArrayLike | None) -> tup
     _check_shapes(x.shape, weight.shape, None if bias is None else bias.shape)
     if x.dtype == weight.dtype and (bias is None or bias.dtype == x.dtype):
         return x, weight, bias
-    dtype = np.result_type(x.dtype, weight.dtype, (x if bias is None else bias).dtype)
-    return tuple(t if t is None or t.dtype == dtype else t.astype(dtype) for t in (x, weight, bias))
+    return in_common_dtype(x, weight, bias)
 
 
 def _check_shapes(x: Shape, weight: Shape, bias: Shape | None) -> None:
