@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from minigrad.engine import ArrayLike, Tensor
 from minigrad.nn.layer import UNSUPPORTED, Layer, check_supported
-
-Init = Callable[..., None]
+from minigrad.ops.arguments import Init, taking
 
 
 class FunctionLayer(Layer):
@@ -32,7 +31,7 @@ class FunctionLayer(Layer):
         cls._settings = [name for name in settings if name not in UNSUPPORTED]
         if cls.__init__ is FunctionLayer.__init__:  # it has no constructor of its own
             arguments = cls._arguments([parameters[name] for name in settings])
-            cls.__init__ = _taking(arguments, cls.__init__)  # type: ignore[method-assign]
+            cls.__init__ = taking(arguments, cls.__init__)  # type: ignore[method-assign]
 
     @classmethod
     def _arguments(cls, settings: list[inspect.Parameter]) -> list[inspect.Parameter]:
@@ -69,22 +68,6 @@ def with_arguments_of(base: Init, **before: str) -> Callable[[Init], Init]:
         merged = [other for other in others if other.name not in before]
         for name, following in before.items():
             merged.insert([each.name for each in merged].index(following), own.parameters[name])
-        return _taking(merged, init)
+        return taking(merged, init)
 
     return extend
-
-
-def _taking(parameters: list[inspect.Parameter], init: Init) -> Init:
-    """An `__init__` that shows these parameters to `help`, and gives them all to `init` by name."""
-    own = inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY)
-
-    def __init__(self: Layer, *args: Any, **kwargs: Any) -> None:
-        try:
-            given = inspect.Signature(parameters).bind(*args, **kwargs)
-        except TypeError as error:
-            raise TypeError(f"{type(self).__name__}: {error}.") from None
-        given.apply_defaults()
-        init(self, **given.arguments)
-
-    vars(__init__)["__signature__"] = inspect.Signature([own, *parameters], return_annotation=None)
-    return __init__

@@ -1,11 +1,12 @@
 """Reading the plain arguments of public functions."""
 
 import inspect
-from collections.abc import Collection
-from types import FunctionType
+from collections.abc import Callable, Collection
 from typing import Any, cast
 
 from minigrad.engine import F, Shape, Tensor, same_shape
+
+Init = Callable[..., None]
 
 
 def expect(caller: str, holds: object, wanted: str, value: object) -> None:
@@ -55,11 +56,23 @@ def arguments_in(scope: dict[str, Any], *without: str) -> dict[str, Any]:
     return {name: scope[name] for name in scope if name not in ("self", "__class__", *without)}
 
 
-def with_defaults(function: F, **changed: Any) -> F:
-    """A copy of `function` in which some arguments have other defaults."""
-    copy = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
-    parameters = inspect.signature(function).parameters.values()
-    defaults = {p.name: p.default for p in parameters if p.default is not p.empty} | changed
-    copy.__kwdefaults__ = {name: defaults.pop(name) for name in function.__kwdefaults__ or ()}
-    copy.__defaults__, copy.__annotations__ = tuple(defaults.values()), function.__annotations__
-    return cast(F, copy)
+def taking(parameters: list[inspect.Parameter], init: Init) -> Init:
+    """An `__init__` that shows these parameters to `help`, and gives them all to `init` by name."""
+    own = inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY)
+
+    def __init__(self: object, *args: Any, **kwargs: Any) -> None:
+        try:
+            given = inspect.Signature(parameters).bind(*args, **kwargs)
+        except TypeError as error:
+            raise TypeError(f"{type(self).__name__}: {error}.") from None
+        given.apply_defaults()
+        init(self, **given.arguments)
+
+    vars(__init__)["__signature__"] = inspect.Signature([own, *parameters], return_annotation=None)
+    return __init__
+
+
+def with_defaults(init: F, **changed: Any) -> F:
+    """The same `__init__`, but some of its arguments have other defaults."""
+    _, *given = inspect.signature(init).parameters.values()
+    return cast(F, taking([p.replace(default=changed.get(p.name, p.default)) for p in given], init))
