@@ -61,8 +61,7 @@ def _together(batch: Batch, rule: Rule, numbers: list[float]) -> list[Result]:
     for p, inputs in batch.items():
         shape, state = inputs[0].shape, {}
         part = slice(start, start := start + inputs[0].size)
-        is_flat = len(shape) == 1  # as biases are, which saves a call
         for name, y in named:
-            state[name] = y if type(y) is int else y[part] if is_flat else y[part].reshape(shape)
-        results.append((p, weights[part] if is_flat else weights[part].reshape(shape), state))
+            state[name] = y if type(y) is int else y[part].reshape(shape)
+        results.append((p, weights[part].reshape(shape), state))
     return results
