@@ -9,15 +9,10 @@ from minigrad.kernels.types import Array, Limits
 from minigrad.kernels.window import Ints, Window
 
 
-def _outputs(window: Window, mask: Array | None) -> Iterator[tuple[Array | slice, Ints]]:
-    """Yield each output position, with the examples that want it."""
-    for position in np.ndindex(window.out_shape):
-        yield (slice(None) if mask is None else mask[(slice(None), *position)]), position
-
-
 def _reads(window: Window, mask: Array | None = None) -> Iterator[tuple[Any, Ints, Any]]:
     """Yield the index of each output, with each of its taps and the index of the cell read."""
-    for n, position in _outputs(window, mask):
+    for position in np.ndindex(window.out_shape):
+        n = slice(None) if mask is None else mask[(slice(None), *position)]  # the wanted examples
         for tap, cell in window.taps(position):
             yield (n, *position), tap, (n, *cell)
 
@@ -46,16 +41,14 @@ def conv(
     An output depends on the cells in its window and on no others, not even through rounding.
     """
     out = np.zeros((len(x), *window.out_shape, weight.shape[-1]), x.dtype)
-    x, weight = grouped(x, groups), grouped(weight, groups)
-    for n, position in _outputs(window, mask):
-        total = grouped(out[(n, *position)], groups)
-        for tap, cell in window.taps(position):
-            total += np.einsum("ngc,cgo->ngo", x[(n, *cell)], weight[tap])
-        total = total.reshape(len(total), out.shape[-1])
-        if bias is not None:
-            total += bias
-        out[(n, *position)] = total if limits is None else np.clip(total, *limits)
-    return out
+    x, weight, by_group = grouped(x, groups), grouped(weight, groups), grouped(out, groups)
+    for output, tap, cell in _reads(window, mask):
+        by_group[output] += np.einsum("ngc,cgo->ngo", x[cell], weight[tap])
+    if bias is not None:
+        out += bias
+    if limits is not None:
+        out[...] = np.clip(out, *limits)
+    return out if mask is None else np.where(mask[..., None], out, np.zeros_like(out))
 
 
 def conv_grad_input(
@@ -84,12 +77,12 @@ def max_pool(x: Array, window: Window) -> tuple[Array, Array]:
     """Each window's first maximum or first NaN, and the row-major number of the winning tap."""
     out = np.empty((len(x), *window.out_shape, x.shape[-1]), x.dtype)
     winners = np.empty(out.shape, window.tap_dtype)
-    for n, position in _outputs(window, None):
+    for position in np.ndindex(window.out_shape):
         taps, cells = zip(*window.taps(position))
-        values = np.stack([x[(n, *cell)] for cell in cells])  # (taps, N, C)
+        values = np.stack([x[(slice(None), *cell)] for cell in cells])  # (taps, N, C)
         numbers = np.array([np.ravel_multi_index(tap, window.size) for tap in taps])
-        out[(n, *position)] = values.max(axis=0)
-        winners[(n, *position)] = numbers[values.argmax(axis=0)]
+        out[(slice(None), *position)] = values.max(axis=0)
+        winners[(slice(None), *position)] = numbers[values.argmax(axis=0)]
     return out, winners
 
 
