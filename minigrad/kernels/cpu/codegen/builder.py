@@ -205,16 +205,10 @@ class Function:
         """The elements that lie at `places` after `pointer`."""
         kind, held = element_type(dtype, True), BYTE if dtype == BOOL else dtype
         starts, length, order = _runs(places)
-        if length > 1:
-            runs = [self._at(pointer, dtype, start, length) for start in starts]
-            names = (self.value(f"load <{length} x {kind}>, {run}, align 1") for run in runs)
-            result = joined([Vector(self, name, held, length) for name in names])
-        else:
-            result = Vector(self, "undef", held, len(starts))
-            for lane, start in enumerate(starts):
-                element = self.value(f"load {kind}, {kind}* {self.advance(pointer, dtype, start)}")
-                result = result.new(f"insertelement {result}, {kind} {element}, i32 {lane}")
-        result = result.permuted(order).astype(dtype)
+        pointers = [self._at(pointer, dtype, start, length) for start in starts]
+        names = [self.value(f"load <{length} x {kind}>, {run}, align 1") for run in pointers]
+        runs = [Vector(self, name, held, length) for name in names]
+        result = joined(runs).permuted(order).astype(dtype)
         result.is_uniform = len(set(places)) == 1
         return result
 
