@@ -11,11 +11,11 @@ import heapq
 import math
 from collections.abc import Callable, Sequence
 from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import Any
 
 import sympy
 
-from minigrad.autograd.open_size import Expr
+from minigrad.engine import Assumption, Expr
 
 Point = dict[Expr, Expr]
 Range = tuple[Any, Any]  # ints, or Fractions in a formula; both ends included
@@ -26,17 +26,15 @@ UNBOUNDED = (-(LARGEST**16), LARGEST**16)
 MAX_BOXES = 5_000  # After so many, the cheapest corner left is still a lower bound.
 
 
-class Condition(NamedTuple):
-    left: Expr
-    how: str  # "==" or ">="
-    right: Expr
+class Condition(Assumption):
+    """An Assumption whose sides are SymPy's own expressions, and not OpenSizes."""
 
     @property
     def gap(self) -> Expr:
         return self.left - self.right
 
     def at(self, point: Point) -> Condition:
-        return Condition(self.left.xreplace(point), self.how, self.right.xreplace(point))
+        return Condition(self.left.xreplace(point), self.relation, self.right.xreplace(point))
 
 
 def cheapest_point(
@@ -44,7 +42,7 @@ def cheapest_point(
 ) -> Point | None:
     """Where `price` is least, or with None any point that will do; None if none will."""
     # Each test is that a gap is at least 0, so an equality makes two.
-    gaps = [c.gap for c in conditions] + [-c.gap for c in conditions if c.how == "=="]
+    gaps = [c.gap for c in conditions] + [-c.gap for c in conditions if c.relation == "=="]
     box = {symbol: (1 if symbol.is_positive else 0, LARGEST) for symbol in symbols}
     # Each size alone first: below 3, (H - 2) * (W - 2) would not grow with its sizes.
     for symbol in symbols:

@@ -106,7 +106,7 @@ class OpenSizes:
         """With `known` filled in, and T for the length of `table[:T]` if it has to be T."""
         n = tidy(sympy.sympify(n).xreplace(known))
         if n.has(sympy.Min):
-            equalities = (c.at(known) for c in self.conditions if c.how == "==")
+            equalities = (c.at(known) for c in self.conditions if c.relation == "==")
             for sides in ({tidy(c.left), tidy(c.right)} for c in equalities):
                 for clipped, size in itertools.permutations(sides, 2):
                     if isinstance(clipped, sympy.Min) and size in clipped.args:
@@ -131,7 +131,7 @@ class OpenSizes:
             if not self._can_meet([other.at(point) for other in others]):
                 needed = others
         sides = [[self._plain(tidy_sum([side])) for side in (c.left, c.right)] for c in needed]
-        return " and ".join(f"{left} {c.how} {right}" for c, (left, right) in zip(needed, sides))
+        return " and ".join(f"{a} {c.relation} {b}" for c, (a, b) in zip(needed, sides))
 
 
 def name_sizes(shapes: Sequence[Shape]) -> tuple[list[Shape], OpenSizes]:
@@ -166,7 +166,7 @@ def _implied(conditions: Iterable[Condition], symbols: list[Expr]) -> Point:
     implied: Point = {}
     for condition in conditions:
         gap = condition.at(implied).gap
-        if condition.how != "==" or not gap.free_symbols:
+        if condition.relation != "==" or not gap.free_symbols:
             continue
         symbol = max(gap.free_symbols, key=symbols.index)
         slope = gap.coeff(symbol)
