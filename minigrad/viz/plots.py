@@ -27,14 +27,12 @@ def plot_history(history: History) -> Figure:
     if history.accuracy or history.val_accuracy:
         panels["accuracy"] = (history.accuracy, history.val_accuracy)
     figure, axes = _subplots(len(panels), (4.2 * len(panels), 3))
-    from matplotlib.ticker import MaxNLocator
-
     for ax, (title, curves) in zip(axes, panels.items()):
         for label, colour, values in zip(("training", "validation"), ("C0", "C1"), curves):
             if values:
                 ax.plot(range(1, len(values) + 1), values, ".-", color=colour, label=label)
         ax.set(xlabel="epoch", ylabel=title)
-        ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        ax.locator_params("x", integer=True, min_n_ticks=1)
         ax.legend(frameon=False)
     losses = [loss for loss in history.loss + history.val_loss if math.isfinite(loss)]
     if losses and 0 < 20 * min(losses) < max(losses):
