@@ -149,6 +149,4 @@ def norm(x: Array) -> float:
     square = float(np.vdot(x, x))
     if 1e-280 < square < math.inf or not x.any():
         return math.sqrt(square)
-    x = np.abs(x[np.isfinite(x)])
-    largest = float(x.max(initial=0))
-    return largest and largest * float(np.linalg.norm(x / largest))
+    return float(np.hypot.reduce(x[np.isfinite(x)], initial=0))  # slower, but it squares nothing
