@@ -1,29 +1,18 @@
 """Code that is not minigrad's. Only its results and its gradients can be seen."""
 
-from __future__ import annotations
-
-from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from minigrad.checks.function import EPSILON, Fn, Function, Point, Trace, flatten, unflatten
+from minigrad.checks.function import EPSILON, Fn, Function, Point
 from minigrad.engine import Array, to_array
 from minigrad.frontend import Tree, branches, leaves, map_leaves, with_leaves
 
 
 class ExternalFunction(Function):
     widens = True  # its variables come in float64, whatever the caller's dtypes were
-    epsilon = EPSILON  # of the narrowest dtype that it has returned
-
-    @abstractmethod
-    def gradients(self, point: Point, upstream: Point) -> list[Array]:
-        """One for each variable, given one for each output."""
-
-    def trace(self, point: Point) -> ExternalTrace:
-        return ExternalTrace(self, point)
 
     def choose_precision(self) -> None:
         """Float64, unless it runs only in the caller's dtypes, as with float32 constants it may."""
@@ -37,17 +26,6 @@ class ExternalFunction(Function):
         if "complex" in str(dtype):
             raise TypeError("gradcheck: a result is complex. Return its real and imaginary parts.")
         self.epsilon = max(self.epsilon, float(finfo(dtype).eps))
-
-
-class ExternalTrace(Trace):
-    function: ExternalFunction
-
-    def __init__(self, function: ExternalFunction, point: Point) -> None:
-        super().__init__(function, point, function.outputs(point))
-        self.epsilon, self.calls, self.user_calls = function.epsilon, {}, []
-
-    def vjp(self, weights: Array) -> tuple[Array, float]:
-        return flatten(self.function.gradients(self.point, unflatten(weights, self.outputs))), 0.0
 
 
 class NumpyPair(ExternalFunction):

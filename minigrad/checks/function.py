@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,14 +25,19 @@ class Function(ABC):
     names: list[str]  # of the variables
     point: Point  # their values, as the caller gave them
     output_names: Sequence[str] = ()  # if there are better ones than "out"
+    epsilon = EPSILON  # of the narrowest dtype that it has returned
 
     @abstractmethod
     def outputs(self, point: Point) -> list[Array]:
         """The results that are floats."""
 
-    @abstractmethod
+    def gradients(self, point: Point, upstream: Point) -> list[Array]:
+        """One for each variable, given one for each output."""
+        raise NotImplementedError("a Function needs either this or a Trace of its own")
+
     def trace(self, point: Point) -> Trace:
         """Run it, so that the backward pass can follow."""
+        return Trace(self, point, self.outputs(point))
 
     def backward_pass(self, upstream: Point) -> Function:
         """The backward pass as a function in its own right, of the variables and of `upstream`."""
@@ -50,24 +55,27 @@ class Call(NamedTuple):
     line: Line
 
 
-class Trace(ABC):
-    """One run of a function. Its entries are numbered through all variables, and all outputs."""
+class Trace:
+    """One run of a function. Its entries are numbered through all variables, and all outputs.
 
-    epsilon: float  # of the narrowest dtype that was seen
-    calls: dict[Record, Call]  # the ops that the gradient passes through, if they can be seen
-    user_calls: list[Call]  # of ops made by `mg.op`, with a gradient or without
+    This class sees the function from outside. RecordedTrace also sees the ops that it calls.
+    """
+
+    calls: Mapping[Record, Call] = {}  # the ops that the gradient passes through, if any are seen
+    user_calls: Sequence[Call] = ()  # of ops made by `mg.op`, with a gradient or without
     has_hidden_rounding = True  # it runs code whose arithmetic cannot be watched
     cut = ""  # why part of the gradient is missing, if a layer means it to be
 
     def __init__(self, function: Function, point: Point, outputs: list[Array]) -> None:
         self.function, self.point, self.outputs = function, point, outputs
         self.x, self.values = flatten(point), flatten(outputs)
+        self.epsilon = function.epsilon  # of the narrowest dtype that was seen
         # Calls that must agree to rule out random draws, which for few entries may agree by luck.
         self.repeats = 1 + 32 // max(self.x.size, 1)
 
-    @abstractmethod
     def vjp(self, weights: Array) -> tuple[Array, float]:
         """The gradient of `weights @ values`, and the rounding noise that was seen in that sum."""
+        return flatten(self.function.gradients(self.point, unflatten(weights, self.outputs))), 0.0
 
     def backward_noise(self, weights: Array, rng: Generator) -> Array:
         """How much of that gradient may be lost where small terms are added to large ones."""

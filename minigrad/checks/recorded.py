@@ -75,7 +75,8 @@ class RecordedTrace(Trace, Watcher):
     """A run on the tape, which can be swept any number of times."""
 
     def __init__(self, function: RecordedFunction, point: Point) -> None:
-        self.calls, self.user_calls = {}, []
+        self.calls: dict[Record, Call] = {}
+        self.user_calls: list[Call] = []
         self.stairs: list[tuple[Array, Array]] = []  # per rounding op: where to hold, and what
         self.rounding: list[float] = []  # of the latest sweep, as are...
         self.summed: list[tuple[Record, Array]] = []  # ...the gradients that rules added up
