@@ -3,7 +3,7 @@
 import gc
 import inspect
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -135,7 +135,5 @@ def function_name(fn: Fn) -> str:
 def _parameters(source: Any) -> Named:
     if hasattr(source, "named_parameters"):
         return list(source.named_parameters())
-    if isinstance(source, Mapping):
-        return list(source.items())
     source = [source] if hasattr(source, "shape") else source
     return [(getattr(x, "name", None) or f"params[{k}]", x) for k, x in enumerate(source)]
