@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minigrad.autograd.context import context
+from minigrad.autograd.context import context, upkeep
 from minigrad.autograd.convert import ArrayLike, join_tensors, to_array
 from minigrad.autograd.open_size import as_size, substitute, symbols_in, unknown_size
 from minigrad.autograd.rules import sum_to
@@ -25,7 +25,7 @@ from minigrad.engine import RUN, Array, Rule, Shape, Size, Spec, at_least, is_op
 from minigrad.kernels import choose, smaller
 from minigrad.ops.arguments import require
 from minigrad.ops.batching import Call, reshaped
-from minigrad.ops.creation import arange, zeros_like
+from minigrad.ops.creation import arange, arange_op, full_op, zeros_like
 from minigrad.ops.registry import implements, like_input, op, renamed, told_shape, with_same_rules
 from minigrad.ops.shape import along_axis, broadcast_to, broadcasts_to, moveaxis
 from minigrad.ops.slices import SliceGradient
@@ -247,10 +247,18 @@ def setitem_backward_value(
 ) -> Array:
     input_grad: Array = getitem(grad, *arrays, pattern=pattern)
     if _may_repeat(pattern):
-        is_last = last_writes(*arrays, pattern=pattern, shape=x.shape)
-        input_grad = np.where(is_last, input_grad, False)
+        input_grad = np.where(_last_writes(x.shape, input_grad, arrays, pattern), input_grad, False)
     leading_ones = (1,) * (value.ndim - input_grad.ndim)  # NumPy lets a value have these
     return sum_to(input_grad.reshape(leading_ones + input_grad.shape), value.shape)
+
+
+def _last_writes(shape: Shape, writes: Array, arrays: tuple[Array, ...], pattern: Pattern) -> Array:
+    """Which of the writes through an index are not overwritten: each writes its own number."""
+    with upkeep():
+        numbers = arange_op(ends=(0, writes.size, 1), shape=(writes.size,), dtype=np.dtype(np.intp))
+        numbers, blank = numbers.reshape(writes.shape), full_op(0, shape=shape, dtype=numbers.dtype)
+        writers = setitem(blank, numbers, *arrays, pattern=pattern)
+        return getitem(writers, *arrays, pattern=pattern) == numbers
 
 
 @setitem.shape
@@ -259,20 +267,6 @@ def setitem_shape(x: Spec, value: Spec, *arrays: Spec, pattern: Pattern) -> Spec
     if not broadcasts_to(value.shape, (1,) * value.ndim + target):
         raise ValueError(f"a value of shape {value.shape} does not fit the selected {target}.")
     return Spec(x.shape, x.dtype)
-
-
-@op(flops=0)
-def last_writes(*arrays: Array, pattern: Pattern, shape: Shape) -> Array:
-    """Which of the writes through an index are not overwritten by a later one."""
-    writer, index = np.zeros(shape, np.intp), _put_together(pattern, arrays)
-    selected = writer[index].shape
-    writer[index] = numbers = np.arange(math.prod(selected)).reshape(selected)
-    return writer[index] == numbers
-
-
-@last_writes.shape
-def last_writes_shape(*arrays: Spec, pattern: Pattern, shape: Shape) -> Spec:
-    return Spec(_selected_shape(shape, arrays, pattern), bool)
 
 
 _setitem_in_place = with_same_rules(setitem)
@@ -428,10 +422,3 @@ def setitem_batch(call: Call) -> Any:
         sizes = ((1,) * at.ndim + call.shape(1))[len(call.shape(1)) :]
         value = at.to_write(reshaped(value, call.size if call.mapped[1] else 1, *sizes))
     return call.run(call.whole(0), value, *at.arrays, pattern=at.pattern)
-
-
-@last_writes.batch
-@_unless_masks_differ
-def last_writes_batch(call: Call) -> Any:
-    at = BatchIndex(call, 0, sizes := call.settings["shape"])
-    return at.selected(call.run(*at.arrays, pattern=at.pattern, shape=(call.size, *sizes)))
