@@ -1,11 +1,7 @@
 """`draw`: the graph behind a tensor, as a picture."""
 
 import os
-import sys
-import tempfile
-import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -23,28 +19,6 @@ NO_GRAPHVIZ = (
     "Laying out a drawing needs pygraphviz: pip install 'pygraphviz>=2'. "
     'Without it, .dot and .save("graph.dot") give text that any Graphviz viewer can show.'
 )
-_stderr_lock = threading.Lock()
-
-
-@contextmanager
-def _without_fontconfig_warnings() -> Iterator[None]:
-    """pygraphviz ships an old Fontconfig, which warns of newer settings in the system's files.
-
-    It writes straight to file descriptor 2. All else that arrives there is passed on.
-    """
-    if sys.__stderr__ is None:  # as under pythonw, which has no such descriptor
-        yield
-        return
-    with _stderr_lock, tempfile.TemporaryFile() as caught:
-        stderr = os.dup(2)
-        try:
-            os.dup2(caught.fileno(), 2)
-            yield
-        finally:
-            os.dup2(stderr, 2)
-            caught.seek(0)
-            with open(stderr, "wb") as file:
-                file.writelines(line for line in caught if not line.startswith(b"Fontconfig warn"))
 
 
 class Drawing:
@@ -68,8 +42,7 @@ class Drawing:
         graph = pygraphviz.AGraph(string=self.dot)
         if kind == "png":
             graph.graph_attr["dpi"] = str(PNG_DPI)
-        with _without_fontconfig_warnings():
-            return bytes(graph.draw(format=kind, prog="dot"))
+        return bytes(graph.draw(format=kind, prog="dot"))
 
     def _repr_png_(self) -> tuple[bytes, dict[str, int]] | None:
         """What JupyterLab shows in an untrusted notebook, where it refuses SVG."""

@@ -1,5 +1,4 @@
 import importlib.util
-import os
 import re
 import subprocess
 import sys
@@ -243,18 +242,6 @@ def test_an_untrusted_notebook_gets_a_png_as_wide_as_the_svg():
     points = float(ElementTree.fromstring(drawing._repr_svg_()).get("width").removesuffix("pt"))
     assert png.startswith(b"\x89PNG")
     assert metadata["width"] == pytest.approx(points * 96 / 72, rel=0.1)
-
-
-@needs_graphviz
-def test_only_fontconfigs_warnings_are_dropped(monkeypatch, capfd):
-    def draw(*args, **kwargs):
-        os.write(2, b"Fontconfig warning: unknown element\nWarning: graph is too large\n")
-        return b"<svg/>"
-
-    monkeypatch.setattr("pygraphviz.AGraph.draw", draw)
-    mg.draw(neuron()[1])._repr_svg_()
-    os.write(2, b"later\n")
-    assert capfd.readouterr().err == "Warning: graph is too large\nlater\n"
 
 
 def test_without_pygraphviz(monkeypatch, tmp_path):
