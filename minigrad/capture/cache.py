@@ -10,7 +10,6 @@ from collections.abc import Callable, Hashable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from minigrad._interrupts import with_cleanup
 from minigrad.autograd.context import Context, context
 from minigrad.capture import error_modes
 from minigrad.capture.arguments import Arguments, may_hold_weakly
@@ -19,7 +18,7 @@ from minigrad.capture.explain import Log
 from minigrad.capture.policy import Policy
 from minigrad.capture.results import Stopped
 from minigrad.compiler.target import BadValue, Target
-from minigrad.frontend.tree import Tree
+from minigrad.frontend import Tree, recovering
 from minigrad.kernels.cpu import can_compile, compiling
 from minigrad.ops.random import generator
 from minigrad.transforms.sandbox import Rollback
@@ -68,10 +67,7 @@ class Cache:
             except BadValue as error:
                 result = error.with_traceback(None) if type(error) is Stopped else Stopped()
         if type(result) is Stopped:
-            again = partial(self._again, result, key, partial(given.call, self.fn, args, kwargs))
-            return with_cleanup(
-                again, partial(setattr, context, "interpreter", context.interpreter)
-            )
+            return self._again(result, key, partial(given.call, self.fn, args, kwargs))
         if result is MISSING:
             return self._plain(args, kwargs, given, key)
         if given.wrapped:
@@ -108,6 +104,7 @@ class Cache:
             self.log.wait(args, kwargs, key)
         return given.call(self.fn, args, kwargs)  # on Tensors, like the calls before and after it
 
+    @recovering
     def _again(self, stop: Stopped, key: Key, plain: Callable[[], Tree]) -> Tree:
         """The program has stopped. If an op raises, and that is not caught, nothing changes."""
         if stop.refusal:

@@ -41,6 +41,10 @@ def is_installed(filename: str) -> bool:
     return filename.startswith((*_INSTALLED, "<frozen"))
 
 
+def is_library(function: Any) -> bool:
+    return is_installed(function.__code__.co_filename) or is_trusted(function.__module__)
+
+
 def _native_base(kind: type) -> type:
     """The first class in its ancestry that is written in C. For most classes it is `object`."""
 

@@ -7,7 +7,7 @@ it is found in a place of another.
 import gc
 import weakref
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
@@ -45,7 +45,7 @@ class Places:
         self.tensors = Counter[Tensor]()  # how many places hold each
         self._proxies: dict[int, object] = {}
         self.known_code = set[CodeType]()  # of the functions that it has reached, or may have made
-        self._waiting = defaultdict[CodeType, list[tuple[FunctionType, Callable[[], object]]]](list)
+        self.waiting = defaultdict[CodeType, list[tuple[FunctionType, Callable[[], object]]]](list)
 
     def is_old(self, x: object) -> bool:
         return id(x) in self.old or issubclass(type(x), (type, ModuleType))
@@ -96,7 +96,7 @@ class Places:
     def when_run(self, function: FunctionType, action: Callable[[], object]) -> None:
         """A function that is reached costs nothing more until its code starts."""
         self.known_code.add(function.__code__)
-        self._waiting[function.__code__].append((function, action))
+        self.waiting[function.__code__].append((function, action))
 
     def start(self, frame: FrameType, is_watched: bool) -> None:
         """This frame is about to run."""
@@ -108,22 +108,19 @@ class Places:
                     if type(x) is FunctionType:
                         self.meet(x, code.co_name)
             self.known_code.update(x for x in (code, *code.co_consts) if type(x) is CodeType)
-        while due := [each for each in self._waiting.get(code, ()) if _may_run(each[0], frame)]:
-            self._waiting[code].remove(due[0])
+        while due := [each for each in self.waiting.get(code, ()) if _may_run(each[0], frame)]:
+            self.waiting[code].remove(due[0])
             due[0][1]()
 
-    def start_all(self) -> Iterator[FunctionType]:
-        """Gives each function that is reached, now or meanwhile, as though it were about to run."""
-        while self._waiting:
-            for function, action in self._waiting.popitem()[1]:
-                action()
-                yield function
+    def cells(self, function: FunctionType) -> dict[str, Any]:
+        """Check the variables of its closure, and give their values."""
+        cells = zip(function.__code__.co_freevars, function.__closure__ or ())
+        return {name: self.check(name, getattr, cell, "cell_contents") for name, cell in cells}
 
     def _check_function(self, function: FunctionType) -> None:
         if is_trusted(function.__globals__.get("__name__")):
             return
-        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
-            self.check(name, getattr, cell, "cell_contents")
+        self.cells(function)
         for name in ("__code__", "__defaults__", "__kwdefaults__"):
             if getattr(function, name) is not None:
                 self.check(f"{function.__name__}.{name}", getattr, function, name)

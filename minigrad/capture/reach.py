@@ -10,7 +10,7 @@ import operator
 import re
 import sys
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from types import BuiltinMethodType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, Literal
@@ -168,6 +168,14 @@ class Reach(Places):
         """`x` is old, and escapes."""
         self.meet(x, path)
         self.escape(x)
+
+    def start_all(self) -> Iterator[FunctionType]:
+        """Gives each function that is reached, now or meanwhile, as though it were about to run."""
+        while self.waiting:
+            for function, action in self.waiting.popitem()[1]:
+                action()
+                self.follow((function.__defaults__, function.__kwdefaults__), "a default")
+                yield function
 
     def _escape(self, x: Any) -> None:
         if self.is_old(x):

@@ -17,7 +17,7 @@ import numpy as np
 from minigrad.capture import checks
 from minigrad.capture.checks import PLACES, Check, summary
 from minigrad.capture.contents import can_be_undone
-from minigrad.capture.native import is_installed, is_trusted
+from minigrad.capture.native import is_library
 from minigrad.capture.places import shape_and_dtype
 from minigrad.capture.reach import Reach
 from minigrad.capture.user_forwards import Forward, Forwards, shares
@@ -27,7 +27,7 @@ from minigrad.transforms.sandbox import Rollback
 
 # These may lead anywhere, as a queue does by way of another thread.
 _OPEN_NAMES = {"__import__", "_getframe", "eval", "exec", "globals", "import_module"}
-_OPEN_MODULES = ("_queue", "queue", "threading")
+_OPEN_MODULES = {"_queue", "queue", "threading"}
 _OF_ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR")
 _DATA = (int, float, str, np.generic, np.ndarray, tuple, list, dict)
 
@@ -46,18 +46,15 @@ class Sharing:
         self.shared = {at: x for at, x in self.step.checks.items() if self._is_shared(x, at[1])}
 
     def _is_shared(self, check: Check, holder: int) -> bool:
-        return (
-            holder in self.own.escaped or _place(check) in self.places or self._meets(check.holder)
-        )
+        is_named = _place(check) in self.places
+        return is_named or holder in self.own.escaped or self._meets(check.holder)
 
     def _meets(self, x: Any) -> bool:
         return _is_array(x) and any(np.may_share_memory(x, y) for y in self.arrays)
 
     def refusals(self) -> Iterator[str]:
         tracer, own = self.staged.tracer, self.own
-        if own.names & _OPEN_NAMES or any(
-            type(x).__module__ in _OPEN_MODULES for x in self.objects
-        ):
+        if own.names & _OPEN_NAMES or {type(x).__module__ for x in self.objects} & _OPEN_MODULES:
             yield "it cannot tell what an op's forward reaches by a queue or a computed name"
         read = (place.owner for place in tracer.graph.reads)
         used = (*read, *tracer.before, *tracer.grads, *self.step.arguments)
@@ -86,29 +83,23 @@ def _reach_of(forwards: list[Forward]) -> Reach:
         reach.follow((op.formula, *settings.values()), op.name)
     packages = {_package(forward.op.formula) for forward in forwards}
     for function in reach.start_all():
-        reach.follow((function.__defaults__, function.__kwdefaults__), function.__name__)
-        cells = dict(zip(function.__code__.co_freevars, function.__closure__ or ()))
-        cells = {name: reach.check(name, getattr, x, "cell_contents") for name, x in cells.items()}
-        is_library = (
-            is_installed(function.__code__.co_filename) and _package(function) not in packages
-        )
-        if is_library or is_trusted(function.__module__):
-            reach.escape(*cells.values())
+        if is_library(function) and _package(function) not in packages - {"minigrad"}:
+            reach.escape(*reach.cells(function).values())
         else:
-            _follow_names(reach, function.__code__, function, cells)
+            _follow_names(reach, function.__code__, function)
     return reach
 
 
-def _follow_names(reach: Reach, code: CodeType, function: Any, cells: dict[str, Any]) -> None:
+def _follow_names(reach: Reach, code: CodeType, function: Any) -> None:
     """Of `self.rate`, only that attribute is reached. Whatever else it loads escapes."""
     reach.ask_all(code.co_names)
     steps = (x for x in dis.get_instructions(code) if x.opname not in ("COPY", "DUP_TOP"))
     for (kind, name), (then, attribute) in pairwise((x.opname, x.argval) for x in steps):
         if type(name) is CodeType:
-            _follow_names(reach, name, function, cells)
+            _follow_names(reach, name, function)
         elif kind.endswith(("DEREF", "GLOBAL", "NAME")):
             x = reach.global_name(function.__globals__, function.__builtins__, name)
-            x = (sys.modules if kind == "IMPORT_NAME" else cells).get(name, x)
+            x = (sys.modules if kind == "IMPORT_NAME" else reach.cells(function)).get(name, x)
             x = reach.attribute(x, attribute) if then in _OF_ATTRIBUTES else x
             reach.escape(x, x.__self__ if type(x) is MethodType else None)
 

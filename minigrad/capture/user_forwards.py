@@ -16,8 +16,8 @@ from minigrad.capture.contents import snapshot
 from minigrad.capture.guards import Guards
 from minigrad.capture.results import Result, Stopped
 from minigrad.compiler.target import BadValue, Program
-from minigrad.engine import Settings, context
-from minigrad.frontend import RunsForwards, leaves, map_leaves
+from minigrad.engine import Settings, context, override
+from minigrad.frontend import RunsForwards, leaves, map_leaves, recovering
 
 
 class Forward(NamedTuple):
@@ -38,26 +38,25 @@ class Forwards(RunsForwards):
         self.undo = {id(check): snapshot(check) for check in shared}
         self.results: list[Result] = []  # in the present call
 
+    @recovering
     def run(self, program: Program, inputs: list[Any], outputs: list[Any], source: Any) -> None:
         """`source` is the generator that the step draws from, or None."""
-        before = {"interpreter": context.interpreter, "grad_enabled": context.grad_enabled}
-        self.refusal, self.source, self.outer = "", source, context.interpreter
+        self.refusal, self.source = "", source
         try:
-            context.interpreter = self
-            program.run(inputs, outputs)
+            with self:
+                program.run(inputs, outputs)
         except BadValue:
             raise Stopped(self.refusal, self.results) from None
         finally:
-            vars(context).update(before)
             self.results = []
 
     def run_forward(self, op: Any, inputs: Sequence[Any], settings: Settings) -> Any:
         if context.interpreter is not self:  # One forward is calling another op.
             return super().run_forward(op, inputs, settings)
         forward = self.forwards[len(self.results)]
-        context.grad_enabled = forward.grad_enabled
         try:  # A copy, since it may fill the same array at its next call.
-            outcome = map_leaves(np.array, super().run_forward(op, inputs, settings))
+            with override(grad_enabled=forward.grad_enabled):
+                outcome = map_leaves(np.array, super().run_forward(op, inputs, settings))
         except Exception as error:
             outcome = error
         broken = [] if self.shared.hold() else [*self.shared.broken()]

@@ -5,20 +5,24 @@ A fused op's forward runs only while compiling, so what it reads needs checks, a
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any
+from functools import partial
+from typing import Any, NoReturn
 
 import numpy as np
 
+from minigrad._interrupts import with_cleanup
 from minigrad.capture.checks import MISSING, entry
-from minigrad.capture.dry_run import DryRun, Irreversible
+from minigrad.capture.contents import rewind
 from minigrad.capture.places import Place
 from minigrad.capture.reach import Reach
 from minigrad.capture.stage import Tracer
-from minigrad.capture.turns import watch_turn
+from minigrad.capture.turns import watch_objects
 from minigrad.capture.user_forwards import Forward, joint_dtype
-from minigrad.engine import AnyOp, Settings, context, override
+from minigrad.capture.watch import Watch
+from minigrad.engine import AnyOp, Evaluator, Settings, context, override
 from minigrad.frontend import RunsForwards, UserOp
 from minigrad.transforms.graph import Value, values_in
+from minigrad.transforms.sandbox import sandbox
 
 
 class UserOps(RunsForwards):
@@ -48,7 +52,7 @@ class UserOps(RunsForwards):
     def _add_forward(self, op: UserOp[..., Any], settings: Settings) -> None:
         self.changed.update(self.reach.broken())
         made = (None if self.reach.is_old(op) else op.formula, *settings.values())
-        is_altered, node = watch_turn(made, self.reach, old=False), self.tracer.graph.nodes[-1]
+        is_altered, node = watch_objects(made, self.reach), self.tracer.graph.nodes[-1]
         dtypes = [y.dtype for y in values_in((node.out, node.saved))]
         self.forwards.append(Forward(op, settings, context.grad_enabled, dtypes, is_altered))
 
@@ -67,3 +71,22 @@ class UserOps(RunsForwards):
         seen = self.reach.check(f"the dtype of {op.name}", entry, op.dtypes, guess)
         out = [np.zeros(0, x) for x in ([guess] * op.outputs if seen is MISSING else seen)]
         return out[0] if op.outputs == 1 else tuple(out), None
+
+
+class Irreversible(BaseException):
+    """A forward is about to do what cannot be undone. No `except` in it is to hide this."""
+
+
+class DryRun(RunsForwards):
+    """For running forwards where the plain function would not: all that they change is undone."""
+
+    def run_forward(self, op: Any, inputs: Sequence[Any], settings: Settings) -> Any:
+        def stop(finding: str, what: str) -> NoReturn:
+            raise Irreversible
+
+        with sandbox() as rollback, Evaluator(), RunsForwards():
+            reach = Reach(rollback, stop)
+            reach.follow((op.formula, *settings.values()), op.name)
+            watch = Watch(reach, lambda: True, lambda x, classes: None)
+            run = partial(watch.run, partial(op.run, inputs, settings))
+            return with_cleanup(run, lambda: rewind([*reach.checks.values()]))

@@ -62,8 +62,7 @@ def _position(kind: str, x: Wire, axis: int) -> Wire:
 
 
 def position(kind: str, out: Spec, x: Wire, *, axes: Axes, keepdims: bool) -> Wire:
-    x, axis = (x, axes[0]) if len(axes) == 1 else (x.Reshape([-1]), 0)
-    return _position(kind, x, axis).reshape(out.shape)
+    return _position(kind, x, *axes).reshape(out.shape)
 
 
 def extreme(kind: str, out: Spec, x: Wire, *, axes: Axes, keepdims: bool) -> Wire:
