@@ -1,7 +1,7 @@
 """Max and average pooling, vectorised along the channels.
 
 Backward, each input cell gathers from the windows that cover it, so no two tasks write to one
-cell. If the windows do not overlap, it is as safe, and quicker, for each to scatter to its cells.
+cell.
 Images of one channel would leave the lanes empty, so they go to `planes.py` if it can take them.
 """
 
@@ -47,7 +47,7 @@ def _pool(x: Array, window: Window, winners: Array | None, divisor: Array | None
 
 @cached
 def _writes_every_cell(window: Window) -> bool:
-    """Gathering always does. Scattering misses the cells that no window reads."""
+    """Planes scatter their gradients, which misses the cells that no window reads."""
     reads = math.prod(int(counts.sum()) for counts in window.tap_counts(include_padding=False))
     return window.overlaps or reads == math.prod(window.in_shape)
 
@@ -62,20 +62,17 @@ def avg_pool_grad(grad: Array, window: Window, divisor: Array) -> Array:
 
 def _pool_grad(grad: Array, window: Window, winners: Array | None, scale: Array | None) -> Array:
     """Give a window's gradient to its winner, or `scale` times it to each of its cells."""
-    allocate = memory.empty if _writes_every_cell(window) else zeros
-    out = allocate((len(grad), *window.in_shape, grad.shape[-1]), grad.dtype)
     are_planes = _are_planes(grad, window)
+    allocate = zeros if are_planes and not _writes_every_cell(window) else memory.empty
+    out = allocate((len(grad), *window.in_shape, grad.shape[-1]), grad.dtype)
     flatten = as_rows if are_planes else padded_rows
     grad, winners = flatten(grad), None if winners is None else flatten(winners)
     if are_planes:
         strips = planes.split_tasks(window, len(out))
         planes.scatter_grad(*strips, grad, winners, scale, out.ravel())
-    elif window.overlaps:
+    else:
         job = split_tasks(stencils.tiled_stencil(window, 4, backward=True), out)
         _gather(*job, grad, winners, scale, None, as_rows(out), None)
-    else:
-        job = split_tasks(stencils.tiled_stencil(window, 4), out)
-        _scatter_grad(*job, grad, winners, scale, as_rows(out))
     return out
 
 
@@ -123,30 +120,3 @@ def _gather(
             rows.store(out, targets, place, c, total)
             if picks is not None:
                 rows.store(picks, targets, place, c, pick)
-
-
-@kernel
-def _scatter_grad(
-    task: int,
-    chunk: Ints,
-    stencil: Stencil,
-    grad: Input,
-    winners: Input | None,
-    scale: Input | None,
-    out: Output,
-) -> None:
-    width = simd.lanes(grad, 2)
-    for t in stencils.task_tiles(task, chunk):
-        targets, anchors, place, first, start, stop = stencils.tile(stencil, t)
-        for column in range(0, out.shape[1], width):
-            c = rows.fit_column(column, width, out)
-            values = rows.load(grad, targets, place, c, width)
-            if scale is not None:
-                values *= rows.broadcast(out, scale, targets, 0, width)
-            if winners is not None:
-                winner = rows.load(winners, targets, place, c, width)
-            for i in range(start, stop):
-                shift, part = first + simd.item(stencil.offsets, i), values
-                if winners is not None:
-                    part = simd.where(winner == simd.item(stencil.taps, i), values, 0)
-                rows.store(out, anchors, shift, c, part)
