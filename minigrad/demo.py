@@ -40,9 +40,8 @@ def check_gradients(model: nn.Module, height: int, width: int) -> None:
     """Compare backpropagation with finite differences. A mismatch raises GradcheckError."""
     # Noise, because a real image's flat background gives max pooling ties, which have no slope.
     images, labels = mg.rand((2, 1, height, width)), [0, 0]
-    report = mg.gradcheck(
-        lambda: nn.functional.cross_entropy(model(images), labels), (), params=model.parameters()
-    )
+    loss = nn.CrossEntropyLoss()
+    report = mg.gradcheck(lambda: loss(model(images), labels), (), params=model.parameters())
     print(
         "The gradients of all parameters agree with finite differences "
         f"(relative error {report.max_error:.0e})."

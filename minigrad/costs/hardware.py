@@ -96,9 +96,8 @@ def seconds_of(steps: Sequence[Step], hardware: Hardware) -> float:
         if not isinstance(hardware, MeasuredHardware):
             return float(max(computing, moving) + starting) if step.counted else 0.0
         busy = max(computing / EFFICIENCY, moving, step.bytes * _seconds_per_byte(step.op))
-        return float(
-            busy + starting * START.get(step.op, USUAL_START if step.counted else UPKEEP_START)
-        )
+        usual = USUAL_START if step.counted else UPKEEP_START
+        return float(busy + starting * START.get(step.op, usual))
 
     return math.fsum(map(seconds, steps))
 

@@ -67,11 +67,8 @@ def trapezoid(
 
 @op()
 def searchsorted(x: Array, knots: Array) -> Array:
-    """How many of the sorted `knots` are at most `x`. A stack of knots serves a stack of `x`."""
-    out = np.empty(x.shape, np.intp)
-    for row in np.ndindex(knots.shape[:-1]):
-        out[row] = np.searchsorted(knots[row], x[row], "right")
-    return out
+    """How many of the sorted `knots` are at most `x`."""
+    return np.searchsorted(knots, x, "right")
 
 
 searchsorted.shape(positions_of)
@@ -85,8 +82,7 @@ def searchsorted_cost(out: Spec, x: Spec, knots: Spec) -> Size:
 
 @searchsorted.batch
 def searchsorted_batch(call: Call) -> Any:
-    one_list_of_knots = call.inputs[1].ndim == 1
-    return call.run(*call.inputs if one_list_of_knots else call.wholes())
+    return call.run(*call.inputs) if call.inputs[1].ndim == 1 else None  # Else it takes a loop.
 
 
 @implements(np.interp)
