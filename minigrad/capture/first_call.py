@@ -177,9 +177,9 @@ class FirstCall:
             with override(kernels="numpy"):  # For one call, Numba's are not worth the wait.
                 self._give_way(changes[0])
             return Outcome(None, result, f"{changes[0]} changed", "change")
-        forwards = sharing.forwards()  # which adds a check
+        sharing.add_checks()
         replay = Replay(tracer, self.reach, stores, switches, result)
-        replay.forwards = forwards
+        replay.forwards = sharing.forwards
         return Outcome(replay)
 
     def _refusal(self, alive: list[Tensor], changes: list[str], sharing: Sharing) -> str | None:

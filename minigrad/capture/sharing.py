@@ -44,6 +44,9 @@ class Sharing:
         self.step.checks |= {at: own.checks[at] for at in on_arguments}
         self.places = {*map(_place, own.checks.values())}
         self.shared = {at: x for at, x in self.step.checks.items() if self._is_shared(x, at[1])}
+        self.forwards = (
+            Forwards(staged.forwards, [*self.shared.values()]) if staged.forwards else None
+        )
 
     def _is_shared(self, check: Check, holder: int) -> bool:
         is_named = _place(check) in self.places
@@ -65,15 +68,13 @@ class Sharing:
             if place in self.staged.changed or not (check.holds() and _can_be_shared(check)):
                 yield shares(check.path)
 
-    def forwards(self) -> Forwards | None:
-        """It also adds checks that they come to reach no more, as by a new function or model."""
+    def add_checks(self) -> None:
+        """Forwards must not come to reach more, as by way of a new function or model."""
         for place, check in self.own.checks.items():
             if check.read is checks.length and type(check.holder) is list:
                 self.step.check(check.path, summary, check.holder, _last_function)
             elif check.read in PLACES and not isinstance(check.value, _DATA):
                 self.step.checks.setdefault(place, check)
-        forwards = self.staged.forwards
-        return Forwards(forwards, [*self.shared.values()]) if forwards else None
 
 
 def _reach_of(forwards: list[Forward]) -> Reach:

@@ -648,6 +648,29 @@ def test_a_users_op_stays_compiled_however_it_is_called(call, fused):
     assert "4 calls, 1 compiles" in jitted.explain()
 
 
+def test_a_failed_staging_leaves_a_full_cache_sound():
+    table = functools.lru_cache(2)(lambda n: float(n))
+    table(1), table(2)
+    with pytest.raises(TypeError, match="reads the value"):
+        mg.jit(lambda x: (x * table(3)).sum().item())(mg.ones(1))
+    assert [*map(table, (1, 2, 3, 1))] == [1, 2, 3, 1]
+
+
+@pytest.mark.parametrize("by_argument", [False, True])
+def test_a_write_to_an_array_that_is_also_an_argument_is_seen(by_argument):
+    def story(wrap):
+        w = np.ones(2)
+
+        @wrap
+        def step(x, v):
+            (v if by_argument else w)[:] += 1
+            return x * v * w
+
+        yield [step(mg.ones(2), w) for _ in range(3)], w
+
+    agrees(story, runs_plain="writes to w, which is also an argument")
+
+
 def test_a_step_that_fills_a_cache_can_still_start_again():
     scale = functools.lru_cache(float)
     jitted = mg.jit(lambda x: mg.Tensor(scale(2)) * isinstance(x, np.ndarray))

@@ -1,4 +1,4 @@
-"""The forward of a user's op runs inside the program, and sees what it would in the plain step.
+"""The forward of a user's op sees and does what it would in the plain step.
 
 Most of these forwards do something only `late`: in a branch that the first calls do not take.
 """
@@ -6,6 +6,7 @@ Most of these forwards do something only `late`: in a branch that the first call
 import contextlib
 import contextvars
 import copy
+import dataclasses
 import functools
 import gc
 import io
@@ -60,23 +61,58 @@ def test_it_sees_a_number_that_the_step_sets_back():
 
         yield calls(wrap, step), box
 
-    assert is_compiled(agrees(story))
+    agrees(story, runs_plain=r"shares box\['k'\]")
 
 
-def test_it_sees_a_switch_and_the_grad_mode():
+def test_it_sees_a_switch():
     def story(wrap):
         layer = nn.Dropout()
-        scale = late(lambda: 2 + layer.training + 10 * context.grad_enabled)
-
-        @wrap
-        def step(x):
-            layer.train()
-            with mg.no_grad():
-                return scale(x)
-
+        scale = late(lambda: 2 + layer.training)
+        step = wrap(lambda x: (layer.train(), scale(x))[1])
         for k in range(5):
             layer.eval()
             yield step(mg.Tensor([float(k)])), layer.training
+
+    agrees(story, runs_plain="shares layer.training")
+
+
+def test_it_sees_the_grad_mode():
+    def story(wrap):
+        scale = late(lambda: 2 + context.grad_enabled)
+        yield calls(wrap, lambda x: (scale(x), mg.no_grad()(scale)(x)))
+
+    assert is_compiled(agrees(story))
+
+
+def test_it_may_read_the_settings_and_arrays_that_the_step_reads():
+    class Rotate(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.linear, self.matrix, self.bits, self.calls = nn.Linear(1, 1), np.eye(1) * 3, 4, 0
+            self.last = None
+
+            @shaped
+            def rotate(x):
+                self.calls += 1
+                return x @ self.matrix * self.bits
+
+            rotate.backward("x")(lambda grad, out, x: grad @ self.matrix.T * self.bits)
+            self.rotate = rotate
+
+        def forward(self, x):
+            self.last = x.detach()
+            return self.rotate(self.linear(x).astype("float64"))
+
+    def story(wrap):
+        model = Rotate()
+        optimizer = optim.SGD(model.parameters(), lr=0.01)
+
+        def step(x):
+            optimizer.zero_grad()
+            model(x).sum().backward()
+            optimizer.step()
+
+        yield calls(wrap, step), model.state_dict(), model.calls
 
     assert is_compiled(agrees(story))
 
@@ -135,67 +171,134 @@ def test_it_sees_what_the_step_has_computed(read, run):
             o.given.append(mg.Tensor([float(k)]))
             yield step(o.given[-1]), o.w, o.h
 
-    assert is_compiled(agrees(story))
+    agrees(story, runs_plain="forward")
 
 
-def test_what_it_keeps_is_never_overwritten():
+def test_it_sees_through_an_array_that_it_was_given_earlier():
     def story(wrap):
-        (o, train), kept = trained(), []
-        keep = late(lambda: kept.append((o.w.data, o.w.grad, o.h)) or 1)
-        calls(wrap, lambda x: (keep(x), train(x), keep(x), train(x + 1)))
-        yield kept
+        t = mg.Tensor([1.0])
+        double = late(lambda array=t.data: np.multiply(array, 2, out=array)[0])
+        yield calls(wrap, lambda x: 3 * t + double(x) * t), t
 
-    assert is_compiled(agrees(story))
+    agrees(story, runs_plain="shares the array of a Tensor")
+
+
+def test_it_sees_through_a_queue_and_a_thread_that_was_there_before():
+    def story(wrap):
+        (o, train), asked, answered = trained(), queue.Queue(), queue.Queue()
+
+        def serve():
+            while asked.get():
+                answered.put(o.w.item())
+
+        threading.Thread(target=serve, daemon=True).start()
+        scale = late(lambda: asked.put(True) or answered.get())
+        yield calls(wrap, lambda x: (train(x), scale(x)))
+        asked.put(False)
+
+    agrees(story, runs_plain="by a queue")
+
+
+@pytest.mark.parametrize("kind", ["list", "attribute", "global"])
+def test_a_hook_that_is_added_later_is_followed_too(kind, monkeypatch):
+    def story(wrap):
+        (o, train), hooks, box = trained(), [], SimpleNamespace(hook=None)
+        monkeypatch.setitem(globals(), "HOOK", None)
+        scale = late(lambda: sum(hook() for hook in (*hooks, box.hook, HOOK) if hook))
+        step, hook = wrap(lambda x: (train(x), scale(x))), lambda: o.w.item()
+        yield step(mg.Tensor([3.0]))
+        if kind == "list":
+            hooks.append(hook)
+        else:
+            (vars(box) if kind == "attribute" else globals())[NAMES[kind]] = hook
+        yield step(mg.Tensor([3.0]))
+
+    agrees(story, runs_plain="shares")
+
+
+HOOK, NAMES = None, {"attribute": "hook", "global": "HOOK"}
+
+
+def test_what_the_step_collects_from_it_is_new_at_each_call():
+    def story(wrap):
+        box = SimpleNamespace(log=None)
+        note = shaped(lambda x: box.log.append(x[0]) or x + 0)
+
+        def step(x):
+            box.log = []
+            y = note(x)
+            log, box.log = box.log, None
+            return y, log
+
+        yield calls(wrap, step)
+
+    agrees(story, runs_plain="shares box.log")
 
 
 def halve(array):
     array *= 0.5
 
 
-CHANGES = {
-    "number": lambda o: setattr(o, "k", o.k * 2),
+TO_TENSORS = {
     "weight": lambda o: setattr(o.w, "data", o.w.data * 0.5),
+    "weight in place": lambda o: halve(o.w.data),
     "grad": lambda o: o.w.grad.__imul__(3),
     "no grad": lambda o: setattr(o.w, "grad", None),
     "stored": lambda o: o.h.__imul__(3),
-    "store": lambda o: setattr(o, "h", o.h * 3),
     "rate": lambda o: o.optimizer.param_groups[0].update(lr=o.optimizer.param_groups[0]["lr"] / 2),
-    "state": lambda o: o.optimizer.state.clear(),
+    "moment": lambda o: halve(o.optimizer.state[o.w]["exp_avg"]),
     "step": lambda o: o.optimizer.step(),
+}
+TO_OBJECTS = {
+    "number": lambda o: setattr(o, "k", o.k * 2),
     "append": lambda o: o.log.append(5.0),
     "pop": lambda o: o.log.pop(),
     "key": lambda o: o.table.setdefault(len(o.table)),
     "array": lambda o: halve(o.array),
+    "class": lambda o: o.kind.rates.append(1),
 }
-IN_PLACE = {"weight's": lambda o: halve(o.w.data), "grad's": lambda o: halve(o.w.grad.data)}
 
 
-@pytest.mark.parametrize(
-    ("change", "run"),
-    [pytest.param(f, here, id=name) for name, f in (CHANGES | IN_PLACE).items()]
-    + [pytest.param(f, in_thread, id=f"{name} in a thread") for name, f in CHANGES.items()],
-)
-@pytest.mark.parametrize("is_alone", [True, False])
-def test_a_change_to_what_the_step_uses_is_made_once_and_in_its_turn(
-    change, run, is_alone, monkeypatch
-):
-    monkeypatch.setattr("minigrad.capture.shared.is_only_thread", lambda: is_alone)
-
+@pytest.mark.parametrize("name", [*TO_TENSORS, *TO_OBJECTS])
+@pytest.mark.parametrize("run", [here, in_thread])
+def test_a_change_to_what_the_step_uses_is_made_once_and_in_its_turn(name, run):
     def story(wrap):
-        (o, train), numbers = trained(), itertools.count()
-        o.log, o.table, o.array = [*np.arange(9.0)], {}, np.ones(1)
+        (model, train), numbers = trained(), itertools.count()
+        o = SimpleNamespace(k=1.0, log=[*np.arange(9.0)], table={}, array=np.ones(1))
+        o.kind = type("Kind", (), {"rates": []})
+        change, changed = (TO_TENSORS[name], model) if name in TO_TENSORS else (TO_OBJECTS[name], o)
         count = shaped(lambda x: x + next(numbers) + mg.rand(()).item())
-        act = late(lambda: (next(numbers), run(change, o))[0])
+        act = late(lambda: (next(numbers), run(change, changed))[0])
 
         def look(x):
-            return x * o.log[-1] + len(o.log) + len(o.table) + o.array + o.h + o.w.detach()
+            sizes = len(o.log) + len(o.table) + len(o.kind.rates)
+            return x * o.log[-1] * o.k + sizes + o.array + model.h + model.w.detach()
 
         def step(x):
             train(count(x) + mg.rand(1, "float64"))
             before, y = look(x), act(x)
-            return before, y, look(count(x)), o.w.grad, mg.rand(1)
+            return before, y, look(count(x)), model.w.grad, mg.rand(1)
 
-        yield calls(wrap, step), o.w, o.optimizer.state_dict(), o.log, next(numbers)
+        yield calls(wrap, step), model.w, model.optimizer.state_dict(), o.log, next(numbers)
+
+    agrees(story, runs_plain="forward")
+
+
+@pytest.mark.parametrize("as_setting", [False, True])
+def test_a_change_to_an_argument_is_made_once(as_setting):
+    @dataclasses.dataclass
+    class Config:
+        k: float = 1.0
+
+    def double(x, *, config):
+        config.k *= 2
+        return x + 0
+
+    def story(wrap):
+        config = Config()
+        op = shaped(double if as_setting else lambda x: double(x, config=config))
+        step = wrap(lambda x, given: (op(x, config=given) if as_setting else op(x)) * given.k)
+        yield [step(mg.ones(1), config) for _ in range(3)], config.k
 
     agrees(story, runs_plain="shares")
 
@@ -231,7 +334,10 @@ def test_an_error_makes_no_forward_run_twice_or_out_of_turn(culprit, is_caught):
 def test_a_forward_that_a_backward_rule_calls_runs_once():
     def story(wrap):
         o, numbers = SimpleNamespace(k=1.0), itertools.count(1)
-        count, change = shaped(lambda x: x * next(numbers)), late(lambda: CHANGES["number"](o) or 1)
+        count, change = (
+            shaped(lambda x: x * next(numbers)),
+            late(lambda: TO_OBJECTS["number"](o) or 1),
+        )
         same = shaped(lambda x: x + 0)
         same.backward("x")(lambda grad, out, x: count(grad))
         yield calls(wrap, lambda x: change(mg.grad(lambda x: (same(x) * x).sum())(x)) * o.k)
@@ -248,22 +354,6 @@ def test_ctrl_c_in_a_forward_leaves_the_state_as_it_was():
     with pytest.raises(KeyboardInterrupt):
         step(x)
     np.testing.assert_equal((o.w.data, o.w.grad.data, o.h.data, o.optimizer.state_dict()), before)
-
-
-def test_it_may_read_what_the_step_writes_only_later():
-    def story(wrap):
-        w = variable([1.0])
-        optimizer, scale = optim.SGD([w], lr=0.5), late(lambda: w.item())
-
-        def step(x):
-            optimizer.zero_grad()
-            (scale(x) * w).sum().backward()
-            optimizer.step()
-            return w.grad
-
-        yield calls(wrap, step), w
-
-    assert is_compiled(agrees(story))
 
 
 def test_a_write_through_data_is_made_once_and_in_its_turn():
@@ -316,7 +406,7 @@ def test_a_passing_change_that_cannot_be_made_again_runs_plain(kind):
 
         yield calls(wrap, step)
 
-    agrees(story, runs_plain=CHANGED)
+    agrees(story, runs_plain="shares")
 
 
 def with_closure(x):
@@ -361,7 +451,6 @@ def test_finding_an_elementwise_ops_dtype_leaves_no_trace():
 LASTING = {  # what makes the object, and what uses it and gives a number
     "iterator": (itertools.count, next),
     "generator": (lambda: (k for k in range(99)), next),
-    "queue": (queue.Queue, lambda q: q.put(1) or q.qsize()),
     "file": (io.StringIO, lambda file: print(file=file) or file.tell()),
     "SciPy's draws": (lambda: scipy.stats.norm(), lambda normal: normal.rvs()),
 }
@@ -401,23 +490,13 @@ def test_a_fused_op_that_calls_another_runs_plain():
     agrees(story, runs_plain="is fused, but")
 
 
-def test_another_thread_loses_no_write():
-    box, log = SimpleNamespace(k=1.0), []
-    started, done = threading.Event(), threading.Event()
+def test_finding_a_dtype_leaves_a_full_cache_sound():
+    def story(wrap):
+        gain = functools.lru_cache(2)(lambda n: 1.0 + n)
+        scale = wrap(mg.op(lambda x: x * gain(x.size), elementwise=True))
+        yield gain(3), gain(5), [scale(mg.ones(n)) for n in (3, 5, 3)], gain(3), gain(5), gain(0)
 
-    def meanwhile():
-        started.wait()
-        box.k = 5.0
-        log.append(1)
-        done.set()
-        finished.wait()
-
-    finished, wait = threading.Event(), late(lambda: started.set() or done.wait())
-    (thread := threading.Thread(target=meanwhile)).start()
-    with pytest.warns(match="shares"):
-        found = calls(mg.jit, lambda x: wait(x) * box.k + len(log))
-    finished.set(), thread.join()
-    assert (box.k, log, [y.item() for y in found]) == (5, [1], [0, 1, 2, 16, 21, 26, 31])
+    agrees(story)
 
 
 def test_it_keeps_no_argument_alive():

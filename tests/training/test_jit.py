@@ -168,6 +168,23 @@ def test_a_default_run_resumes_to_the_same_bits_whenever_it_began_to_compile(
         assert len(replays) == compiled
 
 
+@pytest.mark.parametrize("jit", ["auto", True])
+def test_a_resumed_run_runs_no_forward_of_a_users_op_twice(jit, tmp_path):
+    rows = []
+    note = mg.op(lambda x: rows.append(len(x)) or x + 0, flops=0)
+    note.shape(lambda x: x)
+
+    class Noting(Net):
+        def forward(self, x):
+            return super().forward(note(x))
+
+    run(6, model=Noting(False), jit=False)
+    expected, rows[:] = [*rows], []
+    for epochs in (5, 6):
+        run(epochs, model=Noting(False), jit=jit, checkpoint=tmp_path / "run", resume=True)
+    assert sorted(rows) == sorted(expected)
+
+
 UNCOMPILABLE = {
     "print": lambda seen, y: print("x", end="") or y,
     "show": lambda seen, y: print(f"{y.mean()}") or y,
