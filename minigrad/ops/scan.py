@@ -23,7 +23,16 @@ def cumsum_op(x: Array, *, axis: int, dtype: DType) -> Array:
     narrow = narrow_result(x, dtype)
     if narrow is None or (narrow == np.float32 and x.shape[axis] <= RUN):
         return x.cumsum(axis, dtype)
-    return x.cumsum(axis, np.float64).astype(narrow)
+    if type(x) is not np.ndarray or (count := min(x.size >> 15, 64)) < 2:
+        return x.cumsum(axis, np.float64).astype(narrow)
+    # In blocks, so that the float64 copy stays small. Adding -0.0 changes nothing, not even a sign.
+    out, longest, total = np.empty_like(x, narrow), np.argmax(x.shape), -0.0
+    for block, result in zip(*(np.array_split(y, count, longest) for y in (x, out))):
+        wide = block.astype(np.float64).swapaxes(0, axis)
+        wide[:1] += total
+        result[...] = wide.cumsum(0, out=wide).swapaxes(0, axis)
+        total = wide[-1:] if axis % x.ndim == longest else total
+    return out
 
 
 cumsum_op.override("cuda")(lambda x, axis, dtype: x.cumsum(axis, dtype))  # its sums do not drift
