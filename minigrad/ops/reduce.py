@@ -8,10 +8,10 @@ import numpy as np
 from minigrad.autograd.summation import RUN, accurate_sum
 from minigrad.engine import Array, ArrayLike, DType, Op, Shape, Size, Spec, Tensor, as_tensor
 from minigrad.kernels import column_sums
-from minigrad.ops.batching import reshaped
+from minigrad.ops.batching import Call, batch_along, reshaped
 from minigrad.ops.formula_op import FormulaOp
 from minigrad.ops.registry import implements, op, per_input_cell
-from minigrad.ops.shape import Axes, AxisArgument, along_axis, ravel, read_axes
+from minigrad.ops.shape import Axes, AxisArgument, read_axes, read_axis
 
 __all__ = ["all", "any", "argmax", "argmin", "max", "mean", "min", "prod", "sum"]
 
@@ -209,12 +209,21 @@ def min(a: ArrayLike, axis: AxisArgument = None, *, keepdims: bool = False) -> T
 argmax_op, argmin_op = _by_method("argmax"), _by_method("argmin")
 
 
+@argmax_op.batch
+@argmin_op.batch
+def position_batch(call: Call) -> Any:
+    """argmax and argmin take one axis, or flatten."""
+    if len(call.settings["axes"]) == 1:
+        return batch_along(call)
+    (x,), ndim = call.specs(), len(call.shape(0))
+    out = call.run(reshaped(call.inputs[0], call.size, x.size), axes=(1,), keepdims=False)
+    return reshaped(out, call.size, *(1,) * ndim * call.settings["keepdims"])
+
+
 def _position(reducer: Op[..., Tensor], a: ArrayLike, axis: int | None, keepdims: bool) -> Tensor:
-    """argmax or argmin, which run along one axis: with None, that of the flattened array."""
-    a = as_tensor(a)
-    x, axis = along_axis(reducer.name, a if a.ndim else ravel(a), axis)
-    out = reducer(x, axes=(axis,), keepdims=bool(keepdims))
-    return reshaped(out, *(1,) * a.ndim) if keepdims and x is not a else out
+    if axis is not None:  # one axis, and not several
+        read_axis(reducer.name, axis, as_tensor(a).ndim or 1)
+    return reduce(reducer, a, axis, keepdims)
 
 
 @implements(np.argmax)
