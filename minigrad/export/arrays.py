@@ -62,7 +62,8 @@ def _position(kind: str, x: Wire, axis: int) -> Wire:
 
 
 def position(kind: str, out: Spec, x: Wire, *, axes: Axes, keepdims: bool) -> Wire:
-    return _position(kind, x, *axes).reshape(out.shape)
+    x, axis = (x, axes[0]) if len(axes) == 1 else (x.Reshape([-1]), 0)
+    return _position(kind, x, axis).reshape(out.shape)
 
 
 def extreme(kind: str, out: Spec, x: Wire, *, axes: Axes, keepdims: bool) -> Wire:
