@@ -23,8 +23,8 @@ from minigrad.capture.attributes import NAMESPACES
 from minigrad.capture.checks import MISSING, PLACES, Check, Unwatched, summary
 from minigrad.capture.native import name_of, native_base
 from minigrad.capture.places import UNKNOWN
-from minigrad.engine import Op, Tensor, held_array
-from minigrad.frontend import UserOp, tensors_in
+from minigrad.engine import Op, Tensor
+from minigrad.frontend import UserOp
 from minigrad.nn.module import HOOKS, Module
 from minigrad.optim.optimizer import Optimizer, rule_inputs
 from minigrad.transforms.graph import Value
@@ -126,15 +126,10 @@ def _check_native(reach: Reach, x: Any, path: str) -> None:
 
 
 def _check_lru_cache(reach: Reach, x: Any, path: str) -> None:
-    """The entries of its table are linked in C, so a Rollback must not refill that."""
-
-    def drop_stand_ins() -> None:
-        if any(isinstance(held_array(y), Value) for y in tensors_in(gc.get_referents(x))):
-            x.cache_clear()
-
+    """The entries of its table are linked in C, so a new one is undone by emptying it."""
     *_, table, _ = (part for part in gc.get_referents(x) if type(part) is dict)
-    reach.check(path, checks.cached, x, table)
-    reach.rollback.on_exit(x, drop_stand_ins)
+    before = Check(path, checks.cached, x, table, reach.check(path, checks.cached, x, table))
+    reach.rollback.on_exit(x, lambda: before.holds() or x.cache_clear())
     reach.follow(tuple(part for part in _parts(x) if part is not table), path)
 
 

@@ -29,6 +29,7 @@ from minigrad.transforms.sandbox import Rollback
 _OPEN_NAMES = {"__import__", "_getframe", "eval", "exec", "globals", "import_module"}
 _OPEN_MODULES = {"_queue", "queue", "threading"}
 _OF_ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR")
+MOST_CHECKS = 10_000
 _DATA = (int, float, str, np.generic, np.ndarray, tuple, list, dict)
 
 
@@ -59,6 +60,8 @@ class Sharing:
         tracer, own = self.staged.tracer, self.own
         if own.names & _OPEN_NAMES or {type(x).__module__ for x in self.objects} & _OPEN_MODULES:
             yield "it cannot tell what an op's forward reaches by a queue or a computed name"
+        if len(own.checks) > MOST_CHECKS:
+            yield "an op's forward can reach too many objects to check at each call"
         read = (place.owner for place in tracer.graph.reads)
         used = (*read, *tracer.before, *tracer.grads, *self.step.arguments)
         yield from (shares(own.path(x)) for x in used if x in own.tensors)
@@ -71,8 +74,8 @@ class Sharing:
     def add_checks(self) -> None:
         """Forwards must not come to reach more, as by way of a new function or model."""
         for place, check in self.own.checks.items():
-            if check.read is checks.length and type(check.holder) is list:
-                self.step.check(check.path, summary, check.holder, _last_function)
+            if check.read in (checks.length, checks.keys) and type(check.holder) in (list, dict):
+                self.step.check(check.path, summary, check.holder, _last_object)
             elif check.read in PLACES and not isinstance(check.value, _DATA):
                 self.step.checks.setdefault(place, check)
 
@@ -120,9 +123,10 @@ def _is_array(x: Any) -> bool:
     return issubclass(type(x), np.ndarray)
 
 
-def _last_function(items: list[Any]) -> int:
-    """It changes with a list of hooks, but not with a log."""
-    return id(items[-1]) if items and callable(items[-1]) else 0
+def _last_object(items: list[Any] | dict[Any, Any]) -> int:
+    """It changes with a collection of hooks or Tensors, but not with a log."""
+    last = next(reversed(items.values() if isinstance(items, dict) else items), 0)
+    return 0 if isinstance(last, _DATA) else id(last)
 
 
 def _can_be_shared(check: Check) -> bool:

@@ -10,7 +10,7 @@ from minigrad.transforms.sandbox import Rollback
 def watch_turn(fn: object, reach: Reach | None = None) -> Callable[[], bool]:
     """Before `fn` runs. Gives a function that tells afterwards whether it has changed something."""
     before = {at: x.as_now() for at, x in reach.broken().items()} if reach else {}
-    has_changed = watch_objects(fn, reach)
+    has_changed = watch_objects((fn, *(x.value for x in before.values())), reach)
 
     def has_written() -> bool:
         broken = reach.broken().keys() if reach else set()
@@ -27,6 +27,7 @@ def watch_objects(root: object, known: Reach | None) -> Callable[[], bool]:
     reach.follow(root, "")
     for function in reach.start_all():
         reach.escape(*reach.cells(function).values())
-        for name in () if known or is_library(function) else function.__code__.co_names:
+        reach.ask_all(names := () if known or is_library(function) else function.__code__.co_names)
+        for name in names:
             reach.escape(reach.global_name(function.__globals__, {}, name))
     return lambda: bool(findings & {"change", "large"} or reach.broken())
