@@ -34,9 +34,7 @@ class Lookups:
 
     def __init__(self, lookups: Sequence[Lookup]) -> None:
         self.lookups = lookups  # which keeps their addresses valid
-        rows = [
-            (k, id(subject), id(x), y if k == LENGTH else id(y)) for k, subject, x, y in lookups
-        ]
+        rows = [(k, id(owner), id(x), y if k == LENGTH else id(y)) for k, owner, x, y in lookups]
         self.table = np.array(rows, np.int64)
         start, size = self.table.ctypes.data, self.table.nbytes
         self.are_unchanged = functools.partial(native(_all_as_expected), start, start + size)

@@ -45,20 +45,14 @@ class ProductFunction(KernelFunction):
             values = (self.load(start, self.dtype, [at + k for k in steps]) for start, at in rows)
             return [value.multiply_add(column, total) for value, total in zip(values, sums)]
 
-        depth, is_last = self.depths[axis], axis + 1 == len(self.depths)
-        unrolled = next(n for n in (4, 3, 2, 1) if depth % n == 0) if is_last else 1
         a, b = (x.strides[axis] for x in self.kernel.operands[:2])
 
         def turn(index: Any, sums: list[Vector]) -> list[Vector]:
-            starts = [(self.advance(p, self.dtype, index, a * unrolled), at) for p, at in rows]
-            first = self.advance(strip, self.dtype, index, b * unrolled)
-            for k in range(unrolled):
-                further = [(start, at + k * a) for start, at in starts]
-                column = self.advance(first, self.dtype, k, b)
-                sums = self.accumulate(axis + 1, further, column, sums)
-            return sums
+            starts = [(self.advance(p, self.dtype, index, a), at) for p, at in rows]
+            column = self.advance(strip, self.dtype, index, b)
+            return self.accumulate(axis + 1, starts, column, sums)
 
-        return self.loop(0, depth // unrolled, turn, sums)
+        return self.loop(0, self.depths[axis], turn, sums)
 
     def finish(self, pointers: Sequence[str], row: Any, lanes: int) -> None:
         """Apply the loop's other terms to a row of the tile."""

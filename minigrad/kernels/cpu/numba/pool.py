@@ -15,7 +15,6 @@ from minigrad.kernels.cpu.numba.layout import zeros
 from minigrad.kernels.cpu.numba.runtime import rows, simd
 from minigrad.kernels.cpu.numba.runtime.jit import Input, Output, kernel
 from minigrad.kernels.cpu.numba.stencils import Stencil, as_rows, padded_rows, split_tasks
-from minigrad.kernels.tables import cached
 from minigrad.kernels.types import Array
 from minigrad.kernels.window import Ints, Window
 
@@ -45,13 +44,6 @@ def _pool(x: Array, window: Window, winners: Array | None, divisor: Array | None
     return out
 
 
-@cached
-def _writes_every_cell(window: Window) -> bool:
-    """Planes scatter their gradients, which misses the cells that no window reads."""
-    reads = math.prod(int(counts.sum()) for counts in window.tap_counts(include_padding=False))
-    return window.overlaps or reads == math.prod(window.in_shape)
-
-
 def max_pool_grad(grad: Array, winners: Array, window: Window) -> Array:
     return _pool_grad(grad, window, winners, None)
 
@@ -63,7 +55,9 @@ def avg_pool_grad(grad: Array, window: Window, divisor: Array) -> Array:
 def _pool_grad(grad: Array, window: Window, winners: Array | None, scale: Array | None) -> Array:
     """Give a window's gradient to its winner, or `scale` times it to each of its cells."""
     are_planes = _are_planes(grad, window)
-    allocate = zeros if are_planes and not _writes_every_cell(window) else memory.empty
+    # Planes scatter their gradients, which misses any cells that no window reads.
+    covers = math.prod((*window.out_shape, *window.size)) == math.prod(window.in_shape)
+    allocate = zeros if are_planes and not covers else memory.empty
     out = allocate((len(grad), *window.in_shape, grad.shape[-1]), grad.dtype)
     flatten = as_rows if are_planes else padded_rows
     grad, winners = flatten(grad), None if winners is None else flatten(winners)
