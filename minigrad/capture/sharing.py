@@ -39,10 +39,9 @@ class Sharing:
     def __init__(self, staged: UserOps, given: list[Any]) -> None:
         self.staged, self.step, self.given = staged, staged.reach, given
         self.own = own = _reach_of(staged.forwards)
-        self.objects = [x for x, _ in own.old.values()]
-        self.arrays = [x for x in (*self.objects, *map(held_array, own.tensors)) if _is_array(x)]
-        on_arguments = (at for at in own.checks if at[1] in map(id, given))
-        self.step.checks |= {at: own.checks[at] for at in on_arguments}
+        self.objects = [*(x for x, _ in own.old.values()), *map(held_array, own.tensors)]
+        self.arrays = [*filter(_is_array, self.objects)]
+        self.step.checks |= {at: x for at, x in own.checks.items() if at[1] in map(id, given)}
         self.places = {*map(_place, own.checks.values())}
         self.shared = {at: x for at, x in self.step.checks.items() if self._is_shared(x, at[1])}
         self.forwards = (

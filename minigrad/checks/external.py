@@ -70,9 +70,8 @@ class NumpyPair(ExternalFunction):
         # Forward runs first, as it may leave a cache for backward.
         out, seeds = map_leaves(_as_array, self.fn(*self.arguments(point))), iter(upstream)
         dtype = np.float64 if self.widens else None
-        grad = map_leaves(
-            lambda y: next(seeds).astype(dtype or np.result_type(y)) if _is_float(y) else None, out
-        )
+        floats = map_leaves(lambda y: y if _is_float(y) else None, out)
+        grad = map_leaves(lambda y: next(seeds).astype(dtype or np.result_type(y)), floats)
         grads = self.backward(grad, *self.arguments(point))
         is_tuple = isinstance(grads, (tuple, list))
         if len(self.args) == 1 and not (is_tuple and _is_wrapped(grads, self.args[0])):

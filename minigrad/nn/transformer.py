@@ -138,9 +138,8 @@ class Transformer(Module):
         memory_is_causal: bool = False,
     ) -> Any:
         given = arguments_in(locals())
-        memory = self.encoder(
-            src, mask=src_mask, src_key_padding_mask=src_key_padding_mask, is_causal=src_is_causal
-        )
+        hidden = {"mask": src_mask, "src_key_padding_mask": src_key_padding_mask}
+        memory = self.encoder(src, **hidden, is_causal=src_is_causal)
         masks = {name: given[name] for name in given if name.startswith(("tgt_", "memory_"))}
         return self.decoder(tgt, memory, **masks)
 

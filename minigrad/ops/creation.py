@@ -187,9 +187,8 @@ def arange(
     start, stop = (0, start) if stop is None else (start, stop)
     if step == 0:
         raise ValueError("arange: the step must not be 0.")
-    ends: Any = tuple(
-        n.item() if isinstance(n, (Tensor, np.ndarray)) else as_size(n) for n in (start, stop, step)
-    )
+    given, arrays = (start, stop, step), (Tensor, np.ndarray)
+    ends: Any = tuple(n.item() if isinstance(n, arrays) else as_size(n) for n in given)
     span = ends[1] - ends[0]
     length = -(-span // ends[2]) if is_open(span) else math.ceil(span / ends[2])
     length -= smaller(length, 0)

@@ -99,9 +99,7 @@ betaln: Any = _special(
 )
 
 xlogy: Any = _special("xlogy", lambda out, x, y: np.log(y), lambda out, x, y: _ratio(x, y))
-xlog1py: Any = _special(
-    "xlog1py", lambda out, x, y: np.log1p(y), lambda out, x, y: _ratio(x, 1 + y)
-)
+xlog1py: Any = _special("xlog1py", lambda _, x, y: np.log1p(y), lambda _, x, y: _ratio(x, 1 + y))
 entr: Any = _special("entr", lambda out, x: -1 - np.log(x))
 
 # SciPy cannot take Exprs, so the commonest of its functions have formulas for the compiler.

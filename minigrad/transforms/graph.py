@@ -10,7 +10,7 @@ from minigrad.autograd.device import device_of, is_array, to_device, to_host
 from minigrad.autograd.spec import Assumption, Shape, Shaped, Spec
 from minigrad.autograd.tensor import off_tape
 from minigrad.engine import AnyOp, Price, Record, Settings, Tensor, array_of, as_tensor, assign
-from minigrad.frontend import Tree, leaves, map_leaves
+from minigrad.frontend import Tree, leaves, map_leaves, with_leaves
 
 
 class Value(Spec):
@@ -94,9 +94,8 @@ class Graph:
             assign(place.tensor, arrays[value])
         for tensor, grad in self.new_grads.items():
             tensor.grad = None if grad is None else arrays[grad]
-        return map_leaves(
-            lambda y: off_tape(arrays[y]) if isinstance(y, Value) else y, self.outputs
-        )
+        results = (off_tape(arrays[y]) if isinstance(y, Value) else y for y in leaves(self.outputs))
+        return with_leaves(self.outputs, results)
 
 
 def values_in(tree: Tree) -> list[Value]:

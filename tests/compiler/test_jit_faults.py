@@ -648,6 +648,21 @@ def test_a_users_op_stays_compiled_however_it_is_called(call, fused):
     assert "4 calls, 1 compiles" in jitted.explain()
 
 
+def test_a_turn_may_fill_a_list_that_the_step_has_just_stored():
+    def story(wrap):
+        box = types.SimpleNamespace(rows=None)
+
+        def step(xs):
+            box.rows = []
+            mg.scan(lambda carry, x: (box.rows.append(x) or carry, None), 0.0, xs)
+            rows, box.rows = box.rows, None
+            return mg.stack(rows)
+
+        yield wrap(step)(mg.Tensor([1.0, 2.0, 3.0]))
+
+    assert is_compiled(agrees(story))
+
+
 def test_a_failed_staging_leaves_a_full_cache_sound():
     table = functools.lru_cache(2)(lambda n: float(n))
     table(1), table(2)

@@ -199,24 +199,24 @@ def test_it_sees_through_a_queue_and_a_thread_that_was_there_before():
     agrees(story, runs_plain="by a queue")
 
 
-@pytest.mark.parametrize("kind", ["list", "attribute", "global"])
+@pytest.mark.parametrize("kind", ["list", "dict", "attribute", "global"])
 def test_a_hook_that_is_added_later_is_followed_too(kind, monkeypatch):
     def story(wrap):
-        (o, train), hooks, box = trained(), [], SimpleNamespace(hook=None)
+        (o, train), hooks, table, box = trained(), [], {}, SimpleNamespace(hook=None)
         monkeypatch.setitem(globals(), "HOOK", None)
-        scale = late(lambda: sum(hook() for hook in (*hooks, box.hook, HOOK) if hook))
+        scale = late(lambda: sum(f() for f in (*hooks, *table.values(), box.hook, HOOK) if f))
         step, hook = wrap(lambda x: (train(x), scale(x))), lambda: o.w.item()
         yield step(mg.Tensor([3.0]))
         if kind == "list":
             hooks.append(hook)
         else:
-            (vars(box) if kind == "attribute" else globals())[NAMES[kind]] = hook
+            {"dict": table, "attribute": vars(box), "global": globals()}[kind][NAMES[kind]] = hook
         yield step(mg.Tensor([3.0]))
 
     agrees(story, runs_plain="shares")
 
 
-HOOK, NAMES = None, {"attribute": "hook", "global": "HOOK"}
+HOOK, NAMES = None, {"dict": "w", "attribute": "hook", "global": "HOOK"}
 
 
 def test_what_the_step_collects_from_it_is_new_at_each_call():
@@ -488,6 +488,15 @@ def test_a_fused_op_that_calls_another_runs_plain():
         yield calls(wrap, lambda x: note(outer(x))), seen
 
     agrees(story, runs_plain="is fused, but")
+
+
+def test_finding_a_dtype_does_not_use_up_a_cached_function():
+    def story(wrap):
+        registry = {}
+        set_up = functools.lru_cache(lambda: registry.update(k=2.0))
+        yield calls(wrap, mg.op(lambda x: set_up() or x * registry["k"], elementwise=True))
+
+    agrees(story)
 
 
 def test_finding_a_dtype_leaves_a_full_cache_sound():

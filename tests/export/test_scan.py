@@ -145,7 +145,20 @@ def counts_in_a_global(xs):
     return mg.scan(turn, 0.0, xs)[0]
 
 
-@pytest.mark.parametrize("fn", [counts_in_a_closure, counts_in_a_global])
+def counts_in_a_class(xs):
+    def turn(total, x):
+        Turns.count += 1
+        return total + x * Turns.count, None
+
+    Turns.count = 0
+    return mg.scan(turn, 0.0, xs)[0]
+
+
+class Turns:
+    count = 0
+
+
+@pytest.mark.parametrize("fn", [counts_in_a_closure, counts_in_a_global, counts_in_a_class])
 def test_a_turn_that_changes_python_is_unrolled_or_refused(fn, tmp_path):
     assert run(exported(tmp_path, fn, mg.Spec((3,), "f8")), np.arange(3.0)) == [8]
     with pytest.raises(Exception, match="must change nothing outside itself"):
