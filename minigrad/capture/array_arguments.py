@@ -68,8 +68,8 @@ class ArrayArguments(Interpreter):
     def finish(self, stored: Iterable[Tensor], reach: Reach) -> None:
         read = [check for check in reach.checks.values() if type(check.holder) is np.ndarray]
         for (array, tensor), check in product(self.pairs, read):
-            is_written = ARRAY in reach.rollback.before.get(tensor, ()) or not check.holds()
-            if is_written and np.may_share_memory(array, check.holder):
+            is_written = ARRAY in reach.rollback.before.get(tensor, ())
+            if np.may_share_memory(array, check.holder) and (is_written or not check.holds()):
                 self.differs(f"it writes to {check.path}, which is also an argument")
         for line in self.unwritten.values():
             self.differs(f"it writes through a view of an array, at {line}. {_MEND}")

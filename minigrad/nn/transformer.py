@@ -138,8 +138,8 @@ class Transformer(Module):
         memory_is_causal: bool = False,
     ) -> Any:
         given = arguments_in(locals())
-        hidden = {"mask": src_mask, "src_key_padding_mask": src_key_padding_mask}
-        memory = self.encoder(src, **hidden, is_causal=src_is_causal)
+        src_masks = {"mask": src_mask, "src_key_padding_mask": src_key_padding_mask}
+        memory = self.encoder(src, **src_masks, is_causal=src_is_causal)
         masks = {name: given[name] for name in given if name.startswith(("tgt_", "memory_"))}
         return self.decoder(tgt, memory, **masks)
 

@@ -1,8 +1,8 @@
 """Max and average pooling, vectorised along the channels.
 
 Backward, each input cell gathers from the windows that cover it, so no two tasks write to one
-cell.
-Images of one channel would leave the lanes empty, so they go to `planes.py` if it can take them.
+cell. Images of one channel would leave the lanes empty, so they go to `planes.py` where it can
+take them.
 """
 
 import math
