@@ -68,6 +68,7 @@ class Arguments:
         self.objects: list[Any] = []  # those of them that are known by identity; classes and keys
         self.wrapped: dict[int, tuple[Any, Tensor]] = {}  # each NumPy array, by its id
         self.copies: dict[int, Any] = {}
+        self.trees = trees
         for tree in trees:
             self.add(tree)
 

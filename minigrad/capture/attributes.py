@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Mapping
-from types import FunctionType, MemberDescriptorType, ModuleType, SimpleNamespace
+from types import FunctionType, MemberDescriptorType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, get_args
 
 from minigrad.capture.checks import MISSING, class_attribute
@@ -72,6 +72,17 @@ def runs_code(owner: Any, name: str) -> bool:
     is_shadowed = name in own and not is_class and not hasattr(type(member), "__set__")
     is_descriptor = hasattr(type(member), "__get__") and not is_shadowed
     return is_descriptor and type(member).__name__ not in _DIRECT
+
+
+def possible_holders(owner: Any, name: str, value: Any) -> list[Any]:
+    """Of an attribute that is missing, or that a user's class gives. A write goes to just one."""
+    kind = owner if issubclass(type(owner), type) else type(owner)
+    classes = [x for x in (*kind.__mro__, *type(owner).__mro__) if x is not native_base(x)]
+    is_ours = any(name in vars(x) and is_trusted(x.__module__) for x in classes)
+    is_given = class_attribute(kind, name) is (
+        value.__func__ if type(value) is MethodType else value
+    )
+    return classes if is_given and not is_ours and name not in own_attributes(owner) else []
 
 
 def read_unwatched(x: Any) -> Callable[[str], bool]:

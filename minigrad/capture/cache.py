@@ -79,7 +79,7 @@ class Cache:
         for replay in self.replays.get(key, ()):
             if replay.guards.hold():
                 previous, self.latest = self.latest, replay
-                if (result := replay.run(given.tensors)) is not MISSING:
+                if (result := replay.run(given)) is not MISSING:
                     if replay is not previous or self.streak[1]:
                         self._promote(key, replay)
                     return result
@@ -135,7 +135,7 @@ class Cache:
         if outcome.replay is not None:
             self._add(key, outcome.replay, given)
         self._count(key, cause, outcome, given)
-        return outcome.replay.run(given.tensors) if outcome.replay else outcome.result
+        return outcome.replay.run(given) if outcome.replay else outcome.result
 
     def _cause(self, key: Key) -> str:
         if replays := self.replays.get(key):

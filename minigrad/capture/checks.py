@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from minigrad.capture.arguments import PLAIN, content
+from minigrad.engine import Tensor
 from minigrad.transforms.sandbox import items_in
 
 Read = Callable[[Any, Any], Any]
@@ -17,6 +18,11 @@ ABSENT = (LookupError, AttributeError, ValueError, ReferenceError)
 
 def entry(table: dict[Any, Any], key: Any) -> Any:
     return dict.get(table, key, MISSING)  # which adds nothing to a defaultdict
+
+
+def own_attribute(owner: object, name: str) -> Any:
+    """As it holds that itself, and not as its class gives it."""
+    return getattr(owner, "__dict__", {}).get(name, MISSING)
 
 
 def function_of(owner: object, name: str) -> Any:
@@ -67,6 +73,7 @@ def summary(holder: Any, summarise: Callable[[Any], object]) -> Any:
 # The reads of one place, each with the ways to write it and to delete it.
 PLACES: dict[Read, tuple[Callable[..., None], Callable[..., None]]] = {
     getattr: (setattr, delattr),
+    own_attribute: (setattr, delattr),
     entry: (operator.setitem, operator.delitem),
     operator.getitem: (operator.setitem, operator.delitem),
 }
@@ -103,6 +110,16 @@ class Check(NamedTuple):
         is_gone = self.read is operator.getitem and self.now() is MISSING  # its list is refilled
         if self.read in PLACES and not is_gone and not self.holds():
             self.put(self.value)
+
+
+def stores_tensors(check: Check) -> bool:
+    """Whether its place held, and now holds, no more than Tensors and Nones, in tuples or not."""
+
+    def is_simple(x: Any) -> bool:
+        is_leaf = x is None or isinstance(x, Tensor)
+        return all(map(is_simple, x)) if isinstance(x, tuple) else is_leaf
+
+    return check.read in PLACES and is_simple(check.value) and is_simple(check.now())
 
 
 def restore(checks: Iterable[Check]) -> None:

@@ -5,8 +5,11 @@ from typing import Any
 
 from minigrad.autograd.tensor import REQUIRES_GRAD, UNRECORDED, is_off_tape
 from minigrad.capture.arguments import containers
-from minigrad.engine import ARRAY, RECORD, AnyOp, Field, Op, Record, Spec, Tensor
+from minigrad.capture.checks import Check
+from minigrad.capture.stage import Tracer
+from minigrad.engine import ARRAY, GRAD, RECORD, AnyOp, Field, Op, Record, Spec, Tensor
 from minigrad.frontend.tree import Tree, branches, leaves, map_leaves, tensors_in, with_leaves
+from minigrad.transforms.graph import Value
 
 # A result has no history. One that was swept gets a freed record, so that a second sweep raises.
 _JITTED: AnyOp = Op(lambda x: x, "jit", counted=False)
@@ -35,14 +38,19 @@ class Commit:
         self.names[name := f"x{len(self.names)}"] = value
         return name
 
-    def make(self, tensor: Tensor, output: int) -> None:
-        """A new Tensor, whose row lies past the table's `length`."""
-        self.lines.append(f"{self.source(tensor)} = blank(Tensor)")
-        self.write(tensor, output)
-        self.copy_tape_state(tensor, is_new=True)
-
-    def write(self, tensor: Tensor, output: int) -> None:
-        self.set(tensor, ARRAY, f"new[{output}]")
+    def repeat_writes(
+        self, tracer: Tracer, written: list[Tensor], made: list[Tensor], places: list[Check]
+    ) -> list[Value]:
+        """Gives what `new` is to start with. The rows of `made` lie past the table's `length`."""
+        self.lines += (f"{self.source(tensor)} = blank(Tensor)" for tensor in made)
+        for k, tensor in enumerate((*written, *made)):
+            self.set(tensor, ARRAY, f"new[{k}]")
+            if k >= len(written) or RECORD in tracer.before[tensor]:
+                self.copy_tape_state(tensor, is_new=k >= len(written))
+        for owner, grad in tracer.written_grads().items():
+            self.set(owner, GRAD, self.source(grad))
+        self.lines += (f"{self.name(x.put)}({self.source(x.now())})" for x in places)
+        return [tracer.read(tensor, ARRAY) for tensor in (*written, *made)]
 
     def copy_tape_state(self, tensor: Tensor, is_new: bool = False) -> None:
         """Give it all that the staged one has besides its array."""
@@ -59,9 +67,6 @@ class Commit:
 
     def pass_outputs(self, receiver: Callable[[Any], object], start: int, stop: int) -> None:
         self.lines.append(f"{self.name(receiver)}(new[{start}:{stop}])")
-
-    def pass_tree(self, receiver: Callable[[Any], object], tree: Tree) -> None:
-        self.lines.append(f"{self.name(receiver)}({self.source(tree)})")
 
     def returning(self, result: Tree) -> Callable[[list[Any], list[Any]], Tree]:
         source = "\n    ".join([*self.lines, f"return {self.source(result)}"])

@@ -13,11 +13,11 @@ def _find_variable() -> contextvars.ContextVar[object]:
 
 
 # NumPy keeps its modes in a context variable, which is far quicker to read than `np.geterr()`.
-_modes = contextvars.Context().run(_find_variable)
+MODES = contextvars.Context().run(_find_variable)
 
 
 def raise_errors() -> bool:
-    return _raise_errors(_modes.get(None))
+    return _raise_errors(MODES.get(None))
 
 
 @functools.lru_cache(1)

@@ -15,12 +15,11 @@ from minigrad._interrupts import uninterrupted
 from minigrad.autograd.tensor import Tensor, held_grad, record_of
 from minigrad.capture.arguments import PLAIN, Arguments, containers, fingerprint, has_extras
 from minigrad.capture.array_arguments import ArrayArguments
-from minigrad.capture.checks import MISSING, PLACES, Check, summary
+from minigrad.capture.checks import MISSING, PLACES, Check, stores_tensors, summary
 from minigrad.capture.contents import can_be_undone, rewind
 from minigrad.capture.policy import plain_seconds
 from minigrad.capture.reach import Finding, Reach
 from minigrad.capture.replay import Replay
-from minigrad.capture.sharing import Sharing
 from minigrad.capture.stage import Redo, Tracer
 from minigrad.capture.turns import watch_turn
 from minigrad.capture.user_ops import UserOps
@@ -57,7 +56,7 @@ class FirstCall:
         self.tracer = Tracer(is_lenient=is_strict, can_start_again=self._can_roll_back)
         self.reach = Reach(self.tracer, self._on_finding)
         self.arrays = ArrayArguments(given, self.tracer.start_again)
-        self.user_ops = UserOps(self.tracer, self.reach, self._before_forward)
+        self.user_ops = UserOps(self.tracer, self.reach, self.arrays.given, self._before_forward)
         self.tracer.watch = Watch(self.reach, self._is_staging, self.arrays.on_type_test)
         self.tracer.watch_turn = self._watch_turn  # type: ignore[method-assign]
         self.changes: list[str] = []  # that no check can tell, and no rollback can undo
@@ -137,8 +136,8 @@ class FirstCall:
         """The function's result, and whether it has left its arguments' containers as they were."""
         tracer, given = self.tracer, self.given
         inner = given.as_tensors((args, kwargs))
-        before, self.containers = fingerprint(inner), [*containers(inner)]
-        for container in self.containers:
+        before = fingerprint(inner)
+        for container in containers(inner):
             if isinstance(container, (list, dict)):
                 tracer.save_contents(container)
         with uninterrupted():
@@ -162,34 +161,31 @@ class FirstCall:
         tracer, broken = self.tracer, self.reach.broken().values()
         if tracer.refusal is not None:
             return Outcome(None, result, tracer.refusal, self.kind)
-        stores, switches = [*filter(_stores_tensors, broken)], [*filter(_is_switch, broken)]
+        stores, switches = [*filter(stores_tensors, broken)], [*filter(_is_switch, broken)]
         stored = tensors_in([check.now() for check in stores])
         kept = [*tensors_in((result, tracer.written_grads())), *stored]
         escaped = _escaped_tensors(tracer, kept)
         self.arrays.finish(stored, self.reach)
-        changes = [c.path for c in broken if not (_stores_tensors(c) or _is_switch(c))]
+        changes = [c.path for c in broken if not (stores_tensors(c) or _is_switch(c))]
         changes += [*self.changes, *self._other_changes(result, is_intact, kept, escaped)]
-        sharing = Sharing(self.user_ops, [*self.containers, *(x for x, _ in self.arrays.pairs)])
-        if refusal := self._refusal([*kept, *escaped], changes, sharing):
+        if refusal := self._refusal([*kept, *escaped], changes):
             tracer.give_up(refusal)
             return Outcome(None, result, refusal)
         if changes:
             with override(kernels="numpy"):  # For one call, Numba's are not worth the wait.
                 self._give_way(changes[0])
             return Outcome(None, result, f"{changes[0]} changed", "change")
-        sharing.add_checks()
-        replay = Replay(tracer, self.reach, stores, switches, result)
-        replay.forwards = sharing.forwards
-        return Outcome(replay)
+        return Outcome(Replay(self.user_ops, stores, switches, result))
 
-    def _refusal(self, alive: list[Tensor], changes: list[str], sharing: Sharing) -> str | None:
+    def _refusal(self, alive: list[Tensor], changes: list[str]) -> str | None:
         if _need_gradients((*alive, *self.tracer.before), self.tracer.start):
             return DIFFERENTIABLE
-        if sum((seconds := self.reach.seconds).values()) > plain_seconds(self.tracer.graph):
+        seconds, times = self.reach.seconds, 1 + len(self.user_ops.forwards)
+        if times * sum(seconds.values()) > plain_seconds(self.tracer.graph):
             return _too_large(max(seconds, key=seconds.__getitem__))
         if changes:  # They may be a matter of first use.
             return changes[0] if self.is_strict else None
-        return next(sharing.refusals(), None)
+        return next(iter(self.user_ops.refusals), None)
 
     def _other_changes(
         self, result: Tree, is_intact: bool, kept: list[Tensor], escaped: list[Tensor]
@@ -235,16 +231,6 @@ def _too_large(path: str) -> str:
 def _is_switch(check: Check) -> bool:
     """Whether it has only been turned on or off, as by `model.eval()`."""
     return check.read in PLACES and type(check.value) is type(check.now()) is bool
-
-
-def _stores_tensors(check: Check) -> bool:
-    """Whether its place held, and now holds, no more than Tensors and Nones, in tuples or not."""
-
-    def is_simple(x: Any) -> bool:
-        is_leaf = x is None or isinstance(x, Tensor)
-        return all(map(is_simple, x)) if isinstance(x, tuple) else is_leaf
-
-    return check.read in PLACES and is_simple(check.value) and is_simple(check.now())
 
 
 def _escaped_tensors(tracer: Tracer, kept: list[Tensor]) -> list[Tensor]:

@@ -76,7 +76,7 @@ class Places:
         if lasts:
             self.passing.discard(place)
         if place not in self.checks:
-            if read in (getattr, function_of):
+            if read in (getattr, function_of, checks.own_attribute):
                 holder = self._proxies.get(id(holder), holder)
             check = self.checks[place] = Check(path, read, holder, key).as_now()
             self.rollback.on_exit(check, check.restore)

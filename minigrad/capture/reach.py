@@ -10,7 +10,7 @@ import operator
 import re
 import sys
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from functools import partial
 from types import BuiltinMethodType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, Literal
@@ -21,7 +21,7 @@ from minigrad.autograd.tensor import Tensor
 from minigrad.capture import attributes, checks
 from minigrad.capture.arguments import Arguments, is_constant
 from minigrad.capture.attributes import NAMESPACES, is_public, own_attributes
-from minigrad.capture.checks import class_attribute, entry, function_of
+from minigrad.capture.checks import MISSING, class_attribute, entry, function_of
 from minigrad.capture.contents import check_contents
 from minigrad.capture.native import REFLECTING, is_trusted, native_base
 from minigrad.capture.places import UNKNOWN, Places, shape_and_dtype
@@ -144,14 +144,19 @@ class Reach(Places):
             if type(own := own_attributes(owner)) is dict:
                 self.escape(self.check(path, entry, own, name))
             return self.escape(owner)
-        value = getattr(owner, name, UNKNOWN)
-        if value is getattr(owner, name, UNKNOWN) or is_constant(value):
+        value = getattr(owner, name, MISSING)
+        if classes := attributes.possible_holders(owner, name, value):
+            self.class_of(owner)
+            self.check(path, getattr, classes[0], "__mro__")
+            for each in (owner, *classes):
+                self.check(path, checks.own_attribute, each, name)
+        elif value is getattr(owner, name, MISSING) or is_constant(value):
             self.check(path, getattr, owner, name)
         elif type(value) is MethodType:
             self.check(path, function_of, owner, name)
         else:  # a method in C, or something else that is made anew at each look
             return self.escape(owner)
-        return value
+        return UNKNOWN if value is MISSING else value
 
     # Escapes
 
@@ -168,14 +173,6 @@ class Reach(Places):
         """`x` is old, and escapes."""
         self.meet(x, path)
         self.escape(x)
-
-    def start_all(self) -> Iterator[FunctionType]:
-        """Gives each function that is reached, now or meanwhile, as though it were about to run."""
-        while self.waiting:
-            for function, action in self.waiting.popitem()[1]:
-                action()
-                self.follow((function.__defaults__, function.__kwdefaults__), "a default")
-                yield function
 
     def _escape(self, x: Any) -> None:
         if self.is_old(x):

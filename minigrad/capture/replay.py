@@ -18,9 +18,10 @@ from minigrad.capture.optimizer_state import PackedState
 from minigrad.capture.places import shape_and_dtype
 from minigrad.capture.reach import Reach
 from minigrad.capture.stage import Tracer
-from minigrad.capture.user_forwards import Forwards
+from minigrad.capture.user_forwards import Call
+from minigrad.capture.user_ops import UserOps
 from minigrad.compiler.target import Mismatch, Target
-from minigrad.engine import ARRAY, GRAD, RECORD, Tensor, held_array
+from minigrad.engine import ARRAY, Tensor, held_array
 from minigrad.frontend.tree import Tree, tensors_in
 from minigrad.ops import random
 from minigrad.optim.state import Entry, by_optimizer
@@ -35,21 +36,24 @@ class Replay:
 
     owners: Sequence[weakref.ref[object]] = ()  # the arguments with which it is to be forgotten
     pinned: Sequence[object] = ()  # the other arguments, whose ids no new object may take
-    forwards: Forwards | None = None  # It runs the program, if that calls users' forwards.
 
     def __init__(
-        self, tracer: Tracer, reach: Reach, stores: list[Check], switches: list[Check], result: Tree
+        self, staged: UserOps, stores: list[Check], switches: list[Check], result: Tree
     ) -> None:
+        tracer, reach = staged.tracer, staged.reach
         self.stores, self.writes = stores, [*switches, *stores]
         kept = tensors_in((result, [check.now() for check in stores], tracer.written_grads()))
         made = [tensor for tensor in dict.fromkeys(kept) if id(tensor) in tracer.created]
         sources = {place.owner: value for place, value in tracer.graph.reads.items()}
         rows = self._lay_out_table(tracer, reach, [*sources, *kept])
+        self.forwards = staged.finish(rows)
         rows |= {tensor: row for row, tensor in enumerate(made, self.rows)}
         commit = Commit(rows, self.rows)
         self._connect_tensors(tracer, sources, made, commit)
         self._connect_optimizers(tracer, sources, commit)
-        self._connect_other_writes(tracer, reach.arguments, commit)
+        for t in reach.arguments:  # as by `x.requires_grad = True`
+            if tracer.before.get(t, {}).get(REQUIRES_GRAD, t.requires_grad) != t.requires_grad:
+                commit.copy_tape_state(t)
         self.commit = commit.returning(result)
         self._choose_checks(reach, sources)
 
@@ -79,14 +83,8 @@ class Replay:
         written = [x.owner for x in tracer.graph.writes if not isinstance(x.owner, Entry)]
         self.read_rows = [commit.rows[tensor] for tensor in read]
         self.inputs = [sources[tensor] for tensor in read]
-        self.outputs = [tracer.read(tensor, ARRAY) for tensor in (*written, *made)]
+        self.outputs = commit.repeat_writes(tracer, written, made, self.writes)
         self.replaces = {k: sources[t] for k, t in enumerate(written) if t in sources}
-        for k, tensor in enumerate(made, len(written)):
-            commit.make(tensor, k)
-        for k, tensor in enumerate(written):
-            commit.write(tensor, k)
-            if RECORD in tracer.before[tensor]:
-                commit.copy_tape_state(tensor)
 
     def _connect_optimizers(self, tracer: Tracer, sources: Sources, commit: Commit) -> None:
         entries = {x: (sources[x], tracer.read(x, ARRAY)) for x in sources if isinstance(x, Entry)}
@@ -97,15 +95,6 @@ class Replay:
             self.inputs += state.inputs
             self.outputs += state.outputs
             commit.pass_outputs(state.entries.write, start, len(self.outputs))
-
-    def _connect_other_writes(self, tracer: Tracer, given: list[Tensor], commit: Commit) -> None:
-        for t in given:  # as by `x.requires_grad = True`
-            if tracer.before.get(t, {}).get(REQUIRES_GRAD, t.requires_grad) != t.requires_grad:
-                commit.copy_tape_state(t)
-        for owner, grad in tracer.written_grads().items():
-            commit.set(owner, GRAD, commit.source(grad))
-        for check in self.writes:
-            commit.pass_tree(check.put, check.now())
 
     def _choose_checks(self, reach: Reach, sources: Sources) -> None:
         """Those that later calls need. An argument's checks go to whichever is in its place."""
@@ -124,6 +113,9 @@ class Replay:
         for state in self.optimizer_states:
             graph.nodes = [*state.unpacking, *graph.nodes, *state.packing]
         self.guards = Guards(self.checks)
+        if self.forwards:  # One of them may keep a weight's array, so none is updated in place.
+            self.outputs = self.forwards.connect(self.checks, self.writes, self.outputs)
+            self.replaces.clear()
         self.program = compile_graph(graph, self.inputs, self.outputs, target, self.replaces)
         self.ops, self.draws = len(graph.nodes), any(x.op in random.DRAWS for x in graph.nodes)
 
@@ -150,28 +142,28 @@ class Replay:
             return None
         return table if len(set(table)) == self.distinct else None
 
-    def run(self, given: list[Tensor]) -> Tree:
+    def run(self, given: Arguments) -> Tree:
         """The function's result; or MISSING, with nothing done, if this call is another kind."""
-        if (table := self._table(given)) is None:
+        if (table := self._table(given.tensors)) is None:
             return MISSING
         for converts in (False, True):
             arrays = [*map(held_array, map(table.__getitem__, self.read_rows))]
             for state in self.optimizer_states:
                 arrays += state.entries.read(converts)
             try:
-                return self._run_program(arrays, table)
+                return self._run_program(arrays, table, given)
             except Mismatch:
                 pass
         return MISSING
 
-    def _run_program(self, arrays: list[Any], table: list[Any]) -> Tree:
+    def _run_program(self, arrays: list[Any], table: list[Any], given: Arguments) -> Tree:
         """After an error or Ctrl-C, all has been committed; or nothing has, nor been drawn."""
         source = random.generator().bit_generator if self.draws else None
         state, has_run = source.state if source else {}, False
         outputs: list[Any] = []
         try:
             if self.forwards:
-                self.forwards.run(self.program, arrays, outputs, source)
+                outputs = Call(self.forwards, table, given, source).run(self.program, arrays)
             else:
                 self.program.run(arrays, outputs)
             has_run = True

@@ -3,7 +3,8 @@
 A fused op's forward runs only while compiling, so what it reads needs checks, as the step's does.
 """
 
-from collections.abc import Callable, Sequence
+import weakref
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, NoReturn
@@ -12,24 +13,33 @@ import numpy as np
 
 from minigrad._interrupts import with_cleanup
 from minigrad.capture.checks import MISSING, entry
-from minigrad.capture.contents import rewind
-from minigrad.capture.places import Place
+from minigrad.capture.contents import can_be_undone, rewind
+from minigrad.capture.error_modes import MODES
 from minigrad.capture.reach import Reach
+from minigrad.capture.scene import Scene
 from minigrad.capture.stage import Tracer
-from minigrad.capture.turns import watch_objects
-from minigrad.capture.user_forwards import Forward, joint_dtype
+from minigrad.capture.turns import Objects
+from minigrad.capture.user_forwards import Forward, Forwards, joint_dtype
 from minigrad.capture.watch import Watch
-from minigrad.engine import AnyOp, Evaluator, Settings, context, override
+from minigrad.compiler.expr import is_native
+from minigrad.engine import AnyOp, Evaluator, Settings, Tensor, context, override
 from minigrad.frontend import RunsForwards, UserOp
+from minigrad.optim.optimizer import Optimizer
 from minigrad.transforms.graph import Value, values_in
 from minigrad.transforms.sandbox import sandbox
 
 
 class UserOps(RunsForwards):
-    def __init__(self, tracer: Tracer, reach: Reach, before_forward: Callable[[], None]) -> None:
-        self.tracer, self.reach, self.before_forward = tracer, reach, before_forward
+    """`arrays` are the Tensors that stand for NumPy arguments."""
+
+    def __init__(
+        self, tracer: Tracer, reach: Reach, arrays: list[Tensor], before_forward: Callable[[], None]
+    ) -> None:
+        self.tracer, self.reach, self.arrays = tracer, reach, arrays
+        self.before_forward = before_forward
         self.forwards: list[Forward] = []
-        self.changed: set[Place] = set()  # by the step, at the time of some forward
+        self.shown: dict[Value, None] = {}
+        self.refusals: list[str] = []  # what a forward cannot be shown
 
     def apply(self, op: AnyOp, inputs: Sequence[Any], settings: Settings) -> Any:
         if isinstance(op, UserOp) and op.has_effects and not self.tracer.is_settled:
@@ -50,11 +60,30 @@ class UserOps(RunsForwards):
         return result
 
     def _add_forward(self, op: UserOp[..., Any], settings: Settings) -> None:
-        self.changed.update(self.reach.broken())
-        made = (None if self.reach.is_old(op) else op.formula, *settings.values())
-        is_altered, node = watch_objects(made, self.reach), self.tracer.graph.nodes[-1]
+        node = self.tracer.graph.nodes[-1]
+        broken = [x for x in self.reach.broken().values() if x.holder is not MODES]
+        scene = Scene(self.tracer, broken)
+        new = {x: None for x in scene.values if x not in self.shown}
+        self.shown |= new
+        self.tracer.graph.nodes[-1] = node._replace(shown=[*new])
+        formula = None if self.reach.is_old(op) else op.formula
+        made = Objects((formula, *settings.values(), *scene.settings), self.reach)
+        hidden = [f"the change to {x.path}" for x in broken if not can_be_undone(x)]
+        hidden += (f"a Tensor of {x.dtype}" for x in scene.values if not is_native(x.dtype))
+        if made.tensors or any(x in self.tracer.before for x in self.arrays):
+            hidden.append("a Tensor that is no input of it")
+        self.refusals += (f"the forward of {op.name} could not be shown {x}" for x in hidden)
         dtypes = [y.dtype for y in values_in((node.out, node.saved))]
-        self.forwards.append(Forward(op, settings, context.grad_enabled, dtypes, is_altered))
+        self.forwards.append(Forward(scene, context.grad_enabled, dtypes, made.have_changed))
+
+    def finish(self, rows: Mapping[Tensor, int]) -> Forwards | None:
+        """`rows` are those of the Replay's table."""
+        for forward in self.forwards:
+            forward.scene.use_rows(rows)
+        optimizers = [
+            weakref.proxy(x) for x, _ in self.reach.old.values() if isinstance(x, Optimizer)
+        ]
+        return Forwards(self.forwards, [*self.shown], optimizers) if self.forwards else None
 
     def run_forward(self, op: Any, inputs: Sequence[Any], settings: Settings) -> Any:
         """While staging, only an elementwise op is run: on no elements, to tell its dtype.

@@ -6,6 +6,7 @@ other gets a buffer and a loop; but that loop joins an earlier one if it can wal
 
 import itertools
 import math
+from bisect import bisect
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -44,8 +45,13 @@ def _in_order(roots: Sequence[Expr]) -> list[Expr]:
     places: dict[Expr, int] = {}
     for x in needed_by(roots):
         is_small = x.op in ("input", "constant", "view") or (x.op in ELEMENTWISE and x.size == 1)
-        places[x] = max((places[arg] for arg in x.args), default=-1) if is_small else x.order
+        places[x] = max([_last_fence(x), *map(places.__getitem__, x.args)]) if is_small else x.order
     return sorted(places, key=places.__getitem__)
+
+
+def _last_fence(x: Expr) -> int:
+    fences = current_build().fences
+    return fences[bisect(fences, x.order) - 1]
 
 
 def _stored(exprs: list[Expr], roots: Sequence[Expr]) -> set[Expr]:
@@ -77,6 +83,8 @@ def _stored(exprs: list[Expr], roots: Sequence[Expr]) -> set[Expr]:
 
 def _can_inline(user: Expr, index: int) -> bool:
     """Whether it reads each cell of that operand once, in step with its own loop."""
+    if _last_fence(user) > user.args[index].order:
+        return False
     if user.op in ELEMENTWISE:
         return user.args[index].shape == user.shape
     return user.op in ("reduce", "assemble") or (user.op, index) == ("scatter", 0)
@@ -118,6 +126,7 @@ class _Scheduler:
         self.writers: dict[Buffer, list[int]] = {}  # by their place among the steps
         self.depths: list[int] = []  # how many steps in a row each one has to wait for
         self.nowhere = Buffer(0, np.dtype(np.uint8))
+        self.fence = -1  # the place of the last one among the steps
 
     def view(self, x: Expr, shape: Ints | None = None) -> View:
         """Where a stored Expr, or a view of one, lies; broadcast to `shape`."""
@@ -130,6 +139,7 @@ class _Scheduler:
         if x.op == "call":
             inputs = [a if a.op == "constant" else (self.view(a), a.shape) for a in x.args]
             self.buffers[x] = Buffer(0, x.dtype)
+            self.fence = len(self.steps) if _last_fence(x) == x.order else self.fence
             return self.append(Call(x.detail, inputs), [self.buffers[x]])
         if x.op == "repeat":
             return self.repeat(x, x.detail)
@@ -246,7 +256,7 @@ class _Scheduler:
         """Join `loop` to the last step that it waits for or to a later one; or else append it."""
         written, reads = [store.view.buffer for store in loop.stores], loop.reads()
         waits = [*after, *(k for view in reads for k in self.writers.get(view.buffer, ()))]
-        first, count = max(waits, default=-1), len(self.steps)
+        first, count = max([self.fence, *waits]), len(self.steps)
         for index in (first, *range(count - 1, max(first, count - 1 - LOOK_BACK), -1)):
             host = self.steps[index] if index >= 0 and index not in after else None
             if isinstance(host, Loop) and self.is_in_time(index, waits) and _join(host, loop):

@@ -83,6 +83,8 @@ class Build:
     exprs: dict[Hashable, Expr] = field(default_factory=dict)  # by their parts
     # Single bools: if any is true, the program stops. Inputs are overwritten only after the last.
     failures: list[Expr] = field(default_factory=list)
+    # The `order` of each call that may write into the inputs. No work moves past one.
+    fences: list[int] = field(default_factory=lambda: [-1])
 
 
 _build = ContextVar[Build]("build")

@@ -76,7 +76,10 @@ class Lowering:
         self.arrays = {value: value.known for value in graph.constants}  # what is known already
         self.effects: list[Expr] = []  # calls that must run even if nothing uses them
         self.reserved: tuple[Expr, list[Value]] | None = None  # see `uniform`
+        self.exposed = {*map(views.base_of, sources.values())}  # the memory that Tensors hold
         for node in graph.nodes:
+            for value in node.shown:
+                self.expose(value)
             self.add(node)
 
     def expr(self, value: Value) -> Expr:
@@ -102,8 +105,24 @@ class Lowering:
             call = Expr("call", arrays, (), np.dtype(bool), None, _callback(node, new))
             if not is_pure or node.phase != "backward":  # it may be there to raise an error
                 self.effects.append(call)
+            if isinstance(op, UserOp) and not is_pure:
+                self.fence(call)
             new = [_result(call, index, value) for index, value in enumerate(results)]
         self.exprs.update(zip(results, new))
+
+    def expose(self, value: Value) -> None:
+        """It is computed straight into an output, and read from there."""
+        self.exposed.add(own := views.own_memory(self.expr(value), self.exposed))
+        self.exprs[value] = own.reshape(value.shape)
+        self.arrays.pop(value, None)
+
+    def fence(self, call: Expr) -> None:
+        """A user's forward may write into a Tensor's `.data`, which is therefore read anew."""
+        build = current_build()
+        build.fences.append(call.order)
+        for key, x in [*build.exprs.items()]:
+            if not self.exposed.isdisjoint(map(views.base_of, x.args)):
+                del build.exprs[key]
 
     def uniform(self, out: Value) -> Any:
         """Python only moves the generator on, in one call for draws with no other between them."""

@@ -238,7 +238,7 @@ def test_a_users_op_sees_the_parameter_that_the_step_has_updated():
         step = wrap(step)
         yield [step(mg.ones(1, "float64")) for _ in range(3)]
 
-    agrees(story, runs_plain="shares w")
+    assert is_compiled(agrees(story))
 
 
 @pytest.mark.parametrize("while_staging", [False, True])

@@ -14,6 +14,7 @@ import itertools
 import queue
 import signal
 import threading
+import warnings
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
@@ -21,6 +22,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import scipy.stats
+from scipy.sparse.linalg import LinearOperator
 
 import minigrad as mg
 from minigrad import nn, optim
@@ -61,7 +63,7 @@ def test_it_sees_a_number_that_the_step_sets_back():
 
         yield calls(wrap, step), box
 
-    agrees(story, runs_plain=r"shares box\['k'\]")
+    assert is_compiled(agrees(story))
 
 
 def test_it_sees_a_switch():
@@ -73,7 +75,7 @@ def test_it_sees_a_switch():
             layer.eval()
             yield step(mg.Tensor([float(k)])), layer.training
 
-    agrees(story, runs_plain="shares layer.training")
+    assert is_compiled(agrees(story))
 
 
 def test_it_sees_the_grad_mode():
@@ -171,7 +173,7 @@ def test_it_sees_what_the_step_has_computed(read, run):
             o.given.append(mg.Tensor([float(k)]))
             yield step(o.given[-1]), o.w, o.h
 
-    agrees(story, runs_plain="forward")
+    assert is_compiled(agrees(story))
 
 
 def test_it_sees_through_an_array_that_it_was_given_earlier():
@@ -180,7 +182,7 @@ def test_it_sees_through_an_array_that_it_was_given_earlier():
         double = late(lambda array=t.data: np.multiply(array, 2, out=array)[0])
         yield calls(wrap, lambda x: 3 * t + double(x) * t), t
 
-    agrees(story, runs_plain="shares the array of a Tensor")
+    assert is_compiled(agrees(story))
 
 
 def test_it_sees_through_a_queue_and_a_thread_that_was_there_before():
@@ -196,11 +198,11 @@ def test_it_sees_through_a_queue_and_a_thread_that_was_there_before():
         yield calls(wrap, lambda x: (train(x), scale(x)))
         asked.put(False)
 
-    agrees(story, runs_plain="by a queue")
+    assert is_compiled(agrees(story))
 
 
 @pytest.mark.parametrize("kind", ["list", "dict", "attribute", "global"])
-def test_a_hook_that_is_added_later_is_followed_too(kind, monkeypatch):
+def test_a_hook_that_is_added_later_sees_it_too(kind, monkeypatch):
     def story(wrap):
         (o, train), hooks, table, box = trained(), [], {}, SimpleNamespace(hook=None)
         monkeypatch.setitem(globals(), "HOOK", None)
@@ -213,7 +215,7 @@ def test_a_hook_that_is_added_later_is_followed_too(kind, monkeypatch):
             {"dict": table, "attribute": vars(box), "global": globals()}[kind][NAMES[kind]] = hook
         yield step(mg.Tensor([3.0]))
 
-    agrees(story, runs_plain="shares")
+    assert is_compiled(agrees(story))
 
 
 HOOK, NAMES = None, {"dict": "w", "attribute": "hook", "global": "HOOK"}
@@ -232,7 +234,7 @@ def test_what_the_step_collects_from_it_is_new_at_each_call():
 
         yield calls(wrap, step)
 
-    agrees(story, runs_plain="shares box.log")
+    agrees(story, runs_plain="changes an object that the step makes")
 
 
 def halve(array):
@@ -300,7 +302,7 @@ def test_a_change_to_an_argument_is_made_once(as_setting):
         step = wrap(lambda x, given: (op(x, config=given) if as_setting else op(x)) * given.k)
         yield [step(mg.ones(1), config) for _ in range(3)], config.k
 
-    agrees(story, runs_plain="shares")
+    agrees(story, runs_plain="changes an")
 
 
 @pytest.mark.parametrize("is_caught", [False, True])
@@ -342,7 +344,7 @@ def test_a_forward_that_a_backward_rule_calls_runs_once():
         same.backward("x")(lambda grad, out, x: count(grad))
         yield calls(wrap, lambda x: change(mg.grad(lambda x: (same(x) * x).sum())(x)) * o.k)
 
-    agrees(story, runs_plain="shares o.k")
+    agrees(story, runs_plain="changes o.k")
 
 
 def test_ctrl_c_in_a_forward_leaves_the_state_as_it_was():
@@ -362,7 +364,7 @@ def test_a_write_through_data_is_made_once_and_in_its_turn():
         double = late(lambda: np.multiply(t.data, 2, out=t.data)[0])
         yield calls(wrap, lambda x: 3 * t + double(x) * t), t
 
-    agrees(story, runs_plain="shares t with")
+    assert is_compiled(agrees(story))
 
 
 SHARED = {  # how the forward reads it, and how the step then changes it
@@ -393,7 +395,7 @@ def test_it_does_not_see_what_the_step_changes_afterwards(read, change):
 
 
 @pytest.mark.parametrize("kind", ["list", "ContextVar"])
-def test_a_passing_change_that_cannot_be_made_again_runs_plain(kind):
+def test_a_passing_change_is_shown_or_else_runs_plain(kind):
     def story(wrap):
         stack, setting = [1.0], contextvars.ContextVar("setting", default=1.0)
         scale = late(lambda: stack[-1] * setting.get())
@@ -406,7 +408,7 @@ def test_a_passing_change_that_cannot_be_made_again_runs_plain(kind):
 
         yield calls(wrap, step)
 
-    agrees(story, runs_plain="shares")
+    agrees(story, runs_plain=None if kind == "list" else "the change to setting")
 
 
 def with_closure(x):
@@ -528,7 +530,7 @@ def test_the_step_may_read_what_a_forward_has_yet_to_make():
         measure = shaped(lambda x: setattr(box, "scale", float(x[0])) or x + 0)
         yield calls(wrap, lambda x: measure(x) * (box.scale + 1)), box.scale
 
-    agrees(story, runs_plain="shares box.scale")
+    agrees(story, runs_plain="changes box.scale")
 
 
 def test_a_change_that_a_later_forward_takes_back_is_seen():
@@ -537,7 +539,7 @@ def test_a_change_that_a_later_forward_takes_back_is_seen():
         push, pop = (late(lambda k=k: setattr(box, "k", k) or 1) for k in (5.0, 1.0))
         yield calls(wrap, lambda x: pop(push(x) * box.k))
 
-    agrees(story, runs_plain="shares box.k")
+    agrees(story, runs_plain="changes box.k")
 
 
 @pytest.mark.parametrize("kind", ["dict", "view", "read-only view"])
@@ -575,3 +577,185 @@ def test_a_draw_before_an_error_is_not_taken_back():
                 yield -1
 
     agrees(story)
+
+
+def ask_for_ever(o):
+    while True:
+        yield o.w.item()
+
+
+ROUTES = {  # what makes a function that reads the weight
+    "generator": lambda o: ask_for_ever(o).__next__,
+    "cycle": lambda o: map(mg.Tensor.item, itertools.cycle([o.w])).__next__,
+    "weak proxy": lambda o: functools.partial(lambda w: w.item(), weakref.proxy(o.w)),
+    "vectorize": lambda o: functools.partial(np.vectorize(lambda k: k * o.w.item()), 1),
+    "object array": lambda o: functools.partial(lambda cells: cells[0].w.item(), np.array([o])),
+    "library's object": lambda o: functools.partial(
+        lambda f: f.matvec([1])[0], LinearOperator((1, 1), lambda v: v * o.w.item(), dtype=float)
+    ),
+    "eval": lambda o: lambda: eval("o.w.item()", {"o": o}),
+    "computed name": lambda o: lambda: getattr(o, "W".lower()).item(),
+}
+
+
+@pytest.mark.parametrize("route", ROUTES.values(), ids=ROUTES)
+def test_it_may_come_to_a_weight_by_any_way(route):
+    def story(wrap):
+        o, train = trained()
+        scale = late(route(o))
+        yield calls(wrap, lambda x: (scale(x), train(x), scale(x)))
+
+    assert is_compiled(agrees(story))
+
+
+def test_a_method_may_be_the_forward():
+    class Quantize(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.linear, self.norm, self.bits = nn.Linear(1, 3), nn.BatchNorm1d(3), 4
+            self.op = shaped(self.quantize)
+            self.op.backward("x")(lambda grad, out, x: grad)
+
+        def levels(self):
+            return 2**self.bits / np.abs(self.linear.weight.data).max()
+
+        def quantize(self, x):
+            return x * self.levels() + self.norm.running_var.data
+
+        def forward(self, x):
+            return self.op(
+                self.norm(self.linear(x * mg.Tensor([[1.0], [2.0]], dtype="float32") + 1)) + 1
+            )
+
+    def story(wrap):
+        model = Quantize()
+        optimizer = optim.SGD(model.parameters(), lr=1e-3)
+
+        def step(x):
+            optimizer.zero_grad()
+            (model(x.astype("float32")) ** 2).mean().backward()
+            optimizer.step()
+
+        yield calls(wrap, step), model.state_dict()
+
+    assert is_compiled(agrees(story))
+
+
+def test_an_array_that_it_keeps_is_not_overwritten():
+    def story(wrap):
+        (o, train), kept = trained(), []
+        keep = shaped(lambda x: kept.append(o.w.data) or x + 0)
+        yield calls(wrap, lambda x: (keep(x), train(x))), kept
+        yield calls(wrap, lambda x: (train(x), keep(x))), kept
+
+    agrees(story)
+
+
+@pytest.mark.parametrize("size", [1, 5, 40_000])
+def test_no_work_moves_past_a_write_through_data(size):
+    def story(wrap):
+        t = mg.rand(size)
+        act = late(lambda: halve(t.data) or 1)
+
+        def step(x):
+            first, total = t * 3, t.sum()
+            y = act(x)
+            return first + y, total, t * 3, t.sum(), t.max(), t[0] + 1, t + 5
+
+        yield calls(wrap, step), t
+
+    assert is_compiled(agrees(story))
+
+
+def kinds():
+    base = type("Base", (), {"k": 1.0, "get": lambda self: 1.0})
+    kind = type("Kind", (base,), {})
+    return SimpleNamespace(base=base, kind=kind, x=kind())
+
+
+@pytest.mark.parametrize("name", ["k", "get", "missing"])
+@pytest.mark.parametrize("holder", ["base", "kind", "x"])
+def test_its_write_to_an_inherited_attribute_stays_where_it_was_made(holder, name):
+    def story(wrap):
+        o, numbers = kinds(), itertools.count(2.0)
+
+        def change():
+            k = next(numbers)
+            setattr(getattr(o, holder), name, (lambda *self: k) if name == "get" else k)
+            return 1
+
+        def look():
+            return o.x.k + o.x.get() + getattr(o.x, "missing", 0)
+
+        act = late(change)
+        yield calls(wrap, lambda x: (x * look(), act(x) * look()))
+        yield [name in vars(each) for each in vars(o).values()]
+
+    agrees(story, runs_plain=f"changes .*{name}")
+
+
+@pytest.mark.parametrize("holder", ["base", "kind"])
+def test_the_steps_write_to_an_inherited_attribute_stays_where_it_was_made(holder):
+    def story(wrap):
+        o = kinds()
+        owner, scale = getattr(o, holder), late(lambda: o.x.k)
+
+        @wrap
+        def step(x):
+            before = o.x.k
+            owner.k = True
+            return x * before + scale(x)
+
+        for k in range(5):
+            owner.k = False
+            yield step(mg.Tensor([float(k)])), o.x.k, "k" in vars(o.x)
+
+    assert is_compiled(agrees(story))
+
+
+@pytest.mark.parametrize("block", [lambda: np.errstate(over="ignore"), warnings.catch_warnings])
+def test_it_may_run_in_a_block(block):
+    def story(wrap):
+        scale = late(lambda: 2)
+
+        def step(x):
+            with block():
+                return scale(x)
+
+        yield calls(wrap, step)
+
+    assert is_compiled(agrees(story))
+
+
+@pytest.mark.parametrize("how", ["closure", "list"])
+def test_a_tensor_that_the_step_hands_it_on_the_side_is_this_calls(how):
+    def story(wrap):
+        stack = []
+        scale = late(lambda: stack[-1].item())
+
+        def step(x):
+            if how == "closure":
+                return late(lambda: x.item())(x)
+            stack.append(x)
+            y = scale(x)
+            stack.pop()
+            return y
+
+        yield calls(wrap, step)
+
+    agrees(story, runs_plain="a Tensor that is no input")
+
+
+def test_it_sees_the_steps_write_to_a_numpy_argument():
+    def story(wrap):
+        array = np.ones(1)
+        add = shaped(lambda x: x + array)
+
+        @wrap
+        def step(given, x):
+            given += 1
+            return add(x)
+
+        yield [step(array, mg.ones(1, "float64")) for _ in range(3)], array
+
+    agrees(story, runs_plain="a Tensor that is no input")

@@ -102,7 +102,8 @@ class Program:
         first, flag = self.schedule.first_output, self.held[self.schedule.flag.slot]
         arrays = dict(enumerate(inputs, 1)) | self.held  # by slot
         arrays |= zip([first + k for k in self.card_outputs], new)
-        flag[0] = False
+        slots, flag[0] = range(first, self.schedule.flag.slot), False
+        outputs += map(arrays.__getitem__, slots)  # A call may be shown some of them.
         for stage in self.stages:
             self._call(stage, arrays) if isinstance(stage, Call) else stage.launch()
             driver.wait()
@@ -112,8 +113,7 @@ class Program:
             found = value_of(source) if isinstance(source, Expr) else to_host(arrays[source.slot])
             found = np.resize(found, self.schedule.outputs[k].shape)
             arrays[first + k] = to_device(found, CUDA) if k in self.card_outputs else found
-        results = map(arrays.__getitem__, range(first, self.schedule.flag.slot))
-        outputs += [y if on_card(y) else y.copy() for y in results]
+        outputs[:] = [y if on_card(y) else y.copy() for y in map(arrays.__getitem__, slots)]
 
     def _new_outputs(self) -> list[Any]:
         """Those of the last call but one serve again, if nobody has kept them."""
