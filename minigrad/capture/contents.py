@@ -202,6 +202,11 @@ def rewind(made: Sequence[Check]) -> None:
     checks.restore(made)
 
 
+def held_in(check: Check) -> Any:
+    """The objects that `snapshot` would put back."""
+    return (*items_in(check.holder),) if check.read in _OF_CONTENTS else check.now()
+
+
 def snapshot(check: Check) -> Callable[[], None]:
     """What puts back all that it reads, as that is now."""
     if check.read in _OF_CONTENTS:

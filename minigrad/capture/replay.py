@@ -114,8 +114,8 @@ class Replay:
             graph.nodes = [*state.unpacking, *graph.nodes, *state.packing]
         self.guards = Guards(self.checks)
         if self.forwards:  # One of them may keep a weight's array, so none is updated in place.
-            self.outputs = self.forwards.connect(self.checks, self.writes, self.outputs)
-            self.replaces.clear()
+            self.forwards.connect(self.checks, self.writes, self.outputs)
+            self.outputs, self.replaces = [*self.forwards.outputs], {}
         self.program = compile_graph(graph, self.inputs, self.outputs, target, self.replaces)
         self.ops, self.draws = len(graph.nodes), any(x.op in random.DRAWS for x in graph.nodes)
 

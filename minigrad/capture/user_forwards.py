@@ -4,24 +4,24 @@ Each is shown its Scene. If it changes something that the step uses, the rest of
 longer applies, and the call is made again, plain.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from minigrad._interrupts import with_cleanup
-from minigrad.capture.arguments import Arguments, containers, parts
-from minigrad.capture.changes import Change, Namespaces, take_back
-from minigrad.capture.checks import Check, items
+from minigrad.capture.arguments import Arguments
+from minigrad.capture.changes import Action, Change, TensorState, do_all, places_in, take_back
+from minigrad.capture.checks import Check
 from minigrad.capture.contents import snapshot
 from minigrad.capture.error_modes import MODES
 from minigrad.capture.guards import Guards
 from minigrad.capture.results import Result, Stopped
 from minigrad.capture.scene import Scene
 from minigrad.compiler.target import BadValue, Program
-from minigrad.engine import Settings, Tensor, context, held_grad, override
-from minigrad.frontend import RunsForwards, leaves, map_leaves, recovering, tensors_in
+from minigrad.engine import Settings, Tensor, context, override
+from minigrad.frontend import RunsForwards, leaves, map_leaves, recovering
 from minigrad.transforms.graph import Value
 
 
@@ -34,19 +34,19 @@ class Forward(NamedTuple):
     is_altered: Callable[[], bool]  # an object that the step has made, and that the op can reach
 
 
-class Forwards:
-    """Those of one program, in their order, and the `optimizers` that the step uses."""
+class Forwards(list[Forward]):
+    """Those of one program, in their order."""
 
-    def __init__(self, each: list[Forward], shown: list[Value], optimizers: list[Any]) -> None:
-        self.each, self.shown, self.optimizers = each, shown, optimizers
+    def __init__(self) -> None:
+        self.outputs: dict[Value, int] = {}  # the program's, numbered. Scenes' come first.
+        self.optimizers: list[Any] = []  # those that the step uses
 
-    def connect(self, checks: list[Check], writes: list[Check], final: list[Value]) -> list[Value]:
-        """For when all is as it was before staging. Gives the outputs that the program needs."""
+    def connect(self, checks: list[Check], writes: list[Check], final: list[Value]) -> None:
+        """To a Replay's checks and outputs, when all is as it was before staging."""
         self.guards = Guards(x for x in checks if x.holder is not MODES)  # which a program sets
         self.snapshots = [(check, snapshot(check)) for check in self.guards.checks]
-        self.writes, self.final = writes, final
-        self.outputs = [*dict.fromkeys((*self.shown, *final))]
-        return self.outputs
+        self.writes = writes
+        self.final = [self.outputs.setdefault(x, len(self.outputs)) for x in final]
 
 
 class Call(RunsForwards):
@@ -54,86 +54,67 @@ class Call(RunsForwards):
 
     def __init__(self, forwards: Forwards, table: list[Tensor], given: Arguments, source: Any):
         self.forwards, self.table, self.source = forwards, table, source
-        self.places = [*forwards.writes, *_places_in(given)]
-        self.results, self.refusal = list[Result](), ""
-        self.outputs, self.arrays = list[Any](), dict[Value, Any]()
+        self.places = [*forwards.writes, *places_in(given)]
+        self.outputs, self.results, self.refusal = list[Any](), list[Result](), ""
 
     @recovering
     def run(self, program: Program, inputs: list[Any]) -> list[Any]:
         """Gives the final outputs, and leaves Tensors as they were."""
-        last = self.forwards.each[-1].scene  # It writes to all that the others do.
-        tensors = last.tensors_in(self.table)
-        fields = [(tensors[k], name, getattr(tensors[k], name)) for k, name in last.fields]
+        undo = self.forwards[-1].scene.save_tensors(self.table)  # Scenes only ever grow.
         try:
             with self:
-                with_cleanup(
-                    partial(program.run, inputs, self.outputs),
-                    lambda: [setattr(*x) for x in fields],
-                )
+                with_cleanup(partial(program.run, inputs, self.outputs), partial(do_all, undo))
         except BadValue:
             raise Stopped(self.refusal, self.results) from None
-        arrays = dict(zip(self.forwards.outputs, self.outputs))
-        return [*map(arrays.__getitem__, self.forwards.final)]
+        return [*map(self.outputs.__getitem__, self.forwards.final)]
 
     def run_forward(self, op: Any, inputs: Sequence[Any], settings: Settings) -> Any:
         run = partial(super().run_forward, op, inputs, settings)
         if context.interpreter is not self:  # One forward is calling another op.
             return run()
-        forward = self.forwards.each[len(self.results)]
-        undo = [*map(snapshot, forward.scene.places)]
-        outcome, changes = with_cleanup(
-            partial(self._watch, forward, run), lambda: [x() for x in undo]
-        )
+        forward = self.forwards[len(self.results)]
+        undo = partial(do_all, [*map(snapshot, forward.scene.places)])
+        outcome, changes = with_cleanup(partial(self._run_in_scene, forward, run), undo)
         is_altered = forward.is_altered()
-        changes += [] if self.forwards.guards.hold() else take_back(self.forwards.snapshots)
+        if not self.forwards.guards.hold():
+            changes += take_back(self.forwards.snapshots)
         if is_altered:  # The plain call makes a new one, so it has to run on that too.
             self._stop(f"the forward of {op.name} changes an object that the step makes")
-        redo = [action for _, action in changes]
-        if self.source:  # If the call stops it is set back, which undoes a forward's draws too.
-            redo.append(partial(setattr, self.source, "state", self.source.state))
-        self.results.append(Result(op.name, inputs, outcome, redo))
+        self.results.append(Result(op.name, inputs, outcome, self._to_redo(changes)))
         if changes:
             self._stop(f"the forward of {op.name} changes {changes[0][0]}, which the step uses")
-        if isinstance(outcome, Exception):
-            self._stop("")
-        if not op.shape_rule and (dtypes := [y.dtype for y in leaves(outcome)]) != forward.dtypes:
-            op.dtypes[joint_dtype(inputs)] = dtypes  # A guard sees this, so it is staged again.
-            self._stop("")
+        if isinstance(outcome, Exception) or _has_other_dtypes(op, inputs, outcome, forward):
+            self._stop()
         return outcome
 
-    def _watch(self, forward: Forward, run: Callable[[], Any]) -> tuple[Any, list[Change]]:
-        """Gives what it returns or raises, and its changes to what differs from call to call."""
-        self.arrays = self.arrays or dict(zip(self.forwards.outputs, self.outputs))
-        forward.scene.show(self.table, self.arrays)
+    def _run_in_scene(self, forward: Forward, run: Action) -> tuple[Any, list[Change]]:
+        """Gives what it returns or raises, and its changes to what guards do not cover."""
+        forward.scene.show(self.table, self.outputs)
         watched = [(x.as_now(), snapshot(x)) for x in (*self.places, *forward.scene.places)]
-        namespaces = Namespaces(partial(self._namespaces, forward.scene))
+        state = TensorState(self.table, forward.scene.stores, self.forwards.optimizers)
         try:  # A copy, since it may fill the same array at its next call.
             with override(grad_enabled=forward.grad_enabled):
                 outcome = map_leaves(np.array, run())
         except Exception as error:
             outcome = error
-        return outcome, [*namespaces.take_back(), *take_back(watched)]
+        return outcome, [*state.take_back(), *take_back(watched)]
 
-    def _namespaces(self, scene: Scene) -> list[dict[Any, Any]]:
-        tensors = [*self.table, *(x for check in scene.stores for x in tensors_in(check.now()))]
-        tensors += [grad for grad in map(held_grad, self.table) if grad is not None]
-        found = [*map(vars, tensors)]
-        for x in self.forwards.optimizers:
-            found += vars(x), *x.param_groups, x.state, *x.state.values()
-        return found
+    def _to_redo(self, changes: list[Change]) -> list[Action]:
+        """If the call stops, the generator is set back, which undoes a forward's draws too."""
+        draws = [partial(setattr, self.source, "state", self.source.state)] if self.source else []
+        return [*(redo for _, redo in changes), *draws]
 
-    def _stop(self, refusal: str) -> NoReturn:
+    def _stop(self, refusal: str = "") -> NoReturn:
         self.refusal = refusal
         raise BadValue
 
 
-def _places_in(given: Arguments) -> Iterator[Check]:
-    """Of the lists, dicts and dataclasses among a call's arguments."""
-    for x in containers(given.trees):
-        if isinstance(x, (list, dict)):
-            yield Check("an argument", items, x, None)
-        elif not isinstance(x, tuple):
-            yield from (Check(f"an argument's {name}", getattr, x, name) for name in parts(x))
+def _has_other_dtypes(op: Any, inputs: Sequence[Any], outcome: Any, forward: Forward) -> bool:
+    """Than were guessed. A guard sees them in `op.dtypes`, so the step is then staged again."""
+    if op.shape_rule or (dtypes := [y.dtype for y in leaves(outcome)]) == forward.dtypes:
+        return False
+    op.dtypes[joint_dtype(inputs)] = dtypes
+    return True
 
 
 def joint_dtype(inputs: Sequence[Any]) -> str:

@@ -12,8 +12,8 @@ from typing import Any, NoReturn
 import numpy as np
 
 from minigrad._interrupts import with_cleanup
-from minigrad.capture.checks import MISSING, entry
-from minigrad.capture.contents import can_be_undone, rewind
+from minigrad.capture.checks import MISSING, entry, stores_tensors
+from minigrad.capture.contents import can_be_undone, held_in, rewind
 from minigrad.capture.error_modes import MODES
 from minigrad.capture.reach import Reach
 from minigrad.capture.scene import Scene
@@ -36,9 +36,7 @@ class UserOps(RunsForwards):
         self, tracer: Tracer, reach: Reach, arrays: list[Tensor], before_forward: Callable[[], None]
     ) -> None:
         self.tracer, self.reach, self.arrays = tracer, reach, arrays
-        self.before_forward = before_forward
-        self.forwards: list[Forward] = []
-        self.shown: dict[Value, None] = {}
+        self.before_forward, self.forwards = before_forward, Forwards()
         self.refusals: list[str] = []  # what a forward cannot be shown
 
     def apply(self, op: AnyOp, inputs: Sequence[Any], settings: Settings) -> Any:
@@ -60,30 +58,28 @@ class UserOps(RunsForwards):
         return result
 
     def _add_forward(self, op: UserOp[..., Any], settings: Settings) -> None:
-        node = self.tracer.graph.nodes[-1]
-        broken = [x for x in self.reach.broken().values() if x.holder is not MODES]
-        scene = Scene(self.tracer, broken)
-        new = {x: None for x in scene.values if x not in self.shown}
-        self.shown |= new
-        self.tracer.graph.nodes[-1] = node._replace(shown=[*new])
+        nodes, outputs = self.tracer.graph.nodes, self.forwards.outputs
+        places = [x for x in self.reach.broken().values() if x.holder is not MODES]
+        count, scene = len(outputs), Scene(self.tracer, places, outputs)
+        nodes[-1] = node = nodes[-1]._replace(shown=[*outputs][count:])
         formula = None if self.reach.is_old(op) else op.formula
-        made = Objects((formula, *settings.values(), *scene.settings), self.reach)
-        hidden = [f"the change to {x.path}" for x in broken if not can_be_undone(x)]
-        hidden += (f"a Tensor of {x.dtype}" for x in scene.values if not is_native(x.dtype))
+        placed = (held_in(x) for x in places if not stores_tensors(x))
+        made = Objects((formula, *settings.values(), *placed), self.reach)
+        dtypes = [y.dtype for y in values_in((node.out, node.saved))]
+        self.forwards.append(Forward(scene, context.grad_enabled, dtypes, made.have_changed))
+        hidden = [f"the change to {x.path}" for x in places if not can_be_undone(x)]
+        hidden += (f"a Tensor of {x.dtype}" for x in node.shown if not is_native(x.dtype))
         if made.tensors or any(x in self.tracer.before for x in self.arrays):
             hidden.append("a Tensor that is no input of it")
         self.refusals += (f"the forward of {op.name} could not be shown {x}" for x in hidden)
-        dtypes = [y.dtype for y in values_in((node.out, node.saved))]
-        self.forwards.append(Forward(scene, context.grad_enabled, dtypes, made.have_changed))
 
-    def finish(self, rows: Mapping[Tensor, int]) -> Forwards | None:
+    def finish(self, rows: Mapping[Tensor, int]) -> Forwards:
         """`rows` are those of the Replay's table."""
         for forward in self.forwards:
             forward.scene.use_rows(rows)
-        optimizers = [
-            weakref.proxy(x) for x, _ in self.reach.old.values() if isinstance(x, Optimizer)
-        ]
-        return Forwards(self.forwards, [*self.shown], optimizers) if self.forwards else None
+        optimizers = (x for x, _ in self.reach.old.values() if isinstance(x, Optimizer))
+        self.forwards.optimizers += map(weakref.proxy, optimizers)
+        return self.forwards
 
     def run_forward(self, op: Any, inputs: Sequence[Any], settings: Settings) -> Any:
         """While staging, only an elementwise op is run: on no elements, to tell its dtype.

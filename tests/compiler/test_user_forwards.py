@@ -283,7 +283,7 @@ def test_a_change_to_what_the_step_uses_is_made_once_and_in_its_turn(name, run):
 
         yield calls(wrap, step), model.w, model.optimizer.state_dict(), o.log, next(numbers)
 
-    agrees(story, runs_plain="forward")
+    agrees(story, runs_plain=None if name in ("weight in place", "moment") else "forward")
 
 
 @pytest.mark.parametrize("as_setting", [False, True])
@@ -623,9 +623,7 @@ def test_a_method_may_be_the_forward():
             return x * self.levels() + self.norm.running_var.data
 
         def forward(self, x):
-            return self.op(
-                self.norm(self.linear(x * mg.Tensor([[1.0], [2.0]], dtype="float32") + 1)) + 1
-            )
+            return self.op(self.norm(self.linear(x + mg.randn((8, 1), "float32"))))
 
     def story(wrap):
         model = Quantize()
@@ -633,7 +631,7 @@ def test_a_method_may_be_the_forward():
 
         def step(x):
             optimizer.zero_grad()
-            (model(x.astype("float32")) ** 2).mean().backward()
+            (model(x.astype("float32")) * mg.rand((8, 3), "float32")).mean().backward()
             optimizer.step()
 
         yield calls(wrap, step), model.state_dict()
@@ -759,3 +757,19 @@ def test_it_sees_the_steps_write_to_a_numpy_argument():
         yield [step(array, mg.ones(1, "float64")) for _ in range(3)], array
 
     agrees(story, runs_plain="a Tensor that is no input")
+
+
+SCALE, WEIGHT = 1.0, mg.ones(1)
+
+
+def test_it_sees_a_global_that_the_step_sets_back():
+    scale = late(lambda: SCALE * WEIGHT.item())
+
+    def step(x):
+        global SCALE
+        SCALE = 2.0
+        y = scale(x)
+        SCALE = 1.0
+        return y + 10 * scale(x)
+
+    assert is_compiled(agrees(lambda wrap: [calls(wrap, step)]))

@@ -168,6 +168,22 @@ def test_a_users_op(wrap, fused):
         assert ("In Python: cube" in fn.explain()) != fused
 
 
+@both_ways
+def test_a_users_forward_sees_the_weight_that_the_step_has_updated(wrap):
+    w = cuda([1.0, 2.0])
+    scale = mg.op(lambda x: x * w.numpy())
+    scale.shape(lambda x: x)
+
+    @wrap
+    def step(x):
+        before = scale(x)
+        w[...] = 2 * w
+        return before + 100 * scale(x)
+
+    assert [step(cuda([1.0, 1.0])).tolist() for _ in range(2)] == [[201, 402], [402, 804]]
+    assert (w.device, w.tolist()) == ("cuda", [4, 8])
+
+
 def test_a_users_rule_that_needs_numpys_arrays():
     double = mg.op(lambda x: 2 * x)
     double.backward("x")(lambda grad, out, x: 2 * np.frombuffer(grad.tobytes()))

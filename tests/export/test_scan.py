@@ -158,7 +158,19 @@ class Turns:
     count = 0
 
 
-@pytest.mark.parametrize("fn", [counts_in_a_closure, counts_in_a_global, counts_in_a_class])
+def next_turn():
+    Turns.count += 1
+    return Turns.count
+
+
+def counts_in_a_comprehension(xs):
+    Turns.count = 0
+    return mg.scan(lambda total, x: (total + sum(x * next_turn() for _ in "x"), None), 0.0, xs)[0]
+
+
+@pytest.mark.parametrize(
+    "fn", [counts_in_a_closure, counts_in_a_global, counts_in_a_class, counts_in_a_comprehension]
+)
 def test_a_turn_that_changes_python_is_unrolled_or_refused(fn, tmp_path):
     assert run(exported(tmp_path, fn, mg.Spec((3,), "f8")), np.arange(3.0)) == [8]
     with pytest.raises(Exception, match="must change nothing outside itself"):
