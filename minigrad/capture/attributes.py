@@ -2,10 +2,10 @@
 
 import threading
 from collections.abc import Callable, Mapping
-from types import FunctionType, MemberDescriptorType, MethodType, ModuleType, SimpleNamespace
+from types import FunctionType, MemberDescriptorType, ModuleType, SimpleNamespace
 from typing import Any, get_args
 
-from minigrad.capture.checks import MISSING, class_attribute
+from minigrad.capture.checks import MISSING, class_attribute, unbound
 from minigrad.capture.native import is_trusted, native_base
 from minigrad.engine import Field, Op, Tensor, leaf_state
 from minigrad.nn.module import HOOKS, PATH_CACHE, Module
@@ -75,13 +75,14 @@ def runs_code(owner: Any, name: str) -> bool:
 
 
 def possible_holders(owner: Any, name: str, value: Any) -> list[Any]:
-    """Of an attribute that is missing, or that a user's class gives. A write goes to just one."""
+    """Its classes, if a user's class gives this attribute or if it is missing.
+
+    A write to any of them changes what `owner` gives, and has to be undone in that very class.
+    """
     kind = owner if issubclass(type(owner), type) else type(owner)
     classes = [x for x in (*kind.__mro__, *type(owner).__mro__) if x is not native_base(x)]
     is_ours = any(name in vars(x) and is_trusted(x.__module__) for x in classes)
-    is_given = class_attribute(kind, name) is (
-        value.__func__ if type(value) is MethodType else value
-    )
+    is_given = unbound(class_attribute(kind, name)) is unbound(value)
     return classes if is_given and not is_ours and name not in own_attributes(owner) else []
 
 

@@ -1,6 +1,6 @@
 """Changes that a user's forward makes to what the step uses. The program knows nothing of them.
 
-So they are taken back, and the call is made again, plain. When that comes to the forward, they are
+So they are undone, and the call is made again, plain. When that comes to the forward, they are
 made once more.
 """
 
@@ -9,10 +9,12 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from minigrad.capture.arguments import Arguments, containers, parts
 from minigrad.capture.checks import MISSING, Check, entry, items
 from minigrad.capture.contents import snapshot
-from minigrad.engine import RECORD, Tensor, held_grad
+from minigrad.engine import ARRAY, RECORD, Evaluator, Field, Tensor, held_array, held_grad
 from minigrad.frontend import tensors_in
 
 Action = Callable[[], object]
@@ -24,7 +26,7 @@ def do_all(actions: Iterable[Action]) -> None:
         action()
 
 
-def take_back(watched: Iterable[tuple[Check, Action]]) -> list[Change]:
+def undo_changes(watched: Iterable[tuple[Check, Action]]) -> list[Change]:
     """Each check comes with the snapshot of what it reads."""
     broken = [(check, undo) for check, undo in watched if not check.holds()]
     changes: list[Change] = [(check.path, snapshot(check)) for check, _ in broken]
@@ -41,24 +43,52 @@ def places_in(given: Arguments) -> Iterator[Check]:
             yield from (Check(f"an argument's {name}", getattr, x, name) for name in parts(x))
 
 
+class Lending(Evaluator):
+    """Tells `on_lend` of each array that `.data` hands out, before it can be written into."""
+
+    def __init__(self, on_lend: Callable[[Any], object]) -> None:
+        self.on_lend = on_lend
+
+    def read(self, tensor: Tensor, field: Field) -> Any:  # type: ignore[override]
+        if type(held := getattr(tensor, field)) is np.ndarray:
+            self.on_lend(held)
+        return held
+
+
 class TensorState:
     """What a call's Tensors and optimisers hold now: those in its `table`, and in `stores`."""
 
     def __init__(self, table: list[Tensor], stores: list[Check], optimizers: list[Any]) -> None:
         self.table, self.stores, self.optimizers = table, stores, optimizers
         self.dicts = self._find()
-        self.copies = [*map(dict.copy, self.dicts)]
+        self.copies, self.lent = [*map(dict.copy, self.dicts)], dict[int, tuple[Any, Any]]()
 
     def _find(self) -> list[dict[Any, Any]]:
-        tensors = [*self.table, *(x for check in self.stores for x in tensors_in(check.now()))]
-        tensors += [grad for grad in map(held_grad, self.table) if grad is not None]
-        found = [*map(vars, tensors)]
+        self.tensors = [*self.table, *(x for each in self.stores for x in tensors_in(each.now()))]
+        self.tensors += [grad for grad in map(held_grad, self.table) if grad is not None]
+        found = [*map(vars, self.tensors)]
         for x in self.optimizers:
             found += vars(x), *x.param_groups, x.state, *x.state.values()
         return found
 
-    def take_back(self) -> Iterator[Change]:
-        with suppress(Exception):  # `==` asks for identity first, and may fail on other arrays.
+    def lend(self, array: Any) -> None:
+        may_be_used = array.base is not None or id(array) in map(id, map(held_array, self.tensors))
+        if may_be_used and id(array) not in self.lent:
+            self.lent[id(array)] = array, array.copy()
+
+    def undo_writes_in_place(self) -> Iterator[Change]:
+        for array, copy in reversed(self.lent.values()):
+            if array.tobytes() != copy.tobytes():
+                held = ((k, was[ARRAY]) for k, was in enumerate(self.copies) if ARRAY in was)
+                written = [(k, x.copy()) for k, x in held if np.may_share_memory(x, array)]
+                yield from (("a Tensor", partial(self._overwrite, *each)) for each in written)
+                array[...] = copy if written else array
+
+    def _overwrite(self, index: int, values: Any) -> None:
+        self._find()[index][ARRAY][...] = values
+
+    def undo_assignments(self) -> Iterator[Change]:
+        with suppress(Exception):  # It is quick if all are the same objects, and may fail if not.
             if self.dicts == self.copies:
                 return
         for index, (now, copy) in enumerate(zip(self.dicts, self.copies)):

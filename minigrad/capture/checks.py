@@ -2,10 +2,12 @@
 
 import operator
 from collections.abc import Callable, Iterable
+from types import MethodType
 from typing import Any, NamedTuple
 
 from minigrad.capture.arguments import PLAIN, content
 from minigrad.engine import Tensor
+from minigrad.nn.module import Module
 from minigrad.transforms.sandbox import items_in
 
 Read = Callable[[Any, Any], Any]
@@ -23,6 +25,15 @@ def entry(table: dict[Any, Any], key: Any) -> Any:
 def own_attribute(owner: object, name: str) -> Any:
     """As it holds that itself, and not as its class gives it."""
     return getattr(owner, "__dict__", {}).get(name, MISSING)
+
+
+def inherited(owner: object, name: str) -> Any:
+    """What comes of several `own_attribute`s. Those tell what a call has written, and where."""
+    return unbound(getattr(owner, name))
+
+
+def unbound(x: Any) -> Any:
+    return x.__func__ if type(x) in (MethodType, classmethod, staticmethod) else x
 
 
 def function_of(owner: object, name: str) -> Any:
@@ -104,7 +115,12 @@ class Check(NamedTuple):
 
     def put(self, value: Any) -> None:
         write, delete = PLACES[self.read]
-        delete(self.holder, self.key) if value is MISSING else write(self.holder, self.key, value)
+        if value is MISSING:
+            return delete(self.holder, self.key)
+        is_swap = isinstance(value, Tensor) and self.read is getattr
+        if is_swap and isinstance(self.holder, Module) and self.key in vars(self.holder):
+            return vars(self.holder).update({self.key: value})  # as by `functional_call`
+        return write(self.holder, self.key, value)
 
     def restore(self) -> None:
         is_gone = self.read is operator.getitem and self.now() is MISSING  # its list is refilled

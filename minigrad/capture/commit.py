@@ -14,6 +14,7 @@ from minigrad.transforms.graph import Value
 # A result has no history. One that was swept gets a freed record, so that a second sweep raises.
 _JITTED: AnyOp = Op(lambda x: x, "jit", counted=False)
 _UNKNOWN_INPUT = Record(Spec(()))
+Made = Mapping[int, Tensor] | None
 
 
 def _swept(array: Any) -> Record:
@@ -25,13 +26,14 @@ class Commit:
 
     It is straight lines of Python, which take half as long as loops over tables.
     Its methods take the staged Tensors, whose places in the table are `rows`. Ctrl-C may cut the
-    function short, so it must be right to run it again.
+    function short, so it must be right to run it again. Several that are to make the same Tensors
+    take those from `made`, by the ids of the staged ones.
     """
 
-    def __init__(self, rows: Mapping[Tensor, int], length: int) -> None:
+    def __init__(self, rows: Mapping[Tensor, int], length: int, made: Made) -> None:
         variables = ", ".join(f"t{row}" for row in range(length))
         self.rows, self.lines = rows, ["def commit(table, new):", f"[{variables}] = table"]
-        self.names: dict[str, Any] = {"blank": object.__new__, "Tensor": Tensor}  # its globals
+        self.names: dict[str, Any] = {"blank": object.__new__, "Tensor": Tensor, "made": made}
 
     def name(self, value: Any) -> str:
         """What its source may call `value` by."""
@@ -42,7 +44,8 @@ class Commit:
         self, tracer: Tracer, written: list[Tensor], made: list[Tensor], places: list[Check]
     ) -> list[Value]:
         """Gives what `new` is to start with. The rows of `made` lie past the table's `length`."""
-        self.lines += (f"{self.source(tensor)} = blank(Tensor)" for tensor in made)
+        new = "blank(Tensor)" if self.names["made"] is None else "made[{}]"
+        self.lines += (f"{self.source(x)} = {new.format(id(x))}" for x in made)
         for k, tensor in enumerate((*written, *made)):
             self.set(tensor, ARRAY, f"new[{k}]")
             if k >= len(written) or RECORD in tracer.before[tensor]:

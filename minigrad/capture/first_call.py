@@ -163,7 +163,10 @@ class FirstCall:
             return Outcome(None, result, tracer.refusal, self.kind)
         stores, switches = [*filter(stores_tensors, broken)], [*filter(_is_switch, broken)]
         stored = tensors_in([check.now() for check in stores])
-        kept = [*tensors_in((result, tracer.written_grads())), *stored]
+        kept = [
+            *tensors_in((result, tracer.written_grads(), self.user_ops.shown_tensors())),
+            *stored,
+        ]
         escaped = _escaped_tensors(tracer, kept)
         self.arrays.finish(stored, self.reach)
         changes = [c.path for c in broken if not (stores_tensors(c) or _is_switch(c))]
@@ -180,12 +183,12 @@ class FirstCall:
     def _refusal(self, alive: list[Tensor], changes: list[str]) -> str | None:
         if _need_gradients((*alive, *self.tracer.before), self.tracer.start):
             return DIFFERENTIABLE
-        seconds, times = self.reach.seconds, 1 + len(self.user_ops.forwards)
+        seconds, times = self.reach.seconds, 1 + len(self.user_ops.forwards.scenes)
         if times * sum(seconds.values()) > plain_seconds(self.tracer.graph):
             return _too_large(max(seconds, key=seconds.__getitem__))
         if changes:  # They may be a matter of first use.
             return changes[0] if self.is_strict else None
-        return next(iter(self.user_ops.refusals), None)
+        return self.user_ops.refusal
 
     def _other_changes(
         self, result: Tree, is_intact: bool, kept: list[Tensor], escaped: list[Tensor]

@@ -76,18 +76,19 @@ class Places:
         if lasts:
             self.passing.discard(place)
         if place not in self.checks:
-            if read in (getattr, function_of, checks.own_attribute):
+            if read in (getattr, function_of, checks.own_attribute, checks.inherited):
                 holder = self._proxies.get(id(holder), holder)
             check = self.checks[place] = Check(path, read, holder, key).as_now()
             self.rollback.on_exit(check, check.restore)
             if not lasts:
                 self.passing.add(place)
-            if read in (*checks.PLACES, function_of, class_attribute):
+            if read in (*checks.PLACES, function_of, class_attribute, checks.inherited):
                 self.meet(check.value, path)
         return self.checks[place].value
 
     def broken(self) -> dict[Place, Check]:
-        return {place: check for place, check in self.checks.items() if not check.holds()}
+        places = (x for x in self.checks.items() if x[1].read is not checks.inherited)
+        return {place: check for place, check in places if not check.holds()}
 
     def hold_weakly(self, *objects: object) -> None:
         """Checks on their attributes are not to keep them alive."""

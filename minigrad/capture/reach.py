@@ -122,7 +122,7 @@ class Reach(Places):
         kind = type(x)
         if self.is_old(x) and type(classes) is not type and classes is not UNKNOWN:
             self.check(f"the class of {self.path(x)}", issubclass, kind, classes)
-        if self.is_old(x) and native_base(kind) is object and not is_trusted(kind.__module__):
+        if self.is_old(x) and native_base(kind) is object and not issubclass(kind, Tensor):
             self.check(f"the class of {self.path(x)}", getattr, x, "__class__")
 
     def _check_reflection(self, owner: Any, name: str) -> None:
@@ -147,9 +147,9 @@ class Reach(Places):
         value = getattr(owner, name, MISSING)
         if classes := attributes.possible_holders(owner, name, value):
             self.class_of(owner)
-            self.check(path, getattr, classes[0], "__mro__")
             for each in (owner, *classes):
                 self.check(path, checks.own_attribute, each, name)
+            self.check(path, checks.inherited, owner, name)
         elif value is getattr(owner, name, MISSING) or is_constant(value):
             self.check(path, getattr, owner, name)
         elif type(value) is MethodType:
@@ -210,7 +210,7 @@ class Reach(Places):
 
     def _check_methods(self, kind: type) -> None:
         """A method can be called without being named, as by `+`, so each is checked if it runs."""
-        self.escape(*kind.__bases__)
+        self.escape(self.check(f"the bases of {kind.__name__}", getattr, kind, "__bases__"))
         for name, member in [*vars(kind).items()]:
             if is_trusted(kind.__module__) and name[0] == "_" != name[1]:
                 continue  # Nobody else is to replace it.

@@ -43,12 +43,13 @@ class Replay:
         tracer, reach = staged.tracer, staged.reach
         self.stores, self.writes = stores, [*switches, *stores]
         kept = tensors_in((result, [check.now() for check in stores], tracer.written_grads()))
+        kept += staged.shown_tensors()
         made = [tensor for tensor in dict.fromkeys(kept) if id(tensor) in tracer.created]
         sources = {place.owner: value for place, value in tracer.graph.reads.items()}
         rows = self._lay_out_table(tracer, reach, [*sources, *kept])
         self.forwards = staged.finish(rows)
         rows |= {tensor: row for row, tensor in enumerate(made, self.rows)}
-        commit = Commit(rows, self.rows)
+        commit = Commit(rows, self.rows, self.forwards.made if self.forwards.scenes else None)
         self._connect_tensors(tracer, sources, made, commit)
         self._connect_optimizers(tracer, sources, commit)
         for t in reach.arguments:  # as by `x.requires_grad = True`
@@ -113,9 +114,10 @@ class Replay:
         for state in self.optimizer_states:
             graph.nodes = [*state.unpacking, *graph.nodes, *state.packing]
         self.guards = Guards(self.checks)
-        if self.forwards:  # One of them may keep a weight's array, so none is updated in place.
-            self.forwards.connect(self.checks, self.writes, self.outputs)
-            self.outputs, self.replaces = [*self.forwards.outputs], {}
+        if self.forwards:
+            self.outputs = self.forwards.connect(self.checks, self.writes, self.outputs)
+        if self.forwards.scenes:  # A forward may keep a weight's array.
+            self.replaces.clear()
         self.program = compile_graph(graph, self.inputs, self.outputs, target, self.replaces)
         self.ops, self.draws = len(graph.nodes), any(x.op in random.DRAWS for x in graph.nodes)
 
@@ -163,7 +165,7 @@ class Replay:
         outputs: list[Any] = []
         try:
             if self.forwards:
-                outputs = Call(self.forwards, table, given, source).run(self.program, arrays)
+                Call(self.forwards, table, given, source).run(self.program, arrays, outputs)
             else:
                 self.program.run(arrays, outputs)
             has_run = True
@@ -174,3 +176,5 @@ class Replay:
             elif source is not None:
                 source.state = state
             raise
+        finally:
+            self.forwards.made.clear()

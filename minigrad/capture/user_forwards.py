@@ -4,6 +4,7 @@ Each is shown its Scene. If it changes something that the step uses, the rest of
 longer applies, and the call is made again, plain.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, NoReturn
@@ -12,13 +13,21 @@ import numpy as np
 
 from minigrad._interrupts import with_cleanup
 from minigrad.capture.arguments import Arguments
-from minigrad.capture.changes import Action, Change, TensorState, do_all, places_in, take_back
+from minigrad.capture.changes import (
+    Action,
+    Change,
+    Lending,
+    TensorState,
+    do_all,
+    places_in,
+    undo_changes,
+)
 from minigrad.capture.checks import Check
 from minigrad.capture.contents import snapshot
 from minigrad.capture.error_modes import MODES
 from minigrad.capture.guards import Guards
 from minigrad.capture.results import Result, Stopped
-from minigrad.capture.scene import Scene
+from minigrad.capture.scene import Outputs, Scene
 from minigrad.compiler.target import BadValue, Program
 from minigrad.engine import Settings, Tensor, context, override
 from minigrad.frontend import RunsForwards, leaves, map_leaves, recovering
@@ -28,7 +37,7 @@ from minigrad.transforms.graph import Value
 class Forward(NamedTuple):
     """One call of a user's op, as it was staged."""
 
-    scene: Scene
+    scene: Scene | None  # A closed forward needs none.
     grad_enabled: bool
     dtypes: list[Any]  # of its results
     is_altered: Callable[[], bool]  # an object that the step has made, and that the op can reach
@@ -38,15 +47,16 @@ class Forwards(list[Forward]):
     """Those of one program, in their order."""
 
     def __init__(self) -> None:
-        self.outputs: dict[Value, int] = {}  # the program's, numbered. Scenes' come first.
+        self.scenes, self.outputs = list[Scene](), Outputs()
+        self.made = defaultdict[int, Tensor](partial(object.__new__, Tensor))  # in this call
         self.optimizers: list[Any] = []  # those that the step uses
 
-    def connect(self, checks: list[Check], writes: list[Check], final: list[Value]) -> None:
-        """To a Replay's checks and outputs, when all is as it was before staging."""
+    def connect(self, checks: list[Check], writes: list[Check], final: list[Value]) -> list[Value]:
+        """To a Replay, when all is as it was before staging. Gives all the program's outputs."""
         self.guards = Guards(x for x in checks if x.holder is not MODES)  # which a program sets
-        self.snapshots = [(check, snapshot(check)) for check in self.guards.checks]
-        self.writes = writes
-        self.final = [self.outputs.setdefault(x, len(self.outputs)) for x in final]
+        self.snapshots = [(x, snapshot(x)) for x in self.guards.checks]
+        self.writes, self.final = writes, self.outputs.number(final)
+        return [value for value, _ in self.outputs]
 
 
 class Call(RunsForwards):
@@ -55,30 +65,28 @@ class Call(RunsForwards):
     def __init__(self, forwards: Forwards, table: list[Tensor], given: Arguments, source: Any):
         self.forwards, self.table, self.source = forwards, table, source
         self.places = [*forwards.writes, *places_in(given)]
-        self.outputs, self.results, self.refusal = list[Any](), list[Result](), ""
+        self.results, self.refusal = list[Result](), ""
 
     @recovering
-    def run(self, program: Program, inputs: list[Any]) -> list[Any]:
-        """Gives the final outputs, and leaves Tensors as they were."""
-        undo = self.forwards[-1].scene.save_tensors(self.table)  # Scenes only ever grow.
+    def run(self, program: Program, inputs: list[Any], outputs: list[Any]) -> None:
+        """Fills `outputs` with the final ones, and leaves Tensors as they were."""
+        self.outputs, scenes = outputs, self.forwards.scenes
+        undo = scenes[-1].save_tensors(self.table) if scenes else []  # Scenes only ever grow.
         try:
             with self:
-                with_cleanup(partial(program.run, inputs, self.outputs), partial(do_all, undo))
+                with_cleanup(partial(program.run, inputs, outputs), partial(do_all, undo))
         except BadValue:
             raise Stopped(self.refusal, self.results) from None
-        return [*map(self.outputs.__getitem__, self.forwards.final)]
+        outputs[:] = [outputs[k] for k in self.forwards.final]
 
     def run_forward(self, op: Any, inputs: Sequence[Any], settings: Settings) -> Any:
         run = partial(super().run_forward, op, inputs, settings)
         if context.interpreter is not self:  # One forward is calling another op.
             return run()
         forward = self.forwards[len(self.results)]
-        undo = partial(do_all, [*map(snapshot, forward.scene.places)])
-        outcome, changes = with_cleanup(partial(self._run_in_scene, forward, run), undo)
-        is_altered = forward.is_altered()
-        if not self.forwards.guards.hold():
-            changes += take_back(self.forwards.snapshots)
-        if is_altered:  # The plain call makes a new one, so it has to run on that too.
+        run = partial(_outcome, run, forward.grad_enabled)
+        outcome, changes = self._run_open(run, forward.scene) if forward.scene else (run(), [])
+        if forward.is_altered():  # The plain call makes a new one, so it has to run on that too.
             self._stop(f"the forward of {op.name} changes an object that the step makes")
         self.results.append(Result(op.name, inputs, outcome, self._to_redo(changes)))
         if changes:
@@ -87,17 +95,22 @@ class Call(RunsForwards):
             self._stop()
         return outcome
 
-    def _run_in_scene(self, forward: Forward, run: Action) -> tuple[Any, list[Change]]:
-        """Gives what it returns or raises, and its changes to what guards do not cover."""
-        forward.scene.show(self.table, self.outputs)
-        watched = [(x.as_now(), snapshot(x)) for x in (*self.places, *forward.scene.places)]
-        state = TensorState(self.table, forward.scene.stores, self.forwards.optimizers)
-        try:  # A copy, since it may fill the same array at its next call.
-            with override(grad_enabled=forward.grad_enabled):
-                outcome = map_leaves(np.array, run())
-        except Exception as error:
-            outcome = error
-        return outcome, [*state.take_back(), *take_back(watched)]
+    def _run_open(self, run: Action, scene: Scene) -> tuple[Any, list[Change]]:
+        """Gives its outcome, and the changes of its that have been undone."""
+        undo = partial(do_all, [*map(snapshot, scene.places)])
+        outcome, changes = with_cleanup(partial(self._run_in_scene, run, scene), undo)
+        if not self.forwards.guards.hold():  # They tell of the world without the Scene.
+            changes += undo_changes(self.forwards.snapshots)
+        return outcome, changes
+
+    def _run_in_scene(self, run: Action, scene: Scene) -> tuple[Any, list[Change]]:
+        scene.show(self.table, self.outputs)
+        watched = [(x.as_now(), snapshot(x)) for x in (*self.places, *scene.places)]
+        state = TensorState(self.table, scene.stores, self.forwards.optimizers)
+        with Lending(state.lend):
+            outcome = run()
+        changes = [*state.undo_writes_in_place(), *state.undo_assignments()]
+        return outcome, changes + undo_changes(watched)
 
     def _to_redo(self, changes: list[Change]) -> list[Action]:
         """If the call stops, the generator is set back, which undoes a forward's draws too."""
@@ -107,6 +120,15 @@ class Call(RunsForwards):
     def _stop(self, refusal: str = "") -> NoReturn:
         self.refusal = refusal
         raise BadValue
+
+
+def _outcome(run: Action, grad_enabled: bool) -> Any:
+    """What a forward raises; or a copy of what it returns, which it may fill again."""
+    try:
+        with override(grad_enabled=grad_enabled):
+            return map_leaves(np.array, run())
+    except Exception as error:
+        return error
 
 
 def _has_other_dtypes(op: Any, inputs: Sequence[Any], outcome: Any, forward: Forward) -> bool:

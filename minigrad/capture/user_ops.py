@@ -12,7 +12,16 @@ from typing import Any, NoReturn
 import numpy as np
 
 from minigrad._interrupts import with_cleanup
-from minigrad.capture.checks import MISSING, entry, stores_tensors
+from minigrad.capture.changes import Lending
+from minigrad.capture.checks import (
+    MISSING,
+    Check,
+    entry,
+    length,
+    stores_tensors,
+    summary,
+)
+from minigrad.capture.closed import is_closed, is_variable
 from minigrad.capture.contents import can_be_undone, held_in, rewind
 from minigrad.capture.error_modes import MODES
 from minigrad.capture.reach import Reach
@@ -22,8 +31,8 @@ from minigrad.capture.turns import Objects
 from minigrad.capture.user_forwards import Forward, Forwards, joint_dtype
 from minigrad.capture.watch import Watch
 from minigrad.compiler.expr import is_native
-from minigrad.engine import AnyOp, Evaluator, Settings, Tensor, context, override
-from minigrad.frontend import RunsForwards, UserOp
+from minigrad.engine import AnyOp, Settings, Tensor, context, override
+from minigrad.frontend import RunsForwards, UserOp, leaves
 from minigrad.optim.optimizer import Optimizer
 from minigrad.transforms.graph import Value, values_in
 from minigrad.transforms.sandbox import sandbox
@@ -37,7 +46,7 @@ class UserOps(RunsForwards):
     ) -> None:
         self.tracer, self.reach, self.arrays = tracer, reach, arrays
         self.before_forward, self.forwards = before_forward, Forwards()
-        self.refusals: list[str] = []  # what a forward cannot be shown
+        self.refusal: str | None = None
 
     def apply(self, op: AnyOp, inputs: Sequence[Any], settings: Settings) -> Any:
         if isinstance(op, UserOp) and op.has_effects and not self.tracer.is_settled:
@@ -58,25 +67,49 @@ class UserOps(RunsForwards):
         return result
 
     def _add_forward(self, op: UserOp[..., Any], settings: Settings) -> None:
-        nodes, outputs = self.tracer.graph.nodes, self.forwards.outputs
+        node = self.tracer.graph.nodes[-1]
         places = [x for x in self.reach.broken().values() if x.holder is not MODES]
-        count, scene = len(outputs), Scene(self.tracer, places, outputs)
-        nodes[-1] = node = nodes[-1]._replace(shown=[*outputs][count:])
+        scene = None if self._is_closed(op, settings, places) else self._add_scene(op, places)
+        placed = (held_in(x) for x in places if scene and not stores_tensors(x))
         formula = None if self.reach.is_old(op) else op.formula
-        placed = (held_in(x) for x in places if not stores_tensors(x))
         made = Objects((formula, *settings.values(), *placed), self.reach)
+        if made.tensors:
+            self._refuse(op, "a Tensor in a closure or a list of the step's. Make that an input")
         dtypes = [y.dtype for y in values_in((node.out, node.saved))]
         self.forwards.append(Forward(scene, context.grad_enabled, dtypes, made.have_changed))
-        hidden = [f"the change to {x.path}" for x in places if not can_be_undone(x)]
-        hidden += (f"a Tensor of {x.dtype}" for x in node.shown if not is_native(x.dtype))
-        if made.tensors or any(x in self.tracer.before for x in self.arrays):
-            hidden.append("a Tensor that is no input of it")
-        self.refusals += (f"the forward of {op.name} could not be shown {x}" for x in hidden)
+
+    def _is_closed(self, op: UserOp[..., Any], settings: Settings, places: list[Check]) -> bool:
+        is_data = all(type(x) is np.ndarray or is_closed(x) for x in leaves(settings))
+        if not is_data or any(map(is_variable, places)) or not is_closed(op.formula):
+            return False
+        return bool(self.reach.check(f"what {op.name} names", summary, op.formula, is_closed))
+
+    def _add_scene(self, op: UserOp[..., Any], places: list[Check]) -> Scene:
+        nodes, outputs = self.tracer.graph.nodes, self.forwards.outputs
+        count, scene = len(outputs), Scene(self.tracer, places, outputs, self.forwards.made)
+        nodes[-1] = nodes[-1]._replace(shown=[x for x, _ in outputs][count:])
+        self.forwards.scenes.append(scene)
+        for check in places:
+            is_whole = check.read is not length or id(check.holder) in self.reach.escaped
+            if not (can_be_undone(check) and is_whole):
+                self._refuse(op, f"the change to {check.path}")
+        if any(x in self.tracer.before for x in self.arrays):
+            self._refuse(op, "the change to a NumPy argument. Pass a Tensor")
+        if not all(is_native(x.dtype) for x, _ in outputs):
+            self._refuse(op, "the change to a float16 Tensor")
+        return scene
+
+    def _refuse(self, op: AnyOp, what: str) -> None:
+        self.refusal = self.refusal or f"the forward of {op.name} could not be shown {what}"
+
+    def shown_tensors(self) -> list[Tensor]:
+        """Those of the step's making. A forward may keep one, so each gets its final values."""
+        return [x for scene in self.forwards.scenes for x in scene.made]
 
     def finish(self, rows: Mapping[Tensor, int]) -> Forwards:
         """`rows` are those of the Replay's table."""
-        for forward in self.forwards:
-            forward.scene.use_rows(rows)
+        for scene in self.forwards.scenes:
+            scene.use_rows(rows)
         optimizers = (x for x, _ in self.reach.old.values() if isinstance(x, Optimizer))
         self.forwards.optimizers += map(weakref.proxy, optimizers)
         return self.forwards
@@ -109,7 +142,7 @@ class DryRun(RunsForwards):
         def stop(finding: str, what: str) -> NoReturn:
             raise Irreversible
 
-        with sandbox() as rollback, Evaluator(), RunsForwards():
+        with sandbox() as rollback, RunsForwards(), Lending(lambda x: reach.follow(x, "")):
             reach = Reach(rollback, stop)
             reach.follow((op.formula, *settings.values()), op.name)
             watch = Watch(reach, lambda: True, lambda x, classes: None)

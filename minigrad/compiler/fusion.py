@@ -50,6 +50,7 @@ def _in_order(roots: Sequence[Expr]) -> list[Expr]:
 
 
 def _last_fence(x: Expr) -> int:
+    """The `order` of the last call before it that may write into the inputs. No work passes it."""
     fences = current_build().fences
     return fences[bisect(fences, x.order) - 1]
 
@@ -126,7 +127,7 @@ class _Scheduler:
         self.writers: dict[Buffer, list[int]] = {}  # by their place among the steps
         self.depths: list[int] = []  # how many steps in a row each one has to wait for
         self.nowhere = Buffer(0, np.dtype(np.uint8))
-        self.fence = -1  # the place of the last one among the steps
+        self.fence = -1  # the place among the steps of the last such call, see `_last_fence`
 
     def view(self, x: Expr, shape: Ints | None = None) -> View:
         """Where a stored Expr, or a view of one, lies; broadcast to `shape`."""

@@ -1,6 +1,5 @@
 """Graph: all that a function does, as a list of op calls. Costs, `jit` and export read it."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -37,7 +36,7 @@ class Node(NamedTuple):
     saved: Any
     module: str = ""
     phase: str = "forward"
-    shown: Sequence[Value] = ()  # outputs of the program that it may read, and write into
+    shown: list[Value] | None = None  # if it may get at Tensors: the outputs that must be ready
 
     def price(self) -> Price:
         return self.op.price(self.out, self.inputs, self.settings)

@@ -33,6 +33,7 @@ def compile_graph(
 ) -> Program:
     """`replaces` gives, for some outputs, the input that the caller will drop in their favour.
 
+    The first `outputs` are those that are `shown` to nodes, in their order.
     If anything lies on the card, the card takes the place of `target`, and does all the work.
     """
     devices = [value.device for value in (*inputs, *outputs)]
@@ -47,7 +48,8 @@ def compile_graph(
         ins = _images(target, given, replaced.values())
         sources = {x: _source(x, ins.get(k)) for k, x in enumerate(inputs)}
         lowering = Lowering(graph, sources)
-        results = dict(enumerate(map(lowering.expr, outputs)))
+        rest = map(lowering.expr, outputs[len(lowering.shown) :])
+        results = dict(enumerate((*lowering.shown, *rest)))
         outs = _images(target, results, replaced)
         results |= {k: results[k].transpose(order) for k, order in outs.items()}
         bases = [*map(views.base_of, sources.values())]
@@ -76,9 +78,10 @@ class Lowering:
         self.arrays = {value: value.known for value in graph.constants}  # what is known already
         self.effects: list[Expr] = []  # calls that must run even if nothing uses them
         self.reserved: tuple[Expr, list[Value]] | None = None  # see `uniform`
+        self.shown: list[Expr] = []
         self.exposed = {*map(views.base_of, sources.values())}  # the memory that Tensors hold
         for node in graph.nodes:
-            for value in node.shown:
+            for value in node.shown or ():
                 self.expose(value)
             self.add(node)
 
@@ -105,15 +108,16 @@ class Lowering:
             call = Expr("call", arrays, (), np.dtype(bool), None, _callback(node, new))
             if not is_pure or node.phase != "backward":  # it may be there to raise an error
                 self.effects.append(call)
-            if isinstance(op, UserOp) and not is_pure:
+            if node.shown is not None:
                 self.fence(call)
             new = [_result(call, index, value) for index, value in enumerate(results)]
         self.exprs.update(zip(results, new))
 
     def expose(self, value: Value) -> None:
-        """It is computed straight into an output, and read from there."""
+        """Compute it straight into an output, so that this is ready for a user's forward."""
         self.exposed.add(own := views.own_memory(self.expr(value), self.exposed))
-        self.exprs[value] = own.reshape(value.shape)
+        self.exprs[value] = views.view(own, value.shape, dense_strides(value.shape))
+        self.shown.append(self.exprs[value])
         self.arrays.pop(value, None)
 
     def fence(self, call: Expr) -> None:

@@ -191,6 +191,11 @@ Child() | o.__class__.__mro__[1].k | Config.k = v
 Child() | o.k | o.__class__ = type("Other", (), {"k": v})
 Child | o.k | Child.__bases__ = (type("Other", (Config,), {"k": v}),)
 Child.get | o() | Config.k = v
+Child | o().k | Child.__bases__ = (type("Other", (Config,), {"k": v}),)
+Child() | getattr(o, "z", 1.0) | Child.__getattr__ = lambda self, name, v=v: v
+Child() | o.k | Child.__getattribute__ = lambda self, name, v=v: v
+Child() | o.get() | o.get = type("Other", (Config,), {"k": v}).get
+nn.Sequential(nn.ReLU()) | o(x) | o[0].__class__ = nn.Tanh if v == 3 else nn.Sigmoid
 Config | o.static() | K = v
 Config | vars(o)[name] | Config.k = v
 Config | o.__dict__["k"] | Config.k = v

@@ -283,7 +283,8 @@ def test_a_change_to_what_the_step_uses_is_made_once_and_in_its_turn(name, run):
 
         yield calls(wrap, step), model.w, model.optimizer.state_dict(), o.log, next(numbers)
 
-    agrees(story, runs_plain=None if name in ("weight in place", "moment") else "forward")
+    is_read_anew = name == "moment" or (name, run) == ("weight in place", in_thread)
+    agrees(story, runs_plain=None if is_read_anew else "forward")
 
 
 @pytest.mark.parametrize("as_setting", [False, True])
@@ -362,9 +363,9 @@ def test_a_write_through_data_is_made_once_and_in_its_turn():
     def story(wrap):
         t = mg.Tensor([1.0])
         double = late(lambda: np.multiply(t.data, 2, out=t.data)[0])
-        yield calls(wrap, lambda x: 3 * t + double(x) * t), t
+        yield calls(wrap, lambda x: 3 * t + t.detach() * 1 * double(x) * t), t
 
-    assert is_compiled(agrees(story))
+    agrees(story, runs_plain="changes a Tensor")
 
 
 SHARED = {  # how the forward reads it, and how the step then changes it
@@ -650,10 +651,10 @@ def test_an_array_that_it_keeps_is_not_overwritten():
 
 
 @pytest.mark.parametrize("size", [1, 5, 40_000])
-def test_no_work_moves_past_a_write_through_data(size):
+def test_no_work_moves_past_a_write_into_an_array_that_it_holds(size):
     def story(wrap):
         t = mg.rand(size)
-        act = late(lambda: halve(t.data) or 1)
+        act = late(lambda array=t.data: halve(array) or 1)
 
         def step(x):
             first, total = t * 3, t.sum()
@@ -741,7 +742,7 @@ def test_a_tensor_that_the_step_hands_it_on_the_side_is_this_calls(how):
 
         yield calls(wrap, step)
 
-    agrees(story, runs_plain="a Tensor that is no input")
+    agrees(story, runs_plain="a Tensor in a closure or a list")
 
 
 def test_it_sees_the_steps_write_to_a_numpy_argument():
@@ -756,7 +757,7 @@ def test_it_sees_the_steps_write_to_a_numpy_argument():
 
         yield [step(array, mg.ones(1, "float64")) for _ in range(3)], array
 
-    agrees(story, runs_plain="a Tensor that is no input")
+    agrees(story, runs_plain="a NumPy argument")
 
 
 SCALE, WEIGHT = 1.0, mg.ones(1)
@@ -773,3 +774,145 @@ def test_it_sees_a_global_that_the_step_sets_back():
         return y + 10 * scale(x)
 
     assert is_compiled(agrees(lambda wrap: [calls(wrap, step)]))
+
+
+def observed(forward):
+    """An op that changes nothing, so that it may follow any backward pass."""
+    op = shaped(forward)
+    op.backward("x")(lambda grad, out, x: grad)
+    return op
+
+
+def opened():
+    log = []
+    return observed(lambda x: log.append(0) or x + 0)
+
+
+KINDS = {"closed": lambda: observed(lambda x: np.abs(x) * np.sign(x)), "open": opened}
+
+
+@pytest.mark.parametrize("kind", KINDS.values(), ids=KINDS)
+def test_gradients_of_wide_layers_add_up_round_it(kind):
+    def story(wrap):
+        op, first, second = kind(), nn.Linear(128, 256), nn.LSTM(256, 4)
+        parameters = [*first.parameters(), *second.parameters()]
+
+        @wrap
+        def step(*batches):
+            for p in parameters:
+                p.grad = None
+            for x in batches:
+                second(op(first(x)))[0].mean().backward()
+
+        for _ in range(2):
+            step(*mg.randn((2, 3, 8, 128), "float32"))
+            for p in parameters:
+                p.grad.data[...] *= 0.5  # No two share an array.
+            yield [p.grad for p in parameters]
+
+    assert is_compiled(agrees(story))
+
+
+def test_it_sees_a_stored_transpose_and_twins():
+    def story(wrap):
+        o = SimpleNamespace(a=None, b=None)
+        add = shaped(lambda x: x + o.a.numpy()[1, 2] + o.b.numpy()[2, 1])
+
+        @wrap
+        def step(x):
+            o.a = (x * 2).T + 1
+            o.b = o.a.detach()
+            return add(x), o.a * 2
+
+        yield [step(mg.rand((3, 4))) for _ in range(3)], o.a, o.b
+
+    assert is_compiled(agrees(story))
+
+
+@pytest.mark.parametrize("kind", KINDS.values(), ids=KINDS)
+def test_it_may_be_in_a_model_that_is_frozen_or_given_other_weights(kind):
+    def story(wrap):
+        op, layer = kind(), nn.Linear(1, 1)
+        layer.register_forward_hook(lambda module, inputs, y: op(y))
+
+        def step(x):
+            x = x.astype("float32")
+            layer.requires_grad_(False)
+            frozen = layer(x)
+            other = mg.functional_call(layer, {"weight": layer.weight * 2}, (x,))
+            layer.requires_grad_(True)
+            return frozen, other
+
+        yield calls(wrap, step)
+
+    fn = agrees(story)
+    assert is_compiled(fn)
+    assert "plain" not in fn.explain()
+
+
+def test_a_closed_one_compiles_whatever_the_step_has_changed():
+    def story(wrap):
+        op, losses, setting = KINDS["closed"](), [], contextvars.ContextVar("setting")
+
+        def step(x):
+            losses.append(x * 2)
+            token = setting.set(1)
+            y = op(x)
+            setting.reset(token)
+            return y + losses.pop()
+
+        yield calls(wrap, step)
+
+    assert is_compiled(agrees(story))
+
+
+def test_a_closed_one_may_come_to_be_open():
+    def story(wrap):
+        (o, train), k = trained(), 2.0
+        scale = shaped(lambda x: x * (k if np.isscalar(k) else k.item()))
+        step = wrap(lambda x: (train(x), scale(x)))
+        for k in (2.0, 3.0, o.w, o.w, 4.0):  # noqa: B007
+            yield step(mg.Tensor([1.0]))
+
+    assert stagings(agrees(story)) == 2
+
+
+def test_a_gradient_that_it_keeps_gets_the_steps_later_writes():
+    def story(wrap):
+        w, kept = variable([1.0]), []
+        keep = shaped(lambda x: kept.append(w.grad) or x + 0)
+
+        def step(x):
+            (w * x).sum().backward()
+            keep(x)
+            nn.utils.clip_grad_value_([w], 2.5)
+            w.grad = None
+
+        yield calls(wrap, step), kept
+
+    assert is_compiled(agrees(story))
+
+
+@pytest.mark.parametrize("is_used", [False, True])
+def test_an_observer_may_write_through_data(is_used):
+    def story(wrap):
+        largest = mg.Tensor([0.0])
+
+        @mg.op(elementwise=True)
+        def observe(x):
+            largest.data[...] = 0.5 * largest.data + x.max(initial=1)
+            return x + 0
+
+        step = lambda x: (largest.detach() if is_used else x, observe(x))  # noqa: E731
+        yield calls(wrap, step), largest
+
+    agrees(story, runs_plain="changes a Tensor" if is_used else None)
+
+
+def test_a_write_into_a_gradient_is_kept_when_the_call_is_made_again():
+    def story(wrap):
+        o, train = trained()
+        act = late(lambda: halve(o.w.grad.data) or TO_OBJECTS["number"](o) or 1)
+        yield calls(wrap, lambda x: (train(x), act(x), o.w.grad * o.k)), o.w
+
+    agrees(story, runs_plain="forward")

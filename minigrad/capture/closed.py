@@ -1,0 +1,60 @@
+"""Closed forwards: those that name nothing but constants, NumPy and its like, and closed functions.
+
+Most are. Such a forward can neither see nor change the step's state, so it needs no Scene. Whatever
+is not known to be closed is taken as open.
+"""
+
+import builtins
+import dis
+import functools
+import sys
+from types import CellType, CodeType, FunctionType, ModuleType
+from typing import Any
+
+from minigrad.capture.arguments import is_constant
+from minigrad.capture.checks import Check
+from minigrad.capture.native import is_pure, is_reflecting
+
+_LIBRARIES = ("numpy", "math", "builtins", "scipy.special", "scipy")
+_WRITES = ("STORE_GLOBAL", "STORE_ATTR", "STORE_DEREF", "DELETE_", "IMPORT_")
+
+
+def is_closed(x: Any, callers: tuple[Any, ...] = ()) -> bool:
+    """It is asked again before each call, since a variable may have come to hold something else."""
+    if type(x) is ModuleType:
+        return x.__name__ in _LIBRARIES
+    if is_constant(x) or _is_of_library(x) or any(x is each for each in callers):
+        return True
+    if type(x) is not FunctionType or vars(x) or (names := _globals_in(x.__code__)) is None:
+        return False
+    held = [x.__globals__.get(name, vars(builtins).get(name)) for name in names]
+    held += (Check("", getattr, cell, "cell_contents").now() for cell in x.__closure__ or ())
+    held += x.__defaults__, *(x.__kwdefaults__ or {}).values()
+    return all(is_closed(each, (*callers, x)) for each in held)
+
+
+def is_variable(check: Check) -> bool:
+    """Whether a closed forward could read it: a global, or a variable of a closure."""
+    kind = type(check.holder)
+    return kind in (CellType, ModuleType) or (kind is dict and "__builtins__" in check.holder)
+
+
+def _is_of_library(x: Any) -> bool:
+    """As after `from numpy import tanh`."""
+    name = x.__name__ if callable(x) and hasattr(x, "__name__") else ""
+    is_member = any(getattr(sys.modules.get(each), name, None) is x for each in _LIBRARIES[:-1])
+    return is_member and is_pure(x) and not is_reflecting(x)
+
+
+@functools.lru_cache(1024)
+def _globals_in(code: CodeType) -> set[str] | None:
+    """Or None if it writes outside itself, or may use NumPy's global generator."""
+    steps = [*dis.get_instructions(code)]
+    inner: list[Any] = [_globals_in(x) for x in code.co_consts if type(x) is CodeType]
+    if (
+        None in inner
+        or "random" in code.co_names
+        or any(x.opname.startswith(_WRITES) for x in steps)
+    ):
+        return None
+    return {x.argval for x in steps if x.opname in ("LOAD_GLOBAL", "LOAD_NAME")}.union(*inner)
