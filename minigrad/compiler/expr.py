@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -131,21 +131,11 @@ def input_like(x: Expr, strides: Ints | None = None) -> Expr:
     return Expr("input", (), x.shape, x.dtype, strides)
 
 
-def node(
-    op: str,
-    args: Sequence[Expr],
-    shape: Ints,
-    dtype: DType,
-    strides: Ints | None = None,
-    detail: Hashable = None,
-    weak: bool = False,
-) -> Expr:
-    """The one Expr with these parts."""
-    key = op, tuple(map(id, args)), shape, dtype, strides, detail, weak
-    known = current_build().exprs
-    if (found := known.get(key)) is None:
-        found = known[key] = Expr(op, args, shape, dtype, strides, detail, weak)
-    return found
+def node(*parts: Any, **named_parts: Any) -> Expr:
+    """`Expr(*parts)`, or the equal one that this build already has. Its detail must be hashable."""
+    x = Expr(*parts, **named_parts)
+    key = x.op, tuple(map(id, x.args)), x.shape, x.dtype, x.strides, x.detail, x.weak
+    return current_build().exprs.setdefault(key, x)
 
 
 def needed_by(roots: Sequence[Expr], since: float = 0) -> list[Expr]:
