@@ -26,7 +26,7 @@ def gather(steps: Sequence[Step]) -> list[Wave]:
 
     Any other step is a wave by itself, and no loop moves past it.
     """
-    waves: list[list[Step]] = []
+    waves: dict[int, list[Step]] = defaultdict(list)
     earlier: dict[Buffer, list[tuple[Access, int]]] = defaultdict(list)  # each with its wave
     first = 0  # of the waves that are still open
     for step in steps:
@@ -41,10 +41,8 @@ def gather(steps: Sequence[Step]) -> list[Wave]:
                 earlier[mine.view.buffer].append((mine, index))
         else:
             index, first = len(waves), len(waves) + 1
-        if index == len(waves):
-            waves.append([])
         waves[index].append(step)
-    return [*waves]
+    return [*waves.values()]
 
 
 def accesses(loop: Loop) -> Iterator[Access]:
