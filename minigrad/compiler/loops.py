@@ -191,13 +191,10 @@ class Call:
 Step = Loop | Repeat | Call
 
 
-def unnested(steps: Sequence[Step | Sequence[Step]]) -> Iterator[Step]:
-    """With those in groups and in Repeats."""
+def unnested(steps: Sequence[Step]) -> Iterator[Step]:
+    """With those in Repeats."""
     for step in steps:
-        if isinstance(step, Sequence):
-            yield from unnested(step)
-        else:
-            yield from (step, *unnested(step.steps if isinstance(step, Repeat) else ()))
+        yield from (step, *unnested(step.steps if isinstance(step, Repeat) else ()))
 
 
 def collapse(loop: Loop) -> Loop:

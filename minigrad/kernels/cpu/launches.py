@@ -33,7 +33,7 @@ class Launches:
     """`stages` are run in turn. Ctrl-C is held back during the steps that are `uninterrupted`."""
 
     def __init__(self, waves: Sequence[Wave], uninterrupted: Iterable[object] = ()) -> None:
-        loops = (step for step in unnested(waves) if isinstance(step, Loop))
+        loops = (step for wave in waves for step in unnested(wave) if isinstance(step, Loop))
         self.loops: dict[Step, tuple[Kernel, list[View]]]
         self.loops = {loop: without_addresses(collapse(loop)) for loop in loops}
         self.code = machine.load({kernel for kernel, _ in self.loops.values()}, _write)
