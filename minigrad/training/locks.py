@@ -38,17 +38,13 @@ class LockedFile:
         """Remove the file, if it is ours."""
         if self.file is None:
             return
+        steps = [self.path.unlink, self.file.close]
         if sys.platform == "win32":  # an open file cannot be removed there
-            self.close()
-        with suppress(OSError):
-            self.path.unlink()
-        self.close()
-
-    def close(self) -> None:
-        if self.file is not None:
+            steps.reverse()
+        for step in steps:
             with suppress(OSError):  # on a full disk, what is still buffered fails again
-                self.file.close()
-            self.file = None
+                step()
+        self.file = None
 
 
 def _lock(descriptor: int) -> None:

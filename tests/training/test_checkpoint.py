@@ -247,7 +247,7 @@ def test_a_worker_that_outlives_a_killed_run_does_not_hold_its_path(path):
     worker = context.Process(target=lambda: (barrier.wait(30), barrier.wait(30)))
     worker.start()
     barrier.wait(30)
-    held.close()  # as a kill would
+    held.file.close()  # as a kill would
     try:
         LockedFile(path).acquire().close()
     finally:
