@@ -6,7 +6,6 @@ Sizes meet only `+`, `-`, `*`, `//` and `abs`, so the same lines serve ints and 
 import math
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from itertools import product
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -56,13 +55,11 @@ class Window(NamedTuple):
 
     def taps(self, position: Ints) -> Iterator[tuple[Ints, Ints]]:
         """Yield (tap, input cell) for each tap of one output that is not padding, row by row."""
-        per_axis = []
-        for o, n, size, stride, dilation, (before, _) in zip(position, self.in_shape, *self[2:]):
-            cells = [(k, o * stride - before + k * dilation) for k in range(size)]
-            per_axis.append([(k, cell) for k, cell in cells if 0 <= cell < n])
-        for pairs in product(*per_axis):
-            tap, cell = zip(*pairs)
-            yield tap, cell
+        for tap in np.ndindex(self.size):
+            axes = zip(position, tap, self.stride, self.dilation, self.padding)
+            cell = tuple(o * stride - before + k * d for o, k, stride, d, (before, _) in axes)
+            if all(0 <= i < n for i, n in zip(cell, self.in_shape)):
+                yield tap, cell
 
     def tap_counts(self, include_padding: bool) -> list[NDArray[np.intp]]:
         """For each axis, how many taps of each output land on the input, or on it or its padding.
