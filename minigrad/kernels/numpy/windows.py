@@ -137,29 +137,20 @@ def max_pool(x: Array, window: Window) -> tuple[Array, Array]:
     starts, layout = corners(window, len(x)), padded_layout(window)
     out = np.empty((len(starts), x.shape[-1]), x.dtype)
     winners = np.empty(out.shape, window.tap_dtype)
+    countdown = np.arange(len(layout.offsets), dtype=winners.dtype)[::-1, None, None]
     has_padding = layout.shape != window.in_shape
     if has_padding:  # It may tie with a real cell, and must not win even then.
-        is_padding = pad(np.zeros((*x.shape[:-1], 1), bool), window, True).reshape(-1, 1)
+        is_real = pad(np.ones((*x.shape[:-1], 1), bool), window, False).reshape(-1, 1)
     padded = pad(x, window, identity("max", x.dtype))
     for block, patches in gather(padded, window, starts, taps_first=True):
-        lost = patches != patches.max(axis=0, out=out[block])  # (taps, outputs, C)
-        lost &= patches == patches  # A NaN never loses.
+        wins = patches == patches.max(axis=0, out=out[block])  # (taps, outputs, C)
+        wins |= patches != patches  # A NaN never loses.
         if has_padding:
-            lost |= is_padding[layout.offsets[:, None] + starts[block]]
-        winners[block] = _first_false(lost)
+            wins &= is_real[layout.offsets[:, None] + starts[block]]
+        # The first tap that wins. NumPy's `argmax` is slow along a short axis.
+        winners[block] = countdown[0] - (wins.view(np.uint8) * countdown).max(axis=0)
     shape = (len(x), *window.out_shape, x.shape[-1])
     return out.reshape(shape), winners.reshape(shape)
-
-
-def _first_false(flags: Array) -> Array:
-    """`flags.argmin(axis=0)`, which NumPy is slow at when that axis is short."""
-    if len(flags) > 32:
-        return np.asarray(flags.argmin(axis=0))
-    count, all_true = np.zeros(flags.shape[1:], np.uint8), flags[0]
-    for following in flags[1:]:
-        count += all_true.view(np.uint8)
-        all_true = all_true & following
-    return count
 
 
 def _winning_cells(winners: Array, window: Window) -> Array:
