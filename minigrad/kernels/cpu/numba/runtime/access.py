@@ -8,8 +8,10 @@ from numba.core import cgutils
 
 from minigrad.kernels.cpu.numba.runtime.vector import INT32, INT64, Vector, as_vector, shuffle
 
+Steps = list[Any]  # LLVM integers, whose sum is the number of a cell
 
-def pointer(context: Any, builder: Any, array: Any, steps: list[Any], count: Any) -> Any:
+
+def pointer(context: Any, builder: Any, array: Any, steps: Steps, count: Any) -> Any:
     """The address of `count` cells, from cell `sum(steps)` on.
 
     The steps are taken one by one, so that LLVM can lift the earlier ones out of a loop.
@@ -30,25 +32,21 @@ def _touched(builder: Any, count: Any, width: int) -> tuple[Any, Any]:
     return is_whole, builder.select(is_whole, INT64(width), count)
 
 
-def load(
-    context: Any, builder: Any, array: Any, places: list[list[Any]], vector: Vector, count: Any
-) -> list[Any]:
-    """A vector from each place. Lanes beyond `count` are zero, and their cells are not touched."""
+def load(context: Any, builder: Any, array: Any, steps: Steps, vector: Vector, count: Any) -> Any:
+    """Lanes beyond `count` are zero, and their cells are not touched."""
     llvm_type = context.get_value_type(vector)
     is_whole, touched = _touched(builder, count, vector.width)
-    addresses = [pointer(context, builder, array, steps, touched) for steps in places]
-    addresses = [builder.bitcast(address, llvm_type.as_pointer()) for address in addresses]
+    start = pointer(context, builder, array, steps, touched)
+    address = builder.bitcast(start, llvm_type.as_pointer())
     if isinstance(count, ir.Constant) and count.constant >= vector.width:
-        return [builder.load(address, align=1) for address in addresses]
-    results = [cgutils.alloca_once(builder, llvm_type) for _ in places]
+        return builder.load(address, align=1)
+    result = cgutils.alloca_once(builder, llvm_type)
     with builder.if_else(is_whole, likely=True) as (whole, part):
         with whole:
-            for address, result in zip(addresses, results):
-                builder.store(builder.load(address, align=1), result)
+            builder.store(builder.load(address, align=1), result)
         with part:
-            for address, result in zip(addresses, results):
-                builder.store(_load_part(context, builder, address, vector, count), result)
-    return [builder.load(result) for result in results]
+            builder.store(_load_part(context, builder, address, vector, count), result)
+    return builder.load(result)
 
 
 def _load_part(context: Any, builder: Any, address: Any, vector: Vector, count: Any) -> Any:
@@ -63,7 +61,7 @@ def _load_part(context: Any, builder: Any, address: Any, vector: Vector, count: 
 
 
 def store(
-    context: Any, builder: Any, array: Any, places: list[list[Any]], values: list[Any], count: Any
+    context: Any, builder: Any, array: Any, places: list[Steps], values: list[Any], count: Any
 ) -> None:
     """Write a vector to each place, or only its first `count` lanes."""
     width = values[0].type.count

@@ -60,7 +60,8 @@ def load(_: Any, matrix: Any, rows: Any, shift: Any, column: Any, width: Any) ->
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         array = context.make_array(matrix)(context, builder, arguments[0])
         places, _ = _places(builder, array, arguments[1:4])
-        return _join(builder, access.load(context, builder, array, places, row, INT64(row.width)))
+        parts = [access.load(context, builder, array, at, row, INT64(row.width)) for at in places]
+        return _join(builder, parts)
 
     return Vector(row.dtype, len(rows) * row.width)(matrix, rows, INDEX, INDEX, width), generate
 
@@ -82,7 +83,7 @@ def load_padded(
             chosen = array(context, builder, builder.select(is_padding, padding, source))
             number = builder.select(is_padding, INT64(0), builder.add(first, number))
             place = [builder.mul(number, columns), shared]
-            parts += access.load(context, builder, chosen, [place], row, INT64(row.width))
+            parts.append(access.load(context, builder, chosen, place, row, INT64(row.width)))
         return _join(builder, parts)
 
     vector = Vector(row.dtype, len(rows) * row.width)

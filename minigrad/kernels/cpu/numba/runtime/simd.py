@@ -70,7 +70,7 @@ def load(_: Any, array: Any, at: Any, width: Any, count: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         source = context.make_array(array)(context, builder, arguments[0])
-        return access.load(context, builder, source, [[arguments[1]]], vector, arguments[3])[0]
+        return access.load(context, builder, source, [arguments[1]], vector, arguments[3])
 
     return vector(array, INDEX, width, INDEX), generate
 
@@ -159,7 +159,7 @@ def load_transposed(_: Any, array: Any, at: Any, step: Any, side: Any) -> Any:
         source, at, step, side = arguments
         source = context.make_array(array)(context, builder, source)
         places = [[at, builder.mul(step, INT64(i))] for i in range(n)]
-        rows = access.load(context, builder, source, places, vector, side)
+        rows = [access.load(context, builder, source, place, vector, side) for place in places]
         for _ in range(n.bit_length() - 1):  # log2(n) perfect shuffles make a transpose.
             pairs = zip(rows[: n // 2], rows[n // 2 :])
             halves = zipped[:n], zipped[n:]
