@@ -118,11 +118,10 @@ def tiled_stencil(window: Window, size: int, backward: bool = False) -> Stencil:
     """Positions grouped by kind, `size` to a tile. A short tile names some twice or four times."""
     singles = single_stencil(window, backward)
     keys = singles.starts + singles.stops  # the same within a kind only
-    counts = np.unique(keys, return_counts=True)[1]
-    tiles = -(-counts // size)
-    number = np.arange(tiles.sum()) - np.repeat(tiles.cumsum() - tiles, tiles)  # within its kind
-    first = np.repeat(counts.cumsum() - counts, tiles) + number * size
-    filled = np.minimum(np.repeat(counts, tiles) - number * size, size)
+    ordered = np.sort(keys)
+    numbers = np.arange(len(keys)) - np.searchsorted(ordered, ordered)  # each within its kind
+    first = np.flatnonzero(numbers % size == 0)  # of each tile
+    filled = np.diff(first, append=len(keys))
     slots = first[:, None] + np.arange(size) * filled[:, None] // size
     targets = np.argsort(keys, kind="stable")[slots]
     targets = targets[np.argsort(targets[:, 0])]  # One sweep through memory.
