@@ -11,7 +11,7 @@ import numpy as np
 from minigrad.kernels.cpu import memory
 from minigrad.kernels.cpu.numba import stencils
 from minigrad.kernels.cpu.numba.gemm import NO_LIMITS
-from minigrad.kernels.cpu.numba.layout import clear, contiguous
+from minigrad.kernels.cpu.numba.layout import contiguous
 from minigrad.kernels.cpu.numba.runtime import rows, simd
 from minigrad.kernels.cpu.numba.runtime.jit import Input, Output, kernel
 from minigrad.kernels.cpu.numba.stencils import Stencil, as_rows, padded_rows, split_tasks
@@ -138,7 +138,7 @@ def _weight_grad(
     """Sum this task's part of the weights' gradient."""
     width = simd.lanes(x, 2)
     part = parts[task]
-    clear(part, 0, part.size)
+    part.fill(0)
     for t in stencils.task_tiles(task, chunk):
         targets, anchors, place, first, start, stop = stencils.tile(stencil, t)
         if mask is not None and not mask[place + targets[0]]:

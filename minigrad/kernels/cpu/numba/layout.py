@@ -7,7 +7,7 @@ import numpy as np
 from minigrad.compiler.expr import DType
 from minigrad.kernels.cpu import memory
 from minigrad.kernels.cpu.numba.runtime import simd
-from minigrad.kernels.cpu.numba.runtime.jit import Input, Output, inline, kernel
+from minigrad.kernels.cpu.numba.runtime.jit import Input, Output, kernel
 from minigrad.kernels.numpy import patches
 from minigrad.kernels.types import Array
 from minigrad.kernels.window import Ints, Window, ceil_divide
@@ -88,15 +88,8 @@ def _among_zeros(shape: Ints, lines: Array, starts: Array) -> Array:
 @kernel
 def _place_lines(image: int, lines: Input, starts: Input, out: Output) -> None:
     width, length = simd.lanes(out, 2), lines.shape[2]
-    clear(out[image], 0, out.shape[1])
+    out[image].fill(0)
     for k in range(len(starts)):
         for j in range(0, length, width):
             values = simd.load(lines[image, k], j, width, length - j)
             simd.store(out[image], starts[k] + j, values, length - j)
-
-
-@inline
-def clear(out: Output, start: int, stop: int) -> None:
-    width = simd.lanes(out, 2)
-    for at in range(start, stop, width):
-        simd.store(out, at, simd.full(out, 0, width), stop - at)
