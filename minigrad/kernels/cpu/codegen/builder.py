@@ -127,14 +127,12 @@ class Vector:
         name = self.function.value(f"shufflevector {self}, {other or self}, {mask}")
         return Vector(self.function, name, self.dtype, len(lanes))
 
-    def permuted(self, lanes: Sequence[int]) -> Vector:
+    def permuted(self, lanes: Sequence[int | str]) -> Vector:
         return self if list(lanes) == list(range(self.lanes)) else self.shuffle(lanes)
 
     def resized(self, lanes: int) -> Vector:
         """Its first lanes; or all of them, and then lanes of no meaning."""
-        if lanes == self.lanes:
-            return self
-        return self.shuffle([k if k < self.lanes else "undef" for k in range(lanes)])
+        return self.permuted([k if k < self.lanes else "undef" for k in range(lanes)])
 
     def lane(self, index: int) -> str:
         return self.function.value(f"extractelement {self}, i32 {index}")
@@ -228,8 +226,9 @@ class Function:
         wanted = f"<{lanes} x {kind}>*"
         return f"{wanted} {self.value(f'bitcast {kind}* {start} to {wanted}')}"
 
-    def start(self, block: str) -> None:
-        self.lines.append(f"{block}:")
+    def branch(self, operands: str, block: str) -> None:
+        """End the current block with a branch, and start `block`."""
+        self.lines += [f"br {operands}", f"{block}:"]
         self.block = block
 
     def loop(
@@ -243,8 +242,7 @@ class Function:
         carried = [x.resized(1 << (x.lanes - 1).bit_length()) for x in carried]
         before, head, end, index = self.block, self.name(), self.name(), f"%{self.name()}"
         current = [Vector(self, f"%{self.name()}", x.dtype, x.lanes) for x in carried]
-        self.lines.append(f"br label %{head}")
-        self.start(head)
+        self.branch(f"label %{head}", head)
         at = len(self.lines)
         self.lines.append("")  # for the phi nodes, whose second values are yet to come
         updated = body(index, [*map(Vector.resized, current, sizes)]) or []
@@ -257,15 +255,12 @@ class Function:
             for name, kind, first, later in phis
         )
         goes_on = self.integer("icmp ne", following, stop)
-        self.lines.append(f"br i1 {goes_on}, label %{head}, label %{end}")
-        self.start(end)
+        self.branch(f"i1 {goes_on}, label %{head}, label %{end}", end)
         return [*map(Vector.resized, updated, sizes)]
 
     def when(self, a: str | int, test: str, b: str | int, body: Callable[[], object]) -> None:
         """Run `body` if `a` is "eq" to `b`, or "slt" (less)."""
         then, end, holds = self.name(), self.name(), self.integer(f"icmp {test}", a, b)
-        self.lines.append(f"br i1 {holds}, label %{then}, label %{end}")
-        self.start(then)
+        self.branch(f"i1 {holds}, label %{then}, label %{end}", then)
         body()
-        self.lines.append(f"br label %{end}")
-        self.start(end)
+        self.branch(f"label %{end}", end)
