@@ -47,11 +47,7 @@ class Word:
     """An integer, a truth value (0 or 1), or an address, which is indexed in words."""
 
     def __init__(self, builder: ir.IRBuilder, value: ir.Value) -> None:
-        self.builder, self._value = builder, value
-
-    @property
-    def value(self) -> ir.Value:
-        return self._value
+        self.builder, self.value = builder, value
 
     __add__ = __radd__ = _operator("add")
     __mul__ = __rmul__ = _operator("mul")
@@ -98,12 +94,15 @@ class Word:
 class Variable(Word):
     """A word on the stack, which is read anew at each use."""
 
+    def __init__(self, address: Word) -> None:
+        self.builder, self.address = address.builder, address
+
     @property
     def value(self) -> ir.Value:
-        return self.builder.load(self._value)
+        return self.address[0].value
 
     def set(self, x: Word | int) -> None:
-        self.builder.store(_value(x), self._value)
+        self.address[0] = x
 
 
 class Routine:
@@ -116,10 +115,7 @@ class Routine:
         self.builder.ret(_value(body(self, *(Word(self.builder, x) for x in self.function.args))))
 
     def variable(self, first: Word | int) -> Variable:
-        with self.builder.goto_entry_block():
-            variable = Variable(self.builder, self.builder.alloca(INT))
-        variable.set(first)
-        return variable
+        return Variable(self.array(first))
 
     def stack(self, length: Word | int) -> Word:
         """The address of so many words, which stay on the stack until the routine returns."""
