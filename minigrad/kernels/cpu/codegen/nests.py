@@ -73,14 +73,13 @@ class Nest(KernelFunction):
         for store, total in zip(kernel.stores, self.inner(self.summed, pointers, totals)):
             if store.how in RUNNING:
                 continue
-            dtype, strides = kernel.operands[store.view]
+            dtype = kernel.operands[store.view].dtype
             total = total.astype(np.promote_types(total.dtype, dtype))
             while is_across and total.lanes > 1:
                 half = total.lanes // 2
                 total = _combine(store.how, *(total.shuffle(range(k, k + half)) for k in (0, half)))
-            stride = 0 if self.axis is None else strides[self.axis]
-            places = [lane * stride for lane in range(total.lanes)]
-            self.store(pointers[store.view], total.astype(dtype), places)
+            at, places = self.places(pointers[store.view], store.view, block)
+            self.store(at, total.astype(dtype), places)
 
     def inner(
         self, axes: Sequence[int], pointers: Sequence[str], totals: list[Vector], lanes: int = 0
