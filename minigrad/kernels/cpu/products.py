@@ -36,7 +36,7 @@ def product(a: Expr, b: Expr, summed: list[int], gate: Expr | None) -> Any:
 def _gated(a: Expr, b: Expr, summed: list[int], gate: Expr) -> Expr | None:
     b = packed(b, [*range(b.ndim)])
     axes = _vector_axes(a, b, summed)
-    if _cells(b) <= 32 or not (summed and axes) or "constant" in (a.op, gate.op):
+    if distinct(b).size <= 32 or not (summed and axes) or "constant" in (a.op, gate.op):
         return None  # With so few weights, looking at the gate takes as long as a row.
     return _tiled([a, b, gate], summed, axes[-1])
 
@@ -52,10 +52,6 @@ def _own_axes(x: Expr, other: Expr, summed: list[int]) -> list[int]:
     return [i for i in range(x.ndim) if x.strides[i] and not other.strides[i] and i not in summed]
 
 
-def _cells(x: Expr) -> int:
-    return math.prod(n for n, stride in zip(x.shape, x.strides) if stride)
-
-
 def _results(x: Expr, summed: list[int]) -> int:
     return x.size // math.prod(x.shape[i] for i in summed)
 
@@ -65,7 +61,7 @@ def _cycles(b: Expr, axis: int, summed: list[int]) -> float:
     n, lanes = b.shape[axis], processor.REGISTER_BYTES // b.dtype.itemsize
     arithmetic = b.size / n * math.ceil(n / lanes) / (2 if n > lanes else 1.5)
     uses = base_of(b).products  # a weight that a loop uses again and again is transposed once
-    transposing = (b.strides[axis] != 1) * _cells(b) / (uses if uses > 2 else 1)
+    transposing = (b.strides[axis] != 1) * distinct(b).size / (uses if uses > 2 else 1)
     return arithmetic + transposing + (axis != b.ndim - 1) * _results(b, summed)
 
 
@@ -116,7 +112,7 @@ def _tiled(factors: list[Expr], summed: list[int], axis: int, listed: bool = Fal
     strip, n = 2 * processor.REGISTER_BYTES // b.dtype.itemsize, b.shape[axis]
     step = min((abs(b.strides[i]) for i in summed if b.strides[i]), default=0) * b.dtype.itemsize
     is_wide = step >= 512 or (step >= 256 and math.prod(b.shape[i] for i in summed) >= 128)
-    crowds_cache = is_wide and a.size >= 24 * _cells(b)  # its rows fall into few cache sets
+    crowds_cache = is_wide and a.size >= 24 * distinct(b).size  # its rows fall into few cache sets
     shape, strides = kept, dense_strides(kept, order)
     if b.strides[axis] != 1 or (crowds_cache and n % strip == 0 and not listed):
         strips = n // strip if n % strip == 0 else 1  # each is copied into one run of memory
