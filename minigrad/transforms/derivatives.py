@@ -49,7 +49,10 @@ class Trace:
         if has_aux and not (isinstance(out, (tuple, list)) and len(out) == 2):
             raise TypeError(f"{name}: with has_aux=True, fn must return (result, aux).")
         self.out = map_leaves(as_tensor, out[0] if has_aux else out)
-        self.aux = map_leaves(self.release, out[1]) if has_aux else None
+        self.aux = [map_leaves(self.release, out[1])] if has_aux else []
+
+    def with_aux(self, result: Tree) -> Tree:
+        return (result, *self.aux) if self.aux else result
 
     def variable(self, value: Any) -> Tensor:
         x = as_tensor(value)
@@ -112,13 +115,12 @@ def _zeros(like: Tensor) -> Tensor:
 
 
 def derivative(name: str, get: Function, fn: Function, argnums: Argnums, has_aux: bool) -> Function:
-    """A function that traces a call of `fn`, and returns `get(trace)`, and any aux."""
+    """A function that traces a call of `fn`, and returns `get(trace)`."""
 
     @functools.wraps(fn, updated=())
     @recovering
     def evaluate(*args: Any, **kwargs: Any) -> Tree:
-        trace = Trace(name, fn, args, kwargs, argnums, has_aux)
-        return (get(trace), trace.aux) if has_aux else get(trace)
+        return get(Trace(name, fn, args, kwargs, argnums, has_aux))
 
     return evaluate
 
@@ -130,14 +132,11 @@ def value_and_grad(fn: Function, argnums: Argnums = 0, has_aux: bool = False) ->
     (Tensor(9.), Tensor(6.))
     """
 
-    @functools.wraps(fn, updated=())
-    @recovering
-    def evaluate(*args: Any, **kwargs: Any) -> tuple[Any, Tree]:
-        trace = Trace("grad", fn, args, kwargs, argnums, has_aux)
+    def both(trace: Trace) -> tuple[Tree, Tree]:
         grads, value = trace.gradient(), trace.release(trace.out)
-        return ((value, trace.aux) if has_aux else value), grads
+        return trace.with_aux(value), grads
 
-    return evaluate
+    return derivative("grad", both, fn, argnums, has_aux)
 
 
 def grad(fn: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
@@ -146,7 +145,7 @@ def grad(fn: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     >>> mg.grad(mg.grad(lambda x: x**3))(2.0)
     Tensor(12.)
     """
-    return derivative("grad", Trace.gradient, fn, argnums, has_aux)
+    return derivative("grad", lambda trace: trace.with_aux(trace.gradient()), fn, argnums, has_aux)
 
 
 @recovering
@@ -160,7 +159,7 @@ def vjp(fn: Function, *x: Tree, has_aux: bool = False) -> tuple[Any, ...]:
     trace = Trace("vjp", fn, x, {}, range(len(x)), has_aux)
     out = map_leaves(trace.release, trace.out)
     pullback = functools.partial(recovering(trace.pull), trace.out, inputs=trace.inputs)
-    return (out, pullback, trace.aux) if has_aux else (out, pullback)
+    return out, pullback, *trace.aux
 
 
 @recovering
@@ -195,8 +194,7 @@ def jvp(
                     f"jvp: a backward rule of {' or '.join(suspects)} is not linear in its "
                     "gradient, as when it clips or compares it. Such an op has no forward mode."
                 )
-    result = map_leaves(trace.release, trace.out), change
-    return (*result, trace.aux) if has_aux else result
+    return map_leaves(trace.release, trace.out), change, *trace.aux
 
 
 def uneven(like: Tensor, scale: float = 1.0) -> Tensor:

@@ -137,7 +137,7 @@ def _jacobian(trace: Trace) -> Tree:
             own.append(forget_bases(reshaped(block, *y.shape, *x.shape)))
         return with_leaves(trace.inputs, own)
 
-    return with_leaves(trace.out, map(nested, outputs, blocks))
+    return trace.with_aux(with_leaves(trace.out, map(nested, outputs, blocks)))
 
 
 def jacobian(fn: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
