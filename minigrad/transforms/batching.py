@@ -24,7 +24,7 @@ from minigrad.autograd.spec import NUMBERS, Size, Spec, is_open, same, spec_of
 from minigrad.autograd.sweep import Passed, Seeds, Targets
 from minigrad.autograd.tensor import ARRAY, GRAD, Created, ensure_record, held_array, off_tape
 from minigrad.engine import AnyOp, Op, Tensor, array_of, as_tensor, context, record_of, wrap
-from minigrad.frontend.recovery import recovering
+from minigrad.frontend import expect_type, recovering
 from minigrad.frontend.tree import Tree, branches, leaves, map_leaves, tensors_in, with_leaves
 from minigrad.frontend.user_ops import AnyUserOp, SplitsUserRules
 from minigrad.ops.batching import Call, Saved, batch, stacked
@@ -288,8 +288,7 @@ def vmap(fn: Callable[..., Any], in_axes: Tree = 0, out_axes: Tree = 0) -> Calla
     >>> mg.vmap(mg.grad(lambda x: x**2))(np.array([1.0, 2.0]))
     Tensor([2., 4.])
     """
-    if not callable(fn):
-        raise TypeError(f"vmap: expected a function or a Module, got a {type(fn).__name__}.")
+    expect_type("vmap", callable(fn), "a function or a Module", fn)
 
     @functools.wraps(fn, updated=())
     @recovering
