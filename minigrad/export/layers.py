@@ -12,9 +12,8 @@ from minigrad.ops.nn import conv_rules, pool_rules
 
 
 def _moved(x: Wire, ndim: int, source: int, destination: int) -> Wire:
-    order = [axis for axis in range(ndim) if axis != source % ndim]
-    order.insert(destination % ndim, source % ndim)
-    return x.transpose(order)
+    axes = np.empty(range(ndim))  # Each has its own number as its size.
+    return x.transpose(np.moveaxis(axes, source, destination).shape)
 
 
 def _image(x: Wire, out: Spec, channels_first: bool) -> Wire:
