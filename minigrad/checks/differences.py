@@ -97,11 +97,10 @@ class Differences(NamedTuple):
 
     def first_jump(self, noise: Array, limit: Array) -> Array:
         """The first sudden departure from a straight line, if it is no larger than `limit`."""
-        first = np.inf
-        for change in (self.ahead, self.behind):
-            departure = abs(change[1:] - RATIO * change[:-1])
-            sudden = departure[1:] > 1e4 * np.fmax(np.fmax.accumulate(departure[:-1]), noise)
-            first = np.minimum(first, np.where(sudden, departure[1:], np.inf).min(axis=0))
+        change = np.stack([self.ahead, self.behind], axis=1)  # (steps, sides, rows)
+        departure = abs(change[1:] - RATIO * change[:-1])
+        sudden = departure[1:] > 1e4 * np.fmax(np.fmax.accumulate(departure[:-1]), noise)
+        first = np.where(sudden, departure[1:], np.inf).min(axis=(0, 1))
         return np.where(first <= limit, first, 0)
 
     def scatter(self, limit: Array) -> Array:
