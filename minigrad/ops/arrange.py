@@ -6,9 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from minigrad.engine import ArrayLike, Tensor, as_tensor
-from minigrad.kernels import smaller
-from minigrad.ops.assemble import concatenate, flip, split, tensors, with_rank
-from minigrad.ops.creation import read_shape
+from minigrad.ops.assemble import concatenate, cut_up, flip, tensors, with_rank
 from minigrad.ops.registry import implemented, implements
 from minigrad.ops.shape import broadcast_to, moveaxis, ravel, read_axis
 
@@ -61,13 +59,7 @@ def array_split(
     ary: ArrayLike, indices_or_sections: int | Sequence[int], axis: int = 0
 ) -> list[Tensor]:
     """`split`, but the parts need not be equal: the first few are longer by one."""
-    x = as_tensor(ary)
-    cuts: Any = indices_or_sections
-    if np.ndim(cuts) == 0:
-        (parts,) = read_shape("array_split", cuts, least=1, what="the number of parts")
-        n = x.shape[read_axis("array_split", axis, x.ndim)]
-        cuts = [n // parts * k + smaller(k, n % parts) for k in range(1, parts)]
-    return split(x, cuts, axis)
+    return cut_up("array_split", as_tensor(ary), indices_or_sections, axis, evenly=False)
 
 
 @implements(*[np.unstack] if hasattr(np, "unstack") else [])  # it came with NumPy 2.1

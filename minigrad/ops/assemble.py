@@ -128,15 +128,18 @@ def split(ary: ArrayLike, indices_or_sections: int | Sequence[int], axis: int = 
     >>> mg.split(mg.arange(4), [1])
     [Tensor([0]), Tensor([1, 2, 3])]
     """
-    ary = as_tensor(ary)
-    axis = read_axis("split", axis, ary.ndim)
-    cuts: Any = indices_or_sections
+    return cut_up("split", as_tensor(ary), indices_or_sections, axis, evenly=True)
+
+
+def cut_up(name: str, ary: Tensor, cuts: Any, axis: int, evenly: bool) -> list[Tensor]:
+    """`cuts` are positions, or a number of parts. Unless `evenly`, the first few may be longer."""
+    axis = read_axis(name, axis, ary.ndim)
     if type(cuts) is int or (not isinstance(cuts, (tuple, list)) and np.ndim(cuts) == 0):
         n = ary.shape[axis]
-        (count,) = read_shape("split", cuts, least=1, what="the number of parts")
-        if not same(n // count * count, n):
-            raise ValueError(f"split: an axis of size {n} does not fall into {count} equal parts.")
-        cuts = [n // count * k for k in range(1, count)]
+        (count,) = read_shape(name, cuts, least=1, what="the number of parts")
+        if evenly and not same(n // count * count, n):
+            raise ValueError(f"{name}: an axis of size {n} does not fall into {count} equal parts.")
+        cuts = [n // count * k + (0 if evenly else smaller(k, n % count)) for k in range(1, count)]
     parts = [on_axis(axis, slice(*ends)) for ends in pairwise([None, *map(read_bound, cuts), None])]
     return [as_view(getitem(ary, pattern=part), ary) for part in parts]
 
