@@ -3,7 +3,6 @@
 import functools
 import importlib
 import os
-from collections.abc import Callable
 from typing import Any, TypeGuard
 
 import numpy as np
@@ -85,8 +84,6 @@ def is_array(value: object) -> TypeGuard[Any]:
     return isinstance(value, np.ndarray) or on_card(value)
 
 
-def each_array(function: Callable[[Any], Any], value: Any) -> Any:
-    """`value` with `function` applied to it if it is an array, or to the arrays in its tuples."""
-    if type(value) is tuple:
-        return tuple(each_array(function, each) for each in value)
-    return function(value) if is_array(value) and value.dtype.kind in "biuf" else value
+def array_to_card(value: object) -> Any:
+    """`to_card` of an array of numbers. Anything else stays as it is."""
+    return to_card(value) if is_array(value) and value.dtype.kind in "biuf" else value

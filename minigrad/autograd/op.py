@@ -9,7 +9,7 @@ from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
 import numpy as np
 
 from minigrad.autograd.context import context
-from minigrad.autograd.device import CARD_ARRAYS, each_array, to_card, to_host
+from minigrad.autograd.device import CARD_ARRAYS, array_to_card, to_host
 from minigrad.autograd.signature import Settings, Signature
 from minigrad.autograd.spec import NUMBERS, Size, Spec, broadcast, describe, map_outputs
 
@@ -103,7 +103,7 @@ class Op(Generic[Arguments, Result]):
     def run_on_card(self, values: Sequence[Any], settings: Settings) -> tuple[Any, Any]:
         """`run`, if an input is on the card. Here forward gets copies on the host."""
         found = self.run([*map(to_host, values)], settings)
-        return each_array(to_card, found)  # type: ignore[no-any-return]
+        return map_outputs(array_to_card, found)  # type: ignore[no-any-return]
 
     def explain(self, error: Exception, values: Sequence[Any], settings: Settings) -> None:
         """Forward has failed. A subclass may raise the error again in better words."""

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.device import CUDA, cupy, each_array, on_card, to_card
+from minigrad.autograd.device import CUDA, array_to_card, cupy, on_card, to_card
 from minigrad.compiler.expr import Expr, constant, is_native
 from minigrad.compiler.target import BadValue, building
 from minigrad.engine import Array, Settings, describe, map_outputs
@@ -34,7 +34,7 @@ def run(op: AnyOp, values: Sequence[Any], settings: Settings) -> tuple[Any, Any]
     try:
         if "cupy" in op.overrides:  # which takes each input where it is
             return op.overrides["cupy"](*values, **settings), None
-        arrays = each_array(to_card, tuple(values))
+        arrays = map_outputs(array_to_card, tuple(values))
         if all(x.size for x in arrays if on_card(x)):
             form = BY_CUPY.get(op.original)
             if form and (out := form(*arrays, **settings)) is not None:
