@@ -90,18 +90,15 @@ def call_function(function: Any, args: Any, kwargs: Keywords) -> Any:
 def array_ufunc(self: Tensor, ufunc: np.ufunc, method: str, /, *args: Any, **kwargs: Any) -> Any:
     if any(map(has_own_hook, (*args, *kwargs.get("out", ())))):
         return NotImplemented
-    ours = FUNCTIONS.get(ufunc) if method == "__call__" else None
-    if ours is not None and not kwargs:
-        return ours(*args)
-    name = f"np.{ufunc.__name__}"
-    if scipy_calls.is_special(ufunc):
+    name, ours = f"np.{ufunc.__name__}", FUNCTIONS.get(ufunc)
+    if ours is None and scipy_calls.is_special(ufunc):
         name, ours = f"scipy.special.{ufunc.__name__}", SPECIAL.get(ufunc.__name__)
     if method == "at" and ufunc is np.add and isinstance(args[0], Tensor):
         return writing.setitem(args[0], args[1], args[2], adds=True)
     if method != "__call__":
         function = getattr(ufunc, method)
         return _leave_to_numpy(function, f"{name}.{method}", args, kwargs, writes=method == "at")
-    if ours is not None and not _without_defaults(ufunc, kwargs):
+    if ours is not None and not (kwargs and _without_defaults(ufunc, kwargs)):
         return ours(*args)
     return _leave_to_numpy(ufunc, name, args, kwargs, writes=False)
 
