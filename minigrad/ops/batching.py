@@ -66,10 +66,9 @@ class Call:
 
     def aligned(self, index: int, ndim: int) -> Any:
         """An input, ready to broadcast against a batch of examples with `ndim` axes."""
-        x, shape = self.inputs[index], self.shape(index)
-        if not self.mapped[index] or len(shape) == ndim:
-            return x
-        return reshaped(x, self.size, *(1,) * (ndim - len(shape)), *shape)
+        if not self.mapped[index] or len(shape := self.shape(index)) == ndim:
+            return self.inputs[index]
+        return reshaped(self.inputs[index], self.size, *(1,) * (ndim - len(shape)), *shape)
 
     def broadcast(self) -> list[Any]:
         """All the inputs in one shape, with the batch axis. Numbers stay as they are."""
@@ -122,11 +121,9 @@ def batch_elementwise(call: Call) -> Any:
     if call.op.saves:  # what it saves must have the batch axis too
         return call.run(*call.broadcast())
     ranks = [len(call.shape(i)) for i in range(len(call.inputs))]
-    ndim, inputs = max(ranks), call.inputs.copy()
-    for i, rank in enumerate(ranks):
-        if rank < ndim and call.mapped[i]:
-            inputs[i] = call.aligned(i, ndim)
-    return call.run(*inputs)
+    ndim = max(ranks)
+    xs = [call.inputs[i] if n == ndim else call.aligned(i, ndim) for i, n in enumerate(ranks)]
+    return call.run(*xs)
 
 
 def batch_along(call: Call) -> Any:
