@@ -155,11 +155,9 @@ def assign(tensor: Tensor, array: Any) -> None:
     context.interpreter.write(tensor, _array=array)
 
 
-def assign_record(
-    tensor: Tensor, record: Record | None, requires_grad: bool, unrecorded: str | None = None
-) -> None:
+def assign_record(tensor: Tensor, record: Record | None, requires_grad: bool) -> None:
     """Give a Tensor another place on the tape. Its values stay."""
-    changes = {RECORD: record, REQUIRES_GRAD: requires_grad, UNRECORDED: unrecorded}
+    changes = {RECORD: record, REQUIRES_GRAD: requires_grad, UNRECORDED: None}
     context.interpreter.write(tensor, **changes)
 
 
