@@ -14,7 +14,7 @@ from minigrad.autograd.device import on_card, to_host
 from minigrad.autograd.interpreter import Evaluator, Interpreter, OnArrays, active
 from minigrad.autograd.rules import read_only, rule_name
 from minigrad.autograd.signature import Settings, Signature
-from minigrad.autograd.spec import Shaped
+from minigrad.autograd.spec import Shaped, map_outputs
 from minigrad.autograd.tensor import Tensor, array_of, as_tensor, record_of, wrap
 from minigrad.engine import AnyOp, Arguments, F, Op, Result, Rule, Spec, context, override, to_array
 from minigrad.frontend.grad_mode import Unpriced, check_can_drop_grad
@@ -238,7 +238,7 @@ def _guard_rule(rule: Rule, naming: str, names: Sequence[str], op: AnyOp) -> Rul
         try:
             # On arrays too, `mg.exp(x)` is to give the user a Tensor.
             with Evaluator() if isinstance(context.interpreter, OnArrays) else InUserRule():
-                answer = rule(*map(_protect, arguments), **settings)
+                answer = rule(*map_outputs(_protect, arguments), **settings)
             if len(names) > 1:
                 answer = _check_answer(answer, names, op.signature, len(arguments) - 2)
         except (TypeError, ValueError, IndexError, AttributeError) as error:
@@ -271,8 +271,6 @@ def _protect(argument: Any) -> Any:
         return read_only(argument)
     if isinstance(argument, Tensor):
         return wrap(array_of(argument), record_of(argument), argument.requires_grad)
-    if isinstance(argument, tuple):
-        return tuple(map(_protect, argument))
     return NotKept(argument) if isinstance(argument, Shaped) else argument
 
 
