@@ -9,7 +9,7 @@ import minigrad as mg
 from minigrad import nn, optim
 from minigrad.autograd.interpreter import Interpreter
 from minigrad.autograd.spec import is_open
-from minigrad.ops.finite import stop_at_nan
+from minigrad.ops.finite import first_gradient, stop_at_nan
 from minigrad.ops.registry import OPS
 from minigrad.optim.sgd import sgd
 from minigrad.optim.update import Rule, update
@@ -133,6 +133,7 @@ def test_every_uncounted_op_has_a_shape_rule_that_agrees_with_it():
         mg.distributions.Poisson(2.0).sample()
         mg.vmap(mg.jacobian(lambda x: x * mg.ones(2)))(mg.ones(1))
         stop_at_nan([mg.ones(1)])
+        first_gradient(mg.ones(()))
     assert [op.name for op in OPS if not op.counted and op.forward not in met] == []
 
 
