@@ -67,7 +67,7 @@ def _affine(x: Array, centre: Array, scale: Array, shift: Array) -> Array:
 
 
 def _distances(x: Array, origin: Array) -> tuple[Array, Array]:
-    distance = x.astype(np.float64) - origin
+    distance = x.astype(origin.dtype) - origin
     return distance, distance * distance
 
 
@@ -124,11 +124,8 @@ def eval_cost(out: Any, x: Spec, weight: Spec, bias: Spec, *_: Spec, axis: int, 
     return (2 + (weight is not None) + (bias is not None)) * x.size + 2 * x.shape[axis]
 
 
-@op(outputs=3, keeps=("out[1]", "out[2]", "x", "weight"))
-def batch_norm_op(x: Array, weight: Array, bias: Array, *, axis: int, eps: float) -> Array:
-    """The result, and the batch's mean and variance."""
-    # One pass in float64, about a value from the batch, so that the squares do not cancel.
-    first = _first_values(x, axis).astype(np.float64)
+def _by_batch(x: Array, weight: Array, bias: Array, first: Array, axis: int, eps: float) -> Array:
+    """One pass in the dtype of `first`, values from the batch about which squares do not cancel."""
     count = math.prod(x.shape[i] for i in other_axes(x, axis))
     with np.errstate(invalid="ignore"):  # an infinite value gives NaN
         offset, square = (total / count for total in _channel_sums(_distances, [x], [first], axis))
@@ -136,14 +133,16 @@ def batch_norm_op(x: Array, weight: Array, bias: Array, *, axis: int, eps: float
     return batch_norm_eval.forward(x, weight, bias, *moments, axis=axis, eps=eps), *moments
 
 
+@op(outputs=3, keeps=("out[1]", "out[2]", "x", "weight"))
+def batch_norm_op(x: Array, weight: Array, bias: Array, *, axis: int, eps: float) -> Array:
+    """The result, and the batch's mean and variance."""
+    return _by_batch(x, weight, bias, _first_values(x, axis).astype(np.float64), axis, eps)
+
+
 @batch_norm_op.override("cuda")
 def batch_norm_on_card(x: Array, weight: Array, bias: Array, *, axis: int, eps: float) -> Array:
     """With no float64 for each element: the card's sums of float32 products drop no digits."""
-    axes, first = other_axes(x, axis), _first_values(x, axis)
-    distance, count = x - along(first, x, axis), x.size // x.shape[axis]
-    offset, square = (y.sum(axes, np.float64) / count for y in (distance, distance * distance))
-    moments = first + offset, np.maximum(square - offset * offset, 0)
-    return batch_norm_eval.forward(x, weight, bias, *moments, axis=axis, eps=eps), *moments
+    return _by_batch(x, weight, bias, _first_values(x, axis), axis, eps)
 
 
 @batch_norm_op.backward("x", "weight", "bias")
