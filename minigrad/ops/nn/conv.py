@@ -147,13 +147,11 @@ def _spatial(name: str, rank: int, first: bool, geometry: tuple[Any, ...]) -> li
     return [layout.spatial_part(name, argument, value, rank, first) for argument, value in named]
 
 
+_result_type = cache(np.result_type)
+
+
 def _dtype(*inputs: Tensor | None) -> np.dtype[Any]:
-    return _float_type(*[x.dtype for x in inputs if x is not None])
-
-
-@cache
-def _float_type(*dtypes: np.dtype[Any]) -> np.dtype[Any]:
-    return np.result_type(*dtypes, 0.0)
+    return _result_type(*[x.dtype for x in inputs if x is not None], 0.0)
 
 
 def _read_weight(
