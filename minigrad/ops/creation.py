@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from minigrad.autograd import spec
 from minigrad.autograd.context import upkeep
@@ -230,26 +229,28 @@ def _between(start: Array, stop: Array, *, shape: Shape, endpoint: bool, dtype: 
     return as_tensor((points // 1 if dtype.kind in "iu" else points).astype(dtype))
 
 
-def like(a: Any, dtype: DType) -> tuple[Shape, DTypeLike]:
-    a = a if hasattr(a, "dtype") else as_tensor(a)
-    return a.shape, a.dtype if dtype is None else dtype
+def like(a: Any, make: Callable[..., Tensor], dtype: DType, requires_grad: bool) -> Tensor:
+    """What `make` gives for the shape, the device and by default the dtype of `a`."""
+    x = a if hasattr(a, "dtype") else as_tensor(a)
+    options = {"dtype": x.dtype if dtype is None else dtype, "requires_grad": requires_grad}
+    return constant_if(a, make(x.shape, **options, device=device_of(a)))
 
 
 def zeros_like(a: ArrayLike, dtype: DType = None, requires_grad: bool = False) -> Tensor:
     """Zeros with the shape and dtype of `a`."""
-    return constant_if(a, zeros(*like(a, dtype), requires_grad, device=device_of(a)))
+    return like(a, zeros, dtype, requires_grad)
 
 
 @implements(np.zeros_like)
 def _numpy_zeros_like(a: Tensor, dtype: DType = None, *, shape: Sizes | None = None) -> Tensor:
     shape = a.shape if shape is None else shape
-    return constant_if(a, zeros(shape, like(a, dtype)[1], device=a.device))
+    return constant_if(a, zeros(shape, a.dtype if dtype is None else dtype, device=a.device))
 
 
 @implements(np.ones_like)
 def ones_like(a: ArrayLike, dtype: DType = None, requires_grad: bool = False) -> Tensor:
     """Ones with the shape and dtype of `a`."""
-    return constant_if(a, ones(*like(a, dtype), requires_grad, device=device_of(a)))
+    return like(a, ones, dtype, requires_grad)
 
 
 @implements(np.full_like)
@@ -257,5 +258,4 @@ def full_like(
     a: ArrayLike, fill_value: ArrayLike, dtype: DType = None, requires_grad: bool = False
 ) -> Tensor:
     """Copies of `fill_value` with the shape and dtype of `a`."""
-    shape, dtype = like(a, dtype)
-    return constant_if(a, full(shape, fill_value, dtype, requires_grad, device=device_of(a)))
+    return like(a, partial(full, fill_value=fill_value), dtype, requires_grad)

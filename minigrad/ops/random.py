@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from minigrad.autograd.context import upkeep
-from minigrad.autograd.device import device_of
 from minigrad.autograd.interpreter import Interpreter, active
 from minigrad.autograd.spec import DType
-from minigrad.autograd.tensor import as_constant, constant_if
+from minigrad.autograd.tensor import as_constant
 from minigrad.compiler.formula import refuse
 from minigrad.engine import AnyOp, Array, ArrayLike, Shape, Size, Spec, Tensor, as_tensor, is_open
 from minigrad.ops.arguments import expect, require
@@ -153,12 +152,12 @@ def randn(
 
 def rand_like(a: ArrayLike, dtype: DType = None, requires_grad: bool = False) -> Tensor:
     """Uniform draws with the shape and dtype of `a`."""
-    return constant_if(a, rand(*like(a, dtype), requires_grad, device=device_of(a)))
+    return like(a, rand, dtype, requires_grad)
 
 
 def randn_like(a: ArrayLike, dtype: DType = None, requires_grad: bool = False) -> Tensor:
     """Normal draws with the shape and dtype of `a`."""
-    return constant_if(a, randn(*like(a, dtype), requires_grad, device=device_of(a)))
+    return like(a, randn, dtype, requires_grad)
 
 
 def randint(
