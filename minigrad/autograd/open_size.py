@@ -10,8 +10,8 @@ from __future__ import annotations
 import numbers
 import operator
 import sys
+import traceback
 from collections.abc import Callable, Mapping
-from types import FrameType
 from typing import Any, NamedTuple, NoReturn
 
 from minigrad.autograd.context import context
@@ -167,11 +167,9 @@ def _user_asks() -> bool:
     Ours does so only to find equal expressions, or a shortcut that gives the same result. Where the
     answer matters it calls `same`, `at_least` or `branch_on_equal`.
     """
-    frame: FrameType | None = sys._getframe()
-    while frame is not None:
+    for frame, _ in traceback.walk_stack(sys._getframe()):
         module = str(frame.f_globals.get("__name__"))
         package = module.partition(".")[0]
         if module != __name__ and package != "numpy" and package not in sys.stdlib_module_names:
             return package not in ("minigrad", "sympy")
-        frame = frame.f_back
     return False
