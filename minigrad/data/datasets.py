@@ -1,6 +1,5 @@
 """Data sets: anything with `__len__` and `__getitem__`, and arrays that are made into one."""
 
-import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Generic, TypeVar
@@ -125,8 +124,8 @@ def random_split(dataset: Any, lengths: Iterable[float]) -> list[Subset]:
     fits = min(sizes, default=0) >= 0 and sum(sizes) == count and (are_fractions or sizes == given)
     expected = f"ints that sum to {count}, or fractions that sum to 1"
     require("random_split", fits, "lengths", expected, given)
-    order, ends = generator().permutation(count), itertools.accumulate(sizes)
-    return [Subset(dataset, order[end - size : end]) for size, end in zip(sizes, ends)]
+    parts = np.split(generator().permutation(count), np.cumsum(sizes))  # and an empty rest
+    return [Subset(dataset, part) for part in parts[:-1]]
 
 
 def is_array(value: object) -> bool:
