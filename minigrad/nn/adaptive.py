@@ -91,8 +91,7 @@ def adaptive_max_pool2d(
 
 
 class _AdaptivePool(FunctionLayer):
-    def _keep(self, settings: dict[str, object]) -> None:
-        super()._keep(settings)
+    def _check(self, settings: dict[str, object]) -> None:
         name, rank = type(self).__name__, 1 if isinstance(self, AdaptiveAvgPool1d) else 2
         self.data_format: str = _read_settings(name, self.output_size, self.data_format, rank)[1]
 

@@ -54,8 +54,8 @@ def _drop(x: Tensor, draws: Shape, p: float, training: bool, inplace: bool) -> T
 
 
 class _Dropout(FunctionLayer):
-    def _keep(self, settings: dict[str, Any]) -> None:
-        super()._keep(settings | {"p": read_probability(type(self).__name__, settings["p"])})
+    def _check(self, settings: dict[str, Any]) -> None:
+        self.p = read_probability(type(self).__name__, settings["p"])
 
     def extra_repr(self) -> str:
         return f"p={self.p}" + (", inplace=True" if self.inplace else "")

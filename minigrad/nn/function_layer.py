@@ -40,14 +40,14 @@ class FunctionLayer(Layer):
 
     def __init__(self, *args: Any, **settings: Any) -> None:
         super().__init__()
-        self._keep(settings)
-
-    def _keep(self, settings: dict[str, Any]) -> None:
-        """Store the settings. A subclass checks them here, so that a mistake shows at once."""
-        check_supported(type(self).__name__, settings)
         for name, value in settings.items():
             if name not in UNSUPPORTED:
                 setattr(self, name, value)
+        self._check(settings)
+        check_supported(type(self).__name__, settings)
+
+    def _check(self, settings: dict[str, Any]) -> None:
+        """Check and complete the stored settings, so that a mistake shows at once."""
 
     def forward(self, input: ArrayLike) -> Tensor:
         return self._function(input, **{name: getattr(self, name) for name in self._settings})

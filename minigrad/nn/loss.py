@@ -176,13 +176,12 @@ def binary_cross_entropy_with_logits(
 class _Loss(FunctionLayer):
     _extra_reductions: tuple[str, ...] = ()
 
-    def _keep(self, settings: dict[str, Any]) -> None:
+    def _check(self, settings: dict[str, Any]) -> None:
         given = settings.get("size_average"), settings.get("reduce"), settings["reduction"]
         read_reduction(type(self).__name__, *given, *self._extra_reductions)
         for name in ("weight", "pos_weight"):
             if name in settings:
-                self.register_buffer(name, settings.pop(name))
-        super()._keep(settings)
+                self.register_buffer(name, vars(self).pop(name))
 
     def forward(self, input: ArrayLike, target: ArrayLike) -> Tensor:  # type: ignore[override]
         settings = {name: getattr(self, name) for name in self._settings}

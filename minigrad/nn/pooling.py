@@ -29,8 +29,7 @@ class _Pool(FunctionLayer):
         positional.insert(-1 if name == "return_indices" else len(positional), lacking)
         return [*positional, data_format.replace(default=None, annotation=str | None)]
 
-    def _keep(self, settings: dict[str, Any]) -> None:
-        super()._keep(settings)
+    def _check(self, settings: dict[str, Any]) -> None:
         self.stride = self.kernel_size if settings["stride"] is None else settings["stride"]
         rank = vars(self._function)["rank"]
         self.data_format = read_format(type(self).__name__, settings["data_format"], rank)

@@ -60,7 +60,7 @@ def pixel_shuffle(input: ArrayLike, upscale_factor: int) -> Tensor:
 class PixelShuffle(FunctionLayer, function=pixel_shuffle):
     """`pixel_shuffle` as a layer."""
 
-    def _keep(self, settings: dict[str, object]) -> None:
+    def _check(self, settings: dict[str, object]) -> None:
         self.upscale_factor = self._read_size("upscale_factor", settings["upscale_factor"])
 
 

@@ -123,6 +123,5 @@ class Upsample(FunctionLayer, function=interpolate, without="antialias"):
     (1, 3, 8, 10)
     """
 
-    def _keep(self, settings: dict[str, object]) -> None:
+    def _check(self, settings: dict[str, object]) -> None:
         _check_options(type(self).__name__, settings)
-        super()._keep(settings)
