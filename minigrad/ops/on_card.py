@@ -156,13 +156,6 @@ def _scatter_add(x: Array, *arrays: Array, pattern: Any, shape: Any) -> Array:
     return _setitem(cupy().zeros(shape, x.dtype), x, *arrays, pattern=pattern)
 
 
-def _add_slices(base: Array, *pieces: Array, indices: Any, shape: Any) -> Array:
-    out = cupy().zeros(shape, pieces[0].dtype) if base is None else base.copy()
-    for where, piece in zip(indices, pieces):
-        out[where] = out[where] + piece
-    return out
-
-
 BY_CUPY: dict[Any, Callable[..., Array]] = {
     op: op.formula
     for module in (arithmetic, elementary, logic, clamp, shape)
@@ -171,10 +164,9 @@ BY_CUPY: dict[Any, Callable[..., Array]] = {
 }
 for _op in reduce.max_op, reduce.min_op, reduce.argmax_op, reduce.argmin_op, reduce.any_op:
     BY_CUPY[_op] = _op.formula
-for _op in reduce.all_op, reduce.prod_op, assemble.concatenate_op, argsort_op:
+for _op in reduce.all_op, reduce.prod_op, assemble.concatenate_op, argsort_op, add_slices:
     BY_CUPY[_op] = _op.formula
 BY_CUPY |= {index.getitem: _getitem, index.setitem: _setitem, index.scatter_add: _scatter_add}
-BY_CUPY[add_slices] = _add_slices
 BY_CUPY[argwhere] = lambda x: coordinates.argwhere(x.astype(bool, copy=False)) if x.ndim else None
 _formula_if(reduce.sum_op, _is_short)
 _formula_if(reduce.mean_op, _is_short)

@@ -53,7 +53,8 @@ class SliceGradient(SparseGradient):
 
 @op(keeps=())
 def add_slices(base: Array, *pieces: Array, indices: Indices, shape: Shape) -> Array:
-    out = np.zeros_like(pieces[0], shape=shape) if base is None else np.copy(base)
+    # A sum of 0-d gradients is a NumPy scalar, of which `[...]` makes an array.
+    out = np.zeros_like(pieces[0], shape=shape) if base is None else base[...].copy("K")
     for index, piece in zip(indices, pieces):
         out[index] += piece
     return out
