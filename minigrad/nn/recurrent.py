@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from minigrad.engine import ArrayLike, DType, Tensor, as_tensor, same
 from minigrad.frontend import warn_user
 from minigrad.nn.cells import Gated, GRUStep, LSTMStep, RNNStep, State
@@ -13,7 +11,7 @@ from minigrad.nn.layer import shape_error
 from minigrad.ops.functions import concatenate, stack
 from minigrad.ops.nn.linear import linear, operands
 from minigrad.ops.nn.recurrent_linear import recurrent_linear
-from minigrad.ops.shape import as_dtype
+from minigrad.ops.shape import in_common_dtype
 from minigrad.transforms.scan_op import run_turns
 
 __all__ = ["GRU", "LSTM", "RNN"]
@@ -62,11 +60,9 @@ class _Recurrent(Gated):
         if self._adds_maps and bias_ih is not None and bias_hh is not None:  # one serves for both
             bias_ih, bias_hh = bias_ih + bias_hh, None
         from_xs = linear(x, weight_ih, bias_ih)  # one product for all steps
-        dtype = np.result_type(from_xs.dtype, weight_hh.dtype, *(part.dtype for part in state))
-        state = tuple(as_dtype(part, dtype) for part in state)
-        bias_hh = None if bias_hh is None else as_dtype(bias_hh, dtype)
+        from_xs, weight_hh, bias_hh, *start = in_common_dtype(from_xs, weight_hh, bias_hh, *state)
         # Through a view of its own, the weight's gradient is summed as soon as the steps are swept.
-        weight_hh = operands(state[0], weight_hh, bias_hh)[1].reshape(weight_hh.shape)
+        weight_hh = operands(start[0], weight_hh, bias_hh)[1].reshape(weight_hh.shape)
 
         def turn(state: list[Tensor], slices: list[Tensor]) -> list[Tensor]:
             from_h = recurrent_linear(state[0], weight_hh, bias_hh)
@@ -76,7 +72,7 @@ class _Recurrent(Gated):
 
         # This is `scan` without its checks of each turn's results, which a layer does not need.
         is_reversed = suffix.endswith("reverse")
-        *last, outputs = run_turns(turn, [*state], [from_xs], from_xs.shape[0], is_reversed)
+        *last, outputs = run_turns(turn, start, [from_xs], from_xs.shape[0], is_reversed)
         return outputs, tuple(last)
 
     def _time_major(self, x: Tensor) -> Tensor:

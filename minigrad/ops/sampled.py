@@ -14,7 +14,7 @@ from minigrad.ops.logic import isfinite, isnan
 from minigrad.ops.nn.conv import conv1d
 from minigrad.ops.registry import implements, op, positions_of
 from minigrad.ops.scan import argsort, argsort_cost
-from minigrad.ops.shape import astype, broadcast_to, moveaxis, read_axis
+from minigrad.ops.shape import astype, broadcast_to, in_common_dtype, moveaxis, read_axis
 from minigrad.ops.where import where
 
 __all__ = ["convolve", "diff", "interp", "trapezoid"]
@@ -132,16 +132,15 @@ def convolve(a: ArrayLike, v: ArrayLike, mode: str = "full") -> Tensor:
     a, v = with_rank(a, 1), with_rank(v, 1)
     if a.ndim != 1 or v.ndim != 1 or 0 in (a.size, v.size):
         raise ValueError(f"convolve: expected two vectors, not empty; got {a.shape} and {v.shape}.")
-    dtype = np.result_type(a.dtype, v.dtype)
-    a, v = (x.astype(dtype) for x in ((a, v) if at_least(a.size, v.size) else (v, a)))
+    a, v = in_common_dtype(a, v) if at_least(a.size, v.size) else in_common_dtype(v, a)
     n = v.size
     widths = {"full": (n - 1, n - 1), "same": (n // 2, (n - 1) // 2), "valid": (0, 0)}
     check_choice("convolve", "mode", mode, widths)
     a, v = pad(a, widths[mode]), v[::-1]
-    if dtype.kind == "f":
+    if a.dtype.kind == "f":
         return conv1d(a[None, None], v[None, None]).ravel().copy()
     terms = (a[i : a.size - n + 1 + i] * v[i] for i in range(1, n))  # conv1d would round large ints
-    return sum(terms, a[: a.size - n + 1] * v[0])
+    return as_tensor(sum(terms, a[: a.size - n + 1] * v[0]))
 
 
 @implements(np.linspace)
