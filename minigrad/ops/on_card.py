@@ -127,20 +127,18 @@ def _is_short(x: Array, *, axes: tuple[int, ...], **settings: Any) -> bool:
     return x.dtype.char not in "ef" or reduce.count(x, axes) <= MOST_SUMMED
 
 
-def _is_one_mask(x_shape: Any, arrays: Sequence[Array], pattern: Any) -> bool:
-    """Arrays of ints need the compiler's check of their range."""
+def _is_simple(x_shape: Any, arrays: Sequence[Array], pattern: Any) -> bool:
+    """Whether an index has no array, or is one mask. Ints need the compiler's check of range."""
     is_mask = len(pattern) == len(arrays) == 1 and arrays[0].dtype == bool and arrays[0].ndim
-    return bool(is_mask) and arrays[0].shape == x_shape[: arrays[0].ndim]
+    return not arrays or (bool(is_mask) and arrays[0].shape == x_shape[: arrays[0].ndim])
 
 
 def _getitem(x: Array, *arrays: Array, pattern: Any) -> Array:
-    if arrays:
-        return x[arrays[0]] if _is_one_mask(x.shape, arrays, pattern) else None
-    return x[pattern]
+    return x[arrays[0] if arrays else pattern] if _is_simple(x.shape, arrays, pattern) else None
 
 
 def _setitem(x: Array, value: Array, *arrays: Array, pattern: Any) -> Array:
-    if arrays and not _is_one_mask(x.shape, arrays, pattern):
+    if not _is_simple(x.shape, arrays, pattern):
         return None
     value = value.astype(x.dtype) if on_card(value) else to_card(np.asarray(value, x.dtype))
     if value.ndim > (x.ndim - arrays[0].ndim + 1 if arrays else x[pattern].ndim):
@@ -151,7 +149,7 @@ def _setitem(x: Array, value: Array, *arrays: Array, pattern: Any) -> Array:
 
 
 def _scatter_add(x: Array, *arrays: Array, pattern: Any, shape: Any) -> Array:
-    if arrays and not _is_one_mask(shape, arrays, pattern):
+    if not _is_simple(shape, arrays, pattern):
         return None
     return _setitem(cupy().zeros(shape, x.dtype), x, *arrays, pattern=pattern)
 
