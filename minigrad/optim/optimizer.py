@@ -172,18 +172,14 @@ class Optimizer:
             raise NotImplementedError(f"{name}: differentiable=True is not supported.")
         return arguments_in(scope, "params", *_IGNORED)
 
-    def _rule(self, group: Group) -> Rule:
-        """It depends on the switches alone. To look at the state as well, override `_rules`."""
+    def _rules(self, group: Group) -> list[Rule]:
+        """A rule for each parameter, by the switches alone. An override may read the state too."""
         if self._formula is None:
             raise NotImplementedError(f"{self._name} must define step().")
         on, state = frozenset(filter(group.__getitem__, self._switches)), self._state
         for switch, name in self._state_if:
             state += (name,) if switch in on else ()
-        return Rule(self._formula, self._options, on, state)
-
-    def _rules(self, group: Group) -> list[Rule]:
-        """The rule for each of the group's parameters."""
-        return [self._rule(group)] * len(group["params"])
+        return [Rule(self._formula, self._options, on, state)] * len(group["params"])
 
     def _numbers(self, group: Group) -> list[float]:
         return [*map(group.__getitem__, self._options)]

@@ -52,7 +52,8 @@ class SGD(Optimizer):
             raise ValueError("SGD: nesterov=True needs a momentum above 0, and no dampening.")
 
     def _rules(self, group: Group) -> list[Rule]:
-        rule = self._rule(group)
-        first = rule._replace(on=rule.on - {"dampening"})  # the first gradient counts in full
-        states = (self.state.get(p, ()) for p in group["params"])
-        return [rule if "momentum_buffer" in state else first for state in states]
+        rules = super()._rules(group)
+        for k, p in enumerate(group["params"] if group["dampening"] else ()):
+            if "momentum_buffer" not in self.state.get(p, ()):  # the first gradient counts in full
+                rules[k] = rules[k]._replace(on=rules[k].on - {"dampening"})
+        return rules
