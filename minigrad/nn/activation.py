@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from minigrad import _lazy
-from minigrad.engine import ArrayLike, DType, Tensor, as_tensor, same
+from minigrad.engine import ArrayLike, DType, Tensor, as_tensor, same_shape
 from minigrad.frontend import require
 from minigrad.frontend.writing import overwrite
 from minigrad.nn.function_layer import FunctionLayer
@@ -64,12 +64,11 @@ def prelu(input: ArrayLike, weight: ArrayLike) -> Tensor:
     Tensor([[-0.5 , -0.25]])
     """
     x, slopes = as_tensor(input), as_tensor(weight)
-    if slopes.size == 1:
-        return where(x > 0, x, x * slopes.reshape(()))
-    if x.ndim < 2 or slopes.ndim != 1 or not same(slopes.size, x.shape[1]):
+    if slopes.size != 1 and (x.ndim < 2 or not same_shape(slopes.shape, x.shape[1:2])):
         expected = f"one slope, or one for each channel on axis 1 of shape {x.shape}"
         raise shape_error("prelu", expected, slopes)
-    return where(x > 0, x, x * slopes.reshape(slopes.size, *[1] * (x.ndim - 2)))
+    shape = () if slopes.size == 1 else (slopes.size, *[1] * (x.ndim - 2))
+    return where(x > 0, x, x * slopes.reshape(shape))
 
 
 def gelu(input: ArrayLike, approximate: str = "none") -> Tensor:
