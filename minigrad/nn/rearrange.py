@@ -7,7 +7,7 @@ from functools import partial
 from minigrad.engine import ArrayLike, Size, Tensor, as_tensor, at_least, is_open, same
 from minigrad.frontend import check_choice, read_int
 from minigrad.nn.function_layer import FunctionLayer
-from minigrad.nn.layer import Layer, shape_error
+from minigrad.nn.layer import shape_error
 from minigrad.ops import assemble
 from minigrad.ops.creation import read_shape
 from minigrad.ops.shape import moveaxis, read_axis
@@ -18,27 +18,26 @@ COPYING_MODES = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"} 
 _NUMPY_MODES = {"constant": "constant", **COPYING_MODES}
 
 
-class Unflatten(Layer):
+def _unflatten(input: ArrayLike, dim: int, unflattened_size: Sequence[int]) -> Tensor:
+    x = as_tensor(input)
+    axis = read_axis("Unflatten", dim, x.ndim)
+    known = math.prod(n for n in unflattened_size if n != -1)
+    sizes = tuple(x.shape[axis] // max(known, 1) if n == -1 else n for n in unflattened_size)
+    if unflattened_size.count(-1) > 1 or not same(math.prod(sizes), x.shape[axis]):
+        fault = f"does not split into {unflattened_size}"
+        raise ValueError(f"Unflatten: axis {dim} of shape {x.shape} {fault}.")
+    return x.reshape(*x.shape[:axis], *sizes, *x.shape[axis + 1 :])
+
+
+class Unflatten(FunctionLayer, function=_unflatten):
     """Splits one axis into several, of which one may be -1.
 
     >>> mg.nn.Unflatten(1, (2, -1))(mg.ones((5, 6))).shape
     (5, 2, 3)
     """
 
-    def __init__(self, dim: int, unflattened_size: Sequence[int]) -> None:
-        super().__init__()
-        self.dim = dim
-        self.unflattened_size = read_shape("Unflatten", unflattened_size, least=-1)
-
-    def forward(self, input: ArrayLike) -> Tensor:
-        x, sizes = as_tensor(input), self.unflattened_size
-        axis = read_axis("Unflatten", self.dim, x.ndim)
-        known = math.prod(n for n in sizes if n != -1)
-        sizes = tuple(x.shape[axis] // max(known, 1) if n == -1 else n for n in sizes)
-        if self.unflattened_size.count(-1) > 1 or not same(math.prod(sizes), x.shape[axis]):
-            fault = f"does not split into {self.unflattened_size}"
-            raise ValueError(f"Unflatten: axis {self.dim} of shape {x.shape} {fault}.")
-        return x.reshape(*x.shape[:axis], *sizes, *x.shape[axis + 1 :])
+    def _check(self, settings: dict[str, object]) -> None:
+        self.unflattened_size = read_shape("Unflatten", settings["unflattened_size"], least=-1)
 
 
 def pixel_shuffle(input: ArrayLike, upscale_factor: int) -> Tensor:
