@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autograd.device import CUDA, cupy, each_array, on_card, to_card
+from minigrad.autograd.device import CUDA, array_to_card, cupy, on_card, to_card
 from minigrad.compiler.expr import Expr, constant, is_native
 from minigrad.compiler.target import BadValue, building
 from minigrad.engine import Array, Settings, describe, map_outputs
@@ -34,7 +34,7 @@ def run(op: AnyOp, values: Sequence[Any], settings: Settings) -> tuple[Any, Any]
     try:
         if "cupy" in op.overrides:  # which takes each input where it is
             return op.overrides["cupy"](*values, **settings), None
-        arrays = each_array(to_card, tuple(values))
+        arrays = map_outputs(array_to_card, tuple(values))
         if all(x.size for x in arrays if on_card(x)):
             form = BY_CUPY.get(op.original)
             if form and (out := form(*arrays, **settings)) is not None:
@@ -127,20 +127,18 @@ def _is_short(x: Array, *, axes: tuple[int, ...], **settings: Any) -> bool:
     return x.dtype.char not in "ef" or reduce.count(x, axes) <= MOST_SUMMED
 
 
-def _is_one_mask(x_shape: Any, arrays: Sequence[Array], pattern: Any) -> bool:
-    """Arrays of ints need the compiler's check of their range."""
+def _is_simple(x_shape: Any, arrays: Sequence[Array], pattern: Any) -> bool:
+    """Whether an index has no array, or is one mask. Ints need the compiler's check of range."""
     is_mask = len(pattern) == len(arrays) == 1 and arrays[0].dtype == bool and arrays[0].ndim
-    return bool(is_mask) and arrays[0].shape == x_shape[: arrays[0].ndim]
+    return not arrays or (bool(is_mask) and arrays[0].shape == x_shape[: arrays[0].ndim])
 
 
 def _getitem(x: Array, *arrays: Array, pattern: Any) -> Array:
-    if arrays:
-        return x[arrays[0]] if _is_one_mask(x.shape, arrays, pattern) else None
-    return x[pattern]
+    return x[arrays[0] if arrays else pattern] if _is_simple(x.shape, arrays, pattern) else None
 
 
 def _setitem(x: Array, value: Array, *arrays: Array, pattern: Any) -> Array:
-    if arrays and not _is_one_mask(x.shape, arrays, pattern):
+    if not _is_simple(x.shape, arrays, pattern):
         return None
     value = value.astype(x.dtype) if on_card(value) else to_card(np.asarray(value, x.dtype))
     if value.ndim > (x.ndim - arrays[0].ndim + 1 if arrays else x[pattern].ndim):
@@ -151,16 +149,9 @@ def _setitem(x: Array, value: Array, *arrays: Array, pattern: Any) -> Array:
 
 
 def _scatter_add(x: Array, *arrays: Array, pattern: Any, shape: Any) -> Array:
-    if arrays and not _is_one_mask(shape, arrays, pattern):
+    if not _is_simple(shape, arrays, pattern):
         return None
     return _setitem(cupy().zeros(shape, x.dtype), x, *arrays, pattern=pattern)
-
-
-def _add_slices(base: Array, *pieces: Array, indices: Any, shape: Any) -> Array:
-    out = cupy().zeros(shape, pieces[0].dtype) if base is None else base.copy()
-    for where, piece in zip(indices, pieces):
-        out[where] = out[where] + piece
-    return out
 
 
 BY_CUPY: dict[Any, Callable[..., Array]] = {
@@ -171,10 +162,9 @@ BY_CUPY: dict[Any, Callable[..., Array]] = {
 }
 for _op in reduce.max_op, reduce.min_op, reduce.argmax_op, reduce.argmin_op, reduce.any_op:
     BY_CUPY[_op] = _op.formula
-for _op in reduce.all_op, reduce.prod_op, assemble.concatenate_op, argsort_op:
+for _op in reduce.all_op, reduce.prod_op, assemble.concatenate_op, argsort_op, add_slices:
     BY_CUPY[_op] = _op.formula
 BY_CUPY |= {index.getitem: _getitem, index.setitem: _setitem, index.scatter_add: _scatter_add}
-BY_CUPY[add_slices] = _add_slices
 BY_CUPY[argwhere] = lambda x: coordinates.argwhere(x.astype(bool, copy=False)) if x.ndim else None
 _formula_if(reduce.sum_op, _is_short)
 _formula_if(reduce.mean_op, _is_short)
