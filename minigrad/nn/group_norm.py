@@ -62,8 +62,9 @@ class GroupNorm(Norm):
     ) -> None:
         self.num_channels = self._read_size("num_channels", num_channels)
         self.num_groups = self._read_divisor("num_groups", num_groups, num_channels=num_channels)
-        self.eps, self.affine = eps, affine
         super().__init__((num_channels,), affine, bias, device, dtype)
+        self.eps, self.affine = eps, affine
+        self.reset_parameters()
 
     def forward(self, input: ArrayLike) -> Tensor:
         return group_norm(input, self.num_groups, self.weight, self.bias, self.eps)

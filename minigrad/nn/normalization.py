@@ -35,7 +35,6 @@ class Norm(Layer):
         weight, bias = (self._new_parameter(shape, device, dtype) for _ in range(2))
         self.weight = weight if scale else None
         self.bias = bias if scale and shift else None
-        self.reset_parameters()
 
     def reset_parameters(self) -> None:
         if self.weight is not None:
@@ -67,6 +66,7 @@ class ChannelNorm(Norm):
         data_format: str | None = None,
     ) -> None:
         self.num_features = self._read_size("num_features", num_features)
+        super().__init__((num_features,), affine, bias, device, dtype)
         self.eps, self.momentum = eps, momentum
         self.affine, self.track_running_stats = affine, track_running_stats
         self.data_format = read_format(type(self).__name__, data_format, self._rank)
@@ -74,7 +74,7 @@ class ChannelNorm(Norm):
             shape, kind = ((), "int64") if name == "num_batches_tracked" else (num_features, dtype)
             tensor = full(shape, start, kind or "float32", device=device)
             self.register_buffer(name, tensor if track_running_stats else None)
-        super().__init__((num_features,), affine, bias, device, dtype)
+        super().reset_parameters()
 
     def reset_running_stats(self) -> None:
         for name, start in _STATISTICS.items():
@@ -183,8 +183,9 @@ class LayerNorm(Norm):
         dtype: DType = None,
     ) -> None:
         self.normalized_shape = read_shape("LayerNorm", normalized_shape, least=1)
-        self.eps, self.elementwise_affine = eps, elementwise_affine
         super().__init__(self.normalized_shape, elementwise_affine, bias, device, dtype)
+        self.eps, self.elementwise_affine = eps, elementwise_affine
+        self.reset_parameters()
 
     def forward(self, input: ArrayLike) -> Tensor:
         return layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
@@ -218,8 +219,9 @@ class RMSNorm(Norm):
         dtype: DType = None,
     ) -> None:
         self.normalized_shape = read_shape("RMSNorm", normalized_shape, least=1)
-        self.eps, self.elementwise_affine = eps, elementwise_affine
         super().__init__(self.normalized_shape, elementwise_affine, False, device, dtype)
+        self.eps, self.elementwise_affine = eps, elementwise_affine
+        self.reset_parameters()
 
     def forward(self, input: ArrayLike) -> Tensor:
         return rms_norm(input, self.normalized_shape, self.weight, self.eps)
