@@ -163,11 +163,8 @@ class FirstCall:
             return Outcome(None, result, tracer.refusal, self.kind)
         stores, switches = [*filter(stores_tensors, broken)], [*filter(_is_switch, broken)]
         stored = tensors_in([check.now() for check in stores])
-        kept = [
-            *tensors_in((result, tracer.written_grads(), self.user_ops.shown_tensors())),
-            *stored,
-        ]
-        escaped = _escaped_tensors(tracer, kept)
+        kept = [*tensors_in((result, tracer.written_grads())), *stored]
+        escaped = _escaped_tensors(tracer, kept + self.user_ops.shown_tensors())
         self.arrays.finish(stored, self.reach)
         changes = [c.path for c in broken if not (stores_tensors(c) or _is_switch(c))]
         changes += [*self.changes, *self._other_changes(result, is_intact, kept, escaped)]

@@ -31,7 +31,7 @@ from minigrad.capture.turns import Objects
 from minigrad.capture.user_forwards import Forward, Forwards, joint_dtype
 from minigrad.capture.watch import Watch
 from minigrad.compiler.expr import is_native
-from minigrad.engine import AnyOp, Settings, Tensor, context, override
+from minigrad.engine import AnyOp, Settings, Tensor, context, held_grad, override
 from minigrad.frontend import RunsForwards, UserOp, leaves
 from minigrad.optim.optimizer import Optimizer
 from minigrad.transforms.graph import Value, values_in
@@ -93,6 +93,8 @@ class UserOps(RunsForwards):
             is_whole = check.read is not length or id(check.holder) in self.reach.escaped
             if not (can_be_undone(check) and is_whole):
                 self._refuse(op, f"the change to {check.path}")
+        if any(held_grad(x) is not None for x in scene.made):
+            self._refuse(op, "the .grad of a Tensor that the step makes")
         if any(x in self.tracer.before for x in self.arrays):
             self._refuse(op, "the change to a NumPy argument. Pass a Tensor")
         if not all(is_native(x.dtype) for x, _ in outputs):
