@@ -9,9 +9,9 @@ Read it in the order in which a first call goes:
 3. Check. `guards` tests those places again at each call.
 4. Replay. `replay` runs the program, and `commit` hands its outputs over.
 
-A user's op is staged by `user_ops`, and `user_forwards` runs its forward inside the program, where
-`scene` shows it the step's writes. If it makes `changes` of its own, the call is made again, and
-`results` spares it a second run.
+A user's op is staged by `user_ops`, and `user_forwards` runs its forward inside the program. Unless
+that is `closed`, `scene` shows it the step's writes. If it makes `changes` of its own, the call is
+made again, and `results` spares it a second run.
 
 `cache` holds a function's Replays, `policy` says when another is worth making, and `jitted` is
 what users get.

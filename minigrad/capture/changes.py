@@ -13,17 +13,11 @@ import numpy as np
 
 from minigrad.capture.arguments import Arguments, containers, parts
 from minigrad.capture.checks import MISSING, Check, entry, items
-from minigrad.capture.contents import snapshot
+from minigrad.capture.contents import Action, do_all, snapshot
 from minigrad.engine import ARRAY, RECORD, Evaluator, Field, Tensor, held_array, held_grad
 from minigrad.frontend import tensors_in
 
-Action = Callable[[], object]
 Change = tuple[str, Action]  # what has changed, and how to change it again
-
-
-def do_all(actions: Iterable[Action]) -> None:
-    for action in actions:
-        action()
 
 
 def undo_changes(watched: Iterable[tuple[Check, Action]]) -> list[Change]:

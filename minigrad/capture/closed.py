@@ -41,8 +41,8 @@ def is_variable(check: Check) -> bool:
 
 def _is_of_library(x: Any) -> bool:
     """As after `from numpy import tanh`."""
-    name = x.__name__ if callable(x) and hasattr(x, "__name__") else ""
-    is_member = any(getattr(sys.modules.get(each), name, None) is x for each in _LIBRARIES[:-1])
+    name = getattr(x, "__name__", "") if callable(x) else ""
+    is_member = any(vars(sys.modules.get(each, builtins)).get(name) is x for each in _LIBRARIES)
     return is_member and is_pure(x) and not is_reflecting(x)
 
 
@@ -51,10 +51,7 @@ def _globals_in(code: CodeType) -> set[str] | None:
     """Or None if it writes outside itself, or may use NumPy's global generator."""
     steps = [*dis.get_instructions(code)]
     inner: list[Any] = [_globals_in(x) for x in code.co_consts if type(x) is CodeType]
-    if (
-        None in inner
-        or "random" in code.co_names
-        or any(x.opname.startswith(_WRITES) for x in steps)
-    ):
+    may_draw = {"random", "stats"} & {*code.co_names}
+    if None in inner or may_draw or any(x.opname.startswith(_WRITES) for x in steps):
         return None
     return {x.argval for x in steps if x.opname in ("LOAD_GLOBAL", "LOAD_NAME")}.union(*inner)

@@ -9,7 +9,7 @@ import pickle
 import random
 import weakref
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from functools import partial
 from types import CellType, FunctionType, ModuleType
@@ -33,6 +33,7 @@ from minigrad.transforms.sandbox import items_in, saved_contents
 if TYPE_CHECKING:
     from minigrad.capture.reach import Reach
 
+Action = Callable[[], object]
 SECONDS_PER_CHECK, SECONDS_PER_BYTE = 25e-9, 0.1e-9
 MOST_SECONDS = 0.01  # for the checks on one object. Beyond that they are not even made.
 _GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
@@ -207,8 +208,13 @@ def held_in(check: Check) -> Any:
     return (*items_in(check.holder),) if check.read in _OF_CONTENTS else check.now()
 
 
-def snapshot(check: Check) -> Callable[[], None]:
+def snapshot(check: Check) -> Action:
     """What puts back all that it reads, as that is now."""
     if check.read in _OF_CONTENTS:
         return saved_contents(check.holder)
     return partial(rewind, [check.as_now()])
+
+
+def do_all(actions: Iterable[Action]) -> None:
+    for action in actions:
+        action()

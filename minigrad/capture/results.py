@@ -1,11 +1,10 @@
 """When a call has to be made again, a user's forward that has run is not run a second time."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from minigrad.capture.changes import Action, do_all
 from minigrad.compiler.target import BadValue
 from minigrad.engine import AnyOp, Settings
 from minigrad.frontend import RunsForwards
@@ -19,7 +18,7 @@ class Result(NamedTuple):
     name: str  # of its op, which may be a new object at each call
     inputs: Sequence[Any]
     outcome: Any  # what it returned or raised
-    changes: list[Action]  # to what the step uses, which have been undone
+    changes: list[Callable[[], object]]  # to what the step uses, which have been undone
 
 
 class Stopped(BadValue, RunsForwards):
@@ -32,7 +31,8 @@ class Stopped(BadValue, RunsForwards):
         is_next = self.results and self.results[0].name == op.name
         if not is_next or not all(map(_is_alike, inputs, (result := self.results.pop(0)).inputs)):
             return super().run_forward(op, inputs, settings)
-        do_all(result.changes)
+        for change in result.changes:
+            change()
         if isinstance(result.outcome, Exception):
             raise result.outcome
         return result.outcome

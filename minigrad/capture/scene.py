@@ -9,10 +9,9 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from minigrad.capture.changes import Action, do_all
 from minigrad.capture.checks import Check, stores_tensors
 from minigrad.capture.commit import Commit, Made
-from minigrad.capture.contents import snapshot
+from minigrad.capture.contents import Action, do_all, snapshot
 from minigrad.capture.stage import Tracer
 from minigrad.engine import ARRAY, Tensor
 from minigrad.frontend import tensors_in

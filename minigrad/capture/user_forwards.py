@@ -1,7 +1,7 @@
 """Running users' forwards inside a program.
 
-Each is shown its Scene. If it changes something that the step uses, the rest of the program no
-longer applies, and the call is made again, plain.
+One that is not closed is shown its Scene. If it changes something that the step uses, the rest of
+the program no longer applies, and the call is made again, plain.
 """
 
 from collections import defaultdict
@@ -13,17 +13,9 @@ import numpy as np
 
 from minigrad._interrupts import with_cleanup
 from minigrad.capture.arguments import Arguments
-from minigrad.capture.changes import (
-    Action,
-    Change,
-    Lending,
-    TensorState,
-    do_all,
-    places_in,
-    undo_changes,
-)
+from minigrad.capture.changes import Change, Lending, TensorState, places_in, undo_changes
 from minigrad.capture.checks import Check
-from minigrad.capture.contents import snapshot
+from minigrad.capture.contents import Action, do_all, snapshot
 from minigrad.capture.error_modes import MODES
 from minigrad.capture.guards import Guards
 from minigrad.capture.results import Result, Stopped
@@ -53,7 +45,8 @@ class Forwards(list[Forward]):
 
     def connect(self, checks: list[Check], writes: list[Check], final: list[Value]) -> list[Value]:
         """To a Replay, when all is as it was before staging. Gives all the program's outputs."""
-        self.guards = Guards(x for x in checks if x.holder is not MODES)  # which a program sets
+        # A program sets NumPy's error modes itself.
+        self.guards = Guards(x for x in checks if self.scenes and x.holder is not MODES)
         self.snapshots = [(x, snapshot(x)) for x in self.guards.checks]
         self.writes, self.final = writes, self.outputs.number(final)
         return [value for value, _ in self.outputs]
@@ -132,7 +125,7 @@ def _outcome(run: Action, grad_enabled: bool) -> Any:
 
 
 def _has_other_dtypes(op: Any, inputs: Sequence[Any], outcome: Any, forward: Forward) -> bool:
-    """Than were guessed. A guard sees them in `op.dtypes`, so the step is then staged again."""
+    """Whether a guess was wrong. A guard sees `op.dtypes`, so the step is then staged again."""
     if op.shape_rule or (dtypes := [y.dtype for y in leaves(outcome)]) == forward.dtypes:
         return False
     op.dtypes[joint_dtype(inputs)] = dtypes

@@ -13,14 +13,7 @@ import numpy as np
 
 from minigrad._interrupts import with_cleanup
 from minigrad.capture.changes import Lending
-from minigrad.capture.checks import (
-    MISSING,
-    Check,
-    entry,
-    length,
-    stores_tensors,
-    summary,
-)
+from minigrad.capture.checks import MISSING, Check, entry, length, stores_tensors, summary
 from minigrad.capture.closed import is_closed, is_variable
 from minigrad.capture.contents import can_be_undone, held_in, rewind
 from minigrad.capture.error_modes import MODES

@@ -193,7 +193,7 @@ Child | o.k | Child.__bases__ = (type("Other", (Config,), {"k": v}),)
 Child.get | o() | Config.k = v
 Child | o().k | Child.__bases__ = (type("Other", (Config,), {"k": v}),)
 Child() | getattr(o, "z", 1.0) | Child.__getattr__ = lambda self, name, v=v: v
-Child() | o.k | Child.__getattribute__ = lambda self, name, v=v: v if name == "k" else Child
+Child() | o.k | Child.__getattribute__ = lambda _, x, v=v: v if x == "k" else getattr(Child, x)
 Child() | o.get() | o.get = type("Other", (Config,), {"k": v}).get
 nn.Sequential(nn.ReLU()) | o(x) | o[0].__class__ = nn.Tanh if v == 3 else nn.Sigmoid
 Config | o.static() | K = v
