@@ -81,12 +81,24 @@ def summary(holder: Any, summarise: Callable[[Any], object]) -> Any:
     return summarise(holder)
 
 
-# The reads of one place, each with the ways to write it and to delete it.
+def _set_attribute(owner: object, name: str, value: Any) -> None:
+    """A Module has to be told of a new part."""
+    own = getattr(owner, "__dict__", None)
+    is_direct = type(own) is dict and name in own and not isinstance(value, Module)
+    operator.setitem(vars(owner), name, value) if is_direct else setattr(owner, name, value)
+
+
+def _set_entry(table: dict[Any, Any], key: Any, value: Any) -> None:
+    (dict if key in table else type(table)).__setitem__(table, key, value)
+
+
+# The reads of one place, each with the ways to write it and to delete it. A write goes round a
+# user's `__setattr__` or `__setitem__`, since the value has been through that already.
 PLACES: dict[Read, tuple[Callable[..., None], Callable[..., None]]] = {
-    getattr: (setattr, delattr),
-    own_attribute: (setattr, delattr),
-    entry: (operator.setitem, operator.delitem),
-    operator.getitem: (operator.setitem, operator.delitem),
+    getattr: (_set_attribute, delattr),
+    own_attribute: (_set_attribute, delattr),
+    entry: (_set_entry, operator.delitem),
+    operator.getitem: (list.__setitem__, operator.delitem),
 }
 
 
@@ -115,12 +127,7 @@ class Check(NamedTuple):
 
     def put(self, value: Any) -> None:
         write, delete = PLACES[self.read]
-        if value is MISSING:
-            return delete(self.holder, self.key)
-        is_swap = isinstance(value, Tensor) and self.read is getattr
-        if is_swap and isinstance(self.holder, Module) and self.key in vars(self.holder):
-            return vars(self.holder).update({self.key: value})  # as by `functional_call`
-        return write(self.holder, self.key, value)
+        delete(self.holder, self.key) if value is MISSING else write(self.holder, self.key, value)
 
     def restore(self) -> None:
         is_gone = self.read is operator.getitem and self.now() is MISSING  # its list is refilled
@@ -136,6 +143,11 @@ def stores_tensors(check: Check) -> bool:
         return all(map(is_simple, x)) if isinstance(x, tuple) else is_leaf
 
     return check.read in PLACES and is_simple(check.value) and is_simple(check.now())
+
+
+def cell_values(function: Any) -> list[Any]:
+    """The variables of its closure. One that is yet to be set is MISSING."""
+    return [Check("", getattr, x, "cell_contents").now() for x in function.__closure__ or ()]
 
 
 def restore(checks: Iterable[Check]) -> None:

@@ -1,7 +1,7 @@
 """Closed forwards: those that name nothing but constants, NumPy and its like, and closed functions.
 
-Most are. Such a forward can neither see nor change the step's state, so it needs no Scene. Whatever
-is not known to be closed is taken as open.
+Such a forward can neither see nor change the step's state. So it needs no Scene, and it may be run
+twice. Whatever is not known to be closed is taken as open.
 """
 
 import builtins
@@ -11,12 +11,14 @@ import sys
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
+import numpy as np
+
 from minigrad.capture.arguments import is_constant
-from minigrad.capture.checks import Check
+from minigrad.capture.checks import Check, cell_values
 from minigrad.capture.native import is_pure, is_reflecting
 
-_LIBRARIES = ("numpy", "math", "builtins", "scipy.special", "scipy")
-_WRITES = ("STORE_GLOBAL", "STORE_ATTR", "STORE_DEREF", "DELETE_", "IMPORT_")
+_LIBRARIES = ("builtins", "math", "numpy", "numpy.linalg", "scipy.linalg", "scipy.special")
+_OPENING = ("STORE_GLOBAL", "STORE_ATTR", "STORE_DEREF", "DELETE_", "IMPORT_")
 
 
 def is_closed(x: Any, callers: tuple[Any, ...] = ()) -> bool:
@@ -28,9 +30,15 @@ def is_closed(x: Any, callers: tuple[Any, ...] = ()) -> bool:
     if type(x) is not FunctionType or vars(x) or (names := _globals_in(x.__code__)) is None:
         return False
     held = [x.__globals__.get(name, vars(builtins).get(name)) for name in names]
-    held += (Check("", getattr, cell, "cell_contents").now() for cell in x.__closure__ or ())
-    held += x.__defaults__, *(x.__kwdefaults__ or {}).values()
+    held += *cell_values(x), x.__defaults__, *(x.__kwdefaults__ or {}).values()
     return all(is_closed(each, (*callers, x)) for each in held)
+
+
+def is_closed_setting(x: Any) -> bool:
+    """An op gets copies of the arrays, lists and dicts among its settings."""
+    if type(x) in (dict, list, tuple):
+        return all(map(is_closed_setting, x.values() if type(x) is dict else x))
+    return type(x) is np.ndarray or is_closed(x)
 
 
 def is_variable(check: Check) -> bool:
@@ -48,10 +56,10 @@ def _is_of_library(x: Any) -> bool:
 
 @functools.lru_cache(1024)
 def _globals_in(code: CodeType) -> set[str] | None:
-    """Or None if it writes outside itself, or may use NumPy's global generator."""
+    """Or None if it may write outside itself, import, or use NumPy's global generator."""
     steps = [*dis.get_instructions(code)]
     inner: list[Any] = [_globals_in(x) for x in code.co_consts if type(x) is CodeType]
-    may_draw = {"random", "stats"} & {*code.co_names}
-    if None in inner or may_draw or any(x.opname.startswith(_WRITES) for x in steps):
+    is_open = "random" in code.co_names or any(x.opname.startswith(_OPENING) for x in steps)
+    if is_open or None in inner:
         return None
     return {x.argval for x in steps if x.opname in ("LOAD_GLOBAL", "LOAD_NAME")}.union(*inner)

@@ -68,8 +68,8 @@ def check_contents(reach: Reach, x: Any) -> bool:
 def _check_ours(reach: Reach, x: Any, path: str) -> bool:
     """What minigrad's own code will read of an object."""
     if type(x) is FunctionType and native.is_trusted(x.__globals__.get("__name__")):
-        for name, cell in zip(x.__code__.co_freevars, x.__closure__ or ()):  # as of `mg.grad(f)`
-            reach.follow(Check(name, getattr, cell, "cell_contents").now(), name)
+        for name, held in zip(x.__code__.co_freevars, checks.cell_values(x)):  # as of `mg.grad(f)`
+            reach.follow(held, name)
         reach.follow(x.__defaults__, path)
         return False
     if issubclass(type(x), Module):  # Its class gives these until they are first set.

@@ -29,9 +29,8 @@ def shape_and_dtype(array: Any) -> tuple[Any, Any]:
 
 def _may_run(function: FunctionType, frame: FrameType) -> bool:
     """Closures share their code, but the frame has the variables of only one."""
-    cells = zip(function.__code__.co_freevars, function.__closure__ or ())
-    held = {name: Check(name, getattr, cell, "cell_contents").now() for name, cell in cells}
-    return all(x is frame.f_locals.get(name, checks.MISSING) for name, x in held.items())
+    held = zip(function.__code__.co_freevars, checks.cell_values(function))
+    return all(x is frame.f_locals.get(name, checks.MISSING) for name, x in held)
 
 
 class Places:

@@ -241,6 +241,7 @@ class Reach(Places):
             self.report("unknown", f"a computed attribute of {x.__name__}")
         elif self.is_old(x) and id(x) not in self._reflected:
             self._reflected.add(id(x))
+            self.read_directly |= attributes.hidden_names(x)
             self.escape(x)
             for each in (x, *(x if isinstance(x, type) else type(x)).__mro__):
                 is_class = isinstance(each, type)

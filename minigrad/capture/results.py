@@ -15,21 +15,24 @@ ROUNDING = 0.01  # Compiled loops stay far closer than this to plain ops.
 class Result(NamedTuple):
     """What came of one run of a forward."""
 
-    name: str  # of its op, which may be a new object at each call
     inputs: Sequence[Any]
     outcome: Any  # what it returned or raised
     changes: list[Callable[[], object]]  # to what the step uses, which have been undone
 
 
+# The op's name, since the op may be a new object at each call. A closed forward can run again.
+Run = tuple[str, Result | None]
+
+
 class Stopped(BadValue, RunsForwards):
     """A program has stopped. In its `with` block, forwards give the `results` that they had."""
 
-    def __init__(self, refusal: str = "", results: Sequence[Result] = ()) -> None:
+    def __init__(self, refusal: str = "", results: Sequence[Run] = ()) -> None:
         self.refusal, self.results = refusal, [*results]  # A refusal is a reason to stay plain.
 
     def run_forward(self, op: AnyOp, inputs: Sequence[Any], settings: Settings) -> Any:
-        is_next = self.results and self.results[0].name == op.name
-        if not is_next or not all(map(_is_alike, inputs, (result := self.results.pop(0)).inputs)):
+        result = self.results.pop(0)[1] if self.results and self.results[0][0] == op.name else None
+        if result is None or not all(map(_is_alike, inputs, result.inputs)):
             return super().run_forward(op, inputs, settings)
         for change in result.changes:
             change()

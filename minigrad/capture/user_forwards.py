@@ -5,7 +5,7 @@ the program no longer applies, and the call is made again, plain.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
@@ -18,7 +18,7 @@ from minigrad.capture.checks import Check
 from minigrad.capture.contents import Action, do_all, snapshot
 from minigrad.capture.error_modes import MODES
 from minigrad.capture.guards import Guards
-from minigrad.capture.results import Result, Stopped
+from minigrad.capture.results import Result, Run, Stopped
 from minigrad.capture.scene import Outputs, Scene
 from minigrad.compiler.target import BadValue, Program
 from minigrad.engine import Settings, Tensor, context, override
@@ -31,6 +31,7 @@ class Forward(NamedTuple):
 
     scene: Scene | None  # A closed forward needs none.
     grad_enabled: bool
+    error_modes: Mapping[str, Any]  # NumPy's, if the step has set them
     dtypes: list[Any]  # of its results
     is_altered: Callable[[], bool]  # an object that the step has made, and that the op can reach
 
@@ -58,7 +59,7 @@ class Call(RunsForwards):
     def __init__(self, forwards: Forwards, table: list[Tensor], given: Arguments, source: Any):
         self.forwards, self.table, self.source = forwards, table, source
         self.places = [*forwards.writes, *places_in(given)]
-        self.results, self.refusal = list[Result](), ""
+        self.results, self.refusal = list[Run](), ""
 
     @recovering
     def run(self, program: Program, inputs: list[Any], outputs: list[Any]) -> None:
@@ -77,11 +78,12 @@ class Call(RunsForwards):
         if context.interpreter is not self:  # One forward is calling another op.
             return run()
         forward = self.forwards[len(self.results)]
-        run = partial(_outcome, run, forward.grad_enabled)
+        run = partial(_outcome, run, forward)
         outcome, changes = self._run_open(run, forward.scene) if forward.scene else (run(), [])
         if forward.is_altered():  # The plain call makes a new one, so it has to run on that too.
             self._stop(f"the forward of {op.name} changes an object that the step makes")
-        self.results.append(Result(op.name, inputs, outcome, self._to_redo(changes)))
+        kept = self._result(inputs, outcome, changes) if forward.scene else None
+        self.results.append((op.name, kept))
         if changes:
             self._stop(f"the forward of {op.name} changes {changes[0][0]}, which the step uses")
         if isinstance(outcome, Exception) or _has_other_dtypes(op, inputs, outcome, forward):
@@ -105,21 +107,23 @@ class Call(RunsForwards):
         changes = [*state.undo_writes_in_place(), *state.undo_assignments()]
         return outcome, changes + undo_changes(watched)
 
-    def _to_redo(self, changes: list[Change]) -> list[Action]:
-        """If the call stops, the generator is set back, which undoes a forward's draws too."""
+    def _result(self, inputs: Sequence[Any], outcome: Any, changes: list[Change]) -> Result:
+        # If the call stops, the generator is set back, which undoes a forward's draws too.
         draws = [partial(setattr, self.source, "state", self.source.state)] if self.source else []
-        return [*(redo for _, redo in changes), *draws]
+        # A copy, since a forward may fill the same array at its next call.
+        kept = outcome if isinstance(outcome, Exception) else map_leaves(np.array, outcome)
+        return Result(inputs, kept, [*(redo for _, redo in changes), *draws])
 
     def _stop(self, refusal: str = "") -> NoReturn:
         self.refusal = refusal
         raise BadValue
 
 
-def _outcome(run: Action, grad_enabled: bool) -> Any:
-    """What a forward raises; or a copy of what it returns, which it may fill again."""
+def _outcome(run: Action, forward: Forward) -> Any:
+    """What it returns or raises."""
     try:
-        with override(grad_enabled=grad_enabled):
-            return map_leaves(np.array, run())
+        with override(grad_enabled=forward.grad_enabled), np.errstate(**forward.error_modes):
+            return run()
     except Exception as error:
         return error
 

@@ -14,7 +14,7 @@ import numpy as np
 from minigrad._interrupts import with_cleanup
 from minigrad.capture.changes import Lending
 from minigrad.capture.checks import MISSING, Check, entry, length, stores_tensors, summary
-from minigrad.capture.closed import is_closed, is_variable
+from minigrad.capture.closed import is_closed, is_closed_setting, is_variable
 from minigrad.capture.contents import can_be_undone, held_in, rewind
 from minigrad.capture.error_modes import MODES
 from minigrad.capture.reach import Reach
@@ -25,7 +25,7 @@ from minigrad.capture.user_forwards import Forward, Forwards, joint_dtype
 from minigrad.capture.watch import Watch
 from minigrad.compiler.expr import is_native
 from minigrad.engine import AnyOp, Settings, Tensor, context, held_grad, override
-from minigrad.frontend import RunsForwards, UserOp, leaves
+from minigrad.frontend import RunsForwards, UserOp
 from minigrad.optim.optimizer import Optimizer
 from minigrad.transforms.graph import Value, values_in
 from minigrad.transforms.sandbox import sandbox
@@ -61,21 +61,20 @@ class UserOps(RunsForwards):
 
     def _add_forward(self, op: UserOp[..., Any], settings: Settings) -> None:
         node = self.tracer.graph.nodes[-1]
-        places = [x for x in self.reach.broken().values() if x.holder is not MODES]
-        scene = None if self._is_closed(op, settings, places) else self._add_scene(op, places)
+        broken = [*self.reach.broken().values()]
+        places = [x for x in broken if x.holder is not MODES]
+        scene, modes = None, dict(np.geterr()) if len(places) < len(broken) else {}
+        if is_closed_setting((op.formula, settings)) and not any(map(is_variable, places)):
+            self.reach.check(f"a variable that {op.name} reads", summary, op.formula, is_closed)
+        else:
+            scene = self._add_scene(op, places)
         placed = (held_in(x) for x in places if scene and not stores_tensors(x))
         formula = None if self.reach.is_old(op) else op.formula
         made = Objects((formula, *settings.values(), *placed), self.reach)
         if made.tensors:
             self._refuse(op, "a Tensor in a closure or a list of the step's. Make that an input")
         dtypes = [y.dtype for y in values_in((node.out, node.saved))]
-        self.forwards.append(Forward(scene, context.grad_enabled, dtypes, made.have_changed))
-
-    def _is_closed(self, op: UserOp[..., Any], settings: Settings, places: list[Check]) -> bool:
-        is_data = all(type(x) is np.ndarray or is_closed(x) for x in leaves(settings))
-        if not is_data or any(map(is_variable, places)) or not is_closed(op.formula):
-            return False
-        return bool(self.reach.check(f"what {op.name} names", summary, op.formula, is_closed))
+        self.forwards.append(Forward(scene, context.grad_enabled, modes, dtypes, made.have_changed))
 
     def _add_scene(self, op: UserOp[..., Any], places: list[Check]) -> Scene:
         nodes, outputs = self.tracer.graph.nodes, self.forwards.outputs

@@ -113,8 +113,8 @@ class Watch:
             self.reach.report("unknown", "a random generator without a seed")
         elif code is importlib.import_module.__code__:
             self.reach.module(_argument(frame, 0), _argument(frame, 1), 0)
-        elif code is Optimizer.state_dict.__code__:
-            self.reach.report("unknown", "an optimiser's state_dict()")
+        elif code in (Optimizer.state_dict.__code__, Optimizer.__repr__.__code__):
+            self.reach.report("unknown", f"an optimiser's {code.co_name}()")
 
     def _follow(self, frame: FrameType, shadow: Shadow | None, theirs: Tracing | None) -> Tracing:
         """The function that gets the events of one frame, until it returns or yields."""
@@ -129,9 +129,9 @@ class Watch:
                 return frame.f_trace  # type: ignore[return-value]
             own = frame.f_trace
             theirs = theirs and (self._tell(theirs, frame, event, arg) or theirs)
-            if event == "return":
+            if event == "return":  # A generator may be resumed when it is no longer watched.
                 del self.frames[frame]
-                frame.f_trace_opcodes = False
+                frame.f_trace, frame.f_trace_opcodes, own = theirs, False, theirs
             return own  # type: ignore[return-value]
 
         frame.f_trace = on_event

@@ -194,12 +194,12 @@ def _callback(node: Node, reason: str) -> Callback:
     is_users, expected = isinstance(node.op, UserOp), values_in((node.out, node.saved))
 
     def run(arrays: list[Any]) -> list[Any]:
-        given = (x.copy() if is_users else x for x in arrays)  # a user's op may keep them
+        given = (x.copy("K") if is_users else x for x in arrays)  # a user's op may keep them
         inputs = [next(given) if isinstance(x, Value) else x for x in node.inputs]
         if any(given):  # a check before it has failed
             raise BadValue
         try:
-            with np.errstate(all="ignore"):
+            with np.errstate(all=None if is_users and node.phase == "forward" else "ignore"):
                 results = [*map(to_host, leaves(node.op.run(inputs, node.settings)))]
         except Exception as error:
             raise BadValue from error

@@ -3,6 +3,7 @@
 import bdb
 import collections.abc
 import configparser
+import contextlib
 import copy
 import cProfile
 import dataclasses
@@ -11,6 +12,7 @@ import gc
 import itertools
 import logging
 import math
+import operator
 import os
 import pickle
 import pstats
@@ -691,3 +693,51 @@ def test_a_step_that_fills_a_cache_can_still_start_again():
     jitted = mg.jit(lambda x: mg.Tensor(scale(2)) * isinstance(x, np.ndarray))
     with pytest.warns(UserWarning, match="the type of an array"):
         assert [jitted(np.ones(2)).item() for _ in range(3)] == [2, 2, 2]
+
+
+@pytest.mark.parametrize("kind", ["context manager", "generator expression"])
+def test_it_may_give_up_while_a_generator_is_suspended(kind):
+    @contextlib.contextmanager
+    def timer():
+        start = time.perf_counter()
+        yield
+        assert time.perf_counter() >= start
+
+    def step(x):
+        if kind == "generator expression":
+            return sum(x * (time.perf_counter() > 0) for _ in range(3))
+        with timer():
+            return x * 2
+
+    agrees(lambda wrap: [*map(wrap(step), mg.ones((3, 2)))], runs_plain="perf_counter")
+
+
+class Halving(dict):
+    def __setitem__(self, key, value):
+        super().__setitem__(key, value / 2)
+
+
+class HalvingAttributes:
+    def __setattr__(self, name, value):
+        super().__setattr__(name, value / 2)
+
+
+@pytest.mark.parametrize("kind", [Halving, HalvingAttributes])
+def test_a_stored_tensor_goes_through_a_users_hook_once(kind):
+    def story(wrap):
+        box = kind()
+        store, held = (operator.setitem, box) if kind is Halving else (setattr, vars(box))
+        store(box, "h", mg.ones(1))
+
+        @wrap
+        def step(x):
+            if kind is Halving:
+                box["h"] = box["h"] + x
+            else:
+                box.h = box.h + x
+
+        for _ in range(4):
+            step(mg.ones(1))
+            yield held["h"]
+
+    assert is_compiled(agrees(story))

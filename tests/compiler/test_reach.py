@@ -191,6 +191,8 @@ Child() | o.__class__.__mro__[1].k | Config.k = v
 Child() | o.k | o.__class__ = type("Other", (), {"k": v})
 Child | o.k | Child.__bases__ = (type("Other", (Config,), {"k": v}),)
 Child.get | o() | Config.k = v
+optim.SGD([nn.Parameter(x)], 1.0) | vars(o)["param_groups"][0]["lr"] | o.param_groups[0]["lr"] = v
+optim.SGD([nn.Parameter(x)], 1.0) | len(repr(o)) | o.param_groups[0]["lr"] = 10**v
 Child | o().k | Child.__bases__ = (type("Other", (Config,), {"k": v}),)
 Child() | getattr(o, "z", 1.0) | Child.__getattr__ = lambda self, name, v=v: v
 Child() | o.k | Child.__getattribute__ = lambda _, x, v=v: v if x == "k" else getattr(Child, x)

@@ -14,6 +14,7 @@ import itertools
 import queue
 import signal
 import threading
+import tracemalloc
 import warnings
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -916,3 +917,48 @@ def test_a_write_into_a_gradient_is_kept_when_the_call_is_made_again():
         yield calls(wrap, lambda x: (train(x), act(x), o.w.grad * o.k)), o.w
 
     agrees(story, runs_plain="forward")
+
+
+def test_a_setting_may_have_a_method_that_reads_a_weight():
+    def story(wrap):
+        o, train = trained()
+
+        @dataclasses.dataclass
+        class Config:
+            bits: int = 4
+
+            def scale(self):
+                return self.bits * o.w.item()
+
+        op, config = shaped(lambda x, *, config: x * config.scale()), Config()
+        yield calls(wrap, lambda x: (train(x), op(x, config=config)))
+
+    assert is_compiled(agrees(story))
+
+
+@pytest.mark.parametrize("mode", ["warn", "ignore", None])
+def test_it_has_numpys_error_modes(mode):
+    def story(wrap):
+        log = shaped(lambda x: np.log(x * 0))
+
+        def step(x):
+            with np.errstate(divide=mode) if mode else contextlib.nullcontext():
+                return log(x)
+
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            results = calls(wrap, step)
+        yield results, len(caught)
+
+    assert is_compiled(agrees(story))
+
+
+def test_a_closed_ones_arrays_are_not_kept_until_the_call_ends():
+    double, x = shaped(lambda x: x + x), mg.ones(100_000, "float64")
+    step = mg.jit(lambda x: functools.reduce(lambda y, _: double(y), range(30), x))
+    step(x)
+    tracemalloc.start()
+    step(x)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 10 * x.data.nbytes
