@@ -4,7 +4,7 @@ An array is read as one flat row of cells, whatever its shape. A `width` is a co
 from `lanes`. A `count` is the number of cells left: only so many lanes are touched, if it is under
 the width. All of these check their bounds under NUMBA_BOUNDSCHECK=1.
 
-Each is a Numba intrinsic: it gets its arguments' types, and returns its signature along with a
+Most are Numba intrinsics: each gets its arguments' types, and returns its signature along with a
 function that emits its LLVM instructions.
 """
 
@@ -12,13 +12,14 @@ function that emits its LLVM instructions.
 
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
 from minigrad.kernels.cpu.numba.runtime import access
-from minigrad.kernels.cpu.numba.runtime.jit import inline
+from minigrad.kernels.cpu.numba.runtime.jit import Input, inline
 from minigrad.kernels.cpu.numba.runtime.vector import INT64, Vector, as_vector, shuffle
 
 REGISTER_BYTES = 32  # AVX2's. On NEON, which has twice as many of half the size, LLVM pairs them.
@@ -52,15 +53,10 @@ def full(_: Any, array: Any, value: Any, width: Any) -> Any:
     return vector(array, value, width), generate
 
 
-@intrinsic
-def item(_: Any, array: Any, at: Any) -> Any:
-    """`array.flat[at]`, without the test for a negative index."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        source = context.make_array(array)(context, builder, arguments[0])
-        return builder.load(access.pointer(context, builder, source, [arguments[1]], INT64(1)))
-
-    return array.dtype(array, INDEX), generate
+@inline
+def item(array: Input, at: int) -> Any:
+    """`array[at]`. An unsigned index needs no test for being negative."""
+    return array[np.uint64(at)]
 
 
 @with_constants
