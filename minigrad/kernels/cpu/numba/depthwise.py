@@ -13,7 +13,7 @@ from minigrad.kernels.cpu.numba import stencils
 from minigrad.kernels.cpu.numba.gemm import NO_LIMITS
 from minigrad.kernels.cpu.numba.layout import contiguous
 from minigrad.kernels.cpu.numba.runtime import rows, simd
-from minigrad.kernels.cpu.numba.runtime.jit import Input, Output, kernel
+from minigrad.kernels.cpu.numba.runtime.jit import Input, Output, cut, kernel
 from minigrad.kernels.cpu.numba.stencils import Stencil, as_rows, padded_rows, split_tasks
 from minigrad.kernels.types import Array, Limits
 from minigrad.kernels.window import Ints, Window, ceil_divide
@@ -104,7 +104,7 @@ def _correlate(
 ) -> None:
     width = simd.lanes(x, 2)
     clamps = low > -math.inf or high < math.inf
-    for t in stencils.task_tiles(task, chunk):
+    for t in cut(task, *chunk)[1]:
         targets, anchors, place, first, start, stop = stencils.tile(stencil, t)
         is_wanted = out_mask is None or out_mask[place + targets[0]]
         for column in range(0, x.shape[1], width):
@@ -139,7 +139,7 @@ def _weight_grad(
     width = simd.lanes(x, 2)
     part = parts[task]
     part.fill(0)
-    for t in stencils.task_tiles(task, chunk):
+    for t in cut(task, *chunk)[1]:
         targets, anchors, place, first, start, stop = stencils.tile(stencil, t)
         if mask is not None and not mask[place + targets[0]]:
             continue

@@ -18,7 +18,7 @@ from minigrad.engine import accurate_sum
 from minigrad.kernels.cpu import processor
 from minigrad.kernels.cpu.numba.layout import contiguous
 from minigrad.kernels.cpu.numba.runtime import rows, simd
-from minigrad.kernels.cpu.numba.runtime.jit import Input, Output, inline, kernel
+from minigrad.kernels.cpu.numba.runtime.jit import Input, Output, cut, inline, kernel
 from minigrad.kernels.types import Array, Limits
 from minigrad.kernels.window import Ints, ceil_divide
 
@@ -133,13 +133,6 @@ def add_up(a: Array, b: Array, shape: Ints, product: Product) -> Array:
     return total
 
 
-@inline
-def _cut(task: int, n: int, size: int) -> tuple[int, int, int]:
-    """What is left of a task's number, and the ends of its piece of an axis of length `n`."""
-    rest, piece = divmod(task, (n + size - 1) // size)
-    return rest, piece * size, min(piece * size + size, n)
-
-
 @kernel
 def _product(
     task: int,
@@ -153,23 +146,23 @@ def _product(
     accumulate: bool,
 ) -> None:
     tables = product.tables
-    task, left, right = _cut(task, tables.columns, product.columns)
-    task, first, last = _cut(task, len(tables.groups), product.groups)
+    task, columns = cut(task, tables.columns, product.columns)
+    task, groups = cut(task, len(tables.groups), product.groups)
     band = product.bands[task]
     top, bottom, front, back = band[0], band[1], band[2], band[3]
     slots, panel, sums = product.slots, simd.scratch(a, PANEL), simd.scratch(a, SUMS)
     width = simd.times(simd.lanes(a, 1), slots)
     panels = max(1, (back - front + DEPTH - 1) // DEPTH)
     length = ((back - front + panels - 1) // panels + 7) // 8 * 8  # Panels of about one size.
-    for group in range(first, last):
+    for group in groups:
         starts = tables.groups[group]
         matrix, out = a[starts[0] :], parts[band[4]][starts[2] :]
         for p in range(panels):
             start, stop = front + p * length, min(front + p * length + length, back)
             adds, depth = p > 0 or accumulate, tables.a_depth[start:stop]
             clamps = p == panels - 1 and (low > -math.inf or high < math.inf)
-            for j in range(left, right, width):
-                count, strip = right - j, b[starts[1] + j * tables.b_step :]
+            for j in range(columns.start, columns.stop, width):
+                count, strip = columns.stop - j, b[starts[1] + j * tables.b_step :]
                 if tables.b_step == 1:
                     _pack_rows(strip, tables.b_depth[start:stop], count, panel, slots)
                 else:

@@ -7,7 +7,7 @@ import numpy as np
 from minigrad.compiler.expr import DType
 from minigrad.kernels.cpu import memory
 from minigrad.kernels.cpu.numba.runtime import simd
-from minigrad.kernels.cpu.numba.runtime.jit import Input, Output, kernel
+from minigrad.kernels.cpu.numba.runtime.jit import Input, Output, cut, kernel
 from minigrad.kernels.numpy import patches
 from minigrad.kernels.types import Array
 from minigrad.kernels.window import Ints, Window, ceil_divide
@@ -46,16 +46,16 @@ def _copy(array: Array, out: Array) -> Array:
 def _transpose(task: int, source: Input, out: Output, band: int) -> None:
     """Write `band` rows of the transpose of one matrix of the stack `source`."""
     _, columns, rows = source.shape
-    matrix, first = divmod(task * band, (rows + band - 1) // band * band)
-    last, base = min(first + band, rows), matrix * rows * columns
+    matrix, own = cut(task, rows, band)
+    base = matrix * rows * columns
     if min(rows, columns) < SIDE:
         for column in range(columns):
-            for row in range(first, last):
+            for row in own:
                 out[base + row * columns + column] = source[matrix, column, row]
         return
     for column in range(0, columns, SIDE):
         left = min(column, columns - SIDE)  # A last block that would stick out is moved back.
-        for row in range(first, last, SIDE):
+        for row in range(own.start, own.stop, SIDE):
             top = min(row, rows - SIDE)
             block = simd.load_transposed(source, base + left * rows + top, rows, SIDE)
             for i, line in enumerate(block):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from minigrad.kernels.cpu.numba.runtime import simd
-from minigrad.kernels.cpu.numba.runtime.jit import Input, Output, inline, kernel
+from minigrad.kernels.cpu.numba.runtime.jit import Input, Output, cut, inline, kernel
 from minigrad.kernels.numpy.patches import grid
 from minigrad.kernels.tables import cached
 from minigrad.kernels.types import Array
@@ -79,10 +79,9 @@ def split_tasks(window: Window, count: int) -> tuple[int, Strips]:
 @inline
 def _task_ranges(task: int, strips: Strips, pooled: Input) -> tuple[range, range]:
     """The planes and the strips of one task."""
-    depth, height, total = strips.planes_per_task, strips.strips_per_task, len(strips.targets)
-    block, band = divmod(task, (total + height - 1) // height)
-    planes = range(block * depth, min((block + 1) * depth, pooled.size // strips.positions))
-    return planes, range(band * height, min((band + 1) * height, total))
+    block, band = cut(task, len(strips.targets), strips.strips_per_task)
+    _, planes = cut(block, pooled.size // strips.positions, strips.planes_per_task)
+    return planes, band
 
 
 @inline

@@ -13,7 +13,7 @@ from minigrad.kernels.cpu import memory
 from minigrad.kernels.cpu.numba import planes, stencils
 from minigrad.kernels.cpu.numba.layout import zeros
 from minigrad.kernels.cpu.numba.runtime import rows, simd
-from minigrad.kernels.cpu.numba.runtime.jit import Input, Output, kernel
+from minigrad.kernels.cpu.numba.runtime.jit import Input, Output, cut, kernel
 from minigrad.kernels.cpu.numba.stencils import Stencil, as_rows, padded_rows, split_tasks
 from minigrad.kernels.types import Array
 from minigrad.kernels.window import Ints, Window
@@ -88,7 +88,7 @@ def _gather(
     Numba compiles each case separately, and drops the branches on None.
     """
     width = simd.lanes(x, 2)
-    for t in stencils.task_tiles(task, chunk):
+    for t in cut(task, *chunk)[1]:
         targets, anchors, place, first, start, stop = stencils.tile(stencil, t)
         for column in range(0, out.shape[1], width):
             c = rows.fit_column(column, width, out)

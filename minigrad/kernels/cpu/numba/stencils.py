@@ -175,18 +175,13 @@ def sliding_stencil(window: Window, backward: bool = False) -> Stencil:
 def split_tasks(stencil: Stencil, images: Array) -> tuple[int, Ints, Stencil]:
     """A kernel's first arguments: the number of tasks, a chunk, and the stencil.
 
-    Tiles are numbered through the batch. The chunk is how many a task takes, and their total.
+    Tiles are numbered through the batch. The chunk is their total, and how many a task takes.
     """
     slots, tiles = len(stencil.target_slots), len(images) * len(stencil.targets)
     per_tile = slots * max(4, stencil.max_taps) * max(MAX_LANES, images.shape[-1])
     cells = min(max(tiles * per_tile // TASKS, MIN_CELLS), MAX_CELLS)
     most = min(max(ceil_divide(cells, per_tile), 8), 1024)  # A task's float32 sums must stay short.
-    return ceil_divide(tiles, most), (most, tiles), stencil
-
-
-@inline
-def task_tiles(task: int, chunk: Ints) -> range:
-    return range(task * chunk[0], min((task + 1) * chunk[0], chunk[1]))
+    return ceil_divide(tiles, most), (tiles, most), stencil
 
 
 def as_rows(images: Array) -> Array:

@@ -41,6 +41,13 @@ def inline(function: F) -> F:
     return compiled
 
 
+@inline
+def cut(task: int, n: int, size: int) -> tuple[int, range]:
+    """What is left of a task's number, and its piece of an axis of length `n`."""
+    rest, piece = divmod(task, (n + size - 1) // size)
+    return rest, range(piece * size, min(piece * size + size, n))
+
+
 def kernel(body: Tasks[Arguments]) -> Tasks[Arguments]:
     """Turn `body(task, ...)` into `run(tasks, ...)`, compiled at the first call with each dtype."""
     annotations = [p.annotation for p in inspect.signature(body).parameters.values()][1:]
