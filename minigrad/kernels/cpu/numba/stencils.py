@@ -40,12 +40,11 @@ class Stencil(NamedTuple):
     offsets: Array
     taps: Array
     fractions: Array  # 1 / the number of times that each position is a target
-    tap_steps: Ints
-    target_slots: Ints  # These two are there for their lengths, which Numba compiles for.
-    anchor_slots: Ints
     sources: int  # positions in the image that is read
     positions: int  # in the image that is written
     max_taps: int
+    tap_steps: Ints = (0,)
+    slots: Ints = (0,)  # There for its length, the targets in a tile, which Numba compiles for.
 
 
 class _Axis(NamedTuple):
@@ -99,9 +98,6 @@ def single_stencil(window: Window, backward: bool = False) -> Stencil:
         offsets=grid([axis.offsets for axis in axes], shape)[taps],
         taps=taps,
         fractions=np.ones(len(kinds), np.float32),
-        tap_steps=(0,),
-        target_slots=(0,),
-        anchor_slots=(0,),
         sources=math.prod(shape),
         positions=len(kinds),
         max_taps=int(lengths.max()),
@@ -131,8 +127,7 @@ def tiled_stencil(window: Window, size: int, backward: bool = False) -> Stencil:
         starts=singles.starts[targets[:, 0]],
         stops=singles.stops[targets[:, 0]],
         fractions=_fractions(targets),
-        target_slots=(0,) * size,
-        anchor_slots=(0,) * size,
+        slots=(0,) * size,
     )
 
 
@@ -164,8 +159,7 @@ def sliding_stencil(window: Window, backward: bool = False) -> Stencil:
         taps=within.taps,
         fractions=_fractions(targets),
         tap_steps=tuple(tap_steps[::-1] if backward else tap_steps),
-        target_slots=(0,) * RUN,
-        anchor_slots=(0,) * (RUN + size - 1),
+        slots=(0,) * RUN,
         sources=read * within.sources,
         positions=written * within.positions,
         max_taps=size * within.max_taps,
@@ -177,7 +171,7 @@ def split_tasks(stencil: Stencil, images: Array) -> tuple[int, Ints, Stencil]:
 
     Tiles are numbered through the batch. The chunk is their total, and how many a task takes.
     """
-    slots, tiles = len(stencil.target_slots), len(images) * len(stencil.targets)
+    slots, tiles = len(stencil.slots), len(images) * len(stencil.targets)
     per_tile = slots * max(4, stencil.max_taps) * max(MAX_LANES, images.shape[-1])
     cells = min(max(tiles * per_tile // TASKS, MIN_CELLS), MAX_CELLS)
     most = min(max(ceil_divide(cells, per_tile), 8), 1024)  # A task's float32 sums must stay short.
@@ -201,7 +195,8 @@ def padded_rows(images: Array) -> Array:
 def tile(stencil: Stencil, number: int) -> tuple[Any, Any, int, int, int, int]:
     """Its targets and anchors, as tuples; the rows at which their images start; its taps' range."""
     n, t = divmod(number, len(stencil.targets))
-    targets = to_fixed_tuple(stencil.targets[t], simd.times(1, stencil.target_slots))
-    anchors = to_fixed_tuple(stencil.anchors[t], simd.times(1, stencil.anchor_slots))
+    targets = to_fixed_tuple(stencil.targets[t], simd.times(1, stencil.slots))
+    anchor_slots = stencil.slots + stencil.tap_steps[1:]  # Each further tap reaches one more.
+    anchors = to_fixed_tuple(stencil.anchors[t], simd.times(1, anchor_slots))
     start, stop = simd.item(stencil.starts, t), simd.item(stencil.stops, t)
     return targets, anchors, n * stencil.positions, n * stencil.sources, start, stop
