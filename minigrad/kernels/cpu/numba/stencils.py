@@ -47,17 +47,11 @@ class Stencil(NamedTuple):
     slots: Ints = (0,)  # There for its length, the targets in a tile, which Numba compiles for.
 
 
-class _Axis(NamedTuple):
-    anchors: Array  # for each position
-    kinds: Array  # for each position
-    offsets: Array  # for each tap
-    pairs: tuple[Array, Array]  # (kind, tap), for each tap that a kind has
-
-
 @cached
 def _axis(
     backward: bool, n: int, outputs: int, size: int, stride: int, dilation: int, pads: Ints
-) -> _Axis:
+) -> tuple[Array, Array, Array, Array, Array]:
+    """Each position's anchor and kind; each tap's offset; and the (kind, tap) pairs that occur."""
     before, _ = pads
     corners, tap_steps = np.arange(outputs) * stride - before, np.arange(size) * dilation
     cells = corners[:, None] + tap_steps
@@ -72,7 +66,7 @@ def _axis(
     keys = first * (size + 1) + np.bincount(positions, minlength=len(anchors))
     _, examples, kinds = np.unique(keys, return_index=True, return_inverse=True)
     is_example = examples[kinds[positions]] == positions
-    return _Axis(anchors, kinds, offsets, (kinds[positions[is_example]], taps[is_example]))
+    return anchors, kinds, offsets, kinds[positions[is_example]], taps[is_example]
 
 
 @cached
@@ -82,20 +76,21 @@ def single_stencil(window: Window, backward: bool = False) -> Stencil:
     Each tile is one position.
     """
     axes = [_axis(backward, *axis) for axis in zip(*window)]
+    anchors, axis_kinds, offsets, paired_kinds, paired_taps = zip(*axes)
     shape = window.out_shape if backward else window.in_shape
-    counts = [int(axis.kinds.max()) + 1 for axis in axes]
-    tap_kinds = grid([axis.pairs[0] for axis in axes], counts)
-    taps = grid([axis.pairs[1] for axis in axes], window.size)
+    counts = [int(each.max()) + 1 for each in axis_kinds]
+    tap_kinds = grid(paired_kinds, counts)
+    taps = grid(paired_taps, window.size)
     taps = taps[np.lexsort((taps, tap_kinds))]
     lengths = np.bincount(tap_kinds, minlength=math.prod(counts))
-    kinds = grid([axis.kinds for axis in axes], counts)
+    kinds = grid(axis_kinds, counts)
     stops = lengths.cumsum()[kinds]
     return Stencil(
         targets=np.arange(len(kinds)).reshape(-1, 1),
-        anchors=grid([axis.anchors for axis in axes], shape).reshape(-1, 1),
+        anchors=grid(anchors, shape).reshape(-1, 1),
         starts=stops - lengths[kinds],
         stops=stops,
-        offsets=grid([axis.offsets for axis in axes], shape)[taps],
+        offsets=grid(offsets, shape)[taps],
         taps=taps,
         fractions=np.ones(len(kinds), np.float32),
         sources=math.prod(shape),
