@@ -7,7 +7,7 @@ given at run time. So a new batch size compiles nothing.
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,9 @@ from minigrad.kernels.numpy.products import column_sums as sums_in_numpy
 from minigrad.kernels.numpy.products import wide_column_sums
 from minigrad.kernels.types import Array
 
+if TYPE_CHECKING:
+    from minigrad.kernels.cpu.row_program import RowProgram
+
 Formula = Callable[..., Any]
 Layout = tuple[Ints, Ints, DType]  # an array's shape, strides and dtype
 Fixed = tuple[tuple[str, Any], ...]  # settings that are part of the code
@@ -28,15 +31,10 @@ BLOCK = 1 << 12  # cells
 SUM_BLOCKS = 1 << 14, 1 << 10  # cells. The rows that the first leaves over go to the second.
 
 
-class Compiled(NamedTuple):
-    run: Callable[[list[Array], int], list[Array]]
-    shapes: list[Ints]  # of the results, for one block
-
-
 class Plan(NamedTuple):
     """How arrays of one layout are taken as rows."""
 
-    compiled: Compiled
+    program: "RowProgram"
     rows: int
     order: list[int]  # of their axes, in which they are made contiguous
     shapes: list[Ints]  # of the results, in that order
@@ -50,7 +48,7 @@ def _compile(
     shared: int,
     fixed: Fixed = (),
     numbers: Names = (),
-) -> Compiled | None:
+) -> "RowProgram | None":
     """For one block. The last inputs are `shared` by all, as are the settings in `numbers`."""
     with compiling():
         from minigrad.compiler.schedule import Schedule
@@ -65,10 +63,9 @@ def _compile(
             out = formula(*exprs, **settings)
             results = [*map(constant, out if isinstance(out, tuple) else (out,))]
             schedule = Schedule([*exprs, *vector], results)
-            run = RowProgram(schedule, shared + len(vector))
+            return RowProgram(schedule, shared + len(vector))
         except (Unsupported, TypeError):
             return None
-    return Compiled(run, [y.shape for y in results])
 
 
 def _behind_rows(along: Along, fixed: Fixed, ndim: int) -> tuple[int, Fixed] | None:
@@ -103,12 +100,12 @@ def _plan(
     rows, widest = math.prod(shape[:lead]), max(math.prod(x[0][lead:]) for x in layouts)
     block = min(rows, max(1, BLOCK // widest))
     inputs = tuple(((block, *x[0][lead:]), dtype) for x in layouts)
-    compiled = _compile(formula, inputs, 0, fixed, numbers)
-    if compiled is None or any(y[:1] != (block,) for y in compiled.shapes):
+    program = _compile(formula, inputs, 0, fixed, numbers)
+    if program is None or any(n != block for n, _, _ in program.outputs):
         return None
-    shapes = [(*(shape[axis] for axis in order[:lead]), *y[1:]) for y in compiled.shapes]
+    shapes = [(*(shape[axis] for axis in order[:lead]), *rest) for _, rest, _ in program.outputs]
     restore = None if order == sorted(order) else np.argsort(order).tolist()
-    return Plan(compiled, rows, order, shapes, restore)
+    return Plan(program, rows, order, shapes, restore)
 
 
 def _contiguous(x: Array) -> Array:
@@ -145,7 +142,7 @@ def by_rows(
     given = [x if x.flags.c_contiguous else _contiguous(x) for x in given]
     if numbers:
         given.append(np.array(numbers))
-    results = [*map(np.ndarray.reshape, plan.compiled.run(given, plan.rows), plan.shapes)]
+    results = [*map(np.ndarray.reshape, plan.program(given, plan.rows), plan.shapes)]
     if plan.restore is not None:
         results = [y.transpose(plan.restore) for y in results]
     return results[0] if len(results) == 1 else tuple(results)
@@ -156,9 +153,9 @@ def _in_blocks(
 ) -> list[Array]:
     inputs = [((block, x.shape[1]), x.dtype) for x in matrices]
     inputs += [(x.shape, x.dtype) for x in vectors]
-    compiled = _compile(formula, tuple(inputs), len(vectors))
-    assert compiled is not None
-    return compiled.run([*map(_contiguous, (*matrices, *vectors))], len(matrices[0]))
+    program = _compile(formula, tuple(inputs), len(vectors))
+    assert program is not None
+    return program([*map(_contiguous, (*matrices, *vectors))], len(matrices[0]))
 
 
 def _suit_blocks(matrices: Sequence[Array]) -> bool:
