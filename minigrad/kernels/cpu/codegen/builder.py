@@ -13,8 +13,7 @@ import numpy as np
 from minigrad.compiler.expr import DType
 
 BOOL, BYTE = np.dtype(bool), np.dtype(np.uint8)
-_COMPARISONS = {"less": "lt", "less_equal": "le", "greater": "gt", "greater_equal": "ge"}
-_ARITHMETIC = {  # for floats, ints, unsigned ints and bools
+_INSTRUCTIONS = {  # for floats, ints, unsigned ints and bools
     "add": ("fadd", "add", "add", "or"),
     "subtract": ("fsub", "sub", "sub", "xor"),
     "multiply": ("fmul", "mul", "mul", "and"),
@@ -24,6 +23,12 @@ _ARITHMETIC = {  # for floats, ints, unsigned ints and bools
     "bitwise_xor": ("xor",) * 4,
     "shift_left": ("shl",) * 4,
     "shift_right": ("", "ashr", "lshr", ""),
+    "equal": ("fcmp oeq", "icmp eq", "icmp eq", "icmp eq"),
+    "not_equal": ("fcmp une", "icmp ne", "icmp ne", "icmp ne"),  # NaN equals nothing
+    "less": ("fcmp olt", "icmp slt", "icmp ult", "icmp ult"),
+    "less_equal": ("fcmp ole", "icmp sle", "icmp ule", "icmp ule"),
+    "greater": ("fcmp ogt", "icmp sgt", "icmp ugt", "icmp ugt"),
+    "greater_equal": ("fcmp oge", "icmp sge", "icmp uge", "icmp uge"),
 }
 
 
@@ -62,15 +67,9 @@ class Vector:
         return self.function.constant(value, self.dtype, self.lanes)
 
     def binary(self, op: str, other: Vector) -> Vector:
-        kind = self.dtype.kind
-        if op in _ARITHMETIC:
-            instruction = _ARITHMETIC[op]["fiub".index(kind)]
-            return self.new(f"{instruction} {self}, {other.name}")
-        if op in _COMPARISONS:
-            test = {"f": "o", "i": "s"}.get(kind, "u") + _COMPARISONS[op]
-        else:  # NaN equals nothing
-            test = {"equal": ("eq", "oeq"), "not_equal": ("ne", "une")}[op][kind == "f"]
-        return self.new(f"{'fcmp' if kind == 'f' else 'icmp'} {test} {self}, {other.name}", BOOL)
+        instruction = _INSTRUCTIONS[op]["fiub".index(self.dtype.kind)]
+        dtype = BOOL if "cmp" in instruction else self.dtype
+        return self.new(f"{instruction} {self}, {other.name}", dtype)
 
     __add__ = __radd__ = _operator("add")
     __mul__ = __rmul__ = _operator("multiply")
