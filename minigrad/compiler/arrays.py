@@ -80,11 +80,6 @@ def _concatenate(arrays: Sequence[Operand], axis: int | None = 0) -> Expr:
     return views.assemble(0, list(zip(parts, xs)), shape, dtype, order) if xs[1:] else first
 
 
-def _reshaped_by(function: Any, x: Expr, *args: Any, **kwargs: Any) -> Expr:
-    """For a function that only changes the shape. NumPy works that out, on no memory."""
-    return views.reshape(x, function(np.broadcast_to(0, x.shape), *args, **kwargs).shape)
-
-
 def _is_array(entry: Any) -> bool:
     return isinstance(entry, (Expr, np.ndarray))
 
@@ -154,7 +149,7 @@ FUNCTIONS |= {
     np.concatenate: _concatenate,
     np.broadcast_to: lambda x, shape: views.broadcast(x, np.broadcast_shapes(x.shape, shape)),
     np.transpose: lambda x, axes=None: views.transpose(x, axes),
-    np.squeeze: functools.partial(_reshaped_by, np.squeeze),
-    np.expand_dims: functools.partial(_reshaped_by, np.expand_dims),
+    np.squeeze: functools.partial(views.rearranged, np.squeeze),
+    np.expand_dims: functools.partial(views.rearranged, np.expand_dims),
     np.reshape: lambda x, shape: views.reshape(x, shape),
 }

@@ -1,10 +1,11 @@
 """Views, which are only an offset and strides, and the arrays that are put together from pieces."""
 
 import math
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from minigrad.compiler import expr
 from minigrad.compiler.expr import ELEMENTWISE, DType, Expr, Ints, Operand
@@ -29,10 +30,24 @@ def base_of(x: Expr) -> Expr:
     return x.args[0] if x.op == "view" else x
 
 
+def rearranged(function: Callable[..., Any], x: Expr, *args: Any, **kwargs: Any) -> Expr:
+    """For a function of NumPy's that gives a view from the same start, or else a copy in C's order.
+
+    NumPy works out the strides, on an array whose cells take no memory.
+    """
+    model = as_strided(np.empty(0, []), x.shape, x.strides)
+    y = function(model, *args, **kwargs)
+    if y is model or y.base is model:
+        return view(x, y.shape, y.strides)
+    return view(laid_out(x), y.shape, expr.dense_strides(y.shape))
+
+
 def transpose(x: Expr, *axes: Any) -> Expr:
-    axes = axes[0] if len(axes) == 1 and not isinstance(axes[0], int) else axes
-    axes = axes or tuple(reversed(range(x.ndim)))
-    return view(x, [x.shape[axis] for axis in axes], [x.strides[axis] for axis in axes])
+    return rearranged(np.ndarray.transpose, x, *axes)
+
+
+def reshape(x: Expr, *shape: Any) -> Expr:
+    return rearranged(np.ndarray.reshape, x, *shape)
 
 
 def channels_last(x: Any) -> Ints | None:
@@ -47,23 +62,6 @@ def channels_last(x: Any) -> Ints | None:
 
 def broadcast(x: Expr, shape: Ints) -> Expr:
     return view(x, shape, (0,) * (len(shape) - x.ndim) + x.strides)
-
-
-def reshape(x: Expr, *shape: Any) -> Expr:
-    """A view if strides can express it, and otherwise a view of a copy."""
-    shape = tuple(shape[0] if len(shape) == 1 and not isinstance(shape[0], int) else shape)
-    shape = tuple(x.size // -math.prod(shape) if n == -1 else n for n in shape)
-    old = [(n, stride) for n, stride in zip(x.shape, x.strides) if n > 1]
-    strides, left, step = [], 1, 0  # `left` elements of the old axes in hand, `step` apart
-    for n in reversed(shape):
-        while left % n:
-            size, stride = old.pop()
-            if left > 1 and stride != left * step:
-                return reshape(laid_out(x), shape)
-            left, step = left * size, step if left > 1 else stride
-        strides.append(step)
-        left, step = left // n, step * n
-    return view(x, shape, strides[::-1])
 
 
 def spelt_out(index: tuple[Any, ...], ndim: int) -> tuple[Any, ...]:
