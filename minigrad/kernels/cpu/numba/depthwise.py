@@ -117,7 +117,7 @@ def _correlate(
                     if x_mask is None or x_mask[first + anchors[0] + shift]:
                         tap = simd.item(stencil.taps, i)
                         factors = rows.load(weight, stencil.tap_steps, tap, c, width)
-                        values = rows.load_padded(padding, x, anchors, first, shift, c, width)
+                        values = rows.load(x, anchors, shift, c, width, first, padding)
                         total = rows.correlate(total, values, factors, width)
                 if clamps:
                     total = simd.clamp(total, low, high)
@@ -150,7 +150,7 @@ def _weight_grad(
             for i in range(start, stop):
                 shift = simd.item(stencil.offsets, i)
                 tap = simd.item(stencil.taps, i)
-                values = rows.load_padded(padding, x, anchors, first, shift, c, width)
+                values = rows.load(x, anchors, shift, c, width, first, padding)
                 total = rows.load(part, stencil.tap_steps, tap, column, width)
                 total = rows.correlate(total, values, factors, width)
                 rows.store(part, stencil.tap_steps, tap, column, total)

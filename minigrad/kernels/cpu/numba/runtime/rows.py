@@ -38,14 +38,6 @@ def _split(builder: Any, value: Any, width: int) -> list[Any]:
     return [shuffle(builder, value, value, range(first, first + width)) for first in firsts]
 
 
-def _places(builder: Any, matrix: Any, where: Any) -> tuple[Any, Any]:
-    """The steps that lead to each row's cell, and how many columns there are from there on."""
-    (rows, shift, column), columns = where, builder.extract_value(matrix.shape, 1)
-    shared = builder.add(builder.mul(shift, columns), column)
-    places = [[builder.mul(row, columns), shared] for row in cgutils.unpack_tuple(builder, rows)]
-    return places, builder.sub(columns, column)
-
-
 @inline
 def fit_column(column: int, width: int, matrix: Input) -> int:
     """Move a last stretch of columns back to end within the row. Some are then done twice."""
@@ -53,41 +45,32 @@ def fit_column(column: int, width: int, matrix: Input) -> int:
 
 
 @with_constants
-def load(_: Any, matrix: Any, rows: Any, shift: Any, column: Any, width: Any) -> Any:
-    """`matrix[rows + shift, column : column + width]`"""
-    row = Vector(matrix.dtype, width.literal_value)
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        array = context.make_array(matrix)(context, builder, arguments[0])
-        places, _ = _places(builder, array, arguments[1:4])
-        parts = [access.load(context, builder, array, at, row, INT64(row.width)) for at in places]
-        return _join(builder, parts)
-
-    return Vector(row.dtype, len(rows) * row.width)(matrix, rows, INDEX, INDEX, width), generate
-
-
-@with_constants
-def load_padded(
-    _: Any, zeros: Any, matrix: Any, rows: Any, first: Any, shift: Any, column: Any, width: Any
+def load(
+    _: Any, matrix: Any, rows: Any, at: Any, column: Any, width: Any, first: Any = 0, zeros: Any = 0
 ) -> Any:
-    """`load(matrix, first + rows, ...)`, except that a row number `PADDING` leads to `zeros`."""
+    """`matrix[first + rows + at, column : column + width]`
+
+    Given a matrix of `zeros`, a row number `PADDING` leads there.
+    """
     row = Vector(matrix.dtype, width.literal_value)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        padding, source, numbers, first, shift, column, _ = arguments
+        source, numbers, at, column, _, first, padding = arguments
         array = context.make_array(matrix)
         columns = builder.extract_value(array(context, builder, source).shape, 1)
-        shared, parts = builder.add(builder.mul(shift, columns), column), []
+        shared, parts = builder.add(builder.mul(at, columns), column), []
         for number in cgutils.unpack_tuple(builder, numbers):
-            is_padding = builder.icmp_signed("==", number, INT64(PADDING))
-            chosen = array(context, builder, builder.select(is_padding, padding, source))
-            number = builder.select(is_padding, INT64(0), builder.add(first, number))
-            place = [builder.mul(number, columns), shared]
+            held, line = source, builder.add(first, number)
+            if zeros:
+                is_padding = builder.icmp_signed("==", number, INT64(PADDING))
+                held = builder.select(is_padding, padding, source)
+                line = builder.select(is_padding, INT64(0), line)
+            chosen, place = array(context, builder, held), [builder.mul(line, columns), shared]
             parts.append(access.load(context, builder, chosen, place, row, INT64(row.width)))
         return _join(builder, parts)
 
     vector = Vector(row.dtype, len(rows) * row.width)
-    return vector(matrix, matrix, rows, INDEX, INDEX, INDEX, width), generate
+    return vector(matrix, rows, INDEX, INDEX, width, INDEX, matrix if zeros else INDEX), generate
 
 
 @with_constants
@@ -112,10 +95,13 @@ def store(_: Any, matrix: Any, rows: Any, shift: Any, column: Any, vector: Any) 
         return None
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        array = context.make_array(matrix)(context, builder, arguments[0])
-        places, count = _places(builder, array, arguments[1:4])
-        parts = _split(builder, arguments[4], vector.width // len(rows))
-        access.store(context, builder, array, places, parts, count)
+        target, numbers, shift, column, values = arguments
+        array = context.make_array(matrix)(context, builder, target)
+        columns = builder.extract_value(array.shape, 1)
+        shared = builder.add(builder.mul(shift, columns), column)
+        places = [[builder.mul(n, columns), shared] for n in cgutils.unpack_tuple(builder, numbers)]
+        parts = _split(builder, values, vector.width // len(rows))
+        access.store(context, builder, array, places, parts, builder.sub(columns, column))
 
     return types.none(matrix, rows, INDEX, INDEX, vector), generate
 
