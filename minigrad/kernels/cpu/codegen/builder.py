@@ -233,9 +233,12 @@ class Function:
     def loop(
         self, start: str | int, stop: str | int, body: LoopBody, carried: Sequence[Vector] = ()
     ) -> list[Vector]:
-        """`for i in range(start, stop): carried = body(i, carried)`, which runs at least once."""
-        if isinstance(start, int) and stop == start + 1:
-            return body(start, list(carried)) or []
+        """`for i in range(start, stop): carried = body(i, carried)`
+
+        If its ends are known only at run time, it runs at least once.
+        """
+        if isinstance(start, int) and stop in (start, start + 1):
+            return list(carried) if stop == start else body(start, list(carried)) or []
         # Between blocks, LLVM would take apart a vector whose length is no power of two.
         sizes = [x.lanes for x in carried]
         carried = [x.resized(1 << (x.lanes - 1).bit_length()) for x in carried]

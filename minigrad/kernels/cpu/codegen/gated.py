@@ -43,7 +43,7 @@ class GatedTiles(ProductFunction):
         return self.moved(pointers, axes[0], number) if axes else pointers
 
     def listed(self, pointers: Sequence[str], rows: str, index: Any) -> Sequence[str]:
-        row = self.load(self.advance(rows, INDEX, index), INDEX, [0]).lane(0)
+        row = self.load(rows, INDEX, [index]).lane(0)
         return self.at(pointers, self.row_axes, row)
 
     def stretch(self, number: Any, tap: Any, _: object) -> None:
@@ -67,8 +67,7 @@ class GatedTiles(ProductFunction):
             def strip(index: Any, lanes: int) -> None:
                 self.strip(self.moved(pointers, self.axis, index, self.width), lanes, *counts)
 
-            if strips:
-                self.loop(0, strips, lambda index, _: strip(index, self.width))
+            self.loop(0, strips, lambda index, _: strip(index, self.width))
             if rest:
                 strip(strips, rest)
 
@@ -103,7 +102,7 @@ class ListedTiles(Tiles):
 
     def multiply(self, rows: Rows, pointers: Sequence[str], lanes: int) -> None:
         def entries(k: Any) -> Iterator[str]:
-            return (self.load(self.advance(p, INDEX, k), INDEX, [0]).lane(0) for p in pointers[2:4])
+            return (self.load(p, INDEX, [k]).lane(0) for p in pointers[2:4])
 
         def turn(k: Any, sums: list[Vector]) -> list[Vector]:
             a, b = entries(k)

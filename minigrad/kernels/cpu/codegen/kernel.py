@@ -33,8 +33,7 @@ class KernelFunction(Function):
 
     def word(self, address: str, index: str | int) -> str:
         words = self.value(f"inttoptr i64 {address} to i64*")
-        pointer = self.advance(words, INDEX, index)
-        return self.value(f"load i64, i64* {pointer}")
+        return self.load(words, INDEX, [index]).lane(0)
 
     def share(self, units: int) -> tuple[str | int, str | int]:
         """This task's range of so many units. It is never empty, as there are no more tasks."""

@@ -55,8 +55,7 @@ class Nest(KernelFunction):
         def turn(index: Any, count: int) -> None:
             self.outer(axes[1:], self.moved(pointers, axis, index, step), {**block, axis: count})
 
-        if turns:
-            self.loop(start, stop, lambda index, _: turn(index, step))
+        self.loop(start, stop, lambda index, _: turn(index, step))
         if rest := self.kernel.shape[axis] % step:
             self.when(stop, "eq", turns, lambda: turn(turns, rest))
 
@@ -105,7 +104,7 @@ class Nest(KernelFunction):
         def turn(index: Any, totals: list[Vector], lanes: int = 0) -> list[Vector]:
             return self.inner(axes[1:], self.moved(pointers, axis, index, step), totals, lanes)
 
-        totals = self.loop(0, turns, turn, totals) if turns else totals
+        totals = self.loop(0, turns, turn, totals)
         rest = self.kernel.shape[axis] % step
         return turn(turns, totals, rest) if rest else totals
 
