@@ -34,12 +34,11 @@ def avg_pool(x: Array, window: Window, divisor: Array) -> Array:
 
 def _pool(x: Array, window: Window, winners: Array | None, divisor: Array | None) -> Array:
     out = memory.empty((len(x), *window.out_shape, x.shape[-1]), x.dtype)
+    picks = None if winners is None else as_rows(winners)
     if _are_planes(x, window):
-        picks = None if winners is None else winners.ravel()
-        planes.pool(*planes.split_tasks(window, len(x)), as_rows(x), divisor, out.ravel(), picks)
+        planes.pool(*planes.split_tasks(window, len(x)), as_rows(x), divisor, as_rows(out), picks)
     else:  # For a maximum, each position takes registers for its best and its winner.
-        tile, picks = (4, None) if winners is None else (2, as_rows(winners))
-        job = split_tasks(stencils.tiled_stencil(window, tile), out)
+        job = split_tasks(stencils.tiled_stencil(window, 4 if winners is None else 2), out)
         _gather(*job, padded_rows(x), None, None, divisor, as_rows(out), picks)
     return out
 
