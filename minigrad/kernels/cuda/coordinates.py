@@ -16,7 +16,7 @@ BLOCK = 16 * driver.THREADS  # cells
 def _kernels(rank: int) -> tuple[Any, Any, Any]:
     names = [f"n{axis}" for axis in range(rank)]
     source = (files(__package__) / "coordinates.cuh").read_text()
-    source = source.replace("AXES", ", ".join(f"Size {name}" for name in names))
+    source = source.replace("AXES", ", ".join(f"Word {name}" for name in names))
     module = driver.load(source.replace("SIZES", ", ".join(names)).replace("RANK", str(rank)))
     return module, module.get_function("count"), module.get_function("fill")
 

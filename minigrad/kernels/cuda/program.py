@@ -32,7 +32,6 @@ class Program:
 
     def __init__(self, schedule: Schedule, devices: Sequence[str]) -> None:
         self.schedule, count = schedule, len(schedule.inputs)
-        specs = [*schedule.inputs, *schedule.outputs]
         self.layouts = [(at == CUDA, x.shape, x.dtype) for at, x in zip(devices, schedule.inputs)]
         self.card_inputs = [k for k, at in enumerate(devices[:count]) if at == CUDA]
         self.card_outputs = [k for k, at in enumerate(devices[count:]) if at == CUDA]
@@ -42,7 +41,7 @@ class Program:
         # The array in each slot that keeps its own, and the address that kernels are given for it.
         self.block = cupy().empty(schedule.block_size + 1, np.uint8)
         self.held: dict[int, Any] = {schedule.flag.slot: driver.pinned((1,), bool)}
-        for slot, (x, at) in [*enumerate(zip(specs, devices), 1)][count:]:
+        for slot, (x, at) in enumerate(zip(schedule.outputs, devices[count:]), 1 + count):
             if at != CUDA:
                 self.held[slot] = driver.pinned(x.shape, x.dtype)
         self.addresses = {slot: array.ctypes.data for slot, array in self.held.items()}
