@@ -2,7 +2,6 @@
 
 import importlib
 import sys
-import warnings
 from contextlib import AbstractContextManager
 from functools import cache
 from types import ModuleType
@@ -13,7 +12,7 @@ from minigrad.compiler.expr import DType, Expr
 from minigrad.engine import context, override
 from minigrad.kernels import lowered, reference
 from minigrad.kernels import numpy as numpy_kernels
-from minigrad.kernels.cpu import can_compile, compiling
+from minigrad.kernels.cpu import can_compile, compiling, is_usable
 from minigrad.kernels.types import Array
 
 NAMES = ("auto", "numba", "numpy", "reference")
@@ -76,12 +75,8 @@ def compiled_available() -> bool:
     >>> compiled_available() in (True, False)
     True
     """
-    error = _numba_error()
-    is_absent = isinstance(error, ModuleNotFoundError) and error.name == "numba"
-    if error and not is_absent:
-        message = f"minigrad is using its slower NumPy kernels, as Numba failed to import: {error}"
-        warnings.warn(message, RuntimeWarning, stacklevel=2)
-    return error is None
+    news = "using its slower NumPy kernels, as Numba failed to import"
+    return is_usable("numba", _numba_error(), news)
 
 
 @cache

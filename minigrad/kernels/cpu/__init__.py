@@ -36,8 +36,13 @@ def can_compile() -> bool:
         with compiling():
             importlib.import_module("llvmlite.binding").check_jit_execution()
     except (ImportError, OSError) as error:  # OSError: LLVM did not load, or its code may not run.
-        if not (isinstance(error, ModuleNotFoundError) and error.name == "llvmlite"):
-            message = f"minigrad is running without its compiler, as llvmlite failed: {error}"
-            warnings.warn(message, RuntimeWarning, stacklevel=2)
-        return False
+        return is_usable("llvmlite", error, "running without its compiler, as llvmlite failed")
     return True
+
+
+def is_usable(package: str, error: Exception | None, news: str) -> bool:
+    """Whether it loaded with no error. A package that is installed and failed brings a warning."""
+    is_absent = isinstance(error, ModuleNotFoundError) and error.name == package
+    if error and not is_absent:
+        warnings.warn(f"minigrad is {news}: {error}", RuntimeWarning, stacklevel=3)
+    return error is None
