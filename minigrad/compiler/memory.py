@@ -61,10 +61,9 @@ class InPlace:
     def __init__(self, waves: Sequence[Wave], spans: Spans, flag: Buffer) -> None:
         self.waves, self.spans, self.in_slot = waves, spans, {x.slot: x for x in spans}
         calls = (k for k, wave in enumerate(waves) if not isinstance(wave[0], (Loop, Blocks)))
-        self.last_risk = max(spans.get(flag, (-1, -1))[1], *calls, -1)
         costs = [sum(map(cycles, wave)) for wave in reversed(waves)]
         short_end = int(np.searchsorted(np.cumsum(costs), MOST_UNINTERRUPTED))  # so many waves
-        self.last_risk = max(self.last_risk, len(waves) - 1 - short_end)
+        self.last_risk = max(spans.get(flag, (-1, -1))[1], *calls, len(waves) - 1 - short_end)
 
     def allows(self, output_slot: int, input_slot: int) -> bool:
         """Whether nothing can fail by then, and no cell is read once it has been replaced."""
