@@ -148,15 +148,14 @@ def _product(
     tables = product.tables
     task, columns = cut(task, tables.columns, product.columns)
     task, groups = cut(task, len(tables.groups), product.groups)
-    band = product.bands[task]
-    top, bottom, front, back = band[0], band[1], band[2], band[3]
+    top, bottom, front, back, part = product.bands[task]
     slots, panel, sums = product.slots, simd.scratch(a, PANEL), simd.scratch(a, SUMS)
     width = simd.times(simd.lanes(a, 1), slots)
     panels = max(1, (back - front + DEPTH - 1) // DEPTH)
     length = ((back - front + panels - 1) // panels + 7) // 8 * 8  # Panels of about one size.
     for group in groups:
         starts = tables.groups[group]
-        matrix, out = a[starts[0] :], parts[band[4]][starts[2] :]
+        matrix, out = a[starts[0] :], parts[part][starts[2] :]
         for p in range(panels):
             start, stop = front + p * length, min(front + p * length + length, back)
             adds, depth = p > 0 or accumulate, tables.a_depth[start:stop]
