@@ -13,7 +13,7 @@ from minigrad.kernels.cpu import memory
 from minigrad.kernels.cpu.numba import planes, stencils
 from minigrad.kernels.cpu.numba.layout import zeros
 from minigrad.kernels.cpu.numba.runtime import rows, simd
-from minigrad.kernels.cpu.numba.runtime.jit import Input, Output, kernel
+from minigrad.kernels.cpu.numba.runtime.jit import Input, Output, cut, kernel
 from minigrad.kernels.cpu.numba.stencils import Stencil, as_rows, padded_rows, split_tasks
 from minigrad.kernels.types import Array
 from minigrad.kernels.window import Ints, Window
@@ -34,12 +34,11 @@ def avg_pool(x: Array, window: Window, divisor: Array) -> Array:
 
 def _pool(x: Array, window: Window, winners: Array | None, divisor: Array | None) -> Array:
     out = memory.empty((len(x), *window.out_shape, x.shape[-1]), x.dtype)
+    picks = None if winners is None else as_rows(winners)
     if _are_planes(x, window):
-        picks = None if winners is None else winners.ravel()
-        planes.pool(*planes.split_tasks(window, len(x)), as_rows(x), divisor, out.ravel(), picks)
+        planes.pool(*planes.split_tasks(window, len(x)), as_rows(x), divisor, as_rows(out), picks)
     else:  # For a maximum, each position takes registers for its best and its winner.
-        tile, picks = (4, None) if winners is None else (2, as_rows(winners))
-        job = split_tasks(stencils.tiled_stencil(window, tile), out)
+        job = split_tasks(stencils.tiled_stencil(window, 4 if winners is None else 2), out)
         _gather(*job, padded_rows(x), None, None, divisor, as_rows(out), picks)
     return out
 
@@ -88,7 +87,7 @@ def _gather(
     Numba compiles each case separately, and drops the branches on None.
     """
     width = simd.lanes(x, 2)
-    for t in stencils.task_tiles(task, chunk):
+    for t in cut(task, *chunk)[1]:
         targets, anchors, place, first, start, stop = stencils.tile(stencil, t)
         for column in range(0, out.shape[1], width):
             c = rows.fit_column(column, width, out)

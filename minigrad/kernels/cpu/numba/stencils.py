@@ -40,25 +40,18 @@ class Stencil(NamedTuple):
     offsets: Array
     taps: Array
     fractions: Array  # 1 / the number of times that each position is a target
-    tap_steps: Ints
-    target_slots: Ints  # These two are there for their lengths, which Numba compiles for.
-    anchor_slots: Ints
     sources: int  # positions in the image that is read
     positions: int  # in the image that is written
     max_taps: int
-
-
-class _Axis(NamedTuple):
-    anchors: Array  # for each position
-    kinds: Array  # for each position
-    offsets: Array  # for each tap
-    pairs: tuple[Array, Array]  # (kind, tap), for each tap that a kind has
+    tap_steps: Ints = (0,)
+    slots: Ints = (0,)  # There for its length, the targets in a tile, which Numba compiles for.
 
 
 @cached
 def _axis(
     backward: bool, n: int, outputs: int, size: int, stride: int, dilation: int, pads: Ints
-) -> _Axis:
+) -> tuple[Array, Array, Array, Array, Array]:
+    """Each position's anchor and kind; each tap's offset; and the (kind, tap) pairs that occur."""
     before, _ = pads
     corners, tap_steps = np.arange(outputs) * stride - before, np.arange(size) * dilation
     cells = corners[:, None] + tap_steps
@@ -73,7 +66,7 @@ def _axis(
     keys = first * (size + 1) + np.bincount(positions, minlength=len(anchors))
     _, examples, kinds = np.unique(keys, return_index=True, return_inverse=True)
     is_example = examples[kinds[positions]] == positions
-    return _Axis(anchors, kinds, offsets, (kinds[positions[is_example]], taps[is_example]))
+    return anchors, kinds, offsets, kinds[positions[is_example]], taps[is_example]
 
 
 @cached
@@ -83,25 +76,23 @@ def single_stencil(window: Window, backward: bool = False) -> Stencil:
     Each tile is one position.
     """
     axes = [_axis(backward, *axis) for axis in zip(*window)]
+    anchors, axis_kinds, offsets, paired_kinds, paired_taps = zip(*axes)
     shape = window.out_shape if backward else window.in_shape
-    counts = [int(axis.kinds.max()) + 1 for axis in axes]
-    tap_kinds = grid([axis.pairs[0] for axis in axes], counts)
-    taps = grid([axis.pairs[1] for axis in axes], window.size)
+    counts = [int(each.max()) + 1 for each in axis_kinds]
+    tap_kinds = grid(paired_kinds, counts)
+    taps = grid(paired_taps, window.size)
     taps = taps[np.lexsort((taps, tap_kinds))]
     lengths = np.bincount(tap_kinds, minlength=math.prod(counts))
-    kinds = grid([axis.kinds for axis in axes], counts)
+    kinds = grid(axis_kinds, counts)
     stops = lengths.cumsum()[kinds]
     return Stencil(
         targets=np.arange(len(kinds)).reshape(-1, 1),
-        anchors=grid([axis.anchors for axis in axes], shape).reshape(-1, 1),
+        anchors=grid(anchors, shape).reshape(-1, 1),
         starts=stops - lengths[kinds],
         stops=stops,
-        offsets=grid([axis.offsets for axis in axes], shape)[taps],
+        offsets=grid(offsets, shape)[taps],
         taps=taps,
         fractions=np.ones(len(kinds), np.float32),
-        tap_steps=(0,),
-        target_slots=(0,),
-        anchor_slots=(0,),
         sources=math.prod(shape),
         positions=len(kinds),
         max_taps=int(lengths.max()),
@@ -131,8 +122,7 @@ def tiled_stencil(window: Window, size: int, backward: bool = False) -> Stencil:
         starts=singles.starts[targets[:, 0]],
         stops=singles.stops[targets[:, 0]],
         fractions=_fractions(targets),
-        target_slots=(0,) * size,
-        anchor_slots=(0,) * size,
+        slots=(0,) * size,
     )
 
 
@@ -164,8 +154,7 @@ def sliding_stencil(window: Window, backward: bool = False) -> Stencil:
         taps=within.taps,
         fractions=_fractions(targets),
         tap_steps=tuple(tap_steps[::-1] if backward else tap_steps),
-        target_slots=(0,) * RUN,
-        anchor_slots=(0,) * (RUN + size - 1),
+        slots=(0,) * RUN,
         sources=read * within.sources,
         positions=written * within.positions,
         max_taps=size * within.max_taps,
@@ -175,18 +164,13 @@ def sliding_stencil(window: Window, backward: bool = False) -> Stencil:
 def split_tasks(stencil: Stencil, images: Array) -> tuple[int, Ints, Stencil]:
     """A kernel's first arguments: the number of tasks, a chunk, and the stencil.
 
-    Tiles are numbered through the batch. The chunk is how many a task takes, and their total.
+    Tiles are numbered through the batch. The chunk is their total, and how many a task takes.
     """
-    slots, tiles = len(stencil.target_slots), len(images) * len(stencil.targets)
+    slots, tiles = len(stencil.slots), len(images) * len(stencil.targets)
     per_tile = slots * max(4, stencil.max_taps) * max(MAX_LANES, images.shape[-1])
     cells = min(max(tiles * per_tile // TASKS, MIN_CELLS), MAX_CELLS)
     most = min(max(ceil_divide(cells, per_tile), 8), 1024)  # A task's float32 sums must stay short.
-    return ceil_divide(tiles, most), (most, tiles), stencil
-
-
-@inline
-def task_tiles(task: int, chunk: Ints) -> range:
-    return range(task * chunk[0], min((task + 1) * chunk[0], chunk[1]))
+    return ceil_divide(tiles, most), (tiles, most), stencil
 
 
 def as_rows(images: Array) -> Array:
@@ -206,7 +190,8 @@ def padded_rows(images: Array) -> Array:
 def tile(stencil: Stencil, number: int) -> tuple[Any, Any, int, int, int, int]:
     """Its targets and anchors, as tuples; the rows at which their images start; its taps' range."""
     n, t = divmod(number, len(stencil.targets))
-    targets = to_fixed_tuple(stencil.targets[t], simd.times(1, stencil.target_slots))
-    anchors = to_fixed_tuple(stencil.anchors[t], simd.times(1, stencil.anchor_slots))
+    targets = to_fixed_tuple(stencil.targets[t], simd.times(1, stencil.slots))
+    anchor_slots = stencil.slots + stencil.tap_steps[1:]  # Each further tap reaches one more.
+    anchors = to_fixed_tuple(stencil.anchors[t], simd.times(1, anchor_slots))
     start, stop = simd.item(stencil.starts, t), simd.item(stencil.stops, t)
     return targets, anchors, n * stencil.positions, n * stencil.sources, start, stop
