@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.engine import Shape, Size, Spec, is_open
+from minigrad.engine import Shape, Size, is_open
 from minigrad.export.writer import Wire, Writer, widened
 from minigrad.kernels import Pairs
 from minigrad.ops.reduce import count
@@ -18,26 +18,26 @@ def count_to(writer: Writer, n: Size) -> Wire:
     return writer.constant(0, np.int64).Range(n, 1)
 
 
-def full(writer: Writer, out: Spec, value: Any, **_: Any) -> Wire:
-    return writer.wire(value, widened(out.dtype)).Expand(list(out.shape))
+def full(out: Wire, value: Any, **_: Any) -> Wire:
+    return out.writer.wire(value, widened(out.dtype)).Expand(list(out.shape))
 
 
-def arange(writer: Writer, out: Spec, *, ends: Shape, shape: Shape, dtype: Any) -> Wire:
+def arange(out: Wire, *, ends: Shape, shape: Shape, dtype: Any) -> Wire:
     start, _, step = ends
     if dtype.kind != "f" and not any(map(is_open, (start, step))):  # NumPy cuts the first two
         start, step = int(start), int(start + step) - int(start)
     is_whole = dtype.kind != "f" or (start, step) == (0, 1)
-    counts = count_to(writer, shape[0]).cast(np.int64 if is_whole else np.float64)
+    counts = count_to(out.writer, shape[0]).cast(np.int64 if is_whole else np.float64)
     return counts if (start, step) == (0, 1) else counts * step + start
 
 
-def diagonals(kind: str, writer: Writer, out: Spec, *, k: Size, shape: Shape, dtype: Any) -> Wire:
+def diagonals(kind: str, out: Wire, *, k: Size, shape: Shape, dtype: Any) -> Wire:
     """Compares the number of each cell's diagonal with `k`."""
-    rows, columns = (count_to(writer, n) for n in shape)
-    return writer.node(kind, columns - rows.Unsqueeze([1]), k)
+    rows, columns = (count_to(out.writer, n) for n in shape)
+    return out.writer.node(kind, columns - rows.Unsqueeze([1]), k)
 
 
-def reduced(kind: str, out: Spec, x: Wire, *, axes: Axes, **how: Any) -> Wire:
+def reduced(kind: str, out: Wire, x: Wire, *, axes: Axes, **how: Any) -> Wire:
     x = x.cast(widened(out.dtype)).numeric()
     # In float32 a long sum would drift, and squares would overflow.
     if x.dtype.kind == "f" and (is_open(n := count(x, axes)) or n > 4096 or kind == "ReduceL2"):
@@ -61,22 +61,22 @@ def _position(kind: str, x: Wire, axis: int) -> Wire:
     return (nans.ReduceSum([axis]) > 0).Where(nans.ArgMax(axis=axis), found)
 
 
-def position(kind: str, out: Spec, x: Wire, *, axes: Axes, keepdims: bool) -> Wire:
+def position(kind: str, out: Wire, x: Wire, *, axes: Axes, keepdims: bool) -> Wire:
     x, axis = (x, axes[0]) if len(axes) == 1 else (x.Reshape([-1]), 0)
     return _position(kind, x, axis).reshape(out.shape)
 
 
-def extreme(kind: str, out: Spec, x: Wire, *, axes: Axes, keepdims: bool) -> Wire:
+def extreme(kind: str, out: Wire, x: Wire, *, axes: Axes, keepdims: bool) -> Wire:
     """ReduceMax would skip NaN, answer for no values, and in old runtimes misorder large ints."""
     for axis in axes:
         x = x.GatherElements(_position(kind, x, axis), axis=axis)
     return x.reshape(out.shape)
 
 
-def argsort(out: Spec, x: Wire, *, axis: int) -> Wire:
+def argsort(out: Wire, x: Wire, *, axis: int) -> Wire:
     """TopK is stable: among equal values, the lower index comes first. NaN goes last."""
     if 0 in out.shape:
-        return full(x.writer, out, 0)
+        return full(out, 0)
     if x.dtype.kind == "f":
         x = x.IsNaN().Where(np.inf, x.cast("f8").Min(np.finfo("f8").max))
     # With no rows, TopK crashes an old runtime. So an axis that may be empty gets a spare one.

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.engine import Size, Spec
+from minigrad.engine import Size
 from minigrad.export.arrays import count_to, full
 from minigrad.export.writer import CannotWrite, Wire, Writer
 from minigrad.kernels import smaller
@@ -85,7 +85,7 @@ def _pick(x: Wire, ndim: int, picks: dict[int, tuple[Wire, int]], start: int) ->
 
 
 def _scatter(
-    x: Wire, out: Spec, value: Wire, arrays: Sequence[Wire], pattern: Pattern, **how: str
+    x: Wire, out: Wire, value: Wire, arrays: Sequence[Wire], pattern: Pattern, **how: str
 ) -> Wire:
     numbers = replace(count_to(x.writer, out.size).reshape(out.shape), shape=out.shape)
     cells = read(numbers, arrays, pattern)
@@ -93,21 +93,21 @@ def _scatter(
     return x.Reshape([-1]).ScatterElements(cells.Reshape([-1]), values, **how).reshape(out.shape)
 
 
-def setitem(out: Spec, x: Wire, value: Any, *arrays: Wire, pattern: Pattern) -> Wire:
+def setitem(out: Wire, x: Wire, value: Any, *arrays: Wire, pattern: Pattern) -> Wire:
     return _scatter(x, out, x.writer.wire(value, x.dtype), arrays, pattern)
 
 
-def scatter_add(out: Spec, x: Wire, *arrays: Wire, pattern: Pattern, **_: Any) -> Wire:
-    return _scatter(full(x.writer, out, 0), out, x, arrays, pattern, reduction="add")
+def scatter_add(out: Wire, x: Wire, *arrays: Wire, pattern: Pattern, **_: Any) -> Wire:
+    return _scatter(full(out, 0), out, x, arrays, pattern, reduction="add")
 
 
-def segment_max(out: Spec, x: Wire, ids: Wire, **_: Any) -> Wire:
-    found = _scatter(full(x.writer, out, lowest(out)), out, x, [ids], ROWS, reduction="max")
+def segment_max(out: Wire, x: Wire, ids: Wire, **_: Any) -> Wire:
+    found = _scatter(full(out, lowest(out)), out, x, [ids], ROWS, reduction="max")
     nans = scatter_add(out, x.cast("f4").IsNaN().cast(x.dtype), ids, pattern=ROWS)
     return (nans > 0).Where(np.nan, found) if x.dtype.kind == "f" else found  # it would skip NaN
 
 
-def argwhere(out: Spec, condition: Wire) -> Wire:
+def argwhere(out: Wire, condition: Wire) -> Wire:
     if not condition.shape:
         raise CannotWrite("its condition has no axes")
     return condition.cast(bool).NonZero().transpose((1, 0))

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.engine import Size, Spec, is_open
+from minigrad.engine import Size, is_open
 from minigrad.export.arrays import count_to, pad
 from minigrad.export.writer import CannotWrite, Wire, widened
 from minigrad.kernels import Limits, Pairs, Window, smaller
@@ -16,15 +16,15 @@ def _moved(x: Wire, ndim: int, source: int, destination: int) -> Wire:
     return x.transpose(np.moveaxis(axes, source, destination).shape)
 
 
-def _image(x: Wire, out: Spec, channels_first: bool) -> Wire:
+def _image(x: Wire, out: Wire, channels_first: bool) -> Wire:
     return _moved(x.cast(widened(out.dtype)), out.ndim, 1 if channels_first else -1, 1)
 
 
-def _restored(y: Wire, out: Spec, channels_first: bool) -> Wire:
+def _restored(y: Wire, out: Wire, channels_first: bool) -> Wire:
     return _moved(y, out.ndim, 1, 1 if channels_first else -1)
 
 
-def _filters(weight: Wire, out: Spec, channels_first: bool) -> Wire:
+def _filters(weight: Wire, out: Wire, channels_first: bool) -> Wire:
     weight, last = weight.cast(widened(out.dtype)), out.ndim - 1
     return weight if channels_first else weight.transpose((last, last - 1, *range(last - 1)))
 
@@ -60,7 +60,7 @@ def _slack(window: Window) -> list[Size]:
     ]
 
 
-def conv(out: Spec, *inputs: Any, plan: conv_rules.Plan, limits: Limits | None) -> Wire:
+def conv(out: Wire, *inputs: Any, plan: conv_rules.Plan, limits: Limits | None) -> Wire:
     (x, weight, bias, mask), window, first = inputs, plan.window, plan.channels_first
     x, pads = _image(x, out, first), [pair[side] for side in (0, 1) for pair in window.padding]
     if any(map(is_open, pads)):  # "SAME" with a stride, on images of any size
@@ -73,7 +73,7 @@ def conv(out: Spec, *inputs: Any, plan: conv_rules.Plan, limits: Limits | None) 
 
 
 def conv_transpose(
-    out: Spec, y: Wire, weight: Wire, mask: Wire | None, *, plan: conv_rules.Plan
+    out: Wire, y: Wire, weight: Wire, mask: Wire | None, *, plan: conv_rules.Plan
 ) -> Wire:
     window, first = plan.window, plan.channels_first
     y = _masked(_image(y, out, first), mask)
@@ -94,7 +94,7 @@ def _overhang(window: Window) -> Pairs:
     return tuple(pairs)
 
 
-def max_pool(out: Spec, x: Wire, *, plan: pool_rules.Plan) -> Wire:
+def max_pool(out: Wire, x: Wire, *, plan: pool_rules.Plan) -> Wire:
     window, x = plan.window, _image(x, out, plan.channels_first)
     x = _padded(x if x.dtype.kind == "f" else x.cast("f8"), window.padding, -np.inf)
     x = _padded(x, _overhang(window), -np.inf)
@@ -105,7 +105,7 @@ def max_pool(out: Spec, x: Wire, *, plan: pool_rules.Plan) -> Wire:
     return _restored(has_nan.Where(np.nan, x.MaxPool(**walk)), out, plan.channels_first)
 
 
-def avg_pool(out: Spec, x: Wire, *, plan: pool_rules.Plan, include_padding: bool) -> Wire:
+def avg_pool(out: Wire, x: Wire, *, plan: pool_rules.Plan, include_padding: bool) -> Wire:
     window, x = plan.window, _image(x, out, plan.channels_first)
     overhang, walk = _overhang(window), _walk(window)
     # Count every cell, and then divide by the share of them that should have counted.
@@ -116,7 +116,7 @@ def avg_pool(out: Spec, x: Wire, *, plan: pool_rules.Plan, include_padding: bool
     return _restored(means / counted.AveragePool(**walk), out, plan.channels_first)
 
 
-def adaptive_avg_pool(out: Spec, x: Wire, *, axis: int, cells: Size, count: int) -> Wire:
+def adaptive_avg_pool(out: Wire, x: Wire, *, axis: int, cells: Size, count: int) -> Wire:
     """Gathers each window, filled up to the length of the longest, and averages what counts.
 
     The op's formula would give some twenty nodes for each window.
@@ -132,7 +132,7 @@ def adaptive_avg_pool(out: Spec, x: Wire, *, axis: int, cells: Size, count: int)
     return shares.ReduceSum([axis + 1], keepdims=0)
 
 
-def batch_norm_eval(out: Spec, x: Wire, *inputs: Any, axis: int, eps: float) -> Wire:
+def batch_norm_eval(out: Wire, x: Wire, *inputs: Any, axis: int, eps: float) -> Wire:
     def filled(y: Wire | None, default: int) -> Wire:
         return (y or x.writer.constant(default, x.dtype).Expand([out.shape[axis]])).cast(x.dtype)
 
@@ -141,7 +141,7 @@ def batch_norm_eval(out: Spec, x: Wire, *inputs: Any, axis: int, eps: float) -> 
     return _moved(y, out.ndim, 1, axis)
 
 
-def loss(kind: str, out: Spec, x: Wire, labels: Wire, **settings: Any) -> Wire:
+def loss(kind: str, out: Wire, x: Wire, labels: Wire, **settings: Any) -> Wire:
     labels = labels.cast(np.int64)  # a runtime checks only the upper end
     x.writer.refuse((labels < 0) & labels.Equal(settings["ignore_index"]).Not(), "bad label")
     return x.writer.node(kind, x, labels, **settings)

@@ -53,7 +53,8 @@ class GraphWriter(Writer):
     def write(self, node: Node, expanding: tuple[AnyOp, ...] = ()) -> None:
         """`expanding` holds the ops whose formulas this node is a part of."""
         rule = RULES.get(node.op.original) if isinstance(node.op, FormulaOp) else None
-        result = rule and rule(self, node.out, *map(self.operand, node.inputs), **node.settings)
+        out = rule and Wire(self, "", node.out.dtype, node.out.shape)
+        result = rule and rule(out, *map(self.operand, node.inputs), **node.settings)
         if node.op is scan_op:
             values, results = self._write_scan(node, **node.settings)
         else:

@@ -1,9 +1,12 @@
 """The table from our ops to ONNX's operators.
 
-A rule is `(writer, out, *inputs, **settings)`: `out` is a Spec, and an input is a Wire, a number
-or None. What it returns is cast to the dtype of `out`. An op that is not here, or whose rule gives
-None, is written as the ops of its formula. Among them are `sigmoid` and `elu`: a runtime's own are
-good only to about 1e-7, so that small results come out as 0.
+A rule is `(out, *inputs, **settings)`. An input is a Wire, a number or None. `out` is a Wire that
+no node gives yet: it has the writer, and the result's shape and dtype. What the rule returns is
+cast to that dtype.
+
+An op that is not here, or whose rule gives None, is written as the ops of its formula. Among them
+are `sigmoid` and `elu`: a runtime's own are good only to about 1e-7, so that small results come out
+as 0.
 """
 
 import math
@@ -15,9 +18,9 @@ import numpy as np
 
 from minigrad import ops
 from minigrad.compiler.formula import NORMAL_END
-from minigrad.engine import AnyOp, Rule, Spec, describe
+from minigrad.engine import AnyOp, Rule, describe
 from minigrad.export import arrays, indexing, layers
-from minigrad.export.writer import Wire, Writer, floor_divide, remainder, widened
+from minigrad.export.writer import Wire, floor_divide, remainder, widened
 from minigrad.ops import arithmetic, assemble, creation, elementary, logic, reduce, shape, softmax
 from minigrad.ops.nn import conv_rules, cross_entropy_rules, pool_rules
 from minigrad.ops.special import SPECIAL
@@ -25,43 +28,38 @@ from minigrad.ops.special import SPECIAL
 Formula = str | Callable[..., Any]  # an operator's name, or a function of Wires
 
 
-def _apply(writer: Writer, formula: Formula, *inputs: Wire, **settings: Any) -> Any:
+def _apply(formula: Formula, x: Wire, *others: Wire, **settings: Any) -> Any:
     if isinstance(formula, str):
-        return writer.node(formula, *inputs)
-    return formula(*inputs, **settings)
+        return x.writer.node(formula, x, *others)
+    return formula(x, *others, **settings)
 
 
 def _arithmetic(formula: Formula) -> Rule:
     """ONNX promotes no dtypes, so every input is first brought to that of the result."""
 
-    def rule(writer: Writer, out: Spec, *inputs: Any, **settings: Any) -> Any:
-        wires = (writer.wire(x, widened(out.dtype)).numeric() for x in inputs)
-        return _apply(writer, formula, *wires, **settings)
+    def rule(out: Wire, *inputs: Any, **settings: Any) -> Any:
+        wires = (out.writer.wire(x, widened(out.dtype)).numeric() for x in inputs)
+        return _apply(formula, *wires, **settings)
 
     return rule
 
 
-def _on_wire(rule: Rule) -> Rule:
-    """For a rule `(out, x, ...)`, whose first input is always a Wire and so knows the writer."""
-    return lambda writer, *args, **settings: rule(*args, **settings)
-
-
 def _comparison(formula: Formula, least: Any = False) -> Rule:
-    def rule(writer: Writer, out: Spec, *inputs: Any) -> Any:
+    def rule(out: Wire, *inputs: Any) -> Any:
         kinds = (x.dtype if isinstance(x, Wire) else describe(x) for x in inputs)
         dtype = np.result_type(least, *kinds)
-        return _apply(writer, formula, *(writer.wire(x, dtype).numeric() for x in inputs))
+        return _apply(formula, *(out.writer.wire(x, dtype).numeric() for x in inputs))
 
     return rule
 
 
 def _logic(kind: str) -> Rule:
-    return lambda writer, out, *inputs: writer.node(kind, *(writer.wire(x, bool) for x in inputs))
+    return lambda out, *inputs: _apply(kind, *(out.writer.wire(x, bool) for x in inputs))
 
 
 def _bitwise(kind: str) -> Rule:
     on_bools, on_ints = _logic(kind), _arithmetic(f"Bitwise{kind}")
-    return lambda writer, out, *xs: (on_bools if out.dtype == bool else on_ints)(writer, out, *xs)
+    return lambda out, *xs: (on_bools if out.dtype == bool else on_ints)(out, *xs)
 
 
 def _rounding(formula: Callable[[Wire], Wire]) -> Rule:
@@ -99,7 +97,7 @@ def _log(base: int, x: Wire) -> Wire:
 
 def _single(single: Formula, double: Formula = lambda x, **_: None) -> Formula:
     """For what runtimes have only in float32."""
-    return lambda x, **how: _apply(x.writer, single if x.dtype == np.float32 else double, x, **how)
+    return lambda x, **how: _apply(single if x.dtype == np.float32 else double, x, **how)
 
 
 def _cos(x: Wire) -> Wire:
@@ -127,9 +125,9 @@ def _gelu(x: Wire) -> Wire:
     return x.Max(-NORMAL_END) * (((x / math.sqrt(2)).Erf() + 1) * 0.5)
 
 
-def _where(writer: Writer, out: Spec, condition: Any, x: Any, y: Any) -> Wire:
-    choices = (writer.wire(each, widened(out.dtype)).numeric() for each in (x, y))
-    return writer.wire(condition, bool).Where(*choices)
+def _where(out: Wire, condition: Any, x: Any, y: Any) -> Wire:
+    choices = (out.writer.wire(each, widened(out.dtype)).numeric() for each in (x, y))
+    return out.writer.wire(condition, bool).Where(*choices)
 
 
 _sum = partial(arrays.reduced, "ReduceSum")
@@ -190,7 +188,8 @@ _ARITHMETIC: dict[AnyOp, Formula] = {
     softmax.log_softmax_op: lambda x, axes: x.LogSoftmax(axis=axes[0]) if len(axes) == 1 else None,
 }
 
-_ON_WIRE: dict[AnyOp, Rule] = {
+RULES: dict[AnyOp, Rule] = {
+    **{op: _arithmetic(formula) for op, formula in _ARITHMETIC.items()},
     reduce.sum_op: _sum,
     reduce.prod_op: partial(arrays.reduced, "ReduceProd"),
     # Runtimes disagree on the mean or the largest of no values, but not on their sum.
@@ -221,11 +220,6 @@ _ON_WIRE: dict[AnyOp, Rule] = {
     ops.nn.batch_norm_rules.batch_norm_eval: layers.batch_norm_eval,
     cross_entropy_rules.cross_entropy_op: partial(layers.loss, "SoftmaxCrossEntropyLoss"),
     cross_entropy_rules.nll_loss_op: partial(layers.loss, "NegativeLogLikelihoodLoss"),
-}
-
-RULES: dict[AnyOp, Rule] = {
-    **{op: _arithmetic(formula) for op, formula in _ARITHMETIC.items()},
-    **{op: _on_wire(rule) for op, rule in _ON_WIRE.items()},
     logic.floor: _rounding(lambda x: x.Floor()),
     logic.ceil: _rounding(lambda x: x.Ceil()),
     logic.trunc: _rounding(lambda x: (x < 0).Where(x.Ceil(), x.Floor())),

@@ -17,7 +17,7 @@ from numpy.typing import DTypeLike
 from onnx import helper, numpy_helper
 
 import minigrad
-from minigrad.engine import Assumption, Expr, Settings, Shape, Size, Spec, is_open, symbols_in
+from minigrad.engine import Assumption, Expr, Settings, Shape, Shaped, Size, is_open, symbols_in
 
 OPSET, IR_VERSION = 18, 8
 MOST_BYTES = 2**31 - 2**24  # Protocol Buffers stop at 2 GiB, and the nodes need some room
@@ -42,7 +42,7 @@ def _binary(kind: str, reflected: bool = False) -> Callable[[Wire, Any], Wire]:
 
 
 @dataclass(frozen=True, eq=False)
-class Wire:
+class Wire(Shaped):
     """A value of the ONNX graph. Only those that stand for a Graph's Value know their shape."""
 
     writer: Writer
@@ -117,14 +117,14 @@ class Writer:
         self.names.add(name)
         return name
 
-    def input(self, name: str, spec: Spec) -> Wire:
+    def input(self, name: str, spec: Shaped) -> Wire:
         wire = Wire(self, self.unique(name), spec.dtype)
         if spec.dtype.itemsize > 8:
             raise TypeError(f"export_onnx: ONNX has no {spec.dtype}, the dtype of {name!r}.")
         self.inputs.append(_declared(wire.name, spec))
         return self.holding(spec, wire.widened())
 
-    def output(self, name: str, wire: Wire, spec: Spec) -> None:
+    def output(self, name: str, wire: Wire, spec: Shaped) -> None:
         for left, relation, right in dict.fromkeys(self.assumptions):
             always_holds = relation == ">=" and (left - right).expr.is_nonnegative
             # The size of an array that no output needs cannot be read, and so goes unchecked.
@@ -144,7 +144,7 @@ class Writer:
         (name,) = self.emit("Gather", [self.sizes([0]).name, count.name], {}, label=reason)
         self.checks[name] = Wire(self, name, count.dtype)
 
-    def holding(self, spec: Spec, wire: Wire) -> Wire:
+    def holding(self, spec: Shaped, wire: Wire) -> Wire:
         """`wire`, which is now known to have the shape of `spec`."""
         for axis, n in enumerate(spec.shape):
             if is_open(n):
@@ -200,12 +200,12 @@ class Writer:
             self.used.update(inputs)
         return list(self.made[key])
 
-    def several(self, kind: str, xs: list[Wire], like: Sequence[Spec], **how: Any) -> list[Wire]:
-        """Add a node that has a result for each Spec."""
+    def several(self, kind: str, xs: list[Wire], like: Sequence[Shaped], **how: Any) -> list[Wire]:
+        """Add a node that has a result like each of these."""
         names = self.emit(kind, [x.name for x in xs], how, len(like))
         return [Wire(self, name, spec.dtype) for name, spec in zip(names, like)]
 
-    def subgraph(self, write: Callable[[], Iterable[Wire]], results: Iterable[Spec]) -> Any:
+    def subgraph(self, write: Callable[[], Iterable[Wire]], results: Iterable[Shaped]) -> Any:
         """A graph of the nodes that `write` adds. They see earlier nodes; later ones see none."""
         outer = vars(self).copy()
         self.nodes, self.inputs, self.outputs, self.assumptions, self.checks = [], [], [], [], {}
@@ -265,7 +265,7 @@ _SIZE_RULES: dict[str, Any] = {kind: _binary(kind) for kind in _ALIKE}
 _SIZE_RULES |= {"floor": floor_divide, "Mod": remainder}
 
 
-def _declared(name: str, spec: Spec) -> Any:
+def _declared(name: str, spec: Shaped) -> Any:
     """An input or output. Sizes that depend on the data have no name."""
 
     def size(n: Size) -> int | str | None:
