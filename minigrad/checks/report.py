@@ -45,20 +45,17 @@ class Report:
     def __bool__(self) -> bool:
         return self.ok
 
-    @property
-    def _title(self) -> str:
-        return f"gradcheck {'passed' if self.ok else 'failed'}: {self._headline}."
-
     def __repr__(self) -> str:
-        return "\n".join([self._title, *self._details])
+        title = f"gradcheck {'passed' if self.ok else 'failed'}: {self._headline}."
+        return "\n".join([title, *self._details])
 
     def _repr_html_(self) -> str:
         # Text and background are the page's own; these two colours stand out on white and on black.
         colour = "#2a9d55" if self.ok else "#e5484d"
-        parts = [f"<strong>{escape(self._title)}</strong>"]
-        if self._details:
+        title, _, details = escape(repr(self)).partition("\n")
+        parts = [f"<strong>{title}</strong>"]
+        if details:
             style = "font-family:monospace;white-space:pre-wrap;color:inherit;background:none"
-            details = escape("\n".join(self._details))
             parts.append(f'<pre style="{style}">{details}</pre>')
         if self._tallies:
             parts.append(Table(_COLUMNS, list(map(_cells, self._tallies)), len(_COLUMNS)).html())
