@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from minigrad.engine import Spec, Tensor, array_of, record_of, to_host
+from minigrad.frontend import leaves
 from minigrad.viz import labels
 
 Positions = list[int | None]  # those to show along an axis, with None for the gap
@@ -31,13 +32,13 @@ def tensor_html(tensor: Tensor) -> str:
     *stack, height, width = values.shape
     rows, columns = _ends(height), _ends(width)
     room = max(1, min(MAX_MATRICES, MAX_CELLS // (len(rows) * len(columns))))
-    matrices = {index: values[index] for index in islice(np.ndindex(*stack), room)}
-    scale = max(_largest(matrix, rows, columns) for matrix in matrices.values())
+    matrices = {at: _shown(values[at], rows, columns) for at in islice(np.ndindex(*stack), room)}
+    scale = max((abs(x) for x in leaves(matrices) if math.isfinite(x)), default=0)
 
     parts = []
     for index, matrix in matrices.items():
         label = f'<div style="{FAINT}">{list(index)}</div>' if math.prod(stack) > 1 else ""
-        parts.append(f"<div>{label}{_grid(matrix, rows, columns, scale)}</div>")
+        parts.append(f"<div>{label}{_grid(matrix, scale)}</div>")
     if hidden := math.prod(stack) - len(matrices):
         parts.append(f'<div style="{FAINT}">… and {hidden:,} more</div>')
     return (
@@ -62,21 +63,20 @@ def _ends(n: int) -> Positions:
     return list(range(n)) if n <= MAX_SIDE else [*range(4), None, *range(n - 4, n)]
 
 
-def _largest(matrix: NDArray[Any], rows: Positions, columns: Positions) -> float:
-    shown = (float(matrix[i, j]) for i in rows if i is not None for j in columns if j is not None)
-    return max((abs(value) for value in shown if math.isfinite(value)), default=0.0)
+def _shown(matrix: NDArray[Any], rows: Positions, columns: Positions) -> list[list[Any]]:
+    """The numbers at these positions, and None in the gaps."""
+    return [[None if i is None or j is None else matrix.item(i, j) for j in columns] for i in rows]
 
 
-def _grid(matrix: NDArray[Any], rows: Positions, columns: Positions, scale: float) -> str:
+def _grid(rows: list[list[Any]], scale: float) -> str:
     gap, lines = f'<td style="{CELL}">…</td>', ""
-    for i in rows:
-        cells = (gap if i is None or j is None else _cell(matrix[i, j], scale) for j in columns)
+    for row in rows:
+        cells = (gap if number is None else _cell(number, scale) for number in row)
         lines += f'<tr style="background:none">{"".join(cells)}</tr>'
     return f'<table style="border-collapse:collapse;color:inherit;margin:0">{lines}</table>'
 
 
-def _cell(value: np.generic, scale: float) -> str:
-    number: Any = value.item()
+def _cell(number: float, scale: float) -> str:
     if math.isfinite(number):
         tint = NEGATIVE if number < 0 else POSITIVE
         look = f"rgba({tint},{0.04 + 0.46 * (abs(number) / (scale or 1)):.2f})"
