@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from minigrad.engine import Record, Size, is_open
 from minigrad.viz import labels
-from minigrad.viz.graph import EARLIER, Box, is_parameter, live_tensor, owners
+from minigrad.viz.graph import EARLIER, Arrow, Box, arrows_between, is_parameter, live_tensor
 
 INK, FAINT, LINE, GRADIENT = "#1f2328", "#57606a", "#8b949e", "#7038d1"
 PLAIN, LEAF, CONSTANT = "#ffffff", "#ddf0ff", "#eceff2"
@@ -31,7 +31,7 @@ class SweepState(NamedTuple):
 
 
 def write(boxes: list[Box], direction: str | None, moment: SweepState | None = None) -> str:
-    arrows = _arrows(boxes, moment)
+    arrows = arrows_between(boxes, lambda record, index: _arrow_style(record, index, moment))
     layout = f"rankdir={direction or 'TB'}"
     if direction is None and _longest_chain(boxes, arrows) <= MAX_COLUMNS:
         layout = f'rankdir=LR, size="{PAGE_WIDTH},1000"'
@@ -62,27 +62,14 @@ def write(boxes: list[Box], direction: str | None, moment: SweepState | None = N
     return "\n".join([*lines, "}\n"])
 
 
-def _arrows(boxes: list[Box], moment: SweepState | None) -> list[tuple[Box, Box, str]]:
-    """One arrow per use of a value: dashed if no gradient can come back along it."""
-    box_of = owners(boxes)
-    arrows: list[tuple[Box, Box, str]] = []
-    for box in boxes:
-        uses, own = [], {*box.records, *box.leaves}
-        for record in box.records:
-            for index, parent in enumerate(record.parents):
-                if parent is None or parent in own:
-                    continue
-                if moment and record is moment.sender and parent in moment.receivers:
-                    style = f' [color="{ACTIVE}", penwidth=2.4, dir=back]'
-                else:
-                    style = "" if index in record.needs else " [style=dashed]"
-                uses.append((box_of[parent], box, style))
-        # `x * x` has two arrows, as x gets two gradients. More than that would be a blot.
-        arrows += uses if box.fold is None and len(uses) <= 4 else dict.fromkeys(uses)
-    return arrows
+def _arrow_style(record: Record, index: int, moment: SweepState | None) -> str:
+    """Dashed if no gradient can come back from `record` to this input."""
+    if moment and record is moment.sender and record.parents[index] in moment.receivers:
+        return f' [color="{ACTIVE}", penwidth=2.4, dir=back]'
+    return "" if index in record.needs else " [style=dashed]"
 
 
-def _longest_chain(boxes: list[Box], arrows: list[tuple[Box, Box, str]]) -> int:
+def _longest_chain(boxes: list[Box], arrows: list[Arrow]) -> int:
     length = dict.fromkeys(boxes, 1)
     for source, target, _ in arrows:
         length[target] = max(length[target], length[source] + 1)

@@ -1,7 +1,7 @@
 """From records to the boxes of a drawing: what to show, and what to fold away."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from itertools import groupby
 
@@ -24,6 +24,9 @@ class Box:
     @property
     def result(self) -> Record:
         return self.records[-1]
+
+
+Arrow = tuple[Box, Box, str]  # from, to, and its style
 
 
 def bounded_history(caller: str, roots: Iterable[Record]) -> list[Record]:
@@ -59,17 +62,24 @@ def arrange(records: list[Record], depth: int | None, max_boxes: int) -> list[Bo
     return fewer
 
 
-def owners(boxes: list[Box]) -> dict[Record, Box]:
-    """The box that each record is in."""
-    return {record: box for box in boxes for record in (*box.leaves, *box.records)}
+def arrows_between(boxes: list[Box], style: Callable[[Record, int], str]) -> list[Arrow]:
+    """One arrow per use of another box's value. `style` gets the user, and the input's position."""
+    box_of = {record: box for box in boxes for record in (*box.leaves, *box.records)}
+    arrows: list[Arrow] = []
+    for box in boxes:
+        uses, own = [], {*box.records, *box.leaves}
+        for record in box.records:
+            for index, parent in enumerate(record.parents):
+                if parent is not None and parent not in own:
+                    uses.append((box_of[parent], box, style(record, index)))
+        # `x * x` has two arrows, as x gets two gradients. More than that would be a blot.
+        arrows += uses if box.fold is None and len(uses) <= 4 else dict.fromkeys(uses)
+    return arrows
 
 
 def _fits(boxes: list[Box], max_boxes: int) -> bool:
-    box_of = owners(boxes)
-    uses = ((parent, box) for box in boxes for record in box.records for parent in record.parents)
-    links = {(box_of[parent], box) for parent, box in uses if parent is not None}
-    arrows = sum(source is not target for source, target in links)
-    return len(boxes) <= max_boxes and arrows <= ARROWS_PER_BOX * max_boxes
+    most_arrows = ARROWS_PER_BOX * max_boxes
+    return len(boxes) <= max_boxes and len({*arrows_between(boxes, lambda *_: "")}) <= most_arrows
 
 
 def _path(record: Record) -> list[str]:
