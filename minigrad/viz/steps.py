@@ -2,6 +2,7 @@
 
 import base64
 from collections import UserList
+from functools import partial
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ from minigrad import engine
 from minigrad.engine import Evaluator, Interpreter, Passed, Record, Tensor
 from minigrad.frontend import expect_type
 from minigrad.frontend.table import Table, Tabular
+from minigrad.transforms.sandbox import Rollback
 from minigrad.viz import dot, labels
 from minigrad.viz.drawing import MAX_BOXES, Drawing
 from minigrad.viz.graph import arrange, bounded_history
@@ -112,14 +114,11 @@ def backward_steps(y: Tensor, grad: Any = None) -> Steps:
     """
     expect_type("backward_steps", isinstance(y, Tensor), "a Tensor", y)
     records = bounded_history("backward_steps", filter(None, [engine.record_of(y)]))
-    previews = [record.grad for record in records]
-    recorder = _ArrivalRecorder()
-    try:
-        with Evaluator(), recorder:  # an open tape must not count this sweep
-            engine.gradients([y], [grad], None, retain_graph=True, create_graph=False)
-    finally:
-        for record, preview in zip(records, previews):
-            record.grad = preview
+    # The Evaluator hides this sweep from an open tape, which must not count it.
+    with Evaluator(), Rollback() as rollback, _ArrivalRecorder() as recorder:
+        for record in records:  # a sweep leaves previews of its gradients
+            rollback.on_exit(record, partial(setattr, record, "grad", record.grad))
+        engine.gradients([y], [grad], None, retain_graph=True, create_graph=False)
 
     names = labels.numbered(records)
     sweep = [list(run) for _, run in groupby(recorder.arrivals, lambda arrival: arrival.sender)]
