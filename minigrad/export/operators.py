@@ -54,12 +54,13 @@ def _comparison(formula: Formula, least: Any = False) -> Rule:
 
 
 def _logic(kind: str) -> Rule:
-    return lambda out, *inputs: _apply(kind, *(out.writer.wire(x, bool) for x in inputs))
+    """A logical op is the bitwise one whose result is bool."""
 
+    def rule(out: Wire, *inputs: Any) -> Any:
+        wires = (out.writer.wire(x, widened(out.dtype)) for x in inputs)
+        return _apply(kind if out.dtype == bool else f"Bitwise{kind}", *wires)
 
-def _bitwise(kind: str) -> Rule:
-    on_bools, on_ints = _logic(kind), _arithmetic(f"Bitwise{kind}")
-    return lambda out, *xs: (on_bools if out.dtype == bool else on_ints)(out, *xs)
+    return rule
 
 
 def _rounding(formula: Callable[[Wire], Wire]) -> Rule:
@@ -232,14 +233,10 @@ RULES: dict[AnyOp, Rule] = {
     logic.isnan: _comparison("IsNaN", 0.0),
     logic.isinf: _comparison("IsInf", 0.0),
     logic.isfinite: _comparison(lambda x: (x.IsNaN() | x.IsInf()).Not(), 0.0),
-    logic.logical_and: _logic("And"),
-    logic.logical_or: _logic("Or"),
-    logic.logical_xor: _logic("Xor"),
-    logic.logical_not: _logic("Not"),
-    logic.bitwise_and: _bitwise("And"),
-    logic.bitwise_or: _bitwise("Or"),
-    logic.bitwise_xor: _bitwise("Xor"),
-    logic.invert: _bitwise("Not"),
+    **dict.fromkeys([logic.logical_and, logic.bitwise_and], _logic("And")),
+    **dict.fromkeys([logic.logical_or, logic.bitwise_or], _logic("Or")),
+    **dict.fromkeys([logic.logical_xor, logic.bitwise_xor], _logic("Xor")),
+    **dict.fromkeys([logic.logical_not, logic.invert], _logic("Not")),
     ops.where.where_op: _where,
     creation.full_op: arrays.full,
     creation.arange_op: arrays.arange,
