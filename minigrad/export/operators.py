@@ -178,7 +178,6 @@ _ARITHMETIC: dict[AnyOp, Formula] = {
     SPECIAL["erf"]: lambda x: x.IsNaN().Where(x, x.Erf()),
     ops.activation.gelu_op: _single(_gelu),
     shape.astype_op: lambda x, dtype: x,
-    shape.stop_gradient: lambda x: x,
     assemble.concatenate_op: lambda *xs, axis, edges: xs[0].Concat(*xs[1:], axis=axis),
     ops.scan.cumsum_op: lambda x, axis, dtype: x.CumSum(x.writer.constant(axis, np.int64)),
     # An idle Max keeps old runtimes from a fusion that does not load in float64.
