@@ -133,18 +133,16 @@ class _Trainer:
     checkpoint: object  # its path, or None
 
     def __post_init__(self) -> None:
-        forward = forward_pass(self.model, self.loss_fn)
-        self.training_step = training_step(forward, self.optimizer, self.clip_norm)
-        self.validation_step = no_grad()(forward)
-        self.flops = 0
+        self.forward = forward_pass(self.model, self.loss_fn)
+        self.training_step = training_step(self.forward, self.optimizer, self.clip_norm)
+        self.validation_step = no_grad()(self.forward)
         self.finite = _finite_entries(self.model)  # an attention mask may hold -inf by design
         self.is_first_step = True
 
     def compile(self, counts: dict[str, dict[str, int]], is_asked_for: bool) -> None:
-        forward = forward_pass(self.model, self.loss_fn)
-        for name, part in ("training_step", forward), ("validation_step", self.validation_step):
+        for name, run in ("training_step", self.forward), ("validation_step", self.validation_step):
             step, waits = getattr(self, name), counts.setdefault(name, {})
-            setattr(self, name, CompiledWhenItPays(step, part, self.model, waits, is_asked_for))
+            setattr(self, name, CompiledWhenItPays(step, run, self.model, waits, is_asked_for))
 
     def run_epoch(self, loader: Iterable[Any], validation: Any, title: str, bar: Progress) -> None:
         model, lr, self.flops = self.model, float(self.optimizer.param_groups[0]["lr"]), 0
