@@ -51,8 +51,8 @@ def is_parameter(leaf: Record) -> bool:
 
 def arrange(records: list[Record], depth: int | None, max_boxes: int) -> list[Box]:
     """At most `max_boxes` boxes, as little folded as that allows, in the order of the tape."""
-    levels = max(len(_path(record)) for record in records)
-    for choice in [None, *range(levels, 0, -1)] if depth is None else [depth]:
+    levels = max((record.module.count(".") + 1 for record in records if record.module), default=0)
+    for choice in [0, *range(levels, 0, -1)] if depth is None else [depth]:
         boxes = _fold_modules(records, choice)
         if _fits(boxes, max_boxes):
             return boxes
@@ -82,25 +82,20 @@ def _fits(boxes: list[Box], max_boxes: int) -> bool:
     return len(boxes) <= max_boxes and len({*arrows_between(boxes, lambda *_: "")}) <= most_arrows
 
 
-def _path(record: Record) -> list[str]:
-    return record.module.split(".") if record.module else []
-
-
-def _fold_modules(records: list[Record], depth: int | None) -> list[Box]:
-    """One box for each call of a module that lies `depth` levels down.
+def _fold_modules(records: list[Record], depth: int) -> list[Box]:
+    """One box for each call of a module that lies `depth` levels down. At 0 nothing is folded.
 
     Only neighbours on the tape are folded together, so a module that is called twice gets two
     boxes and no arrow ever points backwards.
     """
 
-    def module(record: Record) -> str | None:
-        path = _path(record)
-        return ".".join(path[:depth]) if depth and path else None
+    def module(record: Record) -> str:
+        return ".".join(record.module.split(".")[:depth])
 
     boxes = []
     for name, run in groupby((record for record in records if record.op), module):
         ops = list(run)
-        boxes += [Box([record]) for record in ops] if name is None else [Box(ops, name)]
+        boxes += [Box(ops, name)] if name else [Box([record]) for record in ops]
 
     users: defaultdict[Record | None, dict[Box, None]] = defaultdict(dict)
     for box in boxes:
