@@ -197,8 +197,7 @@ class Cost(Tabular):
     def __hash__(self) -> int:
         return hash(self.flops)
 
-    def __str__(self) -> str:
-        return self._table().text()
+    __str__ = Tabular.__repr__
 
     def __repr__(self) -> str:
         if self._whole is None:
