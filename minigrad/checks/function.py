@@ -27,21 +27,18 @@ class Function(ABC):
     output_names: Sequence[str] = ()  # if there are better ones than "out"
     epsilon = EPSILON  # of the narrowest dtype that it has returned
 
+    # Unless it has a Trace of its own: from a point and each output's gradient, each variable's.
+    gradients: Callable[[Point, Point], list[Array]]
+    # For order > 1: the backward pass as a function of the variables and the upstream gradients.
+    backward_pass: Callable[[Point], Function]
+
     @abstractmethod
     def outputs(self, point: Point) -> list[Array]:
         """The results that are floats."""
 
-    def gradients(self, point: Point, upstream: Point) -> list[Array]:
-        """One for each variable, given one for each output."""
-        raise NotImplementedError("a Function needs either this or a Trace of its own")
-
     def trace(self, point: Point) -> Trace:
         """Run it, so that the backward pass can follow."""
         return Trace(self, point, self.outputs(point))
-
-    def backward_pass(self, upstream: Point) -> Function:
-        """The backward pass as a function in its own right, of the variables and of `upstream`."""
-        raise NotImplementedError("this backward has no derivative of its own")
 
 
 class Call(NamedTuple):
