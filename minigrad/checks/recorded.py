@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -47,12 +47,19 @@ class RecordedFunction(Function):
         seeds = [engine.as_tensor(grad) for grad in upstream]
 
         def backward() -> list[Tensor]:
-            targets = [ensure_record(variable) for variable in self.variables]
-            pairs = [(y, seed) for y, seed in zip(self.run(), seeds) if y.requires_grad]
-            found = gradients([y for y, _ in pairs], [u for _, u in pairs], {*targets}, True, True)
-            return [found.get(target, wrap(np.zeros(target.shape))) for target in targets]
+            targets = dict.fromkeys(map(ensure_record, self.variables))
+            return _pull_back(zip(self.run(), seeds), targets, create_graph=True)
 
         return RecordedFunction(backward, dict(enumerate([*self.variables, *seeds])))
+
+
+def _pull_back(
+    seeds: Iterable[tuple[Tensor, Any]], targets: Collection[Record], create_graph: bool
+) -> list[Tensor]:
+    """Each target's gradient, given results with theirs. It is zero where nothing connects them."""
+    pairs = [(y, seed) for y, seed in seeds if y.requires_grad]
+    found = gradients([y for y, _ in pairs], [u for _, u in pairs], targets, True, create_graph)
+    return [found[x] if x in found else wrap(np.zeros(x.shape)) for x in targets]
 
 
 class HeldStairs(engine.Interpreter):
@@ -128,15 +135,12 @@ class RecordedTrace(Trace, Watcher):
         self.rounding.append(float(np.finfo(value.dtype).eps) * norm(grad * value))
 
     def vjp(self, weights: Array) -> tuple[Array, float]:
-        outputs, seeds, self.rounding, self.summed = [], [], [], []
-        for y, seed in zip(self.results, unflatten(weights, self.outputs)):
-            if seed.any():
-                self.note_rounding(seed, to_host(y.data))
-                if y.requires_grad:
-                    outputs.append(y)
-                    seeds.append(seed)
+        self.rounding, self.summed = [], []
+        seeds = [(y, u) for y, u in zip(self.results, unflatten(weights, self.outputs)) if u.any()]
+        for y, seed in seeds:
+            self.note_rounding(seed, to_host(y.data))
         with self:
-            return self.backward(outputs, seeds), math.hypot(*self.rounding)
+            return self.backward(seeds), math.hypot(*self.rounding)
 
     def backward_noise(self, weights: Array, rng: Generator) -> Array:
         if any((np.spacing(abs(y)) > 0.01).any() for _, y in self.stairs):
@@ -145,13 +149,11 @@ class RecordedTrace(Trace, Watcher):
         starts = [wrap(np.zeros(at.shape, at.dtype), at, True) for at, _ in self.summed]
         sizes = [np.finfo(grad.dtype).eps * norm(grad) for _, grad in self.summed]
         errors = [size * rng.normal(size=x.shape) for x, size in zip(starts, sizes)]
-        return self.backward(starts, errors)
+        return self.backward(zip(starts, errors))
 
     def gain(self, weights: Array) -> float:
         self.vjp(weights)
         return max([norm(weights), *(norm(grad) for _, grad in self.summed)])
 
-    def backward(self, outputs: list[Tensor], seeds: list[Array]) -> Array:
-        found = gradients(outputs, seeds, self.targets, True, False)
-        grads = [to_host(found[x].data) if x in found else np.zeros(x.shape) for x in self.targets]
-        return flatten(grads)
+    def backward(self, seeds: Iterable[tuple[Tensor, Array]]) -> Array:
+        return flatten([to_host(grad.data) for grad in _pull_back(seeds, self.targets, False)])
