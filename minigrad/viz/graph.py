@@ -1,7 +1,7 @@
 """From records to the boxes of a drawing: what to show, and what to fold away."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from itertools import groupby
 
@@ -26,6 +26,9 @@ class Box:
         return self.records[-1]
 
 
+Arrow = tuple[Box, Box, str]  # from, to, and its style
+
+
 def bounded_history(caller: str, roots: Iterable[Record]) -> list[Record]:
     """The history of `roots`, unless it is too long to show."""
     if len(records := history(roots)) > MAX_RECORDS:
@@ -48,8 +51,8 @@ def is_parameter(leaf: Record) -> bool:
 
 def arrange(records: list[Record], depth: int | None, max_boxes: int) -> list[Box]:
     """At most `max_boxes` boxes, as little folded as that allows, in the order of the tape."""
-    levels = max(len(_path(record)) for record in records)
-    for choice in [None, *range(levels, 0, -1)] if depth is None else [depth]:
+    levels = max((record.module.count(".") + 1 for record in records if record.module), default=0)
+    for choice in [0, *range(levels, 0, -1)] if depth is None else [depth]:
         boxes = _fold_modules(records, choice)
         if _fits(boxes, max_boxes):
             return boxes
@@ -59,38 +62,40 @@ def arrange(records: list[Record], depth: int | None, max_boxes: int) -> list[Bo
     return fewer
 
 
-def owners(boxes: list[Box]) -> dict[Record, Box]:
-    """The box that each record is in."""
-    return {record: box for box in boxes for record in (*box.leaves, *box.records)}
+def arrows_between(boxes: list[Box], style: Callable[[Record, int], str]) -> list[Arrow]:
+    """One arrow per use of another box's value. `style` gets the user, and the input's position."""
+    box_of = {record: box for box in boxes for record in (*box.leaves, *box.records)}
+    arrows: list[Arrow] = []
+    for box in boxes:
+        uses, own = [], {*box.records, *box.leaves}
+        for record in box.records:
+            for index, parent in enumerate(record.parents):
+                if parent is not None and parent not in own:
+                    uses.append((box_of[parent], box, style(record, index)))
+        # `x * x` has two arrows, as x gets two gradients. More than that would be a blot.
+        arrows += uses if box.fold is None and len(uses) <= 4 else dict.fromkeys(uses)
+    return arrows
 
 
 def _fits(boxes: list[Box], max_boxes: int) -> bool:
-    box_of = owners(boxes)
-    uses = ((parent, box) for box in boxes for record in box.records for parent in record.parents)
-    links = {(box_of[parent], box) for parent, box in uses if parent is not None}
-    arrows = sum(source is not target for source, target in links)
-    return len(boxes) <= max_boxes and arrows <= ARROWS_PER_BOX * max_boxes
+    most_arrows = ARROWS_PER_BOX * max_boxes
+    return len(boxes) <= max_boxes and len({*arrows_between(boxes, lambda *_: "")}) <= most_arrows
 
 
-def _path(record: Record) -> list[str]:
-    return record.module.split(".") if record.module else []
-
-
-def _fold_modules(records: list[Record], depth: int | None) -> list[Box]:
-    """One box for each call of a module that lies `depth` levels down.
+def _fold_modules(records: list[Record], depth: int) -> list[Box]:
+    """One box for each call of a module that lies `depth` levels down. At 0 nothing is folded.
 
     Only neighbours on the tape are folded together, so a module that is called twice gets two
     boxes and no arrow ever points backwards.
     """
 
-    def module(record: Record) -> str | None:
-        path = _path(record)
-        return ".".join(path[:depth]) if depth and path else None
+    def module(record: Record) -> str:
+        return ".".join(record.module.split(".")[:depth])
 
     boxes = []
     for name, run in groupby((record for record in records if record.op), module):
         ops = list(run)
-        boxes += [Box([record]) for record in ops] if name is None else [Box(ops, name)]
+        boxes += [Box(ops, name)] if name else [Box([record]) for record in ops]
 
     users: defaultdict[Record | None, dict[Box, None]] = defaultdict(dict)
     for box in boxes:
