@@ -18,7 +18,7 @@ from minigrad.autograd.context import context, upkeep
 from minigrad.autograd.convert import join_tensors, to_array
 from minigrad.autograd.device import CARD_ARRAYS, CPU, device_of, is_array, on_card, to_device
 from minigrad.autograd.record import Record
-from minigrad.autograd.spec import Shape, Spec, check_dtype
+from minigrad.autograd.spec import Shape, Size, Spec, check_dtype
 
 if TYPE_CHECKING:
     from minigrad.frontend.methods import TensorMethods
@@ -87,6 +87,7 @@ class Tensor(TensorMethods):
     shape: Shape = cast(Any, property(attrgetter("_array.shape"), doc="The size of each axis."))
     dtype: np.dtype[Any] = cast(Any, property(attrgetter("_array.dtype"), doc="Its NumPy type."))
     ndim: int = cast(Any, property(attrgetter("_array.ndim"), doc="The number of axes."))
+    size: Size = cast(Any, property(attrgetter("_array.size"), doc="The number of values."))
 
     @property
     def device(self) -> str:

@@ -4,7 +4,6 @@ They are written here, above the ops that they call, and then copied onto the en
 """
 
 import functools
-import math
 import operator
 import sys
 import weakref
@@ -16,7 +15,7 @@ from numpy.typing import NDArray
 
 from minigrad.autograd.backward import backward
 from minigrad.autograd.tensor import ensure_record, held_array, leaf_state
-from minigrad.engine import CPU, Record, Size, Spec, Tensor, active, read_only, to_host, wrap
+from minigrad.engine import CPU, Record, Spec, Tensor, active, read_only, to_host, wrap
 from minigrad.frontend import hints, idioms, numpy_hooks, scipy_calls, writing
 from minigrad.frontend.attributes import TensorAttributes
 from minigrad.frontend.grad_mode import check_can_drop_grad
@@ -150,11 +149,6 @@ class TensorMethods(TensorAttributes):
         return shape.transpose(self, axes[0] if len(axes) == 1 else axes or None)
 
     @property
-    def size(self: Any) -> Size:
-        """The number of values."""
-        return math.prod(self.shape)
-
-    @property
     def flops(self: Any) -> int:
         """The recorded work behind this tensor, a shared step counted once."""
         from minigrad.costs.recorded import flops_behind
@@ -270,5 +264,5 @@ hints.explain_attributes(Tensor, "x")
 # class had them all. Most of these are set late or seldom, so a throwaway object shows them.
 for _kind, _more in (Tensor, [VIEW_BASES]), (Record, []):
     _first = object.__new__(_kind)
-    for _name in sorted({*_kind.__annotations__, *_more} - {"shape", "dtype", "ndim"}):
+    for _name in sorted({*_kind.__annotations__, *_more} - {"shape", "dtype", "ndim", "size"}):
         setattr(_first, _name, None)
