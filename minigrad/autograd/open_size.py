@@ -37,15 +37,13 @@ def _both_ways(combine: Callable[[Expr, Expr], Expr]) -> list[Callable[[OpenSize
 
 
 def _ordering(compare: Callable[[Expr, Expr], Expr]) -> Callable[[OpenSize, Any], bool]:
-    def method(self: OpenSize, other: Any) -> Any:
-        if not _is_number(other):
-            return NotImplemented
-        answer = compare(self.expr, to_expr(other))
+    def decide(a: Expr, b: Expr) -> bool:
+        answer = compare(a, b)
         if answer.is_Relational:
             raise TypeError(f"whether {answer} depends on an open size")
         return bool(answer)
 
-    return method
+    return _arithmetic(decide)
 
 
 class OpenSize:
