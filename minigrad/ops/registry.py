@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, SupportsIndex, overload
 
 from minigrad.autograd.convert import SupportsArray
-from minigrad.engine import AnyOp, Arguments, Array, F, Result, Rule, Shape, Spec, Tensor
+from minigrad.engine import Arguments, Array, F, Result, Rule, Shape, Spec, Tensor
 from minigrad.ops.formula_op import FormulaOp
 
 Sizes = SupportsIndex | Sequence[SupportsIndex] | SupportsArray  # one size, or several
@@ -50,7 +50,7 @@ def with_same_rules(original: Any) -> Any:
     return twin
 
 
-def by_transpose(transpose: AnyOp) -> Rule:
+def by_transpose(transpose: Rule) -> Rule:
     """The backward rule of an op that is linear in its first input: its transpose, on `grad`."""
     return lambda grad, out, x, *others, **settings: transpose(grad, *others, **settings)
 

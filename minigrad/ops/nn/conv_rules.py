@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from minigrad.compiler.formula import refuse
-from minigrad.engine import Array, Price, Shape, Size, Spec, map_outputs
+from minigrad.engine import Array, Price, Rule, Shape, Size, Spec, map_outputs
 from minigrad.kernels import Limits, Window, choose, column_sums
 from minigrad.ops.batching import Call, merge_batch, split_batch, stacked
 from minigrad.ops.clamp import clamp_grad, comparisons
@@ -133,14 +133,6 @@ def conv_grad_input(y: Array, weight: Array, mask: Array, *, plan: Plan) -> Arra
     return from_last(out, plan.channels_first)
 
 
-@conv_grad_input.backward("y", "weight")
-def conv_grad_input_backward(
-    grad: Array, out: Array, y: Array, weight: Array, mask: Array, *, plan: Plan, needed: set[str]
-) -> tuple[Array, Array]:
-    of_y = conv(grad, weight, None, mask, plan=plan, limits=None) if "y" in needed else None
-    return of_y, conv_grad_weight(y, grad, mask, plan=plan) if "weight" in needed else None
-
-
 conv_grad_input.shape(lambda *_, plan: plan.spec(plan.window.in_shape, plan.fan_in * plan.groups))
 
 
@@ -151,12 +143,20 @@ def conv_grad_weight(y: Array, x: Array, mask: Array, *, plan: Plan) -> Array:
     return out.transpose(-1, -2, *range(out.ndim - 2)) if plan.channels_first else out
 
 
-@conv_grad_weight.backward("y", "x")
-def conv_grad_weight_backward(
-    grad: Array, out: Array, y: Array, x: Array, mask: Array, *, plan: Plan, needed: set[str]
-) -> tuple[Array, Array]:
-    of_y = conv(x, grad, None, mask, plan=plan, limits=None) if "y" in needed else None
-    return of_y, conv_grad_input(y, grad, mask, plan=plan) if "x" in needed else None
+def _products(x: Array, weight: Array, mask: Array, plan: Plan) -> Array:
+    """`conv` with no bias and no clamp."""
+    return conv(x, weight, None, mask, plan=plan, limits=None)
+
+
+def _by_second_input(transpose: Rule) -> Rule:
+    """`by_transpose`, for the input that comes after `y`."""
+    return lambda grad, out, y, _, mask, plan: transpose(y, grad, mask, plan=plan)
+
+
+conv_grad_input.backward("y")(by_transpose(_products))
+conv_grad_input.backward("weight")(_by_second_input(conv_grad_weight))
+conv_grad_weight.backward("y")(lambda grad, out, y, x, mask, plan: _products(x, grad, mask, plan))
+conv_grad_weight.backward("x")(_by_second_input(conv_grad_input))
 
 
 @conv_grad_weight.shape
