@@ -41,9 +41,9 @@ def check_shape(caller: str, argument: str, shape: Shape, expected: Shape) -> No
         raise ValueError(f"{caller}: expected {argument} of shape {expected}, got {shape}.")
 
 
-def check_floats(caller: str, x: Tensor) -> None:
+def check_floats(caller: str, x: Tensor, mend: str = "Use .astype('float32').") -> None:
     if x.dtype.kind != "f":
-        raise TypeError(f"{caller}: expected floats, got {x.dtype}. Use .astype('float32').")
+        raise TypeError(f"{caller}: expected floats, got {x.dtype}. {mend}")
 
 
 def check_choice(caller: str, argument: str, value: object, choices: Collection[object]) -> None:

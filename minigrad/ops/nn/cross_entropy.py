@@ -3,7 +3,7 @@
 import numpy as np
 
 from minigrad.engine import Array, ArrayLike, Shape, Tensor, as_tensor, same_shape
-from minigrad.ops.arguments import check_choice, check_shape, require
+from minigrad.ops.arguments import check_choice, check_floats, check_shape, require
 from minigrad.ops.matmul import as_rows
 from minigrad.ops.nn.cross_entropy_rules import cross_entropy_op, nll_loss_op
 from minigrad.ops.pointwise import times_log
@@ -144,11 +144,7 @@ def _read_input(
     x = as_tensor(input)
     shape, dtype = x.shape, x.dtype
     require(name, x.ndim > 0, "the shape of the input", "(C,) or (N, C, ...)", shape)
-    if dtype.kind != "f":
-        raise TypeError(
-            f"{name}: expected an input of floats, got {x.dtype}. The scores come first, "
-            "and the labels second."
-        )
+    check_floats(name, x, "The scores come first, and the labels second.")
     if weight is not None:
         weight = as_dtype(as_tensor(weight), dtype)
         check_shape(name, "one weight per class, in a vector", weight.shape, shape[:2][-1:])
