@@ -201,10 +201,7 @@ class Optimizer:
 
     def _read_options(self, saved: Group) -> Group:
         options = {k: copy.deepcopy(v) for k, v in saved.items() if k not in {"params", *_IGNORED}}
-        if missing := sorted(self.defaults.keys() - options.keys()):
-            raise ValueError(
-                f"{self._name}: the saved groups lack {missing}. Are they another optimiser's?"
-            )
+        check_saved(self._name, "optimiser", options, self.defaults)
         options |= {k: tuple(options[k]) for k, v in self.defaults.items() if isinstance(v, tuple)}
         # A linear OneCycleLR ends on a rate below zero, which no step uses.
         self._check(options | {"lr": abs(options["lr"])} if "max_lr" in options else options)
@@ -223,6 +220,12 @@ class Optimizer:
             if type(value) is not int:
                 check_shape(self._name, f"parameter {key}'s saved {name}", value.shape, p.shape)
         return state
+
+
+def check_saved(caller: str, kind: str, saved: Mapping[str, Any], names: Iterable[str]) -> None:
+    """Raise unless the snapshot of an optimiser's group, or of a schedule, has all these names."""
+    if missing := sorted({*names} - saved.keys()):
+        raise ValueError(f"{caller}: the saved state lacks {missing}. Is it another {kind}'s?")
 
 
 class RuleInputs(NamedTuple):

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from minigrad.frontend import expect_type, require
-from minigrad.optim.optimizer import Optimizer
+from minigrad.optim.optimizer import Optimizer, check_saved
 
 __all__ = ["LRScheduler"]
 
@@ -49,10 +49,7 @@ class LRScheduler:
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Take on a snapshot of this kind of schedule: all of it, or nothing."""
         names = self.state_dict().keys()
-        if missing := sorted(names - state_dict.keys()):
-            raise ValueError(
-                f"{type(self).__name__}: the saved state lacks {missing}. Is it another schedule's?"
-            )
+        check_saved(type(self).__name__, "schedule", state_dict, names)
         vars(self).update(copy.deepcopy({name: state_dict[name] for name in names}))
 
     def _state(self) -> dict[str, Any]:
