@@ -308,9 +308,8 @@ class Module:
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         for _, module in self._walk("", set()):  # quicker than `parameters()`, at every step
-            for parameter in module._own(Parameter).values():
-                if set_to_none or parameter.grad is not None:
-                    parameter.grad = None if set_to_none else zeros_like(parameter)
+            for p in module._own(Parameter).values():
+                p.grad = None if set_to_none or p.grad is None else zeros_like(p)
 
     def _state(self) -> dict[str, Tensor]:
         return {
