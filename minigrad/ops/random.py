@@ -15,7 +15,7 @@ from minigrad.compiler.formula import refuse
 from minigrad.engine import AnyOp, Array, ArrayLike, Shape, Size, Spec, Tensor, as_tensor, is_open
 from minigrad.ops.arguments import expect, require
 from minigrad.ops.creation import create, like, read_shape, source
-from minigrad.ops.registry import Sizes, like_input, op
+from minigrad.ops.registry import OPS, Sizes, like_input, op
 from minigrad.ops.shape import batch_by_shape, read_axis
 
 __all__ = ["categorical", "manual_seed", "permutation", "rand", "randint", "randn"]
@@ -119,8 +119,7 @@ def poisson(rate: Array) -> Array:
 
 
 # The ops that move the generator on. Under `vmap`, each example has its own draws.
-DRAWS: list[AnyOp] = [_seed, uniform, normal, integers, shuffled, gumbel]
-DRAWS += truncated_normal, log_gamma, poisson
+DRAWS: list[AnyOp] = [each for each in OPS if each.has_effects]
 for _draw in uniform, normal, integers, shuffled, gumbel, truncated_normal:
     _draw.batch(batch_by_shape)
 for _draw in log_gamma, poisson:
