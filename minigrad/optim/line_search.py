@@ -43,10 +43,10 @@ def strong_wolfe(
         reach = point.t + 0.01 * (point.t - last.t), 10 * point.t
         last, point = point, probe(_cubic_minimum(last, point, *reach))
     else:
-        return _by_loss(start, point)[0]
+        return min(start, point, key=lambda p: p.loss)
 
     # Narrow that interval down.
-    (low, high), was_near_end = _by_loss(last, point), False
+    (low, high), was_near_end = sorted((last, point), key=lambda p: p.loss), False
     for _ in range(tries - used):
         left, right = sorted((low.t, high.t))
         if right - left < resolution:
@@ -57,16 +57,12 @@ def strong_wolfe(
             t, is_near_end = min(max(t, left + margin), right - margin), False
         point, was_near_end = probe(t), is_near_end
         if not has_fallen(point) or point.loss >= low.loss:
-            low, high = _by_loss(low, point)
+            low, high = sorted((low, point), key=lambda p: p.loss)
         elif is_flat(point):
             return point
         else:
             low, high = point, low if point.slope * (high.t - low.t) >= 0 else high
     return low
-
-
-def _by_loss(a: Point, b: Point) -> tuple[Point, Point]:
-    return (b, a) if b.loss < a.loss else (a, b)
 
 
 def _cubic_minimum(a: Point, b: Point, left: float, right: float) -> float:
