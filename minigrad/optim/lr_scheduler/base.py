@@ -19,12 +19,10 @@ class LRScheduler:
 
     def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
         self._attach(optimizer, last_epoch)
-        if last_epoch != -1 and not all("initial_lr" in g for g in optimizer.param_groups):
-            raise ValueError(
-                f"{type(self).__name__}: to resume at last_epoch={last_epoch}, each group needs "
-                "its 'initial_lr'. Load the optimiser's state first."
-            )
         groups = optimizer.param_groups
+        can_start = last_epoch == -1 or all("initial_lr" in g for g in groups)
+        wanted = "-1 unless each group has its 'initial_lr' (load the optimiser's state first)"
+        self._require(can_start, "last_epoch", wanted, last_epoch)
         self.base_lrs: list[Any] = [g.setdefault("initial_lr", g["lr"]) for g in groups]
         self._step_count = 0
         self.step()
