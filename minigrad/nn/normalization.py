@@ -170,8 +170,8 @@ def layer_norm(
     return _normalise(as_tensor(input), normalized_shape, weight, bias, eps, centre=True)
 
 
-class LayerNorm(Norm):
-    """`layer_norm` with a scale and a shift to train."""
+class _ExampleNorm(Norm):
+    """It works over the last axes of each example, whose sizes are `normalized_shape`."""
 
     def __init__(
         self,
@@ -182,10 +182,14 @@ class LayerNorm(Norm):
         device: str | None = None,
         dtype: DType = None,
     ) -> None:
-        self.normalized_shape = read_shape("LayerNorm", normalized_shape, least=1)
+        self.normalized_shape = read_shape(type(self).__name__, normalized_shape, least=1)
         super().__init__(self.normalized_shape, elementwise_affine, bias, device, dtype)
         self.eps, self.elementwise_affine = eps, elementwise_affine
         self.reset_parameters()
+
+
+class LayerNorm(_ExampleNorm):
+    """`layer_norm` with a scale and a shift to train."""
 
     def forward(self, input: ArrayLike) -> Tensor:
         return layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
@@ -207,7 +211,7 @@ def rms_norm(
     return _normalise(as_tensor(input), normalized_shape, weight, None, eps, centre=False)
 
 
-class RMSNorm(Norm):
+class RMSNorm(_ExampleNorm):
     """`rms_norm` with a scale to train."""
 
     def __init__(
@@ -218,10 +222,7 @@ class RMSNorm(Norm):
         device: str | None = None,
         dtype: DType = None,
     ) -> None:
-        self.normalized_shape = read_shape("RMSNorm", normalized_shape, least=1)
-        super().__init__(self.normalized_shape, elementwise_affine, False, device, dtype)
-        self.eps, self.elementwise_affine = eps, elementwise_affine
-        self.reset_parameters()
+        super().__init__(normalized_shape, eps, elementwise_affine, False, device, dtype)  # type: ignore[arg-type]
 
     def forward(self, input: ArrayLike) -> Tensor:
         return rms_norm(input, self.normalized_shape, self.weight, self.eps)
