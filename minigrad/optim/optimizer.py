@@ -67,8 +67,7 @@ class Optimizer:
         if not isinstance(param_group, dict) or "params" not in param_group:
             raise TypeError(f"{self._name}: a group is a dict with 'params', got {param_group!r}.")
         params = param_group["params"]
-        if isinstance(params, set):
-            raise TypeError(f"{self._name}: a set of parameters has no fixed order. Pass a list.")
+        expect_type(self._name, not isinstance(params, set), "a list, in a fixed order", params)
         params = [params] if isinstance(params, Tensor) else list(params)
         for p in params:
             mend = "Pass model.parameters()."
