@@ -6,23 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.engine import ArrayLike, Op, Shape, Size, Tensor, as_tensor, is_open, same
+from minigrad.engine import ArrayLike, Shape, Size, Tensor, as_tensor, is_open, same
 from minigrad.kernels import IntOrInts, Padding, Window
 from minigrad.kernels.window import per_axis, remembered, slide, slide_transposed
 from minigrad.ops.arguments import check_choice, check_shape
 from minigrad.ops.clamp import LIMITS
 from minigrad.ops.nn import layout
 from minigrad.ops.nn.conv_rules import Plan, conv, conv_grad_input
-from minigrad.ops.nn.layout import format_name, join_shape, split_shape
-from minigrad.ops.registry import renamed
+from minigrad.ops.nn.layout import by_rank, format_name, join_shape, split_shape
 
 __all__ = ["conv1d", "conv2d", "conv3d", "conv_transpose2d", "depthwise_conv2d"]
 
-_RANKS = {"conv1d": 1, "conv2d": 2, "conv3d": 3, "depthwise_conv2d": 2}
-_OPS: dict[str, tuple[Op[..., Tensor], int]]
-_OPS = {name: (renamed(conv, name), rank) for name, rank in _RANKS.items()}
-_TRANSPOSED = {"conv_transpose1d": 1, "conv_transpose2d": 2}
-_OPS |= {name: (renamed(conv_grad_input, name), rank) for name, rank in _TRANSPOSED.items()}
+_OPS = by_rank(conv, "conv", 1, 2, 3) | by_rank(conv, "depthwise_conv", 2)
+_OPS |= by_rank(conv_grad_input, "conv_transpose", 1, 2)
 
 
 def _conv(

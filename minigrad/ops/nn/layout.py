@@ -8,7 +8,8 @@ from typing import Any, Concatenate, cast
 import numpy as np
 
 from minigrad.autograd.signature import Signature
-from minigrad.engine import Arguments, Array, Shape, Size, Tensor
+from minigrad.engine import Arguments, Array, Op, Shape, Size, Tensor
+from minigrad.ops.registry import renamed
 
 _AXES = {1: "W", 2: "HW", 3: "DHW"}
 _TO_LAST = {rank + 2: (0, *range(2, rank + 2), 1) for rank in _AXES}  # orders of axes, by ndim
@@ -18,6 +19,11 @@ _FROM_LAST = {rank + 2: (0, rank + 1, *range(1, rank + 1)) for rank in _AXES}
 @cache
 def format_name(rank: int, channels_first: bool) -> str:
     return f"NC{_AXES[rank]}" if channels_first else f"N{_AXES[rank]}C"
+
+
+def by_rank(op: Any, family: str, *ranks: int) -> dict[str, tuple[Op[..., Tensor], int]]:
+    """For each name such as "conv2d": `op` under that name, and its number of spatial axes."""
+    return {f"{family}{rank}d": (renamed(op, f"{family}{rank}d"), rank) for rank in ranks}
 
 
 def of_rank(

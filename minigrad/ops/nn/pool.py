@@ -9,20 +9,15 @@ from minigrad.engine import AnyOp, ArrayLike, Settings, Shape, Tensor, array_of,
 from minigrad.kernels import IntOrInts, Ints, Padding, Window
 from minigrad.kernels.window import is_same, padding_pairs, per_axis, remembered, slide
 from minigrad.ops.activation import in_single_precision
-from minigrad.ops.nn.layout import is_channels_first, of_rank, spatial_part, split_shape
+from minigrad.ops.nn.layout import by_rank, is_channels_first, of_rank, spatial_part, split_shape
 from minigrad.ops.nn.pool_rules import Plan, avg_pool, max_pool
-from minigrad.ops.registry import renamed
 from minigrad.ops.shape import reshape_op
 
 __all__ = ["avg_pool1d", "avg_pool2d", "avg_pool3d", "max_pool1d", "max_pool2d", "max_pool3d"]
 
 Walk = tuple[IntOrInts, IntOrInts | None, Padding, IntOrInts]  # size, stride, padding, dilation
 
-_OPS = {
-    f"{pool.name}{rank}d": (renamed(pool, f"{pool.name}{rank}d"), rank)
-    for pool in (max_pool, avg_pool)
-    for rank in (1, 2, 3)
-}
+_OPS = by_rank(max_pool, "max_pool", 1, 2, 3) | by_rank(avg_pool, "avg_pool", 1, 2, 3)
 
 
 def _max_pool(
