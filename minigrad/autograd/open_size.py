@@ -70,12 +70,7 @@ class OpenSize:
     __pow__, __rpow__ = _both_ways(operator.pow)
     __lt__, __le__ = _ordering(operator.lt), _ordering(operator.le)
     __gt__, __ge__ = _ordering(operator.gt), _ordering(operator.ge)
-
-    def __divmod__(self, other: Any) -> tuple[Any, Any]:
-        return self // other, self % other
-
-    def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
-        return other // self, other % self
+    __divmod__, __rdivmod__ = numbers.Real.__divmod__, numbers.Real.__rdivmod__  # by // and %
 
     def __neg__(self) -> OpenSize:
         return OpenSize(-self.expr)
