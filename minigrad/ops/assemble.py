@@ -23,6 +23,7 @@ from minigrad.ops.views import as_view
 
 __all__ = ["concatenate", "flip", "pad", "repeat", "roll", "split", "stack", "tile"]
 
+_PAD_MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
 _MOST_INPUTS = 256  # each input's rule is handed all the inputs, so long lists are joined in stages
 
 
@@ -240,10 +241,8 @@ def pad(
     widths = [read_shape("pad", pair, what="pad_width") for pair in pairs]
     if mode == "constant" and np.ndim(constant_values) == 0:
         return pad_op(x, widths=tuple(widths), value=constant_values.item())
-    if mode not in ("constant", "edge", "reflect", "symmetric", "wrap"):
-        raise NotImplementedError(
-            f"pad: mode must be constant, edge, reflect, symmetric or wrap, got {mode!r}."
-        )
+    if mode not in _PAD_MODES:
+        raise NotImplementedError(f"pad: mode must be one of {_PAD_MODES}, got {mode!r}.")
     if mode != "constant" and np.any(constant_values):
         raise ValueError(f"pad: constant_values is for mode='constant', got mode={mode!r}.")
     values = _pairs("constant_values", constant_values, x.ndim)
