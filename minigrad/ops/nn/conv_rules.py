@@ -5,9 +5,8 @@ for each factor in turn. So the gradients of each are the other two, at the same
 """
 
 import math
-from functools import partial
 from types import ModuleType
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -209,8 +208,9 @@ def conv_grad_clamp_cost(out: Spec, *inputs: Spec, plan: Plan, limits: Limits) -
     return plan.price(inputs[-1], False, comparisons(limits))
 
 
-def conv_batch(call: Call, gives: Literal["image", "weight", "bias"] = "image") -> Any:
+def conv_batch(call: Call) -> Any:
     """Each input is an image, unless the op names it `weight` or `bias`."""
+    gives = {conv_grad_weight: "weight", conv_grad_bias: "bias"}.get(call.op.original, "image")
     plan, size, takes = call.settings["plan"], call.size, call.op.signature.inputs
     first, last = plan.channels_first, len(plan.window.size) + 1
     axes = {"weight": 0 if first else last, "bias": 0}  # of channels; a mask counts as an image
@@ -233,7 +233,5 @@ def conv_batch(call: Call, gives: Literal["image", "weight", "bias"] = "image") 
     return map_outputs(lambda y: split_batch(y, size, y.shape[axis] // size, axis), out)
 
 
-for _op in conv, channels_last, conv_grad_input, conv_grad_clamp:
+for _op in conv, channels_last, conv_grad_input, conv_grad_weight, conv_grad_bias, conv_grad_clamp:
     _op.batch(conv_batch)
-conv_grad_weight.batch(partial(conv_batch, gives="weight"))
-conv_grad_bias.batch(partial(conv_batch, gives="bias"))
