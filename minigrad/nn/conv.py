@@ -115,7 +115,7 @@ class _ConvTranspose(_Conv):
     def __init__(
         self, output_padding: IntOrInts = 0, dilation: IntOrInts = 1, **others: Any
     ) -> None:
-        check_supported(name := type(self).__name__, others, only={"padding_mode": "zeros"})
+        check_supported(name := type(self).__name__, others)
         super().__init__(dilation=dilation, **others)
         self.output_padding = per_axis(name, "output_padding", output_padding, self._rank, 0)
 

@@ -18,6 +18,7 @@ UNSUPPORTED: dict[str, object] = {
     **dict.fromkeys(["return_indices", "scale_grad_by_freq", "sparse"], False),
     **dict.fromkeys(["divisor_override", "max_norm", "reduce", "size_average"], None),
     "norm_type": 2.0,
+    "padding_mode": "zeros",  # of a transposed convolution
 }
 
 
@@ -57,13 +58,11 @@ def _is_default(value: Any, default: Any) -> bool:
     return all(np.array_equal(part, default) for part in per_axis)
 
 
-def check_supported(
-    name: str, arguments: Mapping[str, object], only: Mapping[str, object] = UNSUPPORTED
-) -> None:
+def check_supported(name: str, arguments: Mapping[str, object]) -> None:
     """Refuse any of the `arguments` that asks for something which is not built here."""
     for option, value in arguments.items():
-        if option in only and value != only[option]:
-            message = f"{option}={value!r} is not supported; only {only[option]!r} is."
+        if option in UNSUPPORTED and value != UNSUPPORTED[option]:
+            message = f"{option}={value!r} is not supported; only {UNSUPPORTED[option]!r} is."
             raise NotImplementedError(f"{name}: {message}")
 
 
