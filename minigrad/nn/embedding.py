@@ -27,8 +27,7 @@ def one_hot(tensor: ArrayLike, num_classes: int = -1) -> Tensor:
     """
     labels = _read_indices("one_hot", tensor)
     if num_classes == -1:
-        if labels.size == 0:
-            raise ValueError("one_hot: there are no labels to tell num_classes from. Pass it.")
+        require("one_hot", labels.size != 0, "num_classes", "given if there are no labels", -1)
         num_classes = max(int(labels.numpy().max()), 0) + 1
     column = one_hot_indices(labels, count=num_classes, error=ValueError)[..., None]
     (count,) = read_shape("one_hot", num_classes, least=1)

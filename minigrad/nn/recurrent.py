@@ -3,7 +3,7 @@
 from typing import Any
 
 from minigrad.engine import ArrayLike, DType, Tensor, as_tensor, same
-from minigrad.frontend import warn_user
+from minigrad.frontend import require, warn_user
 from minigrad.nn.cells import Gated, GRUStep, LSTMStep, RNNStep, State
 from minigrad.nn.dropout import dropout, read_probability
 from minigrad.nn.function_layer import with_arguments_of
@@ -81,8 +81,7 @@ class _Recurrent(Gated):
             shapes = f"({'N, L' if self.batch_first else 'L, N'}, {size}) or (L, {size})"
             raise shape_error(name, f"{shapes} with batch_first={self.batch_first}", x)
         x = self._swap(x)
-        if isinstance(x.shape[0], int) and x.shape[0] == 0:
-            raise ValueError(f"{name}: expected at least one step, got an empty sequence.")
+        require(name, x.shape[0] != 0, "a sequence", "at least one step long", x.shape[0])
         return x
 
     def _swap(self, x: Tensor) -> Tensor:

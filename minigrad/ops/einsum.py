@@ -105,8 +105,7 @@ def _take_diagonals(term: Term) -> Term:
     for label in sorted(set(labels)):
         while labels.count(label) > 1:
             i, j = labels.index(label), labels.rindex(label)
-            if not same(x.shape[i], x.shape[j]):
-                raise ValueError(f"einsum: the axes labelled {label!r} differ in shape {x.shape}.")
+            require("einsum", same(x.shape[i], x.shape[j]), f"the axes {label!r}", "equal", x.shape)
             x = x.diagonal(0, i, j)
             labels = labels[:i] + labels[i + 1 : j] + labels[j + 1 :] + label
     return Term(x, labels)

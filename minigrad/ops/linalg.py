@@ -148,8 +148,7 @@ def norm(
     x = as_tensor(x)
     x = x if x.dtype.kind == "f" else x.astype(np.float64)
     axes = read_axes("norm", axis, x.ndim)
-    if len(axes) not in (1, 2) and (ord, axis) != (None, None):
-        raise ValueError(f"norm: expected one or two axes, got {axes} of shape {x.shape}.")
+    require("norm", len(axes) in (1, 2) or (ord, axis) == (None, None), "axes", "one or two", axes)
     if ord is None or (ord, len(axes)) in ((2, 1), ("fro", 2)):
         return length(x, axes, keepdims)
     if len(axes) == 2:
