@@ -41,12 +41,11 @@ class UserOp(FormulaOp[Arguments, Result]):
         A rule for several inputs returns a tuple, and runs once.
         """
         names, attach = (name, *more), super().backward(name, *more)
-        for each in names:
-            if each not in self.signature.inputs or names.count(each) > 1:
-                raise ValueError(
-                    f"{self.name}.backward: expected the name of an input, one of "
-                    f"{self.signature.inputs}, and each only once; got {each!r}."
-                )
+        if len(set(names) & set(self.signature.inputs)) != len(names):
+            raise ValueError(
+                f"{self.name}.backward: expected the name of an input, one of "
+                f"{self.signature.inputs}, and each only once; got {', '.join(map(repr, names))}."
+            )
 
         def guard(rule: F) -> F:
             naming = f"{self.name}: the backward rule for {' and '.join(map(repr, names))}"
