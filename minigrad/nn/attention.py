@@ -2,7 +2,6 @@
 
 import functools
 import math
-import operator
 from collections.abc import Sequence
 
 import numpy as np
@@ -97,7 +96,7 @@ def _visible(masks: Sequence[Tensor], is_causal: bool, scores: Shape) -> Tensor:
     allowed = [mask if mask.dtype == bool else mask != -math.inf for mask in masks]
     if is_causal:
         allowed.append(tri(k=0, shape=scores[-2:], dtype=np.dtype(bool)))
-    return functools.reduce(operator.and_, allowed)
+    return functools.reduce(np.logical_and, allowed)
 
 
 def _zero_unseen(x: Tensor, seen: Tensor | None) -> Tensor:
