@@ -25,7 +25,15 @@ class _Relative(LRScheduler):
         super()._restart()
 
 
-class StepLR(_Relative):
+class _Decay(_Relative):
+    """The factor is a power of `gamma`."""
+
+    def __init__(self, optimizer: Optimizer, gamma: float, last_epoch: int = -1) -> None:
+        self.gamma = self._read_number("gamma", gamma)
+        super().__init__(optimizer, last_epoch)
+
+
+class StepLR(_Decay):
     """Multiply the rates by `gamma` every `step_size` epochs.
 
     >>> schedule = StepLR(mg.optim.SGD([mg.ones(1)], lr=1.0), step_size=2, gamma=0.5)
@@ -37,14 +45,13 @@ class StepLR(_Relative):
         self, optimizer: Optimizer, step_size: int, gamma: float = 0.1, last_epoch: int = -1
     ) -> None:
         self.step_size = self._read_count("step_size", step_size)
-        self.gamma = self._read_number("gamma", gamma)
-        super().__init__(optimizer, last_epoch)
+        super().__init__(optimizer, gamma, last_epoch)
 
     def _factor(self) -> float:
         return self.gamma if self.last_epoch > 0 and self.last_epoch % self.step_size == 0 else 1
 
 
-class MultiStepLR(_Relative):
+class MultiStepLR(_Decay):
     """Multiply the rates by `gamma` at each of the epochs in `milestones`."""
 
     def __init__(
@@ -55,19 +62,14 @@ class MultiStepLR(_Relative):
         last_epoch: int = -1,
     ) -> None:
         self.milestones = Counter(self._read_count("a milestone", n, 0) for n in milestones)
-        self.gamma = self._read_number("gamma", gamma)
-        super().__init__(optimizer, last_epoch)
+        super().__init__(optimizer, gamma, last_epoch)
 
     def _factor(self) -> float:
         return self.gamma ** self.milestones.get(self.last_epoch, 0)
 
 
-class ExponentialLR(_Relative):
+class ExponentialLR(_Decay):
     """Multiply the rates by `gamma` every epoch."""
-
-    def __init__(self, optimizer: Optimizer, gamma: float, last_epoch: int = -1) -> None:
-        self.gamma = self._read_number("gamma", gamma)
-        super().__init__(optimizer, last_epoch)
 
     def _factor(self) -> float:
         return self.gamma if self._step_count > 1 else 1
