@@ -37,15 +37,13 @@ def _both_ways(combine: Callable[[Expr, Expr], Expr]) -> list[Callable[[OpenSize
 
 
 def _ordering(compare: Callable[[Expr, Expr], Expr]) -> Callable[[OpenSize, Any], bool]:
-    def method(self: OpenSize, other: Any) -> Any:
-        if not _is_number(other):
-            return NotImplemented
-        answer = compare(self.expr, to_expr(other))
+    def decide(a: Expr, b: Expr) -> bool:
+        answer = compare(a, b)
         if answer.is_Relational:
             raise TypeError(f"whether {answer} depends on an open size")
         return bool(answer)
 
-    return method
+    return _arithmetic(decide)
 
 
 class OpenSize:
@@ -72,12 +70,7 @@ class OpenSize:
     __pow__, __rpow__ = _both_ways(operator.pow)
     __lt__, __le__ = _ordering(operator.lt), _ordering(operator.le)
     __gt__, __ge__ = _ordering(operator.gt), _ordering(operator.ge)
-
-    def __divmod__(self, other: Any) -> tuple[Any, Any]:
-        return self // other, self % other
-
-    def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
-        return other // self, other % self
+    __divmod__, __rdivmod__ = numbers.Real.__divmod__, numbers.Real.__rdivmod__  # by // and %
 
     def __neg__(self) -> OpenSize:
         return OpenSize(-self.expr)

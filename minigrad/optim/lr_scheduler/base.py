@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from minigrad.frontend import expect_type, require
-from minigrad.optim.optimizer import Optimizer
+from minigrad.optim.optimizer import Optimizer, check_saved
 
 __all__ = ["LRScheduler"]
 
@@ -19,12 +19,10 @@ class LRScheduler:
 
     def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
         self._attach(optimizer, last_epoch)
-        if last_epoch != -1 and not all("initial_lr" in g for g in optimizer.param_groups):
-            raise ValueError(
-                f"{type(self).__name__}: to resume at last_epoch={last_epoch}, each group needs "
-                "its 'initial_lr'. Load the optimiser's state first."
-            )
         groups = optimizer.param_groups
+        can_start = last_epoch == -1 or all("initial_lr" in g for g in groups)
+        wanted = "-1 unless each group has its 'initial_lr' (load the optimiser's state first)"
+        self._require(can_start, "last_epoch", wanted, last_epoch)
         self.base_lrs: list[Any] = [g.setdefault("initial_lr", g["lr"]) for g in groups]
         self._step_count = 0
         self.step()
@@ -49,10 +47,7 @@ class LRScheduler:
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Take on a snapshot of this kind of schedule: all of it, or nothing."""
         names = self.state_dict().keys()
-        if missing := sorted(names - state_dict.keys()):
-            raise ValueError(
-                f"{type(self).__name__}: the saved state lacks {missing}. Is it another schedule's?"
-            )
+        check_saved(type(self).__name__, "schedule", state_dict, names)
         vars(self).update(copy.deepcopy({name: state_dict[name] for name in names}))
 
     def _state(self) -> dict[str, Any]:
