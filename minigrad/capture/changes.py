@@ -12,20 +12,33 @@ from typing import Any
 import numpy as np
 
 from minigrad.capture.arguments import Arguments, containers, parts
-from minigrad.capture.checks import MISSING, Check, entry, items
-from minigrad.capture.contents import Action, do_all, snapshot
+from minigrad.capture.checks import MISSING, Check, cached, entry, items, new_names
+from minigrad.capture.closed import is_closed
+from minigrad.capture.contents import Action, can_be_undone, do_all, snapshot
+from minigrad.capture.results import Change
 from minigrad.engine import ARRAY, RECORD, Evaluator, Field, Tensor, held_array, held_grad
 from minigrad.frontend import tensors_in
-
-Change = tuple[str, Action]  # what has changed, and how to change it again
 
 
 def undo_changes(watched: Iterable[tuple[Check, Action]]) -> list[Change]:
     """Each check comes with the snapshot of what it reads."""
     broken = [(check, undo) for check, undo in watched if not check.holds()]
+    broken += [(new, new.restore) for check, _ in broken for new in _new_attributes(check)]
     changes: list[Change] = [(check.path, snapshot(check)) for check, _ in broken]
     do_all(undo for _, undo in broken)
     return changes
+
+
+def _new_attributes(check: Check) -> list[Check]:
+    names = check.now() if check.read is new_names and type(check.holder) is dict else ()
+    return [Check(check.path, entry, check.holder, x) for x in names if x not in check.value]
+
+
+def is_lasting(broken: Check) -> bool:
+    """Whether the step would meet a change that could not be undone, such as a cleared cache."""
+    if broken.read is cached:  # New entries do no harm.
+        return not {*map(id, broken.value[1:])} <= {*map(id, broken.now())}
+    return broken.read is new_names or not (can_be_undone(broken) or broken.key is is_closed)
 
 
 def places_in(given: Arguments) -> Iterator[Check]:

@@ -192,6 +192,12 @@ def can_be_undone(check: Check) -> bool:
     return is_numbers or isinstance(check.holder, _GENERATORS)
 
 
+def is_beyond_undoing(check: Check) -> bool:
+    """Whether it is of state in C that can be compared but not put back, such as a bytearray's."""
+    is_state = check.read is ContextVar.get or check.key is _bits or check.key is pickle.dumps
+    return is_state and not can_be_undone(check)
+
+
 def rewind(made: Sequence[Check]) -> None:
     """Take back draws from generators, and writes into arrays and places."""
     for _, _, x, key, old in (c for c in reversed(made) if can_be_undone(c) and not c.holds()):

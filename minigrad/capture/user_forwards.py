@@ -13,12 +13,12 @@ import numpy as np
 
 from minigrad._interrupts import with_cleanup
 from minigrad.capture.arguments import Arguments
-from minigrad.capture.changes import Change, Lending, TensorState, places_in, undo_changes
+from minigrad.capture.changes import Lending, TensorState, is_lasting, places_in, undo_changes
 from minigrad.capture.checks import Check
 from minigrad.capture.contents import Action, do_all, snapshot
 from minigrad.capture.error_modes import MODES
 from minigrad.capture.guards import Guards
-from minigrad.capture.results import Result, Run, Stopped
+from minigrad.capture.results import Change, Result, Run, Stopped
 from minigrad.capture.scene import Outputs, Scene
 from minigrad.compiler.target import BadValue, Program
 from minigrad.engine import Settings, Tensor, context, override
@@ -70,7 +70,8 @@ class Call(RunsForwards):
             with self:
                 with_cleanup(partial(program.run, inputs, outputs), partial(do_all, undo))
         except BadValue:
-            raise Stopped(self.refusal, self.results) from None
+            broken = self.forwards.guards.broken() if self.refusal else ()
+            raise Stopped(self.refusal, self.results, any(map(is_lasting, broken))) from None
         outputs[:] = [outputs[k] for k in self.forwards.final]
 
     def run_forward(self, op: Any, inputs: Sequence[Any], settings: Settings) -> Any:

@@ -410,7 +410,7 @@ def test_a_passing_change_is_shown_or_else_runs_plain(kind):
 
         yield calls(wrap, step)
 
-    agrees(story, runs_plain=None if kind == "list" else "the change to setting")
+    agrees(story, runs_plain=None if kind == "list" else "a change to setting")
 
 
 def with_closure(x):
@@ -962,3 +962,69 @@ def test_a_closed_ones_arrays_are_not_kept_until_the_call_ends():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 10 * x.data.nbytes
+
+
+def test_an_attribute_that_it_adds_is_added_in_its_turn():
+    def story(wrap):
+        o = SimpleNamespace()
+        add = late(lambda: vars(o).setdefault("bias", 2.0))
+        yield calls(wrap, lambda x: (x * len(vars(o)), add(x), x * len(vars(o))))
+
+    agrees(story, runs_plain="changes the attributes")
+
+
+def test_it_may_set_a_variable_that_a_closed_one_reads():
+    def story(wrap):
+        last = 1.0
+
+        def keep():
+            nonlocal last
+            last = np.array([5.0])
+            return 1
+
+        first, second = late(keep), shaped(lambda x: x * last)
+        yield calls(wrap, lambda x: second(first(x)))
+
+    agrees(story, runs_plain="forward")
+
+
+def test_it_may_add_to_a_cache_that_the_step_uses():
+    def story(wrap):
+        square = functools.lru_cache(lambda n: n * n)
+        scale = late(lambda: square(3))
+        yield square(2), calls(wrap, lambda x: scale(x * square(2)))
+
+    agrees(story, runs_plain="forward")
+
+
+@pytest.mark.parametrize("kind", ["ContextVar", "bytearray", "objects"])
+def test_state_that_could_not_be_put_back_runs_plain(kind):
+    def story(wrap):
+        setting, data, boxed = contextvars.ContextVar("k", default=1), bytearray(1), np.ones(1, "O")
+        read, change = {
+            "ContextVar": (setting.get, lambda: setting.set(2)),
+            "bytearray": (lambda: data[0], lambda: data.__setitem__(0, 2)),
+            "objects": (lambda: boxed[0], lambda: boxed.fill(2)),
+        }[kind]
+        act = late(lambda: (change(), 1)[1])
+        yield calls(wrap, lambda x: (x * read(), act(x), x * read()))
+
+    agrees(story, runs_plain="could not be undone")
+
+
+@pytest.mark.parametrize("kind", ["cache", "property"])
+def test_a_change_that_cannot_be_undone_is_an_error_and_no_wrong_result(kind):
+    source, box = [1], type("Box", (), {"k": property(lambda self: 1)})()
+    cached = functools.lru_cache(lambda: source[0])
+    read, change = {
+        "cache": (cached, lambda: (source.insert(0, 2), cached.cache_clear())),
+        "property": (lambda: box.k, lambda: setattr(type(box), "k", property(lambda self: 2))),
+    }[kind]
+    act, total = late(lambda: (change(), 1)[1]), mg.zeros(1)
+    step = mg.jit(lambda x: act(total.__iadd__(x * read())))
+    assert read() == 1
+    assert [step(mg.ones(1)).item() for _ in range(2)] == [1, 2]
+    with pytest.warns(match="runs plain"), pytest.raises(RuntimeError, match="cannot be undone"):
+        step(mg.ones(1))
+    assert total.item() == 2
+    assert step(mg.ones(1)).item() == 4
