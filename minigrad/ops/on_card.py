@@ -160,10 +160,9 @@ BY_CUPY: dict[Any, Callable[..., Array]] = {
     for op in vars(module).values()
     if isinstance(op, FormulaOp) and (op.elementwise or op.moves)
 }
-for _op in reduce.max_op, reduce.min_op, reduce.argmax_op, reduce.argmin_op, reduce.any_op:
-    BY_CUPY[_op] = _op.formula
-for _op in reduce.all_op, reduce.prod_op, assemble.concatenate_op, argsort_op, add_slices:
-    BY_CUPY[_op] = _op.formula
+_TRUSTED = [reduce.max_op, reduce.min_op, reduce.argmax_op, reduce.argmin_op, reduce.any_op]
+_TRUSTED += [reduce.all_op, reduce.prod_op, assemble.concatenate_op, argsort_op, add_slices]
+BY_CUPY |= {op: op.formula for op in _TRUSTED}
 BY_CUPY |= {index.getitem: _getitem, index.setitem: _setitem, index.scatter_add: _scatter_add}
 BY_CUPY[argwhere] = lambda x: coordinates.argwhere(x.astype(bool, copy=False)) if x.ndim else None
 _formula_if(reduce.sum_op, _is_short)
