@@ -19,7 +19,7 @@ from minigrad.autograd.tensor import Tensor, array_of, as_tensor, record_of, wra
 from minigrad.engine import AnyOp, Arguments, F, Op, Result, Rule, Spec, context, override, to_array
 from minigrad.frontend.grad_mode import Unpriced, check_can_drop_grad
 from minigrad.frontend.tree import leaves, map_leaves
-from minigrad.ops.arguments import arguments_in
+from minigrad.ops.arguments import arguments_in, read_int, require
 from minigrad.ops.formula_op import FormulaOp
 
 
@@ -327,9 +327,8 @@ def op(  # type: ignore[misc]
     >>> mg.grad(cube)(2.0)
     Tensor(12.)
     """
+    outputs = read_int("op", "outputs", outputs)
     options = arguments_in(locals(), "forward", "fused")
-    if not isinstance(outputs, int) or outputs < 1:
-        raise ValueError(f"op: outputs must be an int of at least 1, got {outputs!r}.")
     if keeps is not None:
         options["keeps"] = (keeps,) if isinstance(keeps, str) else tuple(keeps)
 
@@ -339,8 +338,7 @@ def op(  # type: ignore[misc]
         made.formula, made.dtypes = forward, {}
         each_output = [f"out[{k}]" for k in range(outputs) if outputs > 1]
         names = ("out", *each_output, *made.signature.inputs)
-        if not set(made.keeps or ()) <= set(names):
-            raise ValueError(f"{made.name}: keeps must name some of {names}, got {keeps!r}.")
+        require(made.name, set(made.keeps or ()) <= set(names), "keeps", f"some of {names}", keeps)
         return made
 
     return make if forward is None else make(forward)

@@ -186,7 +186,7 @@ def test_a_malformed_gradient_names_the_op(rule, message, elementwise):
     ("call", "message"),
     [
         (lambda: scaled_dot.backward("scale"), "expected the name of an input"),
-        (lambda: mg.op(keeps=("y",))(lambda x: x), "keeps must name"),
+        (lambda: mg.op(keeps=("y",))(lambda x: x), "keeps must be some of"),
         (lambda: scaled_dot(1.0), "scaled_dot: missing .* 'b'"),
         (lambda: scaled_dot(1.0, 1.0, size=2), "scaled_dot: .*'size'"),
         (lambda: scaled_dot([1.0], [1.0], scale=variable(2.0)), "positional input"),
