@@ -235,8 +235,7 @@ class Cost(Tabular):
 
     def _batch_size(self, given: int | None) -> int:
         masks = self._mask_sizes()
-        if len(masks) > 1:
-            raise ValueError(f"per_example: the masks disagree on the batch size: {masks}.")
+        require("per_example", len(masks) <= 1, "the batch size", "the same in every mask", masks)
         if given is not None:
             n = read_int("per_example", "batch_size", given)
             leading = f"{masks[0] if masks else n}, the leading axis of the masks"

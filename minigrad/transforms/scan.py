@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.engine import Size, Tensor, as_tensor, is_open, same, same_shape
-from minigrad.frontend import Tree, branches, leaves, map_leaves, recovering, with_leaves
+from minigrad.frontend import Tree, branches, leaves, map_leaves, recovering, require, with_leaves
 from minigrad.transforms.scan_op import run_turns
 
 __all__ = ["scan"]
@@ -57,8 +57,7 @@ def _length(xs: list[Tensor], length: Size | None) -> Size:
     lengths = [*given, *(x.shape[0] for x in xs)]
     if not lengths or not all(same(n, lengths[0]) for n in lengths):
         raise ValueError(f"scan: expected one length, from xs or from length=, got {lengths}.")
-    if not is_open(lengths[0]) and lengths[0] < 0:
-        raise ValueError(f"scan: the length cannot be negative, got {length}.")
+    require("scan", is_open(lengths[0]) or lengths[0] >= 0, "the length", "at least 0", length)
     return min(lengths, key=is_open)
 
 

@@ -86,7 +86,7 @@ def masked(n):
         (lambda: mg.cost(variable(np.ones(3)).sum()), None, "Pass batch_size"),
         (lambda: mg.cost([variable(np.ones(n)) * 2 for n in (2, 3)]), None, "got 2, 3"),
         (lambda: mg.cost(variable(np.ones((0, 3))) * 2), None, "got 0"),
-        (lambda: mg.cost(masked(2).sum() + masked(3).sum()), None, "masks disagree"),
+        (lambda: mg.cost(masked(2).sum() + masked(3).sum()), None, "same in every mask"),
         (lambda: mg.cost(masked(2)), 3, "must be 2"),
         (lambda: mg.cost(variable(np.ones(3)) * 2), 0, "at least 1"),
         (lambda: mg.estimate(mg.relu, Spec(("N", 3))), None, r"\.at\(\)"),

@@ -124,7 +124,7 @@ def test_bad_arguments_of_cross_entropy():
         cross_entropy([0, 1], x)
     with pytest.raises(ValueError, match="label_smoothing"):
         cross_entropy(x, [0, 1], label_smoothing=1.5)
-    with pytest.raises(ValueError, match="not with probabilities"):
+    with pytest.raises(ValueError, match="left out with probabilities"):
         cross_entropy(x, x, ignore_index=0)
 
 

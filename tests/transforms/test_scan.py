@@ -295,7 +295,7 @@ def test_a_staged_scan_is_differentiated_after_jit_has_given_up():
         ({}, "one length"),
         ({"xs": (XS, W)}, r"one length.*\[9, 3\]"),
         ({"xs": XS, "length": 2}, "one length"),
-        ({"length": -1}, "negative"),
+        ({"length": -1}, "at least 0"),
         ({"xs": [1.0, 2.0]}, "as an array"),
     ],
 )

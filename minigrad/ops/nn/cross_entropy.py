@@ -40,8 +40,7 @@ def cross_entropy(
     x, weight, shape = _read_input(name, input, weight)
     if target.dtype.kind == "f" and target.ndim == x.ndim:
         check_shape(name, "ints as labels, or probabilities", target.shape, x.shape)
-        if ignore_index >= 0:
-            raise ValueError(f"{name}: ignore_index works with labels, not with probabilities.")
+        require(name, ignore_index < 0, "ignore_index", "left out with probabilities", ignore_index)
         losses = _against_probabilities(_rows(x), _rows(target), weight, smoothing)
         return _reduce(losses, losses.shape[0], reduction, shape)
 
