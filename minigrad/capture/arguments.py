@@ -46,7 +46,7 @@ def is_input(value: Any) -> bool:
 def has_extras(container: Any) -> bool:
     """Whether it has attributes besides its items or fields."""
     attributes = getattr(container, "__dict__", ())
-    return any(name not in (branches(container) or ()) for name in attributes)
+    return any((own := branches(container)) is None or name not in own for name in attributes)
 
 
 def parts(value: Any) -> Any:

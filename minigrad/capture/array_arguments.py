@@ -59,11 +59,14 @@ class ArrayArguments(Interpreter):
 
     def on_type_test(self, x: Any, classes: Any) -> None:
         may_be_array = x is UNKNOWN and self.given and classes in (Tensor, np.ndarray)
-        if may_be_array or id(x) in self.arrays:
+        # Plain, a backward rule gets arrays. One that asks for Tensors is ready for both.
+        is_in_rule = context.phase == "backward" and isinstance(x, Tensor) and classes is not Tensor
+        if may_be_array or is_in_rule or id(x) in self.arrays:
             with suppress(TypeError):
                 if issubclass(np.ndarray, classes) == issubclass(Tensor, classes):
                     return
-            self.differs(f"it asks for the type of an array, at {user_line()}. {_MEND}")
+            mend = "A backward rule has to take Tensors too" if is_in_rule else _MEND
+            self.differs(f"it asks for the type of an array, at {user_line()}. {mend}")
 
     def finish(self, stored: Iterable[Tensor], reach: Reach) -> None:
         read = [check for check in reach.checks.values() if type(check.holder) is np.ndarray]

@@ -30,10 +30,9 @@ def own_attributes(x: Any) -> Mapping[str, Any]:
     """`vars(x)`, without asking `x`."""
     is_special = issubclass(type(x), (type, threading.local))
     try:
-        own: Mapping[str, Any] = vars(x) if is_special else object.__getattribute__(x, "__dict__")
+        return vars(x) if is_special else object.__getattribute__(x, "__dict__")  # type: ignore[no-any-return]
     except AttributeError:
         return {}
-    return own
 
 
 def hidden_names(x: Any) -> set[str]:

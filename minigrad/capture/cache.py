@@ -109,8 +109,6 @@ class Cache:
         """The program has stopped. If an op raises, and that is not caught, nothing changes."""
         if stop.refusal:
             self._refuse(key, stop.refusal)
-        if stop.is_final:
-            raise RuntimeError(f"jit: {stop.refusal}, and that cannot be undone. Call it again.")
         cause = "the program met a bad value, such as a NaN or an index out of range"
         self.log.plain[stop.refusal or cause] += 1
         source = generator().bit_generator

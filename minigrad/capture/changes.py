@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 
 from minigrad.capture.arguments import Arguments, containers, parts
-from minigrad.capture.checks import MISSING, Check, cached, entry, items, new_names
-from minigrad.capture.closed import is_closed
-from minigrad.capture.contents import Action, can_be_undone, do_all, snapshot
-from minigrad.capture.results import Change
+from minigrad.capture.checks import MISSING, Check, entry, items, new_names
+from minigrad.capture.contents import Action, do_all, snapshot
 from minigrad.engine import ARRAY, RECORD, Evaluator, Field, Tensor, held_array, held_grad
 from minigrad.frontend import tensors_in
+
+Change = tuple[str, Action]  # what has changed, and how to change it again
 
 
 def undo_changes(watched: Iterable[tuple[Check, Action]]) -> list[Change]:
@@ -32,13 +32,6 @@ def undo_changes(watched: Iterable[tuple[Check, Action]]) -> list[Change]:
 def _new_attributes(check: Check) -> list[Check]:
     names = check.now() if check.read is new_names and type(check.holder) is dict else ()
     return [Check(check.path, entry, check.holder, x) for x in names if x not in check.value]
-
-
-def is_lasting(broken: Check) -> bool:
-    """Whether the step would meet a change that could not be undone, such as a cleared cache."""
-    if broken.read is cached:  # New entries do no harm.
-        return not {*map(id, broken.value[1:])} <= {*map(id, broken.now())}
-    return broken.read is new_names or not (can_be_undone(broken) or broken.key is is_closed)
 
 
 def places_in(given: Arguments) -> Iterator[Check]:

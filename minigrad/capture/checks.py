@@ -81,6 +81,10 @@ def summary(holder: Any, summarise: Callable[[Any], object]) -> Any:
     return summarise(holder)
 
 
+# Of these reads, those that give the very same object for as long as nothing changes.
+BY_IDENTITY = entry, own_attribute, inherited, function_of, class_attribute, is_on
+
+
 def _set_attribute(owner: object, name: str, value: Any) -> None:
     """A Module has to be told of a new part."""
     own = getattr(owner, "__dict__", None)

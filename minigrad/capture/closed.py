@@ -56,10 +56,10 @@ def _is_of_library(x: Any) -> bool:
 
 @functools.lru_cache(1024)
 def _globals_in(code: CodeType) -> set[str] | None:
-    """Or None if it may write outside itself, import, or use NumPy's global generator."""
+    """Or None if it may write outside itself, import, print, or use NumPy's global generator."""
     steps = [*dis.get_instructions(code)]
     inner: list[Any] = [_globals_in(x) for x in code.co_consts if type(x) is CodeType]
-    is_open = "random" in code.co_names or any(x.opname.startswith(_OPENING) for x in steps)
-    if is_open or None in inner:
+    is_open = any(x.opname.startswith(_OPENING) for x in steps)
+    if is_open or {"print", "random"} & {*code.co_names} or None in inner:
         return None
     return {x.argval for x in steps if x.opname in ("LOAD_GLOBAL", "LOAD_NAME")}.union(*inner)

@@ -21,7 +21,8 @@ from minigrad.capture import checks, native
 from minigrad.capture.arguments import is_constant
 from minigrad.capture.attributes import NAMESPACES
 from minigrad.capture.checks import MISSING, PLACES, Check, Unwatched, summary
-from minigrad.capture.native import name_of, native_base
+from minigrad.capture.closed import is_closed
+from minigrad.capture.native import is_library, name_of, native_base
 from minigrad.capture.places import UNKNOWN
 from minigrad.engine import Op, Tensor
 from minigrad.frontend import UserOp
@@ -158,7 +159,8 @@ def _check_container(reach: Reach, x: Any, path: str) -> None:
         reach.check(f"len({path})", checks.length, x)
         reach.escape(*(reach.check(f"{path}[{k}]", operator.getitem, x, k) for k in range(len(x))))
     else:
-        reach.follow(reach.check(path, checks.keys if x else checks.length, x), f"a key of {path}")
+        read = checks.keys if contents else checks.length
+        reach.follow(reach.check(path, read, x), f"a key of {path}")
         for key in [*dict.keys(x)]:
             label = "..." if isinstance(key, Tensor) else repr(key)
             reach.escape(reach.check(f"{path}[{label}]", checks.entry, x, key))
@@ -166,7 +168,9 @@ def _check_container(reach: Reach, x: Any, path: str) -> None:
 
 def _check_array(reach: Reach, x: Any, path: str) -> None:
     values = np.asarray(x)
-    if _can_afford(reach, path, values.nbytes * SECONDS_PER_BYTE):
+    if values.dtype.hasobject and values.dtype != object:  # Its bytes only point to its contents.
+        reach.report("unknown", f"{path}, an array of {values.dtype}")
+    elif _can_afford(reach, path, values.nbytes * SECONDS_PER_BYTE):
         reach.check(path, summary, x, _bits)
         reach.follow(tuple(values.flat) if values.dtype == object else None, path)
 
@@ -194,6 +198,9 @@ def can_be_undone(check: Check) -> bool:
 
 def is_beyond_undoing(check: Check) -> bool:
     """Whether it is of state in C that can be compared but not put back, such as a bytearray's."""
+    if check.read is checks.cached:  # A cleared one fills again, but perhaps with other results.
+        function = check.holder.__wrapped__
+        return not (is_closed(function) or (hasattr(function, "__code__") and is_library(function)))
     is_state = check.read is ContextVar.get or check.key is _bits or check.key is pickle.dumps
     return is_state and not can_be_undone(check)
 

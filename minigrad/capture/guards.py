@@ -41,13 +41,6 @@ def _lookup(check: Check) -> Lookup:
     is_entry = read is checks.entry and type(holder) is dict and value is not MISSING
     if read is operator.getitem or is_entry or (read is checks.is_on and not value):
         return ITEM, holder, key, holder[key]
-    if read in (
-        checks.entry,
-        checks.function_of,
-        checks.class_attribute,
-        checks.is_on,
-        checks.inherited,
-        checks.own_attribute,
-    ):
+    if read in checks.BY_IDENTITY:
         return CALL, read, (holder, key), check.now()
     return CALL, check.holds, (), True

@@ -9,7 +9,6 @@ from minigrad.compiler.target import BadValue
 from minigrad.engine import AnyOp, Settings
 from minigrad.frontend import RunsForwards
 
-Change = tuple[str, Callable[[], object]]  # what has changed, and how to change it again
 ROUNDING = 0.01  # Compiled loops stay far closer than this to plain ops.
 
 
@@ -28,9 +27,8 @@ Run = tuple[str, Result | None]
 class Stopped(BadValue, RunsForwards):
     """A program has stopped. In its `with` block, forwards give the `results` that they had."""
 
-    def __init__(self, refusal: str = "", results: Sequence[Run] = (), is_final: bool = False):
+    def __init__(self, refusal: str = "", results: Sequence[Run] = ()) -> None:
         self.refusal, self.results = refusal, [*results]  # A refusal is a reason to stay plain.
-        self.is_final = is_final  # The call cannot be made again, as not all could be undone.
 
     def run_forward(self, op: AnyOp, inputs: Sequence[Any], settings: Settings) -> Any:
         result = self.results.pop(0)[1] if self.results and self.results[0][0] == op.name else None

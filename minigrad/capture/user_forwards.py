@@ -13,15 +13,16 @@ import numpy as np
 
 from minigrad._interrupts import with_cleanup
 from minigrad.capture.arguments import Arguments
-from minigrad.capture.changes import Lending, TensorState, is_lasting, places_in, undo_changes
+from minigrad.capture.changes import Change, Lending, TensorState, places_in, undo_changes
 from minigrad.capture.checks import Check
 from minigrad.capture.contents import Action, do_all, snapshot
 from minigrad.capture.error_modes import MODES
 from minigrad.capture.guards import Guards
-from minigrad.capture.results import Change, Result, Run, Stopped
+from minigrad.capture.places import shape_and_dtype
+from minigrad.capture.results import Result, Run, Stopped
 from minigrad.capture.scene import Outputs, Scene
 from minigrad.compiler.target import BadValue, Program
-from minigrad.engine import Settings, Tensor, context, override
+from minigrad.engine import ARRAY, Settings, Tensor, context, held_array, override
 from minigrad.frontend import RunsForwards, leaves, map_leaves, recovering
 from minigrad.transforms.graph import Value
 
@@ -37,10 +38,10 @@ class Forward(NamedTuple):
 
 
 class Forwards(list[Forward]):
-    """Those of one program, in their order."""
+    """Those of one program, in their order. If it `is_lenient`, a wrong shape rule is no error."""
 
-    def __init__(self) -> None:
-        self.scenes, self.outputs = list[Scene](), Outputs()
+    def __init__(self, is_lenient: bool) -> None:
+        self.scenes, self.outputs, self.is_lenient = list[Scene](), Outputs(), is_lenient
         self.made = defaultdict[int, Tensor](partial(object.__new__, Tensor))  # in this call
         self.optimizers: list[Any] = []  # those that the step uses
 
@@ -49,6 +50,7 @@ class Forwards(list[Forward]):
         # A program sets NumPy's error modes itself.
         self.guards = Guards(x for x in checks if self.scenes and x.holder is not MODES)
         self.snapshots = [(x, snapshot(x)) for x in self.guards.checks]
+        self.met = [x for x in checks if x.key is shape_and_dtype and isinstance(x.holder, Tensor)]
         self.writes, self.final = writes, self.outputs.number(final)
         return [value for value, _ in self.outputs]
 
@@ -70,8 +72,10 @@ class Call(RunsForwards):
             with self:
                 with_cleanup(partial(program.run, inputs, outputs), partial(do_all, undo))
         except BadValue:
-            broken = self.forwards.guards.broken() if self.refusal else ()
-            raise Stopped(self.refusal, self.results, any(map(is_lasting, broken))) from None
+            raise Stopped(self.refusal, self.results) from None
+        except TypeError as misfit:  # of a result with its shape rule
+            error = Stopped(str(misfit), self.results) if self.forwards.is_lenient else misfit
+            raise error from None
         outputs[:] = [outputs[k] for k in self.forwards.final]
 
     def run_forward(self, op: Any, inputs: Sequence[Any], settings: Settings) -> Any:
@@ -94,8 +98,11 @@ class Call(RunsForwards):
     def _run_open(self, run: Action, scene: Scene) -> tuple[Any, list[Change]]:
         """Gives its outcome, and the changes of its that have been undone."""
         undo = partial(do_all, [*map(snapshot, scene.places)])
+        held = [(x, held_array(x.holder)) for x in self.forwards.met]  # in the table or not
         outcome, changes = with_cleanup(partial(self._run_in_scene, run, scene), undo)
         if not self.forwards.guards.hold():  # They tell of the world without the Scene.
+            resized = [Check(x.path, getattr, x.holder, ARRAY, a) for x, a in held if not x.holds()]
+            changes += undo_changes((x, x.restore) for x in resized)
             changes += undo_changes(self.forwards.snapshots)
         return outcome, changes
 

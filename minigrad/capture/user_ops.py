@@ -6,29 +6,25 @@ A fused op's forward runs only while compiling, so what it reads needs checks, a
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
-from minigrad._interrupts import with_cleanup
-from minigrad.capture.changes import Lending
 from minigrad.capture.checks import MISSING, Check, entry, length, stores_tensors, summary
 from minigrad.capture.closed import is_closed, is_closed_setting, is_variable
-from minigrad.capture.contents import can_be_undone, held_in, rewind
+from minigrad.capture.contents import can_be_undone, held_in
+from minigrad.capture.dry_run import DryRun, Irreversible
 from minigrad.capture.error_modes import MODES
 from minigrad.capture.reach import Reach
 from minigrad.capture.scene import Scene
 from minigrad.capture.stage import Tracer
 from minigrad.capture.turns import Objects
 from minigrad.capture.user_forwards import Forward, Forwards, joint_dtype
-from minigrad.capture.watch import Watch
 from minigrad.compiler.expr import is_native
 from minigrad.engine import AnyOp, Settings, Tensor, context, held_grad, override
 from minigrad.frontend import RunsForwards, UserOp
 from minigrad.optim.optimizer import Optimizer
 from minigrad.transforms.graph import Value, values_in
-from minigrad.transforms.sandbox import sandbox
 
 
 class UserOps(RunsForwards):
@@ -38,7 +34,7 @@ class UserOps(RunsForwards):
         self, tracer: Tracer, reach: Reach, arrays: list[Tensor], before_forward: Callable[[], None]
     ) -> None:
         self.tracer, self.reach, self.arrays = tracer, reach, arrays
-        self.before_forward, self.forwards = before_forward, Forwards()
+        self.before_forward, self.forwards = before_forward, Forwards(tracer.is_lenient)
         self.refusal: str | None = None
 
     def apply(self, op: AnyOp, inputs: Sequence[Any], settings: Settings) -> Any:
@@ -123,22 +119,3 @@ class UserOps(RunsForwards):
         seen = self.reach.check(f"the dtype of {op.name}", entry, op.dtypes, guess)
         out = [np.zeros(0, x) for x in ([guess] * op.outputs if seen is MISSING else seen)]
         return out[0] if op.outputs == 1 else tuple(out), None
-
-
-class Irreversible(BaseException):
-    """A forward is about to do what cannot be undone. No `except` in it is to hide this."""
-
-
-class DryRun(RunsForwards):
-    """For running forwards where the plain function would not: all that they change is undone."""
-
-    def run_forward(self, op: Any, inputs: Sequence[Any], settings: Settings) -> Any:
-        def stop(finding: str, what: str) -> NoReturn:
-            raise Irreversible
-
-        with sandbox() as rollback, RunsForwards(), Lending(lambda x: reach.follow(x, "")):
-            reach = Reach(rollback, stop)
-            reach.follow((op.formula, *settings.values()), op.name)
-            watch = Watch(reach, lambda: True, lambda x, classes: None)
-            run = partial(watch.run, partial(op.run, inputs, settings))
-            return with_cleanup(run, lambda: rewind([*reach.checks.values()]))

@@ -57,8 +57,7 @@ class Watch:
             self.frames.clear()
 
         # `call_tracing` works at a debugger's prompt too, where tracing is off.
-        result: Result = with_cleanup(lambda: sys.call_tracing(traced, ()), stop)
-        return result
+        return with_cleanup(lambda: sys.call_tracing(traced, ()), stop)
 
     def is_indexing_array(self) -> bool:
         shadow = next(reversed(self.frames.values()), None)

@@ -57,7 +57,7 @@ class CompiledWhenItPays:
                 waits[name] -= 1
             return self.step(*batch)
         if is_first:  # in a resumed run. The model may fill caches, as it had by this step.
-            from minigrad.capture.user_ops import DryRun, Irreversible  # which loads slowly
+            from minigrad.capture.dry_run import DryRun, Irreversible  # which loads slowly
 
             state = self.model.state_dict()
             with suppress(Irreversible), PrivateDraws(), DryRun():

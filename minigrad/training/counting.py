@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from minigrad import engine
+from minigrad.capture.closed import is_closed_setting
 from minigrad.engine import Array, Op, Record, Spec, Tensor, context
 from minigrad.frontend import UserOp
 from minigrad.transforms.graph import Node, Value
@@ -41,8 +42,20 @@ class StepCounter:
             with suppress(ValueError):  # a setting is an array, and not the same one
                 if key == earlier:
                     return cost
-        self.recent.appendleft((key, cost := _step_cost(forward, loss)))
+        self.recent.appendleft((key, cost := _step_cost_unnoticed(forward, loss)))
         return cost
+
+
+def _step_cost_unnoticed(forward: Tape, loss: Tensor) -> StepCost:
+    """Counting runs backward rules, and a user's may keep state, such as a stack of masks."""
+    calls: list[Any] = [x for x in forward if isinstance(x.op, UserOp)]
+    rules = [rule.__wrapped__ for x in calls for rule, _ in x.op.backward_rules.values()]
+    settings = [y for x in calls for y in x.settings.values()]
+    if is_closed_setting((rules, settings)) and not {dict, list} & {*map(type, settings)}:
+        return _step_cost(forward, loss)
+    from minigrad.capture.dry_run import undoing  # which loads slowly
+
+    return undoing(lambda: _step_cost(forward, loss), (*rules, *settings), lambda *_: None)
 
 
 def _step_cost(forward: Tape, loss: Tensor) -> StepCost:
@@ -93,7 +106,7 @@ def _cache_key(tape: Tape, root: Record) -> list[Any]:
     key: list[Any] = [tape.unpriced]
     for record in tape:
         key += (record.op, record.needs, record.shape, record.dtype, _sizes(record.saved_spec))
-        is_fixed = not isinstance(record.op, UserOp) or _is_plain(list(record.settings.values()))
+        is_fixed = not isinstance(record.op, UserOp) or is_closed_setting(record.settings)
         key.append(record.settings if is_fixed else object())
         if record.known is not None and record.known[1] is not None:
             key.append(record.price())
@@ -116,10 +129,3 @@ def _sizes(value: Any) -> Any:
     if type(value) is tuple:
         return tuple(map(_sizes, value))
     return (value.shape, value.dtype) if type(value) is Spec else value
-
-
-def _is_plain(setting: object) -> bool:
-    """Whether the setting of a user's op cannot have changed since it was last seen."""
-    if isinstance(setting, (tuple, list)):  # the op has a copy of a list
-        return all(map(_is_plain, setting))
-    return setting is None or isinstance(setting, (int, float, str))

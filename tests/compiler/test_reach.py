@@ -350,6 +350,9 @@ filled(queue.SimpleQueue()) | o.get()
 filled(queue.Queue()) | o.qsize() | o.get()
 # Objects of C types, files, the process
 bytearray(b"a") | o[0] | o[0] = int(v)
+np.array(["a" * 40], np.dtypes.StringDType()) | ord(o[0][0]) | o[0] = chr(97 + int(v)) * 40
+np.array([([1.0],)], [("k", object)]) | o["k"][0][0] | o["k"][0][0] = v
+importlib.import_module("scipy.sparse").dok_array(np.eye(2)) | o[0, 0] | o[0, 0] = v
 memoryview(bytearray(b"a")) | o[0] | o[0] = int(v)
 array.array("d", [1.0]) | o[0] | o[0] = v
 bytearray(8) | struct.unpack("d", o)[0] | o[:] = struct.pack("d", v)

@@ -997,34 +997,45 @@ def test_it_may_add_to_a_cache_that_the_step_uses():
     agrees(story, runs_plain="forward")
 
 
-@pytest.mark.parametrize("kind", ["ContextVar", "bytearray", "objects"])
+@pytest.mark.parametrize("kind", ["ContextVar", "bytearray", "objects", "cache"])
 def test_state_that_could_not_be_put_back_runs_plain(kind):
     def story(wrap):
         setting, data, boxed = contextvars.ContextVar("k", default=1), bytearray(1), np.ones(1, "O")
+        cached = functools.lru_cache(lambda: boxed[0])
         read, change = {
             "ContextVar": (setting.get, lambda: setting.set(2)),
             "bytearray": (lambda: data[0], lambda: data.__setitem__(0, 2)),
             "objects": (lambda: boxed[0], lambda: boxed.fill(2)),
+            "cache": (cached, lambda: (boxed.fill(2), cached.cache_clear())),
         }[kind]
         act = late(lambda: (change(), 1)[1])
-        yield calls(wrap, lambda x: (x * read(), act(x), x * read()))
+        yield read(), calls(wrap, lambda x: (x * read(), act(x), x * read()))
 
     agrees(story, runs_plain="could not be undone")
 
 
-@pytest.mark.parametrize("kind", ["cache", "property"])
-def test_a_change_that_cannot_be_undone_is_an_error_and_no_wrong_result(kind):
-    source, box = [1], type("Box", (), {"k": property(lambda self: 1)})()
-    cached = functools.lru_cache(lambda: source[0])
-    read, change = {
-        "cache": (cached, lambda: (source.insert(0, 2), cached.cache_clear())),
-        "property": (lambda: box.k, lambda: setattr(type(box), "k", property(lambda self: 2))),
-    }[kind]
-    act, total = late(lambda: (change(), 1)[1]), mg.zeros(1)
-    step = mg.jit(lambda x: act(total.__iadd__(x * read())))
-    assert read() == 1
-    assert [step(mg.ones(1)).item() for _ in range(2)] == [1, 2]
-    with pytest.warns(match="runs plain"), pytest.raises(RuntimeError, match="cannot be undone"):
-        step(mg.ones(1))
-    assert total.item() == 2
-    assert step(mg.ones(1)).item() == 4
+def test_it_may_resize_a_tensor_of_which_the_step_reads_only_the_shape():
+    def story(wrap):
+        bank = mg.zeros(1)
+        grow = late(lambda: setattr(bank, "data", np.append(bank.data, 1)) or 1)
+        yield calls(wrap, lambda x: (x * len(bank), grow(x), x * len(bank))), bank
+
+    agrees(story, runs_plain="changes the shape")
+
+
+def test_one_that_prints_does_not_run_twice(capsys):
+    loud, table = shaped(lambda x: print("ran") or x + 0), mg.ones(2)
+    step = mg.jit(lambda x: table[loud(x)])
+    with pytest.raises(IndexError):
+        step(mg.Tensor([5]))
+    assert capsys.readouterr().out == "ran\n"
+
+
+def test_a_backward_rule_that_asks_for_an_array_runs_plain():
+    def story(wrap):
+        op = shaped(lambda x: x + 0)
+        op.backward("x")(lambda grad, out, x: grad * (2 if isinstance(grad, np.ndarray) else 3))
+        w = variable([1.0])
+        yield calls(wrap, lambda x: op(w * x).sum().backward()), w.grad
+
+    agrees(story, runs_plain="type of an array")

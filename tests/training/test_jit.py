@@ -1,6 +1,8 @@
 """A `fit` that compiles its steps is the same run."""
 
 import shutil
+import subprocess
+import sys
 import time
 
 import numpy as np
@@ -240,3 +242,74 @@ def test_an_optimiser_may_read_its_state_after_its_step():
         return model.weight.tolist()
 
     assert trained() == trained(jit=False)
+
+
+class WithOp(Net):
+    def __init__(self, forward, backward):
+        super().__init__(is_masked=False)
+        self.op = mg.op(forward)
+        self.op.shape(lambda x: x.shape)
+        self.op.backward("x")(backward)
+
+    def forward(self, x):
+        return self.op(super().forward(x))
+
+
+def test_an_op_that_departs_from_its_shape_rule_stays_plain(monkeypatch):
+    monkeypatch.setattr(compiling, "PLAIN_STEPS", 2)
+
+    def train(**options):
+        mg.manual_seed(0)
+        noise = np.random.default_rng(0)
+        model = WithOp(lambda x: x + noise.random(x.shape), lambda grad, out, x: grad)
+        return run(model=model, **options)[1].loss, noise.random()
+
+    assert train() == train(jit=False)
+
+
+def test_counting_flops_leaves_no_trace_in_a_backward_rules_state():
+    masks, seen = [], []
+
+    def forward(x):
+        masks.append(x > 0)
+        return x * masks[-1]
+
+    def backward(grad, out, x):
+        seen.append(grad)
+        return grad * masks.pop()
+
+    _, history = run(model=WithOp(forward, backward), epochs=1)
+    assert [type(grad) for grad in seen] == [np.ndarray] * 3
+    assert len(masks) == 1  # of the validation batch
+    assert not any("backward rule" in note for note in history.notes)
+
+
+def test_a_run_with_a_users_op_resumes_without_the_compiler(tmp_path):
+    script = f"""if True:
+        import sys
+        sys.modules["llvmlite"] = sys.modules["numba"] = None
+        import minigrad as mg
+
+        seen, same = [], mg.op(elementwise=True, flops=0)(lambda x: x + 0)
+        same.backward("x")(lambda grad, out, x: seen.append(1) or grad)
+        batches = [(mg.ones((1, 1), "float32"),) * 2] * 101
+        for epochs in (1, 2):
+            model = mg.nn.Linear(1, 1)
+            loss, optimizer = lambda y, t: same(y - t).sum(), mg.optim.SGD(model.parameters(), 0.1)
+            path, resume = {str(tmp_path / "run")!r}, epochs > 1
+            mg.fit(model, batches, loss, optimizer, epochs, checkpoint=path, resume=resume)
+        assert len(seen) == 202
+    """
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+def test_counting_flops_leaves_a_setting_as_forward_has_filled_it():
+    def forward(x, *, notes):
+        notes["mask"] = x > 0
+        return x * notes["mask"]
+
+    model = WithOp(forward, lambda grad, out, x, notes: grad * notes.pop("mask"))
+    model.op, op = lambda x: op(x, notes={}), model.op
+    _, history = run(model=model)
+    assert history.loss[-1] < history.loss[0]
