@@ -1,7 +1,7 @@
 """Checks: what was true of the world before staging, and has to be true still at each call."""
 
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from types import MethodType
 from typing import Any, NamedTuple
 
@@ -152,11 +152,6 @@ def stores_tensors(check: Check) -> bool:
 def cell_values(function: Any) -> list[Any]:
     """The variables of its closure. One that is yet to be set is MISSING."""
     return [Check("", getattr, x, "cell_contents").now() for x in function.__closure__ or ()]
-
-
-def restore(checks: Iterable[Check]) -> None:
-    for check in checks:
-        check.restore()
 
 
 class Unwatched:

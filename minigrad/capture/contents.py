@@ -213,7 +213,7 @@ def rewind(made: Sequence[Check]) -> None:
             now.__setstate__(then.__getstate__())
         elif key is _bits and (values := np.asarray(x)).flags.writeable:  # or else it is a view
             values[...] = np.frombuffer(old[2], old[1]).reshape(old[0])
-    checks.restore(made)
+    do_all(check.restore for check in made)
 
 
 def held_in(check: Check) -> Any:
