@@ -39,7 +39,7 @@ class Places:
     def __init__(self, rollback: Rollback) -> None:
         self.rollback = rollback
         self.checks: dict[Place, Check] = {}
-        self.passing: set[Place] = set()  # those that only staging has to leave as they were
+        self.lasting = set[Place]()  # checked at each call. The rest only staging must not change.
         self.old: dict[int, tuple[object, str]] = {}  # by id, each with its path
         self.tensors = Counter[Tensor]()  # how many places hold each
         self._proxies: dict[int, object] = {}
@@ -73,14 +73,12 @@ class Places:
         """Check a place, unless that is done already. Gives what it held before the call."""
         place = read, id(holder), key if is_constant(key) else id(key)
         if lasts:
-            self.passing.discard(place)
+            self.lasting.add(place)
         if place not in self.checks:
             if read in (getattr, function_of, checks.own_attribute, checks.inherited):
                 holder = self._proxies.get(id(holder), holder)
             check = self.checks[place] = Check(path, read, holder, key).as_now()
             self.rollback.on_exit(check, check.restore)
-            if not lasts:
-                self.passing.add(place)
             if read in (*checks.PLACES, function_of, class_attribute, checks.inherited):
                 self.meet(check.value, path)
         return self.checks[place].value

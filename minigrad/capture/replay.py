@@ -106,7 +106,7 @@ class Replay:
             is_input = check.key is shape_and_dtype and id(check.holder) in checked_by_program
             if id(check.holder) in positions:
                 self.carried.append((positions[id(check.holder)], check._replace(holder=None)))
-            elif not (is_input or place in reach.passing or id(check) in unneeded):
+            elif place in reach.lasting and not (is_input or id(check) in unneeded):
                 self.checks.append(check)
 
     def compile(self, graph: Graph, target: Target) -> None:
