@@ -161,8 +161,7 @@ class FirstCall:
         tracer, broken = self.tracer, self.reach.broken().values()
         if tracer.refusal is not None:
             return Outcome(None, result, tracer.refusal, self.kind)
-        stores, switches = [*filter(stores_tensors, broken)], [*filter(_is_switch, broken)]
-        stored = tensors_in([check.now() for check in stores])
+        stored = tensors_in([check.now() for check in broken if stores_tensors(check)])
         kept = [*tensors_in((result, tracer.written_grads())), *stored]
         escaped = _escaped_tensors(tracer, kept + self.user_ops.shown_tensors())
         self.arrays.finish(stored, self.reach)
@@ -175,7 +174,7 @@ class FirstCall:
             with override(kernels="numpy"):  # For one call, Numba's are not worth the wait.
                 self._give_way(changes[0])
             return Outcome(None, result, f"{changes[0]} changed", "change")
-        return Outcome(Replay(self.user_ops, stores, switches, result))
+        return Outcome(Replay(self.user_ops, [*broken], result))
 
     def _refusal(self, alive: list[Tensor], changes: list[str]) -> str | None:
         if _need_gradients((*alive, *self.tracer.before), self.tracer.start):

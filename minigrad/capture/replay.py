@@ -11,7 +11,7 @@ from typing import Any
 
 from minigrad.autograd.tensor import REQUIRES_GRAD, held_grad
 from minigrad.capture.arguments import Arguments
-from minigrad.capture.checks import MISSING, Check
+from minigrad.capture.checks import MISSING, Check, stores_tensors
 from minigrad.capture.commit import Commit
 from minigrad.capture.guards import Guards
 from minigrad.capture.optimizer_state import PackedState
@@ -32,17 +32,15 @@ Sources = dict[Tensor, Value]  # the input of the Graph that each Tensor was rea
 
 
 class Replay:
-    """Made while the stand-ins are in place. `stores` and `switches` are broken checks."""
+    """Made while the stand-ins are in place. `writes` are the checks that the call has broken."""
 
     owners: Sequence[weakref.ref[object]] = ()  # the arguments with which it is to be forgotten
     pinned: Sequence[object] = ()  # the other arguments, whose ids no new object may take
 
-    def __init__(
-        self, staged: UserOps, stores: list[Check], switches: list[Check], result: Tree
-    ) -> None:
+    def __init__(self, staged: UserOps, writes: list[Check], result: Tree) -> None:
         tracer, reach = staged.tracer, staged.reach
-        self.stores, self.writes = stores, [*switches, *stores]
-        kept = tensors_in((result, [check.now() for check in stores], tracer.written_grads()))
+        self.writes, self.stores = writes, [*filter(stores_tensors, writes)]
+        kept = tensors_in((result, [check.now() for check in self.stores], tracer.written_grads()))
         kept += staged.shown_tensors()
         made = [tensor for tensor in dict.fromkeys(kept) if id(tensor) in tracer.created]
         sources = {place.owner: value for place, value in tracer.graph.reads.items()}
