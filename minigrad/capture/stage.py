@@ -18,7 +18,7 @@ from minigrad.capture.watch import Watch
 from minigrad.engine import GRAD, AnyOp, Record, Settings, Spec, context, history, override, spec_of
 from minigrad.frontend import Unpriced, UserOp, leaves, map_leaves, tensors_in, user_line
 from minigrad.ops import finite, random
-from minigrad.transforms.graph import Graph, Place, Value, values_in
+from minigrad.transforms.graph import Graph, Node, Place, Value, values_in
 from minigrad.transforms.staging import Stager
 
 Arrays = dict[Value, Any]
@@ -83,22 +83,25 @@ class Tracer(Stager, random.PrivateDraws):
             result, node = on_one_device(op, inputs, staged), self.graph.nodes[-1]
         finally:
             self.postponed = None
-        outputs = values_in(node.out)
-        if not all(map(_has_known_shape, outputs)):
+        if not all(map(_has_known_shape, values_in(node.out))):
             self.graph.nodes.pop()
             mend = "Keep the shape, and mask with mg.where(mask, x, 0)."
             _need_values(self, f"the shape of this {op.name} depends on values, which differ", mend)
             return self.outer.apply(op, inputs, settings)
-        operands = [x for x in leaves(node.inputs) if isinstance(x, TracedValue)]
-        is_constant = all(x.known is not None or x.constant_graph for x in operands)
-        if is_constant and op not in random.DRAWS and not isinstance(op, UserOp):
-            self.constant_graph.nodes.append(node)
-            for y in outputs:
-                y.constant_graph = self.constant_graph  # type: ignore[attr-defined]
+        self._propagate_constants(node)
         self.records += filter(None, map(record_of, tensors_in(result)[:1]))
         if reasons:
             self.give_up(reasons[0])
         return result
+
+    def _propagate_constants(self, node: Node) -> None:
+        """What is computed from constants alone is the same at every call, so it may be read."""
+        operands = [x for x in leaves(node.inputs) if isinstance(x, TracedValue)]
+        is_constant = all(x.known is not None or x.constant_graph for x in operands)
+        if is_constant and node.op not in random.DRAWS and not isinstance(node.op, UserOp):
+            self.constant_graph.nodes.append(node)
+            for y in values_in(node.out):
+                y.constant_graph = self.constant_graph  # type: ignore[attr-defined]
 
     def constant(self, array: Any) -> Value:
         return super().constant(array.copy())
