@@ -100,13 +100,7 @@ class Reach(Places):
         is_staged = issubclass(kind, Tensor) and name != "name" and hasattr(Tensor, name)
         if is_old and native_base(kind) in NAMESPACES and not is_staged and name != "__dict__":
             return self._check_attribute(owner, name)
-        if owner is UNKNOWN and name not in self.read_directly:
-            self.names.discard(name)  # so that it is asked anew below, of optimisers too
-        if is_staged or owner is UNKNOWN:
-            self.read_directly.add(name)
-        if not (is_staged or kind in (Tensor, np.ndarray, list, dict) or is_constant(owner)):
-            self.ask_all([name])
-        return self.escape(owner)
+        return self._escape_with_attribute(owner, name, is_staged)
 
     def module(self, name: str, package: str | None, level: int) -> None:
         """An `import` statement. One that has to load the module has done more than read."""
@@ -173,6 +167,16 @@ class Reach(Places):
         """`x` is old, and escapes."""
         self.meet(x, path)
         self.escape(x)
+
+    def _escape_with_attribute(self, owner: Any, name: str, is_staged: bool) -> Any:
+        """No one place gives the attribute, so it is checked on each object that `owner` may be."""
+        if owner is UNKNOWN and name not in self.read_directly:
+            self.names.discard(name)  # so that it is asked anew below, of optimisers too
+        if is_staged or owner is UNKNOWN:
+            self.read_directly.add(name)
+        if not (is_staged or type(owner) in (Tensor, np.ndarray, list, dict) or is_constant(owner)):
+            self.ask_all([name])
+        return self.escape(owner)
 
     def _escape(self, x: Any) -> None:
         if self.is_old(x):
