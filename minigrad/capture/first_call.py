@@ -162,8 +162,9 @@ class FirstCall:
         if tracer.refusal is not None:
             return Outcome(None, result, tracer.refusal, self.kind)
         stored = tensors_in([check.now() for check in broken if stores_tensors(check)])
-        kept = [*tensors_in((result, tracer.written_grads())), *stored]
-        escaped = _escaped_tensors(tracer, kept + self.user_ops.shown_tensors())
+        kept = tensors_in((result, stored, tracer.written_grads()))
+        kept_or_shown = kept + self.user_ops.shown_tensors()
+        escaped = _escaped_tensors(tracer, kept_or_shown)
         self.arrays.finish(stored, self.reach)
         changes = [c.path for c in broken if not (stores_tensors(c) or _is_switch(c))]
         changes += [*self.changes, *self._other_changes(result, is_intact, kept, escaped)]
@@ -174,7 +175,7 @@ class FirstCall:
             with override(kernels="numpy"):  # For one call, Numba's are not worth the wait.
                 self._give_way(changes[0])
             return Outcome(None, result, f"{changes[0]} changed", "change")
-        return Outcome(Replay(self.user_ops, [*broken], result))
+        return Outcome(Replay(self.user_ops, [*broken], kept_or_shown, result))
 
     def _refusal(self, alive: list[Tensor], changes: list[str]) -> str | None:
         if _need_gradients((*alive, *self.tracer.before), self.tracer.start):

@@ -22,7 +22,7 @@ from minigrad.capture.user_forwards import Call
 from minigrad.capture.user_ops import UserOps
 from minigrad.compiler.target import Mismatch, Target
 from minigrad.engine import ARRAY, Tensor, held_array
-from minigrad.frontend.tree import Tree, tensors_in
+from minigrad.frontend.tree import Tree
 from minigrad.ops import random
 from minigrad.optim.state import Entry, by_optimizer
 from minigrad.transforms.graph import Graph, Value
@@ -32,16 +32,17 @@ Sources = dict[Tensor, Value]  # the input of the Graph that each Tensor was rea
 
 
 class Replay:
-    """Made while the stand-ins are in place. `writes` are the checks that the call has broken."""
+    """Made while the stand-ins are in place.
+
+    `writes` are the checks that the call has broken, and `kept` the Tensors that outlive it.
+    """
 
     owners: Sequence[weakref.ref[object]] = ()  # the arguments with which it is to be forgotten
     pinned: Sequence[object] = ()  # the other arguments, whose ids no new object may take
 
-    def __init__(self, staged: UserOps, writes: list[Check], result: Tree) -> None:
+    def __init__(self, staged: UserOps, writes: list[Check], kept: list[Tensor], result: Tree):
         tracer, reach = staged.tracer, staged.reach
         self.writes, self.stores = writes, [*filter(stores_tensors, writes)]
-        kept = tensors_in((result, [check.now() for check in self.stores], tracer.written_grads()))
-        kept += staged.shown_tensors()
         made = [tensor for tensor in dict.fromkeys(kept) if id(tensor) in tracer.created]
         sources = {place.owner: value for place, value in tracer.graph.reads.items()}
         rows = self._lay_out_table(tracer, reach, [*sources, *kept])
