@@ -188,7 +188,7 @@ def _bits(x: Any) -> Any:
 
 
 def can_be_undone(check: Check) -> bool:
-    """By `rewind`, or by a Rollback, which restores places and refills containers."""
+    """Whether `rewind` puts back what it reads, or a Rollback, which also refills containers."""
     if check.read is not summary:
         return check.read in (*PLACES, *_OF_CONTENTS, checks.new_names, checks.cached)
     is_array = check.key is _bits and isinstance(check.holder, np.ndarray)
@@ -196,8 +196,12 @@ def can_be_undone(check: Check) -> bool:
     return is_numbers or isinstance(check.holder, _GENERATORS)
 
 
-def is_beyond_undoing(check: Check) -> bool:
-    """Whether it is of state in C that can be compared but not put back, such as a bytearray's."""
+def reads_opaque_state(check: Check) -> bool:
+    """Whether it reads state in C that can be compared but not put back, such as a bytearray's.
+
+    This is not the opposite of `can_be_undone`. A check of a shape or of a method is neither, as
+    it only reads what follows from other state.
+    """
     if check.read is checks.cached:  # A cleared one fills again, but perhaps with other results.
         function = check.holder.__wrapped__
         return not (is_closed(function) or (hasattr(function, "__code__") and is_library(function)))

@@ -16,7 +16,7 @@ from minigrad.autograd.tensor import Tensor, held_grad, record_of
 from minigrad.capture.arguments import PLAIN, Arguments, containers, fingerprint, has_extras
 from minigrad.capture.array_arguments import ArrayArguments
 from minigrad.capture.checks import MISSING, PLACES, Check, stores_tensors, summary
-from minigrad.capture.contents import can_be_undone, is_beyond_undoing, rewind
+from minigrad.capture.contents import can_be_undone, reads_opaque_state, rewind
 from minigrad.capture.policy import plain_seconds
 from minigrad.capture.reach import Finding, Reach
 from minigrad.capture.replay import Replay
@@ -185,7 +185,7 @@ class FirstCall:
             return _too_large(max(seconds, key=seconds.__getitem__))
         if changes:  # They may be a matter of first use.
             return changes[0] if self.is_strict else None
-        if times > 1 and (risks := [*filter(is_beyond_undoing, self.reach.checks.values())]):
+        if times > 1 and (risks := [*filter(reads_opaque_state, self.reach.checks.values())]):
             return f"if an op's forward made a change to {risks[0].path}, that could not be undone"
         return self.user_ops.refusal
 
