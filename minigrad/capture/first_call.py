@@ -16,7 +16,7 @@ from minigrad.autograd.tensor import Tensor, held_grad, record_of
 from minigrad.capture.arguments import PLAIN, Arguments, containers, fingerprint, has_extras
 from minigrad.capture.array_arguments import ArrayArguments
 from minigrad.capture.checks import MISSING, PLACES, Check, stores_tensors, summary
-from minigrad.capture.contents import can_be_undone, reads_opaque_state, rewind
+from minigrad.capture.contents import can_be_undone, rewind
 from minigrad.capture.policy import plain_seconds
 from minigrad.capture.reach import Finding, Reach
 from minigrad.capture.replay import Replay
@@ -178,16 +178,16 @@ class FirstCall:
         return Outcome(Replay(self.user_ops, [*broken], kept_or_shown, result))
 
     def _refusal(self, alive: list[Tensor], changes: list[str]) -> str | None:
+        """Why no later call of this kind is worth staging either, if that is so."""
         if _need_gradients((*alive, *self.tracer.before), self.tracer.start):
             return DIFFERENTIABLE
+        # The checks run before the program, and again after each forward that has a Scene.
         seconds, times = self.reach.seconds, 1 + len(self.user_ops.forwards.scenes)
         if times * sum(seconds.values()) > plain_seconds(self.tracer.graph):
             return _too_large(max(seconds, key=seconds.__getitem__))
         if changes:  # They may be a matter of first use.
             return changes[0] if self.is_strict else None
-        if times > 1 and (risks := [*filter(reads_opaque_state, self.reach.checks.values())]):
-            return f"if an op's forward made a change to {risks[0].path}, that could not be undone"
-        return self.user_ops.refusal
+        return self.user_ops.refusal()
 
     def _other_changes(
         self, result: Tree, is_intact: bool, kept: list[Tensor], escaped: list[Tensor]

@@ -12,7 +12,7 @@ import numpy as np
 
 from minigrad.capture.checks import MISSING, Check, entry, length, stores_tensors, summary
 from minigrad.capture.closed import is_closed, is_closed_setting, is_variable
-from minigrad.capture.contents import can_be_undone, held_in
+from minigrad.capture.contents import can_be_undone, held_in, reads_opaque_state
 from minigrad.capture.dry_run import DryRun, Irreversible
 from minigrad.capture.error_modes import MODES
 from minigrad.capture.reach import Reach
@@ -35,7 +35,7 @@ class UserOps(RunsForwards):
     ) -> None:
         self.tracer, self.reach, self.arrays = tracer, reach, arrays
         self.before_forward, self.forwards = before_forward, Forwards(tracer.is_lenient)
-        self.refusal: str | None = None
+        self._refusal: str | None = None
 
     def apply(self, op: AnyOp, inputs: Sequence[Any], settings: Settings) -> Any:
         if isinstance(op, UserOp) and op.has_effects and not self.tracer.is_settled:
@@ -90,7 +90,14 @@ class UserOps(RunsForwards):
         return scene
 
     def _refuse(self, op: AnyOp, what: str) -> None:
-        self.refusal = self.refusal or f"the forward of {op.name} could not be shown {what}"
+        self._refusal = self._refusal or f"the forward of {op.name} could not be shown {what}"
+
+    def refusal(self) -> str | None:
+        """Why a program cannot run these forwards, if it cannot. Ask when staging is over."""
+        checks = self.reach.checks.values() if self.forwards.scenes else ()
+        if risks := [*filter(reads_opaque_state, checks)]:
+            return f"if an op's forward made a change to {risks[0].path}, that could not be undone"
+        return self._refusal
 
     def shown_tensors(self) -> list[Tensor]:
         """Those of the step's making. A forward may keep one, so each gets its final values."""
