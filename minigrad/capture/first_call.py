@@ -120,17 +120,20 @@ class FirstCall:
         self._roll_back()
         if isinstance(error, (Exception, Redo)):
             self._fill_leftovers()
-        # The function may have missed what a user's forward would have left for it.
-        may_pass = self.is_strict or (self.tracer.has_forwards() and error is not self.tracer.error)
-        redone = (Redo, Exception) if may_pass else Redo
         if isinstance(error, Redo) and not self._can_roll_back():  # It would do some things twice.
             raise error.__cause__ or TypeError(f"jit: {error}.") from None
-        if not (isinstance(error, redone) and self._can_roll_back()):
+        if not (self._may_be_due_to_staging(error) and self._can_roll_back()):
             return None
         rewind([check for check in self.reach.checks.values() if check.read is summary])
         if isinstance(error, Exception):
             return Outcome(reason=f"staging it has raised {error!r}", kind="doubt")
         return Outcome(reason=str(error), kind="doubt" if error.__cause__ else self.kind)
+
+    def _may_be_due_to_staging(self, error: BaseException) -> bool:
+        """If so, a plain call is tried before the user sees any error."""
+        # The function may have missed what a user's forward would have left for it.
+        may_pass = self.is_strict or (self.tracer.has_forwards() and error is not self.tracer.error)
+        return isinstance(error, Redo) or (isinstance(error, Exception) and may_pass)
 
     def _stage(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Tree, bool]:
         """The function's result, and whether it has left its arguments' containers as they were."""
