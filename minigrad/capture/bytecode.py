@@ -118,7 +118,7 @@ class Shadow:
             self.reach.length(*arguments)
         elif function is isinstance and len(arguments) == 2:
             self.on_type_test(*arguments)
-            self.reach.class_of(*arguments)
+            self.reach.class_of(arguments[0])
         elif function is id and any(x is y for x in arguments for y in self.reach.arguments):
             self.reach.check("an argument's id", summary, arguments[0], id)
         elif function is type and len(arguments) == 1:

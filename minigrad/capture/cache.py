@@ -7,6 +7,7 @@ import threading
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
+from contextlib import nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -43,7 +44,7 @@ class Cache:
     def __init__(
         self, fn: Callable[..., Any], is_strict: bool = False, allows: Allows | None = None
     ) -> None:
-        self.fn, self.is_strict = fn, is_strict
+        self.fn, self.is_strict, self.undoes_errors = fn, is_strict, True
         self.log = Log(fn, is_silent=is_strict)
         self.lock = threading.RLock()  # its programs share one block of memory
         self.replays = OrderedDict[Key, list["Replay"]]()
@@ -111,8 +112,8 @@ class Cache:
             self._refuse(key, stop.refusal)
         cause = "the program met a bad value, such as a NaN or an index out of range"
         self.log.plain[stop.refusal or cause] += 1
-        source = generator().bit_generator
-        with stop, Rollback() as rollback:
+        source, rollback = generator().bit_generator, Rollback()
+        with stop, rollback if self.undoes_errors else nullcontext():
             rollback.on_exit(source, partial(setattr, source, "state", source.state))
             for check in self.latest.writes if self.latest else ():
                 rollback.on_exit(check, check.as_now().restore)

@@ -19,7 +19,7 @@ import numpy as np
 
 from minigrad.capture import checks, native
 from minigrad.capture.arguments import is_constant
-from minigrad.capture.attributes import NAMESPACES
+from minigrad.capture.attributes import NAMESPACES, is_public, own_attributes
 from minigrad.capture.checks import MISSING, PLACES, Check, Unwatched, summary
 from minigrad.capture.closed import is_closed
 from minigrad.capture.native import is_library, name_of, native_base
@@ -62,7 +62,7 @@ def check_contents(reach: Reach, x: Any) -> bool:
         return _check_ours(reach, x, path)
     else:
         _check_native(reach, x, path)
-        return kind is not base
+        return kind is not base or any(map(is_public, own_attributes(x)))
     return False
 
 
@@ -72,7 +72,7 @@ def _check_ours(reach: Reach, x: Any, path: str) -> bool:
         for name, held in zip(x.__code__.co_freevars, checks.cell_values(x)):  # as of `mg.grad(f)`
             reach.follow(held, name)
         reach.follow(x.__defaults__, path)
-        return False
+        return any(map(is_public, vars(x)))
     if issubclass(type(x), Module):  # Its class gives these until they are first set.
         reach.escape(reach.attribute(x, "training"), reach.attribute(x, HOOKS))
     elif issubclass(type(x), Optimizer):

@@ -8,7 +8,7 @@ from types import BuiltinFunctionType, MethodDescriptorType, ModuleType, Wrapper
 from typing import Any
 
 # Their Python reads nothing but what it is handed, so it need not be watched.
-_TRUSTED = ("minigrad.", "cupy.", "einops.", "scipy.special.", "abc.", "namedtuple_")
+_TRUSTED = ("minigrad.", "cupy.", "einops.", "scipy.special.", "namedtuple_")
 _UNTRUSTED = ("minigrad.data.", "minigrad.optim.lr_scheduler.", "minigrad.demo.")
 
 # Their C functions give results that depend on the arguments alone, but for those named below.
@@ -19,7 +19,7 @@ _PURE_MODULES = frozenset(
 )
 _IMPURE_NAMES = {"__import__", "breakpoint", "eval", "exec", "globals", "input", "locals"}
 _IMPURE_NAMES |= {"datetime64", "fromfile", "_get_extobj_dict"}  # NumPy's clock, files and modes
-_IMPURE_NAMES |= {"getweakrefcount", "getweakrefs"}
+_IMPURE_NAMES |= {"geterr", "getweakrefcount", "getweakrefs"}
 _IMPURE_NAMES |= {"Compress", "Context", "Decompress", "frame", "traceback"}  # with hidden state
 
 # These can read any attribute of what they are given.

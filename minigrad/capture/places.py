@@ -116,8 +116,8 @@ class Places:
         return {name: self.check(name, getattr, cell, "cell_contents") for name, cell in cells}
 
     def _check_function(self, function: FunctionType) -> None:
-        if is_trusted(function.__globals__.get("__name__")):
-            return
+        if is_trusted(function.__globals__.get("__name__")) and function.__name__ != "__new__":
+            return  # Only a named tuple's defaults are often replaced.
         self.cells(function)
         for name in ("__code__", "__defaults__", "__kwdefaults__"):
             if getattr(function, name) is not None:

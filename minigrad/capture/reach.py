@@ -111,12 +111,9 @@ class Reach(Places):
             else:
                 self.report("change", f"the import of {each}")
 
-    def class_of(self, x: Any, classes: Any = object) -> None:
-        """A class may be assigned, like any attribute, or be registered with one of `classes`."""
-        kind = type(x)
-        if self.is_old(x) and type(classes) is not type and classes is not UNKNOWN:
-            self.check(f"the class of {self.path(x)}", issubclass, kind, classes)
-        if self.is_old(x) and native_base(kind) is object and not issubclass(kind, Tensor):
+    def class_of(self, x: Any) -> None:
+        """A class may be assigned, like any attribute."""
+        if self.is_old(x) and native_base(type(x)) is object and not issubclass(type(x), Tensor):
             self.check(f"the class of {self.path(x)}", getattr, x, "__class__")
 
     def _check_reflection(self, owner: Any, name: str) -> None:

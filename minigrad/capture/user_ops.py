@@ -13,7 +13,7 @@ import numpy as np
 from minigrad.capture.checks import MISSING, Check, entry, length, stores_tensors, summary
 from minigrad.capture.closed import is_closed, is_closed_setting, is_variable
 from minigrad.capture.contents import can_be_undone, held_in, reads_opaque_state
-from minigrad.capture.dry_run import DryRun, Irreversible
+from minigrad.capture.dry_run import Irreversible, dry_run
 from minigrad.capture.error_modes import MODES
 from minigrad.capture.reach import Reach
 from minigrad.capture.scene import Scene
@@ -119,7 +119,7 @@ class UserOps(RunsForwards):
         if self.tracer.is_settled:
             return super().run_forward(op, inputs, settings)
         with suppress(Exception, Irreversible), override(interpreter=self.tracer.outer):
-            return DryRun().run_forward(op, inputs, settings)
+            return dry_run(lambda _: op.run(inputs, settings), (op.formula, *settings.values()))
         if op.saves:
             raise NotImplementedError  # There is no guessing what, so it needs a shape rule.
         guess = joint_dtype(inputs)

@@ -8,6 +8,7 @@ import importlib
 import logging
 import random
 import sys
+from abc import ABCMeta
 from collections import Counter
 from collections.abc import Callable
 from types import FrameType
@@ -25,6 +26,7 @@ from minigrad.optim.optimizer import Optimizer
 Tracing = Callable[[FrameType, Any, Any], Any]
 # A new random generator makes a lock, and a Tensor that dies is taken out of weak tables.
 _HOUSEKEEPING = {("threading", "RLock"), ("weakref", "remove")}
+_ABC_TESTS = ABCMeta.__instancecheck__.__code__, ABCMeta.__subclasscheck__.__code__
 _IMPORTERS = ("importlib._bootstrap", "_frozen_importlib")
 
 
@@ -95,7 +97,7 @@ class Watch:
         is_watched = is_called or not is_installed(code.co_filename)
         is_watched &= not is_trusted(module) and (module, code.co_name) not in _HOUSEKEEPING
         self.reach.start(frame, is_watched)
-        if not is_watched:
+        if not is_watched or code in _ABC_TESTS:
             return theirs
         return self._follow(frame, Shadow(self.reach, code, self.on_type_test), theirs)
 
@@ -114,6 +116,12 @@ class Watch:
             self.reach.module(_argument(frame, 0), _argument(frame, 1), 0)
         elif code in (Optimizer.state_dict.__code__, Optimizer.__repr__.__code__):
             self.reach.report("unknown", f"an optimiser's {code.co_name}()")
+        elif code in _ABC_TESTS and frame.f_back in self.frames:
+            x = _argument(frame, 1)  # Its class may come to be registered.
+            kind = type(x) if code.co_name == "__instancecheck__" else x
+            self.reach.check("a registered class", issubclass, kind, _argument(frame, 0))
+        elif code.co_name == "get_num_threads":
+            self.reach.report("unknown", "the number of threads")
 
     def _follow(self, frame: FrameType, shadow: Shadow | None, theirs: Tracing | None) -> Tracing:
         """The function that gets the events of one frame, until it returns or yields."""

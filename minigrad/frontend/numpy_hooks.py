@@ -29,13 +29,8 @@ _CONVERTERS = (np.atleast_1d, np.atleast_2d)
 _WRITERS = (np.copyto, np.put, np.put_along_axis, np.putmask, np.place, np.fill_diagonal)
 _ARRAY_UFUNC = np.ndarray.__array_ufunc__
 # NumPy's defaults, for the functions whose signatures do not state them.
-_DEFAULTS: dict[str, list[Any]] = {
-    "dtype": [None],
-    "where": [True],
-    "order": ["K"],
-    "subok": [True],
-    "casting": ["safe", "same_kind"],
-}
+_DEFAULTS: dict[str, list[Any]] = {"dtype": [None], "where": [True], "order": ["K"]}
+_DEFAULTS |= {"subok": [True], "casting": ["safe", "same_kind"]}
 
 
 FUNCTIONS[np.shape] = lambda a: a.shape

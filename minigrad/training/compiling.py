@@ -5,15 +5,13 @@ plain one, so a resumed run has to make the same choices to give the same bits.
 """
 
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from minigrad.capture.cache import Cache, Key
 from minigrad.capture.policy import FREE_LAYOUTS, FREE_RESTAGINGS
 from minigrad.engine import Tensor
 from minigrad.frontend import leaves
-from minigrad.nn import Module
-from minigrad.ops.random import PrivateDraws
 from minigrad.training.steps import Step
 
 PLAIN_STEPS = 100  # on batches of one shape, before compiling for it is likely to pay;
@@ -34,12 +32,11 @@ class CompiledWhenItPays:
     to say. Otherwise whatever that would refuse or drop stays plain, in silence.
     """
 
-    def __init__(
-        self, step: Any, forward: Step, model: Module, waits: dict[str, int], is_asked_for: bool
-    ) -> None:
-        self.step, self.forward, self.model, self.is_asked_for = step, forward, model, is_asked_for
+    def __init__(self, step: Any, forward: Step, waits: dict[str, int], is_asked_for: bool) -> None:
+        self.step, self.forward, self.is_asked_for = step, forward, is_asked_for
         self.waits = waits  # for each shape of batch, how many are yet to run plain; or NEVER
         self.cache, self.changes = Cache(step, not is_asked_for, self._may_stage), 0
+        self.cache.undoes_errors = False  # A plain step does not, and `fit` may go on after one.
         self.seen = set[str]()  # the shapes for which the model has run since `fit` was called
 
     def __call__(self, *batch: Any) -> Any:
@@ -57,12 +54,11 @@ class CompiledWhenItPays:
                 waits[name] -= 1
             return self.step(*batch)
         if is_first:  # in a resumed run. The model may fill caches, as it had by this step.
-            from minigrad.capture.dry_run import DryRun, Irreversible  # which loads slowly
+            from minigrad.capture.dry_run import Irreversible, dry_run, fill_caches  # a slow import
 
-            state = self.model.state_dict()
-            with suppress(Irreversible), PrivateDraws(), DryRun():
-                self.forward(*batch)
-            self.model.load_state_dict(state)
+            with suppress(Exception, Irreversible):
+                run = partial(fill_caches, partial(self.forward, *batch))
+                dry_run(run, (self.forward, *batch), must_finish=self.is_asked_for)
         refusals = len(self.cache.refusals)
         result = self.cache.call(batch, {})
         if len(self.cache.refusals) > refusals:

@@ -53,9 +53,9 @@ def _step_cost_unnoticed(forward: Tape, loss: Tensor) -> StepCost:
     settings = [y for x in calls for y in x.settings.values()]
     if is_closed_setting((rules, settings)) and not {dict, list} & {*map(type, settings)}:
         return _step_cost(forward, loss)
-    from minigrad.capture.dry_run import undoing  # which loads slowly
+    from minigrad.capture.dry_run import dry_run  # which loads slowly
 
-    return undoing(lambda: _step_cost(forward, loss), (*rules, *settings), lambda *_: None)
+    return dry_run(lambda _: _step_cost(forward, loss), (*rules, *settings), must_finish=True)
 
 
 def _step_cost(forward: Tape, loss: Tensor) -> StepCost:
@@ -106,7 +106,7 @@ def _cache_key(tape: Tape, root: Record) -> list[Any]:
     key: list[Any] = [tape.unpriced]
     for record in tape:
         key += (record.op, record.needs, record.shape, record.dtype, _sizes(record.saved_spec))
-        is_fixed = not isinstance(record.op, UserOp) or is_closed_setting(record.settings)
+        is_fixed = not isinstance(record.op, UserOp) or _is_plain(list(record.settings.values()))
         key.append(record.settings if is_fixed else object())
         if record.known is not None and record.known[1] is not None:
             key.append(record.price())
@@ -129,3 +129,10 @@ def _sizes(value: Any) -> Any:
     if type(value) is tuple:
         return tuple(map(_sizes, value))
     return (value.shape, value.dtype) if type(value) is Spec else value
+
+
+def _is_plain(setting: object) -> bool:
+    """Whether the setting of a user's op cannot have changed since it was last seen."""
+    if isinstance(setting, (tuple, list)):  # the op has a copy of a list
+        return all(map(_is_plain, setting))
+    return setting is None or isinstance(setting, (int, float, str))

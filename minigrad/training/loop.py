@@ -142,7 +142,7 @@ class _Trainer:
     def compile(self, counts: dict[str, dict[str, int]], is_asked_for: bool) -> None:
         for name, run in ("training_step", self.forward), ("validation_step", self.validation_step):
             step, waits = getattr(self, name), counts.setdefault(name, {})
-            setattr(self, name, CompiledWhenItPays(step, run, self.model, waits, is_asked_for))
+            setattr(self, name, CompiledWhenItPays(step, run, waits, is_asked_for))
 
     def run_epoch(self, loader: Iterable[Any], validation: Any, title: str, bar: Progress) -> None:
         model, lr, self.flops = self.model, float(self.optimizer.param_groups[0]["lr"]), 0

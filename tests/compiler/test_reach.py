@@ -353,6 +353,13 @@ bytearray(b"a") | o[0] | o[0] = int(v)
 np.array(["a" * 40], np.dtypes.StringDType()) | ord(o[0][0]) | o[0] = chr(97 + int(v)) * 40
 np.array([([1.0],)], [("k", object)]) | o["k"][0][0] | o["k"][0][0] = v
 importlib.import_module("scipy.sparse").dok_array(np.eye(2)) | o[0, 0] | o[0, 0] = v
+abc.ABCMeta("X", (), {"k": 1.0})() | (lambda: o)().k | type(o).k = v
+abc.ABCMeta("X", (), {}) | isinstance(Box(), o) | o.register(Box)
+abc.ABCMeta("X", (), {}) | issubclass(Box, o) | o.register(Box)
+abc.ABCMeta("X", (), {}) | isinstance(b := Box(), o) and isinstance(b, o) | o.register(Box)
+collections.namedtuple("P", "k", defaults=[1.0]) | o().k | o.__new__.__defaults__ = (v,)
+(d := collections.OrderedDict(), setattr(d, "k", 1.0))[0] | o.k | o.k = v
+(g := mg.grad(abs), setattr(g, "k", 1.0))[0] | (lambda: o)().k | o.k = v
 memoryview(bytearray(b"a")) | o[0] | o[0] = int(v)
 array.array("d", [1.0]) | o[0] | o[0] = v
 bytearray(8) | struct.unpack("d", o)[0] | o[:] = struct.pack("d", v)

@@ -313,3 +313,84 @@ def test_counting_flops_leaves_a_setting_as_forward_has_filled_it():
     model.op, op = lambda x: op(x, notes={}), model.op
     _, history = run(model=model)
     assert history.loss[-1] < history.loss[0]
+
+
+class Stateful(Quiet):
+    """Besides a cache, it has state that no checkpoint holds."""
+
+    def __init__(self, kind):
+        super().__init__()
+        self.kind, self.noise = kind, np.random.default_rng(0)
+        self.register_buffer("total", mg.zeros((), "float32"), persistent=False)
+        self.last = self.boxed = self.lazy = None
+
+    def forward(self, x):
+        y = super().forward(x)
+        mean = y.detach().mean()
+        if self.kind == "stored":
+            y, self.last = y if self.last is None else y * (1 + self.last), mean
+        elif self.kind == "written":
+            self.total += mean / 10
+            y = y * (1 + self.total)
+        elif self.kind == "boxed":
+            self.boxed = self.boxed or {"last": mg.zeros((), "float32")}
+            y, self.boxed["last"] = y * (1 + self.boxed["last"]), mean
+        elif self.kind == "lazy":
+            self.lazy = mg.zeros((), "float32") if self.lazy is None else self.lazy
+            self.lazy += mean / 10
+            y = y * (1 + self.lazy)
+        else:
+            y = y * (1 + self.noise.random())
+        return y
+
+
+@pytest.mark.parametrize("kind", ["stored", "written", "boxed", "lazy", "noise"])
+def test_resuming_leaves_a_models_other_state_alone(kind, monkeypatch, tmp_path):
+    monkeypatch.setattr(compiling, "PLAIN_STEPS", 2)  # so the first resumed step is to be compiled
+
+    def resumed(jit):
+        for epochs in (1, 3):
+            mg.manual_seed(0)
+            path = tmp_path / str(jit)
+            _, history = run(epochs, model=Stateful(kind), jit=jit, checkpoint=path, resume=True)
+        return history.loss
+
+    np.testing.assert_allclose(resumed("auto"), resumed(False), 1e-5)
+
+
+@pytest.mark.parametrize("jit", ["auto", True])
+def test_a_batch_that_is_skipped_moves_state_as_a_plain_one_does(jit, monkeypatch):
+    monkeypatch.setattr(compiling, "PLAIN_STEPS", 1)
+    x = mg.Tensor(IMAGES[:4, 0, 0])
+    batches = [(x, mg.Tensor(labels)) for labels in (LABELS[:4], np.full(4, -100), LABELS[4:8])]
+
+    def train(jit):
+        mg.manual_seed(0)
+        model = nn.Sequential(nn.BatchNorm1d(6), nn.Dropout(), nn.Linear(6, 3))
+        optimizer = optim.SGD(model.parameters(), 0.1)
+
+        def loss_fn(scores, labels):
+            return nn.functional.cross_entropy(scores, labels)
+
+        history = mg.fit(model, batches, loss_fn, optimizer, 3, progress=False, jit=jit)
+        return [*history.loss, *model[0].running_mean.tolist()]
+
+    np.testing.assert_allclose(train(jit), train(False), 1e-5)
+
+
+def test_flops_follow_a_function_that_an_op_is_given():
+    double, turns = mg.op(elementwise=True)(lambda x, *, price: x * 2), 1
+    double.backward("x")(lambda grad, out, x, price: grad * 2)
+    double.cost(lambda out, x, price: price())
+
+    def price():
+        return turns
+
+    def on_epoch(history):
+        nonlocal turns
+        turns += 10
+
+    model = WithOp(lambda x: x + 0, lambda grad, out, x: grad)
+    model.op = lambda x: double(x, price=price)
+    flops = run(2, model=model, on_epoch=on_epoch)[1].flops
+    assert flops[1] - flops[0] == 3 * 10

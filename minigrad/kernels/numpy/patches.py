@@ -86,11 +86,8 @@ def gather(
 def tap_views(padded: Array, window: Window) -> Array:
     """A view (*taps, N, *out, C) of a padded batch. The cells of one tap never overlap."""
     example, *axes, channel = padded.strides
-    strides = (
-        *(axis * dilation for axis, dilation in zip(axes, window.dilation)),
-        example,
-        *(axis * stride for axis, stride in zip(axes, window.stride)),
-        channel,
-    )
+    between_taps = (axis * dilation for axis, dilation in zip(axes, window.dilation))
+    between_windows = (axis * stride for axis, stride in zip(axes, window.stride))
+    strides = *between_taps, example, *between_windows, channel
     shape = (*window.size, len(padded), *window.out_shape, padded.shape[-1])
     return np.ndarray(shape, padded.dtype, padded if padded.size else None, strides=strides)
