@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import weakref
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from minigrad.autograd.spec import Shaped, Spec, describe
 
 PREVIEW_SIZE = 6  # values and gradients up to this size stay on their record, for drawings
 Needs = Sequence[int]  # the positions of the inputs that require a gradient
+Ordered = TypeVar("Ordered", bound=Any)  # a Record, or the compiler's Expr: each has an `order`
 _clock = itertools.count()
 
 
@@ -91,9 +92,9 @@ class Record(Shaped):
 
 
 def history(
-    roots: Iterable[Record],
-    follow: Callable[[Record], Iterable[Record | None]] = lambda record: record.parents,
-) -> list[Record]:
+    roots: Iterable[Ordered],
+    follow: Callable[[Ordered], Iterable[Ordered | None]] = lambda record: record.parents,
+) -> list[Ordered]:
     """The roots and all records behind them, once each, in the order they were made."""
     seen = set(roots)
     stack = list(seen)

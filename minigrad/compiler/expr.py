@@ -16,6 +16,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import DTypeLike
 
 from minigrad.compiler.target import current_build
+from minigrad.engine import history
 
 Ints = tuple[int, ...]
 DType = np.dtype[Any]
@@ -140,12 +141,7 @@ def node(*parts: Any, **named_parts: Any) -> Expr:
 
 def needed_by(roots: Sequence[Expr], since: float = 0) -> list[Expr]:
     """The roots and all that they need, oldest first. It looks no further back than `since`."""
-    seen, stack = set(roots), list(roots)
-    while stack:
-        new = {arg for arg in stack.pop().args if arg.order >= since} - seen
-        seen |= new
-        stack += new
-    return sorted(seen, key=lambda x: x.order)
+    return history(roots, lambda x: [arg for arg in x.args if arg.order >= since])
 
 
 def dense_strides(shape: Ints, order: Sequence[int] | None = None) -> Ints:
