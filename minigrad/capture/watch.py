@@ -117,9 +117,10 @@ class Watch:
         elif code in (Optimizer.state_dict.__code__, Optimizer.__repr__.__code__):
             self.reach.report("unknown", f"an optimiser's {code.co_name}()")
         elif code in _ABC_TESTS and frame.f_back in self.frames:
-            x = _argument(frame, 1)  # Its class may come to be registered.
+            base, x = _argument(frame, 0), _argument(frame, 1)
             kind = type(x) if code.co_name == "__instancecheck__" else x
-            self.reach.check("a registered class", issubclass, kind, _argument(frame, 0))
+            if not getattr(base, "_is_protocol", False):  # which looks at attributes instead
+                self.reach.check(f"what is registered as a {base.__name__}", issubclass, kind, base)
         elif code.co_name == "get_num_threads":
             self.reach.report("unknown", "the number of threads")
 

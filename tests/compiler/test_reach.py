@@ -23,6 +23,7 @@ import abc, argparse, array, bisect, builtins, collections, configparser, contex
 import copy, ctypes, dataclasses, datetime, decimal, enum, fractions, functools, gc, heapq
 import importlib, inspect, io, itertools, json, logging, math, mmap, operator, os, pathlib, pickle
 import queue, random, re, sqlite3, statistics, string, struct, sys, threading, time, types, weakref
+import typing
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace as NS
 import numpy as np
@@ -41,6 +42,9 @@ class Box:
     cached = functools.cached_property(get)
     by_getter = property(operator.attrgetter("k"))
     __match_args__ = ("k",)
+@typing.runtime_checkable
+class HasBias(typing.Protocol):
+    bias: float
 class Config:
     k = 1.0
     @classmethod
@@ -360,6 +364,7 @@ abc.ABCMeta("X", (), {}) | isinstance(b := Box(), o) and isinstance(b, o) | o.re
 collections.namedtuple("P", "k", defaults=[1.0]) | o().k | o.__new__.__defaults__ = (v,)
 (d := collections.OrderedDict(), setattr(d, "k", 1.0))[0] | o.k | o.k = v
 (g := mg.grad(abs), setattr(g, "k", 1.0))[0] | (lambda: o)().k | o.k = v
+Box() | isinstance(o, HasBias) | o.bias = v
 memoryview(bytearray(b"a")) | o[0] | o[0] = int(v)
 array.array("d", [1.0]) | o[0] | o[0] = v
 bytearray(8) | struct.unpack("d", o)[0] | o[:] = struct.pack("d", v)
