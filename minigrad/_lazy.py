@@ -7,19 +7,16 @@ from typing import Any
 from minigrad._interrupts import uninterrupted
 
 # What each package adds to `minigrad`. One that adds no names is itself public.
-NAMES = {
+NAMES: dict[str, tuple[str, ...]] = {
     "capture": ("jit",),
     "checks": ("GradcheckError", "detect_anomaly", "gradcheck"),
     "costs": ("Cost", "Hardware", "cost", "estimate", "infer", "summary"),
-    "data": (),
-    "distributions": (),
     "export": ("export_onnx",),
-    "nn": (),
     "nn.stateless": ("functional_call",),
-    "optim": (),
     "training": ("evaluate", "fit", "load", "predict", "save"),
     "viz": ("backward_steps", "draw"),
 }
+NAMES |= dict.fromkeys(["data", "distributions", "nn", "optim"], ())
 
 
 def callables(namespace: dict[str, Any]) -> list[str]:

@@ -54,13 +54,9 @@ def _jitted_module(module: Model) -> Model:
     def call(self: Module, /, *args: Any, **kwargs: Any) -> Any:
         return cache.call(args, kwargs) if may_compile() else kind.__call__(self, *args, **kwargs)
 
-    members = {
-        "__call__": call,
-        "explain": lambda self: cache.explain(),
-        "__reduce_ex__": lambda self, protocol: (jit, (module,)),
-        "__wrapped__": property(lambda self: module),
-        "__module__": kind.__module__,
-    }
+    members: dict[str, Any] = {"__call__": call, "explain": lambda self: cache.explain()}
+    members |= {"__wrapped__": property(lambda self: module), "__module__": kind.__module__}
+    members["__reduce_ex__"] = lambda self, protocol: (jit, (module,))
     jitted: Model = object.__new__(type(kind)(kind.__name__, (kind,), members))  # type: ignore[misc]
     object.__setattr__(jitted, "__dict__", vars(module))
     return jitted

@@ -84,10 +84,7 @@ def nan_to_num(
     if x.dtype.kind != "f":
         return x.copy()
     largest = np.finfo(x.dtype).max
-    for cells, value in [
-        (isnan(x), nan),
-        (x == np.inf, largest if posinf is None else posinf),
-        (x == -np.inf, -largest if neginf is None else neginf),
-    ]:
+    high, low = largest if posinf is None else posinf, -largest if neginf is None else neginf
+    for cells, value in (isnan(x), nan), (x == np.inf, high), (x == -np.inf, low):
         y = where(cells, as_tensor(value).astype(x.dtype), y)
     return y

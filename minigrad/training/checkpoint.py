@@ -77,11 +77,9 @@ class Checkpoint:
         write_state(self.path, self.model.state_dict(), training)
 
     def _state(self) -> dict[str, Any]:
-        return {
-            "optimizer": self.optimizer.state_dict(),
-            "scheduler": None if self.scheduler is None else self.scheduler.state_dict(),
-            "random": generator().bit_generator.state,
-        }
+        scheduler = None if self.scheduler is None else self.scheduler.state_dict()
+        random = generator().bit_generator.state
+        return {"optimizer": self.optimizer.state_dict(), "scheduler": scheduler, "random": random}
 
     def _set_state(self, weights: dict[str, Any], state: dict[str, Any]) -> None:
         self.model.load_state_dict(weights)
