@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any
 
 from minigrad._interrupts import Result, with_cleanup
 from minigrad.capture.changes import Lending
@@ -19,17 +19,15 @@ class Irreversible(BaseException):
     """A user's code is about to do what cannot be undone. No `except` in it is to hide this."""
 
 
-def _stop(finding: str, what: str) -> NoReturn:
-    raise Irreversible
+def dry_run(run: Callable[[Reach], Result], used: Any, may_print: bool = False) -> Result:
+    """Call `run`, and put back what it changes. It is stopped before what cannot be put back."""
 
+    def report(finding: str, what: str) -> None:
+        if not (finding == "output" and may_print):
+            raise Irreversible
 
-def dry_run(run: Callable[[Reach], Result], used: Any, must_finish: bool = False) -> Result:
-    """Call `run`, and put back what it changes.
-
-    Unless it `must_finish`, it is stopped before it prints, or does what cannot be put back.
-    """
     with sandbox() as rollback, RunsForwards(), Lending(lambda x: reach.follow(x, "")):
-        reach = Reach(rollback, (lambda *_: None) if must_finish else _stop)
+        reach = Reach(rollback, report)
         reach.follow(used, "")
         watched = partial(Watch(reach, lambda: True, lambda *_: None).run, partial(run, reach))
         return with_cleanup(watched, lambda: rewind([*reach.checks.values()]))

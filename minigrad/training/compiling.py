@@ -58,7 +58,7 @@ class CompiledWhenItPays:
 
             with suppress(Exception, Irreversible):
                 run = partial(fill_caches, partial(self.forward, *batch))
-                dry_run(run, (self.forward, *batch), must_finish=self.is_asked_for)
+                dry_run(run, (self.forward, *batch), may_print=self.is_asked_for)
         refusals = len(self.cache.refusals)
         result = self.cache.call(batch, {})
         if len(self.cache.refusals) > refusals:

@@ -53,9 +53,12 @@ def _step_cost_unnoticed(forward: Tape, loss: Tensor) -> StepCost:
     settings = [y for x in calls for y in x.settings.values()]
     if is_closed_setting((rules, settings)) and not {dict, list} & {*map(type, settings)}:
         return _step_cost(forward, loss)
-    from minigrad.capture.dry_run import dry_run  # which loads slowly
+    from minigrad.capture.dry_run import Irreversible, dry_run  # which loads slowly
 
-    return dry_run(lambda _: _step_cost(forward, loss), (*rules, *settings), must_finish=True)
+    with suppress(Irreversible):
+        return dry_run(lambda _: _step_cost(forward, loss), (*rules, *settings), may_print=True)
+    flops, notes = _step_cost(forward, loss.detach())
+    return StepCost(flops, (*notes, "the backward pass is left out: a rule uses outside state"))
 
 
 def _step_cost(forward: Tape, loss: Tensor) -> StepCost:

@@ -1,5 +1,6 @@
 """A `fit` that compiles its steps is the same run."""
 
+import queue
 import shutil
 import subprocess
 import sys
@@ -394,3 +395,19 @@ def test_flops_follow_a_function_that_an_op_is_given():
     model.op = lambda x: double(x, price=price)
     flops = run(2, model=model, on_epoch=on_epoch)[1].flops
     assert flops[1] - flops[0] == 3 * 10
+
+
+def test_counting_flops_takes_nothing_from_a_backward_rules_queue():
+    masks = queue.SimpleQueue()
+
+    def forward(x):
+        masks.put(x > 0)
+        return np.maximum(x, 0)
+
+    def train(backward):
+        mg.manual_seed(0)
+        return run(1, model=WithOp(forward, backward))[1]
+
+    found = train(lambda grad, out, x: grad * masks.get_nowait())
+    assert found.loss == train(lambda grad, out, x: grad * (x > 0)).loss
+    assert any("backward pass is left out" in note for note in found.notes)
