@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.capture.arguments import Arguments, containers, parts
-from minigrad.capture.checks import MISSING, Check, entry, items, new_names
+from minigrad.capture.checks import MISSING, Check, entry, items, new_names, own_attribute
 from minigrad.capture.contents import Action, do_all, snapshot
 from minigrad.engine import ARRAY, RECORD, Evaluator, Field, Tensor, held_array, held_grad
 from minigrad.frontend import tensors_in
@@ -23,15 +23,16 @@ Change = tuple[str, Action]  # what has changed, and how to change it again
 def undo_changes(watched: Iterable[tuple[Check, Action]]) -> list[Change]:
     """Each check comes with the snapshot of what it reads."""
     broken = [(check, undo) for check, undo in watched if not check.holds()]
-    broken += [(new, new.restore) for check, _ in broken for new in _new_attributes(check)]
+    added = [new for x, _ in broken if x.read is new_names for new in _new_attributes(x)]
+    broken += ((new, new.restore) for new in added)
     changes: list[Change] = [(check.path, snapshot(check)) for check, _ in broken]
     do_all(undo for _, undo in broken)
     return changes
 
 
 def _new_attributes(check: Check) -> list[Check]:
-    names = check.now() if check.read is new_names and type(check.holder) is dict else ()
-    return [Check(check.path, entry, check.holder, x) for x in names if x not in check.value]
+    read, owner = (entry, check.holder) if check.key[2] is None else (own_attribute, check.key[2])
+    return [Check(check.path, read, owner, name) for name in check.now() if name not in check.value]
 
 
 def places_in(given: Arguments) -> Iterator[Check]:

@@ -66,9 +66,9 @@ def cached(cache: Any, table: dict[Any, Any]) -> tuple[Any, ...]:
     return cache.cache_info().misses, *table.values()
 
 
-def new_names(namespace: Any, key: tuple[set[str], Callable[[str], bool]]) -> tuple[str, ...]:
+def new_names(namespace: Any, key: tuple[set[str], Callable[[str], bool], Any]) -> tuple[str, ...]:
     """Those that matter, and were not there. Guards read this only if the size has changed."""
-    before, matters = key
+    before, matters, _ = key  # The last is the class, if the namespace is a class's.
     return tuple(name for name in namespace if name not in before and matters(name))
 
 

@@ -206,7 +206,8 @@ class Reach(Places):
             self.reflect(x)
 
     def _check_names(self, x: Any, matters: Callable[[str], bool]) -> None:
-        key = {*(own := own_attributes(x)), *attributes.hidden_names(x)}, matters
+        own, kind = own_attributes(x), x if isinstance(x, type) else None
+        key = {*own, *attributes.hidden_names(x)}, matters, kind
         self.check(f"the attributes of {self.path(x)}", checks.new_names, own, key)
 
     def _check_methods(self, kind: type) -> None:

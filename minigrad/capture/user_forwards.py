@@ -14,7 +14,8 @@ import numpy as np
 from minigrad._interrupts import with_cleanup
 from minigrad.capture.arguments import Arguments
 from minigrad.capture.changes import Change, Lending, TensorState, places_in, undo_changes
-from minigrad.capture.checks import Check
+from minigrad.capture.checks import Check, cached
+from minigrad.capture.closed import is_closed
 from minigrad.capture.contents import Action, do_all, snapshot
 from minigrad.capture.error_modes import MODES
 from minigrad.capture.guards import Guards
@@ -72,6 +73,10 @@ class Call(RunsForwards):
             with self:
                 with_cleanup(partial(program.run, inputs, outputs), partial(do_all, undo))
         except BadValue:
+            # Only a cache's new entries and a closed forward's variables may stay changed.
+            for x in self.forwards.guards.broken() if self.refusal else ():
+                if x.read is not cached and x.key is not is_closed:
+                    raise RuntimeError(f"jit: cannot undo an op's change to {x.path}.") from None
             raise Stopped(self.refusal, self.results) from None
         except TypeError as misfit:  # of a result with its shape rule
             error = Stopped(str(misfit), self.results) if self.forwards.is_lenient else misfit
@@ -101,6 +106,7 @@ class Call(RunsForwards):
         held = [(x, held_array(x.holder)) for x in self.forwards.met]  # in the table or not
         outcome, changes = with_cleanup(partial(self._run_in_scene, run, scene), undo)
         if not self.forwards.guards.hold():  # They tell of the world without the Scene.
+            self.refusal = "an op's forward changes what the step uses"  # if undoing that fails
             resized = [Check(x.path, getattr, x.holder, ARRAY, a) for x, a in held if not x.holds()]
             changes += undo_changes((x, x.restore) for x in resized)
             changes += undo_changes(self.forwards.snapshots)

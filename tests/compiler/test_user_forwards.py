@@ -3,6 +3,7 @@
 Most of these forwards do something only `late`: in a branch that the first calls do not take.
 """
 
+import abc
 import contextlib
 import contextvars
 import copy
@@ -1039,3 +1040,33 @@ def test_a_backward_rule_that_asks_for_an_array_runs_plain():
         yield calls(wrap, lambda x: op(w * x).sum().backward()), w.grad
 
     agrees(story, runs_plain="type of an array")
+
+
+def test_an_attribute_that_it_adds_to_a_class_is_added_in_its_turn():
+    def story(wrap):
+        kind = type("Kind", (), {})
+        add = late(lambda: setattr(kind, "bias", 2.0) or 1)
+        yield calls(wrap, lambda x: (x * len(vars(kind)), add(x), x * len(vars(kind))))
+
+    agrees(story, runs_plain="changes the attributes")
+
+
+@pytest.mark.parametrize("kind", ["property", "register", "weakref", "resize", "freeze"])
+def test_a_change_that_cannot_be_undone_is_an_error_and_no_wrong_result(kind):
+    box, base = type("Box", (), {"k": property(lambda self: 1)})(), abc.ABCMeta("Base", (), {})
+    owner, array = [type("Owner", (), {})()], np.ones(1)
+    reference = weakref.ref(owner[0])
+    read, change = {
+        "property": (lambda: box.k, lambda: setattr(type(box), "k", property(lambda self: 2))),
+        "register": (lambda: 1 + isinstance(box, base), lambda: base.register(type(box))),
+        "weakref": (lambda: 1 + (reference() is None), owner.clear),
+        "resize": (lambda: array.sum() * len(array), lambda: array.resize(2, refcheck=False)),
+        "freeze": (array.sum, lambda: (array.fill(2), array.setflags(write=False))),
+    }[kind]
+    act, total = late(lambda: (change(), 1)[1]), mg.zeros(1)
+    step = mg.jit(lambda x: act(total.__iadd__(x * read())))
+    assert [step(mg.ones(1)).item() for _ in range(2)] == [1, 2]
+    gc.collect()
+    with pytest.raises(RuntimeError, match="cannot undo an op's change"):
+        step(mg.ones(1))
+    assert total.item() == 2
